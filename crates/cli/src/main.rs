@@ -1,1 +1,4 @@
+mod export;
+mod recording;
+mod report;
 fn main() {}

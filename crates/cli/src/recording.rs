@@ -1,0 +1,1 @@
+//! Finds and opens the recording that a command is about.
