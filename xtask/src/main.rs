@@ -1,1 +1,43 @@
-fn main() {}
+//! The project's chores, run as `cargo xtask <task>`.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod demo;
+mod gpu_test;
+mod mpi;
+mod project;
+mod setup;
+mod test;
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::Shell;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Task {
+    /// Record a small MPI solver and show its report
+    Demo,
+    /// Install what the tests need, then check formatting and lints and run every test
+    Test,
+    /// Only install what the tests need
+    Setup,
+    /// Measure what recording costs, beside a minimal wrapper and EZTrace
+    Bench(bench::Options),
+    /// Build target/gpu-test, a folder that tests real NCCL on a GPU machine without Rust
+    GpuTest,
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let sh = Shell::new()?;
+    sh.change_dir(project::root());
+    match task {
+        Task::Demo => demo::run(&sh),
+        Task::Test => test::run(&sh),
+        Task::Setup => setup::for_tests(&sh),
+        Task::Bench(options) => bench::run(&sh, &options),
+        Task::GpuTest => gpu_test::bundle(&sh),
+    }
+}

@@ -1,0 +1,24 @@
+//! Where things are in the checkout.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}
+
+/// A folder of ours under `target/`. It ignores `CARGO_TARGET_DIR`, so that tests and people can
+/// find it from the checkout alone.
+pub fn output(name: &str) -> PathBuf {
+    root().join("target").join(name)
+}
+
+/// Builds the release binary and returns its path.
+pub fn build_release(sh: &Shell) -> Result<PathBuf> {
+    cmd!(sh, "cargo build --release --package rankscope").run()?;
+    let target = env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
+    Ok(root().join(target).join("release/rankscope"))
+}

@@ -1,0 +1,83 @@
+//! Installs whatever is missing: system packages with apt, Python ones into a virtual environment.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::project;
+
+const TEST_PACKAGES: &[&str] = &[
+    "g++",
+    "gfortran",
+    "hpcc",
+    "iproute2",
+    "lammps",
+    "lammps-examples",
+    "libmpich-dev",
+    "libopenmpi-dev",
+    "mpich",
+    "nodejs",
+    "openmpi-bin",
+    "python3-venv",
+];
+
+pub fn for_tests(sh: &Shell) -> Result<()> {
+    system_packages(sh, TEST_PACKAGES)?;
+    if !succeeds(cmd!(sh, "cargo fmt --version")) || !succeeds(cmd!(sh, "cargo clippy --version")) {
+        cmd!(sh, "rustup component add rustfmt clippy").run()?;
+    }
+    python_environment(sh, &test_environment(), include_str!("../requirements.txt"))
+}
+
+pub fn test_environment() -> PathBuf {
+    project::output("test-env")
+}
+
+pub fn system_packages(sh: &Shell, packages: &[&str]) -> Result<()> {
+    if !succeeds(cmd!(sh, "dpkg-query --version")) {
+        eprintln!("This is not Debian or Ubuntu. Assuming you have: {}", packages.join(" "));
+        return Ok(());
+    }
+    let missing: Vec<_> = packages.iter().filter(|package| !is_installed(sh, package)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let as_root = if is_root(sh)? { "env" } else { "sudo" };
+    let apt = ["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-oDPkg::Lock::Timeout=300"];
+    cmd!(sh, "{as_root} {apt...} update").run()?;
+    cmd!(sh, "{as_root} {apt...} install --yes --no-install-recommends {missing...}").run()?;
+    Ok(())
+}
+
+/// Makes `folder` a virtual environment that meets `requirements`, unless it already is one.
+pub fn python_environment(sh: &Shell, folder: &Path, requirements: &str) -> Result<()> {
+    let (wanted, installed) = (folder.join("wanted.txt"), folder.join("installed.txt"));
+    let python = folder.join("bin/python");
+    if python.exists() && sh.read_file(&installed).is_ok_and(|text| text == requirements) {
+        return Ok(());
+    }
+    cmd!(sh, "python3 -m venv {folder}").run().context(
+        "could not make a Python environment; on Debian or Ubuntu, install python3-venv",
+    )?;
+    sh.write_file(&wanted, requirements)?;
+    cmd!(sh, "{python} -m pip install --quiet --requirement {wanted}").run()?;
+    Ok(std::fs::rename(wanted, installed)?)
+}
+
+pub fn can_make_python_environments(sh: &Shell) -> bool {
+    succeeds(cmd!(sh, "python3 -c 'import ensurepip, venv'"))
+}
+
+fn is_root(sh: &Shell) -> Result<bool> {
+    Ok(cmd!(sh, "id -u").read()? == "0")
+}
+
+pub fn succeeds(command: xshell::Cmd) -> bool {
+    command.quiet().ignore_stdout().ignore_stderr().run().is_ok()
+}
+
+fn is_installed(sh: &Shell, package: &str) -> bool {
+    let status = cmd!(sh, "dpkg-query --status {package}").ignore_stderr().read();
+    status.is_ok_and(|status| status.contains("Status: install ok installed"))
+}

@@ -1,0 +1,22 @@
+//! All of CI, quickest checks first.
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::setup;
+
+pub fn run(sh: &Shell) -> Result<()> {
+    setup::for_tests(sh)?;
+
+    let ruff = setup::test_environment().join("bin/ruff");
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "{ruff} check --no-cache").run()?;
+    cmd!(sh, "{ruff} format --no-cache --check").run()?;
+    cmd!(sh, "cargo clippy --workspace --all-targets --locked -- --deny warnings").run()?;
+
+    // Everything is installed now, so a test that misses a tool must fail rather than skip.
+    cmd!(sh, "cargo test --workspace --locked --no-fail-fast")
+        .env("RANKSCOPE_TEST_STRICT", "1")
+        .run()?;
+    Ok(())
+}

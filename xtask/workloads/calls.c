@@ -1,0 +1,81 @@
+// Workloads that do nothing but call MPI. Usage: calls null|ping-pong|halo REPEATS
+// Rank 0 prints its figures as name=value.
+
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int rank, size;
+
+static void null_send(long step) {
+    MPI_Send(&step, 1, MPI_LONG, MPI_PROC_NULL, 0, MPI_COMM_WORLD);
+}
+
+// One message, one way: the two ranks swap roles at each step.
+static void ping_pong(long step) {
+    if (step % 2 == rank)
+        MPI_Send(&step, 1, MPI_LONG, 1 - rank, 0, MPI_COMM_WORLD);
+    else
+        MPI_Recv(&step, 1, MPI_LONG, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
+// Sizes wander as a particle code's do, so that the trace does not compress unrealistically well.
+static void halo(long step) {
+    enum { MOST = 32 };
+    static double outgoing[2][MOST], incoming[2][MOST];
+    int neighbours[2] = {(rank + size - 1) % size, (rank + 1) % size};
+    MPI_Request requests[4];
+
+    for (int side = 0; side < 2; side++)
+        MPI_Irecv(incoming[side], MOST, MPI_DOUBLE, neighbours[side], side, MPI_COMM_WORLD,
+                  &requests[side]);
+    for (int side = 0; side < 2; side++)
+        MPI_Isend(outgoing[side], 1 + rand() % MOST, MPI_DOUBLE, neighbours[side], 1 - side,
+                  MPI_COMM_WORLD, &requests[2 + side]);
+    MPI_Waitall(4, requests, MPI_STATUSES_IGNORE);
+    MPI_Allreduce(MPI_IN_PLACE, &step, 1, MPI_LONG, MPI_MAX, MPI_COMM_WORLD);
+}
+
+static const struct workload {
+    const char *name;
+    void (*step)(long);
+    int calls_per_step;
+} workloads[] = {{"null", null_send, 1}, {"ping-pong", ping_pong, 1}, {"halo", halo, 6}, {0}};
+
+static long peak_resident_bytes(void) {
+    char line[256];
+    long kilobytes = 0;
+    FILE *status = fopen("/proc/self/status", "r");
+    while (fgets(line, sizeof line, status))
+        sscanf(line, "VmHWM: %ld", &kilobytes);
+    fclose(status);
+    return kilobytes * 1024;
+}
+
+int main(int argc, char **argv) {
+    const struct workload *workload = workloads;
+    while (argc == 3 && workload->name && strcmp(workload->name, argv[1]) != 0)
+        workload++;
+    if (argc != 3 || !workload->name) {
+        fprintf(stderr, "usage: calls null|ping-pong|halo REPEATS\n");
+        return 2;
+    }
+    long steps = atol(argv[2]), warm_up = steps / 20;
+
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+
+    for (long step = 0; step < warm_up; step++)
+        workload->step(step);
+    double start = MPI_Wtime();
+    for (long step = warm_up; step < steps; step++)
+        workload->step(step);
+    double seconds = MPI_Wtime() - start;
+
+    if (rank == 0)
+        printf("ns=%.2f calls=%ld peak_resident_bytes=%ld\n", seconds * 1e9 / (steps - warm_up),
+               steps * workload->calls_per_step * size, peak_resident_bytes());
+    MPI_Finalize();
+}
