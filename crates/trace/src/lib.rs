@@ -1,0 +1,3 @@
+pub fn rescue_rings(_dir: &std::path::Path) -> std::io::Result<()> {
+    Err(std::io::ErrorKind::Unsupported.into())
+}

@@ -1,0 +1,74 @@
+//! The rare events that give meaning to the ids in the frequent ones.
+
+use crate::event::{CommId, ModuleId, SiteId};
+use crate::ranks::Ranks;
+use serde::{Deserialize, Serialize};
+
+/// Variants are stored by position: add new ones at the end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Definition {
+    Module(ModuleId, Module),
+    Site(SiteId, Location),
+    /// The lane that carries this definition belongs to a new thread from here on.
+    Thread(Thread),
+    /// A later definition of the same id replaces this one, once more is known.
+    Comm(CommId, Comm),
+    CommFreed(CommId),
+    /// Something that the recorder could not do, in words for the report.
+    Note(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Module {
+    pub path: String,
+    /// Empty if the linker gave it none.
+    pub build_id: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Location {
+    /// A return address, as the module's own file numbers it.
+    Native { module: ModuleId, address: u64 },
+    /// A line of an interpreted program.
+    Source { file: String, line: u32, function: String },
+    /// Code that belongs to no file, such as a just-in-time compiler's.
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub id: u32,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Comm {
+    pub kind: CommKind,
+    /// The same in every member, though they never compare notes: a hash of how it was made.
+    pub key: u64,
+    /// The key by which members that joined through `ncclCommGrow` know it.
+    pub alias: Option<u64>,
+    pub rank: u32,
+    pub size: u32,
+    /// Empty for NCCL, whose members are found by laying all processes' definitions side by side.
+    pub members: Ranks,
+    /// The other group of an intercommunicator.
+    pub remote: Ranks,
+    pub device: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum CommKind {
+    Mpi,
+    Window,
+    File,
+    Ccl,
+}
+
+impl Comm {
+    /// The world rank that an MPI call on this communicator means by `peer`.
+    pub fn world_rank(&self, peer: i32) -> Option<u32> {
+        let peers = if self.remote.is_empty() { &self.members } else { &self.remote };
+        peers.get(peer.try_into().ok()?)
+    }
+}

@@ -1,0 +1,180 @@
+//! What a process does, as the ring and the log both carry it.
+//!
+//! A call is an [`Enter`], then any [`Status`]es, then an [`Exit`]. Times are ticks in the ring
+//! and nanoseconds of `CLOCK_MONOTONIC` everywhere after it.
+
+use crate::definition::Definition;
+use crate::functions::FunctionId;
+use serde::{Deserialize, Serialize};
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize)]
+        pub struct $name(pub u32);
+    )*};
+}
+
+ids! {
+    /// One function called from one place, within a process. 0 is no site.
+    SiteId
+    /// A communicator, window or file, within a process. Ids are never reused.
+    CommId
+    /// An executable or a shared library, within a process.
+    ModuleId
+    /// A lane of the ring. It belongs to one thread at a time.
+    LaneId
+}
+
+impl CommId {
+    pub const NONE: Self = Self(0);
+}
+
+/// The peer of a call that has none, or `MPI_PROC_NULL`.
+pub const NO_PEER: i32 = -1;
+/// `MPI_ANY_SOURCE`.
+pub const ANY_PEER: i32 = -2;
+/// `MPI_ROOT`: this process is the root, on an intercommunicator.
+pub const ROOT_PEER: i32 = -3;
+/// `MPI_ANY_TAG`.
+pub const ANY_TAG: i32 = -1;
+/// The size of data whose type the recorder does not know.
+pub const UNKNOWN_SIZE: u64 = u64::MAX;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Enter {
+    pub time: u64,
+    pub site: SiteId,
+    pub function: FunctionId,
+    /// How many traced calls of this thread are open around this one. Deeper ones that never
+    /// exited were left by an exception or a `longjmp`.
+    pub depth: u8,
+    pub comm: CommId,
+    /// The destination, source, root or target, as a rank in `comm`.
+    pub peer: i32,
+    pub tag: i32,
+    pub sent: u64,
+    /// For a receive or a read, the room offered: its status says how much arrived.
+    pub received: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Exit {
+    pub time: u64,
+    pub depth: u8,
+    /// The function's own result code; 0 for functions that return something else.
+    pub result: i32,
+    /// The request or the matched message that the call made.
+    pub made: Token,
+}
+
+/// The end of a request, or with [`Token::NONE`] what the open call itself received.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub time: u64,
+    pub request: Token,
+    pub outcome: Outcome,
+    /// These three mean nothing for a send: only the ledger knows which requests are receives.
+    pub source: i32,
+    pub tag: i32,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    #[default]
+    Completed,
+    Cancelled,
+    Failed,
+    /// `MPI_Request_free`: the operation goes on, and nobody will see it end.
+    Freed,
+}
+
+impl Outcome {
+    pub(crate) fn from_bits(bits: u64) -> Self {
+        [Self::Completed, Self::Cancelled, Self::Failed, Self::Freed][bits as usize & 3]
+    }
+}
+
+/// A request's handle, and a hint of the variable that held it. Handles are not unique, since
+/// MPIs give one handle to all sends that finish at once; the variable tells those apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Token(pub u64);
+
+impl Token {
+    pub const NONE: Self = Self(0);
+
+    #[inline]
+    pub fn new(handle: usize, variable: usize) -> Self {
+        Self((handle as u64) << 16 | (variable as u64 >> 2) & 0xffff)
+    }
+
+    #[inline]
+    pub fn handle(self) -> u64 {
+        self.0 >> 16
+    }
+}
+
+/// Calls at one site that were counted in place of being recorded one by one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub site: SiteId,
+    pub function: FunctionId,
+    pub first: u64,
+    pub last: u64,
+    pub calls: u64,
+    /// The time spent inside those calls.
+    pub time: u64,
+    pub sent: u64,
+    pub received: u64,
+    /// Events that a full ring had no room for. Polls that found nothing lose none.
+    pub lost: u64,
+}
+
+/// Receives a process's events, in an order in which causes come before their effects.
+pub trait Sink {
+    /// What `arguments` holds depends on the function: see [`crate::functions::Role`].
+    fn enter(&mut self, lane: LaneId, enter: &Enter, arguments: &[u64]);
+    /// More arguments of the open call, when there were too many for one record.
+    fn arguments(&mut self, lane: LaneId, arguments: &[u64]);
+    fn status(&mut self, lane: LaneId, status: &Status);
+    fn exit(&mut self, lane: LaneId, exit: &Exit);
+    fn tally(&mut self, lane: LaneId, tally: &Tally);
+    fn define(&mut self, lane: LaneId, definition: &Definition);
+}
+
+impl<A: Sink, B: Sink> Sink for (&mut A, &mut B) {
+    #[inline]
+    fn enter(&mut self, lane: LaneId, enter: &Enter, arguments: &[u64]) {
+        self.0.enter(lane, enter, arguments);
+        self.1.enter(lane, enter, arguments);
+    }
+
+    fn arguments(&mut self, lane: LaneId, arguments: &[u64]) {
+        self.0.arguments(lane, arguments);
+        self.1.arguments(lane, arguments);
+    }
+
+    #[inline]
+    fn status(&mut self, lane: LaneId, status: &Status) {
+        self.0.status(lane, status);
+        self.1.status(lane, status);
+    }
+
+    #[inline]
+    fn exit(&mut self, lane: LaneId, exit: &Exit) {
+        self.0.exit(lane, exit);
+        self.1.exit(lane, exit);
+    }
+
+    fn tally(&mut self, lane: LaneId, tally: &Tally) {
+        self.0.tally(lane, tally);
+        self.1.tally(lane, tally);
+    }
+
+    fn define(&mut self, lane: LaneId, definition: &Definition) {
+        self.0.define(lane, definition);
+        self.1.define(lane, definition);
+    }
+}

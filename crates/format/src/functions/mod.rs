@@ -1,0 +1,217 @@
+//! The table of traced functions. Hooks, filters and readers all derive from it.
+
+mod ccl;
+mod mpi;
+mod selection;
+mod signature;
+
+pub use ccl::{CCL_IN_PROGRESS, ccl_data_type, ccl_reduction};
+pub use selection::Selection;
+pub use signature::{Parameter, Slot, Type};
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use std::sync::LazyLock;
+
+/// A hash of the function's name, so the table can grow and be reordered without a new format.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct FunctionId(pub u32);
+
+#[derive(Debug)]
+pub struct Function {
+    pub id: FunctionId,
+    /// In C's spelling.
+    pub name: String,
+    pub api: Api,
+    pub role: Role,
+    pub mode: Mode,
+    /// Counts are 64 bits wide, in arrays too: MPI's `_c` forms and all of NCCL.
+    pub large: bool,
+    /// It returns a result code, and not a value or nothing.
+    pub returns_code: bool,
+    signature: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    Mpi,
+    /// NCCL and RCCL. Calls carry all their arguments, in the order of [`Function::parameters`].
+    Ccl,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Init,
+    Finalize,
+    Send,
+    Recv,
+    /// Calls carry the receive's source and tag as arguments.
+    SendRecv,
+    Probe,
+    MatchedProbe,
+    /// Calls carry the message's token as their argument.
+    MatchedRecv,
+    Collective(Pattern),
+    /// Calls of these four roles carry their requests' tokens as arguments.
+    Complete(Completes),
+    Start,
+    FreeRequest,
+    /// Acts on requests, or asks about them, without ending them.
+    Inspect,
+    /// One-sided, with data going out, coming in, or both.
+    Put,
+    Get,
+    GetAccumulate,
+    Read,
+    Write,
+    /// Makes a communicator, window or file.
+    Create(Lineage),
+    Free,
+    GroupStart,
+    GroupEnd,
+    /// A question with a local answer. It is no sign of progress.
+    Query,
+    Other,
+}
+
+/// The shape of a collective, which is also its size rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pattern {
+    Barrier,
+    Broadcast,
+    Gather,
+    Scatter,
+    AllGather,
+    AllToAll,
+    Reduce,
+    AllReduce,
+    ReduceScatter,
+    Scan,
+    ExclusiveScan,
+    NeighborAllGather,
+    NeighborAllToAll,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Completes {
+    One,
+    Any,
+    Some,
+    All,
+}
+
+/// How a new communicator relates to the one that it was made from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lineage {
+    /// The parent's members in the parent's order.
+    Copy,
+    /// All of the parent's members take part in making it.
+    Child,
+    /// Only its own members take part.
+    Subgroup,
+    /// Its members share no parent.
+    Orphan,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Blocking,
+    Nonblocking,
+    Persistent,
+    /// Returns at once, and calls that find nothing are folded into a tally.
+    Poll,
+}
+
+impl Function {
+    fn new(api: Api, name: String, signature: &str, role: Role, mode: Mode) -> Self {
+        let fnv = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+        let id = FunctionId(name.bytes().fold(0x811c_9dc5, fnv));
+        let (large, signature) = (api == Api::Ccl, signature.to_owned());
+        Self { id, name, api, role, mode, large, returns_code: true, signature }
+    }
+
+    pub fn parameters(&self) -> impl Iterator<Item = Parameter<'_>> {
+        self.signature.split_whitespace().map(|word| Parameter::parse(word, self.api, self.large))
+    }
+
+    #[inline]
+    pub fn succeeded(&self, result: i32) -> bool {
+        result == 0 || (self.api == Api::Ccl && result == CCL_IN_PROGRESS)
+    }
+
+    /// Whether all of a communicator's members make this call, in the same order.
+    #[inline]
+    pub fn is_collective(&self) -> bool {
+        matches!(self.role, Role::Collective(_) | Role::Create(Lineage::Copy | Lineage::Child))
+    }
+
+    /// Whether sends can still be matched to receives when this function is not recorded.
+    pub fn is_needed_for_matching(&self) -> bool {
+        use Role::*;
+        matches!(self.role, Send | Recv | SendRecv | MatchedProbe | MatchedRecv | Start)
+    }
+}
+
+static ALL: LazyLock<Vec<Function>> = LazyLock::new(|| {
+    let mut all = mpi::functions();
+    all.extend(ccl::functions());
+    all
+});
+
+pub fn all() -> &'static [Function] {
+    &ALL
+}
+
+pub fn named(name: &str) -> Option<&'static Function> {
+    ALL.iter().find(|function| function.name == name)
+}
+
+impl FunctionId {
+    /// The function with this id, or a stand-in if only a later release knows it.
+    pub fn function(self) -> &'static Function {
+        static BY_ID: LazyLock<FxHashMap<FunctionId, &Function>> =
+            LazyLock::new(|| ALL.iter().map(|function| (function.id, function)).collect());
+        static UNKNOWN: LazyLock<Function> = LazyLock::new(|| {
+            Function::new(Api::Mpi, "(unknown)".into(), "", Role::Other, Mode::Blocking)
+        });
+        BY_ID.get(&self).copied().unwrap_or_else(|| &UNKNOWN)
+    }
+}
+
+/// For `#[serde(with)]`: stores a reference into the table as its id.
+pub(crate) mod by_id {
+    use super::{Function, FunctionId};
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(function: &&Function, to: S) -> Result<S::Ok, S::Error> {
+        function.id.serialize(to)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<&'static Function, D::Error> {
+        FunctionId::deserialize(from).map(FunctionId::function)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_are_distinct_and_stable() {
+        for function in all() {
+            assert!(std::ptr::eq(function.id.function(), function), "{}", function.name);
+        }
+        assert_eq!(named("MPI_Send").unwrap().id, FunctionId(0x8509_8f2a));
+    }
+
+    #[test]
+    fn requests_come_from_the_calls_that_do_not_block() {
+        for function in all() {
+            let makes_request = function.parameters().any(|p| p.slot == Some(Slot::NewRequest));
+            let defers = matches!(function.mode, Mode::Nonblocking | Mode::Persistent);
+            assert_eq!(makes_request, defers, "{}", function.name);
+        }
+    }
+}

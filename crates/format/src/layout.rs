@@ -1,0 +1,82 @@
+//! The files of a recording and their names.
+//!
+//! A recording is one flat folder. Each process owns the files that begin with its stem,
+//! `<host>-<pid>-<nonce>`, so processes never have to agree on anything.
+
+use std::fs::{DirBuilder, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+const MARKER: &str = "rankscope.txt";
+const MARKER_TEXT: &str =
+    "This folder is a rankscope recording. Read it with `rankscope report`.\n";
+
+/// Makes `dir` a recording, or leaves it one. Any number of ranks may race to do so.
+pub fn create(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    match OpenOptions::new().write(true).create_new(true).open(dir.join(MARKER)) {
+        Ok(mut marker) => marker.write_all(MARKER_TEXT.as_bytes()),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+pub fn is_recording(dir: &Path) -> bool {
+    dir.join(MARKER).is_file()
+}
+
+/// Whether `dir` is on a file system of this node, where a shared mapping is cheap and safe.
+pub fn is_local(dir: &Path) -> bool {
+    const EXT: u32 = 0xef53;
+    const XFS: u32 = 0x5846_5342;
+    const TMPFS: u32 = 0x0102_1994;
+    const OVERLAY: u32 = 0x794c_7630;
+    // Btrfs and ZFS are left out: they copy on write, so reserved blocks do not prevent a SIGBUS.
+    rustix::fs::statfs(dir).is_ok_and(|fs| matches!(fs.f_type as u32, EXT | XFS | TMPFS | OVERLAY))
+}
+
+/// The folder for this node's rings while they belong to a live process.
+pub fn ring_dir(recording: &Path) -> PathBuf {
+    match std::env::var_os(crate::settings::RING_DIR) {
+        Some(chosen) if !chosen.is_empty() => chosen.into(),
+        _ if is_local(recording) => recording.into(),
+        _ => "/dev/shm".into(),
+    }
+}
+
+pub fn stem(host: &str, pid: u32, nonce: u32) -> String {
+    let host = host.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    format!("{host}-{pid}-{nonce:08x}")
+}
+
+pub fn ring_name(stem: &str) -> String {
+    format!("{stem}.ring")
+}
+
+pub fn segment_name(stem: &str, segment: u32) -> String {
+    format!("{stem}.{segment}.log")
+}
+
+/// The stem and the segment number in a file's name, if it is a segment's.
+pub fn parse_segment_name(name: &str) -> Option<(&str, u32)> {
+    let (stem, segment) = name.strip_suffix(".log")?.rsplit_once('.')?;
+    let nonce = stem.rsplit_once('-')?.1;
+    let is_ours = nonce.len() == 8 && u32::from_str_radix(nonce, 16).is_ok();
+    (is_ours && !stem.starts_with('.')).then_some((stem, segment.parse().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn segment_names_are_told_from_other_files() {
+        let stem = stem("node1.example/x", 42, 0xbeef);
+        assert_eq!(parse_segment_name(&segment_name(&stem, 12)), Some((stem.as_str(), 12)));
+        for other in ["slurm-12.0.log", "train.log", &format!("._{stem}.0.log"), &ring_name(&stem)]
+        {
+            assert_eq!(parse_segment_name(other), None, "{other}");
+        }
+    }
+}

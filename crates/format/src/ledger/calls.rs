@@ -1,0 +1,360 @@
+//! Follows each thread's calls from entry to exit.
+
+use super::requests::Request;
+use super::totals::Row;
+use super::transfer::{Envelope, Shape, Transfer};
+use super::{Ending, Ledger, Moment, Observer};
+use crate::definition::{Definition, Thread};
+use crate::event::{CommId, Enter, Exit, LaneId, Outcome, Sink, Status, Tally, Token};
+use crate::functions::{Function, FunctionId, Mode, Role};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call {
+    /// Its place among all of the process's calls, from 0.
+    pub number: u64,
+    #[serde(with = "crate::functions::by_id")]
+    pub function: &'static Function,
+    pub enter: Enter,
+    pub arguments: Vec<u64>,
+    /// What a blocking receive, probe or read found.
+    pub status: Option<Status>,
+    /// Its place among the collectives on its communicator, from 0.
+    pub collective: Option<u64>,
+    /// How many NCCL groups are open around it.
+    pub group_depth: u32,
+    pub(super) row: Row,
+    pub(super) order: u64,
+    pub(super) posted: Moment,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct LaneState {
+    id: LaneId,
+    thread: Thread,
+    /// The first `open` of these are the thread's open calls, outermost first. The rest are kept
+    /// for their allocations.
+    calls: Vec<Call>,
+    open: usize,
+    group_depth: u32,
+    latest: u64,
+}
+
+impl LaneState {
+    #[inline(always)]
+    fn innermost(&mut self) -> Option<&mut Call> {
+        self.calls.get_mut(self.open.wrapping_sub(1))
+    }
+}
+
+/// See [`Ledger::replay`].
+pub struct Replay<'a, O> {
+    pub(super) ledger: &'a mut Ledger,
+    pub(super) observer: &'a mut O,
+}
+
+impl Ledger {
+    pub(super) fn open_comms(&self) -> impl Iterator<Item = CommId> {
+        let lanes = self.other_lanes.values().chain([&self.lane]);
+        lanes.flat_map(|lane| lane.calls.iter().take(lane.open)).map(|call| call.enter.comm)
+    }
+
+    #[inline(always)]
+    fn turn_to(&mut self, lane: LaneId) {
+        if self.lane.id != lane {
+            self.switch_to(lane);
+        }
+    }
+
+    #[cold]
+    fn switch_to(&mut self, id: LaneId) {
+        let next = LaneState { id, ..self.other_lanes.remove(&id).unwrap_or_default() };
+        let previous = std::mem::replace(&mut self.lane, next);
+        self.other_lanes.insert(previous.id, previous);
+    }
+
+    #[inline(always)]
+    fn seen_at(&mut self, time: u64) {
+        self.lane.latest = time;
+        self.latest = self.latest.max(time);
+    }
+
+    #[inline(always)]
+    fn next_posting(&mut self) -> u64 {
+        self.postings = self.postings.wrapping_add(1);
+        self.postings
+    }
+}
+
+impl<O: Observer> Replay<'_, O> {
+    /// Ends the books at `time`, the last at which the process is known to have lived.
+    pub fn finish(&mut self, time: u64) {
+        let time = time.max(self.ledger.latest);
+        self.close_all(|_| Ending::StillOpen { time });
+    }
+
+    /// Declares that `calls` calls are missing here, and with them the ends of whatever is open.
+    pub fn gap(&mut self, calls: u64) {
+        self.ledger.calls = self.ledger.calls.wrapping_add(calls);
+        self.ledger.lost = self.ledger.lost.wrapping_add(calls);
+        self.close_all(|time| Ending::Abandoned { time });
+    }
+
+    fn close_all(&mut self, ending: impl Fn(u64) -> Ending) {
+        let mut lanes: Vec<_> = self.ledger.other_lanes.keys().copied().collect();
+        lanes.push(self.ledger.lane.id);
+        lanes.sort();
+        for lane in lanes {
+            self.ledger.turn_to(lane);
+            self.close_from(0, ending(self.ledger.lane.latest));
+        }
+        self.give_up_requests();
+    }
+
+    fn give_up_requests(&mut self) {
+        for transfer in self.ledger.requests.take_active() {
+            self.ledger.settle(transfer, None, None, self.observer);
+        }
+    }
+
+    /// Ends the open calls at `depth` and deeper, which will never exit.
+    #[cold]
+    fn close_from(&mut self, depth: u8, ending: Ending) {
+        while let Some(call) = self.ledger.lane.innermost().filter(|call| call.enter.depth >= depth)
+        {
+            if matches!(ending, Ending::StillOpen { .. }) && call.function.mode != Mode::Persistent
+            {
+                let transfer = Transfer::of(call);
+                self.ledger.settle(transfer, None, None, self.observer);
+            }
+            self.close(ending);
+        }
+    }
+
+    fn abandon_from(&mut self, depth: u8) {
+        self.close_from(depth, Ending::Abandoned { time: self.ledger.lane.latest });
+    }
+
+    #[inline(always)]
+    fn close(&mut self, ending: Ending) {
+        let Ledger { lane, totals, .. } = self.ledger;
+        lane.open -= 1;
+        let call = &lane.calls[lane.open];
+        if let Some(totals) = totals.get(call.row) {
+            totals.add_time(ending.time().saturating_sub(call.enter.time));
+        }
+        self.observer.call(&lane.thread, call, ending);
+    }
+
+    /// Does for the innermost call what its success means.
+    #[inline(always)]
+    fn succeed(&mut self, exit: &Exit) {
+        let ledger = &mut *self.ledger;
+        let call = &ledger.lane.calls[ledger.lane.open - 1];
+        let (transfer, status) = (Transfer::of(call), call.status);
+        let now = Moment { call: call.number, time: exit.time };
+        match (call.function.role, call.function.mode) {
+            (_, mode @ (Mode::Nonblocking | Mode::Persistent)) => {
+                let persistent = mode == Mode::Persistent;
+                let request =
+                    Request { token: exit.made, transfer, persistent, active: !persistent };
+                if let Some(old) = ledger.requests.add(request).filter(|old| old.active) {
+                    self.settle_rare(old.transfer, Some(now));
+                }
+            }
+            (Role::Start, _) => self.start_requests(),
+            (Role::MatchedProbe, _) => {
+                if let Some(found) = status.filter(|found| found.source >= 0) {
+                    let from = Envelope { peer: found.source, tag: found.tag };
+                    let transfer = Transfer { shape: Shape::Messages, from, ..transfer };
+                    ledger.requests.matched.insert(exit.made.handle(), transfer);
+                }
+            }
+            _ => ledger.settle(transfer, status.as_ref(), Some(now), self.observer),
+        }
+    }
+
+    #[cold]
+    fn settle_rare(&mut self, transfer: Transfer, completed: Option<Moment>) {
+        self.ledger.settle(transfer, None, completed, self.observer);
+    }
+
+    fn start_requests(&mut self) {
+        let ledger = &mut *self.ledger;
+        let depth = ledger.lane.open - 1;
+        let Call { row, posted, .. } = ledger.lane.calls[depth];
+        for argument in 0..ledger.lane.calls[depth].arguments.len() {
+            let token = Token(ledger.lane.calls[depth].arguments[argument]);
+            if let Some(request) = ledger.requests.take(token) {
+                if request.transfer.is_collective {
+                    ledger.definitions.next_collective(request.transfer.comm);
+                }
+                let transfer =
+                    Transfer { row, posted, order: ledger.next_posting(), ..request.transfer };
+                ledger.requests.add(Request { transfer, active: true, ..request });
+            }
+        }
+    }
+
+    /// Fills in what only some calls have, for the one just entered.
+    #[inline(never)]
+    fn enter_special(&mut self) {
+        let Ledger { lane, definitions, requests, .. } = self.ledger;
+        let call = &mut lane.calls[lane.open - 1];
+        match call.function.role {
+            Role::GroupStart => lane.group_depth = lane.group_depth.saturating_add(1),
+            Role::GroupEnd => {
+                lane.group_depth = lane.group_depth.saturating_sub(1);
+                call.group_depth = lane.group_depth;
+            }
+            // The message was matched by the probe, so the probe's place in the order counts.
+            Role::MatchedRecv => {
+                let message = Token(call.arguments.first().copied().unwrap_or(0));
+                if let Some(probe) = requests.matched.remove(&message.handle()) {
+                    (call.enter.comm, call.order) = (probe.comm, probe.order);
+                    (call.enter.peer, call.enter.tag) = (probe.from.peer, probe.from.tag);
+                }
+            }
+            _ if call.function.is_collective() && call.function.mode != Mode::Persistent => {
+                call.collective = definitions.next_collective(call.enter.comm);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl<O: Observer> Sink for Replay<'_, O> {
+    #[inline(always)]
+    fn enter(&mut self, lane: LaneId, enter: &Enter, arguments: &[u64]) {
+        self.ledger.turn_to(lane);
+        if self.ledger.lane.open != 0 {
+            self.abandon_from(enter.depth);
+        }
+        let order = self.ledger.next_posting();
+        self.ledger.seen_at(enter.time);
+        let Ledger { lane, totals, calls, .. } = self.ledger;
+        let (row, totals) = totals.of_site(enter.site, enter.function);
+        totals.calls = totals.calls.wrapping_add(1);
+        if lane.open >= lane.calls.len() {
+            lane.open = lane.calls.len();
+            lane.calls.push(Call::blank());
+        }
+        let call = &mut lane.calls[lane.open];
+        lane.open += 1;
+        (call.number, call.function, call.enter) = (*calls, totals.function, *enter);
+        (call.status, call.collective, call.group_depth) = (None, None, lane.group_depth);
+        (call.row, call.order, call.posted) =
+            (row, order, Moment { call: *calls, time: enter.time });
+        call.arguments.clear();
+        call.arguments.extend(arguments.iter().copied());
+        *calls = calls.wrapping_add(1);
+
+        use Role::*;
+        if matches!(
+            call.function.role,
+            Collective(_) | Create(_) | GroupStart | GroupEnd | MatchedRecv
+        ) {
+            self.enter_special();
+        }
+    }
+
+    fn arguments(&mut self, lane: LaneId, arguments: &[u64]) {
+        self.ledger.turn_to(lane);
+        if let Some(call) = self.ledger.lane.innermost() {
+            call.arguments.extend(arguments);
+        }
+    }
+
+    #[inline(always)]
+    fn status(&mut self, lane: LaneId, status: &Status) {
+        let ledger = &mut *self.ledger;
+        ledger.turn_to(lane);
+        ledger.seen_at(status.time);
+        if status.request == Token::NONE {
+            if let Some(call) = ledger.lane.innermost() {
+                call.status = Some(*status);
+            }
+        } else if let Some(request) = ledger.requests.take(status.request) {
+            if request.persistent && status.outcome != Outcome::Freed {
+                ledger.requests.add(Request { active: false, ..request });
+            }
+            if request.active {
+                // There is no open call if `--skip` left out the one that completed it.
+                let by = ledger.lane.innermost().map(|call| call.number);
+                let posted = request.transfer.posted;
+                let now = Moment { call: by.unwrap_or(posted.call), time: status.time };
+                self.observer.request_ended(posted, by);
+                ledger.settle(request.transfer, Some(status), Some(now), self.observer);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn exit(&mut self, lane: LaneId, exit: &Exit) {
+        self.ledger.turn_to(lane);
+        if self.ledger.lane.innermost().is_some_and(|call| call.enter.depth > exit.depth) {
+            self.abandon_from(exit.depth + 1);
+        }
+        self.ledger.seen_at(exit.time);
+        let Some(call) = self.ledger.lane.innermost().filter(|call| call.enter.depth == exit.depth)
+        else {
+            return;
+        };
+        // A truncated receive fails, but it has taken its message, and so it has a status.
+        let (succeeded, has_status) = (call.function.succeeded(exit.result), call.status.is_some());
+        if !succeeded {
+            let row = call.row;
+            if let Some(totals) = self.ledger.totals.get(row) {
+                totals.failed = totals.failed.wrapping_add(1);
+            }
+        }
+        if succeeded || has_status {
+            self.succeed(exit);
+        }
+        self.close(Ending::Returned { time: exit.time, result: exit.result });
+    }
+
+    fn tally(&mut self, lane: LaneId, tally: &Tally) {
+        let ledger = &mut *self.ledger;
+        ledger.turn_to(lane);
+        ledger.seen_at(tally.last.max(ledger.lane.latest));
+        ledger.totals.of_site(tally.site, tally.function).1.add_tally(tally);
+        ledger.calls = ledger.calls.wrapping_add(tally.calls);
+        ledger.lost = ledger.lost.wrapping_add(tally.lost);
+        self.observer.tally(&ledger.lane.thread, tally);
+        // Their ends may be among the lost, and their handles would then be taken for later ones'.
+        if tally.lost != 0 {
+            self.give_up_requests();
+        }
+    }
+
+    fn define(&mut self, lane: LaneId, definition: &Definition) {
+        self.ledger.definitions.add(definition);
+        if let Definition::Thread(thread) = definition {
+            self.ledger.turn_to(lane);
+            self.abandon_from(0);
+            (self.ledger.lane.thread, self.ledger.lane.group_depth) = (thread.clone(), 0);
+        }
+    }
+}
+
+impl Call {
+    #[cold]
+    fn blank() -> Self {
+        let (number, enter, arguments, status, collective) = Default::default();
+        let (group_depth, row, order, posted) = Default::default();
+        let function = FunctionId::default().function();
+        Self {
+            number,
+            function,
+            enter,
+            arguments,
+            status,
+            collective,
+            group_depth,
+            row,
+            order,
+            posted,
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The ledger: the sum of a process's events so far.
+//!
+//! It pairs entries with exits, follows requests to their end, and keeps exact totals. The
+//! recorder keeps one, and a checkpoint is its image. A reader keeps one too, and listens in as
+//! an [`Observer`]. So what an event means is decided in one place.
+
+mod calls;
+mod definitions;
+mod observer;
+mod requests;
+mod totals;
+mod traffic;
+mod transfer;
+
+pub use calls::{Call, Replay};
+pub use definitions::{CommEntry, Definitions};
+pub use observer::{Direction, Ending, Message, Moment, Observer};
+pub use totals::{SiteTotals, size_class, size_class_floor};
+pub use traffic::{Channel, MERGED_TAGS, Volume};
+
+use crate::event::LaneId;
+use calls::LaneState;
+use requests::Requests;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use totals::Totals;
+use traffic::Traffic;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ledger {
+    pub definitions: Definitions,
+    /// Every call so far, tallied and lost ones too. A call's number is this count before it.
+    pub calls: u64,
+    /// Events that happened, and are not in the log one by one.
+    pub lost: u64,
+    /// The time of the last event.
+    pub latest: u64,
+    totals: Totals,
+    traffic: Traffic,
+    requests: Requests,
+    /// The lane of the last event is kept apart: the next is nearly always the same one's.
+    lane: LaneState,
+    other_lanes: FxHashMap<LaneId, LaneState>,
+    /// Counts postings, which give messages their order.
+    postings: u64,
+}
+
+impl Ledger {
+    /// The sink through which events reach this ledger, and its findings reach `observer`.
+    pub fn replay<'a, O: Observer>(&'a mut self, observer: &'a mut O) -> Replay<'a, O> {
+        Replay { ledger: self, observer }
+    }
+
+    pub fn sites(&self) -> &[SiteTotals] {
+        self.totals.sites()
+    }
+
+    pub fn channels(&self) -> impl Iterator<Item = (&Channel, &Volume)> {
+        self.traffic.channels()
+    }
+
+    /// Bounds the memory of a long run that uses up tags or communicators, by merging their
+    /// message counts. Totals for each pair of ranks stay exact.
+    pub fn compact(&mut self) {
+        if self.definitions.has_many_freed() {
+            let in_use = self.requests.comms().chain(self.open_comms()).collect();
+            let retired = self.definitions.retire_freed(&in_use);
+            self.traffic.retire(&retired);
+        }
+        self.traffic.merge_tags_if_many();
+    }
+}
+
+#[cfg(test)]
+mod tests;

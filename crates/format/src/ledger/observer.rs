@@ -1,0 +1,74 @@
+//! What a ledger tells its listener.
+
+use super::Call;
+use crate::definition::Thread;
+use crate::event::{CommId, Tally};
+use serde::{Deserialize, Serialize};
+
+#[allow(unused_variables)]
+pub trait Observer {
+    /// A call has ended. Calls inside it, and the messages that it completed, came before.
+    fn call(&mut self, thread: &Thread, call: &Call, ending: Ending) {}
+    fn tally(&mut self, thread: &Thread, tally: &Tally) {}
+    /// A send or a receive is over, or the log has ended while it was open.
+    fn message(&mut self, message: &Message) {}
+    /// The call numbered `by` has seen the end of the request that `posted` began.
+    fn request_ended(&mut self, posted: Moment, by: Option<u64>) {}
+}
+
+impl Observer for () {}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Returned {
+        time: u64,
+        result: i32,
+    },
+    /// An exception or a `longjmp` left it, or its exit was lost. It was last seen at `time`.
+    Abandoned {
+        time: u64,
+    },
+    /// The process was inside it when last seen, at `time`.
+    StillOpen {
+        time: u64,
+    },
+}
+
+impl Ending {
+    pub fn time(self) -> u64 {
+        match self {
+            Self::Returned { time, .. } | Self::Abandoned { time } | Self::StillOpen { time } => {
+                time
+            }
+        }
+    }
+}
+
+/// A point within a call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Moment {
+    pub call: u64,
+    pub time: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Direction {
+    Sent,
+    Received,
+}
+
+/// One end of a point-to-point message. Cancelled and failed ones are not messages.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Message {
+    pub direction: Direction,
+    pub comm: CommId,
+    /// A rank in `comm`. With the tag, it is a wildcard only if the receive was never seen to end.
+    pub peer: i32,
+    pub tag: i32,
+    pub bytes: u64,
+    /// Within a channel, sends meet receives in this order. It is not the order of completion.
+    pub order: u64,
+    pub posted: Moment,
+    /// None if it was still open when the log ended.
+    pub completed: Option<Moment>,
+}

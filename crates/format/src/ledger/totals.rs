@@ -1,0 +1,120 @@
+//! Counts, time and bytes for each call site.
+
+use crate::event::{SiteId, Tally, UNKNOWN_SIZE};
+use crate::functions::{Function, FunctionId};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SiteTotals {
+    pub site: SiteId,
+    #[serde(with = "crate::functions::by_id")]
+    pub function: &'static Function,
+    pub calls: u64,
+    pub time: u64,
+    /// The extremes among calls that were timed one by one. `u64::MAX` and 0 if there were none.
+    pub shortest: u64,
+    pub longest: u64,
+    pub sent: u64,
+    pub received: u64,
+    pub failed: u64,
+    /// Calls whose bytes are missing from the totals, because their data type is unknown.
+    pub of_unknown_size: u64,
+    /// How many transfers fell in each [`size_class`], by the larger of their two directions.
+    pub sizes: Vec<u64>,
+}
+
+/// 0 for no bytes, then one class for each power of two.
+pub fn size_class(bytes: u64) -> usize {
+    (u64::BITS - bytes.leading_zeros()) as usize
+}
+
+/// The smallest size in a class.
+pub fn size_class_floor(class: usize) -> u64 {
+    class.checked_sub(1).map_or(0, |shift| 1 << shift.min(63))
+}
+
+impl SiteTotals {
+    #[inline(always)]
+    pub(super) fn add_time(&mut self, time: u64) {
+        self.time = self.time.wrapping_add(time);
+        self.shortest = self.shortest.min(time);
+        self.longest = self.longest.max(time);
+    }
+
+    #[inline(always)]
+    pub(super) fn add_transfer(&mut self, sent: u64, received: u64) {
+        if sent.max(received) == UNKNOWN_SIZE {
+            self.of_unknown_size = self.of_unknown_size.wrapping_add(1);
+            return;
+        }
+        self.sent = self.sent.wrapping_add(sent);
+        self.received = self.received.wrapping_add(received);
+        let class = size_class(sent.max(received));
+        if self.sizes.len() <= class {
+            self.sizes.resize(class + 1, 0);
+        }
+        self.sizes[class] = self.sizes[class].wrapping_add(1);
+    }
+
+    pub(super) fn add_tally(&mut self, tally: &Tally) {
+        self.calls = self.calls.wrapping_add(tally.calls);
+        self.time = self.time.wrapping_add(tally.time);
+        self.sent = self.sent.wrapping_add(tally.sent);
+        self.received = self.received.wrapping_add(tally.received);
+    }
+}
+
+/// A site's place among the totals.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Row(u32);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Totals {
+    sites: Vec<SiteTotals>,
+    #[serde(skip)]
+    rows: FxHashMap<(SiteId, FunctionId), Row>,
+}
+
+impl Totals {
+    pub fn sites(&self) -> &[SiteTotals] {
+        &self.sites
+    }
+
+    /// None only for a row from a checkpoint that contradicts itself.
+    #[inline(always)]
+    pub fn get(&mut self, row: Row) -> Option<&mut SiteTotals> {
+        self.sites.get_mut(row.0 as usize)
+    }
+
+    #[inline(always)]
+    pub fn of_site(&mut self, site: SiteId, function: FunctionId) -> (Row, &mut SiteTotals) {
+        let known = self.rows.get(&(site, function)).copied();
+        let row = known.unwrap_or_else(|| self.add_site(site, function));
+        (row, &mut self.sites[row.0 as usize])
+    }
+
+    #[cold]
+    fn add_site(&mut self, site: SiteId, function: FunctionId) -> Row {
+        if self.rows.is_empty() {
+            let rows = (0..).zip(&self.sites);
+            self.rows = rows.map(|(row, old)| ((old.site, old.function.id), Row(row))).collect();
+        }
+        *self.rows.entry((site, function)).or_insert_with(|| {
+            self.sites.push(SiteTotals {
+                site,
+                function: function.function(),
+                calls: 0,
+                time: 0,
+                shortest: u64::MAX,
+                longest: 0,
+                sent: 0,
+                received: 0,
+                failed: 0,
+                of_unknown_size: 0,
+                sizes: Vec::new(),
+            });
+            Row(self.sites.len() as u32 - 1)
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! Message counts for each communicator, peer and tag.
+
+use super::{Direction, Message};
+use crate::definition::Comm;
+use crate::event::CommId;
+use crate::ranks::OUTSIDER;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+/// The tag of a channel that holds many tags' counts.
+pub const MERGED_TAGS: i32 = -2;
+
+const CHANNELS_KEPT: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Channel {
+    /// [`CommId::NONE`] stands for all retired communicators. `peer` is then a world rank.
+    pub comm: CommId,
+    pub peer: i32,
+    pub tag: i32,
+    pub direction: Direction,
+    /// False for operations that were still open when the log ended. Such a receive has not been
+    /// given a message, and may have wildcards.
+    pub completed: bool,
+}
+
+impl std::hash::Hash for Channel {
+    #[inline]
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        let envelope = (self.peer as u64) << 32 ^ (self.tag as u64) << 1 ^ self.direction as u64;
+        state.write_u64(envelope ^ u64::from(self.comm.0) << 18);
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Volume {
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+impl std::ops::AddAssign for Volume {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.messages = self.messages.wrapping_add(other.messages);
+        self.bytes = self.bytes.wrapping_add(other.bytes);
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Traffic {
+    channels: FxHashMap<Channel, Volume>,
+    /// How many channels the last merge left. A rank with many peers has many for good.
+    merged_to: usize,
+}
+
+impl Traffic {
+    pub fn channels(&self) -> impl Iterator<Item = (&Channel, &Volume)> {
+        self.channels.iter()
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, message: &Message) {
+        let &Message { comm, peer, tag, direction, bytes, completed, .. } = message;
+        let channel = Channel { comm, peer, tag, direction, completed: completed.is_some() };
+        *self.channels.entry(channel).or_default() += Volume { messages: 1, bytes };
+    }
+
+    pub fn retire(&mut self, comms: &FxHashMap<CommId, Comm>) {
+        self.regroup(|channel| match comms.get(&channel.comm) {
+            Some(comm) => {
+                let peer = comm.world_rank(channel.peer).map_or(OUTSIDER, |rank| rank as i32);
+                Channel { comm: CommId::NONE, peer, tag: MERGED_TAGS, ..channel }
+            }
+            None => channel,
+        });
+    }
+
+    pub fn merge_tags_if_many(&mut self) {
+        if self.channels.len() > CHANNELS_KEPT.max(self.merged_to.saturating_mul(2)) {
+            self.regroup(|channel| Channel { tag: MERGED_TAGS, ..channel });
+            self.merged_to = self.channels.len();
+        }
+    }
+
+    fn regroup(&mut self, group: impl Fn(Channel) -> Channel) {
+        let old: Vec<_> = self.channels.drain().collect();
+        for (channel, volume) in old {
+            *self.channels.entry(group(channel)).or_default() += volume;
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The data that a call moves, from its posting to its end.
+
+use super::totals::Row;
+use super::{Call, Direction, Ledger, Message, Moment, Observer};
+use crate::event::{ANY_PEER, ANY_TAG, CommId, NO_PEER, Outcome, Status, UNKNOWN_SIZE};
+use crate::functions::{Pattern, Role};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Shape {
+    /// No data, and so no place in the size histogram.
+    Empty,
+    /// Its sizes are known when it is posted.
+    Sized,
+    /// A read, which may come up short.
+    Read,
+    Messages,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Envelope {
+    pub peer: i32,
+    pub tag: i32,
+}
+
+const NOBODY: Envelope = Envelope { peer: NO_PEER, tag: 0 };
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Transfer {
+    pub shape: Shape,
+    pub is_collective: bool,
+    pub comm: CommId,
+    pub to: Envelope,
+    pub from: Envelope,
+    pub sent: u64,
+    pub received: u64,
+    /// The site that its bytes are credited to.
+    pub row: Row,
+    pub order: u64,
+    pub posted: Moment,
+}
+
+impl Transfer {
+    #[inline(always)]
+    pub fn of(call: &Call) -> Self {
+        let enter = &call.enter;
+        let peer = Envelope { peer: enter.peer, tag: enter.tag };
+        let (shape, to, from) = match (call.function.role, &call.arguments[..]) {
+            (Role::Send, _) => (Shape::Messages, peer, NOBODY),
+            (Role::Recv | Role::MatchedRecv, _) => (Shape::Messages, NOBODY, peer),
+            (Role::SendRecv, &[source, tag]) => {
+                (Shape::Messages, peer, Envelope { peer: source as i32, tag: tag as i32 })
+            }
+            (Role::Read, _) => (Shape::Read, NOBODY, NOBODY),
+            (Role::Collective(Pattern::Barrier), _) => (Shape::Empty, NOBODY, NOBODY),
+            (
+                Role::Collective(_) | Role::Put | Role::Get | Role::GetAccumulate | Role::Write,
+                _,
+            ) => (Shape::Sized, NOBODY, NOBODY),
+            _ => (Shape::Empty, NOBODY, NOBODY),
+        };
+        Self {
+            shape,
+            is_collective: call.function.is_collective(),
+            comm: enter.comm,
+            to,
+            from,
+            sent: enter.sent,
+            received: enter.received,
+            row: call.row,
+            order: call.order,
+            posted: call.posted,
+        }
+    }
+
+    /// Takes the real source, tag and size from a receive's status.
+    #[inline(always)]
+    fn learn(&mut self, status: &Status) {
+        let fits = |asked, any, got| asked == got || (asked == any && got >= 0);
+        // MPICH leaves the status of `MPI_Isendrecv` empty. What was asked for is then all we have.
+        if self.shape == Shape::Read {
+            self.received = status.bytes.min(self.received);
+        } else if self.from.peer != NO_PEER
+            && fits(self.from.peer, ANY_PEER, status.source)
+            && fits(self.from.tag, ANY_TAG, status.tag)
+        {
+            self.from = Envelope { peer: status.source, tag: status.tag };
+            self.received = status.bytes.min(self.received);
+        }
+    }
+}
+
+impl Ledger {
+    /// Books a transfer's bytes and messages. Without `completed` it was never seen to end: what
+    /// it sent may have arrived, but it has received nothing.
+    #[inline(always)]
+    pub(super) fn settle(
+        &mut self,
+        mut transfer: Transfer,
+        status: Option<&Status>,
+        completed: Option<Moment>,
+        observer: &mut impl Observer,
+    ) {
+        match status {
+            Some(status) if status.outcome == Outcome::Completed => transfer.learn(status),
+            Some(status) if status.outcome != Outcome::Freed => return,
+            _ => {}
+        }
+        let Transfer { shape, comm, to, from, sent, order, posted, .. } = transfer;
+        if shape == Shape::Empty
+            || (shape == Shape::Messages && (to.peer, from.peer) == (NO_PEER, NO_PEER))
+        {
+            return;
+        }
+        let received = if completed.is_some() { transfer.received } else { 0 };
+        if (completed.is_some() || sent != 0)
+            && let Some(totals) = self.totals.get(transfer.row)
+        {
+            totals.add_transfer(sent, received);
+        }
+        let mut book = |direction, Envelope { peer, tag }, bytes| {
+            if peer != NO_PEER && comm != CommId::NONE {
+                let bytes = if bytes == UNKNOWN_SIZE { 0 } else { bytes };
+                let message =
+                    Message { direction, comm, peer, tag, bytes, order, posted, completed };
+                self.traffic.add(&message);
+                observer.message(&message);
+            }
+        };
+        book(Direction::Sent, to, sent);
+        book(Direction::Received, from, received);
+    }
+}

@@ -1,0 +1,137 @@
+//! Unpacks a batch, an event at a time.
+
+use super::coding::*;
+use super::varint::Reader;
+use super::{Malformed, deserialise, unpack};
+use crate::event::{Enter, Exit, LaneId, Sink, SiteId, Status, Tally};
+use crate::functions::FunctionId;
+
+#[derive(Default)]
+pub struct Decoder {
+    shapes: Reader,
+    times: Reader,
+    habits: Vec<Habit>,
+    current: usize,
+    lane: LaneId,
+    time: u64,
+}
+
+impl Decoder {
+    pub(super) fn new(events: &[u8]) -> Result<Self, Malformed> {
+        if events.is_empty() {
+            return Ok(Self::default());
+        }
+        let (length, streams) = deserialise(events)?;
+        let (times, shapes) = streams.split_at_checked(length).ok_or(Malformed)?;
+        let (shapes, times) = (Reader::new(unpack(shapes)?), Reader::new(times.to_vec()));
+        Ok(Self { shapes, times, habits: vec![Habit::default()], ..Self::default() })
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.shapes.rest().is_empty()
+    }
+
+    pub fn read_all(&mut self, sink: &mut impl Sink) -> Result<(), Malformed> {
+        while !self.is_finished() {
+            self.read_one(sink)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn read_one(&mut self, sink: &mut impl Sink) -> Result<(), Malformed> {
+        let opening = self.shapes.get()?;
+        let (kind, detail) = (opening & ((1 << KIND_BITS) - 1), opening >> KIND_BITS);
+        if matches!(kind, ENTER | EXIT | STATUS | TALLY) {
+            self.time = self.time.wrapping_add(self.times.get()?);
+        }
+        if matches!(kind, ENTER | TALLY) {
+            self.turn_to_site(detail as usize)?;
+        }
+        let Self { shapes, times, lane, time, .. } = self;
+        let habit = &mut self.habits[self.current];
+        match kind {
+            ENTER => {
+                let mask = shapes.get()?;
+                get_fields(shapes, mask, &mut habit.enter)?;
+                if mask & ARGUMENTS_CHANGED != 0 {
+                    get_arguments(shapes, &mut habit.arguments)?;
+                }
+                habit.ended = 0;
+                sink.enter(*lane, &Enter::from_habit(habit, *time), &habit.arguments);
+            }
+            EXIT => {
+                get_fields(shapes, detail, &mut habit.exit)?;
+                sink.exit(*lane, &Exit::from_habit(habit, *time));
+            }
+            STATUS => {
+                habit.expect_next_request();
+                get_fields(shapes, detail, &mut habit.status)?;
+                sink.status(*lane, &Status::from_habit(habit, *time));
+            }
+            ARGUMENTS => {
+                get_arguments(shapes, &mut habit.arguments)?;
+                sink.arguments(*lane, &habit.arguments);
+            }
+            TALLY => {
+                let tally = Tally {
+                    site: habit.site,
+                    function: habit.function,
+                    first: time.wrapping_sub(times.get()?),
+                    last: *time,
+                    time: times.get()?,
+                    calls: times.get()?,
+                    sent: shapes.get()?,
+                    received: shapes.get()?,
+                    lost: shapes.get()?,
+                };
+                sink.tally(*lane, &tally);
+            }
+            DEFINITION => {
+                let (definition, rest) = deserialise(shapes.rest())?;
+                shapes.skip(shapes.rest().len() - rest.len());
+                sink.define(*lane, &definition);
+            }
+            SWITCH => (*lane, *time) = (LaneId(detail as u32), time.wrapping_sub(times.get()?)),
+            _ => return Err(Malformed),
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn turn_to_site(&mut self, number: usize) -> Result<(), Malformed> {
+        if number >= self.habits.len() {
+            if number > self.habits.len() {
+                return Err(Malformed);
+            }
+            let site = SiteId(self.shapes.get()? as u32);
+            let function = FunctionId(self.shapes.get()? as u32);
+            self.habits.push(Habit { site, function, ..Habit::default() });
+        }
+        self.current = number;
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn get_fields<const N: usize>(
+    from: &mut Reader,
+    mask: u64,
+    fields: &mut [u64; N],
+) -> Result<(), Malformed> {
+    if mask != 0 {
+        for field in (0..N).filter(|field| mask >> field & 1 == 1) {
+            from.get_change(&mut fields[field])?;
+        }
+    }
+    Ok(())
+}
+
+fn get_arguments(from: &mut Reader, arguments: &mut Vec<u64>) -> Result<(), Malformed> {
+    let length = from.get()? as usize;
+    if length > from.rest().len() {
+        return Err(Malformed);
+    }
+    arguments.resize(length, 0);
+    arguments.iter_mut().try_for_each(|argument| from.get_change(argument))
+}

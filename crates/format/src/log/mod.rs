@@ -1,0 +1,85 @@
+//! The log: append-only segments of checksummed blocks.
+//!
+//! A segment opens with the process's [`Identity`] and a checkpoint of its [`Ledger`], so it can
+//! be read without the segments before it. Batches of events follow.
+
+mod block;
+mod coding;
+mod decoder;
+mod encoder;
+mod varint;
+
+pub use block::{Block, Found, Kind, Scanner};
+pub use decoder::Decoder;
+pub use encoder::Encoder;
+
+use crate::definition::Definition;
+use crate::ledger::Ledger;
+use crate::process::{Beat, Identity};
+use serde::{Serialize, de::DeserializeOwned};
+
+/// No block is larger, stored or unpacked. A reader treats a larger one as damage.
+pub const MAX_BLOCK: usize = 256 << 20;
+
+/// A block whose checksum holds, but whose content makes no sense.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("malformed block")]
+pub struct Malformed;
+
+/// Appends the blocks that open a segment.
+pub fn open_segment(identity: &Identity, ledger: &Ledger, out: &mut Vec<u8>) {
+    block::append(Kind::Identity, out, |out| serialise(identity, out));
+    block::append(Kind::Checkpoint, out, |out| {
+        let mut plain = Vec::new();
+        serialise(ledger, &mut plain);
+        out.extend(lz4_flex::block::compress_prepend_size(&plain));
+    });
+}
+
+impl Block<'_> {
+    pub fn identity(&self) -> Result<Identity, Malformed> {
+        Ok(deserialise(self.payload)?.0)
+    }
+
+    pub fn checkpoint(&self) -> Result<Ledger, Malformed> {
+        Ok(deserialise(&unpack(self.payload)?)?.0)
+    }
+
+    /// A batch's beat, without the cost of unpacking its events.
+    pub fn beat(&self) -> Result<Beat, Malformed> {
+        Ok(deserialise(self.payload)?.0)
+    }
+
+    pub fn batch(&self) -> Result<(Beat, Decoder), Malformed> {
+        let (beat, events) = deserialise(self.payload)?;
+        Ok((beat, Decoder::new(events)?))
+    }
+}
+
+impl Definition {
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        serialise(self, &mut bytes);
+        bytes
+    }
+}
+
+fn serialise(value: &impl Serialize, out: &mut Vec<u8>) {
+    postcard::to_io(value, out).expect("plain data always serialises into memory");
+}
+
+fn deserialise<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), Malformed> {
+    postcard::take_from_bytes(bytes).map_err(|_| Malformed)
+}
+
+fn unpack(packed: &[u8]) -> Result<Vec<u8>, Malformed> {
+    let (size, packed) = lz4_flex::block::uncompressed_size(packed).map_err(|_| Malformed)?;
+    // LZ4 cannot do better than 255 to 1, so a larger claim is not worth the allocation.
+    if size > MAX_BLOCK.min(packed.len() * 255) {
+        return Err(Malformed);
+    }
+    lz4_flex::block::decompress(packed, size).map_err(|_| Malformed)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,88 @@
+//! What a log says about its process as a whole.
+
+use crate::clock::Anchor;
+use crate::event::{LaneId, Tally};
+use crate::launch::Launch;
+use serde::{Deserialize, Serialize};
+
+/// What is known of a process when it makes its first traced call. It opens every segment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub host: String,
+    pub pid: u32,
+    /// The program's name. Its arguments may hold secrets, and are not recorded.
+    pub program: String,
+    /// Equal for processes that share a `CLOCK_MONOTONIC`: the boot id and the time namespace.
+    pub clock: String,
+    pub launch: Launch,
+    /// See [`crate::settings::RUN`].
+    pub run: String,
+    pub only: String,
+    pub skip: String,
+    /// The ring's folder on the host, unless that is the recording itself.
+    pub ring_dir: Option<String>,
+    /// When the process started.
+    pub started: Anchor,
+    /// A second anchor, for the ring of a process that was killed before its first beat.
+    pub opened: Anchor,
+    /// `CLOCK_REALTIME` at `opened`.
+    pub unix_ns: u64,
+}
+
+/// Where a process stands in its job. It is one word, so that the ring can hold it too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    pub source: RankSource,
+    pub rank: u32,
+    pub size: u32,
+    /// It has finalised MPI, and destroyed every NCCL communicator that it made.
+    pub closed: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum RankSource {
+    /// It has only asked questions such as `ncclGetVersion`, as a data loader may.
+    #[default]
+    None,
+    /// Its rank in its largest NCCL communicator.
+    Ccl,
+    /// It has entered `MPI_Init` or started a session, and MPI has not said its rank yet.
+    MpiPending,
+    Mpi,
+}
+
+const FIELD: u64 = (1 << 30) - 1;
+
+impl Standing {
+    pub fn to_word(self) -> u64 {
+        let flags = (self.source as u64) << 1 | u64::from(self.closed);
+        flags << 60 | (u64::from(self.size) & FIELD) << 30 | u64::from(self.rank) & FIELD
+    }
+
+    pub fn from_word(word: u64) -> Self {
+        use RankSource::*;
+        Self {
+            source: [None, Ccl, MpiPending, Mpi][(word >> 61) as usize & 3],
+            rank: (word & FIELD) as u32,
+            size: (word >> 30 & FIELD) as u32,
+            closed: word >> 60 & 1 == 1,
+        }
+    }
+}
+
+/// The heartbeat: it heads every batch of events, and is written each second without any.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Beat {
+    /// Counts this process's beats from 0, so a missing one shows.
+    pub number: u64,
+    pub now: Anchor,
+    pub standing: Standing,
+    /// Calls in all earlier batches, so that a damaged batch can be declared exactly.
+    pub calls_before: u64,
+    /// How far this batch took each lane that it took from.
+    pub drained: Vec<(LaneId, u64)>,
+    /// Tallies that are still growing. They count only if nothing later survives.
+    pub pending: Vec<(LaneId, Tally)>,
+    /// The status that the process passed to `exit`, in its last beat.
+    pub exit: Option<i32>,
+}

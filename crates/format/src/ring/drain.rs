@@ -1,0 +1,165 @@
+//! The reading side of the lanes: merges them by time into one stream of events.
+
+use super::lane::{Lane, TALLY_WORDS, tally};
+use super::record::{self, ENTER_WORDS, EXIT_WORDS, PREFIX_WORDS, STATUS_WORDS};
+use crate::clock::Line;
+use crate::event::{Enter, Exit, LaneId, Sink, SiteId, Status, Tally};
+use crate::functions::FunctionId;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// How far a lane has been read.
+pub struct Cursor<'a> {
+    pub lane: Lane<'a>,
+    pub position: u64,
+    /// Set when a record made no sense. The rest of the lane is then passed over.
+    pub damaged: bool,
+    /// Times in a lane never run backwards, though each drain draws its line anew.
+    latest: u64,
+}
+
+/// Feeds `sink` the records stamped before the tick `until`, and stops early after about `budget`
+/// words. Returns whether it got through them all.
+///
+/// Take `until` before calling. Whatever caused such a record on another thread was committed
+/// before `until` too, so it is in this drain or an earlier one, and comes first.
+pub fn drain(
+    cursors: &mut [Cursor],
+    until: u64,
+    line: &Line,
+    mut budget: u64,
+    sink: &mut impl Sink,
+) -> bool {
+    let heads: Vec<u64> = cursors.iter().map(|cursor| cursor.lane.head()).collect();
+    let next = |cursor: &Cursor, lane: usize| {
+        let time = cursor.lane.word(cursor.position.wrapping_add(1)).load(Relaxed);
+        (cursor.position < heads[lane] && time < until).then_some(Reverse((time, lane)))
+    };
+    let mut waiting: BinaryHeap<_> =
+        cursors.iter().enumerate().filter_map(|(lane, cursor)| next(cursor, lane)).collect();
+    let mut scratch = Vec::new();
+
+    while let Some(Reverse((_, lane))) = waiting.pop() {
+        if budget == 0 {
+            return false;
+        }
+        let cursor = &mut cursors[lane];
+        let start = cursor.position;
+        let turn = Turn {
+            lane: LaneId(lane as u32),
+            head: heads[lane],
+            stop: heads[lane].min(start.saturating_add(budget)),
+            latest_tick: waiting.peek().map_or(until - 1, |Reverse((time, _))| *time),
+        };
+        if cursor.take(&turn, line, &mut scratch, sink).is_none() {
+            (cursor.damaged, cursor.position) = (true, turn.head);
+        }
+        budget = budget.saturating_sub(cursor.position - start);
+        waiting.extend(next(cursor, lane));
+    }
+    true
+}
+
+/// One lane's records, up to the moment at which another lane has the earlier one.
+struct Turn {
+    lane: LaneId,
+    head: u64,
+    stop: u64,
+    latest_tick: u64,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(lane: Lane<'a>, position: u64) -> Self {
+        Self { lane, position, damaged: false, latest: 0 }
+    }
+
+    /// The tallies that are still growing, if every record before them has been read.
+    pub fn pending(&self, line: &Line) -> impl Iterator<Item = Tally> {
+        self.lane.pending(self.position).into_iter().map(|words| self.tally(words, line))
+    }
+
+    fn tally(&self, words: [u64; TALLY_WORDS], line: &Line) -> Tally {
+        // A tally may be hours older than the line, which is then a poor guide to its start.
+        let first = line.time(words[tally::FIRST]).max(self.latest);
+        Tally {
+            site: SiteId(words[tally::KEY] as u32),
+            function: FunctionId(record::high(words[tally::KEY])),
+            first,
+            last: line.time(words[tally::LAST]).max(first),
+            calls: words[tally::CALLS],
+            time: line.duration(words[tally::TIME]),
+            sent: words[tally::SENT],
+            received: words[tally::RECEIVED],
+            lost: words[tally::LOST],
+        }
+    }
+
+    fn take(
+        &mut self,
+        turn: &Turn,
+        line: &Line,
+        scratch: &mut Vec<u64>,
+        sink: &mut impl Sink,
+    ) -> Option<()> {
+        let (lane, id) = (self.lane, turn.lane);
+        if turn.head - self.position > lane.capacity() || turn.head > u64::MAX / 2 {
+            return None;
+        }
+        while self.position < turn.stop {
+            let at = self.position;
+            let [header, ticks] = read(lane, at);
+            if ticks > turn.latest_tick {
+                break;
+            }
+            let end = at + record::length(header);
+            let length = (end <= turn.head).then_some(record::length(header) as usize)?;
+            let time = line.time(ticks).max(self.latest);
+            let mut rest = |skipped: usize| {
+                scratch.clear();
+                scratch.extend((at + skipped as u64..end).map(|at| lane.word(at).load(Relaxed)));
+            };
+            match (record::kind(header), length) {
+                (record::ENTER, ENTER_WORDS) => {
+                    sink.enter(id, &Enter::from_words(read(lane, at), time), &[]);
+                }
+                (record::EXIT, EXIT_WORDS) => {
+                    sink.exit(id, &Exit::from_words(read(lane, at), time))
+                }
+                (record::STATUS, STATUS_WORDS) => {
+                    sink.status(id, &Status::from_words(read(lane, at), time));
+                }
+                (record::ENTER, ENTER_WORDS..) => {
+                    rest(ENTER_WORDS);
+                    sink.enter(id, &Enter::from_words(read(lane, at), time), scratch);
+                }
+                (record::ARGUMENTS, PREFIX_WORDS..) => {
+                    rest(PREFIX_WORDS);
+                    sink.arguments(id, scratch);
+                }
+                (record::TALLY, length) if length == PREFIX_WORDS + TALLY_WORDS => {
+                    sink.tally(id, &self.tally(read(lane, at + PREFIX_WORDS as u64), line));
+                }
+                (record::DEFINITION, PREFIX_WORDS..) => {
+                    rest(PREFIX_WORDS);
+                    let bytes: Vec<u8> =
+                        scratch.iter().flat_map(|word| word.to_le_bytes()).collect();
+                    let bytes = bytes.get(..record::high(header) as usize)?;
+                    sink.define(id, &postcard::from_bytes(bytes).ok()?);
+                }
+                _ => return None,
+            }
+            (self.position, self.latest) = (end, time);
+        }
+        Some(())
+    }
+}
+
+#[inline(always)]
+fn read<const N: usize>(lane: Lane, at: u64) -> [u64; N] {
+    let start = at as usize & (lane.data.len() - 1);
+    match lane.data[start..].first_chunk::<N>() {
+        Some(cells) => std::array::from_fn(|word| cells[word].load(Relaxed)),
+        None => std::array::from_fn(|word| lane.word(at + word as u64).load(Relaxed)),
+    }
+}

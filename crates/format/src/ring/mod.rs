@@ -1,0 +1,58 @@
+//! The ring: a small file that a process maps, and into which its hooks write.
+//!
+//! It is a page of header, then a [`Lane`] for each thread that makes calls at the same time.
+//! All of it is 64-bit words that are read and written atomically, so the same code serves the
+//! live mapping and a copy of what a killed process left.
+
+mod drain;
+mod lane;
+mod producer;
+mod record;
+
+pub use drain::{Cursor, drain};
+pub use lane::Lane;
+pub use producer::{MAX_ARGUMENTS, Producer, TallySlot};
+pub use record::{ENTER_WORDS, EXIT_WORDS, STATUS_WORDS, definition_words};
+
+use crate::process::Standing;
+use std::sync::atomic::{AtomicU64, Ordering::*};
+
+pub const HEADER_WORDS: usize = 512;
+
+const MAGIC: u64 = u32::from_le_bytes(*b"RSRG") as u64 | (crate::VERSION as u64) << 32;
+const STANDING: usize = 1;
+const LANES: usize = 2;
+
+#[derive(Clone, Copy)]
+pub struct Header<'a>(&'a [AtomicU64; HEADER_WORDS]);
+
+impl<'a> Header<'a> {
+    pub fn create(words: &'a [AtomicU64; HEADER_WORDS]) -> Self {
+        words[0].store(MAGIC, Release);
+        Self(words)
+    }
+
+    pub fn open(words: &'a [AtomicU64]) -> Option<Self> {
+        words.first_chunk().filter(|words| words[0].load(Acquire) == MAGIC).map(Self)
+    }
+
+    pub fn standing(&self) -> Standing {
+        Standing::from_word(self.0[STANDING].load(Acquire))
+    }
+
+    pub fn set_standing(&self, standing: Standing) {
+        self.0[STANDING].store(standing.to_word(), Release);
+    }
+
+    /// How many lanes follow, one after another.
+    pub fn lanes(&self) -> u64 {
+        self.0[LANES].load(Acquire)
+    }
+
+    pub fn set_lanes(&self, lanes: u64) {
+        self.0[LANES].store(lanes, Release);
+    }
+}
+
+#[cfg(test)]
+mod tests;

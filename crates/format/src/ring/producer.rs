@@ -1,0 +1,204 @@
+//! The writing side of a lane.
+
+use super::lane::{HEAD, Lane, MAX_TALLIES, TALLIED_AT, TALLIES_USED, TALLY_WORDS, tally::*};
+use super::record::{self, EXIT_WORDS, PREFIX_WORDS};
+use crate::event::{Enter, Exit, SiteId, Status};
+use crate::functions::FunctionId;
+use std::sync::atomic::{AtomicU64, Ordering::*};
+
+/// Longer argument lists continue in further records.
+pub const MAX_ARGUMENTS: usize = 1024;
+
+/// Kept free at all times, so that a call that was entered can always exit, however deep it is,
+/// and tallies can always be written out first.
+const RESERVE: u64 = (16 * EXIT_WORDS + MAX_TALLIES * (PREFIX_WORDS + TALLY_WORDS)) as u64;
+
+/// Appends records to a lane. Ask [`Producer::has_room`] first; nobody sees them until
+/// [`Producer::commit`].
+pub struct Producer<'a> {
+    lane: Lane<'a>,
+    position: u64,
+    /// Up to here there is room, as of the last look at the reader's side.
+    limit: u64,
+    tallies: usize,
+}
+
+/// A tally that can be added to until the next record is written.
+#[derive(Clone, Copy)]
+pub struct TallySlot {
+    slot: usize,
+    position: u64,
+}
+
+impl<'a> Producer<'a> {
+    pub fn new(lane: Lane<'a>) -> Self {
+        Self { lane, position: lane.head(), limit: 0, tallies: 0 }
+    }
+
+    /// True when `words` certainly fit. On false, [`Producer::find_room`] looks again.
+    #[inline(always)]
+    pub fn has_room(&self, words: usize) -> bool {
+        self.position + words as u64 <= self.limit
+    }
+
+    /// Whether `words` fit now. [`Producer::has_room`] then holds for at most a quarter of the
+    /// lane, which brings the caller back in time to wake the reader.
+    pub fn find_room(&mut self, words: usize) -> bool {
+        let end = (self.lane.tail() + self.lane.capacity()).saturating_sub(RESERVE);
+        self.limit = end.min(self.position + (words as u64).max(self.lane.capacity() / 4));
+        self.has_room(words)
+    }
+
+    pub fn is_half_full(&self) -> bool {
+        self.position - self.lane.tail() >= self.lane.capacity() / 2
+    }
+
+    #[inline(always)]
+    pub fn commit(&mut self) {
+        self.lane.header[HEAD].store(self.position, Release);
+    }
+
+    #[inline(always)]
+    pub fn enter(&mut self, enter: &Enter, arguments: &[u64]) {
+        self.close_tallies();
+        self.push(&enter.to_words(arguments.len()));
+        self.push(arguments);
+    }
+
+    pub fn arguments(&mut self, time: u64, arguments: &[u64]) {
+        self.close_tallies();
+        self.push(&[record::header(record::ARGUMENTS, 0, PREFIX_WORDS + arguments.len(), 0), time]);
+        self.push(arguments);
+    }
+
+    #[inline(always)]
+    pub fn status(&mut self, status: &Status) {
+        self.close_tallies();
+        self.push(&status.to_words());
+    }
+
+    /// Needs no room. Tallies from inside the call stay open if they would eat into the reserve.
+    #[inline(always)]
+    pub fn exit(&mut self, exit: &Exit) {
+        if self.tallies != 0 && !self.find_room(EXIT_WORDS) {
+            return self.exit_past_tallies(exit);
+        }
+        self.close_tallies();
+        self.push(&exit.to_words());
+    }
+
+    #[cold]
+    fn exit_past_tallies(&mut self, exit: &Exit) {
+        self.push(&exit.to_words());
+        self.lane.header[TALLIED_AT].store(self.position, Release);
+    }
+
+    /// `bytes` is a serialised [`crate::definition::Definition`].
+    pub fn define(&mut self, time: u64, bytes: &[u8]) {
+        self.close_tallies();
+        let words = record::definition_words(bytes);
+        self.push(&[record::header(record::DEFINITION, 0, words, bytes.len() as u32), time]);
+        for piece in bytes.chunks(8) {
+            let mut word = [0; 8];
+            word[..piece.len()].copy_from_slice(piece);
+            self.push(&[u64::from_le_bytes(word)]);
+        }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, words: &[u64]) {
+        let start = self.position as usize & (self.lane.data.len() - 1);
+        match self.lane.data.get(start..start + words.len()) {
+            Some(cells) => {
+                cells.iter().zip(words).for_each(|(cell, &word)| cell.store(word, Relaxed))
+            }
+            None => (self.position..).zip(words).for_each(|(position, &word)| {
+                self.lane.word(position).store(word, Relaxed);
+            }),
+        }
+        self.position += words.len() as u64;
+    }
+
+    /// The tally of a site, opened if need be. It needs no room, so it is also where calls go
+    /// when there is none. The last slot takes all sites that find no other.
+    #[inline]
+    pub fn tally(&mut self, site: SiteId, function: FunctionId, time: u64) -> TallySlot {
+        let key = record::pair(site.0, function.0);
+        let found = (0..self.tallies).find(|&slot| self.lane.tally(slot)[KEY].load(Relaxed) == key);
+        let slot = found.unwrap_or_else(|| self.open_tally(key, time));
+        TallySlot { slot, position: self.position }
+    }
+
+    fn open_tally(&mut self, key: u64, time: u64) -> usize {
+        if self.tallies < MAX_TALLIES {
+            let mut fresh = [0; TALLY_WORDS];
+            fresh[KEY] = if self.tallies + 1 < MAX_TALLIES { key } else { 0 };
+            (fresh[FIRST], fresh[LAST]) = (time, time);
+            let cells = self.lane.tally(self.tallies);
+            cells.iter().zip(fresh).for_each(|(cell, word)| cell.store(word, Release));
+            self.tallies += 1;
+            self.lane.header[TALLIES_USED].store(self.tallies as u64, Release);
+            self.lane.header[TALLIED_AT].store(self.position, Release);
+        }
+        self.tallies - 1
+    }
+
+    /// Whether no record has been written since the slot was handed out.
+    #[inline]
+    pub fn is_open(&self, tally: TallySlot) -> bool {
+        tally.position == self.position
+    }
+
+    /// Counts a call before it is made, so that a kill inside it cannot lose it.
+    #[inline]
+    pub fn count_call(&mut self, tally: TallySlot) {
+        add(&self.lane.tally(tally.slot)[CALLS], 1);
+    }
+
+    #[inline]
+    pub fn count_time(&mut self, tally: TallySlot, start: u64, end: u64) {
+        let cells = self.lane.tally(tally.slot);
+        add(&cells[TIME], end.saturating_sub(start));
+        cells[LAST].store(end, Relaxed);
+    }
+
+    pub fn count_loss(&mut self, tally: TallySlot, sent: u64, received: u64) {
+        let cells = self.lane.tally(tally.slot);
+        add(&cells[LOST], 1);
+        add(&cells[SENT], sent);
+        add(&cells[RECEIVED], received);
+    }
+
+    /// Enters a poll that was counted in `tally` and then found something. The call leaves the
+    /// tally and joins the records in one commit.
+    pub fn enter_from_tally(&mut self, tally: TallySlot, enter: &Enter, arguments: &[u64]) {
+        self.write_tallies(Some(tally.slot));
+        self.enter(enter, arguments);
+    }
+
+    #[inline(always)]
+    fn close_tallies(&mut self) {
+        if self.tallies != 0 {
+            self.write_tallies(None);
+        }
+    }
+
+    #[inline(never)]
+    fn write_tallies(&mut self, one_call_less: Option<usize>) {
+        for slot in 0..std::mem::take(&mut self.tallies) {
+            let mut words = self.lane.tally(slot).each_ref().map(|cell| cell.load(Relaxed));
+            words[CALLS] -= u64::from(one_call_less == Some(slot));
+            if words[CALLS] != 0 || words[LOST] != 0 || words[TIME] != 0 {
+                let header = record::header(record::TALLY, 0, PREFIX_WORDS + TALLY_WORDS, 0);
+                self.push(&[header, words[LAST]]);
+                self.push(&words);
+            }
+        }
+    }
+}
+
+/// There is one writer, so this needs no locked instruction.
+#[inline(always)]
+fn add(cell: &AtomicU64, amount: u64) {
+    cell.store(cell.load(Relaxed).wrapping_add(amount), Relaxed);
+}

@@ -1,0 +1,112 @@
+//! Events as words in a lane.
+//!
+//! Every record begins with a header and a time:
+//!
+//! | Bits of the header | |
+//! |---|---|
+//! | 0-3 | kind |
+//! | 4-7 | depth, or a status's outcome |
+//! | 8-31 | length in words |
+//! | 32-63 | communicator, result, or a definition's length in bytes |
+
+use crate::event::{CommId, Enter, Exit, Outcome, SiteId, Status, Token};
+use crate::functions::FunctionId;
+
+pub(super) const ENTER: u64 = 1;
+pub(super) const ARGUMENTS: u64 = 2;
+pub(super) const STATUS: u64 = 3;
+pub(super) const EXIT: u64 = 4;
+pub(super) const TALLY: u64 = 5;
+pub(super) const DEFINITION: u64 = 6;
+
+pub(super) const PREFIX_WORDS: usize = 2;
+pub const ENTER_WORDS: usize = 6;
+pub const STATUS_WORDS: usize = 5;
+pub const EXIT_WORDS: usize = 3;
+
+pub fn definition_words(bytes: &[u8]) -> usize {
+    PREFIX_WORDS + bytes.len().div_ceil(8)
+}
+
+#[inline(always)]
+pub(super) fn header(kind: u64, small: u8, words: usize, large: u32) -> u64 {
+    kind | u64::from(small & 15) << 4 | (words as u64) << 8 | u64::from(large) << 32
+}
+
+#[inline(always)]
+pub(super) fn kind(header: u64) -> u64 {
+    header & 15
+}
+
+#[inline(always)]
+pub(super) fn length(header: u64) -> u64 {
+    header >> 8 & 0xff_ffff
+}
+
+#[inline(always)]
+pub(super) fn pair(low: u32, high: u32) -> u64 {
+    u64::from(low) | u64::from(high) << 32
+}
+
+#[inline(always)]
+pub(super) fn high(word: u64) -> u32 {
+    (word >> 32) as u32
+}
+
+impl Enter {
+    #[inline(always)]
+    pub(super) fn to_words(self, arguments: usize) -> [u64; ENTER_WORDS] {
+        [
+            header(ENTER, self.depth, ENTER_WORDS + arguments, self.comm.0),
+            self.time,
+            pair(self.site.0, self.function.0),
+            pair(self.peer as u32, self.tag as u32),
+            self.sent,
+            self.received,
+        ]
+    }
+
+    #[inline(always)]
+    pub(super) fn from_words(words: [u64; ENTER_WORDS], time: u64) -> Self {
+        let [header, _, place, envelope, sent, received] = words;
+        Self {
+            time,
+            site: SiteId(place as u32),
+            function: FunctionId(high(place)),
+            depth: header as u8 >> 4,
+            comm: CommId(high(header)),
+            peer: envelope as i32,
+            tag: high(envelope) as i32,
+            sent,
+            received,
+        }
+    }
+}
+
+impl Status {
+    #[inline(always)]
+    pub(super) fn to_words(self) -> [u64; STATUS_WORDS] {
+        let header = header(STATUS, self.outcome as u8, STATUS_WORDS, 0);
+        [header, self.time, self.request.0, pair(self.source as u32, self.tag as u32), self.bytes]
+    }
+
+    #[inline(always)]
+    pub(super) fn from_words(words: [u64; STATUS_WORDS], time: u64) -> Self {
+        let [header, _, request, envelope, bytes] = words;
+        let (source, tag) = (envelope as i32, high(envelope) as i32);
+        let outcome = Outcome::from_bits(header >> 4);
+        Self { time, request: Token(request), outcome, source, tag, bytes }
+    }
+}
+
+impl Exit {
+    #[inline(always)]
+    pub(super) fn to_words(self) -> [u64; EXIT_WORDS] {
+        [header(EXIT, self.depth, EXIT_WORDS, self.result as u32), self.time, self.made.0]
+    }
+
+    #[inline(always)]
+    pub(super) fn from_words([header, _, made]: [u64; EXIT_WORDS], time: u64) -> Self {
+        Self { time, depth: header as u8 >> 4, result: high(header) as i32, made: Token(made) }
+    }
+}

@@ -1,0 +1,16 @@
+//! The environment variables through which `rankscope run` instructs the recorder.
+
+/// The recording's folder, as an absolute path. Without it nothing is recorded.
+pub const OUTPUT: &str = "RANKSCOPE_OUTPUT";
+/// Comma-separated globs: record these functions alone.
+pub const ONLY: &str = "RANKSCOPE_ONLY";
+/// Comma-separated globs: do not record these functions.
+pub const SKIP: &str = "RANKSCOPE_SKIP";
+/// Tells one `run` from the next. Unset inside a launcher, where every rank has a `run` of its own.
+pub const RUN: &str = "RANKSCOPE_RUN";
+/// Where rings go, in place of the folder that [`crate::layout::ring_dir`] would choose.
+pub const RING_DIR: &str = "RANKSCOPE_RING_DIR";
+/// The size in bytes at which a log moves on to its next segment.
+pub const SEGMENT_SIZE: &str = "RANKSCOPE_SEGMENT_SIZE";
+
+pub const DEFAULT_SEGMENT_SIZE: u64 = 16 << 20;
