@@ -1,4 +1,99 @@
+//! The `rankscope` command: a module per subcommand.
+
+#![deny(unsafe_code)]
+
 mod export;
 mod recording;
 mod report;
-fn main() {}
+mod run;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::{env, fmt};
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
+
+/// Tells you which rank made an MPI or NCCL/RCCL job slow or stuck, and where
+#[derive(Parser)]
+#[command(name = "rankscope", version)]
+enum Command {
+    /// Run a job and record its MPI and NCCL/RCCL calls
+    Run(run::Options),
+    /// Show where a recorded job spent its time
+    Report(report::Options),
+    /// Convert a recording for another tool
+    Export(export::Options),
+    #[command(hide = true)]
+    Keep(run::keep::Options),
+}
+
+fn main() -> ExitCode {
+    // Like other filters, end quietly when the reader of our output has seen enough.
+    run::sys::die_on_closed_pipe();
+
+    parse().and_then(execute).unwrap_or_else(|error| {
+        complain(format_args!("{error:#}"));
+        error.downcast_ref().map_or(ExitCode::FAILURE, |failure: &Failure| failure.code.into())
+    })
+}
+
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Run(options) => run::execute(options),
+        Command::Report(options) => report::execute(options),
+        Command::Export(options) => export::execute(options),
+        Command::Keep(options) => run::keep::execute(options),
+    }
+}
+
+fn parse() -> anyhow::Result<Command> {
+    Command::try_parse().map_err(|error| match error.kind() {
+        ErrorKind::DisplayHelp
+        | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+        | ErrorKind::DisplayVersion => error.exit(),
+        _ => Failure::usage(condense(&error)).into(),
+    })
+}
+
+/// Turns clap's paragraphs into the cause on one line, and the next step.
+fn condense(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+    let mut cause = cause.lines().map(str::trim).collect::<Vec<_>>().join(" ");
+    let mut tips = text.lines().filter_map(|line| line.trim().strip_prefix("tip: "));
+    if let Some(tip) = tips.find(|tip| tip.contains("similar")) {
+        cause = format!("{cause}; {tip}");
+    }
+    match env::args_os().nth(1).filter(|name| Command::command().find_subcommand(name).is_some()) {
+        Some(name) => format!("{cause}\n  try: rankscope {} --help", name.display()),
+        None => format!("{cause}\n  try: rankscope --help"),
+    }
+}
+
+/// Unlike `eprintln!`, does not panic when stderr has gone away.
+fn complain(message: impl fmt::Display) {
+    // One write, so that the lines of ranks that share a stderr stay whole.
+    let _ = io::stderr().write_all(format!("rankscope: {message}\n").as_bytes());
+}
+
+/// An error that asks for a particular exit code. Any other error exits with 1.
+#[derive(Debug)]
+struct Failure {
+    code: u8,
+    message: String,
+}
+
+impl Failure {
+    fn usage(message: String) -> Self {
+        Self { code: 2, message }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Failure {}

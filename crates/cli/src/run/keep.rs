@@ -1,0 +1,103 @@
+//! `rankscope keep`: outlives a job that is killed whole, and saves the rings that it left.
+//!
+//! A ring outside the recording holds a rank's last calls where no other host can read them.
+
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::process::{self, Command, ExitCode, Stdio};
+use std::time::Duration;
+use std::{env, fs, io, thread};
+
+use anyhow::Result;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, kill};
+use nix::unistd::{Pid, setsid};
+use rankscope_format::layout;
+
+use super::sys;
+use crate::complain;
+
+/// Ranks outlive a killed launcher by a moment, and a ring is only taken from the dead.
+const PAUSES_BEFORE_RESCUES: [Duration; 4] =
+    [Duration::ZERO, Duration::from_millis(100), Duration::from_secs(1), Duration::from_secs(4)];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The recording
+    dir: PathBuf,
+    /// The process whose end to wait for
+    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
+    pid: i32,
+}
+
+/// Returns once the keeper is out of reach of signals to our process group. It is nobody's child,
+/// so a rank that waits for all of its children does not wait for it.
+pub fn execute(options: Options) -> Result<ExitCode> {
+    let dir = options.dir.canonicalize()?;
+    if is_needed(&dir) {
+        SigSet::all().thread_block()?;
+        // Fails only for a group leader, which neither `run` nor the agent makes us.
+        let _ = setsid();
+        sys::fork(|| _ = keep(&dir, Pid::from_raw(options.pid)))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn keep(dir: &Path, process: Pid) -> io::Result<()> {
+    sys::close_inherited_descriptors()?;
+    env::set_current_dir("/")?;
+    wait_for_end(process);
+    for pause in PAUSES_BEFORE_RESCUES {
+        if !any_ring_is_left(dir) {
+            break;
+        }
+        thread::sleep(pause);
+        let _ = rankscope_trace::rescue_rings(dir);
+    }
+    Ok(())
+}
+
+fn wait_for_end(process: Pid) {
+    let was_told = sys::pidfd_open(process).and_then(|pidfd| {
+        poll(&mut [PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)
+    });
+    while was_told.is_err() && kill(process, None).is_ok() {
+        thread::sleep(Duration::from_millis(100));
+    }
+}
+
+fn is_needed(dir: &Path) -> bool {
+    layout::ring_dir(dir) != dir
+}
+
+fn any_ring_is_left(dir: &Path) -> bool {
+    let suffix = layout::ring_name("");
+    let mut entries = fs::read_dir(layout::ring_dir(dir)).into_iter().flatten().flatten();
+    entries.any(|entry| entry.file_name().as_encoded_bytes().ends_with(suffix.as_bytes()))
+}
+
+/// Starts a keeper for this process, if the rings will be outside the recording.
+pub fn start(dir: &Path) {
+    if !is_needed(dir) {
+        return;
+    }
+    let started = env::current_exe().and_then(|rankscope| {
+        Command::new(rankscope)
+            .arg("keep")
+            .arg(dir)
+            .arg(process::id().to_string())
+            .env_remove("LD_PRELOAD")
+            .stdin(Stdio::null())
+            .status()
+    });
+    if let Err(error) = started {
+        complain(format_args!("if this job is killed, its last second may be lost: {error}"));
+    }
+}
+
+/// Saves the rings of this host's dead processes now.
+pub fn rescue(dir: &Path) {
+    if let Err(error) = rankscope_trace::rescue_rings(dir) {
+        complain(format_args!("cannot save the last calls of ranks that died: {error}"));
+    }
+}

@@ -1,0 +1,98 @@
+//! Unpacks the embedded recorder to a place that the job can preload it from.
+
+use std::env;
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::geteuid;
+use tempfile::{NamedTempFile, TempDir};
+
+use super::options::variable;
+use super::private;
+
+const CONTENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librankscope_recorder.so"));
+const FILE_NAME: &str = concat!("librankscope_recorder-", env!("RECORDER_HASH"), ".so");
+
+/// How the file name of any version of the recorder begins.
+pub const NAME_PREFIX: &str = "librankscope_recorder";
+
+/// The loader splits LD_PRELOAD at spaces and colons, and expands `$`. The rest would not survive
+/// the remote shell that Open MPI passes the agent's path through.
+const FORBIDDEN_IN_PATH: &[u8] = b" :$\t\n\"'`\\!";
+
+pub struct Library {
+    path: PathBuf,
+    _removed_with_the_job: Option<TempDir>,
+}
+
+impl Library {
+    /// Prefers `recording`, the one place that every host is known to see.
+    pub fn unpack(recording: Option<&Path>) -> Result<Self> {
+        if let Some(Ok(library)) = recording.map(Self::unpack_for_one_run) {
+            return Ok(library);
+        }
+        let mut reasons = Vec::new();
+        for dir in lasting_places() {
+            match unpack_into(&dir) {
+                Ok(path) => return Ok(Self { path, _removed_with_the_job: None }),
+                Err(error) => reasons.push(format!("{}: {error}", dir.display())),
+            }
+        }
+        bail!(
+            "cannot unpack the recorder ({})\n  \
+             try: set XDG_CACHE_HOME to a folder of your own that programs can run from",
+            reasons.join("; ")
+        )
+    }
+
+    fn unpack_for_one_run(recording: &Path) -> io::Result<Self> {
+        let dir = tempfile::Builder::new()
+            .prefix(".run-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(recording)?;
+        Ok(Self { path: unpack_into(dir.path())?, _removed_with_the_job: Some(dir) })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+fn lasting_places() -> impl Iterator<Item = PathBuf> {
+    let absolute = |name| variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
+    let temporary = env::temp_dir().join(format!("rankscope-{}", geteuid()));
+    cache.map(|cache| cache.join("rankscope")).into_iter().chain([temporary])
+}
+
+fn unpack_into(dir: &Path) -> io::Result<PathBuf> {
+    let dir = private::create(dir)?;
+    if let Some(&byte) = dir.as_os_str().as_bytes().iter().find(|b| FORBIDDEN_IN_PATH.contains(b)) {
+        return Err(io::Error::other(format!("its path holds {:?}", char::from(byte))));
+    }
+    if statvfs(&dir)?.flags().contains(FsFlags::ST_NOEXEC) {
+        return Err(io::Error::other("it is mounted noexec"));
+    }
+
+    let path = dir.join(FILE_NAME);
+    let is_intact = || fs::read(&path).is_ok_and(|content| content == CONTENT);
+    if !is_intact() {
+        let mut draft = NamedTempFile::new_in(&dir)?;
+        draft.write_all(CONTENT)?;
+        // Closing it first is what makes the content visible to other NFS clients.
+        let draft = draft.into_temp_path();
+        // The first of many racing ranks must win: over NFS, replacing a library that another
+        // host has mapped crashes that host's ranks. Only a damaged copy is replaced.
+        if let Err(lost) = draft.persist_noclobber(&path)
+            && !is_intact()
+        {
+            lost.path.persist(&path)?;
+        }
+    }
+    Ok(path)
+}

@@ -1,0 +1,206 @@
+//! What the user asked for. A flag beats a variable, which beats the configuration file.
+
+use std::ffi::OsString;
+use std::path::{self, Path, PathBuf};
+use std::str::FromStr;
+use std::{env, fs};
+
+use bytesize::ByteSize;
+use nix::unistd::{AccessFlags, eaccess};
+use rankscope_format::functions::Selection;
+use rankscope_format::settings::{ONLY, OUTPUT, RING_DIR, SEGMENT_SIZE, SKIP};
+use serde::Deserialize;
+
+use crate::Failure;
+
+pub const CONFIG: &str = "RANKSCOPE_CONFIG";
+const QUIET: &str = "RANKSCOPE_QUIET";
+
+const EPILOGUE: &str = "\
+Each option is also a variable (--ring-dir is RANKSCOPE_RING_DIR) and a key in the --config file.
+
+Examples:
+  rankscope run -- mpirun -n 4 ./solver
+  rankscope run --skip 'MPI_Test*' -- torchrun --nproc-per-node 4 train.py
+  srun rankscope run -o recording -- ./solver";
+
+#[derive(clap::Args)]
+#[command(after_help = EPILOGUE)]
+pub struct Options {
+    #[command(flatten)]
+    flags: Layer,
+
+    /// Read options from this TOML file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// The job, as you would start it without rankscope
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// The options that one source gives.
+#[derive(clap::Args, Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct Layer {
+    /// The folder to record into [default: rankscope-DATE-TIME]
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+
+    /// Record only these functions, such as 'MPI_*reduce,nccl*'
+    #[arg(long, value_name = "GLOBS")]
+    only: Option<String>,
+
+    /// Do not record these functions
+    #[arg(long, value_name = "GLOBS")]
+    skip: Option<String>,
+
+    /// Print no summary when the job ends
+    #[arg(short, long, num_args = 0, default_missing_value = "true")]
+    quiet: Option<bool>,
+
+    /// Start a new segment of a rank's log at this size, such as 64MiB
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    segment_size: Option<ByteSize>,
+
+    /// Keep each process's newest events in this node-local folder
+    #[arg(long, value_name = "DIR")]
+    ring_dir: Option<PathBuf>,
+}
+
+/// The options in force, checked.
+pub struct Settings {
+    pub output: Option<PathBuf>,
+    pub only: Option<String>,
+    pub skip: Option<String>,
+    pub quiet: bool,
+    pub segment_size: Option<u64>,
+    /// Absolute.
+    pub ring_dir: Option<PathBuf>,
+}
+
+impl Options {
+    /// Returns the settings and the job's command line.
+    pub fn resolve(self) -> Result<(Settings, Vec<OsString>), Failure> {
+        let file = match self.config.or_else(|| variable(CONFIG).map(PathBuf::from)) {
+            Some(path) => Layer::from_file(&path)?,
+            None => Layer::default(),
+        };
+        let settings = self.flags.over(Layer::from_variables()?).over(file).check()?;
+        Ok((settings, self.command))
+    }
+}
+
+impl Layer {
+    fn from_variables() -> Result<Self, Failure> {
+        Ok(Self {
+            output: variable(OUTPUT).map(PathBuf::from),
+            only: parsed_variable(ONLY, "MPI_Send")?,
+            skip: parsed_variable(SKIP, "MPI_Test")?,
+            quiet: parsed_variable(QUIET, "1")?.map(|Switch(on)| on),
+            segment_size: parsed_variable(SEGMENT_SIZE, "64MiB")?,
+            ring_dir: variable(RING_DIR).map(PathBuf::from),
+        })
+    }
+
+    fn from_file(path: &Path) -> Result<Self, Failure> {
+        let name = path.display();
+        let text = fs::read_to_string(path).map_err(|error| {
+            Failure::usage(format!(
+                "cannot read the configuration file {name}: {error}\n  \
+                 try: check the path given by --config or {CONFIG}"
+            ))
+        })?;
+        toml::from_str(&text).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+            Failure::usage(format!(
+                "{name}:{line}: {}\n  \
+                 try: keys named like the options of `rankscope run --help`, such as \
+                 skip = \"MPI_Test*\"",
+                error.message()
+            ))
+        })
+    }
+
+    fn over(self, weaker: Self) -> Self {
+        Self {
+            output: self.output.or(weaker.output),
+            only: self.only.or(weaker.only),
+            skip: self.skip.or(weaker.skip),
+            quiet: self.quiet.or(weaker.quiet),
+            segment_size: self.segment_size.or(weaker.segment_size),
+            ring_dir: self.ring_dir.or(weaker.ring_dir),
+        }
+    }
+
+    fn check(self) -> Result<Settings, Failure> {
+        let (only, skip) = (self.only.unwrap_or_default(), self.skip.unwrap_or_default());
+        if let Some(pattern) = Selection::new(&only, &skip).unmatched_patterns().first() {
+            return Err(Failure::usage(format!(
+                "no function that rankscope records matches '{pattern}'\n  \
+                 try: C names and globs, separated by commas, such as 'MPI_Send,nccl*'"
+            )));
+        }
+        if self.segment_size == Some(ByteSize(0)) {
+            return Err(Failure::usage(
+                "the segment size cannot be 0\n  try: --segment-size 64MiB".into(),
+            ));
+        }
+        Ok(Settings {
+            output: self.output,
+            only: Some(only).filter(|globs| !globs.is_empty()),
+            skip: Some(skip).filter(|globs| !globs.is_empty()),
+            quiet: self.quiet.unwrap_or(false),
+            segment_size: self.segment_size.map(|size| size.as_u64()),
+            ring_dir: self.ring_dir.as_deref().map(usable_ring_dir).transpose()?,
+        })
+    }
+}
+
+fn parse_size(text: &str) -> Result<ByteSize, &'static str> {
+    text.parse().map_err(|_| "expected a size such as 64MiB")
+}
+
+fn usable_ring_dir(dir: &Path) -> Result<PathBuf, Failure> {
+    // The trailing dot makes the check fail on anything but a folder.
+    let writable = eaccess(&dir.join("."), AccessFlags::W_OK).map_err(Into::into);
+    writable.and_then(|()| path::absolute(dir)).map_err(|error| Failure {
+        code: 1,
+        message: format!(
+            "cannot keep rings in {}: {error}\n  \
+             try: --ring-dir with a folder that every node has on a disk of its own",
+            dir.display()
+        ),
+    })
+}
+
+/// An empty variable counts as unset.
+pub fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn parsed_variable<T: FromStr>(name: &str, example: &str) -> Result<Option<T>, Failure> {
+    let Some(value) = variable(name) else { return Ok(None) };
+    match value.to_str().map(str::parse) {
+        Some(Ok(parsed)) => Ok(Some(parsed)),
+        _ => Err(Failure::usage(format!(
+            "invalid value '{}' for {name}\n  try: {name}={example}",
+            value.display()
+        ))),
+    }
+}
+
+struct Switch(bool);
+
+impl FromStr for Switch {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        match text.to_ascii_lowercase().as_str() {
+            "1" | "true" | "yes" | "on" => Ok(Self(true)),
+            "0" | "false" | "no" | "off" => Ok(Self(false)),
+            _ => Err(()),
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! `rankscope run`, driven as a user would drive it.
+
+mod environment;
+mod errors;
+mod hosts;
+mod keeper;
+mod options;
+mod sandbox;
+mod signals;
+mod terminal;
