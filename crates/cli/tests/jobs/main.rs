@@ -1,0 +1,20 @@
+//! Records real programs with the real binary, and holds `report --json` against what each program
+//! says that it did (see `programs/ledger.h`).
+//!
+//! `cargo xtask setup` installs the tools. A test whose tool is missing says so and passes, unless
+//! `RANKSCOPE_TEST_STRICT` is set. `RANKSCOPE_TEST_MPI=<prefix>` runs the MPI tests on the
+//! installation under that prefix, and on no other.
+
+#[macro_use]
+mod rig;
+
+mod applications;
+mod damage;
+mod endings;
+mod filters;
+mod languages;
+mod mpi_calls;
+mod nccl;
+mod neighbours;
+mod report;
+mod worlds;

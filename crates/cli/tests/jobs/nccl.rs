@@ -1,0 +1,94 @@
+//! NCCL and RCCL, against the stand-in library and what NVIDIA's own does without a GPU.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+
+use crate::rig::job::{Job, program, shell_words};
+use crate::rig::tools;
+
+const NCCL: &str = "libnccl.so.2";
+const RCCL: &str = "librccl.so.1";
+
+fn build_stand_in(job: &Job, name: &str) -> PathBuf {
+    let flags = ["-shared", "-fPIC", &format!("-Wl,-soname,{name}")];
+    fs::rename(job.compile("cc", "nccl/stand_in.c", &flags), job.path(name)).unwrap();
+    job.path(name)
+}
+
+/// Starts `ranks` copies of a command with torchrun's variables, or with `None` one copy without.
+fn record(job: &Job, ranks: Option<u32>, command: &[OsString]) {
+    let Some(ranks) = ranks else {
+        job.record(&[], command).expect_success();
+        return;
+    };
+    let script = format!(
+        "for rank in $(seq 0 {last}); do RANK=$rank WORLD_SIZE={ranks} {command} & pids=\"$pids $!\"; done
+         for pid in $pids; do wait $pid || exit; done",
+        last = ranks - 1,
+        command = shell_words(command),
+    );
+    job.record(&[], &["sh", "-c", &script]).expect_success();
+}
+
+fn record_linked(source: &str, library: &str, ranks: Option<u32>) -> Job {
+    let job = Job::new();
+    build_stand_in(&job, library);
+    let program = job.compile("cc", &format!("nccl/{source}"), &[library, "-Wl,-rpath,$ORIGIN"]);
+    record(&job, ranks, &[program.into()]);
+    job
+}
+
+#[test]
+fn collectives_on_nccl() {
+    let job = record_linked("collectives.c", NCCL, Some(3));
+    job.assert_exact();
+    job.assert_files_of(3);
+}
+
+#[test]
+fn collectives_on_rccl() {
+    record_linked("collectives.c", RCCL, Some(3)).assert_exact();
+}
+
+#[test]
+fn groups_and_communicators() {
+    record_linked("communicators.c", NCCL, Some(3)).assert_exact();
+}
+
+#[test]
+fn ranks_without_a_launcher() {
+    record_linked("forked_ranks.c", NCCL, None).assert_exact();
+}
+
+#[test]
+fn one_process_with_several_devices() {
+    record_linked("several_devices.c", NCCL, None).assert_exact();
+}
+
+#[test]
+fn an_unknown_data_type_is_reported() {
+    let report = record_linked("unknown_type.c", NCCL, None).report();
+    report.assert_warns_of("data type");
+    assert_eq!(report.ledger().calls[&(0, "ncclAllReduce".into())].count, 1);
+}
+
+#[test]
+fn loaded_privately_by_python() {
+    let Some(python) = tools::python() else { return };
+    for name in [NCCL, RCCL] {
+        let job = Job::new();
+        let library = build_stand_in(&job, name);
+        let command = [python.clone(), program("nccl/private.py"), library];
+        record(&job, Some(2), &command.map(OsString::from));
+        job.assert_exact();
+    }
+}
+
+#[test]
+fn the_real_library() {
+    let Some(python) = tools::python() else { return };
+    let job = Job::new();
+    record(&job, None, &[python.into(), program("nccl/real_library.py").into()]);
+    job.assert_exact();
+}

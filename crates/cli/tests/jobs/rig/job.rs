@@ -1,0 +1,171 @@
+//! A scratch folder in which one test builds, records and reports.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use super::ledger::Ledger;
+use super::report::Report;
+
+const RANKSCOPE: &str = env!("CARGO_BIN_EXE_rankscope");
+pub const RECORDING: &str = "recording";
+
+/// Turns a hang into a failure. No test comes near it.
+const DEADLINE: &[&str] = &["timeout", "--verbose", "--kill-after=10", "240"];
+
+pub fn program(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs").join(name)
+}
+
+pub struct Job {
+    folder: TempDir,
+    environment: BTreeMap<&'static str, OsString>,
+    wrapper: &'static [&'static str],
+}
+
+impl Job {
+    pub fn new() -> Job {
+        let folder = TempDir::new().unwrap();
+        let environment = BTreeMap::from([
+            // Two Open MPI launchers race to make and remove a session folder that they share.
+            ("TMPDIR", folder.path().into()),
+            ("PYTHONPATH", program("").into()),
+            ("PYTHONDONTWRITEBYTECODE", "1".into()),
+        ]);
+        Job { folder, environment, wrapper: &[] }
+    }
+
+    pub fn set(&mut self, name: &'static str, value: impl AsRef<OsStr>) -> &mut Job {
+        self.environment.insert(name, value.as_ref().into());
+        self
+    }
+
+    /// Puts these words before every command.
+    pub fn run_inside(&mut self, wrapper: &'static [&'static str]) {
+        self.wrapper = wrapper;
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Compiles without optimisation, which would merge calls from different lines.
+    pub fn compile(&self, compiler: impl Into<OsString>, source: &str, flags: &[&str]) -> PathBuf {
+        let output = self.path(Path::new(source).file_stem().unwrap());
+        let mut command = vec![compiler.into(), program(source).into()];
+        command.extend(["-g", "-O0", "-pthread"].iter().chain(flags).map(OsString::from));
+        command.extend(["-o".into(), output.clone().into()]);
+        self.execute(&command).expect_success();
+        output
+    }
+
+    pub fn execute(&self, command: &[impl AsRef<OsStr>]) -> Outcome {
+        let output = Command::new(DEADLINE[0])
+            .args(&DEADLINE[1..])
+            .args(self.wrapper)
+            .args(command)
+            .envs(&self.environment)
+            .current_dir(&self.folder)
+            .stdin(Stdio::null())
+            .output()
+            .unwrap();
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Outcome {
+            code: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+
+    pub fn record(&self, options: &[&str], command: &[impl AsRef<OsStr>]) -> Outcome {
+        let run = [&[RANKSCOPE, "run", "-o", RECORDING], options, &["--"]].concat();
+        let words = run.iter().map(OsStr::new).chain(command.iter().map(AsRef::as_ref));
+        self.execute(&words.collect::<Vec<_>>())
+    }
+
+    pub fn report_text(&self, options: &[&str]) -> String {
+        let command = [&[RANKSCOPE, "report", RECORDING], options].concat();
+        self.execute(&command).expect_success().stdout
+    }
+
+    pub fn report(&self) -> Report {
+        Report::parse(&self.report_text(&["--json"]))
+    }
+
+    /// What the program says that it did.
+    pub fn ledger(&self) -> Ledger {
+        self.ledger_named("ledger")
+    }
+
+    /// Joins all the files whose names begin with `name`.
+    pub fn ledger_named(&self, name: &str) -> Ledger {
+        let files = files_in(self.folder.path()).filter(|path| name_of(path).starts_with(name));
+        Ledger::parse(&files.map(|path| fs::read_to_string(path).unwrap()).collect::<String>())
+    }
+
+    /// The report must have just what the ledger has, and nothing to complain of.
+    #[track_caller]
+    pub fn assert_exact(&self) {
+        self.report().assert_exact(&self.ledger());
+    }
+
+    /// The segments of each process's log, oldest first, by `<host>-<pid>-<nonce>`.
+    pub fn logs(&self) -> BTreeMap<String, Vec<PathBuf>> {
+        let mut segments: Vec<_> = files_in(&self.path(RECORDING))
+            .filter_map(|path| {
+                let (process, number) = name_of(&path).strip_suffix(".log")?.rsplit_once('.')?;
+                Some((process.to_owned(), number.parse::<u64>().unwrap(), path.clone()))
+            })
+            .collect();
+        segments.sort();
+        let mut logs = BTreeMap::<_, Vec<_>>::new();
+        for (process, _, path) in segments {
+            logs.entry(process).or_default().push(path);
+        }
+        logs
+    }
+
+    /// A clean end leaves one log for each process that made a traced call, and no ring.
+    #[track_caller]
+    pub fn assert_files_of(&self, processes: usize) {
+        let files: Vec<_> = files_in(&self.path(RECORDING)).collect();
+        assert_eq!(self.logs().len(), processes, "{files:#?}");
+        assert!(!files.iter().any(|path| name_of(path).ends_with(".ring")), "{files:#?}");
+    }
+}
+
+fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    folder.read_dir().unwrap().map(|entry| entry.unwrap().path())
+}
+
+fn name_of(path: &Path) -> &str {
+    path.file_name().unwrap().to_str().unwrap()
+}
+
+/// Quotes a command for `sh -c`.
+pub fn shell_words(command: &[OsString]) -> String {
+    let quote = |word: &OsString| format!("'{}'", word.to_str().unwrap().replace('\'', r"'\''"));
+    command.iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+pub struct Outcome {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    pub fn succeeded(&self) -> bool {
+        self.code == Some(0)
+    }
+
+    #[track_caller]
+    pub fn expect_success(self) -> Outcome {
+        assert!(self.succeeded(), "exit code {:?}\n{}\n{}", self.code, self.stdout, self.stderr);
+        self
+    }
+}

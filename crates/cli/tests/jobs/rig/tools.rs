@@ -1,0 +1,27 @@
+//! Finds the programs that tests depend on.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+/// A file in the Python environment that `cargo xtask setup` makes.
+pub fn in_test_environment(path: &str) -> PathBuf {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap();
+    root.join("target/test-env").join(path)
+}
+
+pub fn python() -> Option<PathBuf> {
+    require(in_test_environment("bin/python"))
+}
+
+/// A path that exists, or a name on `PATH`. `None` means that the test should be skipped.
+pub fn require(tool: impl AsRef<Path>) -> Option<PathBuf> {
+    let tool = tool.as_ref();
+    let search_path = env::var_os("PATH").unwrap_or_default();
+    let found = env::split_paths(&search_path).map(|dir| dir.join(tool)).find(|path| path.exists());
+    if found.is_none() {
+        let reason = format!("{} is missing; `cargo xtask setup` installs it", tool.display());
+        assert!(env::var_os("RANKSCOPE_TEST_STRICT").is_none(), "{reason}");
+        eprintln!("skipped: {reason}");
+    }
+    found
+}

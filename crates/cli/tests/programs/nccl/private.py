@@ -1,0 +1,44 @@
+"""Loads the stand-in privately, as Python does every library. On 2 ranks."""
+
+import sys
+from ctypes import CDLL, Structure, byref, c_char, c_size_t, c_void_p
+
+from ledger import expect, me
+
+BFLOAT16, SUM, STREAM = 9, 0, c_void_p(0x5712EA3)
+
+
+class UniqueId(Structure):
+    _fields_ = [("internal", c_char * 128)]
+
+
+nccl = CDLL(sys.argv[1])
+unique_id, comm = UniqueId(), c_void_p()
+
+expect("ncclGetUniqueId")
+assert nccl.ncclGetUniqueId(byref(unique_id)) == 0
+expect("ncclCommInitRank")
+assert nccl.ncclCommInitRank(byref(comm), 2, unique_id, me) == 0
+
+
+def all_reduce(count):
+    expect("ncclAllReduce", sent=2 * count, received=2 * count)
+    assert nccl.ncclAllReduce(None, None, c_size_t(count), BFLOAT16, SUM, comm, STREAM) == 0
+
+
+for count in range(1, 4):
+    all_reduce(count)
+
+expect("ncclBcast", sent=20 * (me == 0), received=20 * (me == 1))
+assert nccl.ncclBcast(None, c_size_t(10), BFLOAT16, 0, comm, STREAM) == 0
+
+if me == 0:
+    expect("ncclSend", sent=14, to=1)
+    assert nccl.ncclSend(None, c_size_t(7), BFLOAT16, 1, comm, STREAM) == 0
+else:
+    expect("ncclRecv", received=14)
+    assert nccl.ncclRecv(None, c_size_t(7), BFLOAT16, 0, comm, STREAM) == 0
+
+assert not hasattr(nccl, "ncclCommShrink"), "found a function that this library does not have"
+expect("ncclCommDestroy")
+assert nccl.ncclCommDestroy(comm) == 0
