@@ -89,12 +89,22 @@ impl Mpi {
             job.set("I_MPI_ROOT", prefix).set("I_MPI_FABRICS", "shm");
             job.set("LD_LIBRARY_PATH", prefix.join("lib"));
             job.set("MPI4PY_LIBMPI", prefix.join("lib").join(library));
-            // Open MPI 5 cannot be told to keep to the loopback interface.
-            job.run_inside(OWN_NETWORK);
         } else if self.family == Family::OpenMpi {
-            job.set("OMPI_MCA_oob_tcp_if_include", "lo").set("MPI4PY_LIBMPI", library);
+            job.set("MPI4PY_LIBMPI", library);
+        }
+
+        if self.can_keep_to_loopback(&job) {
+            job.set("OMPI_MCA_oob_tcp_if_include", "lo");
+        } else {
+            job.run_inside(OWN_NETWORK);
         }
         job
+    }
+
+    /// Open MPI 5's launcher cannot, and an installation from elsewhere may have other defaults.
+    fn can_keep_to_loopback(&self, job: &Job) -> bool {
+        let version = || job.execute(&[&self.launcher, Path::new("--version")]).stdout;
+        self.prefix.is_none() && (self.family == Family::Mpich || version().contains("OpenRTE"))
     }
 
     /// Compiles a file of `programs/mpi` with the wrapper for its language.
