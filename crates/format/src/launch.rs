@@ -27,6 +27,11 @@ impl Launch {
         Self::from_variables(|name| std::env::var(name).ok(), hydra_launch)
     }
 
+    /// Whether the launcher is one that starts no MPI, so that any MPI in its ranks runs alone.
+    pub fn is_torchrun(&self) -> bool {
+        self.key.starts_with("torchrun")
+    }
+
     fn from_variables(
         variable: impl Fn(&str) -> Option<String>,
         hydra: impl FnOnce() -> Option<String>,

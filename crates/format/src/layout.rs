@@ -26,6 +26,11 @@ pub fn is_recording(dir: &Path) -> bool {
     dir.join(MARKER).is_file()
 }
 
+/// Whether a file of this name is written while a job is being recorded.
+pub fn is_recorded_file(name: &str) -> bool {
+    name == MARKER || parse_segment_name(name).is_some()
+}
+
 /// Whether `dir` is on a file system of this node, where a shared mapping is cheap and safe.
 pub fn is_local(dir: &Path) -> bool {
     const EXT: u32 = 0xef53;

@@ -1,0 +1,34 @@
+//! The library that is loaded into the job.
+//!
+//! Every exported function enters [`dispatch`], which finds out who is calling ([`sites`]), has
+//! [`mpi`] or [`ccl`] say what the call means, writes that to the thread's lane ([`log`]), and
+//! forwards the call. Nothing else happens until a process makes its first traced call.
+//!
+//! The job comes first: whatever goes wrong here, the call is forwarded and its result returned.
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64")))]
+compile_error!("the recorder runs on x86-64 Linux with glibc");
+
+mod arch;
+mod call;
+mod ccl;
+mod clock;
+mod dispatch;
+mod hook;
+mod identity;
+mod lifecycle;
+mod lineage;
+mod loader;
+mod log;
+mod mpi;
+mod process;
+mod sites;
+mod sizes;
+mod thread;
+
+/// Tells the user of a failure of ours. It bypasses Rust's stderr lock, which a fork can strand.
+fn warn(message: &str) {
+    let line = format!("rankscope: {message}\n");
+    // SAFETY: the buffer is valid for its length.
+    unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
+}

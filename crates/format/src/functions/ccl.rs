@@ -122,7 +122,7 @@ const RETURNING_A_CODE: &[Row] = &[
     ("ncclAlltoAllv", Collective(AllToAll), ALL_TO_ALL_V),
     ("ncclAllReduceWithBias", Collective(AllReduce), "sendbuff recvbuff count datatype op comm stream *acc"),
     ("mscclLoadAlgo", Other, "*mscclAlgoFilePath *mscclAlgoHandle rank:int"),
-    ("mscclRunAlgo", Other, "sendbuff sendcounts sdispls recvbuff recvcounts rdispls count datatype root peer:int op mscclAlgoHandle:int comm stream"),
+    ("mscclRunAlgo", Collective(Custom), "sendbuff sendcounts sdispls recvbuff recvcounts rdispls count datatype root peer:int op mscclAlgoHandle:int comm stream"),
     ("mscclUnloadAlgo", Other, "mscclAlgoHandle:int"),
 ];
 

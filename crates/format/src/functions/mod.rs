@@ -54,9 +54,10 @@ pub enum Role {
     /// Calls carry the message's token as their argument.
     MatchedRecv,
     Collective(Pattern),
-    /// Calls of these four roles carry their requests' tokens as arguments.
+    /// Calls of these five roles carry their requests' tokens as arguments.
     Complete(Completes),
     Start,
+    Cancel,
     FreeRequest,
     /// Acts on requests, or asks about them, without ending them.
     Inspect,
@@ -92,6 +93,8 @@ pub enum Pattern {
     ExclusiveScan,
     NeighborAllGather,
     NeighborAllToAll,
+    /// MSCCL's, whose shape is in a file that we do not read.
+    Custom,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

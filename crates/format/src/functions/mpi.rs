@@ -129,7 +129,7 @@ const WITH_ONE_FORM: &[Row] = &[
     ("Request_get_status_all", Inspect, Poll, "incount requests *flag statuses"),
     ("Start", Start, Blocking, "*request"),
     ("Startall", Start, Blocking, "incount requests"),
-    ("Cancel", Inspect, Blocking, "*request"),
+    ("Cancel", Cancel, Blocking, "*request"),
     ("Request_free", FreeRequest, Blocking, "*request"),
 
     ("Comm_dup", Create(Copy), Blocking, "comm *newcomm"),

@@ -15,6 +15,7 @@ const RESERVE: u64 = (16 * EXIT_WORDS + MAX_TALLIES * (PREFIX_WORDS + TALLY_WORD
 
 /// Appends records to a lane. Ask [`Producer::has_room`] first; nobody sees them until
 /// [`Producer::commit`].
+#[derive(Clone)]
 pub struct Producer<'a> {
     lane: Lane<'a>,
     position: u64,
@@ -47,6 +48,10 @@ impl<'a> Producer<'a> {
         let end = (self.lane.tail() + self.lane.capacity()).saturating_sub(RESERVE);
         self.limit = end.min(self.position + (words as u64).max(self.lane.capacity() / 4));
         self.has_room(words)
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.lane.data.len()
     }
 
     pub fn is_half_full(&self) -> bool {

@@ -1,0 +1,225 @@
+//! Everything that depends on the processor: x86-64 and its System V calling convention.
+//!
+//! No traced function takes a floating-point argument, so a call is just words: six in registers
+//! and the rest on the stack. An entry point saves the registers below the stack's words, and the
+//! whole [`Frame`] can then be read, changed and forwarded without knowing the C prototype.
+
+use crate::dispatch::dispatch;
+use crate::loader::dlsym::redirect;
+use rankscope_format::functions::Type;
+use std::arch::naked_asm;
+use std::arch::x86_64::{__cpuid, _rdtsc};
+
+const REGISTER_WORDS: usize = 6;
+const SAVED_FRAME_POINTER: usize = 6;
+const RETURN_ADDRESS: usize = 7;
+const FIRST_STACK_WORD: usize = 8;
+
+pub const DWARF_FRAME_POINTER: u16 = 6;
+pub const DWARF_STACK_POINTER: u16 = 7;
+
+/// The version that `dlsym` and `dlclose` have had on this processor from the start.
+pub const GLIBC_BASE: &std::ffi::CStr = c"GLIBC_2.2.5";
+/// The kernel's name for the counter that [`counter`] reads.
+pub const COUNTER_NAME: &str = "tsc";
+
+/// The two registers in which a function returns.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Returned(pub usize, pub usize);
+
+/// The words of a call in progress. Only an entry point makes one, and it lasts for that call.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Frame(*mut usize);
+
+/// What it takes to step from a function to its caller.
+#[derive(Clone, Copy)]
+pub struct Registers {
+    pub pc: usize,
+    pub sp: usize,
+    pub fp: usize,
+}
+
+impl Frame {
+    /// # Safety
+    /// `word` must come from the [`Placement`] of the function that was called.
+    #[inline(always)]
+    pub unsafe fn word(self, word: usize) -> *mut usize {
+        // SAFETY: the caller's promise puts it within the frame.
+        unsafe { self.0.add(word) }
+    }
+
+    #[inline(always)]
+    pub fn caller(self) -> Registers {
+        // SAFETY: `enter` saved these words, and the stack's begin right above them.
+        unsafe {
+            let (pc, fp) = (*self.0.add(RETURN_ADDRESS), *self.0.add(SAVED_FRAME_POINTER));
+            Registers { pc, fp, sp: self.0.add(FIRST_STACK_WORD) as usize }
+        }
+    }
+
+    /// # Safety
+    /// `real` must be a definition of the function that was called, with that many stack words.
+    #[inline(always)]
+    pub unsafe fn forward(self, real: usize, stack_words: usize) -> Returned {
+        type Function =
+            unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize, usize) -> Returned;
+        // SAFETY: the callee gets the words that it was sent. It ignores surplus registers.
+        unsafe {
+            if stack_words != 0 {
+                return forward_with_stack(self, real, stack_words);
+            }
+            let [a, b, c, d, e, f] = *self.0.cast();
+            std::mem::transmute::<usize, Function>(real)(a, b, c, d, e, f)
+        }
+    }
+}
+
+/// Gives each parameter in turn its first word in a [`Frame`].
+#[derive(Default)]
+pub struct Placement {
+    register_words: usize,
+    pub stack_words: usize,
+}
+
+impl Placement {
+    pub fn place(&mut self, ty: Type) -> usize {
+        let words = match ty {
+            Type::UniqueId => 16,
+            Type::Team => 2,
+            _ => 1,
+        };
+        if self.register_words + words <= REGISTER_WORDS {
+            self.register_words += words;
+            self.register_words - words
+        } else {
+            self.stack_words += words;
+            FIRST_STACK_WORD + self.stack_words - words
+        }
+    }
+}
+
+macro_rules! export {
+    ($name:ident, $number:literal) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name() {
+            naked_asm!(
+                ".cfi_startproc",
+                "mov r11d, {number}",
+                "jmp {enter}",
+                ".cfi_endproc",
+                number = const $number,
+                enter = sym enter,
+            )
+        }
+    };
+}
+
+include!(concat!(env!("OUT_DIR"), "/exports.rs"));
+
+/// Builds the [`Frame`]. The export's number comes in `r11`, which carries no argument.
+#[unsafe(naked)]
+unsafe extern "C-unwind" fn enter() {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "push r9",
+        "push r8",
+        "push rcx",
+        "push rdx",
+        "push rsi",
+        "push rdi",
+        "mov rdi, rsp",
+        "mov esi, r11d",
+        "call {dispatch}",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+        dispatch = sym dispatch,
+    )
+}
+
+#[unsafe(naked)]
+unsafe extern "C-unwind" fn forward_with_stack(
+    frame: Frame,
+    real: usize,
+    words: usize,
+) -> Returned {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        // An odd number of words would leave the stack misaligned.
+        "test dl, 1",
+        "jz 2f",
+        "push rax",
+        "2: push qword ptr [rdi + 8 * rdx + {last_before_stack}]",
+        "dec rdx",
+        "jnz 2b",
+        "mov r11, rsi",
+        "mov r9, [rdi + 40]",
+        "mov r8, [rdi + 32]",
+        "mov rcx, [rdi + 24]",
+        "mov rdx, [rdi + 16]",
+        "mov rsi, [rdi + 8]",
+        "mov rdi, [rdi]",
+        "call r11",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+        last_before_stack = const 8 * (FIRST_STACK_WORD - 1),
+    )
+}
+
+/// Asks [`redirect`] for a function and a handle, and *jumps* there: glibc works out `RTLD_NEXT`
+/// from the return address, which must stay the caller's.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlsym() {
+    naked_asm!(
+        ".cfi_startproc",
+        "mov rdx, [rsp]",
+        "push rsi",
+        ".cfi_adjust_cfa_offset 8",
+        "call {redirect}",
+        "pop rsi",
+        ".cfi_adjust_cfa_offset -8",
+        "mov rdi, rdx",
+        "jmp rax",
+        ".cfi_endproc",
+        redirect = sym redirect,
+    )
+}
+
+/// Whether the call that returns to `pc` named its target, as opposed to using a pointer.
+///
+/// # Safety
+/// `pc` must be a return address.
+pub unsafe fn is_direct_call(pc: usize) -> bool {
+    // SAFETY: code is readable, and a module's never starts with a call.
+    let before = unsafe { *((pc - 6) as *const [u8; 2]) };
+    // `call [rip + offset]` and `call offset`.
+    matches!(before, [0xff, 0x15] | [_, 0xe8])
+}
+
+#[inline(always)]
+pub fn counter() -> u64 {
+    // SAFETY: every x86-64 processor has it.
+    unsafe { _rdtsc() }
+}
+
+/// Whether the counter keeps its rate whatever the core's speed or sleep state.
+pub fn counter_is_invariant() -> bool {
+    __cpuid(0x8000_0000).eax >= 0x8000_0007 && __cpuid(0x8000_0007).edx & 1 << 8 != 0
+}

@@ -1,0 +1,20 @@
+//! A call in progress on this thread.
+
+use crate::hook::Hook;
+use crate::log::Entry;
+use rankscope_format::event::Enter;
+
+#[derive(Default)]
+pub struct Call {
+    pub hook: Option<&'static Hook>,
+    /// The caller's stack pointer. A later call from no deeper shows that this one is over,
+    /// though an exception or a `longjmp` kept us from seeing it end.
+    pub stack: usize,
+    pub enter: Enter,
+    pub arguments: Vec<u64>,
+    pub entry: Entry,
+    /// Lent to MPI when the program ignores its statuses.
+    pub statuses: Vec<u64>,
+    /// The handle of the object that the call frees, which it will have overwritten.
+    pub freed: usize,
+}

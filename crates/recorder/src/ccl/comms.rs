@@ -1,0 +1,267 @@
+//! NCCL's communicators: from a handle to an identity that all members agree on.
+//!
+//! A communicator's key comes from the unique id that its members share, or else from its parent.
+//! It is defined before the call that makes it, so a job that hangs there shows who is missing.
+
+use super::{Ccl, UniqueId};
+use crate::call::Call;
+use crate::hook::Arguments;
+use crate::lineage::{Births, hash, next_comm_id};
+use crate::process::{Process, lock};
+use crate::sizes::Seat;
+use rankscope_format::definition::{Comm, CommKind, Definition};
+use rankscope_format::event::CommId;
+use rankscope_format::functions::{Lineage, Role, Slot, Type};
+use rankscope_format::process::RankSource;
+use rustc_hash::FxHashMap;
+use std::ffi::c_int;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Mutex;
+
+const NO_COLOR: i32 = -1;
+
+#[derive(Default)]
+pub struct State(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    live: FxHashMap<usize, Entry>,
+    /// Communicators on their way, by the variable in which the handle will appear.
+    expected: Vec<Expected>,
+    by_unique_id: Births,
+}
+
+struct Expected {
+    variable: usize,
+    /// Until the call has returned, the variable holds whatever it held before.
+    has_returned: bool,
+    entry: Entry,
+}
+
+struct Entry {
+    id: CommId,
+    /// Its size is 0 until NCCL can be asked.
+    comm: Comm,
+    is_described: bool,
+    children: Births,
+}
+
+impl Entry {
+    fn new(key: u64, rank: u32, size: u32) -> Self {
+        let (alias, members, remote, device) = Default::default();
+        let comm = Comm { kind: CommKind::Ccl, key, alias, rank, size, members, remote, device };
+        Self { id: next_comm_id(), comm, is_described: false, children: Births::default() }
+    }
+
+    fn define(&self, process: &Process) {
+        process.define(&Definition::Comm(self.id, self.comm.clone()));
+        let Some(log) = process.log() else { return };
+        log.update_standing(|standing| {
+            if standing.source <= RankSource::Ccl {
+                (standing.source, standing.closed) = (RankSource::Ccl, false);
+                if self.comm.size > standing.size {
+                    (standing.rank, standing.size) = (self.comm.rank, self.comm.size);
+                }
+            }
+        });
+    }
+
+    fn known(&self) -> (CommId, Seat) {
+        (self.id, Seat { rank: self.comm.rank, size: self.comm.size, ..Seat::default() })
+    }
+}
+
+impl State {
+    pub(super) fn comm_of(
+        &self,
+        ccl: &Ccl,
+        process: &Process,
+        arguments: Arguments,
+    ) -> Option<(CommId, Seat)> {
+        let handle = arguments.word(Slot::Comm).filter(|&handle| handle != 0)?;
+        // Other calls are allowed on a communicator that is half made, or half gone.
+        let is_in_use = matches!(
+            arguments.hook.function.role,
+            Role::Collective(_) | Role::Send | Role::Recv | Role::Put | Role::Create(_)
+        );
+        let mut table = lock(&self.0);
+        if !table.live.contains_key(&handle) {
+            table.collect_expected();
+        }
+        let entry = table.live.get(&handle);
+        if !is_in_use || entry.is_some_and(|entry| entry.is_described) {
+            return entry.map(Entry::known);
+        }
+        drop(table);
+        // SAFETY: the program is about to use it.
+        unsafe { self.describe(ccl, process, handle) }
+    }
+
+    /// Completes a definition with NCCL's own answers.
+    ///
+    /// # Safety
+    /// `handle` must be valid.
+    unsafe fn describe(
+        &self,
+        ccl: &Ccl,
+        process: &Process,
+        handle: usize,
+    ) -> Option<(CommId, Seat)> {
+        // SAFETY: the caller's promise.
+        let description = unsafe { ccl.describe(handle) };
+        let mut table = lock(&self.0);
+        let Some((rank, size, device)) = description else {
+            return table.live.get(&handle).map(Entry::known);
+        };
+        let Table { live, expected, .. } = &mut *table;
+        let entry = live.entry(handle).or_insert_with(|| match expected[..] {
+            // Its variable could not be read, or has been reused already.
+            [Expected { has_returned: true, .. }] => expected.remove(0).entry,
+            _ => {
+                process.note("an NCCL communicator was made out of rankscope's sight, so its members are unknown".into());
+                Entry::new(private_key(), rank, size)
+            }
+        });
+        (entry.comm.rank, entry.comm.size, entry.comm.device) = (rank, size, device);
+        entry.is_described = true;
+        entry.define(process);
+        Some(entry.known())
+    }
+
+    pub(super) fn before_create(&self, process: &Process, arguments: Arguments, call: &mut Call) {
+        let Some(variable) = arguments.word(Slot::CommVariable).filter(|&variable| variable != 0)
+        else {
+            return;
+        };
+        let mut table = lock(&self.0);
+        let entries = table.conceive(arguments);
+        if call.enter.comm == CommId::NONE {
+            call.enter.comm = entries.first().map(|entry| entry.id).unwrap_or_default();
+        }
+        for (variable, entry) in (variable..).step_by(size_of::<usize>()).zip(entries) {
+            entry.define(process);
+            table.expected.retain(|expected| expected.variable != variable);
+            table.expected.push(Expected { variable, has_returned: false, entry });
+        }
+    }
+
+    pub(super) fn after_create(&self, arguments: Arguments, result: i32) {
+        let first = arguments.word(Slot::CommVariable).unwrap_or(0);
+        let count = if arguments.has(Slot::Comm) {
+            1
+        } else {
+            arguments.int(Slot::ListLength).unwrap_or(1)
+        };
+        let variables = first..first + count.max(0) as usize * size_of::<usize>();
+        let mut table = lock(&self.0);
+        let made: Vec<_> = table
+            .expected
+            .extract_if(.., |expected| variables.contains(&expected.variable))
+            .collect();
+        if !arguments.hook.function.succeeded(result) {
+            return;
+        }
+        for expected in made {
+            // SAFETY: the call has just written the handle there, or null if it is yet to come.
+            match unsafe { *(expected.variable as *const usize) } {
+                0 => table.expected.push(Expected { has_returned: true, ..expected }),
+                handle => drop(table.live.insert(handle, expected.entry)),
+            }
+        }
+    }
+
+    /// At the end of a group, which is when communicators that were split inside it appear.
+    pub(super) fn collect_expected(&self) {
+        lock(&self.0).collect_expected();
+    }
+
+    pub(super) fn after_free(&self, process: &Process, arguments: Arguments, call: &Call) {
+        let handle = arguments.word(Slot::Comm).unwrap_or(0);
+        let mut table = lock(&self.0);
+        if table.live.get(&handle).is_some_and(|entry| entry.id == call.enter.comm) {
+            table.live.remove(&handle);
+            process.define(&Definition::CommFreed(call.enter.comm));
+        }
+        if let Some(log) = process.log().filter(|_| table.live.is_empty()) {
+            log.update_standing(|standing| standing.closed |= standing.source == RankSource::Ccl);
+        }
+    }
+}
+
+impl Table {
+    /// The communicators that a call is about to make, as far as its arguments describe them.
+    fn conceive(&mut self, arguments: Arguments) -> Vec<Entry> {
+        let number = |slot| arguments.int(slot).map_or(0, |number| number.max(0) as u32);
+        let (rank, size, length) =
+            (number(Slot::Rank), number(Slot::Size), number(Slot::ListLength));
+        // SAFETY: the list holds `length` `int`s.
+        let listed = |index: u32| unsafe { arguments.element::<c_int>(Slot::List, index as usize) };
+        // Each rank counts its own uses of an id: one process may hold several ranks.
+        let mut key_of =
+            |id: u64, rank: u32| hash(&(id, self.by_unique_id.count(hash(&(id, rank)))));
+        let parent = arguments.word(Slot::Comm).and_then(|parent| self.live.get_mut(&parent));
+
+        match (parent, unique_id(arguments)) {
+            (None, Some(id)) => vec![Entry::new(key_of(id, rank), rank, size)],
+            (None, None) if arguments.has(Slot::Comm) => Vec::new(),
+            // `ncclCommInitAll`
+            (None, None) => {
+                let key = private_key();
+                (0..length).map(|rank| Entry::new(key, rank, length)).collect()
+            }
+            (Some(parent), _) if arguments.hook.function.role == Role::Create(Lineage::Child) => {
+                // Every member counts every split, whatever colour it chose.
+                let (split, color) =
+                    (parent.children.key(parent.comm.key, 0), arguments.int(Slot::Color));
+                Vec::from_iter(
+                    (color != Some(NO_COLOR)).then(|| Entry::new(hash(&(split, color)), 0, 0)),
+                )
+            }
+            // `ncclCommShrink` or `ncclCommGrow`. Newcomers know a grown one by its id alone.
+            (Some(parent), id) => {
+                let mut excluded: Vec<_> = (0..length).map(listed).collect();
+                excluded.sort();
+                let mut entry =
+                    Entry::new(parent.children.key(parent.comm.key, hash(&(excluded, size))), 0, 0);
+                entry.comm.alias = id.map(|id| key_of(id, u32::MAX));
+                vec![entry]
+            }
+        }
+    }
+
+    fn collect_expected(&mut self) {
+        for expected in std::mem::take(&mut self.expected) {
+            let handle = expected.has_returned.then(|| read_if_mapped(expected.variable)).flatten();
+            match handle.filter(|handle| *handle != 0 && !self.live.contains_key(handle)) {
+                Some(handle) => drop(self.live.insert(handle, expected.entry)),
+                None => self.expected.push(expected),
+            }
+        }
+    }
+}
+
+/// The hash of the unique id that the call was given, or of the first of several.
+fn unique_id(arguments: Arguments) -> Option<u64> {
+    let by_value = arguments.places().find(|(ty, _)| *ty == Type::UniqueId);
+    // SAFETY: the table says that an id lies there, or that the argument points to one.
+    let id: UniqueId = unsafe {
+        by_value.map(|(_, place)| *place.cast()).or_else(|| arguments.element(Slot::UniqueId, 0))?
+    };
+    Some(hash(&id))
+}
+
+/// For a communicator that no other process is known to share.
+fn private_key() -> u64 {
+    RandomState::new().hash_one(std::process::id())
+}
+
+/// NCCL fills in a nonblocking communicator's variable from a thread of its own. We look later,
+/// when the variable may be gone, so the kernel does the reading.
+fn read_if_mapped(variable: usize) -> Option<usize> {
+    let mut value = 0usize;
+    let local = libc::iovec { iov_base: (&raw mut value).cast(), iov_len: size_of::<usize>() };
+    let remote = libc::iovec { iov_base: variable as *mut _, ..local };
+    // SAFETY: `local` is valid, and the kernel checks `remote`.
+    let read = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) };
+    (read > 0).then_some(value)
+}

@@ -1,0 +1,170 @@
+//! What an NCCL or RCCL call means.
+
+mod comms;
+
+pub use comms::State;
+
+use crate::call::Call;
+use crate::hook::Arguments;
+use crate::lineage::hash;
+use crate::loader::Module;
+use crate::log::Ending;
+use crate::process::Process;
+use crate::sizes::{self, Buffer, Seat};
+use rankscope_format::event::{NO_PEER, UNKNOWN_SIZE};
+use rankscope_format::functions::{
+    CCL_IN_PROGRESS, Mode, Pattern, Role, Slot, Type, ccl_data_type,
+};
+use std::ffi::{CStr, c_int};
+
+type UniqueId = [u8; 128];
+type Query = Option<unsafe extern "C" fn(usize, *mut c_int) -> c_int>;
+
+/// One loaded NCCL or RCCL, and the questions that we ask of it. All have local answers.
+pub struct Ccl {
+    async_error: Query,
+    user_rank: Query,
+    count: Query,
+    device: Query,
+}
+
+impl Ccl {
+    pub fn beside(real: usize) -> Self {
+        let library = Module::containing(real);
+        let find = |name: &CStr| {
+            let address = library.as_ref().and_then(|library| library.symbol(name));
+            // SAFETY: all four take a communicator and an `int *`.
+            unsafe { std::mem::transmute::<usize, Query>(address.unwrap_or(0)) }
+        };
+        Self {
+            async_error: find(c"ncclCommGetAsyncError"),
+            user_rank: find(c"ncclCommUserRank"),
+            count: find(c"ncclCommCount"),
+            device: find(c"ncclCommCuDevice"),
+        }
+    }
+
+    /// A communicator's rank, size and device. None while it is not ready, when asking would
+    /// count as a misuse.
+    ///
+    /// # Safety
+    /// `comm` must be valid.
+    unsafe fn describe(&self, comm: usize) -> Option<(u32, u32, Option<u32>)> {
+        let ask = |query: Query| {
+            let mut answer = 0;
+            // SAFETY: the caller's promise.
+            (unsafe { query?(comm, &mut answer) } == 0).then_some(answer as u32)
+        };
+        let is_ready = ask(self.async_error).is_none_or(|state| state == 0);
+        is_ready.then(|| Some((ask(self.user_rank)?, ask(self.count)?, ask(self.device))))?
+    }
+
+    #[inline(never)]
+    pub fn before(&self, process: &Process, arguments: Arguments, call: &mut Call) {
+        call.arguments.extend(arguments.places().map(|(ty, place)| {
+            // SAFETY: the table says what type lies at each place.
+            unsafe {
+                match ty {
+                    Type::Int => *place as i32 as u64,
+                    // The id is what lets a process join the job, so only its hash is recorded.
+                    Type::UniqueId => hash(&*place.cast::<UniqueId>()),
+                    _ => *place as u64,
+                }
+            }
+        }));
+        let role = arguments.hook.function.role;
+        call.enter.peer = arguments.int(Slot::Peer).filter(|&peer| peer >= 0).unwrap_or(NO_PEER);
+        let (id, seat) = process.ccl.comm_of(self, process, arguments).unwrap_or_default();
+        call.enter.comm = id;
+        if let Role::Create(_) = role {
+            process.ccl.before_create(process, arguments, call);
+        } else if let Some(datatype) =
+            arguments.int(Slot::SendType).filter(|_| arguments.has(Slot::Comm))
+        {
+            (call.enter.sent, call.enter.received) =
+                sizes(process, arguments, datatype, &seat, call.enter.peer);
+        }
+    }
+
+    #[inline(never)]
+    pub fn after(
+        &self,
+        process: &Process,
+        arguments: Arguments,
+        call: &mut Call,
+        ending: &mut Ending,
+    ) {
+        let (function, result) = (arguments.hook.function, ending.exit.result);
+        if function.mode == Mode::Poll && result == 0 {
+            // SAFETY: the call has just set it.
+            let state = unsafe { arguments.element::<c_int>(Slot::Flag, 0) };
+            if matches!(state, Some(0 | CCL_IN_PROGRESS)) {
+                return ending.found_nothing(call);
+            }
+        }
+        ending.begin(call);
+        ending.finish(call);
+        match function.role {
+            Role::Create(_) => process.ccl.after_create(arguments, result),
+            Role::Free if function.succeeded(result) => {
+                process.ccl.after_free(process, arguments, call)
+            }
+            Role::GroupEnd if result == 0 => process.ccl.collect_expected(),
+            _ => {}
+        }
+    }
+}
+
+/// Bytes sent and bytes received.
+fn sizes(
+    process: &Process,
+    arguments: Arguments,
+    datatype: i32,
+    seat: &Seat,
+    root: i32,
+) -> (u64, u64) {
+    let function = arguments.hook.function;
+    let [send, recv] = [(Slot::SendCount, Slot::SendCounts), (Slot::RecvCount, Slot::RecvCounts)]
+        .map(|(count, counts)| Elements { arguments, count, counts });
+    let elements = match function.role {
+        Role::Collective(Pattern::Custom) if arguments.word(Slot::SendCounts) != Some(0) => {
+            (send.blocks(seat.size), recv.blocks(seat.size))
+        }
+        Role::Collective(pattern) => sizes::of_collective(pattern, seat, root, &send, &recv),
+        Role::Send | Role::Put => (send.block(0), 0),
+        Role::Recv => (0, recv.block(0)),
+        _ => return (0, 0),
+    };
+    let Some((_, size)) = ccl_data_type(datatype as u64) else {
+        process.note(format!("{} was given data type {datatype}, whose size rankscope does not know: those calls' bytes are missing from all totals", function.name));
+        return (UNKNOWN_SIZE, UNKNOWN_SIZE);
+    };
+    (elements.0.saturating_mul(size), elements.1.saturating_mul(size))
+}
+
+/// A buffer measured in elements: a call has one data type.
+struct Elements {
+    arguments: Arguments,
+    count: Slot,
+    counts: Slot,
+}
+
+impl Buffer for Elements {
+    /// NCCL's counts mean the same in place.
+    fn is_in_place(&self) -> bool {
+        false
+    }
+
+    fn block(&self, index: u32) -> u64 {
+        // SAFETY: the all-to-alls that have such arrays have a count for each rank.
+        let own = unsafe { self.arguments.count_in(self.counts, index as usize) };
+        own.or(self.arguments.count(self.count)).unwrap_or(0)
+    }
+
+    fn blocks(&self, blocks: u32) -> u64 {
+        match self.arguments.has(self.counts) {
+            true => (0..blocks).map(|index| self.block(index)).fold(0, u64::saturating_add),
+            false => self.block(0).saturating_mul(blocks.into()),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The ticks that hooks read: the processor's counter where it can be trusted, else nanoseconds.
+
+use crate::arch;
+use rankscope_format::clock::Anchor;
+use std::fs;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Clock {
+    Counter,
+    Monotonic,
+}
+
+impl Clock {
+    pub fn choose() -> Self {
+        // The kernel withdraws the counter from this list when it finds the cores out of step.
+        let sources = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
+        let is_listed = fs::read_to_string(sources)
+            .is_ok_and(|list| list.split_whitespace().any(|name| name == arch::COUNTER_NAME));
+        if is_listed && arch::counter_is_invariant() { Self::Counter } else { Self::Monotonic }
+    }
+
+    #[inline(always)]
+    pub fn ticks(self) -> u64 {
+        match self {
+            Self::Counter => arch::counter(),
+            Self::Monotonic => read(libc::CLOCK_MONOTONIC),
+        }
+    }
+
+    pub fn anchor(self) -> Anchor {
+        self.adopt(counter_anchor())
+    }
+
+    /// Restates an anchor from [`counter_anchor`] in this clock's ticks.
+    pub fn adopt(self, anchor: Anchor) -> Anchor {
+        if self == Self::Counter { anchor } else { Anchor { ticks: anchor.ns, ..anchor } }
+    }
+}
+
+/// The tightest of a few tries, since any one may be interrupted.
+pub fn counter_anchor() -> Anchor {
+    let attempt = |_| {
+        let (before, ns, after) = (arch::counter(), read(libc::CLOCK_MONOTONIC), arch::counter());
+        (after.wrapping_sub(before), before.midpoint(after), ns)
+    };
+    let (_, ticks, ns) = (0..4).map(attempt).min().unwrap_or_default();
+    Anchor { ticks, ns }
+}
+
+pub fn read(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for the write.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

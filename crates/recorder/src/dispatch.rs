@@ -1,0 +1,141 @@
+//! The way of every traced call: a step before the real function, and a step after.
+
+use crate::arch::{Frame, Returned};
+use crate::hook::{Arguments, Export, Hook, Library};
+use crate::log::Journal;
+use crate::sites::Origin;
+use crate::thread::{MAX_DEPTH, State, Thread};
+use crate::{loader, warn};
+use rankscope_format::event::{Enter, NO_PEER, SiteId};
+use rankscope_format::functions::Api;
+use std::sync::Once;
+
+enum Plan {
+    /// The call is open at this depth.
+    Trace(&'static Hook, usize),
+    Forward(&'static Hook),
+}
+
+/// No value with a destructor lives across the real function, which may throw or `longjmp`.
+///
+/// # Safety
+/// Only the entry point of `export` may call it, with its own frame.
+pub unsafe extern "C-unwind" fn dispatch(frame: Frame, export: Export) -> Returned {
+    let thread = Thread::current();
+    // SAFETY: each hook is bound to `export`, and so to the function that `frame` is a call of.
+    unsafe {
+        match thread.step(|state| before(state, frame, export)).flatten() {
+            Some(Plan::Trace(hook, depth)) => {
+                let returned = frame.forward(hook.real, hook.stack_words);
+                thread.step(|state| after(state, Arguments::new(frame, hook), depth, returned));
+                returned
+            }
+            Some(Plan::Forward(hook)) => frame.forward(hook.real, hook.stack_words),
+            None => forward_unbound(frame, export),
+        }
+    }
+}
+
+/// # Safety
+/// `frame` must be a call of `export`.
+#[inline(always)]
+unsafe fn before(state: &mut State, frame: Frame, export: Export) -> Option<Plan> {
+    let caller = frame.caller();
+    while state.depth > 0 && state.calls[state.depth - 1].stack <= caller.sp {
+        state.depth -= 1;
+    }
+    let depth = state.depth;
+    let outer = depth.checked_sub(1).and_then(|outer| state.calls[outer].hook);
+    // SAFETY: these are the registers of the function that is calling us.
+    let (hook, origin) = unsafe { state.callers.identify(state.process, export, caller, outer)? };
+    let (Origin::Program(site), true) = (origin, depth < MAX_DEPTH) else {
+        return Some(Plan::Forward(hook));
+    };
+    let journal = match &mut state.journal {
+        Some(journal) => journal,
+        None => match open_journal(state, hook, site) {
+            Some(journal) => state.journal.insert(journal),
+            None => return Some(Plan::Forward(hook)),
+        },
+    };
+
+    // SAFETY: `hook` is bound to `export`.
+    let arguments = unsafe { Arguments::new(frame, hook) };
+    let call = &mut state.calls[depth];
+    (call.hook, call.stack) = (Some(hook), caller.sp);
+    let function = hook.function.id;
+    call.enter = Enter { site, function, depth: depth as u8, peer: NO_PEER, ..Enter::default() };
+    call.arguments.clear();
+    match &hook.library {
+        Library::Mpi(mpi) => mpi.before(state.process, &mut state.comms, arguments, call),
+        Library::Ccl(ccl) => ccl.before(state.process, arguments, call),
+        Library::Unknown => return Some(Plan::Forward(hook)),
+    }
+    journal.enter(hook, call);
+    state.depth += 1;
+    Some(Plan::Trace(hook, depth))
+}
+
+#[cold]
+fn open_journal(state: &State, hook: &Hook, site: SiteId) -> Option<Journal> {
+    let log = state.process.log()?;
+    let journal = if state.broken { None } else { Journal::open(log) };
+    if journal.is_none() && hook.selected {
+        log.count_unlogged(site, hook.function.id);
+    }
+    journal
+}
+
+#[inline(always)]
+fn after(state: &mut State, arguments: Arguments, depth: usize, returned: Returned) {
+    let Some(journal) = &mut state.journal else { return };
+    let (hook, call) = (arguments.hook, &mut state.calls[depth]);
+    // User-level threads can switch stacks inside a call, and another call then takes its place.
+    if call.stack != arguments.caller().sp {
+        return;
+    }
+    state.depth = depth;
+    let result = if hook.function.returns_code { returned.0 as i32 } else { 0 };
+    let mut ending = journal.ending(call, result);
+    match &hook.library {
+        Library::Mpi(mpi) => mpi.after(state.process, arguments, call, &mut ending),
+        Library::Ccl(ccl) => ccl.after(state.process, arguments, call, &mut ending),
+        Library::Unknown => {}
+    }
+}
+
+/// For a call that interrupted a step of ours, or that has no function behind it.
+///
+/// # Safety
+/// `frame` must be a call of `export`.
+#[cold]
+unsafe fn forward_unbound(frame: Frame, export: Export) -> Returned {
+    static WARNED: Once = Once::new();
+    let find = || {
+        let real = loader::resolve(export, frame.caller().pc);
+        if real.is_none() {
+            let name = &export.function().name;
+            WARNED.call_once(|| warn(&format!("{name} was called, but no loaded library has it")));
+        }
+        real.map(|real| (real, Hook::bare(export, real).stack_words))
+    };
+    match std::panic::catch_unwind(find).ok().flatten() {
+        // SAFETY: the loader found it under the name that was called.
+        Some((real, stack_words)) => unsafe { frame.forward(real, stack_words) },
+        None => unsupported(export),
+    }
+}
+
+fn unsupported(export: Export) -> Returned {
+    const NCCL_INVALID_USAGE: usize = 5;
+    let function = export.function();
+    let value = match (function.api, function.returns_code) {
+        (Api::Mpi, _) => crate::mpi::unsupported_operation() as usize,
+        (Api::Ccl, true) => NCCL_INVALID_USAGE,
+        (Api::Ccl, false) if function.name.contains("Error") => {
+            c"NCCL is not loaded".as_ptr() as usize
+        }
+        (Api::Ccl, false) => 0,
+    };
+    Returned(value, 0)
+}

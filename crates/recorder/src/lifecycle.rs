@@ -1,0 +1,56 @@
+//! Load, fork and exit.
+
+use crate::process::Process;
+use crate::{clock, thread};
+use rankscope_format::clock::Anchor;
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+static STARTED: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = at_load;
+
+unsafe extern "C" {
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+/// Runs in every process of the job, shells included, so it does next to nothing.
+extern "C" fn at_load() {
+    mark_start();
+    // A handler that is registered this early runs after the program's own and after every
+    // destructor, so it sees an `MPI_Finalize` that is called from those.
+    // SAFETY: both handlers stay loaded, since the library is linked with `nodelete`.
+    unsafe {
+        on_exit(at_exit, std::ptr::null_mut());
+        libc::pthread_atfork(None, None, Some(in_forked_child));
+    }
+}
+
+fn mark_start() {
+    let now = clock::counter_anchor();
+    STARTED[0].store(now.ticks, Relaxed);
+    STARTED[1].store(now.ns, Relaxed);
+}
+
+/// When this process was loaded or forked, by the processor's counter.
+pub fn started() -> Anchor {
+    // Another library's constructor can make a traced call before ours has run.
+    if STARTED[1].load(Relaxed) == 0 {
+        mark_start();
+    }
+    Anchor { ticks: STARTED[0].load(Relaxed), ns: STARTED[1].load(Relaxed) }
+}
+
+extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+    let _ = std::panic::catch_unwind(|| Process::existing().map(|process| process.close(status)));
+}
+
+/// The child has neither the ring nor the writer, and any lock may be held by a thread that it
+/// lacks. So it drops nothing and forgets everything, and starts afresh if it makes a traced call.
+extern "C" fn in_forked_child() {
+    thread::forget();
+    Process::forget();
+    mark_start();
+}

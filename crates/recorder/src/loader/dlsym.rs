@@ -1,0 +1,55 @@
+//! Makes `dlsym` tell the truth about traced functions, and keeps their callers traced.
+//!
+//! A program that probes for MPI or NCCL must not find our export when there is no library behind
+//! it. One that fetches a function from a library's handle, as `ctypes` does, must get our export.
+//! Both are arranged by swapping the handle, so glibc still does the look-up and sets `dlerror`.
+
+use super::{ASKED_FOR, Module, look_up, next_definition, resolve_in_view};
+use crate::arch::Returned;
+use crate::hook::Export;
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering::*};
+
+/// Returns the `dlsym` to jump to, and the handle to give it.
+///
+/// # Safety
+/// The first two arguments must be those of a call of `dlsym`.
+pub unsafe extern "C" fn redirect(
+    handle: *mut c_void,
+    name: *const c_char,
+    caller: usize,
+) -> Returned {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    // SAFETY: `dlsym` requires a terminated name.
+    let name = unsafe { CStr::from_ptr(name) };
+    let may_be_ours =
+        [&b"MPI"[..], b"PMPI", b"nccl", b"msccl"].map(|start| name.to_bytes().starts_with(start));
+    let swap = || std::panic::catch_unwind(|| other_handle(handle, name, caller)).ok().flatten();
+    let handle = may_be_ours.contains(&true).then(swap).flatten().unwrap_or(handle);
+    Returned(next_definition(c"dlsym", &NEXT), handle as usize)
+}
+
+fn other_handle(handle: *mut c_void, name: &CStr, caller: usize) -> Option<*mut c_void> {
+    let export = Export::named(name.to_str().ok()?)?;
+    let in_view = resolve_in_view(export, caller);
+    let found = look_up(if handle == libc::RTLD_NEXT { libc::RTLD_DEFAULT } else { handle }, name)?;
+    let ours = Module::ours()?;
+    if ours.range.contains(&found) {
+        let without_it = || Module::containing(libc::getpid as *const () as usize)?.open();
+        return in_view.is_none().then(without_it)?;
+    }
+    if handle == libc::RTLD_NEXT || handle == libc::RTLD_DEFAULT {
+        return None;
+    }
+    // Our export will do only if it leads to the very function that was asked for. A shim that
+    // fetches the function that it wraps would otherwise be sent round in a circle.
+    let asked_for = &ASKED_FOR[export.0 as usize];
+    let leads_to = in_view.unwrap_or_else(|| {
+        asked_for.compare_exchange(0, found, AcqRel, Acquire).err().unwrap_or(found)
+    });
+    if leads_to != found {
+        return None;
+    }
+    Module::containing(found)?.pin();
+    ours.open()
+}

@@ -1,0 +1,242 @@
+//! One thread's way into the ring: it records a call, folds it, or counts it as lost.
+
+use super::Log;
+use crate::call::Call;
+use crate::clock::Clock;
+use crate::hook::Hook;
+use crate::process::lock;
+use rankscope_format::definition::{Definition, Thread};
+use rankscope_format::event::{Enter, Exit, Status, Token, UNKNOWN_SIZE};
+use rankscope_format::functions::Mode;
+use rankscope_format::ring::{
+    ENTER_WORDS, MAX_ARGUMENTS, Producer, STATUS_WORDS, TallySlot, definition_words,
+};
+use rustc_hash::FxBuildHasher;
+use std::hash::BuildHasher;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+/// How long a call waits for room in a full lane, before only totals are kept.
+const PATIENCE: Duration = Duration::from_millis(100);
+const NAP: Duration = Duration::from_micros(50);
+
+/// In a stretch of polling, each distinct poll is recorded once, which shows what the thread is
+/// waiting for. Repeats are folded, and so is everything beyond this many distinct ones.
+const DISTINCT_POLLS: usize = 16;
+
+pub struct Journal {
+    log: &'static Log,
+    clock: Clock,
+    lane: Producer<'static>,
+    /// Hashes of the polls that have found nothing since the thread last did anything else.
+    empty_polls: Vec<u64>,
+    /// It has waited for room in vain, and will not wait again until there is some.
+    is_dropping: bool,
+}
+
+/// What became of a call's entry.
+#[derive(Clone, Copy, Default)]
+pub enum Entry {
+    #[default]
+    Skipped,
+    Recorded,
+    Folded(TallySlot),
+    Lost,
+}
+
+impl Journal {
+    pub fn open(log: &'static Log) -> Option<Self> {
+        let lane = log.take_lane()?;
+        let mut journal =
+            Self { log, clock: log.clock, lane, empty_polls: Vec::new(), is_dropping: false };
+        let name = std::fs::read_to_string("/proc/thread-self/comm").unwrap_or_default();
+        // SAFETY: this system call takes no arguments and cannot fail.
+        let id = unsafe { libc::syscall(libc::SYS_gettid) } as u32;
+        let bytes = Definition::Thread(Thread { id, name: name.trim_end().into() }).to_bytes();
+        if journal.room(definition_words(&bytes)) {
+            journal.lane.define(journal.clock.ticks(), &bytes);
+            journal.lane.commit();
+        }
+        Some(journal)
+    }
+
+    #[inline(always)]
+    pub fn enter(&mut self, hook: &Hook, call: &mut Call) {
+        call.entry = if !hook.selected {
+            Entry::Skipped
+        } else if hook.function.mode != Mode::Poll {
+            self.empty_polls.clear();
+            self.record(call)
+        } else {
+            self.enter_poll(call)
+        };
+    }
+
+    #[inline(always)]
+    fn record(&mut self, call: &mut Call) -> Entry {
+        let (first, more) = split(&call.arguments);
+        let has_room = self.room(ENTER_WORDS + first.len());
+        call.enter.time = self.clock.ticks();
+        if !has_room {
+            self.lose_call(&call.enter);
+            return Entry::Lost;
+        }
+        self.lane.enter(&call.enter, first);
+        self.lane.commit();
+        if !more.is_empty() {
+            self.record_more(&call.enter, more);
+        }
+        Entry::Recorded
+    }
+
+    #[cold]
+    fn record_more(&mut self, enter: &Enter, arguments: &[u64]) {
+        for piece in arguments.chunks(MAX_ARGUMENTS) {
+            if !self.room(ENTER_WORDS + piece.len()) {
+                return self.lose_event(enter);
+            }
+            self.lane.arguments(enter.time, piece);
+            self.lane.commit();
+        }
+    }
+
+    fn enter_poll(&mut self, call: &mut Call) -> Entry {
+        let Enter { site, function, comm, peer, tag, .. } = call.enter;
+        let poll = FxBuildHasher.hash_one((site, comm, peer, tag, &call.arguments));
+        if self.empty_polls.len() < DISTINCT_POLLS && !self.empty_polls.contains(&poll) {
+            self.empty_polls.push(poll);
+            return self.record(call);
+        }
+        call.enter.time = self.clock.ticks();
+        let tally = self.lane.tally(site, function, call.enter.time);
+        self.lane.count_call(tally);
+        Entry::Folded(tally)
+    }
+
+    /// Reads the clock: call it as soon as the real function has returned.
+    #[inline(always)]
+    pub fn ending(&mut self, call: &Call, result: i32) -> Ending<'_> {
+        let exit =
+            Exit { time: self.clock.ticks(), depth: call.enter.depth, result, made: Token::NONE };
+        Ending { journal: self, exit }
+    }
+
+    #[inline(always)]
+    fn room(&mut self, words: usize) -> bool {
+        self.lane.has_room(words) || self.wait_for_room(words)
+    }
+
+    #[cold]
+    fn wait_for_room(&mut self, words: usize) -> bool {
+        if self.lane.is_half_full() {
+            self.log.wake_writer();
+        }
+        let mut deadline = None;
+        while !self.lane.find_room(words) {
+            self.is_dropping = self.is_dropping
+                || self.log.failing.load(Relaxed)
+                || Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + PATIENCE);
+            if self.is_dropping {
+                return false;
+            }
+            std::thread::sleep(NAP);
+        }
+        self.is_dropping = false;
+        true
+    }
+
+    #[cold]
+    fn lose_call(&mut self, enter: &Enter) {
+        let known = |size| if size == UNKNOWN_SIZE { 0 } else { size };
+        let tally = self.lane.tally(enter.site, enter.function, enter.time);
+        self.lane.count_call(tally);
+        self.lane.count_loss(tally, known(enter.sent), known(enter.received));
+    }
+
+    #[cold]
+    fn lose_event(&mut self, enter: &Enter) {
+        let tally = self.lane.tally(enter.site, enter.function, enter.time);
+        self.lane.count_loss(tally, 0, 0);
+    }
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        lock(&self.log.idle_lanes).push(self.lane.clone());
+    }
+}
+
+#[inline(always)]
+fn split(arguments: &[u64]) -> (&[u64], &[u64]) {
+    arguments.split_at(arguments.len().min(MAX_ARGUMENTS))
+}
+
+/// The end of a call: either [`Ending::found_nothing`], or [`Ending::begin`], any statuses, and
+/// [`Ending::finish`].
+pub struct Ending<'a> {
+    journal: &'a mut Journal,
+    pub exit: Exit,
+}
+
+impl Ending<'_> {
+    #[inline(always)]
+    pub fn found_nothing(&mut self, call: &Call) {
+        match call.entry {
+            Entry::Folded(tally) if self.journal.lane.is_open(tally) => {
+                self.journal.lane.count_time(tally, call.enter.time, self.exit.time);
+            }
+            _ => self.finish(call),
+        }
+    }
+
+    #[inline(always)]
+    pub fn begin(&mut self, call: &mut Call) {
+        self.journal.empty_polls.clear();
+        if let Entry::Folded(tally) = call.entry {
+            self.unfold(call, tally);
+        }
+    }
+
+    /// A poll has found something, so it becomes a call like any other. If a callback's calls have
+    /// closed its tally meanwhile, it is counted there, and only its statuses are recorded.
+    #[inline(never)]
+    fn unfold(&mut self, call: &mut Call, tally: TallySlot) {
+        let (journal, (first, more)) = (&mut *self.journal, split(&call.arguments));
+        if journal.lane.is_open(tally) && journal.room(ENTER_WORDS + first.len()) {
+            journal.lane.enter_from_tally(tally, &call.enter, first);
+            journal.lane.commit();
+            journal.record_more(&call.enter, more);
+            call.entry = Entry::Recorded;
+        }
+    }
+
+    /// A request's end is recorded even if its call is not, since its handle will be reused.
+    #[inline(always)]
+    pub fn status(&mut self, call: &Call, status: Status) {
+        if status.request == Token::NONE && !matches!(call.entry, Entry::Recorded) {
+            return;
+        }
+        if self.journal.room(STATUS_WORDS) {
+            self.journal.lane.status(&Status { time: self.exit.time, ..status });
+            self.journal.lane.commit();
+        } else if !matches!(call.entry, Entry::Lost) {
+            self.journal.lose_event(&call.enter);
+        }
+    }
+
+    #[inline(always)]
+    pub fn finish(&mut self, call: &Call) {
+        let lane = &mut self.journal.lane;
+        match call.entry {
+            Entry::Recorded => {
+                lane.exit(&self.exit);
+                lane.commit();
+            }
+            Entry::Skipped => {}
+            Entry::Folded(_) | Entry::Lost => {
+                let tally = lane.tally(call.enter.site, call.enter.function, call.enter.time);
+                lane.count_time(tally, call.enter.time, self.exit.time);
+            }
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Gets events from the job's threads to the disk.
+//!
+//! Each thread's [`Journal`] writes to a lane of the mapped ring. One background thread packs the
+//! lanes onto the log. The two sides share a [`Log`].
+
+mod journal;
+mod ring_file;
+mod segments;
+mod writer;
+
+pub use journal::{Ending, Entry, Journal};
+
+use crate::clock::Clock;
+use crate::identity;
+use crate::process::lock;
+use rankscope_format::definition::Definition;
+use rankscope_format::event::SiteId;
+use rankscope_format::functions::FunctionId;
+use rankscope_format::layout;
+use rankscope_format::process::Standing;
+use rankscope_format::ring::{Producer, definition_words};
+use ring_file::RingFile;
+use segments::Segments;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::sync::{Condvar, Mutex, OnceLock};
+use std::thread::Thread;
+use std::time::Duration;
+
+/// Lane sizes, in words. The first thread is usually the busy one.
+const FIRST_LANE: usize = 128 << 10;
+const LATER_LANES: usize = 32 << 10;
+const DEFINITIONS_LANE: usize = 8 << 10;
+
+/// How long an exiting process waits for a stalled disk. After that, the ring has its last calls.
+const PATIENCE_AT_EXIT: Duration = Duration::from_secs(5);
+
+pub struct Log {
+    clock: Clock,
+    ring: RingFile,
+    /// Definitions have a lane of their own, which all threads share.
+    definitions: Mutex<Producer<'static>>,
+    /// The lanes of threads that have ended.
+    idle_lanes: Mutex<Vec<Producer<'static>>>,
+    has_thread_lane: AtomicBool,
+    standing: Mutex<Standing>,
+    writer: OnceLock<Thread>,
+    /// The writer cannot write, so it is no use waiting for room.
+    failing: AtomicBool,
+    exit_status: OnceLock<i32>,
+    closed: (Mutex<bool>, Condvar),
+}
+
+impl Log {
+    pub fn open(dir: &Path) -> io::Result<&'static Self> {
+        let clock = Clock::choose();
+        let mut identity = identity::gather(clock);
+        // Process ids repeat, across containers and over time.
+        let nonce = RandomState::new().hash_one(identity.unix_ns) as u32;
+        let stem = layout::stem(&identity.host, identity.pid, nonce);
+        let ring_dir = layout::ring_dir(dir);
+        identity.ring_dir = (ring_dir != dir).then(|| ring_dir.to_string_lossy().into_owned());
+
+        let ring = RingFile::create(ring_dir.join(layout::ring_name(&stem)))?;
+        let opened = ring
+            .add_lane(DEFINITIONS_LANE)
+            .and_then(|definitions| Ok((definitions, Segments::create(dir, stem, identity)?)));
+        let (definitions, segments) = opened.inspect_err(|_| ring.remove())?;
+        let (idle_lanes, has_thread_lane, standing, writer) = Default::default();
+        let (failing, exit_status, closed) = Default::default();
+        let log = Box::leak(Box::new(Self {
+            clock,
+            ring,
+            definitions: Mutex::new(Producer::new(definitions)),
+            idle_lanes,
+            has_thread_lane,
+            standing,
+            writer,
+            failing,
+            exit_status,
+            closed,
+        }));
+        let writer = writer::spawn(log, segments).inspect_err(|_| log.ring.remove())?;
+        log.writer.get_or_init(|| writer);
+        Ok(log)
+    }
+
+    /// Definitions neither wait nor get lost: when their lane is full, they move to a larger one.
+    pub fn define(&self, definition: &Definition) {
+        let bytes = definition.to_bytes();
+        let words = definition_words(&bytes);
+        let mut lane = lock(&self.definitions);
+        if !lane.find_room(words) {
+            let capacity = (2 * words.max(lane.capacity())).next_power_of_two();
+            // A writer that is failing for good would let it grow without end.
+            let larger = (!self.failing.load(Relaxed)).then(|| self.ring.add_lane(capacity));
+            let Some(Ok(larger)) = larger else { return };
+            *lane = Producer::new(larger);
+        }
+        lane.define(self.clock.ticks(), &bytes);
+        lane.commit();
+        if lane.is_half_full() {
+            self.wake_writer();
+        }
+    }
+
+    /// Declares a call of a thread that has no lane to record it in.
+    pub fn count_unlogged(&self, site: SiteId, function: FunctionId) {
+        let mut lane = lock(&self.definitions);
+        let tally = lane.tally(site, function, self.clock.ticks());
+        lane.count_call(tally);
+        lane.count_loss(tally, 0, 0);
+    }
+
+    pub fn update_standing(&self, update: impl FnOnce(&mut Standing)) {
+        let mut standing = lock(&self.standing);
+        update(&mut standing);
+        self.ring.header().set_standing(*standing);
+    }
+
+    fn take_lane(&self) -> Option<Producer<'static>> {
+        let idle = lock(&self.idle_lanes).pop();
+        idle.or_else(|| {
+            let capacity =
+                if self.has_thread_lane.swap(true, Relaxed) { LATER_LANES } else { FIRST_LANE };
+            self.ring.add_lane(capacity).ok().map(Producer::new)
+        })
+    }
+
+    fn wake_writer(&self) {
+        self.writer.get().map(Thread::unpark);
+    }
+
+    pub fn close(&self, status: i32) {
+        self.exit_status.get_or_init(|| status);
+        self.wake_writer();
+        let (closed, changed) = &self.closed;
+        drop(changed.wait_timeout_while(lock(closed), PATIENCE_AT_EXIT, |closed| !*closed));
+    }
+}

@@ -1,0 +1,106 @@
+//! The log's files.
+
+use rankscope_format::ledger::Ledger;
+use rankscope_format::process::Identity;
+use rankscope_format::{layout, log, settings};
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+pub struct Segments {
+    dir: PathBuf,
+    stem: String,
+    pub identity: Identity,
+    /// Other hosts see a write only once it is synced.
+    is_shared: bool,
+    size_limit: u64,
+    current: Segment,
+}
+
+struct Segment {
+    number: u32,
+    path: PathBuf,
+    file: File,
+    inode: (u64, u64),
+    /// Where its batches begin, and where the last whole one ends.
+    start: u64,
+    end: u64,
+}
+
+impl Segments {
+    pub fn create(dir: &Path, stem: String, identity: Identity) -> io::Result<Self> {
+        let size_limit =
+            std::env::var(settings::SEGMENT_SIZE).ok().and_then(|size| size.parse().ok());
+        let segments = Self {
+            current: Segment::create(dir, &stem, 0, &identity, &Ledger::default())?,
+            size_limit: size_limit.unwrap_or(settings::DEFAULT_SEGMENT_SIZE),
+            is_shared: !layout::is_local(dir),
+            dir: dir.into(),
+            stem,
+            identity,
+        };
+        Ok(segments)
+    }
+
+    /// After a failure, the same bytes can be offered again: they overwrite what got through.
+    pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let end = self.current.end;
+        self.current.file()?.write_all_at(bytes, end)?;
+        self.current.end += bytes.len() as u64;
+        Ok(())
+    }
+
+    pub fn publish(&mut self) -> io::Result<()> {
+        if self.is_shared { self.current.file()?.sync_data() } else { Ok(()) }
+    }
+
+    /// Moves on to a new segment if this one is full. `ledger` must match what is written.
+    pub fn rotate_if_full(&mut self, ledger: &Ledger) -> io::Result<()> {
+        if self.current.end - self.current.start >= self.size_limit {
+            self.current.file()?;
+            let number = self.current.number + 1;
+            self.current = Segment::create(&self.dir, &self.stem, number, &self.identity, ledger)?;
+        }
+        Ok(())
+    }
+}
+
+impl Segment {
+    fn create(
+        dir: &Path,
+        stem: &str,
+        number: u32,
+        identity: &Identity,
+        ledger: &Ledger,
+    ) -> io::Result<Self> {
+        let mut opening = Vec::new();
+        log::open_segment(identity, ledger, &mut opening);
+        let path = dir.join(layout::segment_name(stem, number));
+        let file = OpenOptions::new().write(true).create_new(true).open(&path)?;
+        let written = file.write_all_at(&opening, 0).and_then(|()| inode(&file));
+        let inode = written.inspect_err(|_| drop(std::fs::remove_file(&path)))?;
+        Ok(Self {
+            number,
+            path,
+            file,
+            inode,
+            start: opening.len() as u64,
+            end: opening.len() as u64,
+        })
+    }
+
+    /// The job may have closed our descriptor, and opened a file of its own under that number.
+    fn file(&mut self) -> io::Result<&File> {
+        if inode(&self.file).ok() != Some(self.inode) {
+            let reopened = OpenOptions::new().write(true).open(&self.path)?;
+            self.inode = inode(&reopened)?;
+            std::mem::forget(std::mem::replace(&mut self.file, reopened));
+        }
+        Ok(&self.file)
+    }
+}
+
+fn inode(file: &File) -> io::Result<(u64, u64)> {
+    file.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
+}

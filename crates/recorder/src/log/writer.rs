@@ -1,0 +1,158 @@
+//! The background thread that packs the ring onto the log.
+
+use super::Log;
+use super::segments::Segments;
+use crate::process::lock;
+use crate::warn;
+use rankscope_format::clock::{Anchor, Line};
+use rankscope_format::event::LaneId;
+use rankscope_format::ledger::Ledger;
+use rankscope_format::log::Encoder;
+use rankscope_format::process::Beat;
+use rankscope_format::ring::{self, Cursor};
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use std::{io, ptr, thread};
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// The first beats come sooner. They give a killed process's ring a good clock to be read by.
+const FIRST_BEAT: Duration = Duration::from_millis(16);
+/// Bounds a batch, and with it the time for which this thread takes the job's core.
+const BATCH_WORDS: u64 = 128 << 10;
+
+struct Writer {
+    log: &'static Log,
+    /// Never dropped: by the end its descriptor may be the job's.
+    segments: ManuallyDrop<Segments>,
+    cursors: Vec<Cursor<'static>>,
+    encoder: Encoder,
+    ledger: Ledger,
+    /// The ring holds nothing from before this.
+    drained_at: Anchor,
+    beats: u64,
+    /// A packed batch that is not on the disk yet. The ring keeps its events until it is.
+    unwritten: Vec<u8>,
+}
+
+pub fn spawn(log: &'static Log, segments: Segments) -> io::Result<thread::Thread> {
+    let (cursors, encoder, ledger, beats, unwritten) = Default::default();
+    let (drained_at, segments) = (segments.identity.started, ManuallyDrop::new(segments));
+    let mut writer =
+        Writer { log, segments, cursors, encoder, ledger, drained_at, beats, unwritten };
+    let run = move || {
+        if catch_unwind(AssertUnwindSafe(|| writer.run())).is_err() {
+            log.failing.store(true, Relaxed);
+        }
+        *lock(&log.closed.0) = true;
+        log.closed.1.notify_all();
+    };
+    let builder = thread::Builder::new().name("rankscope".into()).stack_size(256 << 10);
+    Ok(with_signals_blocked(|| builder.spawn(run))?.thread().clone())
+}
+
+/// A thread inherits this mask, and so never takes a signal that the job is waiting for.
+fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is filled before it is read.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let result = action();
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+        result
+    }
+}
+
+impl Writer {
+    fn run(&mut self) {
+        let (mut interval, mut has_warned) = (FIRST_BEAT, false);
+        let mut next_beat = Instant::now() + interval;
+        loop {
+            thread::park_timeout(next_beat.saturating_duration_since(Instant::now()));
+            let exit = self.log.exit_status.get().copied();
+            let is_beat = exit.is_some() || Instant::now() >= next_beat;
+            if is_beat {
+                interval = HEARTBEAT.min(4 * interval);
+                next_beat = Instant::now() + interval;
+            } else if self.log.failing.load(Relaxed) {
+                continue;
+            }
+            let written = self
+                .catch_up(exit)
+                .and_then(|()| if is_beat { self.segments.publish() } else { Ok(()) });
+            self.log.failing.store(written.is_err(), Relaxed);
+            match written {
+                Ok(()) if exit.is_some() => self.log.ring.remove(),
+                Err(error) if !std::mem::replace(&mut has_warned, true) => {
+                    warn(&format!(
+                        "cannot write the recording, so only totals are kept for now: {error}"
+                    ));
+                }
+                _ => {}
+            }
+            if exit.is_some() {
+                return;
+            }
+        }
+    }
+
+    /// Writes out everything up to now.
+    fn catch_up(&mut self, exit: Option<i32>) -> io::Result<()> {
+        self.write()?;
+        let now = self.log.clock.anchor();
+        let line = Line::between(self.drained_at, now);
+        let new_lanes = self.log.ring.lanes_from(self.cursors.len());
+        self.cursors.extend(new_lanes.into_iter().map(|lane| Cursor::new(lane, 0)));
+        loop {
+            self.segments.rotate_if_full(&self.ledger)?;
+            let is_last = self.pack(now, &line, exit);
+            self.write()?;
+            if is_last {
+                self.drained_at = now;
+                return Ok(());
+            }
+        }
+    }
+
+    /// Packs one batch. Returns whether that was all there was.
+    fn pack(&mut self, now: Anchor, line: &Line, exit: Option<i32>) -> bool {
+        let calls_before = self.ledger.calls;
+        let Self { cursors, encoder, ledger, .. } = self;
+        let is_last = ring::drain(
+            cursors,
+            now.ticks,
+            line,
+            BATCH_WORDS,
+            &mut (encoder, &mut ledger.replay(&mut ())),
+        );
+        self.ledger.compact();
+
+        let lanes = || (0..).map(LaneId).zip(&self.cursors);
+        let moved = lanes().filter(|(_, cursor)| cursor.position != cursor.lane.tail());
+        let pending =
+            lanes().flat_map(|(lane, cursor)| cursor.pending(line).map(move |tally| (lane, tally)));
+        let beat = Beat {
+            number: self.beats,
+            now,
+            standing: self.log.ring.header().standing(),
+            calls_before,
+            drained: moved.map(|(lane, cursor)| (lane, cursor.position)).collect(),
+            pending: pending.collect(),
+            exit: exit.filter(|_| is_last),
+        };
+        self.beats += 1;
+        self.encoder.finish(&beat, &mut self.unwritten);
+        is_last
+    }
+
+    fn write(&mut self) -> io::Result<()> {
+        if !self.unwritten.is_empty() {
+            self.segments.append(&self.unwritten)?;
+            self.unwritten.clear();
+            self.cursors.iter().for_each(|cursor| cursor.lane.release(cursor.position));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,195 @@
+//! The three binary interfaces of MPI, and which one a loaded library has.
+
+use crate::loader::{self, Module};
+use rankscope_format::event::{ANY_PEER, ANY_TAG, NO_PEER, ROOT_PEER};
+use std::ffi::{CStr, c_int};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Family {
+    OpenMpi,
+    /// Also Intel MPI, MVAPICH and Cray MPICH.
+    Mpich,
+    /// MPI 5.0, chapter 20.
+    Standard,
+}
+
+pub struct Abi {
+    pub family: Family,
+    pub comm_world: usize,
+    pub comm_null: usize,
+    pub window_null: usize,
+    pub file_null: usize,
+    pub request_null: usize,
+    pub datatype_null: usize,
+    pub byte: usize,
+    pub no_op: usize,
+    pub in_place: usize,
+    pub status_ignore: usize,
+    pub proc_null: c_int,
+    pub any_source: c_int,
+    pub root: c_int,
+    pub any_tag: c_int,
+    /// `MPI_CART`, `MPI_GRAPH` and `MPI_DIST_GRAPH`.
+    pub topologies: [c_int; 3],
+    pub error_truncate: c_int,
+    pub error_in_status: c_int,
+    pub error_pending: c_int,
+    pub error_unsupported: c_int,
+    /// The size of `MPI_Status`, in `int`s, and where in it the source is. Tag and error follow.
+    pub status_ints: usize,
+    pub status_source: usize,
+}
+
+pub const STANDARD: Abi = Abi {
+    family: Family::Standard,
+    comm_world: 0x101,
+    comm_null: 0x100,
+    window_null: 0x110,
+    file_null: 0x118,
+    request_null: 0x180,
+    datatype_null: 0x200,
+    byte: 0x247,
+    no_op: 0x3d,
+    in_place: 1,
+    status_ignore: 0,
+    proc_null: -3,
+    any_source: -1,
+    root: -4,
+    any_tag: -2,
+    topologies: [211, 212, 213],
+    error_truncate: 15,
+    error_in_status: 19,
+    error_pending: 18,
+    error_unsupported: 55,
+    status_ints: 8,
+    status_source: 0,
+};
+
+const MPICH: Abi = Abi {
+    family: Family::Mpich,
+    comm_world: 0x4400_0000,
+    comm_null: 0x0400_0000,
+    window_null: 0x2000_0000,
+    file_null: 0,
+    request_null: 0x2c00_0000,
+    datatype_null: 0x0c00_0000,
+    byte: 0x4c00_010d,
+    no_op: 0x5800_000e,
+    in_place: usize::MAX,
+    status_ignore: 1,
+    proc_null: -1,
+    any_source: -2,
+    root: -3,
+    any_tag: -1,
+    topologies: [2, 1, 3],
+    error_truncate: 14,
+    error_in_status: 17,
+    error_pending: 18,
+    error_unsupported: 44,
+    status_ints: 5,
+    status_source: 2,
+};
+
+/// Its predefined handles are the addresses of objects.
+fn open_mpi(library: &Module) -> Option<Abi> {
+    let object = |name: &CStr| loader::find_global_or_beside(library.range.start, name);
+    Some(Abi {
+        family: Family::OpenMpi,
+        comm_world: object(c"ompi_mpi_comm_world")?,
+        comm_null: object(c"ompi_mpi_comm_null")?,
+        window_null: object(c"ompi_mpi_win_null")?,
+        file_null: object(c"ompi_mpi_file_null")?,
+        request_null: object(c"ompi_request_null")?,
+        datatype_null: object(c"ompi_mpi_datatype_null")?,
+        byte: object(c"ompi_mpi_byte")?,
+        no_op: object(c"ompi_mpi_op_no_op")?,
+        in_place: 1,
+        status_ignore: 0,
+        proc_null: -2,
+        any_source: -1,
+        root: -4,
+        any_tag: -1,
+        topologies: [1, 2, 3],
+        error_truncate: 15,
+        error_in_status: 18,
+        error_pending: 19,
+        error_unsupported: 52,
+        status_ints: 6,
+        status_source: 0,
+    })
+}
+
+impl Abi {
+    pub fn of(library: &Module) -> Option<Self> {
+        // The standard interface may be a layer over either of the others, so it is asked first.
+        if has_standard_abi(library) {
+            Some(STANDARD)
+        } else if library.defines(c"ompi_mpi_comm_world") {
+            open_mpi(library)
+        } else {
+            // `MPI_DUP_FN` expands to this, so it is part of that family's interface.
+            library.defines(c"MPIR_Dup_fn").then_some(MPICH)
+        }
+    }
+
+    /// A handle from its argument's word. Files are pointers in every family: they are not for this.
+    #[inline(always)]
+    pub fn handle(&self, word: usize) -> usize {
+        if self.family == Family::Mpich { word as u32 as usize } else { word }
+    }
+
+    #[inline(always)]
+    pub fn handle_size(&self) -> usize {
+        if self.family == Family::Mpich { size_of::<c_int>() } else { size_of::<usize>() }
+    }
+
+    /// # Safety
+    /// `variable` must hold a handle.
+    #[inline(always)]
+    pub unsafe fn read_handle(&self, variable: usize) -> usize {
+        // SAFETY: the caller's promise, and the width is this family's.
+        unsafe {
+            if self.family == Family::Mpich {
+                *(variable as *const u32) as usize
+            } else {
+                *(variable as *const usize)
+            }
+        }
+    }
+
+    /// Whether asking about it is safe. A bad handle would raise an error in the job.
+    #[inline(always)]
+    pub fn is_datatype(&self, handle: usize) -> bool {
+        const MPICH_KIND: usize = 0x3c00_0000;
+        let is_of_its_kind =
+            self.family != Family::Mpich || handle & MPICH_KIND == MPICH.datatype_null;
+        handle != 0 && handle != self.datatype_null && is_of_its_kind
+    }
+
+    #[inline(always)]
+    pub fn peer(&self, rank: c_int) -> i32 {
+        match rank {
+            0.. => rank,
+            _ if rank == self.proc_null => NO_PEER,
+            _ if rank == self.any_source => ANY_PEER,
+            _ if rank == self.root => ROOT_PEER,
+            _ => NO_PEER,
+        }
+    }
+
+    #[inline(always)]
+    pub fn tag(&self, tag: c_int) -> i32 {
+        if tag == self.any_tag { ANY_TAG } else { tag }
+    }
+}
+
+/// Libraries with an interface of their own have this function too, and answer -1.
+fn has_standard_abi(library: &Module) -> bool {
+    type GetVersion = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
+    let (mut major, mut minor) = (0, 0);
+    if let Some(function) = library.symbol(c"PMPI_Abi_get_version") {
+        // SAFETY: this is its type in the standard, which allows it before `MPI_Init`.
+        unsafe { std::mem::transmute::<usize, GetVersion>(function)(&mut major, &mut minor) };
+    }
+    major == 1
+}

@@ -1,0 +1,207 @@
+//! What an MPI call means: its communicator, peer and sizes before, and what it did after.
+
+mod abi;
+mod comms;
+mod queries;
+mod requests;
+mod sizes;
+mod world;
+
+pub use comms::CommCache;
+
+use crate::call::Call;
+use crate::hook::Arguments;
+use crate::loader::{self, Module};
+use crate::log::Ending;
+use crate::process::{Process, lock};
+use abi::Abi;
+use queries::Queries;
+use rankscope_format::event::NO_PEER;
+use rankscope_format::functions::{Mode, Role, Slot};
+use std::ops::Range;
+use std::sync::Mutex;
+
+/// One loaded MPI library.
+pub struct Mpi {
+    pub home: Range<usize>,
+    abi: Abi,
+    queries: Queries,
+    world: world::World,
+    comms: comms::Comms,
+    cancelled: requests::Cancelled,
+}
+
+#[derive(Default)]
+pub struct State {
+    libraries: Mutex<Vec<&'static Mpi>>,
+}
+
+/// Only a real MPI has this: tools do not wrap `PMPI_` names, and serial stubs lack them.
+const SIGN_OF_MPI: &std::ffi::CStr = c"PMPI_Comm_rank";
+
+impl State {
+    /// The MPI that `real` belongs to or, if that is another tool's wrapper, leads to.
+    pub fn library(&self, real: usize) -> Option<&'static Mpi> {
+        let inside = Module::containing(real)?
+            .symbol(SIGN_OF_MPI)
+            .or_else(|| loader::look_up(libc::RTLD_DEFAULT, SIGN_OF_MPI));
+        let library = Module::containing(inside?)?;
+        let find = |libraries: &[&'static Mpi]| {
+            libraries.iter().copied().find(|mpi| mpi.home == library.range)
+        };
+        if let Some(known) = find(&lock(&self.libraries)) {
+            return Some(known);
+        }
+        let (abi, queries) = (Abi::of(&library)?, Queries::of(&library));
+        library.pin();
+        let mut libraries = lock(&self.libraries);
+        find(&libraries).or_else(|| {
+            let (world, comms, cancelled) = Default::default();
+            let mpi = Mpi { home: library.range.clone(), abi, queries, world, comms, cancelled };
+            libraries.push(Box::leak(Box::new(mpi)));
+            libraries.last().copied()
+        })
+    }
+}
+
+/// `MPI_ERR_UNSUPPORTED_OPERATION`, as the job's MPI numbers it.
+pub fn unsupported_operation() -> i32 {
+    let library = loader::find_anywhere(SIGN_OF_MPI).and_then(Module::containing);
+    library.and_then(|library| Abi::of(&library)).unwrap_or(abi::STANDARD).error_unsupported
+}
+
+impl Mpi {
+    #[inline(always)]
+    pub fn before(
+        &self,
+        process: &Process,
+        cache: &mut CommCache,
+        arguments: Arguments,
+        call: &mut Call,
+    ) {
+        let role = arguments.hook.function.role;
+        let comm = self.comm_of(process, cache, arguments);
+        let enter = &mut call.enter;
+        enter.comm = comm.map(|comm| comm.id).unwrap_or_default();
+        enter.peer = arguments
+            .int(Slot::Peer)
+            .or(arguments.int(Slot::Source))
+            .map_or(NO_PEER, |rank| self.abi.peer(rank));
+        enter.tag = arguments.int(Slot::Tag).map_or(0, |tag| self.abi.tag(tag));
+        // Without a communicator MPI may not even be running, and must not be asked anything.
+        let moves_data = comm.is_some() && enter.peer != NO_PEER;
+        match role {
+            Role::Send if moves_data => enter.sent = self.message_size(arguments, sizes::SEND),
+            Role::Recv if moves_data => enter.received = self.message_size(arguments, sizes::RECV),
+            Role::Send | Role::Recv => {}
+            Role::Complete(_) | Role::Start | Role::Cancel | Role::FreeRequest | Role::Inspect => {
+                self.note_requests(arguments, call)
+            }
+            _ => self.before_rarer(process, comm, arguments, call),
+        }
+        if arguments.has(Slot::Status) {
+            self.lend_statuses(arguments, call);
+        }
+    }
+
+    #[inline(never)]
+    fn before_rarer(
+        &self,
+        process: &Process,
+        comm: Option<&comms::Known>,
+        arguments: Arguments,
+        call: &mut Call,
+    ) {
+        match arguments.hook.function.role {
+            Role::Init => self.world.entering(process),
+            Role::Finalize => {
+                call.freed = self.handle_behind(arguments, Slot::Session).unwrap_or(0)
+            }
+            Role::Free => self.before_free(arguments, call),
+            Role::MatchedRecv => {
+                call.arguments
+                    .extend(self.token_behind(arguments, Slot::Message).map(|token| token.0));
+                call.enter.received = self.message_size(arguments, sizes::RECV);
+            }
+            Role::SendRecv => {
+                let source =
+                    arguments.int(Slot::Source).map_or(NO_PEER, |rank| self.abi.peer(rank));
+                let tag = arguments.int(Slot::RecvTag).map_or(0, |tag| self.abi.tag(tag));
+                call.arguments.extend([source as u64, tag as u64]);
+                let size = |peer, side| {
+                    if comm.is_some() && peer != NO_PEER {
+                        self.message_size(arguments, side)
+                    } else {
+                        0
+                    }
+                };
+                (call.enter.sent, call.enter.received) =
+                    (size(call.enter.peer, sizes::SEND), size(source, sizes::RECV));
+            }
+            _ => {
+                if let Some(comm) = comm {
+                    (call.enter.sent, call.enter.received) =
+                        self.sizes(arguments, &comm.seat, call.enter.peer);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn after(
+        &self,
+        process: &Process,
+        arguments: Arguments,
+        call: &mut Call,
+        ending: &mut Ending,
+    ) {
+        let function = arguments.hook.function;
+        let succeeded = ending.exit.result == 0;
+        if function.mode == Mode::Poll && succeeded && self.found_nothing(arguments, call) {
+            return ending.found_nothing(call);
+        }
+        ending.begin(call);
+        match function.role {
+            Role::Send => {}
+            Role::Complete(which) => self.record_completions(arguments, which, call, ending),
+            Role::FreeRequest if succeeded => self.record_freed(call, ending),
+            Role::Init | Role::Finalize | Role::Create(_) | Role::Free if succeeded => {
+                self.keep_books(process, arguments, call)
+            }
+            _ if arguments.has(Slot::Status) => self.record_own_status(arguments, call, ending),
+            _ => {}
+        }
+        if succeeded && (function.mode != Mode::Blocking || function.role == Role::MatchedProbe) {
+            let made =
+                if function.role == Role::MatchedProbe { Slot::Message } else { Slot::NewRequest };
+            ending.exit.made = self.token_behind(arguments, made).unwrap_or_default();
+        }
+        ending.finish(call);
+    }
+
+    #[cold]
+    fn keep_books(&self, process: &Process, arguments: Arguments, call: &Call) {
+        match arguments.hook.function.role {
+            Role::Init => {
+                self.world.opened(self, process, self.handle_behind(arguments, Slot::Session))
+            }
+            Role::Finalize => self.world.closed(process, call.freed),
+            Role::Create(lineage) => self.after_create(process, arguments, lineage),
+            _ => self.after_free(process, arguments, call),
+        }
+    }
+
+    /// The handle in the variable that an argument points to.
+    #[inline(always)]
+    fn handle_behind(&self, arguments: Arguments, slot: Slot) -> Option<usize> {
+        let variable = arguments.word(slot).filter(|&variable| variable != 0)?;
+        // SAFETY: the table gives these slots only to pointers to handles.
+        Some(unsafe {
+            if slot == Slot::FileVariable {
+                *(variable as *const usize)
+            } else {
+                self.abi.read_handle(variable)
+            }
+        })
+    }
+}

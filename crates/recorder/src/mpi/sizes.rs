@@ -1,0 +1,119 @@
+//! Bytes from MPI's counts and datatypes.
+
+use super::Mpi;
+use crate::hook::Arguments;
+use crate::sizes::{self, Buffer, Seat};
+use rankscope_format::event::NO_PEER;
+use rankscope_format::functions::{Role, Slot};
+
+/// The parameters that can describe one of a call's two buffers.
+pub struct Side {
+    buffer: Slot,
+    count: Slot,
+    counts: Slot,
+    datatype: Slot,
+    datatypes: Slot,
+}
+
+pub const SEND: &Side = &Side {
+    buffer: Slot::SendBuffer,
+    count: Slot::SendCount,
+    counts: Slot::SendCounts,
+    datatype: Slot::SendType,
+    datatypes: Slot::SendTypes,
+};
+
+pub const RECV: &Side = &Side {
+    buffer: Slot::RecvBuffer,
+    count: Slot::RecvCount,
+    counts: Slot::RecvCounts,
+    datatype: Slot::RecvType,
+    datatypes: Slot::RecvTypes,
+};
+
+impl Mpi {
+    /// For a call with one count. The atomic operations have none, and move one element.
+    #[inline(always)]
+    pub(super) fn message_size(&self, arguments: Arguments, side: &Side) -> u64 {
+        let partitions =
+            arguments.int(Slot::Partitions).map_or(1, |partitions| partitions.max(0) as u64);
+        let count = arguments.count(side.count).unwrap_or(1).saturating_mul(partitions);
+        self.size_of(count, arguments.word(side.datatype).map_or(0, |word| self.abi.handle(word)))
+    }
+
+    #[inline(always)]
+    fn size_of(&self, count: u64, datatype: usize) -> u64 {
+        if count == 0 || !self.abi.is_datatype(datatype) {
+            return 0;
+        }
+        // SAFETY: the program is about to use it, and MPI would object to it just the same then.
+        count.saturating_mul(unsafe { self.queries.type_size(datatype) })
+    }
+
+    /// Bytes sent and received by anything but point-to-point calls.
+    pub(super) fn sizes(&self, arguments: Arguments, seat: &Seat, peer: i32) -> (u64, u64) {
+        let size = |side| self.message_size(arguments, side);
+        let operation = arguments.word(Slot::Reduction).map(|word| self.abi.handle(word));
+        match arguments.hook.function.role {
+            Role::Collective(pattern) => {
+                let [send, recv] =
+                    [SEND, RECV].map(|side| MpiBuffer { mpi: self, arguments, side });
+                sizes::of_collective(pattern, seat, peer, &send, &recv)
+            }
+            Role::Put | Role::Get | Role::GetAccumulate if peer == NO_PEER => (0, 0),
+            Role::GetAccumulate if operation != Some(self.abi.no_op) => (size(SEND), size(RECV)),
+            Role::Get | Role::GetAccumulate | Role::Read => (0, size(RECV)),
+            Role::Put | Role::Write => (size(SEND), 0),
+            _ => (0, 0),
+        }
+    }
+}
+
+struct MpiBuffer<'a> {
+    mpi: &'a Mpi,
+    arguments: Arguments,
+    side: &'a Side,
+}
+
+impl MpiBuffer<'_> {
+    fn count(&self, index: u32) -> u64 {
+        // SAFETY: the size rules ask only about significant blocks, and there is a count for each.
+        let own = unsafe { self.arguments.count_in(self.side.counts, index as usize) };
+        own.or(self
+            .arguments
+            .count(self.side.count)
+            .filter(|_| !self.arguments.has(self.side.counts)))
+            .unwrap_or(0)
+    }
+
+    fn datatype(&self, index: u32) -> usize {
+        let abi = &self.mpi.abi;
+        match self.arguments.word(self.side.datatypes) {
+            None => self.arguments.word(self.side.datatype).map_or(0, |word| abi.handle(word)),
+            Some(0) => 0,
+            // SAFETY: as in `count`.
+            Some(array) => unsafe { abi.read_handle(array + index as usize * abi.handle_size()) },
+        }
+    }
+}
+
+impl Buffer for MpiBuffer<'_> {
+    fn is_in_place(&self) -> bool {
+        self.arguments.word(self.side.buffer) == Some(self.mpi.abi.in_place)
+    }
+
+    fn block(&self, index: u32) -> u64 {
+        self.mpi.size_of(self.count(index), self.datatype(index))
+    }
+
+    fn blocks(&self, blocks: u32) -> u64 {
+        if self.arguments.has(self.side.datatypes) {
+            (0..blocks).map(|index| self.block(index)).fold(0, u64::saturating_add)
+        } else if self.arguments.has(self.side.counts) {
+            let count = (0..blocks).map(|index| self.count(index)).fold(0, u64::saturating_add);
+            self.mpi.size_of(count, self.datatype(0))
+        } else {
+            self.mpi.size_of(self.count(0).saturating_mul(blocks.into()), self.datatype(0))
+        }
+    }
+}

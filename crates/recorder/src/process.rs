@@ -1,0 +1,97 @@
+//! What the threads of a process share.
+
+use crate::hook::Hooks;
+use crate::log::Log;
+use crate::sites::Sites;
+use crate::{ccl, mpi, warn};
+use rankscope_format::definition::Definition;
+use rankscope_format::functions::Selection;
+use rankscope_format::settings;
+use rustc_hash::FxHashSet;
+use std::sync::atomic::{AtomicPtr, Ordering::*};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::{env, ptr};
+
+static CURRENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
+
+/// Never freed: threads go on making calls while the process exits.
+#[derive(Default)]
+pub struct Process {
+    pub selection: Selection,
+    pub hooks: Hooks,
+    pub sites: Sites,
+    pub mpi: mpi::State,
+    pub ccl: ccl::State,
+    pid: u32,
+    log: OnceLock<Option<&'static Log>>,
+    notes: Mutex<FxHashSet<String>>,
+}
+
+impl Process {
+    pub fn get() -> &'static Self {
+        Self::current().unwrap_or_else(|| {
+            let setting = |name| env::var(name).unwrap_or_default();
+            let selection = Selection::new(&setting(settings::ONLY), &setting(settings::SKIP));
+            let fresh = Box::new(Self { selection, pid: std::process::id(), ..Self::default() });
+            if CURRENT
+                .compare_exchange(ptr::null_mut(), Box::into_raw(fresh), AcqRel, Acquire)
+                .is_ok()
+            {
+                std::panic::set_hook(Box::new(|panic| warn(&format!("internal error: {panic}"))));
+            }
+            Self::get()
+        })
+    }
+
+    fn current() -> Option<&'static Self> {
+        // SAFETY: it is null or was leaked by `get`.
+        unsafe { CURRENT.load(Acquire).as_ref() }
+    }
+
+    /// None also in a child that was made without the fork handlers, as by `vfork`.
+    pub fn existing() -> Option<&'static Self> {
+        Self::current().filter(|process| process.pid == std::process::id())
+    }
+
+    pub fn forget() {
+        CURRENT.store(ptr::null_mut(), Release);
+    }
+
+    /// Opens the log on first use. None if this process is not to be recorded, or cannot be.
+    pub fn log(&self) -> Option<&'static Log> {
+        *self.log.get_or_init(|| {
+            let dir = std::path::PathBuf::from(env::var_os(settings::OUTPUT)?);
+            let failed = |error| {
+                warn(&format!("process {} is not recorded: {}: {error}", self.pid, dir.display()));
+            };
+            Log::open(&dir).map_err(failed).ok()
+        })
+    }
+
+    pub fn define(&self, definition: &Definition) {
+        if let Some(log) = self.log() {
+            log.define(definition);
+        }
+    }
+
+    /// Leaves a warning for the report. Returns false if it was there already.
+    pub fn note(&self, note: String) -> bool {
+        let is_new = lock(&self.notes).insert(note.clone());
+        if is_new {
+            self.define(&Definition::Note(note));
+        }
+        is_new
+    }
+
+    pub fn close(&self, status: i32) {
+        if let Some(Some(log)) = self.log.get() {
+            log.close(status);
+        }
+    }
+}
+
+/// None of our locks may be held across a call into the dynamic loader: a library's constructor
+/// holds the loader's lock, and can make a traced call.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

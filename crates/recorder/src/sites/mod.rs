@@ -1,0 +1,155 @@
+//! Who is calling: the program, and from where, or the library itself.
+//!
+//! A return address is looked into once for each thread. After that a call costs a hash look-up,
+//! and one more for each frame of a language binding between us and the program.
+
+mod kinds;
+mod python;
+mod registry;
+mod unwind;
+
+pub use registry::Sites;
+
+use crate::arch::{self, Registers};
+use crate::hook::{Export, Hook};
+use crate::loader::{self, Module};
+use crate::process::Process;
+use kinds::Kind;
+use rankscope_format::event::SiteId;
+use rustc_hash::FxHashMap;
+
+/// More frames than any binding puts between the program and the library.
+const MAX_BINDING_FRAMES: usize = 8;
+
+#[derive(Clone, Copy)]
+pub enum Origin {
+    Program(SiteId),
+    /// Part of a call that is counted already, or the library's own business.
+    Library,
+}
+
+/// What is known about calls of one export that return to one address.
+#[derive(Clone, Copy)]
+struct Caller {
+    hook: &'static Hook,
+    kind: Kind,
+    /// Defined when it is first needed, which for most bindings' frames is never.
+    site: Option<SiteId>,
+}
+
+#[derive(Default)]
+pub struct Callers {
+    known: FxHashMap<u64, Caller>,
+    python: python::Lines,
+    unloads: u64,
+}
+
+/// Addresses have 48 bits, unless a program asks for more.
+#[inline(always)]
+fn key(pc: usize, export: Export) -> u64 {
+    pc as u64 ^ u64::from(export.0) << 48
+}
+
+impl Callers {
+    /// `outer` is the innermost traced call that is open on this thread.
+    ///
+    /// # Safety
+    /// `caller` must describe the function that is calling `export` now.
+    #[inline(always)]
+    pub unsafe fn identify(
+        &mut self,
+        process: &Process,
+        export: Export,
+        caller: Registers,
+        outer: Option<&Hook>,
+    ) -> Option<(&'static Hook, Origin)> {
+        match self.known.get(&key(caller.pc, export)) {
+            Some(&Caller { hook, kind: Kind::Program, site: Some(site) })
+                if outer.is_none() && self.unloads == loader::unloads() =>
+            {
+                Some((hook, Origin::Program(site)))
+            }
+            // SAFETY: the caller's promise.
+            _ => unsafe { self.trace_back(process, export, caller, outer) },
+        }
+    }
+
+    /// # Safety
+    /// As for [`Callers::identify`].
+    #[inline(never)]
+    unsafe fn trace_back(
+        &mut self,
+        process: &Process,
+        export: Export,
+        mut frame: Registers,
+        outer: Option<&Hook>,
+    ) -> Option<(&'static Hook, Origin)> {
+        if self.unloads != loader::unloads() {
+            *self = Self { unloads: loader::unloads(), ..Self::default() };
+        }
+        // SAFETY: here and below, `frame` is a live frame of this thread, so its code is loaded.
+        let mut caller = unsafe {
+            self.caller(export, frame.pc, || process.hooks.bind(process, export, frame.pc))?
+        };
+        let hook = caller.hook;
+        // MPI may be built on NCCL, and to NCCL it is then the program.
+        let outer = outer.filter(|outer| outer.function.api == hook.function.api);
+        let is_inside = |pc| outer.is_some_and(|outer| outer.home.contains(&pc));
+        let mut through_binding = false;
+        for _ in 0..MAX_BINDING_FRAMES {
+            let (Kind::Binding(Some(rule)), false) = (caller.kind, is_inside(frame.pc)) else {
+                break;
+            };
+            // SAFETY: as above, and the rule is for this very address.
+            unsafe {
+                let Some(next) = rule.step(frame) else { break };
+                (frame, through_binding) = (next, true);
+                caller = self.caller(export, frame.pc, || Some(hook))?;
+            }
+        }
+
+        let is_internal = match caller.kind {
+            Kind::Unrecorded => true,
+            // A callback that ends in a call jumps to it, and so seems to call from the library.
+            // But the library came to the callback through a pointer, and it uses `PMPI_` names.
+            // SAFETY: it is a return address.
+            Kind::Library => {
+                outer.is_none() || export.is_twin() || unsafe { arch::is_direct_call(frame.pc) }
+            }
+            Kind::Binding(_) => outer.is_some(),
+            Kind::Program | Kind::Python => {
+                is_inside(frame.pc) || (outer.is_some() && export.is_twin() && !through_binding)
+            }
+        };
+        if is_internal {
+            return Some((hook, Origin::Library));
+        }
+        let in_python = matches!(caller.kind, Kind::Python)
+            .then(|| self.python.site(process, hook.function.id));
+        let site = in_python.flatten().or(caller.site).unwrap_or_else(|| {
+            // SAFETY: as above.
+            let site = unsafe { process.sites.native(process, frame.pc, hook.function.id) };
+            self.known.insert(key(frame.pc, export), Caller { site: Some(site), ..caller });
+            site
+        });
+        Some((hook, Origin::Program(site)))
+    }
+
+    /// # Safety
+    /// `pc` must be a return address on this thread's stack.
+    #[inline(always)]
+    unsafe fn caller(
+        &mut self,
+        export: Export,
+        pc: usize,
+        bind: impl FnOnce() -> Option<&'static Hook>,
+    ) -> Option<Caller> {
+        if let Some(&known) = self.known.get(&key(pc, export)) {
+            return Some(known);
+        }
+        let hook = bind()?;
+        // SAFETY: the caller's promise keeps the module loaded.
+        let kind = unsafe { Kind::of(Module::containing(pc).as_ref(), pc, export, hook) };
+        Some(*self.known.entry(key(pc, export)).or_insert(Caller { hook, kind, site: None }))
+    }
+}

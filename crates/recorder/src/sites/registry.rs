@@ -1,0 +1,48 @@
+//! Gives call sites and modules their ids, and defines each in the log once.
+
+use crate::loader;
+use crate::process::{Process, lock};
+use rankscope_format::definition::{Definition, Location, Module};
+use rankscope_format::event::{ModuleId, SiteId};
+use rankscope_format::functions::FunctionId;
+use rustc_hash::FxHashMap;
+use std::sync::Mutex;
+
+#[derive(Default)]
+pub struct Sites {
+    sites: Mutex<FxHashMap<(Location, FunctionId), SiteId>>,
+    modules: Mutex<FxHashMap<Module, ModuleId>>,
+}
+
+impl Sites {
+    /// # Safety
+    /// `pc` must be a return address on this thread's stack.
+    pub unsafe fn native(&self, process: &Process, pc: usize, function: FunctionId) -> SiteId {
+        let location = loader::Module::containing(pc).map_or(Location::Unknown, |loaded| {
+            // SAFETY: the caller's promise keeps it loaded.
+            let build_id = unsafe { loaded.build_id() }.unwrap_or_default();
+            let module = self.module(process, Module { path: loaded.lasting_path(), build_id });
+            Location::Native { module, address: pc.wrapping_sub(loaded.bias) as u64 }
+        });
+        self.at(process, location, function)
+    }
+
+    /// The definition is written under the lock, so no thread can use the id before it.
+    pub fn at(&self, process: &Process, location: Location, function: FunctionId) -> SiteId {
+        let mut sites = lock(&self.sites);
+        let next = SiteId(sites.len() as u32 + 1);
+        *sites.entry((location, function)).or_insert_with_key(|(location, _)| {
+            process.define(&Definition::Site(next, location.clone()));
+            next
+        })
+    }
+
+    fn module(&self, process: &Process, module: Module) -> ModuleId {
+        let mut modules = lock(&self.modules);
+        let next = ModuleId(modules.len() as u32);
+        *modules.entry(module).or_insert_with_key(|module| {
+            process.define(&Definition::Module(next, module.clone()));
+            next
+        })
+    }
+}

@@ -1,0 +1,75 @@
+//! The size rule of each collective, for MPI and NCCL alike: a rank's input and its output.
+
+use rankscope_format::event::ROOT_PEER;
+use rankscope_format::functions::Pattern;
+
+/// A rank's place in a communicator.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Seat {
+    pub rank: u32,
+    pub size: u32,
+    /// The size of the other group, on an intercommunicator.
+    pub remote_size: Option<u32>,
+    pub in_degree: u32,
+    pub out_degree: u32,
+}
+
+/// The send or the receive buffer, as blocks: one for each peer.
+///
+/// The rules ask only about what the standard calls significant on this rank. The rest may be
+/// garbage, and must not be followed.
+pub trait Buffer {
+    fn is_in_place(&self) -> bool;
+    fn block(&self, index: u32) -> u64;
+    fn blocks(&self, count: u32) -> u64;
+}
+
+/// Bytes sent and bytes received.
+pub fn of_collective<B: Buffer>(
+    pattern: Pattern,
+    seat: &Seat,
+    root: i32,
+    send: &B,
+    recv: &B,
+) -> (u64, u64) {
+    use Pattern::*;
+    let peers = seat.remote_size.unwrap_or(seat.size);
+    // Between two groups the root only serves the other group, and its own group sits out.
+    let (is_root, is_served) = match seat.remote_size {
+        Some(_) => (root == ROOT_PEER, root >= 0),
+        None => (root == seat.rank as i32, true),
+    };
+    let only_if = |condition: bool, size: &dyn Fn() -> u64| if condition { size() } else { 0 };
+    let own = |buffer: &B, whole: &B, may_be_in_place: bool| {
+        if may_be_in_place && buffer.is_in_place() {
+            whole.block(seat.rank)
+        } else {
+            buffer.block(0)
+        }
+    };
+    match pattern {
+        Barrier => (0, 0),
+        Broadcast if is_root => (send.block(0), 0),
+        Broadcast => (0, only_if(is_served, &|| recv.block(0))),
+        Gather => (
+            only_if(is_served, &|| own(send, recv, is_root)),
+            only_if(is_root, &|| recv.blocks(peers)),
+        ),
+        Scatter => (
+            only_if(is_root, &|| send.blocks(peers)),
+            only_if(is_served, &|| own(recv, send, is_root)),
+        ),
+        AllGather => (own(send, recv, true), recv.blocks(peers)),
+        AllToAll if send.is_in_place() => (recv.blocks(peers), recv.blocks(peers)),
+        AllToAll => (send.blocks(peers), recv.blocks(peers)),
+        Reduce => (only_if(is_served, &|| send.block(0)), only_if(is_root, &|| recv.block(0))),
+        ExclusiveScan if seat.rank == 0 => (send.block(0), 0),
+        AllReduce | Scan | ExclusiveScan | Custom => {
+            let size = send.block(0);
+            (size, size)
+        }
+        ReduceScatter => (recv.blocks(seat.size), recv.block(seat.rank)),
+        NeighborAllGather => (send.block(0), recv.blocks(seat.in_degree)),
+        NeighborAllToAll => (send.blocks(seat.out_degree), recv.blocks(seat.in_degree)),
+    }
+}

@@ -1,0 +1,114 @@
+//! What each thread keeps to itself.
+
+use crate::call::Call;
+use crate::log::Journal;
+use crate::process::Process;
+use crate::{mpi, sites};
+use std::cell::{Cell, RefCell};
+use std::ffi::{c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+use std::sync::OnceLock;
+
+/// Calls nested deeper, through callbacks, are passed through. A record has four bits for it.
+pub const MAX_DEPTH: usize = 15;
+
+thread_local! {
+    // With no destructor of its own it can be read until the thread's very end.
+    static CURRENT: Cell<*const Thread> = const { Cell::new(ptr::null()) };
+}
+
+pub struct Thread {
+    errno: *mut c_int,
+    state: RefCell<State>,
+}
+
+pub struct State {
+    pub process: &'static Process,
+    pub callers: sites::Callers,
+    pub comms: mpi::CommCache,
+    /// None until the first recorded call.
+    pub journal: Option<Journal>,
+    /// The first `depth` are open. The rest are kept for their allocations.
+    pub calls: [Call; MAX_DEPTH],
+    pub depth: usize,
+    /// A bug of ours has panicked on this thread, which is recorded no further.
+    pub broken: bool,
+}
+
+impl Thread {
+    /// The reference must not outlive the traced call that asks for it.
+    #[inline(always)]
+    pub fn current<'a>() -> &'a Self {
+        // SAFETY: it is null or from `start`, and is freed only once the thread's code has ended.
+        unsafe { CURRENT.get().as_ref() }.unwrap_or_else(Self::start)
+    }
+
+    #[cold]
+    fn start<'a>() -> &'a Self {
+        static END: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+        // SAFETY: errno's address is valid for the thread's life, and the key's value is the
+        // pointer that `end` expects.
+        unsafe {
+            let errno = libc::__errno_location();
+            let saved = *errno;
+            let (callers, comms, calls) = Default::default();
+            let process = Process::get();
+            let state =
+                State { process, callers, comms, journal: None, calls, depth: 0, broken: false };
+            let thread = Box::into_raw(Box::new(Self { errno, state: RefCell::new(state) }));
+            let key = END.get_or_init(|| {
+                let mut key = 0;
+                (libc::pthread_key_create(&mut key, Some(end)) == 0).then_some(key)
+            });
+            key.map(|key| libc::pthread_setspecific(key, thread.cast()));
+            CURRENT.set(thread);
+            *errno = saved;
+            &*thread
+        }
+    }
+
+    /// Runs a step of ours so that the job cannot tell: errno is kept and a panic is caught.
+    /// None also if a step is already under way, as when a signal handler calls `MPI_Abort`.
+    #[inline(always)]
+    pub fn step<T>(&self, step: impl FnOnce(&mut State) -> T) -> Option<T> {
+        let mut state = self.state.try_borrow_mut().ok()?;
+        // SAFETY: this is the calling thread's own errno.
+        let saved = unsafe { *self.errno };
+        let result = catch_unwind(AssertUnwindSafe(|| step(&mut state))).ok();
+        if result.is_none() {
+            state.break_off();
+        }
+        // SAFETY: as above.
+        unsafe { *self.errno = saved };
+        result
+    }
+}
+
+impl State {
+    #[cold]
+    fn break_off(&mut self) {
+        self.broken = true;
+        // Its lane may hold half a record, so no other thread may have it.
+        std::mem::forget(self.journal.take());
+        self.process.note("an internal error stopped the recording of a thread".into());
+    }
+}
+
+unsafe extern "C" fn end(thread: *mut c_void) {
+    // After a fork, the key still holds the thread that `forget` gave up.
+    if CURRENT.get() == thread.cast() {
+        CURRENT.set(ptr::null());
+        // SAFETY: `start` leaked it, and nothing refers to it any more.
+        drop(unsafe { Box::from_raw(thread.cast::<Thread>()) });
+    }
+}
+
+/// Gives up the calling thread's state, in the child of a fork.
+pub fn forget() {
+    // SAFETY: see `current`.
+    if let Some(thread) = unsafe { CURRENT.replace(ptr::null()).as_ref() } {
+        // The fork may have come from inside a traced call, whose last step must now do nothing.
+        std::mem::forget(thread.state.try_borrow_mut());
+    }
+}
