@@ -1,0 +1,14 @@
+//! Pure functions from a trace to results. Nothing here knows of files, terminals or vendors.
+//!
+//! Throughout, `histories` holds one history for each of the world's ranks, in the same order.
+#![forbid(unsafe_code)]
+
+pub mod evidence;
+pub mod pairing;
+pub mod profile;
+mod rank_set;
+mod spread;
+pub mod traffic;
+
+pub use rank_set::RankSet;
+pub use spread::Spread;

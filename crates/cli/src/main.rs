@@ -6,6 +6,7 @@ mod export;
 mod recording;
 mod report;
 mod run;
+mod text;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

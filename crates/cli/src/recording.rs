@@ -1,1 +1,86 @@
-//! Finds and opens the recording that a command is about.
+//! Choosing and opening a recording, for every command that reads one.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use rankscope_analysis::evidence;
+use rankscope_analysis::traffic::Traffic;
+use rankscope_format::layout;
+use rankscope_trace::{History, Membership, Recording, Symbols, World};
+
+use crate::{Failure, text};
+
+#[derive(clap::Args)]
+pub struct Choice {
+    /// The recording [default: the newest in the current folder]
+    dir: Option<PathBuf>,
+    /// Which of its launches to show, counted from 0 [default: the last]
+    #[arg(long, value_name = "N")]
+    world: Option<usize>,
+}
+
+/// One world of a recording, read through once.
+pub struct Opened {
+    pub dir: PathBuf,
+    pub world: World,
+    pub number: usize,
+    pub worlds: usize,
+    pub histories: Vec<History>,
+    pub membership: Membership,
+    pub symbols: Symbols,
+    pub traffic: Traffic,
+    /// The gaps in the evidence.
+    pub warnings: Vec<String>,
+}
+
+impl Choice {
+    pub fn open(&self) -> Result<Opened> {
+        let recording = Recording::open(&self.dir.clone().map_or_else(newest_here, Ok)?)?;
+        let worlds = recording.worlds.len();
+        if let Some(asked) = self.world.filter(|&asked| asked >= worlds.max(1)) {
+            let (has, last) = (text::counted(worlds as u64, "world"), worlds.saturating_sub(1));
+            let message = format!(
+                "there is no world {asked}: the recording has {has}, and the last is --world {last}"
+            );
+            return Err(Failure::usage(message).into());
+        }
+        Ok(Opened::new(recording, self.world))
+    }
+}
+
+impl Opened {
+    /// `number` must be one of the recording's worlds. None is the last.
+    pub fn new(recording: Recording, number: Option<usize>) -> Self {
+        let Recording { dir, worlds: all, mut warnings } = recording;
+        let worlds = all.len();
+        let number = number.unwrap_or(worlds.saturating_sub(1));
+        let world = all.into_iter().nth(number).unwrap_or_default();
+        let histories = world.histories();
+        let membership = Membership::new(&world, &histories);
+        let symbols =
+            Symbols::resolve(&dir, histories.iter().map(|history| &history.ledger.definitions));
+        let traffic = Traffic::of(&world, &histories, &membership);
+        warnings.extend(evidence::warnings(&world, &histories, &membership, &traffic));
+        warnings.extend(symbols.warnings.iter().cloned());
+        Self { dir, world, number, worlds, histories, membership, symbols, traffic, warnings }
+    }
+}
+
+fn newest_here() -> Result<PathBuf> {
+    let entries = fs::read_dir(".").context("cannot list the current folder")?;
+    let dirs = entries.filter_map(|entry| Some(PathBuf::from(entry.ok()?.file_name())));
+    // A folder's own time also changes when something is exported into it.
+    let last_written = |dir: &PathBuf| {
+        let files = fs::read_dir(dir).ok()?.filter_map(Result::ok);
+        let ours =
+            files.filter(|file| file.file_name().to_str().is_some_and(layout::is_recorded_file));
+        ours.filter_map(|file| file.metadata().ok()?.modified().ok()).max()
+    };
+    let newest = dirs
+        .filter(|dir| layout::is_recording(dir))
+        .max_by_key(|dir| (last_written(dir), dir.clone()));
+    newest
+        .or_else(|| layout::is_recording(".".as_ref()).then(|| ".".into()))
+        .context("there is no recording in the current folder; name one, or make one with `rankscope run -- COMMAND`")
+}

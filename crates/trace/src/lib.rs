@@ -1,3 +1,33 @@
-pub fn rescue_rings(_dir: &std::path::Path) -> std::io::Result<()> {
-    Err(std::io::ErrorKind::Unsupported.into())
-}
+//! Reads a recording as typed events on one clock, with communicators and symbols resolved.
+//!
+//! ```no_run
+//! let recording = rankscope_trace::Recording::open("rankscope-20260101-120000".as_ref())?;
+//! for rank in &recording.worlds.last().unwrap().ranks {
+//!     let history = rank.replay(&mut ());
+//!     println!("rank {} made {} calls", rank.rank, history.ledger.calls);
+//! }
+//! # Ok::<(), rankscope_trace::Error>(())
+//! ```
+//!
+//! Damage is data: once a recording has opened, reading it cannot fail. A [`History`] holds what
+//! survived, and its [`Gap`]s say what did not.
+#![forbid(unsafe_code)]
+
+mod blocks;
+mod gap;
+mod membership;
+mod process;
+mod recording;
+mod replay;
+mod ring;
+mod symbols;
+mod world;
+
+pub use gap::Gap;
+pub use membership::{Endpoint, Membership, Route};
+pub use process::End;
+pub use recording::{Error, Recording};
+pub use replay::History;
+pub use ring::rescue_rings;
+pub use symbols::{Place, Symbols};
+pub use world::{Rank, World};

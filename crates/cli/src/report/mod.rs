@@ -1,24 +1,99 @@
-//! `rankscope report`.
+//! `rankscope report`, and the summary with which `run` ends.
 
+mod table;
+mod terminal;
+
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::process::ExitCode;
+use std::thread;
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
+use rankscope_analysis::profile::Profile;
+use rankscope_analysis::traffic::Traffic;
+use rankscope_trace::{End, Recording, Symbols};
+use serde::Serialize;
+
+use crate::recording::{Choice, Opened};
+use terminal::View;
+
+/// Inside a launcher, the other ranks end a moment after the one that prints the summary.
+const NAPS_FOR_OTHER_RANKS: usize = 20;
+const NAP: Duration = Duration::from_millis(25);
 
 #[derive(clap::Args)]
-pub struct Options {}
-
-pub fn execute(_options: Options) -> Result<ExitCode> {
-    bail!("`report` is not written yet")
+pub struct Options {
+    #[command(flatten)]
+    recording: Choice,
+    /// Print everything, as JSON
+    #[arg(long)]
+    json: bool,
+    /// How many rows each table shows
+    #[arg(long, value_name = "N", default_value_t = 12, conflicts_with = "json")]
+    top: usize,
 }
 
-/// Prints the closing summary of a run to stderr.
-pub fn summarise(dir: &Path) -> Result<()> {
-    eprintln!("rankscope: recorded to {}", dir.display());
-    Ok(())
+#[derive(Serialize)]
+struct Json<'a> {
+    schema: u32,
+    world: usize,
+    worlds: usize,
+    #[serde(flatten)]
+    profile: &'a Profile,
+    #[serde(flatten)]
+    traffic: &'a Traffic,
+    gpus: [(); 0],
+    findings: [(); 0],
+    warnings: &'a [String],
 }
 
-/// Stores resolved call sites in the recording, which then outlives the job's binaries.
-pub fn save_symbols(_dir: &Path) -> Result<()> {
-    Ok(())
+pub fn execute(options: Options) -> Result<ExitCode> {
+    let opened = options.recording.open()?;
+    let profile = Profile::of(&opened.world, &opened.histories, &opened.symbols);
+    let mut out = BufWriter::new(io::stdout().lock());
+    if options.json {
+        let Opened { number: world, worlds, ref traffic, ref warnings, .. } = opened;
+        let json = Json {
+            schema: 1,
+            world,
+            worlds,
+            profile: &profile,
+            traffic,
+            gpus: [],
+            findings: [],
+            warnings,
+        };
+        serde_json::to_writer(&mut out, &json)?;
+        writeln!(out)?;
+    } else {
+        write!(out, "{}", View { opened: &opened, profile: &profile }.report(options.top))?;
+    }
+    out.flush().context("cannot write the report")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Saves the resolved call sites in the recording, which then outlives the job's binaries, and
+/// prints the closing summary to stderr unless `quiet`.
+pub fn conclude(dir: &Path, quiet: bool) -> Result<()> {
+    let mut recording = Recording::open(dir)?;
+    for _ in 0..if quiet { 0 } else { NAPS_FOR_OTHER_RANKS } {
+        if recording
+            .worlds
+            .last()
+            .is_some_and(|world| world.ranks.iter().any(|rank| rank.end == End::Running))
+        {
+            thread::sleep(NAP);
+            recording = Recording::open(dir)?;
+        }
+    }
+    let ranks = recording.worlds.iter().flat_map(|world| &world.ranks);
+    let saved =
+        Symbols::resolve(dir, &Vec::from_iter(ranks.map(|rank| rank.definitions()))).save(dir);
+    if !quiet {
+        let opened = Opened::new(recording, None);
+        let profile = Profile::of(&opened.world, &opened.histories, &opened.symbols);
+        io::stderr().write_all(View { opened: &opened, profile: &profile }.summary().as_bytes())?;
+    }
+    saved.context("cannot save the call sites' names")
 }

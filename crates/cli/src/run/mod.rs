@@ -12,7 +12,6 @@ mod supervisor;
 #[allow(unsafe_code)]
 pub mod sys;
 
-use std::path::Path;
 use std::process::{self, ExitCode};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -66,20 +65,11 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     supervisor.run_apart(|allow_interruption| {
         keep::rescue(folder.path());
         allow_interruption();
-        if speaks_for_the_job {
-            conclude(folder.path(), settings.quiet);
+        if speaks_for_the_job && let Err(error) = report::conclude(folder.path(), settings.quiet) {
+            complain(format_args!("{error:#}"));
         }
     });
     Ok(supervisor::end_like(status))
-}
-
-fn conclude(dir: &Path, quiet: bool) {
-    if let Err(error) = report::save_symbols(dir) {
-        complain(format_args!("cannot save the call sites' names: {error:#}"));
-    }
-    if !quiet && let Err(error) = report::summarise(dir) {
-        complain(format_args!("cannot summarise the recording: {error:#}"));
-    }
 }
 
 fn unique_id() -> String {

@@ -1,0 +1,117 @@
+//! What the evidence lacks, in words. Every answer carries these.
+
+use crate::RankSet;
+use crate::traffic::Traffic;
+use rankscope_format::definition::CommKind;
+use rankscope_format::functions::{self, Api, Function, Role, Selection};
+use rankscope_trace::{Gap, History, Membership, World};
+use std::collections::{BTreeMap, BTreeSet};
+
+pub const NOTHING_RECORDED: &str = "nothing was recorded: no process made an MPI or NCCL/RCCL call that \
+    rankscope could see. Likely causes: MPI or NCCL is linked statically (check with `ldd`); the ranks run \
+    in a container (put `rankscope run` inside it); or LD_PRELOAD and RANKSCOPE_OUTPUT are not forwarded \
+    to the ranks (put `rankscope run -o DIR --` after the launcher, with DIR on a shared file system)";
+
+pub fn warnings(
+    world: &World,
+    histories: &[History],
+    membership: &Membership,
+    traffic: &Traffic,
+) -> Vec<String> {
+    if world.ranks.is_empty() {
+        return vec![NOTHING_RECORDED.into()];
+    }
+    let mut warnings = Vec::new();
+    let recorded: RankSet = world.ranks.iter().map(|rank| rank.rank).collect();
+    let missing = recorded.complement(world.size.unwrap_or(0));
+    if !missing.is_empty() {
+        warnings.push(format!(
+            "no recording of {}: check that the folder is shared with every host, and that the launcher forwards the environment",
+            missing.describe()
+        ));
+    } else if let Some((missing, size)) = membership.most_unrecorded() {
+        warnings.push(format!(
+            "no recording of {missing} of the {size} members of an NCCL communicator"
+        ));
+    }
+    warnings.extend(by_rank(world, histories));
+    warnings.extend(filters(world, histories));
+    if traffic.unrouted > 0 {
+        warnings.push(format!(
+            "{} sends and receives have their other end outside this world, or unknown; they are in neither the traffic nor the unmatched messages",
+            traffic.unrouted
+        ));
+    }
+    if world.bystanders > 0 {
+        warnings.push(format!(
+            "left out: {} more processes that only asked NCCL questions, such as its version",
+            world.bystanders
+        ));
+    }
+    warnings
+}
+
+/// One line for each kind of gap and each note, however many ranks share it.
+fn by_rank(world: &World, histories: &[History]) -> Vec<String> {
+    let mut gaps = BTreeMap::<Gap, (u64, Vec<u32>)>::new();
+    let mut notes = BTreeMap::<&str, Vec<u32>>::new();
+    for (rank, history) in world.ranks.iter().zip(histories) {
+        for gap in &history.gaps {
+            let mut kind = gap.clone();
+            let amount = kind.amount().map_or(0, std::mem::take);
+            let (sum, ranks) = gaps.entry(kind).or_default();
+            *sum = sum.saturating_add(amount);
+            ranks.push(rank.rank);
+        }
+        for note in &history.ledger.definitions.notes {
+            notes.entry(note).or_default().push(rank.rank);
+        }
+    }
+    let gaps = gaps.into_iter().map(|(mut gap, (sum, ranks))| {
+        gap.amount().into_iter().for_each(|amount| *amount = sum);
+        (gap.to_string(), ranks)
+    });
+    let lines = gaps.chain(notes.into_iter().map(|(note, ranks)| (note.to_owned(), ranks)));
+    lines.map(|(text, ranks)| format!("{}: {text}", RankSet::from_iter(ranks).describe())).collect()
+}
+
+/// Each analysis, and the functions without which it is wrong.
+type Needs = (&'static str, fn(&Function) -> bool);
+const ANALYSES: [Needs; 4] = [
+    ("message matching (traffic, unmatched messages and arrows)", Function::is_needed_for_matching),
+    ("time spent waiting for requests", |function| matches!(function.role, Role::Complete(_))),
+    ("the numbering of collectives across ranks", Function::is_collective),
+    ("NCCL group nesting", |function| matches!(function.role, Role::GroupStart | Role::GroupEnd)),
+];
+
+fn filters(world: &World, histories: &[History]) -> Vec<String> {
+    // What an unused library would have lost is of no interest.
+    let comms = || histories.iter().flat_map(|history| history.ledger.definitions.comms.values());
+    let uses_ccl = comms().any(|entry| entry.comm.kind == CommKind::Ccl);
+    let is_relevant = |function: &&Function| function.api == Api::Mpi || uses_ccl;
+
+    let filters: BTreeSet<_> =
+        world.ranks.iter().map(|rank| (&rank.identity.only, &rank.identity.skip)).collect();
+    let describe = |(only, skip): (&String, &String)| {
+        let flags =
+            [("--only", only), ("--skip", skip)].into_iter().filter(|(_, globs)| !globs.is_empty());
+        let flags = flags
+            .map(|(flag, globs)| format!("{flag} {globs}"))
+            .reduce(|a, b| format!("{a} {b}"))?;
+        let selection = Selection::new(only, skip);
+        let left_out: Vec<_> = functions::all()
+            .iter()
+            .filter(is_relevant)
+            .filter(|f| !selection.includes(f))
+            .collect();
+        let disabled =
+            ANALYSES.iter().filter(|(_, needs)| left_out.iter().any(|function| needs(function)));
+        Some(match disabled.map(|(name, _)| *name).collect::<Vec<_>>().join("; ") {
+            none if none.is_empty() => {
+                format!("recorded with {flags}: the functions left out are missing from the totals")
+            }
+            disabled => format!("recorded with {flags}, which disables: {disabled}"),
+        })
+    };
+    filters.into_iter().filter_map(describe).collect()
+}

@@ -1,0 +1,1 @@
+//! Pairs each send with its receive.

@@ -1,0 +1,226 @@
+//! Time, counts and bytes: by rank, by function and by call site.
+
+use crate::Spread;
+use rankscope_format::functions::{Function, Role};
+use rankscope_format::ledger::{SiteTotals, size_class_floor};
+use rankscope_trace::{End, History, Place, Symbols, World};
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Profile {
+    pub ranks: Vec<RankRow>,
+    /// By rank, then name.
+    pub calls: Vec<CallRow>,
+    /// By rank, name and place.
+    pub sites: Vec<CallRow>,
+    /// These two are over all ranks, costliest first.
+    pub functions: Vec<SummaryRow>,
+    pub site_summaries: Vec<SummaryRow>,
+    pub sizes: Vec<SizeRow>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RankRow {
+    pub rank: u32,
+    pub host: String,
+    pub pid: u32,
+    pub program: String,
+    pub wall_ns: u64,
+    pub lost_events: u64,
+    pub end: End,
+    #[serde(flatten)]
+    pub totals: Totals,
+}
+
+#[derive(Debug, Serialize)]
+pub struct CallRow {
+    pub rank: u32,
+    #[serde(flatten)]
+    pub subject: Subject,
+    #[serde(flatten)]
+    pub totals: Totals,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SummaryRow {
+    #[serde(flatten)]
+    pub subject: Subject,
+    #[serde(flatten)]
+    pub totals: Totals,
+    pub time_per_rank: Spread,
+}
+
+/// A function, or one place from which it is called.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Subject {
+    pub name: &'static str,
+    #[serde(flatten)]
+    pub site: Option<Site>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Site {
+    #[serde(rename = "where")]
+    pub text: String,
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+/// Sums are wider than their parts: a week on 100,000 ranks is more nanoseconds than 64 bits hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Totals {
+    pub count: u128,
+    pub time_ns: u128,
+    /// Among the calls that were timed one by one, which folded polls are not.
+    pub shortest_ns: Option<u64>,
+    pub longest_ns: Option<u64>,
+    pub bytes_sent: u128,
+    pub bytes_received: u128,
+    pub failed: u128,
+    pub of_unknown_size: u128,
+}
+
+/// How many of a function's transfers were of a size.
+#[derive(Debug, Serialize)]
+pub struct SizeRow {
+    pub name: &'static str,
+    pub kind: TransferKind,
+    pub min_bytes: u64,
+    pub max_bytes: u64,
+    pub count: u128,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TransferKind {
+    Send,
+    Receive,
+    /// Persistent requests of any kind: their bytes are credited to the call that starts them.
+    Persistent,
+    Collective,
+    OneSided,
+    File,
+}
+
+impl Profile {
+    pub fn of(world: &World, histories: &[History], symbols: &Symbols) -> Self {
+        let mut profile = Self::default();
+        let mut sizes = BTreeMap::<_, u128>::new();
+        for (rank, history) in world.ranks.iter().zip(histories) {
+            let (mut calls, mut sites) =
+                (BTreeMap::<_, Totals>::new(), BTreeMap::<_, Totals>::new());
+            let mut totals = Totals::default();
+            for site in history.ledger.sites().iter().filter(|site| site.calls > 0) {
+                let (name, own) = (site.function.name.as_str(), Totals::from(site));
+                let place = Site::from(symbols.place(&history.ledger.definitions, site.site));
+                calls.entry(Subject { name, site: None }).or_default().add(&own);
+                // The compiler may have made several calls out of one line.
+                sites.entry(Subject { name, site: Some(place) }).or_default().add(&own);
+                totals.add(&own);
+                for (class, &count) in
+                    site.sizes.iter().enumerate().filter(|(_, count)| **count > 0)
+                {
+                    *sizes.entry((name, class, TransferKind::of(site.function))).or_default() +=
+                        u128::from(count);
+                }
+            }
+            let row = |(subject, totals)| CallRow { rank: rank.rank, subject, totals };
+            profile.calls.extend(calls.into_iter().map(row));
+            profile.sites.extend(sites.into_iter().map(row));
+            profile.ranks.push(RankRow {
+                rank: rank.rank,
+                host: rank.identity.host.clone(),
+                pid: rank.identity.pid,
+                program: rank.identity.program.clone(),
+                wall_ns: history.wall_ns,
+                lost_events: history.ledger.lost,
+                end: rank.end,
+                totals,
+            });
+        }
+        let ranks: Vec<_> = world.ranks.iter().map(|rank| rank.rank).collect();
+        profile.functions = summarise(&ranks, &profile.calls);
+        profile.site_summaries = summarise(&ranks, &profile.sites);
+        profile.sizes = Vec::from_iter(sizes.into_iter().map(|((name, class, kind), count)| {
+            let min_bytes = size_class_floor(class);
+            SizeRow {
+                name,
+                kind,
+                min_bytes,
+                max_bytes: min_bytes + min_bytes.saturating_sub(1),
+                count,
+            }
+        }));
+        profile
+    }
+}
+
+fn summarise(ranks: &[u32], rows: &[CallRow]) -> Vec<SummaryRow> {
+    let mut subjects = BTreeMap::<&Subject, (Totals, Vec<_>)>::new();
+    for row in rows {
+        let (totals, times) = subjects.entry(&row.subject).or_default();
+        totals.add(&row.totals);
+        times.push((row.rank, row.totals.time_ns.try_into().unwrap_or(u64::MAX)));
+    }
+    let mut summaries = Vec::from_iter(subjects.into_iter().map(|(subject, (totals, times))| {
+        SummaryRow { subject: subject.clone(), totals, time_per_rank: Spread::of(ranks, &times) }
+    }));
+    summaries.sort_by_key(|row| Reverse(row.totals.time_ns));
+    summaries
+}
+
+impl Totals {
+    fn add(&mut self, other: &Self) {
+        self.count += other.count;
+        self.time_ns += other.time_ns;
+        self.shortest_ns = self.shortest_ns.into_iter().chain(other.shortest_ns).min();
+        self.longest_ns = self.longest_ns.max(other.longest_ns);
+        self.bytes_sent += other.bytes_sent;
+        self.bytes_received += other.bytes_received;
+        self.failed += other.failed;
+        self.of_unknown_size += other.of_unknown_size;
+    }
+}
+
+impl From<&SiteTotals> for Totals {
+    fn from(site: &SiteTotals) -> Self {
+        let was_timed = site.shortest <= site.longest;
+        Self {
+            count: site.calls.into(),
+            time_ns: site.time.into(),
+            shortest_ns: was_timed.then_some(site.shortest),
+            longest_ns: was_timed.then_some(site.longest),
+            bytes_sent: site.sent.into(),
+            bytes_received: site.received.into(),
+            failed: site.failed.into(),
+            of_unknown_size: site.of_unknown_size.into(),
+        }
+    }
+}
+
+impl From<Place> for Site {
+    fn from(place: Place) -> Self {
+        Self {
+            text: place.to_string(),
+            function: place.function,
+            file: place.file,
+            line: place.line,
+        }
+    }
+}
+
+impl TransferKind {
+    fn of(function: &Function) -> Self {
+        match function.role {
+            Role::Send | Role::SendRecv => Self::Send,
+            Role::Recv | Role::MatchedRecv => Self::Receive,
+            Role::Start => Self::Persistent,
+            Role::Put | Role::Get | Role::GetAccumulate => Self::OneSided,
+            Role::Read | Role::Write => Self::File,
+            _ => Self::Collective,
+        }
+    }
+}

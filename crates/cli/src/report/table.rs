@@ -1,0 +1,34 @@
+//! Plain aligned tables.
+
+use comfy_table::{CellAlignment, Table, presets};
+
+use crate::text;
+
+/// A heading that starts with `<` is over text, which goes to the left. The rest are over numbers.
+pub fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table
+        .load_style(presets::NOTHING)
+        .set_header(headings.map(|heading| heading.trim_start_matches('<')));
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| text::plain(&cell))));
+    for (column, heading) in table.column_iter_mut().zip(headings) {
+        column.set_padding((2, 0));
+        column.set_cell_alignment(if heading.starts_with('<') {
+            CellAlignment::Left
+        } else {
+            CellAlignment::Right
+        });
+    }
+    table.trim_fmt() + "\n"
+}
+
+/// Says how many rows a table of `shown` rows has left out.
+pub fn remainder(all: usize, shown: usize) -> String {
+    match all.saturating_sub(shown) {
+        0 => String::new(),
+        more => format!("  and {} more (--top N shows them)\n", text::count(more as u64)),
+    }
+}

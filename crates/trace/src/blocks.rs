@@ -1,0 +1,48 @@
+//! Walks through the blocks of a segment, in memory that does not grow with it.
+
+use rankscope_format::log::{Found, Scanner};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::{ControlFlow, Range};
+use std::path::Path;
+
+/// Shows `visit` what lies in `range` of the file, reading `piece` bytes or a block at a time.
+pub fn walk(
+    path: &Path,
+    range: Range<u64>,
+    piece: usize,
+    mut visit: impl FnMut(Found) -> ControlFlow<()>,
+) -> io::Result<()> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(range.start))?;
+    let mut file = file.take(range.end - range.start);
+    let (mut buffer, mut wanted) = (Vec::new(), 0);
+    loop {
+        let more = piece.max(wanted) as u64;
+        if file.by_ref().take(more).read_to_end(&mut buffer)? == 0 {
+            file.set_limit(0);
+        }
+        let mut scanner = Scanner::new(&buffer);
+        wanted = loop {
+            let found = match scanner.advance() {
+                Found::Incomplete(size) => {
+                    let lacking = size - scanner.remaining();
+                    if lacking as u64 <= file.limit() {
+                        break lacking;
+                    } else if scanner.remaining() == 0 && file.limit() == 0 {
+                        return Ok(());
+                    } else if scanner.remaining() == 0 {
+                        break 0;
+                    }
+                    scanner.skip_damage();
+                    Found::Damage
+                }
+                found => found,
+            };
+            if visit(found).is_break() {
+                return Ok(());
+            }
+        };
+        buffer.drain(..buffer.len() - scanner.remaining());
+    }
+}

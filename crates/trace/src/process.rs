@@ -1,0 +1,157 @@
+//! One process's files, and what their two ends say about it.
+
+use crate::{Error, blocks, ring};
+use rankscope_format::layout;
+use rankscope_format::log::{Found, Kind};
+use rankscope_format::process::{Beat, Identity, RankSource, Standing};
+use std::ops::ControlFlow::{Break, Continue};
+use std::path::{Path, PathBuf};
+
+const FIRST_LOOK: usize = 2048;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum End {
+    /// It finalised MPI or, if it used none, exited with status 0.
+    Finished,
+    Unfinished,
+    Running,
+}
+
+#[derive(Debug)]
+pub struct Process {
+    dir: PathBuf,
+    pub stem: String,
+    /// In order. A live process may have added more since.
+    pub segments: Vec<u32>,
+    /// None if every copy of it is damaged.
+    pub identity: Option<Identity>,
+    pub last_beat: Option<Beat>,
+    pub standing: Standing,
+    /// None if only its heartbeat can tell.
+    pub is_alive: Option<bool>,
+}
+
+impl Process {
+    pub fn open(dir: &Path, stem: String, mut segments: Vec<u32>) -> Result<Self, Error> {
+        segments.sort();
+        let (identity, last_beat, standing, is_alive) = Default::default();
+        let mut process =
+            Self { dir: dir.into(), stem, segments, identity, last_beat, standing, is_alive };
+        process.identity = process.find_identity()?;
+        // The ring first: a process removes it only after its last beat.
+        let ring = process.ring_path().and_then(|path| ring::glance(&path));
+        process.last_beat = process.find_last_beat();
+        let beat = process.last_beat.as_ref();
+        process.standing =
+            ring.map(|ring| ring.standing).or(beat.map(|beat| beat.standing)).unwrap_or_default();
+
+        let has_ring_elsewhere =
+            process.identity.as_ref().is_some_and(|identity| identity.ring_dir.is_some());
+        let was_rescued = has_ring_elsewhere && process.ring_in(dir).exists();
+        let is_on_this_host =
+            process.identity.as_ref().is_some_and(|identity| ring::is_this_host(&identity.clock));
+        process.is_alive = match ring {
+            _ if was_rescued || beat.is_some_and(|beat| beat.exit.is_some()) => Some(false),
+            Some(ring) if is_on_this_host => Some(ring.is_locked),
+            None if !has_ring_elsewhere => Some(false),
+            _ => None,
+        };
+        Ok(process)
+    }
+
+    pub fn end(&self) -> End {
+        let exit = self.last_beat.as_ref().and_then(|beat| beat.exit);
+        let is_finished = match (self.standing.source, exit) {
+            (RankSource::None | RankSource::Ccl, Some(status)) => status == 0,
+            _ => self.standing.closed,
+        };
+        match self.is_alive {
+            Some(true) => End::Running,
+            _ if is_finished => End::Finished,
+            _ => End::Unfinished,
+        }
+    }
+
+    /// Looks for a later beat than the one seen at first, and settles `is_alive` if there is one.
+    pub fn listen(&mut self) {
+        self.segments = self.current_segments();
+        let number = |beat: &Option<Beat>| beat.as_ref().map(|beat| beat.number);
+        let latest = self.find_last_beat();
+        if let Some(beat) = latest.as_ref().filter(|_| number(&latest) > number(&self.last_beat)) {
+            (self.is_alive, self.standing) = (Some(beat.exit.is_none()), beat.standing);
+            self.last_beat = latest;
+        }
+    }
+
+    pub fn current_segments(&self) -> Vec<u32> {
+        let later = (1..).map_while(|step| self.segments.last()?.checked_add(step));
+        let later = later.take_while(|&number| self.segment_path(number).exists());
+        self.segments.iter().copied().chain(later).collect()
+    }
+
+    pub fn segment_path(&self, number: u32) -> PathBuf {
+        self.dir.join(layout::segment_name(&self.stem, number))
+    }
+
+    pub fn ring_path(&self) -> Option<PathBuf> {
+        let home = self.identity.as_ref().and_then(|identity| identity.ring_dir.as_deref());
+        let places = [Some(self.dir.as_path()), home.map(Path::new)];
+        places.into_iter().flatten().map(|dir| self.ring_in(dir)).find(|path| path.is_file())
+    }
+
+    fn ring_in(&self, dir: &Path) -> PathBuf {
+        dir.join(layout::ring_name(&self.stem))
+    }
+
+    fn find_identity(&self) -> Result<Option<Identity>, Error> {
+        for path in self.segments.iter().map(|&number| self.segment_path(number)) {
+            let mut first = Ok(None);
+            let walked = path.metadata().and_then(|file| {
+                blocks::walk(&path, 0..file.len(), FIRST_LOOK, |found| {
+                    match found {
+                        Found::Block(block) if block.kind == Kind::Identity => {
+                            first = Ok(block.identity().ok())
+                        }
+                        Found::Newer(version) => {
+                            first = Err(Error::Newer { path: path.clone(), version })
+                        }
+                        _ => {}
+                    }
+                    Break(())
+                })
+            });
+            match (walked, first?) {
+                (Err(source), _) if source.kind() == std::io::ErrorKind::PermissionDenied => {
+                    return Err(Error::Unreadable { path, source });
+                }
+                (_, Some(identity)) => return Ok(Some(identity)),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reads ever more of the log's end, until that holds a whole batch.
+    fn find_last_beat(&self) -> Option<Beat> {
+        self.segments.iter().rev().map(|&number| self.segment_path(number)).find_map(|path| {
+            let length = path.metadata().ok()?.len();
+            let (mut last, mut span) = (None, FIRST_LOOK as u64);
+            loop {
+                let walked =
+                    blocks::walk(&path, length.saturating_sub(span)..length, 1 << 20, |found| {
+                        if let Found::Block(block) = found
+                            && block.kind == Kind::Batch
+                        {
+                            last = block.beat().ok().or(last.take());
+                        }
+                        Continue(())
+                    });
+                if last.is_some() || span >= length || walked.is_err() {
+                    return last;
+                }
+                span = span.saturating_mul(8);
+            }
+        })
+    }
+}

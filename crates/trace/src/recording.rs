@@ -1,0 +1,82 @@
+//! A recording's folder: finds its processes, and sorts them into worlds.
+
+use crate::process::Process;
+use crate::world::{self, World};
+use rankscope_format::layout;
+use rayon::prelude::*;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io, thread};
+
+/// A process on another host is alive if it beats within this many naps: two and a half beats.
+const NAPS: usize = 10;
+const NAP: Duration = Duration::from_millis(250);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{} does not exist; give the folder that `rankscope run` named", .0.display())]
+    Missing(PathBuf),
+    #[error("{} is not a recording; give the folder that `rankscope run` named", .0.display())]
+    NotARecording(PathBuf),
+    #[error("cannot read {}; ask its owner for access", path.display())]
+    Unreadable { path: PathBuf, source: io::Error },
+    #[error("{} has format version {version}, and this rankscope reads up to {}; upgrade it", path.display(), rankscope_format::VERSION)]
+    Newer { path: PathBuf, version: u32 },
+}
+
+pub struct Recording {
+    pub dir: PathBuf,
+    /// In the order in which they started. Empty if nothing was recorded.
+    pub worlds: Vec<World>,
+    /// About files that belong to no world.
+    pub warnings: Vec<String>,
+}
+
+impl Recording {
+    /// Reads only the two ends of each log. It waits up to 2.5 s if there are processes on other
+    /// hosts that may still be running.
+    pub fn open(dir: &Path) -> Result<Self, Error> {
+        let entries = fs::read_dir(dir).map_err(|source| match source.kind() {
+            io::ErrorKind::NotFound => Error::Missing(dir.into()),
+            io::ErrorKind::NotADirectory => Error::NotARecording(dir.into()),
+            _ => Error::Unreadable { path: dir.into(), source },
+        })?;
+        let mut segments = BTreeMap::<String, Vec<u32>>::new();
+        for name in entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()) {
+            if let Some((stem, number)) = layout::parse_segment_name(&name) {
+                segments.entry(stem.into()).or_default().push(number);
+            }
+        }
+        if segments.is_empty() && !layout::is_recording(dir) {
+            return Err(Error::NotARecording(dir.into()));
+        }
+
+        let opened =
+            segments.into_par_iter().map(|(stem, numbers)| Process::open(dir, stem, numbers));
+        let mut processes = opened.collect::<Result<Vec<_>, _>>()?;
+        let is_in_doubt = |process: &Process| process.is_alive.is_none();
+        for _ in 0..NAPS {
+            if processes.iter().any(is_in_doubt) {
+                thread::sleep(NAP);
+                processes
+                    .par_iter_mut()
+                    .filter(|process| is_in_doubt(process))
+                    .for_each(Process::listen);
+            }
+        }
+
+        let mut warnings = Vec::new();
+        processes.retain(|process| {
+            let is_legible = process.identity.is_some() || process.last_beat.is_some();
+            if !is_legible {
+                warnings.push(format!(
+                    "the log of process {} is empty, or damaged beyond reading",
+                    process.stem
+                ));
+            }
+            is_legible
+        });
+        Ok(Self { dir: dir.into(), worlds: world::sort_into_worlds(processes), warnings })
+    }
+}

@@ -1,0 +1,198 @@
+//! From return addresses to functions, files and lines.
+//!
+//! Answers can be saved in the recording, so that it still has them once the program has been
+//! rebuilt, or the recording has been copied to another machine.
+
+use blazesym::symbolize::source::{Elf, Source};
+use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
+use rankscope_format::definition::{Location, Module};
+use rankscope_format::event::SiteId;
+use rankscope_format::ledger::Definitions;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::{fmt, fs, io};
+
+const SAVED: &str = "symbols.json";
+
+/// A call site, as far as it is known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place {
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// Such as `liblammps.so.0+0x1a2b`.
+    pub address: Option<String>,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let line = self
+            .file
+            .as_deref()
+            .zip(self.line)
+            .map(|(file, line)| format!("{}:{line}", file_name(file)));
+        match (&self.function, line.as_ref().or(self.address.as_ref())) {
+            (Some(function), Some(position)) => write!(f, "{function} ({position})"),
+            (Some(only), None) | (None, Some(only)) => f.write_str(only),
+            (None, None) => f.write_str("(unknown)"),
+        }
+    }
+}
+
+type Places = BTreeMap<u64, Place>;
+
+#[derive(Default)]
+pub struct Symbols {
+    modules: BTreeMap<Module, Places>,
+    pub warnings: Vec<String>,
+}
+
+impl Symbols {
+    /// Resolves every site that is defined: from what the recording has saved, else from the
+    /// job's files where they are unchanged.
+    pub fn resolve<'a>(
+        recording: &Path,
+        defined: impl IntoIterator<Item = &'a Definitions>,
+    ) -> Self {
+        let saved = fs::read(recording.join(SAVED)).unwrap_or_default();
+        let saved: Vec<(Module, Places)> = serde_json::from_slice(&saved).unwrap_or_default();
+        let mut symbols = Self { modules: saved.into_iter().collect(), warnings: Vec::new() };
+
+        let mut wanted = BTreeMap::<&Module, BTreeSet<u64>>::new();
+        for definitions in defined {
+            for (module, address) in
+                definitions.sites.values().filter_map(|site| native(definitions, site))
+            {
+                if symbols.modules.get(module).is_none_or(|places| !places.contains_key(&address)) {
+                    wanted.entry(module).or_default().insert(address);
+                }
+            }
+        }
+        for (module, addresses) in wanted {
+            match look_up(module, addresses) {
+                Ok(places) => symbols.modules.entry(module.clone()).or_default().extend(places),
+                Err(reason) => symbols.warnings.push(format!(
+                    "call sites in {} are shown as addresses: {reason}",
+                    module.path
+                )),
+            }
+        }
+        symbols
+    }
+
+    pub fn save(&self, recording: &Path) -> io::Result<()> {
+        let mut file = tempfile::Builder::new()
+            .permissions(fs::Permissions::from_mode(0o666))
+            .tempfile_in(recording)?;
+        file.write_all(&serde_json::to_vec(&Vec::from_iter(&self.modules))?)?;
+        file.persist(recording.join(SAVED))?;
+        Ok(())
+    }
+
+    pub fn place(&self, definitions: &Definitions, site: SiteId) -> Place {
+        let location = definitions.sites.get(&site);
+        if let Some(Location::Source { file, line, function }) = location.cloned() {
+            return Place {
+                function: Some(function),
+                file: Some(file),
+                line: Some(line),
+                address: None,
+            };
+        }
+        let Some((module, address)) = location.and_then(|site| native(definitions, site)) else {
+            return Place::default();
+        };
+        let known = self.modules.get(module).and_then(|places| places.get(&address));
+        Place {
+            address: Some(format!("{}+{address:#x}", file_name(&module.path))),
+            ..known.cloned().unwrap_or_default()
+        }
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+fn native<'a>(definitions: &'a Definitions, location: &Location) -> Option<(&'a Module, u64)> {
+    let Location::Native { module, address } = location else { return None };
+    Some((definitions.modules.get(module)?, *address))
+}
+
+fn look_up(module: &Module, addresses: BTreeSet<u64>) -> Result<Places, String> {
+    if !Path::new(&module.path).is_file() {
+        return Err("the file is not on this machine".into());
+    }
+    let build_id =
+        blazesym::helper::read_elf_build_id(&module.path).map_err(|error| error.to_string())?;
+    if build_id.as_deref().unwrap_or_default() != module.build_id {
+        return Err("the file has been rebuilt since the job ran".into());
+    }
+    // A return address may belong to the next line already. The byte before it is in the call.
+    let calls: Vec<_> = addresses.iter().map(|address| address.saturating_sub(1)).collect();
+    let (symbolizer, source) = (Symbolizer::new(), Source::Elf(Elf::new(&module.path)));
+    let found = symbolizer
+        .symbolize(&source, Input::VirtOffset(&calls))
+        .map_err(|error| error.to_string())?;
+    Ok(addresses
+        .into_iter()
+        .zip(found.iter().map(|found| found.as_sym().map(users_frame).unwrap_or_default()))
+        .collect())
+}
+
+/// The innermost of the functions inlined at an address that is not an MPI's C++ binding.
+fn users_frame(symbol: &Sym) -> Place {
+    let inlined = symbol.inlined.iter().map(|frame| (&frame.name, frame.code_info.as_ref()));
+    let mut frames = inlined.rev().chain([(&symbol.name, symbol.code_info.as_deref())]).peekable();
+    let innermost = frames.peek().copied();
+    let is_binding = |code: &CodeInfo| {
+        code.to_path().to_string_lossy().contains("/ompi/mpi/cxx/")
+            || code.file.to_string_lossy().ends_with("mpicxx.h")
+    };
+    let Some((name, code)) = frames.find(|(_, code)| !code.is_some_and(is_binding)).or(innermost)
+    else {
+        return Place::default();
+    };
+    Place {
+        function: Some(without_parameters(name).into()),
+        file: code.map(|code| code.to_path().to_string_lossy().into_owned()),
+        line: code.and_then(|code| code.line),
+        address: None,
+    }
+}
+
+/// The line tells overloads apart, and C++ parameter lists run to hundreds of characters.
+fn without_parameters(name: &str) -> &str {
+    let signature = name.split(" [clone ").next().unwrap_or(name).trim_end_matches(" const");
+    let mut depth = 0;
+    let is_opening = |&(_, c): &(usize, char)| {
+        depth += i32::from(c == ')') - i32::from(c == '(');
+        depth == 0
+    };
+    let opening = signature.char_indices().rev().find(is_opening).filter(|&(_, c)| c == '(');
+    match opening.map(|(at, _)| &signature[..at]) {
+        Some(bare) if !bare.is_empty() && !bare.ends_with("operator") => bare,
+        _ => name,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_last_parameter_list_goes() {
+        for (name, bare) in [
+            ("main", "main"),
+            ("Grid::map(int (*) [2], int***) const [clone .cold]", "Grid::map"),
+            ("(anonymous namespace)::halo(int)", "(anonymous namespace)::halo"),
+            ("Solver::operator()(double)", "Solver::operator()"),
+            ("Solver::operator()", "Solver::operator()"),
+        ] {
+            assert_eq!(without_parameters(name), bare);
+        }
+    }
+}
