@@ -97,6 +97,7 @@ impl<O: Observer> Replay<'_, O> {
     pub fn gap(&mut self, calls: u64) {
         self.ledger.calls = self.ledger.calls.wrapping_add(calls);
         self.ledger.lost = self.ledger.lost.wrapping_add(calls);
+        self.observer.gap();
         self.close_all(|time| Ending::Abandoned { time });
     }
 

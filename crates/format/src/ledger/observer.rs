@@ -14,6 +14,8 @@ pub trait Observer {
     fn message(&mut self, message: &Message) {}
     /// The call numbered `by` has seen the end of the request that `posted` began.
     fn request_ended(&mut self, posted: Moment, by: Option<u64>) {}
+    /// Events are missing here. Whatever was open is about to be given up.
+    fn gap(&mut self) {}
 }
 
 impl Observer for () {}
