@@ -99,12 +99,13 @@ pub struct Hooks(Mutex<FxHashMap<(Export, usize), &'static Hook>>);
 impl Hooks {
     /// The hook for calls from the code at `caller`. None if no library defines the function.
     pub fn bind(&self, process: &Process, export: Export, caller: usize) -> Option<&'static Hook> {
+        loader::weak::correct_new_modules();
         let real = loader::resolve(export, caller)?;
         if let Some(hook) = lock(&self.0).get(&(export, real)) {
             return Some(hook);
         }
         let (function, home) = (export.function(), Module::containing(real));
-        home.as_ref().inspect(|home| home.pin());
+        home.as_ref().and_then(Module::pin);
         let library = match function.api {
             Api::Mpi => process.mpi.library(real).map_or(Library::Unknown, Library::Mpi),
             Api::Ccl => Library::Ccl(Ccl::beside(real)),

@@ -1,7 +1,7 @@
 //! Load, fork and exit.
 
 use crate::process::Process;
-use crate::{clock, thread};
+use crate::{clock, loader, thread};
 use rankscope_format::clock::Anchor;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -19,6 +19,7 @@ unsafe extern "C" {
 /// Runs in every process of the job, shells included, so it does next to nothing.
 extern "C" fn at_load() {
     mark_start();
+    let _ = std::panic::catch_unwind(loader::weak::correct_new_modules);
     // A handler that is registered this early runs after the program's own and after every
     // destructor, so it sees an `MPI_Finalize` that is called from those.
     // SAFETY: both handlers stay loaded, since the library is linked with `nodelete`.

@@ -4,7 +4,7 @@
 //! it. One that fetches a function from a library's handle, as `ctypes` does, must get our export.
 //! Both are arranged by swapping the handle, so glibc still does the look-up and sets `dlerror`.
 
-use super::{ASKED_FOR, Module, look_up, next_definition, resolve_in_view};
+use super::{ASKED_FOR, Module, look_up, may_be_traced, next_definition, resolve_in_view, weak};
 use crate::arch::Returned;
 use crate::hook::Export;
 use std::ffi::{CStr, c_char, c_void};
@@ -22,10 +22,13 @@ pub unsafe extern "C" fn redirect(
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     // SAFETY: `dlsym` requires a terminated name.
     let name = unsafe { CStr::from_ptr(name) };
-    let may_be_ours =
-        [&b"MPI"[..], b"PMPI", b"nccl", b"msccl"].map(|start| name.to_bytes().starts_with(start));
-    let swap = || std::panic::catch_unwind(|| other_handle(handle, name, caller)).ok().flatten();
-    let handle = may_be_ours.contains(&true).then(swap).flatten().unwrap_or(handle);
+    let swap = || {
+        if handle != libc::RTLD_NEXT && handle != libc::RTLD_DEFAULT {
+            weak::correct_new_modules();
+        }
+        may_be_traced(name).then(|| other_handle(handle, name, caller))?
+    };
+    let handle = std::panic::catch_unwind(swap).ok().flatten().unwrap_or(handle);
     Returned(next_definition(c"dlsym", &NEXT), handle as usize)
 }
 
@@ -35,7 +38,7 @@ fn other_handle(handle: *mut c_void, name: &CStr, caller: usize) -> Option<*mut 
     let found = look_up(if handle == libc::RTLD_NEXT { libc::RTLD_DEFAULT } else { handle }, name)?;
     let ours = Module::ours()?;
     if ours.range.contains(&found) {
-        let without_it = || Module::containing(libc::getpid as *const () as usize)?.open();
+        let without_it = || Module::containing(libc::getpid as *const () as usize)?.pin();
         return in_view.is_none().then(without_it)?;
     }
     if handle == libc::RTLD_NEXT || handle == libc::RTLD_DEFAULT {
@@ -51,5 +54,5 @@ fn other_handle(handle: *mut c_void, name: &CStr, caller: usize) -> Option<*mut 
         return None;
     }
     Module::containing(found)?.pin();
-    ours.open()
+    ours.pin()
 }

@@ -1,7 +1,9 @@
 //! Finding the real functions: those that the job would have reached without us.
 
 pub mod dlsym;
+mod image;
 mod module;
+pub mod weak;
 
 pub use module::Module;
 
@@ -23,6 +25,11 @@ pub fn unloads() -> u64 {
     UNLOADS.load(Relaxed)
 }
 
+/// A quick first test, which allocates nothing.
+fn may_be_traced(name: &CStr) -> bool {
+    [&b"MPI"[..], b"PMPI", b"nccl", b"msccl"].iter().any(|start| name.to_bytes().starts_with(start))
+}
+
 /// The definition that a call of `export` from the code at `caller` is meant for.
 pub fn resolve(export: Export, caller: usize) -> Option<usize> {
     resolve_in_view(export, caller)
@@ -39,7 +46,7 @@ fn resolve_in_view(export: Export, caller: usize) -> Option<usize> {
 
 /// The first definition in any loaded library, other than ours.
 pub fn find_anywhere(name: &CStr) -> Option<usize> {
-    Module::all().iter().find_map(|module| module.symbol(name))
+    Module::matching(|_| true).iter().find_map(|module| module.symbol(name))
 }
 
 /// A symbol as the whole process sees it, else as the library at `address` does. The former

@@ -37,7 +37,7 @@ pub struct State {
 }
 
 /// Only a real MPI has this: tools do not wrap `PMPI_` names, and serial stubs lack them.
-const SIGN_OF_MPI: &std::ffi::CStr = c"PMPI_Comm_rank";
+pub const SIGN_OF_MPI: &std::ffi::CStr = c"PMPI_Comm_rank";
 
 impl State {
     /// The MPI that `real` belongs to or, if that is another tool's wrapper, leads to.

@@ -112,8 +112,8 @@ impl Callers {
             Kind::Unrecorded => true,
             // A callback that ends in a call jumps to it, and so seems to call from the library.
             // But the library came to the callback through a pointer, and it uses `PMPI_` names.
-            // SAFETY: it is a return address.
             Kind::Library => {
+                // SAFETY: it is a return address.
                 outer.is_none() || export.is_twin() || unsafe { arch::is_direct_call(frame.pc) }
             }
             Kind::Binding(_) => outer.is_some(),

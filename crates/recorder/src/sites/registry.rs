@@ -20,9 +20,9 @@ impl Sites {
     pub unsafe fn native(&self, process: &Process, pc: usize, function: FunctionId) -> SiteId {
         let location = loader::Module::containing(pc).map_or(Location::Unknown, |loaded| {
             // SAFETY: the caller's promise keeps it loaded.
-            let build_id = unsafe { loaded.build_id() }.unwrap_or_default();
+            let build_id = unsafe { loaded.image().build_id() }.unwrap_or_default().into();
             let module = self.module(process, Module { path: loaded.lasting_path(), build_id });
-            Location::Native { module, address: pc.wrapping_sub(loaded.bias) as u64 }
+            Location::Native { module, address: pc.wrapping_sub(loaded.image().bias) as u64 }
         });
         self.at(process, location, function)
     }

@@ -24,14 +24,15 @@ impl Rule {
     /// # Safety
     /// `module` must stay loaded.
     pub unsafe fn at(module: &Module, return_address: usize) -> Option<Self> {
-        let index_at = module.unwind_index()?;
+        let image = module.image();
+        let index_at = image.spans(libc::PT_GNU_EH_FRAME).next()?.start;
         let bases = BaseAddresses::default().set_eh_frame_hdr(index_at as u64);
         // SAFETY: the caller's promise.
-        let index = EhFrameHdr::new(unsafe { module.bytes_from(index_at) }?, NativeEndian);
+        let index = EhFrameHdr::new(unsafe { image.bytes_from(index_at) }?, NativeEndian);
         let index = index.parse(&bases, size_of::<usize>() as u8).ok()?;
         let tables_at = index.eh_frame_ptr().direct().ok()?;
         // SAFETY: the caller's promise.
-        let tables = EhFrame::new(unsafe { module.bytes_from(tables_at as usize) }?, NativeEndian);
+        let tables = EhFrame::new(unsafe { image.bytes_from(tables_at as usize) }?, NativeEndian);
         let (bases, mut context) =
             (bases.set_eh_frame(tables_at), Box::new(gimli::UnwindContext::new()));
         let call = return_address as u64 - 1;

@@ -1,0 +1,148 @@
+//! A loaded module's memory, as ELF describes it. Nothing here allocates.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ops::Range;
+use std::slice;
+
+#[derive(Clone, Copy)]
+pub struct Image<'a> {
+    /// As the loader knows it: empty for the executable.
+    pub name: &'a CStr,
+    /// What was added to the addresses in the file.
+    pub bias: usize,
+    pub segments: &'a [libc::Elf64_Phdr],
+}
+
+/// Shows `visit` each module in the order of loading, with the number of loads there have been.
+/// The loader holds a lock meanwhile, so `visit` must not call it.
+pub fn each(mut visit: impl FnMut(Image, u64)) {
+    type Visit<'a> = &'a mut dyn FnMut(Image, u64);
+
+    unsafe extern "C" fn call(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        visit: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid description, and `visit` is the one below.
+        unsafe {
+            let info = &*info;
+            let segments = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+            let image = Image {
+                name: CStr::from_ptr(info.dlpi_name),
+                bias: info.dlpi_addr as usize,
+                segments,
+            };
+            (*visit.cast::<Visit>())(image, info.dlpi_adds);
+        }
+        0
+    }
+
+    let mut visit: Visit = &mut visit;
+    // SAFETY: `call` expects exactly this argument.
+    unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visit).cast()) };
+}
+
+impl<'a> Image<'a> {
+    /// Where each segment of a type lies.
+    pub fn spans(self, kind: u32) -> impl Iterator<Item = Range<usize>> {
+        self.spans_where(move |segment| segment.p_type == kind)
+    }
+
+    pub fn allows(self, address: usize, access: u32) -> Option<Range<usize>> {
+        let mut spans = self.spans_where(|segment| {
+            segment.p_type == libc::PT_LOAD && segment.p_flags & access != 0
+        });
+        spans.find(|span| span.contains(&address))
+    }
+
+    fn spans_where(
+        self,
+        wanted: impl Fn(&libc::Elf64_Phdr) -> bool,
+    ) -> impl Iterator<Item = Range<usize>> {
+        self.segments.iter().filter(move |segment| wanted(segment)).map(move |segment| {
+            let start = self.bias.wrapping_add(segment.p_vaddr as usize);
+            start..start + segment.p_memsz as usize
+        })
+    }
+
+    pub fn range(self) -> Range<usize> {
+        self.spans(libc::PT_LOAD)
+            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+            .unwrap_or(0..0)
+    }
+
+    /// The memory from `address` to the end of its segment.
+    ///
+    /// # Safety
+    /// The module must stay loaded, as it does while its code is on this thread's stack.
+    pub unsafe fn bytes_from(self, address: usize) -> Option<&'a [u8]> {
+        let end = self.allows(address, libc::PF_R)?.end;
+        // SAFETY: the segment is mapped and readable, by the caller's promise.
+        Some(unsafe { slice::from_raw_parts(address as *const u8, end - address) })
+    }
+
+    /// # Safety
+    /// As for [`Image::bytes_from`].
+    pub unsafe fn build_id(self) -> Option<&'a [u8]> {
+        const GNU_BUILD_ID: &[u8] = b"\x03\0\0\0GNU\0";
+        self.spans(libc::PT_NOTE).find_map(|span| {
+            // SAFETY: the caller's promise.
+            let notes = unsafe { self.bytes_from(span.start) }?.get(..span.len())?;
+            // A note is the lengths of its name and content, its type, its name and its content.
+            let at =
+                (8..notes.len()).step_by(4).find(|&at| notes[at..].starts_with(GNU_BUILD_ID))?;
+            let length = u32::from_le_bytes(*notes[at - 4..].first_chunk()?) as usize;
+            notes[at + GNU_BUILD_ID.len()..].get(..length)
+        })
+    }
+
+    /// Each word that holds the address of a function which the module can do without, and that
+    /// function's name.
+    ///
+    /// # Safety
+    /// As for [`Image::bytes_from`].
+    pub unsafe fn weak_references(self) -> Option<impl Iterator<Item = (usize, &'a CStr)>> {
+        const STRINGS: usize = 5;
+        const SYMBOLS: usize = 6;
+        const RELOCATIONS: usize = 7;
+        const RELOCATIONS_SIZE: usize = 8;
+        const RELATIVE_RELOCATIONS: usize = 0x6fff_fff9;
+        const WEAK: u8 = 2;
+
+        let dynamic = self.spans(libc::PT_DYNAMIC).next()?;
+        // SAFETY: the loader has followed these same tables, and they are mapped by the caller's promise.
+        unsafe {
+            let entries =
+                slice::from_raw_parts(dynamic.start as *const [usize; 2], dynamic.len() / 16);
+            let value = |tag| {
+                entries
+                    .iter()
+                    .take_while(|entry| entry[0] != 0)
+                    .find(|entry| entry[0] == tag)
+                    .map(|entry| entry[1])
+            };
+            // The loader adds the bias in place, where it can write.
+            let address = |tag| {
+                value(tag).map(|value| {
+                    if self.range().contains(&value) {
+                        value
+                    } else {
+                        value.wrapping_add(self.bias)
+                    }
+                })
+            };
+            let (strings, symbols) =
+                (address(STRINGS)?, address(SYMBOLS)? as *const libc::Elf64_Sym);
+            let count = value(RELOCATIONS_SIZE)? / size_of::<libc::Elf64_Rela>();
+            let relocations =
+                slice::from_raw_parts(address(RELOCATIONS)? as *const libc::Elf64_Rela, count);
+            let symbolic = relocations.get(value(RELATIVE_RELOCATIONS).unwrap_or(0)..)?;
+            Some(symbolic.iter().filter_map(move |relocation| {
+                let symbol = &*symbols.add((relocation.r_info >> 32) as usize);
+                let name = || CStr::from_ptr((strings + symbol.st_name as usize) as *const _);
+                (symbol.st_info >> 4 == WEAK && symbol.st_shndx == 0)
+                    .then(|| (self.bias.wrapping_add(relocation.r_offset as usize), name()))
+            }))
+        }
+    }
+}
