@@ -27,6 +27,6 @@ on_mpis! { [openmpi, mpich]:
     }
 
     fn skip_narrows_only(mpi) {
-        check_filter(mpi, &["--only", "MPI_S*", "--skip", "*send"], |name| name == "MPI_Send");
+        check_filter(mpi, &["--only", "MPI_S*", "--skip", "*ssend"], |name| name == "MPI_Send");
     }
 }

@@ -1,5 +1,8 @@
 ! The same calls through mpif.h, -DUSE_MPI or -DUSE_MPI_F08. On 2 ranks.
 ! Each line notes its own call in a ledger of the format of ledger.h.
+!
+! With the modules, gfortran 12 gives some calls the line of the construct around them, so those
+! have an `if` of their own.
 
 #ifdef USE_MPI_F08
 #define HANDLE(kind) type(kind)
@@ -25,13 +28,14 @@ program bindings
   integer :: me, peer, ledger, error
   double precision :: outgoing(100) = 0, incoming(100)
   character(32) :: path
+  logical :: always = .true.
 
-  call MPI_Init(error); call open_ledger(); DID('MPI_Init', 0, 0)
+  if (always) call MPI_Init(error); call open_ledger(); DID('MPI_Init', 0, 0)
   call point_to_point()
   call requests()
   call collectives()
   call communicators()
-  call MPI_Finalize(error); DID('MPI_Finalize', 0, 0)
+  if (always) call MPI_Finalize(error); DID('MPI_Finalize', 0, 0)
 
 contains
 
@@ -65,9 +69,9 @@ contains
       else
         done = .false.
         do while (.not. done)
-          call MPI_Test(pending(1), done, MPI_STATUS_IGNORE, error); DID('MPI_Test', 0, 0)
+          if (always) call MPI_Test(pending(1), done, MPI_STATUS_IGNORE, error); DID('MPI_Test', 0, 0)
         end do
-        call MPI_Wait(pending(2), MPI_STATUS_IGNORE, error); DID('MPI_Wait', 0, 0)
+        if (always) call MPI_Wait(pending(2), MPI_STATUS_IGNORE, error); DID('MPI_Wait', 0, 0)
       end if
     end do
   end subroutine
@@ -86,7 +90,7 @@ contains
     call MPI_Comm_split(MPI_COMM_WORLD, 0, peer, reversed, error); DID('MPI_Comm_split', 0, 0)
     call MPI_Sendrecv_replace(incoming, 7, MPI_DOUBLE_PRECISION, me, 0, me, 0, reversed, MPI_STATUS_IGNORE, error); DID('MPI_Sendrecv_replace', 56, 56)
     call note_message(56)
-    call MPI_Comm_free(reversed, error); DID('MPI_Comm_free', 0, 0)
+    if (always) call MPI_Comm_free(reversed, error); DID('MPI_Comm_free', 0, 0)
   end subroutine
 
   ! A file for each rank, because Fortran cannot append atomically.

@@ -74,7 +74,7 @@ static void reductions(const void *input) {
     int mine = growing[me];
     COLLECTIVE(56, 56, Allreduce, Iallreduce, input, in, 7, MPI_DOUBLE, MPI_SUM, WORLD);
     COLLECTIVE(12, 12, Scan, Iscan, input, in, 3, MPI_INT, MPI_SUM, WORLD);
-    COLLECTIVE(20, 20, Exscan, Iexscan, input, in, 5, MPI_INT, MPI_SUM, WORLD);
+    COLLECTIVE(20, me == 0 ? 0 : 20, Exscan, Iexscan, input, in, 5, MPI_INT, MPI_SUM, WORLD);
     COLLECTIVE(48, 16, Reduce_scatter_block, Ireduce_scatter_block, input, in, 4, MPI_INT, MPI_SUM, WORLD);
     COLLECTIVE(24, 4 * mine, Reduce_scatter, Ireduce_scatter, input, in, growing, MPI_INT, MPI_SUM, WORLD);
 }

@@ -52,6 +52,7 @@ int main(int argc, char **argv) {
     at_offsets(file);
     at_own_pointers(file);
     at_the_shared_pointer(file);
+    CALL(MPI_Barrier(WORLD));
     CALL(MPI_File_set_size(file, 0));
     CALL(MPI_File_close(&file));
     CALL(MPI_Finalize());
