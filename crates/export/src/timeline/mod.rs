@@ -1,0 +1,102 @@
+//! A world as processes, tracks, slices, arrows and counters, in no particular format.
+//!
+//! It reads each rank twice: `survey` pairs the messages, and `painter` streams the slices. Memory
+//! follows the number of messages, and not that of calls.
+
+mod canvas;
+mod describe;
+mod landing;
+mod nesting;
+mod painter;
+mod sheet;
+mod survey;
+mod total;
+
+pub use canvas::{Arguments, Canvas, Counter, Process, Slice, Track, Value};
+
+use describe::Describer;
+use rankscope_analysis::RankSet;
+use rankscope_trace::{History, Membership, Symbols, World};
+use sheet::Sheet;
+use std::io;
+use survey::Survey;
+
+pub struct Source<'a> {
+    pub world: &'a World,
+    /// One for each of the world's ranks.
+    pub histories: &'a [History],
+    pub membership: &'a Membership,
+    pub symbols: &'a Symbols,
+    pub warnings: &'a [String],
+}
+
+/// The part of a world to show. A call that reaches into `from..=to` is shown whole.
+pub struct Cut {
+    /// None is all of them.
+    pub ranks: Option<RankSet>,
+    pub from: u64,
+    pub to: u64,
+}
+
+impl Cut {
+    pub fn includes(&self, rank: u32) -> bool {
+        self.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank))
+    }
+
+    fn shows(&self, slice: &Slice) -> bool {
+        self.from <= slice.end.max(slice.begin) && slice.begin <= self.to
+    }
+}
+
+pub struct Summary {
+    pub ranks: u64,
+    /// Those on the ranks' tracks: warnings do not count.
+    pub slices: u64,
+    pub arrows: u64,
+    /// The source's, then the timeline's own.
+    pub warnings: Vec<String>,
+}
+
+pub fn draw(source: &Source, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<Summary> {
+    let ranks: Vec<_> = source.world.ranks.iter().filter(|rank| cut.includes(rank.rank)).collect();
+    let survey = Survey::of(&ranks, source.membership, cut);
+    let comm_numbers = describe::number_comms(source);
+    // Viewers keep process 0 for the idle task.
+    let process_of = |rank: u32| rank + 1;
+    let own_process = ranks.last().map_or(0, |last| process_of(last.rank)) + 1;
+    let mut sheet = Sheet::new(canvas, own_process);
+
+    for surveyed in survey.ranks {
+        let (rank, identity) = (surveyed.rank.rank, &surveyed.rank.identity);
+        let name = &format!("rank {rank} ({})", identity.host);
+        let label = &format!("{}, pid {}", identity.program, identity.pid);
+        sheet.canvas.process(&Process { id: process_of(rank), name, label });
+        let describer = Describer::new(source, &surveyed, &comm_numbers);
+        painter::paint(&mut sheet, process_of(rank), &surveyed, &describer, cut);
+        sheet.canvas.flush()?;
+    }
+
+    let warnings = [source.warnings, &survey.warnings].concat();
+    let summary =
+        Summary { ranks: ranks.len() as u64, slices: sheet.slices, arrows: sheet.arrows, warnings };
+    draw_warnings(&mut sheet, own_process, &summary.warnings, cut.from);
+    canvas.finish()?;
+    Ok(summary)
+}
+
+/// Stacks them over the whole timeline, where nobody can miss them.
+fn draw_warnings(sheet: &mut Sheet<impl Canvas>, process: u32, warnings: &[String], from: u64) {
+    if !warnings.is_empty() {
+        sheet.canvas.process(&Process { id: process, name: "warnings", label: "rankscope" });
+    }
+    for warning in warnings {
+        let slice = Slice {
+            name: warning.into(),
+            category: "warning",
+            begin: from,
+            end: sheet.end,
+            ..Slice::default()
+        };
+        sheet.draw_track(process, "warning", vec![slice]);
+    }
+}

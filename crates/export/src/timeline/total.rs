@@ -1,0 +1,33 @@
+//! A counter track of the bytes that a rank has sent or received so far.
+
+use super::{Canvas, Counter, Cut};
+
+pub struct Total {
+    counter: Counter,
+    bytes: u64,
+    /// Since when `bytes` has held. It is drawn once time moves on, so no time has two values.
+    since: u64,
+    until: u64,
+}
+
+impl Total {
+    pub fn new(counter: Counter, cut: &Cut, canvas: &mut impl Canvas) -> Self {
+        canvas.counter(&counter);
+        Self { counter, bytes: 0, since: cut.from, until: cut.to }
+    }
+
+    pub fn add(&mut self, time: u64, bytes: u64, canvas: &mut impl Canvas) {
+        if bytes == 0 || time > self.until {
+            return;
+        }
+        if time > self.since {
+            self.draw(canvas);
+            self.since = time;
+        }
+        self.bytes = self.bytes.saturating_add(bytes);
+    }
+
+    pub fn draw(&self, canvas: &mut impl Canvas) {
+        canvas.sample(&self.counter, self.since, self.bytes);
+    }
+}
