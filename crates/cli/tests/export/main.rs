@@ -139,6 +139,7 @@ fn damage_ends_the_arrows_and_makes_none_wrong() {
     }
     let Some(timeline) = Timeline::of(&job, &[]) else { return };
     assert!(timeline.warnings().iter().any(|warning| warning.contains("damaged")));
+    assert!((1..60_000).contains(&timeline.arrows().len()));
     for (send, receive) in timeline.arrows() {
         assert_eq!(send.number("bytes_sent"), receive.number("bytes_received"));
     }
