@@ -1,24 +1,51 @@
 //! Writes one exported entry point for each name in the table of traced functions.
 
-use rankscope_format::functions;
+#[allow(dead_code)]
+#[path = "src/form.rs"]
+mod form;
+
+use form::Form;
+use rankscope_format::functions::{self, Api};
 use std::fmt::Write;
 use std::path::Path;
 
-fn main() {
+/// Calls that can take less than a microsecond, and come by the million. Each gets a hook of its
+/// own, and shares it with all functions of the same form.
+const FREQUENT: [&str; 12] = [
+    "MPI_Send",
+    "MPI_Isend",
+    "MPI_Recv",
+    "MPI_Irecv",
+    "MPI_Send_c",
+    "MPI_Recv_c",
+    "MPI_Wait",
+    "MPI_Waitall",
+    "MPI_Test",
+    "MPI_Testany",
+    "MPI_Testsome",
+    "MPI_Iprobe",
+];
+
+fn main() -> std::fmt::Result {
+    let frequent = FREQUENT.map(|name| Form::of(functions::named(name).expect(name)));
     let mut exports = String::new();
     for (row, function) in functions::all().iter().enumerate() {
-        let name = &function.name;
-        writeln!(exports, "export!({name}, {});", 2 * row).unwrap();
+        let (name, own) = (&function.name, Form::of(function));
+        let form = frequent.iter().position(|form| *form == own).unwrap_or(frequent.len());
+        writeln!(exports, "export!({name}, {}, {form});", 2 * row)?;
         // Fortran bindings call these, and so do other tools.
-        if function.api == functions::Api::Mpi {
-            writeln!(exports, "export!(P{name}, {});", 2 * row + 1).unwrap();
+        if function.api == Api::Mpi {
+            writeln!(exports, "export!(P{name}, {}, {form});", 2 * row + 1)?;
         }
     }
-    writeln!(exports, "pub const EXPORTS: usize = {};", 2 * functions::all().len()).unwrap();
+    writeln!(exports, "pub const EXPORTS: usize = {};", 2 * functions::all().len())?;
+    let imports = "use rankscope_format::functions::{Api::*, Completes::*, Mode::*, Role::*};";
+    writeln!(exports, "pub const FREQUENT_FORMS: &[Form] = {{ {imports} &{frequent:?} }};")?;
     let out_dir = std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR");
-    std::fs::write(Path::new(&out_dir).join("exports.rs"), exports).unwrap();
+    std::fs::write(Path::new(&out_dir).join("exports.rs"), exports).expect("OUT_DIR is writable");
 
     // The exit and fork handlers must outlive any `dlclose`.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
     println!("cargo::rerun-if-changed=build.rs");
+    Ok(())
 }

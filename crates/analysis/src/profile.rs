@@ -113,7 +113,7 @@ impl Profile {
             let (mut calls, mut sites) =
                 (BTreeMap::<_, Totals>::new(), BTreeMap::<_, Totals>::new());
             let mut totals = Totals::default();
-            for site in history.ledger.sites().iter().filter(|site| site.calls > 0) {
+            for site in history.ledger.sites().filter(|site| site.calls > 0) {
                 let (name, own) = (site.function.name.as_str(), Totals::from(site));
                 let place = Site::from(symbols.place(&history.ledger.definitions, site.site));
                 calls.entry(Subject { name, site: None }).or_default().add(&own);

@@ -13,26 +13,31 @@ pub struct Anchor {
 #[derive(Clone, Copy, Debug)]
 pub struct Line {
     through: Anchor,
-    /// Nanoseconds a tick, in 32.32 fixed point.
-    slope: u64,
+    /// Nanoseconds a tick, in fixed point.
+    slope: i64,
 }
+
+/// Leaves room for ticks of up to 128 ns.
+const FRACTION_BITS: u32 = 56;
 
 impl Line {
     pub fn between(earlier: Anchor, later: Anchor) -> Self {
-        let rise = u128::from(later.ns.saturating_sub(earlier.ns)) << 32;
+        let rise = u128::from(later.ns.saturating_sub(earlier.ns)) << FRACTION_BITS;
         let run = u128::from(later.ticks.saturating_sub(earlier.ticks));
-        Self { through: later, slope: rise.checked_div(run).map_or(1 << 32, |slope| slope as u64) }
+        let slope = rise.checked_div(run).map_or(1 << FRACTION_BITS, |slope| slope as i64);
+        Self { through: later, slope }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn time(&self, ticks: u64) -> u64 {
-        let ahead = ticks.wrapping_sub(self.through.ticks) as i64;
-        let ahead = (i128::from(ahead) * i128::from(self.slope as i64)) >> 32;
-        self.through.ns.wrapping_add(ahead as u64)
+        self.through.ns.wrapping_add(self.duration(ticks.wrapping_sub(self.through.ticks)))
     }
 
+    /// Signed, in two's complement. The answer is the upper half of one multiplication.
+    #[inline(always)]
     pub fn duration(&self, ticks: u64) -> u64 {
-        ((u128::from(ticks) * u128::from(self.slope)) >> 32) as u64
+        let ticks = (ticks << (64 - FRACTION_BITS)) as i64;
+        ((i128::from(ticks) * i128::from(self.slope)) >> 64) as u64
     }
 }
 

@@ -142,39 +142,11 @@ pub trait Sink {
     fn exit(&mut self, lane: LaneId, exit: &Exit);
     fn tally(&mut self, lane: LaneId, tally: &Tally);
     fn define(&mut self, lane: LaneId, definition: &Definition);
-}
 
-impl<A: Sink, B: Sink> Sink for (&mut A, &mut B) {
-    #[inline]
-    fn enter(&mut self, lane: LaneId, enter: &Enter, arguments: &[u64]) {
-        self.0.enter(lane, enter, arguments);
-        self.1.enter(lane, enter, arguments);
-    }
-
-    fn arguments(&mut self, lane: LaneId, arguments: &[u64]) {
-        self.0.arguments(lane, arguments);
-        self.1.arguments(lane, arguments);
-    }
-
-    #[inline]
-    fn status(&mut self, lane: LaneId, status: &Status) {
-        self.0.status(lane, status);
-        self.1.status(lane, status);
-    }
-
-    #[inline]
-    fn exit(&mut self, lane: LaneId, exit: &Exit) {
-        self.0.exit(lane, exit);
-        self.1.exit(lane, exit);
-    }
-
-    fn tally(&mut self, lane: LaneId, tally: &Tally) {
-        self.0.tally(lane, tally);
-        self.1.tally(lane, tally);
-    }
-
-    fn define(&mut self, lane: LaneId, definition: &Definition) {
-        self.0.define(lane, definition);
-        self.1.define(lane, definition);
+    /// An entry without arguments, and its exit with nothing in between. Most calls are such.
+    #[inline(always)]
+    fn whole_call(&mut self, lane: LaneId, enter: &Enter, exit: &Exit) {
+        self.enter(lane, enter, &[]);
+        self.exit(lane, exit);
     }
 }

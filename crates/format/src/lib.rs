@@ -4,8 +4,8 @@
 //! through it like this:
 //!
 //! ```text
-//! hook ── ring ── drain ──┬── log::Encoder ── blocks on disk ── log::Decoder ── ledger::Ledger
-//!                         └── ledger::Ledger ── checkpoints
+//! hook ── ring ── log::Packer ──┬── batches ── log::Decoder ── the reader's Ledger
+//!                               └── the recorder's Ledger ── checkpoints
 //! ```
 //!
 //! Every stage speaks [`event::Sink`]. `docs/format.md` describes the bytes.
@@ -23,6 +23,7 @@ pub mod process;
 pub mod ranks;
 pub mod ring;
 pub mod settings;
+mod table;
 
 /// The version of the log and of the ring. A reader opens every version up to its own.
 pub const VERSION: u32 = 1;

@@ -3,11 +3,20 @@
 use crate::definition::Definition;
 use crate::event::*;
 use crate::functions::{self, FunctionId};
+use crate::ledger::Ledger;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+/// A ledger's totals, in a form that can be compared.
+pub fn summary(ledger: &Ledger) -> (u64, u64, u64, Vec<String>) {
+    let mut rows = Vec::from_iter(ledger.channels().map(|channel| format!("{channel:?}")));
+    rows.extend(ledger.sites().map(|site| format!("{site:?}")));
+    rows.sort();
+    (ledger.calls, ledger.lost, ledger.latest, rows)
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -5,15 +5,13 @@
 //! whole [`Frame`] can then be read, changed and forwarded without knowing the C prototype.
 
 use crate::dispatch::dispatch;
+use crate::form::{FIRST_STACK_WORD, Form};
 use crate::loader::dlsym::redirect;
-use rankscope_format::functions::Type;
 use std::arch::naked_asm;
 use std::arch::x86_64::{__cpuid, _rdtsc};
 
-const REGISTER_WORDS: usize = 6;
 const SAVED_FRAME_POINTER: usize = 6;
 const RETURN_ADDRESS: usize = 7;
-const FIRST_STACK_WORD: usize = 8;
 
 pub const DWARF_FRAME_POINTER: u16 = 6;
 pub const DWARF_STACK_POINTER: u16 = 7;
@@ -43,7 +41,7 @@ pub struct Registers {
 
 impl Frame {
     /// # Safety
-    /// `word` must come from the [`Placement`] of the function that was called.
+    /// `word` must come from the [`Form`] of the function that was called.
     #[inline(always)]
     pub unsafe fn word(self, word: usize) -> *mut usize {
         // SAFETY: the caller's promise puts it within the frame.
@@ -76,32 +74,8 @@ impl Frame {
     }
 }
 
-/// Gives each parameter in turn its first word in a [`Frame`].
-#[derive(Default)]
-pub struct Placement {
-    register_words: usize,
-    pub stack_words: usize,
-}
-
-impl Placement {
-    pub fn place(&mut self, ty: Type) -> usize {
-        let words = match ty {
-            Type::UniqueId => 16,
-            Type::Team => 2,
-            _ => 1,
-        };
-        if self.register_words + words <= REGISTER_WORDS {
-            self.register_words += words;
-            self.register_words - words
-        } else {
-            self.stack_words += words;
-            FIRST_STACK_WORD + self.stack_words - words
-        }
-    }
-}
-
 macro_rules! export {
-    ($name:ident, $number:literal) => {
+    ($name:ident, $number:literal, $form:literal) => {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name() {
@@ -111,7 +85,7 @@ macro_rules! export {
                 "jmp {enter}",
                 ".cfi_endproc",
                 number = const $number,
-                enter = sym enter,
+                enter = sym enter::<$form>,
             )
         }
     };
@@ -121,7 +95,7 @@ include!(concat!(env!("OUT_DIR"), "/exports.rs"));
 
 /// Builds the [`Frame`]. The export's number comes in `r11`, which carries no argument.
 #[unsafe(naked)]
-unsafe extern "C-unwind" fn enter() {
+unsafe extern "C-unwind" fn enter<const FORM: usize>() {
     naked_asm!(
         ".cfi_startproc",
         "push rbp",
@@ -142,7 +116,7 @@ unsafe extern "C-unwind" fn enter() {
         ".cfi_def_cfa rsp, 8",
         "ret",
         ".cfi_endproc",
-        dispatch = sym dispatch,
+        dispatch = sym dispatch::<FORM>,
     )
 }
 

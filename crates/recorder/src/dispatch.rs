@@ -1,7 +1,9 @@
 //! The way of every traced call: a step before the real function, and a step after.
 
-use crate::arch::{Frame, Returned};
-use crate::hook::{Arguments, Export, Hook, Library};
+use crate::arch::{FREQUENT_FORMS, Frame, Returned};
+use crate::arguments::Arguments;
+use crate::form::Form;
+use crate::hook::{Export, Hook, Library};
 use crate::log::Journal;
 use crate::sites::Origin;
 use crate::thread::{MAX_DEPTH, State, Thread};
@@ -20,26 +22,54 @@ enum Plan {
 ///
 /// # Safety
 /// Only the entry point of `export` may call it, with its own frame.
-pub unsafe extern "C-unwind" fn dispatch(frame: Frame, export: Export) -> Returned {
+pub unsafe extern "C-unwind" fn dispatch<const FORM: usize>(
+    frame: Frame,
+    export: Export,
+) -> Returned {
     let thread = Thread::current();
     // SAFETY: each hook is bound to `export`, and so to the function that `frame` is a call of.
     unsafe {
-        match thread.step(|state| before(state, frame, export)).flatten() {
+        match thread
+            .step(
+                #[inline(always)]
+                |state| before::<FORM>(state, frame, export),
+            )
+            .flatten()
+        {
             Some(Plan::Trace(hook, depth)) => {
-                let returned = frame.forward(hook.real, hook.stack_words);
-                thread.step(|state| after(state, Arguments::new(frame, hook), depth, returned));
+                let returned = frame.forward(hook.real, form::<FORM>(hook).stack_words);
+                thread.step(
+                    #[inline(always)]
+                    |state| {
+                        after(
+                            state,
+                            Arguments::new(frame, hook, form::<FORM>(hook)),
+                            depth,
+                            returned,
+                        )
+                    },
+                );
                 returned
             }
-            Some(Plan::Forward(hook)) => frame.forward(hook.real, hook.stack_words),
+            Some(Plan::Forward(hook)) => frame.forward(hook.real, hook.form.stack_words),
             None => forward_unbound(frame, export),
         }
     }
 }
 
+#[inline(always)]
+fn form<const FORM: usize>(hook: &'static Hook) -> &'static Form {
+    FREQUENT_FORMS.get(FORM).unwrap_or(&hook.form)
+}
+
 /// # Safety
 /// `frame` must be a call of `export`.
 #[inline(always)]
-unsafe fn before(state: &mut State, frame: Frame, export: Export) -> Option<Plan> {
+unsafe fn before<const FORM: usize>(
+    state: &mut State,
+    frame: Frame,
+    export: Export,
+) -> Option<Plan> {
     let caller = frame.caller();
     while state.depth > 0 && state.calls[state.depth - 1].stack <= caller.sp {
         state.depth -= 1;
@@ -60,18 +90,22 @@ unsafe fn before(state: &mut State, frame: Frame, export: Export) -> Option<Plan
     };
 
     // SAFETY: `hook` is bound to `export`.
-    let arguments = unsafe { Arguments::new(frame, hook) };
+    let arguments = unsafe { Arguments::new(frame, hook, form::<FORM>(hook)) };
     let call = &mut state.calls[depth];
     (call.hook, call.stack) = (Some(hook), caller.sp);
-    let function = hook.function.id;
-    call.enter = Enter { site, function, depth: depth as u8, peer: NO_PEER, ..Enter::default() };
     call.arguments.clear();
-    match &hook.library {
-        Library::Mpi(mpi) => mpi.before(state.process, &mut state.comms, arguments, call),
-        Library::Ccl(ccl) => ccl.before(state.process, arguments, call),
-        Library::Unknown => return Some(Plan::Forward(hook)),
-    }
-    journal.enter(hook, call);
+    let mut enter =
+        Enter { site, function: hook.id, depth: depth as u8, peer: NO_PEER, ..Enter::default() };
+    enter = match &hook.library {
+        Library::Mpi(mpi) => mpi.before(state.process, &mut state.comms, arguments, enter, call),
+        Library::Ccl(ccl) if arguments.form.api == Api::Ccl => {
+            call.enter = enter;
+            ccl.before(state.process, arguments, call);
+            call.enter
+        }
+        _ => return Some(Plan::Forward(hook)),
+    };
+    journal.enter(arguments, enter, call);
     state.depth += 1;
     Some(Plan::Trace(hook, depth))
 }
@@ -95,12 +129,14 @@ fn after(state: &mut State, arguments: Arguments, depth: usize, returned: Return
         return;
     }
     state.depth = depth;
-    let result = if hook.function.returns_code { returned.0 as i32 } else { 0 };
+    let result = if arguments.form.returns_code { returned.0 as i32 } else { 0 };
     let mut ending = journal.ending(call, result);
     match &hook.library {
         Library::Mpi(mpi) => mpi.after(state.process, arguments, call, &mut ending),
-        Library::Ccl(ccl) => ccl.after(state.process, arguments, call, &mut ending),
-        Library::Unknown => {}
+        Library::Ccl(ccl) if arguments.form.api == Api::Ccl => {
+            ccl.after(state.process, arguments, call, &mut ending)
+        }
+        _ => {}
     }
 }
 
@@ -117,7 +153,7 @@ unsafe fn forward_unbound(frame: Frame, export: Export) -> Returned {
             let name = &export.function().name;
             WARNED.call_once(|| warn(&format!("{name} was called, but no loaded library has it")));
         }
-        real.map(|real| (real, Hook::bare(export, real).stack_words))
+        real.map(|real| (real, Form::of(export.function()).stack_words))
     };
     match std::panic::catch_unwind(find).ok().flatten() {
         // SAFETY: the loader found it under the name that was called.

@@ -1,11 +1,11 @@
 //! A row of the function table, bound to the real function behind it.
 
-use crate::arch::{Frame, Placement, Registers};
 use crate::ccl::Ccl;
+use crate::form::{Form, place_parameters};
 use crate::loader::{self, Module};
 use crate::mpi::Mpi;
 use crate::process::{Process, lock};
-use rankscope_format::functions::{self, Api, Function, Slot, Type};
+use rankscope_format::functions::{self, Api, Function, FunctionId, Type};
 use rustc_hash::FxHashMap;
 use std::ffi::CString;
 use std::ops::Range;
@@ -44,8 +44,9 @@ impl Export {
 
 pub struct Hook {
     pub function: &'static Function,
+    pub id: FunctionId,
     pub real: usize,
-    pub stack_words: usize,
+    pub form: Form,
     pub library: Library,
     /// The addresses of the module that defines `real`: the library, or another tool.
     pub home: Range<usize>,
@@ -53,7 +54,6 @@ pub struct Hook {
     pub selected: bool,
     /// Each parameter's type and word, in order.
     pub parameters: Vec<(Type, usize)>,
-    slots: [Option<u8>; Slot::COUNT],
 }
 
 pub enum Library {
@@ -61,36 +61,6 @@ pub enum Library {
     Ccl(Ccl),
     /// Its handles mean nothing to us, as in the stubs that serial builds link.
     Unknown,
-}
-
-impl Hook {
-    /// A hook that only forwards. It takes no lock.
-    pub fn bare(export: Export, real: usize) -> Self {
-        let function = export.function();
-        let (mut placement, mut slots) = (Placement::default(), [None; Slot::COUNT]);
-        let mut parameters = Vec::new();
-        for parameter in function.parameters() {
-            let word = placement.place(parameter.ty);
-            parameters.push((parameter.ty, word));
-            parameter.slot.inspect(|&slot| slots[slot as usize] = Some(word as u8));
-        }
-        // Where a function has one count or one type, it describes both directions.
-        for (a, b) in [(Slot::SendCount, Slot::RecvCount), (Slot::SendType, Slot::RecvType)] {
-            let (a, b) = (a as usize, b as usize);
-            (slots[a], slots[b]) = (slots[a].or(slots[b]), slots[b].or(slots[a]));
-        }
-        let (stack_words, library) = (placement.stack_words, Library::Unknown);
-        Self {
-            function,
-            real,
-            stack_words,
-            library,
-            home: 0..0,
-            selected: false,
-            parameters,
-            slots,
-        }
-    }
 }
 
 #[derive(Default)]
@@ -117,107 +87,15 @@ impl Hooks {
             ));
         }
         let hook = Hook {
+            function,
+            id: function.id,
+            real,
+            form: Form::of(function),
             library,
             home: home.map_or(0..0, |home| home.range),
             selected: process.selection.includes(function),
-            ..Hook::bare(export, real)
+            parameters: place_parameters(function).0,
         };
         Some(lock(&self.0).entry((export, real)).or_insert_with(|| Box::leak(Box::new(hook))))
-    }
-}
-
-/// The arguments of a call, by what they mean.
-#[derive(Clone, Copy)]
-pub struct Arguments {
-    frame: Frame,
-    pub hook: &'static Hook,
-}
-
-impl Arguments {
-    /// # Safety
-    /// `frame` must be a call of `hook`'s function that outlasts the result. The caller of that
-    /// function vouches for its pointers as it would to the library: null, or valid.
-    #[inline(always)]
-    pub unsafe fn new(frame: Frame, hook: &'static Hook) -> Self {
-        Self { frame, hook }
-    }
-
-    #[inline(always)]
-    pub fn caller(&self) -> Registers {
-        self.frame.caller()
-    }
-
-    /// Where the argument itself is.
-    #[inline(always)]
-    pub fn place(&self, slot: Slot) -> Option<*mut usize> {
-        // SAFETY: the word is from this function's placement.
-        self.hook.slots[slot as usize].map(|word| unsafe { self.frame.word(word.into()) })
-    }
-
-    #[inline(always)]
-    pub fn has(&self, slot: Slot) -> bool {
-        self.hook.slots[slot as usize].is_some()
-    }
-
-    /// The whole word, of which the upper half is garbage for an `int`.
-    #[inline(always)]
-    pub fn word(&self, slot: Slot) -> Option<usize> {
-        // SAFETY: `place` points into the frame.
-        self.place(slot).map(|place| unsafe { *place })
-    }
-
-    /// Changes what the real function will be given.
-    #[inline(always)]
-    pub fn replace(&self, slot: Slot, word: usize) {
-        // SAFETY: `place` points into the frame, and a callee may write to its arguments.
-        self.place(slot).inspect(|&place| unsafe { *place = word });
-    }
-
-    /// Each parameter's type, and where its value is.
-    pub fn places(&self) -> impl Iterator<Item = (Type, *const usize)> {
-        // SAFETY: the words are from this function's placement.
-        self.hook
-            .parameters
-            .iter()
-            .map(|&(ty, word)| (ty, unsafe { self.frame.word(word) }.cast_const()))
-    }
-
-    #[inline(always)]
-    pub fn int(&self, slot: Slot) -> Option<i32> {
-        self.word(slot).map(|word| word as i32)
-    }
-
-    /// A count of the function's own width. A negative one, which the library refuses, is 0.
-    #[inline(always)]
-    pub fn count(&self, slot: Slot) -> Option<u64> {
-        let widen =
-            |word| if self.hook.function.large { word as i64 } else { i64::from(word as i32) };
-        self.word(slot).map(|word| widen(word).max(0) as u64)
-    }
-
-    /// Element `index` of the array that the argument points to.
-    ///
-    /// # Safety
-    /// The API must say that the array holds `T`s, that many, and is significant in this call.
-    #[inline(always)]
-    pub unsafe fn element<T: Copy>(&self, slot: Slot, index: usize) -> Option<T> {
-        let array = self.word(slot).filter(|&address| address != 0)? as *const T;
-        // SAFETY: the caller's promise, and that of `new`.
-        Some(unsafe { array.add(index).read_unaligned() })
-    }
-
-    /// Element `index` of an array of counts.
-    ///
-    /// # Safety
-    /// As for [`Arguments::element`].
-    pub unsafe fn count_in(&self, slot: Slot, index: usize) -> Option<u64> {
-        // SAFETY: the caller's promise. The table gives the width.
-        let count = unsafe {
-            match self.hook.function.large {
-                true => self.element::<i64>(slot, index),
-                false => self.element::<i32>(slot, index).map(i64::from),
-            }
-        };
-        count.map(|count| count.max(0) as u64)
     }
 }

@@ -10,10 +10,12 @@
 compile_error!("the recorder runs on x86-64 Linux with glibc");
 
 mod arch;
+mod arguments;
 mod call;
 mod ccl;
 mod clock;
 mod dispatch;
+mod form;
 mod hook;
 mod identity;
 mod lifecycle;

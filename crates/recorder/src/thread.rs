@@ -75,7 +75,11 @@ impl Thread {
         let mut state = self.state.try_borrow_mut().ok()?;
         // SAFETY: this is the calling thread's own errno.
         let saved = unsafe { *self.errno };
-        let result = catch_unwind(AssertUnwindSafe(|| step(&mut state))).ok();
+        let result = catch_unwind(AssertUnwindSafe(
+            #[inline(always)]
+            || step(&mut state),
+        ))
+        .ok();
         if result.is_none() {
             state.break_off();
         }

@@ -69,7 +69,12 @@ on_mpis! { [openmpi, mpich, standard_abi]:
     }
 
     fn isendrecv(mpi) {
-        check_if_present(mpi, "MPI_Isendrecv", "isendrecv.c", &[], 2);
+        if mpi.has("MPI_Isendrecv") {
+            let job = mpi.record("isendrecv.c", &[], 2);
+            let mut report = job.report();
+            report.warnings.retain(|warning| !warning.contains("gives MPI_Isendrecv no status"));
+            report.assert_exact(&job.ledger());
+        }
     }
 
     fn partitioned_messages(mpi) {

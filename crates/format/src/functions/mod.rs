@@ -47,7 +47,8 @@ pub enum Role {
     Finalize,
     Send,
     Recv,
-    /// Calls carry the receive's source and tag as arguments.
+    /// Calls carry the receive's source and tag as arguments, and a third if this MPI is known to
+    /// leave the status blank.
     SendRecv,
     Probe,
     MatchedProbe,

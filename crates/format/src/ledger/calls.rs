@@ -25,7 +25,6 @@ pub struct Call {
     pub group_depth: u32,
     pub(super) row: Row,
     pub(super) order: u64,
-    pub(super) posted: Moment,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -41,6 +40,11 @@ pub(super) struct LaneState {
 }
 
 impl LaneState {
+    #[inline(always)]
+    pub fn is_idle(&self, lane: LaneId) -> bool {
+        self.id == lane && self.open == 0
+    }
+
     #[inline(always)]
     fn innermost(&mut self) -> Option<&mut Call> {
         self.calls.get_mut(self.open.wrapping_sub(1))
@@ -74,8 +78,8 @@ impl Ledger {
     }
 
     #[inline(always)]
-    fn seen_at(&mut self, time: u64) {
-        self.lane.latest = time;
+    pub(super) fn seen_at(&mut self, time: u64) {
+        self.lane.latest = self.lane.latest.max(time);
         self.latest = self.latest.max(time);
     }
 
@@ -159,9 +163,7 @@ impl<O: Observer> Replay<'_, O> {
                 let persistent = mode == Mode::Persistent;
                 let request =
                     Request { token: exit.made, transfer, persistent, active: !persistent };
-                if let Some(old) = ledger.requests.add(request).filter(|old| old.active) {
-                    self.settle_rare(old.transfer, Some(now));
-                }
+                self.add_request(request, now);
             }
             (Role::Start, _) => self.start_requests(),
             (Role::MatchedProbe, _) => {
@@ -175,6 +177,13 @@ impl<O: Observer> Replay<'_, O> {
         }
     }
 
+    #[inline(always)]
+    fn add_request(&mut self, request: Request, now: Moment) {
+        if let Some(old) = self.ledger.requests.add(request).filter(|old| old.active) {
+            self.settle_rare(old.transfer, Some(now));
+        }
+    }
+
     #[cold]
     fn settle_rare(&mut self, transfer: Transfer, completed: Option<Moment>) {
         self.ledger.settle(transfer, None, completed, self.observer);
@@ -183,12 +192,12 @@ impl<O: Observer> Replay<'_, O> {
     fn start_requests(&mut self) {
         let ledger = &mut *self.ledger;
         let depth = ledger.lane.open - 1;
-        let Call { row, posted, .. } = ledger.lane.calls[depth];
+        let Transfer { row, posted, .. } = Transfer::of(&ledger.lane.calls[depth]);
         for argument in 0..ledger.lane.calls[depth].arguments.len() {
             let token = Token(ledger.lane.calls[depth].arguments[argument]);
             if let Some(request) = ledger.requests.take(token) {
                 if request.transfer.is_collective {
-                    ledger.definitions.next_collective(request.transfer.comm);
+                    ledger.definitions.begin_collectives(request.transfer.comm, 1);
                 }
                 let transfer =
                     Transfer { row, posted, order: ledger.next_posting(), ..request.transfer };
@@ -217,7 +226,7 @@ impl<O: Observer> Replay<'_, O> {
                 }
             }
             _ if call.function.is_collective() && call.function.mode != Mode::Persistent => {
-                call.collective = definitions.next_collective(call.enter.comm);
+                call.collective = definitions.begin_collectives(call.enter.comm, 1);
             }
             _ => {}
         }
@@ -244,8 +253,7 @@ impl<O: Observer> Sink for Replay<'_, O> {
         lane.open += 1;
         (call.number, call.function, call.enter) = (*calls, totals.function, *enter);
         (call.status, call.collective, call.group_depth) = (None, None, lane.group_depth);
-        (call.row, call.order, call.posted) =
-            (row, order, Moment { call: *calls, time: enter.time });
+        (call.row, call.order) = (row, order);
         call.arguments.clear();
         call.arguments.extend(arguments.iter().copied());
         *calls = calls.wrapping_add(1);
@@ -318,7 +326,7 @@ impl<O: Observer> Sink for Replay<'_, O> {
     fn tally(&mut self, lane: LaneId, tally: &Tally) {
         let ledger = &mut *self.ledger;
         ledger.turn_to(lane);
-        ledger.seen_at(tally.last.max(ledger.lane.latest));
+        ledger.seen_at(tally.last);
         ledger.totals.of_site(tally.site, tally.function).1.add_tally(tally);
         ledger.calls = ledger.calls.wrapping_add(tally.calls);
         ledger.lost = ledger.lost.wrapping_add(tally.lost);
@@ -343,19 +351,8 @@ impl Call {
     #[cold]
     fn blank() -> Self {
         let (number, enter, arguments, status, collective) = Default::default();
-        let (group_depth, row, order, posted) = Default::default();
+        let (group_depth, row, order) = Default::default();
         let function = FunctionId::default().function();
-        Self {
-            number,
-            function,
-            enter,
-            arguments,
-            status,
-            collective,
-            group_depth,
-            row,
-            order,
-            posted,
-        }
+        Self { number, function, enter, arguments, status, collective, group_depth, row, order }
     }
 }

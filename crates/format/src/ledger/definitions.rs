@@ -39,11 +39,11 @@ impl Definitions {
         }
     }
 
-    /// Numbers a collective among those on its communicator, from 0.
-    pub(super) fn next_collective(&mut self, comm: CommId) -> Option<u64> {
+    /// Counts collectives on a communicator, and returns the number of the first, from 0.
+    pub(super) fn begin_collectives(&mut self, comm: CommId, count: u64) -> Option<u64> {
         let entry = self.comms.get_mut(&comm)?;
-        entry.collectives = entry.collectives.wrapping_add(1);
-        Some(entry.collectives.wrapping_sub(1))
+        entry.collectives = entry.collectives.wrapping_add(count);
+        Some(entry.collectives.wrapping_sub(count))
     }
 
     /// Takes back the communicators that a later checkpoint has retired.

@@ -7,6 +7,7 @@
 mod calls;
 mod definitions;
 mod observer;
+mod repeats;
 mod requests;
 mod totals;
 mod traffic;
@@ -15,6 +16,7 @@ mod transfer;
 pub use calls::{Call, Replay};
 pub use definitions::{CommEntry, Definitions};
 pub use observer::{Direction, Ending, Message, Moment, Observer};
+pub(crate) use repeats::Repeats;
 pub use totals::{SiteTotals, size_class, size_class_floor};
 pub use traffic::{Channel, MERGED_TAGS, Volume};
 
@@ -51,7 +53,7 @@ impl Ledger {
         Replay { ledger: self, observer }
     }
 
-    pub fn sites(&self) -> &[SiteTotals] {
+    pub fn sites(&self) -> impl Iterator<Item = &SiteTotals> {
         self.totals.sites()
     }
 

@@ -3,7 +3,7 @@ use crate::definition::{Comm, CommKind, Definition};
 use crate::event::*;
 use crate::functions::{self, Function};
 use crate::log::{self, Found, Scanner};
-use crate::testing::{Event, Events, any_events, play, seeded};
+use crate::testing::{Event, Events, any_events, play, seeded, summary};
 use proptest::prelude::*;
 
 const WORLD: CommId = CommId(1);
@@ -92,7 +92,7 @@ impl Observer for Seen {
 }
 
 fn bytes_of(ledger: &Ledger, name: &str) -> (u64, u64) {
-    let site = ledger.sites().iter().find(|site| site.function.name == name).unwrap();
+    let site = ledger.sites().find(|site| site.function.name == name).unwrap();
     (site.sent, site.received)
 }
 
@@ -231,9 +231,7 @@ proptest! {
         let [whole, resumed] = [whole, resumed].map(|mut ledger| {
             play(after, &mut ledger.replay(&mut ()));
             ledger.replay(&mut ()).finish(0);
-            let mut channels = Vec::from_iter(ledger.channels().map(|channel| format!("{channel:?}")));
-            channels.sort();
-            (ledger.calls, ledger.lost, format!("{:?}", ledger.sites()), channels)
+            summary(&ledger)
         });
         prop_assert_eq!(whole, resumed);
     }

@@ -2,7 +2,7 @@
 
 use crate::event::{SiteId, Tally, UNKNOWN_SIZE};
 use crate::functions::{Function, FunctionId};
-use rustc_hash::FxHashMap;
+use crate::table::Table;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,18 +43,18 @@ impl SiteTotals {
     }
 
     #[inline(always)]
-    pub(super) fn add_transfer(&mut self, sent: u64, received: u64) {
+    pub(super) fn add_transfers(&mut self, sent: u64, received: u64, times: u64) {
         if sent.max(received) == UNKNOWN_SIZE {
-            self.of_unknown_size = self.of_unknown_size.wrapping_add(1);
+            self.of_unknown_size = self.of_unknown_size.wrapping_add(times);
             return;
         }
-        self.sent = self.sent.wrapping_add(sent);
-        self.received = self.received.wrapping_add(received);
+        self.sent = self.sent.wrapping_add(sent.wrapping_mul(times));
+        self.received = self.received.wrapping_add(received.wrapping_mul(times));
         let class = size_class(sent.max(received));
         if self.sizes.len() <= class {
             self.sizes.resize(class + 1, 0);
         }
-        self.sizes[class] = self.sizes[class].wrapping_add(1);
+        self.sizes[class] = self.sizes[class].wrapping_add(times);
     }
 
     pub(super) fn add_tally(&mut self, tally: &Tally) {
@@ -70,51 +70,34 @@ impl SiteTotals {
 pub(super) struct Row(u32);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Totals {
-    sites: Vec<SiteTotals>,
-    #[serde(skip)]
-    rows: FxHashMap<(SiteId, FunctionId), Row>,
-}
+pub(super) struct Totals(Table<(SiteId, FunctionId), SiteTotals>);
 
 impl Totals {
-    pub fn sites(&self) -> &[SiteTotals] {
-        &self.sites
+    pub fn sites(&self) -> impl Iterator<Item = &SiteTotals> {
+        self.0.entries().iter().map(|(_, totals)| totals)
     }
 
     /// None only for a row from a checkpoint that contradicts itself.
     #[inline(always)]
     pub fn get(&mut self, row: Row) -> Option<&mut SiteTotals> {
-        self.sites.get_mut(row.0 as usize)
+        self.0.row(row.0)
     }
 
     #[inline(always)]
     pub fn of_site(&mut self, site: SiteId, function: FunctionId) -> (Row, &mut SiteTotals) {
-        let known = self.rows.get(&(site, function)).copied();
-        let row = known.unwrap_or_else(|| self.add_site(site, function));
-        (row, &mut self.sites[row.0 as usize])
-    }
-
-    #[cold]
-    fn add_site(&mut self, site: SiteId, function: FunctionId) -> Row {
-        if self.rows.is_empty() {
-            let rows = (0..).zip(&self.sites);
-            self.rows = rows.map(|(row, old)| ((old.site, old.function.id), Row(row))).collect();
-        }
-        *self.rows.entry((site, function)).or_insert_with(|| {
-            self.sites.push(SiteTotals {
-                site,
-                function: function.function(),
-                calls: 0,
-                time: 0,
-                shortest: u64::MAX,
-                longest: 0,
-                sent: 0,
-                received: 0,
-                failed: 0,
-                of_unknown_size: 0,
-                sizes: Vec::new(),
-            });
-            Row(self.sites.len() as u32 - 1)
-        })
+        let (row, totals) = self.0.find((site, function), move || SiteTotals {
+            site,
+            function: function.function(),
+            calls: 0,
+            time: 0,
+            shortest: u64::MAX,
+            longest: 0,
+            sent: 0,
+            received: 0,
+            failed: 0,
+            of_unknown_size: 0,
+            sizes: Vec::new(),
+        });
+        (Row(row), totals)
     }
 }

@@ -4,6 +4,7 @@ use super::{Direction, Message};
 use crate::definition::Comm;
 use crate::event::CommId;
 use crate::ranks::OUTSIDER;
+use crate::table::{Key, Table};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +13,7 @@ pub const MERGED_TAGS: i32 = -2;
 
 const CHANNELS_KEPT: usize = 4096;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Channel {
     /// [`CommId::NONE`] stands for all retired communicators. `peer` is then a world rank.
     pub comm: CommId,
@@ -24,11 +25,12 @@ pub struct Channel {
     pub completed: bool,
 }
 
-impl std::hash::Hash for Channel {
-    #[inline]
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        let envelope = (self.peer as u64) << 32 ^ (self.tag as u64) << 1 ^ self.direction as u64;
-        state.write_u64(envelope ^ u64::from(self.comm.0) << 18);
+impl Key for Channel {
+    #[inline(always)]
+    fn hint(&self) -> u8 {
+        let mixed =
+            self.peer.wrapping_add(self.tag.wrapping_mul(29)).wrapping_add(self.comm.0 as i32);
+        (mixed as u8) << 1 | self.direction as u8
     }
 }
 
@@ -48,21 +50,22 @@ impl std::ops::AddAssign for Volume {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Traffic {
-    channels: FxHashMap<Channel, Volume>,
+    channels: Table<Channel, Volume>,
     /// How many channels the last merge left. A rank with many peers has many for good.
     merged_to: usize,
 }
 
 impl Traffic {
     pub fn channels(&self) -> impl Iterator<Item = (&Channel, &Volume)> {
-        self.channels.iter()
+        self.channels.entries().iter().map(|(channel, volume)| (channel, volume))
     }
 
     #[inline(always)]
-    pub fn add(&mut self, message: &Message) {
+    pub fn add(&mut self, message: &Message, times: u64) {
         let &Message { comm, peer, tag, direction, bytes, completed, .. } = message;
         let channel = Channel { comm, peer, tag, direction, completed: completed.is_some() };
-        *self.channels.entry(channel).or_default() += Volume { messages: 1, bytes };
+        *self.channels.find(channel, Volume::default).1 +=
+            Volume { messages: times, bytes: bytes.wrapping_mul(times) };
     }
 
     pub fn retire(&mut self, comms: &FxHashMap<CommId, Comm>) {
@@ -76,16 +79,15 @@ impl Traffic {
     }
 
     pub fn merge_tags_if_many(&mut self) {
-        if self.channels.len() > CHANNELS_KEPT.max(self.merged_to.saturating_mul(2)) {
+        if self.channels.entries().len() > CHANNELS_KEPT.max(self.merged_to.saturating_mul(2)) {
             self.regroup(|channel| Channel { tag: MERGED_TAGS, ..channel });
-            self.merged_to = self.channels.len();
+            self.merged_to = self.channels.entries().len();
         }
     }
 
     fn regroup(&mut self, group: impl Fn(Channel) -> Channel) {
-        let old: Vec<_> = self.channels.drain().collect();
-        for (channel, volume) in old {
-            *self.channels.entry(group(channel)).or_default() += volume;
+        for (channel, volume) in self.channels.take() {
+            *self.channels.find(group(channel), Volume::default).1 += volume;
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use super::totals::Row;
 use super::{Call, Direction, Ledger, Message, Moment, Observer};
-use crate::event::{ANY_PEER, ANY_TAG, CommId, NO_PEER, Outcome, Status, UNKNOWN_SIZE};
-use crate::functions::{Pattern, Role};
+use crate::event::{ANY_PEER, ANY_TAG, CommId, Enter, NO_PEER, Outcome, Status, UNKNOWN_SIZE};
+use crate::functions::{Function, Pattern, Role};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,6 +15,8 @@ pub(super) enum Shape {
     /// A read, which may come up short.
     Read,
     Messages,
+    /// Messages whose status, if it says 0 bytes, says nothing.
+    MessagesAsAsked,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,13 +45,27 @@ pub(super) struct Transfer {
 impl Transfer {
     #[inline(always)]
     pub fn of(call: &Call) -> Self {
-        let enter = &call.enter;
+        Self::new(call.function, &call.enter, &call.arguments, call.row, call.order, call.number)
+    }
+
+    #[inline(always)]
+    pub fn new(
+        function: &Function,
+        enter: &Enter,
+        arguments: &[u64],
+        row: Row,
+        order: u64,
+        call: u64,
+    ) -> Self {
         let peer = Envelope { peer: enter.peer, tag: enter.tag };
-        let (shape, to, from) = match (call.function.role, &call.arguments[..]) {
+        let (shape, to, from) = match (function.role, arguments) {
             (Role::Send, _) => (Shape::Messages, peer, NOBODY),
             (Role::Recv | Role::MatchedRecv, _) => (Shape::Messages, NOBODY, peer),
             (Role::SendRecv, &[source, tag]) => {
                 (Shape::Messages, peer, Envelope { peer: source as i32, tag: tag as i32 })
+            }
+            (Role::SendRecv, &[source, tag, _status_may_be_blank]) => {
+                (Shape::MessagesAsAsked, peer, Envelope { peer: source as i32, tag: tag as i32 })
             }
             (Role::Read, _) => (Shape::Read, NOBODY, NOBODY),
             (Role::Collective(Pattern::Barrier), _) => (Shape::Empty, NOBODY, NOBODY),
@@ -61,15 +77,15 @@ impl Transfer {
         };
         Self {
             shape,
-            is_collective: call.function.is_collective(),
+            is_collective: function.is_collective(),
             comm: enter.comm,
             to,
             from,
             sent: enter.sent,
             received: enter.received,
-            row: call.row,
-            order: call.order,
-            posted: call.posted,
+            row,
+            order,
+            posted: Moment { call, time: enter.time },
         }
     }
 
@@ -77,10 +93,10 @@ impl Transfer {
     #[inline(always)]
     fn learn(&mut self, status: &Status) {
         let fits = |asked, any, got| asked == got || (asked == any && got >= 0);
-        // MPICH leaves the status of `MPI_Isendrecv` empty. What was asked for is then all we have.
         if self.shape == Shape::Read {
             self.received = status.bytes.min(self.received);
         } else if self.from.peer != NO_PEER
+            && (self.shape == Shape::Messages || status.bytes != 0)
             && fits(self.from.peer, ANY_PEER, status.source)
             && fits(self.from.tag, ANY_TAG, status.tag)
         {
@@ -106,9 +122,21 @@ impl Ledger {
             Some(status) if status.outcome != Outcome::Freed => return,
             _ => {}
         }
-        let Transfer { shape, comm, to, from, sent, order, posted, .. } = transfer;
+        self.book(&transfer, completed, 1, observer);
+    }
+
+    #[inline(always)]
+    pub(super) fn book(
+        &mut self,
+        transfer: &Transfer,
+        completed: Option<Moment>,
+        times: u64,
+        observer: &mut impl Observer,
+    ) {
+        let Transfer { shape, comm, to, from, sent, order, posted, .. } = *transfer;
         if shape == Shape::Empty
-            || (shape == Shape::Messages && (to.peer, from.peer) == (NO_PEER, NO_PEER))
+            || (matches!(shape, Shape::Messages | Shape::MessagesAsAsked)
+                && (to.peer, from.peer) == (NO_PEER, NO_PEER))
         {
             return;
         }
@@ -116,14 +144,14 @@ impl Ledger {
         if (completed.is_some() || sent != 0)
             && let Some(totals) = self.totals.get(transfer.row)
         {
-            totals.add_transfer(sent, received);
+            totals.add_transfers(sent, received, times);
         }
         let mut book = |direction, Envelope { peer, tag }, bytes| {
             if peer != NO_PEER && comm != CommId::NONE {
                 let bytes = if bytes == UNKNOWN_SIZE { 0 } else { bytes };
                 let message =
                     Message { direction, comm, peer, tag, bytes, order, posted, completed };
-                self.traffic.add(&message);
+                self.traffic.add(&message, times);
                 observer.message(&message);
             }
         };

@@ -3,33 +3,57 @@
 use super::block::{self, Kind};
 use super::coding::*;
 use super::serialise;
-use super::varint::{put, put_change};
+use super::varint::{Short, put, put_change};
 use crate::definition::Definition;
 use crate::event::{Enter, Exit, LaneId, Sink, SiteId, Status, Tally};
 use crate::functions::FunctionId;
 use crate::process::Beat;
-use rustc_hash::FxHashMap;
+use crate::table::Table;
 
+#[derive(Default)]
 pub struct Encoder {
     shapes: Vec<u8>,
     times: Vec<u8>,
-    numbers: FxHashMap<(SiteId, FunctionId), usize>,
-    /// The first stands in until the batch's first entry.
-    habits: Vec<Habit>,
-    current: usize,
+    /// A site's number is its row, plus one.
+    habits: Table<(SiteId, FunctionId), Habit>,
+    /// Stands in as site 0, until the batch's first entry.
+    no_habit: Habit,
+    current: u32,
     lane: LaneId,
     time: u64,
 }
 
-impl Default for Encoder {
-    fn default() -> Self {
-        let (shapes, times, numbers, lane) = Default::default();
-        Self { shapes, times, numbers, habits: vec![Habit::default()], current: 0, lane, time: 0 }
-    }
+/// The bytes that say: the same call again, at one site.
+#[derive(Clone, Copy)]
+pub struct Repeat {
+    site_number: u32,
+    bytes: Short,
 }
 
 impl Encoder {
-    pub fn is_empty(&self) -> bool {
+    /// Good for as long as that site sees no other event.
+    pub fn last_call(&self) -> Repeat {
+        let opening = Short::of(u64::from(self.current) << KIND_BITS | ENTER);
+        Repeat {
+            site_number: self.current,
+            bytes: opening.then(Short::of(0)).then(Short::of(EXIT)),
+        }
+    }
+
+    #[inline(always)]
+    pub fn repeat(&mut self, repeat: Repeat, start: u64, end: u64) {
+        let (gap, duration) = (start.wrapping_sub(self.time), end.wrapping_sub(start));
+        (self.current, self.time) = (repeat.site_number, end);
+        if gap | duration < Short::TWO_BYTES {
+            Short::of(gap).then(Short::of(duration)).put(&mut self.times);
+        } else {
+            put(&mut self.times, gap);
+            put(&mut self.times, duration);
+        }
+        repeat.bytes.put(&mut self.shapes);
+    }
+
+    fn is_empty(&self) -> bool {
         self.shapes.is_empty()
     }
 
@@ -45,10 +69,8 @@ impl Encoder {
         });
         self.shapes.clear();
         self.times.clear();
-        self.numbers.clear();
-        self.habits.clear();
-        self.habits.push(Habit::default());
-        (self.current, self.lane, self.time) = Default::default();
+        self.habits.take();
+        (self.no_habit, self.current, self.lane, self.time) = Default::default();
     }
 
     #[inline(always)]
@@ -75,25 +97,29 @@ impl Encoder {
 
     /// Writes an event's opening varint, with the site's number, and makes that site current.
     #[inline(always)]
-    fn begin_at_site(&mut self, kind: u64, site: SiteId, function: FunctionId) {
-        let habit = &self.habits[self.current];
-        if (habit.site, habit.function) != (site, function) {
-            match self.numbers.get(&(site, function)) {
-                Some(&number) => self.current = number,
-                None => return self.begin_at_new_site(kind, site, function),
-            }
+    fn begin_at_site(
+        &mut self,
+        kind: u64,
+        site: SiteId,
+        function: FunctionId,
+    ) -> (&mut Vec<u8>, &mut Habit) {
+        let known = self.habits.entries().len() as u32;
+        let (row, habit) = self.habits.find((site, function), Habit::default);
+        self.current = row + 1;
+        put(&mut self.shapes, u64::from(row + 1) << KIND_BITS | kind);
+        if row == known {
+            put(&mut self.shapes, site.0.into());
+            put(&mut self.shapes, function.0.into());
         }
-        put(&mut self.shapes, (self.current as u64) << KIND_BITS | kind);
+        (&mut self.shapes, habit)
     }
 
-    #[cold]
-    fn begin_at_new_site(&mut self, kind: u64, site: SiteId, function: FunctionId) {
-        self.current = self.habits.len();
-        self.numbers.insert((site, function), self.current);
-        self.habits.push(Habit { site, function, ..Habit::default() });
-        for value in [(self.current as u64) << KIND_BITS | kind, site.0.into(), function.0.into()] {
-            put(&mut self.shapes, value);
-        }
+    #[inline(always)]
+    fn at_current_site(&mut self) -> (&mut Vec<u8>, &mut Habit) {
+        (
+            &mut self.shapes,
+            self.habits.row(self.current.wrapping_sub(1)).unwrap_or(&mut self.no_habit),
+        )
     }
 }
 
@@ -128,47 +154,60 @@ fn put_arguments(out: &mut Vec<u8>, expected: &mut Vec<u64>, arguments: &[u64]) 
     }
 }
 
+#[inline(always)]
+fn put_enter(out: &mut Vec<u8>, habit: &mut Habit, enter: &Enter, arguments: &[u64]) {
+    habit.ended = 0;
+    let fields = enter.fields();
+    let mask = changed(&habit.enter, &fields);
+    let same_arguments =
+        habit.arguments.len() == arguments.len() && habit.arguments.iter().eq(arguments);
+    put(out, if same_arguments { mask } else { mask | ARGUMENTS_CHANGED });
+    put_fields(out, mask, &mut habit.enter, fields);
+    if !same_arguments {
+        put_arguments(out, &mut habit.arguments, arguments);
+    }
+}
+
+/// For the kinds whose mask is in their opening varint.
+#[inline(always)]
+fn put_event<const N: usize>(
+    out: &mut Vec<u8>,
+    kind: u64,
+    expected: &mut [u64; N],
+    fields: [u64; N],
+) {
+    let mask = changed(expected, &fields);
+    put(out, mask << KIND_BITS | kind);
+    put_fields(out, mask, expected, fields);
+}
+
 impl Sink for Encoder {
     #[inline(always)]
     fn enter(&mut self, lane: LaneId, enter: &Enter, arguments: &[u64]) {
         self.stamp(lane, enter.time);
-        self.begin_at_site(ENTER, enter.site, enter.function);
-        let habit = &mut self.habits[self.current];
-        habit.ended = 0;
-        let fields = enter.fields();
-        let mask = changed(&habit.enter, &fields);
-        let same_arguments = habit.arguments.iter().eq(arguments);
-        put(&mut self.shapes, if same_arguments { mask } else { mask | ARGUMENTS_CHANGED });
-        put_fields(&mut self.shapes, mask, &mut habit.enter, fields);
-        if !same_arguments {
-            put_arguments(&mut self.shapes, &mut habit.arguments, arguments);
-        }
+        let (out, habit) = self.begin_at_site(ENTER, enter.site, enter.function);
+        put_enter(out, habit, enter, arguments);
     }
 
     fn arguments(&mut self, lane: LaneId, arguments: &[u64]) {
         self.begin_untimed(lane, ARGUMENTS);
-        put_arguments(&mut self.shapes, &mut self.habits[self.current].arguments, arguments);
+        let (out, habit) = self.at_current_site();
+        put_arguments(out, &mut habit.arguments, arguments);
     }
 
     #[inline(always)]
     fn status(&mut self, lane: LaneId, status: &Status) {
         self.stamp(lane, status.time);
-        let habit = &mut self.habits[self.current];
+        let (out, habit) = self.at_current_site();
         habit.expect_next_request();
-        let fields = status.fields();
-        let mask = changed(&habit.status, &fields);
-        put(&mut self.shapes, mask << KIND_BITS | STATUS);
-        put_fields(&mut self.shapes, mask, &mut habit.status, fields);
+        put_event(out, STATUS, &mut habit.status, status.fields());
     }
 
     #[inline(always)]
     fn exit(&mut self, lane: LaneId, exit: &Exit) {
         self.stamp(lane, exit.time);
-        let habit = &mut self.habits[self.current];
-        let fields = exit.fields();
-        let mask = changed(&habit.exit, &fields);
-        put(&mut self.shapes, mask << KIND_BITS | EXIT);
-        put_fields(&mut self.shapes, mask, &mut habit.exit, fields);
+        let (out, habit) = self.at_current_site();
+        put_event(out, EXIT, &mut habit.exit, exit.fields());
     }
 
     fn tally(&mut self, lane: LaneId, tally: &Tally) {

@@ -7,11 +7,14 @@ mod block;
 mod coding;
 mod decoder;
 mod encoder;
+mod packer;
 mod varint;
 
 pub use block::{Block, Found, Kind, Scanner};
 pub use decoder::Decoder;
-pub use encoder::Encoder;
+pub use packer::Packer;
+
+use encoder::Encoder;
 
 use crate::definition::Definition;
 use crate::ledger::Ledger;

@@ -1,5 +1,7 @@
 use super::*;
-use crate::testing::{Events, any_events, play, seeded};
+use crate::event::{CommId, Enter, Exit, LaneId, Sink, SiteId};
+use crate::functions;
+use crate::testing::{Events, any_events, play, seeded, summary};
 use proptest::prelude::*;
 
 fn write(batches: &[Events]) -> Vec<u8> {
@@ -68,6 +70,34 @@ proptest! {
         let block = Block { kind: Kind::Batch, payload: &payload };
         let result = block.batch().and_then(|(_, mut events)| events.read_all(&mut ledger.replay(&mut ())));
         prop_assert!(result.is_ok() || !is_unchanged);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn packing_repeats_in_bulk_changes_nothing(
+        calls in prop::collection::vec((0..12usize, 0..2u32, 0..40_000u64, prop::bool::weighted(0.03)), 0..300),
+    ) {
+        let functions = ["MPI_Send", "MPI_Recv", "MPI_Allreduce", "MPI_Isend"].map(|name| functions::named(name).unwrap().id);
+        let (mut packer, mut encoder, mut ledger) = (Packer::default(), Encoder::default(), Ledger::default());
+        let mut time = 0;
+        for (site, peer, gap, is_odd) in calls {
+            let (lane, function) = (LaneId(u32::from(is_odd && peer == 0)), functions[site % 4]);
+            let (site, comm) = (SiteId(32 * site as u32), CommId(1));
+            let enter = Enter { time: time + gap, site, function, comm, peer: peer as i32, sent: 8, ..Enter::default() };
+            time += gap + gap / 100;
+            let exit = Exit { time, result: is_odd.into(), ..Exit::default() };
+            packer.whole_call(lane, &enter, &exit);
+            encoder.whole_call(lane, &enter, &exit);
+            ledger.replay(&mut ()).whole_call(lane, &enter, &exit);
+        }
+        let (mut packed, mut encoded) = (Vec::new(), Vec::new());
+        packer.finish(&Beat::default(), &mut packed);
+        encoder.finish(&Beat::default(), &mut encoded);
+        prop_assert_eq!(packed, encoded);
+        prop_assert_eq!(summary(packer.ledger()), summary(&ledger));
     }
 }
 

@@ -18,6 +18,46 @@ pub fn put_change(out: &mut Vec<u8>, expected: &mut u64, value: u64) {
     put(out, (change << 1 ^ change >> 63) as u64);
 }
 
+/// Varints that fit in eight bytes together, and are written with one store.
+#[derive(Clone, Copy)]
+pub struct Short {
+    bytes: u64,
+    len: usize,
+}
+
+impl Short {
+    pub const TWO_BYTES: u64 = 1 << 14;
+
+    #[inline(always)]
+    pub fn of(value: u64) -> Self {
+        if value < Self::TWO_BYTES {
+            let more = u64::from(value >= 0x80);
+            return Self {
+                bytes: value & 0x7f | more << 7 | value >> 7 << 8,
+                len: 1 + more as usize,
+            };
+        }
+        Self { bytes: value & 0x7f | 0x80, len: 1 }.then(Self::of_long(value >> 7))
+    }
+
+    #[cold]
+    fn of_long(value: u64) -> Self {
+        Self::of(value)
+    }
+
+    #[inline(always)]
+    pub fn then(self, next: Self) -> Self {
+        Self { bytes: self.bytes | next.bytes << (8 * self.len), len: self.len + next.len }
+    }
+
+    #[inline(always)]
+    pub fn put(self, out: &mut Vec<u8>) {
+        let end = out.len() + self.len;
+        out.extend_from_slice(&self.bytes.to_le_bytes());
+        out.truncate(end);
+    }
+}
+
 #[derive(Default)]
 pub struct Reader {
     bytes: Vec<u8>,

@@ -5,6 +5,7 @@ use super::record::{self, ENTER_WORDS, EXIT_WORDS, PREFIX_WORDS, STATUS_WORDS};
 use crate::clock::Line;
 use crate::event::{Enter, Exit, LaneId, Sink, SiteId, Status, Tally};
 use crate::functions::FunctionId;
+use std::array;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -95,6 +96,33 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// The common case, in a loop of its own: an entry without arguments, and then its exit.
+    #[inline(always)]
+    fn take_whole_calls(&mut self, turn: &Turn, line: &Line, sink: &mut impl Sink) {
+        const WORDS: usize = ENTER_WORDS + EXIT_WORDS;
+        let start = self.position as usize & (self.lane.data.len() - 1);
+        let unwrapped = &self.lane.data[start..];
+        let calls = unwrapped[..unwrapped.len().min((turn.stop - self.position) as usize)]
+            .as_chunks::<WORDS>()
+            .0;
+        let (mut taken, mut latest, line) = (0, self.latest, *line);
+        for cells in calls {
+            let word = |index: usize| cells[index].load(Relaxed);
+            if !record::is(word(0), record::ENTER, ENTER_WORDS)
+                || !record::is(word(ENTER_WORDS), record::EXIT, EXIT_WORDS)
+                || word(1).max(word(ENTER_WORDS + 1)) > turn.latest_tick
+            {
+                break;
+            }
+            let enter = Enter::from_words(array::from_fn(word), line.time(word(1)).max(latest));
+            latest = line.time(word(ENTER_WORDS + 1)).max(enter.time);
+            let exit = Exit::from_words(array::from_fn(|index| word(ENTER_WORDS + index)), latest);
+            sink.whole_call(turn.lane, &enter, &exit);
+            taken += WORDS as u64;
+        }
+        (self.position, self.latest) = (self.position + taken, latest);
+    }
+
     fn take(
         &mut self,
         turn: &Turn,
@@ -107,7 +135,11 @@ impl<'a> Cursor<'a> {
             return None;
         }
         while self.position < turn.stop {
+            self.take_whole_calls(turn, line, sink);
             let at = self.position;
+            if at >= turn.stop {
+                break;
+            }
             let [header, ticks] = read(lane, at);
             if ticks > turn.latest_tick {
                 break;
@@ -120,9 +152,6 @@ impl<'a> Cursor<'a> {
                 scratch.extend((at + skipped as u64..end).map(|at| lane.word(at).load(Relaxed)));
             };
             match (record::kind(header), length) {
-                (record::ENTER, ENTER_WORDS) => {
-                    sink.enter(id, &Enter::from_words(read(lane, at), time), &[]);
-                }
                 (record::EXIT, EXIT_WORDS) => {
                     sink.exit(id, &Exit::from_words(read(lane, at), time))
                 }
@@ -149,7 +178,11 @@ impl<'a> Cursor<'a> {
                 }
                 _ => return None,
             }
-            (self.position, self.latest) = (end, time);
+            self.position = end;
+            // Tallies that are written together cover the same stretch of time.
+            if record::kind(header) != record::TALLY {
+                self.latest = time;
+            }
         }
         Some(())
     }
@@ -159,7 +192,7 @@ impl<'a> Cursor<'a> {
 fn read<const N: usize>(lane: Lane, at: u64) -> [u64; N] {
     let start = at as usize & (lane.data.len() - 1);
     match lane.data[start..].first_chunk::<N>() {
-        Some(cells) => std::array::from_fn(|word| cells[word].load(Relaxed)),
-        None => std::array::from_fn(|word| lane.word(at + word as u64).load(Relaxed)),
+        Some(cells) => array::from_fn(|word| cells[word].load(Relaxed)),
+        None => array::from_fn(|word| lane.word(at + word as u64).load(Relaxed)),
     }
 }

@@ -44,6 +44,11 @@ pub(super) fn length(header: u64) -> u64 {
 }
 
 #[inline(always)]
+pub(super) fn is(header: u64, kind: u64, words: usize) -> bool {
+    header as u32 & !0xf0 == self::header(kind, 0, words, 0) as u32
+}
+
+#[inline(always)]
 pub(super) fn pair(low: u32, high: u32) -> u64 {
     u64::from(low) | u64::from(high) << 32
 }

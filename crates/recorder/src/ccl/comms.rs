@@ -4,8 +4,8 @@
 //! It is defined before the call that makes it, so a job that hangs there shows who is missing.
 
 use super::{Ccl, UniqueId};
+use crate::arguments::Arguments;
 use crate::call::Call;
-use crate::hook::Arguments;
 use crate::lineage::{Births, hash, next_comm_id};
 use crate::process::{Process, lock};
 use crate::sizes::Seat;

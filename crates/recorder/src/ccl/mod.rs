@@ -4,8 +4,8 @@ mod comms;
 
 pub use comms::State;
 
+use crate::arguments::Arguments;
 use crate::call::Call;
-use crate::hook::Arguments;
 use crate::lineage::hash;
 use crate::loader::Module;
 use crate::log::Ending;

@@ -1,13 +1,14 @@
 //! One thread's way into the ring: it records a call, folds it, or counts it as lost.
 
 use super::Log;
+use crate::arguments::Arguments;
 use crate::call::Call;
 use crate::clock::Clock;
-use crate::hook::Hook;
+use crate::form::Form;
 use crate::process::lock;
 use rankscope_format::definition::{Definition, Thread};
 use rankscope_format::event::{Enter, Exit, Status, Token, UNKNOWN_SIZE};
-use rankscope_format::functions::Mode;
+use rankscope_format::functions::{Api, Mode, Role};
 use rankscope_format::ring::{
     ENTER_WORDS, MAX_ARGUMENTS, Producer, STATUS_WORDS, TallySlot, definition_words,
 };
@@ -61,27 +62,29 @@ impl Journal {
     }
 
     #[inline(always)]
-    pub fn enter(&mut self, hook: &Hook, call: &mut Call) {
-        call.entry = if !hook.selected {
+    pub fn enter(&mut self, arguments: Arguments, enter: Enter, call: &mut Call) {
+        call.enter = enter;
+        call.entry = if !arguments.hook.selected {
             Entry::Skipped
-        } else if hook.function.mode != Mode::Poll {
+        } else if arguments.form.mode != Mode::Poll {
             self.empty_polls.clear();
-            self.record(call)
+            let Form { api, role, .. } = *arguments.form;
+            self.record(enter, !matches!((api, role), (Api::Mpi, Role::Send | Role::Recv)), call)
         } else {
-            self.enter_poll(call)
+            self.enter_poll(enter, call)
         };
     }
 
     #[inline(always)]
-    fn record(&mut self, call: &mut Call) -> Entry {
-        let (first, more) = split(&call.arguments);
+    fn record(&mut self, enter: Enter, has_arguments: bool, call: &mut Call) -> Entry {
+        let (first, more) = split(if has_arguments { &call.arguments } else { &[] });
         let has_room = self.room(ENTER_WORDS + first.len());
         call.enter.time = self.clock.ticks();
         if !has_room {
             self.lose_call(&call.enter);
             return Entry::Lost;
         }
-        self.lane.enter(&call.enter, first);
+        self.lane.enter(&Enter { time: call.enter.time, ..enter }, first);
         self.lane.commit();
         if !more.is_empty() {
             self.record_more(&call.enter, more);
@@ -100,17 +103,31 @@ impl Journal {
         }
     }
 
-    fn enter_poll(&mut self, call: &mut Call) -> Entry {
-        let Enter { site, function, comm, peer, tag, .. } = call.enter;
+    #[inline(always)]
+    fn enter_poll(&mut self, enter: Enter, call: &mut Call) -> Entry {
+        let Enter { site, function, comm, peer, tag, .. } = enter;
         let poll = FxBuildHasher.hash_one((site, comm, peer, tag, &call.arguments));
         if self.empty_polls.len() < DISTINCT_POLLS && !self.empty_polls.contains(&poll) {
             self.empty_polls.push(poll);
-            return self.record(call);
+            return self.record(enter, true, call);
         }
         call.enter.time = self.clock.ticks();
         let tally = self.lane.tally(site, function, call.enter.time);
         self.lane.count_call(tally);
         Entry::Folded(tally)
+    }
+
+    /// A poll has found something, so it becomes a call like any other. If a callback's calls have
+    /// closed its tally meanwhile, it is counted there, and only its statuses are recorded.
+    #[inline(never)]
+    fn unfold(&mut self, call: &mut Call, tally: TallySlot) {
+        let (first, more) = split(&call.arguments);
+        if self.lane.is_open(tally) && self.room(ENTER_WORDS + first.len()) {
+            self.lane.enter_from_tally(tally, &call.enter, first);
+            self.lane.commit();
+            self.record_more(&call.enter, more);
+            call.entry = Entry::Recorded;
+        }
     }
 
     /// Reads the clock: call it as soon as the real function has returned.
@@ -193,20 +210,7 @@ impl Ending<'_> {
     pub fn begin(&mut self, call: &mut Call) {
         self.journal.empty_polls.clear();
         if let Entry::Folded(tally) = call.entry {
-            self.unfold(call, tally);
-        }
-    }
-
-    /// A poll has found something, so it becomes a call like any other. If a callback's calls have
-    /// closed its tally meanwhile, it is counted there, and only its statuses are recorded.
-    #[inline(never)]
-    fn unfold(&mut self, call: &mut Call, tally: TallySlot) {
-        let (journal, (first, more)) = (&mut *self.journal, split(&call.arguments));
-        if journal.lane.is_open(tally) && journal.room(ENTER_WORDS + first.len()) {
-            journal.lane.enter_from_tally(tally, &call.enter, first);
-            journal.lane.commit();
-            journal.record_more(&call.enter, more);
-            call.entry = Entry::Recorded;
+            self.journal.unfold(call, tally);
         }
     }
 

@@ -6,8 +6,7 @@ use crate::process::lock;
 use crate::warn;
 use rankscope_format::clock::{Anchor, Line};
 use rankscope_format::event::LaneId;
-use rankscope_format::ledger::Ledger;
-use rankscope_format::log::Encoder;
+use rankscope_format::log::Packer;
 use rankscope_format::process::Beat;
 use rankscope_format::ring::{self, Cursor};
 use std::mem::{ManuallyDrop, MaybeUninit};
@@ -27,8 +26,7 @@ struct Writer {
     /// Never dropped: by the end its descriptor may be the job's.
     segments: ManuallyDrop<Segments>,
     cursors: Vec<Cursor<'static>>,
-    encoder: Encoder,
-    ledger: Ledger,
+    packer: Box<Packer>,
     /// The ring holds nothing from before this.
     drained_at: Anchor,
     beats: u64,
@@ -37,10 +35,9 @@ struct Writer {
 }
 
 pub fn spawn(log: &'static Log, segments: Segments) -> io::Result<thread::Thread> {
-    let (cursors, encoder, ledger, beats, unwritten) = Default::default();
+    let (cursors, packer, beats, unwritten) = Default::default();
     let (drained_at, segments) = (segments.identity.started, ManuallyDrop::new(segments));
-    let mut writer =
-        Writer { log, segments, cursors, encoder, ledger, drained_at, beats, unwritten };
+    let mut writer = Writer { log, segments, cursors, packer, drained_at, beats, unwritten };
     let run = move || {
         if catch_unwind(AssertUnwindSafe(|| writer.run())).is_err() {
             log.failing.store(true, Relaxed);
@@ -106,7 +103,7 @@ impl Writer {
         let new_lanes = self.log.ring.lanes_from(self.cursors.len());
         self.cursors.extend(new_lanes.into_iter().map(|lane| Cursor::new(lane, 0)));
         loop {
-            self.segments.rotate_if_full(&self.ledger)?;
+            self.segments.rotate_if_full(self.packer.ledger())?;
             let is_last = self.pack(now, &line, exit);
             self.write()?;
             if is_last {
@@ -118,16 +115,9 @@ impl Writer {
 
     /// Packs one batch. Returns whether that was all there was.
     fn pack(&mut self, now: Anchor, line: &Line, exit: Option<i32>) -> bool {
-        let calls_before = self.ledger.calls;
-        let Self { cursors, encoder, ledger, .. } = self;
-        let is_last = ring::drain(
-            cursors,
-            now.ticks,
-            line,
-            BATCH_WORDS,
-            &mut (encoder, &mut ledger.replay(&mut ())),
-        );
-        self.ledger.compact();
+        let calls_before = self.packer.ledger().calls;
+        let is_last =
+            ring::drain(&mut self.cursors, now.ticks, line, BATCH_WORDS, &mut *self.packer);
 
         let lanes = || (0..).map(LaneId).zip(&self.cursors);
         let moved = lanes().filter(|(_, cursor)| cursor.position != cursor.lane.tail());
@@ -143,7 +133,7 @@ impl Writer {
             exit: exit.filter(|_| is_last),
         };
         self.beats += 1;
-        self.encoder.finish(&beat, &mut self.unwritten);
+        self.packer.finish(&beat, &mut self.unwritten);
         is_last
     }
 

@@ -5,8 +5,8 @@
 //! in the same order, so they all arrive at the same key.
 
 use super::Mpi;
+use crate::arguments::Arguments;
 use crate::call::Call;
-use crate::hook::Arguments;
 use crate::lineage::{Births, hash, next_comm_id};
 use crate::process::{Process, lock};
 use crate::sizes::Seat;

@@ -9,14 +9,14 @@ mod world;
 
 pub use comms::CommCache;
 
+use crate::arguments::Arguments;
 use crate::call::Call;
-use crate::hook::Arguments;
 use crate::loader::{self, Module};
 use crate::log::Ending;
 use crate::process::{Process, lock};
 use abi::Abi;
 use queries::Queries;
-use rankscope_format::event::NO_PEER;
+use rankscope_format::event::{Enter, NO_PEER};
 use rankscope_format::functions::{Mode, Role, Slot};
 use std::ops::Range;
 use std::sync::Mutex;
@@ -25,6 +25,8 @@ use std::sync::Mutex;
 pub struct Mpi {
     pub home: Range<usize>,
     abi: Abi,
+    /// MPICH before 5, and the libraries that descend from it.
+    forgets_isendrecv_status: bool,
     queries: Queries,
     world: world::World,
     comms: comms::Comms,
@@ -53,11 +55,21 @@ impl State {
             return Some(known);
         }
         let (abi, queries) = (Abi::of(&library)?, Queries::of(&library));
+        let forgets_isendrecv_status =
+            abi.family == abi::Family::Mpich && !library.defines(c"PMPI_Comm_toint");
         library.pin();
         let mut libraries = lock(&self.libraries);
         find(&libraries).or_else(|| {
             let (world, comms, cancelled) = Default::default();
-            let mpi = Mpi { home: library.range.clone(), abi, queries, world, comms, cancelled };
+            let mpi = Mpi {
+                home: library.range.clone(),
+                abi,
+                forgets_isendrecv_status,
+                queries,
+                world,
+                comms,
+                cancelled,
+            };
             libraries.push(Box::leak(Box::new(mpi)));
             libraries.last().copied()
         })
@@ -77,11 +89,11 @@ impl Mpi {
         process: &Process,
         cache: &mut CommCache,
         arguments: Arguments,
+        mut enter: Enter,
         call: &mut Call,
-    ) {
-        let role = arguments.hook.function.role;
+    ) -> Enter {
+        let role = arguments.form.role;
         let comm = self.comm_of(process, cache, arguments);
-        let enter = &mut call.enter;
         enter.comm = comm.map(|comm| comm.id).unwrap_or_default();
         enter.peer = arguments
             .int(Slot::Peer)
@@ -97,11 +109,17 @@ impl Mpi {
             Role::Complete(_) | Role::Start | Role::Cancel | Role::FreeRequest | Role::Inspect => {
                 self.note_requests(arguments, call)
             }
-            _ => self.before_rarer(process, comm, arguments, call),
+            Role::Probe | Role::MatchedProbe => {}
+            _ => {
+                call.enter = enter;
+                self.before_rarer(process, comm, arguments, call);
+                enter = call.enter;
+            }
         }
         if arguments.has(Slot::Status) {
             self.lend_statuses(arguments, call);
         }
+        enter
     }
 
     #[inline(never)]
@@ -112,7 +130,7 @@ impl Mpi {
         arguments: Arguments,
         call: &mut Call,
     ) {
-        match arguments.hook.function.role {
+        match arguments.form.role {
             Role::Init => self.world.entering(process),
             Role::Finalize => {
                 call.freed = self.handle_behind(arguments, Slot::Session).unwrap_or(0)
@@ -128,6 +146,10 @@ impl Mpi {
                     arguments.int(Slot::Source).map_or(NO_PEER, |rank| self.abi.peer(rank));
                 let tag = arguments.int(Slot::RecvTag).map_or(0, |tag| self.abi.tag(tag));
                 call.arguments.extend([source as u64, tag as u64]);
+                if self.forgets_isendrecv_status && arguments.form.mode == Mode::Nonblocking {
+                    call.arguments.push(1);
+                    process.note("this MPI gives MPI_Isendrecv no status, so its receives count at the size offered".into());
+                }
                 let size = |peer, side| {
                     if comm.is_some() && peer != NO_PEER {
                         self.message_size(arguments, side)
@@ -155,13 +177,13 @@ impl Mpi {
         call: &mut Call,
         ending: &mut Ending,
     ) {
-        let function = arguments.hook.function;
+        let form = arguments.form;
         let succeeded = ending.exit.result == 0;
-        if function.mode == Mode::Poll && succeeded && self.found_nothing(arguments, call) {
+        if form.mode == Mode::Poll && succeeded && self.found_nothing(arguments, call) {
             return ending.found_nothing(call);
         }
         ending.begin(call);
-        match function.role {
+        match form.role {
             Role::Send => {}
             Role::Complete(which) => self.record_completions(arguments, which, call, ending),
             Role::FreeRequest if succeeded => self.record_freed(call, ending),
@@ -171,9 +193,9 @@ impl Mpi {
             _ if arguments.has(Slot::Status) => self.record_own_status(arguments, call, ending),
             _ => {}
         }
-        if succeeded && (function.mode != Mode::Blocking || function.role == Role::MatchedProbe) {
+        if succeeded && (form.mode != Mode::Blocking || form.role == Role::MatchedProbe) {
             let made =
-                if function.role == Role::MatchedProbe { Slot::Message } else { Slot::NewRequest };
+                if form.role == Role::MatchedProbe { Slot::Message } else { Slot::NewRequest };
             ending.exit.made = self.token_behind(arguments, made).unwrap_or_default();
         }
         ending.finish(call);
@@ -181,7 +203,7 @@ impl Mpi {
 
     #[cold]
     fn keep_books(&self, process: &Process, arguments: Arguments, call: &Call) {
-        match arguments.hook.function.role {
+        match arguments.form.role {
             Role::Init => {
                 self.world.opened(self, process, self.handle_behind(arguments, Slot::Session))
             }

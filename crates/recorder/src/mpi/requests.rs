@@ -5,8 +5,8 @@
 
 use super::Mpi;
 use super::abi::Family;
+use crate::arguments::Arguments;
 use crate::call::Call;
-use crate::hook::Arguments;
 use crate::log::Ending;
 use crate::process::lock;
 use rankscope_format::event::{Outcome, Status, Token};
@@ -65,7 +65,7 @@ impl Mpi {
         } else if let Some(word) = arguments.word(Slot::Request) {
             call.arguments.push(Token::new(self.abi.handle(word), 0).0);
         }
-        if arguments.hook.function.role == Role::Cancel {
+        if arguments.form.role == Role::Cancel {
             call.arguments.iter().for_each(|&request| self.cancelled.add(Token(request)));
         }
     }
@@ -73,7 +73,7 @@ impl Mpi {
     /// Makes sure that there will be statuses to read, though the program may ignore them.
     #[inline(always)]
     pub(super) fn lend_statuses(&self, arguments: Arguments, call: &mut Call) {
-        let role = arguments.hook.function.role;
+        let role = arguments.form.role;
         let count = match role {
             Role::Complete(Completes::Some | Completes::All) => call.arguments.len(),
             Role::Inspect | Role::Write | Role::Other => return,
@@ -188,7 +188,7 @@ impl Mpi {
     /// For a blocking receive, probe or read.
     #[inline(always)]
     pub(super) fn record_own_status(&self, arguments: Arguments, call: &Call, ending: &mut Ending) {
-        let (role, result) = (arguments.hook.function.role, ending.exit.result);
+        let (role, result) = (arguments.form.role, ending.exit.result);
         if matches!(role, Role::Inspect | Role::Write | Role::Other)
             || (result != 0 && self.class_of(result) != self.abi.error_truncate)
         {

@@ -1,7 +1,7 @@
 //! Bytes from MPI's counts and datatypes.
 
 use super::Mpi;
-use crate::hook::Arguments;
+use crate::arguments::Arguments;
 use crate::sizes::{self, Buffer, Seat};
 use rankscope_format::event::NO_PEER;
 use rankscope_format::functions::{Role, Slot};
@@ -54,7 +54,7 @@ impl Mpi {
     pub(super) fn sizes(&self, arguments: Arguments, seat: &Seat, peer: i32) -> (u64, u64) {
         let size = |side| self.message_size(arguments, side);
         let operation = arguments.word(Slot::Reduction).map(|word| self.abi.handle(word));
-        match arguments.hook.function.role {
+        match arguments.form.role {
             Role::Collective(pattern) => {
                 let [send, recv] =
                     [SEND, RECV].map(|side| MpiBuffer { mpi: self, arguments, side });

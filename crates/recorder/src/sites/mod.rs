@@ -1,7 +1,7 @@
 //! Who is calling: the program, and from where, or the library itself.
 //!
-//! A return address is looked into once for each thread. After that a call costs a hash look-up,
-//! and one more for each frame of a language binding between us and the program.
+//! A return address is looked into once for each thread. After that a call costs one comparison,
+//! or a hash look-up for each frame of a language binding between us and the program.
 
 mod kinds;
 mod python;
@@ -37,11 +37,34 @@ struct Caller {
     site: Option<SiteId>,
 }
 
-#[derive(Default)]
+/// A call that comes straight from the program.
+#[derive(Clone, Copy)]
+struct Recent {
+    key: u64,
+    hook: &'static Hook,
+    site: SiteId,
+}
+
+const RECENT: usize = 256;
+
 pub struct Callers {
+    recent: [Option<Recent>; RECENT],
     known: FxHashMap<u64, Caller>,
     python: python::Lines,
     unloads: u64,
+}
+
+impl Default for Callers {
+    fn default() -> Self {
+        let (known, python) = Default::default();
+        Self { recent: [None; RECENT], known, python, unloads: loader::unloads() }
+    }
+}
+
+/// A call instruction is longer than four bytes, so neighbours never share a place.
+#[inline(always)]
+fn recent_place(pc: usize) -> usize {
+    (pc >> 2 ^ pc >> 10) % RECENT
 }
 
 /// Addresses have 48 bits, unless a program asks for more.
@@ -63,9 +86,10 @@ impl Callers {
         caller: Registers,
         outer: Option<&Hook>,
     ) -> Option<(&'static Hook, Origin)> {
-        match self.known.get(&key(caller.pc, export)) {
-            Some(&Caller { hook, kind: Kind::Program, site: Some(site) })
-                if outer.is_none() && self.unloads == loader::unloads() =>
+        let key = key(caller.pc, export);
+        match self.recent[recent_place(caller.pc)] {
+            Some(Recent { key: known, hook, site })
+                if known == key && outer.is_none() && self.unloads == loader::unloads() =>
             {
                 Some((hook, Origin::Program(site)))
             }
@@ -85,7 +109,7 @@ impl Callers {
         outer: Option<&Hook>,
     ) -> Option<(&'static Hook, Origin)> {
         if self.unloads != loader::unloads() {
-            *self = Self { unloads: loader::unloads(), ..Self::default() };
+            *self = Self::default();
         }
         // SAFETY: here and below, `frame` is a live frame of this thread, so its code is loaded.
         let mut caller = unsafe {
@@ -132,6 +156,10 @@ impl Callers {
             self.known.insert(key(frame.pc, export), Caller { site: Some(site), ..caller });
             site
         });
+        if matches!(caller.kind, Kind::Program) && !through_binding {
+            self.recent[recent_place(frame.pc)] =
+                Some(Recent { key: key(frame.pc, export), hook, site });
+        }
         Some((hook, Origin::Program(site)))
     }
 

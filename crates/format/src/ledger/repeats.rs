@@ -1,0 +1,64 @@
+//! Many equal calls, booked at once.
+
+use super::transfer::Transfer;
+use super::{Ledger, Moment};
+use crate::event::{Enter, LaneId};
+use crate::functions::{Mode, Role};
+
+/// Calls that succeeded, and differ in nothing but their times.
+#[derive(Clone, Copy)]
+pub struct Repeats {
+    calls: u64,
+    time: u64,
+    shortest: u64,
+    longest: u64,
+    end: u64,
+}
+
+impl Default for Repeats {
+    fn default() -> Self {
+        Self { calls: 0, time: 0, shortest: u64::MAX, longest: 0, end: 0 }
+    }
+}
+
+impl Repeats {
+    #[inline(always)]
+    pub fn add(&mut self, start: u64, end: u64) {
+        let time = end.saturating_sub(start);
+        self.calls += 1;
+        self.time = self.time.wrapping_add(time);
+        (self.shortest, self.longest, self.end) =
+            (self.shortest.min(time), self.longest.max(time), end);
+    }
+}
+
+impl Ledger {
+    /// Whether such calls leave nothing behind but totals, so that their order does not matter.
+    #[inline]
+    pub(crate) fn takes_repeats(&mut self, lane: LaneId, enter: &Enter) -> bool {
+        use Role::*;
+        let function = self.totals.of_site(enter.site, enter.function).1.function;
+        self.lane.is_idle(lane)
+            && function.mode == Mode::Blocking
+            && matches!(
+                function.role,
+                Send | Recv | Collective(_) | Put | Get | GetAccumulate | Other
+            )
+    }
+
+    pub(crate) fn add_repeats(&mut self, enter: &Enter, repeats: &Repeats) {
+        let (row, totals) = self.totals.of_site(enter.site, enter.function);
+        totals.calls = totals.calls.wrapping_add(repeats.calls);
+        totals.time = totals.time.wrapping_add(repeats.time);
+        totals.shortest = totals.shortest.min(repeats.shortest);
+        totals.longest = totals.longest.max(repeats.longest);
+        let transfer = Transfer::new(totals.function, enter, &[], row, 0, 0);
+        if transfer.is_collective {
+            self.definitions.begin_collectives(enter.comm, repeats.calls);
+        }
+        self.book(&transfer, Some(Moment::default()), repeats.calls, &mut ());
+        self.calls = self.calls.wrapping_add(repeats.calls);
+        self.postings = self.postings.wrapping_add(repeats.calls);
+        self.seen_at(repeats.end);
+    }
+}

@@ -1,0 +1,133 @@
+//! The recorder's sink: it encodes events, and keeps the ledger that the checkpoints are made of.
+//!
+//! Ranks are often pinned to one core, so time spent here is the job's. The calls that come
+//! fastest are blocking ones in a loop, and they repeat themselves exactly. Such a repeat costs one
+//! comparison and its two times, and reaches the ledger in bulk when the loop ends.
+
+use super::Encoder;
+use super::encoder::Repeat;
+use crate::definition::Definition;
+use crate::event::{Enter, Exit, LaneId, Sink, Status, Tally, Token};
+use crate::ledger::{Ledger, Repeats};
+use crate::process::Beat;
+
+const SLOTS: usize = 64;
+
+pub struct Packer {
+    encoder: Encoder,
+    ledger: Ledger,
+    /// By site. They are filled only since the last event of any other sort.
+    slots: [Option<Slot>; SLOTS],
+    filled: Vec<usize>,
+    lane: LaneId,
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    words: [u64; 5],
+    enter: Enter,
+    repeat: Repeat,
+    repeats: Repeats,
+}
+
+impl Default for Packer {
+    fn default() -> Self {
+        let (encoder, ledger, filled, lane) = Default::default();
+        Self { encoder, ledger, slots: [None; SLOTS], filled, lane }
+    }
+}
+
+impl Packer {
+    /// Up to date between batches.
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// Appends the events so far as one block.
+    pub fn finish(&mut self, beat: &Beat, out: &mut Vec<u8>) {
+        self.settle();
+        self.ledger.compact();
+        self.encoder.finish(beat, out);
+    }
+
+    #[inline(always)]
+    fn settle(&mut self) {
+        if !self.filled.is_empty() {
+            self.settle_filled();
+        }
+    }
+
+    #[inline(never)]
+    fn settle_filled(&mut self) {
+        for slot in self.filled.drain(..).filter_map(|place| self.slots[place].take()) {
+            self.ledger.add_repeats(&slot.enter, &slot.repeats);
+        }
+    }
+
+    #[inline(never)]
+    fn new_call(&mut self, lane: LaneId, enter: &Enter, exit: &Exit) {
+        if !is_plain(enter, exit) || !self.ledger.takes_repeats(lane, enter) {
+            self.enter(lane, enter, &[]);
+            return self.exit(lane, exit);
+        }
+        self.encoder.enter(lane, enter, &[]);
+        self.encoder.exit(lane, exit);
+        let (place, mut repeats) = (enter.site.0 as usize % SLOTS, Repeats::default());
+        repeats.add(enter.time, exit.time);
+        let slot =
+            Slot { words: words(enter), enter: *enter, repeat: self.encoder.last_call(), repeats };
+        self.lane = lane;
+        match self.slots[place].replace(slot) {
+            Some(old) => self.ledger.add_repeats(&old.enter, &old.repeats),
+            None => self.filled.push(place),
+        }
+    }
+}
+
+#[inline(always)]
+fn is_plain(enter: &Enter, exit: &Exit) -> bool {
+    (enter.depth, exit.depth, exit.result, exit.made) == (0, 0, 0, Token::NONE)
+}
+
+#[inline(always)]
+fn words(enter: &Enter) -> [u64; 5] {
+    let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+    let (place, envelope) =
+        (pair(enter.site.0, enter.function.0), pair(enter.peer as u32, enter.tag as u32));
+    [place, envelope, enter.comm.0.into(), enter.sent, enter.received]
+}
+
+macro_rules! to_both {
+    ($($event:ident($($argument:ident: $type:ty),*);)*) => {$(
+        #[inline(always)]
+        fn $event(&mut self, lane: LaneId, $($argument: $type),*) {
+            self.settle();
+            self.encoder.$event(lane, $($argument),*);
+            self.ledger.replay(&mut ()).$event(lane, $($argument),*);
+        }
+    )*};
+}
+
+impl Sink for Packer {
+    to_both! {
+        enter(enter: &Enter, arguments: &[u64]);
+        arguments(arguments: &[u64]);
+        status(status: &Status);
+        exit(exit: &Exit);
+        tally(tally: &Tally);
+        define(definition: &Definition);
+    }
+
+    #[inline(always)]
+    fn whole_call(&mut self, lane: LaneId, enter: &Enter, exit: &Exit) {
+        let differences =
+            |slot: &Slot| slot.words.iter().zip(words(enter)).fold(0, |any, (a, b)| any | a ^ b);
+        match &mut self.slots[enter.site.0 as usize % SLOTS] {
+            Some(slot) if differences(slot) == 0 && is_plain(enter, exit) && lane == self.lane => {
+                slot.repeats.add(enter.time, exit.time);
+                self.encoder.repeat(slot.repeat, enter.time, exit.time);
+            }
+            _ => self.new_call(lane, &{ *enter }, &{ *exit }),
+        }
+    }
+}
