@@ -7,8 +7,8 @@
 use crate::dispatch::dispatch;
 use crate::form::{FIRST_STACK_WORD, Form};
 use crate::loader::dlsym::redirect;
-use std::arch::naked_asm;
 use std::arch::x86_64::{__cpuid, _rdtsc};
+use std::arch::{asm, global_asm, naked_asm};
 
 const SAVED_FRAME_POINTER: usize = 6;
 const RETURN_ADDRESS: usize = 7;
@@ -174,6 +174,46 @@ unsafe extern "C" fn dlsym() {
         ".cfi_endproc",
         redirect = sym redirect,
     )
+}
+
+// Rust's own thread-locals cost a library a call of `__tls_get_addr`. One that is loaded at
+// start-up, as we are, can have a fixed offset from the thread pointer.
+global_asm!(
+    ".pushsection .tbss, \"awT\", @nobits",
+    ".globl rankscope_thread_word",
+    ".hidden rankscope_thread_word",
+    ".balign 8",
+    "rankscope_thread_word: .zero 8",
+    ".popsection",
+);
+
+/// This thread's own word, which starts as 0 and can be read until the thread's very end.
+#[inline(always)]
+pub fn thread_word() -> usize {
+    let word;
+    // SAFETY: it reads the word that is defined above.
+    unsafe {
+        asm!(
+            "mov {word}, [rip + rankscope_thread_word@GOTTPOFF]",
+            "mov {word}, fs:[{word}]",
+            word = out(reg) word,
+            options(nostack, readonly, preserves_flags),
+        );
+    }
+    word
+}
+
+pub fn set_thread_word(word: usize) {
+    // SAFETY: it writes the word that is defined above.
+    unsafe {
+        asm!(
+            "mov {offset}, [rip + rankscope_thread_word@GOTTPOFF]",
+            "mov fs:[{offset}], {word}",
+            offset = out(reg) _,
+            word = in(reg) word,
+            options(nostack, preserves_flags),
+        );
+    }
 }
 
 /// Whether the call that returns to `pc` named its target, as opposed to using a pointer.

@@ -130,7 +130,7 @@ fn after(state: &mut State, arguments: Arguments, depth: usize, returned: Return
     }
     state.depth = depth;
     let result = if arguments.form.returns_code { returned.0 as i32 } else { 0 };
-    let mut ending = journal.ending(call, result);
+    let mut ending = journal.ending(depth as u8, result);
     match &hook.library {
         Library::Mpi(mpi) => mpi.after(state.process, arguments, call, &mut ending),
         Library::Ccl(ccl) if arguments.form.api == Api::Ccl => {

@@ -3,19 +3,19 @@
 use crate::call::Call;
 use crate::log::Journal;
 use crate::process::Process;
-use crate::{mpi, sites};
-use std::cell::{Cell, RefCell};
+use crate::{arch, mpi, sites};
+use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr;
 use std::sync::OnceLock;
 
 /// Calls nested deeper, through callbacks, are passed through. A record has four bits for it.
 pub const MAX_DEPTH: usize = 15;
 
-thread_local! {
-    // With no destructor of its own it can be read until the thread's very end.
-    static CURRENT: Cell<*const Thread> = const { Cell::new(ptr::null()) };
+/// Null, or this thread's [`Thread`].
+#[inline(always)]
+fn current() -> *const Thread {
+    arch::thread_word() as *const Thread
 }
 
 pub struct Thread {
@@ -41,7 +41,7 @@ impl Thread {
     #[inline(always)]
     pub fn current<'a>() -> &'a Self {
         // SAFETY: it is null or from `start`, and is freed only once the thread's code has ended.
-        unsafe { CURRENT.get().as_ref() }.unwrap_or_else(Self::start)
+        unsafe { current().as_ref() }.unwrap_or_else(Self::start)
     }
 
     #[cold]
@@ -62,7 +62,7 @@ impl Thread {
                 (libc::pthread_key_create(&mut key, Some(end)) == 0).then_some(key)
             });
             key.map(|key| libc::pthread_setspecific(key, thread.cast()));
-            CURRENT.set(thread);
+            arch::set_thread_word(thread as usize);
             *errno = saved;
             &*thread
         }
@@ -101,8 +101,8 @@ impl State {
 
 unsafe extern "C" fn end(thread: *mut c_void) {
     // After a fork, the key still holds the thread that `forget` gave up.
-    if CURRENT.get() == thread.cast() {
-        CURRENT.set(ptr::null());
+    if current() == thread.cast() {
+        arch::set_thread_word(0);
         // SAFETY: `start` leaked it, and nothing refers to it any more.
         drop(unsafe { Box::from_raw(thread.cast::<Thread>()) });
     }
@@ -110,8 +110,9 @@ unsafe extern "C" fn end(thread: *mut c_void) {
 
 /// Gives up the calling thread's state, in the child of a fork.
 pub fn forget() {
-    // SAFETY: see `current`.
-    if let Some(thread) = unsafe { CURRENT.replace(ptr::null()).as_ref() } {
+    // SAFETY: see `Thread::current`.
+    if let Some(thread) = unsafe { current().as_ref() } {
+        arch::set_thread_word(0);
         // The fork may have come from inside a traced call, whose last step must now do nothing.
         std::mem::forget(thread.state.try_borrow_mut());
     }

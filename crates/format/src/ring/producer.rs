@@ -66,20 +66,20 @@ impl<'a> Producer<'a> {
     #[inline(always)]
     pub fn enter(&mut self, enter: &Enter, arguments: &[u64]) {
         self.close_tallies();
-        self.push(&enter.to_words(arguments.len()));
-        self.push(arguments);
+        self.push(enter.to_words(arguments.len()));
+        self.push_each(arguments);
     }
 
     pub fn arguments(&mut self, time: u64, arguments: &[u64]) {
         self.close_tallies();
-        self.push(&[record::header(record::ARGUMENTS, 0, PREFIX_WORDS + arguments.len(), 0), time]);
-        self.push(arguments);
+        self.push([record::header(record::ARGUMENTS, 0, PREFIX_WORDS + arguments.len(), 0), time]);
+        self.push_each(arguments);
     }
 
     #[inline(always)]
     pub fn status(&mut self, status: &Status) {
         self.close_tallies();
-        self.push(&status.to_words());
+        self.push(status.to_words());
     }
 
     /// Needs no room. Tallies from inside the call stay open if they would eat into the reserve.
@@ -89,12 +89,12 @@ impl<'a> Producer<'a> {
             return self.exit_past_tallies(exit);
         }
         self.close_tallies();
-        self.push(&exit.to_words());
+        self.push(exit.to_words());
     }
 
     #[cold]
     fn exit_past_tallies(&mut self, exit: &Exit) {
-        self.push(&exit.to_words());
+        self.push(exit.to_words());
         self.lane.header[TALLIED_AT].store(self.position, Release);
     }
 
@@ -102,25 +102,29 @@ impl<'a> Producer<'a> {
     pub fn define(&mut self, time: u64, bytes: &[u8]) {
         self.close_tallies();
         let words = record::definition_words(bytes);
-        self.push(&[record::header(record::DEFINITION, 0, words, bytes.len() as u32), time]);
+        self.push([record::header(record::DEFINITION, 0, words, bytes.len() as u32), time]);
         for piece in bytes.chunks(8) {
             let mut word = [0; 8];
             word[..piece.len()].copy_from_slice(piece);
-            self.push(&[u64::from_le_bytes(word)]);
+            self.push([u64::from_le_bytes(word)]);
         }
     }
 
     #[inline(always)]
-    fn push(&mut self, words: &[u64]) {
-        let start = self.position as usize & (self.lane.data.len() - 1);
-        match self.lane.data.get(start..start + words.len()) {
-            Some(cells) => {
-                cells.iter().zip(words).for_each(|(cell, &word)| cell.store(word, Relaxed))
-            }
-            None => (self.position..).zip(words).for_each(|(position, &word)| {
-                self.lane.word(position).store(word, Relaxed);
-            }),
+    fn push<const N: usize>(&mut self, words: [u64; N]) {
+        let Lane { data, .. } = self.lane;
+        let start = self.position as usize & data.len().wrapping_sub(1);
+        match data.get(start..).and_then(<[_]>::first_chunk::<N>) {
+            Some(cells) => (0..N).for_each(|word| cells[word].store(words[word], Relaxed)),
+            None => return self.push_each(&{ words }),
         }
+        self.position += N as u64;
+    }
+
+    #[inline(always)]
+    fn push_each(&mut self, words: &[u64]) {
+        let (lane, start) = (self.lane, self.position);
+        (start..).zip(words).for_each(|(position, &word)| lane.word(position).store(word, Relaxed));
         self.position += words.len() as u64;
     }
 
@@ -195,8 +199,8 @@ impl<'a> Producer<'a> {
             words[CALLS] -= u64::from(one_call_less == Some(slot));
             if words[CALLS] != 0 || words[LOST] != 0 || words[TIME] != 0 {
                 let header = record::header(record::TALLY, 0, PREFIX_WORDS + TALLY_WORDS, 0);
-                self.push(&[header, words[LAST]]);
-                self.push(&words);
+                self.push([header, words[LAST]]);
+                self.push(words);
             }
         }
     }

@@ -4,7 +4,6 @@ use super::Log;
 use crate::arguments::Arguments;
 use crate::call::Call;
 use crate::clock::Clock;
-use crate::form::Form;
 use crate::process::lock;
 use rankscope_format::definition::{Definition, Thread};
 use rankscope_format::event::{Enter, Exit, Status, Token, UNKNOWN_SIZE};
@@ -63,13 +62,16 @@ impl Journal {
 
     #[inline(always)]
     pub fn enter(&mut self, arguments: Arguments, enter: Enter, call: &mut Call) {
-        call.enter = enter;
+        // A send has no arguments to record, and nothing is read from its entry when it ends.
+        let is_send = (arguments.form.api, arguments.form.role) == (Api::Mpi, Role::Send);
+        if !is_send {
+            call.enter = enter;
+        }
         call.entry = if !arguments.hook.selected {
             Entry::Skipped
         } else if arguments.form.mode != Mode::Poll {
             self.empty_polls.clear();
-            let Form { api, role, .. } = *arguments.form;
-            self.record(enter, !matches!((api, role), (Api::Mpi, Role::Send | Role::Recv)), call)
+            self.record(enter, !is_send, call)
         } else {
             self.enter_poll(enter, call)
         };
@@ -79,14 +81,16 @@ impl Journal {
     fn record(&mut self, enter: Enter, has_arguments: bool, call: &mut Call) -> Entry {
         let (first, more) = split(if has_arguments { &call.arguments } else { &[] });
         let has_room = self.room(ENTER_WORDS + first.len());
-        call.enter.time = self.clock.ticks();
+        let enter = Enter { time: self.clock.ticks(), ..enter };
         if !has_room {
+            call.enter = enter;
             self.lose_call(&call.enter);
             return Entry::Lost;
         }
-        self.lane.enter(&Enter { time: call.enter.time, ..enter }, first);
+        self.lane.enter(&enter, first);
         self.lane.commit();
         if !more.is_empty() {
+            call.enter.time = enter.time;
             self.record_more(&call.enter, more);
         }
         Entry::Recorded
@@ -132,9 +136,8 @@ impl Journal {
 
     /// Reads the clock: call it as soon as the real function has returned.
     #[inline(always)]
-    pub fn ending(&mut self, call: &Call, result: i32) -> Ending<'_> {
-        let exit =
-            Exit { time: self.clock.ticks(), depth: call.enter.depth, result, made: Token::NONE };
+    pub fn ending(&mut self, depth: u8, result: i32) -> Ending<'_> {
+        let exit = Exit { time: self.clock.ticks(), depth, result, made: Token::NONE };
         Ending { journal: self, exit }
     }
 

@@ -15,6 +15,7 @@ pub enum Family {
 
 pub struct Abi {
     pub family: Family,
+    handle_bits: usize,
     pub comm_world: usize,
     pub comm_null: usize,
     pub window_null: usize,
@@ -42,6 +43,7 @@ pub struct Abi {
 
 pub const STANDARD: Abi = Abi {
     family: Family::Standard,
+    handle_bits: usize::MAX,
     comm_world: 0x101,
     comm_null: 0x100,
     window_null: 0x110,
@@ -67,6 +69,7 @@ pub const STANDARD: Abi = Abi {
 
 const MPICH: Abi = Abi {
     family: Family::Mpich,
+    handle_bits: u32::MAX as usize,
     comm_world: 0x4400_0000,
     comm_null: 0x0400_0000,
     window_null: 0x2000_0000,
@@ -95,6 +98,7 @@ fn open_mpi(library: &Module) -> Option<Abi> {
     let object = |name: &CStr| loader::find_global_or_beside(library.range.start, name);
     Some(Abi {
         family: Family::OpenMpi,
+        handle_bits: usize::MAX,
         comm_world: object(c"ompi_mpi_comm_world")?,
         comm_null: object(c"ompi_mpi_comm_null")?,
         window_null: object(c"ompi_mpi_win_null")?,
@@ -135,7 +139,7 @@ impl Abi {
     /// A handle from its argument's word. Files are pointers in every family: they are not for this.
     #[inline(always)]
     pub fn handle(&self, word: usize) -> usize {
-        if self.family == Family::Mpich { word as u32 as usize } else { word }
+        word & self.handle_bits
     }
 
     #[inline(always)]
