@@ -41,9 +41,17 @@ fn dlsym_finds_nothing_without_a_library() {
 }
 
 #[test]
-fn a_call_through_a_weak_reference_fails_politely() {
+fn weak_references_stay_null_without_a_library() {
     let job = Job::new();
     let program = job.compile("cc", "no_libraries.c", &["-ldl", "-fPIC"]);
     let outcome = job.record(&["--quiet"], &[program, "weak".into()]).expect_success();
-    assert!(outcome.stderr.contains("MPI_Init"), "no warning: {}", outcome.stderr);
+    assert_eq!(outcome.stderr, "");
+}
+
+#[test]
+fn a_call_without_a_library_fails_politely() {
+    let job = Job::new();
+    let program = job.compile("cc", "no_libraries.c", &["-ldl", "-fPIC"]);
+    let outcome = job.record(&["--quiet"], &[program, "call".into()]).expect_success();
+    assert!(outcome.stderr.contains("MPI_Finalize"), "no warning: {}", outcome.stderr);
 }

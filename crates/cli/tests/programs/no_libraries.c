@@ -7,6 +7,7 @@
 #include <string.h>
 
 __attribute__((weak)) int MPI_Init(int *, char ***);
+__attribute__((weak)) int MPI_Finalize(void);
 __attribute__((weak)) int ncclGetVersion(int *);
 
 static void by_dlsym(void) {
@@ -22,16 +23,20 @@ static void by_dlsym(void) {
     }
 }
 
-// A weak reference cannot be kept from finding the recorder, so the call must fail politely.
 static void by_weak_reference(void) {
-    int version;
-    assert(!MPI_Init || MPI_Init(NULL, NULL) != 0);
-    assert(!ncclGetVersion || ncclGetVersion(&version) != 0);
+    assert(!MPI_Init && !ncclGetVersion);
+}
+
+// A lazily bound call cannot be kept from finding the recorder, so it must fail politely.
+static void by_call(void) {
+    assert(MPI_Finalize() != 0);
 }
 
 int main(int argc, char **argv) {
     if (strcmp(argv[1], "dlsym") == 0)
         by_dlsym();
-    else
+    else if (strcmp(argv[1], "weak") == 0)
         by_weak_reference();
+    else
+        by_call();
 }

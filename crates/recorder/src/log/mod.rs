@@ -29,8 +29,9 @@ use std::sync::{Condvar, Mutex, OnceLock};
 use std::thread::Thread;
 use std::time::Duration;
 
-/// Lane sizes, in words. The first thread is usually the busy one.
-const FIRST_LANE: usize = 128 << 10;
+/// Lane sizes, in words. The first thread is usually the busy one, and a smaller lane would wake the
+/// writer more often.
+const FIRST_LANE: usize = 256 << 10;
 const LATER_LANES: usize = 32 << 10;
 const DEFINITIONS_LANE: usize = 8 << 10;
 

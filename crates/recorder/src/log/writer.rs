@@ -19,7 +19,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 /// The first beats come sooner. They give a killed process's ring a good clock to be read by.
 const FIRST_BEAT: Duration = Duration::from_millis(16);
 /// Bounds a batch, and with it the time for which this thread takes the job's core.
-const BATCH_WORDS: u64 = 128 << 10;
+const BATCH_WORDS: u64 = 256 << 10;
 
 struct Writer {
     log: &'static Log,

@@ -3,6 +3,7 @@
 use crate::loader::{self, Module};
 use rankscope_format::event::{ANY_PEER, ANY_TAG, NO_PEER, ROOT_PEER};
 use std::ffi::{CStr, c_int};
+use std::ops::Range;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Family {
@@ -23,6 +24,8 @@ pub struct Abi {
     pub request_null: usize,
     pub datatype_null: usize,
     pub byte: usize,
+    /// Where the handles of predefined datatypes lie.
+    predefined: [Range<usize>; 2],
     pub no_op: usize,
     pub in_place: usize,
     pub status_ignore: usize,
@@ -51,6 +54,7 @@ pub const STANDARD: Abi = Abi {
     request_null: 0x180,
     datatype_null: 0x200,
     byte: 0x247,
+    predefined: [0x200..0x300, 0..0],
     no_op: 0x3d,
     in_place: 1,
     status_ignore: 0,
@@ -77,6 +81,7 @@ const MPICH: Abi = Abi {
     request_null: 0x2c00_0000,
     datatype_null: 0x0c00_0000,
     byte: 0x4c00_010d,
+    predefined: [0x4c00_0000..0x4d00_0000, 0..0],
     no_op: 0x5800_000e,
     in_place: usize::MAX,
     status_ignore: 1,
@@ -106,6 +111,11 @@ fn open_mpi(library: &Module) -> Option<Abi> {
         request_null: object(c"ompi_request_null")?,
         datatype_null: object(c"ompi_mpi_datatype_null")?,
         byte: object(c"ompi_mpi_byte")?,
+        // They are static objects, and the linker copies those that a program names into it.
+        predefined: [
+            library.range.clone(),
+            Module::matching(|image| image.name.is_empty()).pop()?.range,
+        ],
         no_op: object(c"ompi_mpi_op_no_op")?,
         in_place: 1,
         status_ignore: 0,
@@ -165,9 +175,13 @@ impl Abi {
     #[inline(always)]
     pub fn is_datatype(&self, handle: usize) -> bool {
         const MPICH_KIND: usize = 0x3c00_0000;
-        let is_of_its_kind =
-            self.family != Family::Mpich || handle & MPICH_KIND == MPICH.datatype_null;
+        const MPICH_DATATYPE: usize = 0x0c00_0000;
+        let is_of_its_kind = self.family != Family::Mpich || handle & MPICH_KIND == MPICH_DATATYPE;
         handle != 0 && handle != self.datatype_null && is_of_its_kind
+    }
+
+    pub fn is_predefined(&self, datatype: usize) -> bool {
+        self.predefined.iter().any(|range| range.contains(&datatype))
     }
 
     #[inline(always)]

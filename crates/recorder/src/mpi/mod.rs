@@ -28,6 +28,7 @@ pub struct Mpi {
     /// MPICH before 5, and the libraries that descend from it.
     forgets_isendrecv_status: bool,
     queries: Queries,
+    predefined: sizes::Predefined,
     world: world::World,
     comms: comms::Comms,
     cancelled: requests::Cancelled,
@@ -60,12 +61,13 @@ impl State {
         library.pin();
         let mut libraries = lock(&self.libraries);
         find(&libraries).or_else(|| {
-            let (world, comms, cancelled) = Default::default();
+            let (predefined, world, comms, cancelled) = Default::default();
             let mpi = Mpi {
                 home: library.range.clone(),
                 abi,
                 forgets_isendrecv_status,
                 queries,
+                predefined,
                 world,
                 comms,
                 cancelled,

@@ -5,6 +5,7 @@ use crate::arguments::Arguments;
 use crate::sizes::{self, Buffer, Seat};
 use rankscope_format::event::NO_PEER;
 use rankscope_format::functions::{Role, Slot};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The parameters that can describe one of a call's two buffers.
 pub struct Side {
@@ -31,6 +32,19 @@ pub const RECV: &Side = &Side {
     datatypes: Slot::RecvTypes,
 };
 
+/// The sizes of predefined datatypes, each in a word with its handle. Other types' handles are
+/// reused, and we do not see them being freed.
+#[derive(Default)]
+pub struct Predefined([AtomicU64; 32]);
+
+impl Predefined {
+    #[inline(always)]
+    fn place(&self, datatype: usize) -> &AtomicU64 {
+        // Open MPI's lie 512 bytes apart, and the others' are numbered.
+        &self.0[(datatype ^ datatype >> 9) % 32]
+    }
+}
+
 impl Mpi {
     /// For a call with one count. The atomic operations have none, and move one element.
     #[inline(always)]
@@ -43,11 +57,26 @@ impl Mpi {
 
     #[inline(always)]
     fn size_of(&self, count: u64, datatype: usize) -> u64 {
-        if count == 0 || !self.abi.is_datatype(datatype) {
+        let known = self.predefined.place(datatype).load(Relaxed);
+        let size = match count {
+            0 => 0,
+            _ if known >> 8 == datatype as u64 => known & 0xff,
+            _ => self.ask_size(datatype),
+        };
+        count.saturating_mul(size)
+    }
+
+    #[inline(never)]
+    fn ask_size(&self, datatype: usize) -> u64 {
+        if !self.abi.is_datatype(datatype) {
             return 0;
         }
         // SAFETY: the program is about to use it, and MPI would object to it just the same then.
-        count.saturating_mul(unsafe { self.queries.type_size(datatype) })
+        let size = unsafe { self.queries.type_size(datatype) };
+        if size <= 0xff && self.abi.is_predefined(datatype) {
+            self.predefined.place(datatype).store((datatype as u64) << 8 | size, Relaxed);
+        }
+        size
     }
 
     /// Bytes sent and received by anything but point-to-point calls.
