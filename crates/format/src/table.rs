@@ -43,6 +43,15 @@ impl<K: Key, V> Table<K, V> {
         (row, &mut self.entries[row as usize].1)
     }
 
+    #[inline(always)]
+    pub fn get(&mut self, key: K) -> Option<&mut V> {
+        let mut row = self.recent[usize::from(key.hint())];
+        if self.entries.get(row as usize).is_none_or(|(known, _)| *known != key) {
+            row = *self.rows.get(&key)?;
+        }
+        self.row(row)
+    }
+
     #[inline(never)]
     fn look_up(&mut self, key: K, make: impl FnOnce() -> V) -> u32 {
         let row = *self.rows.entry(key).or_insert_with(|| {

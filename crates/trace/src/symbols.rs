@@ -157,7 +157,7 @@ fn users_frame(symbol: &Sym) -> Place {
         return Place::default();
     };
     Place {
-        function: Some(without_parameters(name).into()),
+        function: Some(without_template_arguments(without_parameters(name))),
         file: code.map(|code| code.to_path().to_string_lossy().into_owned()),
         line: code.and_then(|code| code.line),
         address: None,
@@ -179,9 +179,44 @@ fn without_parameters(name: &str) -> &str {
     }
 }
 
+/// Also drops the return type, which only a template's name has.
+fn without_template_arguments(name: &str) -> String {
+    let (mut bare, mut depth) = (String::new(), 0usize);
+    for c in name.chars() {
+        let is_operator =
+            depth == 0 && bare.trim_end_matches(['<', '>', '-', '=']).ends_with("operator");
+        match c {
+            '<' if !is_operator => depth += 1,
+            '>' if depth > 0 => depth -= 1,
+            ' ' if depth == 0 && name.ends_with('>') && !bare.ends_with("(anonymous") => {
+                bare.clear()
+            }
+            _ if depth == 0 => bare.push(c),
+            _ => {}
+        }
+    }
+    // Rust's `<T as Trait>::method` needs its brackets.
+    if depth == 0 && !name.starts_with('<') && !bare.is_empty() { bare } else { name.into() }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn template_arguments_go() {
+        for (name, bare) in [
+            (
+                "c10::ptr<Work, null<Work> > c10d::Group::collective<run(int)::{lambda()#1}>",
+                "c10d::Group::collective",
+            ),
+            ("Grid<double>::operator<<", "Grid::operator<<"),
+            ("void (anonymous namespace)::halo<3>", "(anonymous namespace)::halo"),
+            ("<Ring as Drop>::drop", "<Ring as Drop>::drop"),
+        ] {
+            assert_eq!(without_template_arguments(name), bare);
+        }
+    }
 
     #[test]
     fn only_the_last_parameter_list_goes() {

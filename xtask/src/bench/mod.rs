@@ -31,6 +31,8 @@ enum Benchmark {
     Null,
     /// Time added to an 8-byte message, one way
     PingPong,
+    /// Time added to a step of six calls with requests and changing sizes
+    Halo,
     /// Disk and memory in a long run
     Footprint,
     /// Time added to starting and ending a job
@@ -56,6 +58,9 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             Benchmark::PingPong => {
                 latency(&rig, "8-byte ping-pong, one way", 2, &["./calls", "ping-pong", "1000000"])
             }
+            Benchmark::Halo => {
+                latency(&rig, "Halo step, 6 calls", 2, &["./calls", "halo", "200000"])
+            }
             Benchmark::Footprint => footprint(&rig),
             Benchmark::Startup => startup(&rig),
             Benchmark::Report => report_speed(&rig),
@@ -75,14 +80,13 @@ fn latency(rig: &Rig, title: &str, ranks: u32, program: &[&str]) -> Result<Table
     let time = |tool| runs.median(tool, |run| run.printed("ns"));
     let added = |tool| anyhow::Ok(time(tool)? - time(Tool::Bare)?);
 
-    let mut table = Table::new([title, "ns", "Added ns", "Of EZTrace's", "Of the floor's"]);
+    let mut table = Table::new([title, "ns", "Added ns", "Of EZTrace's"]);
     for &tool in EVERY_TOOL {
         table.row([
             tool.to_string(),
             format!("{:.1}", time(tool)?),
             format!("{:.1}", added(tool)?),
             format!("{:.2}", added(tool)? / added(Tool::EzTrace)?),
-            format!("{:.2}", added(tool)? / added(Tool::Floor)?),
         ]);
     }
     Ok(table)

@@ -1,10 +1,11 @@
 # Part of the script that `rankscope run` writes for Open MPI's ranks. Its variables are local and
 # oddly named, because assigning to one that the job exports would change the job's environment.
 prepare_rank() {
-    local _library=$1 _rankscope=$2 _name_prefix=$3 _asan_option=$4 _entry
+    local _library=$1 _rankscope=$2 _name_prefix=$3 _asan_option=$4 _launching_host=$5 _entry
 
-    # Returns at once, having left a keeper behind only if this host needs one.
-    if [[ -x $_rankscope ]]; then
+    # Returns at once, having left a keeper behind only if this host needs one. `run` sees to
+    # its own host.
+    if [[ $HOSTNAME != "$_launching_host" && -x $_rankscope ]]; then
         LD_PRELOAD='' "$_rankscope" keep "$RANKSCOPE_OUTPUT" $$ </dev/null >/dev/null 2>&1
     fi
 

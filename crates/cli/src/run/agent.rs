@@ -29,6 +29,10 @@ const NAME: &str = "rankscope-agent";
 /// Open MPI looks for a program in `mpirun --path`, in PATH, and then in the current folder.
 const EXEC_RANK: &str = r#"exec -a "$1" "$(PATH=${OMPI_exec_path:+$OMPI_exec_path:}$PATH:. type -P -- "$1" || printf %s "$1")" "${@:2}""#;
 
+/// The usual case, which needs no subshell.
+const EXEC_IF_FOUND: &str =
+    r#"[[ -z $OMPI_exec_path ]] && type -P -- "$1" >/dev/null && exec -- "$@""#;
+
 const WARN_UNRECORDED: &str = r#"[[ $OMPI_COMM_WORLD_LOCAL_RANK = 0 ]] && echo "rankscope: the ranks on $HOSTNAME are not recorded: it cannot see the recorder; try -o with a shared folder" >&2"#;
 
 pub struct Agent {
@@ -96,11 +100,18 @@ fn script(environment: &Environment) -> Vec<u8> {
         });
     }
     let rankscope = env::current_exe().unwrap_or_default();
-    let arguments = [environment.library, &rankscope, NAME_PREFIX.as_ref(), ASAN_OPTION.as_ref()];
+    let host = nix::unistd::gethostname().unwrap_or_default();
+    let arguments = [
+        environment.library,
+        &rankscope,
+        NAME_PREFIX.as_ref(),
+        ASAN_OPTION.as_ref(),
+        host.as_ref(),
+    ];
     let arguments = arguments.map(|argument| quote(argument.as_os_str())).join(&b' ');
     lines.push(include_bytes!("agent.bash").into());
     lines.push([b"prepare_rank ", &arguments[..]].concat());
-    lines.push(format!("{EXEC_RANK}\n").into_bytes());
+    lines.push(format!("{EXEC_IF_FOUND}\n{EXEC_RANK}\n").into_bytes());
     lines.join(&b'\n')
 }
 

@@ -184,6 +184,12 @@ impl<O: Observer> Replay<'_, O> {
         }
     }
 
+    #[inline(never)]
+    fn call_in_halves(&mut self, lane: LaneId, enter: Enter, exit: Exit) {
+        self.enter(lane, &enter, &[]);
+        self.exit(lane, &exit);
+    }
+
     #[cold]
     fn settle_rare(&mut self, transfer: Transfer, completed: Option<Moment>) {
         self.ledger.settle(transfer, None, completed, self.observer);
@@ -309,6 +315,7 @@ impl<O: Observer> Sink for Replay<'_, O> {
         else {
             return;
         };
+        let is_completion = matches!(call.function.role, Role::Complete(_));
         // A truncated receive fails, but it has taken its message, and so it has a status.
         let (succeeded, has_status) = (call.function.succeeded(exit.result), call.status.is_some());
         if !succeeded {
@@ -317,10 +324,41 @@ impl<O: Observer> Sink for Replay<'_, O> {
                 totals.failed = totals.failed.wrapping_add(1);
             }
         }
-        if succeeded || has_status {
+        if (succeeded || has_status) && !is_completion {
             self.succeed(exit);
         }
         self.close(Ending::Returned { time: exit.time, result: exit.result });
+    }
+
+    /// Sends and receives are most of a program's calls, and need not be put aside in between.
+    #[inline(always)]
+    fn whole_call(&mut self, lane: LaneId, enter: &Enter, exit: &Exit) {
+        let ledger = &mut *self.ledger;
+        let is_plain = !O::HEARS_CALLS
+            && ledger.lane.is_idle(lane)
+            && (exit.result, exit.depth) == (0, enter.depth);
+        let (row, totals) = ledger.totals.of_site(enter.site, enter.function);
+        let function = totals.function;
+        if !is_plain
+            || !matches!(function.role, Role::Send | Role::Recv)
+            || function.mode == Mode::Persistent
+        {
+            return self.call_in_halves(lane, *enter, *exit);
+        }
+        totals.calls = totals.calls.wrapping_add(1);
+        totals.add_time(exit.time.saturating_sub(enter.time));
+        ledger.seen_at(exit.time.max(enter.time));
+        let transfer =
+            Transfer::new(function, enter, &[], row, ledger.next_posting(), ledger.calls);
+        let now = Moment { call: ledger.calls, time: exit.time };
+        ledger.calls = ledger.calls.wrapping_add(1);
+        match function.mode {
+            Mode::Nonblocking => self.add_request(
+                Request { token: exit.made, transfer, persistent: false, active: true },
+                now,
+            ),
+            _ => ledger.settle(transfer, None, Some(now), self.observer),
+        }
     }
 
     fn tally(&mut self, lane: LaneId, tally: &Tally) {

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 #[allow(unused_variables)]
 pub trait Observer {
+    /// False spares the ledger the making of a [`Call`] where it has no need of one itself.
+    const HEARS_CALLS: bool = true;
+
     /// A call has ended. Calls inside it, and the messages that it completed, came before.
     fn call(&mut self, thread: &Thread, call: &Call, ending: Ending) {}
     fn tally(&mut self, thread: &Thread, tally: &Tally) {}
@@ -18,7 +21,9 @@ pub trait Observer {
     fn gap(&mut self) {}
 }
 
-impl Observer for () {}
+impl Observer for () {
+    const HEARS_CALLS: bool = false;
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ending {

@@ -2,10 +2,10 @@
 
 use super::transfer::Transfer;
 use crate::event::{CommId, Token};
+use crate::table::{Key, Table};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 
 /// Requests share a handle only if they were complete from the start. A program may never wait
 /// for those, so the oldest is taken as ended when there are more than this.
@@ -13,6 +13,7 @@ const SHARING_ONE_HANDLE: usize = 8192;
 /// How far from either end of a queue a request is looked for. Programs wait in order or in
 /// reverse, and a full search would make the rest quadratic.
 const SEARCHED: usize = 32;
+const EMPTY_QUEUES_KEPT: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Request {
@@ -23,67 +24,103 @@ pub(super) struct Request {
     pub active: bool,
 }
 
+/// The requests that have one handle.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Queue {
+    oldest: Option<Request>,
+    younger: VecDeque<Request>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Handle(u64);
+
+impl Key for Handle {
+    #[inline(always)]
+    fn hint(&self) -> u8 {
+        (self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Requests {
-    /// For each handle, the oldest request that has it.
-    oldest: FxHashMap<u64, Request>,
-    younger: FxHashMap<u64, VecDeque<Request>>,
+    /// MPI reuses its handles, so an empty queue is kept for the next request.
+    queues: Table<Handle, Queue>,
+    /// How many queues the last sweep found in use.
+    swept_to: usize,
     /// What matched probes have taken, by the message's handle.
     pub matched: FxHashMap<u64, Transfer>,
 }
 
 impl Requests {
     /// Returns a request that had to make way.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, request: Request) -> Option<Request> {
-        match self.oldest.entry(request.token.handle()) {
-            Entry::Vacant(place) => {
-                place.insert(request);
-                None
-            }
-            Entry::Occupied(mut oldest) => {
-                let queue = self.younger.entry(request.token.handle()).or_default();
-                queue.push_back(request);
-                (queue.len() > SHARING_ONE_HANDLE)
-                    .then(|| Some(oldest.insert(queue.pop_front()?)))?
-            }
+        if self.queues.entries().len() > self.swept_to.saturating_mul(2).max(EMPTY_QUEUES_KEPT) {
+            self.sweep();
         }
+        let (_, queue) = self.queues.find(Handle(request.token.handle()), Queue::default);
+        if queue.oldest.is_none() {
+            queue.oldest = Some(request);
+            return None;
+        }
+        queue.younger.push_back(request);
+        if queue.younger.len() > SHARING_ONE_HANDLE { queue.pop_oldest() } else { None }
     }
 
     /// Removes the request that `token` means: the one from the same variable, else the oldest.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, token: Token) -> Option<Request> {
-        let Entry::Occupied(mut oldest) = self.oldest.entry(token.handle()) else { return None };
-        let Some(queue) = self.younger.get_mut(&token.handle()).filter(|queue| !queue.is_empty())
-        else {
-            return Some(oldest.remove());
-        };
-        if oldest.get().token != token {
-            let mut ends =
-                (0..queue.len()).take(SEARCHED).chain((0..queue.len()).rev().take(SEARCHED));
-            if let Some(at) = ends.find(|&at| queue[at].token == token) {
-                return queue.remove(at);
-            }
+        let queue = self.queues.get(Handle(token.handle()))?;
+        if queue.younger.is_empty() { queue.oldest.take() } else { queue.take_among_several(token) }
+    }
+
+    #[cold]
+    fn sweep(&mut self) {
+        for (handle, queue) in
+            self.queues.take().into_iter().filter(|(_, queue)| queue.oldest.is_some())
+        {
+            self.queues.find(handle, || queue);
         }
-        Some(oldest.insert(queue.pop_front()?))
+        self.swept_to = self.queues.entries().len();
     }
 
     /// Removes the active requests, oldest first. Persistent ones stay behind, inactive.
     pub fn take_active(&mut self) -> Vec<Transfer> {
-        let younger = self.younger.drain().flat_map(|(_, queue)| queue);
-        let all = self.oldest.values().copied().chain(younger);
-        let mut active: Vec<_> = all.filter(|r| r.active).map(|r| r.transfer).collect();
-        active.extend(self.matched.drain().map(|(_, transfer)| transfer));
+        let mut active = Vec::from_iter(self.matched.drain().map(|(_, transfer)| transfer));
+        for request in self.queues.take().iter().flat_map(|(_, queue)| queue.iter()) {
+            active.extend(request.active.then_some(request.transfer));
+            if request.persistent {
+                self.add(Request { active: false, ..*request });
+            }
+        }
         active.sort_by_key(|transfer| transfer.order);
-        self.oldest.retain(|_, request| {
-            request.active = false;
-            request.persistent
-        });
         active
     }
 
     pub fn comms(&self) -> impl Iterator<Item = CommId> {
-        let requests = self.oldest.values().chain(self.younger.values().flatten());
+        let requests = self.queues.entries().iter().flat_map(|(_, queue)| queue.iter());
         requests.map(|request| &request.transfer).chain(self.matched.values()).map(|t| t.comm)
+    }
+}
+
+impl Queue {
+    fn iter(&self) -> impl Iterator<Item = &Request> {
+        self.oldest.iter().chain(&self.younger)
+    }
+
+    fn pop_oldest(&mut self) -> Option<Request> {
+        std::mem::replace(&mut self.oldest, self.younger.pop_front())
+    }
+
+    fn take_among_several(&mut self, token: Token) -> Option<Request> {
+        if self.oldest.as_ref().is_some_and(|oldest| oldest.token == token) {
+            return self.pop_oldest();
+        }
+        let places = 0..self.younger.len();
+        let mut ends = places.clone().take(SEARCHED).chain(places.rev().take(SEARCHED));
+        match ends.find(|&at| self.younger[at].token == token) {
+            Some(at) => self.younger.remove(at),
+            None => self.pop_oldest(),
+        }
     }
 }

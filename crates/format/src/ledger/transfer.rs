@@ -146,16 +146,17 @@ impl Ledger {
         {
             totals.add_transfers(sent, received, times);
         }
-        let mut book = |direction, Envelope { peer, tag }, bytes| {
-            if peer != NO_PEER && comm != CommId::NONE {
-                let bytes = if bytes == UNKNOWN_SIZE { 0 } else { bytes };
-                let message =
-                    Message { direction, comm, peer, tag, bytes, order, posted, completed };
-                self.traffic.add(&message, times);
-                observer.message(&message);
-            }
+        let message = |direction, Envelope { peer, tag }, bytes| {
+            let bytes = if bytes == UNKNOWN_SIZE { 0 } else { bytes };
+            Message { direction, comm, peer, tag, bytes, order, posted, completed }
         };
-        book(Direction::Sent, to, sent);
-        book(Direction::Received, from, received);
+        if to.peer != NO_PEER && comm != CommId::NONE {
+            self.traffic.add(&message(Direction::Sent, to, sent), times);
+            observer.message(&message(Direction::Sent, to, sent));
+        }
+        if from.peer != NO_PEER && comm != CommId::NONE {
+            self.traffic.add(&message(Direction::Received, from, received), times);
+            observer.message(&message(Direction::Received, from, received));
+        }
     }
 }

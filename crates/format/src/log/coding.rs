@@ -11,6 +11,7 @@ use crate::event::{CommId, Enter, Exit, Outcome, SiteId, Status, Token};
 use crate::functions::FunctionId;
 
 pub const KIND_BITS: u32 = 3;
+pub const KIND_MASK: u64 = (1 << KIND_BITS) - 1;
 pub const ENTER: u64 = 0;
 pub const EXIT: u64 = 1;
 pub const STATUS: u64 = 2;
@@ -22,6 +23,16 @@ pub const SWITCH: u64 = 6;
 
 /// In an entry's mask, above its fields.
 pub const ARGUMENTS_CHANGED: u64 = 1 << 6;
+
+/// The fields that a mask names, of `N`.
+#[inline(always)]
+pub fn set_bits<const N: usize>(mut mask: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let field = mask.trailing_zeros() as usize;
+        mask &= mask.wrapping_sub(1);
+        (field < N).then_some(field)
+    })
+}
 
 /// What a site did last time. Sites are numbered anew in each batch, so batches stand alone.
 #[derive(Default)]

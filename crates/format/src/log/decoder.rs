@@ -27,6 +27,7 @@ impl Decoder {
         Ok(Self { shapes, times, habits: vec![Habit::default()], ..Self::default() })
     }
 
+    #[inline(always)]
     pub fn is_finished(&self) -> bool {
         self.shapes.rest().is_empty()
     }
@@ -41,7 +42,7 @@ impl Decoder {
     #[inline(always)]
     pub fn read_one(&mut self, sink: &mut impl Sink) -> Result<(), Malformed> {
         let opening = self.shapes.get()?;
-        let (kind, detail) = (opening & ((1 << KIND_BITS) - 1), opening >> KIND_BITS);
+        let (kind, detail) = (opening & KIND_MASK, opening >> KIND_BITS);
         if matches!(kind, ENTER | EXIT | STATUS | TALLY) {
             self.time = self.time.wrapping_add(self.times.get()?);
         }
@@ -58,7 +59,17 @@ impl Decoder {
                     get_arguments(shapes, &mut habit.arguments)?;
                 }
                 habit.ended = 0;
-                sink.enter(*lane, &Enter::from_habit(habit, *time), &habit.arguments);
+                let enter = Enter::from_habit(habit, *time);
+                let exits_at_once =
+                    shapes.rest().first().is_some_and(|&next| u64::from(next) & KIND_MASK == EXIT);
+                if exits_at_once && habit.arguments.is_empty() {
+                    let mask = shapes.get()? >> KIND_BITS;
+                    get_fields(shapes, mask, &mut habit.exit)?;
+                    *time = time.wrapping_add(times.get()?);
+                    sink.whole_call(*lane, &enter, &Exit::from_habit(habit, *time));
+                } else {
+                    sink.enter(*lane, &enter, &habit.arguments);
+                }
             }
             EXIT => {
                 get_fields(shapes, detail, &mut habit.exit)?;
@@ -119,10 +130,8 @@ fn get_fields<const N: usize>(
     mask: u64,
     fields: &mut [u64; N],
 ) -> Result<(), Malformed> {
-    if mask != 0 {
-        for field in (0..N).filter(|field| mask >> field & 1 == 1) {
-            from.get_change(&mut fields[field])?;
-        }
+    for field in set_bits::<N>(mask) {
+        from.get_change(&mut fields[field])?;
     }
     Ok(())
 }

@@ -125,10 +125,6 @@ impl Encoder {
 
 #[inline(always)]
 fn changed<const N: usize>(expected: &[u64; N], fields: &[u64; N]) -> u64 {
-    // The common answer is "none", and this finds it without a branch for each field.
-    if (0..N).fold(0, |any, field| any | expected[field] ^ fields[field]) == 0 {
-        return 0;
-    }
     (0..N).map(|field| u64::from(expected[field] != fields[field]) << field).sum()
 }
 
@@ -139,10 +135,8 @@ fn put_fields<const N: usize>(
     expected: &mut [u64; N],
     fields: [u64; N],
 ) {
-    if mask != 0 {
-        for field in (0..N).filter(|field| mask >> field & 1 == 1) {
-            put_change(out, &mut expected[field], fields[field]);
-        }
+    for field in set_bits::<N>(mask) {
+        put_change(out, &mut expected[field], fields[field]);
     }
 }
 
@@ -207,6 +201,16 @@ impl Sink for Encoder {
     fn exit(&mut self, lane: LaneId, exit: &Exit) {
         self.stamp(lane, exit.time);
         let (out, habit) = self.at_current_site();
+        put_event(out, EXIT, &mut habit.exit, exit.fields());
+    }
+
+    #[inline(always)]
+    fn whole_call(&mut self, lane: LaneId, enter: &Enter, exit: &Exit) {
+        self.stamp(lane, enter.time);
+        put(&mut self.times, exit.time.wrapping_sub(enter.time));
+        self.time = exit.time;
+        let (out, habit) = self.begin_at_site(ENTER, enter.site, enter.function);
+        put_enter(out, habit, enter, &[]);
         put_event(out, EXIT, &mut habit.exit, exit.fields());
     }
 

@@ -66,12 +66,11 @@ impl Packer {
 
     #[inline(never)]
     fn new_call(&mut self, lane: LaneId, enter: &Enter, exit: &Exit) {
+        self.encoder.whole_call(lane, enter, exit);
         if !is_plain(enter, exit) || !self.ledger.takes_repeats(lane, enter) {
-            self.enter(lane, enter, &[]);
-            return self.exit(lane, exit);
+            self.settle();
+            return self.ledger.replay(&mut ()).whole_call(lane, enter, exit);
         }
-        self.encoder.enter(lane, enter, &[]);
-        self.encoder.exit(lane, exit);
         let (place, mut repeats) = (enter.site.0 as usize % SLOTS, Repeats::default());
         repeats.add(enter.time, exit.time);
         let slot =

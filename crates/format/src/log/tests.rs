@@ -1,7 +1,7 @@
 use super::*;
 use crate::event::{CommId, Enter, Exit, LaneId, Sink, SiteId};
 use crate::functions;
-use crate::testing::{Events, any_events, play, seeded, summary};
+use crate::testing::{Event, Events, any_events, play, seeded, summary};
 use proptest::prelude::*;
 
 fn write(batches: &[Events]) -> Vec<u8> {
@@ -90,8 +90,9 @@ proptest! {
             time += gap + gap / 100;
             let exit = Exit { time, result: is_odd.into(), ..Exit::default() };
             packer.whole_call(lane, &enter, &exit);
-            encoder.whole_call(lane, &enter, &exit);
-            ledger.replay(&mut ()).whole_call(lane, &enter, &exit);
+            let halves = [(lane, Event::Enter(enter, Vec::new())), (lane, Event::Exit(exit))];
+            play(&halves, &mut encoder);
+            play(&halves, &mut ledger.replay(&mut ()));
         }
         let (mut packed, mut encoded) = (Vec::new(), Vec::new());
         packer.finish(&Beat::default(), &mut packed);

@@ -80,6 +80,17 @@ impl Reader {
 
     #[inline(always)]
     pub fn get(&mut self) -> Result<u64, Malformed> {
+        match self.bytes.get(self.at) {
+            Some(&byte) if byte < 0x80 => {
+                self.at += 1;
+                Ok(byte.into())
+            }
+            _ => self.get_long(),
+        }
+    }
+
+    #[inline(always)]
+    fn get_long(&mut self) -> Result<u64, Malformed> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
             let byte = *self.bytes.get(self.at).ok_or(Malformed)?;
