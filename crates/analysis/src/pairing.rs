@@ -10,22 +10,39 @@ use rankscope_format::functions::{self, Api, Role, Selection};
 use rankscope_format::ledger::{Call, Direction, Ending, Message, Observer};
 use rankscope_format::process::Identity;
 use rankscope_trace::{Gap, History, Route};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Collects a rank's sends and receives during a replay.
-#[derive(Default)]
-pub struct Postings {
-    pub messages: Vec<Message>,
+/// Hands each of a rank's sends and receives to `heard` during a replay, once, with whether its
+/// request was freed. A freed request goes on: nobody sees when it ends, or how much it takes.
+pub struct Postings<F> {
+    heard: F,
+    /// Those whose call has not ended yet, and so may prove to be one that frees them.
+    held: Vec<Message>,
+    /// The checkpoint after a gap brings back the requests that were given up at the gap.
+    given_up: FxHashSet<(u64, Direction)>,
     latest: u64,
     first_loss: Option<u64>,
 }
 
-impl Postings {
-    /// Every send and receive that the rank posted before this time is among `messages`. None if
-    /// all of them are.
-    pub fn whole_until(&self, history: &History) -> Option<u64> {
+impl<F: FnMut(&Message, bool)> Postings<F> {
+    pub fn new(heard: F) -> Self {
+        let (held, given_up, latest, first_loss) = Default::default();
+        Self { heard, held, given_up, latest, first_loss }
+    }
+
+    /// Returns the time before which every send and receive that the rank posted was heard. None
+    /// if all of them were.
+    pub fn finish(mut self, history: &History) -> Option<u64> {
+        self.release(None);
         let start_is_unsure = |gap: &Gap| matches!(gap, Gap::Trimmed { .. } | Gap::RingDamaged);
         if history.gaps.iter().any(start_is_unsure) { Some(0) } else { self.first_loss }
+    }
+
+    fn release(&mut self, freeing_call: Option<u64>) {
+        for message in self.held.drain(..) {
+            let is_freed = message.completed.is_some_and(|by| Some(by.call) == freeing_call);
+            (self.heard)(&message, is_freed);
+        }
     }
 
     fn note_loss(&mut self, time: u64) {
@@ -33,23 +50,21 @@ impl Postings {
     }
 }
 
-impl Observer for Postings {
+impl<F: FnMut(&Message, bool)> Observer for Postings<F> {
     fn message(&mut self, message: &Message) {
-        self.messages.push(*message);
+        let identity = (message.order, message.direction);
+        if self.given_up.contains(&identity) {
+            return;
+        }
+        if message.completed.is_none() {
+            self.given_up.insert(identity);
+        }
+        self.held.push(*message);
     }
 
     fn call(&mut self, _: &Thread, call: &Call, ending: Ending) {
         self.latest = self.latest.max(ending.time());
-        // A freed request goes on: nobody sees when it ends, or how much it takes.
-        if call.function.role == Role::FreeRequest {
-            let is_freed =
-                |last: &&mut Message| last.completed.is_some_and(|by| by.call == call.number);
-            self.messages
-                .iter_mut()
-                .rev()
-                .take_while(is_freed)
-                .for_each(|last| last.completed = None);
-        }
+        self.release((call.function.role == Role::FreeRequest).then_some(call.number));
     }
 
     fn tally(&mut self, _: &Thread, tally: &Tally) {
@@ -72,7 +87,12 @@ pub fn filter_hides_messages(identity: &Identity, api: Api) -> bool {
         .any(|function| !selection.includes(function))
 }
 
-/// Sends and receives from any number of ranks, in any order. `T` is the caller's name for one.
+/// Finds the receives of some of the sends, in memory that follows those and not the rest. `T` is
+/// the caller's name for a send or a receive.
+///
+/// First [`want`](Self::want) the sends. Then [`count`](Self::count) all sends and receives, and
+/// then [`add`](Self::add) them, each time in any order. Include those that never completed, since
+/// they hold their place. Those that a rank posted after some point may be left out of both.
 pub struct Pairing<T> {
     channels: FxHashMap<(Route, i32), Channel<T>>,
     /// The order of the first receive with each pattern whose real source or tag was never seen.
@@ -80,8 +100,29 @@ pub struct Pairing<T> {
 }
 
 struct Channel<T> {
+    /// The orders of the first and the last wanted send.
+    first: u64,
+    last: u64,
+    /// Only bounds the memory. Places come from `added`, as a live log grows between readings.
+    counted: Option<Counts>,
+    added: Counts,
     sends: Vec<(u64, T)>,
     receives: Vec<(u64, T)>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    earlier_sends: usize,
+    receives: usize,
+}
+
+impl Counts {
+    fn add(&mut self, message: &Message, first_wanted: u64) {
+        match message.direction {
+            Direction::Sent => self.earlier_sends += usize::from(message.order < first_wanted),
+            Direction::Received => self.receives += 1,
+        }
+    }
 }
 
 impl<T> Default for Pairing<T> {
@@ -91,37 +132,81 @@ impl<T> Default for Pairing<T> {
 }
 
 impl<T> Pairing<T> {
-    /// Add those that never completed too, since they hold their place in the order.
+    pub fn want(&mut self, route: Route, send: &Message) {
+        let channel = self.channels.entry((route, send.tag)).or_insert_with(|| {
+            let (counted, added, sends, receives) = Default::default();
+            Channel { first: send.order, last: send.order, counted, added, sends, receives }
+        });
+        channel.first = channel.first.min(send.order);
+        channel.last = channel.last.max(send.order);
+    }
+
+    pub fn wants_any(&self) -> bool {
+        !self.channels.is_empty()
+    }
+
+    /// Without this step the pairs are the same, but every receive of a wanted channel is kept.
+    pub fn count(&mut self, route: Route, message: &Message) {
+        if let Some(channel) = self.channels.get_mut(&(route, message.tag)) {
+            channel.counted.get_or_insert_default().add(message, channel.first);
+        }
+    }
+
     pub fn add(&mut self, route: Route, message: &Message, name: T) {
         let key = (route, message.tag);
         if route.from.is_none() || message.tag == ANY_TAG {
             let first = self.wildcards.entry(key).or_insert(message.order);
             *first = message.order.min(*first);
-            return;
-        }
-        let empty = || Channel { sends: Vec::new(), receives: Vec::new() };
-        let channel = self.channels.entry(key).or_insert_with(empty);
-        match message.direction {
-            Direction::Sent => channel.sends.push((message.order, name)),
-            Direction::Received => channel.receives.push((message.order, name)),
+        } else if let Some(channel) = self.channels.get_mut(&key) {
+            channel.add(message, name);
         }
     }
 
-    /// Each send with its receive.
+    /// Each wanted send with its receive, and the sends between two wanted ones of a channel too.
     pub fn pairs(self) -> impl Iterator<Item = (T, T)> {
         let Self { channels, wildcards } = self;
-        channels.into_iter().flat_map(move |((route, tag), Channel { mut sends, mut receives })| {
+        channels.into_iter().flat_map(move |((route, tag), channel)| {
             // Such a receive may have taken one of this channel's messages, or another's.
             let anyone = Route { from: None, ..route };
             let patterns = [(anyone, tag), (route, ANY_TAG), (anyone, ANY_TAG)];
-            if let Some(unsure) = patterns.iter().filter_map(|pattern| wildcards.get(pattern)).min()
-            {
-                receives.retain(|(order, _)| order < unsure);
-            }
-            sends.sort_unstable_by_key(|&(order, _)| order);
-            receives.sort_unstable_by_key(|&(order, _)| order);
-            sends.into_iter().zip(receives).map(|((_, send), (_, receive))| (send, receive))
+            let unsure = patterns.iter().filter_map(|pattern| wildcards.get(pattern)).min();
+            channel.pairs_before(unsure.copied().unwrap_or(u64::MAX))
         })
+    }
+}
+
+impl<T> Channel<T> {
+    fn add(&mut self, message: &Message, name: T) {
+        self.added.add(message, self.first);
+        if message.direction == Direction::Received {
+            self.receives.push((message.order, name));
+            if self.receives.len() / 2 > self.receives_needed() {
+                self.forget_early_receives();
+            }
+        } else if (self.first..=self.last).contains(&message.order) {
+            self.sends.push((message.order, name));
+        }
+    }
+
+    /// The earlier sends took the receives that were posted first, whenever those completed.
+    fn receives_needed(&self) -> usize {
+        self.counted.map_or(usize::MAX, |all| all.receives.saturating_sub(all.earlier_sends))
+    }
+
+    fn forget_early_receives(&mut self) {
+        self.receives.sort_unstable_by_key(|&(order, _)| order);
+        self.receives.drain(..self.receives.len().saturating_sub(self.receives_needed()));
+    }
+
+    fn pairs_before(mut self, unsure_receive: u64) -> impl Iterator<Item = (T, T)> {
+        self.forget_early_receives();
+        self.sends.sort_unstable_by_key(|&(order, _)| order);
+        let send_place = self.added.earlier_sends;
+        let receive_place = self.added.receives - self.receives.len();
+        let sends = self.sends.into_iter().skip(receive_place.saturating_sub(send_place));
+        let receives = self.receives.into_iter().skip(send_place.saturating_sub(receive_place));
+        let sure = receives.take_while(move |&(order, _)| order < unsure_receive);
+        sends.zip(sure).map(|((_, send), (_, receive))| (send, receive))
     }
 }
 
@@ -223,13 +308,22 @@ mod tests {
         fn pairs_are_those_that_an_mpi_makes(
             steps in prop::collection::vec(step(), 0..80),
             completion_order in Just(Vec::from_iter(0..80usize)).prop_shuffle(),
+            window in prop_oneof![Just(0..80usize), (0..60usize, 0..40usize).prop_map(|(from, length)| from..from + length)],
+            counts in prop::bool::weighted(0.8),
         ) {
             let truth = simulate(&steps);
+            let posted = completion_order.into_iter().filter(|&at| at < steps.len().min(window.end));
+            let ends = Vec::from_iter(posted.map(|at| (at, as_recorded(&steps, &truth, at))));
             let mut pairing = Pairing::default();
-            for at in completion_order.into_iter().filter(|&at| at < steps.len()) {
-                let (route, message) = as_recorded(&steps, &truth, at);
-                pairing.add(route, &message, at);
+            for (at, (route, message)) in &ends {
+                if message.direction == Direction::Sent && window.contains(at) {
+                    pairing.want(*route, message);
+                }
             }
+            if counts {
+                ends.iter().for_each(|(_, (route, message))| pairing.count(*route, message));
+            }
+            ends.iter().for_each(|(at, (route, message))| pairing.add(*route, message, *at));
             let pairs: Vec<_> = pairing.pairs().collect();
 
             prop_assert!(pairs.iter().all(|pair| truth.contains(pair)), "{pairs:?} {truth:?}");
@@ -239,23 +333,56 @@ mod tests {
                     let is_unknown = !rival.is_seen_to_end && (rival.any_source || rival.any_tag);
                     other <= receive && is_unknown && rival.accepts(&steps[send])
                 };
-                prop_assert_eq!(pairs.contains(&(send, receive)), !truth.iter().any(hides_it));
+                let is_due = window.contains(&send) && receive < window.end && !truth.iter().any(hides_it);
+                prop_assert_eq!(pairs.contains(&(send, receive)), is_due);
             }
         }
     }
 
     #[test]
-    fn postings_are_whole_until_the_first_loss() {
-        let history = |gaps| History { ledger: Ledger::default(), wall_ns: 0, gaps };
-        let mut postings = Postings::default();
-        postings.message(&Message { posted: Moment { call: 0, time: 5 }, ..receive() });
-        postings.tally(&Thread::default(), &Tally { first: 10, calls: 9, ..Tally::default() });
-        assert_eq!(postings.whole_until(&history(vec![Gap::RingMissing])), None);
-        assert_eq!(postings.whole_until(&history(vec![Gap::Trimmed { calls: 1 }])), Some(0));
+    fn only_the_receives_that_wanted_sends_may_need_are_kept() {
+        let endpoint = Endpoint { rank: Some(0), seat: 0 };
+        let route = Route { to: endpoint, comm: Some(0), from: Some(endpoint) };
+        let end = |direction, order| Message { direction, order, ..receive() };
+        let ends = || {
+            (0..1000)
+                .flat_map(|order| [end(Direction::Sent, order), end(Direction::Received, order)])
+        };
+        let mut pairing = Pairing::default();
+        pairing.want(route, &end(Direction::Sent, 990));
+        ends().for_each(|message| pairing.count(route, &message));
+        ends().for_each(|message| pairing.add(route, &message, message.order));
+        assert!(pairing.channels[&(route, 0)].receives.capacity() < 50);
+        assert_eq!(Vec::from_iter(pairing.pairs()), [(990, 990)]);
+    }
 
-        for first in [20, 30] {
-            postings.tally(&Thread::default(), &Tally { first, lost: 1, ..Tally::default() });
-        }
-        assert_eq!(postings.whole_until(&history(vec![Gap::Dropped { events: 2 }])), Some(20));
+    fn history(gaps: Vec<Gap>) -> History {
+        History { ledger: Ledger::default(), wall_ns: 0, gaps }
+    }
+
+    #[test]
+    fn postings_are_whole_until_the_first_loss() {
+        let whole_until = |losses: &[u64], gap| {
+            let mut postings = Postings::new(|_: &Message, _| {});
+            postings.tally(&Thread::default(), &Tally { first: 10, calls: 9, ..Tally::default() });
+            for &first in losses {
+                postings.tally(&Thread::default(), &Tally { first, lost: 1, ..Tally::default() });
+            }
+            postings.finish(&history(vec![gap]))
+        };
+        assert_eq!(whole_until(&[], Gap::RingMissing), None);
+        assert_eq!(whole_until(&[], Gap::Trimmed { calls: 1 }), Some(0));
+        assert_eq!(whole_until(&[20, 30], Gap::Dropped { events: 2 }), Some(20));
+    }
+
+    #[test]
+    fn a_request_that_a_checkpoint_brings_back_is_heard_once() {
+        let mut heard = 0;
+        let mut postings = Postings::new(|_: &Message, _| heard += 1);
+        postings.gap();
+        postings.message(&receive());
+        postings.message(&Message { completed: Some(Moment::default()), ..receive() });
+        postings.finish(&history(Vec::new()));
+        assert_eq!(heard, 1);
     }
 }

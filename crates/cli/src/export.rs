@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -24,7 +25,7 @@ pub struct Options {
     /// What to write
     #[arg(long)]
     format: Format,
-    /// The file to write
+    /// The file to write, or - for stdout
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
     /// Only these ranks, such as 0-3,8
@@ -56,7 +57,8 @@ pub fn execute(options: Options) -> Result<ExitCode> {
         );
         return Err(Failure::usage(message).into());
     }
-    let cannot_write = |error| explain(&output, error);
+    let shown_as = if output.as_os_str() == "-" { Path::new("stdout") } else { &output };
+    let cannot_write = |error| explain(shown_as, error);
     let destination = Destination::open(&output).map_err(cannot_write)?;
     let opened = recording.open()?;
     check_ranks(&opened, &cut)?;
@@ -96,7 +98,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
             .map(|(number, noun)| text::counted(number, noun));
     complain(format_args!(
         "wrote {ranks}, {slices} and {arrows} to {}; open it at https://ui.perfetto.dev",
-        output.display()
+        shown_as.display()
     ));
     Ok(ExitCode::SUCCESS)
 }
@@ -127,12 +129,18 @@ fn check_ranks(opened: &Opened, cut: &Cut) -> Result<()> {
 enum Destination {
     /// Takes the path's place once it is whole.
     Draft(NamedTempFile, PathBuf),
-    /// A pipe or a device, which must not be replaced.
+    /// A pipe, a device or a file that the caller has opened, which must not be replaced.
     Stream(File),
 }
 
 impl Destination {
     fn open(path: &Path) -> io::Result<Self> {
+        match if path.as_os_str() == "-" { Some(1) } else { descriptor_named_by(path) } {
+            // Opened anew, it would not share the caller's place in the file.
+            Some(1) => return Ok(Self::Stream(io::stdout().as_fd().try_clone_to_owned()?.into())),
+            Some(_) => return File::options().append(true).open(path).map(Self::Stream),
+            None => {}
+        }
         let names_a_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
         if names_a_folder || fs::metadata(path).is_ok_and(|found| !found.is_file()) {
             return File::create(path).map(Self::Stream);
@@ -156,6 +164,19 @@ impl Destination {
         }
         Ok(())
     }
+}
+
+/// The number of the open file that a path such as `/dev/stdout` or `/dev/fd/3` leads to.
+fn descriptor_named_by(path: &Path) -> Option<u32> {
+    const MOST_LINKS: usize = 40;
+    let descriptors = fs::canonicalize("/proc/self/fd").ok()?;
+    let follow = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
+    let mut links = std::iter::successors(std::path::absolute(path).ok(), follow).take(MOST_LINKS);
+    let is_descriptor = |link: &PathBuf| {
+        link.parent().and_then(|folder| fs::canonicalize(folder).ok()).as_ref()
+            == Some(&descriptors)
+    };
+    links.find(is_descriptor)?.file_name()?.to_str()?.parse().ok()
 }
 
 fn explain(path: &Path, error: io::Error) -> anyhow::Error {

@@ -31,6 +31,11 @@ fn record_with(options: &[&str], source: &str, arguments: &[&str]) -> Option<Job
     Some(job)
 }
 
+/// Records a program of this folder, on 2 ranks.
+fn record_own(source: &str, arguments: &[&str]) -> Option<Job> {
+    record_with(&[], &format!("../../export/{source}"), arguments)
+}
+
 fn whole_timeline(job: Option<Job>) -> Option<(Timeline, Job)> {
     let job = job?;
     Some((Timeline::of(&job, &[])?, job))
@@ -169,6 +174,86 @@ fn ranks_and_times_can_be_left_out() {
 }
 
 #[test]
+fn a_window_has_the_arrows_of_the_whole_that_lie_inside_it() {
+    let Some(job) = record_own("shuffled.c", &[]) else { return };
+    let Some(whole) = Timeline::of(&job, &[]) else { return };
+    let arrows_within = |timeline: &Timeline, from, to| {
+        let arrows = timeline.arrows().into_iter();
+        let inside = arrows.filter(|(send, wait)| from <= send.ts && wait.ts + wait.dur <= to);
+        let text = |slice: &Slice| format!("{} {} {}", slice.process, slice.ts, slice.args);
+        BTreeSet::from_iter(inside.map(|(send, wait)| (text(send), text(wait))))
+    };
+    let (sends, waits) = (whole.named(0, "MPI_Send"), whole.named(1, "MPI_Wait"));
+    assert_eq!(whole.arrows().len(), sends.len());
+    let end_of = |wait: &Slice| wait.ts + wait.dur;
+    for (send, wait) in [(0, 50), (103, 204), (301, waits.len() - 1)] {
+        let (from, to) = (sends[send].ts, end_of(waits[wait]));
+        let options = ["--from", &format!("{from}ns"), "--to", &format!("{to}ns")];
+        let window = Timeline::of(&job, &options).unwrap();
+        let expected = arrows_within(&whole, from, to);
+        assert!(expected.len() > 30);
+        assert_eq!(arrows_within(&window, 0, u64::MAX), expected);
+    }
+}
+
+#[test]
+fn communicators_that_the_reader_has_retired_make_no_arrow_wrong() {
+    let Some(job) = record_own("churn.c", &["20000"]) else { return };
+    let Some(timeline) = Timeline::of(&job, &[]) else { return };
+    let arrows = timeline.arrows();
+    for (send, receive) in &arrows {
+        assert_eq!(send.number("bytes_sent"), receive.number("bytes_received"));
+        assert_eq!(send.number("tag"), receive.number("tag"));
+        assert_eq!(send.number("communicator"), receive.number("communicator"));
+    }
+    let on_world = arrows.iter().filter(|(send, _)| send.number("tag") != 0);
+    assert_eq!(on_world.count(), 20_000);
+    let is_declared = timeline.warnings().iter().any(|warning| warning.contains("freed too many"));
+    assert_eq!(is_declared, arrows.len() < 20_000 + 200);
+}
+
+#[test]
+fn several_hosts_get_a_warning_about_their_clocks() {
+    let Some(mpi) = Mpi::openmpi() else { return };
+    let job = mpi.job();
+    let own_names = ["unshare", "--map-root-user", "--uts", "true"];
+    if !job.execute(&own_names).succeeded() {
+        return eprintln!("skipped: no namespaces");
+    }
+    let program = mpi.compile(&job, "timeline.c", &[]);
+    let loopback = "ip link set lo up && exec \"$@\"";
+    let isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", loopback, "-"];
+    let rename = "hostname host$OMPI_COMM_WORLD_RANK && exec \"$0\"";
+    let rank = ["unshare", "--uts", "sh", "-c", rename, program.to_str().unwrap()];
+    let command = [isolated.map(Into::into).to_vec(), mpi.launch(2, &rank)].concat();
+    job.record(&[], &command).expect_success();
+
+    let Some(timeline) = Timeline::of(&job, &[]) else { return };
+    let [warning] = timeline.warnings()[..] else { panic!("{:?}", timeline.warnings()) };
+    assert!(warning.contains("2 hosts") && warning.contains("real-time clocks"), "{warning}");
+    assert_eq!(timeline.stderr.matches(warning).count(), 1);
+    assert!(Timeline::of(&job, &["--ranks", "1"]).unwrap().warnings().is_empty());
+}
+
+#[test]
+fn a_file_that_the_caller_opened_is_added_to() {
+    let Some(job) = record("timeline.c") else { return };
+    export(&job, &["--format", "chrome", "-o", "plain"]).expect_success();
+    let trace = fs::read_to_string(job.path("plain")).unwrap();
+    for output in ["- >>", "/dev/stdout >>", "/dev/fd/3 3>>"] {
+        fs::write(job.path("old"), "kept").unwrap();
+        let script = format!("\"$0\" export {RECORDING} --format chrome -o {output} old");
+        job.execute(&["sh", "-c", &script, env!("CARGO_BIN_EXE_rankscope")]).expect_success();
+        assert_eq!(
+            fs::read_to_string(job.path("old")).unwrap(),
+            format!("kept{trace}"),
+            "{output}"
+        );
+    }
+    assert!(!job.path("-").exists());
+}
+
+#[test]
 fn a_skipped_wait_keeps_its_arrow_and_a_skipped_send_none() {
     let Some((timeline, job)) =
         whole_timeline(record_with(&["--skip", "MPI_Wait"], "timeline.c", &[]))
@@ -216,6 +301,9 @@ fn nccl_calls_show_their_arguments_and_their_messages() {
     let arrows = timeline.arrows();
     assert!(arrows.iter().all(|(from, to)| from.name == "ncclSend" && from.ts < to.ts));
     assert_eq!(arrows.iter().filter(|(_, to)| to.thread == "arrivals").count(), 1);
+    let (send, mark) = arrows.iter().find(|(_, to)| to.thread == "arrivals").unwrap();
+    let window = Timeline::of(&job, &["--from", &format!("{}ns", send.ts)]).unwrap();
+    assert!(window.arrows().iter().any(|(from, to)| (from.ts, to.ts) == (send.ts, mark.ts)));
 }
 
 #[test]

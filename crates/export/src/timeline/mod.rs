@@ -1,10 +1,11 @@
 //! A world as processes, tracks, slices, arrows and counters, in no particular format.
 //!
-//! It reads each rank twice: `survey` pairs the messages, and `painter` streams the slices. Memory
-//! follows the number of messages, and not that of calls.
+//! `survey` pairs the messages, and then `painter` streams the slices. Memory follows the number of
+//! messages in the window, at the price of reading each rank up to four times.
 
 mod canvas;
 mod describe;
+mod ends;
 mod landing;
 mod nesting;
 mod painter;
@@ -16,8 +17,9 @@ pub use canvas::{Arguments, Canvas, Counter, Process, Slice, Track, Value};
 
 use describe::Describer;
 use rankscope_analysis::RankSet;
-use rankscope_trace::{History, Membership, Symbols, World};
+use rankscope_trace::{History, Membership, Rank, Symbols, World};
 use sheet::Sheet;
+use std::collections::BTreeSet;
 use std::io;
 use survey::Survey;
 
@@ -43,8 +45,8 @@ impl Cut {
         self.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank))
     }
 
-    fn shows(&self, slice: &Slice) -> bool {
-        self.from <= slice.end.max(slice.begin) && slice.begin <= self.to
+    fn shows(&self, begin: u64, end: u64) -> bool {
+        self.from <= end.max(begin) && begin <= self.to
     }
 }
 
@@ -76,12 +78,22 @@ pub fn draw(source: &Source, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<
         sheet.canvas.flush()?;
     }
 
-    let warnings = [source.warnings, &survey.warnings].concat();
+    let mut warnings = [source.warnings, &survey.warnings].concat();
+    warnings.extend(clock_warning(&ranks));
     let summary =
         Summary { ranks: ranks.len() as u64, slices: sheet.slices, arrows: sheet.arrows, warnings };
     draw_warnings(&mut sheet, own_process, &summary.warnings, cut.from);
     canvas.finish()?;
     Ok(summary)
+}
+
+fn clock_warning(ranks: &[&Rank]) -> Option<String> {
+    let hosts = BTreeSet::from_iter(ranks.iter().map(|rank| &rank.identity.host)).len();
+    (hosts > 1).then(|| {
+        format!(
+            "the ranks are on {hosts} hosts, which are aligned only as well as their real-time clocks agree"
+        )
+    })
 }
 
 /// Stacks them over the whole timeline, where nobody can miss them.

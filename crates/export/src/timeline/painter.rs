@@ -1,4 +1,4 @@
-//! The second pass: draws one rank as its events go by.
+//! Draws one rank as its events go by.
 
 use super::describe::{Describer, bytes_outside_messages};
 use super::landing::land;
@@ -72,10 +72,18 @@ impl<C: Canvas> Painter<'_, '_, C> {
 impl<C: Canvas> Observer for Painter<'_, '_, C> {
     fn call(&mut self, thread: &Thread, call: &Call, ending: Ending) {
         let ended = self.ended.remove(&call.number).unwrap_or_default();
+        let [begin, end] =
+            [call.enter.time, ending.time()].map(|time| self.surveyed.rank.world_time(time));
+        self.count(end, bytes_outside_messages(call, ending).unwrap_or_default());
+        let is_shown = self.cut.shows(begin, end);
+        // A receive that ended before the window may still have a mark inside it.
+        let arrivals = self.surveyed.arrivals_at(call.number);
+        if !is_shown && arrivals.is_empty() {
+            return;
+        }
         let mut slice = self.describer.call(call, ending, &ended);
-        self.count(slice.end, bytes_outside_messages(call, ending).unwrap_or_default());
-        let mark = land(self.surveyed.arrivals_at(call.number), &mut slice, &mut self.strays);
-        if !self.cut.shows(&slice) {
+        let mark = land(arrivals, &mut slice, &mut self.strays);
+        if !is_shown {
             return;
         }
         let departures = self.surveyed.departures_from(call.number);
@@ -92,7 +100,7 @@ impl<C: Canvas> Observer for Painter<'_, '_, C> {
     fn tally(&mut self, thread: &Thread, tally: &Tally) {
         let slice = self.describer.tally(tally);
         self.count(slice.end, [tally.sent, tally.received]);
-        if self.cut.shows(&slice) {
+        if self.cut.shows(slice.begin, slice.end) {
             let new =
                 || (self.sheet.new_thread(self.process, &name_of(thread)), Nesting::default());
             self.threads.entry(thread.id).or_insert_with(new).1.hold_tally(slice);

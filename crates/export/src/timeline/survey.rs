@@ -1,12 +1,12 @@
-//! The first pass: what a slice must show, but only later events or other ranks can tell.
+//! What a slice must show, but only later events or other ranks can tell.
 
 use super::Cut;
+use super::ends::{Ends, Unpaired};
 use rankscope_analysis::RankSet;
-use rankscope_analysis::pairing::{Pairing, Postings, filter_hides_messages};
-use rankscope_format::definition::CommKind;
-use rankscope_format::functions::Api;
-use rankscope_format::ledger::{Definitions, Message};
+use rankscope_analysis::pairing::Pairing;
+use rankscope_format::ledger::{Definitions, Direction, Message, Moment};
 use rankscope_trace::{Membership, Rank};
+use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Survey<'a> {
     pub ranks: Vec<Surveyed<'a>>,
@@ -54,89 +54,84 @@ fn with_key<T>(sorted: &[T], wanted: u64, key: impl Fn(&T) -> u64) -> &[T] {
     &rest[..rest.iter().take_while(|item| key(item) == wanted).count()]
 }
 
-/// A message's end: the index of its rank, and its index among that rank's.
-type End = (u32, u32);
+/// Where an arrow may begin or end.
+struct Anchor {
+    rank_index: u32,
+    /// False for a receive that was not seen to complete.
+    is_seen: bool,
+    at: Moment,
+}
+
+impl Anchor {
+    fn of(rank_index: u32, message: &Message) -> Self {
+        let at = match message.direction {
+            Direction::Sent => Some(message.posted),
+            Direction::Received => message.completed,
+        };
+        Self { rank_index, is_seen: at.is_some(), at: at.unwrap_or_default() }
+    }
+}
 
 impl<'a> Survey<'a> {
     pub fn of(ranks: &[&'a Rank], membership: &Membership, cut: &Cut) -> Self {
-        let mut survey = Self { ranks: Vec::new(), warnings: Vec::new() };
+        let all_ends = Vec::from_iter(ranks.iter().map(|rank| Ends::read(rank, cut)));
         let mut pairing = Pairing::default();
-        let (mut with_gaps, mut filtered) = (Vec::new(), Vec::new());
-        for (rank_index, &rank) in (0..).zip(ranks) {
-            let mut postings = Postings::default();
-            let history = rank.replay(&mut postings);
-            let whole_until = postings.whole_until(&history);
-            let (mut messages, definitions) = (postings.messages, history.ledger.definitions);
-            messages.sort_unstable_by_key(|message| (message.posted.call, message.direction));
-            messages.shrink_to_fit();
-
-            let [hides_mpi, hides_ccl] =
-                [Api::Mpi, Api::Ccl].map(|api| filter_hides_messages(&rank.identity, api));
-            for (index, message) in (0..).zip(&messages) {
-                let is_ccl = || {
-                    definitions
-                        .comms
-                        .get(&message.comm)
-                        .is_some_and(|entry| entry.comm.kind == CommKind::Ccl)
-                };
-                if (hides_mpi && !is_ccl()) || (hides_ccl && is_ccl()) {
-                    note(&mut filtered, rank.rank);
-                } else if whole_until.is_some_and(|time| message.posted.time >= time) {
-                    note(&mut with_gaps, rank.rank);
-                } else if let Some(route) = membership.route(
-                    rank.rank,
-                    &definitions,
-                    message.comm,
-                    message.peer,
-                    message.direction,
-                ) {
-                    pairing.add(route, message, (rank_index, index));
+        let mut unpaired = BTreeMap::<Unpaired, BTreeSet<u32>>::new();
+        for ends in &all_ends {
+            for message in &ends.in_window {
+                let may_begin_arrow = message.direction == Direction::Sent
+                    && cut.from <= ends.rank.world_time(message.posted.time);
+                match ends.route(membership, message) {
+                    Ok(route) if may_begin_arrow => pairing.want(route, message),
+                    Ok(_) => {}
+                    Err(cause) => drop(unpaired.entry(cause).or_default().insert(ends.rank.rank)),
                 }
             }
-            survey.ranks.push(Surveyed {
-                rank,
-                definitions,
-                messages,
-                departures: Vec::new(),
-                arrivals: Vec::new(),
-            });
         }
-        survey.warn(
-            filtered,
-            "have no arrows, because --only or --skip left out calls that send or receive",
-        );
-        survey.warn(
-            with_gaps,
-            "have no arrows after the first gap, because their partners are unsure from there on",
-        );
-        survey.add_arrows(pairing, cut);
+
+        let mut trimmed = BTreeSet::new();
+        if pairing.wants_any() {
+            if cut.from > 0 {
+                for ends in &all_ends {
+                    ends.read_again(membership, |route, message| pairing.count(route, message));
+                }
+            }
+            for (index, ends) in (0..).zip(&all_ends) {
+                let add =
+                    |route, message: &_| pairing.add(route, message, Anchor::of(index, message));
+                if !ends.read_again(membership, add) {
+                    trimmed.insert(index);
+                    unpaired.entry(Unpaired::AfterGap).or_default().insert(ends.rank.rank);
+                }
+            }
+        }
+
+        let surveyed = |Ends { rank, definitions, in_window: messages, .. }| Surveyed {
+            rank,
+            definitions,
+            messages,
+            departures: Vec::new(),
+            arrivals: Vec::new(),
+        };
+        let mut survey = Self {
+            ranks: all_ends.into_iter().map(surveyed).collect(),
+            warnings: unpaired.into_iter().filter_map(warning).collect(),
+        };
+        let is_sure = |end: &Anchor| end.is_seen && !trimmed.contains(&end.rank_index);
+        let pairs = pairing.pairs().filter(|(send, receive)| is_sure(send) && is_sure(receive));
+        survey.add_arrows(pairs, cut);
         survey
     }
 
-    fn warn(&mut self, ranks: Vec<u32>, what: &str) {
-        if !ranks.is_empty() {
-            self.warnings
-                .push(format!("messages of {} {what}", RankSet::from_iter(ranks).describe()));
-        }
-    }
-
-    fn add_arrows(&mut self, pairing: Pairing<End>, cut: &Cut) {
-        for (arrow, ((sender, send), (receiver, receive))) in (1..).zip(pairing.pairs()) {
-            let (sender, receiver) = (sender as usize, receiver as usize);
-            let posted = self.ranks[sender].messages[send as usize].posted;
-            let Some(done) = self.ranks[receiver].messages[receive as usize].completed else {
-                continue;
-            };
-            let sent = self.ranks[sender].rank.world_time(posted.time);
-            let completed = self.ranks[receiver].rank.world_time(done.time);
+    fn add_arrows(&mut self, pairs: impl Iterator<Item = (Anchor, Anchor)>, cut: &Cut) {
+        for (arrow, (send, receive)) in (1..).zip(pairs) {
+            let (sender, receiver) = (send.rank_index as usize, receive.rank_index as usize);
+            let sent = self.ranks[sender].rank.world_time(send.at.time);
+            let completed = self.ranks[receiver].rank.world_time(receive.at.time);
             if cut.from <= sent && sent.max(completed) <= cut.to {
-                self.ranks[sender].departures.push(Departure { call: posted.call, arrow });
-                self.ranks[receiver].arrivals.push(Arrival {
-                    call: done.call,
-                    arrow,
-                    sent,
-                    completed,
-                });
+                self.ranks[sender].departures.push(Departure { call: send.at.call, arrow });
+                let arrival = Arrival { call: receive.at.call, arrow, sent, completed };
+                self.ranks[receiver].arrivals.push(arrival);
             }
         }
         for rank in &mut self.ranks {
@@ -146,8 +141,17 @@ impl<'a> Survey<'a> {
     }
 }
 
-fn note(ranks: &mut Vec<u32>, rank: u32) {
-    if ranks.last() != Some(&rank) {
-        ranks.push(rank);
-    }
+fn warning((cause, ranks): (Unpaired, BTreeSet<u32>)) -> Option<String> {
+    let rest = match cause {
+        Unpaired::Filtered => ", because --only or --skip left out calls that send or receive",
+        Unpaired::AfterGap => {
+            " after the first gap, because their partners are unsure from there on"
+        }
+        Unpaired::UnknownComm => {
+            " or peers on some communicators, because the job freed too many to keep track of"
+        }
+        // The recording's own warnings count these.
+        Unpaired::Outsider => return None,
+    };
+    Some(format!("messages of {} have no arrows{rest}", RankSet::from_iter(ranks).describe()))
 }
