@@ -7,8 +7,8 @@ use rankscope_format::functions::{self, Api, Function, Role, Selection};
 use rankscope_trace::{Gap, History, Membership, World};
 use std::collections::{BTreeMap, BTreeSet};
 
-pub const NOTHING_RECORDED: &str = "nothing was recorded: no process made an MPI or NCCL/RCCL call that \
-    rankscope could see. Likely causes: MPI or NCCL is linked statically (check with `ldd`); the ranks run \
+pub const NOTHING_RECORDED: &str = "nothing was recorded. Either the job made no MPI or NCCL/RCCL \
+    call, or a process said above why it could not record, or else: MPI or NCCL is linked statically (check with `ldd`); the ranks run \
     in a container (put `rankscope run` inside it); or LD_PRELOAD and RANKSCOPE_OUTPUT are not forwarded \
     to the ranks (put `rankscope run -o DIR --` after the launcher, with DIR on a shared file system)";
 
@@ -18,15 +18,12 @@ pub fn warnings(
     membership: &Membership,
     traffic: &Traffic,
 ) -> Vec<String> {
-    if world.ranks.is_empty() {
-        return vec![NOTHING_RECORDED.into()];
-    }
     let mut warnings = Vec::new();
     let recorded: RankSet = world.ranks.iter().map(|rank| rank.rank).collect();
     let missing = recorded.complement(world.size.unwrap_or(0));
     if !missing.is_empty() {
         warnings.push(format!(
-            "no recording of {}: check that the folder is shared with every host, and that the launcher forwards the environment",
+            "no recording of {}: if the process got as far as a traced call, check that the folder is shared with its host, and that the launcher forwards the environment",
             missing.describe()
         ));
     } else if let Some((missing, size)) = membership.most_unrecorded() {
@@ -44,7 +41,7 @@ pub fn warnings(
     }
     if world.bystanders > 0 {
         warnings.push(format!(
-            "left out: {} more processes that only asked NCCL questions, such as its version",
+            "processes that made calls without being ranks, such as forked children, are left out: {}",
             world.bystanders
         ));
     }

@@ -54,10 +54,12 @@ impl Traffic {
                 }
             }
         }
-        let recorded = world.ranks.iter().map(|rank| rank.rank).collect();
+        let whole =
+            world.ranks.iter().zip(histories).filter(|(_, history)| history.ledger.lost == 0);
+        let whole = whole.map(|(rank, _)| rank.rank).collect();
         let (sends, receives) = left_over(&counts);
         Self {
-            pairs: pairs(&counts, &recorded),
+            pairs: pairs(&counts, &whole),
             unmatched_messages: sends.saturating_add(receives),
             unmatched_sends: sends,
             unrouted,
@@ -65,21 +67,28 @@ impl Traffic {
     }
 }
 
-/// By the sender's account, and by the receiver's where the sender has no recording.
-fn pairs(counts: &[Count], recorded: &FxHashSet<u32>) -> Vec<Pair> {
-    let mut pairs = BTreeMap::<_, Volume>::new();
+/// By the sender's account. Where its recording is missing or has gaps, by the receiver's if that
+/// knows of more.
+fn pairs(counts: &[Count], whole: &FxHashSet<u32>) -> Vec<Pair> {
+    let mut pairs = BTreeMap::<_, (Volume, Volume)>::new();
     for Count { route, channel, volume } in counts {
-        if let Some((from, to)) = route.from.and_then(|from| from.rank).zip(route.to.rank)
-            && (channel.direction == Direction::Sent
-                || (channel.completed && !recorded.contains(&from)))
-        {
-            *pairs.entry((from, to)).or_default() += *volume;
+        if let Some(pair) = route.from.and_then(|from| from.rank).zip(route.to.rank) {
+            let (sent, received) = pairs.entry(pair).or_default();
+            match channel.direction {
+                Direction::Sent => *sent += *volume,
+                Direction::Received if channel.completed && !whole.contains(&pair.0) => {
+                    *received += *volume
+                }
+                Direction::Received => {}
+            }
         }
     }
-    pairs
-        .into_iter()
-        .map(|((from, to), Volume { messages, bytes })| Pair { from, to, messages, bytes })
-        .collect()
+    let rows = pairs.into_iter().map(|((from, to), (sent, received))| {
+        let Volume { messages, bytes } =
+            if received.messages > sent.messages { received } else { sent };
+        Pair { from, to, messages, bytes }
+    });
+    rows.filter(|pair| pair.messages > 0).collect()
 }
 
 /// How many sends, and how many receives, have no partner.

@@ -55,13 +55,20 @@ impl Opened {
         let Recording { dir, worlds: all, mut warnings } = recording;
         let worlds = all.len();
         let number = number.unwrap_or(worlds.saturating_sub(1));
-        let world = all.into_iter().nth(number).unwrap_or_default();
+        let mut world = all.into_iter().nth(number).unwrap_or_default();
+        world.listen_for_heartbeats();
         let histories = world.histories();
         let membership = Membership::new(&world, &histories);
         let symbols =
             Symbols::resolve(&dir, histories.iter().map(|history| &history.ledger.definitions));
+        // The program may be rebuilt next. A recording that is read-only does without.
+        let _ = symbols.save(&dir);
         let traffic = Traffic::of(&world, &histories, &membership);
-        warnings.extend(evidence::warnings(&world, &histories, &membership, &traffic));
+        if worlds > 0 {
+            warnings.extend(evidence::warnings(&world, &histories, &membership, &traffic));
+        } else if warnings.is_empty() {
+            warnings.push(evidence::NOTHING_RECORDED.into());
+        }
         warnings.extend(symbols.warnings.iter().cloned());
         Self { dir, world, number, worlds, histories, membership, symbols, traffic, warnings }
     }

@@ -9,6 +9,8 @@ pub struct Launch {
     pub key: String,
     pub rank: Option<u32>,
     pub size: Option<u32>,
+    /// The rank is PyTorch's. Such a launcher starts no MPI, so any MPI in its ranks runs alone.
+    pub is_torch: bool,
 }
 
 /// Variables that hold a rank and a size. Launchers nest (`srun torchrun`), so the innermost leads.
@@ -27,22 +29,17 @@ impl Launch {
         Self::from_variables(|name| std::env::var(name).ok(), hydra_launch)
     }
 
-    /// Whether the launcher is one that starts no MPI, so that any MPI in its ranks runs alone.
-    pub fn is_torchrun(&self) -> bool {
-        self.key.starts_with("torchrun")
-    }
-
     fn from_variables(
         variable: impl Fn(&str) -> Option<String>,
         hydra: impl FnOnce() -> Option<String>,
     ) -> Self {
         let number = |name| variable(name)?.parse::<u32>().ok();
-        let (rank, size) = RANK_AND_SIZE
+        let (rank, size, is_torch) = RANK_AND_SIZE
             .iter()
             .map(|&(rank, size)| (rank, number(rank), number(size)))
             // `RANK` is a common word, and a batch script has `SLURM_PROCID` without being a rank.
             .filter(|(name, _, size)| size.is_some() || !matches!(*name, "RANK" | "SLURM_PROCID"))
-            .find_map(|(_, rank, size)| Some((Some(rank?), size)))
+            .find_map(|(name, rank, size)| Some((Some(rank?), size, name == "RANK")))
             .unwrap_or_default();
 
         // The first name must be set. The others tell more launches apart where they are.
@@ -61,7 +58,7 @@ impl Launch {
             .or_else(slurm)
             .or_else(|| named("torch", &["MASTER_PORT"]))
             .unwrap_or_default();
-        Self { key, rank, size }
+        Self { key, rank, size, is_torch }
     }
 }
 

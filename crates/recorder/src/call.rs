@@ -12,6 +12,8 @@ pub struct Call {
     pub stack: usize,
     pub enter: Enter,
     pub arguments: Vec<u64>,
+    /// A copy of an array of requests that is too long to be among the arguments.
+    pub unlisted: Vec<u8>,
     pub entry: Entry,
     /// Lent to MPI when the program ignores its statuses.
     pub statuses: Vec<u64>,

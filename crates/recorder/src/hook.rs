@@ -75,7 +75,6 @@ impl Hooks {
             return Some(hook);
         }
         let (function, home) = (export.function(), Module::containing(real));
-        home.as_ref().and_then(Module::pin);
         let library = match function.api {
             Api::Mpi => process.mpi.library(real).map_or(Library::Unknown, Library::Mpi),
             Api::Ccl => Library::Ccl(Ccl::beside(real)),

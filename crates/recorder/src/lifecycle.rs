@@ -4,9 +4,10 @@ use crate::process::Process;
 use crate::{clock, loader, thread};
 use rankscope_format::clock::Anchor;
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 static STARTED: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+static WAS_FORKED: AtomicBool = AtomicBool::new(false);
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -19,6 +20,7 @@ unsafe extern "C" {
 /// Runs in every process of the job, shells included, so it does next to nothing.
 extern "C" fn at_load() {
     mark_start();
+    loader::note_first_modules();
     let _ = std::panic::catch_unwind(loader::weak::correct_new_modules);
     // A handler that is registered this early runs after the program's own and after every
     // destructor, so it sees an `MPI_Finalize` that is called from those.
@@ -44,6 +46,10 @@ pub fn started() -> Anchor {
     Anchor { ticks: STARTED[0].load(Relaxed), ns: STARTED[1].load(Relaxed) }
 }
 
+pub fn was_forked() -> bool {
+    WAS_FORKED.load(Relaxed)
+}
+
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     let _ = std::panic::catch_unwind(|| Process::existing().map(|process| process.close(status)));
 }
@@ -51,6 +57,7 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
 /// The child has neither the ring nor the writer, and any lock may be held by a thread that it
 /// lacks. So it drops nothing and forgets everything, and starts afresh if it makes a traced call.
 extern "C" fn in_forked_child() {
+    WAS_FORKED.store(true, Relaxed);
     thread::forget();
     Process::forget();
     mark_start();

@@ -12,6 +12,10 @@ pub enum Gap {
     Damaged {
         calls: u64,
     },
+    /// The same, but a later checkpoint has those calls' totals.
+    Recovered {
+        calls: u64,
+    },
     /// The log is damaged at its end, so nothing says how much came after.
     CutOff,
     /// The process did not close its log, and its ring is not at hand.
@@ -30,7 +34,9 @@ impl Gap {
     /// The number in it, which can be summed over ranks.
     pub fn amount(&mut self) -> Option<&mut u64> {
         match self {
-            Self::Trimmed { calls } | Self::Damaged { calls } => Some(calls),
+            Self::Trimmed { calls } | Self::Damaged { calls } | Self::Recovered { calls } => {
+                Some(calls)
+            }
             Self::Dropped { events } => Some(events),
             _ => None,
         }
@@ -49,7 +55,13 @@ impl fmt::Display for Gap {
             Self::Damaged { calls: 0 } => {
                 write!(f, "the log is damaged in a part that held no calls")
             }
-            Self::Damaged { calls } => write!(f, "the log is damaged, and {calls} calls are lost"),
+            Self::Damaged { calls } => {
+                write!(f, "the log is damaged, and calls are missing from all totals: {calls}")
+            }
+            Self::Recovered { calls } => write!(
+                f,
+                "the log is damaged, and calls are missing from the timeline, though they are in the totals: {calls}"
+            ),
             Self::CutOff => {
                 write!(f, "the log is cut off or damaged at its end, and any later calls are lost")
             }
@@ -58,7 +70,9 @@ impl fmt::Display for Gap {
                 "the log has no proper end, and the ring is not here. If the process was killed, up to \
                  its last second is lost, unless you read the recording on its host"
             ),
-            Self::RingDamaged => write!(f, "the ring is damaged, so up to the last second is lost"),
+            Self::RingDamaged => {
+                write!(f, "the ring is damaged, so the last second may be wrong or missing")
+            }
             Self::Dropped { events } => write!(
                 f,
                 "{events} events could not be written in time: their calls are in the counts and \

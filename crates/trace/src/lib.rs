@@ -15,10 +15,13 @@
 
 mod blocks;
 mod gap;
+mod grouping;
 mod membership;
+mod names;
 mod process;
 mod recording;
 mod replay;
+mod rescue;
 mod ring;
 mod symbols;
 mod world;
@@ -28,6 +31,6 @@ pub use membership::{Endpoint, Membership, Route};
 pub use process::End;
 pub use recording::{Error, Recording};
 pub use replay::History;
-pub use ring::rescue_rings;
+pub use rescue::rescue_rings;
 pub use symbols::{Place, Symbols};
 pub use world::{Rank, World};

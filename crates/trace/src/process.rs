@@ -2,7 +2,8 @@
 
 use crate::{Error, blocks, ring};
 use rankscope_format::layout;
-use rankscope_format::log::{Found, Kind};
+use rankscope_format::ledger::Ledger;
+use rankscope_format::log::{Block, Found, Kind};
 use rankscope_format::process::{Beat, Identity, RankSource, Standing};
 use std::ops::ControlFlow::{Break, Continue};
 use std::path::{Path, PathBuf};
@@ -49,15 +50,17 @@ impl Process {
         let has_ring_elsewhere =
             process.identity.as_ref().is_some_and(|identity| identity.ring_dir.is_some());
         let was_rescued = has_ring_elsewhere && process.ring_in(dir).exists();
-        let is_on_this_host =
-            process.identity.as_ref().is_some_and(|identity| ring::is_this_host(&identity.clock));
         process.is_alive = match ring {
             _ if was_rescued || beat.is_some_and(|beat| beat.exit.is_some()) => Some(false),
-            Some(ring) if is_on_this_host => Some(ring.is_locked),
+            Some(ring) if process.is_on_this_host() => Some(ring.is_locked),
             None if !has_ring_elsewhere => Some(false),
             _ => None,
         };
         Ok(process)
+    }
+
+    pub fn is_on_this_host(&self) -> bool {
+        self.identity.as_ref().is_some_and(|identity| ring::is_this_host(&identity.clock))
     }
 
     pub fn end(&self) -> End {
@@ -132,8 +135,16 @@ impl Process {
         Ok(None)
     }
 
-    /// Reads ever more of the log's end, until that holds a whole batch.
     fn find_last_beat(&self) -> Option<Beat> {
+        self.find_last(Kind::Batch, |block| block.beat().ok())
+    }
+
+    pub fn last_checkpoint(&self) -> Option<Ledger> {
+        self.find_last(Kind::Checkpoint, |block| block.checkpoint().ok())
+    }
+
+    /// Reads ever more of the log's end, until that holds a whole block of the kind.
+    fn find_last<T>(&self, kind: Kind, read: impl Fn(&Block) -> Option<T>) -> Option<T> {
         self.segments.iter().rev().map(|&number| self.segment_path(number)).find_map(|path| {
             let length = path.metadata().ok()?.len();
             let (mut last, mut span) = (None, FIRST_LOOK as u64);
@@ -141,9 +152,9 @@ impl Process {
                 let walked =
                     blocks::walk(&path, length.saturating_sub(span)..length, 1 << 20, |found| {
                         if let Found::Block(block) = found
-                            && block.kind == Kind::Batch
+                            && block.kind == kind
                         {
-                            last = block.beat().ok().or(last.take());
+                            last = read(&block).or(last.take());
                         }
                         Continue(())
                     });

@@ -1,17 +1,12 @@
 //! A recording's folder: finds its processes, and sorts them into worlds.
 
 use crate::process::Process;
-use crate::world::{self, World};
+use crate::{World, grouping};
 use rankscope_format::layout;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{fs, io, thread};
-
-/// A process on another host is alive if it beats within this many naps: two and a half beats.
-const NAPS: usize = 10;
-const NAP: Duration = Duration::from_millis(250);
+use std::{fs, io};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -34,39 +29,32 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// Reads only the two ends of each log. It waits up to 2.5 s if there are processes on other
-    /// hosts that may still be running.
+    /// Reads only the two ends of each log.
     pub fn open(dir: &Path) -> Result<Self, Error> {
         let entries = fs::read_dir(dir).map_err(|source| match source.kind() {
             io::ErrorKind::NotFound => Error::Missing(dir.into()),
             io::ErrorKind::NotADirectory => Error::NotARecording(dir.into()),
             _ => Error::Unreadable { path: dir.into(), source },
         })?;
+        let mut rings = Vec::new();
         let mut segments = BTreeMap::<String, Vec<u32>>::new();
         for name in entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()) {
             if let Some((stem, number)) = layout::parse_segment_name(&name) {
                 segments.entry(stem.into()).or_default().push(number);
             }
+            rings.extend(name.strip_suffix(&layout::ring_name("")).map(String::from));
         }
         if segments.is_empty() && !layout::is_recording(dir) {
             return Err(Error::NotARecording(dir.into()));
         }
 
+        rings.retain(|stem| !segments.contains_key(stem));
+        let mut warnings = Vec::from_iter(rings.iter().min().map(|stem| {
+            format!("rings without a log cannot be read: {}, such as that of {stem}", rings.len())
+        }));
         let opened =
             segments.into_par_iter().map(|(stem, numbers)| Process::open(dir, stem, numbers));
         let mut processes = opened.collect::<Result<Vec<_>, _>>()?;
-        let is_in_doubt = |process: &Process| process.is_alive.is_none();
-        for _ in 0..NAPS {
-            if processes.iter().any(is_in_doubt) {
-                thread::sleep(NAP);
-                processes
-                    .par_iter_mut()
-                    .filter(|process| is_in_doubt(process))
-                    .for_each(Process::listen);
-            }
-        }
-
-        let mut warnings = Vec::new();
         processes.retain(|process| {
             let is_legible = process.identity.is_some() || process.last_beat.is_some();
             if !is_legible {
@@ -77,6 +65,6 @@ impl Recording {
             }
             is_legible
         });
-        Ok(Self { dir: dir.into(), worlds: world::sort_into_worlds(processes), warnings })
+        Ok(Self { dir: dir.into(), worlds: grouping::sort_into_worlds(processes), warnings })
     }
 }

@@ -5,7 +5,7 @@ use crate::ring::Snapshot;
 use crate::{Gap, blocks};
 use rankscope_format::clock::Line;
 use rankscope_format::event::{LaneId, Sink, Tally};
-use rankscope_format::ledger::{Ledger, Observer};
+use rankscope_format::ledger::{Definitions, Ledger, Limits, Observer};
 use rankscope_format::log::{Block, Found, Kind, Malformed};
 use rankscope_format::process::{Beat, Identity};
 use rankscope_format::ring::{self, Cursor, Lane};
@@ -34,24 +34,40 @@ struct Reader<'a, O> {
     trimmed: u64,
     /// Calls in damaged or missing batches, if there was any damage.
     damaged: Option<u64>,
+    /// How many of those a later checkpoint has put back in the totals.
+    recovered: u64,
     /// The ledger lacks something, which the next checkpoint will make good.
     is_behind: bool,
     /// There are bad bytes since the last good batch.
     ends_badly: bool,
 }
 
-/// Begins after the first `skipped` segments.
-pub fn replay(
+pub fn definitions(process: &Process, identity: &Identity) -> Definitions {
+    let closing = process
+        .last_beat
+        .as_ref()
+        .and_then(|beat| beat.exit)
+        .and_then(|_| process.last_checkpoint());
+    let from_last_segment =
+        || replay_from(process, identity, process.segments.len().saturating_sub(1), &mut ()).ledger;
+    closing.unwrap_or_else(from_last_segment).definitions
+}
+
+pub fn replay(process: &Process, identity: &Identity, observer: &mut impl Observer) -> History {
+    replay_from(process, identity, 0, observer)
+}
+
+fn replay_from(
     process: &Process,
     identity: &Identity,
-    skipped: usize,
+    skipped_segments: usize,
     observer: &mut impl Observer,
 ) -> History {
     let snapshot = process.ring_path().and_then(|path| Snapshot::take(&path).ok());
     // Lengths are fixed now, or the reader might chase a live log for ever.
     let sized = |number| (number, process.segment_path(number).metadata().map(|file| file.len()));
     let segments: Vec<_> =
-        process.current_segments().into_iter().skip(skipped).map(sized).collect();
+        process.current_segments().into_iter().skip(skipped_segments).map(sized).collect();
 
     let (ledger, last_beat, next_beat, pending, drained, trimmed, damaged) = Default::default();
     let mut reader = Reader {
@@ -63,6 +79,7 @@ pub fn replay(
         drained,
         trimmed,
         damaged,
+        recovered: 0,
         is_behind: true,
         ends_badly: false,
     };
@@ -86,14 +103,17 @@ pub fn replay(
         None => gaps.push(Gap::RingMissing),
     }
 
-    let Reader { observer, mut ledger, last_beat, pending, trimmed, damaged, .. } = reader;
+    let Reader { observer, mut ledger, last_beat, pending, trimmed, damaged, recovered, .. } =
+        reader;
     pending.iter().for_each(|(lane, tally)| ledger.replay(observer).tally(*lane, tally));
     let last_seen = last_beat.map_or(identity.opened.ns, |beat| beat.now.ns).max(ledger.latest);
     ledger.replay(observer).finish(last_seen);
 
     let dropped = ledger.lost.saturating_sub(damaged.unwrap_or(0));
     gaps.extend((trimmed != 0).then_some(Gap::Trimmed { calls: trimmed }));
-    gaps.extend(damaged.map(|calls| Gap::Damaged { calls }));
+    gaps.extend((recovered != 0).then_some(Gap::Recovered { calls: recovered }));
+    let unrecovered = damaged.filter(|&calls| calls > recovered || recovered == 0);
+    gaps.extend(unrecovered.map(|calls| Gap::Damaged { calls: calls - recovered }));
     gaps.extend((dropped != 0).then_some(Gap::Dropped { events: dropped }));
     History { ledger, wall_ns: last_seen.saturating_sub(identity.started.ns), gaps }
 }
@@ -117,6 +137,7 @@ impl<O: Observer> Reader<'_, O> {
                 self.drained.extend(beat.drained.iter().copied());
                 self.pending = std::mem::take(&mut beat.pending);
                 self.last_beat = Some(beat);
+                self.ledger.compact(Limits::READER);
                 events.read_all(&mut self.ledger.replay(self.observer))
             }
         }
@@ -130,7 +151,7 @@ impl<O: Observer> Reader<'_, O> {
         self.is_behind = true;
     }
 
-    /// A ledger that has seen everything is kept: unlike the recorder's, it has merged nothing.
+    /// A ledger that has seen everything is kept: it has merged less than the recorder's.
     fn reconcile(&mut self, checkpoint: Ledger) {
         if self.last_beat.is_none() && !self.ends_badly {
             self.trimmed = checkpoint.calls;
@@ -141,6 +162,7 @@ impl<O: Observer> Reader<'_, O> {
             let earlier = std::mem::replace(&mut self.ledger, checkpoint);
             self.ledger.definitions.recall(earlier.definitions);
             self.ledger.lost = self.ledger.lost.saturating_add(self.damaged.unwrap_or(0));
+            self.recovered = self.damaged.unwrap_or(0);
             self.pending.clear();
             self.next_beat = None;
         }

@@ -1,15 +1,15 @@
 //! Rings, seen from outside their process.
 
-use rankscope_format::layout;
 use rankscope_format::process::Standing;
 use rankscope_format::ring::{HEADER_WORDS, Header, Lane};
-use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+const PAGE: u64 = 8 * HEADER_WORDS as u64;
 
 #[derive(Clone, Copy)]
 pub struct Glance {
@@ -25,7 +25,7 @@ pub fn glance(path: &Path) -> Option<Glance> {
     Some(Glance { standing, is_locked })
 }
 
-fn is_locked(ring: &File) -> bool {
+pub fn is_locked(ring: &File) -> bool {
     matches!(ring.try_lock_shared(), Err(TryLockError::WouldBlock))
 }
 
@@ -60,7 +60,7 @@ impl Snapshot {
             Some(words)
         };
         let lanes: Vec<_> = (0..count.unwrap_or(0)).map_while(next_lane).collect();
-        Ok(Self { is_whole: count == Some(lanes.len() as u64), lanes })
+        Ok(Self { is_whole: count == Some(lanes.len() as u64) && !has_broken_seal(&file)?, lanes })
     }
 
     pub fn lanes(&self) -> impl Iterator<Item = Lane<'_>> {
@@ -77,43 +77,32 @@ fn read_words(file: &File, start: usize, count: usize) -> Option<Vec<AtomicU64>>
     Some(bytes.as_chunks().0.iter().map(|&word| AtomicU64::new(u64::from_le_bytes(word))).collect())
 }
 
-/// Moves the rings that dead processes of this recording left on this host into the recording.
-/// Any number of rescuers may race.
-pub fn rescue_rings(recording: &Path) -> io::Result<()> {
-    let home = layout::ring_dir(recording);
-    if home == recording
-        || !home.is_dir()
-        || fs::canonicalize(&home)? == fs::canonicalize(recording)?
-    {
-        return Ok(());
+/// A live ring changes all the time, and cannot have a checksum. Whoever outlives its process
+/// appends one, in the word after its last page.
+pub fn seal(ring: &File) -> io::Result<()> {
+    match split_seal(ring)? {
+        (length, None) => ring.write_all_at(&checksum(ring, length)?.to_le_bytes(), length),
+        _ => Ok(()),
     }
-    let names = |dir: &Path| -> io::Result<Vec<String>> {
-        Ok(fs::read_dir(dir)?
-            .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
-            .collect())
-    };
-    let mut rings = names(&home)?;
-    rings.retain(|name| {
-        name.ends_with(".ring") && File::open(home.join(name)).is_ok_and(|ring| !is_locked(&ring))
-    });
-    if rings.is_empty() {
-        return Ok(());
+}
+
+fn has_broken_seal(ring: &File) -> io::Result<bool> {
+    let (length, seal) = split_seal(ring)?;
+    seal.map_or(Ok(false), |seal| Ok(seal != checksum(ring, length)?))
+}
+
+/// The length of the ring's pages, and the word that follows them.
+fn split_seal(ring: &File) -> io::Result<(u64, Option<u64>)> {
+    let length = ring.metadata()?.len() / PAGE * PAGE;
+    Ok((length, read_words(ring, length as usize / 8, 1).map(|word| word[0].load(Relaxed))))
+}
+
+fn checksum(ring: &File, length: u64) -> io::Result<u64> {
+    let (mut hasher, mut piece) = (crc32fast::Hasher::new(), vec![0; 16 * PAGE as usize]);
+    for start in (0..length).step_by(piece.len()) {
+        piece.truncate((length - start) as usize);
+        ring.read_exact_at(&mut piece, start)?;
+        hasher.update(&piece);
     }
-    let segments = names(recording)?;
-    let ours: HashSet<_> = segments
-        .iter()
-        .filter_map(|name| Some(layout::ring_name(layout::parse_segment_name(name)?.0)))
-        .collect();
-    for name in rings.iter().filter(|name| ours.contains(*name)) {
-        // A process locks its ring before it has a log, so only this second look is conclusive.
-        let Some(mut ring) = File::open(home.join(name)).ok().filter(|ring| !is_locked(ring))
-        else {
-            continue;
-        };
-        let mut copy = tempfile::NamedTempFile::new_in(recording)?;
-        io::copy(&mut ring, &mut copy)?;
-        copy.persist(recording.join(name))?;
-        let _ = fs::remove_file(home.join(name));
-    }
-    Ok(())
+    Ok(hasher.finalize().into())
 }

@@ -3,6 +3,7 @@
 //! Answers can be saved in the recording, so that it still has them once the program has been
 //! rebuilt, or the recording has been copied to another machine.
 
+use crate::names::readable;
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 use rankscope_format::definition::{Location, Module};
@@ -48,6 +49,7 @@ type Places = BTreeMap<u64, Place>;
 pub struct Symbols {
     modules: BTreeMap<Module, Places>,
     pub warnings: Vec<String>,
+    has_news: bool,
 }
 
 impl Symbols {
@@ -59,7 +61,7 @@ impl Symbols {
     ) -> Self {
         let saved = fs::read(recording.join(SAVED)).unwrap_or_default();
         let saved: Vec<(Module, Places)> = serde_json::from_slice(&saved).unwrap_or_default();
-        let mut symbols = Self { modules: saved.into_iter().collect(), warnings: Vec::new() };
+        let mut symbols = Self { modules: saved.into_iter().collect(), ..Self::default() };
 
         let mut wanted = BTreeMap::<&Module, BTreeSet<u64>>::new();
         for definitions in defined {
@@ -73,7 +75,10 @@ impl Symbols {
         }
         for (module, addresses) in wanted {
             match look_up(module, addresses) {
-                Ok(places) => symbols.modules.entry(module.clone()).or_default().extend(places),
+                Ok(places) => {
+                    symbols.modules.entry(module.clone()).or_default().extend(places);
+                    symbols.has_news = true;
+                }
                 Err(reason) => symbols.warnings.push(format!(
                     "call sites in {} are shown as addresses: {reason}",
                     module.path
@@ -83,7 +88,11 @@ impl Symbols {
         symbols
     }
 
+    /// Does nothing if the recording has all of them already.
     pub fn save(&self, recording: &Path) -> io::Result<()> {
+        if !self.has_news {
+            return Ok(());
+        }
         let mut file = tempfile::Builder::new()
             .permissions(fs::Permissions::from_mode(0o666))
             .tempfile_in(recording)?;
@@ -133,7 +142,10 @@ fn look_up(module: &Module, addresses: BTreeSet<u64>) -> Result<Places, String> 
     }
     // A return address may belong to the next line already. The byte before it is in the call.
     let calls: Vec<_> = addresses.iter().map(|address| address.saturating_sub(1)).collect();
-    let (symbolizer, source) = (Symbolizer::new(), Source::Elf(Elf::new(&module.path)));
+    let (symbolizer, source) = (
+        Symbolizer::builder().enable_demangling(false).build(),
+        Source::Elf(Elf::new(&module.path)),
+    );
     let found = symbolizer
         .symbolize(&source, Input::VirtOffset(&calls))
         .map_err(|error| error.to_string())?;
@@ -157,77 +169,9 @@ fn users_frame(symbol: &Sym) -> Place {
         return Place::default();
     };
     Place {
-        function: Some(without_template_arguments(without_parameters(name))),
+        function: Some(readable(name)),
         file: code.map(|code| code.to_path().to_string_lossy().into_owned()),
         line: code.and_then(|code| code.line),
         address: None,
-    }
-}
-
-/// The line tells overloads apart, and C++ parameter lists run to hundreds of characters.
-fn without_parameters(name: &str) -> &str {
-    let signature = name.split(" [clone ").next().unwrap_or(name).trim_end_matches(" const");
-    let mut depth = 0;
-    let is_opening = |&(_, c): &(usize, char)| {
-        depth += i32::from(c == ')') - i32::from(c == '(');
-        depth == 0
-    };
-    let opening = signature.char_indices().rev().find(is_opening).filter(|&(_, c)| c == '(');
-    match opening.map(|(at, _)| &signature[..at]) {
-        Some(bare) if !bare.is_empty() && !bare.ends_with("operator") => bare,
-        _ => name,
-    }
-}
-
-/// Also drops the return type, which only a template's name has.
-fn without_template_arguments(name: &str) -> String {
-    let (mut bare, mut depth) = (String::new(), 0usize);
-    for c in name.chars() {
-        let is_operator =
-            depth == 0 && bare.trim_end_matches(['<', '>', '-', '=']).ends_with("operator");
-        match c {
-            '<' if !is_operator => depth += 1,
-            '>' if depth > 0 => depth -= 1,
-            ' ' if depth == 0 && name.ends_with('>') && !bare.ends_with("(anonymous") => {
-                bare.clear()
-            }
-            _ if depth == 0 => bare.push(c),
-            _ => {}
-        }
-    }
-    // Rust's `<T as Trait>::method` needs its brackets.
-    if depth == 0 && !name.starts_with('<') && !bare.is_empty() { bare } else { name.into() }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn template_arguments_go() {
-        for (name, bare) in [
-            (
-                "c10::ptr<Work, null<Work> > c10d::Group::collective<run(int)::{lambda()#1}>",
-                "c10d::Group::collective",
-            ),
-            ("Grid<double>::operator<<", "Grid::operator<<"),
-            ("void (anonymous namespace)::halo<3>", "(anonymous namespace)::halo"),
-            ("<Ring as Drop>::drop", "<Ring as Drop>::drop"),
-        ] {
-            assert_eq!(without_template_arguments(name), bare);
-        }
-    }
-
-    #[test]
-    fn only_the_last_parameter_list_goes() {
-        for (name, bare) in [
-            ("main", "main"),
-            ("Grid::map(int (*) [2], int***) const [clone .cold]", "Grid::map"),
-            ("(anonymous namespace)::halo(int)", "(anonymous namespace)::halo"),
-            ("Solver::operator()(double)", "Solver::operator()"),
-            ("Solver::operator()", "Solver::operator()"),
-        ] {
-            assert_eq!(without_parameters(name), bare);
-        }
     }
 }

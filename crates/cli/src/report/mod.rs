@@ -7,11 +7,12 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rankscope_analysis::profile::Profile;
 use rankscope_analysis::traffic::Traffic;
+use rankscope_format::process::Identity;
 use rankscope_trace::{End, Recording, Symbols};
 use serde::Serialize;
 
@@ -19,8 +20,8 @@ use crate::recording::{Choice, Opened};
 use terminal::View;
 
 /// Inside a launcher, the other ranks end a moment after the one that prints the summary.
-const NAPS_FOR_OTHER_RANKS: usize = 20;
-const NAP: Duration = Duration::from_millis(25);
+const PATIENCE_WITH_OTHER_RANKS: Duration = Duration::from_millis(500);
+const NAP: Duration = Duration::from_millis(5);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -73,25 +74,36 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Saves the resolved call sites in the recording, which then outlives the job's binaries, and
-/// prints the closing summary to stderr unless `quiet`.
-pub fn conclude(dir: &Path, quiet: bool) -> Result<()> {
+/// Saves the names of a job's call sites in the recording, which then outlives the job's binaries,
+/// and prints the closing summary to stderr unless `quiet`. The folder may hold other jobs too.
+pub fn conclude(dir: &Path, is_ours: impl Fn(&Identity) -> bool, quiet: bool) -> Result<()> {
+    let ours = |recording: &Recording| {
+        let worlds = recording.worlds.iter().enumerate();
+        Vec::from_iter(
+            worlds
+                .filter(|(_, world)| world.ranks.iter().any(|rank| is_ours(&rank.identity)))
+                .map(|(number, _)| number),
+        )
+    };
     let mut recording = Recording::open(dir)?;
-    for _ in 0..if quiet { 0 } else { NAPS_FOR_OTHER_RANKS } {
-        if recording
-            .worlds
-            .last()
-            .is_some_and(|world| world.ranks.iter().any(|rank| rank.end == End::Running))
-        {
-            thread::sleep(NAP);
-            recording = Recording::open(dir)?;
-        }
+    let deadline = Instant::now() + PATIENCE_WITH_OTHER_RANKS;
+    while let Some(&last) = ours(&recording).last().filter(|_| !quiet && Instant::now() < deadline)
+        && recording.worlds[last].ranks.iter().any(|rank| rank.end == End::Running)
+    {
+        thread::sleep(NAP);
+        recording = Recording::open(dir)?;
     }
-    let ranks = recording.worlds.iter().flat_map(|world| &world.ranks);
-    let saved =
-        Symbols::resolve(dir, &Vec::from_iter(ranks.map(|rank| rank.definitions()))).save(dir);
+
+    let mut numbers = ours(&recording);
+    let shown = numbers.pop_if(|_| !quiet);
+    let definitions =
+        Vec::from_iter(numbers.iter().flat_map(|&number| recording.worlds[number].definitions()));
+    let saved = Symbols::resolve(dir, &definitions).save(dir);
     if !quiet {
-        let opened = Opened::new(recording, None);
+        if shown.is_none() {
+            recording.worlds.clear();
+        }
+        let opened = Opened::new(recording, shown);
         let profile = Profile::of(&opened.world, &opened.histories, &opened.symbols);
         io::stderr().write_all(View { opened: &opened, profile: &profile }.summary().as_bytes())?;
     }

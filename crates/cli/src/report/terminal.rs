@@ -46,8 +46,13 @@ impl View<'_> {
         parts.push(self.warnings(SUMMARY_WARNINGS));
         if !self.profile.ranks.is_empty() {
             let dir = text::plain(&self.opened.dir.to_string_lossy());
+            let world = if self.opened.worlds > 1 {
+                format!(" --world {}", self.opened.number)
+            } else {
+                String::new()
+            };
             parts.push(format!(
-                "More: rankscope report {}\n",
+                "More: rankscope report {}{world}\n",
                 shlex::try_quote(&dir).unwrap_or_default()
             ));
         }
@@ -61,7 +66,7 @@ impl View<'_> {
     fn overview(&self) -> String {
         let (Opened { dir, number, worlds, .. }, ranks) = (self.opened, &self.profile.ranks);
         let Some(longest) = ranks.iter().map(|rank| rank.wall_ns).max() else {
-            return format!("{} is empty.\n", text::plain(&dir.to_string_lossy()));
+            return format!("no calls in {}.\n", text::plain(&dir.to_string_lossy()));
         };
         let hosts: BTreeSet<_> = ranks.iter().map(|rank| &rank.host).collect();
         let in_state = |end| {
@@ -76,7 +81,7 @@ impl View<'_> {
             .filter(|(ranks, _)| !ranks.is_empty())
             .map(|(ranks, state)| format!("{} {state}", ranks.describe()));
         let mut overview = format!(
-            "{}, {} on {}, {}; {}.\n{} took {} of the ranks' time.\n",
+            "{}, {} on {}, {}; {}.\n{} took {} of the ranks' time{}.\n",
             text::plain(&ranks[0].program),
             counted(ranks.len() as u64, "rank"),
             counted(hosts.len() as u64, "host"),
@@ -87,6 +92,11 @@ impl View<'_> {
                 ranks.iter().map(|rank| rank.totals.time_ns).sum::<u128>(),
                 self.all_ranks_time()
             ),
+            if ranks.iter().any(|rank| rank.totals.time_ns > rank.wall_ns.into()) {
+                ", summed over threads"
+            } else {
+                ""
+            },
         );
         if *worlds > 1 {
             overview += &format!(
@@ -225,9 +235,10 @@ impl View<'_> {
             };
             let most = *sizes.values().max()?;
             let bar = |calls: u128| "#".repeat((calls * BAR).div_ceil(most) as usize);
-            let rows =
-                sizes.iter().map(|(&floor, &calls)| [bytes(floor), count(calls), bar(calls)]);
-            Some(format!("{title}\n{}", table(["From", "Count", "<"], rows)))
+            let rows = sizes.iter().map(|(&floor, &calls)| {
+                [bytes(floor), bytes((2 * u128::from(floor)).max(1)), count(calls), bar(calls)]
+            });
+            Some(format!("{title}\n{}", table(["At least", "Below", "Count", "<"], rows)))
         };
         paragraphs(kinds.into_iter().filter_map(histogram).collect())
     }

@@ -12,11 +12,15 @@ mod supervisor;
 #[allow(unsafe_code)]
 pub mod sys;
 
+use std::ffi::OsStr;
+use std::path::Path;
 use std::process::{self, ExitCode};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
+use nix::unistd::gethostname;
 use rankscope_format::launch::Launch;
+use rankscope_format::process::Identity;
 use rankscope_format::settings::RING_DIR;
 
 use self::agent::Agent;
@@ -34,10 +38,13 @@ pub fn execute(options: Options) -> Result<ExitCode> {
         // We and the keeper look for rings by the recorder's own rule, which reads this.
         sys::set_variable(RING_DIR, ring_dir.as_os_str());
     }
-    let launch = Launch::detect();
+    let launch = place_in_launch(&command[0]);
     let inside_launcher = launch.rank.is_some();
     let program = Program::find(&command, inside_launcher)?;
 
+    let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let run_id =
+        (!inside_launcher).then(|| format!("{:x}-{:x}", started.as_nanos(), process::id()));
     let supervisor = Supervisor::take_over_signals()?;
     let mut folder = Folder::create(settings.output.as_deref(), &launch)?;
     let library = Library::unpack((!inside_launcher).then_some(folder.path()))?;
@@ -45,7 +52,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
         settings: &settings,
         output: folder.path(),
         library: library.path(),
-        run_id: (!inside_launcher).then(unique_id),
+        run_id: run_id.clone(),
     };
     let agent = if inside_launcher { None } else { Agent::write(&environment)? };
 
@@ -61,18 +68,30 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     let status = supervisor.wait_for(job);
     drop((agent, library));
 
+    let host = gethostname().unwrap_or_default();
+    let is_ours = |process: &Identity| match &run_id {
+        Some(id) => process.run == *id,
+        None => *process.host == host && u128::from(process.unix_ns) >= started.as_nanos(),
+    };
     let speaks_for_the_job = launch.rank.is_none_or(|rank| rank == 0);
     supervisor.run_apart(|allow_interruption| {
         keep::rescue(folder.path());
         allow_interruption();
-        if speaks_for_the_job && let Err(error) = report::conclude(folder.path(), settings.quiet) {
+        if speaks_for_the_job
+            && let Err(error) = report::conclude(folder.path(), is_ours, settings.quiet)
+        {
             complain(format_args!("{error:#}"));
         }
     });
     Ok(supervisor::end_like(status))
 }
 
-fn unique_id() -> String {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    format!("{:x}-{:x}", now.as_nanos(), process::id())
+/// A shell from `srun --pty`, or a pod with `RANK` set, looks like a rank. But a command that is
+/// itself an MPI launcher is about to start the real ones.
+fn place_in_launch(program: &OsStr) -> Launch {
+    let name = Path::new(program).file_stem().unwrap_or_default();
+    let is_launcher = ["mpirun", "mpiexec", "orterun", "prterun", "srun"]
+        .iter()
+        .any(|launcher| name == *launcher);
+    if is_launcher { Launch::default() } else { Launch::detect() }
 }

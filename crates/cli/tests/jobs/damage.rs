@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::rig::job::Job;
+use crate::rig::job::{Job, RECORDING};
 use crate::rig::ledger::{assert_none, differences};
 use crate::rig::mpi::Mpi;
 
@@ -53,6 +53,24 @@ on_mpis! { [openmpi]:
             let at = bytes.len() * 3 / 4;
             bytes[at] ^= 0x10;
         });
+    }
+
+    fn totals_outlive_damage_before_the_end(mpi) {
+        let job = record_stream(mpi, &[]);
+        edit(&log_of_rank_1(&job)[0], |bytes| bytes[2000..4000].fill(0));
+
+        let (expected, report) = (job.ledger(), job.report());
+        report.assert_warns_of("damaged");
+        assert_none(&expected.call_differences(&report.ledger()));
+        assert_none(&differences(&expected.traffic, &report.ledger().traffic));
+    }
+
+    fn corrupted_ring(mpi) {
+        let job = mpi.record("children.c", &[], 2);
+        let files = fs::read_dir(job.path(RECORDING)).unwrap().map(|file| file.unwrap().path());
+        let ring = files.filter(|path| path.extension().is_some_and(|end| end == "ring")).min();
+        edit(&ring.unwrap(), |bytes| bytes[100_000] ^= 1);
+        job.report().assert_warns_of("ring is damaged");
     }
 
     fn missing_rank(mpi) {

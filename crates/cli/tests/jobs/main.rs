@@ -9,6 +9,7 @@
 mod rig;
 
 mod applications;
+mod awkward;
 mod damage;
 mod endings;
 mod filters;

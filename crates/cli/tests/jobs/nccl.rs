@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use crate::rig::job::{Job, program, shell_words};
 use crate::rig::tools;
 
-const NCCL: &str = "libnccl.so.2";
+pub const NCCL: &str = "libnccl.so.2";
 const RCCL: &str = "librccl.so.1";
 
-fn build_stand_in(job: &Job, name: &str) -> PathBuf {
+pub fn build_stand_in(job: &Job, name: &str) -> PathBuf {
     let flags = ["-shared", "-fPIC", &format!("-Wl,-soname,{name}")];
     fs::rename(job.compile("cc", "nccl/stand_in.c", &flags), job.path(name)).unwrap();
     job.path(name)

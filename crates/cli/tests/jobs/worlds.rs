@@ -1,6 +1,7 @@
 //! Several launches in one recording stay apart.
 
-use crate::rig::job::{Job, shell_words};
+use crate::nccl::{NCCL, build_stand_in};
+use crate::rig::job::{Job, RANKSCOPE, RECORDING, shell_words};
 use crate::rig::mpi::Mpi;
 use crate::rig::report::Report;
 
@@ -41,4 +42,46 @@ on_mpis! { [openmpi, mpich]:
         }
         assert_two_worlds(&job);
     }
+}
+
+/// A job whose `./rank [STATUS]` is one of two ranks that meet through files. With a status it
+/// fails alone instead.
+fn job_started_by_hand() -> Job {
+    let mut job = Job::new();
+    build_stand_in(&job, NCCL);
+    job.compile("cc", "nccl/rank.c", &[NCCL, "-Wl,-rpath,$ORIGIN"]);
+    job.set("WORLD_SIZE", "2").set("MASTER_PORT", "29500");
+    job
+}
+
+fn ranks_by_world(job: &Job) -> Vec<Vec<u32>> {
+    let ranks = |world| {
+        let report = Report::parse(&job.report_text(&["--json", "--world", &format!("{world}")]));
+        report.ranks.iter().map(|rank| rank.rank).collect()
+    };
+    (0..job.report().worlds).map(ranks).collect()
+}
+
+#[test]
+fn a_run_on_each_host_makes_one_world() {
+    let job = job_started_by_hand();
+    let run = |rank| format!("'{RANKSCOPE}' run -o {RECORDING} -- env RANK={rank} ./rank");
+    job.execute(&["sh", "-c", &format!("{} & {} && wait $!", run(0), run(1))]).expect_success();
+    assert_eq!(ranks_by_world(&job), [[0, 1]]);
+}
+
+#[test]
+fn a_failed_attempt_stays_apart_from_the_next() {
+    let job = job_started_by_hand();
+    let script = "RANK=0 ./rank 1; RANK=1 ./rank & until [ -e here.1 ]; do sleep 0.01; done; RANK=0 ./rank && wait $!";
+    job.record(&[], &["sh", "-c", script]).expect_success();
+    assert_eq!(ranks_by_world(&job), [&[0][..], &[0, 1]]);
+}
+
+#[test]
+fn the_summary_is_never_an_earlier_jobs() {
+    let job = job_started_by_hand();
+    assert!(job.record(&[], &["env", "RANK=0", "./rank", "1"]).stderr.contains("ncclCommInitRank"));
+    let summary = job.record(&[], &["true"]).expect_success().stderr;
+    assert!(summary.contains("nothing was recorded") && !summary.contains("nccl"), "{summary}");
 }

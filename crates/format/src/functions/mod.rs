@@ -55,7 +55,8 @@ pub enum Role {
     /// Calls carry the message's token as their argument.
     MatchedRecv,
     Collective(Pattern),
-    /// Calls of these five roles carry their requests' tokens as arguments.
+    /// Calls of these five roles carry their requests' tokens as arguments, but for long lists
+    /// that are polled or waited for piecemeal.
     Complete(Completes),
     Start,
     Cancel,

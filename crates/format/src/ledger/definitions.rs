@@ -6,8 +6,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
-const FREED_COMMS_KEPT: usize = 256;
-
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Definitions {
     pub modules: FxHashMap<ModuleId, Module>,
@@ -53,8 +51,8 @@ impl Definitions {
         }
     }
 
-    pub(super) fn has_many_freed(&self) -> bool {
-        self.freed.len() > FREED_COMMS_KEPT
+    pub(super) fn freed(&self) -> usize {
+        self.freed.len()
     }
 
     /// NCCL's are never retired: their members are known only by their definitions.

@@ -63,14 +63,26 @@ impl Ledger {
 
     /// Bounds the memory of a long run that uses up tags or communicators, by merging their
     /// message counts. Totals for each pair of ranks stay exact.
-    pub fn compact(&mut self) {
-        if self.definitions.has_many_freed() {
+    pub fn compact(&mut self, limits: Limits) {
+        if self.definitions.freed() > limits.freed_comms {
             let in_use = self.requests.comms().chain(self.open_comms()).collect();
             let retired = self.definitions.retire_freed(&in_use);
             self.traffic.retire(&retired);
         }
-        self.traffic.merge_tags_if_many();
+        self.traffic.merge_tags_beyond(limits.channels);
     }
+}
+
+/// How much detail a ledger keeps.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    channels: usize,
+    freed_comms: usize,
+}
+
+impl Limits {
+    pub const RECORDER: Self = Self { channels: 4096, freed_comms: 256 };
+    pub const READER: Self = Self { channels: 16_384, freed_comms: 16_384 };
 }
 
 #[cfg(test)]

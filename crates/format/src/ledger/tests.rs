@@ -199,7 +199,7 @@ fn using_up_tags_and_communicators_takes_bounded_memory() {
         program.push(|_| Event::Enter(Enter { comm: id, ..on_world }, vec![])).exit(Token::NONE);
         program.push(|_| Event::Define(Definition::CommFreed(id)));
         play(&program.0, &mut ledger.replay(&mut ()));
-        ledger.compact();
+        ledger.compact(Limits::RECORDER);
     }
     assert!(ledger.channels().count() < 5000 && ledger.definitions.comms.len() < 300);
     assert_eq!(ledger.channels().map(|(_, volume)| volume.bytes).sum::<u64>(), 20_000 * 16);

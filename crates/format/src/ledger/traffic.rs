@@ -11,8 +11,6 @@ use serde::{Deserialize, Serialize};
 /// The tag of a channel that holds many tags' counts.
 pub const MERGED_TAGS: i32 = -2;
 
-const CHANNELS_KEPT: usize = 4096;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Channel {
     /// [`CommId::NONE`] stands for all retired communicators. `peer` is then a world rank.
@@ -78,8 +76,8 @@ impl Traffic {
         });
     }
 
-    pub fn merge_tags_if_many(&mut self) {
-        if self.channels.entries().len() > CHANNELS_KEPT.max(self.merged_to.saturating_mul(2)) {
+    pub fn merge_tags_beyond(&mut self, limit: usize) {
+        if self.channels.entries().len() > limit.max(self.merged_to.saturating_mul(2)) {
             self.regroup(|channel| Channel { tag: MERGED_TAGS, ..channel });
             self.merged_to = self.channels.entries().len();
         }

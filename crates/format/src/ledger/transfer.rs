@@ -120,9 +120,16 @@ impl Ledger {
         match status {
             Some(status) if status.outcome == Outcome::Completed => transfer.learn(status),
             Some(status) if status.outcome != Outcome::Freed => return,
+            Some(_) if transfer.from.peer != NO_PEER => self.note_freed_receive(),
             _ => {}
         }
         self.book(&transfer, completed, 1, observer);
+    }
+
+    #[cold]
+    fn note_freed_receive(&mut self) {
+        let note = "receives were freed before they ended, so they count at the size offered";
+        self.definitions.notes.insert(note.into());
     }
 
     #[inline(always)]

@@ -32,6 +32,10 @@ pub struct Malformed;
 /// Appends the blocks that open a segment.
 pub fn open_segment(identity: &Identity, ledger: &Ledger, out: &mut Vec<u8>) {
     block::append(Kind::Identity, out, |out| serialise(identity, out));
+    append_checkpoint(ledger, out);
+}
+
+pub fn append_checkpoint(ledger: &Ledger, out: &mut Vec<u8>) {
     block::append(Kind::Checkpoint, out, |out| {
         let mut plain = Vec::new();
         serialise(ledger, &mut plain);

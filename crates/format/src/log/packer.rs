@@ -8,7 +8,7 @@ use super::Encoder;
 use super::encoder::Repeat;
 use crate::definition::Definition;
 use crate::event::{Enter, Exit, LaneId, Sink, Status, Tally, Token};
-use crate::ledger::{Ledger, Repeats};
+use crate::ledger::{Ledger, Limits, Repeats};
 use crate::process::Beat;
 
 const SLOTS: usize = 64;
@@ -46,7 +46,7 @@ impl Packer {
     /// Appends the events so far as one block.
     pub fn finish(&mut self, beat: &Beat, out: &mut Vec<u8>) {
         self.settle();
-        self.ledger.compact();
+        self.ledger.compact(Limits::RECORDER);
         self.encoder.finish(beat, out);
     }
 

@@ -32,7 +32,9 @@ impl Ccl {
     pub fn beside(real: usize) -> Self {
         let library = Module::containing(real);
         let find = |name: &CStr| {
-            let address = library.as_ref().and_then(|library| library.symbol(name));
+            let address = library
+                .as_ref()
+                .and_then(|library| library.definition(name).or_else(|| library.symbol(name)));
             // SAFETY: all four take a communicator and an `int *`.
             unsafe { std::mem::transmute::<usize, Query>(address.unwrap_or(0)) }
         };

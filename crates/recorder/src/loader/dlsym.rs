@@ -23,7 +23,8 @@ pub unsafe extern "C" fn redirect(
     // SAFETY: `dlsym` requires a terminated name.
     let name = unsafe { CStr::from_ptr(name) };
     let swap = || {
-        if handle != libc::RTLD_NEXT && handle != libc::RTLD_DEFAULT {
+        // Not for every name: looking takes a lock that a forked child may find taken for good.
+        if name.to_bytes().starts_with(b"PyInit_") || may_be_traced(name) {
             weak::correct_new_modules();
         }
         may_be_traced(name).then(|| other_handle(handle, name, caller))?

@@ -13,10 +13,23 @@ pub struct Image<'a> {
     pub segments: &'a [libc::Elf64_Phdr],
 }
 
-/// Shows `visit` each module in the order of loading, with the number of loads there have been.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub loads: u64,
+    pub unloads: u64,
+}
+
+/// How many modules there are, and the loader's counts.
+pub fn census() -> (usize, Counts) {
+    let mut census = (0, Counts::default());
+    each(|_, counts| census = (census.0 + 1, counts));
+    census
+}
+
+/// Shows `visit` each module in the order of loading, with the loader's counts so far.
 /// The loader holds a lock meanwhile, so `visit` must not call it.
-pub fn each(mut visit: impl FnMut(Image, u64)) {
-    type Visit<'a> = &'a mut dyn FnMut(Image, u64);
+pub fn each(mut visit: impl FnMut(Image, Counts)) {
+    type Visit<'a> = &'a mut dyn FnMut(Image, Counts);
 
     unsafe extern "C" fn call(
         info: *mut libc::dl_phdr_info,
@@ -32,7 +45,10 @@ pub fn each(mut visit: impl FnMut(Image, u64)) {
                 bias: info.dlpi_addr as usize,
                 segments,
             };
-            (*visit.cast::<Visit>())(image, info.dlpi_adds);
+            (*visit.cast::<Visit>())(
+                image,
+                Counts { loads: info.dlpi_adds, unloads: info.dlpi_subs },
+            );
         }
         0
     }
@@ -94,55 +110,5 @@ impl<'a> Image<'a> {
             let length = u32::from_le_bytes(*notes[at - 4..].first_chunk()?) as usize;
             notes[at + GNU_BUILD_ID.len()..].get(..length)
         })
-    }
-
-    /// Each word that holds the address of a function which the module can do without, and that
-    /// function's name.
-    ///
-    /// # Safety
-    /// As for [`Image::bytes_from`].
-    pub unsafe fn weak_references(self) -> Option<impl Iterator<Item = (usize, &'a CStr)>> {
-        const STRINGS: usize = 5;
-        const SYMBOLS: usize = 6;
-        const RELOCATIONS: usize = 7;
-        const RELOCATIONS_SIZE: usize = 8;
-        const RELATIVE_RELOCATIONS: usize = 0x6fff_fff9;
-        const WEAK: u8 = 2;
-
-        let dynamic = self.spans(libc::PT_DYNAMIC).next()?;
-        // SAFETY: the loader has followed these same tables, and they are mapped by the caller's promise.
-        unsafe {
-            let entries =
-                slice::from_raw_parts(dynamic.start as *const [usize; 2], dynamic.len() / 16);
-            let value = |tag| {
-                entries
-                    .iter()
-                    .take_while(|entry| entry[0] != 0)
-                    .find(|entry| entry[0] == tag)
-                    .map(|entry| entry[1])
-            };
-            // The loader adds the bias in place, where it can write.
-            let address = |tag| {
-                value(tag).map(|value| {
-                    if self.range().contains(&value) {
-                        value
-                    } else {
-                        value.wrapping_add(self.bias)
-                    }
-                })
-            };
-            let (strings, symbols) =
-                (address(STRINGS)?, address(SYMBOLS)? as *const libc::Elf64_Sym);
-            let count = value(RELOCATIONS_SIZE)? / size_of::<libc::Elf64_Rela>();
-            let relocations =
-                slice::from_raw_parts(address(RELOCATIONS)? as *const libc::Elf64_Rela, count);
-            let symbolic = relocations.get(value(RELATIVE_RELOCATIONS).unwrap_or(0)..)?;
-            Some(symbolic.iter().filter_map(move |relocation| {
-                let symbol = &*symbols.add((relocation.r_info >> 32) as usize);
-                let name = || CStr::from_ptr((strings + symbol.st_name as usize) as *const _);
-                (symbol.st_info >> 4 == WEAK && symbol.st_shndx == 0)
-                    .then(|| (self.bias.wrapping_add(relocation.r_offset as usize), name()))
-            }))
-        }
     }
 }

@@ -1,6 +1,7 @@
 //! Finding the real functions: those that the job would have reached without us.
 
 pub mod dlsym;
+mod dynamic;
 mod image;
 mod module;
 pub mod weak;
@@ -9,6 +10,8 @@ pub use module::Module;
 
 use crate::arch::{self, EXPORTS};
 use crate::hook::Export;
+use crate::process::Process;
+use dynamic::Dynamic;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::*};
 
@@ -17,6 +20,7 @@ type Dlclose = unsafe extern "C" fn(*mut c_void) -> c_int;
 
 /// What the job asked for by `dlsym` on a library of its own, and was given our export for.
 static ASKED_FOR: [AtomicUsize; EXPORTS] = [const { AtomicUsize::new(0) }; EXPORTS];
+static FIRST_MODULES: AtomicUsize = AtomicUsize::new(0);
 static UNLOADS: AtomicU64 = AtomicU64::new(0);
 
 /// Changes whenever an address may have come to mean other code.
@@ -30,11 +34,45 @@ fn may_be_traced(name: &CStr) -> bool {
     [&b"MPI"[..], b"PMPI", b"nccl", b"msccl"].iter().any(|start| name.to_bytes().starts_with(start))
 }
 
+/// Call it while only the modules that the program started with are loaded. All can see those.
+pub fn note_first_modules() {
+    FIRST_MODULES.store(image::census().0, Relaxed);
+}
+
 /// The definition that a call of `export` from the code at `caller` is meant for.
 pub fn resolve(export: Export, caller: usize) -> Option<usize> {
-    resolve_in_view(export, caller)
-        .or_else(|| Some(ASKED_FOR[export.0 as usize].load(Acquire)).filter(|&real| real != 0))
-        .or_else(|| find_anywhere(&export.name()))
+    let name = export.name();
+    let ours = definitions(&name, true).first()?.0;
+    let later: Vec<_> =
+        definitions(&name, false).into_iter().filter(|&(module, _)| module > ours).collect();
+    match later[..] {
+        [(_, only)] => return Some(only),
+        [(module, first), ..] if module < FIRST_MODULES.load(Relaxed) => return Some(first),
+        _ => {}
+    }
+    // Which of several the caller can see, only the loader knows. One that links to none of them
+    // is calling through a pointer from `dlsym`.
+    let linked = Module::containing(caller).and_then(|module| module.symbol(&name));
+    let asked_for = Some(ASKED_FOR[export.0 as usize].load(Acquire))
+        .filter(|&real| real != 0 && linked.is_none());
+    asked_for
+        .or_else(|| look_up(libc::RTLD_NEXT, &name))
+        .or(linked)
+        .or(later.first().map(|found| found.1))
+}
+
+/// Our definition of a name or all others, each with its module's place in the order of loading.
+fn definitions(name: &CStr, ours: bool) -> Vec<(usize, usize)> {
+    let (mut found, mut place) = (Vec::new(), 0);
+    image::each(|image, _| {
+        // SAFETY: the loader's lock keeps it loaded.
+        let address = unsafe { Dynamic::of(image) }.and_then(|tables| tables.definition(name));
+        let is_wanted =
+            |_: &usize| image.range().contains(&(definitions as *const () as usize)) == ours;
+        found.extend(address.filter(is_wanted).map(|address| (place, address)));
+        place += 1;
+    });
+    found
 }
 
 /// The definition that the dynamic linker would give the code at `caller`. Python loads its
@@ -46,13 +84,7 @@ fn resolve_in_view(export: Export, caller: usize) -> Option<usize> {
 
 /// The first definition in any loaded library, other than ours.
 pub fn find_anywhere(name: &CStr) -> Option<usize> {
-    Module::matching(|_| true).iter().find_map(|module| module.symbol(name))
-}
-
-/// A symbol as the whole process sees it, else as the library at `address` does. The former
-/// matters for data, which the executable may have copied out of the library.
-pub fn find_global_or_beside(address: usize, name: &CStr) -> Option<usize> {
-    look_up(libc::RTLD_DEFAULT, name).or_else(|| Module::containing(address)?.symbol(name))
+    definitions(name, false).first().map(|&(_, address)| address)
 }
 
 pub fn look_up(handle: *mut c_void, name: &CStr) -> Option<usize> {
@@ -98,6 +130,8 @@ fn next_dlclose() -> Dlclose {
 unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the caller's argument is forwarded untouched.
     let result = unsafe { next_dlclose()(handle) };
-    UNLOADS.fetch_add(1, Relaxed);
+    if Process::existing().is_some() {
+        UNLOADS.store(image::census().1.unloads, Relaxed);
+    }
     result
 }

@@ -1,5 +1,6 @@
 //! The executable and the libraries that are loaded now.
 
+use super::dynamic::Dynamic;
 use super::image::{self, Image};
 use super::{look_up, next_dlclose};
 use std::ffi::{CStr, CString, c_void};
@@ -81,14 +82,26 @@ impl Module {
         self.open().map(|handle| std::mem::ManuallyDrop::new(handle).0)
     }
 
-    /// A symbol of this module or of those that it depends on, unless it is our own export.
+    /// Asks the loader for a symbol of this module or of those that it depends on, other than ours.
     pub fn symbol(&self, name: &CStr) -> Option<usize> {
         let address = look_up(self.open()?.0, name);
         address.filter(|&address| !Self::containing(address).is_some_and(|home| home.is_ours()))
     }
 
+    /// Where this very module defines `name`, if it is still loaded.
+    pub fn definition(&self, name: &CStr) -> Option<usize> {
+        let mut found = None;
+        image::each(|image, _| {
+            if image.bias == self.bias && image.name == &*self.name {
+                // SAFETY: the loader's lock keeps it loaded.
+                found = unsafe { Dynamic::of(image) }.and_then(|tables| tables.definition(name));
+            }
+        });
+        found
+    }
+
     pub fn defines(&self, name: &CStr) -> bool {
-        self.symbol(name).is_some_and(|address| self.range.contains(&address))
+        self.definition(name).is_some()
     }
 }
 

@@ -175,7 +175,7 @@ impl Journal {
 
     #[cold]
     fn lose_event(&mut self, enter: &Enter) {
-        let tally = self.lane.tally(enter.site, enter.function, enter.time);
+        let tally = self.lane.tally(enter.site, enter.function, self.clock.ticks());
         self.lane.count_loss(tally, 0, 0);
     }
 }

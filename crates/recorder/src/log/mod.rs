@@ -88,7 +88,7 @@ impl Log {
         Ok(log)
     }
 
-    /// Definitions neither wait nor get lost: when their lane is full, they move to a larger one.
+    /// Definitions never wait: when their lane is full, they move to a larger one.
     pub fn define(&self, definition: &Definition) {
         let bytes = definition.to_bytes();
         let words = definition_words(&bytes);
@@ -97,7 +97,11 @@ impl Log {
             let capacity = (2 * words.max(lane.capacity())).next_power_of_two();
             // A writer that is failing for good would let it grow without end.
             let larger = (!self.failing.load(Relaxed)).then(|| self.ring.add_lane(capacity));
-            let Some(Ok(larger)) = larger else { return };
+            let Some(Ok(larger)) = larger else {
+                let tally =
+                    lane.tally(SiteId::default(), FunctionId::default(), self.clock.ticks());
+                return lane.count_loss(tally, 0, 0);
+            };
             *lane = Producer::new(larger);
         }
         lane.define(self.clock.ticks(), &bytes);

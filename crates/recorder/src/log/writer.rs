@@ -6,7 +6,7 @@ use crate::process::lock;
 use crate::warn;
 use rankscope_format::clock::{Anchor, Line};
 use rankscope_format::event::LaneId;
-use rankscope_format::log::Packer;
+use rankscope_format::log::{self, Packer};
 use rankscope_format::process::Beat;
 use rankscope_format::ring::{self, Cursor};
 use std::mem::{ManuallyDrop, MaybeUninit};
@@ -62,14 +62,26 @@ fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
     }
 }
 
+/// A program may end `main` with `pthread_exit`. Its process then ends with its last thread, and
+/// must not be kept alive by ours.
+fn is_last_thread() -> bool {
+    let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
+    let mut fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+    let (state, threads) = (fields.next(), fields.nth(16));
+    // The first thread still counts, as a zombie.
+    (state, threads) == (Some("Z"), Some("2"))
+}
+
 impl Writer {
     fn run(&mut self) {
         let (mut interval, mut has_warned) = (FIRST_BEAT, false);
         let mut next_beat = Instant::now() + interval;
         loop {
             thread::park_timeout(next_beat.saturating_duration_since(Instant::now()));
-            let exit = self.log.exit_status.get().copied();
-            let is_beat = exit.is_some() || Instant::now() >= next_beat;
+            let is_due = Instant::now() >= next_beat;
+            let exit =
+                self.log.exit_status.get().copied().or((is_due && is_last_thread()).then_some(0));
+            let is_beat = exit.is_some() || is_due;
             if is_beat {
                 interval = HEARTBEAT.min(4 * interval);
                 next_beat = Instant::now() + interval;
@@ -104,13 +116,19 @@ impl Writer {
         self.cursors.extend(new_lanes.into_iter().map(|lane| Cursor::new(lane, 0)));
         loop {
             self.segments.rotate_if_full(self.packer.ledger())?;
-            let is_last = self.pack(now, &line, exit);
+            let is_last = self.pack(now, &line, None);
             self.write()?;
             if is_last {
-                self.drained_at = now;
-                return Ok(());
+                break;
             }
         }
+        self.drained_at = now;
+        if exit.is_some() {
+            // With this, the totals survive damage anywhere before it.
+            log::append_checkpoint(self.packer.ledger(), &mut self.unwritten);
+            self.pack(now, &line, exit);
+        }
+        self.write()
     }
 
     /// Packs one batch. Returns whether that was all there was.
@@ -130,7 +148,7 @@ impl Writer {
             calls_before,
             drained: moved.map(|(lane, cursor)| (lane, cursor.position)).collect(),
             pending: pending.collect(),
-            exit: exit.filter(|_| is_last),
+            exit,
         };
         self.beats += 1;
         self.packer.finish(&beat, &mut self.unwritten);

@@ -1,6 +1,6 @@
 //! The three binary interfaces of MPI, and which one a loaded library has.
 
-use crate::loader::{self, Module};
+use crate::loader::Module;
 use rankscope_format::event::{ANY_PEER, ANY_TAG, NO_PEER, ROOT_PEER};
 use std::ffi::{CStr, c_int};
 use std::ops::Range;
@@ -100,7 +100,9 @@ const MPICH: Abi = Abi {
 
 /// Its predefined handles are the addresses of objects.
 fn open_mpi(library: &Module) -> Option<Abi> {
-    let object = |name: &CStr| loader::find_global_or_beside(library.range.start, name);
+    // The linker copies those that a program names into the program.
+    let program = Module::matching(|image| image.name.is_empty()).pop()?;
+    let object = |name: &CStr| program.definition(name).or_else(|| library.definition(name));
     Some(Abi {
         family: Family::OpenMpi,
         handle_bits: usize::MAX,
@@ -111,11 +113,7 @@ fn open_mpi(library: &Module) -> Option<Abi> {
         request_null: object(c"ompi_request_null")?,
         datatype_null: object(c"ompi_mpi_datatype_null")?,
         byte: object(c"ompi_mpi_byte")?,
-        // They are static objects, and the linker copies those that a program names into it.
-        predefined: [
-            library.range.clone(),
-            Module::matching(|image| image.name.is_empty()).pop()?.range,
-        ],
+        predefined: [library.range.clone(), program.range.clone()],
         no_op: object(c"ompi_mpi_op_no_op")?,
         in_place: 1,
         status_ignore: 0,
@@ -205,7 +203,7 @@ impl Abi {
 fn has_standard_abi(library: &Module) -> bool {
     type GetVersion = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
     let (mut major, mut minor) = (0, 0);
-    if let Some(function) = library.symbol(c"PMPI_Abi_get_version") {
+    if let Some(function) = library.definition(c"PMPI_Abi_get_version") {
         // SAFETY: this is its type in the standard, which allows it before `MPI_Init`.
         unsafe { std::mem::transmute::<usize, GetVersion>(function)(&mut major, &mut minor) };
     }

@@ -7,6 +7,7 @@
 use super::Mpi;
 use crate::arguments::Arguments;
 use crate::call::Call;
+use crate::lifecycle;
 use crate::lineage::{Births, hash, next_comm_id};
 use crate::process::{Process, lock};
 use crate::sizes::Seat;
@@ -108,7 +109,8 @@ impl Mpi {
         // SAFETY: the program is about to use it, and MPI would object to it just the same then.
         let (seat, members, remote) = unsafe { self.describe(handle.1) }?;
         let is_world = handle.1 == self.abi.comm_world;
-        if is_world {
+        // A forked child has its parent's MPI, but is no rank.
+        if is_world && !lifecycle::was_forked() {
             self.world.take_rank(self, process);
         }
         let mut live = lock(&self.comms.live);

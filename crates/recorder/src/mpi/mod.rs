@@ -40,14 +40,14 @@ pub struct State {
 }
 
 /// Only a real MPI has this: tools do not wrap `PMPI_` names, and serial stubs lack them.
-pub const SIGN_OF_MPI: &std::ffi::CStr = c"PMPI_Comm_rank";
+const SIGN_OF_MPI: &std::ffi::CStr = c"PMPI_Comm_rank";
 
 impl State {
     /// The MPI that `real` belongs to or, if that is another tool's wrapper, leads to.
     pub fn library(&self, real: usize) -> Option<&'static Mpi> {
-        let inside = Module::containing(real)?
-            .symbol(SIGN_OF_MPI)
-            .or_else(|| loader::look_up(libc::RTLD_DEFAULT, SIGN_OF_MPI));
+        let home = Module::containing(real)?;
+        let inside = home.definition(SIGN_OF_MPI).or_else(|| home.symbol(SIGN_OF_MPI));
+        let inside = inside.or_else(|| loader::look_up(libc::RTLD_DEFAULT, SIGN_OF_MPI));
         let library = Module::containing(inside?)?;
         let find = |libraries: &[&'static Mpi]| {
             libraries.iter().copied().find(|mpi| mpi.home == library.range)
@@ -58,7 +58,6 @@ impl State {
         let (abi, queries) = (Abi::of(&library)?, Queries::of(&library));
         let forgets_isendrecv_status =
             abi.family == abi::Family::Mpich && !library.defines(c"PMPI_Comm_toint");
-        library.pin();
         let mut libraries = lock(&self.libraries);
         find(&libraries).or_else(|| {
             let (predefined, world, comms, cancelled) = Default::default();

@@ -43,7 +43,7 @@ macro_rules! queries {
         impl Queries {
             pub fn of(library: &Module) -> Self {
                 // SAFETY: see `Query`.
-                let find = |name: &CStr| Query(library.symbol(name).map(|at| unsafe { std::mem::transmute(at) }));
+                let find = |name: &CStr| Query(library.definition(name).map(|at| unsafe { std::mem::transmute(at) }));
                 Self { $($field: find($name),)* }
             }
         }

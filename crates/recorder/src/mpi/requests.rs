@@ -10,23 +10,29 @@ use crate::call::Call;
 use crate::log::Ending;
 use crate::process::lock;
 use rankscope_format::event::{Outcome, Status, Token};
-use rankscope_format::functions::{Completes, Role, Slot};
+use rankscope_format::functions::{Completes, Mode, Role, Slot};
+use rustc_hash::FxHashSet;
 use std::ffi::c_int;
+use std::slice;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::*};
+
+/// A program calls `MPI_Waitany` once for each request in its list, so to record a long list each
+/// time would be quadratic. Such a call is recorded with only the requests that it ends.
+const LONGEST_REPEATED_LIST: usize = 32;
 
 /// The requests that `MPI_Cancel` was called on. Only their statuses are asked whether it worked:
 /// MPI need not fill in the others'.
 #[derive(Default)]
 pub struct Cancelled {
     any: AtomicBool,
-    handles: Mutex<Vec<u64>>,
+    handles: Mutex<FxHashSet<u64>>,
 }
 
 impl Cancelled {
     fn add(&self, request: Token) {
         let mut handles = lock(&self.handles);
-        handles.push(request.handle());
+        handles.insert(request.handle());
         self.any.store(true, Release);
     }
 
@@ -34,7 +40,7 @@ impl Cancelled {
     fn take(&self, request: Token) -> bool {
         self.any.load(Acquire) && {
             let mut handles = lock(&self.handles);
-            let found = handles.extract_if(.., |handle| *handle == request.handle()).count() > 0;
+            let found = handles.remove(&request.handle());
             self.any.store(!handles.is_empty(), Release);
             found
         }
@@ -47,20 +53,56 @@ impl Mpi {
         Some(Token::new(self.handle_behind(arguments, slot)?, arguments.word(slot)?))
     }
 
+    #[inline(always)]
+    fn token(&self, request: usize, variable: usize) -> Token {
+        if request == self.abi.request_null { Token::NONE } else { Token::new(request, variable) }
+    }
+
+    #[inline(always)]
+    fn requests_noted(&self, call: &Call) -> usize {
+        if call.unlisted.is_empty() {
+            call.arguments.len()
+        } else {
+            call.unlisted.len() / self.abi.handle_size()
+        }
+    }
+
+    /// The request that was at `index` before the call, unless it was null.
+    #[inline(always)]
+    fn request_noted(&self, arguments: Arguments, call: &Call, index: usize) -> Option<Token> {
+        let unlisted = || {
+            let offset = index.checked_mul(self.abi.handle_size())?;
+            let mut handle = [0; 8];
+            handle[..self.abi.handle_size()]
+                .copy_from_slice(call.unlisted.get(offset..)?.get(..self.abi.handle_size())?);
+            Some(self.token(usize::from_le_bytes(handle), arguments.word(Slot::Requests)? + offset))
+        };
+        call.arguments
+            .get(index)
+            .map(|&token| Token(token))
+            .or_else(unlisted)
+            .filter(|&token| token != Token::NONE)
+    }
+
     /// Notes the call's requests, since it will overwrite those that it ends.
     #[inline(always)]
     pub(super) fn note_requests(&self, arguments: Arguments, call: &mut Call) {
+        call.unlisted.clear();
         if let Some(array) = arguments.word(Slot::Requests).filter(|&array| array != 0) {
             let count = arguments.int(Slot::RequestCount).map_or(1, |count| count.max(0) as usize);
+            let is_repeated = arguments.form.mode == Mode::Poll
+                || matches!(arguments.form.role, Role::Complete(Completes::Any | Completes::Some));
+            if is_repeated && count > LONGEST_REPEATED_LIST {
+                // SAFETY: the array holds `count` requests.
+                let bytes = unsafe {
+                    slice::from_raw_parts(array as *const u8, count * self.abi.handle_size())
+                };
+                return call.unlisted.extend_from_slice(bytes);
+            }
             call.arguments.extend((0..count).map(|index| {
                 let variable = array + index * self.abi.handle_size();
-                // SAFETY: the array holds `count` requests.
-                let handle = unsafe { self.abi.read_handle(variable) };
-                if handle == self.abi.request_null {
-                    Token::NONE.0
-                } else {
-                    Token::new(handle, variable).0
-                }
+                // SAFETY: as above.
+                self.token(unsafe { self.abi.read_handle(variable) }, variable).0
             }));
         } else if let Some(word) = arguments.word(Slot::Request) {
             call.arguments.push(Token::new(self.abi.handle(word), 0).0);
@@ -75,7 +117,7 @@ impl Mpi {
     pub(super) fn lend_statuses(&self, arguments: Arguments, call: &mut Call) {
         let role = arguments.form.role;
         let count = match role {
-            Role::Complete(Completes::Some | Completes::All) => call.arguments.len(),
+            Role::Complete(Completes::Some | Completes::All) => self.requests_noted(call),
             Role::Inspect | Role::Write | Role::Other => return,
             _ => 1,
         };
@@ -83,7 +125,8 @@ impl Mpi {
         if given == self.abi.status_ignore {
             let words = (count.max(1) * self.abi.status_ints).div_ceil(2);
             if call.statuses.len() < words {
-                call.statuses.resize(words, 0);
+                // Under user-level threads, a call that has yielded may still hold the old one.
+                std::mem::replace(&mut call.statuses, vec![0; 2 * words]).leak();
             }
             arguments.replace(Slot::Status, call.statuses.as_mut_ptr() as usize);
         } else if self.abi.family == Family::Standard && matches!(role, Role::Complete(_)) {
@@ -105,6 +148,7 @@ impl Mpi {
         let output = |slot| unsafe { arguments.element::<c_int>(slot, 0) };
         output(Slot::Flag).or_else(|| output(Slot::OutCount)).is_none_or(|found| found == 0)
             || (arguments.has(Slot::Requests)
+                && call.unlisted.is_empty()
                 && call.arguments.iter().all(|&request| request == Token::NONE.0))
     }
 
@@ -127,22 +171,20 @@ impl Mpi {
         let ended = match which {
             Completes::One | Completes::Any => 1,
             Completes::Some => output(Slot::OutCount, 0).max(0) as usize,
-            Completes::All => call.arguments.len(),
+            Completes::All => self.requests_noted(call),
         };
         for position in 0..ended {
             let is_indexed = matches!(which, Completes::Any | Completes::Some);
             // `MPI_UNDEFINED` is negative, and so out of range.
             let index =
                 if is_indexed { output(Slot::Indices, position) as usize } else { position };
-            let Some(&request) =
-                call.arguments.get(index).filter(|&&request| request != Token::NONE.0)
-            else {
+            let Some(request) = self.request_noted(arguments, call, index) else {
                 continue;
             };
             let place = self.status_at(arguments, position);
             // SAFETY: there is a status for each request that has ended.
             let (mut status, error) = unsafe {
-                (self.read_status(place, Token(request)), *place.add(self.abi.status_source + 2))
+                (self.read_status(place, request), *place.add(self.abi.status_source + 2))
             };
             if errors_are_in_statuses && error != 0 {
                 match self.class_of(error) {
@@ -160,10 +202,12 @@ impl Mpi {
     fn record_failure(&self, arguments: Arguments, call: &Call, ending: &mut Ending) {
         let was_truncated = self.class_of(ending.exit.result) == self.abi.error_truncate;
         let array = arguments.word(Slot::Requests).unwrap_or(0);
-        for (index, request) in call.arguments.iter().map(|&request| Token(request)).enumerate() {
+        for index in 0..self.requests_noted(call) {
             // SAFETY: these are the variables that `note_requests` read.
             let handle = unsafe { self.abi.read_handle(array + index * self.abi.handle_size()) };
-            if request != Token::NONE && handle == self.abi.request_null {
+            if let Some(request) = self.request_noted(arguments, call, index)
+                && handle == self.abi.request_null
+            {
                 let failed = Status { request, outcome: Outcome::Failed, ..Status::default() };
                 // SAFETY: a truncated receive fills in its status.
                 let read = || unsafe { self.read_status(self.status_at(arguments, 0), request) };

@@ -99,7 +99,7 @@ impl Lines {
 
 impl Interpreter {
     fn find() -> Option<Self> {
-        let symbol = |name| loader::look_up(libc::RTLD_DEFAULT, name);
+        let symbol = loader::find_anywhere;
         // SAFETY: these are the types that Python's stable headers give them.
         unsafe {
             let version = transmute::<usize, unsafe extern "C" fn() -> *const c_char>(symbol(

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::ledger::Ledger;
 use super::report::Report;
 
-const RANKSCOPE: &str = env!("CARGO_BIN_EXE_rankscope");
+pub const RANKSCOPE: &str = env!("CARGO_BIN_EXE_rankscope");
 pub const RECORDING: &str = "recording";
 
 /// Turns a hang into a failure. No test comes near it.

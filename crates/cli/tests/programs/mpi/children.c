@@ -1,5 +1,6 @@
 // Children that make no traced call, and an exec in place of exit. On 2 ranks.
 
+#include <fcntl.h>
 #include <sys/wait.h>
 
 #include "common.h"
@@ -29,5 +30,10 @@ int main(int argc, char **argv) {
         MOVES(4, 4, MPI_Allreduce(out, in, 1, MPI_INT, MPI_SUM, WORLD));
     }
     CALL(MPI_Finalize());
+
+    // MPICH's launcher kills the other ranks when one execs, so each waits until both have finalised.
+    assert(creat(me == 0 ? "finalised.0" : "finalised.1", 0600) >= 0);
+    while (access(me == 0 ? "finalised.1" : "finalised.0", F_OK) != 0)
+        usleep(1000);
     return execlp("true", "true", NULL);
 }
