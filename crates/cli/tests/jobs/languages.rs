@@ -17,7 +17,7 @@ on_mpis! { [openmpi, mpich]:
         job.assert_exact();
         let report = job.report();
         let site = report.sites.iter().find(|site| site.name == "MPI_Bcast").unwrap();
-        assert!(site.place.starts_with("physics::Field<double>::broadcast"), "{}", site.place);
+        assert!(site.place.starts_with("physics::Field::broadcast ("), "{}", site.place);
     }
 
     fn fortran_mpif_h(mpi) {
