@@ -4,6 +4,7 @@
 //! lanes onto the log. The two sides share a [`Log`].
 
 mod journal;
+mod pace;
 mod ring_file;
 mod segments;
 mod writer;

@@ -1,6 +1,7 @@
 //! The background thread that packs the ring onto the log.
 
 use super::Log;
+use super::pace::{HEARTBEAT, Pace, ask_for_prompt_turns};
 use super::segments::Segments;
 use crate::process::lock;
 use crate::warn;
@@ -12,12 +13,9 @@ use rankscope_format::ring::{self, Cursor};
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{io, ptr, thread};
 
-const HEARTBEAT: Duration = Duration::from_secs(1);
-/// The first beats come sooner. They give a killed process's ring a good clock to be read by.
-const FIRST_BEAT: Duration = Duration::from_millis(16);
 /// Bounds a batch, and with it the time for which this thread takes the job's core.
 const BATCH_WORDS: u64 = 256 << 10;
 
@@ -74,20 +72,24 @@ fn is_last_thread() -> bool {
 
 impl Writer {
     fn run(&mut self) {
-        let (mut interval, mut has_warned) = (FIRST_BEAT, false);
-        let mut next_beat = Instant::now() + interval;
+        ask_for_prompt_turns();
+        let (mut pace, mut has_warned) = (Pace::default(), false);
+        let mut next_beat = Instant::now();
         loop {
-            thread::park_timeout(next_beat.saturating_duration_since(Instant::now()));
+            thread::park_timeout(pace.time_to_next_turn());
             let is_due = Instant::now() >= next_beat;
             let exit =
                 self.log.exit_status.get().copied().or((is_due && is_last_thread()).then_some(0));
             let is_beat = exit.is_some() || is_due;
             if is_beat {
-                interval = HEARTBEAT.min(4 * interval);
-                next_beat = Instant::now() + interval;
+                next_beat = Instant::now() + HEARTBEAT / 2;
             } else if self.log.failing.load(Relaxed) {
                 continue;
             }
+            let fullness = |cursor: &Cursor| {
+                (cursor.lane.head() - cursor.position) as f64 / cursor.lane.capacity() as f64
+            };
+            pace.adapt(self.cursors.iter().map(fullness).fold(0.0, f64::max));
             let written = self
                 .catch_up(exit)
                 .and_then(|()| if is_beat { self.segments.publish() } else { Ok(()) });
