@@ -42,11 +42,11 @@ impl<'a> Producer<'a> {
         self.position + words as u64 <= self.limit
     }
 
-    /// Whether `words` fit now. [`Producer::has_room`] then holds for at most a quarter of the
+    /// Whether `words` fit now. [`Producer::has_room`] then holds for at most a sixteenth of the
     /// lane, which brings the caller back in time to wake the reader.
     pub fn find_room(&mut self, words: usize) -> bool {
         let end = (self.lane.tail() + self.lane.capacity()).saturating_sub(RESERVE);
-        self.limit = end.min(self.position + (words as u64).max(self.lane.capacity() / 4));
+        self.limit = end.min(self.position + (words as u64).max(self.lane.capacity() / 16));
         self.has_room(words)
     }
 
@@ -54,8 +54,8 @@ impl<'a> Producer<'a> {
         self.lane.data.len()
     }
 
-    pub fn is_half_full(&self) -> bool {
-        self.position - self.lane.tail() >= self.lane.capacity() / 2
+    pub fn is_nearly_full(&self) -> bool {
+        self.position - self.lane.tail() >= self.lane.capacity() / 4 * 3
     }
 
     #[inline(always)]

@@ -148,7 +148,7 @@ impl Journal {
 
     #[cold]
     fn wait_for_room(&mut self, words: usize) -> bool {
-        if self.lane.is_half_full() {
+        if self.lane.is_nearly_full() {
             self.log.wake_writer();
         }
         let mut deadline = None;

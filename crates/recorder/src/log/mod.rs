@@ -107,7 +107,7 @@ impl Log {
         }
         lane.define(self.clock.ticks(), &bytes);
         lane.commit();
-        if lane.is_half_full() {
+        if lane.is_nearly_full() {
             self.wake_writer();
         }
     }

@@ -13,8 +13,8 @@ pub const HEARTBEAT: Duration = Duration::from_secs(1);
 const MOST_HALVINGS: u32 = 12;
 /// The first turns come soon. They give a killed process's ring a good clock to be read by.
 const FIRST_HALVINGS: u32 = 6;
-/// A lane that gets half full wakes the writer out of turn, so turns must come before that.
-const FULLNESS_AIMED_AT: f64 = 0.45;
+/// A lane that gets three quarters full wakes the writer out of turn, so turns must come before that.
+const FULLNESS_AIMED_AT: f64 = 0.7;
 const SLICE_NS: u64 = 500_000;
 
 pub struct Pace {
