@@ -109,7 +109,7 @@ impl Interpreter {
             // These builds lay their objects out differently.
             if version.contains("free-threading")
                 || version.contains("PyPy")
-                || symbol(c"_Py_ForgetReference").is_some()
+                || symbol(c"PyModule_Create2TraceRefs").is_some()
             {
                 return None;
             }
