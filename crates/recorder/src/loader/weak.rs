@@ -3,7 +3,7 @@
 //! Code that must run on many MPIs, such as mpi4py's wheels, refers weakly to the newer functions
 //! and does without those that are null. We export them all, so it would call what the job's MPI
 //! lacks. The loader has no hook for this, so such references are set back to null afterwards: when
-//! we are loaded, and when Python starts an extension, and at the next new call site.
+//! we are loaded, when Python starts an extension, and at the next new call site.
 
 use super::dynamic::Dynamic;
 use super::image::{self, Counts};
