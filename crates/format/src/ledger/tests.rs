@@ -154,6 +154,19 @@ fn a_persistent_request_counts_once_for_each_start() {
 }
 
 #[test]
+fn a_size_that_is_guessed_is_declared() {
+    let request = Token::new(9, 0);
+    let from_anyone_perhaps_blank = [ANY_PEER as u64, 3, 1].map(Token);
+    let run = |bytes| {
+        let mut program = Program::default();
+        program.enter("MPI_Isendrecv", (1, 3), 36, &from_anyone_perhaps_blank).exit(request);
+        let (ledger, _) = program.wait(request, (0, 3), bytes).run();
+        (bytes_of(&ledger, "MPI_Isendrecv").1, ledger.definitions.notes.len())
+    };
+    assert_eq!([run(0), run(8)], [(36, 1), (8, 0)]);
+}
+
+#[test]
 fn a_cancelled_send_is_no_message() {
     let request = Token::new(9, 0);
     let mut program = Program::default();

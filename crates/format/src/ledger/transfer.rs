@@ -89,9 +89,9 @@ impl Transfer {
         }
     }
 
-    /// Takes the real source, tag and size from a receive's status.
+    /// Takes the real source, tag and size from a receive's status. Returns false if that is blank.
     #[inline(always)]
-    fn learn(&mut self, status: &Status) {
+    fn learn(&mut self, status: &Status) -> bool {
         let fits = |asked, any, got| asked == got || (asked == any && got >= 0);
         if self.shape == Shape::Read {
             self.received = status.bytes.min(self.received);
@@ -102,7 +102,10 @@ impl Transfer {
         {
             self.from = Envelope { peer: status.source, tag: status.tag };
             self.received = status.bytes.min(self.received);
+        } else if self.shape == Shape::MessagesAsAsked {
+            return self.from.peer == NO_PEER;
         }
+        true
     }
 }
 
@@ -118,18 +121,25 @@ impl Ledger {
         observer: &mut impl Observer,
     ) {
         match status {
-            Some(status) if status.outcome == Outcome::Completed => transfer.learn(status),
+            Some(status) if status.outcome == Outcome::Completed => {
+                if !transfer.learn(status) {
+                    self.note_guess("this MPI gives MPI_Isendrecv no status");
+                }
+            }
             Some(status) if status.outcome != Outcome::Freed => return,
-            Some(_) if transfer.from.peer != NO_PEER => self.note_freed_receive(),
+            Some(_) if transfer.from.peer != NO_PEER => {
+                self.note_guess("receives were freed before they ended")
+            }
             _ => {}
         }
         self.book(&transfer, completed, 1, observer);
     }
 
     #[cold]
-    fn note_freed_receive(&mut self) {
-        let note = "receives were freed before they ended, so they count at the size offered";
-        self.definitions.notes.insert(note.into());
+    fn note_guess(&mut self, reason: &str) {
+        self.definitions
+            .notes
+            .insert(format!("{reason}, so those receives count at the size offered"));
     }
 
     #[inline(always)]

@@ -25,8 +25,6 @@ use std::sync::Mutex;
 pub struct Mpi {
     pub home: Range<usize>,
     abi: Abi,
-    /// MPICH before 5, and the libraries that descend from it.
-    forgets_isendrecv_status: bool,
     queries: Queries,
     predefined: sizes::Predefined,
     world: world::World,
@@ -56,15 +54,13 @@ impl State {
             return Some(known);
         }
         let (abi, queries) = (Abi::of(&library)?, Queries::of(&library));
-        let forgets_isendrecv_status =
-            abi.family == abi::Family::Mpich && !library.defines(c"PMPI_Comm_toint");
         let mut libraries = lock(&self.libraries);
         find(&libraries).or_else(|| {
             let (predefined, world, comms, cancelled) = Default::default();
             let mpi = Mpi {
                 home: library.range.clone(),
                 abi,
-                forgets_isendrecv_status,
+
                 queries,
                 predefined,
                 world,
@@ -147,9 +143,11 @@ impl Mpi {
                     arguments.int(Slot::Source).map_or(NO_PEER, |rank| self.abi.peer(rank));
                 let tag = arguments.int(Slot::RecvTag).map_or(0, |tag| self.abi.tag(tag));
                 call.arguments.extend([source as u64, tag as u64]);
-                if self.forgets_isendrecv_status && arguments.form.mode == Mode::Nonblocking {
+                // MPICH and its descendants leave the status of `MPI_Isendrecv` blank.
+                if self.abi.family != abi::Family::OpenMpi
+                    && arguments.form.mode == Mode::Nonblocking
+                {
                     call.arguments.push(1);
-                    process.note("this MPI gives MPI_Isendrecv no status, so its receives count at the size offered".into());
                 }
                 let size = |peer, side| {
                     if comm.is_some() && peer != NO_PEER {
