@@ -120,17 +120,18 @@ impl Ledger {
         completed: Option<Moment>,
         observer: &mut impl Observer,
     ) {
-        match status {
-            Some(status) if status.outcome == Outcome::Completed => {
-                if !transfer.learn(status) {
-                    self.note_guess("this MPI gives MPI_Isendrecv no status");
-                }
+        let guess = match status.map(|status| (status.outcome, status)) {
+            None => None,
+            Some((Outcome::Cancelled | Outcome::Failed, _)) => return,
+            Some((Outcome::Completed, status)) => {
+                (!transfer.learn(status)).then_some("this MPI gives MPI_Isendrecv no status")
             }
-            Some(status) if status.outcome != Outcome::Freed => return,
-            Some(_) if transfer.from.peer != NO_PEER => {
-                self.note_guess("receives were freed before they ended")
+            Some((Outcome::Freed, _)) => {
+                (transfer.from.peer != NO_PEER).then_some("receives were freed before they ended")
             }
-            _ => {}
+        };
+        if let Some(reason) = guess {
+            self.note_guess(reason);
         }
         self.book(&transfer, completed, 1, observer);
     }
