@@ -5,15 +5,17 @@ use comfy_table::{CellAlignment, Table, presets};
 use crate::text;
 
 /// A heading that starts with `<` is over text, which goes to the left. The rest are over numbers.
-pub fn table<const N: usize>(
-    headings: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
+pub fn table(
+    headings: &[&str],
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
 ) -> String {
     let mut table = Table::new();
     table
         .load_style(presets::NOTHING)
-        .set_header(headings.map(|heading| heading.trim_start_matches('<')));
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| text::plain(&cell))));
+        .set_header(headings.iter().map(|heading| heading.trim_start_matches('<')));
+    table.add_rows(
+        rows.into_iter().map(|row| Vec::from_iter(row.into_iter().map(|cell| text::plain(&cell)))),
+    );
     for (column, heading) in table.column_iter_mut().zip(headings) {
         column.set_padding((2, 0));
         column.set_cell_alignment(if heading.starts_with('<') {

@@ -118,77 +118,52 @@ impl View<'_> {
         lines.chain(more).collect()
     }
 
-    /// The columns that functions and sites share.
-    fn times(&self, row: &SummaryRow) -> [String; 8] {
-        let spread = &row.time_per_rank;
-        [
-            row.subject.name.into(),
-            count(row.totals.count),
-            percent(row.totals.time_ns, self.all_ranks_time()),
-            duration(spread.min_ns),
-            duration(spread.mean_ns),
-            duration(spread.max_ns),
-            spread.max_rank.to_string(),
-            format!("{:.0}%", 100.0 * spread.relative()),
-        ]
+    /// The columns that functions and sites share, and then those of `own`.
+    fn times<const N: usize>(
+        &self,
+        title: &str,
+        rows: &[SummaryRow],
+        top: usize,
+        own_headings: [&str; N],
+        own: impl Fn(&SummaryRow) -> [String; N],
+    ) -> String {
+        let headings = ["<Function", "Calls", "Share", "Min", "Mean", "Max", "on rank", "Spread"];
+        let all_ranks_time = self.all_ranks_time();
+        let rows = rows.iter().take(top).map(|row| {
+            let spread = &row.time_per_rank;
+            let shared = [
+                row.subject.name.into(),
+                count(row.totals.count),
+                percent(row.totals.time_ns, all_ranks_time),
+                duration(spread.min_ns),
+                duration(spread.mean_ns),
+                duration(spread.max_ns),
+                spread.max_rank.to_string(),
+                format!("{:.0}%", 100.0 * spread.relative()),
+            ];
+            shared.into_iter().chain(own(row))
+        });
+        let table = table(&[&headings[..], &own_headings].concat(), rows);
+        format!("{title} (min, mean and max are of each rank's total time)\n{table}")
     }
 
     fn functions(&self, top: usize) -> String {
-        let headings = [
-            "<Function",
-            "Calls",
-            "Share",
-            "Min",
-            "Mean",
-            "Max",
-            "on rank",
-            "Spread",
-            "Sent",
-            "Received",
-        ];
-        let rows = self.profile.functions.iter().take(top).map(|row| {
-            let [name, calls, share, min, mean, max, rank, spread] = self.times(row);
-            let size = |known| volume(known, row.totals.of_unknown_size > 0);
-            [
-                name,
-                calls,
-                share,
-                min,
-                mean,
-                max,
-                rank,
-                spread,
-                size(row.totals.bytes_sent),
-                size(row.totals.bytes_received),
-            ]
-        });
-        format!(
-            "Functions (min, mean and max are of each rank's total time)\n{}",
-            table(headings, rows)
+        self.times(
+            "Functions",
+            &self.profile.functions,
+            top,
+            ["Sent", "Received"],
+            |SummaryRow { totals, .. }| {
+                [totals.bytes_sent, totals.bytes_received]
+                    .map(|known| volume(known, totals.of_unknown_size > 0))
+            },
         )
     }
 
     fn sites(&self, top: usize) -> String {
-        let headings = [
-            "<Function",
-            "Calls",
-            "Share",
-            "Min",
-            "Mean",
-            "Max",
-            "on rank",
-            "Spread",
-            "<Called from",
-        ];
-        let rows = self.profile.site_summaries.iter().take(top).map(|row| {
-            let [name, calls, share, min, mean, max, rank, spread] = self.times(row);
-            let place = row.subject.site.as_ref().map_or("", |site| &site.text);
-            [name, calls, share, min, mean, max, rank, spread, shortened(place)]
-        });
-        format!(
-            "Call sites (min, mean and max are of each rank's total time)\n{}",
-            table(headings, rows)
-        )
+        self.times("Call sites", &self.profile.site_summaries, top, ["<Called from"], |row| {
+            [shortened(row.subject.site.as_ref().map_or("", |site| &site.text))]
+        })
     }
 
     /// All ranks if they fit, else those at both ends: the odd ones out are at one or the other.
@@ -215,7 +190,7 @@ impl View<'_> {
                 format!("{end:?}").to_lowercase(),
             ]
         });
-        format!("{title}\n{}{}", table(headings, rows), remainder(all, top))
+        format!("{title}\n{}{}", table(&headings, rows), remainder(all, top))
     }
 
     /// Receives are left out, since they repeat the sends.
@@ -238,7 +213,7 @@ impl View<'_> {
             let rows = sizes.iter().map(|(&floor, &calls)| {
                 [bytes(floor), bytes((2 * u128::from(floor)).max(1)), count(calls), bar(calls)]
             });
-            Some(format!("{title}\n{}", table(["At least", "Below", "Count", "<"], rows)))
+            Some(format!("{title}\n{}", table(&["At least", "Below", "Count", "<"], rows)))
         };
         paragraphs(kinds.into_iter().filter_map(histogram).collect())
     }
@@ -252,7 +227,7 @@ impl View<'_> {
         let rows = pairs.iter().take(top).map(|pair| {
             [pair.from.to_string(), pair.to.to_string(), count(pair.messages), bytes(pair.bytes)]
         });
-        let table = table(["From", "To", "Messages", "Bytes"], rows);
+        let table = table(&["From", "To", "Messages", "Bytes"], rows);
         format!("Traffic\n{table}{}{}", remainder(pairs.len(), top), self.messages())
     }
 
