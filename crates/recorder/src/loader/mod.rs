@@ -42,12 +42,11 @@ pub fn note_first_modules() {
 /// The definition that a call of `export` from the code at `caller` is meant for.
 pub fn resolve(export: Export, caller: usize) -> Option<usize> {
     let name = export.name();
-    let ours = definitions(&name, true).first()?.0;
-    let later: Vec<_> =
-        definitions(&name, false).into_iter().filter(|&(module, _)| module > ours).collect();
-    match later[..] {
-        [(_, only)] => return Some(only),
-        [(module, first), ..] if module < FIRST_MODULES.load(Relaxed) => return Some(first),
+    let all = definitions(&name);
+    let later = &all[all.iter().position(|definition| definition.is_ours)? + 1..];
+    match later {
+        [only] => return Some(only.address),
+        [first, ..] if first.module < FIRST_MODULES.load(Relaxed) => return Some(first.address),
         _ => {}
     }
     // Which of several the caller can see, only the loader knows. One that links to none of them
@@ -58,19 +57,27 @@ pub fn resolve(export: Export, caller: usize) -> Option<usize> {
     asked_for
         .or_else(|| look_up(libc::RTLD_NEXT, &name))
         .or(linked)
-        .or(later.first().map(|found| found.1))
+        .or(later.first().map(|first| first.address))
 }
 
-/// Our definition of a name or all others, each with its module's place in the order of loading.
-fn definitions(name: &CStr, ours: bool) -> Vec<(usize, usize)> {
-    let (mut found, mut place) = (Vec::new(), 0);
+struct Definition {
+    /// The module's place in the order of loading.
+    module: usize,
+    address: usize,
+    is_ours: bool,
+}
+
+/// Every loaded module's definition of a name, in the order of loading.
+fn definitions(name: &CStr) -> Vec<Definition> {
+    let (mut found, mut module) = (Vec::new(), 0);
     image::each(|image, _| {
         // SAFETY: the loader's lock keeps it loaded.
-        let address = unsafe { Dynamic::of(image) }.and_then(|tables| tables.definition(name));
-        let is_wanted =
-            |_: &usize| image.range().contains(&(definitions as *const () as usize)) == ours;
-        found.extend(address.filter(is_wanted).map(|address| (place, address)));
-        place += 1;
+        let tables = unsafe { Dynamic::of(image) };
+        if let Some(address) = tables.and_then(|tables| tables.definition(name)) {
+            let is_ours = image.range().contains(&(definitions as *const () as usize));
+            found.push(Definition { module, address, is_ours });
+        }
+        module += 1;
     });
     found
 }
@@ -84,7 +91,7 @@ fn resolve_in_view(export: Export, caller: usize) -> Option<usize> {
 
 /// The first definition in any loaded library, other than ours.
 pub fn find_anywhere(name: &CStr) -> Option<usize> {
-    definitions(name, false).first().map(|&(_, address)| address)
+    definitions(name).iter().find(|definition| !definition.is_ours).map(|first| first.address)
 }
 
 pub fn look_up(handle: *mut c_void, name: &CStr) -> Option<usize> {
