@@ -59,6 +59,11 @@ pub fn ring_name(stem: &str) -> String {
     format!("{stem}.ring")
 }
 
+/// The stem in a file's name, if it is a ring's.
+pub fn parse_ring_name(name: &str) -> Option<&str> {
+    name.strip_suffix(".ring")
+}
+
 pub fn segment_name(stem: &str, segment: u32) -> String {
     format!("{stem}.{segment}.log")
 }

@@ -42,7 +42,7 @@ impl Recording {
             if let Some((stem, number)) = layout::parse_segment_name(&name) {
                 segments.entry(stem.into()).or_default().push(number);
             }
-            rings.extend(name.strip_suffix(&layout::ring_name("")).map(String::from));
+            rings.extend(layout::parse_ring_name(&name).map(String::from));
         }
         if segments.is_empty() && !layout::is_recording(dir) {
             return Err(Error::NotARecording(dir.into()));

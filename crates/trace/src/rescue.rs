@@ -18,10 +18,9 @@ pub fn rescue_rings(recording: &Path) -> io::Result<()> {
     let open_if_dead = |path: &Path| {
         File::options().read(true).write(true).open(path).ok().filter(|ring| !ring::is_locked(ring))
     };
-    let suffix = layout::ring_name("");
     for name in names(&home) {
         let path = home.join(&name);
-        let Some(stem) = name.strip_suffix(&suffix).filter(|_| open_if_dead(&path).is_some())
+        let Some(stem) = layout::parse_ring_name(&name).filter(|_| open_if_dead(&path).is_some())
         else {
             continue;
         };

@@ -71,9 +71,8 @@ fn is_needed(dir: &Path) -> bool {
 }
 
 fn any_ring_is_left(dir: &Path) -> bool {
-    let suffix = layout::ring_name("");
     let mut entries = fs::read_dir(layout::ring_dir(dir)).into_iter().flatten().flatten();
-    entries.any(|entry| entry.file_name().as_encoded_bytes().ends_with(suffix.as_bytes()))
+    entries.any(|entry| layout::parse_ring_name(&entry.file_name().to_string_lossy()).is_some())
 }
 
 /// Starts a keeper for this process, if the rings will be outside the recording.
