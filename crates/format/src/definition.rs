@@ -1,6 +1,6 @@
 //! The rare events that give meaning to the ids in the frequent ones.
 
-use crate::event::{CommId, ModuleId, SiteId};
+use crate::event::{CommId, ModuleId, NameId, SiteId};
 use crate::ranks::Ranks;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,18 @@ pub enum Definition {
     CommFreed(CommId),
     /// Something that the recorder could not do, in words for the report.
     Note(String),
+    Name(NameId, String),
+    /// A GPU, by the number that this process knows it by.
+    Device(u32, Device),
+    /// Kernels are traced from here on, by this library. Its records arrive up to a second late.
+    GpuTracer(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    pub name: String,
+    /// Equal for processes that share the GPU.
+    pub uuid: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

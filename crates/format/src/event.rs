@@ -3,6 +3,7 @@
 //! A call is an [`Enter`], then any [`Status`]es, then an [`Exit`]. Times are ticks in the ring
 //! and nanoseconds of `CLOCK_MONOTONIC` everywhere after it.
 
+use crate::activity::Activity;
 use crate::definition::Definition;
 use crate::functions::FunctionId;
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,8 @@ ids! {
     ModuleId
     /// A lane of the ring. It belongs to one thread at a time.
     LaneId
+    /// The name of a kernel, a region or the like, within a process. 0 is no name.
+    NameId
 }
 
 impl CommId {
@@ -142,6 +145,7 @@ pub trait Sink {
     fn exit(&mut self, lane: LaneId, exit: &Exit);
     fn tally(&mut self, lane: LaneId, tally: &Tally);
     fn define(&mut self, lane: LaneId, definition: &Definition);
+    fn activity(&mut self, lane: LaneId, time: u64, activity: &Activity);
 
     /// An entry without arguments, and its exit with nothing in between. Most calls are such.
     #[inline(always)]

@@ -11,6 +11,7 @@
 //! Every stage speaks [`event::Sink`]. `docs/format.md` describes the bytes.
 #![forbid(unsafe_code)]
 
+pub mod activity;
 pub mod clock;
 pub mod definition;
 pub mod event;

@@ -12,5 +12,11 @@ pub const RUN: &str = "RANKSCOPE_RUN";
 pub const RING_DIR: &str = "RANKSCOPE_RING_DIR";
 /// The size in bytes at which a log moves on to its next segment.
 pub const SEGMENT_SIZE: &str = "RANKSCOPE_SEGMENT_SIZE";
+/// If set: trace every kernel, copy and runtime call.
+pub const GPU: &str = "RANKSCOPE_GPU";
+/// If set: do not ask NCCL for the GPU's start and end of each operation.
+pub const NO_GPU_TIMING: &str = "RANKSCOPE_NO_GPU_TIMING";
+/// If set: record each channel and each proxy step of NCCL's operations.
+pub const NCCL_DETAIL: &str = "RANKSCOPE_NCCL_DETAIL";
 
 pub const DEFAULT_SEGMENT_SIZE: u64 = 16 << 20;

@@ -1,5 +1,6 @@
 //! Events as values, for tests.
 
+use crate::activity::Activity;
 use crate::definition::Definition;
 use crate::event::*;
 use crate::functions::{self, FunctionId};
@@ -27,6 +28,7 @@ pub enum Event {
     Exit(Exit),
     Tally(Tally),
     Define(Definition),
+    Activity(u64, Activity),
 }
 
 pub type Events = Vec<(LaneId, Event)>;
@@ -40,6 +42,7 @@ pub fn play(events: &[(LaneId, Event)], sink: &mut impl Sink) {
             Event::Exit(exit) => sink.exit(lane, exit),
             Event::Tally(tally) => sink.tally(lane, tally),
             Event::Define(definition) => sink.define(lane, definition),
+            Event::Activity(time, activity) => sink.activity(lane, *time, activity),
         }
     }
 }
@@ -68,6 +71,10 @@ impl Sink for Events {
     fn define(&mut self, lane: LaneId, definition: &Definition) {
         self.push((lane, Event::Define(definition.clone())));
     }
+
+    fn activity(&mut self, lane: LaneId, time: u64, activity: &Activity) {
+        self.push((lane, Event::Activity(time, *activity)));
+    }
 }
 
 /// Mostly small, so that values repeat and refer to each other, and now and then anything.
@@ -79,7 +86,7 @@ fn number() -> impl Strategy<Value = u64> {
 pub fn any_events(most: usize) -> impl Strategy<Value = Events> {
     let function = (0..functions::all().len()).prop_map(|row| functions::all()[row].id);
     let arguments = prop::collection::vec(number(), 0..4);
-    let event = (0..3u32, 0..6u8, function, prop::array::uniform8(number()), arguments);
+    let event = (0..3u32, 0..9u8, function, prop::array::uniform8(number()), arguments);
     let event = event.prop_map(|(lane, kind, function, numbers, arguments)| {
         (LaneId(lane), event_from(kind, function, numbers, arguments))
     });
@@ -115,6 +122,13 @@ fn event_from(kind: u8, function: FunctionId, numbers: [u64; 8], arguments: Vec<
             lost: e,
         }),
         4 => Event::Arguments(arguments),
-        _ => Event::Define(Definition::Note(format!("{numbers:?}"))),
+        5 => Event::Define(Definition::Note(format!("{numbers:?}"))),
+        _ => {
+            let kinds = (0..=u8::MAX).filter(|&kind| Activity::moving_words(kind).is_some());
+            let kind = kinds.cycle().nth(function.0 as usize % 1000).unwrap();
+            // Clearing this bit keeps a real number from being a NaN, which equals nothing.
+            let words = std::array::from_fn(|word| numbers[(word + 1) % 8] & !(1 << 62));
+            Event::Activity(time, Activity::from_words(kind, &words).unwrap())
+        }
     }
 }

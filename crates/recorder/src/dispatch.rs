@@ -113,7 +113,7 @@ unsafe fn before<const FORM: usize>(
 #[cold]
 fn open_journal(state: &State, hook: &Hook, site: SiteId) -> Option<Journal> {
     let log = state.process.log()?;
-    let journal = if state.broken { None } else { Journal::open(log) };
+    let journal = if state.broken { None } else { Journal::open(log, true) };
     if journal.is_none() && hook.selected {
         log.count_unlogged(site, hook.function.id);
     }

@@ -11,6 +11,7 @@ compile_error!("the recorder runs on x86-64 Linux with glibc");
 
 mod arch;
 mod arguments;
+mod background;
 mod call;
 mod ccl;
 mod clock;
@@ -23,6 +24,7 @@ mod lineage;
 mod loader;
 mod log;
 mod mpi;
+mod names;
 mod process;
 mod sites;
 mod sizes;

@@ -1,7 +1,7 @@
 //! Load, fork and exit.
 
 use crate::process::Process;
-use crate::{clock, loader, thread};
+use crate::{background, clock, loader, thread};
 use rankscope_format::clock::Anchor;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -58,6 +58,7 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
 /// lacks. So it drops nothing and forgets everything, and starts afresh if it makes a traced call.
 extern "C" fn in_forked_child() {
     WAS_FORKED.store(true, Relaxed);
+    background::forget();
     thread::forget();
     Process::forget();
     mark_start();

@@ -2,9 +2,11 @@
 
 use crate::hook::Hooks;
 use crate::log::Log;
+use crate::names::Names;
 use crate::sites::Sites;
 use crate::{ccl, mpi, warn};
 use rankscope_format::definition::Definition;
+use rankscope_format::event::NameId;
 use rankscope_format::functions::Selection;
 use rankscope_format::settings;
 use rustc_hash::FxHashSet;
@@ -22,6 +24,7 @@ pub struct Process {
     pub sites: Sites,
     pub mpi: mpi::State,
     pub ccl: ccl::State,
+    names: Names,
     pid: u32,
     log: OnceLock<Option<&'static Log>>,
     notes: Mutex<FxHashSet<String>>,
@@ -72,6 +75,12 @@ impl Process {
         if let Some(log) = self.log() {
             log.define(definition);
         }
+    }
+
+    pub fn name(&self, name: &[u8]) -> NameId {
+        // Opening the log may load libraries, which must not happen under the names' lock.
+        self.log();
+        self.names.id(self, name)
     }
 
     /// Leaves a warning for the report. Returns false if it was there already.

@@ -89,7 +89,29 @@ impl Thread {
     }
 }
 
+/// Lets `write` record activities on the calling thread, from any callback or thread of ours.
+/// None if the process is not recorded.
+#[inline(always)]
+pub fn record<T>(write: impl FnOnce(&'static Process, &mut Journal) -> T) -> Option<T> {
+    Thread::current().step(|state| Some(write(state.process, state.journal()?))).flatten()
+}
+
+/// The kernel's id for the calling thread.
+pub fn id() -> u32 {
+    // SAFETY: this system call takes no arguments and cannot fail.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
 impl State {
+    /// The thread's journal, which is opened here if its first record is not a call.
+    #[inline(always)]
+    pub fn journal(&mut self) -> Option<&mut Journal> {
+        if self.journal.is_none() && !self.broken {
+            self.journal = Journal::open(self.process.log()?, id() == std::process::id());
+        }
+        self.journal.as_mut()
+    }
+
     #[cold]
     fn break_off(&mut self) {
         self.broken = true;

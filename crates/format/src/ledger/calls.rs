@@ -1,9 +1,11 @@
 //! Follows each thread's calls from entry to exit.
 
+use super::activities::Occasion;
 use super::requests::Request;
 use super::totals::Row;
 use super::transfer::{Envelope, Shape, Transfer};
-use super::{Ending, Ledger, Moment, Observer};
+use super::{Ending, Ledger, Moment, Observer, Origin};
+use crate::activity::Activity;
 use crate::definition::{Definition, Thread};
 use crate::event::{CommId, Enter, Exit, LaneId, Outcome, Sink, Status, Tally, Token};
 use crate::functions::{Function, FunctionId, Mode, Role};
@@ -95,6 +97,8 @@ impl<O: Observer> Replay<'_, O> {
     pub fn finish(&mut self, time: u64) {
         let time = time.max(self.ledger.latest);
         self.close_all(|_| Ending::StillOpen { time });
+        self.ledger.activities.operations.show_in_flight(self.observer);
+        self.ledger.activities.regions.end_all(time, self.observer);
     }
 
     /// Declares that `calls` calls are missing here, and with them the ends of whatever is open.
@@ -103,6 +107,12 @@ impl<O: Observer> Replay<'_, O> {
         self.ledger.lost = self.ledger.lost.wrapping_add(calls);
         self.observer.gap();
         self.close_all(|time| Ending::Abandoned { time });
+        self.give_up_activities();
+    }
+
+    fn give_up_activities(&mut self) {
+        self.ledger.activities.operations.give_up(self.observer);
+        self.ledger.activities.regions.end_all(self.ledger.latest, self.observer);
     }
 
     fn close_all(&mut self, ending: impl Fn(u64) -> Ending) {
@@ -372,6 +382,7 @@ impl<O: Observer> Sink for Replay<'_, O> {
         // Their ends may be among the lost, and their handles would then be taken for later ones'.
         if tally.lost != 0 {
             self.give_up_requests();
+            self.give_up_activities();
         }
     }
 
@@ -380,8 +391,20 @@ impl<O: Observer> Sink for Replay<'_, O> {
         if let Definition::Thread(thread) = definition {
             self.ledger.turn_to(lane);
             self.abandon_from(0);
-            (self.ledger.lane.thread, self.ledger.lane.group_depth) = (thread.clone(), 0);
+            let Ledger { lane, activities, .. } = self.ledger;
+            activities.regions.end_thread(lane.thread.id, lane.latest, self.observer);
+            (lane.thread, lane.group_depth) = (thread.clone(), 0);
         }
+    }
+
+    fn activity(&mut self, lane: LaneId, time: u64, activity: &Activity) {
+        self.ledger.turn_to(lane);
+        self.ledger.seen_at(time);
+        let Ledger { lane, activities, definitions, .. } = self.ledger;
+        let thread = lane.thread.id;
+        let call = lane.innermost().and_then(|call| Origin::of(call, thread));
+        self.observer.activity(&lane.thread, time, activity);
+        activities.add(Occasion { time, thread, call }, activity, definitions, self.observer);
     }
 }
 

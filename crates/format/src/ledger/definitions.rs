@@ -1,7 +1,7 @@
 //! The definitions that are in force.
 
-use crate::definition::{Comm, CommKind, Definition, Location, Module};
-use crate::event::{CommId, ModuleId, SiteId};
+use crate::definition::{Comm, CommKind, Definition, Device, Location, Module};
+use crate::event::{CommId, ModuleId, NameId, SiteId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -12,6 +12,9 @@ pub struct Definitions {
     pub sites: FxHashMap<SiteId, Location>,
     pub comms: FxHashMap<CommId, CommEntry>,
     pub notes: BTreeSet<String>,
+    pub names: FxHashMap<NameId, String>,
+    pub devices: FxHashMap<u32, Device>,
+    pub gpu_tracer: Option<String>,
     freed: Vec<CommId>,
 }
 
@@ -20,6 +23,8 @@ pub struct CommEntry {
     pub comm: Comm,
     /// How many collectives this process has begun on it.
     pub collectives: u64,
+    /// How many it has enqueued on a GPU, replays included.
+    pub enqueued: u64,
 }
 
 impl Definitions {
@@ -28,13 +33,49 @@ impl Definitions {
             Definition::Module(id, module) => drop(self.modules.insert(id, module)),
             Definition::Site(id, location) => drop(self.sites.insert(id, location)),
             Definition::Comm(id, comm) => {
-                let collectives = self.comms.get(&id).map_or(0, |known| known.collectives);
-                self.comms.insert(id, CommEntry { comm, collectives });
+                let counts = self.comms.get(&id).map(|known| (known.collectives, known.enqueued));
+                let (collectives, enqueued) = counts.unwrap_or_default();
+                self.comms.insert(id, CommEntry { comm, collectives, enqueued });
             }
             Definition::CommFreed(id) => self.freed.push(id),
             Definition::Note(note) => drop(self.notes.insert(note)),
+            Definition::Name(id, name) => drop(self.names.insert(id, name)),
+            Definition::Device(number, device) => drop(self.devices.insert(number, device)),
+            Definition::GpuTracer(tracer) => self.gpu_tracer = Some(tracer),
             Definition::Thread(_) => {}
         }
+    }
+
+    /// Empty for no name, and for one whose definition was lost.
+    pub fn name(&self, id: NameId) -> &str {
+        self.names.get(&id).map_or("", String::as_str)
+    }
+
+    pub fn device_of(&self, comm: CommId) -> u32 {
+        self.comms.get(&comm).and_then(|entry| entry.comm.device).unwrap_or(0)
+    }
+
+    /// Counts an operation. Returns its communicator's size, and a collective's number from 0.
+    ///
+    /// NCCL shows its plugin no handles, so a communicator has one definition from there and one
+    /// from the calls. An operation that has both makes them agree.
+    pub(super) fn enqueue(
+        &mut self,
+        comm: CommId,
+        of_call: Option<CommId>,
+        is_collective: bool,
+    ) -> (u32, Option<u64>) {
+        let of_call = of_call.and_then(|id| self.comms.get(&id));
+        let of_call = of_call.map(|entry| (entry.comm.key, entry.comm.device));
+        let Some(CommEntry { comm, enqueued, .. }) = self.comms.get_mut(&comm) else {
+            return (0, None);
+        };
+        if let Some((key, device)) = of_call.filter(|&(key, _)| key != comm.key) {
+            (comm.alias, comm.key, comm.device) = (Some(comm.key), key, comm.device.or(device));
+        }
+        let sequence = is_collective.then_some(*enqueued);
+        *enqueued = enqueued.wrapping_add(is_collective.into());
+        (comm.size, sequence)
     }
 
     /// Counts collectives on a communicator, and returns the number of the first, from 0.

@@ -4,18 +4,26 @@
 //! recorder keeps one, and a checkpoint is its image. A reader keeps one too, and listens in as
 //! an [`Observer`]. So what an event means is decided in one place.
 
+mod activities;
 mod calls;
+mod clock_bounds;
 mod definitions;
 mod observer;
+mod operations;
+mod regions;
 mod repeats;
 mod requests;
 mod totals;
 mod traffic;
 mod transfer;
 
+pub use activities::{Activities, CounterTotals, Durations, MetricTotals};
 pub use calls::{Call, Replay};
+pub use clock_bounds::ClockBounds;
 pub use definitions::{CommEntry, Definitions};
 pub use observer::{Direction, Ending, Message, Moment, Observer};
+pub use operations::{Operation, OperationKind, OperationTotals, Operations, Origin, Seen};
+pub use regions::{Region, Regions};
 pub(crate) use repeats::Repeats;
 pub use totals::{SiteTotals, size_class, size_class_floor};
 pub use traffic::{Channel, MERGED_TAGS, Volume};
@@ -37,6 +45,7 @@ pub struct Ledger {
     pub lost: u64,
     /// The time of the last event.
     pub latest: u64,
+    pub activities: Activities,
     totals: Totals,
     traffic: Traffic,
     requests: Requests,
@@ -70,6 +79,9 @@ impl Ledger {
             self.traffic.retire(&retired);
         }
         self.traffic.merge_tags_beyond(limits.channels);
+        for bounds in self.activities.clocks.values_mut() {
+            bounds.widen_beyond(limits.clock_windows);
+        }
     }
 }
 
@@ -78,11 +90,12 @@ impl Ledger {
 pub struct Limits {
     channels: usize,
     freed_comms: usize,
+    clock_windows: usize,
 }
 
 impl Limits {
-    pub const RECORDER: Self = Self { channels: 4096, freed_comms: 256 };
-    pub const READER: Self = Self { channels: 16_384, freed_comms: 16_384 };
+    pub const RECORDER: Self = Self { channels: 4096, freed_comms: 256, clock_windows: 128 };
+    pub const READER: Self = Self { channels: 16_384, freed_comms: 16_384, clock_windows: 2048 };
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! What a ledger tells its listener.
 
-use super::Call;
+use super::{Call, Operation, Region};
+use crate::activity::Activity;
 use crate::definition::Thread;
 use crate::event::{CommId, Tally};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,13 @@ pub trait Observer {
     fn message(&mut self, message: &Message) {}
     /// The call numbered `by` has seen the end of the request that `posted` began.
     fn request_ended(&mut self, posted: Moment, by: Option<u64>) {}
+    /// Every activity, as it was recorded. The next three are made of several.
+    fn activity(&mut self, thread: &Thread, time: u64, activity: &Activity) {}
+    fn enqueued(&mut self, operation: &Operation) {}
+    /// An operation is over, or the log has ended while it was in flight.
+    fn operation(&mut self, operation: &Operation) {}
+    /// A region has ended. Those inside it came before.
+    fn region(&mut self, region: &Region, end: u64) {}
     /// Events are missing here. Whatever was open is about to be given up.
     fn gap(&mut self) {}
 }

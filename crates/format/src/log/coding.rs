@@ -20,6 +20,7 @@ pub const TALLY: u64 = 4;
 pub const DEFINITION: u64 = 5;
 /// The events that follow are another lane's, or are earlier than the one before.
 pub const SWITCH: u64 = 6;
+pub const ACTIVITY: u64 = 7;
 
 /// In an entry's mask, above its fields.
 pub const ARGUMENTS_CHANGED: u64 = 1 << 6;

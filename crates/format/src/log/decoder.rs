@@ -2,7 +2,7 @@
 
 use super::coding::*;
 use super::varint::Reader;
-use super::{Malformed, deserialise, unpack};
+use super::{Malformed, activities, deserialise, unpack};
 use crate::event::{Enter, Exit, LaneId, Sink, SiteId, Status, Tally};
 use crate::functions::FunctionId;
 
@@ -11,6 +11,7 @@ pub struct Decoder {
     shapes: Reader,
     times: Reader,
     habits: Vec<Habit>,
+    activities: activities::Habits,
     current: usize,
     lane: LaneId,
     time: u64,
@@ -43,13 +44,13 @@ impl Decoder {
     pub fn read_one(&mut self, sink: &mut impl Sink) -> Result<(), Malformed> {
         let opening = self.shapes.get()?;
         let (kind, detail) = (opening & KIND_MASK, opening >> KIND_BITS);
-        if matches!(kind, ENTER | EXIT | STATUS | TALLY) {
+        if matches!(kind, ENTER | EXIT | STATUS | TALLY | ACTIVITY) {
             self.time = self.time.wrapping_add(self.times.get()?);
         }
         if matches!(kind, ENTER | TALLY) {
             self.turn_to_site(detail as usize)?;
         }
-        let Self { shapes, times, lane, time, .. } = self;
+        let Self { shapes, times, activities, lane, time, .. } = self;
         let habit = &mut self.habits[self.current];
         match kind {
             ENTER => {
@@ -104,6 +105,7 @@ impl Decoder {
                 sink.define(*lane, &definition);
             }
             SWITCH => (*lane, *time) = (LaneId(detail as u32), time.wrapping_sub(times.get()?)),
+            ACTIVITY => sink.activity(*lane, *time, &activities.decode(detail, shapes, times)?),
             _ => return Err(Malformed),
         }
         Ok(())

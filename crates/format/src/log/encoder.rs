@@ -1,9 +1,11 @@
 //! Packs events into a batch.
 
+use super::activities;
 use super::block::{self, Kind};
 use super::coding::*;
 use super::serialise;
 use super::varint::{Short, put, put_change};
+use crate::activity::Activity;
 use crate::definition::Definition;
 use crate::event::{Enter, Exit, LaneId, Sink, SiteId, Status, Tally};
 use crate::functions::FunctionId;
@@ -18,6 +20,7 @@ pub struct Encoder {
     habits: Table<(SiteId, FunctionId), Habit>,
     /// Stands in as site 0, until the batch's first entry.
     no_habit: Habit,
+    activities: activities::Habits,
     current: u32,
     lane: LaneId,
     time: u64,
@@ -70,6 +73,7 @@ impl Encoder {
         self.shapes.clear();
         self.times.clear();
         self.habits.take();
+        self.activities.clear();
         (self.no_habit, self.current, self.lane, self.time) = Default::default();
     }
 
@@ -228,5 +232,10 @@ impl Sink for Encoder {
     fn define(&mut self, lane: LaneId, definition: &Definition) {
         self.begin_untimed(lane, DEFINITION);
         serialise(definition, &mut self.shapes);
+    }
+
+    fn activity(&mut self, lane: LaneId, time: u64, activity: &Activity) {
+        self.stamp(lane, time);
+        self.activities.encode(activity, &mut self.shapes, &mut self.times);
     }
 }

@@ -3,6 +3,7 @@
 //! A segment opens with the process's [`Identity`] and a checkpoint of its [`Ledger`], so it can
 //! be read without the segments before it. Batches of events follow.
 
+mod activities;
 mod block;
 mod coding;
 mod decoder;

@@ -6,6 +6,7 @@
 
 use super::Encoder;
 use super::encoder::Repeat;
+use crate::activity::Activity;
 use crate::definition::Definition;
 use crate::event::{Enter, Exit, LaneId, Sink, Status, Tally, Token};
 use crate::ledger::{Ledger, Limits, Repeats};
@@ -115,6 +116,7 @@ impl Sink for Packer {
         exit(exit: &Exit);
         tally(tally: &Tally);
         define(definition: &Definition);
+        activity(time: u64, activity: &Activity);
     }
 
     #[inline(always)]

@@ -1,7 +1,8 @@
 //! The reading side of the lanes: merges them by time into one stream of events.
 
 use super::lane::{Lane, TALLY_WORDS, tally};
-use super::record::{self, ENTER_WORDS, EXIT_WORDS, PREFIX_WORDS, STATUS_WORDS};
+use super::record::{self, ACTIVITY_WORDS, ENTER_WORDS, EXIT_WORDS, PREFIX_WORDS, STATUS_WORDS};
+use crate::activity::Activity;
 use crate::clock::Line;
 use crate::event::{Enter, Exit, LaneId, Sink, SiteId, Status, Tally};
 use crate::functions::FunctionId;
@@ -175,6 +176,14 @@ impl<'a> Cursor<'a> {
                         scratch.iter().flat_map(|word| word.to_le_bytes()).collect();
                     let bytes = bytes.get(..record::high(header) as usize)?;
                     sink.define(id, &postcard::from_bytes(bytes).ok()?);
+                }
+                (record::ACTIVITY, PREFIX_WORDS..=ACTIVITY_WORDS) => {
+                    let mut words = [0; _];
+                    for (word, at) in words.iter_mut().zip(at + PREFIX_WORDS as u64..end) {
+                        *word = lane.word(at).load(Relaxed);
+                    }
+                    let kind = record::high(header).try_into().ok()?;
+                    sink.activity(id, time, &Activity::from_words(kind, &words)?);
                 }
                 _ => return None,
             }

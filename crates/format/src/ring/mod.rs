@@ -12,7 +12,7 @@ mod record;
 pub use drain::{Cursor, drain};
 pub use lane::Lane;
 pub use producer::{MAX_ARGUMENTS, Producer, TallySlot};
-pub use record::{ENTER_WORDS, EXIT_WORDS, STATUS_WORDS, definition_words};
+pub use record::{ACTIVITY_WORDS, ENTER_WORDS, EXIT_WORDS, STATUS_WORDS, definition_words};
 
 use crate::process::Standing;
 use std::sync::atomic::{AtomicU64, Ordering::*};

@@ -2,6 +2,7 @@
 
 use super::lane::{HEAD, Lane, MAX_TALLIES, TALLIED_AT, TALLIES_USED, TALLY_WORDS, tally::*};
 use super::record::{self, EXIT_WORDS, PREFIX_WORDS};
+use crate::activity::{Activity, Words};
 use crate::event::{Enter, Exit, SiteId, Status};
 use crate::functions::FunctionId;
 use std::sync::atomic::{AtomicU64, Ordering::*};
@@ -96,6 +97,14 @@ impl<'a> Producer<'a> {
     fn exit_past_tallies(&mut self, exit: &Exit) {
         self.push(exit.to_words());
         self.lane.header[TALLIED_AT].store(self.position, Release);
+    }
+
+    #[inline(always)]
+    pub fn activity(&mut self, time: u64, activity: Activity) {
+        self.close_tallies();
+        let Words { kind, words, len } = activity.to_words();
+        self.push([record::header(record::ACTIVITY, 0, PREFIX_WORDS + len, kind.into()), time]);
+        self.push_each(&words[..len]);
     }
 
     /// `bytes` is a serialised [`crate::definition::Definition`].

@@ -7,7 +7,7 @@
 //! | 0-3 | kind |
 //! | 4-7 | depth, or a status's outcome |
 //! | 8-31 | length in words |
-//! | 32-63 | communicator, result, or a definition's length in bytes |
+//! | 32-63 | communicator, result, a definition's length in bytes, or an activity's kind |
 
 use crate::event::{CommId, Enter, Exit, Outcome, SiteId, Status, Token};
 use crate::functions::FunctionId;
@@ -18,11 +18,14 @@ pub(super) const STATUS: u64 = 3;
 pub(super) const EXIT: u64 = 4;
 pub(super) const TALLY: u64 = 5;
 pub(super) const DEFINITION: u64 = 6;
+pub(super) const ACTIVITY: u64 = 7;
 
 pub(super) const PREFIX_WORDS: usize = 2;
 pub const ENTER_WORDS: usize = 6;
 pub const STATUS_WORDS: usize = 5;
 pub const EXIT_WORDS: usize = 3;
+/// At most.
+pub const ACTIVITY_WORDS: usize = PREFIX_WORDS + crate::activity::MAX_WORDS;
 
 pub fn definition_words(bytes: &[u8]) -> usize {
     PREFIX_WORDS + bytes.len().div_ceil(8)

@@ -5,11 +5,12 @@ use crate::arguments::Arguments;
 use crate::call::Call;
 use crate::clock::Clock;
 use crate::process::lock;
+use rankscope_format::activity::Activity;
 use rankscope_format::definition::{Definition, Thread};
 use rankscope_format::event::{Enter, Exit, Status, Token, UNKNOWN_SIZE};
 use rankscope_format::functions::{Api, Mode, Role};
 use rankscope_format::ring::{
-    ENTER_WORDS, MAX_ARGUMENTS, Producer, STATUS_WORDS, TallySlot, definition_words,
+    ACTIVITY_WORDS, ENTER_WORDS, MAX_ARGUMENTS, Producer, STATUS_WORDS, TallySlot, definition_words,
 };
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
@@ -45,13 +46,13 @@ pub enum Entry {
 }
 
 impl Journal {
-    pub fn open(log: &'static Log) -> Option<Self> {
-        let lane = log.take_lane()?;
+    /// The first thread that `may_be_busy` gets the large lane.
+    pub fn open(log: &'static Log, may_be_busy: bool) -> Option<Self> {
+        let lane = log.take_lane(may_be_busy)?;
         let mut journal =
             Self { log, clock: log.clock, lane, empty_polls: Vec::new(), is_dropping: false };
         let name = std::fs::read_to_string("/proc/thread-self/comm").unwrap_or_default();
-        // SAFETY: this system call takes no arguments and cannot fail.
-        let id = unsafe { libc::syscall(libc::SYS_gettid) } as u32;
+        let id = crate::thread::id();
         let bytes = Definition::Thread(Thread { id, name: name.trim_end().into() }).to_bytes();
         if journal.room(definition_words(&bytes)) {
             journal.lane.define(journal.clock.ticks(), &bytes);
@@ -132,6 +133,29 @@ impl Journal {
             self.record_more(&call.enter, more);
             call.entry = Entry::Recorded;
         }
+    }
+
+    #[inline(always)]
+    pub fn activity(&mut self, activity: impl Into<Activity>) {
+        if self.room(ACTIVITY_WORDS) {
+            self.lane.activity(self.clock.ticks(), activity.into());
+            self.lane.commit();
+        } else {
+            self.lose_event(&Enter::default());
+        }
+    }
+
+    /// Records a call that no hook saw, around the activity that is all we know of it.
+    pub fn unseen_call(&mut self, enter: Enter, activity: impl Into<Activity>) {
+        let has_room = self.room(ENTER_WORDS + ACTIVITY_WORDS);
+        let enter = Enter { time: self.clock.ticks(), ..enter };
+        if !has_room {
+            return self.lose_call(&enter);
+        }
+        self.lane.enter(&enter, &[]);
+        self.lane.activity(enter.time, activity.into());
+        self.lane.exit(&Exit { time: enter.time, depth: enter.depth, ..Exit::default() });
+        self.lane.commit();
     }
 
     /// Reads the clock: call it as soon as the real function has returned.

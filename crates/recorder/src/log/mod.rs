@@ -126,11 +126,11 @@ impl Log {
         self.ring.header().set_standing(*standing);
     }
 
-    fn take_lane(&self) -> Option<Producer<'static>> {
+    fn take_lane(&self, may_be_busy: bool) -> Option<Producer<'static>> {
         let idle = lock(&self.idle_lanes).pop();
         idle.or_else(|| {
-            let capacity =
-                if self.has_thread_lane.swap(true, Relaxed) { LATER_LANES } else { FIRST_LANE };
+            let is_first = may_be_busy && !self.has_thread_lane.swap(true, Relaxed);
+            let capacity = if is_first { FIRST_LANE } else { LATER_LANES };
             self.ring.add_lane(capacity).ok().map(Producer::new)
         })
     }

@@ -4,17 +4,17 @@ use super::Log;
 use super::pace::{HEARTBEAT, Pace, ask_for_prompt_turns};
 use super::segments::Segments;
 use crate::process::lock;
-use crate::warn;
+use crate::{background, warn};
 use rankscope_format::clock::{Anchor, Line};
 use rankscope_format::event::LaneId;
 use rankscope_format::log::{self, Packer};
 use rankscope_format::process::Beat;
 use rankscope_format::ring::{self, Cursor};
-use std::mem::{ManuallyDrop, MaybeUninit};
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
-use std::{io, ptr, thread};
+use std::{io, thread};
 
 /// Bounds a batch, and with it the time for which this thread takes the job's core.
 const BATCH_WORDS: u64 = 256 << 10;
@@ -43,31 +43,7 @@ pub fn spawn(log: &'static Log, segments: Segments) -> io::Result<thread::Thread
         *lock(&log.closed.0) = true;
         log.closed.1.notify_all();
     };
-    let builder = thread::Builder::new().name("rankscope".into()).stack_size(256 << 10);
-    Ok(with_signals_blocked(|| builder.spawn(run))?.thread().clone())
-}
-
-/// A thread inherits this mask, and so never takes a signal that the job is waiting for.
-fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is filled before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-        let result = action();
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-        result
-    }
-}
-
-/// A program may end `main` with `pthread_exit`. Its process then ends with its last thread, and
-/// must not be kept alive by ours.
-fn is_last_thread() -> bool {
-    let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
-    let mut fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-    let (state, threads) = (fields.next(), fields.nth(16));
-    // The first thread still counts, as a zombie.
-    (state, threads) == (Some("Z"), Some("2"))
+    background::spawn("rankscope", run)
 }
 
 impl Writer {
@@ -78,8 +54,12 @@ impl Writer {
         loop {
             thread::park_timeout(pace.time_to_next_turn());
             let is_due = Instant::now() >= next_beat;
-            let exit =
-                self.log.exit_status.get().copied().or((is_due && is_last_thread()).then_some(0));
+            let exit = self
+                .log
+                .exit_status
+                .get()
+                .copied()
+                .or((is_due && background::are_last_threads()).then_some(0));
             let is_beat = exit.is_some() || is_due;
             if is_beat {
                 next_beat = Instant::now() + HEARTBEAT / 2;

@@ -1,0 +1,171 @@
+//! What happens beside a process's calls: work on its GPUs, regions, and sampled values.
+//!
+//! These records name no vendor. Each is written with the time at which the recorder learnt of it.
+//! A field that holds a time is in nanoseconds of `CLOCK_MONOTONIC`, unless it is a [`GpuTime`].
+
+mod values;
+mod words;
+
+pub use values::{CopyKind, Dimensions, Metric, Number, Throttle, Unit};
+pub(crate) use words::{MAX_MOVING, MAX_WORDS, Words};
+
+use crate::event::{CommId, NameId};
+use crate::functions::FunctionId;
+use serde::{Deserialize, Serialize};
+use words::activities;
+
+/// Nanoseconds of a GPU's own timer, which has its own origin and drifts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct GpuTime(pub u64);
+
+// A kind's number and its fields' order are stored. New fields go at the end of `steady`.
+activities! {
+    /// An NCCL call has handed over its work. It lies inside that call, if the call is recorded.
+    1 Issued {
+        moving {
+            /// From 1, within the process.
+            ticket: u64,
+        }
+        steady {
+            stream: u64,
+            /// It went into a graph, and is enqueued once for each replay.
+            captured: bool,
+        }
+    }
+
+    /// A collective, send or receive is on its way to the GPU.
+    2 Enqueued {
+        moving {
+            operation: u64,
+            /// 0 if its call is unknown.
+            ticket: u64,
+        }
+        steady {
+            function: FunctionId,
+            comm: CommId,
+            /// The other end or the root, as a rank in `comm`.
+            peer: i32,
+            /// The larger of this rank's input and output, as nccl-tests sizes an operation.
+            bytes: u64,
+            algorithm: NameId,
+            protocol: NameId,
+            channels: u32,
+            /// False if the library will say no more of it.
+            is_timed: bool,
+        }
+    }
+
+    3 Started {
+        moving { operation: u64, start: GpuTime, }
+        steady {}
+    }
+
+    /// With a `start` of 0, the library has moved on without giving the operation's times.
+    4 Finished {
+        moving { operation: u64, start: GpuTime, duration: u64, }
+        steady {}
+    }
+
+    /// One channel's share of an operation.
+    5 ChannelSpan {
+        moving { operation: u64, start: GpuTime, duration: u64, }
+        steady { channel: u32, comm: CommId, }
+    }
+
+    /// One piece of an operation's data, on its way through the host to or from the network.
+    6 ProxyStep {
+        moving {
+            operation: u64,
+            start: u64,
+            /// A send waits for the GPU, its peer and the network, in that order. A receive waits
+            /// for the network, a flush and the GPU.
+            first_wait: u64,
+            second_wait: u64,
+            third_wait: u64,
+        }
+        steady { channel: u32, comm: CommId, peer: i32, is_send: bool, step: u32, bytes: u64, }
+    }
+
+    7 Kernel {
+        moving {
+            start: u64,
+            duration: u64,
+            /// That of the [`RuntimeCall`] that launched it.
+            correlation: u64,
+        }
+        steady {
+            /// As the linker knows it.
+            name: NameId,
+            device: u32,
+            stream: u64,
+            /// The graph that it is a node of, or 0.
+            graph: u64,
+            grid: Dimensions,
+            block: Dimensions,
+            registers: u32,
+            /// Static and dynamic, in bytes for each block.
+            shared_memory: u32,
+        }
+    }
+
+    /// A copy or a memset.
+    8 MemoryCopy {
+        moving { start: u64, duration: u64, correlation: u64, }
+        steady { kind: CopyKind, device: u32, stream: u64, graph: u64, bytes: u64, }
+    }
+
+    /// A call of the GPU's runtime or driver, such as a launch.
+    9 RuntimeCall {
+        moving { start: u64, duration: u64, correlation: u64, }
+        steady {
+            name: NameId,
+            /// The kernel's id for the thread, as in [`crate::definition::Thread`].
+            thread: u32,
+            result: i32,
+        }
+    }
+
+    /// Records that the GPU's tracer had to discard, or could not complete.
+    10 Discarded {
+        moving {}
+        steady { records: u64, }
+    }
+
+    /// A hardware counter's value over one kernel, which has just ended.
+    11 Counted {
+        moving {
+            /// Its place among the kernels that the filter let through, from 0.
+            dispatch: u64,
+            correlation: u64,
+        }
+        steady { counter: NameId, kernel: NameId, device: u32, value: Number, }
+    }
+
+    12 Sample {
+        moving {}
+        steady {
+            metric: Metric,
+            /// Means nothing for a metric that is not a GPU's.
+            device: u32,
+            value: u64,
+        }
+    }
+
+    13 RegionBegun {
+        moving {
+            /// 0 if it nests on its thread. Any other may overlap others, and end on any thread.
+            range: u64,
+        }
+        steady { name: NameId, }
+    }
+
+    14 RegionEnded {
+        moving { range: u64, }
+        steady {}
+    }
+
+    15 Mark {
+        moving {}
+        steady { name: NameId, }
+    }
+}

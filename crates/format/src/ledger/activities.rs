@@ -1,0 +1,149 @@
+//! Totals of everything that is not a call.
+
+use super::{ClockBounds, Definitions, Observer, Operations, Origin, Regions};
+use crate::activity::{Activity, CopyKind, Metric, Number};
+use crate::event::NameId;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+/// Where a key holds a `u32`, that is the device.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Activities {
+    pub operations: Operations,
+    pub clocks: FxHashMap<u32, ClockBounds>,
+    pub kernels: FxHashMap<(u32, NameId), Durations>,
+    /// With their bytes.
+    pub copies: FxHashMap<(u32, CopyKind), (Durations, u128)>,
+    pub runtime_calls: FxHashMap<NameId, Durations>,
+    /// By device, kernel and counter.
+    pub counters: FxHashMap<(u32, NameId, NameId), CounterTotals>,
+    /// Records that the GPU's tracer could not keep.
+    pub discarded: u64,
+    pub metrics: FxHashMap<(u32, Metric), MetricTotals>,
+    pub regions: Regions,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Durations {
+    pub count: u64,
+    pub time: u64,
+    pub shortest: u64,
+    pub longest: u64,
+}
+
+impl Durations {
+    #[inline]
+    pub fn add(&mut self, duration: u64) {
+        self.shortest = if self.count == 0 { duration } else { self.shortest.min(duration) };
+        self.longest = self.longest.max(duration);
+        (self.count, self.time) = (self.count.wrapping_add(1), self.time.wrapping_add(duration));
+    }
+}
+
+/// The two types are summed apart, so that integers stay exact.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CounterTotals {
+    pub integers: u64,
+    pub integer_sum: u128,
+    pub reals: u64,
+    pub real_sum: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MetricTotals {
+    pub samples: u64,
+    /// Each is a time and a value.
+    pub first: (u64, u64),
+    pub last: (u64, u64),
+    pub min: u64,
+    pub max: u64,
+    pub sum: u128,
+    /// How many samples were not 0, and all of their bits together.
+    pub nonzero: u64,
+    pub bits: u64,
+}
+
+impl MetricTotals {
+    fn empty(time: u64, value: u64) -> Self {
+        let (first, last, min, max) = ((time, value), (time, value), value, value);
+        Self { samples: 0, first, last, min, max, sum: 0, nonzero: 0, bits: 0 }
+    }
+
+    fn add(&mut self, time: u64, value: u64) {
+        (self.samples, self.last) = (self.samples.wrapping_add(1), (time, value));
+        (self.min, self.max) = (self.min.min(value), self.max.max(value));
+        self.sum = self.sum.wrapping_add(value.into());
+        self.nonzero = self.nonzero.wrapping_add(u64::from(value != 0));
+        self.bits |= value;
+    }
+}
+
+/// Where and when an activity was recorded.
+pub(super) struct Occasion {
+    pub time: u64,
+    pub thread: u32,
+    pub call: Option<Origin>,
+}
+
+impl Activities {
+    pub(super) fn add(
+        &mut self,
+        Occasion { time, thread, call }: Occasion,
+        activity: &Activity,
+        definitions: &mut Definitions,
+        observer: &mut impl Observer,
+    ) {
+        match activity {
+            Activity::Issued(issued) => self.operations.issue(time, issued, call),
+            Activity::Enqueued(what) => {
+                self.operations.enqueue(time, what, call, definitions, observer)
+            }
+            Activity::Started(started) => self.operations.start(time, started),
+            Activity::Finished(finished) => {
+                if let Some(operation) = self.operations.finish(time, finished) {
+                    let device = definitions.device_of(operation.what.comm);
+                    self.clocks.entry(device).or_default().add(&operation);
+                    observer.operation(&operation);
+                }
+            }
+            Activity::Kernel(kernel) => {
+                self.kernels.entry((kernel.device, kernel.name)).or_default().add(kernel.duration)
+            }
+            Activity::MemoryCopy(copy) => {
+                let (durations, bytes) = self.copies.entry((copy.device, copy.kind)).or_default();
+                durations.add(copy.duration);
+                *bytes = bytes.wrapping_add(copy.bytes.into());
+            }
+            Activity::RuntimeCall(call) => {
+                self.runtime_calls.entry(call.name).or_default().add(call.duration)
+            }
+            Activity::Discarded(discarded) => {
+                self.discarded = self.discarded.saturating_add(discarded.records)
+            }
+            Activity::Counted(counted) => {
+                let key = (counted.device, counted.kernel, counted.counter);
+                let totals = self.counters.entry(key).or_default();
+                match counted.value {
+                    Number::Integer(value) => {
+                        totals.integers = totals.integers.wrapping_add(1);
+                        totals.integer_sum = totals.integer_sum.wrapping_add(value.into());
+                    }
+                    Number::Real(value) => {
+                        totals.reals = totals.reals.wrapping_add(1);
+                        totals.real_sum += value;
+                    }
+                }
+            }
+            Activity::Sample(sample) => {
+                let totals = self.metrics.entry((sample.device, sample.metric));
+                totals.or_insert(MetricTotals::empty(time, sample.value)).add(time, sample.value);
+            }
+            Activity::RegionBegun(begun) => {
+                self.regions.begin(thread, time, begun.range, begun.name)
+            }
+            Activity::RegionEnded(ended) => self.regions.end(thread, time, ended.range, observer),
+            Activity::Mark(mark) => *self.regions.marks.entry(mark.name).or_default() += 1,
+            Activity::ChannelSpan(_) | Activity::ProxyStep(_) => {}
+        }
+    }
+}

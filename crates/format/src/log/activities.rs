@@ -1,0 +1,78 @@
+//! How a batch holds activities: both directions, since they share all their state.
+//!
+//! Moving fields go to the times stream, as changes from the last record of their kind. The first
+//! steady field picks a habit, and the rest are a mask and changes against that.
+
+use super::Malformed;
+use super::coding::{ACTIVITY, KIND_BITS, set_bits};
+use super::varint::{Reader, put, put_change};
+use crate::activity::{Activity, MAX_MOVING, MAX_WORDS, Words};
+use crate::table::{Key, Table};
+
+#[derive(Default)]
+pub struct Habits {
+    moving: Vec<[u64; MAX_MOVING]>,
+    /// By kind and first steady field.
+    steady: Table<Subject, [u64; MAX_WORDS]>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Subject(u8, u64);
+
+impl Key for Subject {
+    #[inline(always)]
+    fn hint(&self) -> u8 {
+        self.0.wrapping_mul(37) ^ self.1 as u8
+    }
+}
+
+impl Habits {
+    pub fn clear(&mut self) {
+        self.moving.clear();
+        self.steady.take();
+    }
+
+    fn moving(&mut self, kind: u8) -> &mut [u64; MAX_MOVING] {
+        self.moving.resize(self.moving.len().max(usize::from(kind) + 1), [0; MAX_MOVING]);
+        &mut self.moving[usize::from(kind)]
+    }
+
+    pub fn encode(&mut self, activity: &Activity, shapes: &mut Vec<u8>, times: &mut Vec<u8>) {
+        let Words { kind, words, len } = activity.to_words();
+        let moving = Activity::moving_words(kind).unwrap_or(0);
+        put(shapes, u64::from(kind) << KIND_BITS | ACTIVITY);
+        for (expected, &word) in self.moving(kind).iter_mut().zip(&words[..moving]) {
+            put_change(times, expected, word);
+        }
+        put(shapes, words[moving]);
+        let habit = self.steady.find(Subject(kind, words[moving]), Default::default).1;
+        let changed = (moving + 1..len).filter(|&field| habit[field] != words[field]);
+        let mask: u64 = changed.map(|field| 1 << field).sum();
+        put(shapes, mask >> (moving + 1));
+        for field in set_bits::<MAX_WORDS>(mask) {
+            put_change(shapes, &mut habit[field], words[field]);
+        }
+    }
+
+    pub fn decode(
+        &mut self,
+        kind: u64,
+        shapes: &mut Reader,
+        times: &mut Reader,
+    ) -> Result<Activity, Malformed> {
+        let kind = u8::try_from(kind).map_err(|_| Malformed)?;
+        let moving = Activity::moving_words(kind).ok_or(Malformed)?;
+        let subject = shapes.get()?;
+        let habit = self.steady.find(Subject(kind, subject), Default::default).1;
+        for field in set_bits::<MAX_WORDS>(shapes.get()? << (moving + 1)) {
+            shapes.get_change(&mut habit[field])?;
+        }
+        let mut words = *habit;
+        words[moving] = subject;
+        for (expected, word) in self.moving(kind).iter_mut().zip(&mut words[..moving]) {
+            times.get_change(expected)?;
+            *word = *expected;
+        }
+        Activity::from_words(kind, &words).ok_or(Malformed)
+    }
+}
