@@ -35,7 +35,7 @@ fn prebuilt() -> Option<PathBuf> {
 }
 
 fn build(out_dir: &Path) -> PathBuf {
-    for input in ["crates/recorder", "crates/format", "Cargo.toml", "Cargo.lock"] {
+    for input in ["crates/recorder", "crates/format", "crates/nvidia", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", workspace().join(input).display());
     }
     let target = from_cargo("TARGET");

@@ -14,6 +14,14 @@ pub const RING_DIR: &str = "RANKSCOPE_RING_DIR";
 pub const SEGMENT_SIZE: &str = "RANKSCOPE_SEGMENT_SIZE";
 /// If set: trace every kernel, copy and runtime call.
 pub const GPU: &str = "RANKSCOPE_GPU";
+/// The CUPTI to load, if the job has loaded none.
+pub const CUPTI: &str = "RANKSCOPE_CUPTI";
+/// Comma-separated names of hardware counters.
+pub const COUNTERS: &str = "RANKSCOPE_COUNTERS";
+/// Comma-separated globs: read counters for these kernels alone.
+pub const COUNTER_KERNELS: &str = "RANKSCOPE_COUNTER_KERNELS";
+/// Which of those kernels' dispatches to read counters for.
+pub const COUNTER_DISPATCHES: &str = "RANKSCOPE_COUNTER_DISPATCHES";
 /// If set: do not ask NCCL for the GPU's start and end of each operation.
 pub const NO_GPU_TIMING: &str = "RANKSCOPE_NO_GPU_TIMING";
 /// If set: record each channel and each proxy step of NCCL's operations.

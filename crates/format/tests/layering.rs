@@ -2,9 +2,15 @@
 
 #[test]
 fn the_recorder_knows_no_reader() {
-    let manifests = [include_str!("../Cargo.toml"), include_str!("../../recorder/Cargo.toml")];
+    let manifests = [
+        include_str!("../Cargo.toml"),
+        include_str!("../../nvidia/Cargo.toml"),
+        include_str!("../../recorder/Cargo.toml"),
+    ];
     let ours = manifests.iter().flat_map(|manifest| manifest.lines());
-    let mut ours: Vec<_> = ours.filter(|line| line.starts_with("rankscope")).collect();
+    let ours = ours.filter_map(|line| line.strip_prefix("rankscope-")?.split(['.', ' ']).next());
+    let mut ours = Vec::from_iter(ours);
+    ours.sort();
     ours.dedup();
-    assert_eq!(ours, ["rankscope-format.workspace = true"]);
+    assert_eq!(ours, ["format", "nvidia"]);
 }

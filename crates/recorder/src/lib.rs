@@ -15,6 +15,7 @@ mod background;
 mod call;
 mod ccl;
 mod clock;
+mod cuda;
 mod dispatch;
 mod form;
 mod hook;

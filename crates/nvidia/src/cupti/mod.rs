@@ -1,0 +1,71 @@
+//! CUPTI, the library through which tools watch CUDA.
+
+mod search;
+
+use crate::library::text;
+use crate::{Error, Library, Result};
+use std::ffi::{c_char, c_int};
+use std::fmt;
+
+functions! {
+    struct Api {
+        fn cuptiGetVersion(version: *mut u32) -> c_int;
+        fn cuptiGetResultString(status: c_int, name: *mut *const c_char) -> c_int;
+    }
+}
+
+#[derive(Clone)]
+pub struct Cupti {
+    library: Library,
+    api: Api,
+    version: u32,
+}
+
+impl Cupti {
+    fn bind(library: Library) -> Result<Self> {
+        let cupti = Self { api: Api::bind(&library)?, library, version: 0 };
+        let mut version = 0;
+        // SAFETY: the pointer is valid for the write.
+        unsafe { checked!(cupti.cuptiGetVersion(&mut version)) }?;
+        Ok(Self { version, ..cupti })
+    }
+
+    pub fn library(&self) -> &Library {
+        &self.library
+    }
+
+    /// `CUPTI_API_VERSION`: 18 to 28 in CUDA 12, and then the release itself, as in 130001.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    /// The major version of its CUDA. That of 11.8 passes for 12, whose interface it shares.
+    pub fn major(&self) -> u32 {
+        match self.version {
+            ..18 => 11,
+            18..130_000 => 12,
+            release => release / 10_000,
+        }
+    }
+
+    /// Turns a `CUptiResult` into an error that has its name.
+    pub fn check(&self, function: &'static str, code: c_int) -> Result<()> {
+        if code == 0 {
+            return Ok(());
+        }
+        let mut name = std::ptr::null();
+        // SAFETY: it stores null or a constant string.
+        let name = unsafe {
+            self.api.cuptiGetResultString(code, &mut name);
+            text(name)
+        };
+        Err(Error::Call { function, code, name: name.unwrap_or_else(|| format!("error {code}")) })
+    }
+}
+
+impl fmt::Display for Cupti {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let (major, path) = (self.major(), self.library.path().display());
+        write!(out, "CUPTI {major} (API {}, {path})", self.version)
+    }
+}

@@ -1,0 +1,33 @@
+//! NVIDIA's libraries, found and called at run time. Building needs none of them.
+//!
+//! Each module binds the few functions that rankscope calls, and wraps them in safe ones.
+
+#[macro_use]
+mod library;
+
+pub mod cupti;
+pub mod driver;
+
+pub use library::Library;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    /// In the dynamic loader's words, which name the library.
+    #[error("{0}")]
+    Load(String),
+    #[error("{library} has no {function}")]
+    Lacks { library: String, function: &'static str },
+    #[error("{function} failed with {name}")]
+    Call { function: &'static str, code: i32, name: String },
+    #[error(
+        "{library} is not from CUDA {wanted}; name one that is with --cupti /path/to/libcupti.so"
+    )]
+    WrongCupti { library: String, wanted: String },
+    #[error(
+        "no CUPTI for CUDA {wanted} was found in {}; name one with --cupti /path/to/libcupti.so",
+        searched.join(", ")
+    )]
+    NoCupti { wanted: String, searched: Vec<String> },
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
