@@ -16,6 +16,7 @@
 mod blocks;
 mod gap;
 mod grouping;
+mod kernel_names;
 mod membership;
 mod names;
 mod process;
@@ -27,6 +28,7 @@ mod symbols;
 mod world;
 
 pub use gap::Gap;
+pub use kernel_names::{is_communication_kernel, kernel_name, short_kernel_name};
 pub use membership::{Endpoint, Membership, Route};
 pub use process::End;
 pub use recording::{Error, Recording};

@@ -1,0 +1,117 @@
+//! The names of GPU kernels: in full, in short, and whose they are.
+
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+use std::fmt;
+
+/// Substitutions let a short symbol stand for a name of any length.
+const LONGEST_NAME: usize = 64 << 10;
+/// CUTLASS nests its templates deeper than the demangler goes by default.
+const DEEPEST_NESTING: u32 = 256;
+const ANONYMOUS: &str = "(anonymous namespace)::";
+
+/// With return type, template arguments and parameters, as `c++filt` and `torch.profiler` show it.
+/// A symbol that cannot be demangled is its own name.
+pub fn kernel_name(symbol: &str) -> String {
+    demangled(symbol).map_or_else(|| symbol.into(), |name| with_literal_suffixes(&name))
+}
+
+/// A [`kernel_name`] in at most `most` characters, without return type, namespaces or parameters.
+/// Template arguments stay as far as they fit: they alone tell PyTorch's kernels apart.
+pub fn short_kernel_name(name: &str, most: usize) -> String {
+    let bare = outside(&name.replace(ANONYMOUS, ""), &['(', '{'], &[')', '}']);
+    let bare = bare.replace("::operator const", "").replace("::operator", "");
+    let short = without_namespaces(bare.strip_prefix("void ").unwrap_or(&bare));
+    let short = short.replace(" >", ">");
+    let short = if short.trim().is_empty() { name } else { short.trim() };
+    match short.chars().nth(most) {
+        Some(_) => short.chars().take(most.saturating_sub(3)).chain("...".chars()).collect(),
+        None => short.into(),
+    }
+}
+
+/// Whether a kernel is NCCL's or RCCL's. The symbol may be mangled or not.
+pub fn is_communication_kernel(symbol: &str) -> bool {
+    let name = kernel_name(symbol).replace(ANONYMOUS, "");
+    let path = outside(&name, &['<', '(', '['], &['>', ')', ']']);
+    let path = path.split_whitespace().last().unwrap_or("");
+    let own = match path.strip_prefix("_Z") {
+        Some(mangled) => mangled.trim_start_matches(|c: char| c == 'L' || c.is_ascii_digit()),
+        None => path.rsplit("::").next().unwrap_or(path),
+    };
+    // Early releases put the collective first, as in `ncclAllReduceRingLLKernel_sum_f32`.
+    (own.starts_with("nccl") && own.contains("Kernel"))
+        || ["ncclSym", "rccl", "msccl"].iter().any(|prefix| own.starts_with(prefix))
+        || own == "oneRankReduce"
+        || path.starts_with("mscclpp::")
+}
+
+fn demangled(symbol: &str) -> Option<String> {
+    // A C function's name, such as `f`, can also be read as a C++ type's.
+    if !symbol.starts_with("_Z") || symbol.len() > LONGEST_NAME {
+        return None;
+    }
+    // AMD's tools name a kernel by its descriptor.
+    let symbol = symbol.strip_suffix(".kd").unwrap_or(symbol);
+    let parsing = ParseOptions::default().recursion_limit(DEEPEST_NESTING);
+    let printing = DemangleOptions::new().recursion_limit(DEEPEST_NESTING);
+    let mut name = Bounded(String::new());
+    let parsed = Symbol::new_with_options(symbol, &parsing).ok()?;
+    parsed.structured_demangle(&mut name, &printing).ok()?;
+    Some(name.0)
+}
+
+struct Bounded(String);
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > LONGEST_NAME { Err(fmt::Error) } else { Ok(()) }
+    }
+}
+
+/// The demangler writes `(unsigned long)3` where GNU's writes `3ul`.
+fn with_literal_suffixes(name: &str) -> String {
+    const SUFFIXES: [(&str, &str); 5] = [
+        ("(unsigned int)", "u"),
+        ("(long)", "l"),
+        ("(unsigned long)", "ul"),
+        ("(long long)", "ll"),
+        ("(unsigned long long)", "ull"),
+    ];
+    let rewritten = |piece: &str| {
+        let (rest, suffix) =
+            SUFFIXES.iter().find_map(|(cast, suffix)| Some((piece.strip_prefix(cast)?, suffix)))?;
+        let after = rest.trim_start_matches(|c: char| c == '-' || c.is_ascii_digit());
+        let number = &rest[..rest.len() - after.len()];
+        (!number.is_empty()).then(|| format!("{number}{suffix}{after}"))
+    };
+    let starts = name.match_indices('(').map(|(at, _)| at);
+    let ends = starts.clone().chain([name.len()]);
+    let pieces = [0].into_iter().chain(starts).zip(ends).map(|(start, end)| &name[start..end]);
+    pieces.map(|piece| rewritten(piece).unwrap_or_else(|| piece.into())).collect()
+}
+
+/// What lies outside all of the brackets.
+fn outside(text: &str, opening: &[char], closing: &[char]) -> String {
+    let mut depth = 0usize;
+    let is_outside = |c: &char| {
+        depth += usize::from(opening.contains(c));
+        let is_outside = depth == 0;
+        depth = depth.saturating_sub(closing.contains(c).into());
+        is_outside
+    };
+    text.chars().filter(is_outside).collect()
+}
+
+fn without_namespaces(name: &str) -> String {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let mut short = String::new();
+    for piece in name.split("::") {
+        if piece.starts_with(is_word) {
+            short.truncate(short.trim_end_matches(is_word).len());
+            short.push_str(if short.ends_with('>') { "::" } else { "" });
+        }
+        short.push_str(piece);
+    }
+    short
+}
