@@ -15,6 +15,7 @@
 
 mod blocks;
 mod gap;
+mod gpu_clock;
 mod grouping;
 mod kernel_names;
 mod membership;
@@ -28,6 +29,7 @@ mod symbols;
 mod world;
 
 pub use gap::Gap;
+pub use gpu_clock::GpuClock;
 pub use kernel_names::{is_communication_kernel, kernel_name, short_kernel_name};
 pub use membership::{Endpoint, Membership, Route};
 pub use process::End;

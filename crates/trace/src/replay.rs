@@ -2,7 +2,7 @@
 
 use crate::process::Process;
 use crate::ring::Snapshot;
-use crate::{Gap, blocks};
+use crate::{Gap, GpuClock, blocks};
 use rankscope_format::clock::Line;
 use rankscope_format::event::{LaneId, Sink, Tally};
 use rankscope_format::ledger::{Definitions, Ledger, Limits, Observer};
@@ -20,6 +20,13 @@ pub struct History {
     /// From the process's start to the last moment at which it is known to have lived.
     pub wall_ns: u64,
     pub gaps: Vec<Gap>,
+}
+
+impl History {
+    /// Fits a GPU's timer to the process's clock. None if no operation on it was timed.
+    pub fn gpu_clock(&self, device: u32) -> Option<GpuClock> {
+        GpuClock::fit(self.ledger.activities.clocks.get(&device)?)
+    }
 }
 
 struct Reader<'a, O> {

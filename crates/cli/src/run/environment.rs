@@ -3,10 +3,10 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rankscope_format::settings::{ONLY, OUTPUT, RING_DIR, RUN, SEGMENT_SIZE, SKIP};
+use rankscope_format::settings::*;
 
 use super::library::NAME_PREFIX;
 use super::options::{CONFIG, Settings, variable};
@@ -23,16 +23,41 @@ pub struct Environment<'a> {
 
 impl Environment<'_> {
     /// What the recorder reads. `None` removes a value that the user or an outer `run` had set.
-    pub fn recorder_variables(&self) -> [(&'static str, Option<OsString>); 6] {
-        let Settings { only, skip, ring_dir, segment_size, .. } = self.settings;
-        [
+    pub fn recorder_variables(&self) -> Vec<(&'static str, Option<OsString>)> {
+        let settings = self.settings;
+        let text = |text: &Option<String>| text.as_ref().map(OsString::from);
+        let path = |path: &Option<PathBuf>| path.as_ref().map(OsString::from);
+        let switch = |is_on: bool| is_on.then(|| "1".into());
+        let mut variables = vec![
             (OUTPUT, Some(self.output.into())),
-            (RUN, self.run_id.as_ref().map(Into::into)),
-            (ONLY, only.as_ref().map(Into::into)),
-            (SKIP, skip.as_ref().map(Into::into)),
-            (RING_DIR, ring_dir.as_ref().map(Into::into)),
-            (SEGMENT_SIZE, segment_size.map(|bytes| bytes.to_string().into())),
+            (RUN, text(&self.run_id)),
+            (ONLY, text(&settings.only)),
+            (SKIP, text(&settings.skip)),
+            (RING_DIR, path(&settings.ring_dir)),
+            (SEGMENT_SIZE, settings.segment_size.map(|bytes| bytes.to_string().into())),
+            (GPU, switch(settings.gpu)),
+            (CUPTI, path(&settings.cupti)),
+            (COUNTERS, text(&settings.counters)),
+            (COUNTER_KERNELS, text(&settings.counter_kernels)),
+            (COUNTER_DISPATCHES, text(&settings.counter_dispatches)),
+            (NCCL_DETAIL, switch(settings.nccl_detail)),
+            (NO_GPU_TIMING, switch(settings.no_gpu_timing)),
+        ];
+        variables.extend(self.plugin_variables());
+        variables
+    }
+
+    /// The variables by which NVIDIA's libraries load a tool. Each takes one, and the user's stays.
+    fn plugin_variables(&self) -> impl Iterator<Item = (&'static str, Option<OsString>)> {
+        let gpu = self.settings.gpu;
+        [
+            ("NCCL_PROFILER_PLUGIN", true),
+            ("CUDA_INJECTION64_PATH", gpu),
+            ("NVTX_INJECTION64_PATH", gpu),
         ]
+        .into_iter()
+        .filter(|(name, _)| variable(name).is_none_or(|tool| is_recorder(tool.as_bytes())))
+        .map(|(name, is_wanted)| (name, is_wanted.then(|| self.library.into())))
     }
 
     pub fn apply(&self, command: &mut Command) {

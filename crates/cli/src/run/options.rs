@@ -8,7 +8,7 @@ use std::{env, fs};
 use bytesize::ByteSize;
 use nix::unistd::{AccessFlags, eaccess};
 use rankscope_format::functions::Selection;
-use rankscope_format::settings::{ONLY, OUTPUT, RING_DIR, SEGMENT_SIZE, SKIP};
+use rankscope_format::settings::*;
 use serde::Deserialize;
 
 use crate::Failure;
@@ -55,6 +55,34 @@ struct Layer {
     #[arg(long, value_name = "GLOBS")]
     skip: Option<String>,
 
+    /// Also record every kernel, copy, runtime call and NVTX range
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    gpu: Option<bool>,
+
+    /// Use this CUPTI library for --gpu, unless the job has loaded one
+    #[arg(long, value_name = "FILE")]
+    cupti: Option<PathBuf>,
+
+    /// Read these hardware counters for each kernel; implies --gpu
+    #[arg(long, value_name = "LIST")]
+    counters: Option<String>,
+
+    /// Read counters only for these kernels, such as '*gemm*'
+    #[arg(long, value_name = "GLOBS")]
+    counter_kernels: Option<String>,
+
+    /// Read counters only for these of their dispatches, from 0, such as 100-199
+    #[arg(long, value_name = "RANGE")]
+    counter_dispatches: Option<String>,
+
+    /// Also record each channel and each proxy step of NCCL's operations
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    nccl_detail: Option<bool>,
+
+    /// Do not have NCCL time its operations on the GPU
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    no_gpu_timing: Option<bool>,
+
     /// Print no summary when the job ends
     #[arg(short, long, num_args = 0, default_missing_value = "true")]
     quiet: Option<bool>,
@@ -73,6 +101,14 @@ pub struct Settings {
     pub output: Option<PathBuf>,
     pub only: Option<String>,
     pub skip: Option<String>,
+    pub gpu: bool,
+    /// Absolute.
+    pub cupti: Option<PathBuf>,
+    pub counters: Option<String>,
+    pub counter_kernels: Option<String>,
+    pub counter_dispatches: Option<String>,
+    pub nccl_detail: bool,
+    pub no_gpu_timing: bool,
     pub quiet: bool,
     pub segment_size: Option<u64>,
     /// Absolute.
@@ -97,7 +133,14 @@ impl Layer {
             output: variable(OUTPUT).map(PathBuf::from),
             only: parsed_variable(ONLY, "MPI_Send")?,
             skip: parsed_variable(SKIP, "MPI_Test")?,
-            quiet: parsed_variable(QUIET, "1")?.map(|Switch(on)| on),
+            gpu: switch(GPU)?,
+            cupti: variable(CUPTI).map(PathBuf::from),
+            counters: parsed_variable(COUNTERS, "dram__bytes_read.sum")?,
+            counter_kernels: parsed_variable(COUNTER_KERNELS, "*gemm*")?,
+            counter_dispatches: parsed_variable(COUNTER_DISPATCHES, "100-199")?,
+            nccl_detail: switch(NCCL_DETAIL)?,
+            no_gpu_timing: switch(NO_GPU_TIMING)?,
+            quiet: switch(QUIET)?,
             segment_size: parsed_variable(SEGMENT_SIZE, "64MiB")?,
             ring_dir: variable(RING_DIR).map(PathBuf::from),
         })
@@ -128,6 +171,13 @@ impl Layer {
             output: self.output.or(weaker.output),
             only: self.only.or(weaker.only),
             skip: self.skip.or(weaker.skip),
+            gpu: self.gpu.or(weaker.gpu),
+            cupti: self.cupti.or(weaker.cupti),
+            counters: self.counters.or(weaker.counters),
+            counter_kernels: self.counter_kernels.or(weaker.counter_kernels),
+            counter_dispatches: self.counter_dispatches.or(weaker.counter_dispatches),
+            nccl_detail: self.nccl_detail.or(weaker.nccl_detail),
+            no_gpu_timing: self.no_gpu_timing.or(weaker.no_gpu_timing),
             quiet: self.quiet.or(weaker.quiet),
             segment_size: self.segment_size.or(weaker.segment_size),
             ring_dir: self.ring_dir.or(weaker.ring_dir),
@@ -151,6 +201,13 @@ impl Layer {
             output: self.output,
             only: Some(only).filter(|globs| !globs.is_empty()),
             skip: Some(skip).filter(|globs| !globs.is_empty()),
+            gpu: self.gpu.unwrap_or(false) || self.counters.is_some(),
+            cupti: self.cupti.as_deref().map(existing_cupti).transpose()?,
+            counters: self.counters,
+            counter_kernels: self.counter_kernels,
+            counter_dispatches: self.counter_dispatches,
+            nccl_detail: self.nccl_detail.unwrap_or(false),
+            no_gpu_timing: self.no_gpu_timing.unwrap_or(false),
             quiet: self.quiet.unwrap_or(false),
             segment_size: self.segment_size.map(|size| size.as_u64()),
             ring_dir: self.ring_dir.as_deref().map(usable_ring_dir).transpose()?,
@@ -160,6 +217,15 @@ impl Layer {
 
 fn parse_size(text: &str) -> Result<ByteSize, &'static str> {
     text.parse().map_err(|_| "expected a size such as 64MiB")
+}
+
+fn existing_cupti(path: &Path) -> Result<PathBuf, Failure> {
+    fs::canonicalize(path).ok().filter(|path| path.is_file()).ok_or_else(|| {
+        Failure::usage(format!(
+            "{} is not a file\n  try: --cupti /usr/local/cuda/extras/CUPTI/lib64/libcupti.so",
+            path.display()
+        ))
+    })
 }
 
 fn usable_ring_dir(dir: &Path) -> Result<PathBuf, Failure> {
@@ -189,6 +255,10 @@ fn parsed_variable<T: FromStr>(name: &str, example: &str) -> Result<Option<T>, F
             value.display()
         ))),
     }
+}
+
+fn switch(name: &str) -> Result<Option<bool>, Failure> {
+    Ok(parsed_variable(name, "1")?.map(|Switch(on)| on))
 }
 
 struct Switch(bool);

@@ -4,6 +4,7 @@
 //! be read without the segments before it. Batches of events follow.
 
 mod activities;
+mod author;
 mod block;
 mod coding;
 mod decoder;
@@ -11,6 +12,7 @@ mod encoder;
 mod packer;
 mod varint;
 
+pub use author::Author;
 pub use block::{Block, Found, Kind, Scanner};
 pub use decoder::Decoder;
 pub use packer::Packer;
