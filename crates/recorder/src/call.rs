@@ -19,4 +19,6 @@ pub struct Call {
     pub statuses: Vec<u64>,
     /// The handle of the object that the call frees, which it will have overwritten.
     pub freed: usize,
+    /// The one ticket of a collective that NCCL reports as many sends and receives, or 0.
+    pub ticket: u64,
 }

@@ -7,7 +7,7 @@ use crate::hook::{Export, Hook, Library};
 use crate::log::Journal;
 use crate::sites::Origin;
 use crate::thread::{MAX_DEPTH, State, Thread};
-use crate::{loader, warn};
+use crate::{ccl, loader, warn};
 use rankscope_format::event::{Enter, NO_PEER, SiteId};
 use rankscope_format::functions::Api;
 use std::sync::Once;
@@ -106,6 +106,9 @@ unsafe fn before<const FORM: usize>(
         _ => return Some(Plan::Forward(hook)),
     };
     journal.enter(arguments, enter, call);
+    if arguments.form.api == Api::Ccl {
+        ccl::plugin::announce(state.process, journal, arguments, call);
+    }
     state.depth += 1;
     Some(Plan::Trace(hook, depth))
 }

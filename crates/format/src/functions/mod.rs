@@ -131,8 +131,7 @@ pub enum Mode {
 
 impl Function {
     fn new(api: Api, name: String, signature: &str, role: Role, mode: Mode) -> Self {
-        let fnv = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-        let id = FunctionId(name.bytes().fold(0x811c_9dc5, fnv));
+        let id = FunctionId::of(name.as_bytes());
         let (large, signature) = (api == Api::Ccl, signature.to_owned());
         Self { id, name, api, role, mode, large, returns_code: true, signature }
     }
@@ -174,6 +173,19 @@ pub fn named(name: &str) -> Option<&'static Function> {
 }
 
 impl FunctionId {
+    /// FNV-1a.
+    pub const fn of(name: &[u8]) -> Self {
+        Self(0x811c_9dc5).then(name)
+    }
+
+    /// The id of this name with more after it.
+    pub const fn then(mut self, mut more: &[u8]) -> Self {
+        while let [byte, rest @ ..] = more {
+            (self.0, more) = ((self.0 ^ *byte as u32).wrapping_mul(0x0100_0193), rest);
+        }
+        self
+    }
+
     /// The function with this id, or a stand-in if only a later release knows it.
     pub fn function(self) -> &'static Function {
         static BY_ID: LazyLock<FxHashMap<FunctionId, &Function>> =

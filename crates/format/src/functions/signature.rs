@@ -70,6 +70,7 @@ pub enum Slot {
     Size,
     Rank,
     Color,
+    Stream,
     /// Ranks to leave out, or devices to use, and how many there are.
     List,
     ListLength,
@@ -136,10 +137,11 @@ impl<'a> Parameter<'a> {
             "nranks" => (Int, Slot::Size),
             "rank" => (Int, Slot::Rank),
             "color" => (Int, Slot::Color),
+            "stream" => (Pointer, Slot::Stream),
             "devlist" | "excludeRanksList" => (Pointer, Slot::List),
             "ndev" | "excludeRanksCount" => (Int, Slot::ListLength),
             "info" | "group" | "session" | "errhandler" => return Self::plain(word, Handle),
-            "stream" | "config" | "displs" | "sdispls" | "rdispls" | "window" => {
+            "config" | "displs" | "sdispls" | "rdispls" | "window" => {
                 return Self::plain(word, Pointer);
             }
             _ if word.starts_with('*') => return Self::plain(word, Pointer),

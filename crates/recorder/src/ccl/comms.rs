@@ -71,7 +71,27 @@ impl Entry {
     }
 }
 
+/// Defines a communicator as NCCL describes it to a plugin: by a hash, and without its handle.
+pub fn define_by_hash(
+    process: &Process,
+    hash: u64,
+    rank: u32,
+    size: u32,
+    device: Option<u32>,
+) -> CommId {
+    let mut entry = Entry::new(hash, rank, size);
+    entry.comm.device = device;
+    entry.define(process);
+    entry.id
+}
+
 impl State {
+    /// Whether the hooks know of any communicator, made or in the making.
+    pub(super) fn any(&self) -> bool {
+        let table = lock(&self.0);
+        !table.live.is_empty() || !table.expected.is_empty()
+    }
+
     pub(super) fn comm_of(
         &self,
         ccl: &Ccl,
@@ -109,6 +129,9 @@ impl State {
     ) -> Option<(CommId, Seat)> {
         // SAFETY: the caller's promise.
         let description = unsafe { ccl.describe(handle) };
+        if description.is_some() {
+            process.ccl.plugin.check_loaded(process);
+        }
         let mut table = lock(&self.0);
         let Some((rank, size, device)) = description else {
             return table.live.get(&handle).map(Entry::known);

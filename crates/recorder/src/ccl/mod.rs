@@ -1,8 +1,8 @@
 //! What an NCCL or RCCL call means.
 
 mod comms;
-
-pub use comms::State;
+mod driver;
+pub mod plugin;
 
 use crate::arguments::Arguments;
 use crate::call::Call;
@@ -19,6 +19,12 @@ use std::ffi::{CStr, c_int};
 
 type UniqueId = [u8; 128];
 type Query = Option<unsafe extern "C" fn(usize, *mut c_int) -> c_int>;
+
+#[derive(Default)]
+pub struct State {
+    comms: comms::State,
+    plugin: plugin::State,
+}
 
 /// One loaded NCCL or RCCL, and the questions that we ask of it. All have local answers.
 pub struct Ccl {
@@ -75,11 +81,12 @@ impl Ccl {
             }
         }));
         let role = arguments.hook.function.role;
+        call.ticket = 0;
         call.enter.peer = arguments.int(Slot::Peer).filter(|&peer| peer >= 0).unwrap_or(NO_PEER);
-        let (id, seat) = process.ccl.comm_of(self, process, arguments).unwrap_or_default();
+        let (id, seat) = process.ccl.comms.comm_of(self, process, arguments).unwrap_or_default();
         call.enter.comm = id;
         if let Role::Create(_) = role {
-            process.ccl.before_create(process, arguments, call);
+            process.ccl.comms.before_create(process, arguments, call);
         } else if let Some(datatype) =
             arguments.int(Slot::SendType).filter(|_| arguments.has(Slot::Comm))
         {
@@ -107,11 +114,11 @@ impl Ccl {
         ending.begin(call);
         ending.finish(call);
         match function.role {
-            Role::Create(_) => process.ccl.after_create(arguments, result),
+            Role::Create(_) => process.ccl.comms.after_create(arguments, result),
             Role::Free if function.succeeded(result) => {
-                process.ccl.after_free(process, arguments, call)
+                process.ccl.comms.after_free(process, arguments, call)
             }
-            Role::GroupEnd if result == 0 => process.ccl.collect_expected(),
+            Role::GroupEnd if result == 0 => process.ccl.comms.collect_expected(),
             _ => {}
         }
     }

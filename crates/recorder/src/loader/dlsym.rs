@@ -34,13 +34,14 @@ pub unsafe extern "C" fn redirect(
 }
 
 fn other_handle(handle: *mut c_void, name: &CStr, caller: usize) -> Option<*mut c_void> {
-    let export = Export::named(name.to_str().ok()?)?;
+    let Some(export) = Export::named(name.to_str().ok()?) else {
+        return crate::ccl::plugin::choice::library_for(handle, name, caller);
+    };
     let in_view = resolve_in_view(export, caller);
     let found = look_up(if handle == libc::RTLD_NEXT { libc::RTLD_DEFAULT } else { handle }, name)?;
     let ours = Module::ours()?;
     if ours.range.contains(&found) {
-        let without_it = || Module::containing(libc::getpid as *const () as usize)?.pin();
-        return in_view.is_none().then(without_it)?;
+        return in_view.is_none().then(super::library_without_exports)?;
     }
     if handle == libc::RTLD_NEXT || handle == libc::RTLD_DEFAULT {
         return None;

@@ -94,6 +94,21 @@ pub fn find_anywhere(name: &CStr) -> Option<usize> {
     definitions(name).iter().find(|definition| !definition.is_ours).map(|first| first.address)
 }
 
+/// Loads a library for good.
+pub fn load(name: &CStr) -> Option<*mut c_void> {
+    // SAFETY: the name is terminated. The job must not find an error of ours.
+    unsafe {
+        let handle = libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
+        libc::dlerror();
+        (!handle.is_null()).then_some(handle)
+    }
+}
+
+/// A handle in which `dlsym` finds none of the names that we export.
+pub fn library_without_exports() -> Option<*mut c_void> {
+    Module::containing(libc::getpid as *const () as usize)?.pin()
+}
+
 pub fn look_up(handle: *mut c_void, name: &CStr) -> Option<usize> {
     // SAFETY: the name is terminated, and the handle is one that `dlsym` takes.
     unsafe {

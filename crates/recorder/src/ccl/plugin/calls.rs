@@ -1,0 +1,174 @@
+//! Gives a ticket to each call that hands NCCL work. Its operations name that ticket later.
+
+use super::handle::{Context, Handle};
+use crate::arguments::Arguments;
+use crate::call::Call;
+use crate::log::Journal;
+use crate::process::{Process, lock};
+use crate::thread;
+use rankscope_format::activity::Issued;
+use rankscope_format::event::NO_PEER;
+use rankscope_format::functions::{Api, FunctionId, Pattern, Role, Slot};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// Nothing says when a graph is destroyed, or that a call will never be launched.
+const MOST_ANNOUNCED: usize = 1 << 14;
+
+#[derive(Default)]
+pub struct State {
+    last_ticket: AtomicU64,
+    composites: Mutex<FxHashMap<u64, Composite>>,
+    announced: Mutex<VecDeque<(Likeness, Issued)>>,
+}
+
+/// A collective that NCCL carries out as sends and receives, as it does an all-to-all.
+#[derive(Clone, Copy)]
+pub struct Composite {
+    pub function: FunctionId,
+    pub root: i32,
+    pub bytes: u64,
+    pub parts: u32,
+    /// How many of them the current launch has reached, and the operation that they belong to.
+    pub enqueued: u32,
+    pub operation: u64,
+    captured: bool,
+}
+
+/// What a call and its operation have in common, for version 4, which does not link the two.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Likeness {
+    pub role: Role,
+    pub buffer: usize,
+    pub peer: i32,
+    pub bytes: u64,
+}
+
+impl State {
+    #[inline(always)]
+    fn issue(&self, journal: &mut Journal, stream: usize, captured: bool) -> Issued {
+        let ticket = self.last_ticket.fetch_add(1, Relaxed) + 1;
+        let issued = Issued { ticket, stream: stream as u64, captured };
+        journal.activity(issued);
+        issued
+    }
+
+    /// Counts a part as enqueued. The first of each launch takes its operation from `begin`.
+    pub fn next_part(&self, ticket: u64, begin: impl FnOnce() -> u64) -> Option<Composite> {
+        let mut composites = lock(&self.composites);
+        let composite = composites.get_mut(&ticket)?;
+        composite.enqueued = composite.enqueued % composite.parts + 1;
+        if composite.enqueued == 1 {
+            composite.operation = begin();
+        }
+        let is_over = composite.enqueued == composite.parts && !composite.captured;
+        if is_over { composites.remove(&ticket) } else { Some(*composite) }
+    }
+
+    /// The ticket of the oldest call like this that has yet to be launched. Failing that, this is
+    /// a replay, and equal calls of a graph take turns.
+    pub fn claim(&self, likeness: Likeness) -> Option<u64> {
+        let mut announced = lock(&self.announced);
+        let find = |captured| {
+            announced.iter().position(|call| call.0 == likeness && call.1.captured == captured)
+        };
+        let place = find(false).or_else(|| find(true))?;
+        let call = announced.remove(place)?;
+        announced.extend(call.1.captured.then_some(call));
+        Some(call.1.ticket)
+    }
+}
+
+#[inline(always)]
+fn open_call(state: &mut thread::State) -> Option<(&mut Call, Role)> {
+    let call = state.calls.get_mut(state.depth.wrapping_sub(1))?;
+    let function = call.hook?.function;
+    (function.api == Api::Ccl).then_some((call, function.role))
+}
+
+#[inline(always)]
+pub fn issue(state: &mut thread::State, stream: usize, captured: bool) -> Option<Handle> {
+    let calls = &state.process.ccl.plugin.calls;
+    let ticket = calls.issue(state.journal()?, stream, captured).ticket;
+    Some(match open_call(state) {
+        Some(_) => Handle::Call(ticket),
+        None if captured => Handle::UnseenCapture(ticket),
+        None => Handle::UnseenCall(ticket),
+    })
+}
+
+#[inline(always)]
+pub fn issue_p2p(
+    state: &mut thread::State,
+    context: Context,
+    stream: usize,
+    captured: bool,
+) -> Option<Handle> {
+    match open_call(state) {
+        Some((_, Role::Collective(_))) => issue_part(state, context, stream, captured),
+        _ => issue(state, stream, captured),
+    }
+}
+
+#[inline(never)]
+fn issue_part(
+    state: &mut thread::State,
+    context: Context,
+    stream: usize,
+    captured: bool,
+) -> Option<Handle> {
+    let calls = &state.process.ccl.plugin.calls;
+    let ticket = match open_call(state)?.0.ticket {
+        0 => calls.issue(state.journal()?, stream, captured).ticket,
+        ticket => ticket,
+    };
+    let (call, role) = open_call(state)?;
+    call.ticket = ticket;
+    let (sent, received) = (call.enter.sent, call.enter.received);
+    let bytes = match role {
+        Role::Collective(Pattern::Gather) => sent.saturating_mul(context.size.into()),
+        Role::Collective(Pattern::Scatter) => received.saturating_mul(context.size.into()),
+        _ => sent.max(received),
+    };
+    let (function, root) = (call.enter.function, call.enter.peer);
+    let first = Composite { function, root, bytes, parts: 0, enqueued: 0, operation: 0, captured };
+    lock(&calls.composites).entry(ticket).or_insert(first).parts += 1;
+    Some(Handle::Part(ticket))
+}
+
+/// For the hooks, once they have recorded a call's entry.
+#[inline(always)]
+pub fn announce(process: &Process, journal: &mut Journal, arguments: Arguments, call: &Call) {
+    let plugin = &process.ccl.plugin;
+    plugin.chain.refresh_mask();
+    if plugin.mode.get().is_some_and(|mode| mode.version == 4) {
+        announce_to_v4(process, journal, arguments, call);
+    }
+}
+
+#[inline(never)]
+fn announce_to_v4(process: &Process, journal: &mut Journal, arguments: Arguments, call: &Call) {
+    use Pattern::*;
+    let (plugin, role) = (&process.ccl.plugin, arguments.hook.function.role);
+    let bytes = call.enter.sent.max(call.enter.received);
+    let peer = match role {
+        Role::Send | Role::Recv => call.enter.peer,
+        Role::Collective(AllReduce | AllGather | ReduceScatter | Broadcast | Reduce)
+            if bytes > 0 =>
+        {
+            NO_PEER
+        }
+        _ => return,
+    };
+    let buffer = arguments.word(Slot::SendBuffer).or(arguments.word(Slot::RecvBuffer)).unwrap_or(0);
+    let stream = arguments.word(Slot::Stream).unwrap_or(0);
+    let captured = plugin.mode.get().is_some_and(|mode| mode.driver.is_capturing(stream));
+    let issued = plugin.calls.issue(journal, stream, captured);
+    let mut announced = lock(&plugin.calls.announced);
+    if announced.len() == MOST_ANNOUNCED {
+        announced.pop_front();
+    }
+    announced.push_back((Likeness { role, buffer, peer, bytes }, issued));
+}

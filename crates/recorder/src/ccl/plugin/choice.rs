@@ -1,0 +1,87 @@
+//! Gets between NCCL and a plugin of the user's, however that was chosen.
+//!
+//! NCCL takes one plugin. It opens a library, and asks `dlsym` for each version's table, newest
+//! first. We answer with ours when it asks for a version that both plugins speak, so no event needs
+//! translating.
+
+use super::abi::VERSIONS;
+use crate::loader::{self, Module};
+use crate::process::Process;
+use std::ffi::{CStr, CString, c_void};
+use std::path::PathBuf;
+use std::{env, fs, ptr};
+
+const TABLE: &str = "ncclProfiler_v";
+/// Generously more than NCCL has had.
+const ANY_VERSION: std::ops::Range<u32> = 1..16;
+
+fn table_name(version: u32) -> CString {
+    CString::new(format!("{TABLE}{version}")).unwrap_or_default()
+}
+
+/// The library in which `dlsym` should look for `name`, if that is a plugin's table.
+pub fn library_for(asked: *mut c_void, name: &CStr, caller: usize) -> Option<*mut c_void> {
+    let version: u32 = name.to_str().ok()?.strip_prefix(TABLE)?.parse().ok()?;
+    // A plugin that loads further ones must get those.
+    let is_plugin =
+        |module: Module| ANY_VERSION.into_iter().any(|v| module.defines(&table_name(v)));
+    if [libc::RTLD_NEXT, libc::RTLD_DEFAULT].contains(&asked)
+        || Module::containing(caller).is_some_and(is_plugin)
+    {
+        return None;
+    }
+    let (us, process) = (Module::ours()?, Process::get());
+    let ours = us.pin()?;
+    let theirs = if asked == ours { displaced() } else { Some(asked) };
+    let table = |version| {
+        let found = loader::look_up(theirs?, &table_name(version));
+        // Asked of the whole program, the loader finds ours before a library's.
+        let behind_ours = || loader::find_anywhere(&table_name(version));
+        found.and_then(|found| if us.range.contains(&found) { behind_ours() } else { Some(found) })
+    };
+    let speaks = |mut versions: std::ops::Range<u32>| versions.any(|v| table(v).is_some());
+    let follow_with = |table: Option<usize>| {
+        // SAFETY: NCCL keeps their library open while it uses a plugin, and `displaced` for good.
+        unsafe { process.ccl.plugin.chain.follow_with(table.map_or(ptr::null_mut(), |t| t as _)) };
+        Some(ours)
+    };
+    match table(version) {
+        Some(table) if VERSIONS.contains(&version) => follow_with(Some(table)),
+        None if !speaks(ANY_VERSION) => follow_with(None),
+        Some(_) if !speaks(*VERSIONS.start()..version.min(*VERSIONS.end() + 1)) => {
+            process.note(format!(
+                "its own NCCL profiler plugin speaks version {version} of the interface, and \
+                 rankscope 4 to 7. Theirs was left alone, so operations have no GPU times"
+            ));
+            theirs
+        }
+        _ => loader::library_without_exports(),
+    }
+}
+
+/// The plugin that NCCL would have found, had `run` not named ours.
+fn displaced() -> Option<*mut c_void> {
+    let names = match configured() {
+        Some(name) => [format!("libnccl-profiler-{name}.so"), name],
+        None => ["librccl-profiler.so", "libnccl-profiler.so"].map(String::from),
+    };
+    let in_network_plugin = || {
+        let table = ANY_VERSION.into_iter().find_map(|v| loader::find_anywhere(&table_name(v)))?;
+        Module::containing(table)?.pin()
+    };
+    names
+        .into_iter()
+        .rev()
+        .find_map(|name| loader::load(&CString::new(name).ok()?))
+        .or_else(in_network_plugin)
+}
+
+/// NCCL's configuration files, which give way to the environment.
+fn configured() -> Option<String> {
+    let in_home = || Some(PathBuf::from(env::var_os("HOME")?).join(".nccl.conf"));
+    let own = env::var_os("NCCL_CONF_FILE").map(PathBuf::from).or_else(in_home);
+    own.into_iter().chain(["/etc/nccl.conf".into()]).find_map(|path| {
+        let text = fs::read_to_string(path).ok()?;
+        text.lines().find_map(|line| line.strip_prefix("NCCL_PROFILER_PLUGIN=").map(String::from))
+    })
+}

@@ -1,0 +1,86 @@
+//! The steps by which a proxy thread moves an operation's data to or from the network.
+
+use super::abi::{ProxyOp, state};
+use super::handle::Handle;
+use crate::clock;
+use crate::log::Journal;
+use crate::process::lock;
+use rankscope_format::activity::ProxyStep;
+use rankscope_format::event::CommId;
+use rustc_hash::FxHashMap;
+use std::ffi::c_int;
+use std::sync::Mutex;
+
+#[derive(Default)]
+pub struct Steps(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    last_id: u64,
+    /// A transfer is one channel's traffic with one peer. It is kept as a step that has no start.
+    open: FxHashMap<u64, Open>,
+}
+
+#[derive(Clone, Copy)]
+struct Open {
+    step: ProxyStep,
+    /// When its second and its third wait began.
+    marks: [Option<u64>; 2],
+}
+
+fn now() -> u64 {
+    clock::read(libc::CLOCK_MONOTONIC)
+}
+
+impl Table {
+    fn add(&mut self, step: ProxyStep) -> Handle {
+        self.last_id += 1;
+        self.open.insert(self.last_id, Open { step, marks: [None; 2] });
+        Handle::Proxy(self.last_id)
+    }
+}
+
+impl Steps {
+    pub fn start_transfer(&self, comm: CommId, operation: u64, event: &ProxyOp) -> Option<Handle> {
+        let (channel, peer, is_send) = (event.channel.into(), event.peer, event.is_send != 0);
+        let transfer =
+            ProxyStep { operation, channel, comm, peer, is_send, ..ProxyStep::default() };
+        // With PXN, this process forwards for another, whose operations it does not know.
+        (event.pid as u32 == std::process::id()).then(|| lock(&self.0).add(transfer))
+    }
+
+    pub fn start_step(&self, transfer: u64, step: u32) -> Option<Handle> {
+        let mut table = lock(&self.0);
+        let transfer = table.open.get(&transfer)?.step;
+        Some(table.add(ProxyStep { step, start: now(), ..transfer }))
+    }
+
+    pub fn advance(&self, id: u64, state: c_int, bytes: u64) {
+        let mark = match state {
+            state::SEND_PEER_WAIT | state::RECV_FLUSH_WAIT => 0,
+            state::SEND_WAIT | state::RECV_GPU_WAIT => 1,
+            _ => return,
+        };
+        if let Some(open) = lock(&self.0).open.get_mut(&id) {
+            // NCCL repeats a state for as long as it waits in it.
+            open.marks[mark].get_or_insert_with(now);
+            open.step.bytes = bytes;
+        }
+    }
+
+    pub fn stop(&self, journal: &mut Journal, id: u64) {
+        let open = lock(&self.0).open.remove(&id);
+        if let Some(Open { step, marks }) = open.filter(|open| open.step.start != 0) {
+            let end = now();
+            let third = marks[1].unwrap_or(end);
+            let second = marks[0].unwrap_or(third).min(third);
+            let (first_wait, second_wait) = (second - step.start, third - second);
+            journal.activity(ProxyStep {
+                first_wait,
+                second_wait,
+                third_wait: end - third,
+                ..step
+            });
+        }
+    }
+}
