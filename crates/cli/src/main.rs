@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+mod doctor;
 mod export;
 mod recording;
 mod report;
@@ -25,6 +26,10 @@ enum Command {
     Report(report::Options),
     /// Convert a recording for another tool
     Export(export::Options),
+    /// Show what can be recorded here, and why not
+    Doctor(doctor::Options),
+    #[command(hide = true)]
+    Probe(doctor::probe::Options),
     #[command(hide = true)]
     Keep(run::keep::Options),
 }
@@ -44,6 +49,8 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(options) => run::execute(options),
         Command::Report(options) => report::execute(options),
         Command::Export(options) => export::execute(options),
+        Command::Doctor(options) => doctor::execute(options),
+        Command::Probe(options) => doctor::probe::execute(options),
         Command::Keep(options) => run::keep::execute(options),
     }
 }

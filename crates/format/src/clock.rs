@@ -2,6 +2,21 @@
 
 use serde::{Deserialize, Serialize};
 
+/// Why this machine's cycle counter will not do for ticks, if it will not.
+#[cfg(target_arch = "x86_64")]
+pub fn distrust_of_counter() -> Option<&'static str> {
+    use std::arch::x86_64::__cpuid;
+    // The kernel withdraws the counter from this list when it finds the cores out of step.
+    let sources = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
+    let sources = std::fs::read_to_string(sources).unwrap_or_default();
+    if !sources.split_whitespace().any(|name| name == "tsc") {
+        return Some("the kernel does not offer the cycle counter as a clock");
+    }
+    let is_invariant =
+        __cpuid(0x8000_0000).eax >= 0x8000_0007 && __cpuid(0x8000_0007).edx & 1 << 8 != 0;
+    (!is_invariant).then_some("the processor does not promise its cycle counter a steady rate")
+}
+
 /// The tick counter and `CLOCK_MONOTONIC`, read at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Anchor {

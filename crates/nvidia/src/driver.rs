@@ -20,6 +20,12 @@ functions! {
     }
 }
 
+functions! {
+    struct PrimaryContexts {
+        fn cuDevicePrimaryCtxGetState(device: c_int, flags: *mut u32, active: *mut c_int) -> c_int;
+    }
+}
+
 #[derive(Clone)]
 pub struct Driver {
     library: Library,
@@ -104,6 +110,15 @@ impl Driver {
         let digits = format!("{:032x}", u128::from_be_bytes(uuid));
         let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]);
         Ok(format!("GPU-{}", groups.join("-")))
+    }
+
+    /// Whether the process has the context there that CUDA's runtime uses. This creates none.
+    pub fn has_primary_context(&self, device: u32) -> Result<bool> {
+        let (api, mut flags, mut active) = (PrimaryContexts::bind(&self.library)?, 0, 0);
+        // SAFETY: the pointers are valid for the writes.
+        let code =
+            unsafe { api.cuDevicePrimaryCtxGetState(device as c_int, &mut flags, &mut active) };
+        self.check("cuDevicePrimaryCtxGetState", code).map(|()| active != 0)
     }
 
     /// The calling thread's.

@@ -7,6 +7,7 @@ mod library;
 
 pub mod cupti;
 pub mod driver;
+pub mod nvml;
 
 pub use library::Library;
 

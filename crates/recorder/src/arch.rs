@@ -7,7 +7,7 @@
 use crate::dispatch::dispatch;
 use crate::form::{FIRST_STACK_WORD, Form};
 use crate::loader::dlsym::redirect;
-use std::arch::x86_64::{__cpuid, _rdtsc};
+use std::arch::x86_64::_rdtsc;
 use std::arch::{asm, global_asm, naked_asm};
 
 const SAVED_FRAME_POINTER: usize = 6;
@@ -18,8 +18,6 @@ pub const DWARF_STACK_POINTER: u16 = 7;
 
 /// The version that `dlsym` and `dlclose` have had on this processor from the start.
 pub const GLIBC_BASE: &std::ffi::CStr = c"GLIBC_2.2.5";
-/// The kernel's name for the counter that [`counter`] reads.
-pub const COUNTER_NAME: &str = "tsc";
 
 /// The two registers in which a function returns.
 #[derive(Clone, Copy)]
@@ -231,9 +229,4 @@ pub unsafe fn is_direct_call(pc: usize) -> bool {
 pub fn counter() -> u64 {
     // SAFETY: every x86-64 processor has it.
     unsafe { _rdtsc() }
-}
-
-/// Whether the counter keeps its rate whatever the core's speed or sleep state.
-pub fn counter_is_invariant() -> bool {
-    __cpuid(0x8000_0000).eax >= 0x8000_0007 && __cpuid(0x8000_0007).edx & 1 << 8 != 0
 }

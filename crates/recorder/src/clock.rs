@@ -1,8 +1,7 @@
 //! The ticks that hooks read: the processor's counter where it can be trusted, else nanoseconds.
 
 use crate::arch;
-use rankscope_format::clock::Anchor;
-use std::fs;
+use rankscope_format::clock::{Anchor, distrust_of_counter};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Clock {
@@ -12,11 +11,7 @@ pub enum Clock {
 
 impl Clock {
     pub fn choose() -> Self {
-        // The kernel withdraws the counter from this list when it finds the cores out of step.
-        let sources = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
-        let is_listed = fs::read_to_string(sources)
-            .is_ok_and(|list| list.split_whitespace().any(|name| name == arch::COUNTER_NAME));
-        if is_listed && arch::counter_is_invariant() { Self::Counter } else { Self::Monotonic }
+        if distrust_of_counter().is_none() { Self::Counter } else { Self::Monotonic }
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ mod agent;
 mod environment;
 mod folder;
 pub mod keep;
-mod library;
+pub mod library;
 mod options;
 mod private;
 mod program;

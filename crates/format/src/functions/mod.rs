@@ -1,11 +1,13 @@
 //! The table of traced functions. Hooks, filters and readers all derive from it.
 
 mod ccl;
+mod family;
 mod mpi;
 mod selection;
 mod signature;
 
 pub use ccl::{CCL_IN_PROGRESS, ccl_data_type, ccl_reduction};
+pub use family::MpiFamily;
 pub use selection::Selection;
 pub use signature::{Parameter, Slot, Type};
 

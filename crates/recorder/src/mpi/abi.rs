@@ -5,14 +5,7 @@ use rankscope_format::event::{ANY_PEER, ANY_TAG, NO_PEER, ROOT_PEER};
 use std::ffi::{CStr, c_int};
 use std::ops::Range;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Family {
-    OpenMpi,
-    /// Also Intel MPI, MVAPICH and Cray MPICH.
-    Mpich,
-    /// MPI 5.0, chapter 20.
-    Standard,
-}
+pub use rankscope_format::functions::MpiFamily as Family;
 
 pub struct Abi {
     pub family: Family,
@@ -133,14 +126,10 @@ fn open_mpi(library: &Module) -> Option<Abi> {
 
 impl Abi {
     pub fn of(library: &Module) -> Option<Self> {
-        // The standard interface may be a layer over either of the others, so it is asked first.
-        if has_standard_abi(library) {
-            Some(STANDARD)
-        } else if library.defines(c"ompi_mpi_comm_world") {
-            open_mpi(library)
-        } else {
-            // `MPI_DUP_FN` expands to this, so it is part of that family's interface.
-            library.defines(c"MPIR_Dup_fn").then_some(MPICH)
+        match Family::of(abi_version(library), |name| library.defines(name))? {
+            Family::Standard => Some(STANDARD),
+            Family::OpenMpi => open_mpi(library),
+            Family::Mpich => Some(MPICH),
         }
     }
 
@@ -199,13 +188,10 @@ impl Abi {
     }
 }
 
-/// Libraries with an interface of their own have this function too, and answer -1.
-fn has_standard_abi(library: &Module) -> bool {
+fn abi_version(library: &Module) -> Option<c_int> {
     type GetVersion = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
-    let (mut major, mut minor) = (0, 0);
-    if let Some(function) = library.definition(c"PMPI_Abi_get_version") {
-        // SAFETY: this is its type in the standard, which allows it before `MPI_Init`.
-        unsafe { std::mem::transmute::<usize, GetVersion>(function)(&mut major, &mut minor) };
-    }
-    major == 1
+    let (function, mut major, mut minor) = (library.definition(c"PMPI_Abi_get_version")?, 0, 0);
+    // SAFETY: this is its type in the standard, which allows it before `MPI_Init`.
+    unsafe { std::mem::transmute::<usize, GetVersion>(function)(&mut major, &mut minor) };
+    Some(major)
 }

@@ -1,0 +1,60 @@
+//! NCCL and RCCL, and whether they will tell the GPU's times.
+
+use std::env;
+use std::path::Path;
+
+use anyhow::Result;
+use rankscope_nvidia::Library;
+
+use super::check::{Check, Status, side_by_side};
+use super::probe::{Probe, Prober};
+use super::search::Places;
+use super::sys;
+use crate::run::library::NAME_PREFIX;
+
+const SUBJECT: &str = "nccl";
+const PLUGIN: &str = "NCCL_PROFILER_PLUGIN";
+
+/// The first release whose profiler events carry the GPU's timestamps.
+const FIRST_WITH_GPU_TIMES: (u32, u32) = (2, 27);
+
+pub fn checks(places: &Places, prober: Prober) -> Vec<Check> {
+    let libraries = places.libraries(|name| matches!(name, "libnccl" | "librccl"));
+    let mut checks = side_by_side(libraries, |library| prober.ask(Probe::Nccl, &library));
+    if checks.is_empty() {
+        let next_step = "if your job uses one, activate its Python environment or load its module";
+        checks.push(Check::new(SUBJECT, Status::Absent, "no NCCL or RCCL was found", next_step));
+    }
+    checks.extend(other_plugin());
+    checks
+}
+
+fn other_plugin() -> Option<Check> {
+    let plugin = env::var(PLUGIN).ok().filter(|it| !it.is_empty() && !it.contains(NAME_PREFIX))?;
+    Some(if plugin.eq_ignore_ascii_case("none") {
+        let text = format!("{PLUGIN}={plugin} turns off the GPU's times");
+        Check::new(SUBJECT, Status::Limited, text, &format!("unset {PLUGIN}"))
+    } else {
+        Check::ok(SUBJECT, format!("{PLUGIN}={plugin} is set, and keeps getting its events"))
+    })
+}
+
+pub fn examine(path: &Path) -> Result<Vec<Check>> {
+    let (major, minor, patch) = split_version(sys::nccl_version(&Library::open(path)?)?);
+    let is_amd = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("librccl"));
+    let name = if is_amd { "RCCL" } else { "NCCL" };
+    let found = |gives| format!("{name} {major}.{minor}.{patch}: {gives} ({})", path.display());
+    Ok(vec![if (major, minor) >= FIRST_WITH_GPU_TIMES {
+        Check::ok(SUBJECT, found("calls and GPU times"))
+    } else {
+        let (major, minor) = FIRST_WITH_GPU_TIMES;
+        let next_step = format!("upgrade to {name} {major}.{minor} or later");
+        Check::new(SUBJECT, Status::Limited, found("calls, but no GPU times"), &next_step)
+    }])
+}
+
+/// Up to 2.8, the minor version had one digit.
+fn split_version(code: u32) -> (u32, u32, u32) {
+    let scale = if code < 10_000 { 1_000 } else { 10_000 };
+    (code / scale, code % scale / 100, code % 100)
+}

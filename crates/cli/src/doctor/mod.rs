@@ -1,0 +1,70 @@
+//! `rankscope doctor`: what can be recorded here, why not, and what to do about it.
+//!
+//! Each module checks one subject. No library is loaded into this process: see [`probe`].
+
+mod ccl;
+mod check;
+mod clock;
+mod folder;
+mod gpu;
+mod mpi;
+mod permissions;
+pub mod probe;
+mod search;
+#[allow(unsafe_code)]
+mod sys;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use serde_json::json;
+
+use self::check::Check;
+use self::probe::Prober;
+use self::search::Places;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The folder that you would record in
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Give up on a library that has not answered after this long
+    #[arg(long, value_name = "DURATION", default_value = "10s")]
+    #[arg(value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+pub fn execute(options: Options) -> Result<ExitCode> {
+    let Some(dir) = options.dir.canonicalize().ok().filter(|dir| dir.is_dir()) else {
+        let dir = options.dir.display();
+        bail!("{dir} is not a folder\n  try: give the folder that will hold your recordings");
+    };
+    let prober = Prober { timeout: options.timeout };
+    let places = Places::gather(prober);
+    let subjects: [&(dyn Fn() -> Vec<Check> + Sync); _] = [
+        &|| mpi::checks(&places, prober),
+        &|| ccl::checks(&places, prober),
+        &|| gpu::driver_checks(prober),
+        &|| gpu::cupti_checks(&places, prober),
+        &permissions::checks,
+        &clock::checks,
+        &|| folder::checks(&dir, prober),
+    ];
+    let checks = check::side_by_side(subjects, |subject| subject());
+
+    let text = if options.json {
+        format!("{:#}\n", json!({ "schema": 1, "checks": checks }))
+    } else {
+        checks.iter().map(Check::to_string).collect()
+    };
+    io::stdout().write_all(text.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,100 @@
+//! The programs and libraries that a job started from this shell might use.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::probe::Prober;
+
+const LAUNCHERS: [&str; 6] =
+    ["mpirun", "mpiexec", "mpiexec.openmpi", "mpiexec.mpich", "srun", "torchrun"];
+
+/// Variables that name an installation.
+const PREFIXES: [&str; 5] = ["CONDA_PREFIX", "I_MPI_ROOT", "MPI_HOME", "NCCL_HOME", "ROCM_PATH"];
+
+pub struct Places {
+    pub launchers: Vec<PathBuf>,
+    /// On the loader's path, and in the installations that the environment points to.
+    system: Vec<PathBuf>,
+    /// Installed by pip, for the `python3` on PATH.
+    wheels: Vec<PathBuf>,
+}
+
+impl Places {
+    pub fn gather(prober: Prober) -> Self {
+        let launchers = distinct(LAUNCHERS.into_iter().filter_map(on_path));
+        let prefix_of = |program: &PathBuf| Some(program.parent()?.parent()?.into());
+        let prefixes = (launchers.iter().filter_map(prefix_of))
+            .chain(PREFIXES.into_iter().flat_map(listed_in))
+            .chain(["/opt/rocm".into()]);
+        // `ldconfig` knows the system's own folders, which are large.
+        let folders = prefixes
+            .filter(|prefix: &PathBuf| prefix != Path::new("/usr"))
+            .flat_map(|prefix| ["lib", "lib64"].map(|lib| prefix.join(lib)));
+        let folders = listed_in("LD_LIBRARY_PATH").into_iter().chain(folders);
+        let system = folders.flat_map(entries).chain(loader_cache(prober)).collect();
+
+        let packages = python_path(prober)
+            .into_iter()
+            .flat_map(|folder| entries(folder.join("nvidia")).chain([folder.join("torch")]));
+        let wheels = packages.flat_map(|package| entries(package.join("lib"))).collect();
+        Self { launchers, system, wheels }
+    }
+
+    /// Each library once, by the part of its name before `.so`.
+    pub fn libraries(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+        named(self.system.iter().chain(&self.wheels), is_wanted)
+    }
+
+    pub fn libraries_of_wheels(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+        named(&self.wheels, is_wanted)
+    }
+}
+
+fn named<'a>(
+    files: impl IntoIterator<Item = &'a PathBuf>,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Vec<PathBuf> {
+    let is_wanted = |file: &&PathBuf| {
+        let name = file.file_name().and_then(|name| name.to_str()?.split_once(".so"));
+        name.is_some_and(|(stem, version)| {
+            is_wanted(stem) && version.chars().all(|c| c == '.' || c.is_ascii_digit())
+        })
+    };
+    distinct(files.into_iter().filter(is_wanted).cloned())
+}
+
+/// Keeps the first name of each file.
+fn distinct(files: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let mut seen = BTreeSet::new();
+    files.filter(|file| file.canonicalize().is_ok_and(|real| seen.insert(real))).collect()
+}
+
+fn entries(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    BTreeSet::from_iter(entries.map(|entry| entry.path())).into_iter()
+}
+
+/// Relative entries are left out: looking at a folder must not run what lies in it.
+fn listed_in(variable: &str) -> Vec<PathBuf> {
+    let list = env::var_os(variable).unwrap_or_default();
+    env::split_paths(&list).filter(|folder| folder.is_absolute()).collect()
+}
+
+fn on_path(name: &str) -> Option<PathBuf> {
+    listed_in("PATH").into_iter().map(|folder| folder.join(name)).find(|path| path.is_file())
+}
+
+fn loader_cache(prober: Prober) -> Vec<PathBuf> {
+    let list = prober.output(Command::new("/sbin/ldconfig").arg("-p")).unwrap_or_default();
+    let ours = list.lines().filter(|line| line.contains("x86-64"));
+    ours.filter_map(|line| Some(line.split_once(" => ")?.1.into())).collect()
+}
+
+fn python_path(prober: Prober) -> Vec<PathBuf> {
+    let script = "import sys; print(*sys.path, sep='\\n')";
+    let ask = |python| prober.output(Command::new(python).args(["-c", script])).ok();
+    let list = on_path("python3").and_then(ask).unwrap_or_default();
+    list.lines().map(PathBuf::from).filter(|folder| folder.is_absolute()).collect()
+}
