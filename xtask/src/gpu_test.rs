@@ -12,7 +12,9 @@ pub fn bundle(sh: &Shell) -> Result<()> {
     sh.create_dir(&bundle)?;
 
     cmd!(sh, "strip {rankscope} -o {bundle}/rankscope").run()?;
-    sh.copy_file("crates/cli/tests/programs/ledger.py", &bundle)?;
+    for shared in ["ledger.py", "nccl/profiler.h", "nccl/scribe.c"] {
+        sh.copy_file(format!("crates/cli/tests/programs/{shared}"), &bundle)?;
+    }
     for script in sh.read_dir("xtask/gpu")?.iter().filter(|path| path.is_file()) {
         sh.copy_file(script, &bundle)?;
     }
