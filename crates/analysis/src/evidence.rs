@@ -1,6 +1,7 @@
 //! What the evidence lacks, in words. Every answer carries these.
 
-use crate::RankSet;
+use crate::survey::Survey;
+use crate::{RankSet, gpu};
 use crate::traffic::Traffic;
 use rankscope_format::definition::CommKind;
 use rankscope_format::functions::{self, Api, Function, Role, Selection};
@@ -8,13 +9,15 @@ use rankscope_trace::{Gap, History, Membership, World};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub const NOTHING_RECORDED: &str = "nothing was recorded. Either the job made no MPI or NCCL/RCCL \
-    call, or a process said above why it could not record, or else: MPI or NCCL is linked statically (check with `ldd`); the ranks run \
+    call (other GPU work is recorded only with --gpu, and `rankscope doctor` says whether it can be), \
+    or a process said above why it could not record, or else: MPI or NCCL is linked statically (check with `ldd`); the ranks run \
     in a container (put `rankscope run` inside it); or LD_PRELOAD and RANKSCOPE_OUTPUT are not forwarded \
     to the ranks (put `rankscope run -o DIR --` after the launcher, with DIR on a shared file system)";
 
 pub fn warnings(
     world: &World,
     histories: &[History],
+    surveys: &[Survey],
     membership: &Membership,
     traffic: &Traffic,
 ) -> Vec<String> {
@@ -32,6 +35,7 @@ pub fn warnings(
         ));
     }
     warnings.extend(by_rank(world, histories));
+    warnings.extend(partial_gpu_times(world, histories, surveys));
     warnings.extend(filters(world, histories));
     if traffic.unrouted > 0 {
         warnings.push(format!(
@@ -41,7 +45,7 @@ pub fn warnings(
     }
     if world.bystanders > 0 {
         warnings.push(format!(
-            "processes that made calls without being ranks, such as forked children, are left out: {}",
+            "processes that made calls or used a GPU without being ranks, such as forked children, are left out: {}",
             world.bystanders
         ));
     }
@@ -70,6 +74,18 @@ fn by_rank(world: &World, histories: &[History]) -> Vec<String> {
     });
     let lines = gaps.chain(notes.into_iter().map(|(note, ranks)| (note.to_owned(), ranks)));
     lines.map(|(text, ranks)| format!("{}: {text}", RankSet::from_iter(ranks).describe())).collect()
+}
+
+fn partial_gpu_times(world: &World, histories: &[History], surveys: &[Survey]) -> Option<String> {
+    let each = world.ranks.iter().zip(histories).zip(surveys);
+    let partial = each.filter(|((_, history), survey)| gpu::is_partial(history, survey));
+    let ranks = RankSet::from_iter(partial.map(|((rank, _), _)| rank.rank));
+    (!ranks.is_empty()).then(|| {
+        format!(
+            "{}: some GPU work was trimmed or damaged. It is in the totals of kernels and copies, but the timeline and the breakdown of GPU time cover only what is left",
+            ranks.describe()
+        )
+    })
 }
 
 /// Each analysis, and the functions without which it is wrong.

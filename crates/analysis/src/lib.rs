@@ -3,12 +3,18 @@
 //! Throughout, `histories` holds one history for each of the world's ranks, in the same order.
 #![forbid(unsafe_code)]
 
+pub mod annotations;
 pub mod evidence;
+pub mod gpu;
+pub mod metrics;
 pub mod pairing;
 pub mod profile;
 mod rank_set;
 mod spread;
+pub mod survey;
+mod times;
 pub mod traffic;
 
 pub use rank_set::RankSet;
 pub use spread::Spread;
+pub use times::Times;

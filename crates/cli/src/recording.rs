@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use rankscope_analysis::evidence;
+use rankscope_analysis::survey::{self, Survey};
 use rankscope_analysis::traffic::Traffic;
 use rankscope_format::layout;
 use rankscope_trace::{History, Membership, Recording, Symbols, World};
@@ -27,6 +28,7 @@ pub struct Opened {
     pub number: usize,
     pub worlds: usize,
     pub histories: Vec<History>,
+    pub surveys: Vec<Survey>,
     pub membership: Membership,
     pub symbols: Symbols,
     pub traffic: Traffic,
@@ -57,7 +59,7 @@ impl Opened {
         let number = number.unwrap_or(worlds.saturating_sub(1));
         let mut world = all.into_iter().nth(number).unwrap_or_default();
         world.listen_for_heartbeats();
-        let histories = world.histories();
+        let (histories, surveys) = survey::read(&world);
         let membership = Membership::new(&world, &histories);
         let symbols =
             Symbols::resolve(&dir, histories.iter().map(|history| &history.ledger.definitions));
@@ -65,12 +67,12 @@ impl Opened {
         let _ = symbols.save(&dir);
         let traffic = Traffic::of(&world, &histories, &membership);
         if worlds > 0 {
-            warnings.extend(evidence::warnings(&world, &histories, &membership, &traffic));
+            warnings.extend(evidence::warnings(&world, &histories, &surveys, &membership, &traffic));
         } else if warnings.is_empty() {
             warnings.push(evidence::NOTHING_RECORDED.into());
         }
         warnings.extend(symbols.warnings.iter().cloned());
-        Self { dir, world, number, worlds, histories, membership, symbols, traffic, warnings }
+        Self { dir, world, number, worlds, histories, surveys, membership, symbols, traffic, warnings }
     }
 }
 

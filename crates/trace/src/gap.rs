@@ -1,5 +1,6 @@
 //! What is missing from a rank's history.
 
+use rankscope_format::ledger::Ledger;
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,9 +29,31 @@ pub enum Gap {
     Unreadable {
         error: String,
     },
+    /// The process ended without collecting what the GPU's tracer still held.
+    GpuTailLost,
+    /// The same, but the process lives, and will collect it.
+    GpuTailPending,
+    GpuDiscarded {
+        records: u64,
+    },
+    UnbalancedRegions {
+        ends: u64,
+    },
 }
 
 impl Gap {
+    /// What is missing of a process's GPU work and regions.
+    pub(crate) fn among_activities(ledger: &Ledger, has_exited: bool, is_alive: bool) -> Vec<Self> {
+        let (records, ends) = (ledger.activities.discarded, ledger.activities.regions.unbalanced);
+        let tail = if is_alive { Self::GpuTailPending } else { Self::GpuTailLost };
+        let gaps = [
+            (ledger.definitions.gpu_tracer.is_some() && !has_exited).then_some(tail),
+            (records > 0).then_some(Self::GpuDiscarded { records }),
+            (ends > 0).then_some(Self::UnbalancedRegions { ends }),
+        ];
+        gaps.into_iter().flatten().collect()
+    }
+
     /// The number in it, which can be summed over ranks.
     pub fn amount(&mut self) -> Option<&mut u64> {
         match self {
@@ -38,6 +61,8 @@ impl Gap {
                 Some(calls)
             }
             Self::Dropped { events } => Some(events),
+            Self::GpuDiscarded { records } => Some(records),
+            Self::UnbalancedRegions { ends } => Some(ends),
             _ => None,
         }
     }
@@ -76,9 +101,29 @@ impl fmt::Display for Gap {
             Self::Dropped { events } => write!(
                 f,
                 "{events} events could not be written in time: their calls are in the counts and \
-                 times, but their messages are missing. Record to a faster disk, or one with room"
+                 times, but their messages, and any GPU work and regions, are missing. Record to a faster disk, or one with room"
             ),
             Self::Unreadable { error } => write!(f, "part of the log cannot be read: {error}"),
+            Self::GpuTailLost => write!(
+                f,
+                "the process did not close its log, so up to its last second of kernels and copies \
+                 is lost, and any that were still running"
+            ),
+            Self::GpuTailPending => write!(
+                f,
+                "still running, so kernels and copies are up to a second behind, and appear only \
+                 once they have ended"
+            ),
+            Self::GpuDiscarded { records } => write!(
+                f,
+                "the GPU's tracer discarded records, so kernels, copies or runtime calls are \
+                 missing from all totals: {records}"
+            ),
+            Self::UnbalancedRegions { ends } => write!(
+                f,
+                "regions are unbalanced, so their times may be wrong. Check that each pop has its \
+                 push, on the same thread. Ends without a beginning: {ends}"
+            ),
         }
     }
 }

@@ -122,6 +122,7 @@ fn replay_from(
     let unrecovered = damaged.filter(|&calls| calls > recovered || recovered == 0);
     gaps.extend(unrecovered.map(|calls| Gap::Damaged { calls: calls - recovered }));
     gaps.extend((dropped != 0).then_some(Gap::Dropped { events: dropped }));
+    gaps.extend(Gap::among_activities(&ledger, has_exited, process.is_alive == Some(true)));
     History { ledger, wall_ns: last_seen.saturating_sub(identity.started.ns), gaps }
 }
 

@@ -10,6 +10,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use rankscope_analysis::annotations::Annotations;
+use rankscope_analysis::gpu::GpuWork;
+use rankscope_analysis::metrics::{self, MetricRow};
 use rankscope_analysis::profile::Profile;
 use rankscope_analysis::traffic::Traffic;
 use rankscope_format::process::Identity;
@@ -35,23 +38,45 @@ pub struct Options {
     top: usize,
 }
 
+/// What the JSON and the terminal both show.
+#[derive(Serialize)]
+struct Results {
+    #[serde(flatten)]
+    profile: Profile,
+    #[serde(flatten)]
+    gpu: GpuWork,
+    #[serde(flatten)]
+    annotations: Annotations,
+    metrics: Vec<MetricRow>,
+}
+
+impl Results {
+    fn of(Opened { world, histories, surveys, symbols, .. }: &Opened) -> Self {
+        Self {
+            profile: Profile::of(world, histories, symbols),
+            gpu: GpuWork::of(world, histories, surveys, symbols),
+            annotations: Annotations::of(world, histories),
+            metrics: metrics::rows(world, histories, surveys),
+        }
+    }
+}
+
 #[derive(Serialize)]
 struct Json<'a> {
     schema: u32,
     world: usize,
     worlds: usize,
     #[serde(flatten)]
-    profile: &'a Profile,
+    results: &'a Results,
     #[serde(flatten)]
     traffic: &'a Traffic,
-    gpus: [(); 0],
     findings: [(); 0],
     warnings: &'a [String],
 }
 
 pub fn execute(options: Options) -> Result<ExitCode> {
     let opened = options.recording.open()?;
-    let profile = Profile::of(&opened.world, &opened.histories, &opened.symbols);
+    let results = Results::of(&opened);
     let mut out = BufWriter::new(io::stdout().lock());
     if options.json {
         let Opened { number: world, worlds, ref traffic, ref warnings, .. } = opened;
@@ -59,16 +84,15 @@ pub fn execute(options: Options) -> Result<ExitCode> {
             schema: 1,
             world,
             worlds,
-            profile: &profile,
+            results: &results,
             traffic,
-            gpus: [],
             findings: [],
             warnings,
         };
         serde_json::to_writer(&mut out, &json)?;
         writeln!(out)?;
     } else {
-        write!(out, "{}", View { opened: &opened, profile: &profile }.report(options.top))?;
+        write!(out, "{}", View { opened: &opened, profile: &results.profile }.report(options.top))?;
     }
     out.flush().context("cannot write the report")?;
     Ok(ExitCode::SUCCESS)
@@ -104,8 +128,8 @@ pub fn conclude(dir: &Path, is_ours: impl Fn(&Identity) -> bool, quiet: bool) ->
             recording.worlds.clear();
         }
         let opened = Opened::new(recording, shown);
-        let profile = Profile::of(&opened.world, &opened.histories, &opened.symbols);
-        io::stderr().write_all(View { opened: &opened, profile: &profile }.summary().as_bytes())?;
+        let results = Results::of(&opened);
+        io::stderr().write_all(View { opened: &opened, profile: &results.profile }.summary().as_bytes())?;
     }
     saved.context("cannot save the call sites' names")
 }

@@ -1,0 +1,86 @@
+//! What the ranks' GPUs did.
+
+mod breakdown;
+mod kernels;
+mod operations;
+pub(crate) mod unions;
+
+pub use breakdown::GpuRow;
+pub(crate) use breakdown::is_partial;
+pub use kernels::{Counter, CounterRow, KernelName, KernelRow, KernelSummary, Kernels, Sum};
+pub use operations::{InFlightRow, Kind, Measured, OperationRow, Operations, State};
+
+use crate::Times;
+use crate::annotations::{NamedRow, NamedSummary};
+use crate::survey::Survey;
+use rankscope_trace::{History, Symbols, World};
+use rayon::prelude::*;
+use serde::Serialize;
+use std::collections::BTreeSet;
+
+/// Rows are in the order of their first fields.
+#[derive(Debug, Default, Serialize)]
+pub struct GpuWork {
+    pub gpus: Vec<GpuRow>,
+    #[serde(flatten)]
+    pub operations: Operations,
+    #[serde(rename = "gpu_clocks")]
+    pub clocks: Vec<ClockRow>,
+    #[serde(flatten)]
+    pub kernels: Kernels,
+    pub copies: Vec<CopyRow>,
+    pub runtime_calls: Vec<NamedRow>,
+    /// Over all ranks, costliest first.
+    pub runtime_call_summaries: Vec<NamedSummary>,
+}
+
+/// How a GPU's timer was fitted to its host's clock.
+#[derive(Debug, Serialize)]
+pub struct ClockRow {
+    pub rank: u32,
+    pub device: u32,
+    pub drift_ppm: Option<f64>,
+    pub error_ns: Option<u64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct CopyRow {
+    pub rank: u32,
+    pub device: u32,
+    pub kind: &'static str,
+    pub bytes: u128,
+    #[serde(flatten)]
+    pub times: Times,
+}
+
+impl GpuWork {
+    pub fn of(world: &World, histories: &[History], surveys: &[Survey], symbols: &Symbols) -> Self {
+        let each = world.ranks.par_iter().zip(histories).zip(surveys);
+        let gpus = each.flat_map_iter(|((rank, history), survey)| breakdown::rows(rank, history, survey));
+        let mut work = Self {
+            gpus: gpus.collect(),
+            operations: Operations::of(&world.ranks, histories, symbols),
+            kernels: Kernels::of(&world.ranks, histories),
+            ..Self::default()
+        };
+        for (rank, history) in world.ranks.iter().map(|rank| rank.rank).zip(histories) {
+            let (definitions, activities) = (&history.ledger.definitions, &history.ledger.activities);
+            for &device in BTreeSet::from_iter(activities.clocks.keys()) {
+                let clock = history.gpu_clock(device);
+                let (drift_ppm, error_ns) = CLOCK;
+                work.clocks.push(ClockRow { rank, device, drift_ppm, error_ns });
+            }
+            work.copies.extend(activities.copies.iter().map(|(&(device, kind), &(times, bytes))| {
+                CopyRow { rank, device, kind: kind.name(), bytes, times: times.into() }
+            }));
+            work.runtime_calls.extend(NamedRow::all(rank, &activities.runtime_calls, definitions));
+        }
+        work.copies.sort_by_key(|row| (row.rank, row.device, row.kind));
+        work.runtime_call_summaries = NamedSummary::all(world, &work.runtime_calls);
+        work
+    }
+}
+
+fn known(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.into())
+}

@@ -1,0 +1,191 @@
+//! NCCL's operations as the GPU ran them.
+
+use super::known;
+use crate::Times;
+use rankscope_format::functions::{Pattern, Role};
+use rankscope_format::ledger::Operation;
+use rankscope_trace::{History, Rank, Symbols};
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Operations {
+    /// By rank, then kind.
+    #[serde(rename = "gpu_operations")]
+    pub rows: Vec<OperationRow>,
+    /// Over all ranks, costliest first.
+    #[serde(rename = "gpu_operation_summaries")]
+    pub summaries: Vec<Measured>,
+    /// By rank, in the order in which they were enqueued.
+    #[serde(rename = "gpu_operations_in_flight")]
+    pub in_flight: Vec<InFlightRow>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct OperationRow {
+    pub rank: u32,
+    #[serde(flatten)]
+    pub measured: Measured,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Kind {
+    pub name: &'static str,
+    /// The size of the communicator.
+    pub ranks: Option<u32>,
+    pub min_bytes: u64,
+    pub max_bytes: u64,
+    pub algorithm: Option<String>,
+    pub protocol: Option<String>,
+    pub channels: Option<u32>,
+}
+
+/// All after `timed` is of the operations that were seen to start and to end.
+#[derive(Debug, Serialize)]
+pub struct Measured {
+    #[serde(flatten)]
+    pub kind: Kind,
+    pub count: u128,
+    pub replays: u128,
+    pub timed: u128,
+    pub time_ns: Option<u128>,
+    pub shortest_ns: Option<u64>,
+    pub longest_ns: Option<u64>,
+    /// These two are in GB/s.
+    pub algorithm_bandwidth: Option<f64>,
+    pub bus_bandwidth: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct InFlightRow {
+    pub rank: u32,
+    pub device: Option<u32>,
+    pub name: &'static str,
+    pub ranks: Option<u32>,
+    pub bytes: u64,
+    /// Its place among its communicator's collectives, from 0.
+    pub sequence: Option<u64>,
+    pub state: State,
+    /// Since the world began.
+    pub enqueued_ns: u64,
+    #[serde(rename = "where")]
+    pub place: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Enqueued,
+    Started,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sums {
+    count: u128,
+    replays: u128,
+    timed: Times,
+    timed_bytes: u128,
+    bus_factor: Option<f64>,
+}
+
+impl Operations {
+    pub(super) fn of(ranks: &[Rank], histories: &[History], symbols: &Symbols) -> Self {
+        let (mut operations, mut overall) = (Self::default(), BTreeMap::<Kind, Sums>::new());
+        for (rank, history) in ranks.iter().zip(histories) {
+            for (kind, sums) in sums_by_kind(history) {
+                overall.entry(kind.clone()).or_default().add(&sums);
+                operations.rows.push(OperationRow { rank: rank.rank, measured: sums.of(kind) });
+            }
+            let mut in_flight = Vec::from_iter(history.ledger.activities.operations.in_flight());
+            in_flight.sort_by_key(|operation| operation.what.operation);
+            let row = |operation| InFlightRow::of(operation, rank, history, symbols);
+            operations.in_flight.extend(in_flight.into_iter().map(row));
+        }
+        operations.summaries = overall.into_iter().map(|(kind, sums)| sums.of(kind)).collect();
+        operations.summaries.sort_by_key(|row| Reverse((row.time_ns, row.count)));
+        operations
+    }
+}
+
+fn sums_by_kind(History { ledger, .. }: &History) -> BTreeMap<Kind, Sums> {
+    let mut kinds = BTreeMap::<Kind, Sums>::new();
+    for (kind, totals) in &ledger.activities.operations.totals {
+        let function = kind.function.function();
+        let named = Kind {
+            name: &function.name,
+            ranks: (kind.ranks > 0).then_some(kind.ranks),
+            min_bytes: kind.min_bytes,
+            max_bytes: kind.max_bytes,
+            algorithm: known(ledger.definitions.name(kind.algorithm)),
+            protocol: known(ledger.definitions.name(kind.protocol)),
+            channels: (kind.channels > 0).then_some(kind.channels),
+        };
+        kinds.entry(named).or_default().add(&Sums {
+            count: totals.enqueued.into(),
+            replays: totals.replays.into(),
+            timed: totals.timed.into(),
+            timed_bytes: totals.timed_bytes,
+            bus_factor: bus_factor(function.role, kind.ranks),
+        });
+    }
+    kinds
+}
+
+/// What nccl-tests multiplies an algorithm's bandwidth by, so that it can be held against a link's.
+fn bus_factor(role: Role, ranks: u32) -> Option<f64> {
+    use Pattern::*;
+    let remote_share = || Some(f64::from(ranks.checked_sub(1)?) / f64::from(ranks));
+    match role {
+        Role::Collective(AllReduce) => Some(2.0 * remote_share()?),
+        Role::Collective(AllGather | ReduceScatter | AllToAll | Gather | Scatter) => remote_share(),
+        Role::Collective(Broadcast | Reduce) | Role::Send | Role::Recv => Some(1.0),
+        _ => None,
+    }
+}
+
+impl Sums {
+    fn add(&mut self, other: &Self) {
+        self.count += other.count;
+        self.replays += other.replays;
+        self.timed.add(other.timed);
+        self.timed_bytes = self.timed_bytes.saturating_add(other.timed_bytes);
+        self.bus_factor = other.bus_factor;
+    }
+
+    fn of(self, kind: Kind) -> Measured {
+        let Self { count, replays, timed, timed_bytes, bus_factor } = self;
+        let times = Some(timed).filter(|timed| timed.count > 0);
+        // A byte a nanosecond is a GB/s.
+        let bandwidth = (timed.time_ns > 0).then(|| timed_bytes as f64 / timed.time_ns as f64);
+        Measured {
+            kind,
+            count,
+            replays,
+            timed: timed.count,
+            time_ns: times.map(|times| times.time_ns),
+            shortest_ns: times.map(|times| times.shortest_ns),
+            longest_ns: times.map(|times| times.longest_ns),
+            algorithm_bandwidth: bandwidth,
+            bus_bandwidth: bandwidth.zip(bus_factor).map(|(bandwidth, factor)| bandwidth * factor),
+        }
+    }
+}
+
+impl InFlightRow {
+    fn of(operation: &Operation, rank: &Rank, history: &History, symbols: &Symbols) -> Self {
+        let definitions = &history.ledger.definitions;
+        let comm = definitions.comms.get(&operation.what.comm).map(|entry| &entry.comm);
+        Self {
+            rank: rank.rank,
+            device: comm.and_then(|comm| comm.device),
+            name: &operation.what.function.function().name,
+            ranks: comm.map(|comm| comm.size),
+            bytes: operation.what.bytes,
+            sequence: operation.sequence,
+            state: if operation.start.is_some() { State::Started } else { State::Enqueued },
+            enqueued_ns: rank.world_time(operation.enqueued),
+            place: operation.origin.map(|call| symbols.place(definitions, call.site).to_string()),
+        }
+    }
+}

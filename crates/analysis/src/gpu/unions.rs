@@ -1,0 +1,254 @@
+//! How much time a device's work covers, from records that arrive in any order.
+//!
+//! Unions are easy in the order of starts. So a first pass notes the earliest start in each stretch
+//! of records, and a second holds each record only until nothing earlier is still to come.
+//!
+//! A kernel that ran for minutes would make it hold everything that ran beside it. The first pass
+//! therefore keeps the records that came latest, and the second begins with them in hand. They
+//! arrive again, which does a union no harm.
+
+use rankscope_format::activity::{Activity, CopyKind};
+use rankscope_format::event::NameId;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+const STRETCH: u64 = if cfg!(test) { 8 } else { 4096 };
+const MOST_STRAGGLERS: usize = if cfg!(test) { 4 } else { 256 };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Interval {
+    start: u64,
+    end: u64,
+    work: Work,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Work {
+    Kernel(NameId),
+    Memset,
+    Copy,
+}
+
+/// The first pass.
+#[derive(Default)]
+pub struct Arrivals {
+    pub records: u64,
+    pub kernels: u64,
+    latest_start: u64,
+    /// For each stretch, and without the stragglers.
+    earliest_starts: Vec<u64>,
+    /// Each with how late it came, and its stretch. The least late is on top.
+    stragglers: BinaryHeap<Reverse<(u64, usize, Interval)>>,
+}
+
+/// The second pass.
+pub struct Sweep<F> {
+    is_communication: F,
+    heard: u64,
+    /// A live log may have grown since the first pass.
+    expected: u64,
+    /// The earliest start in each stretch and all after it, last stretch first.
+    watermarks: Vec<u64>,
+    held: Vec<Interval>,
+    first_start: u64,
+    busy: Union,
+    compute: Union,
+    communication: Union,
+    either: Union,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Unions {
+    pub span: u64,
+    pub busy: u64,
+    pub compute: u64,
+    pub communication: u64,
+    pub exposed_communication: u64,
+}
+
+#[derive(Default)]
+struct Union {
+    length: u64,
+    until: u64,
+}
+
+impl Interval {
+    /// With its device.
+    pub fn of(activity: &Activity) -> Option<(u32, Self)> {
+        let (device, start, duration, work) = match activity {
+            Activity::Kernel(it) => (it.device, it.start, it.duration, Work::Kernel(it.name)),
+            Activity::MemoryCopy(it) => {
+                let work = if it.kind == CopyKind::Memset { Work::Memset } else { Work::Copy };
+                (it.device, it.start, it.duration, work)
+            }
+            _ => return None,
+        };
+        Some((device, Self { start, end: start.saturating_add(duration), work }))
+    }
+}
+
+impl Arrivals {
+    pub fn note(&mut self, interval: Interval) {
+        if self.records.is_multiple_of(STRETCH) {
+            self.earliest_starts.push(u64::MAX);
+        }
+        self.records += 1;
+        self.kernels += u64::from(matches!(interval.work, Work::Kernel(_)));
+        self.latest_start = self.latest_start.max(interval.start);
+
+        let lateness = self.latest_start - interval.start;
+        let mut ordinary = Reverse((lateness, self.earliest_starts.len() - 1, interval));
+        if lateness > 0 && self.stragglers.len() < MOST_STRAGGLERS {
+            return self.stragglers.push(ordinary);
+        }
+        if let Some(mut least) = self.stragglers.peek_mut().filter(|least| least.0.0 < lateness) {
+            std::mem::swap(&mut *least, &mut ordinary);
+        }
+        let Reverse((_, stretch, Interval { start, .. })) = ordinary;
+        self.earliest_starts[stretch] = self.earliest_starts[stretch].min(start);
+    }
+
+    pub fn sweep<F: Fn(NameId) -> bool>(&self, is_communication: F) -> Sweep<F> {
+        let watermarks = self.earliest_starts.iter().rev().scan(u64::MAX, |earliest, &start| {
+            *earliest = start.min(*earliest);
+            Some(*earliest)
+        });
+        Sweep {
+            is_communication,
+            heard: 0,
+            expected: self.records,
+            watermarks: watermarks.collect(),
+            held: self.stragglers.iter().map(|Reverse((.., interval))| *interval).collect(),
+            first_start: u64::MAX,
+            busy: Union::default(),
+            compute: Union::default(),
+            communication: Union::default(),
+            either: Union::default(),
+        }
+    }
+}
+
+impl<F: Fn(NameId) -> bool> Sweep<F> {
+    pub fn add(&mut self, interval: Interval) {
+        if self.heard == self.expected {
+            return;
+        }
+        if self.heard.is_multiple_of(STRETCH)
+            && let Some(watermark) = self.watermarks.pop()
+        {
+            self.advance_to(watermark);
+        }
+        self.heard += 1;
+        self.held.push(interval);
+    }
+
+    /// None if there was no work.
+    pub fn finish(mut self) -> Option<Unions> {
+        self.advance_to(u64::MAX);
+        (self.heard > 0).then(|| Unions {
+            span: self.busy.until - self.first_start,
+            busy: self.busy.length,
+            compute: self.compute.length,
+            communication: self.communication.length,
+            exposed_communication: self.either.length.saturating_sub(self.compute.length),
+        })
+    }
+
+    fn advance_to(&mut self, watermark: u64) {
+        // The stable sort is quick on what is mostly in order already.
+        self.held.sort_by_key(|interval| interval.start);
+        let ready = self.held.partition_point(|interval| interval.start <= watermark);
+        for interval in self.held.drain(..ready) {
+            self.first_start = self.first_start.min(interval.start);
+            self.busy.add(interval);
+            match interval.work {
+                Work::Copy => continue,
+                Work::Kernel(name) if (self.is_communication)(name) => {
+                    self.communication.add(interval)
+                }
+                Work::Kernel(_) | Work::Memset => self.compute.add(interval),
+            }
+            self.either.add(interval);
+        }
+    }
+}
+
+impl Union {
+    fn add(&mut self, Interval { start, end, .. }: Interval) {
+        self.length += end.saturating_sub(start.max(self.until));
+        self.until = self.until.max(end);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    const COMPUTE: Work = Work::Kernel(NameId(1));
+    const COMMUNICATION: Work = Work::Kernel(NameId(2));
+
+    /// With the most records that were held at once.
+    fn swept(intervals: &[Interval]) -> (Option<Unions>, usize) {
+        let mut arrivals = Arrivals::default();
+        intervals.iter().for_each(|&interval| arrivals.note(interval));
+        let mut sweep = arrivals.sweep(|name| Work::Kernel(name) == COMMUNICATION);
+        let mut most_held = 0;
+        for &interval in intervals {
+            sweep.add(interval);
+            most_held = most_held.max(sweep.held.len());
+        }
+        (sweep.finish(), most_held)
+    }
+
+    fn counted_one_by_one(intervals: &[Interval]) -> Option<Unions> {
+        let first = intervals.iter().map(|interval| interval.start).min()?;
+        let last = intervals.iter().map(|interval| interval.end).max()?;
+        let runs = |time: u64, works: &[Work]| {
+            intervals.iter().any(|it| (it.start..it.end).contains(&time) && works.contains(&it.work))
+        };
+        let computes = |time| runs(time, &[COMPUTE, Work::Memset]);
+        let communicates = |time| runs(time, &[COMMUNICATION]);
+        let length = |holds: &dyn Fn(u64) -> bool| (first..last).filter(|&t| holds(t)).count() as u64;
+        Some(Unions {
+            span: last - first,
+            busy: length(&|time| computes(time) || communicates(time) || runs(time, &[Work::Copy])),
+            compute: length(&computes),
+            communication: length(&communicates),
+            exposed_communication: length(&|time| communicates(time) && !computes(time)),
+        })
+    }
+
+    /// Each with the time at which it arrives.
+    fn any_interval() -> impl Strategy<Value = (u64, Interval)> {
+        let work = prop::sample::select(&[COMPUTE, COMMUNICATION, Work::Memset, Work::Copy]);
+        let duration = prop_oneof![30 => 0..12u64, 1 => 0..600u64];
+        let delay = prop_oneof![10 => 0..40u64, 1 => 0..2000u64];
+        (0..1000u64, duration, delay, work).prop_map(|(start, duration, delay, work)| {
+            (start + duration + delay, Interval { start, end: start + duration, work })
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn unions_are_exact_in_any_order(mut timed in prop::collection::vec(any_interval(), 0..200)) {
+            timed.sort();
+            let intervals = Vec::from_iter(timed.into_iter().map(|(_, interval)| interval));
+            prop_assert_eq!(swept(&intervals).0, counted_one_by_one(&intervals));
+        }
+    }
+
+    #[test]
+    fn a_kernel_that_outlasts_all_others_holds_none_of_them_back() {
+        // Two streams, whose buffers take turns.
+        let starts = (0..10_000u64).map(|index| 10 * (index ^ 4));
+        let short = starts.map(|start| Interval { start, end: start + 4, work: COMPUTE });
+        let long = Interval { start: 0, end: 100_000, work: COMMUNICATION };
+        let (unions, most_held) = swept(&Vec::from_iter(short.chain([long])));
+        assert_eq!(unions.unwrap().exposed_communication, 60_000);
+        assert!(most_held <= 2 * STRETCH as usize + MOST_STRAGGLERS, "{most_held}");
+    }
+}

@@ -1,0 +1,129 @@
+//! Sampled values of processes, their hosts and their GPUs.
+
+use crate::survey::{Survey, Throttling};
+use rankscope_format::activity::{Metric, Throttle, Unit};
+use rankscope_format::ledger::MetricTotals;
+use rankscope_trace::{History, World};
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+/// A running total has `total`, throttling has `reasons`, and any other metric has the three between.
+#[derive(Debug, Serialize)]
+pub struct MetricRow {
+    pub rank: u32,
+    pub device: Option<u32>,
+    pub name: &'static str,
+    #[serde(skip)]
+    pub metric: Metric,
+    pub unit: &'static str,
+    pub scope: Scope,
+    pub samples: u64,
+    /// From the first sample to the last, as `total` is.
+    pub span_ns: u64,
+    pub total: Option<u64>,
+    pub min: Option<u64>,
+    pub mean: Option<f64>,
+    pub max: Option<u64>,
+    pub reasons: Option<Vec<Reason>>,
+}
+
+/// Whose a value is. Ranks that share a host or a device each report all of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Process,
+    Host,
+    Device,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Reason {
+    pub name: &'static str,
+    /// Of the samples that are left in the log, from 0 to 1. None if it is in none of those.
+    pub share: Option<f64>,
+}
+
+/// By rank, device and name.
+pub fn rows(world: &World, histories: &[History], surveys: &[Survey]) -> Vec<MetricRow> {
+    let mut rows = Vec::new();
+    for ((rank, history), survey) in world.ranks.iter().zip(histories).zip(surveys) {
+        let metrics = history.ledger.activities.metrics.iter();
+        let known = metrics.filter(|((_, metric), _)| *metric != Metric::Unknown);
+        rows.extend(known.map(|(&(device, metric), totals)| {
+            MetricRow::of(rank.rank, device, metric, totals, survey.throttling.get(&device))
+        }));
+    }
+    rows.sort_by_key(|row| (row.rank, row.device, row.name));
+    rows
+}
+
+/// The sum of a running total over the job. A host counts once, by the rank that saw the most.
+pub fn job_total(world: &World, rows: &[MetricRow], metric: Metric) -> Option<u128> {
+    let mut owners = BTreeMap::<_, u64>::new();
+    for row in rows.iter().filter(|row| row.metric == metric) {
+        let Some(total) = row.total else { continue };
+        let rank = &world.ranks[world.ranks.partition_point(|rank| rank.rank < row.rank)];
+        let owner = (&rank.identity.host, (row.scope != Scope::Host).then_some(row.rank));
+        let most = owners.entry(owner).or_default();
+        *most = total.max(*most);
+    }
+    owners.into_values().map(u128::from).reduce(|a, b| a + b)
+}
+
+impl MetricRow {
+    fn of(
+        rank: u32,
+        device: u32,
+        metric: Metric,
+        totals: &MetricTotals,
+        throttling: Option<&Throttling>,
+    ) -> Self {
+        let (name, unit) = metric.name_and_unit();
+        let level = Some(totals).filter(|_| !metric.is_cumulative() && unit != Unit::Reasons);
+        let has_total = metric.is_cumulative() && totals.samples > 1;
+        let reason = |name| {
+            let share = throttling.and_then(|it| Some(*it.by_reason.get(name)? as f64 / it.samples as f64));
+            Reason { name, share }
+        };
+        Self {
+            rank,
+            device: metric.is_of_gpu().then_some(device),
+            name,
+            metric,
+            unit: unit_name(unit),
+            scope: Scope::of(metric),
+            samples: totals.samples,
+            span_ns: totals.last.0.saturating_sub(totals.first.0),
+            // A counter that went back was reset, and what it had counted until then is unknown.
+            total: totals.last.1.checked_sub(totals.first.1).filter(|_| has_total && totals.last.1 == totals.max),
+            min: level.map(|level| level.min),
+            mean: level.map(|level| level.sum as f64 / level.samples as f64),
+            max: level.map(|level| level.max),
+            reasons: (unit == Unit::Reasons).then(|| Throttle::names(totals.bits).map(reason).collect()),
+        }
+    }
+}
+
+impl Scope {
+    fn of(metric: Metric) -> Self {
+        use Metric::*;
+        match metric {
+            NetworkSent | NetworkReceived | RdmaSent | RdmaReceived => Self::Host,
+            _ if metric.is_of_gpu() => Self::Device,
+            _ => Self::Process,
+        }
+    }
+}
+
+fn unit_name(unit: Unit) -> &'static str {
+    match unit {
+        Unit::Nanoseconds => "ns",
+        Unit::Bytes => "bytes",
+        Unit::Count => "count",
+        Unit::Percent => "percent",
+        Unit::Milliwatts => "mW",
+        Unit::Celsius => "celsius",
+        Unit::Megahertz => "MHz",
+        Unit::Reasons => "reasons",
+    }
+}
