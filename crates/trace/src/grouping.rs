@@ -4,8 +4,9 @@
 //! the `run` that started them, the ranks that they claim, and when they lived.
 
 use crate::process::{End, Process};
-use crate::{Rank, World};
+use crate::{Rank, World, replay};
 use rankscope_format::process::{Identity, RankSource};
+use rayon::prelude::*;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
@@ -35,16 +36,30 @@ pub fn sort_into_worlds(processes: Vec<Process>) -> Vec<World> {
     for applicant in applicants(processes) {
         launches.entry(applicant.identity.launch.key.clone()).or_default().push(applicant);
     }
-    let (mut groups, mut idle) = (Vec::new(), Vec::new());
+    let (mut groups, mut unnumbered, mut idle) = (Vec::new(), Vec::new(), Vec::new());
     for mut applicants in launches.into_values() {
         applicants.sort_by_key(|applicant| applicant.identity.unix_ns);
         let trust_launcher = !tasks_have_workers(&applicants);
         let each = applicants.into_iter().map(|applicant| Group::of_one(applicant, trust_launcher));
-        let (members, askers): (Vec<_>, Vec<_>) = each.partition(|group| !group.has_only_asked());
+        let (mut members, others): (Vec<_>, Vec<_>) = each.partition(Group::communicates);
+        let (gpu_users, mut askers): (Vec<_>, Vec<_>) =
+            others.into_par_iter().partition(Group::has_gpu_work);
+        let (mut numbered, rest): (Vec<_>, Vec<_>) =
+            gpu_users.into_iter().partition(|user| trust_launcher && user.is_one_of_several());
+        unnumbered.extend(rest);
+        // Where others communicate, GPU work gives first claim to a rank, but starts no world.
+        if members.is_empty() {
+            members = numbered;
+        } else {
+            numbered.append(&mut askers);
+            askers = numbered;
+        }
         let mut launch = join_runs(split_runs(members));
         idle.extend(askers.into_iter().filter_map(|asker| place_asker(&mut launch, asker)));
         groups.append(&mut launch);
     }
+    let own_worlds = number_by_start(unnumbered, &mut groups);
+    groups.extend(own_worlds);
     // A launcher may ask for NCCL's version before it starts the ranks. That makes it no world.
     idle.retain(|asker| {
         let of_its_run = groups.iter_mut().find(|group| group.run() == asker.run());
@@ -102,7 +117,7 @@ fn join_runs(mut groups: Vec<Group>) -> Vec<Group> {
     joined
 }
 
-/// A process that only asked questions takes its rank in the world of its time, if that is free.
+/// A process that did not communicate takes its rank in the world of its time, if that is free.
 /// Returns it if its launch has no world.
 fn place_asker(launch: &mut [Group], asker: Group) -> Option<Group> {
     let of_its_time = launch.iter().rposition(|group| group.life.start() <= asker.life.end());
@@ -113,6 +128,27 @@ fn place_asker(launch: &mut [Group], asker: Group) -> Option<Group> {
         group.world.bystanders += 1;
     }
     None
+}
+
+/// Places processes that use a GPU, and that neither a library nor a launcher has numbered. Beside
+/// a job they are its helpers. Otherwise, those that live at the same time make a world.
+fn number_by_start(mut gpu_users: Vec<Group>, jobs: &mut [Group]) -> Vec<Group> {
+    gpu_users.sort_by_key(|user| *user.life.start());
+    let mut worlds: Vec<Group> = Vec::new();
+    for mut user in gpu_users {
+        let is_beside = |other: &&mut Group| other.run() == user.run() && other.overlaps(&user);
+        if let Some(job) = jobs.iter_mut().find(is_beside) {
+            job.world.bystanders += 1;
+        } else if let Some(world) = worlds.iter_mut().rfind(is_beside) {
+            let rank = world.taken.len() as u32;
+            (user.world.ranks[0].rank, user.taken) = (rank, [rank].into());
+            world.absorb(user);
+        } else {
+            (user.world.ranks[0].rank, user.taken) = (0, [0].into());
+            worlds.push(user);
+        }
+    }
+    worlds
 }
 
 impl Group {
@@ -146,8 +182,20 @@ impl Group {
         &self.world.ranks[0].identity.run
     }
 
-    fn has_only_asked(&self) -> bool {
-        self.world.ranks[0].process.standing.source == RankSource::None
+    fn communicates(&self) -> bool {
+        self.world.ranks[0].process.standing.source != RankSource::None
+    }
+
+    fn has_gpu_work(&self) -> bool {
+        let Rank { process, identity, .. } = &self.world.ranks[0];
+        let work = replay::last_ledger(process, identity).activities;
+        !(work.kernels.is_empty() && work.copies.is_empty() && work.counters.is_empty())
+    }
+
+    /// A launch of one task says nothing about the workers that the task starts.
+    fn is_one_of_several(&self) -> bool {
+        let launch = &self.world.ranks[0].identity.launch;
+        launch.rank.is_some() && launch.size != Some(1)
     }
 
     fn can_hold(&self, other: &Self) -> bool {

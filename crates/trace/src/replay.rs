@@ -5,7 +5,7 @@ use crate::ring::Snapshot;
 use crate::{Gap, GpuClock, blocks};
 use rankscope_format::clock::Line;
 use rankscope_format::event::{LaneId, Sink, Tally};
-use rankscope_format::ledger::{Definitions, Ledger, Limits, Observer};
+use rankscope_format::ledger::{Ledger, Limits, Observer};
 use rankscope_format::log::{Block, Found, Kind, Malformed};
 use rankscope_format::process::{Beat, Identity};
 use rankscope_format::ring::{self, Cursor, Lane};
@@ -49,7 +49,8 @@ struct Reader<'a, O> {
     ends_badly: bool,
 }
 
-pub fn definitions(process: &Process, identity: &Identity) -> Definitions {
+/// Reads only what follows the last checkpoint.
+pub fn last_ledger(process: &Process, identity: &Identity) -> Ledger {
     let closing = process
         .last_beat
         .as_ref()
@@ -57,7 +58,7 @@ pub fn definitions(process: &Process, identity: &Identity) -> Definitions {
         .and_then(|_| process.last_checkpoint());
     let from_last_segment =
         || replay_from(process, identity, process.segments.len().saturating_sub(1), &mut ()).ledger;
-    closing.unwrap_or_else(from_last_segment).definitions
+    closing.unwrap_or_else(from_last_segment)
 }
 
 pub fn replay(process: &Process, identity: &Identity, observer: &mut impl Observer) -> History {

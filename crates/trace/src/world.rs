@@ -18,7 +18,7 @@ pub struct World {
     pub ranks: Vec<Rank>,
     /// How many ranks there should be, where MPI or the launcher said.
     pub size: Option<u32>,
-    /// Processes that made only queries and have no rank of their own, such as data loaders.
+    /// Processes that have no rank of their own, such as data loaders.
     pub bystanders: usize,
 }
 
@@ -66,7 +66,7 @@ impl World {
     pub fn definitions(&self) -> Vec<Definitions> {
         self.ranks
             .par_iter()
-            .map(|rank| replay::definitions(&rank.process, &rank.identity))
+            .map(|rank| replay::last_ledger(&rank.process, &rank.identity).definitions)
             .collect()
     }
 
