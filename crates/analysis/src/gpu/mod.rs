@@ -13,7 +13,7 @@ pub use operations::{InFlightRow, Kind, Measured, OperationRow, Operations, Stat
 use crate::Times;
 use crate::annotations::{NamedRow, NamedSummary};
 use crate::survey::Survey;
-use rankscope_trace::{History, Symbols, World};
+use rankscope_trace::{GpuClock, History, Symbols, World};
 use rayon::prelude::*;
 use serde::Serialize;
 use std::collections::BTreeSet;
@@ -67,7 +67,8 @@ impl GpuWork {
             let (definitions, activities) = (&history.ledger.definitions, &history.ledger.activities);
             for &device in BTreeSet::from_iter(activities.clocks.keys()) {
                 let clock = history.gpu_clock(device);
-                let (drift_ppm, error_ns) = CLOCK;
+let drift_ppm = clock.as_ref().and_then(GpuClock::drift_ppm);
+let error_ns = clock.and_then(|clock| clock.error_ns);
                 work.clocks.push(ClockRow { rank, device, drift_ppm, error_ns });
             }
             work.copies.extend(activities.copies.iter().map(|(&(device, kind), &(times, bytes))| {

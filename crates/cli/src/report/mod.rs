@@ -92,7 +92,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
         serde_json::to_writer(&mut out, &json)?;
         writeln!(out)?;
     } else {
-        write!(out, "{}", View { opened: &opened, profile: &results.profile }.report(options.top))?;
+        write!(out, "{}", View { opened: &opened, results: &results }.report(options.top))?;
     }
     out.flush().context("cannot write the report")?;
     Ok(ExitCode::SUCCESS)
@@ -129,7 +129,7 @@ pub fn conclude(dir: &Path, is_ours: impl Fn(&Identity) -> bool, quiet: bool) ->
         }
         let opened = Opened::new(recording, shown);
         let results = Results::of(&opened);
-        io::stderr().write_all(View { opened: &opened, profile: &results.profile }.summary().as_bytes())?;
+        io::stderr().write_all(View { opened: &opened, results: &results }.summary().as_bytes())?;
     }
     saved.context("cannot save the call sites' names")
 }

@@ -1,0 +1,138 @@
+//! Where the GPUs' time went, and NCCL's operations on them.
+
+use std::collections::BTreeMap;
+
+use rankscope_analysis::RankSet;
+use rankscope_analysis::gpu::{GpuRow, Kind, Measured, State};
+
+use super::{View, keep_both_ends, or_dash, section, shortened};
+use crate::report::table::{remainder, table};
+use crate::text::{bytes, count, counted, duration, percent};
+
+impl View<'_> {
+    pub(super) fn time_on_gpus(&self) -> String {
+        let gpus = &self.results.gpu.gpus;
+        let sum = |part: fn(&GpuRow) -> Option<u64>| -> u128 {
+            gpus.iter().filter_map(part).map(u128::from).sum()
+        };
+        let span = sum(|gpu| gpu.span_ns);
+        if span == 0 {
+            return String::new();
+        }
+        let communication = match sum(|gpu| gpu.communication_ns) {
+            0 => String::new(),
+            time => format!(
+                "; communication {}, exposed {}",
+                percent(time, span),
+                percent(sum(|gpu| gpu.exposed_communication_ns), span)
+            ),
+        };
+        format!(
+            "{}. GPU work filled {} of the time from first to last{communication}.\n",
+            counted(sum(|gpu| Some(gpu.kernels)), "kernel"),
+            percent(sum(|gpu| gpu.busy_ns), span),
+        )
+    }
+
+    pub(super) fn gpus(&self, top: usize) -> String {
+        let mut gpus = Vec::from_iter(&self.results.gpu.gpus);
+        let (all, mut title) = (gpus.len(), "GPUs");
+        if all == 0 {
+            return String::new();
+        }
+        if keep_both_ends(&mut gpus, top, |gpu| gpu.compute_ns) {
+            title = "GPUs with the least and the most compute";
+        }
+        let headings =
+            ["Rank", "Device", "Kernels", "Span", "Busy", "Compute", "Communication", "Exposed", "<"];
+        let rows = gpus.iter().map(|gpu| {
+            let share = |part: Option<u64>| or_dash(part.zip(gpu.span_ns), |(a, b)| percent(a, b));
+            [
+                gpu.rank.to_string(),
+                gpu.device.to_string(),
+                count(gpu.kernels),
+                or_dash(gpu.span_ns, duration),
+                share(gpu.busy_ns),
+                share(gpu.compute_ns),
+                share(gpu.communication_ns),
+                share(gpu.exposed_communication_ns),
+                shortened(gpu.name.as_deref().unwrap_or("")),
+            ]
+        });
+        format!(
+            "{title} (shares are of the span; exposed is communication that no compute covers)\n{}{}",
+            table(&headings, rows),
+            remainder(all, top)
+        )
+    }
+
+    pub(super) fn operations(&self, top: usize) -> String {
+        operations(&self.results.gpu.operations.summaries, top)
+    }
+
+    pub(super) fn costliest_operations(&self, most: usize) -> String {
+        let all = &self.results.gpu.operations.summaries;
+        let timed = all.iter().take(most).take_while(|row| row.timed > 0);
+        operations(&all[..timed.count()], most)
+    }
+
+    pub(super) fn clock_error(&self) -> String {
+        // An unknown error is the worst.
+        let clocks = self.results.gpu.clocks.iter().rev();
+        let Some(worst) = clocks.max_by_key(|clock| (clock.error_ns.is_none(), clock.error_ns))
+        else {
+            return String::new();
+        };
+        let error = worst.error_ns.map_or("an unknown error".into(), |error| {
+            format!("an error of at most {}", duration(error))
+        });
+        format!("These are placed on the host's clock with {error} (rank {}).\n", worst.rank)
+    }
+
+    /// Only the oldest on each rank, since the others may just be queued behind it.
+    pub(super) fn in_flight(&self, top: usize) -> String {
+        let mut alike = BTreeMap::<_, (Vec<u32>, u64)>::new();
+        for own in self.results.gpu.operations.in_flight.chunk_by(|a, b| a.rank == b.rank) {
+            let it = &own[0];
+            let (ranks, later) =
+                alike.entry((it.sequence, it.name, it.bytes, it.state, &it.place)).or_default();
+            ranks.push(it.rank);
+            *later += own.len() as u64 - 1;
+        }
+        let rows = alike.into_iter().map(|((sequence, name, size, state, place), (ranks, later))| {
+            [
+                RankSet::from_iter(ranks).describe(),
+                name.into(),
+                or_dash(sequence, count),
+                bytes(size),
+                if state == State::Started { "started" } else { "not started" }.into(),
+                count(later),
+                or_dash(place.as_deref(), shortened),
+            ]
+        });
+        let headings = ["<On", "<Oldest", "Number", "Size", "<State", "Later ones", "<Called from"];
+        section("NCCL operations that were not seen to finish on the GPU", &headings, rows, top)
+    }
+}
+
+fn operations(rows: &[Measured], top: usize) -> String {
+    let headings =
+        ["<Function", "Ranks", "Size", "<Algorithm", "Count", "Mean", "Longest", "Alg GB/s", "Bus GB/s"];
+    let bandwidth = |value| or_dash(value, |value: f64| format!("{value:.2}"));
+    let rows = rows.iter().map(|row| {
+        let Kind { name, ranks, min_bytes, max_bytes, algorithm, protocol, channels } = &row.kind;
+        let how = [algorithm.clone(), protocol.clone(), channels.map(|count| format!("x{count}"))];
+        [
+            name.to_string(),
+            or_dash(*ranks, count),
+            format!("{}{}", bytes(*min_bytes), if min_bytes < max_bytes { "+" } else { "" }),
+            shortened(&Vec::from_iter(how.into_iter().flatten()).join(" ")),
+            count(row.count),
+            or_dash(row.time_ns, |time| duration(time / row.timed)),
+            or_dash(row.longest_ns, duration),
+            bandwidth(row.algorithm_bandwidth),
+            bandwidth(row.bus_bandwidth),
+        ]
+    });
+    section("NCCL on the GPU (over all ranks; times include waiting for late peers)", &headings, rows, top)
+}

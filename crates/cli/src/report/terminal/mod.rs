@@ -1,0 +1,203 @@
+//! The report for a terminal. Its length does not depend on the number of ranks.
+
+mod calls;
+mod gpus;
+mod kernels;
+mod metrics;
+mod regions;
+
+use std::collections::BTreeSet;
+
+use rankscope_analysis::{RankSet, Spread};
+use rankscope_trace::End;
+
+use super::Results;
+use super::table::{remainder, table};
+use crate::recording::Opened;
+use crate::text::{self, counted, duration, percent};
+
+const SUMMARY_ROWS: usize = 5;
+const SUMMARY_GPU_ROWS: usize = 3;
+const SUMMARY_WARNINGS: usize = 3;
+const LONGEST_PLACE: usize = 64;
+const SPREAD: [&str; 5] = ["Min", "Mean", "Max", "on rank", "Spread"];
+const SPREAD_MEANS: &str = "min, mean and max are of each rank's total time";
+
+pub struct View<'a> {
+    pub opened: &'a Opened,
+    pub results: &'a Results,
+}
+
+impl View<'_> {
+    pub fn report(&self, top: usize) -> String {
+        let (functions, sites) = (self.results.profile.functions.len(), self.results.profile.site_summaries.len());
+        let mut parts = vec![self.overview(), self.warnings(usize::MAX), self.in_flight(top)];
+        if functions > 0 {
+            parts.extend([
+                self.functions(top) + &remainder(functions, top),
+                self.sites(top) + &remainder(sites, top),
+                self.ranks(top),
+                self.sizes(),
+                self.traffic(top),
+            ]);
+        }
+        parts.extend([
+            self.gpus(top),
+            self.operations(top) + &self.clock_error(),
+            self.kernels(top),
+            self.copies(),
+            self.runtime_calls(top),
+            self.regions(top),
+            self.marks(top),
+            self.metrics() + &self.throttling(),
+        ]);
+        paragraphs(parts)
+    }
+
+    /// Fits on one screen.
+    pub fn summary(&self) -> String {
+        let mut parts = vec![format!("\nrankscope: {}", self.overview())];
+        if !self.results.profile.functions.is_empty() {
+            parts.push(self.sites(SUMMARY_ROWS) + &self.messages());
+        }
+        parts.extend([
+            self.costliest_operations(SUMMARY_GPU_ROWS),
+            self.costliest_kernels(SUMMARY_GPU_ROWS),
+            self.in_flight(SUMMARY_GPU_ROWS),
+            self.throttling() + &self.warnings(SUMMARY_WARNINGS),
+        ]);
+        if !self.results.profile.ranks.is_empty() {
+            let dir = text::plain(&self.opened.dir.to_string_lossy());
+            let world = if self.opened.worlds > 1 {
+                format!(" --world {}", self.opened.number)
+            } else {
+                String::new()
+            };
+            parts.push(format!(
+                "More: rankscope report {}{world}\n",
+                shlex::try_quote(&dir).unwrap_or_default()
+            ));
+        }
+        paragraphs(parts)
+    }
+
+    fn all_ranks_time(&self) -> u128 {
+        self.results.profile.ranks.iter().map(|rank| u128::from(rank.wall_ns)).sum()
+    }
+
+    fn overview(&self) -> String {
+        let (Opened { dir, number, worlds, .. }, ranks) = (self.opened, &self.results.profile.ranks);
+        let Some(longest) = ranks.iter().map(|rank| rank.wall_ns).max() else {
+            return format!("no calls in {}.\n", text::plain(&dir.to_string_lossy()));
+        };
+        let hosts: BTreeSet<_> = ranks.iter().map(|rank| &rank.host).collect();
+        let in_state = |end| {
+            RankSet::from_iter(ranks.iter().filter(|rank| rank.end == end).map(|rank| rank.rank))
+        };
+        let states = [
+            (in_state(End::Unfinished), "did not finish"),
+            (in_state(End::Running), "still running"),
+        ];
+        let states = states
+            .iter()
+            .filter(|(ranks, _)| !ranks.is_empty())
+            .map(|(ranks, state)| format!("{} {state}", ranks.describe()));
+        let mut overview = format!(
+            "{}, {} on {}, {}; {}.\n",
+            text::plain(&ranks[0].program),
+            counted(ranks.len() as u64, "rank"),
+            counted(hosts.len() as u64, "host"),
+            duration(longest),
+            states.reduce(|a, b| format!("{a}, {b}")).unwrap_or("finished".into()),
+        );
+        overview += &(self.time_in_calls() + &self.time_on_gpus());
+        if *worlds > 1 {
+            overview += &format!(
+                "This is world {number} of {worlds} launches; --world 0 to {} chooses.\n",
+                worlds - 1
+            );
+        }
+        overview
+    }
+
+    fn time_in_calls(&self) -> String {
+        let ranks = &self.results.profile.ranks;
+        let calls: u128 = ranks.iter().map(|rank| rank.totals.count).sum();
+        if calls == 0 {
+            return "No MPI or NCCL/RCCL call was recorded.\n".into();
+        }
+        let time: u128 = ranks.iter().map(|rank| rank.totals.time_ns).sum();
+        let has_threads = ranks.iter().any(|rank| rank.totals.time_ns > rank.wall_ns.into());
+        format!(
+            "{} took {} of the ranks' time{}.\n",
+            counted(calls, "call"),
+            percent(time, self.all_ranks_time()),
+            if has_threads { ", summed over threads" } else { "" },
+        )
+    }
+
+    fn warnings(&self, most: usize) -> String {
+        let warnings = &self.opened.warnings;
+        let more = (warnings.len() > most)
+            .then(|| format!("and {} more in the report\n", warnings.len() - most));
+        let lines = warnings
+            .iter()
+            .take(most)
+            .map(|warning| format!("Warning: {}.\n", text::plain(warning)));
+        lines.chain(more).collect()
+    }
+}
+
+fn paragraphs(mut parts: Vec<String>) -> String {
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}
+
+fn spread(times: &Spread) -> [String; 5] {
+    [
+        duration(times.min_ns),
+        duration(times.mean_ns),
+        duration(times.max_ns),
+        times.max_rank.to_string(),
+        format!("{:.0}%", 100.0 * times.relative()),
+    ]
+}
+
+/// Rows that do not all fit give way from the middle: the odd ones out are at one end or the other.
+/// Returns whether any did.
+fn keep_both_ends<T, K: Ord>(rows: &mut Vec<T>, top: usize, key: impl Fn(&T) -> K) -> bool {
+    let all = rows.len();
+    if all > top {
+        rows.sort_by_key(key);
+        rows.drain(top.div_ceil(2)..all - top / 2);
+    }
+    all > top
+}
+
+/// The first `top` rows under a title, or nothing if there are none.
+fn section<R: IntoIterator<Item = String>>(
+    title: &str,
+    headings: &[&str],
+    rows: impl ExactSizeIterator<Item = R>,
+    top: usize,
+) -> String {
+    match rows.len() {
+        0 => String::new(),
+        all => format!("{title}\n{}{}", table(headings, rows.take(top)), remainder(all, top)),
+    }
+}
+
+fn or_dash<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
+    value.map_or_else(|| "-".into(), show)
+}
+
+/// Keeps the end, where the function's own name and its line are.
+fn shortened(place: &str) -> String {
+    match place.char_indices().rev().nth(LONGEST_PLACE) {
+        Some(_) => format!(
+            "...{}",
+            String::from_iter(place.chars().skip(place.chars().count() + 3 - LONGEST_PLACE))
+        ),
+        None => place.into(),
+    }
+}
