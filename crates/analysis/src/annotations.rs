@@ -51,10 +51,12 @@ impl Annotations {
             let own = &ledger.activities.regions;
             regions.extend(NamedRow::all(rank.rank, &own.totals, &ledger.definitions));
             for (&id, &count) in &own.marks {
-                *marks.entry((rank.rank, name(&ledger.definitions, id))).or_default() += u128::from(count);
+                *marks.entry((rank.rank, name(&ledger.definitions, id))).or_default() +=
+                    u128::from(count);
             }
         }
-        let mark = |((rank, name), count): ((_, &str), _)| MarkRow { rank, name: name.into(), count };
+        let mark =
+            |((rank, name), count): ((_, &str), _)| MarkRow { rank, name: name.into(), count };
         let marks = marks.into_iter().map(mark).collect();
         Self { region_summaries: NamedSummary::all(world, &regions), regions, marks }
     }

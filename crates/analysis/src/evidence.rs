@@ -1,8 +1,8 @@
 //! What the evidence lacks, in words. Every answer carries these.
 
 use crate::survey::Survey;
-use crate::{RankSet, gpu};
 use crate::traffic::Traffic;
+use crate::{RankSet, gpu};
 use rankscope_format::definition::CommKind;
 use rankscope_format::functions::{self, Api, Function, Role, Selection};
 use rankscope_trace::{Gap, History, Membership, World};

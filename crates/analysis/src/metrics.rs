@@ -82,7 +82,8 @@ impl MetricRow {
         let level = Some(totals).filter(|_| !metric.is_cumulative() && unit != Unit::Reasons);
         let has_total = metric.is_cumulative() && totals.samples > 1;
         let reason = |name| {
-            let share = throttling.and_then(|it| Some(*it.by_reason.get(name)? as f64 / it.samples as f64));
+            let share =
+                throttling.and_then(|it| Some(*it.by_reason.get(name)? as f64 / it.samples as f64));
             Reason { name, share }
         };
         Self {
@@ -95,11 +96,16 @@ impl MetricRow {
             samples: totals.samples,
             span_ns: totals.last.0.saturating_sub(totals.first.0),
             // A counter that went back was reset, and what it had counted until then is unknown.
-            total: totals.last.1.checked_sub(totals.first.1).filter(|_| has_total && totals.last.1 == totals.max),
+            total: totals
+                .last
+                .1
+                .checked_sub(totals.first.1)
+                .filter(|_| has_total && totals.last.1 == totals.max),
             min: level.map(|level| level.min),
             mean: level.map(|level| level.sum as f64 / level.samples as f64),
             max: level.map(|level| level.max),
-            reasons: (unit == Unit::Reasons).then(|| Throttle::names(totals.bits).map(reason).collect()),
+            reasons: (unit == Unit::Reasons)
+                .then(|| Throttle::names(totals.bits).map(reason).collect()),
         }
     }
 }

@@ -136,7 +136,10 @@ impl Profile {
                 pid: rank.identity.pid,
                 program: rank.identity.program.clone(),
                 wall_ns: history.wall_ns,
-                lost_events: history.ledger.lost.saturating_add(history.ledger.activities.discarded),
+                lost_events: history
+                    .ledger
+                    .lost
+                    .saturating_add(history.ledger.activities.discarded),
                 end: rank.end,
                 totals,
             });

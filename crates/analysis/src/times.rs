@@ -31,6 +31,11 @@ impl Times {
 
 impl From<Durations> for Times {
     fn from(Durations { count, time, shortest, longest }: Durations) -> Self {
-        Self { count: count.into(), time_ns: time.into(), shortest_ns: shortest, longest_ns: longest }
+        Self {
+            count: count.into(),
+            time_ns: time.into(),
+            shortest_ns: shortest,
+            longest_ns: longest,
+        }
     }
 }

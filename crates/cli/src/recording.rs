@@ -67,12 +67,29 @@ impl Opened {
         let _ = symbols.save(&dir);
         let traffic = Traffic::of(&world, &histories, &membership);
         if worlds > 0 {
-            warnings.extend(evidence::warnings(&world, &histories, &surveys, &membership, &traffic));
+            warnings.extend(evidence::warnings(
+                &world,
+                &histories,
+                &surveys,
+                &membership,
+                &traffic,
+            ));
         } else if warnings.is_empty() {
             warnings.push(evidence::NOTHING_RECORDED.into());
         }
         warnings.extend(symbols.warnings.iter().cloned());
-        Self { dir, world, number, worlds, histories, surveys, membership, symbols, traffic, warnings }
+        Self {
+            dir,
+            world,
+            number,
+            worlds,
+            histories,
+            surveys,
+            membership,
+            symbols,
+            traffic,
+            warnings,
+        }
     }
 }
 

@@ -115,3 +115,78 @@ fn without_namespaces(name: &str) -> String {
     }
     short
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_name_is_that_of_gnus_demangler() {
+        assert_eq!(
+            kernel_name("_ZN2at6native6kernelILi4ELj8ELln2ESt5arrayIPcLm3EEEEviT2_"),
+            "void at::native::kernel<4, 8u, -2l, std::array<char*, 3ul> >(int, std::array<char*, 3ul>)"
+        );
+        assert_eq!(kernel_name("_Z5scalePfm.kd"), "scale(float*, unsigned long)");
+        assert_eq!(kernel_name("f"), "f");
+    }
+
+    #[test]
+    fn a_short_name_keeps_what_tells_kernels_apart() {
+        for (name, short) in [
+            (
+                "void at::(anonymous namespace)::fill<std::array<int, 2ul> >(int)",
+                "fill<array<int, 2ul>>",
+            ),
+            (
+                "void each<4, at::copy(It&)::{lambda()#3}::operator()() const::{lambda(float)#1}>(int)",
+                "each<4, copy>",
+            ),
+            ("void cutlass::Kernel<gemm::Tile<64>::Params>(int)", "Kernel<Tile<64>::Params>"),
+            ("triton_poi_fused_add_mul_native_layer_norm_0", "triton_poi_fused_add_mul_na..."),
+            ("(unnamed)", "(unnamed)"),
+        ] {
+            assert_eq!(short_kernel_name(name, 30), short);
+        }
+    }
+
+    #[test]
+    fn only_a_kernels_own_name_makes_it_communication() {
+        for symbol in [
+            "ncclAllReduceRingLLKernel_sum_f32(ncclColl)",
+            "_Z42ncclKernel_AllReduce_RING_LL_Sum_int8_t_v2P11ncclDevCommmP8ncclWork",
+            "_Z21ncclDevKernel_Generic24ncclDevKernelArgsStorageILm4096EE",
+            "_Z21ncclDevKernel_Generic24ncclDevKernelArgsSto",
+            "ncclDevKernel_Generic_4(ncclDevKernelArgsStorage<4096ul>) [clone .kd]",
+            "_Z42ncclSymkDevKernel_ReduceScatter_LD_sum_f1621ncclSymkDevWorkArgs4K",
+            "_ZN43_GLOBAL__N__d7e99391_10_onerank_cu_24390e2c13oneRankReduceI13FuncPreMulSumIfEEEvPvS3_mmb",
+            "void rccl_main_kernel<2, false>(ncclDevComm*)",
+            "mscclKernel_Sum_half_Simple_false",
+            "void mscclpp::allreduce7<float>(float*)",
+        ] {
+            assert!(is_communication_kernel(symbol), "{symbol}");
+        }
+        for symbol in [
+            "_Z4packI21ncclDevKernel_GenericEvPT_",
+            "void pack<ncclDevKernel_Generic, 4>(ncclKernelArgs)",
+            "void rccl_bench::fill(float*)",
+            "nccl_test_fill",
+            "my_ncclKernel",
+            "",
+        ] {
+            assert!(!is_communication_kernel(symbol), "{symbol}");
+        }
+    }
+
+    #[test]
+    fn monstrous_symbols_are_their_own_names() {
+        let deep = format!("_Z1fI{}i{}Ev", "1aI".repeat(5000), "E".repeat(5000));
+        // Each parameter is a pair of the one before it.
+        let pairs = ('1'..='9').chain('A'..='Y').map(|last| format!("S_IS{last}_S{last}_E"));
+        let doubling = format!("_Z1f1pIiiES_IS0_S0_E{}", String::from_iter(pairs));
+        for symbol in [deep, doubling, "_Z".repeat(1 << 20), "_Z3é\0\u{fffd}>)::<(".into()] {
+            assert!(kernel_name(&symbol) == symbol);
+            assert!(short_kernel_name(&symbol, 40).chars().count() <= 40);
+            assert!(!is_communication_kernel(&symbol));
+        }
+    }
+}

@@ -31,7 +31,8 @@ pub struct GpuRow {
 /// Reads the rank's log again, if there are kernels or copies in it.
 pub fn rows(rank: &Rank, history: &History, survey: &Survey) -> Vec<GpuRow> {
     let (definitions, activities) = (&history.ledger.definitions, &history.ledger.activities);
-    let mut kernels = BTreeMap::from_iter(activities.copies.keys().map(|&(device, _)| (device, 0u64)));
+    let mut kernels =
+        BTreeMap::from_iter(activities.copies.keys().map(|&(device, _)| (device, 0u64)));
     let mut communication = FxHashSet::default();
     for (&(device, name), durations) in &activities.kernels {
         let count = kernels.entry(device).or_default();

@@ -56,7 +56,8 @@ pub struct CopyRow {
 impl GpuWork {
     pub fn of(world: &World, histories: &[History], surveys: &[Survey], symbols: &Symbols) -> Self {
         let each = world.ranks.par_iter().zip(histories).zip(surveys);
-        let gpus = each.flat_map_iter(|((rank, history), survey)| breakdown::rows(rank, history, survey));
+        let gpus =
+            each.flat_map_iter(|((rank, history), survey)| breakdown::rows(rank, history, survey));
         let mut work = Self {
             gpus: gpus.collect(),
             operations: Operations::of(&world.ranks, histories, symbols),
@@ -64,16 +65,23 @@ impl GpuWork {
             ..Self::default()
         };
         for (rank, history) in world.ranks.iter().map(|rank| rank.rank).zip(histories) {
-            let (definitions, activities) = (&history.ledger.definitions, &history.ledger.activities);
+            let (definitions, activities) =
+                (&history.ledger.definitions, &history.ledger.activities);
             for &device in BTreeSet::from_iter(activities.clocks.keys()) {
                 let clock = history.gpu_clock(device);
-let drift_ppm = clock.as_ref().and_then(GpuClock::drift_ppm);
-let error_ns = clock.and_then(|clock| clock.error_ns);
+                let drift_ppm = clock.as_ref().and_then(GpuClock::drift_ppm);
+                let error_ns = clock.and_then(|clock| clock.error_ns);
                 work.clocks.push(ClockRow { rank, device, drift_ppm, error_ns });
             }
-            work.copies.extend(activities.copies.iter().map(|(&(device, kind), &(times, bytes))| {
-                CopyRow { rank, device, kind: kind.name(), bytes, times: times.into() }
-            }));
+            work.copies.extend(activities.copies.iter().map(
+                |(&(device, kind), &(times, bytes))| CopyRow {
+                    rank,
+                    device,
+                    kind: kind.name(),
+                    bytes,
+                    times: times.into(),
+                },
+            ));
             work.runtime_calls.extend(NamedRow::all(rank, &activities.runtime_calls, definitions));
         }
         work.copies.sort_by_key(|row| (row.rank, row.device, row.kind));

@@ -206,11 +206,14 @@ mod tests {
         let first = intervals.iter().map(|interval| interval.start).min()?;
         let last = intervals.iter().map(|interval| interval.end).max()?;
         let runs = |time: u64, works: &[Work]| {
-            intervals.iter().any(|it| (it.start..it.end).contains(&time) && works.contains(&it.work))
+            intervals
+                .iter()
+                .any(|it| (it.start..it.end).contains(&time) && works.contains(&it.work))
         };
         let computes = |time| runs(time, &[COMPUTE, Work::Memset]);
         let communicates = |time| runs(time, &[COMMUNICATION]);
-        let length = |holds: &dyn Fn(u64) -> bool| (first..last).filter(|&t| holds(t)).count() as u64;
+        let length =
+            |holds: &dyn Fn(u64) -> bool| (first..last).filter(|&t| holds(t)).count() as u64;
         Some(Unions {
             span: last - first,
             busy: length(&|time| computes(time) || communicates(time) || runs(time, &[Work::Copy])),

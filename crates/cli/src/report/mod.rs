@@ -80,15 +80,8 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     let mut out = BufWriter::new(io::stdout().lock());
     if options.json {
         let Opened { number: world, worlds, ref traffic, ref warnings, .. } = opened;
-        let json = Json {
-            schema: 1,
-            world,
-            worlds,
-            results: &results,
-            traffic,
-            findings: [],
-            warnings,
-        };
+        let json =
+            Json { schema: 1, world, worlds, results: &results, traffic, findings: [], warnings };
         serde_json::to_writer(&mut out, &json)?;
         writeln!(out)?;
     } else {

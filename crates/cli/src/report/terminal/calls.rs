@@ -49,9 +49,13 @@ impl View<'_> {
     }
 
     pub(super) fn sites(&self, top: usize) -> String {
-        self.times("Call sites", &self.results.profile.site_summaries, top, ["<Called from"], |row| {
-            [shortened(row.subject.site.as_ref().map_or("", |site| &site.text))]
-        })
+        self.times(
+            "Call sites",
+            &self.results.profile.site_summaries,
+            top,
+            ["<Called from"],
+            |row| [shortened(row.subject.site.as_ref().map_or("", |site| &site.text))],
+        )
     }
 
     pub(super) fn ranks(&self, top: usize) -> String {

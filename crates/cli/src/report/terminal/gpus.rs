@@ -43,8 +43,17 @@ impl View<'_> {
         if keep_both_ends(&mut gpus, top, |gpu| gpu.compute_ns) {
             title = "GPUs with the least and the most compute";
         }
-        let headings =
-            ["Rank", "Device", "Kernels", "Span", "Busy", "Compute", "Communication", "Exposed", "<"];
+        let headings = [
+            "Rank",
+            "Device",
+            "Kernels",
+            "Span",
+            "Busy",
+            "Compute",
+            "Communication",
+            "Exposed",
+            "<",
+        ];
         let rows = gpus.iter().map(|gpu| {
             let share = |part: Option<u64>| or_dash(part.zip(gpu.span_ns), |(a, b)| percent(a, b));
             [
@@ -99,25 +108,35 @@ impl View<'_> {
             ranks.push(it.rank);
             *later += own.len() as u64 - 1;
         }
-        let rows = alike.into_iter().map(|((sequence, name, size, state, place), (ranks, later))| {
-            [
-                RankSet::from_iter(ranks).describe(),
-                name.into(),
-                or_dash(sequence, count),
-                bytes(size),
-                if state == State::Started { "started" } else { "not started" }.into(),
-                count(later),
-                or_dash(place.as_deref(), shortened),
-            ]
-        });
+        let rows =
+            alike.into_iter().map(|((sequence, name, size, state, place), (ranks, later))| {
+                [
+                    RankSet::from_iter(ranks).describe(),
+                    name.into(),
+                    or_dash(sequence, count),
+                    bytes(size),
+                    if state == State::Started { "started" } else { "not started" }.into(),
+                    count(later),
+                    or_dash(place.as_deref(), shortened),
+                ]
+            });
         let headings = ["<On", "<Oldest", "Number", "Size", "<State", "Later ones", "<Called from"];
         section("NCCL operations that were not seen to finish on the GPU", &headings, rows, top)
     }
 }
 
 fn operations(rows: &[Measured], top: usize) -> String {
-    let headings =
-        ["<Function", "Ranks", "Size", "<Algorithm", "Count", "Mean", "Longest", "Alg GB/s", "Bus GB/s"];
+    let headings = [
+        "<Function",
+        "Ranks",
+        "Size",
+        "<Algorithm",
+        "Count",
+        "Mean",
+        "Longest",
+        "Alg GB/s",
+        "Bus GB/s",
+    ];
     let bandwidth = |value| or_dash(value, |value: f64| format!("{value:.2}"));
     let rows = rows.iter().map(|row| {
         let Kind { name, ranks, min_bytes, max_bytes, algorithm, protocol, channels } = &row.kind;
@@ -134,5 +153,10 @@ fn operations(rows: &[Measured], top: usize) -> String {
             bandwidth(row.bus_bandwidth),
         ]
     });
-    section("NCCL on the GPU (over all ranks; times include waiting for late peers)", &headings, rows, top)
+    section(
+        "NCCL on the GPU (over all ranks; times include waiting for late peers)",
+        &headings,
+        rows,
+        top,
+    )
 }

@@ -21,7 +21,9 @@ impl View<'_> {
         let by_kernel = counter_summaries.chunk_by(|a, b| a.kernel == b.kernel);
         let mut counted = BTreeMap::from_iter(by_kernel.map(|own| (&own[0].kernel, own)));
         let mut kernels = Vec::from_iter(
-            summaries.iter().map(|it| (&it.name, Some(it), counted.remove(&it.name).unwrap_or(&[]))),
+            summaries
+                .iter()
+                .map(|it| (&it.name, Some(it), counted.remove(&it.name).unwrap_or(&[]))),
         );
         kernels.extend(counted.into_iter().map(|(name, counters)| (name, None, counters)));
         if kernels.is_empty() {
@@ -94,6 +96,7 @@ fn counter_row(counter: &Counter) -> [String; 7] {
         Some(mean) => format!("{mean:.3e}"),
     };
     let mut row = <[String; 7]>::default();
-    row[6] = format!("  {} = {mean} (mean of {})", shortened(&counter.name), count(counter.dispatches));
+    row[6] =
+        format!("  {} = {mean} (mean of {})", shortened(&counter.name), count(counter.dispatches));
     row
 }

@@ -12,34 +12,53 @@ use crate::text::{bytes, count, counted, duration};
 impl View<'_> {
     pub(super) fn metrics(&self) -> String {
         let total = |metric| job_total(&self.opened.world, &self.results.metrics, metric);
-        let moved = |metric, how| Some(format!("{} {how}", bytes(total(metric).filter(|&n| n > 0)?)));
+        let moved =
+            |metric, how| Some(format!("{} {how}", bytes(total(metric).filter(|&n| n > 0)?)));
         let (mean, peak) = (|row: &MetricRow| row.mean, |row: &MetricRow| Some(row.max? as f64));
         let size = |value: f64| bytes(value as u64);
         let lines = [
-            line("CPU, all ranks", [
-                total(UserTime).map(|time| format!("{} user", duration(time))),
-                total(SystemTime).map(|time| format!("{} system", duration(time))),
-                total(MajorFaults).map(|faults| counted(faults, "major fault")),
-                total(InvoluntarySwitches).map(|all| format!("{} involuntary switches", count(all))),
-            ]),
-            line("Peak memory", [
-                self.range(ResidentMemory, "host", peak, size),
-                self.range(GpuMemory, "GPU", peak, size),
-            ]),
-            line("GPU means", [
-                self.range(GpuUtilisation, "utilisation", mean, |value| format!("{value:.0}%")),
-                self.range(GpuCoreClock, "clock", mean, |value| format!("{value:.0} MHz")),
-            ]),
-            line("GPU peaks", [
-                self.range(GpuPower, "power", peak, |value| format!("{:.0} W", value / 1e3)),
-                self.range(GpuTemperature, "temperature", peak, |value| format!("{value:.0} C")),
-            ]),
-            line("Network, whole hosts", [
-                moved(NetworkSent, "sent"),
-                moved(NetworkReceived, "received"),
-                moved(RdmaSent, "sent by RDMA"),
-                moved(RdmaReceived, "received by RDMA"),
-            ]),
+            line(
+                "CPU, all ranks",
+                [
+                    total(UserTime).map(|time| format!("{} user", duration(time))),
+                    total(SystemTime).map(|time| format!("{} system", duration(time))),
+                    total(MajorFaults).map(|faults| counted(faults, "major fault")),
+                    total(InvoluntarySwitches)
+                        .map(|all| format!("{} involuntary switches", count(all))),
+                ],
+            ),
+            line(
+                "Peak memory",
+                [
+                    self.range(ResidentMemory, "host", peak, size),
+                    self.range(GpuMemory, "GPU", peak, size),
+                ],
+            ),
+            line(
+                "GPU means",
+                [
+                    self.range(GpuUtilisation, "utilisation", mean, |value| format!("{value:.0}%")),
+                    self.range(GpuCoreClock, "clock", mean, |value| format!("{value:.0} MHz")),
+                ],
+            ),
+            line(
+                "GPU peaks",
+                [
+                    self.range(GpuPower, "power", peak, |value| format!("{:.0} W", value / 1e3)),
+                    self.range(GpuTemperature, "temperature", peak, |value| {
+                        format!("{value:.0} C")
+                    }),
+                ],
+            ),
+            line(
+                "Network, whole hosts",
+                [
+                    moved(NetworkSent, "sent"),
+                    moved(NetworkReceived, "received"),
+                    moved(RdmaSent, "sent by RDMA"),
+                    moved(RdmaReceived, "received by RDMA"),
+                ],
+            ),
         ];
         lines.concat()
     }
@@ -75,7 +94,9 @@ impl View<'_> {
         let (&(least, low_rank), &(most, high_rank)) = (values.first()?, values.last()?);
         Some(match (show(least), show(most)) {
             (least, most) if least == most => format!("{label} {most}"),
-            (least, most) => format!("{label} {least} (rank {low_rank}) to {most} (rank {high_rank})"),
+            (least, most) => {
+                format!("{label} {least} (rank {low_rank}) to {most} (rank {high_rank})")
+            }
         })
     }
 }

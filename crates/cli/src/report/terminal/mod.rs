@@ -30,7 +30,8 @@ pub struct View<'a> {
 
 impl View<'_> {
     pub fn report(&self, top: usize) -> String {
-        let (functions, sites) = (self.results.profile.functions.len(), self.results.profile.site_summaries.len());
+        let (functions, sites) =
+            (self.results.profile.functions.len(), self.results.profile.site_summaries.len());
         let mut parts = vec![self.overview(), self.warnings(usize::MAX), self.in_flight(top)];
         if functions > 0 {
             parts.extend([
@@ -86,7 +87,8 @@ impl View<'_> {
     }
 
     fn overview(&self) -> String {
-        let (Opened { dir, number, worlds, .. }, ranks) = (self.opened, &self.results.profile.ranks);
+        let (Opened { dir, number, worlds, .. }, ranks) =
+            (self.opened, &self.results.profile.ranks);
         let Some(longest) = ranks.iter().map(|rank| rank.wall_ns).max() else {
             return format!("no calls in {}.\n", text::plain(&dir.to_string_lossy()));
         };

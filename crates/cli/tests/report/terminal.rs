@@ -1,0 +1,79 @@
+//! The whole report of a training job, as a person sees it.
+
+use rankscope_format::activity::{CopyKind, Counted, Mark, MemoryCopy, Metric, Number};
+use rankscope_format::activity::{RegionBegun, RegionEnded, RuntimeCall, Throttle};
+use rankscope_format::definition::{Definition, Device};
+
+use crate::generated::{ADD, ALL_REDUCE, Recording};
+
+const MS: u64 = 1_000_000;
+const GEMM: &str = "sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n_tilesize128x256x64_warpgroupsize2x1x1_execute_segment_k_off_kernel__5x_cublas";
+const HOSTILE: &str = "wipe\x1b[2J\nline";
+
+/// Rank 3's GPU is hot, and the others wait for it.
+fn training(ranks: u32) -> Recording {
+    let recording = Recording::new();
+    for number in 0..ranks {
+        let mut rank = recording.rank(number, ranks);
+        let is_hot = u64::from(number == 3);
+        rank.define(Definition::Device(0, Device { name: "NVIDIA H100".into(), uuid: "".into() }));
+        let [gemm, add, all_reduce, hostile, launch, step, counter] =
+            [GEMM, ADD, ALL_REDUCE, HOSTILE, "cudaLaunchKernel", "step", "dram__bytes_read.sum"]
+                .map(|name| rank.name(name));
+        for done in 0..20 {
+            let start = rank.now;
+            rank.record(RegionBegun { range: 0, name: step });
+            rank.record(RuntimeCall { name: launch, start, duration: 4000, ..Default::default() });
+            let (kind, bytes) = (CopyKind::HostToDevice, 48 << 20);
+            rank.record(MemoryCopy { kind, bytes, start, duration: MS, ..Default::default() });
+            rank.kernel(gemm, start + MS, (60 + 20 * is_hot) * MS);
+            rank.kernel(add, rank.now, 5 * MS);
+            let value = Number::Integer(8 << 30);
+            rank.record(Counted { counter, kernel: add, value, ..Counted::default() });
+            rank.kernel(hostile, rank.now, 1000);
+            let (start, duration) = (rank.now, (25 - 20 * is_hot) * MS);
+            rank.operation("ncclAllReduce", 1 << 30, duration);
+            rank.kernel(all_reduce, start, duration);
+            rank.record(RegionEnded { range: 0 });
+            rank.record(Mark { name: hostile });
+            for (metric, value) in [
+                (Metric::UserTime, rank.now),
+                (Metric::RdmaSent, done << 30),
+                (Metric::ResidentMemory, 3 << 30),
+                (Metric::GpuMemory, 61 << 30),
+                (Metric::GpuUtilisation, 97),
+                (Metric::GpuCoreClock, 1980 - 500 * is_hot),
+                (Metric::GpuPower, 650_000),
+                (Metric::GpuTemperature, 66 + 22 * is_hot),
+                (Metric::GpuThrottle, Throttle::Heat as u64 * is_hot * (done % 2)),
+            ] {
+                rank.sample(metric, value);
+            }
+        }
+        rank.exit();
+    }
+    recording
+}
+
+#[test]
+fn the_slow_gpu_stands_out() {
+    let text = training(8).text(&[]);
+    println!("{text}");
+    for words in [
+        "vectorized_elementwise_kernel<4, CUDAFunctor_add<float>, array<char*,",
+        "dram__bytes_read.sum = 8,589,934,592 (mean of 160)",
+        "by heat on rank 3 (up to 50.0% of samples)",
+        "clock 1480 MHz (rank 3)",
+        "wipe\\u{1b}[2J\\nline",
+    ] {
+        assert!(text.contains(words), "no {words:?} in:\n{text}");
+    }
+    assert!(!text.contains('\x1b'));
+}
+
+#[test]
+fn its_length_does_not_follow_the_ranks() {
+    let [few, many] = [8, 32].map(|ranks| training(ranks).text(&["--top", "4"]));
+    assert_eq!(few.lines().count(), many.lines().count(), "{many}");
+    assert!(many.lines().any(|line| line.trim_start().starts_with("3 ")), "{many}");
+}
