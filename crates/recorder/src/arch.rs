@@ -174,6 +174,37 @@ unsafe extern "C" fn dlsym() {
     )
 }
 
+/// Exports `$name`, which asks `$choose(number, return address)` for a function and jumps there.
+macro_rules! detour {
+    ($name:ident, $number:expr, $choose:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                // The seventh keeps the stack aligned.
+                ".irp register, rdi, rsi, rdx, rcx, r8, r9, rax",
+                "push \\register",
+                ".cfi_adjust_cfa_offset 8",
+                ".endr",
+                "mov edi, {number}",
+                "mov rsi, [rsp + 56]",
+                "call {choose}",
+                "mov r11, rax",
+                ".irp register, rax, r9, r8, rcx, rdx, rsi, rdi",
+                "pop \\register",
+                ".cfi_adjust_cfa_offset -8",
+                ".endr",
+                "jmp r11",
+                ".cfi_endproc",
+                number = const $number,
+                choose = sym $choose,
+            )
+        }
+    };
+}
+pub(crate) use detour;
+
 // Rust's own thread-locals cost a library a call of `__tls_get_addr`. One that is loaded at
 // start-up, as we are, can have a fixed offset from the thread pointer.
 global_asm!(

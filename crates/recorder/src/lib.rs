@@ -9,6 +9,7 @@
 #[cfg(not(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64")))]
 compile_error!("the recorder runs on x86-64 Linux with glibc");
 
+mod annotations;
 mod arch;
 mod arguments;
 mod background;

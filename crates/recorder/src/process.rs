@@ -67,7 +67,9 @@ impl Process {
             let failed = |error| {
                 warn(&format!("process {} is not recorded: {}: {error}", self.pid, dir.display()));
             };
-            Log::open(&dir).map_err(failed).ok()
+            let log = Log::open(&dir).map_err(failed).ok()?;
+            crate::cuda::notes_on_variables().for_each(|note| log.define(&Definition::Note(note)));
+            Some(log)
         })
     }
 

@@ -1,6 +1,13 @@
 //! CUPTI, the library through which tools watch CUDA.
 
+mod buffer;
+mod pool;
+mod records;
 mod search;
+mod tracer;
+
+pub use records::{Call, CallId, Direction, Launch, Record, Work};
+pub use tracer::{Reader, Tracer};
 
 use crate::library::text;
 use crate::{Error, Library, Result};

@@ -1,28 +1,61 @@
 //! `--gpu`: kernels, copies and runtime calls, through the job's own CUPTI.
 
+pub mod other_tools;
+mod scribe;
+mod tracing;
+
+use crate::loader::Module;
 use crate::process::Process;
+use crate::{clock, lifecycle};
 use rankscope_format::settings;
 use rankscope_nvidia::cupti::Cupti;
 use rankscope_nvidia::driver::Driver;
-use std::env;
-use std::ffi::c_int;
-use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::error::Error;
+use std::ffi::{CStr, c_int};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::{Once, OnceLock};
+use std::{env, process};
+use tracing::Tracing;
 
-static SESSION: OnceLock<Session> = OnceLock::new();
+/// Whoever comes first has CUPTI.
+static CLIENT: OnceLock<Client> = OnceLock::new();
+
+enum Client {
+    Us(&'static Session),
+    Other(String),
+}
 
 pub struct Session {
     pub driver: Driver,
     pub cupti: Cupti,
     /// A forked child has a copy of all this, and cannot use CUDA.
     pid: u32,
+    tracing: OnceLock<Tracing>,
+    stopped: Once,
+}
+
+pub fn is_wanted() -> bool {
+    env::var_os(settings::OUTPUT).and(env::var_os(settings::GPU)).is_some()
+}
+
+/// What `--gpu` cannot record, because the user has given another tool our place.
+pub fn notes_on_variables() -> impl Iterator<Item = String> {
+    let places = [("CUDA_INJECTION64_PATH", "kernels"), ("NVTX_INJECTION64_PATH", "NVTX ranges")];
+    places.into_iter().filter(|_| is_wanted()).filter_map(|(variable, what)| {
+        let tool = PathBuf::from(env::var_os(variable)?);
+        let is_ours = tool.file_name() == Path::new(&Module::ours()?.path).file_name();
+        let tool = tool.display();
+        (!is_ours)
+            .then(|| format!("its {what} were not traced: {variable} names another tool, {tool}"))
+    })
 }
 
 /// The driver calls this from inside the first `cuInit`, as `CUDA_INJECTION64_PATH` asks. No device
 /// can be asked about yet.
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjection() -> c_int {
-    let _ = std::panic::catch_unwind(|| {
+    unnoticed(|| {
         if let Err(error) = start() {
             Process::get().note(format!("its kernels were not traced: {error}"));
         }
@@ -30,30 +63,81 @@ extern "C" fn InitializeInjection() -> c_int {
     1
 }
 
-fn start() -> rankscope_nvidia::Result<()> {
-    let is_wanted = env::var_os(settings::OUTPUT).and(env::var_os(settings::GPU)).is_some();
-    let Some(driver) = Driver::loaded().filter(|_| is_wanted) else { return Ok(()) };
+fn start() -> Result<(), Box<dyn Error>> {
+    let Some(driver) = Driver::loaded().filter(|_| is_wanted()) else { return Ok(()) };
     let named = env::var_os(settings::CUPTI).map(PathBuf::from);
     let cupti = Cupti::find(driver.version()?, named.as_deref())?;
-    SESSION.get_or_init(|| Session { driver, cupti, pid: std::process::id() }).start();
-    // SAFETY: the handler stays loaded, since the library is linked with `nodelete`.
-    unsafe { libc::atexit(at_exit) };
-    Ok(())
+    let mut started = Ok(());
+    let client = CLIENT.get_or_init(|| {
+        let (pid, tracing, stopped) = (process::id(), OnceLock::new(), Once::new());
+        let session = Box::leak(Box::new(Session { driver, cupti, pid, tracing, stopped }));
+        started = session.start();
+        // SAFETY: the handler stays loaded, since the library is linked with `nodelete`.
+        unsafe { libc::atexit(at_exit) };
+        Client::Us(session)
+    });
+    match client {
+        Client::Us(_) => started,
+        Client::Other(tool) => Err(format!("{tool} first, and CUPTI serves one tool").into()),
+    }
+}
+
+/// Leaves CUPTI to the code at `caller`, which is about to call `function`.
+fn make_way(function: &CStr, caller: usize) {
+    if !is_wanted() {
+        return;
+    }
+    let module = Module::containing(caller).filter(|module| !module.is_executable());
+    let who = module.as_ref().map_or("the program", Module::file_name);
+    let tool = format!("{who} called {}", function.to_string_lossy());
+    CLIENT.get_or_init(|| Client::Other(tool.clone()));
+    if Session::current().is_some_and(Session::stop) {
+        let age = clock::read(libc::CLOCK_MONOTONIC).saturating_sub(lifecycle::started().ns);
+        Process::get().note(format!(
+            "its kernels, copies and runtime calls were traced for its first {:.1} s only: then \
+             {tool}, and CUPTI serves one tool",
+            age as f64 / 1e9
+        ));
+    }
 }
 
 impl Session {
     fn current() -> Option<&'static Self> {
-        SESSION.get().filter(|session| session.pid == std::process::id())
+        match CLIENT.get()? {
+            Client::Us(session) if session.pid == process::id() => Some(session),
+            _ => None,
+        }
     }
 
     /// Everything that uses CUPTI starts here.
-    fn start(&'static self) {}
+    fn start(&'static self) -> Result<(), Box<dyn Error>> {
+        let tracing = Tracing::start(self)?;
+        self.tracing.get_or_init(|| tracing);
+        Ok(())
+    }
 
-    /// Everything that uses CUPTI stops here: at exit, or to make way for another tool.
-    fn stop(&self) {}
+    /// Everything that uses CUPTI stops here: at exit, or to make way for another tool. Returns
+    /// false if it was not running.
+    fn stop(&self) -> bool {
+        let mut was_running = false;
+        self.stopped.call_once_force(|_| {
+            was_running = self.tracing.get().map(Tracing::stop).is_some();
+        });
+        was_running
+    }
 }
 
 /// Registered after the driver's own handlers, so it runs while CUDA still works.
 extern "C" fn at_exit() {
-    let _ = std::panic::catch_unwind(|| Session::current().map(Session::stop));
+    unnoticed(|| Session::current().map(Session::stop));
+}
+
+/// Keeps errno and catches a panic.
+fn unnoticed<T>(step: impl FnOnce() -> T) -> Option<T> {
+    // SAFETY: this is the calling thread's own errno.
+    let saved = unsafe { *libc::__errno_location() };
+    let result = catch_unwind(AssertUnwindSafe(step)).ok();
+    // SAFETY: as above.
+    unsafe { *libc::__errno_location() = saved };
+    result
 }

@@ -6,6 +6,7 @@
 
 use super::{ASKED_FOR, Module, look_up, may_be_traced, next_definition, resolve_in_view, weak};
 use crate::arch::Returned;
+use crate::cuda::{self, other_tools};
 use crate::hook::Export;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::*};
@@ -34,10 +35,12 @@ pub unsafe extern "C" fn redirect(
 }
 
 fn other_handle(handle: *mut c_void, name: &CStr, caller: usize) -> Option<*mut c_void> {
-    let Some(export) = Export::named(name.to_str().ok()?) else {
+    let export = Export::named(name.to_str().ok()?);
+    let asked_for = export.map(|export| &ASKED_FOR[export.0 as usize]);
+    let Some(asked_for) = asked_for.or_else(|| other_tools::asked_for(name)) else {
         return crate::ccl::plugin::choice::library_for(handle, name, caller);
     };
-    let in_view = resolve_in_view(export, caller);
+    let in_view = resolve_in_view(name, caller);
     let found = look_up(if handle == libc::RTLD_NEXT { libc::RTLD_DEFAULT } else { handle }, name)?;
     let ours = Module::ours()?;
     if ours.range.contains(&found) {
@@ -46,9 +49,12 @@ fn other_handle(handle: *mut c_void, name: &CStr, caller: usize) -> Option<*mut 
     if handle == libc::RTLD_NEXT || handle == libc::RTLD_DEFAULT {
         return None;
     }
+    // CUPTI's callers matter only if we use it too, and are not the caller.
+    if export.is_none() && (ours.range.contains(&caller) || !cuda::is_wanted()) {
+        return None;
+    }
     // Our export will do only if it leads to the very function that was asked for. A shim that
     // fetches the function that it wraps would otherwise be sent round in a circle.
-    let asked_for = &ASKED_FOR[export.0 as usize];
     let leads_to = in_view.unwrap_or_else(|| {
         asked_for.compare_exchange(0, found, AcqRel, Acquire).err().unwrap_or(found)
     });

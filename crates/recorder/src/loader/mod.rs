@@ -31,7 +31,9 @@ pub fn unloads() -> u64 {
 
 /// A quick first test, which allocates nothing.
 fn may_be_traced(name: &CStr) -> bool {
-    [&b"MPI"[..], b"PMPI", b"nccl", b"msccl"].iter().any(|start| name.to_bytes().starts_with(start))
+    [&b"MPI"[..], b"PMPI", b"nccl", b"msccl", b"cupti"]
+        .iter()
+        .any(|start| name.to_bytes().starts_with(start))
 }
 
 /// Call it while only the modules that the program started with are loaded. All can see those.
@@ -41,8 +43,12 @@ pub fn note_first_modules() {
 
 /// The definition that a call of `export` from the code at `caller` is meant for.
 pub fn resolve(export: Export, caller: usize) -> Option<usize> {
-    let name = export.name();
-    let all = definitions(&name);
+    resolve_name(&export.name(), &ASKED_FOR[export.0 as usize], caller)
+}
+
+/// The same for any name that we export.
+pub fn resolve_name(name: &CStr, asked_for: &AtomicUsize, caller: usize) -> Option<usize> {
+    let all = definitions(name);
     let later = &all[all.iter().position(|definition| definition.is_ours)? + 1..];
     match later {
         [only] => return Some(only.address),
@@ -51,11 +57,10 @@ pub fn resolve(export: Export, caller: usize) -> Option<usize> {
     }
     // Which of several the caller can see, only the loader knows. One that links to none of them
     // is calling through a pointer from `dlsym`.
-    let linked = Module::containing(caller).and_then(|module| module.symbol(&name));
-    let asked_for = Some(ASKED_FOR[export.0 as usize].load(Acquire))
-        .filter(|&real| real != 0 && linked.is_none());
+    let linked = Module::containing(caller).and_then(|module| module.symbol(name));
+    let asked_for = Some(asked_for.load(Acquire)).filter(|&real| real != 0 && linked.is_none());
     asked_for
-        .or_else(|| look_up(libc::RTLD_NEXT, &name))
+        .or_else(|| look_up(libc::RTLD_NEXT, name))
         .or(linked)
         .or(later.first().map(|first| first.address))
 }
@@ -84,9 +89,8 @@ fn definitions(name: &CStr) -> Vec<Definition> {
 
 /// The definition that the dynamic linker would give the code at `caller`. Python loads its
 /// extensions privately, so their libraries are seen only from inside.
-fn resolve_in_view(export: Export, caller: usize) -> Option<usize> {
-    let name = export.name();
-    look_up(libc::RTLD_NEXT, &name).or_else(|| Module::containing(caller)?.symbol(&name))
+fn resolve_in_view(name: &CStr, caller: usize) -> Option<usize> {
+    look_up(libc::RTLD_NEXT, name).or_else(|| Module::containing(caller)?.symbol(name))
 }
 
 /// The first definition in any loaded library, other than ours.

@@ -1,0 +1,159 @@
+//! CUPTI's activity interface, which writes a record for each kernel, copy and call.
+
+use super::buffer::Buffer;
+use super::records::{CallId, Record, kind};
+use super::{Cupti, pool};
+use crate::Result;
+use crate::library::text;
+use std::ffi::{c_char, c_int};
+use std::ptr;
+use std::time::{Duration, Instant};
+
+pub(super) const FLUSH_FORCED: u32 = 1;
+pub(super) const PTHREAD_IDS: c_int = 0;
+pub(super) const SYSTEM_IDS: c_int = 1;
+pub(super) const DRIVER_DOMAIN: c_int = 1;
+pub(super) const RUNTIME_DOMAIN: c_int = 2;
+
+/// A kernel that never ends keeps CUPTI from returning its buffer, and those after it. They are
+/// taken back by force once it is this old and this many have piled up.
+const OVERDUE: Duration = Duration::from_secs(10);
+const TOO_MANY: usize = pool::MOST_BUFFERS / 4;
+
+type Lend = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
+type TakeBack = unsafe extern "C" fn(usize, u32, *mut u8, usize, usize);
+
+functions! {
+    pub(super) struct Api {
+        fn cuptiSetThreadIdType(kind: c_int) -> c_int;
+        fn cuptiGetTimestamp(time: *mut u64) -> c_int;
+        fn cuptiGetCallbackName(domain: c_int, id: u32, name: *mut *const c_char) -> c_int;
+        fn cuptiActivityRegisterCallbacks(lend: Lend, take_back: TakeBack) -> c_int;
+        fn cuptiActivityEnable(kind: u32) -> c_int;
+        fn cuptiActivityDisable(kind: u32) -> c_int;
+        fn cuptiActivityFlushAll(flags: u32) -> c_int;
+        fn cuptiActivityGetNextRecord(buffer: *mut u8, used: usize, record: *mut *mut u8) -> c_int;
+        fn cuptiActivityGetNumDroppedRecords(context: usize, stream: u32, n: *mut usize) -> c_int;
+    }
+}
+
+/// A process can have one. It changes no setting that it cannot put back for another tool, which
+/// is why it leaves CUPTI its own clock.
+#[derive(Clone)]
+pub struct Tracer {
+    cupti: Cupti,
+    api: Api,
+}
+
+impl Tracer {
+    pub fn start(cupti: &Cupti) -> Result<Self> {
+        let tracer = Self { api: Api::bind(cupti.library())?, cupti: cupti.clone() };
+        pool::open();
+        // SAFETY: the callbacks have the types that CUPTI declares, and nothing else is a pointer.
+        let enable = || unsafe {
+            checked!(tracer.cuptiSetThreadIdType(SYSTEM_IDS))?;
+            checked!(tracer.cuptiActivityRegisterCallbacks(pool::lend, pool::take_back))?;
+            kind::ALL.into_iter().try_for_each(|kind| checked!(tracer.cuptiActivityEnable(kind)))
+        };
+        enable().inspect_err(|_| tracer.stop())?;
+        Ok(tracer)
+    }
+
+    /// Takes back every buffer. Work that is still on the GPU gets no times.
+    pub fn stop(&self) {
+        // SAFETY: none of these takes a pointer.
+        unsafe {
+            for kind in kind::ALL {
+                self.api.cuptiActivityDisable(kind);
+            }
+            self.api.cuptiActivityFlushAll(FLUSH_FORCED);
+            self.api.cuptiSetThreadIdType(PTHREAD_IDS);
+        }
+    }
+
+    /// The clock of the records, in nanoseconds.
+    pub fn now(&self) -> Result<u64> {
+        let mut time = 0;
+        // SAFETY: the pointer is valid for the write.
+        unsafe { checked!(self.cuptiGetTimestamp(&mut time)) }?;
+        Ok(time)
+    }
+
+    /// As a program spells it: without the suffix of `cudaMalloc_v3020`.
+    pub fn call_name(&self, call: CallId) -> String {
+        let domain = if call.is_driver { DRIVER_DOMAIN } else { RUNTIME_DOMAIN };
+        let mut name = ptr::null();
+        // SAFETY: it stores null or a constant string.
+        let name = unsafe {
+            self.api.cuptiGetCallbackName(domain, call.number, &mut name);
+            text(name).unwrap_or_else(|| format!("(CUDA call {domain}.{})", call.number))
+        };
+        name.split("_v").next().unwrap_or_default().into()
+    }
+
+    fn check(&self, function: &'static str, code: c_int) -> Result<()> {
+        self.cupti.check(function, code)
+    }
+}
+
+/// Hands over each record once, on the one thread that reads.
+pub struct Reader {
+    api: Api,
+    /// Those that CUPTI has, oldest first.
+    lent: Vec<(Instant, Buffer)>,
+}
+
+impl Reader {
+    pub fn new(tracer: &Tracer) -> Self {
+        Self { api: tracer.api, lent: Vec::new() }
+    }
+
+    /// Has CUPTI unpark the calling thread whenever it returns a buffer.
+    pub fn wake_this_thread(&self) {
+        pool::wake(std::thread::current());
+    }
+
+    /// Reads the buffers that CUPTI has returned.
+    pub fn read_returned(&mut self, visit: &mut impl FnMut(Record)) {
+        for news in pool::news() {
+            match news {
+                pool::News::Lent(buffer) => self.lent.push((Instant::now(), buffer)),
+                pool::News::Returned { address, used } => {
+                    let place = self.lent.iter().position(|(_, it)| it.address() == address);
+                    let Some(place) = place else { continue };
+                    let (_, mut buffer) = self.lent.remove(place);
+                    buffer.read_rest(&self.api, used, visit);
+                    pool::recycle(buffer);
+                }
+            }
+        }
+    }
+
+    /// Reads the record of everything that has finished by now. It never waits for the GPU.
+    ///
+    /// A flush fills in the times of finished work, but keeps any buffer that also has unfinished
+    /// work. A forced flush would return it, and lose that work's times. So it is read in place.
+    pub fn read_finished(&mut self, visit: &mut impl FnMut(Record)) {
+        let is_clogged = self.lent.len() >= TOO_MANY && self.lent[0].0.elapsed() >= OVERDUE;
+        // SAFETY: it takes no pointer.
+        unsafe { self.api.cuptiActivityFlushAll(if is_clogged { FLUSH_FORCED } else { 0 }) };
+        self.read_returned(visit);
+        self.lent.iter_mut().for_each(|(_, buffer)| buffer.read_complete(&self.api, visit));
+    }
+
+    /// How many records CUPTI has had no room for, since this was last asked.
+    pub fn dropped(&self) -> u64 {
+        let mut dropped = 0;
+        // SAFETY: the pointer is valid for the write.
+        unsafe { self.api.cuptiActivityGetNumDroppedRecords(0, 0, &mut dropped) };
+        dropped as u64
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        // CUPTI may yet write to a buffer that it has not returned.
+        std::mem::forget(std::mem::take(&mut self.lent));
+        pool::close();
+    }
+}

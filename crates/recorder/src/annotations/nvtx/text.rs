@@ -1,0 +1,88 @@
+//! The forms in which NVTX takes a text.
+
+use rustc_hash::FxHashSet;
+use std::borrow::Cow;
+use std::ffi::{CStr, CString, c_char};
+use std::sync::Mutex;
+
+const NARROW: i32 = 1;
+const WIDE: i32 = 2;
+const REGISTERED: i32 = 3;
+
+/// An argument of the job's, which is null or what NVTX's header says that it is.
+pub trait Text: Copy {
+    fn bytes<'a>(self) -> Cow<'a, [u8]>;
+}
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Narrow(*const c_char);
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Wide(*const libc::wchar_t);
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Attributes(*const EventAttributes);
+
+#[repr(C)]
+struct EventAttributes {
+    version: u16,
+    size: u16,
+    category_colour_and_payload: [u32; 7],
+    message_type: i32,
+    message: usize,
+}
+
+impl Narrow {
+    pub const NONE: Self = Self(std::ptr::null());
+
+    /// A copy that lasts for good, and through a fork. It is the handle of a domain or a string.
+    pub fn lasting(text: &[u8]) -> Self {
+        static KEPT: Mutex<Option<FxHashSet<&'static CStr>>> = Mutex::new(None);
+        let text = CString::new(text).unwrap_or_default();
+        // A second copy does no harm. Waiting would, in a child that was forked under this lock.
+        let mut kept = KEPT.try_lock().ok();
+        let kept = kept.as_mut().map(|kept| kept.get_or_insert_default());
+        if let Some(copy) = kept.as_ref().and_then(|kept| kept.get(&*text)) {
+            return Self(copy.as_ptr());
+        }
+        let copy = &*Box::leak(text.into_boxed_c_str());
+        kept.map(|kept| kept.insert(copy));
+        Self(copy.as_ptr())
+    }
+}
+
+impl Text for Narrow {
+    fn bytes<'a>(self) -> Cow<'a, [u8]> {
+        // SAFETY: it is terminated.
+        if self.0.is_null() { c"" } else { unsafe { CStr::from_ptr(self.0) } }.to_bytes().into()
+    }
+}
+
+impl Text for Wide {
+    fn bytes<'a>(self) -> Cow<'a, [u8]> {
+        // SAFETY: it is terminated, and nothing past that is read.
+        let at = |index| if self.0.is_null() { 0 } else { unsafe { *self.0.add(index) } };
+        let codes = (0..).map(at).take_while(|&code| code != 0);
+        let letter = |code| char::from_u32(code as u32).unwrap_or(char::REPLACEMENT_CHARACTER);
+        String::from_iter(codes.map(letter)).into_bytes().into()
+    }
+}
+
+impl Text for Attributes {
+    fn bytes<'a>(self) -> Cow<'a, [u8]> {
+        // SAFETY: every version begins with its size, and the rest is read only if it is there.
+        let message = unsafe {
+            let is_whole =
+                !self.0.is_null() && usize::from((*self.0).size) >= size_of::<EventAttributes>();
+            is_whole.then(|| ((*self.0).message_type, (*self.0).message))
+        };
+        match message {
+            Some((NARROW | REGISTERED, text)) => Narrow(text as _).bytes(),
+            Some((WIDE, text)) => Wide(text as _).bytes(),
+            _ => Cow::default(),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Restates CUPTI's records as activities.
+
+use super::Session;
+use crate::process::Process;
+use crate::{clock, thread};
+use rankscope_format::activity::{Activity, CopyKind, Discarded, Kernel, MemoryCopy, RuntimeCall};
+use rankscope_format::definition::{Definition, Device};
+use rankscope_format::event::NameId;
+use rankscope_nvidia::cupti::{Call, CallId, Direction, Launch, Record, Tracer, Work};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::mem;
+
+/// Calls before the first that gives the GPU work. PyTorch makes a few thousand.
+const MOST_HELD: usize = 1 << 16;
+/// What the names of calls that give the GPU work contain.
+const GIVES_WORK: [&str; 3] = ["Launch", "Memcpy", "Memset"];
+/// CUPTI's clock keeps its distance from ours until somebody sets the time. A smaller change than
+/// this is noise in the reading, and following it would make neighbouring kernels overlap.
+const CLOCK_STEP_NS: u64 = 50_000;
+
+pub struct Scribe<'a> {
+    session: &'a Session,
+    tracer: &'a Tracer,
+    own_thread: u32,
+    /// Added to a time of CUPTI's, this gives `CLOCK_MONOTONIC`.
+    offset: u64,
+    /// A launcher that only counts the GPUs gets no log. So calls wait here until there is work.
+    held: Option<Held>,
+    call_names: FxHashMap<CallId, NameId>,
+    devices: FxHashSet<u32>,
+    lost: u64,
+}
+
+#[derive(Default)]
+struct Held {
+    calls: Vec<Call>,
+    gives_work: FxHashMap<CallId, bool>,
+}
+
+impl<'a> Scribe<'a> {
+    pub fn new(session: &'a Session, tracer: &'a Tracer) -> Self {
+        let (offset, call_names, devices, lost) = Default::default();
+        let (own_thread, held) = (thread::id(), Some(Held::default()));
+        Self { session, tracer, own_thread, offset, held, call_names, devices, lost }
+    }
+
+    /// Takes the tightest of a few readings, since any one may be interrupted.
+    pub fn set_clock(&mut self) {
+        let ours = || clock::read(libc::CLOCK_MONOTONIC);
+        let attempt = |_| {
+            let (before, theirs, after) = (ours(), self.tracer.now().ok()?, ours());
+            Some((after - before, before.midpoint(after).wrapping_sub(theirs)))
+        };
+        if let Some((doubt, offset)) = (0..4).filter_map(attempt).min()
+            && (offset.wrapping_sub(self.offset) as i64).unsigned_abs() > CLOCK_STEP_NS + doubt
+        {
+            self.offset = offset;
+        }
+    }
+
+    pub fn write(&mut self, record: Record) {
+        match record {
+            Record::Kernel(work, launch) => self.kernel(&work, &launch),
+            Record::Copy(work, direction, bytes) => self.copy(&work, copy_kind(direction), bytes),
+            Record::Memset(work, bytes) => self.copy(&work, CopyKind::Memset, bytes),
+            Record::Call(call) if call.thread != self.own_thread => self.call(call),
+            Record::Incomplete => self.lost += 1,
+            Record::Call(_) | Record::Other => {}
+        }
+    }
+
+    pub fn declare_losses(&mut self, dropped: u64) {
+        self.lost += dropped;
+        if dropped != 0 {
+            self.begin();
+        }
+        if self.lost != 0 && self.held.is_none() {
+            record(Discarded { records: mem::take(&mut self.lost) });
+        }
+    }
+
+    fn kernel(&mut self, work: &Work, launch: &Launch) {
+        self.meet(work.device);
+        record(Kernel {
+            start: work.start.wrapping_add(self.offset),
+            duration: work.end.saturating_sub(work.start),
+            correlation: work.correlation.into(),
+            name: Process::get().name(launch.name.to_bytes()),
+            device: work.device,
+            stream: work.stream.into(),
+            graph: work.graph.into(),
+            grid: launch.grid,
+            block: launch.block,
+            registers: launch.registers.into(),
+            shared_memory: launch.shared_memory,
+        });
+    }
+
+    fn copy(&mut self, work: &Work, kind: CopyKind, bytes: u64) {
+        self.meet(work.device);
+        record(MemoryCopy {
+            start: work.start.wrapping_add(self.offset),
+            duration: work.end.saturating_sub(work.start),
+            correlation: work.correlation.into(),
+            kind,
+            device: work.device,
+            stream: work.stream.into(),
+            graph: work.graph.into(),
+            bytes,
+        });
+    }
+
+    fn call(&mut self, call: Call) {
+        let name = || self.tracer.call_name(call.id);
+        if let Some(held) = &mut self.held {
+            let gives_work = || GIVES_WORK.iter().any(|word| name().contains(word));
+            if !*held.gives_work.entry(call.id).or_insert_with(gives_work) {
+                match held.calls.len() {
+                    ..MOST_HELD => held.calls.push(call),
+                    _ => self.lost += 1,
+                }
+                return;
+            }
+            self.begin();
+        }
+        let name = || Process::get().name(self.tracer.call_name(call.id).as_bytes());
+        record(RuntimeCall {
+            start: call.start.wrapping_add(self.offset),
+            duration: call.end.saturating_sub(call.start),
+            correlation: call.correlation.into(),
+            name: *self.call_names.entry(call.id).or_insert_with(name),
+            thread: call.thread,
+            result: call.result,
+        });
+    }
+
+    fn begin(&mut self) {
+        if let Some(held) = self.held.take() {
+            Process::get().define(&Definition::GpuTracer(self.session.cupti.to_string()));
+            held.calls.into_iter().for_each(|call| self.call(call));
+        }
+    }
+
+    fn meet(&mut self, device: u32) {
+        if self.devices.insert(device) {
+            self.begin();
+            let driver = &self.session.driver;
+            if let (Ok(name), Ok(uuid)) = (driver.device_name(device), driver.device_uuid(device)) {
+                Process::get().define(&Definition::Device(device, Device { name, uuid }));
+            }
+        }
+    }
+}
+
+fn record(activity: impl Into<Activity>) {
+    thread::record(|_, journal| journal.activity(activity));
+}
+
+fn copy_kind(direction: Direction) -> CopyKind {
+    match direction {
+        Direction::Unknown => CopyKind::Other,
+        Direction::HostToDevice => CopyKind::HostToDevice,
+        Direction::DeviceToHost => CopyKind::DeviceToHost,
+        Direction::WithinDevice => CopyKind::WithinDevice,
+        Direction::HostToHost => CopyKind::HostToHost,
+        Direction::BetweenDevices => CopyKind::BetweenDevices,
+    }
+}

@@ -1,0 +1,69 @@
+//! The thread that takes CUPTI's records, so that the job's threads need not.
+
+use super::Session;
+use super::scribe::Scribe;
+use crate::background;
+use crate::process::lock;
+use rankscope_nvidia::cupti::{Reader, Tracer};
+use std::error::Error;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+/// A kill loses what has finished since the last flush.
+const FLUSH_PERIOD: Duration = Duration::from_millis(500);
+/// How long the job waits for the last records to be written.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Tracing {
+    tracer: Tracer,
+    thread: Thread,
+    stop: Sender<()>,
+    /// Nothing is sent: it disconnects when the thread ends.
+    ended: Mutex<Receiver<()>>,
+}
+
+impl Tracing {
+    pub fn start(session: &'static Session) -> Result<Self, Box<dyn Error>> {
+        let tracer = Tracer::start(&session.cupti)?;
+        let ((stop, stopped), (alive, ended)) = (channel(), channel());
+        let its_tracer = tracer.clone();
+        let run = move || {
+            let _alive = alive;
+            let _ = catch_unwind(AssertUnwindSafe(|| run(session, &its_tracer, &stopped)));
+        };
+        let thread = background::spawn("rankscope-gpu", run).inspect_err(|_| tracer.stop())?;
+        Ok(Self { tracer, thread, stop, ended: Mutex::new(ended) })
+    }
+
+    pub fn stop(&self) {
+        self.tracer.stop();
+        let _ = self.stop.send(());
+        self.thread.unpark();
+        let _ = lock(&self.ended).recv_timeout(PATIENCE);
+    }
+}
+
+fn run(session: &Session, tracer: &Tracer, stopped: &Receiver<()>) {
+    let (mut reader, mut scribe) = (Reader::new(tracer), Scribe::new(session, tracer));
+    reader.wake_this_thread();
+    let mut next_flush = Instant::now() + FLUSH_PERIOD;
+    loop {
+        thread::park_timeout(next_flush.saturating_duration_since(Instant::now()));
+        let mut is_last = stopped.try_recv() != Err(TryRecvError::Empty);
+        scribe.set_clock();
+        if is_last || Instant::now() < next_flush {
+            reader.read_returned(&mut |record| scribe.write(record));
+        } else {
+            next_flush = Instant::now() + FLUSH_PERIOD;
+            reader.read_finished(&mut |record| scribe.write(record));
+            is_last = background::are_last_threads();
+        }
+        scribe.declare_losses(reader.dropped());
+        if is_last {
+            return;
+        }
+    }
+}
