@@ -35,7 +35,8 @@ fn other_plugin() -> Option<Check> {
         let text = format!("{PLUGIN}={plugin} turns off the GPU's times");
         Check::new(SUBJECT, Status::Limited, text, &format!("unset {PLUGIN}"))
     } else {
-        Check::ok(SUBJECT, format!("{PLUGIN}={plugin} is set, and keeps getting its events"))
+        let outcome = "it keeps its events, and GPU times are recorded only if NCCL can load it";
+        Check::ok(SUBJECT, format!("{PLUGIN}={plugin}: {outcome}"))
     })
 }
 

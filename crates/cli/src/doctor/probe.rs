@@ -57,7 +57,9 @@ impl Probe {
             Self::Recorder => "build rankscope on this system, or record in another folder",
             _ => "load the modules that your job loads; if it persists, reinstall the library",
         };
-        let text = format!("{}: {error:#}", library.display());
+        // The loader's errors name the library themselves.
+        let (name, error) = (format!("{}: ", library.display()), format!("{error:#}"));
+        let text = format!("{name}{}", error.trim_start_matches(&name));
         vec![Check::new(&self.name(), Status::Problem, text, next_step)]
     }
 }

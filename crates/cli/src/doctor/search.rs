@@ -42,7 +42,7 @@ impl Places {
         Self { launchers, system, wheels }
     }
 
-    /// Each library once, by the part of its name before `.so`.
+    /// Each library once, by the part of its name before `.so.N`. A plain `.so` is for the linker.
     pub fn libraries(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
         named(self.system.iter().chain(&self.wheels), is_wanted)
     }
@@ -57,7 +57,7 @@ fn named<'a>(
     is_wanted: impl Fn(&str) -> bool,
 ) -> Vec<PathBuf> {
     let is_wanted = |file: &&PathBuf| {
-        let name = file.file_name().and_then(|name| name.to_str()?.split_once(".so"));
+        let name = file.file_name().and_then(|name| name.to_str()?.split_once(".so."));
         name.is_some_and(|(stem, version)| {
             is_wanted(stem) && version.chars().all(|c| c == '.' || c.is_ascii_digit())
         })
