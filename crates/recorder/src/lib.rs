@@ -28,6 +28,7 @@ mod log;
 mod mpi;
 mod names;
 mod process;
+mod sampling;
 mod sites;
 mod sizes;
 mod thread;

@@ -4,9 +4,10 @@ use super::Log;
 use super::pace::{HEARTBEAT, Pace, ask_for_prompt_turns};
 use super::segments::Segments;
 use crate::process::lock;
+use crate::sampling::{self, Sampler};
 use crate::{background, warn};
 use rankscope_format::clock::{Anchor, Line};
-use rankscope_format::event::LaneId;
+use rankscope_format::event::{LaneId, Sink};
 use rankscope_format::log::{self, Packer};
 use rankscope_format::process::Beat;
 use rankscope_format::ring::{self, Cursor};
@@ -49,6 +50,7 @@ pub fn spawn(log: &'static Log, segments: Segments) -> io::Result<thread::Thread
 impl Writer {
     fn run(&mut self) {
         ask_for_prompt_turns();
+        let mut sampler = Some(Sampler::start());
         let (mut pace, mut has_warned) = (Pace::default(), false);
         let mut next_beat = Instant::now();
         loop {
@@ -60,6 +62,9 @@ impl Writer {
                 .get()
                 .copied()
                 .or((is_due && background::are_last_threads()).then_some(0));
+            if let Some(sampler) = sampler.take_if(|_| exit.is_some()) {
+                sampler.finish();
+            }
             let is_beat = exit.is_some() || is_due;
             if is_beat {
                 next_beat = Instant::now() + HEARTBEAT / 2;
@@ -115,6 +120,11 @@ impl Writer {
 
     /// Packs one batch. Returns whether that was all there was.
     fn pack(&mut self, now: Anchor, line: &Line, exit: Option<i32>) -> bool {
+        if self.beats == 0 {
+            // No lane can carry these, since they are older than the ring.
+            let born = self.segments.identity.started.ns;
+            sampling::at_birth().for_each(|zero| self.packer.activity(LaneId(0), born, &zero));
+        }
         let calls_before = self.packer.ledger().calls;
         let is_last =
             ring::drain(&mut self.cursors, now.ticks, line, BATCH_WORDS, &mut *self.packer);

@@ -25,3 +25,11 @@ pub fn require(tool: impl AsRef<Path>) -> Option<PathBuf> {
     }
     found
 }
+
+/// The folder that has the real headers of CUDA and NVML.
+pub fn cuda_headers() -> Option<PathBuf> {
+    let pythons = in_test_environment("lib").read_dir().into_iter().flatten().flatten();
+    let python = pythons.map(|entry| entry.path()).max().unwrap_or_default();
+    let headers = python.join("site-packages/nvidia/cu13/include");
+    require(headers.join("cuda.h")).and(require(headers.join("nvml.h"))).and(Some(headers))
+}

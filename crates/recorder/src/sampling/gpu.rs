@@ -1,0 +1,98 @@
+//! The thread that samples GPUs, and what it asks of a vendor.
+
+use super::{gate, nvidia, record};
+use crate::background;
+use crate::loader::Module;
+use crate::process::Process;
+use rankscope_format::activity::Metric;
+use rankscope_format::definition::{Definition, Device};
+use std::collections::BTreeMap;
+use std::panic::catch_unwind;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::Duration;
+
+const VENDORS: &[Vendor] = &[nvidia::VENDOR];
+
+/// How long an exit may wait for a healthy library: to start or find a GPU, and to read a value.
+pub const TIME_TO_START: Duration = Duration::from_secs(2);
+pub const TIME_TO_READ: Duration = Duration::from_millis(250);
+const STUCK_AFTER: Duration = Duration::from_secs(10);
+
+pub struct Vendor {
+    /// How the file name of its driver's library begins. Until the job loads that, nothing is done.
+    pub driver: &'static [u8],
+    /// None until the job has initialised the driver.
+    pub attach: fn() -> Option<Box<dyn Gpus>>,
+}
+
+/// A vendor's GPUs, by the numbers that the process knows them by. It calls through the [`gate`].
+pub trait Gpus {
+    fn count(&self) -> u32;
+    /// None unless the process uses it. This must not make it do so.
+    fn in_use(&self, number: u32) -> Option<Device>;
+    /// An error is for the report. Without one, None means that there is no library to ask.
+    fn watch(&mut self, device: &Device) -> Result<Option<Meter>, String>;
+}
+
+/// Reads one of a GPU's metrics, if that GPU has it.
+pub type Meter = Box<dyn Fn(Metric) -> Option<u64>>;
+
+/// The host sampler's end of the thread. Dropping it ends the thread, and does not wait for that.
+#[derive(Default)]
+pub struct Watcher {
+    requests: Option<SyncSender<()>>,
+}
+
+impl Watcher {
+    pub fn ask_for_samples(&mut self) {
+        self.requests = self.requests.take().or_else(spawn);
+        // A request is dropped while the one before it is still waiting.
+        let _ = self.requests.as_ref().map(|requests| requests.try_send(()));
+        if gate::overdue() > STUCK_AFTER {
+            Process::get()
+                .note("GPU metrics have a gap: the driver did not answer for 10 s".into());
+        }
+    }
+}
+
+fn spawn() -> Option<SyncSender<()>> {
+    let is_loaded = |vendor: &&Vendor| {
+        let driver = Module::matching(|image| {
+            let mut parts = image.name.to_bytes().rsplit(|&byte| byte == b'/');
+            parts.next().is_some_and(|file| file.starts_with(vendor.driver))
+        });
+        !driver.is_empty()
+    };
+    let vendor = gate::between_forks(|| VENDORS.iter().find(is_loaded))??;
+    let (requests, requested) = mpsc::sync_channel(1);
+    background::spawn("rankscope-gpu", move || drop(catch_unwind(|| run(vendor, requested))))
+        .ok()?;
+    Some(requests)
+}
+
+fn run(vendor: &Vendor, requested: Receiver<()>) {
+    let (mut gpus, mut meters) = (None, BTreeMap::new());
+    for () in requested {
+        gpus = gpus.or_else(vendor.attach);
+        let Some(gpus) = &mut gpus else { continue };
+        for number in 0..gpus.count() {
+            if !meters.contains_key(&number)
+                && let Some(device) = gpus.in_use(number)
+            {
+                meters.insert(number, adopt(&mut **gpus, number, device));
+            }
+            if let Some(Some(meter)) = meters.get(&number) {
+                let metrics = Metric::ALL.iter().filter(|metric| metric.is_of_gpu());
+                let read = |&metric| Some((metric, gate::pass(TIME_TO_READ, || meter(metric))??));
+                record(number, Vec::from_iter(metrics.filter_map(read)));
+            }
+        }
+    }
+}
+
+fn adopt(gpus: &mut dyn Gpus, number: u32, device: Device) -> Option<Meter> {
+    let process = Process::get();
+    process.define(&Definition::Device(number, device.clone()));
+    let failed = |error| process.note(format!("GPU metrics are not sampled: {error}"));
+    gpus.watch(&device).map_err(failed).ok()?
+}

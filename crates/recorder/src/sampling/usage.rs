@@ -1,0 +1,42 @@
+//! What the process has used, by the kernel's count.
+
+use rankscope_format::activity::{Activity, Metric, Sample};
+use std::{fs, mem};
+
+/// The totals when the process began. With them, the last sample less the first covers its whole
+/// life, and not only the time since its first traced call.
+pub fn at_birth() -> impl Iterator<Item = Activity> {
+    totals(&nothing()).into_iter().map(|(metric, value)| Sample { metric, device: 0, value }.into())
+}
+
+pub fn read() -> impl Iterator<Item = (Metric, u64)> {
+    let mut usage = nothing();
+    // SAFETY: `usage` is valid for the write.
+    unsafe { libc::getrusage(libc::RUSAGE_SELF, &mut usage) };
+    totals(&usage).into_iter().chain(resident_bytes().map(|bytes| (Metric::ResidentMemory, bytes)))
+}
+
+fn nothing() -> libc::rusage {
+    // SAFETY: it is plain integers.
+    unsafe { mem::zeroed() }
+}
+
+fn totals(usage: &libc::rusage) -> [(Metric, u64); 6] {
+    let ns = |time: libc::timeval| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000;
+    [
+        (Metric::UserTime, ns(usage.ru_utime)),
+        (Metric::SystemTime, ns(usage.ru_stime)),
+        (Metric::MinorFaults, usage.ru_minflt as u64),
+        (Metric::MajorFaults, usage.ru_majflt as u64),
+        (Metric::VoluntarySwitches, usage.ru_nvcsw as u64),
+        (Metric::InvoluntarySwitches, usage.ru_nivcsw as u64),
+    ]
+}
+
+fn resident_bytes() -> Option<u64> {
+    // `/proc/self` shows no memory once the first thread has ended.
+    let sizes = fs::read_to_string("/proc/thread-self/statm").ok()?;
+    let pages: u64 = sizes.split_whitespace().nth(1)?.parse().ok()?;
+    // SAFETY: it takes no pointer.
+    Some(pages * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64)
+}
