@@ -1,7 +1,8 @@
 //! Chrome's trace event format, in its object form, with an event on each line.
 
 use crate::output::Output;
-use crate::timeline::{Canvas, Counter, Process, Slice, Track, Value};
+use crate::timeline::{Canvas, Counter, Point, Process, Slice, Track, Value};
+use rankscope_format::activity::Number;
 use std::io::{self, Write};
 
 pub struct Chrome<W> {
@@ -29,9 +30,17 @@ impl<W: Write> Chrome<W> {
     }
 
     /// The end of an arrow binds to the slice that is innermost at its time.
-    fn arrow_end(&mut self, phase: &str, track: Track, time: u64, arrow: u64) -> &mut Self {
-        self.event(phase, "message", track).raw(r#","cat":"message","id":"#).number(arrow);
-        self.raw(r#","ts":"#).microseconds(time)
+    fn arrow_end(&mut self, phase: &str, kind: &str, at: Point, arrow: u64) -> &mut Self {
+        self.event(phase, kind, at.track).raw(r#","cat":""#).raw(kind);
+        self.raw(r#"","id":"#).number(arrow).raw(r#","ts":"#).microseconds(at.time)
+    }
+
+    fn arrow_out(&mut self, kind: &str, at: Point, arrow: u64) {
+        self.arrow_end("s", kind, at, arrow).raw("}");
+    }
+
+    fn arrow_in(&mut self, kind: &str, at: Point, arrow: u64) {
+        self.arrow_end("f", kind, at, arrow).raw(r#","bp":"e"}"#);
     }
 
     /// The names of arguments are our own, and need no escapes.
@@ -82,28 +91,42 @@ impl<W: Write> Canvas for Chrome<W> {
     }
 
     fn slice(&mut self, track: Track, slice: &Slice) {
-        self.event("X", &slice.name, track).raw(r#","cat":""#).raw(slice.category);
+        let phase = if slice.begin == slice.end { "i" } else { "X" };
+        self.event(phase, &slice.name, track).raw(r#","cat":""#).raw(slice.category);
         self.raw(r#"","ts":"#).microseconds(slice.begin);
-        self.raw(r#","dur":"#).microseconds(slice.end - slice.begin).raw(r#","args":{"#);
+        match slice.end - slice.begin {
+            0 => self.raw(r#","s":"t""#),
+            duration => self.raw(r#","dur":"#).microseconds(duration),
+        };
+        self.raw(r#","args":{"#);
         for (index, (name, value)) in slice.arguments.iter().enumerate() {
             self.raw(if index == 0 { "" } else { "," }).argument(name, value);
         }
         self.raw("}}");
-        for &arrow in &slice.arrows_out {
-            self.arrow_end("s", track, slice.begin, arrow).raw("}");
-        }
-        for &arrow in &slice.arrows_in {
-            self.arrow_end("f", track, slice.begin, arrow).raw(r#","bp":"e"}"#);
-        }
+        let here = Point { track, time: slice.begin };
+        slice.arrows_out.iter().for_each(|&arrow| self.arrow_out("message", here, arrow));
+        slice.arrows_in.iter().for_each(|&arrow| self.arrow_in("message", here, arrow));
+    }
+
+    fn launch(&mut self, number: u64, from: Point, to: Point) {
+        self.arrow_out("launch", from, number);
+        self.arrow_in("launch", to, number);
     }
 
     fn counter(&mut self, _: &Counter) {}
 
-    fn sample(&mut self, counter: &Counter, time: u64, value: u64) {
+    fn sample(&mut self, counter: &Counter, time: u64, value: Number) {
         // A counter belongs to a process. Any other tid would show as an empty thread.
         let track = Track { id: counter.track.process, ..counter.track };
-        self.event("C", "bytes", track).raw(r#","ts":"#).microseconds(time);
-        self.raw(r#","args":{"#).argument(counter.direction, &Value::Unsigned(value)).raw("}}");
+        // Viewers join the names of the event and of its argument with a space.
+        let (name, series) = counter.name.rsplit_once(' ').unwrap_or(("", &counter.name));
+        self.event("C", name, track).raw(r#","ts":"#).microseconds(time);
+        self.raw(r#","args":{"#).text(series).raw(":");
+        match value {
+            Number::Integer(value) => self.number(value),
+            Number::Real(value) => self.raw(&serde_json::Value::from(value).to_string()),
+        };
+        self.raw("}}");
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -4,12 +4,15 @@ mod proto;
 mod strings;
 
 use crate::output::Output;
-use crate::timeline::{Canvas, Counter, Process, Slice, Track, Value};
+use crate::timeline::{Canvas, Counter, Point, Process, Slice, Track, Value};
 use proto::*;
+use rankscope_format::activity::Number;
 use std::io::{self, Write};
 use strings::Strings;
 
 const SEQUENCE: u32 = 1;
+/// The reader gives launches small numbers of its own, from which messages must keep apart.
+const MESSAGE_FLOW: u64 = 1 << 62;
 
 pub struct Perfetto<W> {
     output: Output<W>,
@@ -97,8 +100,10 @@ impl<W: Write> Canvas for Perfetto<W> {
     }
 
     fn slice(&mut self, track: Track, slice: &Slice) {
+        let is_instant = slice.begin == slice.end;
+        let flows = |arrows: &[u64]| arrows.iter().map(|arrow| arrow | MESSAGE_FLOW).collect();
         let begin = TrackEvent {
-            r#type: TYPE_SLICE_BEGIN,
+            r#type: if is_instant { TYPE_INSTANT } else { TYPE_SLICE_BEGIN },
             name_iid: self.strings.event_names.id(&slice.name),
             category_iids: self.strings.categories.id(slice.category),
             debug_annotations: slice
@@ -106,32 +111,51 @@ impl<W: Write> Canvas for Perfetto<W> {
                 .iter()
                 .map(|(name, value)| self.annotation(name, value))
                 .collect(),
-            flow_ids: slice.arrows_out.clone(),
-            terminating_flow_ids: slice.arrows_in.clone(),
+            flow_ids: flows(&slice.arrows_out),
+            terminating_flow_ids: flows(&slice.arrows_in),
             ..Default::default()
         };
         self.event(slice.begin, track, begin);
-        // The reader sorts by time, so this may come before the slices inside.
-        self.event(slice.end, track, TrackEvent { r#type: TYPE_SLICE_END, ..Default::default() });
+        if !is_instant {
+            // The reader sorts by time, so this may come before the slices inside.
+            let end = TrackEvent { r#type: TYPE_SLICE_END, ..Default::default() };
+            self.event(slice.end, track, end);
+        }
     }
 
-    fn counter(&mut self, Counter { track, direction }: &Counter) {
+    /// Only the older kind of flow can be added to a slice that has been written.
+    fn launch(&mut self, unscoped_id: u64, from: Point, to: Point) {
+        let name_iid = self.strings.event_names.id("launch");
+        for (phase, Point { track, time }) in [(b's', from), (b'f', to)] {
+            let legacy_event =
+                Some(LegacyEvent { phase: phase.into(), unscoped_id, bind_to_enclosing: true });
+            self.event(time, track, TrackEvent { name_iid, legacy_event, ..Default::default() });
+        }
+    }
+
+    fn counter(&mut self, Counter { track, name, unit }: &Counter) {
+        let counter = match *unit {
+            Counter::BYTES => CounterDescriptor { unit: UNIT_SIZE_BYTES, ..Default::default() },
+            unit => CounterDescriptor { unit_name: unit.into(), ..Default::default() },
+        };
         self.describe(TrackDescriptor {
             uuid: track.id.into(),
             parent_uuid: track.process.into(),
-            name: format!("bytes {direction}"),
-            counter: Some(CounterDescriptor { unit: UNIT_SIZE_BYTES }),
+            name: name.clone(),
+            counter: Some(counter),
             ..Default::default()
         });
     }
 
-    fn sample(&mut self, counter: &Counter, time: u64, value: u64) {
-        let counter_value = Some(value.try_into().unwrap_or(i64::MAX));
-        self.event(
-            time,
-            counter.track,
-            TrackEvent { r#type: TYPE_COUNTER, counter_value, ..Default::default() },
-        );
+    fn sample(&mut self, counter: &Counter, time: u64, value: Number) {
+        let mut event = TrackEvent { r#type: TYPE_COUNTER, ..Default::default() };
+        match value {
+            Number::Integer(value) if value <= i64::MAX as u64 => {
+                event.counter_value = Some(value as i64)
+            }
+            _ => event.double_counter_value = Some(value.to_f64()),
+        }
+        self.event(time, counter.track, event);
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -9,6 +9,7 @@ pub const SEQ_INCREMENTAL_STATE_CLEARED: u32 = 1;
 pub const SEQ_NEEDS_INCREMENTAL_STATE: u32 = 2;
 pub const TYPE_SLICE_BEGIN: i32 = 1;
 pub const TYPE_SLICE_END: i32 = 2;
+pub const TYPE_INSTANT: i32 = 3;
 pub const TYPE_COUNTER: i32 = 4;
 pub const UNIT_SIZE_BYTES: i32 = 3;
 pub const PROCESS_ORDERING_EXPLICIT: i32 = 1;
@@ -36,6 +37,8 @@ pub struct TrackEvent {
     pub category_iids: u64,
     #[prost(message, repeated, tag = "4")]
     pub debug_annotations: Vec<DebugAnnotation>,
+    #[prost(message, optional, tag = "6")]
+    pub legacy_event: Option<LegacyEvent>,
     #[prost(int32, tag = "9")]
     pub r#type: i32,
     #[prost(uint64, tag = "10")]
@@ -44,10 +47,22 @@ pub struct TrackEvent {
     pub track_uuid: u64,
     #[prost(int64, optional, tag = "30")]
     pub counter_value: Option<i64>,
+    #[prost(double, optional, tag = "44")]
+    pub double_counter_value: Option<f64>,
     #[prost(fixed64, repeated, packed = "false", tag = "47")]
     pub flow_ids: Vec<u64>,
     #[prost(fixed64, repeated, packed = "false", tag = "48")]
     pub terminating_flow_ids: Vec<u64>,
+}
+
+#[derive(Message)]
+pub struct LegacyEvent {
+    #[prost(int32, tag = "2")]
+    pub phase: i32,
+    #[prost(uint64, tag = "6")]
+    pub unscoped_id: u64,
+    #[prost(bool, tag = "12")]
+    pub bind_to_enclosing: bool,
 }
 
 #[derive(Message)]
@@ -141,4 +156,6 @@ pub struct ThreadDescriptor {
 pub struct CounterDescriptor {
     #[prost(int32, tag = "3")]
     pub unit: i32,
+    #[prost(string, tag = "6")]
+    pub unit_name: String,
 }

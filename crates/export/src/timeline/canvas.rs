@@ -1,19 +1,22 @@
 //! What a timeline is made of, in terms that every viewer has.
 
+use rankscope_format::activity::Number;
 use std::borrow::Cow;
 use std::io;
 
 /// A format's side of a timeline. Times are nanoseconds since the world began.
 ///
-/// A process comes before its tracks, and a track before what is on it. The slices of a track
-/// begin at strictly increasing times, in order, and none is empty or partly overlaps another.
-/// Each arrow leaves one slice, and enters one that begins later.
+/// A process comes before its tracks, and a track before what is on it. No two slices of a track
+/// begin together or partly overlap, and each comes after those that have ended by its beginning.
+/// An empty slice is an instant. Each arrow leaves one slice, and enters one that begins later.
 pub trait Canvas {
     fn process(&mut self, process: &Process);
     fn thread(&mut self, track: Track, name: &str);
     fn slice(&mut self, track: Track, slice: &Slice);
+    /// An arrow between two slices that have been drawn, with a number that no other launch has.
+    fn launch(&mut self, number: u64, from: Point, to: Point);
     fn counter(&mut self, counter: &Counter);
-    fn sample(&mut self, counter: &Counter, time: u64, value: u64);
+    fn sample(&mut self, counter: &Counter, time: u64, value: Number);
     /// Writes out what was drawn so far, or gives the first error in doing so.
     fn flush(&mut self) -> io::Result<()>;
     fn finish(&mut self) -> io::Result<()>;
@@ -33,10 +36,22 @@ pub struct Track {
     pub id: u32,
 }
 
-/// A running total of bytes, shown as `bytes sent`.
+/// The beginning of a slice.
+#[derive(Clone, Copy)]
+pub struct Point {
+    pub track: Track,
+    pub time: u64,
+}
+
 pub struct Counter {
     pub track: Track,
-    pub direction: &'static str,
+    /// Two words or more.
+    pub name: String,
+    pub unit: &'static str,
+}
+
+impl Counter {
+    pub const BYTES: &str = "bytes";
 }
 
 #[derive(Debug, Default)]
@@ -46,8 +61,26 @@ pub struct Slice<'a> {
     pub begin: u64,
     pub end: u64,
     pub arguments: Arguments<'a>,
+    /// These two are messages.
     pub arrows_out: Vec<u64>,
     pub arrows_in: Vec<u64>,
+    /// Its part in a launch, which a canvas may ignore.
+    pub link: Option<Link>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Link {
+    Is(Cause),
+    Follows(Cause),
+}
+
+/// A call that may give a GPU work, within its rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cause {
+    /// An NCCL call, by its number.
+    Call(u64),
+    /// A call of the GPU's runtime.
+    Correlation(u64),
 }
 
 pub type Arguments<'a> = Vec<(&'static str, Value<'a>)>;

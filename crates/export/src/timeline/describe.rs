@@ -2,7 +2,7 @@
 
 use super::Source;
 use super::canvas::Value::*;
-use super::canvas::{Arguments, Slice, Value};
+use super::canvas::{Arguments, Cause, Link, Slice, Value};
 use super::survey::Surveyed;
 use rankscope_format::definition::Comm;
 use rankscope_format::event::{
@@ -11,7 +11,7 @@ use rankscope_format::event::{
 use rankscope_format::functions::{
     self, Api, FunctionId, Mode, Parameter, Role, Slot, Type, ccl_data_type, ccl_reduction,
 };
-use rankscope_format::ledger::{Call, Direction, Ending, Message};
+use rankscope_format::ledger::{Call, Definitions, Direction, Ending, Message};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
@@ -59,11 +59,10 @@ impl<'a> Describer<'a> {
         let function = call.function;
         let mut arguments = Vec::with_capacity(8);
         arguments.extend(self.site(call.enter.site));
-        if let Some(comm) = self.comm(call.enter.comm) {
-            let number = self.comm_numbers.get(&self.source.membership.key(comm));
-            arguments.extend(number.map(|&number| ("communicator", Unsigned(number))));
-            arguments.extend(comm.device.map(|device| ("device", Unsigned(device.into()))));
-        }
+        let comm = call.enter.comm;
+        arguments.extend(self.comm_number(comm).map(|number| ("communicator", Unsigned(number))));
+        let device = self.comm(comm).and_then(|comm| comm.device);
+        arguments.extend(device.map(|device| ("device", Unsigned(device.into()))));
         arguments.extend(call.collective.map(|number| ("collective", Unsigned(number))));
 
         let messages = self.surveyed.posted_by(call.number);
@@ -96,6 +95,7 @@ impl<'a> Describer<'a> {
             name: function.name.as_str().into(),
             category,
             arguments,
+            link: link_of(call),
             ..self.span(call.enter.time, ending.time())
         }
     }
@@ -125,7 +125,15 @@ impl<'a> Describer<'a> {
         Slice { begin: rank.world_time(begin), end: rank.world_time(end), ..Slice::default() }
     }
 
-    fn site(&self, site: SiteId) -> Option<(&'static str, Value<'_>)> {
+    pub fn definitions(&self) -> &Definitions {
+        &self.surveyed.definitions
+    }
+
+    pub fn comm_number(&self, id: CommId) -> Option<u64> {
+        self.comm_numbers.get(&self.source.membership.key(self.comm(id)?)).copied()
+    }
+
+    pub fn site(&self, site: SiteId) -> Option<(&'static str, Value<'_>)> {
         Some(("site", Label(self.sites.get(&site)?)))
     }
 
@@ -172,7 +180,7 @@ impl<'a> Describer<'a> {
         }
     }
 
-    fn peer(&self, comm: CommId, peer: i32) -> Value<'static> {
+    pub fn peer(&self, comm: CommId, peer: i32) -> Value<'static> {
         let own = self.surveyed.rank.rank;
         match peer {
             NO_PEER => Label("MPI_PROC_NULL"),
@@ -186,6 +194,10 @@ impl<'a> Describer<'a> {
             }
         }
     }
+}
+
+pub fn link_of(call: &Call) -> Option<Link> {
+    (call.function.api == Api::Ccl).then_some(Link::Is(Cause::Call(call.number)))
 }
 
 fn add_bytes(call: &Call, ending: Ending, messages: &[Message], arguments: &mut Arguments) {

@@ -10,7 +10,7 @@ use super::survey::Arrival;
 
 /// An arrow's end begins at least this long after its start, which leaves room for nesting to
 /// part slices that begin together.
-const HEAD_START_NS: u64 = 32;
+pub const HEAD_START_NS: u64 = 32;
 
 /// Attaches the arrows of the receives that `call` completed. Returns the mark that belongs inside
 /// it, if it was already waiting for a send. Marks that belong inside no call go to `strays`.

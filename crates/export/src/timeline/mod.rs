@@ -1,19 +1,31 @@
 //! A world as processes, tracks, slices, arrows and counters, in no particular format.
 //!
-//! `survey` pairs the messages, and then `painter` streams the slices. Memory follows the number of
-//! messages in the window, at the price of reading each rank up to four times.
+//! `survey` pairs the messages. Then, rank by rank, `forecast` finds how far out of order the
+//! records are, and `painter` streams the slices onto `shelves`. Memory follows the messages in the
+//! window and the GPU work in flight, at the price of reading each rank up to five times.
 
 mod canvas;
+mod caption;
 mod describe;
 mod ends;
+mod forecast;
+mod gauges;
+mod horizon;
 mod landing;
+mod lanes;
+mod launches;
 mod nesting;
+mod outline;
 mod painter;
+mod queue;
+mod regions;
 mod sheet;
+mod shelf;
+mod shelves;
 mod survey;
 mod total;
 
-pub use canvas::{Arguments, Canvas, Counter, Process, Slice, Track, Value};
+pub use canvas::{Arguments, Canvas, Cause, Counter, Link, Point, Process, Slice, Track, Value};
 
 use describe::Describer;
 use rankscope_analysis::RankSet;
@@ -32,7 +44,7 @@ pub struct Source<'a> {
     pub warnings: &'a [String],
 }
 
-/// The part of a world to show. A call that reaches into `from..=to` is shown whole.
+/// The part of a world to show. A slice that reaches into `from..=to` is shown whole.
 pub struct Cut {
     /// None is all of them.
     pub ranks: Option<RankSet>,
@@ -68,18 +80,21 @@ pub fn draw(source: &Source, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<
     let own_process = ranks.last().map_or(0, |last| process_of(last.rank)) + 1;
     let mut sheet = Sheet::new(canvas, own_process);
 
-    for surveyed in survey.ranks {
+    let histories = source.world.ranks.iter().zip(source.histories);
+    let histories = histories.filter(|(rank, _)| cut.includes(rank.rank));
+    for (surveyed, (_, history)) in survey.ranks.into_iter().zip(histories) {
         let (rank, identity) = (surveyed.rank.rank, &surveyed.rank.identity);
         let name = &format!("rank {rank} ({})", identity.host);
         let label = &format!("{}, pid {}", identity.program, identity.pid);
         sheet.canvas.process(&Process { id: process_of(rank), name, label });
         let describer = Describer::new(source, &surveyed, &comm_numbers);
-        painter::paint(&mut sheet, process_of(rank), &surveyed, &describer, cut);
+        painter::paint(&mut sheet, process_of(rank), &surveyed, history, &describer, cut);
         sheet.canvas.flush()?;
     }
 
     let mut warnings = [source.warnings, &survey.warnings].concat();
     warnings.extend(clock_warning(&ranks));
+    warnings.extend(launch_warning(sheet.backward_launches));
     let summary =
         Summary { ranks: ranks.len() as u64, slices: sheet.slices, arrows: sheet.arrows, warnings };
     draw_warnings(&mut sheet, own_process, &summary.warnings, cut.from);
@@ -92,6 +107,14 @@ fn clock_warning(ranks: &[&Rank]) -> Option<String> {
     (hosts > 1).then(|| {
         format!(
             "the ranks are on {hosts} hosts, which are aligned only as well as their real-time clocks agree"
+        )
+    })
+}
+
+fn launch_warning(backward: u64) -> Option<String> {
+    (backward > 0).then(|| {
+        format!(
+            "{backward} of the launches have no arrow, because the GPU's tracer timed the work before its call"
         )
     })
 }

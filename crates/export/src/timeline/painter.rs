@@ -1,70 +1,88 @@
 //! Draws one rank as its events go by.
 
+use super::caption::Captions;
 use super::describe::{Describer, bytes_outside_messages};
+use super::forecast::Forecast;
+use super::gauges::Gauges;
 use super::landing::land;
-use super::nesting::Nesting;
+use super::outline::{Outline, Outliner};
+use super::shelves::Shelves;
 use super::survey::Surveyed;
 use super::total::Total;
-use super::{Canvas, Counter, Cut, Sheet, Slice, Track};
+use super::{Canvas, Counter, Cut, Sheet, Slice};
+use rankscope_format::activity::Activity;
 use rankscope_format::definition::Thread;
 use rankscope_format::event::Tally;
-use rankscope_format::ledger::{Call, Direction, Ending, Message, Moment, Observer};
+use rankscope_format::ledger::{
+    Call, Direction, Ending, Message, Moment, Observer, Operation, Region,
+};
+use rankscope_trace::History;
 use std::collections::BTreeMap;
 
 pub fn paint<C: Canvas>(
     sheet: &mut Sheet<C>,
     process: u32,
     surveyed: &Surveyed,
+    history: &History,
     describer: &Describer,
     cut: &Cut,
 ) {
-    let totals = ["sent", "received"].map(|direction| {
-        let counter = Counter { track: sheet.new_track(process), direction };
+    let totals = ["bytes sent", "bytes received"].map(|name| {
+        let counter =
+            Counter { track: sheet.new_track(process), name: name.into(), unit: Counter::BYTES };
         Total::new(counter, cut, sheet.canvas)
     });
-    let (threads, ended, strays, latest) = Default::default();
+    let outliner = Outliner::new(surveyed.rank, history, describer);
+    let Forecast { horizons, threads, launches } = Forecast::of(outliner.clone(), cut);
+    sheet.launches = launches;
+    let captions = Captions::new(describer);
+    let (ended, strays, latest, region_ending) = Default::default();
     let mut painter = Painter {
-        sheet,
-        process,
+        shelves: Shelves::new(sheet, process, horizons, threads),
+        gauges: Gauges::new(process, cut, &surveyed.definitions, &history.ledger.activities),
         surveyed,
         describer,
+        outliner,
+        captions: &captions,
         cut,
         totals,
-        threads,
         ended,
         strays,
         latest,
+        region_ending,
     };
-    surveyed.rank.replay(&mut painter);
+    let log_end = surveyed.rank.world_time(surveyed.rank.replay(&mut painter).ledger.latest);
 
-    let Painter { sheet, totals, threads, strays, .. } = painter;
-    totals.iter().for_each(|total| total.draw(sheet.canvas));
-    for (track, mut nesting) in threads.into_values() {
-        nesting.release(|slice| sheet.draw(track, slice));
-    }
-    sheet.draw_track(process, "arrivals", strays);
+    let Painter { mut shelves, mut gauges, totals, strays, .. } = painter;
+    shelves.finish();
+    totals.iter().for_each(|total| total.draw(shelves.sheet.canvas));
+    gauges.finish(shelves.sheet, log_end);
+    shelves.sheet.draw_track(process, "arrivals", strays);
 }
 
 struct Painter<'a, 'c, C> {
-    sheet: &'a mut Sheet<'c, C>,
-    process: u32,
+    shelves: Shelves<'a, 'c, C>,
+    gauges: Gauges<'a>,
     surveyed: &'a Surveyed<'a>,
     describer: &'a Describer<'a>,
+    outliner: Outliner<'a>,
+    captions: &'a Captions<'a>,
     cut: &'a Cut,
     /// Sent, then received.
     totals: [Total; 2],
-    threads: BTreeMap<u32, (Track, Nesting<'a>)>,
     /// For each open call, the calls that began the requests that it has ended.
     ended: BTreeMap<u64, Vec<u64>>,
     strays: Vec<Slice<'a>>,
     latest: u64,
+    /// The time of the last activity, if the program has just ended a region with it.
+    region_ending: Option<u64>,
 }
 
 impl<C: Canvas> Painter<'_, '_, C> {
     fn count(&mut self, time: u64, sizes: [u64; 2]) {
         self.latest = self.latest.max(time);
         for (total, bytes) in self.totals.iter_mut().zip(sizes) {
-            total.add(time, bytes, self.sheet.canvas);
+            total.add(time, bytes, self.shelves.sheet.canvas);
         }
     }
 }
@@ -89,21 +107,16 @@ impl<C: Canvas> Observer for Painter<'_, '_, C> {
         let departures = self.surveyed.departures_from(call.number);
         slice.arrows_out.extend(departures.iter().map(|departure| departure.arrow));
 
-        let new = || (self.sheet.new_thread(self.process, &name_of(thread)), Nesting::default());
-        let (track, nesting) = self.threads.entry(thread.id).or_insert_with(new);
-        mark.into_iter().chain([slice]).for_each(|slice| nesting.hold(slice));
-        if call.enter.depth == 0 {
-            nesting.release(|slice| self.sheet.draw(*track, slice));
-        }
+        self.shelves.add_to_calls(thread.id, |calls| {
+            mark.into_iter().chain([slice]).for_each(|slice| calls.hold(slice))
+        });
     }
 
     fn tally(&mut self, thread: &Thread, tally: &Tally) {
         let slice = self.describer.tally(tally);
         self.count(slice.end, [tally.sent, tally.received]);
         if self.cut.shows(slice.begin, slice.end) {
-            let new =
-                || (self.sheet.new_thread(self.process, &name_of(thread)), Nesting::default());
-            self.threads.entry(thread.id).or_insert_with(new).1.hold_tally(slice);
+            self.shelves.add_to_calls(thread.id, |calls| calls.hold_tally(slice));
         }
     }
 
@@ -121,8 +134,44 @@ impl<C: Canvas> Observer for Painter<'_, '_, C> {
             self.ended.entry(by).or_default().push(posted.call);
         }
     }
+
+    fn activity(&mut self, thread: &Thread, time: u64, activity: &Activity) {
+        self.region_ending = matches!(activity, Activity::RegionEnded(_)).then_some(time);
+        let now = self.surveyed.rank.world_time(time);
+        match activity {
+            Activity::Sample(sample) => self.gauges.sample(self.shelves.sheet, now, sample),
+            Activity::Counted(counted) => self.gauges.counted(self.shelves.sheet, now, counted),
+            _ => {}
+        }
+        if let Some(outline) = self.outliner.activity(thread, time, activity)
+            && self.cut.shows(outline.begin, outline.end)
+            && let Some(caption) = self.captions.activity(activity, &self.outliner)
+        {
+            self.shelves.add(outline.shelf, filled(outline, caption));
+        }
+    }
+
+    fn operation(&mut self, operation: &Operation) {
+        let outline = self.outliner.operation(operation);
+        if self.cut.shows(outline.begin, outline.end) {
+            let caption = self.captions.operation(operation, &self.outliner);
+            self.shelves.add(outline.shelf, filled(outline, caption));
+        }
+    }
+
+    fn region(&mut self, region: &Region, end: u64) {
+        let was_ended = self.region_ending.take() == Some(end);
+        let outline = self.outliner.region(region, end);
+        if self.cut.shows(outline.begin, outline.end) {
+            let slice = filled(outline, self.captions.region(region, was_ended));
+            match region.depth {
+                Some(depth) => self.shelves.add_nested(outline.shelf, depth, slice),
+                None => self.shelves.add(outline.shelf, slice),
+            }
+        }
+    }
 }
 
-fn name_of(thread: &Thread) -> String {
-    format!("{} (tid {})", if thread.name.is_empty() { "thread" } else { &thread.name }, thread.id)
+fn filled(Outline { begin, end, link, .. }: Outline, caption: Slice) -> Slice {
+    Slice { begin, end, link, ..caption }
 }

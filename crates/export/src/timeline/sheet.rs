@@ -1,7 +1,8 @@
 //! A canvas, with the numbering of its tracks and a count of what is on it.
 
+use super::launches::Launches;
 use super::nesting::Nesting;
-use super::{Canvas, Slice, Track};
+use super::{Canvas, Point, Slice, Track};
 
 pub struct Sheet<'a, C> {
     pub canvas: &'a mut C,
@@ -9,24 +10,28 @@ pub struct Sheet<'a, C> {
     pub arrows: u64,
     /// Where the last slice ends.
     pub end: u64,
+    /// Those of the rank that is being drawn.
+    pub launches: Launches,
+    /// Launches that got no arrow, since a viewer would turn it round.
+    pub backward_launches: u64,
     last_id: u32,
 }
 
 impl<'a, C: Canvas> Sheet<'a, C> {
     /// Viewers take a thread whose id is some process's for a thread of that process.
     pub fn new(canvas: &'a mut C, last_process: u32) -> Self {
-        Self { canvas, slices: 0, arrows: 0, end: 0, last_id: last_process }
+        let (slices, arrows, end, launches, backward_launches) = Default::default();
+        Self { canvas, slices, arrows, end, launches, backward_launches, last_id: last_process }
     }
 
     pub fn new_track(&mut self, process: u32) -> Track {
-        self.last_id += 1;
-        Track { process, id: self.last_id }
+        self.new_tracks(process, 1)
     }
 
-    pub fn new_thread(&mut self, process: u32, name: &str) -> Track {
-        let track = self.new_track(process);
-        self.canvas.thread(track, name);
-        track
+    /// Sets aside `count` ids in a row, and gives the first.
+    pub fn new_tracks(&mut self, process: u32, count: u32) -> Track {
+        self.last_id += count;
+        Track { process, id: self.last_id - count + 1 }
     }
 
     pub fn draw(&mut self, track: Track, slice: &Slice) {
@@ -34,13 +39,24 @@ impl<'a, C: Canvas> Sheet<'a, C> {
         self.end = self.end.max(slice.end);
         self.arrows += slice.arrows_in.len() as u64;
         self.canvas.slice(track, slice);
+        let Some(link) = slice.link else { return };
+        self.launches.meet(link, Point { track, time: slice.begin }, |from, to| {
+            if from.time < to.time {
+                self.arrows += 1;
+                self.canvas.launch(self.arrows, from, to);
+            } else {
+                self.backward_launches += 1;
+            }
+        });
     }
 
     /// Gives `slices`, which may be in any order, a track of their own if there are any.
     pub fn draw_track(&mut self, process: u32, name: &str, slices: Vec<Slice>) {
         if !slices.is_empty() {
-            let track = self.new_thread(process, name);
-            Nesting::holding(slices).release(|slice| self.draw(track, slice));
+            let (track, mut nesting) = (self.new_track(process), Nesting::default());
+            self.canvas.thread(track, name);
+            slices.into_iter().for_each(|slice| nesting.hold(slice));
+            nesting.release(u64::MAX, |slice, _| self.draw(track, slice));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A counter track of the bytes that a rank has sent or received so far.
 
 use super::{Canvas, Counter, Cut};
+use rankscope_format::activity::Number;
 
 pub struct Total {
     counter: Counter,
@@ -28,6 +29,6 @@ impl Total {
     }
 
     pub fn draw(&self, canvas: &mut impl Canvas) {
-        canvas.sample(&self.counter, self.since, self.bytes);
+        canvas.sample(&self.counter, self.since, Number::Integer(self.bytes));
     }
 }

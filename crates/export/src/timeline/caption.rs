@@ -1,0 +1,148 @@
+//! The names and the arguments of slices that are not MPI or NCCL calls.
+
+use super::canvas::Value::*;
+use super::canvas::{Arguments, Slice};
+use super::describe::Describer;
+use super::outline::{Fate, Outliner};
+use rankscope_format::activity::{Activity, Dimensions, Kernel, ProxyStep};
+use rankscope_format::event::{NO_PEER, NameId};
+use rankscope_format::ledger::{Operation, Region};
+use rankscope_trace::{kernel_name, short_kernel_name};
+use rustc_hash::FxHashMap;
+use std::cell::OnceCell;
+
+const LONGEST_NAME: usize = 120;
+
+/// Makes slices that have no times yet.
+pub struct Captions<'a> {
+    describer: &'a Describer<'a>,
+    /// Short, then full. Most names are not kernels', and are never demangled.
+    kernels: FxHashMap<NameId, OnceCell<[String; 2]>>,
+}
+
+fn slice<'a>(name: &'a str, category: &'static str, arguments: Arguments<'a>) -> Slice<'a> {
+    Slice { name: name.into(), category, arguments, ..Slice::default() }
+}
+
+fn launch_arguments(graph: u64, correlation: u64) -> Arguments<'static> {
+    let mut arguments = Vec::with_capacity(7);
+    arguments.push(("correlation", Unsigned(correlation)));
+    arguments.extend((graph != 0).then_some(("graph", Unsigned(graph))));
+    arguments
+}
+
+impl<'a> Captions<'a> {
+    pub fn new(describer: &'a Describer<'a>) -> Self {
+        let names = describer.definitions().names.keys();
+        Self { describer, kernels: names.map(|&id| (id, OnceCell::new())).collect() }
+    }
+
+    pub fn activity(&self, activity: &Activity, outliner: &Outliner) -> Option<Slice<'_>> {
+        Some(match activity {
+            Activity::Kernel(kernel) => self.kernel(kernel),
+            Activity::MemoryCopy(copy) => {
+                let mut arguments = launch_arguments(copy.graph, copy.correlation);
+                arguments.push(("bytes", Unsigned(copy.bytes)));
+                slice(copy.kind.name(), "memory", arguments)
+            }
+            Activity::RuntimeCall(call) => {
+                let mut arguments = vec![("correlation", Unsigned(call.correlation))];
+                arguments.extend((call.result != 0).then(|| ("error", Signed(call.result.into()))));
+                slice(self.name(call.name), "runtime", arguments)
+            }
+            Activity::ChannelSpan(span) => {
+                let mut arguments = vec![("operation", Unsigned(span.operation))];
+                let error = outliner.clock(span.comm).and_then(|clock| clock.error_ns);
+                arguments.extend(error.map(|error| ("clock_error_ns", Unsigned(error))));
+                slice("channel", "channel", arguments)
+            }
+            Activity::ProxyStep(step) => self.proxy_step(step),
+            Activity::Mark(mark) => slice(self.name(mark.name), "mark", Vec::new()),
+            _ => return None,
+        })
+    }
+
+    pub fn operation(&self, operation: &Operation, outliner: &Outliner) -> Slice<'_> {
+        let Operation { what, origin, .. } = operation;
+        let function = what.function.function();
+        let mut arguments = Vec::with_capacity(14);
+        arguments.extend(origin.and_then(|call| self.describer.site(call.site)));
+        arguments.extend([
+            ("operation", Unsigned(what.operation)),
+            ("bytes", Unsigned(what.bytes)),
+            ("channels", Unsigned(what.channels.into())),
+            ("replay", Flag(operation.is_replay)),
+            ("enqueued_ns", Unsigned(outliner.rank.world_time(operation.enqueued))),
+        ]);
+        let clock = operation.start.and(outliner.clock(what.comm));
+        let numbers = [
+            ("communicator", self.describer.comm_number(what.comm)),
+            ("sequence", operation.sequence),
+            ("clock_error_ns", clock.and_then(|clock| clock.error_ns)),
+        ];
+        arguments.extend(numbers.into_iter().filter_map(|(key, n)| Some((key, Unsigned(n?)))));
+        let choices = [("algorithm", what.algorithm), ("protocol", what.protocol)];
+        let choices = choices.into_iter().filter(|&(_, id)| id != NameId::default());
+        arguments.extend(choices.map(|(key, id)| (key, Label(self.name(id)))));
+        if what.peer != NO_PEER {
+            let key = if function.is_collective() { "root" } else { "peer" };
+            arguments.push((key, self.describer.peer(what.comm, what.peer)));
+        }
+        let mut slice = slice(&function.name, "operation", arguments);
+        let (flag, words) = match outliner.fate(operation) {
+            Fate::Timed => return slice,
+            Fate::NeverFinished => ("never_finished", "never finished"),
+            Fate::NeverStarted => ("never_started", "never started"),
+            Fate::Untimed => ("untimed", "untimed"),
+        };
+        slice.arguments.push((flag, Flag(true)));
+        Slice { name: format!("{} ({words})", function.name).into(), ..slice }
+    }
+
+    pub fn region(&self, region: &Region, was_ended: bool) -> Slice<'_> {
+        let arguments = Vec::from_iter((!was_ended).then_some(("never_ended", Flag(true))));
+        slice(self.name(region.name), "region", arguments)
+    }
+
+    fn kernel(&self, kernel: &Kernel) -> Slice<'_> {
+        let linked = self.name(kernel.name);
+        let demangle = || {
+            let full = kernel_name(linked);
+            [short_kernel_name(&full, LONGEST_NAME), full]
+        };
+        let names = self.kernels.get(&kernel.name).map(|names| names.get_or_init(demangle));
+        let (short, full) = names.map_or((linked, linked), |[short, full]| (short, full));
+        let shape = |[x, y, z]: Dimensions| Text(format!("{x}x{y}x{z}"));
+        let mut arguments = launch_arguments(kernel.graph, kernel.correlation);
+        arguments.extend([
+            ("grid", shape(kernel.grid)),
+            ("block", shape(kernel.block)),
+            ("registers", Unsigned(kernel.registers.into())),
+            ("shared_memory", Unsigned(kernel.shared_memory.into())),
+        ]);
+        arguments.extend((full != short).then_some(("full_name", Label(full))));
+        slice(short, "kernel", arguments)
+    }
+
+    fn proxy_step(&self, step: &ProxyStep) -> Slice<'_> {
+        let (name, waits) = match step.is_send {
+            true => ("send step", ["gpu_wait_ns", "peer_wait_ns", "network_wait_ns"]),
+            false => ("receive step", ["network_wait_ns", "flush_wait_ns", "gpu_wait_ns"]),
+        };
+        let mut arguments = vec![
+            ("operation", Unsigned(step.operation)),
+            ("step", Unsigned(step.step.into())),
+            ("bytes", Unsigned(step.bytes)),
+            ("peer", self.describer.peer(step.comm, step.peer)),
+        ];
+        let times = [step.first_wait, step.second_wait, step.third_wait];
+        arguments.extend(waits.into_iter().zip(times.map(Unsigned)));
+        slice(name, "proxy", arguments)
+    }
+
+    fn name(&self, id: NameId) -> &'a str {
+        Some(self.describer.definitions().name(id))
+            .filter(|name| !name.is_empty())
+            .unwrap_or("unnamed")
+    }
+}

@@ -1,0 +1,120 @@
+//! Counter tracks of a rank's sampled metrics and hardware counters.
+
+use super::{Canvas, Counter, Cut, Sheet};
+use rankscope_format::activity::{Counted, Metric, Number, Sample, Throttle, Unit};
+use rankscope_format::event::NameId;
+use rankscope_format::ledger::{Activities, Definitions};
+use std::collections::BTreeMap;
+
+/// A `u32` is a device.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Key {
+    Metric(u32, Metric),
+    Throttle(u32, &'static str),
+    Hardware(u32, NameId),
+}
+
+pub struct Gauges<'a> {
+    process: u32,
+    cut: &'a Cut,
+    definitions: &'a Definitions,
+    totals: &'a Activities,
+    counters: BTreeMap<Key, Counter>,
+    /// The metrics' last values before the window, which still hold at its start.
+    carried: BTreeMap<Key, Number>,
+    /// The time and the value of each running total's last sample.
+    previous: BTreeMap<Key, (u64, u64)>,
+}
+
+impl<'a> Gauges<'a> {
+    pub fn new(
+        process: u32,
+        cut: &'a Cut,
+        definitions: &'a Definitions,
+        totals: &'a Activities,
+    ) -> Self {
+        let (counters, carried, previous) = Default::default();
+        Self { process, cut, definitions, totals, counters, carried, previous }
+    }
+
+    pub fn sample(&mut self, sheet: &mut Sheet<impl Canvas>, time: u64, sample: &Sample) {
+        let &Sample { metric, device, value } = sample;
+        let (key, unit) = (Key::Metric(device, metric), metric.name_and_unit().1);
+        if unit == Unit::Reasons {
+            let ever = self.totals.metrics.get(&(device, metric)).map_or(0, |totals| totals.bits);
+            for reason in Throttle::names(ever) {
+                let holds = Throttle::names(value).any(|name| name == reason);
+                self.set(sheet, Key::Throttle(device, reason), time, Number::Integer(holds.into()));
+            }
+        } else if !metric.is_cumulative() {
+            let watts = (unit == Unit::Milliwatts).then(|| Number::Real(value as f64 / 1e3));
+            self.set(sheet, key, time, watts.unwrap_or(Number::Integer(value)));
+        } else if let Some((since, before)) = self.previous.insert(key, (time, value))
+            && since < time
+            // A total falls when a network interface goes away.
+            && let Some(growth) = value.checked_sub(before)
+        {
+            // A viewer holds a value until the next, so a rate goes at the start of its interval.
+            let per = if unit == Unit::Nanoseconds { 1.0 } else { 1e9 };
+            self.set(sheet, key, since, Number::Real(growth as f64 * per / (time - since) as f64));
+        }
+    }
+
+    pub fn counted(&mut self, sheet: &mut Sheet<impl Canvas>, time: u64, counted: &Counted) {
+        // JSON has no way to write the others.
+        if self.cut.shows(time, time) && counted.value.to_f64().is_finite() {
+            self.draw(sheet, Key::Hardware(counted.device, counted.counter), time, counted.value);
+        }
+    }
+
+    pub fn finish(&mut self, sheet: &mut Sheet<impl Canvas>, log_end: u64) {
+        while let Some((key, value)) = self.carried.pop_first().filter(|_| self.cut.from <= log_end)
+        {
+            self.draw(sheet, key, self.cut.from, value);
+        }
+    }
+
+    fn set(&mut self, sheet: &mut Sheet<impl Canvas>, key: Key, time: u64, value: Number) {
+        if time <= self.cut.from {
+            self.carried.insert(key, value);
+        } else if time <= self.cut.to {
+            self.draw(sheet, key, time, value);
+        }
+    }
+
+    fn draw(&mut self, sheet: &mut Sheet<impl Canvas>, key: Key, time: u64, value: Number) {
+        let counter = self.counters.entry(key).or_insert_with(|| {
+            let (name, unit) = name_and_unit(key, self.definitions);
+            let name = format!("{name} ({unit})");
+            let counter = Counter { track: sheet.new_track(self.process), name, unit };
+            sheet.canvas.counter(&counter);
+            counter
+        });
+        sheet.canvas.sample(counter, time, value);
+    }
+}
+
+fn name_and_unit(key: Key, definitions: &Definitions) -> (String, &'static str) {
+    match key {
+        Key::Metric(device, metric) => {
+            let (name, unit) = metric.name_and_unit();
+            let of_gpu = name.strip_prefix("gpu_").map(|name| format!("GPU {device} {name}"));
+            let unit = match (unit, metric.is_cumulative()) {
+                (Unit::Nanoseconds, _) => "cores",
+                (Unit::Bytes, true) => "bytes/s",
+                (Unit::Bytes, false) => Counter::BYTES,
+                (Unit::Count, true) => "per second",
+                (Unit::Count | Unit::Reasons, _) => "count",
+                (Unit::Percent, _) => "%",
+                (Unit::Milliwatts, _) => "W",
+                (Unit::Celsius, _) => "°C",
+                (Unit::Megahertz, _) => "MHz",
+            };
+            (of_gpu.unwrap_or(name.into()), unit)
+        }
+        Key::Throttle(device, reason) => (format!("GPU {device} throttled by {reason}"), "0 or 1"),
+        Key::Hardware(device, name) => {
+            (format!("GPU {device} {}", definitions.name(name)), "per kernel")
+        }
+    }
+}
