@@ -3,9 +3,15 @@
 //! `cargo xtask setup` installs the tools. A test whose tool is missing says so and passes, unless
 //! `RANKSCOPE_TEST_STRICT` is set.
 
+mod disorder;
+#[allow(dead_code, reason = "the report's tests use the rest")]
+#[path = "../report/generated.rs"]
+mod generated;
+mod gpu;
 #[allow(dead_code, unused_macros, reason = "the recorder's tests use the rest")]
 #[path = "../jobs/rig/mod.rs"]
 mod rig;
+mod script;
 mod viewer;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -23,7 +23,7 @@ QUERIES = {
         where key glob 'debug.*' or key glob 'args.*'""",
     "flows": "select slice_out as 'from', slice_in as 'to' from flow",
     "counters": """
-        select p.name as process, k.name, c.ts, cast(c.value as int) as value
+        select p.name as process, k.name, c.ts, c.value
         from counter c join process_counter_track k on k.id = c.track_id join process p using (upid)
         order by p.pid, k.name, c.ts""",
 }

@@ -25,7 +25,7 @@ pub struct Timeline {
 
 #[derive(Debug, Deserialize)]
 pub struct Slice {
-    id: u64,
+    pub id: u64,
     pub parent: Option<u64>,
     pub name: String,
     pub category: String,
@@ -47,7 +47,7 @@ pub struct Sample {
     pub process: String,
     pub name: String,
     pub ts: u64,
-    pub value: u64,
+    pub value: f64,
 }
 
 fn rank_in(process: &str) -> Option<u32> {
@@ -130,14 +130,17 @@ impl Timeline {
         self.slices.iter().filter(|slice| slice.name == name && slice.rank() == rank).collect()
     }
 
+    pub fn of_category(&self, category: &str) -> Vec<&Slice> {
+        self.slices.iter().filter(|slice| slice.category == category).collect()
+    }
+
     pub fn warnings(&self) -> Vec<&str> {
-        let warnings = self.slices.iter().filter(|slice| slice.category == "warning");
-        warnings.map(|slice| slice.name.as_str()).collect()
+        self.of_category("warning").into_iter().map(|slice| slice.name.as_str()).collect()
     }
 
     pub fn last_sample(&self, rank: u32, name: &str) -> u64 {
         let is_wanted =
             |sample: &&Sample| sample.name == name && rank_in(&sample.process) == Some(rank);
-        self.counters.iter().rfind(is_wanted).unwrap().value
+        self.counters.iter().rfind(is_wanted).unwrap().value as u64
     }
 }
