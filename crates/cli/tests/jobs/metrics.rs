@@ -155,8 +155,8 @@ fn a_process_without_a_context_is_left_alone() {
 }
 
 #[test]
-fn the_exit_survives_a_reading_that_is_under_way() {
-    for ledger in ["slow", "stuck"].into_iter().filter_map(record_gpus) {
+fn exits_and_forks_survive_a_reading_that_is_under_way() {
+    for ledger in ["slow", "stuck", "fork"].into_iter().filter_map(record_gpus) {
         assert!(ledger.activities.metrics[&(0, ResidentMemory)].samples >= 2);
     }
 }

@@ -1,22 +1,34 @@
-//! Keeps the samplers' use of other libraries clear of the job's exit and of its forks.
+//! Keeps the sampler's calls into other libraries clear of the job's exit and of its forks.
+//!
+//! An exit would tear the library down beneath the call. The child of a fork would find the
+//! library's locks, or the loader's, taken for good.
 
-use crate::clock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::thread;
+use crate::{clock, thread};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::thread::sleep;
 use std::time::Duration;
 
 const NAP: Duration = Duration::from_micros(200);
 
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
-/// When the call into a vendor's library that is under way should be over, or 0.
+static FORKS_UNDER_WAY: AtomicU32 = AtomicU32::new(0);
+/// When the call that is under way should be over, or 0.
 static DEADLINE: AtomicU64 = AtomicU64::new(0);
-/// Held by a fork, or by a look at the loaded modules.
-static FORK_LOCK: AtomicBool = AtomicBool::new(false);
+static CALLER: AtomicU32 = AtomicU32::new(0);
 
-/// Calls a vendor's library, unless the job is exiting. An exit waits for the call until it is
-/// `patience` old, so one that has long been stuck delays nothing. For one thread only.
+/// Makes the call, unless the job is exiting. An exit or a fork waits for it until it is `patience`
+/// old, so one that has long been stuck delays nothing. For one thread at a time.
 pub fn pass<T>(patience: Duration, call: impl FnOnce() -> T) -> Option<T> {
-    DEADLINE.store(now() + patience.as_nanos() as u64, SeqCst);
+    watch_for_forks();
+    CALLER.store(thread::id(), SeqCst);
+    loop {
+        DEADLINE.store(now() + patience.as_nanos() as u64, SeqCst);
+        if FORKS_UNDER_WAY.load(SeqCst) == 0 {
+            break;
+        }
+        DEADLINE.store(0, SeqCst);
+        sleep(NAP);
+    }
     let result = (!IS_EXITING.load(SeqCst)).then(call);
     DEADLINE.store(0, SeqCst);
     result
@@ -26,7 +38,7 @@ pub fn pass<T>(patience: Duration, call: impl FnOnce() -> T) -> Option<T> {
 /// registered runs first, so ours is registered again, to close the gate before they tear it down.
 pub fn pass_to_start<T>(patience: Duration, call: impl FnOnce() -> Option<T>) -> Option<T> {
     // SAFETY: the handler stays loaded, since the library is linked with `nodelete`.
-    pass(patience, || call().inspect(|_| _ = unsafe { libc::atexit(close) })).flatten()
+    pass(patience, || call().inspect(|_| _ = unsafe { libc::atexit(before_exit) })).flatten()
 }
 
 /// By how much the call that is under way has overrun.
@@ -37,10 +49,18 @@ pub fn overdue() -> Duration {
     }
 }
 
-extern "C" fn close() {
-    IS_EXITING.store(true, SeqCst);
-    while now() < DEADLINE.load(SeqCst) {
-        thread::sleep(NAP);
+fn watch_for_forks() {
+    static IS_WATCHING: AtomicBool = AtomicBool::new(false);
+    if !IS_WATCHING.swap(true, SeqCst) {
+        // SAFETY: the handlers stay loaded, since the library is linked with `nodelete`.
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+    }
+}
+
+fn wait_for_call() {
+    // The library itself may be the one that forks or exits.
+    while now() < DEADLINE.load(SeqCst) && CALLER.load(SeqCst) != thread::id() {
+        sleep(NAP);
     }
 }
 
@@ -48,38 +68,21 @@ fn now() -> u64 {
     clock::read(libc::CLOCK_MONOTONIC)
 }
 
-/// For a look at the loaded modules, which takes a lock that the child of a fork would find taken
-/// for good. None if a fork is under way.
-pub fn between_forks<T>(look: impl FnOnce() -> T) -> Option<T> {
-    static HAS_HANDLERS: AtomicBool = AtomicBool::new(false);
-    if !HAS_HANDLERS.swap(true, SeqCst) {
-        // SAFETY: the handlers stay loaded, since the library is linked with `nodelete`.
-        unsafe {
-            libc::pthread_atfork(Some(lock_forks), Some(unlock_forks), Some(in_forked_child))
-        };
-    }
-    (!FORK_LOCK.swap(true, SeqCst)).then(|| {
-        let result = look();
-        unlock_forks();
-        result
-    })
+extern "C" fn before_exit() {
+    IS_EXITING.store(true, SeqCst);
+    wait_for_call();
 }
 
-extern "C" fn lock_forks() {
-    // The fork goes ahead after a while, in case the look is itself waiting for this thread.
-    for _ in 0..500 {
-        if !FORK_LOCK.swap(true, SeqCst) {
-            return;
-        }
-        thread::sleep(NAP);
-    }
+extern "C" fn before_fork() {
+    FORKS_UNDER_WAY.fetch_add(1, SeqCst);
+    wait_for_call();
 }
 
-extern "C" fn unlock_forks() {
-    FORK_LOCK.store(false, SeqCst);
+extern "C" fn in_parent() {
+    FORKS_UNDER_WAY.fetch_sub(1, SeqCst);
 }
 
-extern "C" fn in_forked_child() {
-    unlock_forks();
+extern "C" fn in_child() {
+    FORKS_UNDER_WAY.store(0, SeqCst);
     DEADLINE.store(0, SeqCst);
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 const VENDORS: &[Vendor] = &[nvidia::VENDOR];
 
-/// How long an exit may wait for a healthy library: to start or find a GPU, and to read a value.
+/// How long the job may wait for a healthy library: to start or find a GPU, and to read a value.
 pub const TIME_TO_START: Duration = Duration::from_secs(2);
 pub const TIME_TO_READ: Duration = Duration::from_millis(250);
 const STUCK_AFTER: Duration = Duration::from_secs(10);
@@ -63,7 +63,7 @@ fn spawn() -> Option<SyncSender<()>> {
         });
         !driver.is_empty()
     };
-    let vendor = gate::between_forks(|| VENDORS.iter().find(is_loaded))??;
+    let vendor = gate::pass(TIME_TO_READ, || VENDORS.iter().find(is_loaded))??;
     let (requests, requested) = mpsc::sync_channel(1);
     background::spawn("rankscope-gpu", move || drop(catch_unwind(|| run(vendor, requested))))
         .ok()?;

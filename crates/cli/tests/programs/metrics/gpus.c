@@ -1,6 +1,7 @@
 // Uses the stand-in GPUs in the way that its argument names, until the sampler has seen that.
 
 #include <dlfcn.h>
+#include <sys/wait.h>
 
 #include "../nccl/common.h"
 #include "stand_in.h"
@@ -23,6 +24,15 @@ static void use_two(unsigned delay_us, int readings) {
     await(&stand_in.power_readings, readings);
 }
 
+// The child runs NVML's exit handler, which fails if it was born in the middle of a call.
+static void fork_during_a_reading(void) {
+    int status;
+    use_two(50000, 1);
+    if (fork() == 0)
+        exit(0);
+    assert(wait(&status) > 0 && status == 0);
+}
+
 int main(int argc, char **argv) {
     ncclComm_t comm = join(1, 0);
     if (strcmp(argv[1], "none") == 0)
@@ -33,5 +43,7 @@ int main(int argc, char **argv) {
         use_two(50000, 1);
     if (strcmp(argv[1], "stuck") == 0)
         use_two(-1, 1);
+    if (strcmp(argv[1], "fork") == 0)
+        fork_during_a_reading();
     OK(CALL(ncclCommDestroy(comm)));
 }
