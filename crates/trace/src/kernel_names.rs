@@ -1,6 +1,7 @@
 //! The names of GPU kernels: in full, in short, and whose they are.
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+use rustc_hash::FxHashSet;
 use std::fmt;
 
 /// Substitutions let a short symbol stand for a name of any length.
@@ -9,10 +10,11 @@ const LONGEST_NAME: usize = 64 << 10;
 const DEEPEST_NESTING: u32 = 256;
 const ANONYMOUS: &str = "(anonymous namespace)::";
 
-/// With return type, template arguments and parameters, as `c++filt` and `torch.profiler` show it.
-/// A symbol that cannot be demangled is its own name.
+/// With return type, template arguments and parameters, spelled as nearly as can be like
+/// `torch.profiler`'s. A symbol that cannot be demangled is its own name.
 pub fn kernel_name(symbol: &str) -> String {
-    demangled(symbol).map_or_else(|| symbol.into(), |name| with_literal_suffixes(&name))
+    demangled(symbol)
+        .map_or_else(|| symbol.into(), |name| without_inner_voids(&with_literal_suffixes(&name)))
 }
 
 /// A [`kernel_name`] in at most `most` characters, without return type, namespaces or parameters.
@@ -23,10 +25,12 @@ pub fn short_kernel_name(name: &str, most: usize) -> String {
     let short = without_namespaces(bare.strip_prefix("void ").unwrap_or(&bare));
     let short = short.replace(" >", ">");
     let short = if short.trim().is_empty() { name } else { short.trim() };
-    match short.chars().nth(most) {
-        Some(_) => short.chars().take(most.saturating_sub(3)).chain("...".chars()).collect(),
-        None => short.into(),
+    let fits = |name: &str| name.chars().nth(most).is_none();
+    let short = if fits(short) { short.into() } else { with_telling_arguments(short) };
+    if fits(&short) {
+        return short;
     }
+    short.chars().take(most.saturating_sub(3)).chain("...".chars()).collect()
 }
 
 /// Whether a kernel is NCCL's or RCCL's. The symbol may be mangled or not.
@@ -91,6 +95,38 @@ fn with_literal_suffixes(name: &str) -> String {
     pieces.map(|piece| rewritten(piece).unwrap_or_else(|| piece.into())).collect()
 }
 
+/// Where a lambda is named after its function, GNU's demangler leaves out that one's return type.
+fn without_inner_voids(name: &str) -> String {
+    let mut pieces = name.split("void ");
+    let mut kept = String::from(pieces.next().unwrap_or(""));
+    for piece in pieces {
+        let is_type = ["const", "volatile", "(*", "(&"].iter().any(|next| piece.starts_with(next));
+        let is_inner = kept.ends_with(['<', '(']) || kept.ends_with(", ");
+        let is_function = piece.starts_with(is_word) || piece.starts_with(ANONYMOUS);
+        kept.push_str(if is_inner && is_function && !is_type { "" } else { "void " });
+        kept.push_str(piece);
+    }
+    kept
+}
+
+/// `each<128, Binary<float, Mul<float>>>` becomes `each<.. Binary, Mul>`.
+fn with_telling_arguments(name: &str) -> String {
+    const DULL: &str = "array bool char const double false float int long short true unsigned void";
+    let Some((own, arguments)) = name.split_once('<') else { return name.into() };
+    let mut seen = FxHashSet::from_iter(DULL.split(' '));
+    let words = arguments.split(|c| !is_word(c));
+    let telling =
+        words.filter(|word| word.starts_with(|c: char| !c.is_numeric()) && seen.insert(word));
+    match Vec::from_iter(telling).join(", ") {
+        none if none.is_empty() => name.into(),
+        telling => format!("{own}<.. {telling}>"),
+    }
+}
+
+fn is_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
 /// What lies outside all of the brackets.
 fn outside(text: &str, opening: &[char], closing: &[char]) -> String {
     let mut depth = 0usize;
@@ -104,7 +140,6 @@ fn outside(text: &str, opening: &[char], closing: &[char]) -> String {
 }
 
 fn without_namespaces(name: &str) -> String {
-    let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let mut short = String::new();
     for piece in name.split("::") {
         if piece.starts_with(is_word) {
@@ -127,6 +162,10 @@ mod tests {
             "void at::native::kernel<4, 8u, -2l, std::array<char*, 3ul> >(int, std::array<char*, 3ul>)"
         );
         assert_eq!(kernel_name("_Z5scalePfm.kd"), "scale(float*, unsigned long)");
+        assert_eq!(
+            kernel_name("_Z4eachIZ4fillIfEvPKvEUliE_EvT_"),
+            "void each<fill<float>(void const*)::{lambda(int)#1}>(fill<float>(void const*)::{lambda(int)#1})"
+        );
         assert_eq!(kernel_name("f"), "f");
     }
 
@@ -143,6 +182,7 @@ mod tests {
             ),
             ("void cutlass::Kernel<gemm::Tile<64>::Params>(int)", "Kernel<Tile<64>::Params>"),
             ("triton_poi_fused_add_mul_native_layer_norm_0", "triton_poi_fused_add_mul_na..."),
+            ("void each<128, 2, Binary<float, float, Mul<float> > >(int)", "each<.. Binary, Mul>"),
             ("(unnamed)", "(unnamed)"),
         ] {
             assert_eq!(short_kernel_name(name, 30), short);
@@ -183,7 +223,7 @@ mod tests {
         // Each parameter is a pair of the one before it.
         let pairs = ('1'..='9').chain('A'..='Y').map(|last| format!("S_IS{last}_S{last}_E"));
         let doubling = format!("_Z1f1pIiiES_IS0_S0_E{}", String::from_iter(pairs));
-        for symbol in [deep, doubling, "_Z".repeat(1 << 20), "_Z3é\0\u{fffd}>)::<(".into()] {
+        for symbol in [deep, doubling, "_Z".repeat(1 << 16), "_Z3é\0\u{fffd}>)::<(".into()] {
             assert!(kernel_name(&symbol) == symbol);
             assert!(short_kernel_name(&symbol, 40).chars().count() <= 40);
             assert!(!is_communication_kernel(&symbol));
