@@ -1,10 +1,12 @@
 //! The whole report of a training job, as a person sees it.
 
+use std::process::Command;
+
 use rankscope_format::activity::{CopyKind, Counted, Mark, MemoryCopy, Metric, Number};
 use rankscope_format::activity::{RegionBegun, RegionEnded, RuntimeCall, Throttle};
 use rankscope_format::definition::{Definition, Device};
 
-use crate::generated::{ADD, ALL_REDUCE, Recording};
+use crate::generated::{ADD, ALL_REDUCE, Recording, torchrun};
 
 const MS: u64 = 1_000_000;
 const GEMM: &str = "sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n_tilesize128x256x64_warpgroupsize2x1x1_execute_segment_k_off_kernel__5x_cublas";
@@ -58,9 +60,8 @@ fn training(ranks: u32) -> Recording {
 #[test]
 fn the_slow_gpu_stands_out() {
     let text = training(8).text(&[]);
-    println!("{text}");
     for words in [
-        "vectorized_elementwise_kernel<4, CUDAFunctor_add<float>, array<char*,",
+        "vectorized_elementwise_kernel<.. CUDAFunctor_add>",
         "dram__bytes_read.sum = 8,589,934,592 (mean of 160)",
         "by heat on rank 3 (up to 50.0% of samples)",
         "clock 1480 MHz (rank 3)",
@@ -76,4 +77,26 @@ fn its_length_does_not_follow_the_ranks() {
     let [few, many] = [8, 32].map(|ranks| training(ranks).text(&["--top", "4"]));
     assert_eq!(few.lines().count(), many.lines().count(), "{many}");
     assert!(many.lines().any(|line| line.trim_start().starts_with("3 ")), "{many}");
+}
+
+#[test]
+fn the_closing_summary_names_the_costliest_gpu_work() {
+    // Inside a launcher, `run` takes whatever starts after it on its host for its job.
+    let (recording, host) = (Recording::new(), nix::unistd::gethostname().unwrap());
+    let mut rank = recording.process(host.to_str().unwrap(), 7, 1 << 62, torchrun(0, 1));
+    for (place, name) in (0..).zip([GEMM, ALL_REDUCE, ADD, "cheapest"]) {
+        let name = rank.name(name);
+        rank.kernel(name, rank.now, (4 - place) * MS);
+    }
+    rank.operation("ncclSend", 1 << 20, MS);
+    rank.exit();
+
+    let mut run = Command::new(env!("CARGO_BIN_EXE_rankscope"));
+    run.envs([("RANK", "0"), ("WORLD_SIZE", "1")]).args(["run", "-o"]).arg(recording.0.path());
+    let summary = String::from_utf8(run.args(["--", "true"]).output().unwrap().stderr).unwrap();
+    println!("{summary}");
+    for words in ["exposed 30.0%", "ncclSend", "sm90_xmma_gemm"] {
+        assert!(summary.contains(words), "no {words:?} in:\n{summary}");
+    }
+    assert!(!summary.contains("cheapest"), "{summary}");
 }
