@@ -7,20 +7,22 @@ use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
 /// Shows `visit` what lies in `range` of the file, reading `piece` bytes or a block at a time.
+/// Returns the offset from which to go on.
 pub fn walk(
     path: &Path,
     range: Range<u64>,
     piece: usize,
     mut visit: impl FnMut(Found) -> ControlFlow<()>,
-) -> io::Result<()> {
+) -> io::Result<u64> {
     let mut file = File::open(path)?;
     file.seek(SeekFrom::Start(range.start))?;
     let mut file = file.take(range.end - range.start);
-    let (mut buffer, mut wanted) = (Vec::new(), 0);
+    let (mut buffer, mut wanted, mut read_to) = (Vec::new(), 0, range.start);
     loop {
         let more = piece.max(wanted) as u64;
-        if file.by_ref().take(more).read_to_end(&mut buffer)? == 0 {
-            file.set_limit(0);
+        match file.by_ref().take(more).read_to_end(&mut buffer)? {
+            0 => file.set_limit(0),
+            read => read_to += read as u64,
         }
         let mut scanner = Scanner::new(&buffer);
         wanted = loop {
@@ -30,7 +32,7 @@ pub fn walk(
                     if lacking as u64 <= file.limit() {
                         break lacking;
                     } else if scanner.remaining() == 0 && file.limit() == 0 {
-                        return Ok(());
+                        return Ok(range.end);
                     } else if scanner.remaining() == 0 {
                         break 0;
                     }
@@ -40,7 +42,7 @@ pub fn walk(
                 found => found,
             };
             if visit(found).is_break() {
-                return Ok(());
+                return Ok(read_to - scanner.remaining() as u64);
             }
         };
         buffer.drain(..buffer.len() - scanner.remaining());

@@ -6,13 +6,16 @@ use crate::{Gap, GpuClock, blocks};
 use rankscope_format::clock::Line;
 use rankscope_format::event::{LaneId, Sink, Tally};
 use rankscope_format::ledger::{Ledger, Limits, Observer};
-use rankscope_format::log::{Block, Found, Kind, Malformed};
+use rankscope_format::log::{Block, Decoder, Found, Kind, Malformed};
 use rankscope_format::process::{Beat, Identity};
 use rankscope_format::ring::{self, Cursor, Lane};
 use rustc_hash::FxHashMap;
-use std::ops::ControlFlow::Continue;
+use std::collections::VecDeque;
+use std::ops::ControlFlow::{Break, Continue};
+use std::ops::Range;
 
-const READ_AT_ONCE: usize = 256 << 10;
+/// Heartbeats are tiny, and a larger block is read whole in any case.
+const READ_AT_ONCE: usize = 4 << 10;
 
 /// All that is known of a rank once its events have been read.
 pub struct History {
@@ -29,8 +32,30 @@ impl History {
     }
 }
 
-struct Reader<'a, O> {
-    observer: &'a mut O,
+/// A place in a process's log at which there is a checkpoint.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Start {
+    pub segment: u32,
+    pub offset: u64,
+}
+
+/// Reads a rank's events at its caller's pace. It holds one batch, and no open file, so all of a
+/// world's ranks can be read side by side.
+pub struct Player<'a> {
+    process: &'a Process,
+    identity: &'a Identity,
+    /// What is left of each segment.
+    unread: VecDeque<(u32, Range<u64>)>,
+    events: Decoder,
+    /// A live process's ring, from before the log was measured.
+    snapshot: Option<Snapshot>,
+    is_at_end: bool,
+    gaps: Vec<Gap>,
+    reader: Reader,
+}
+
+#[derive(Default)]
+struct Reader {
     ledger: Ledger,
     last_beat: Option<Beat>,
     next_beat: Option<u64>,
@@ -56,89 +81,158 @@ pub fn last_ledger(process: &Process, identity: &Identity) -> Ledger {
         .as_ref()
         .and_then(|beat| beat.exit)
         .and_then(|_| process.last_checkpoint());
-    let from_last_segment =
-        || replay_from(process, identity, process.segments.len().saturating_sub(1), &mut ()).ledger;
-    closing.unwrap_or_else(from_last_segment)
+    let last = Start { segment: process.segments.last().copied().unwrap_or(0), offset: 0 };
+    closing.unwrap_or_else(|| Player::new(process, identity, last).finish(&mut ()).ledger)
 }
 
-pub fn replay(process: &Process, identity: &Identity, observer: &mut impl Observer) -> History {
-    replay_from(process, identity, 0, observer)
-}
-
-fn replay_from(
-    process: &Process,
-    identity: &Identity,
-    skipped_segments: usize,
-    observer: &mut impl Observer,
-) -> History {
-    let snapshot = process.ring_path().and_then(|path| Snapshot::take(&path).ok());
-    // Lengths are fixed now, or the reader might chase a live log for ever.
-    let sized = |number| (number, process.segment_path(number).metadata().map(|file| file.len()));
-    let segments: Vec<_> =
-        process.current_segments().into_iter().skip(skipped_segments).map(sized).collect();
-
-    let (ledger, last_beat, next_beat, pending, drained, trimmed, damaged) = Default::default();
-    let mut reader = Reader {
-        observer,
-        ledger,
-        last_beat,
-        next_beat,
-        pending,
-        drained,
-        trimmed,
-        damaged,
-        recovered: 0,
-        is_behind: true,
-        ends_badly: false,
-    };
-    let mut gaps = Vec::new();
-    for (number, length) in segments {
-        let walked = length.and_then(|length| {
-            blocks::walk(&process.segment_path(number), 0..length, READ_AT_ONCE, |found| {
-                reader.ends_badly |=
-                    !matches!(found, Found::Block(block) if reader.read(&block).is_ok());
-                Continue(())
-            })
-        });
-        gaps.extend(walked.err().map(|error| Gap::Unreadable { error: error.to_string() }));
+impl<'a> Player<'a> {
+    pub(crate) fn new(process: &'a Process, identity: &'a Identity, start: Start) -> Self {
+        let snapshot = (process.is_alive != Some(false)).then(|| take_snapshot(process)).flatten();
+        let (mut unread, mut gaps) = (VecDeque::new(), Vec::new());
+        // Lengths are fixed now, or the reader might chase a live log for ever.
+        for number in process.current_segments().into_iter().filter(|&n| n >= start.segment) {
+            let offset = if number == start.segment { start.offset } else { 0 };
+            match process.segment_path(number).metadata() {
+                Ok(file) => unread.push_back((number, offset..file.len())),
+                Err(error) => gaps.push(Gap::Unreadable { error: error.to_string() }),
+            }
+        }
+        let (events, reader) =
+            (Decoder::default(), Reader { is_behind: true, ..Reader::default() });
+        Self { process, identity, unread, events, snapshot, is_at_end: false, gaps, reader }
     }
 
-    let has_exited = reader.last_beat.as_ref().is_some_and(|beat| beat.exit.is_some());
-    match snapshot.filter(|_| !has_exited) {
-        Some(snapshot) => gaps.extend(reader.read_ring(&snapshot, identity)),
-        None if has_exited || process.is_alive == Some(true) => {}
-        None if reader.ends_badly => gaps.push(Gap::CutOff),
-        None => gaps.push(Gap::RingMissing),
+    /// The state after the events so far, with calls and requests still open.
+    pub fn ledger(&self) -> &Ledger {
+        &self.reader.ledger
     }
 
-    let Reader { observer, mut ledger, last_beat, pending, trimmed, damaged, recovered, .. } =
-        reader;
-    pending.iter().for_each(|(lane, tally)| ledger.replay(observer).tally(*lane, tally));
-    let last_seen = last_beat.map_or(identity.opened.ns, |beat| beat.now.ns).max(ledger.latest);
-    ledger.replay(observer).finish(last_seen);
+    /// Reads the checkpoint with which the log begins, and no event.
+    pub fn cue(&mut self, observer: &mut impl Observer) {
+        while self.reader.last_beat.is_none() && !self.unread.is_empty() {
+            self.read_batch(observer);
+        }
+    }
 
-    let dropped = ledger.lost.saturating_sub(damaged.unwrap_or(0));
-    gaps.extend((trimmed != 0).then_some(Gap::Trimmed { calls: trimmed }));
-    gaps.extend((recovered != 0).then_some(Gap::Recovered { calls: recovered }));
-    let unrecovered = damaged.filter(|&calls| calls > recovered || recovered == 0);
-    gaps.extend(unrecovered.map(|calls| Gap::Damaged { calls: calls - recovered }));
-    gaps.extend((dropped != 0).then_some(Gap::Dropped { events: dropped }));
-    gaps.extend(Gap::among_activities(&ledger, has_exited, process.is_alive == Some(true)));
-    History { ledger, wall_ns: last_seen.saturating_sub(identity.started.ns), gaps }
+    /// Plays events up to the first that is later than `time`. Returns false once there are no more.
+    pub fn play_until(&mut self, time: u64, observer: &mut impl Observer) -> bool {
+        while !self.is_at_end && self.reader.ledger.latest <= time {
+            if self.events.is_finished() {
+                match self.unread.is_empty() {
+                    false => self.read_batch(observer),
+                    true => self.read_ring(observer),
+                }
+                continue;
+            }
+            let mut sink = self.reader.ledger.replay(observer);
+            while !self.events.is_finished() && sink.latest() <= time {
+                if self.events.read_one(&mut sink).is_err() {
+                    (self.events, self.reader.ends_badly) = (Decoder::default(), true);
+                }
+            }
+        }
+        !self.is_at_end
+    }
+
+    fn read_batch(&mut self, observer: &mut impl Observer) {
+        let Self { unread, events, reader, .. } = self;
+        let Some((number, range)) = unread.front_mut() else { return };
+        let path = self.process.segment_path(*number);
+        let walked =
+            blocks::walk(&path, range.start..range.end.max(range.start), READ_AT_ONCE, |found| {
+                let read = match found {
+                    Found::Block(block) => reader.read(&block, observer),
+                    _ => Err(Malformed),
+                };
+                reader.ends_badly |= read.is_err();
+                match read {
+                    Ok(Some(batch)) if !batch.is_finished() => {
+                        *events = batch;
+                        Break(())
+                    }
+                    _ => Continue(()),
+                }
+            });
+        match walked {
+            Ok(offset) if offset < range.end => range.start = offset,
+            ended => {
+                self.gaps
+                    .extend(ended.err().map(|error| Gap::Unreadable { error: error.to_string() }));
+                unread.pop_front();
+            }
+        }
+    }
+
+    fn has_exited(&self) -> bool {
+        self.reader.last_beat.as_ref().is_some_and(|beat| beat.exit.is_some())
+    }
+
+    fn read_ring(&mut self, observer: &mut impl Observer) {
+        let (has_exited, is_alive) = (self.has_exited(), self.process.is_alive);
+        let of_the_dead =
+            || (is_alive == Some(false) && !has_exited).then(|| take_snapshot(self.process))?;
+        match self.snapshot.take().or_else(of_the_dead).filter(|_| !has_exited) {
+            Some(snapshot) => {
+                self.gaps.extend(self.reader.read_ring(&snapshot, self.identity, observer))
+            }
+            None if has_exited || is_alive == Some(true) => {}
+            None if self.reader.ends_badly => self.gaps.push(Gap::CutOff),
+            None => self.gaps.push(Gap::RingMissing),
+        }
+        let Reader { ledger, pending, .. } = &mut self.reader;
+        pending.iter().for_each(|(lane, tally)| ledger.replay(observer).tally(*lane, tally));
+        self.is_at_end = true;
+    }
+
+    /// The last moment so far at which the process is known to have lived.
+    pub fn last_seen(&self) -> u64 {
+        let beat = self.reader.last_beat.as_ref();
+        beat.map_or(self.identity.opened.ns, |beat| beat.now.ns).max(self.reader.ledger.latest)
+    }
+
+    /// Plays the rest, and ends whatever is still open.
+    pub fn finish(mut self, observer: &mut impl Observer) -> History {
+        self.play_until(u64::MAX, observer);
+        let (last_seen, has_exited) = (self.last_seen(), self.has_exited());
+        let Self { process, identity, mut gaps, reader, .. } = self;
+        let Reader { mut ledger, trimmed, damaged, recovered, .. } = reader;
+        ledger.replay(observer).finish(last_seen);
+
+        let dropped = ledger.lost.saturating_sub(damaged.unwrap_or(0));
+        gaps.extend((trimmed != 0).then_some(Gap::Trimmed { calls: trimmed }));
+        gaps.extend((recovered != 0).then_some(Gap::Recovered { calls: recovered }));
+        let unrecovered = damaged.filter(|&calls| calls > recovered || recovered == 0);
+        gaps.extend(unrecovered.map(|calls| Gap::Damaged { calls: calls - recovered }));
+        gaps.extend((dropped != 0).then_some(Gap::Dropped { events: dropped }));
+        gaps.extend(Gap::among_activities(&ledger, has_exited, process.is_alive == Some(true)));
+        History { ledger, wall_ns: last_seen.saturating_sub(identity.started.ns), gaps }
+    }
 }
 
-impl<O: Observer> Reader<'_, O> {
-    fn read(&mut self, block: &Block) -> Result<(), Malformed> {
+fn take_snapshot(process: &Process) -> Option<Snapshot> {
+    Snapshot::take(&process.ring_path()?).ok()
+}
+
+impl Reader {
+    /// Returns a batch's events, for the caller to play.
+    fn read(
+        &mut self,
+        block: &Block,
+        observer: &mut impl Observer,
+    ) -> Result<Option<Decoder>, Malformed> {
         match block.kind {
-            Kind::Identity => Ok(()),
-            Kind::Checkpoint => block.checkpoint().map(|checkpoint| self.reconcile(checkpoint)),
+            Kind::Identity => Ok(None),
+            Kind::Checkpoint => {
+                self.reconcile(block.checkpoint()?, observer);
+                Ok(None)
+            }
             Kind::Batch => {
-                let (mut beat, mut events) = block.batch()?;
+                let (mut beat, events) = block.batch()?;
                 let expected = self.next_beat.replace(beat.number.wrapping_add(1));
                 if beat.calls_before != self.ledger.calls
                     || expected.is_some_and(|number| number != beat.number)
                 {
-                    self.declare_missing(beat.calls_before);
+                    self.declare_missing(beat.calls_before, observer);
                 }
                 if std::mem::take(&mut self.ends_badly) {
                     self.damaged.get_or_insert(0);
@@ -147,25 +241,25 @@ impl<O: Observer> Reader<'_, O> {
                 self.pending = std::mem::take(&mut beat.pending);
                 self.last_beat = Some(beat);
                 self.ledger.compact(Limits::READER);
-                events.read_all(&mut self.ledger.replay(self.observer))
+                Ok(Some(events))
             }
         }
     }
 
     /// Declares the calls from here up to the one numbered `next` lost.
-    fn declare_missing(&mut self, next: u64) {
+    fn declare_missing(&mut self, next: u64, observer: &mut impl Observer) {
         let calls = next.saturating_sub(self.ledger.calls);
-        self.ledger.replay(self.observer).gap(calls);
+        self.ledger.replay(observer).gap(calls);
         self.damaged = Some(self.damaged.unwrap_or(0).saturating_add(calls));
         self.is_behind = true;
     }
 
     /// A ledger that has seen everything is kept: it has merged less than the recorder's.
-    fn reconcile(&mut self, checkpoint: Ledger) {
+    fn reconcile(&mut self, checkpoint: Ledger, observer: &mut impl Observer) {
         if self.last_beat.is_none() && !self.ends_badly {
             self.trimmed = checkpoint.calls;
         } else if checkpoint.calls != self.ledger.calls {
-            self.declare_missing(checkpoint.calls);
+            self.declare_missing(checkpoint.calls, observer);
         }
         if std::mem::take(&mut self.is_behind) {
             let earlier = std::mem::replace(&mut self.ledger, checkpoint);
@@ -178,7 +272,12 @@ impl<O: Observer> Reader<'_, O> {
     }
 
     /// Reads what the ring has beyond the log, and replaces the tallies that it knows better.
-    fn read_ring(&mut self, snapshot: &Snapshot, identity: &Identity) -> Vec<Gap> {
+    fn read_ring(
+        &mut self,
+        snapshot: &Snapshot,
+        identity: &Identity,
+        observer: &mut impl Observer,
+    ) -> Vec<Gap> {
         let mut gaps = Vec::new();
         let lanes = || (0..).map(LaneId).zip(snapshot.lanes());
         let logged = |id| self.drained.get(&id).copied();
@@ -191,20 +290,14 @@ impl<O: Observer> Reader<'_, O> {
             .collect();
         if lanes().any(is_ahead_of_log) {
             gaps.push(Gap::CutOff);
-            self.ledger.replay(self.observer).gap(0);
+            self.ledger.replay(observer).gap(0);
         }
 
         let line = Line::between(
             identity.started,
             self.last_beat.as_ref().map_or(identity.opened, |beat| beat.now),
         );
-        ring::drain(
-            &mut cursors,
-            u64::MAX,
-            &line,
-            u64::MAX,
-            &mut self.ledger.replay(self.observer),
-        );
+        ring::drain(&mut cursors, u64::MAX, &line, u64::MAX, &mut self.ledger.replay(observer));
         let is_current = |id: LaneId| {
             cursors.get(id.0 as usize).is_some_and(|cursor| cursor.position == cursor.lane.head())
         };

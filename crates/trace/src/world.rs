@@ -1,7 +1,7 @@
 //! Worlds: the processes of one launch, each under its job-wide rank, on one clock.
 
 use crate::process::{End, Process};
-use crate::replay::{self, History};
+use crate::replay::{self, History, Player, Start};
 use rankscope_format::ledger::{Definitions, Observer};
 use rankscope_format::process::Identity;
 use rayon::prelude::*;
@@ -83,7 +83,11 @@ impl Rank {
 
     /// Reads the rank's events from first to last. Their times are on the process's own clock.
     pub fn replay(&self, observer: &mut impl Observer) -> History {
-        replay::replay(&self.process, &self.identity, observer)
+        self.player().finish(observer)
+    }
+
+    pub fn player(&self) -> Player<'_> {
+        Player::new(&self.process, &self.identity, Start::default())
     }
 
     /// Nanoseconds since the world's first process started. Ranks on one host agree exactly, and

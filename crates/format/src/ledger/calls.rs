@@ -93,6 +93,12 @@ impl Ledger {
 }
 
 impl<O: Observer> Replay<'_, O> {
+    /// See [`Ledger::latest`].
+    #[inline(always)]
+    pub fn latest(&self) -> u64 {
+        self.ledger.latest
+    }
+
     /// Ends the books at `time`, the last at which the process is known to have lived.
     pub fn finish(&mut self, time: u64) {
         let time = time.max(self.ledger.latest);
@@ -212,11 +218,12 @@ impl<O: Observer> Replay<'_, O> {
         for argument in 0..ledger.lane.calls[depth].arguments.len() {
             let token = Token(ledger.lane.calls[depth].arguments[argument]);
             if let Some(request) = ledger.requests.take(token) {
-                if request.transfer.is_collective {
-                    ledger.definitions.begin_collectives(request.transfer.comm, 1);
-                }
-                let transfer =
-                    Transfer { row, posted, order: ledger.next_posting(), ..request.transfer };
+                let Transfer { is_collective, comm, .. } = request.transfer;
+                let collective =
+                    is_collective.then(|| ledger.definitions.begin_collectives(comm, 1)).flatten();
+                let order = ledger.next_posting();
+                let transfer = Transfer { row, posted, order, collective, ..request.transfer };
+                self.observer.started(&transfer);
                 ledger.requests.add(Request { transfer, active: true, ..request });
             }
         }
@@ -280,6 +287,10 @@ impl<O: Observer> Sink for Replay<'_, O> {
             Collective(_) | Create(_) | GroupStart | GroupEnd | MatchedRecv
         ) {
             self.enter_special();
+        }
+        if O::HEARS_CALLS {
+            let lane = &self.ledger.lane;
+            self.observer.entered(&lane.thread, &lane.calls[lane.open - 1]);
         }
     }
 

@@ -27,6 +27,7 @@ pub use regions::{Region, Regions};
 pub(crate) use repeats::Repeats;
 pub use totals::{SiteTotals, size_class, size_class_floor};
 pub use traffic::{Channel, MERGED_TAGS, Volume};
+pub use transfer::{Envelope, Transfer};
 
 use crate::event::LaneId;
 use calls::LaneState;

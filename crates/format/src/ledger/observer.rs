@@ -1,6 +1,6 @@
 //! What a ledger tells its listener.
 
-use super::{Call, Operation, Region};
+use super::{Call, Operation, Region, Transfer};
 use crate::activity::Activity;
 use crate::definition::Thread;
 use crate::event::{CommId, Tally};
@@ -11,6 +11,14 @@ pub trait Observer {
     /// False spares the ledger the making of a [`Call`] where it has no need of one itself.
     const HEARS_CALLS: bool = true;
 
+    fn entered(&mut self, thread: &Thread, call: &Call) {}
+    /// The call that is open has started a persistent request. Any other's transfer is
+    /// [`Transfer::of`] it.
+    fn started(&mut self, transfer: &Transfer) {}
+    /// A transfer is over, with a receive's real source, or it will never be seen to end.
+    fn settled(&mut self, transfer: &Transfer, completed: Option<Moment>) {}
+    /// A request was cancelled, or has failed.
+    fn withdrawn(&mut self, transfer: &Transfer) {}
     /// A call has ended. Calls inside it, and the messages that it completed, came before.
     fn call(&mut self, thread: &Thread, call: &Call, ending: Ending) {}
     fn tally(&mut self, thread: &Thread, tally: &Tally) {}

@@ -3,7 +3,7 @@
 use super::totals::Row;
 use super::{Call, Direction, Ledger, Message, Moment, Observer};
 use crate::event::{ANY_PEER, ANY_TAG, CommId, Enter, NO_PEER, Outcome, Status, UNKNOWN_SIZE};
-use crate::functions::{Function, Pattern, Role};
+use crate::functions::{Function, FunctionId, Pattern, Role};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,24 +20,32 @@ pub(super) enum Shape {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Envelope {
+pub struct Envelope {
+    /// [`NO_PEER`] if there is no message in this direction.
     pub peer: i32,
     pub tag: i32,
 }
 
 const NOBODY: Envelope = Envelope { peer: NO_PEER, tag: 0 };
 
+/// What one call, or one start of a persistent request, has set in motion.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Transfer {
-    pub shape: Shape,
-    pub is_collective: bool,
+pub struct Transfer {
+    pub(super) shape: Shape,
+    pub function: FunctionId,
+    pub(super) is_collective: bool,
+    /// See [`Call::collective`].
+    pub collective: Option<u64>,
     pub comm: CommId,
+    /// A collective's, as a rank in `comm`.
+    pub root: i32,
     pub to: Envelope,
     pub from: Envelope,
     pub sent: u64,
     pub received: u64,
     /// The site that its bytes are credited to.
-    pub row: Row,
+    pub(super) row: Row,
+    /// No other posting of the process has the same.
     pub order: u64,
     pub posted: Moment,
 }
@@ -45,11 +53,12 @@ pub(super) struct Transfer {
 impl Transfer {
     #[inline(always)]
     pub fn of(call: &Call) -> Self {
-        Self::new(call.function, &call.enter, &call.arguments, call.row, call.order, call.number)
+        let Call { function, row, order, number, collective, .. } = *call;
+        Self { collective, ..Self::new(function, &call.enter, &call.arguments, row, order, number) }
     }
 
     #[inline(always)]
-    pub fn new(
+    pub(super) fn new(
         function: &Function,
         enter: &Enter,
         arguments: &[u64],
@@ -77,7 +86,10 @@ impl Transfer {
         };
         Self {
             shape,
+            function: function.id,
             is_collective: function.is_collective(),
+            collective: None,
+            root: enter.peer,
             comm: enter.comm,
             to,
             from,
@@ -122,7 +134,9 @@ impl Ledger {
     ) {
         let guess = match status.map(|status| (status.outcome, status)) {
             None => None,
-            Some((Outcome::Cancelled | Outcome::Failed, _)) => return,
+            Some((Outcome::Cancelled | Outcome::Failed, _)) => {
+                return observer.withdrawn(&transfer);
+            }
             Some((Outcome::Completed, status)) => {
                 (!transfer.learn(status)).then_some("this MPI gives MPI_Isendrecv no status")
             }
@@ -133,6 +147,7 @@ impl Ledger {
         if let Some(reason) = guess {
             self.note_guess(reason);
         }
+        observer.settled(&transfer, completed);
         self.book(&transfer, completed, 1, observer);
     }
 
