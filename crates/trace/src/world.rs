@@ -29,6 +29,7 @@ pub struct Rank {
     pub end: End,
     /// Added to this process's clock, it gives the time since the world began.
     offset: u64,
+    clock: usize,
     pub(crate) process: Process,
 }
 
@@ -50,15 +51,21 @@ impl World {
 
     pub(crate) fn align_clocks(&mut self) {
         let mut to_unix = HashMap::new();
-        for Rank { identity, offset, .. } in &mut self.ranks {
-            let clock = (identity.host.clone(), identity.clock.clone());
-            *offset =
-                *to_unix.entry(clock).or_insert(identity.unix_ns.wrapping_sub(identity.opened.ns));
+        for Rank { identity, offset, clock, .. } in &mut self.ranks {
+            let name = (identity.host.clone(), identity.clock.clone());
+            let new = (to_unix.len(), identity.unix_ns.wrapping_sub(identity.opened.ns));
+            (*clock, *offset) = *to_unix.entry(name).or_insert(new);
         }
         let starts =
             self.ranks.iter().map(|rank| rank.identity.started.ns.wrapping_add(rank.offset));
         let origin = starts.min().unwrap_or(0);
         self.ranks.iter_mut().for_each(|rank| rank.offset = rank.offset.wrapping_sub(origin));
+    }
+
+    /// How far a difference between the two ranks' world times may be from the truth. None if
+    /// nothing bounds it.
+    pub fn clock_error_ns(&self, a: &Rank, b: &Rank) -> Option<u64> {
+        (a.clock == b.clock).then_some(0)
     }
 
     /// The definitions in force at the end of each rank's log, at the cost of reading only what
@@ -78,7 +85,7 @@ impl World {
 
 impl Rank {
     pub(crate) fn new(rank: u32, identity: Identity, process: Process) -> Self {
-        Self { rank, identity, end: process.end(), offset: 0, process }
+        Self { rank, identity, end: process.end(), offset: 0, clock: 0, process }
     }
 
     /// Reads the rank's events from first to last. Their times are on the process's own clock.
@@ -94,5 +101,15 @@ impl Rank {
     /// hosts as well as their real-time clocks do.
     pub fn world_time(&self, time: u64) -> u64 {
         (time.wrapping_add(self.offset) as i64).max(0) as u64
+    }
+
+    /// The inverse of [`world_time`](Self::world_time).
+    pub fn own_time(&self, world_time: u64) -> u64 {
+        (i128::from(world_time) - i128::from(self.offset as i64)).clamp(0, u64::MAX.into()) as u64
+    }
+
+    /// Counts the world's clocks from 0. Ranks that share a clock have the same.
+    pub fn clock(&self) -> usize {
+        self.clock
     }
 }
