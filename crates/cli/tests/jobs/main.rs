@@ -18,6 +18,7 @@ mod languages;
 mod metrics;
 mod mpi_calls;
 mod nccl;
+mod nccl_plugin;
 mod neighbours;
 mod report;
 mod worlds;

@@ -14,6 +14,9 @@ struct ncclComm {
 enum { ALGORITHM = 42 };
 
 static __thread int group_depth;
+static void (*on_enqueue)(void);
+
+void stand_in_on_enqueue(void (*callback)(void)) { on_enqueue = callback; }
 
 static ncclResult_t require(int condition) {
     return condition ? ncclSuccess : ncclInvalidArgument;
@@ -24,6 +27,8 @@ static ncclResult_t enqueue(int root_or_peer, QUEUE) {
         errno = EDOM;
         return ncclInvalidArgument;
     }
+    if (on_enqueue)
+        on_enqueue();
     return comm->blocking ? ncclSuccess : ncclInProgress;
 }
 

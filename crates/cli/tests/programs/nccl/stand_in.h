@@ -16,6 +16,9 @@ typedef struct stream *cudaStream_t;
 #define STREAM ((cudaStream_t)0x5712ea3)
 #define VERSION 23007
 
+// Has `callback` run inside each later call that enqueues work.
+void stand_in_on_enqueue(void (*callback)(void));
+
 ncclResult_t ncclGetVersion(int *version);
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id);
 const char *ncclGetErrorString(ncclResult_t result);
