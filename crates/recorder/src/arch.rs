@@ -261,3 +261,9 @@ pub fn counter() -> u64 {
     // SAFETY: every x86-64 processor has it.
     unsafe { _rdtsc() }
 }
+
+#[inline(always)]
+pub fn prefetch_for_writing<T>(place: &T) {
+    // SAFETY: it is only a hint.
+    unsafe { std::arch::asm!("prefetchw [{}]", in(reg) place, options(nostack, readonly, preserves_flags)) };
+}

@@ -100,14 +100,14 @@ unsafe fn before<const FORM: usize>(
         Library::Mpi(mpi) => mpi.before(state.process, &mut state.comms, arguments, enter, call),
         Library::Ccl(ccl) if arguments.form.api == Api::Ccl => {
             call.enter = enter;
-            ccl.before(state.process, arguments, call);
+            ccl.before(state.process, &mut state.ccl, arguments, call);
             call.enter
         }
         _ => return Some(Plan::Forward(hook)),
     };
     journal.enter(arguments, enter, call);
     if arguments.form.api == Api::Ccl {
-        ccl::plugin::announce(state.process, journal, arguments, call);
+        ccl::plugin::announce(state.process, &mut state.ccl, journal, arguments, call);
     }
     state.depth += 1;
     Some(Plan::Trace(hook, depth))

@@ -3,7 +3,7 @@
 use crate::call::Call;
 use crate::log::Journal;
 use crate::process::Process;
-use crate::{arch, mpi, sites};
+use crate::{arch, ccl, mpi, sites};
 use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -27,6 +27,7 @@ pub struct State {
     pub process: &'static Process,
     pub callers: sites::Callers,
     pub comms: mpi::CommCache,
+    pub ccl: ccl::Local,
     /// None until the first recorded call.
     pub journal: Option<Journal>,
     /// The first `depth` are open. The rest are kept for their allocations.
@@ -52,10 +53,10 @@ impl Thread {
         unsafe {
             let errno = libc::__errno_location();
             let saved = *errno;
-            let (callers, comms, calls) = Default::default();
+            let (callers, comms, ccl, calls) = Default::default();
             let process = Process::get();
             let state =
-                State { process, callers, comms, journal: None, calls, depth: 0, broken: false };
+                State { process, callers, comms, ccl, journal: None, calls, depth: 0, broken: false };
             let thread = Box::into_raw(Box::new(Self { errno, state: RefCell::new(state) }));
             let key = END.get_or_init(|| {
                 let mut key = 0;

@@ -212,7 +212,7 @@ impl Operations {
     /// Shows the observer what is in flight, in the order in which it was enqueued.
     pub(super) fn show_in_flight(&self, observer: &mut impl Observer) {
         let mut operations = Vec::from_iter(self.in_flight());
-        operations.sort_by_key(|operation| operation.what.operation);
+        operations.sort_by_key(|operation| (operation.enqueued, operation.what.operation));
         operations.into_iter().for_each(|operation| observer.operation(operation));
     }
 

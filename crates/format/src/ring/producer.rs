@@ -55,6 +55,11 @@ impl<'a> Producer<'a> {
         self.lane.data.len()
     }
 
+    #[inline(always)]
+    pub fn word_ahead(&self, words: u64) -> &AtomicU64 {
+        self.lane.word(self.position + words)
+    }
+
     pub fn is_nearly_full(&self) -> bool {
         self.position - self.lane.tail() >= self.lane.capacity() / 4 * 3
     }

@@ -17,11 +17,26 @@ use rustc_hash::FxHashMap;
 use std::ffi::c_int;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 const NO_COLOR: i32 = -1;
 
 #[derive(Default)]
-pub struct State(Mutex<Table>);
+pub struct State {
+    table: Mutex<Table>,
+    /// Counts the calls that make or free communicators, after which a handle may mean another.
+    changes: AtomicU64,
+    /// False only if no communicator is on its way.
+    has_expected: AtomicBool,
+}
+
+/// The communicator that a thread used last, which spares it the lock.
+#[derive(Default)]
+pub struct Recent {
+    handle: usize,
+    changes: u64,
+    known: (CommId, Seat),
+}
 
 #[derive(Default)]
 struct Table {
@@ -88,28 +103,49 @@ pub fn define_by_hash(
 impl State {
     /// Whether the hooks know of any communicator, made or in the making.
     pub(super) fn any(&self) -> bool {
-        let table = lock(&self.0);
+        let table = lock(&self.table);
         !table.live.is_empty() || !table.expected.is_empty()
     }
 
+    #[inline(always)]
     pub(super) fn comm_of(
         &self,
         ccl: &Ccl,
         process: &Process,
         arguments: Arguments,
+        recent: &mut Recent,
     ) -> Option<(CommId, Seat)> {
         let handle = arguments.word(Slot::Comm).filter(|&handle| handle != 0)?;
+        if (recent.handle, recent.changes) == (handle, self.changes.load(Relaxed)) {
+            return Some(recent.known);
+        }
+        self.look_up(ccl, process, arguments, handle, recent)
+    }
+
+    #[inline(never)]
+    fn look_up(
+        &self,
+        ccl: &Ccl,
+        process: &Process,
+        arguments: Arguments,
+        handle: usize,
+        recent: &mut Recent,
+    ) -> Option<(CommId, Seat)> {
         // Other calls are allowed on a communicator that is half made, or half gone.
         let is_in_use = matches!(
             arguments.hook.function.role,
             Role::Collective(_) | Role::Send | Role::Recv | Role::Put | Role::Create(_)
         );
-        let mut table = lock(&self.0);
+        let mut table = lock(&self.table);
         if !table.live.contains_key(&handle) {
             table.collect_expected();
         }
         let entry = table.live.get(&handle);
-        if !is_in_use || entry.is_some_and(|entry| entry.is_described) {
+        if let Some(entry) = entry.filter(|entry| entry.is_described) {
+            *recent = Recent { handle, changes: self.changes.load(Relaxed), known: entry.known() };
+            return Some(recent.known);
+        }
+        if !is_in_use {
             return entry.map(Entry::known);
         }
         drop(table);
@@ -132,7 +168,7 @@ impl State {
         if description.is_some() {
             process.ccl.plugin.check_loaded(process);
         }
-        let mut table = lock(&self.0);
+        let mut table = lock(&self.table);
         let Some((rank, size, device)) = description else {
             return table.live.get(&handle).map(Entry::known);
         };
@@ -156,8 +192,9 @@ impl State {
         else {
             return;
         };
-        let mut table = lock(&self.0);
+        let mut table = lock(&self.table);
         let entries = table.conceive(arguments);
+        self.has_expected.store(true, Relaxed);
         if call.enter.comm == CommId::NONE {
             call.enter.comm = entries.first().map(|entry| entry.id).unwrap_or_default();
         }
@@ -176,7 +213,8 @@ impl State {
             arguments.int(Slot::ListLength).unwrap_or(1)
         };
         let variables = first..first + count.max(0) as usize * size_of::<usize>();
-        let mut table = lock(&self.0);
+        let mut table = lock(&self.table);
+        self.changes.fetch_add(1, Relaxed);
         let made: Vec<_> = table
             .expected
             .extract_if(.., |expected| variables.contains(&expected.variable))
@@ -195,14 +233,19 @@ impl State {
 
     /// At the end of a group, which is when communicators that were split inside it appear.
     pub(super) fn collect_expected(&self) {
-        lock(&self.0).collect_expected();
+        if self.has_expected.load(Relaxed) {
+            let mut table = lock(&self.table);
+            table.collect_expected();
+            self.has_expected.store(!table.expected.is_empty(), Relaxed);
+        }
     }
 
     pub(super) fn after_free(&self, process: &Process, arguments: Arguments, call: &Call) {
         let handle = arguments.word(Slot::Comm).unwrap_or(0);
-        let mut table = lock(&self.0);
+        let mut table = lock(&self.table);
         if table.live.get(&handle).is_some_and(|entry| entry.id == call.enter.comm) {
             table.live.remove(&handle);
+            self.changes.fetch_add(1, Relaxed);
             process.define(&Definition::CommFreed(call.enter.comm));
         }
         if let Some(log) = process.log().filter(|_| table.live.is_empty()) {

@@ -26,6 +26,13 @@ pub struct State {
     plugin: plugin::State,
 }
 
+/// What a thread keeps to itself, so that its calls take no lock.
+#[derive(Default)]
+pub struct Local {
+    comm: comms::Recent,
+    plugin: plugin::Local,
+}
+
 /// One loaded NCCL or RCCL, and the questions that we ask of it. All have local answers.
 pub struct Ccl {
     async_error: Query,
@@ -68,7 +75,7 @@ impl Ccl {
     }
 
     #[inline(never)]
-    pub fn before(&self, process: &Process, arguments: Arguments, call: &mut Call) {
+    pub fn before(&self, process: &Process, local: &mut Local, arguments: Arguments, call: &mut Call) {
         call.arguments.extend(arguments.places().map(|(ty, place)| {
             // SAFETY: the table says what type lies at each place.
             unsafe {
@@ -83,7 +90,7 @@ impl Ccl {
         let role = arguments.hook.function.role;
         call.ticket = 0;
         call.enter.peer = arguments.int(Slot::Peer).filter(|&peer| peer >= 0).unwrap_or(NO_PEER);
-        let (id, seat) = process.ccl.comms.comm_of(self, process, arguments).unwrap_or_default();
+        let (id, seat) = process.ccl.comms.comm_of(self, process, arguments, &mut local.comm).unwrap_or_default();
         call.enter.comm = id;
         if let Role::Create(_) = role {
             process.ccl.comms.before_create(process, arguments, call);

@@ -1,6 +1,7 @@
 //! One thread's way into the ring: it records a call, folds it, or counts it as lost.
 
 use super::Log;
+use crate::arch;
 use crate::arguments::Arguments;
 use crate::call::Call;
 use crate::clock::Clock;
@@ -33,6 +34,7 @@ pub struct Journal {
     empty_polls: Vec<u64>,
     /// It has waited for room in vain, and will not wait again until there is some.
     is_dropping: bool,
+    entered: u64,
 }
 
 /// What became of a call's entry.
@@ -50,7 +52,7 @@ impl Journal {
     pub fn open(log: &'static Log, may_be_busy: bool) -> Option<Self> {
         let lane = log.take_lane(may_be_busy)?;
         let mut journal =
-            Self { log, clock: log.clock, lane, empty_polls: Vec::new(), is_dropping: false };
+            Self { log, clock: log.clock, lane, empty_polls: Vec::new(), is_dropping: false, entered: 0 };
         let name = std::fs::read_to_string("/proc/thread-self/comm").unwrap_or_default();
         let id = crate::thread::id();
         let bytes = Definition::Thread(Thread { id, name: name.trim_end().into() }).to_bytes();
@@ -83,6 +85,7 @@ impl Journal {
         let (first, more) = split(if has_arguments { &call.arguments } else { &[] });
         let has_room = self.room(ENTER_WORDS + first.len());
         let enter = Enter { time: self.clock.ticks(), ..enter };
+        self.entered = enter.time;
         if !has_room {
             call.enter = enter;
             self.lose_call(&call.enter);
@@ -143,6 +146,23 @@ impl Journal {
         } else {
             self.lose_event(&Enter::default());
         }
+    }
+
+    /// The same, but it takes the time of the last call's entry, and so does not read the clock.
+    #[inline(always)]
+    pub fn activity_of_call(&mut self, activity: impl Into<Activity>) {
+        if self.room(ACTIVITY_WORDS) {
+            self.lane.activity(self.entered, activity.into());
+            self.lane.commit();
+        } else {
+            self.lose_event(&Enter::default());
+        }
+    }
+
+    /// Fetches the memory that the next calls will fill, which the writer's core had last.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        (8..12).for_each(|line| arch::prefetch_for_writing(self.lane.word_ahead(8 * line)));
     }
 
     /// Records a call that no hook saw, around the activity that is all we know of it.

@@ -5,21 +5,19 @@ use crate::arguments::Arguments;
 use crate::call::Call;
 use crate::log::Journal;
 use crate::process::{Process, lock};
-use crate::thread;
+use crate::{ccl, thread};
 use rankscope_format::activity::Issued;
 use rankscope_format::event::NO_PEER;
 use rankscope_format::functions::{Api, FunctionId, Pattern, Role, Slot};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Nothing says when a graph is destroyed, or that a call will never be launched.
 const MOST_ANNOUNCED: usize = 1 << 14;
 
 #[derive(Default)]
 pub struct State {
-    last_ticket: AtomicU64,
     composites: Mutex<FxHashMap<u64, Composite>>,
     announced: Mutex<VecDeque<(Likeness, Issued)>>,
 }
@@ -47,14 +45,6 @@ pub struct Likeness {
 }
 
 impl State {
-    #[inline(always)]
-    fn issue(&self, journal: &mut Journal, stream: usize, captured: bool) -> Issued {
-        let ticket = self.last_ticket.fetch_add(1, Relaxed) + 1;
-        let issued = Issued { ticket, stream: stream as u64, captured };
-        journal.activity(issued);
-        issued
-    }
-
     /// Counts a part as enqueued. The first of each launch takes its operation from `begin`.
     pub fn next_part(&self, ticket: u64, begin: impl FnOnce() -> u64) -> Option<Composite> {
         let mut composites = lock(&self.composites);
@@ -82,6 +72,17 @@ impl State {
 }
 
 #[inline(always)]
+fn new_ticket(state: &mut thread::State, stream: usize, captured: bool) -> Option<u64> {
+    let ticket = state.ccl.plugin.serial();
+    let issued = Issued { ticket, stream: stream as u64, captured };
+    match open_call(state) {
+        Some(_) => state.journal()?.activity_of_call(issued),
+        None => state.journal()?.activity(issued),
+    }
+    Some(ticket)
+}
+
+#[inline(always)]
 fn open_call(state: &mut thread::State) -> Option<(&mut Call, Role)> {
     let call = state.calls.get_mut(state.depth.wrapping_sub(1))?;
     let function = call.hook?.function;
@@ -90,8 +91,7 @@ fn open_call(state: &mut thread::State) -> Option<(&mut Call, Role)> {
 
 #[inline(always)]
 pub fn issue(state: &mut thread::State, stream: usize, captured: bool) -> Option<Handle> {
-    let calls = &state.process.ccl.plugin.calls;
-    let ticket = calls.issue(state.journal()?, stream, captured).ticket;
+    let ticket = new_ticket(state, stream, captured)?;
     Some(match open_call(state) {
         Some(_) => Handle::Call(ticket),
         None if captured => Handle::UnseenCapture(ticket),
@@ -121,7 +121,7 @@ fn issue_part(
 ) -> Option<Handle> {
     let calls = &state.process.ccl.plugin.calls;
     let ticket = match open_call(state)?.0.ticket {
-        0 => calls.issue(state.journal()?, stream, captured).ticket,
+        0 => new_ticket(state, stream, captured)?,
         ticket => ticket,
     };
     let (call, role) = open_call(state)?;
@@ -140,16 +140,17 @@ fn issue_part(
 
 /// For the hooks, once they have recorded a call's entry.
 #[inline(always)]
-pub fn announce(process: &Process, journal: &mut Journal, arguments: Arguments, call: &Call) {
+pub fn announce(process: &Process, local: &mut ccl::Local, journal: &mut Journal, arguments: Arguments, call: &Call) {
     let plugin = &process.ccl.plugin;
     plugin.chain.refresh_mask();
+    journal.prefetch();
     if plugin.mode.get().is_some_and(|mode| mode.version == 4) {
-        announce_to_v4(process, journal, arguments, call);
+        announce_to_v4(process, local.plugin.serial(), journal, arguments, call);
     }
 }
 
 #[inline(never)]
-fn announce_to_v4(process: &Process, journal: &mut Journal, arguments: Arguments, call: &Call) {
+fn announce_to_v4(process: &Process, ticket: u64, journal: &mut Journal, arguments: Arguments, call: &Call) {
     use Pattern::*;
     let (plugin, role) = (&process.ccl.plugin, arguments.hook.function.role);
     let bytes = call.enter.sent.max(call.enter.received);
@@ -165,7 +166,8 @@ fn announce_to_v4(process: &Process, journal: &mut Journal, arguments: Arguments
     let buffer = arguments.word(Slot::SendBuffer).or(arguments.word(Slot::RecvBuffer)).unwrap_or(0);
     let stream = arguments.word(Slot::Stream).unwrap_or(0);
     let captured = plugin.mode.get().is_some_and(|mode| mode.driver.is_capturing(stream));
-    let issued = plugin.calls.issue(journal, stream, captured);
+    let issued = Issued { ticket, stream: stream as u64, captured };
+    journal.activity_of_call(issued);
     let mut announced = lock(&plugin.calls.announced);
     if announced.len() == MOST_ANNOUNCED {
         announced.pop_front();

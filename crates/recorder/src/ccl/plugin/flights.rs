@@ -5,15 +5,15 @@ use crate::log::Journal;
 use crate::process::lock;
 use rankscope_format::activity::{ChannelSpan, Finished, GpuTime, Started};
 use rankscope_format::event::CommId;
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 use std::sync::Mutex;
 
-/// Far more than CUDA lets a host run ahead. Beyond it, the oldest is one whose channels will never
-/// all report.
+/// Far more than CUDA lets a host run ahead. Beyond it, the older half are ones whose channels will
+/// never all report.
 const MOST_FLIGHTS: usize = 1 << 16;
 
 #[derive(Default)]
-pub struct Flights(Mutex<BTreeMap<u64, Flight>>);
+pub struct Flights(Mutex<FxHashMap<u64, Flight>>);
 
 #[derive(Default)]
 struct Flight {
@@ -51,12 +51,13 @@ impl Flights {
         let flight =
             flights.entry(operation).or_insert_with(|| Flight { comm, ..Flight::default() });
         (flight.outstanding, flight.is_sealed) = (flight.outstanding + channels, is_last_part);
-        let over = match flight.is_over() {
-            true => flights.remove_entry(&operation),
-            false => (flights.len() > MOST_FLIGHTS).then(|| flights.pop_first()).flatten(),
-        };
+        let mut over = Vec::from_iter(flight.is_over().then(|| flights.remove_entry(&operation)).flatten());
+        if flights.len() > MOST_FLIGHTS {
+            let middle = *Vec::from_iter(flights.keys().copied()).select_nth_unstable(MOST_FLIGHTS / 2).1;
+            over.extend(flights.extract_if(|&operation, _| operation < middle));
+        }
         drop(flights);
-        over.inspect(|(operation, flight)| journal.activity(flight.finished(*operation)));
+        over.iter().for_each(|(operation, flight)| journal.activity(flight.finished(*operation)));
     }
 
     pub fn start(

@@ -9,10 +9,9 @@ use crate::sizes::{self, Buffer, Seat};
 use crate::thread;
 use rankscope_format::activity::Enqueued;
 use rankscope_format::event::{Enter, NO_PEER};
-use rankscope_format::functions::{FunctionId, Pattern, Role, ccl_data_type};
+use rankscope_format::functions::{FunctionId, Pattern, Role};
 use rustc_hash::FxHashSet;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const SEND: FunctionId = FunctionId::of(b"ncclSend");
 const RECV: FunctionId = FunctionId::of(b"ncclRecv");
@@ -21,16 +20,8 @@ const P2P_GRAIN: u64 = 4096;
 
 #[derive(Default)]
 pub struct State {
-    last_operation: AtomicU64,
     /// Captured calls that no hook saw, and that have been counted at their first replay.
     replayed: Mutex<FxHashSet<u64>>,
-}
-
-impl State {
-    #[inline(always)]
-    fn next_operation(&self) -> u64 {
-        self.last_operation.fetch_add(1, Relaxed) + 1
-    }
 }
 
 struct Launch {
@@ -51,8 +42,18 @@ pub fn collective(
     rank: i32,
     event: &Coll,
 ) -> Option<Handle> {
+    let pattern = match event.function.bytes() {
+        b"AllReduce" => Pattern::AllReduce,
+        b"AllGather" => Pattern::AllGather,
+        b"ReduceScatter" => Pattern::ReduceScatter,
+        b"Broadcast" => Pattern::Broadcast,
+        b"Reduce" => Pattern::Reduce,
+        b"AlltoAll" => Pattern::AllToAll,
+        b"Gather" => Pattern::Gather,
+        b"Scatter" => Pattern::Scatter,
+        _ => return None,
+    };
     let function = FunctionId::of(b"nccl").then(event.function.bytes());
-    let role @ Role::Collective(pattern) = function.function().role else { return None };
     let block = Block(size_of_data(event.count, event.datatype));
     let seat = Seat { rank: rank as u32, size: context.size, ..Seat::default() };
     let sizes = sizes::of_collective(pattern, &seat, event.root, &block, &block);
@@ -66,13 +67,13 @@ pub fn collective(
         comm: context.comm,
         peer: if is_rooted { event.root } else { NO_PEER },
         bytes: sizes.0.max(sizes.1),
-        algorithm: state.process.name(algorithm),
-        protocol: state.process.name(event.protocol.bytes()),
+        algorithm: state.ccl.plugin.name(state.process, algorithm),
+        protocol: state.ccl.plugin.name(state.process, event.protocol.bytes()),
         channels: event.channels.into(),
         is_timed: mode.has_timing() && has_channels,
         ..Enqueued::default()
     };
-    let likeness = Likeness { role, buffer: event.send_buffer, peer: NO_PEER, bytes: what.bytes };
+    let likeness = Likeness { role: Role::Collective(pattern), buffer: event.send_buffer, peer: NO_PEER, bytes: what.bytes };
     enqueue(state, context, parent, Launch { what, likeness, reporting: what.channels, sizes })
 }
 
@@ -117,12 +118,14 @@ fn enqueue(
         Handle::UnseenCapture(ticket) => (ticket, lock(&plugin.launches.replayed).insert(ticket)),
         _ => (plugin.calls.claim(likeness).unwrap_or(0), !context.is_hooked),
     };
-    let what = Enqueued { operation: plugin.launches.next_operation(), ticket, ..what };
+    let what = Enqueued { operation: state.ccl.plugin.serial(), ticket, ..what };
     let journal = state.journal()?;
     if is_unseen && process.selection.includes(what.function.function()) {
         let (Enqueued { function, comm, peer, .. }, (sent, received)) = (what, sizes);
         let enter = Enter { function, depth, comm, peer, sent, received, ..Enter::default() };
         journal.unseen_call(enter, what);
+    } else if depth > 0 && !what.is_timed {
+        journal.activity_of_call(what);
     } else {
         journal.activity(what);
     }
@@ -141,7 +144,7 @@ fn enqueue_part(
     reporting: u32,
 ) -> Option<Handle> {
     let plugin = &state.process.ccl.plugin;
-    let whole = plugin.calls.next_part(ticket, || plugin.launches.next_operation())?;
+    let whole = plugin.calls.next_part(ticket, || state.ccl.plugin.serial())?;
     let (journal, operation) = (state.journal()?, whole.operation);
     let is_timed = mode.has_timing() && size > 1;
     if whole.enqueued == 1 {
@@ -167,9 +170,13 @@ fn enqueue_part(
 /// NCCL has no name for `ncclUint8`, and RCCL has its own for the other types of one byte.
 #[inline(always)]
 fn size_of_data(count: usize, datatype: Text) -> u64 {
-    let name = datatype.bytes();
-    let known = (0..).map_while(ccl_data_type).find(|(known, _)| known.as_bytes() == name);
-    (count as u64).saturating_mul(known.map_or(1, |(_, size)| size))
+    let size = match datatype.bytes() {
+        [.., b'1', b'6'] => 2,
+        [.., b'3', b'2'] => 4,
+        [.., b'6', b'4'] => 8,
+        _ => 1,
+    };
+    (count as u64).saturating_mul(size)
 }
 
 fn channels_with_data(bytes: u64, channels: u8) -> u32 {

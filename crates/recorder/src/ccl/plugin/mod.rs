@@ -11,6 +11,7 @@ pub mod choice;
 mod flights;
 mod handle;
 mod launches;
+mod local;
 mod proxy;
 
 use super::comms;
@@ -26,6 +27,7 @@ use std::ffi::{c_char, c_int};
 use std::sync::OnceLock;
 
 pub use calls::announce;
+pub use local::Local;
 
 #[derive(Default)]
 pub struct State {
@@ -150,6 +152,9 @@ unsafe extern "C" fn start_event<const VERSION: u32>(
     let start = |parent: Word| {
         // SAFETY: NCCL's descriptor is valid for this call.
         let (event, context) = (unsafe { &*event }, Context::from(context));
+        if event.kind(VERSION) & (kind::GROUP | kind::GROUP_API) != 0 {
+            return 0;
+        }
         let step = |state: &mut _| start(state, context, event.kind(VERSION), parent.into(), event);
         Thread::current().step(step).flatten().map_or(0, Word::from)
     };
