@@ -17,6 +17,13 @@ pub fn distrust_of_counter() -> Option<&'static str> {
     (!is_invariant).then_some("the processor does not promise its cycle counter a steady rate")
 }
 
+/// Equal for processes that share a `CLOCK_MONOTONIC`: the boot id and the time namespace.
+pub fn name() -> String {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let time_namespace = std::fs::read_link("/proc/self/ns/time").unwrap_or_default();
+    format!("{} {}", boot.trim(), time_namespace.display())
+}
+
 /// The tick counter and `CLOCK_MONOTONIC`, read at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Anchor {

@@ -51,8 +51,20 @@ pub fn ring_dir(recording: &Path) -> PathBuf {
 }
 
 pub fn stem(host: &str, pid: u32, nonce: u32) -> String {
-    let host = host.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-    format!("{host}-{pid}-{nonce:08x}")
+    format!("{}-{pid}-{nonce:08x}", plain(host))
+}
+
+fn plain(host: &str) -> String {
+    host.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+}
+
+/// The file of the signals that told `run` to end a job.
+pub fn signals_name(host: &str) -> String {
+    format!("{}.signals", plain(host))
+}
+
+pub fn is_signals_name(name: &str) -> bool {
+    name.ends_with(".signals")
 }
 
 pub fn ring_name(stem: &str) -> String {

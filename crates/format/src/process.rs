@@ -12,7 +12,7 @@ pub struct Identity {
     pub pid: u32,
     /// The program's name. Its arguments may hold secrets, and are not recorded.
     pub program: String,
-    /// Equal for processes that share a `CLOCK_MONOTONIC`: the boot id and the time namespace.
+    /// See [`crate::clock::name`].
     pub clock: String,
     pub launch: Launch,
     /// See [`crate::settings::RUN`].

@@ -10,12 +10,11 @@ use std::{env, fs};
 pub fn gather(clock: Clock) -> Identity {
     let text = |path| fs::read_to_string(path).unwrap_or_default().trim().to_owned();
     let setting = |name| env::var(name).unwrap_or_default();
-    let time_namespace = fs::read_link("/proc/self/ns/time").unwrap_or_default();
     Identity {
         host: host_name(),
         pid: std::process::id(),
         program: text("/proc/self/comm"),
-        clock: format!("{} {}", text("/proc/sys/kernel/random/boot_id"), time_namespace.display()),
+        clock: rankscope_format::clock::name(),
         launch: Launch::detect(),
         run: setting(settings::RUN),
         only: setting(settings::ONLY),

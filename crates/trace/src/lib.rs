@@ -14,6 +14,7 @@
 #![forbid(unsafe_code)]
 
 mod blocks;
+mod departure;
 mod gap;
 mod gpu_clock;
 mod grouping;
@@ -28,6 +29,7 @@ mod ring;
 mod symbols;
 mod world;
 
+pub use departure::{Cause, Departure, Interruption};
 pub use gap::Gap;
 pub use gpu_clock::GpuClock;
 pub use kernel_names::{is_communication_kernel, kernel_name, short_kernel_name};
@@ -35,6 +37,6 @@ pub use membership::{Endpoint, Membership, Route};
 pub use process::End;
 pub use recording::{Error, Recording};
 pub use replay::{History, Player};
-pub use rescue::rescue_rings;
+pub use rescue::{owner_of_new_ring, rescue_rings};
 pub use symbols::{Place, Symbols};
 pub use world::{Rank, World};

@@ -5,6 +5,7 @@ use rankscope_format::layout;
 use rankscope_format::ledger::Ledger;
 use rankscope_format::log::{Block, Found, Kind};
 use rankscope_format::process::{Beat, Identity, RankSource, Standing};
+use rankscope_format::ring::Death;
 use std::ops::ControlFlow::{Break, Continue};
 use std::path::{Path, PathBuf};
 
@@ -31,14 +32,27 @@ pub struct Process {
     pub standing: Standing,
     /// None if only its heartbeat can tell.
     pub is_alive: Option<bool>,
+    pub death: Option<Death>,
+    /// When, in real time, `run` was told to end its job, and by which signal.
+    pub interruptions: Vec<(u64, i32)>,
 }
 
 impl Process {
     pub fn open(dir: &Path, stem: String, mut segments: Vec<u32>) -> Result<Self, Error> {
         segments.sort();
         let (identity, last_beat, standing, is_alive) = Default::default();
-        let mut process =
-            Self { dir: dir.into(), stem, segments, identity, last_beat, standing, is_alive };
+        let (dir, death, interruptions) = (dir.to_owned(), None, Vec::new());
+        let mut process = Self {
+            dir,
+            stem,
+            segments,
+            identity,
+            last_beat,
+            standing,
+            is_alive,
+            death,
+            interruptions,
+        };
         process.identity = process.find_identity()?;
         // The ring first: a process removes it only after its last beat.
         let ring = process.ring_path().and_then(|path| ring::glance(&path));
@@ -49,9 +63,11 @@ impl Process {
 
         let has_ring_elsewhere =
             process.identity.as_ref().is_some_and(|identity| identity.ring_dir.is_some());
-        let was_rescued = has_ring_elsewhere && process.ring_in(dir).exists();
+        let was_rescued = has_ring_elsewhere && process.ring_in(&process.dir).exists();
+        process.death = ring.and_then(|ring| ring.death);
         process.is_alive = match ring {
             _ if was_rescued || beat.is_some_and(|beat| beat.exit.is_some()) => Some(false),
+            _ if process.death.is_some() => Some(false),
             Some(ring) if process.is_on_this_host() => Some(ring.is_locked),
             None if !has_ring_elsewhere => Some(false),
             _ => None,

@@ -1,7 +1,7 @@
 //! A recording's folder: finds its processes, and sorts them into worlds.
 
 use crate::process::Process;
-use crate::{World, grouping};
+use crate::{World, departure, grouping};
 use rankscope_format::layout;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
@@ -36,13 +36,14 @@ impl Recording {
             io::ErrorKind::NotADirectory => Error::NotARecording(dir.into()),
             _ => Error::Unreadable { path: dir.into(), source },
         })?;
-        let mut rings = Vec::new();
+        let (mut rings, mut signals) = (Vec::new(), Vec::new());
         let mut segments = BTreeMap::<String, Vec<u32>>::new();
         for name in entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()) {
             if let Some((stem, number)) = layout::parse_segment_name(&name) {
                 segments.entry(stem.into()).or_default().push(number);
             }
             rings.extend(layout::parse_ring_name(&name).map(String::from));
+            signals.extend(layout::is_signals_name(&name).then_some(name));
         }
         if segments.is_empty() && !layout::is_recording(dir) {
             return Err(Error::NotARecording(dir.into()));
@@ -65,6 +66,7 @@ impl Recording {
             }
             is_legible
         });
+        departure::attach_interruptions(dir, &signals, &mut processes);
         Ok(Self { dir: dir.into(), worlds: grouping::sort_into_worlds(processes), warnings })
     }
 }

@@ -1,7 +1,7 @@
 //! Rings, seen from outside their process.
 
 use rankscope_format::process::Standing;
-use rankscope_format::ring::{HEADER_WORDS, Header, Lane};
+use rankscope_format::ring::{Death, HEADER_WORDS, Header, LIFE_WORDS, Lane};
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -16,13 +16,17 @@ pub struct Glance {
     pub standing: Standing,
     /// Its process holds a lock on it for as long as it lives.
     pub is_locked: bool,
+    pub death: Option<Death>,
+    pub is_watched: bool,
 }
 
 pub fn glance(path: &Path) -> Option<Glance> {
     let file = File::open(path).ok()?;
     let is_locked = is_locked(&file);
-    let standing = Header::open(&read_words(&file, 0, HEADER_WORDS)?)?.standing();
-    Some(Glance { standing, is_locked })
+    let words = read_words(&file, 0, HEADER_WORDS)?;
+    let header = Header::open(&words)?;
+    let (death, is_watched) = (header.life().death(), header.life().is_watched());
+    Some(Glance { standing: header.standing(), is_locked, death, is_watched })
 }
 
 pub fn is_locked(ring: &File) -> bool {
@@ -86,6 +90,10 @@ pub fn seal(ring: &File) -> io::Result<()> {
     }
 }
 
+pub fn is_sealed(ring: &File) -> bool {
+    matches!(split_seal(ring), Ok((_, Some(_))))
+}
+
 fn has_broken_seal(ring: &File) -> io::Result<bool> {
     let (length, seal) = split_seal(ring)?;
     seal.map_or(Ok(false), |seal| Ok(seal != checksum(ring, length)?))
@@ -102,6 +110,10 @@ fn checksum(ring: &File, length: u64) -> io::Result<u64> {
     for start in (0..length).step_by(piece.len()) {
         piece.truncate((length - start) as usize);
         ring.read_exact_at(&mut piece, start)?;
+        if start == 0 {
+            // A slow witness may write these after the seal.
+            piece[8 * LIFE_WORDS.start..8 * LIFE_WORDS.end].fill(0);
+        }
         hasher.update(&piece);
     }
     Ok(hasher.finalize().into())

@@ -3,10 +3,11 @@
 prepare_rank() {
     local _library=$1 _rankscope=$2 _name_prefix=$3 _asan_option=$4 _launching_host=$5 _entry
 
-    # Returns at once, having left a keeper behind only if this host needs one. `run` sees to
-    # its own host.
+    # Returns at once, having left behind a witness, and a keeper if this host needs one. `run`
+    # sees to its own host.
     if [[ $HOSTNAME != "$_launching_host" && -x $_rankscope ]]; then
-        LD_PRELOAD='' "$_rankscope" keep "$RANKSCOPE_OUTPUT" $$ </dev/null >/dev/null 2>&1
+        LD_PRELOAD='' "$_rankscope" keep "$RANKSCOPE_OUTPUT" $$ --witness "$RANKSCOPE_RUN" \
+            </dev/null >/dev/null 2>&1
     fi
 
     local _preload=$_library

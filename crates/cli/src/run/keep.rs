@@ -14,7 +14,7 @@ use nix::sys::signal::{SigSet, kill};
 use nix::unistd::{Pid, setsid};
 use rankscope_format::layout;
 
-use super::sys;
+use super::{sys, witness};
 use crate::complain;
 
 /// Ranks outlive a killed launcher by a moment, and a ring is only taken from the dead.
@@ -28,23 +28,30 @@ pub struct Options {
     /// The process whose end to wait for
     #[arg(value_parser = clap::value_parser!(i32).range(1..))]
     pid: i32,
+    /// Also note when the processes of this job end
+    #[arg(long, value_name = "JOB")]
+    witness: Option<String>,
 }
 
 /// Returns once the keeper is out of reach of signals to our process group. It is nobody's child,
 /// so a rank that waits for all of its children does not wait for it.
 pub fn execute(options: Options) -> Result<ExitCode> {
     let dir = options.dir.canonicalize()?;
+    let process = Pid::from_raw(options.pid);
+    SigSet::all().thread_block()?;
+    // Fails only for a group leader, which neither `run` nor the agent makes us.
+    let _ = setsid();
+    if let Some(job) = &options.witness {
+        witness::start(&dir, job, None, |_| wait_for_end(process))?;
+    }
     if is_needed(&dir) {
-        SigSet::all().thread_block()?;
-        // Fails only for a group leader, which neither `run` nor the agent makes us.
-        let _ = setsid();
-        sys::fork(|| _ = keep(&dir, Pid::from_raw(options.pid)))?;
+        sys::fork(|| _ = keep(&dir, process))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn keep(dir: &Path, process: Pid) -> io::Result<()> {
-    sys::close_inherited_descriptors()?;
+    sys::close_inherited_descriptors(None)?;
     env::set_current_dir("/")?;
     wait_for_end(process);
     for pause in PAUSES_BEFORE_RESCUES {

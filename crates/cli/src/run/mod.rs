@@ -11,6 +11,7 @@ mod program;
 mod supervisor;
 #[allow(unsafe_code)]
 pub mod sys;
+mod witness;
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -30,6 +31,7 @@ use self::library::Library;
 pub use self::options::Options;
 use self::program::Program;
 use self::supervisor::Supervisor;
+use self::witness::Witness;
 use crate::{complain, report};
 
 pub fn execute(options: Options) -> Result<ExitCode> {
@@ -62,10 +64,13 @@ pub fn execute(options: Options) -> Result<ExitCode> {
         agent.apply(&mut command);
     }
     keep::start(folder.path());
+    let witness =
+        Witness::summon(folder.path(), run_id.as_ref().unwrap_or(&launch.key), inside_launcher);
     let job = supervisor.spawn(command).map_err(|error| program.cannot_start(&error))?;
     folder.retain();
 
-    let status = supervisor.wait_for(job);
+    let status = supervisor.wait_for(job, |signal, time| witness.note_interruption(signal, time));
+    witness.dismiss();
     drop((agent, library));
 
     let host = gethostname().unwrap_or_default();

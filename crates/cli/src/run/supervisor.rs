@@ -2,11 +2,15 @@
 //!
 //! Every signal is blocked and taken from the queue in turn, so there are no handlers and no races.
 
+use std::ffi::c_int;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus};
+use std::time::SystemTime;
 use std::{io, iter};
 
-use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH};
+use libc::{
+    SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH,
+};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::{Pid, getpgid, getpgrp, getpid, getsid};
@@ -31,12 +35,14 @@ impl Supervisor {
         Ok(Pid::from_raw(command.spawn()?.id().cast_signed()))
     }
 
-    /// Passes signals on to `child` until it ends.
-    pub fn wait_for(&self, child: Pid) -> ExitStatus {
+    /// Passes signals on to `child` until it ends. Tells `on_interruption` of those that ask for
+    /// its end, and when they came.
+    pub fn wait_for(&self, child: Pid, on_interruption: impl Fn(c_int, SystemTime)) -> ExitStatus {
         let mut stop_request = None;
         let mut child_is_stopped = false;
         loop {
             let received = sys::next_signal();
+            let came_at = SystemTime::now();
             match received.signal {
                 SIGTSTP | SIGTTIN | SIGTTOU => stop_request = Some(received.signal),
                 SIGCONT => stop_request = None,
@@ -44,6 +50,9 @@ impl Supervisor {
             }
             if should_pass_on(&received, child) {
                 sys::send(child, received.signal);
+            }
+            if matches!(received.signal, SIGHUP | SIGINT | SIGQUIT | SIGTERM) {
+                on_interruption(received.signal, came_at);
             }
             // As a container's first process we also inherit orphans, which this reaps.
             for (_, status) in
@@ -67,7 +76,7 @@ impl Supervisor {
     pub fn run_apart(&self, work: impl FnOnce(&dyn Fn())) {
         let allow_interruption = || _ = self.inherited_mask.thread_set_mask();
         match sys::fork(|| work(&allow_interruption)) {
-            Ok(child) => _ = self.wait_for(child),
+            Ok(child) => _ = self.wait_for(child, |_, _| ()),
             Err(error) => complain(format_args!("cannot finish the recording: {error}")),
         }
     }

@@ -6,11 +6,13 @@
 
 mod drain;
 mod lane;
+mod life;
 mod producer;
 mod record;
 
 pub use drain::{Cursor, drain};
 pub use lane::Lane;
+pub use life::{Death, LIFE_WORDS, Life};
 pub use producer::{MAX_ARGUMENTS, Producer, TallySlot};
 pub use record::{ACTIVITY_WORDS, ENTER_WORDS, EXIT_WORDS, STATUS_WORDS, definition_words};
 
@@ -42,6 +44,11 @@ impl<'a> Header<'a> {
 
     pub fn set_standing(&self, standing: Standing) {
         self.0[STANDING].store(standing.to_word(), Release);
+    }
+
+    pub fn life(&self) -> Life<'a> {
+        let words = &self.0[LIFE_WORDS];
+        Life { futex: &words[0], ended_at: &words[1], stage: &words[2] }
     }
 
     /// How many lanes follow, one after another.

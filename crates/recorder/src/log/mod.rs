@@ -7,6 +7,7 @@ mod journal;
 mod pace;
 mod ring_file;
 mod segments;
+mod tripwire;
 mod writer;
 
 pub use journal::{Ending, Entry, Journal};

@@ -1,8 +1,8 @@
 //! The background thread that packs the ring onto the log.
 
-use super::Log;
 use super::pace::{HEARTBEAT, Pace, ask_for_prompt_turns};
 use super::segments::Segments;
+use super::{Log, tripwire};
 use crate::process::lock;
 use crate::sampling::{self, Sampler};
 use crate::{background, warn};
@@ -38,7 +38,10 @@ pub fn spawn(log: &'static Log, segments: Segments) -> io::Result<thread::Thread
     let (drained_at, segments) = (segments.identity.started, ManuallyDrop::new(segments));
     let mut writer = Writer { log, segments, cursors, packer, drained_at, beats, unwritten };
     let run = move || {
+        let life = log.ring.header().life();
+        tripwire::lay(life);
         if catch_unwind(AssertUnwindSafe(|| writer.run())).is_err() {
+            life.disown();
             log.failing.store(true, Relaxed);
         }
         *lock(&log.closed.0) = true;

@@ -1,9 +1,12 @@
 //! The system calls that have no safe wrapper, or none that covers real-time signals.
 //!
-//! `run` and `keep` start no threads. `fork`, `set_variable` and the signal masks rely on that.
+//! `run` and `keep` start no threads, except in a child of `fork` that forks no further. `fork`,
+//! `set_variable` and the signal masks rely on that.
+
+pub mod ring_page;
 
 use std::ffi::{OsStr, c_int};
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::panic::{self, AssertUnwindSafe};
 use std::process::{Command, ExitStatus};
@@ -131,10 +134,12 @@ pub fn fork(work: impl FnOnce()) -> io::Result<Pid> {
     }
 }
 
-/// Closes all descriptors, and opens /dev/null as the standard three. Only for the child of `fork`.
-pub fn close_inherited_descriptors() -> io::Result<()> {
+/// Closes all descriptors but `spared`, and opens /dev/null as the standard three. Only for the
+/// child of `fork`.
+pub fn close_inherited_descriptors(spared: Option<BorrowedFd>) -> io::Result<()> {
     let open: Vec<c_int> = fs::read_dir("/proc/self/fd")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .filter(|&descriptor| Some(descriptor) != spared.map(|spared| spared.as_raw_fd()))
         .collect();
     for descriptor in open.into_iter().filter(|&descriptor| descriptor > libc::STDERR_FILENO) {
         // SAFETY: the child of `fork` never returns to the code that owns these descriptors.
@@ -153,6 +158,29 @@ pub fn pidfd_open(process: Pid) -> nix::Result<OwnedFd> {
         Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, process.as_raw(), 0) })?;
     // SAFETY: the descriptor is new, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(descriptor as c_int) })
+}
+
+/// The wait status of a process that its parent has reaped. Needs Linux 6.15.
+pub fn pidfd_status(pidfd: BorrowedFd) -> Option<c_int> {
+    let wanted = u64::from(libc::PIDFD_INFO_EXIT);
+    // SAFETY: all zeros are a valid `pidfd_info`, and the request's number holds its size.
+    unsafe {
+        let mut info: libc::pidfd_info = mem::zeroed();
+        info.mask = wanted;
+        let result = libc::ioctl(pidfd.as_raw_fd(), libc::PIDFD_GET_INFO, &mut info);
+        (result == 0 && info.mask & wanted != 0).then_some(info.exit_code)
+    }
+}
+
+/// From Linux 6.12, a thread with a short time slice runs as soon as it wakes, on a busy core too.
+pub fn ask_for_short_slices() {
+    // SAFETY: the structure is plain integers, and both calls are told its size.
+    unsafe {
+        let mut wish: libc::sched_attr = mem::zeroed();
+        libc::syscall(libc::SYS_sched_getattr, 0, &mut wish, size_of::<libc::sched_attr>(), 0);
+        wish.sched_runtime = 100_000;
+        libc::syscall(libc::SYS_sched_setattr, 0, &wish, 0);
+    }
 }
 
 pub fn set_variable(name: &str, value: &OsStr) {

@@ -1,0 +1,97 @@
+//! When and how a process ended, and whether somebody had asked for it.
+
+use crate::Rank;
+use crate::process::Process;
+use rankscope_format::layout;
+use rankscope_format::process::Identity;
+use std::collections::HashMap;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+
+/// A job that outlives a signal for this long was not ended by it.
+const LONGEST_SHUTDOWN_NS: u64 = 120_000_000_000;
+/// A signal to a whole group can kill a rank before `run` has woken to note it.
+const LONGEST_WAKING_NS: u64 = 20_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Departure {
+    /// On the rank's own clock. Deaths on one host whose order was not seen have the same time.
+    pub time: u64,
+    pub cause: Option<Cause>,
+    /// `run` had been told to end the job by then. Inside a launcher, it is the launcher that tells
+    /// it, and so this also holds for those that were ended because another rank had died.
+    pub from_outside: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Exit(i32),
+    Signal(i32),
+}
+
+/// A signal that told `run` to end its job.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Interruption {
+    pub unix_ns: u64,
+    pub signal: i32,
+    pub host: String,
+    /// The job's [`Identity::run`] or, inside a launcher, its launch's key.
+    pub job: String,
+}
+
+impl Interruption {
+    /// Each host has a file of its own, since appends from several hosts overwrite each other.
+    pub fn save(&self, recording: &Path) -> io::Result<()> {
+        let line = serde_json::to_string(self)? + "\n";
+        let path = recording.join(layout::signals_name(&self.host));
+        OpenOptions::new().create(true).append(true).open(path)?.write_all(line.as_bytes())
+    }
+}
+
+/// Gives each process the interruptions of its job, from the recording's files of these `names`.
+pub(crate) fn attach_interruptions(dir: &Path, names: &[String], processes: &mut [Process]) {
+    let mut by_job = HashMap::<String, HashMap<String, Vec<Interruption>>>::new();
+    for text in names.iter().filter_map(|name| fs::read_to_string(dir.join(name)).ok()) {
+        for one in text.lines().filter_map(|line| serde_json::from_str::<Interruption>(line).ok()) {
+            let by_host = by_job.entry(one.job.clone()).or_default();
+            by_host.entry(one.host.clone()).or_default().push(one);
+        }
+    }
+    let of = |process: &Identity| match process.run.as_str() {
+        // Only its own host's count: a launcher reacts to a death sooner than hosts' clocks agree.
+        "" => by_job.get(&process.launch.key)?.get(&process.host),
+        run => by_job.get(run)?.values().next(),
+    };
+    for process in processes {
+        let interruptions = process.identity.as_ref().and_then(of).into_iter().flatten();
+        process.interruptions = interruptions.map(|one| (one.unix_ns, one.signal)).collect();
+    }
+}
+
+impl Rank {
+    /// None while the rank lives, and if it died with no witness on its host.
+    pub fn departure(&self) -> Option<Departure> {
+        let Self { process, identity, .. } = self;
+        let exit = process.last_beat.as_ref().and_then(|beat| Some((beat.now.ns, beat.exit?)));
+        let (time, cause) = match exit {
+            Some((time, status)) => (time, Some(Cause::Exit(status & 0xff))),
+            None => process.death.map(|death| (death.time, death.status.and_then(cause_of)))?,
+        };
+        let unix_ns = time.wrapping_sub(identity.opened.ns).wrapping_add(identity.unix_ns);
+        let from_outside = process.interruptions.iter().any(|&(told_at, signal)| {
+            let grace = if cause == Some(Cause::Signal(signal)) { LONGEST_WAKING_NS } else { 0 };
+            let shutdown =
+                told_at.saturating_sub(grace)..told_at.saturating_add(LONGEST_SHUTDOWN_NS);
+            told_at > identity.unix_ns && shutdown.contains(&unix_ns)
+        });
+        Some(Departure { time, cause, from_outside })
+    }
+}
+
+fn cause_of(wait_status: i32) -> Option<Cause> {
+    let status = ExitStatus::from_raw(wait_status);
+    status.code().map(Cause::Exit).or(status.signal().map(Cause::Signal))
+}
