@@ -107,7 +107,7 @@ impl fmt::Display for Gap {
             Self::GpuTailLost => write!(
                 f,
                 "the process did not close its log, so up to its last second of kernels and copies \
-                 is lost, and any that were still running"
+                 is lost, and any that were still running or were launched after one that was"
             ),
             Self::GpuTailPending => write!(
                 f,

@@ -14,6 +14,7 @@ mod damage;
 mod doctor;
 mod endings;
 mod filters;
+mod kernels;
 mod languages;
 mod metrics;
 mod mpi_calls;

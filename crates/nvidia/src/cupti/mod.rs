@@ -4,6 +4,8 @@ mod buffer;
 mod pool;
 mod records;
 mod search;
+#[cfg(test)]
+mod tests;
 mod tracer;
 
 pub use records::{Call, CallId, Direction, Launch, Record, Work};

@@ -23,9 +23,8 @@ const FROM_NEIGHBOUR: [&str; 5] = [
 const FROM_TOOLKIT: [&str; 2] = ["lib64", "extras/CUPTI/lib64"];
 
 impl Cupti {
-    /// The one that the process has loaded, else `named` (a library or its folder), else the first
-    /// that the driver supports: beside the process's CUDA libraries, on the loader's path, or in a
-    /// toolkit.
+    /// The one that the process has loaded, else `named`, else the first that the driver supports:
+    /// beside the process's CUDA libraries, on the loader's path, or in a toolkit.
     pub fn find(driver: Version, named: Option<&Path>) -> Result<Self> {
         let loaded = loaded_files();
         let majors = majors(driver, &loaded);
@@ -40,11 +39,10 @@ impl Cupti {
         if let Some(library) = own.find_map(Library::loaded) {
             return accept(library);
         }
-        let folders = match named {
-            Some(file) if !file.is_dir() => return accept(Library::open(file)?),
-            Some(folder) => vec![folder.into()],
-            None => folders(&loaded),
-        };
+        if let Some(file) = named {
+            return accept(Library::open(file)?);
+        }
+        let folders = folders(&loaded);
         let in_each = |major| folders.iter().map(move |it| it.join(format!("libcupti.so.{major}")));
         match majors.iter().flat_map(in_each).find_map(|file| Library::open(file).ok()) {
             Some(library) => accept(library),

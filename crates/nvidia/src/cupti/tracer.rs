@@ -20,6 +20,22 @@ pub(super) const RUNTIME_DOMAIN: c_int = 2;
 const OVERDUE: Duration = Duration::from_secs(10);
 const TOO_MANY: usize = pool::MOST_BUFFERS / 4;
 
+/// Calls that only read a value on the host, by CUPTI's names and numbers. They are two thirds of
+/// PyTorch's calls, and cost more to record than to make.
+pub(super) const RUNTIME_QUERIES: [(&str, u32); 4] = [
+    ("cudaGetLastError_v3020", 10),
+    ("cudaPeekAtLastError_v3020", 11),
+    ("cudaGetDevice_v3020", 17),
+    ("cudaStreamIsCapturing_v10000", 317),
+];
+pub(super) const DRIVER_QUERIES: [(&str, u32); 5] = [
+    ("cuCtxGetDevice", 16),
+    ("cuCtxGetCurrent", 304),
+    ("cuDevicePrimaryCtxGetState", 392),
+    ("cuKernelGetAttribute", 686),
+    ("cuKernelGetName", 719),
+];
+
 type Lend = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 type TakeBack = unsafe extern "C" fn(usize, u32, *mut u8, usize, usize);
 
@@ -34,6 +50,14 @@ functions! {
         fn cuptiActivityFlushAll(flags: u32) -> c_int;
         fn cuptiActivityGetNextRecord(buffer: *mut u8, used: usize, record: *mut *mut u8) -> c_int;
         fn cuptiActivityGetNumDroppedRecords(context: usize, stream: u32, n: *mut usize) -> c_int;
+    }
+}
+
+functions! {
+    /// Early releases of CUDA 12 lack these.
+    struct Choice {
+        fn cuptiActivityEnableRuntimeApi(call: u32, enable: u8) -> c_int;
+        fn cuptiActivityEnableDriverApi(call: u32, enable: u8) -> c_int;
     }
 }
 
@@ -56,7 +80,22 @@ impl Tracer {
             kind::ALL.into_iter().try_for_each(|kind| checked!(tracer.cuptiActivityEnable(kind)))
         };
         enable().inspect_err(|_| tracer.stop())?;
+        tracer.leave_out_queries();
         Ok(tracer)
+    }
+
+    /// It needs no undoing: a tool that asks for all calls overrides it.
+    fn leave_out_queries(&self) {
+        let Ok(choice) = Choice::bind(self.cupti.library()) else { return };
+        // SAFETY: neither takes a pointer.
+        unsafe {
+            for (_, call) in RUNTIME_QUERIES {
+                choice.cuptiActivityEnableRuntimeApi(call, 0);
+            }
+            for (_, call) in DRIVER_QUERIES {
+                choice.cuptiActivityEnableDriverApi(call, 0);
+            }
+        }
     }
 
     /// Takes back every buffer. Work that is still on the GPU gets no times.
@@ -129,10 +168,11 @@ impl Reader {
         }
     }
 
-    /// Reads the record of everything that has finished by now. It never waits for the GPU.
+    /// Reads every record that CUPTI can complete by now. It never waits for the GPU.
     ///
-    /// A flush fills in the times of finished work, but keeps any buffer that also has unfinished
-    /// work. A forced flush would return it, and lose that work's times. So it is read in place.
+    /// A flush fills in times in the order of launching, up to the first work that is unfinished,
+    /// and keeps that one's buffer. A forced flush would return it, and lose the times of all that
+    /// is unfinished. So it is read in place.
     pub fn read_finished(&mut self, visit: &mut impl FnMut(Record)) {
         let is_clogged = self.lent.len() >= TOO_MANY && self.lent[0].0.elapsed() >= OVERDUE;
         // SAFETY: it takes no pointer.

@@ -13,6 +13,13 @@ pub fn python() -> Option<PathBuf> {
     require(in_test_environment("bin/python"))
 }
 
+/// A file of an installed wheel, such as a header.
+pub fn in_wheel(path: &str) -> Option<PathBuf> {
+    let versions = in_test_environment("lib").read_dir().into_iter().flatten().flatten();
+    let python = versions.map(|entry| entry.path()).find(|it| it.join("site-packages").exists());
+    require(python.unwrap_or_default().join("site-packages").join(path))
+}
+
 /// A path that exists, or a name on `PATH`. `None` means that the test should be skipped.
 pub fn require(tool: impl AsRef<Path>) -> Option<PathBuf> {
     let tool = tool.as_ref();
@@ -28,8 +35,6 @@ pub fn require(tool: impl AsRef<Path>) -> Option<PathBuf> {
 
 /// The folder that has the real headers of CUDA and NVML.
 pub fn cuda_headers() -> Option<PathBuf> {
-    let pythons = in_test_environment("lib").read_dir().into_iter().flatten().flatten();
-    let python = pythons.map(|entry| entry.path()).max().unwrap_or_default();
-    let headers = python.join("site-packages/nvidia/cu13/include");
-    require(headers.join("cuda.h")).and(require(headers.join("nvml.h"))).and(Some(headers))
+    let header = |name| in_wheel(&format!("nvidia/cu13/include/{name}"));
+    header("cuda.h").and(header("nvml.h"))?.parent().map(PathBuf::from)
 }
