@@ -23,7 +23,7 @@ enum Task {
     Test,
     /// Only install what the tests need
     Setup,
-    /// Measure what recording costs, beside a minimal wrapper and EZTrace
+    /// Measure what recording costs, and how fast large recordings are read
     Bench(bench::Options),
     /// Build target/gpu-test, a folder that tests real NCCL on a GPU machine without Rust
     GpuTest,

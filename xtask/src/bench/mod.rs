@@ -1,12 +1,14 @@
-//! What recording costs. Each benchmark prints a Markdown table.
+//! What recording costs, and how fast recordings are read. Each benchmark prints a Markdown table.
 //!
 //! Absolute times drift on a shared machine, so the tools take turns within every round, and each
 //! figure is the median of its rounds. Ranks are pinned to one CPU each, which makes the recorder's
 //! background thread compete with the job.
 
 mod rig;
+mod scale;
 mod table;
 
+use std::cell::OnceCell;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -23,6 +25,8 @@ pub struct Options {
     /// How many times each tool runs each workload
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    #[command(flatten)]
+    scale: scale::Options,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -43,6 +47,10 @@ enum Benchmark {
     Lammps,
     /// Wall time of HPC Challenge
     Hpcc,
+    /// Time and memory of `report --json` on large simulated jobs
+    Analysis,
+    /// Time and memory of `status --json` on a large simulated job that is stuck
+    Status,
 }
 
 const EVERY_TOOL: &[Tool] = &[Tool::Bare, Tool::Floor, Tool::EzTrace, Tool::Rankscope];
@@ -50,25 +58,34 @@ const LONG_RUN: &[&str] = &["./calls", "halo", "1000000"];
 const MB: f64 = 1e6;
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
-    let rig = Rig::prepare(sh, options.rounds.into())?;
+    let prepared = OnceCell::new();
+    let rig = || match prepared.get() {
+        Some(rig) => Ok(rig),
+        None => Rig::prepare(sh, options.rounds.into()).map(|rig| prepared.get_or_init(|| rig)),
+    };
     let all = Benchmark::value_variants();
     for benchmark in if options.benchmarks.is_empty() { all } else { &options.benchmarks } {
         let table = match benchmark {
-            Benchmark::Null => latency(&rig, "Null send", 1, &["./calls", "null", "5000000"]),
-            Benchmark::PingPong => {
-                latency(&rig, "8-byte ping-pong, one way", 2, &["./calls", "ping-pong", "1000000"])
-            }
+            Benchmark::Null => latency(rig()?, "Null send", 1, &["./calls", "null", "5000000"]),
+            Benchmark::PingPong => latency(
+                rig()?,
+                "8-byte ping-pong, one way",
+                2,
+                &["./calls", "ping-pong", "1000000"],
+            ),
             Benchmark::Halo => {
-                latency(&rig, "Halo step, 6 calls", 2, &["./calls", "halo", "200000"])
+                latency(rig()?, "Halo step, 6 calls", 2, &["./calls", "halo", "200000"])
             }
-            Benchmark::Footprint => footprint(&rig),
-            Benchmark::Startup => startup(&rig),
-            Benchmark::Report => report_speed(&rig),
+            Benchmark::Footprint => footprint(rig()?),
+            Benchmark::Startup => startup(rig()?),
+            Benchmark::Report => report_speed(rig()?),
             Benchmark::Lammps => {
                 let lammps = ["lmp", "-in", "small-box.lmp", "-log", "none", "-screen", "none"];
-                application(&rig, "LAMMPS, 256 atoms on 2 ranks", &lammps)
+                application(rig()?, "LAMMPS, 256 atoms on 2 ranks", &lammps)
             }
-            Benchmark::Hpcc => application(&rig, "HPC Challenge, N=1000 on 2 ranks", &["hpcc"]),
+            Benchmark::Hpcc => application(rig()?, "HPC Challenge, N=1000 on 2 ranks", &["hpcc"]),
+            Benchmark::Analysis => scale::analysis(sh, &options.scale),
+            Benchmark::Status => scale::status(sh, &options.scale),
         };
         println!("\n{}", table?);
     }

@@ -1,0 +1,78 @@
+//! A step as the recorder would describe it.
+
+use crate::program::Step;
+use crate::rank::Seat;
+use crate::{Action, Collective, Message, Shape};
+use rankscope_format::activity::Enqueued;
+use rankscope_format::event::{CommId, Enter, NO_PEER, SiteId};
+
+pub const STREAM: u64 = 7;
+
+/// Ids differ between ranks, as real ones do.
+pub fn comm_id(place_among_seats: usize) -> CommId {
+    CommId(place_among_seats as u32 + 1)
+}
+
+/// Returns the caller's rank in the call's communicator too.
+pub fn enter(step: Step, time: u64, seats: &[Seat]) -> (Enter, u32) {
+    use Action::*;
+    let (site, function) = (SiteId(step.line), step.action.function());
+    let plain = Enter { time, site, function, peer: NO_PEER, ..Enter::default() };
+    let on = |index| {
+        let place = seats.iter().position(|seat| seat.index == index);
+        let place = place.expect("a rank uses only communicators that it is a member of");
+        (Enter { comm: comm_id(place), ..plain }, seats[place].comm.rank)
+    };
+    let message = |Message { comm, peer, tag, .. }, sent, received| {
+        let (enter, position) = on(comm);
+        (Enter { peer, tag, sent, received, ..enter }, position)
+    };
+    match step.action {
+        Send(out) | Isend(out) | CclSend(out) => message(out, out.bytes, 0),
+        Recv(back) | Irecv(back) | CclRecv(back) => message(back, 0, back.bytes),
+        Sendrecv(out, back) => message(out, out.bytes, back.bytes),
+        Action::Collective(all) | Icollective(all) | CclAllReduce(all) => {
+            let (enter, position) = on(all.comm);
+            (of_collective(enter, all, position), position)
+        }
+        Compute(_) | Kernel(_) | Synchronize | Wait | Test | Waitall => (plain, 0),
+    }
+}
+
+fn of_collective(enter: Enter, Collective { shape, bytes, .. }: Collective, me: u32) -> Enter {
+    let (peer, sends, receives) = match shape {
+        Shape::Barrier => (NO_PEER, false, false),
+        Shape::AllReduce => (NO_PEER, true, true),
+        Shape::Broadcast { root } => (root as i32, me == root, me != root),
+        Shape::Reduce { root } => (root as i32, true, me == root),
+    };
+    Enter { peer, sent: bytes * u64::from(sends), received: bytes * u64::from(receives), ..enter }
+}
+
+/// `count` is in bytes, since the data type is `ncclInt8`.
+pub fn ccl_arguments(enter: &Enter) -> Vec<u64> {
+    const BUFFER: u64 = 0x7f00_0000_0000;
+    let (count, datatype, comm) = (enter.sent.max(enter.received), 0, enter.comm.0.into());
+    match enter.peer {
+        NO_PEER => vec![BUFFER, BUFFER, count, datatype, 0, comm, STREAM],
+        peer => vec![BUFFER, count, datatype, peer as u64, comm, STREAM],
+    }
+}
+
+pub fn enqueued(enter: &Enter, operation: u64) -> Enqueued {
+    let &Enter { function, comm, peer, sent, received, .. } = enter;
+    let (ticket, bytes, channels, is_timed) = (operation, sent.max(received), 2, true);
+    let (algorithm, protocol) = Default::default();
+    Enqueued {
+        operation,
+        ticket,
+        function,
+        comm,
+        peer,
+        bytes,
+        algorithm,
+        protocol,
+        channels,
+        is_timed,
+    }
+}

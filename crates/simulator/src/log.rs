@@ -1,0 +1,144 @@
+//! Writes one rank's events as its recorder would: on its host's clock, in batches and segments.
+
+use crate::machine::Clock;
+use crate::{Job, SECOND};
+use fastrand::Rng;
+use rankscope_format::activity::Activity;
+use rankscope_format::clock::Anchor;
+use rankscope_format::definition::{Definition, Thread};
+use rankscope_format::event::{Enter, Exit, LaneId, Sink, Status, Tally, Token};
+use rankscope_format::launch::Launch;
+use rankscope_format::layout;
+use rankscope_format::log::Author;
+use rankscope_format::process::{Identity, RankSource, Standing};
+use std::path::Path;
+use std::{fs, io};
+
+pub const MAIN: LaneId = LaneId(0);
+/// NCCL's own thread, which sees operations start and end.
+pub const PROXY: LaneId = LaneId(1);
+
+/// All its methods take true times.
+pub struct Log<'a> {
+    job: &'a Job,
+    /// None for a rank that is not recorded.
+    file: Option<File<'a>>,
+    clock: Clock,
+    latest: u64,
+    next_beat: u64,
+    pub events: u64,
+    pub calls: u64,
+}
+
+struct File<'a> {
+    author: Author,
+    dir: &'a Path,
+    stem: String,
+}
+
+impl<'a> Log<'a> {
+    pub fn create(
+        job: &'a Job,
+        dir: Option<&'a Path>,
+        rank: u32,
+        source: RankSource,
+        start: u64,
+    ) -> io::Result<Self> {
+        let [clock, real_time] = job.machine.clocks(rank, job.seed);
+        let (size, pid, host) = (job.program.size(), 1000 + 2 * rank, job.machine.host_name(rank));
+        let (started, unix_ns) = (clock.read(start), real_time.read(start));
+        let started = Anchor { ticks: started, ns: started };
+        let stem = layout::stem(&host, pid, unix_ns as u32);
+        let (key, is_torch) = ("simulated".into(), source == RankSource::Ccl);
+        let identity = Identity {
+            clock: format!("boot of {host}"),
+            host,
+            pid,
+            program: "simulated".into(),
+            launch: Launch { key, rank: Some(rank), size: Some(size), is_torch },
+            run: "simulated".into(),
+            started,
+            opened: started,
+            unix_ns,
+            ..Identity::default()
+        };
+        let standing = Standing { source, rank, size, closed: false };
+        let create = |dir| {
+            let mut author = Author::create(dir, identity, standing)?;
+            for (lane, name) in [(MAIN, "main"), (PROXY, "proxy")] {
+                let thread = Thread { id: pid + lane.0, name: name.into() };
+                author.events().define(lane, &Definition::Thread(thread));
+            }
+            io::Result::Ok(File { author, dir, stem })
+        };
+        let file = dir.filter(|_| !job.recorder.unrecorded.contains(&rank)).map(create);
+        let (file, next_beat) = (file.transpose()?, SECOND);
+        Ok(Self { job, file, clock, latest: start, next_beat, events: 0, calls: 0 })
+    }
+
+    pub fn define(&mut self, definition: Definition) {
+        if let Some(file) = &mut self.file {
+            file.author.events().define(MAIN, &definition);
+        }
+    }
+
+    pub fn enter(&mut self, enter: Enter, arguments: &[u64]) -> io::Result<()> {
+        self.calls += 1;
+        self.write(enter.time, |to, time| {
+            to.events().enter(MAIN, &Enter { time, ..enter }, arguments)
+        })
+    }
+
+    pub fn status(&mut self, status: Status) -> io::Result<()> {
+        self.write(status.time, |to, time| to.events().status(MAIN, &Status { time, ..status }))
+    }
+
+    pub fn exit(&mut self, time: u64, made: Token) -> io::Result<()> {
+        self.write(time, |to, time| to.events().exit(MAIN, &Exit { time, made, ..Exit::default() }))
+    }
+
+    pub fn tally(&mut self, tally: Tally) -> io::Result<()> {
+        let first = self.clock.read(tally.first);
+        self.write(tally.last, |to, last| to.events().tally(MAIN, &Tally { first, last, ..tally }))
+    }
+
+    pub fn activity(&mut self, lane: LaneId, time: u64, activity: Activity) -> io::Result<()> {
+        self.write(time, |to, time| to.events().activity(lane, time, &activity))
+    }
+
+    fn write(&mut self, time: u64, event: impl FnOnce(&mut Author, u64)) -> io::Result<()> {
+        // The host runs through quick calls ahead of its GPU, whose records are then seen late.
+        self.latest = self.latest.max(time);
+        self.beat_until(self.latest)?;
+        self.events += 1;
+        let Some(File { author, .. }) = &mut self.file else { return Ok(()) };
+        let now = self.clock.read(self.latest);
+        event(author, now);
+        if self.events.is_multiple_of(self.job.recorder.events_a_segment) {
+            author.next_segment(now)?;
+        } else if self.events.is_multiple_of(self.job.recorder.events_a_batch) {
+            author.beat(now)?;
+        }
+        Ok(())
+    }
+
+    pub fn beat_until(&mut self, time: u64) -> io::Result<()> {
+        while let Some(file) = self.file.as_mut().filter(|_| self.next_beat <= time) {
+            file.author.beat(self.clock.read(self.next_beat))?;
+            self.next_beat += SECOND;
+        }
+        Ok(())
+    }
+
+    /// Without an exit, the log is left as that of a killed process.
+    pub fn close(self, has_exited: bool, random: &mut Rng) -> io::Result<()> {
+        let Some(File { mut author, dir, stem }) = self.file else { return Ok(()) };
+        if has_exited {
+            author.standing.closed = true;
+            author.exit(self.clock.read(self.latest), 0)?;
+        }
+        let full_segments = self.events / self.job.recorder.events_a_segment;
+        let trimmed = random.u32(..=(full_segments as f64 * self.job.recorder.trimmed) as u32);
+        (0..trimmed).try_for_each(|old| fs::remove_file(dir.join(layout::segment_name(&stem, old))))
+    }
+}

@@ -1,0 +1,339 @@
+//! A rank's host thread, which goes through its program step by step.
+
+use crate::log::{Log, MAIN};
+use crate::network::{Network, Post, RequestId};
+use crate::program::Step;
+use crate::stream::{Launch, Stream};
+use crate::truth::Kind;
+use crate::{Action, Collective, Job, MILLISECOND, Program, RankTruth, Shape, call};
+use fastrand::Rng;
+use rankscope_format::activity::Issued;
+use rankscope_format::definition::{Comm, CommKind, Definition, Location};
+use rankscope_format::event::{Enter, NO_PEER, SiteId, Status, Tally, Token};
+use rankscope_format::functions::FunctionId;
+use rankscope_format::process::RankSource;
+use std::collections::{BTreeSet, VecDeque};
+use std::io;
+use std::path::Path;
+
+/// The nanoseconds that a call takes when it has nothing to wait for, and those between two calls.
+const CALL: u64 = 300;
+const BETWEEN_CALLS: u64 = 10;
+/// Processes start within this time of each other.
+const LAUNCH_SPREAD: u64 = 50 * MILLISECOND;
+const OPENING_LINE: u32 = 1;
+const CLOSING_LINE: u32 = 2;
+
+#[derive(Clone)]
+pub struct Seat {
+    /// Among the program's communicators.
+    pub index: usize,
+    pub comm: Comm,
+}
+
+pub struct Rank<'a> {
+    job: &'a Job,
+    rank: u32,
+    uses_mpi: bool,
+    seats: Vec<Seat>,
+    random: Rng,
+    pub log: Log<'a>,
+    pub stream: Stream,
+    now: u64,
+    /// When it left `MPI_Init`.
+    pub began: u64,
+    round: u64,
+    next_step: usize,
+    state: State,
+    /// It is on the agenda, or will never be again.
+    is_planned: bool,
+    /// Nonblocking operations, oldest first.
+    open: VecDeque<(RequestId, Token)>,
+    awaited: Vec<(RequestId, Token)>,
+    operations: u64,
+    /// The time in calls and polling loops, but for the first and the last call.
+    in_calls: u64,
+    truth: RankTruth,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    Unborn,
+    Opening,
+    Working,
+    Synchronizing,
+    Calling(Enter),
+    Polling(Enter),
+    Closing,
+}
+
+impl<'a> Rank<'a> {
+    pub fn new(
+        job: &'a Job,
+        dir: Option<&'a Path>,
+        rank: u32,
+        source: RankSource,
+        seats: Vec<Seat>,
+        mut random: Rng,
+    ) -> io::Result<Self> {
+        let now = random.u64(..LAUNCH_SPREAD);
+        Ok(Self {
+            job,
+            rank,
+            uses_mpi: source == RankSource::Mpi,
+            seats,
+            log: Log::create(job, dir, rank, source, now)?,
+            stream: Stream::new(&mut random),
+            random,
+            now,
+            began: 0,
+            round: 0,
+            next_step: 0,
+            state: State::Unborn,
+            is_planned: false,
+            open: VecDeque::new(),
+            awaited: Vec::new(),
+            operations: 0,
+            in_calls: 0,
+            truth: RankTruth::default(),
+        })
+    }
+
+    /// When [`Rank::wake`] is next due, if that has just become known.
+    pub fn plan(&mut self, network: &Network) -> Option<u64> {
+        let due = match self.state {
+            _ if self.is_planned => return None,
+            State::Synchronizing => self.stream.is_drained().then_some(self.stream.free_at)?,
+            _ => {
+                let mut ends = self.awaited.iter().map(|&(id, _)| network.end_of(id));
+                ends.try_fold(0, |latest, end| Some(end?.max(latest)))?
+            }
+        };
+        self.is_planned = true;
+        Some(due.max(self.now))
+    }
+
+    pub fn wake(&mut self, now: u64, network: &mut Network) -> io::Result<()> {
+        let since = std::mem::replace(&mut self.now, now);
+        match self.state {
+            State::Unborn => return self.open_job(network),
+            State::Opening => {
+                self.leave(u64::MAX, network)?;
+                self.began = self.now;
+                self.define_comms();
+            }
+            State::Working | State::Synchronizing => {}
+            State::Calling(enter) => self.finish_call(enter.time, network)?,
+            State::Polling(enter) => {
+                self.write_polls(enter)?;
+                self.finish_call(enter.time, network)?;
+            }
+            State::Closing => {
+                self.truth.has_finished = true;
+                self.truth.useful = since - self.began - self.in_calls;
+                return self.leave(since, network);
+            }
+        }
+        self.go_on(network)
+    }
+
+    /// Takes steps up to the first that needs time or a partner.
+    fn go_on(&mut self, network: &mut Network) -> io::Result<()> {
+        let steps = &self.job.program.ranks[self.rank as usize];
+        loop {
+            if self.next_step == steps.len() {
+                (self.round, self.next_step) = (self.round + 1, 0);
+            }
+            if self.job.absent == Some((self.rank, self.round)) {
+                return Ok(());
+            }
+            self.is_planned = false;
+            if self.round >= self.job.rounds || steps.is_empty() {
+                return self.close_job(network);
+            }
+            self.next_step += 1;
+            if let Some(state) = self.take(steps[self.next_step - 1], network)? {
+                self.state = state;
+                return Ok(());
+            }
+            self.is_planned = true;
+        }
+    }
+
+    /// Returns the state that the step leaves the rank in, unless it is over at once.
+    fn take(&mut self, step: Step, network: &mut Network) -> io::Result<Option<State>> {
+        use Action::*;
+        self.now += BETWEEN_CALLS;
+        let (enter, position) = call::enter(step, self.now, &self.seats);
+        let stretch = self.job.machine.stretch(&mut self.random);
+        let post = Post { rank: self.rank, position, time: self.now, stretch };
+        let real = |work| {
+            let extra = self.job.extra_work(self.rank, self.round, step.phase());
+            (work as f64 * (stretch + extra)) as u64
+        };
+        let is_eager = |bytes| bytes <= self.job.machine.eager_limit;
+        let request = match step.action {
+            Compute(work) => {
+                self.now += real(work);
+                return Ok(Some(State::Working));
+            }
+            Synchronize => return Ok(Some(State::Synchronizing)),
+            Kernel(work) => {
+                self.stream.launch(Launch { action: Kernel(real(work)), operation: 0, post });
+                return Ok(None);
+            }
+            CclSend(_) | CclRecv(_) | CclAllReduce(_) => {
+                return self.enqueue(step.action, enter, post).map(|()| None);
+            }
+            Wait | Test | Waitall => return self.await_requests(step.action, enter).map(Some),
+            Send(out) | Isend(out) => network.send(post, out, is_eager(out.bytes)),
+            Recv(back) | Irecv(back) => network.receive(post, back),
+            Sendrecv(out, back) => {
+                self.awaited.push((network.send(post, out, is_eager(out.bytes)), Token::NONE));
+                network.receive(post, back)
+            }
+            Action::Collective(all) | Icollective(all) => network.join(post, all),
+        };
+        match step.action {
+            Sendrecv(_, back) => self.log.enter(enter, &[back.peer as u64, back.tag as u64])?,
+            _ => self.log.enter(enter, &[])?,
+        }
+        if matches!(step.action, Isend(_) | Irecv(_) | Icollective(_)) {
+            let handle = self.open.back().map_or(0x1000, |(_, last)| last.handle() as usize + 8);
+            let token = Token::new(handle, handle);
+            self.open.push_back((request, token));
+            return self.return_at_once(token).map(|()| None);
+        }
+        self.awaited.push((request, Token::NONE));
+        Ok(Some(State::Calling(enter)))
+    }
+
+    fn return_at_once(&mut self, made: Token) -> io::Result<()> {
+        self.now += CALL;
+        self.in_calls += CALL;
+        self.log.exit(self.now, made)
+    }
+
+    fn enqueue(&mut self, action: Action, enter: Enter, post: Post) -> io::Result<()> {
+        self.operations += 1;
+        let operation = self.operations;
+        let issued = Issued { ticket: operation, stream: call::STREAM, captured: false };
+        self.log.enter(enter, &call::ccl_arguments(&enter))?;
+        self.log.activity(MAIN, self.now, issued.into())?;
+        self.log.activity(MAIN, self.now, call::enqueued(&enter, operation).into())?;
+        self.stream.launch(Launch { action, operation, post });
+        self.return_at_once(Token::NONE)
+    }
+
+    fn await_requests(&mut self, action: Action, enter: Enter) -> io::Result<State> {
+        let count = if matches!(action, Action::Waitall) { self.open.len() } else { 1 };
+        self.awaited.extend(self.open.drain(..count));
+        if matches!(action, Action::Test) {
+            return Ok(State::Polling(enter));
+        }
+        let tokens = Vec::from_iter(self.awaited.iter().map(|(_, token)| token.0));
+        self.log.enter(enter, &tokens).map(|()| State::Calling(enter))
+    }
+
+    /// Tallies the polls that found nothing, and enters the one that succeeds.
+    fn write_polls(&mut self, enter: Enter) -> io::Result<()> {
+        let Enter { time: first, site, function, .. } = enter;
+        let calls = (self.now - first).div_ceil(CALL + BETWEEN_CALLS);
+        self.now = first + calls * (CALL + BETWEEN_CALLS);
+        if calls > 0 {
+            let (last, time) = (self.now - BETWEEN_CALLS, calls * CALL);
+            self.log.tally(Tally {
+                site,
+                function,
+                first,
+                last,
+                calls,
+                time,
+                ..Tally::default()
+            })?;
+        }
+        self.log.enter(Enter { time: self.now, ..enter }, &[self.awaited[0].1.0])
+    }
+
+    fn finish_call(&mut self, since: u64, network: &mut Network) -> io::Result<()> {
+        self.leave(since, network)?;
+        self.in_calls += self.now - since;
+        Ok(())
+    }
+
+    /// Ends the open call, which has been able to wait `since` then.
+    fn leave(&mut self, since: u64, network: &mut Network) -> io::Result<()> {
+        self.now += CALL;
+        let mut last_partner = (0, Kind::Collective);
+        for (id, token) in self.awaited.drain(..) {
+            let request = network.take(id);
+            if request.partner_came >= last_partner.0 {
+                last_partner = (request.partner_came, request.kind);
+            }
+            let mut status = Status { time: self.now, request: token, ..Status::default() };
+            if let Some(message) = request.message {
+                (status.source, status.tag, status.bytes) =
+                    (message.peer, message.tag, message.bytes);
+            }
+            // The recorder leaves out the status of a receive that got just what it asked for.
+            let is_as_asked = matches!(self.state, State::Calling(enter)
+                if enter.sent == 0 && (enter.peer, enter.received) == (status.source, status.bytes));
+            if token != Token::NONE || (request.message.is_some() && !is_as_asked) {
+                self.log.status(status)?;
+            }
+        }
+        self.truth.host.add(last_partner.1, last_partner.0.saturating_sub(since));
+        self.log.exit(self.now, Token::NONE)
+    }
+
+    fn open_job(&mut self, network: &mut Network) -> io::Result<()> {
+        let steps = self.job.program.ranks[self.rank as usize].iter();
+        let calls = steps.filter(|step| step.action.name().is_some()).map(|step| step.line);
+        for line in BTreeSet::from_iter(calls.chain([OPENING_LINE, CLOSING_LINE])) {
+            let location = Location::Source { file: "job.c".into(), line, function: "main".into() };
+            self.log.define(Definition::Site(SiteId(line), location));
+        }
+        (self.state, self.is_planned) = (State::Opening, false);
+        self.meet_everybody(network);
+        self.enter_plain(OPENING_LINE, if self.uses_mpi { "MPI_Init" } else { "ncclCommInitRank" })
+    }
+
+    fn define_comms(&mut self) {
+        for (place, Seat { comm, .. }) in self.seats.iter().enumerate() {
+            if self.uses_mpi || comm.kind == CommKind::Ccl {
+                self.log.define(Definition::Comm(call::comm_id(place), comm.clone()));
+            }
+        }
+    }
+
+    fn close_job(&mut self, network: &mut Network) -> io::Result<()> {
+        self.state = State::Closing;
+        if self.uses_mpi {
+            self.meet_everybody(network);
+        }
+        self.enter_plain(
+            CLOSING_LINE,
+            if self.uses_mpi { "MPI_Finalize" } else { "ncclCommDestroy" },
+        )
+    }
+
+    fn meet_everybody(&mut self, network: &mut Network) {
+        let post = Post { rank: self.rank, position: self.rank, time: self.now, stretch: 1.0 };
+        let barrier = Collective { comm: Program::WORLD, shape: Shape::Barrier, bytes: 0 };
+        self.awaited.push((network.join(post, barrier), Token::NONE));
+    }
+
+    fn enter_plain(&mut self, line: u32, name: &str) -> io::Result<()> {
+        let (time, site, function) = (self.now, SiteId(line), FunctionId::of(name.as_bytes()));
+        self.log.enter(Enter { time, site, function, peer: NO_PEER, ..Enter::default() }, &[])
+    }
+
+    /// A rank that has not finished is killed at `deadline`.
+    pub fn close(mut self, deadline: u64) -> io::Result<RankTruth> {
+        if !self.truth.has_finished {
+            self.log.beat_until(deadline)?;
+        }
+        self.log.close(self.truth.has_finished, &mut self.random)?;
+        Ok(RankTruth { gpu: self.stream.waiting, ..self.truth })
+    }
+}
