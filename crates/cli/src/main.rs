@@ -31,6 +31,8 @@ enum Command {
     #[command(hide = true)]
     Probe(doctor::probe::Options),
     #[command(hide = true)]
+    VetCounters(doctor::counters::vet::Options),
+    #[command(hide = true)]
     Keep(run::keep::Options),
 }
 
@@ -51,6 +53,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Export(options) => export::execute(options),
         Command::Doctor(options) => doctor::execute(options),
         Command::Probe(options) => doctor::probe::execute(options),
+        Command::VetCounters(options) => doctor::counters::vet::execute(options),
         Command::Keep(options) => run::keep::execute(options),
     }
 }

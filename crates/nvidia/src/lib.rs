@@ -5,9 +5,14 @@
 #[macro_use]
 mod library;
 
+pub mod counters;
 pub mod cupti;
 pub mod driver;
 pub mod nvml;
+#[cfg(test)]
+#[allow(dead_code)]
+#[path = "../../cli/tests/jobs/rig/tools.rs"]
+mod tools;
 
 pub use library::Library;
 

@@ -18,7 +18,7 @@ const CUDA: &str = "libcuda.so.1";
 /// In place of a path: the one that the recorder's own search finds.
 const ANY_CUPTI: &str = "libcupti";
 /// With no driver, as on a login node, any CUPTI may suit the compute nodes.
-const ANY_DRIVER: Version = Version { major: u32::MAX, minor: 0 };
+pub const ANY_DRIVER: Version = Version { major: u32::MAX, minor: 0 };
 
 pub fn driver_checks(prober: Prober) -> Vec<Check> {
     prober.ask(Probe::Gpu, nvml::NAME.as_ref())

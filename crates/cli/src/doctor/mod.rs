@@ -5,6 +5,7 @@
 mod ccl;
 mod check;
 mod clock;
+pub mod counters;
 mod folder;
 mod gpu;
 mod mpi;
@@ -32,6 +33,14 @@ pub struct Options {
     #[arg(default_value = ".")]
     dir: PathBuf,
 
+    /// List the GPU's hardware counters, or those that match, such as 'dram__*'
+    #[arg(long, value_name = "GLOBS", num_args = 0..=1, default_missing_value = "*")]
+    counters: Option<String>,
+
+    /// List this chip's counters, such as GA100 [default: that of the first GPU]
+    #[arg(long, requires = "counters")]
+    chip: Option<String>,
+
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -43,6 +52,9 @@ pub struct Options {
 }
 
 pub fn execute(options: Options) -> Result<ExitCode> {
+    if let Some(globs) = &options.counters {
+        return counters::list::execute(globs, options.chip.as_deref(), options.json);
+    }
     let Some(dir) = options.dir.canonicalize().ok().filter(|dir| dir.is_dir()) else {
         let dir = options.dir.display();
         bail!("{dir} is not a folder\n  try: give the folder that will hold your recordings");
@@ -54,6 +66,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
         &|| ccl::checks(&places, prober),
         &|| gpu::driver_checks(prober),
         &|| gpu::cupti_checks(&places, prober),
+        &|| counters::checks(prober),
         &permissions::checks,
         &clock::checks,
         &|| folder::checks(&dir, prober),

@@ -11,7 +11,7 @@ use clap::ValueEnum;
 use nix::sys::resource::{Resource, setrlimit};
 
 use super::check::{Check, Status};
-use super::{ccl, folder, gpu, mpi};
+use super::{ccl, counters, folder, gpu, mpi};
 
 /// Sets the answer apart from whatever the library prints.
 const MARKER: &str = "rankscope-probe ";
@@ -22,6 +22,7 @@ pub enum Probe {
     Nccl,
     Gpu,
     Cupti,
+    Counters,
     Recorder,
 }
 
@@ -39,6 +40,7 @@ pub fn execute(Options { probe, library }: Options) -> Result<ExitCode> {
         Probe::Nccl => ccl::examine(&library),
         Probe::Gpu => gpu::examine_driver(),
         Probe::Cupti => gpu::examine_cupti(&library),
+        Probe::Counters => counters::examine(),
         Probe::Recorder => folder::examine_recorder(&library),
     };
     let checks = checks.unwrap_or_else(|error| probe.failure(&library, &error));

@@ -32,10 +32,13 @@ pub use self::options::Options;
 use self::program::Program;
 use self::supervisor::Supervisor;
 use self::witness::Witness;
-use crate::{complain, report};
+use crate::{complain, doctor, report};
 
 pub fn execute(options: Options) -> Result<ExitCode> {
     let (settings, command) = options.resolve()?;
+    if let Some(list) = &settings.counters {
+        doctor::counters::vet::before_job(list, settings.cupti.as_deref())?;
+    }
     if let Some(ring_dir) = &settings.ring_dir {
         // We and the keeper look for rings by the recorder's own rule, which reads this.
         sys::set_variable(RING_DIR, ring_dir.as_os_str());

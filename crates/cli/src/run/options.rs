@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 use nix::unistd::{AccessFlags, eaccess};
 use rankscope_format::functions::Selection;
 use rankscope_format::settings::*;
+use rankscope_nvidia::counters::{Dispatches, listed};
 use serde::Deserialize;
 
 use crate::Failure;
@@ -184,7 +185,24 @@ impl Layer {
         }
     }
 
+    fn check_counters(&self) -> Result<(), Failure> {
+        let is_narrowed = self.counter_kernels.is_some() || self.counter_dispatches.is_some();
+        let is_unnamed = self.counters.as_deref().map(|list| listed(list).next().is_none());
+        if is_unnamed.unwrap_or(is_narrowed) {
+            return Err(Failure::usage(
+                "no counter is named\n  try: --counters dram__bytes_read.sum".into(),
+            ));
+        }
+        match &self.counter_dispatches {
+            Some(range) if range.parse::<Dispatches>().is_err() => Err(Failure::usage(format!(
+                "'{range}' is no range of dispatches\n  try: 7, 100-199 or 100-"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     fn check(self) -> Result<Settings, Failure> {
+        self.check_counters()?;
         let (only, skip) = (self.only.unwrap_or_default(), self.skip.unwrap_or_default());
         if let Some(pattern) = Selection::new(&only, &skip).unmatched_patterns().first() {
             return Err(Failure::usage(format!(

@@ -10,6 +10,7 @@ mod rig;
 
 mod applications;
 mod awkward;
+mod counters;
 mod damage;
 mod doctor;
 mod endings;

@@ -90,7 +90,9 @@ impl Buffer {
                     INVALID_KIND if is_final => return visit(Record::Incomplete),
                     _ => return,
                 };
-            if !is_final && matches!(record, Record::Incomplete | Record::Other) {
+            if !is_final
+                && matches!(record, Record::Untimed(..) | Record::Incomplete | Record::Other)
+            {
                 return;
             }
             visit(record);

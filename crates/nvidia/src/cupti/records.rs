@@ -20,6 +20,8 @@ pub enum Record<'a> {
     Copy(Work, Direction, u64),
     Memset(Work, u64),
     Call(Call),
+    /// A kernel with neither times nor name: unfinished, or measured by the profiler.
+    Untimed(Work, Launch<'a>),
     /// It has no times.
     Incomplete,
     Other,
@@ -176,8 +178,10 @@ pub(super) unsafe fn read<'a>(at: *const u8) -> Record<'a> {
         _ => return Record::Other,
     };
     match record {
-        Record::Kernel(Work { start, end, .. }, _)
-        | Record::Copy(Work { start, end, .. }, ..)
+        Record::Kernel(work, launch) if work.start == 0 || work.end == 0 => {
+            Record::Untimed(work, launch)
+        }
+        Record::Copy(Work { start, end, .. }, ..)
         | Record::Memset(Work { start, end, .. }, _)
         | Record::Call(Call { start, end, .. })
             if start == 0 || end == 0 =>

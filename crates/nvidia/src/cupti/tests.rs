@@ -1,12 +1,9 @@
 //! Has a C compiler hold our offsets and constants against the real headers of CUPTI 12 and 13.
 
-#[allow(dead_code)]
-#[path = "../../../cli/tests/jobs/rig/tools.rs"]
-mod tools;
-
 use super::records::{CALL_SIZE, Direction, FIELDS, direction, kind};
 use super::tracer::{DRIVER_QUERIES, RUNTIME_QUERIES};
 use super::{buffer, tracer};
+use crate::tools;
 use std::fs;
 use std::io::Write;
 use std::path::Path;

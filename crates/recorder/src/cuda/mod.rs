@@ -1,5 +1,6 @@
 //! `--gpu`: kernels, copies and runtime calls, through the job's own CUPTI.
 
+mod counters;
 pub mod other_tools;
 mod scribe;
 mod tracing;
@@ -113,6 +114,7 @@ impl Session {
     fn start(&'static self) -> Result<(), Box<dyn Error>> {
         let tracing = Tracing::start(self)?;
         self.tracing.get_or_init(|| tracing);
+        counters::start(self);
         Ok(())
     }
 
@@ -121,6 +123,7 @@ impl Session {
     fn stop(&self) -> bool {
         let mut was_running = false;
         self.stopped.call_once_force(|_| {
+            counters::stop();
             was_running = self.tracing.get().map(Tracing::stop).is_some();
         });
         was_running

@@ -1,6 +1,6 @@
 //! Restates CUPTI's records as activities.
 
-use super::Session;
+use super::{Session, counters};
 use crate::process::Process;
 use crate::{clock, thread};
 use rankscope_format::activity::{Activity, CopyKind, Discarded, Kernel, MemoryCopy, RuntimeCall};
@@ -64,7 +64,10 @@ impl<'a> Scribe<'a> {
             Record::Copy(work, direction, bytes) => self.copy(&work, copy_kind(direction), bytes),
             Record::Memset(work, bytes) => self.copy(&work, CopyKind::Memset, bytes),
             Record::Call(call) if call.thread != self.own_thread => self.call(call),
-            Record::Incomplete => self.lost += 1,
+            Record::Untimed(work, launch) if counters::has_times(work.correlation.into()) => {
+                self.kernel(&work, &launch);
+            }
+            Record::Untimed(..) | Record::Incomplete => self.lost += 1,
             Record::Call(_) | Record::Other => {}
         }
     }
@@ -81,7 +84,7 @@ impl<'a> Scribe<'a> {
 
     fn kernel(&mut self, work: &Work, launch: &Launch) {
         self.meet(work.device);
-        record(Kernel {
+        let kernel = Kernel {
             start: work.start.wrapping_add(self.offset),
             duration: work.end.saturating_sub(work.start),
             correlation: work.correlation.into(),
@@ -93,7 +96,8 @@ impl<'a> Scribe<'a> {
             block: launch.block,
             registers: launch.registers.into(),
             shared_memory: launch.shared_memory,
-        });
+        };
+        counters::with_times(kernel).into_iter().for_each(record);
     }
 
     fn copy(&mut self, work: &Work, kind: CopyKind, bytes: u64) {

@@ -1,0 +1,84 @@
+//! Hardware counters: whether they can be read here, which there are, and whether a job's exist.
+
+pub mod list;
+pub mod vet;
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use rankscope_format::settings;
+use rankscope_nvidia::Error;
+use rankscope_nvidia::counters::{Catalogue, Profiler, explain};
+use rankscope_nvidia::cupti::Cupti;
+use rankscope_nvidia::driver::Driver;
+
+use super::check::{Check, Status};
+use super::gpu::ANY_DRIVER;
+use super::probe::{Probe, Prober};
+use super::search::Places;
+use crate::text;
+
+const SUBJECT: &str = "counters";
+const PROBER: Prober = Prober { timeout: Duration::from_secs(30) };
+
+/// CUPTI's profiler, loaded into this process.
+struct Local {
+    profiler: Profiler,
+    /// Those of this machine's GPUs, each once, or why the profiler cannot tell.
+    chips: Result<Vec<String>, Error>,
+}
+
+impl Local {
+    fn load(named: Option<&Path>) -> Result<Self, Error> {
+        let driver = Driver::start();
+        let version = driver.as_ref().ok().and_then(|it| it.version().ok()).unwrap_or(ANY_DRIVER);
+        let cupti = Cupti::find(version, named).or_else(|error| {
+            let wheels = Places::gather(PROBER).libraries_of_wheels(|name| name == "libcupti");
+            let mut found = wheels.iter().filter_map(|it| Cupti::find(version, Some(it)).ok());
+            named.is_none().then(|| found.next()).flatten().ok_or(error)
+        })?;
+        let profiler = Profiler::bind(&cupti)?;
+        let started = profiler.initialise();
+        let chips = match driver.and_then(|driver| driver.device_count()) {
+            Ok(count) => started.and_then(|()| (0..count).map(|gpu| profiler.chip(gpu)).collect()),
+            Err(_) => Ok(Vec::new()),
+        };
+        let chips = chips.map(|mut chips| {
+            chips.dedup();
+            chips
+        });
+        Ok(Self { profiler, chips })
+    }
+}
+
+fn named_cupti() -> Option<PathBuf> {
+    env::var_os(settings::CUPTI).filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+pub fn checks(prober: Prober) -> Vec<Check> {
+    prober.ask(Probe::Counters, "CUPTI's profiler".as_ref())
+}
+
+/// It takes no GPU's counters, which a running job may be using.
+pub fn examine() -> Result<Vec<Check>> {
+    let catalogues = |local: Local| -> Result<Vec<_>, Error> {
+        let describe = |chip: &String| {
+            let count = Catalogue::open(&local.profiler, chip)?.names()?.len() as u64;
+            let count = text::count(count);
+            Ok(Check::ok(SUBJECT, format!("{count} on {chip}; `doctor --counters` lists them")))
+        };
+        local.chips.clone()?.iter().map(describe).collect()
+    };
+    Ok(match Driver::start().map(|_| Local::load(named_cupti().as_deref()).and_then(catalogues)) {
+        Ok(Ok(checks)) => checks,
+        // The checks of the driver and of CUPTI tell of these.
+        Err(_) | Ok(Err(Error::NoCupti { .. } | Error::WrongCupti { .. })) => Vec::new(),
+        Ok(Err(error)) => {
+            let (cause, fix) = explain(&error);
+            let fix = fix.unwrap_or("ncu --query-metrics, to see if NVIDIA's own tool can");
+            vec![Check::new(SUBJECT, Status::Limited, format!("not readable: {cause}"), fix)]
+        }
+    })
+}

@@ -1,0 +1,144 @@
+//! Which kernels are measured: `--counter-kernels`, `--counter-dispatches`, and those that never are.
+
+use super::listed;
+use cpp_demangle::{DemangleOptions, Symbol};
+use std::cell::LazyCell;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use wildmatch::WildMatch;
+
+/// Parts of the names of kernels that wait for peers, in lower case and without underscores.
+const COMMUNICATION_KERNELS: [&str; 16] = [
+    "nccl",
+    "rccl",
+    "msccl",
+    "nvshmem",
+    "deepep",
+    "userbuffers",
+    "symmetricmemory",
+    "multimem",
+    "crossdevice",
+    "multigpu",
+    "allreduce",
+    "allgather",
+    "reducescatter",
+    "alltoall",
+    "sendrecv",
+    "barrierkernel",
+];
+const COMMUNICATION_LIBRARIES: [&str; 7] =
+    ["libnccl", "librccl", "libmsccl", "libnvshmem", "libucc", "libmpi", "mca_"];
+
+pub fn is_communication_kernel(symbol: &str) -> bool {
+    let name = symbol.replace('_', "").to_ascii_lowercase();
+    COMMUNICATION_KERNELS.iter().any(|part| name.contains(part))
+}
+
+pub fn is_communication_library(file_name: &str) -> bool {
+    COMMUNICATION_LIBRARIES.iter().any(|start| file_name.starts_with(start))
+}
+
+#[derive(Default)]
+pub struct Kernels {
+    only: Vec<WildMatch>,
+    skip: Vec<WildMatch>,
+}
+
+impl Kernels {
+    /// Comma-separated globs. One that begins with `!` leaves kernels out.
+    pub fn new(globs: &str) -> Self {
+        let mut kernels = Self::default();
+        for glob in listed(globs) {
+            match glob.strip_prefix('!') {
+                Some(glob) => kernels.skip.push(WildMatch::new(glob)),
+                None => kernels.only.push(WildMatch::new(glob)),
+            }
+        }
+        kernels
+    }
+
+    pub fn includes(&self, symbol: &str) -> bool {
+        let names = LazyCell::new(|| spellings(symbol));
+        let matches = |glob: &WildMatch| names.iter().any(|name| glob.matches(name));
+        (self.only.is_empty() || self.only.iter().any(matches)) && !self.skip.iter().any(matches)
+    }
+}
+
+/// As the linker knows it, in full, and then without parameters, templates and namespaces.
+fn spellings(symbol: &str) -> Vec<String> {
+    let mut names = vec![symbol.to_string()];
+    if let Some(parsed) = Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z")) {
+        let options = [DemangleOptions::new(), DemangleOptions::new().no_params().no_return_type()];
+        names.extend(options.iter().filter_map(|it| parsed.demangle_with_options(it).ok()));
+        let path = names[names.len() - 1].split('<').next().unwrap_or_default().to_string();
+        names.extend(path.rsplit("::").next().map(String::from));
+        names.push(path);
+    }
+    names
+}
+
+/// Counted from 0, with both ends included.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dispatches(pub RangeInclusive<u64>);
+
+impl Default for Dispatches {
+    fn default() -> Self {
+        Self(0..=u64::MAX)
+    }
+}
+
+impl FromStr for Dispatches {
+    type Err = ();
+
+    /// `7`, `100-199` or `100-`.
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let number = |text: &str| text.trim().parse::<u64>().map_err(drop);
+        let range = match text.split_once('-') {
+            None => number(text)?..=number(text)?,
+            Some((first, "")) => number(first)?..=u64::MAX,
+            Some((first, last)) => number(first)?..=number(last)?,
+        };
+        if range.is_empty() { Err(()) } else { Ok(Self(range)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_glob_may_match_any_spelling() {
+        let symbol = "_ZN4grid5scaleIfEEvPT_i";
+        let includes = |globs| Kernels::new(globs).includes(symbol);
+        for globs in
+            ["", "scale", "grid::scale", "*scale<float>", "void *(float*", "x, _ZN4grid*", "!x"]
+        {
+            assert!(includes(globs), "{globs}");
+        }
+        for globs in ["scal", "*scale<double>*", "!*scale*", "grid::*,!*<float>"] {
+            assert!(!includes(globs), "{globs}");
+        }
+    }
+
+    #[test]
+    fn ranges_include_both_ends() {
+        let parse = |text: &str| text.parse().map(|Dispatches(range)| range);
+        assert_eq!(["7", "1-3", "2-"].map(parse), [Ok(7..=7), Ok(1..=3), Ok(2..=u64::MAX)]);
+        assert!(["", "-3", "3-1", "1..3", "a"].iter().all(|text| parse(text).is_err()));
+    }
+
+    #[test]
+    fn kernels_that_wait_for_peers_are_known_by_name() {
+        for symbol in [
+            "_Z40ncclDevKernel_AllReduce_Sum_f32_RING_LL24ncclDevKernelArgsStorageILm4096EE",
+            "_Z24barrier_on_stream_kernelIL13threadgroup_t1EEv14nvshmem_team_t",
+            "_ZN4vllm26cross_device_reduce_1stageIfLi2EEEvPNS_8RankDataE",
+            "_ZN7deep_ep9intranode8dispatchILi8EEEvPv",
+        ] {
+            assert!(is_communication_kernel(symbol), "{symbol}");
+        }
+        for symbol in ["_ZN2at6native13reduce_kernelILi512EEEvv", "triton_poi_fused_gather_0"] {
+            assert!(!is_communication_kernel(symbol), "{symbol}");
+        }
+    }
+}

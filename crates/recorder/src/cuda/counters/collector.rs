@@ -1,0 +1,230 @@
+//! Decides, launch by launch, whether to measure.
+
+use super::bench::{self, Bench, Dispatch};
+use super::context::Watched;
+use super::gate::{Gate, Pass, Shut};
+use super::kernels::{Kernel, Kernels};
+use super::missed::{Missed, Reason};
+use super::times::Times;
+use crate::clock;
+use crate::cuda::Session;
+use crate::process::{Process, lock};
+use rankscope_format::settings;
+use rankscope_nvidia::counters::{Dispatches, Profiler, Stream, Streams, Work, explain, is_busy};
+use rankscope_nvidia::driver::{Context, Driver};
+use rankscope_nvidia::{Error, Result};
+use rustc_hash::FxHashMap;
+use std::env;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+/// How long a launch waits for its context to fall idle.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// Asking for counters that another process holds takes tens of milliseconds.
+const MAX_REFUSALS: u32 = 3;
+
+pub struct Collector {
+    driver: Driver,
+    profiler: Profiler,
+    pub streams: Streams,
+    list: String,
+    range: Dispatches,
+    pub kernels: Kernels,
+    pub times: Times,
+    dispatches: AtomicU64,
+    contexts: Mutex<FxHashMap<Context, Arc<Watched>>>,
+    /// Shut while the profiler is prepared. That loads libraries, so it cannot be under a lock.
+    preparing: Arc<Gate>,
+    missed: Missed,
+}
+
+/// A call of the driver that adds work to a stream.
+pub struct Submission {
+    pub context: Context,
+    pub stream: Stream,
+    pub work: Work,
+    pub kernel: Option<Arc<Kernel>>,
+    pub correlation: u64,
+}
+
+/// What is left to do when that call returns.
+pub struct Open {
+    watched: Arc<Watched>,
+    sequel: Sequel,
+}
+
+enum Sequel {
+    Read { _shut: Shut, dispatch: Dispatch, since: u64 },
+    Mark { _pass: Pass, stream: Stream, communicates: bool },
+    CountCapture { _pass: Pass, stream: Stream, was_capturing: bool },
+    Nothing { _pass: Pass },
+}
+
+pub fn note_failure(error: &Error) {
+    let (cause, fix) = explain(error);
+    let fix = fix.map(|fix| format!("; try: {fix}")).unwrap_or_default();
+    Process::get().note(format!("hardware counters could not be read: {cause}{fix}"));
+}
+
+impl Collector {
+    pub fn new(session: &Session, list: String) -> Result<Self> {
+        let setting = |name| env::var(name).unwrap_or_default();
+        Ok(Self {
+            driver: session.driver.clone(),
+            profiler: Profiler::bind(&session.cupti)?,
+            streams: Streams::bind(&session.driver)?,
+            list,
+            range: setting(settings::COUNTER_DISPATCHES).parse().unwrap_or_default(),
+            kernels: Kernels::new(&setting(settings::COUNTER_KERNELS)),
+            times: Times::default(),
+            dispatches: AtomicU64::new(0),
+            contexts: Mutex::default(),
+            preparing: Arc::default(),
+            missed: Missed::default(),
+        })
+    }
+
+    pub fn before(&self, call: Submission) -> Open {
+        let watched = lock(&self.contexts).entry(call.context).or_default().clone();
+        let sequel = self.sequel(&watched, call);
+        Open { watched, sequel }
+    }
+
+    fn sequel(&self, watched: &Watched, call: Submission) -> Sequel {
+        let (stream, is_capturing) = (call.stream, self.streams.is_capturing(call.stream));
+        if matches!(call.work, Work::BeginCapture | Work::EndCapture) {
+            let _pass = watched.gate.pass();
+            return Sequel::CountCapture { _pass, stream, was_capturing: is_capturing };
+        }
+        if is_capturing {
+            return Sequel::Nothing { _pass: watched.gate.pass() };
+        }
+        let is_in_range = || self.dispatches.load(Relaxed) <= *self.range.0.end();
+        match call.kernel.as_deref().filter(|kernel| kernel.is_wanted) {
+            Some(kernel) if !kernel.communicates => {
+                let number = self.dispatches.fetch_add(1, Relaxed);
+                let dispatch =
+                    Dispatch { kernel: kernel.name, number, correlation: call.correlation };
+                match self.range.0.contains(&number).then(|| self.start(watched, &call, dispatch)) {
+                    Some(Ok(sequel)) => return sequel,
+                    Some(Err(reason)) => self.missed.add(reason),
+                    None => {}
+                }
+            }
+            Some(_) if is_in_range() => self.missed.add(Reason::Communicates),
+            None if call.work == Work::Graph && is_in_range() => self.missed.add(Reason::Graph),
+            _ => {}
+        }
+        let communicates = call.kernel.is_some_and(|kernel| kernel.communicates);
+        Sequel::Mark { _pass: watched.gate.pass(), stream, communicates }
+    }
+
+    fn start(
+        &self,
+        watched: &Watched,
+        call: &Submission,
+        dispatch: Dispatch,
+    ) -> std::result::Result<Sequel, Reason> {
+        let is_usable = || if watched.is_retired() { Err(Reason::Failed) } else { Ok(()) };
+        is_usable()?;
+        let idle = watched.when_idle(&self.streams, call.stream, Instant::now() + PATIENCE);
+        let _shut = idle.map_err(Reason::Behind)?;
+        // Since its retirement, its work has not been marked.
+        is_usable()?;
+
+        let mut bench = lock(&watched.bench);
+        if bench.is_none() {
+            *bench = self.prepare(call.context).inspect_err(note_failure).unwrap_or_default();
+        }
+        match bench.as_mut().map(|bench| bench.start(dispatch.kernel)) {
+            Some(Ok(())) => {
+                self.times.expect(dispatch.correlation);
+                return Ok(Sequel::Read { _shut, dispatch, since: now() });
+            }
+            Some(Err(error)) => {
+                note_failure(&error);
+                if !is_busy(&error) || watched.refusals.fetch_add(1, Relaxed) + 1 >= MAX_REFUSALS {
+                    watched.retire();
+                }
+            }
+            None => watched.retire(),
+        }
+        Err(Reason::Failed)
+    }
+
+    /// None if this GPU can read none of the counters.
+    fn prepare(&self, context: Context) -> Result<Option<Bench>> {
+        let _alone = self.preparing.shut(Instant::now() + 10 * PATIENCE);
+        self.profiler.initialise()?;
+        let device = self.driver.current_device().unwrap_or_default();
+        let plan = bench::plan(&self.profiler, &self.profiler.chip(device)?, &self.list)?;
+        Ok((!plan.groups.is_empty()).then(|| Bench::new(&self.profiler, context, device, plan)))
+    }
+
+    pub fn after(&self, Open { watched, sequel }: Open, succeeded: bool) {
+        match sequel {
+            Sequel::Read { dispatch, since, .. } => self.read(&watched, dispatch, since),
+            Sequel::Mark { stream, communicates, .. } if succeeded && !watched.is_retired() => {
+                let marked = lock(&watched.flight).mark(&self.streams, stream, communicates);
+                if let Err(error) = marked {
+                    watched.retire();
+                    note_failure(&error);
+                }
+            }
+            Sequel::CountCapture { stream, was_capturing, .. } => {
+                let change = self.streams.is_capturing(stream) as isize - was_capturing as isize;
+                let mut flight = lock(&watched.flight);
+                flight.captures = flight.captures.saturating_add_signed(change);
+            }
+            _ => {}
+        }
+    }
+
+    fn read(&self, watched: &Watched, dispatch: Dispatch, since: u64) {
+        let launch = since..now();
+        let mut bench = lock(&watched.bench);
+        let Some(bench) = bench.as_mut() else { return };
+        let read = bench.stop(dispatch).unwrap_or_else(|error| {
+            bench.release();
+            watched.retire();
+            note_failure(&error);
+            None
+        });
+        if read.is_none() {
+            self.missed.add(Reason::Failed);
+        }
+        self.times.measured(dispatch, launch, read.flatten().unwrap_or_default());
+        if dispatch.number == *self.range.0.end() {
+            bench.release();
+            watched.retire();
+        }
+    }
+
+    /// The driver is about to wait for the context's work itself.
+    pub fn context_ending(&self, context: Context) {
+        let Some(watched) = lock(&self.contexts).remove(&context) else { return };
+        watched.retire();
+        lock(&watched.bench).as_mut().map(Bench::release);
+    }
+
+    pub fn close(&self) {
+        let contexts = Vec::from_iter(lock(&self.contexts).values().cloned());
+        let deadline = Instant::now() + PATIENCE;
+        for watched in contexts {
+            self.streams.sparing_captures(|| watched.close(&self.streams, deadline));
+        }
+        self.missed.report();
+        let (seen, first) = (self.dispatches.load(Relaxed), *self.range.0.start());
+        if seen <= first && !self.kernels.is_empty() {
+            Process::get().note(format!(
+                "no counters were read: they begin at dispatch {first}, and {seen} passed the \
+                 kernel filter"
+            ));
+        }
+    }
+}
+
+fn now() -> u64 {
+    clock::read(libc::CLOCK_MONOTONIC)
+}

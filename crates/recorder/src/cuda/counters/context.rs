@@ -1,0 +1,71 @@
+//! What is kept for each CUDA context.
+
+use super::bench::Bench;
+use super::flight::{Flight, Obstacle};
+use super::gate::{Gate, Shut};
+use crate::process::lock;
+use rankscope_nvidia::counters::{Stream, Streams};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+const POLL: Duration = Duration::from_micros(50);
+
+#[derive(Default)]
+pub struct Watched {
+    pub gate: Arc<Gate>,
+    pub flight: Mutex<Flight>,
+    /// Taken only while the gate is shut.
+    pub bench: Mutex<Option<Bench>>,
+    /// How often another process had the counters.
+    pub refusals: AtomicU32,
+    is_retired: AtomicBool,
+}
+
+impl Watched {
+    /// Shuts the gate once the context is idle, for a kernel that is about to go into `stream`.
+    pub fn when_idle(
+        &self,
+        streams: &Streams,
+        stream: Stream,
+        deadline: Instant,
+    ) -> Result<Shut, Obstacle> {
+        loop {
+            let shut = self.gate.shut(deadline).ok_or(Obstacle::Work)?;
+            let mut flight = lock(&self.flight);
+            // Asked first, since communication that ends in between must not seem to outlast it.
+            let is_queued = flight.captures == 0 && streams.is_busy(stream);
+            let Some(obstacle) = flight.obstacle(streams) else { return Ok(shut) };
+            // Communication is outwaited only by a kernel that could not have started yet anyway.
+            let may_wait = obstacle == Obstacle::Work || is_queued;
+            if !may_wait || flight.is_outwaited() {
+                return Err(obstacle);
+            }
+            if Instant::now() >= deadline {
+                flight.give_up_waiting();
+                return Err(obstacle);
+            }
+            // What is in flight may need a launch from another thread.
+            drop((flight, shut));
+            std::thread::sleep(POLL);
+        }
+    }
+
+    /// Nothing more is measured here, so its work need not be followed either.
+    pub fn retire(&self) {
+        self.is_retired.store(true, Relaxed);
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(Relaxed)
+    }
+
+    /// Gives the counters back, unless that would mean waiting for work in flight.
+    pub fn close(&self, streams: &Streams, deadline: Instant) {
+        let shut = self.gate.shut(deadline);
+        let was_followed = !self.is_retired.swap(true, Relaxed);
+        if shut.is_some() && was_followed && lock(&self.flight).obstacle(streams).is_none() {
+            lock(&self.bench).as_mut().map(Bench::release);
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Keeps other threads' work out of a context while a kernel is measured in it, since CUPTI would
+//! run that work alone too, be it NCCL's.
+
+use crate::process::lock;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+#[derive(Default)]
+pub struct Gate {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    passing: usize,
+    is_shut: bool,
+}
+
+/// Held while a call adds work. Any number of threads may have one.
+pub struct Pass(Arc<Gate>);
+
+/// Nobody else adds work while this is held.
+pub struct Shut(Arc<Gate>);
+
+impl Gate {
+    /// Waits for one kernel at most, which had the context to itself and so waits for nothing.
+    pub fn pass(self: &Arc<Self>) -> Pass {
+        let waited = self.changed.wait_while(lock(&self.state), |state| state.is_shut);
+        waited.unwrap_or_else(PoisonError::into_inner).passing += 1;
+        Pass(self.clone())
+    }
+
+    /// None if another thread is still inside its call at the deadline.
+    pub fn shut(self: &Arc<Self>, deadline: Instant) -> Option<Shut> {
+        self.wait_until(deadline, |state| !state.is_shut)?.is_shut = true;
+        let shut = Shut(self.clone());
+        let is_clear = self.wait_until(deadline, |state| state.passing == 0).is_some();
+        is_clear.then_some(shut)
+    }
+
+    fn wait_until(
+        &self,
+        deadline: Instant,
+        holds: fn(&State) -> bool,
+    ) -> Option<MutexGuard<'_, State>> {
+        let patience = deadline.saturating_duration_since(Instant::now());
+        let waited = self.changed.wait_timeout_while(lock(&self.state), patience, |it| !holds(it));
+        Some(waited.unwrap_or_else(PoisonError::into_inner).0).filter(|state| holds(state))
+    }
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0.state);
+        state.passing -= 1;
+        if state.is_shut {
+            self.0.changed.notify_all();
+        }
+    }
+}
+
+impl Drop for Shut {
+    fn drop(&mut self) {
+        lock(&self.0.state).is_shut = false;
+        self.0.changed.notify_all();
+    }
+}

@@ -1,0 +1,69 @@
+//! The times of measured kernels. CUPTI traces these kernels without any, so they come from the
+//! measurement. The trace's record and the measurement may arrive in either order.
+
+use super::bench::Dispatch;
+use crate::process::lock;
+use crate::thread;
+use rankscope_format::activity::Kernel;
+use rankscope_format::event::NameId;
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+use std::sync::Mutex;
+
+/// By correlation.
+#[derive(Default)]
+pub struct Times(Mutex<FxHashMap<u64, Half>>);
+
+enum Half {
+    Neither,
+    Traced(Kernel),
+    Timed(Timing),
+}
+
+struct Timing {
+    name: NameId,
+    start: u64,
+    duration: u64,
+}
+
+impl Timing {
+    fn given_to(self, kernel: Kernel) -> Kernel {
+        Kernel { name: self.name, start: self.start, duration: self.duration, ..kernel }
+    }
+}
+
+impl Times {
+    pub fn expect(&self, correlation: u64) {
+        lock(&self.0).insert(correlation, Half::Neither);
+    }
+
+    pub fn expects(&self, correlation: u64) -> bool {
+        lock(&self.0).contains_key(&correlation)
+    }
+
+    /// The kernel ran somewhere inside its launch, and is put in the middle.
+    pub fn measured(&self, dispatch: Dispatch, launch: Range<u64>, duration: u64) {
+        let start = launch.start + (launch.end - launch.start).saturating_sub(duration) / 2;
+        let timing = Timing { name: dispatch.kernel, start, duration };
+        let mut halves = lock(&self.0);
+        if let Some(Half::Traced(kernel)) = halves.remove(&dispatch.correlation) {
+            drop(halves);
+            thread::record(|_, journal| journal.activity(timing.given_to(kernel)));
+        } else {
+            halves.insert(dispatch.correlation, Half::Timed(timing));
+        }
+    }
+
+    /// None if the kernel is kept, to be recorded once its measurement has ended.
+    pub fn traced(&self, kernel: Kernel) -> Option<Kernel> {
+        let mut halves = lock(&self.0);
+        match halves.remove(&kernel.correlation) {
+            Some(Half::Timed(timing)) => Some(timing.given_to(kernel)),
+            Some(Half::Neither) => {
+                halves.insert(kernel.correlation, Half::Traced(kernel));
+                None
+            }
+            _ => Some(kernel),
+        }
+    }
+}
