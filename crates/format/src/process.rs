@@ -79,10 +79,19 @@ pub struct Beat {
     pub standing: Standing,
     /// Calls in all earlier batches, so that a damaged batch can be declared exactly.
     pub calls_before: u64,
+    /// The last checkpoint before this batch.
+    pub checkpoint: Bookmark,
     /// How far this batch took each lane that it took from.
     pub drained: Vec<(LaneId, u64)>,
     /// Tallies that are still growing. They count only if nothing later survives.
     pub pending: Vec<(LaneId, Tally)>,
     /// The status that the process passed to `exit`, in its last beat.
     pub exit: Option<i32>,
+}
+
+/// A place in a process's log from which it can be read. The default is the log's start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bookmark {
+    pub segment: u32,
+    pub offset: u64,
 }

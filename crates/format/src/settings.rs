@@ -12,6 +12,8 @@ pub const RUN: &str = "RANKSCOPE_RUN";
 pub const RING_DIR: &str = "RANKSCOPE_RING_DIR";
 /// The size in bytes at which a log moves on to its next segment.
 pub const SEGMENT_SIZE: &str = "RANKSCOPE_SEGMENT_SIZE";
+/// The size in bytes beyond which a log loses its oldest segments, or [`KEEP_ALL`].
+pub const KEEP_LAST: &str = "RANKSCOPE_KEEP_LAST";
 /// If set: trace every kernel, copy and runtime call.
 pub const GPU: &str = "RANKSCOPE_GPU";
 /// The CUPTI to load, if the job has loaded none.
@@ -28,3 +30,6 @@ pub const NO_GPU_TIMING: &str = "RANKSCOPE_NO_GPU_TIMING";
 pub const NCCL_DETAIL: &str = "RANKSCOPE_NCCL_DETAIL";
 
 pub const DEFAULT_SEGMENT_SIZE: u64 = 16 << 20;
+pub const DEFAULT_KEEP_LAST: u64 = 1_000_000_000;
+pub const LEAST_KEEP_LAST: u64 = 64_000;
+pub const KEEP_ALL: &str = "all";

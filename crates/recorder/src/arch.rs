@@ -265,5 +265,7 @@ pub fn counter() -> u64 {
 #[inline(always)]
 pub fn prefetch_for_writing<T>(place: &T) {
     // SAFETY: it is only a hint.
-    unsafe { std::arch::asm!("prefetchw [{}]", in(reg) place, options(nostack, readonly, preserves_flags)) };
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) place, options(nostack, readonly, preserves_flags))
+    };
 }

@@ -55,8 +55,16 @@ impl Thread {
             let saved = *errno;
             let (callers, comms, ccl, calls) = Default::default();
             let process = Process::get();
-            let state =
-                State { process, callers, comms, ccl, journal: None, calls, depth: 0, broken: false };
+            let state = State {
+                process,
+                callers,
+                comms,
+                ccl,
+                journal: None,
+                calls,
+                depth: 0,
+                broken: false,
+            };
             let thread = Box::into_raw(Box::new(Self { errno, state: RefCell::new(state) }));
             let key = END.get_or_init(|| {
                 let mut key = 0;

@@ -9,6 +9,10 @@ pub enum Gap {
     Trimmed {
         calls: u64,
     },
+    /// A live process deleted segments before we had read them. A checkpoint has their totals.
+    Overtaken {
+        calls: u64,
+    },
     /// Part of the log is damaged or missing, and this many calls were in it.
     Damaged {
         calls: u64,
@@ -57,9 +61,10 @@ impl Gap {
     /// The number in it, which can be summed over ranks.
     pub fn amount(&mut self) -> Option<&mut u64> {
         match self {
-            Self::Trimmed { calls } | Self::Damaged { calls } | Self::Recovered { calls } => {
-                Some(calls)
-            }
+            Self::Trimmed { calls }
+            | Self::Overtaken { calls }
+            | Self::Damaged { calls }
+            | Self::Recovered { calls } => Some(calls),
             Self::Dropped { events } => Some(events),
             Self::GpuDiscarded { records } => Some(records),
             Self::UnbalancedRegions { ends } => Some(ends),
@@ -77,6 +82,11 @@ impl fmt::Display for Gap {
                     "the first {calls} calls were trimmed: they are in the totals, but not in the timeline"
                 )
             }
+            Self::Overtaken { calls } => write!(
+                f,
+                "{calls} calls were trimmed while the log was being read: they are in the totals, \
+                 but not in the timeline"
+            ),
             Self::Damaged { calls: 0 } => {
                 write!(f, "the log is damaged in a part that held no calls")
             }

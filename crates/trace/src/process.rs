@@ -2,14 +2,15 @@
 
 use crate::{Error, blocks, ring};
 use rankscope_format::layout;
-use rankscope_format::ledger::Ledger;
-use rankscope_format::log::{Block, Found, Kind};
+use rankscope_format::log::{Found, Kind};
 use rankscope_format::process::{Beat, Identity, RankSource, Standing};
 use rankscope_format::ring::Death;
 use std::ops::ControlFlow::{Break, Continue};
 use std::path::{Path, PathBuf};
 
 const FIRST_LOOK: usize = 2048;
+/// How often to look again for a log whose process deletes it as fast as we find it.
+pub const CHASES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -53,10 +54,16 @@ impl Process {
             death,
             interruptions,
         };
-        process.identity = process.find_identity()?;
-        // The ring first: a process removes it only after its last beat.
-        let ring = process.ring_path().and_then(|path| ring::glance(&path));
-        process.last_beat = process.find_last_beat();
+        let mut ring = None;
+        for _ in 0..CHASES {
+            process.identity = process.identity.take().or(process.find_identity()?);
+            // The ring first: a process removes it only after its last beat.
+            ring = process.ring_path().and_then(|path| ring::glance(&path));
+            process.last_beat = process.find_last_beat();
+            if process.identity.is_some() && process.last_beat.is_some() || !process.catch_up() {
+                break;
+            }
+        }
         let beat = process.last_beat.as_ref();
         process.standing =
             ring.map(|ring| ring.standing).or(beat.map(|beat| beat.standing)).unwrap_or_default();
@@ -94,7 +101,7 @@ impl Process {
 
     /// Looks for a later beat than the one seen at first, and settles `is_alive` if there is one.
     pub fn listen(&mut self) {
-        self.segments = self.current_segments();
+        self.catch_up();
         let number = |beat: &Option<Beat>| beat.as_ref().map(|beat| beat.number);
         let latest = self.find_last_beat();
         if let Some(beat) = latest.as_ref().filter(|_| number(&latest) > number(&self.last_beat)) {
@@ -103,10 +110,36 @@ impl Process {
         }
     }
 
+    /// Returns whether the segments have changed.
+    fn catch_up(&mut self) -> bool {
+        let current = self.current_segments();
+        std::mem::replace(&mut self.segments, current) != self.segments
+    }
+
+    /// The oldest may be gone.
     pub fn current_segments(&self) -> Vec<u32> {
-        let later = (1..).map_while(|step| self.segments.last()?.checked_add(step));
-        let later = later.take_while(|&number| self.segment_path(number).exists());
-        self.segments.iter().copied().chain(later).collect()
+        let exists = |&number: &u32| self.segment_path(number).exists();
+        let is_outrun = self.is_alive != Some(false) && !self.segments.last().is_some_and(exists);
+        let listed = is_outrun.then(|| self.list_segments()).filter(|listed| !listed.is_empty());
+        let known = listed.as_ref().unwrap_or(&self.segments);
+        // A listing can miss a file that is made meanwhile, and yet have a later one.
+        let ends = known.iter().skip(1).copied().chain([u32::MAX]);
+        let with_unlisted = |(&number, end): (&u32, u32)| {
+            [number].into_iter().chain((number..end).skip(1).take_while(exists))
+        };
+        known.iter().zip(ends).flat_map(with_unlisted).collect()
+    }
+
+    fn list_segments(&self) -> Vec<u32> {
+        let own = |entry: std::fs::DirEntry| {
+            let name = entry.file_name();
+            let (stem, number) = layout::parse_segment_name(name.to_str()?)?;
+            (stem == self.stem).then_some(number)
+        };
+        let mut numbers =
+            Vec::from_iter(self.dir.read_dir().into_iter().flatten().flatten().filter_map(own));
+        numbers.sort();
+        numbers
     }
 
     pub fn segment_path(&self, number: u32) -> PathBuf {
@@ -151,16 +184,8 @@ impl Process {
         Ok(None)
     }
 
+    /// Reads ever more of the log's end, until that holds a whole batch.
     fn find_last_beat(&self) -> Option<Beat> {
-        self.find_last(Kind::Batch, |block| block.beat().ok())
-    }
-
-    pub fn last_checkpoint(&self) -> Option<Ledger> {
-        self.find_last(Kind::Checkpoint, |block| block.checkpoint().ok())
-    }
-
-    /// Reads ever more of the log's end, until that holds a whole block of the kind.
-    fn find_last<T>(&self, kind: Kind, read: impl Fn(&Block) -> Option<T>) -> Option<T> {
         self.segments.iter().rev().map(|&number| self.segment_path(number)).find_map(|path| {
             let length = path.metadata().ok()?.len();
             let (mut last, mut span) = (None, FIRST_LOOK as u64);
@@ -168,9 +193,9 @@ impl Process {
                 let walked =
                     blocks::walk(&path, length.saturating_sub(span)..length, 1 << 20, |found| {
                         if let Found::Block(block) = found
-                            && block.kind == kind
+                            && block.kind == Kind::Batch
                         {
-                            last = read(&block).or(last.take());
+                            last = block.beat().ok().or(last.take());
                         }
                         Continue(())
                     });

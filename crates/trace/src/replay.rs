@@ -1,21 +1,23 @@
 //! Plays one process's log, and then its ring, into a ledger.
 
-use crate::process::Process;
+use crate::process::{CHASES, Process};
 use crate::ring::Snapshot;
 use crate::{Gap, GpuClock, blocks};
 use rankscope_format::clock::Line;
 use rankscope_format::event::{LaneId, Sink, Tally};
 use rankscope_format::ledger::{Ledger, Limits, Observer};
 use rankscope_format::log::{Block, Decoder, Found, Kind, Malformed};
-use rankscope_format::process::{Beat, Identity};
+use rankscope_format::process::{Beat, Bookmark, Identity};
 use rankscope_format::ring::{self, Cursor, Lane};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
 use std::ops::ControlFlow::{Break, Continue};
 use std::ops::Range;
 
 /// Heartbeats are tiny, and a larger block is read whole in any case.
 const READ_AT_ONCE: usize = 4 << 10;
+const READ_AT_ONCE_TO_THE_END: usize = 64 << 10;
 
 /// All that is known of a rank once its events have been read.
 pub struct History {
@@ -32,13 +34,6 @@ impl History {
     }
 }
 
-/// A place in a process's log at which there is a checkpoint.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Start {
-    pub segment: u32,
-    pub offset: u64,
-}
-
 /// Reads a rank's events at its caller's pace. It holds one batch, and no open file, so all of a
 /// world's ranks can be read side by side.
 pub struct Player<'a> {
@@ -50,6 +45,7 @@ pub struct Player<'a> {
     /// A live process's ring, from before the log was measured.
     snapshot: Option<Snapshot>,
     is_at_end: bool,
+    chases: usize,
     gaps: Vec<Gap>,
     reader: Reader,
 }
@@ -64,6 +60,10 @@ struct Reader {
     /// How far the log has taken each lane of the ring.
     drained: FxHashMap<LaneId, u64>,
     trimmed: u64,
+    /// Calls in segments that were deleted after we had begun.
+    overtaken: u64,
+    /// A segment has vanished since the last checkpoint.
+    is_overtaken: bool,
     /// Calls in damaged or missing batches, if there was any damage.
     damaged: Option<u64>,
     /// How many of those a later checkpoint has put back in the totals.
@@ -76,30 +76,41 @@ struct Reader {
 
 /// Reads only what follows the last checkpoint.
 pub fn last_ledger(process: &Process, identity: &Identity) -> Ledger {
-    let closing = process
-        .last_beat
-        .as_ref()
-        .and_then(|beat| beat.exit)
-        .and_then(|_| process.last_checkpoint());
-    let last = Start { segment: process.segments.last().copied().unwrap_or(0), offset: 0 };
-    closing.unwrap_or_else(|| Player::new(process, identity, last).finish(&mut ()).ledger)
+    Player::at_last_checkpoint(process, identity).finish(&mut ()).ledger
 }
 
 impl<'a> Player<'a> {
-    pub(crate) fn new(process: &'a Process, identity: &'a Identity, start: Start) -> Self {
-        let snapshot = (process.is_alive != Some(false)).then(|| take_snapshot(process)).flatten();
-        let (mut unread, mut gaps) = (VecDeque::new(), Vec::new());
-        // Lengths are fixed now, or the reader might chase a live log for ever.
+    pub(crate) fn new(process: &'a Process, identity: &'a Identity, start: Bookmark) -> Self {
+        let (unread, events, snapshot, is_at_end, chases, gaps) = Default::default();
+        let reader = Reader { is_behind: true, ..Reader::default() };
+        let mut player =
+            Self { process, identity, unread, events, snapshot, is_at_end, chases, gaps, reader };
+        player.measure(start);
+        player
+    }
+
+    /// Starts from the beginning only if that checkpoint is damaged.
+    pub(crate) fn at_last_checkpoint(process: &'a Process, identity: &'a Identity) -> Self {
+        let last = process.last_beat.as_ref().map(|beat| beat.checkpoint);
+        let mut player = Self::new(process, identity, last.unwrap_or_default());
+        player.cue(&mut ());
+        if player.reader.is_behind {
+            Self::new(process, identity, Bookmark::default())
+        } else {
+            player
+        }
+    }
+
+    /// Fixes the lengths now, or the reader might chase a live log for ever.
+    fn measure(&mut self, start: Bookmark) {
+        let process = self.process;
+        self.snapshot = (process.is_alive != Some(false)).then(|| take_snapshot(process)).flatten();
         for number in process.current_segments().into_iter().filter(|&n| n >= start.segment) {
             let offset = if number == start.segment { start.offset } else { 0 };
-            match process.segment_path(number).metadata() {
-                Ok(file) => unread.push_back((number, offset..file.len())),
-                Err(error) => gaps.push(Gap::Unreadable { error: error.to_string() }),
-            }
+            // If it cannot be measured, then opening it will say why.
+            let length = process.segment_path(number).metadata().map_or(0, |file| file.len());
+            self.unread.push_back((number, offset..length));
         }
-        let (events, reader) =
-            (Decoder::default(), Reader { is_behind: true, ..Reader::default() });
-        Self { process, identity, unread, events, snapshot, is_at_end: false, gaps, reader }
     }
 
     /// The state after the events so far, with calls and requests still open.
@@ -110,7 +121,7 @@ impl<'a> Player<'a> {
     /// Reads the checkpoint with which the log begins, and no event.
     pub fn cue(&mut self, observer: &mut impl Observer) {
         while self.reader.last_beat.is_none() && !self.unread.is_empty() {
-            self.read_batch(observer);
+            self.read_batch(false, observer);
         }
     }
 
@@ -119,46 +130,59 @@ impl<'a> Player<'a> {
         while !self.is_at_end && self.reader.ledger.latest <= time {
             if self.events.is_finished() {
                 match self.unread.is_empty() {
-                    false => self.read_batch(observer),
+                    false => self.read_batch(time == u64::MAX, observer),
                     true => self.read_ring(observer),
                 }
-                continue;
-            }
-            let mut sink = self.reader.ledger.replay(observer);
-            while !self.events.is_finished() && sink.latest() <= time {
-                if self.events.read_one(&mut sink).is_err() {
-                    (self.events, self.reader.ends_badly) = (Decoder::default(), true);
-                }
+            } else {
+                self.reader.play(&mut self.events, time, observer);
             }
         }
         !self.is_at_end
     }
 
-    fn read_batch(&mut self, observer: &mut impl Observer) {
+    /// Reads up to the next batch that has events or, with `play_all`, plays a whole segment.
+    fn read_batch(&mut self, play_all: bool, observer: &mut impl Observer) {
         let Self { unread, events, reader, .. } = self;
         let Some((number, range)) = unread.front_mut() else { return };
-        let path = self.process.segment_path(*number);
-        let walked =
-            blocks::walk(&path, range.start..range.end.max(range.start), READ_AT_ONCE, |found| {
-                let read = match found {
-                    Found::Block(block) => reader.read(&block, observer),
-                    _ => Err(Malformed),
-                };
-                reader.ends_badly |= read.is_err();
-                match read {
-                    Ok(Some(batch)) if !batch.is_finished() => {
-                        *events = batch;
-                        Break(())
-                    }
-                    _ => Continue(()),
+        let (number, path) = (*number, self.process.segment_path(*number));
+        let piece = if play_all { READ_AT_ONCE_TO_THE_END } else { READ_AT_ONCE };
+        let walked = blocks::walk(&path, range.start..range.end.max(range.start), piece, |found| {
+            let read = match found {
+                Found::Block(block) => reader.read(&block, observer),
+                _ => Err(Malformed),
+            };
+            reader.ends_badly |= read.is_err();
+            match read {
+                Ok(Some(mut batch)) if play_all => reader.play(&mut batch, u64::MAX, observer),
+                Ok(Some(batch)) if !batch.is_finished() => {
+                    *events = batch;
+                    return Break(());
                 }
-            });
+                _ => {}
+            }
+            Continue(())
+        });
         match walked {
             Ok(offset) if offset < range.end => range.start = offset,
-            ended => {
-                self.gaps
-                    .extend(ended.err().map(|error| Gap::Unreadable { error: error.to_string() }));
-                unread.pop_front();
+            Ok(_) => drop(unread.pop_front()),
+            Err(error) => self.do_without(number, &error),
+        }
+    }
+
+    /// A live process deletes its oldest segments, and may outrun us altogether.
+    fn do_without(&mut self, segment: u32, error: &io::Error) {
+        self.unread.pop_front();
+        if error.kind() != ErrorKind::NotFound {
+            return self.gaps.push(Gap::Unreadable { error: error.to_string() });
+        }
+        self.reader.is_overtaken = true;
+        if self.unread.is_empty() {
+            (self.snapshot, self.chases) = (None, self.chases + 1);
+            match self.process.current_segments().pop() {
+                Some(newest) if newest > segment && self.chases <= CHASES => {
+                    self.measure(Bookmark { segment: newest, offset: 0 });
+                }
+                _ => self.gaps.push(Gap::Unreadable { error: error.to_string() }),
             }
         }
     }
@@ -195,11 +219,12 @@ impl<'a> Player<'a> {
         self.play_until(u64::MAX, observer);
         let (last_seen, has_exited) = (self.last_seen(), self.has_exited());
         let Self { process, identity, mut gaps, reader, .. } = self;
-        let Reader { mut ledger, trimmed, damaged, recovered, .. } = reader;
+        let Reader { mut ledger, trimmed, overtaken, damaged, recovered, .. } = reader;
         ledger.replay(observer).finish(last_seen);
 
         let dropped = ledger.lost.saturating_sub(damaged.unwrap_or(0));
         gaps.extend((trimmed != 0).then_some(Gap::Trimmed { calls: trimmed }));
+        gaps.extend((overtaken != 0).then_some(Gap::Overtaken { calls: overtaken }));
         gaps.extend((recovered != 0).then_some(Gap::Recovered { calls: recovered }));
         let unrecovered = damaged.filter(|&calls| calls > recovered || recovered == 0);
         gaps.extend(unrecovered.map(|calls| Gap::Damaged { calls: calls - recovered }));
@@ -214,6 +239,15 @@ fn take_snapshot(process: &Process) -> Option<Snapshot> {
 }
 
 impl Reader {
+    fn play(&mut self, events: &mut Decoder, time: u64, observer: &mut impl Observer) {
+        let mut sink = self.ledger.replay(observer);
+        while !events.is_finished() && sink.latest() <= time {
+            if events.read_one(&mut sink).is_err() {
+                (*events, self.ends_badly) = (Decoder::default(), true);
+            }
+        }
+    }
+
     /// Returns a batch's events, for the caller to play.
     fn read(
         &mut self,
@@ -222,6 +256,14 @@ impl Reader {
     ) -> Result<Option<Decoder>, Malformed> {
         match block.kind {
             Kind::Identity => Ok(None),
+            // A ledger that has seen everything is kept: it has merged less than the recorder's.
+            Kind::Checkpoint
+                if !self.is_behind
+                    && block.calls_at_checkpoint()? == self.ledger.calls
+                    && !self.is_overtaken =>
+            {
+                Ok(None)
+            }
             Kind::Checkpoint => {
                 self.reconcile(block.checkpoint()?, observer);
                 Ok(None)
@@ -254,21 +296,25 @@ impl Reader {
         self.is_behind = true;
     }
 
-    /// A ledger that has seen everything is kept: it has merged less than the recorder's.
+    /// Makes good what the ledger lacks.
     fn reconcile(&mut self, checkpoint: Ledger, observer: &mut impl Observer) {
+        let was_overtaken = std::mem::take(&mut self.is_overtaken);
         if self.last_beat.is_none() && !self.ends_badly {
             self.trimmed = checkpoint.calls;
+        } else if was_overtaken {
+            let calls = checkpoint.calls.saturating_sub(self.ledger.calls);
+            self.ledger.replay(observer).gap(calls);
+            self.overtaken = self.overtaken.saturating_add(calls);
+            self.drained.clear();
         } else if checkpoint.calls != self.ledger.calls {
             self.declare_missing(checkpoint.calls, observer);
         }
-        if std::mem::take(&mut self.is_behind) {
-            let earlier = std::mem::replace(&mut self.ledger, checkpoint);
-            self.ledger.definitions.recall(earlier.definitions);
-            self.ledger.lost = self.ledger.lost.saturating_add(self.damaged.unwrap_or(0));
-            self.recovered = self.damaged.unwrap_or(0);
-            self.pending.clear();
-            self.next_beat = None;
-        }
+        let earlier = std::mem::replace(&mut self.ledger, checkpoint);
+        self.ledger.definitions.recall(earlier.definitions);
+        self.ledger.lost = self.ledger.lost.saturating_add(self.damaged.unwrap_or(0));
+        self.recovered = self.damaged.unwrap_or(0);
+        self.pending.clear();
+        (self.next_beat, self.is_behind) = (None, false);
     }
 
     /// Reads what the ring has beyond the log, and replaces the tallies that it knows better.
@@ -281,7 +327,7 @@ impl Reader {
         let mut gaps = Vec::new();
         let lanes = || (0..).map(LaneId).zip(snapshot.lanes());
         let logged = |id| self.drained.get(&id).copied();
-        let log_is_complete = self.trimmed == 0 && self.damaged.is_none();
+        let log_is_complete = self.trimmed == 0 && self.overtaken == 0 && self.damaged.is_none();
         let is_ahead_of_log = |(id, lane): (LaneId, Lane)| {
             logged(id).or(log_is_complete.then_some(0)).is_some_and(|logged| logged < lane.tail())
         };

@@ -1,9 +1,9 @@
 //! Worlds: the processes of one launch, each under its job-wide rank, on one clock.
 
 use crate::process::{End, Process};
-use crate::replay::{self, History, Player, Start};
+use crate::replay::{self, History, Player};
 use rankscope_format::ledger::{Definitions, Observer};
-use rankscope_format::process::Identity;
+use rankscope_format::process::{Bookmark, Identity};
 use rayon::prelude::*;
 use std::collections::HashMap;
 use std::time::Duration;
@@ -94,7 +94,12 @@ impl Rank {
     }
 
     pub fn player(&self) -> Player<'_> {
-        Player::new(&self.process, &self.identity, Start::default())
+        Player::new(&self.process, &self.identity, Bookmark::default())
+    }
+
+    /// A player that has little left to read, however long the log is.
+    pub fn player_at_last_checkpoint(&self) -> Player<'_> {
+        Player::at_last_checkpoint(&self.process, &self.identity)
     }
 
     /// Nanoseconds since the world's first process started. Ranks on one host agree exactly, and

@@ -34,6 +34,7 @@ impl Environment<'_> {
             (ONLY, text(&settings.only)),
             (SKIP, text(&settings.skip)),
             (RING_DIR, path(&settings.ring_dir)),
+            (KEEP_LAST, settings.keep_last.map(|size| size.to_string().into())),
             (SEGMENT_SIZE, settings.segment_size.map(|bytes| bytes.to_string().into())),
             (GPU, switch(settings.gpu)),
             (CUPTI, path(&settings.cupti)),

@@ -11,6 +11,7 @@ mod program;
 mod supervisor;
 #[allow(unsafe_code)]
 pub mod sys;
+mod values;
 mod witness;
 
 use std::ffi::OsStr;

@@ -12,6 +12,7 @@ use rankscope_format::settings::*;
 use rankscope_nvidia::counters::{Dispatches, listed};
 use serde::Deserialize;
 
+use super::values::{KeepLast, Switch};
 use crate::Failure;
 
 pub const CONFIG: &str = "RANKSCOPE_CONFIG";
@@ -88,6 +89,10 @@ struct Layer {
     #[arg(short, long, num_args = 0, default_missing_value = "true")]
     quiet: Option<bool>,
 
+    /// Keep this much of each rank's log, or `all` [default: 1GB]
+    #[arg(long, value_name = "SIZE")]
+    keep_last: Option<KeepLast>,
+
     /// Start a new segment of a rank's log at this size, such as 64MiB
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     segment_size: Option<ByteSize>,
@@ -111,6 +116,7 @@ pub struct Settings {
     pub nccl_detail: bool,
     pub no_gpu_timing: bool,
     pub quiet: bool,
+    pub keep_last: Option<KeepLast>,
     pub segment_size: Option<u64>,
     /// Absolute.
     pub ring_dir: Option<PathBuf>,
@@ -142,6 +148,7 @@ impl Layer {
             nccl_detail: switch(NCCL_DETAIL)?,
             no_gpu_timing: switch(NO_GPU_TIMING)?,
             quiet: switch(QUIET)?,
+            keep_last: parsed_variable(KEEP_LAST, "100MB")?,
             segment_size: parsed_variable(SEGMENT_SIZE, "64MiB")?,
             ring_dir: variable(RING_DIR).map(PathBuf::from),
         })
@@ -180,6 +187,7 @@ impl Layer {
             nccl_detail: self.nccl_detail.or(weaker.nccl_detail),
             no_gpu_timing: self.no_gpu_timing.or(weaker.no_gpu_timing),
             quiet: self.quiet.or(weaker.quiet),
+            keep_last: self.keep_last.or(weaker.keep_last),
             segment_size: self.segment_size.or(weaker.segment_size),
             ring_dir: self.ring_dir.or(weaker.ring_dir),
         }
@@ -227,6 +235,7 @@ impl Layer {
             nccl_detail: self.nccl_detail.unwrap_or(false),
             no_gpu_timing: self.no_gpu_timing.unwrap_or(false),
             quiet: self.quiet.unwrap_or(false),
+            keep_last: self.keep_last,
             segment_size: self.segment_size.map(|size| size.as_u64()),
             ring_dir: self.ring_dir.as_deref().map(usable_ring_dir).transpose()?,
         })
@@ -277,18 +286,4 @@ fn parsed_variable<T: FromStr>(name: &str, example: &str) -> Result<Option<T>, F
 
 fn switch(name: &str) -> Result<Option<bool>, Failure> {
     Ok(parsed_variable(name, "1")?.map(|Switch(on)| on))
-}
-
-struct Switch(bool);
-
-impl FromStr for Switch {
-    type Err = ();
-
-    fn from_str(text: &str) -> Result<Self, ()> {
-        match text.to_ascii_lowercase().as_str() {
-            "1" | "true" | "yes" | "on" => Ok(Self(true)),
-            "0" | "false" | "no" | "off" => Ok(Self(false)),
-            _ => Err(()),
-        }
-    }
 }

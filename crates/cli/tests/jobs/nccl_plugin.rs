@@ -34,7 +34,9 @@ fn expected(all_to_all_is_whole: bool) -> Counts {
         rows.extend([("Send", bytes, 2, 1), ("Recv", bytes, 2, 1)]);
     }
     rows.extend(all_to_all_is_whole.then_some(("AlltoAll", 2048, 1, 1)));
-    rows.into_iter().map(|(name, bytes, all, timed)| ((format!("nccl{name}"), bytes), (all, timed))).collect()
+    rows.into_iter()
+        .map(|(name, bytes, all, timed)| ((format!("nccl{name}"), bytes), (all, timed)))
+        .collect()
 }
 
 #[derive(Default)]
@@ -78,7 +80,8 @@ impl Replay {
         let captured = program("nccl/captured/operations.0.gz");
         let events = job.execute(&["gzip".as_ref(), "-dc".as_ref(), captured.as_os_str()]);
         fs::write(job.path(EVENTS), events.expect_success().stdout).unwrap();
-        let library = if is_static { program("nccl/stand_in.c") } else { build_stand_in(&job, NCCL) };
+        let library =
+            if is_static { program("nccl/stand_in.c") } else { build_stand_in(&job, NCCL) };
         let flags = [library.to_str().unwrap(), "-Wl,-rpath,$ORIGIN,--export-dynamic-symbol=cu*"];
         Self { program: job.compile("cc", "nccl/replay.c", &flags), job }
     }
@@ -128,7 +131,8 @@ impl Replay {
     }
 
     fn scribe(&self, version: u32, mask: &str, name: &str) -> PathBuf {
-        let flags = ["-shared", "-fPIC", &format!("-DSPEAKS={version}"), &format!("-DMASK=({mask})")];
+        let flags =
+            ["-shared", "-fPIC", &format!("-DSPEAKS={version}"), &format!("-DMASK=({mask})")];
         fs::rename(self.job.compile("cc", "nccl/scribe.c", &flags), self.job.path(name)).unwrap();
         self.job.path(name)
     }
@@ -170,7 +174,10 @@ fn the_report_has_the_algorithm_and_the_device() {
     let heard = replay.record(&[], 5);
     let report: Value = serde_json::from_str(&replay.job.report_text(&["--json"])).unwrap();
     let rows = report["gpu_operations"].as_array().unwrap();
-    let row = rows.iter().find(|row| row["name"] == "ncclAllReduce" && row["min_bytes"] == 1 << 20).unwrap();
+    let row = rows
+        .iter()
+        .find(|row| row["name"] == "ncclAllReduce" && row["min_bytes"] == 1 << 20)
+        .unwrap();
     assert_eq!([&row["algorithm"], &row["protocol"]], ["RING", "SIMPLE"]);
     let largest = heard.operations.iter().find(|operation| operation.sequence == Some(0)).unwrap();
     assert_eq!([&row["channels"], &row["time_ns"]], [2, largest.duration().unwrap()]);
@@ -214,7 +221,10 @@ fn detail_has_every_channel_and_step() {
     let replay = Replay::new(false);
     let heard = replay.record(&["--nccl-detail"], 5);
     assert_eq!(heard.counts(), expected(true));
-    assert_eq!((heard.channels, heard.proxy_steps), (replay.count_started("64"), replay.count_started("16")));
+    assert_eq!(
+        (heard.channels, heard.proxy_steps),
+        (replay.count_started("64"), replay.count_started("16"))
+    );
 }
 
 #[test]
@@ -223,9 +233,14 @@ fn what_never_ends_stays_in_flight() {
     let lines = replay.lines();
     let first_end = lines.iter().position(|words| words[0] == "state" && words[2] == "22").unwrap();
     let cut = Vec::from_iter(lines.iter().enumerate().filter(|(at, words)| {
-        *at < first_end || (words[0] == "start" && ["2", "4"].contains(&&*words[2]) && *at < first_end + 400)
+        *at < first_end
+            || (words[0] == "start" && ["2", "4"].contains(&&*words[2]) && *at < first_end + 400)
     }));
-    fs::write(replay.job.path(EVENTS), String::from_iter(cut.iter().map(|(_, words)| words.join(" ") + "\n"))).unwrap();
+    fs::write(
+        replay.job.path(EVENTS),
+        String::from_iter(cut.iter().map(|(_, words)| words.join(" ") + "\n")),
+    )
+    .unwrap();
     let heard = replay.record(&[], 5);
     let first = heard.operations.iter().find(|operation| operation.sequence == Some(0)).unwrap();
     assert!(first.what.is_timed && first.start.is_some() && first.end.is_none());
@@ -233,7 +248,8 @@ fn what_never_ends_stays_in_flight() {
 
 #[test]
 fn a_plugin_that_the_user_named_gets_its_events() {
-    for (version, mask) in [(5, "COLL|P2P|KERNEL_CH|PROXY_STEP"), (5, "COLL"), (4, "P2P|PROXY_OP")] {
+    for (version, mask) in [(5, "COLL|P2P|KERNEL_CH|PROXY_STEP"), (5, "COLL"), (4, "P2P|PROXY_OP")]
+    {
         let mut replay = Replay::new(false);
         let scribe = replay.scribe(version, mask, "theirs.so");
         replay.job.set(PLUGIN, scribe);
@@ -254,7 +270,8 @@ fn a_plugin_under_the_default_name_gets_its_events() {
 fn a_plugin_in_the_configuration_file_gets_its_events() {
     let mut replay = Replay::new(false);
     let scribe = replay.scribe(5, "COLL", "theirs.so");
-    fs::write(replay.job.path("conf"), format!("NCCL_DEBUG=WARN\n{PLUGIN}={}\n", scribe.display())).unwrap();
+    fs::write(replay.job.path("conf"), format!("NCCL_DEBUG=WARN\n{PLUGIN}={}\n", scribe.display()))
+        .unwrap();
     replay.job.set("NCCL_CONF_FILE", "conf").set("SCRIBE", "beside");
     assert_eq!(replay.record(&[], 5).counts(), expected(true));
     assert!(fs::read_to_string(replay.job.path("beside.0")).unwrap().contains("AllGather"));

@@ -1,6 +1,6 @@
 //! Writes a process's log from events that no recorder saw, such as generated ones.
 
-use super::{Packer, append_checkpoint, open_segment};
+use super::{Checkpoints, Packer, open_segment};
 use crate::clock::Anchor;
 use crate::event::Sink;
 use crate::layout;
@@ -16,7 +16,7 @@ pub struct Author {
     identity: Identity,
     pub standing: Standing,
     packer: Box<Packer>,
-    segment: u32,
+    checkpoints: Checkpoints,
     beats: u64,
     calls_before: u64,
 }
@@ -26,10 +26,10 @@ impl Author {
     pub fn create(dir: &Path, identity: Identity, standing: Standing) -> io::Result<Self> {
         layout::create(dir)?;
         let stem = layout::stem(&identity.host, identity.pid, identity.unix_ns as u32);
-        let (dir, packer) = (dir.into(), Box::default());
-        let author =
-            Self { dir, stem, identity, standing, packer, segment: 0, beats: 0, calls_before: 0 };
-        author.open_segment().map(|()| author)
+        let (dir, packer, checkpoints) = (dir.into(), Box::default(), Checkpoints::new(0, 0..0));
+        let mut author =
+            Self { dir, stem, identity, standing, packer, checkpoints, beats: 0, calls_before: 0 };
+        author.open_segment(0).map(|()| author)
     }
 
     /// Takes events in the order of their times, which are nanoseconds.
@@ -41,39 +41,46 @@ impl Author {
     pub fn beat(&mut self, now: u64) -> io::Result<()> {
         let mut bytes = Vec::new();
         self.pack(now, None, &mut bytes);
+        if self.checkpoints.is_due() {
+            self.checkpoints.append(self.packer.ledger(), &mut bytes);
+            self.pack(now, None, &mut bytes);
+        }
         self.append(&bytes)
     }
 
     pub fn next_segment(&mut self, now: u64) -> io::Result<()> {
         self.beat(now)?;
-        self.segment += 1;
-        self.open_segment()
+        self.open_segment(self.checkpoints.last().segment + 1)
     }
 
     pub fn exit(mut self, now: u64, status: i32) -> io::Result<()> {
         let mut bytes = Vec::new();
         self.pack(now, None, &mut bytes);
-        append_checkpoint(self.packer.ledger(), &mut bytes);
+        self.checkpoints.append(self.packer.ledger(), &mut bytes);
         self.pack(now, Some(status), &mut bytes);
         self.append(&bytes)
     }
 
     fn pack(&mut self, now: u64, exit: Option<i32>, out: &mut Vec<u8>) {
         let Self { beats: number, standing, calls_before, .. } = *self;
-        let now = Anchor { ticks: now, ns: now };
-        self.packer
-            .finish(&Beat { number, now, standing, calls_before, exit, ..Beat::default() }, out);
+        let (now, checkpoint, start) =
+            (Anchor { ticks: now, ns: now }, self.checkpoints.last(), out.len());
+        let beat =
+            Beat { number, now, standing, calls_before, checkpoint, exit, ..Beat::default() };
+        self.packer.finish(&beat, out);
+        self.checkpoints.count_batch(out.len() - start, now.ns);
         (self.beats, self.calls_before) = (number + 1, self.packer.ledger().calls);
     }
 
-    fn open_segment(&self) -> io::Result<()> {
+    fn open_segment(&mut self, number: u32) -> io::Result<()> {
         let mut bytes = Vec::new();
-        open_segment(&self.identity, self.packer.ledger(), &mut bytes);
+        let first = open_segment(&self.identity, self.packer.ledger(), &mut bytes);
+        self.checkpoints = Checkpoints::new(number, first);
         self.append(&bytes)
     }
 
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        let path = self.dir.join(layout::segment_name(&self.stem, self.segment));
+        let path = self.dir.join(layout::segment_name(&self.stem, self.checkpoints.last().segment));
         OpenOptions::new().create(true).append(true).open(path)?.write_all(bytes)
     }
 }

@@ -1,11 +1,12 @@
 //! The log: append-only segments of checksummed blocks.
 //!
 //! A segment opens with the process's [`Identity`] and a checkpoint of its [`Ledger`], so it can
-//! be read without the segments before it. Batches of events follow.
+//! be read without the segments before it. Batches of events follow, and further checkpoints.
 
 mod activities;
 mod author;
 mod block;
+mod checkpoints;
 mod coding;
 mod decoder;
 mod encoder;
@@ -14,6 +15,7 @@ mod varint;
 
 pub use author::Author;
 pub use block::{Block, Found, Kind, Scanner};
+pub use checkpoints::Checkpoints;
 pub use decoder::Decoder;
 pub use packer::Packer;
 
@@ -23,6 +25,7 @@ use crate::definition::Definition;
 use crate::ledger::Ledger;
 use crate::process::{Beat, Identity};
 use serde::{Serialize, de::DeserializeOwned};
+use std::ops::Range;
 
 /// No block is larger, stored or unpacked. A reader treats a larger one as damage.
 pub const MAX_BLOCK: usize = 256 << 20;
@@ -32,14 +35,17 @@ pub const MAX_BLOCK: usize = 256 << 20;
 #[error("malformed block")]
 pub struct Malformed;
 
-/// Appends the blocks that open a segment.
-pub fn open_segment(identity: &Identity, ledger: &Ledger, out: &mut Vec<u8>) {
+/// Appends the blocks that open a segment. Returns where the checkpoint is.
+pub fn open_segment(identity: &Identity, ledger: &Ledger, out: &mut Vec<u8>) -> Range<u64> {
     block::append(Kind::Identity, out, |out| serialise(identity, out));
+    let start = out.len() as u64;
     append_checkpoint(ledger, out);
+    start..out.len() as u64
 }
 
-pub fn append_checkpoint(ledger: &Ledger, out: &mut Vec<u8>) {
+fn append_checkpoint(ledger: &Ledger, out: &mut Vec<u8>) {
     block::append(Kind::Checkpoint, out, |out| {
+        serialise(&ledger.calls, out);
         let mut plain = Vec::new();
         serialise(ledger, &mut plain);
         out.extend(lz4_flex::block::compress_prepend_size(&plain));
@@ -52,7 +58,13 @@ impl Block<'_> {
     }
 
     pub fn checkpoint(&self) -> Result<Ledger, Malformed> {
-        Ok(deserialise(&unpack(self.payload)?)?.0)
+        let (_calls, packed) = deserialise::<u64>(self.payload)?;
+        Ok(deserialise(&unpack(packed)?)?.0)
+    }
+
+    /// A checkpoint's count of calls, without the cost of unpacking it.
+    pub fn calls_at_checkpoint(&self) -> Result<u64, Malformed> {
+        Ok(deserialise(self.payload)?.0)
     }
 
     /// A batch's beat, without the cost of unpacking its events.

@@ -75,7 +75,13 @@ impl Ccl {
     }
 
     #[inline(never)]
-    pub fn before(&self, process: &Process, local: &mut Local, arguments: Arguments, call: &mut Call) {
+    pub fn before(
+        &self,
+        process: &Process,
+        local: &mut Local,
+        arguments: Arguments,
+        call: &mut Call,
+    ) {
         call.arguments.extend(arguments.places().map(|(ty, place)| {
             // SAFETY: the table says what type lies at each place.
             unsafe {
@@ -90,7 +96,11 @@ impl Ccl {
         let role = arguments.hook.function.role;
         call.ticket = 0;
         call.enter.peer = arguments.int(Slot::Peer).filter(|&peer| peer >= 0).unwrap_or(NO_PEER);
-        let (id, seat) = process.ccl.comms.comm_of(self, process, arguments, &mut local.comm).unwrap_or_default();
+        let (id, seat) = process
+            .ccl
+            .comms
+            .comm_of(self, process, arguments, &mut local.comm)
+            .unwrap_or_default();
         call.enter.comm = id;
         if let Role::Create(_) = role {
             process.ccl.comms.before_create(process, arguments, call);

@@ -51,8 +51,14 @@ impl Journal {
     /// The first thread that `may_be_busy` gets the large lane.
     pub fn open(log: &'static Log, may_be_busy: bool) -> Option<Self> {
         let lane = log.take_lane(may_be_busy)?;
-        let mut journal =
-            Self { log, clock: log.clock, lane, empty_polls: Vec::new(), is_dropping: false, entered: 0 };
+        let mut journal = Self {
+            log,
+            clock: log.clock,
+            lane,
+            empty_polls: Vec::new(),
+            is_dropping: false,
+            entered: 0,
+        };
         let name = std::fs::read_to_string("/proc/thread-self/comm").unwrap_or_default();
         let id = crate::thread::id();
         let bytes = Definition::Thread(Thread { id, name: name.trim_end().into() }).to_bytes();

@@ -3,6 +3,7 @@
 //! Each thread's [`Journal`] writes to a lane of the mapped ring. One background thread packs the
 //! lanes onto the log. The two sides share a [`Log`].
 
+mod allowance;
 mod journal;
 mod pace;
 mod ring_file;

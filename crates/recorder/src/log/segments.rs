@@ -1,8 +1,10 @@
 //! The log's files.
 
+use super::allowance::Allowance;
+use rankscope_format::layout;
 use rankscope_format::ledger::Ledger;
+use rankscope_format::log::{self, Checkpoints};
 use rankscope_format::process::Identity;
-use rankscope_format::{layout, log, settings};
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -14,7 +16,7 @@ pub struct Segments {
     pub identity: Identity,
     /// Other hosts see a write only once it is synced.
     is_shared: bool,
-    size_limit: u64,
+    pub allowance: Allowance,
     current: Segment,
 }
 
@@ -26,15 +28,14 @@ struct Segment {
     /// Where its batches begin, and where the last whole one ends.
     start: u64,
     end: u64,
+    checkpoints: Checkpoints,
 }
 
 impl Segments {
     pub fn create(dir: &Path, stem: String, identity: Identity) -> io::Result<Self> {
-        let size_limit =
-            std::env::var(settings::SEGMENT_SIZE).ok().and_then(|size| size.parse().ok());
         let segments = Self {
             current: Segment::create(dir, &stem, 0, &identity, &Ledger::default())?,
-            size_limit: size_limit.unwrap_or(settings::DEFAULT_SEGMENT_SIZE),
+            allowance: Allowance::from_environment(),
             is_shared: !layout::is_local(dir),
             dir: dir.into(),
             stem,
@@ -51,16 +52,26 @@ impl Segments {
         Ok(())
     }
 
+    pub fn checkpoints(&mut self) -> &mut Checkpoints {
+        &mut self.current.checkpoints
+    }
+
     pub fn publish(&mut self) -> io::Result<()> {
         if self.is_shared { self.current.file()?.sync_data() } else { Ok(()) }
     }
 
     /// Moves on to a new segment if this one is full. `ledger` must match what is written.
     pub fn rotate_if_full(&mut self, ledger: &Ledger) -> io::Result<()> {
-        if self.current.end - self.current.start >= self.size_limit {
+        if self.current.end - self.current.start >= self.allowance.segment_size {
             self.current.file()?;
             let number = self.current.number + 1;
-            self.current = Segment::create(&self.dir, &self.stem, number, &self.identity, ledger)?;
+            let next = Segment::create(&self.dir, &self.stem, number, &self.identity, ledger)?;
+            let Segment { path, file, end, .. } = std::mem::replace(&mut self.current, next);
+            drop(file);
+            // Other hosts must see the new checkpoint before what it stands for is gone.
+            let published = self.publish();
+            self.allowance.add(path, end, self.current.start);
+            return published;
         }
         Ok(())
     }
@@ -75,7 +86,8 @@ impl Segment {
         ledger: &Ledger,
     ) -> io::Result<Self> {
         let mut opening = Vec::new();
-        log::open_segment(identity, ledger, &mut opening);
+        let checkpoints =
+            Checkpoints::new(number, log::open_segment(identity, ledger, &mut opening));
         let path = dir.join(layout::segment_name(stem, number));
         let file = OpenOptions::new().write(true).create_new(true).open(&path)?;
         let written = file.write_all_at(&opening, 0).and_then(|()| inode(&file));
@@ -87,6 +99,7 @@ impl Segment {
             inode,
             start: opening.len() as u64,
             end: opening.len() as u64,
+            checkpoints,
         })
     }
 

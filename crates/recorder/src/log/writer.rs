@@ -8,7 +8,7 @@ use crate::sampling::{self, Sampler};
 use crate::{background, warn};
 use rankscope_format::clock::{Anchor, Line};
 use rankscope_format::event::{LaneId, Sink};
-use rankscope_format::log::{self, Packer};
+use rankscope_format::log::Packer;
 use rankscope_format::process::Beat;
 use rankscope_format::ring::{self, Cursor};
 use std::mem::ManuallyDrop;
@@ -92,7 +92,7 @@ impl Writer {
                 _ => {}
             }
             if exit.is_some() {
-                return;
+                return self.segments.allowance.wait_for_deletion();
             }
         }
     }
@@ -113,9 +113,9 @@ impl Writer {
             }
         }
         self.drained_at = now;
-        if exit.is_some() {
-            // With this, the totals survive damage anywhere before it.
-            log::append_checkpoint(self.packer.ledger(), &mut self.unwritten);
+        // With the last one, the totals survive damage anywhere before it.
+        if exit.is_some() || self.segments.checkpoints().is_due() {
+            self.segments.checkpoints().append(self.packer.ledger(), &mut self.unwritten);
             self.pack(now, &line, exit);
         }
         self.write()
@@ -129,8 +129,8 @@ impl Writer {
             sampling::at_birth().for_each(|zero| self.packer.activity(LaneId(0), born, &zero));
         }
         let calls_before = self.packer.ledger().calls;
-        let is_last =
-            ring::drain(&mut self.cursors, now.ticks, line, BATCH_WORDS, &mut *self.packer);
+        let budget = BATCH_WORDS.min(self.segments.allowance.batch_words());
+        let is_last = ring::drain(&mut self.cursors, now.ticks, line, budget, &mut *self.packer);
 
         let lanes = || (0..).map(LaneId).zip(&self.cursors);
         let moved = lanes().filter(|(_, cursor)| cursor.position != cursor.lane.tail());
@@ -141,12 +141,15 @@ impl Writer {
             now,
             standing: self.log.ring.header().standing(),
             calls_before,
+            checkpoint: self.segments.checkpoints().last(),
             drained: moved.map(|(lane, cursor)| (lane, cursor.position)).collect(),
             pending: pending.collect(),
             exit,
         };
         self.beats += 1;
+        let start = self.unwritten.len();
         self.packer.finish(&beat, &mut self.unwritten);
+        self.segments.checkpoints().count_batch(self.unwritten.len() - start, now.ns);
         is_last
     }
 

@@ -140,7 +140,13 @@ fn issue_part(
 
 /// For the hooks, once they have recorded a call's entry.
 #[inline(always)]
-pub fn announce(process: &Process, local: &mut ccl::Local, journal: &mut Journal, arguments: Arguments, call: &Call) {
+pub fn announce(
+    process: &Process,
+    local: &mut ccl::Local,
+    journal: &mut Journal,
+    arguments: Arguments,
+    call: &Call,
+) {
     let plugin = &process.ccl.plugin;
     plugin.chain.refresh_mask();
     journal.prefetch();
@@ -150,7 +156,13 @@ pub fn announce(process: &Process, local: &mut ccl::Local, journal: &mut Journal
 }
 
 #[inline(never)]
-fn announce_to_v4(process: &Process, ticket: u64, journal: &mut Journal, arguments: Arguments, call: &Call) {
+fn announce_to_v4(
+    process: &Process,
+    ticket: u64,
+    journal: &mut Journal,
+    arguments: Arguments,
+    call: &Call,
+) {
     use Pattern::*;
     let (plugin, role) = (&process.ccl.plugin, arguments.hook.function.role);
     let bytes = call.enter.sent.max(call.enter.received);

@@ -51,9 +51,11 @@ impl Flights {
         let flight =
             flights.entry(operation).or_insert_with(|| Flight { comm, ..Flight::default() });
         (flight.outstanding, flight.is_sealed) = (flight.outstanding + channels, is_last_part);
-        let mut over = Vec::from_iter(flight.is_over().then(|| flights.remove_entry(&operation)).flatten());
+        let mut over =
+            Vec::from_iter(flight.is_over().then(|| flights.remove_entry(&operation)).flatten());
         if flights.len() > MOST_FLIGHTS {
-            let middle = *Vec::from_iter(flights.keys().copied()).select_nth_unstable(MOST_FLIGHTS / 2).1;
+            let middle =
+                *Vec::from_iter(flights.keys().copied()).select_nth_unstable(MOST_FLIGHTS / 2).1;
             over.extend(flights.extract_if(|&operation, _| operation < middle));
         }
         drop(flights);

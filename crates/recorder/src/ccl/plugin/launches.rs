@@ -73,7 +73,12 @@ pub fn collective(
         is_timed: mode.has_timing() && has_channels,
         ..Enqueued::default()
     };
-    let likeness = Likeness { role: Role::Collective(pattern), buffer: event.send_buffer, peer: NO_PEER, bytes: what.bytes };
+    let likeness = Likeness {
+        role: Role::Collective(pattern),
+        buffer: event.send_buffer,
+        peer: NO_PEER,
+        bytes: what.bytes,
+    };
     enqueue(state, context, parent, Launch { what, likeness, reporting: what.channels, sizes })
 }
 

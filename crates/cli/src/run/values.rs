@@ -1,0 +1,64 @@
+//! Options' values that read the same in a flag, a variable and the configuration file.
+
+use std::fmt;
+use std::str::FromStr;
+
+use bytesize::ByteSize;
+use rankscope_format::settings::{KEEP_ALL, LEAST_KEEP_LAST};
+use serde::Deserialize;
+
+pub struct Switch(pub bool);
+
+impl FromStr for Switch {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        match text.to_ascii_lowercase().as_str() {
+            "1" | "true" | "yes" | "on" => Ok(Self(true)),
+            "0" | "false" | "no" | "off" => Ok(Self(false)),
+            _ => Err(()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub enum KeepLast {
+    All,
+    Bytes(u64),
+}
+
+impl FromStr for KeepLast {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(ByteSize(bytes)) if bytes >= LEAST_KEEP_LAST => Ok(Self::Bytes(bytes)),
+            _ if text.eq_ignore_ascii_case(KEEP_ALL) => Ok(Self::All),
+            _ => Err(format!(
+                "expected a size of {}kB or more, such as 100MB, or `{KEEP_ALL}`",
+                LEAST_KEEP_LAST / 1000
+            )),
+        }
+    }
+}
+
+impl TryFrom<toml::Value> for KeepLast {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        match value {
+            toml::Value::Integer(bytes) => bytes.to_string().parse(),
+            other => other.as_str().unwrap_or_default().parse(),
+        }
+    }
+}
+
+impl fmt::Display for KeepLast {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::All => f.write_str(KEEP_ALL),
+            Self::Bytes(bytes) => bytes.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Keeps a log within its size, by deleting the oldest segments.
+
+use crate::background;
+use rankscope_format::settings::*;
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::{env, fs};
+
+/// So the log is never much smaller than it may be.
+const LEAST_SEGMENTS: u64 = 16;
+/// Freeing a file's blocks takes time, in which the lanes would fill and the job would wait.
+const MOST_TO_DELETE_IN_TURN: u64 = 1 << 20;
+
+pub struct Allowance {
+    limit: u64,
+    /// The bytes of batches after which a segment is full.
+    pub segment_size: u64,
+    /// The full segments and their sizes, oldest first.
+    kept: VecDeque<(PathBuf, u64)>,
+    kept_bytes: u64,
+    /// Is disconnected once the deletion that is under way has ended.
+    deletion: Option<Receiver<()>>,
+}
+
+impl Allowance {
+    pub fn from_environment() -> Self {
+        let size = |name| env::var(name).ok()?.parse::<u64>().ok();
+        let limit = match env::var(KEEP_LAST) {
+            Ok(word) if word == KEEP_ALL => u64::MAX,
+            _ => size(KEEP_LAST).unwrap_or(DEFAULT_KEEP_LAST).max(LEAST_KEEP_LAST),
+        };
+        let segment_size =
+            size(SEGMENT_SIZE).unwrap_or(DEFAULT_SEGMENT_SIZE).min(limit / LEAST_SEGMENTS);
+        Self { limit, segment_size, kept: VecDeque::new(), kept_bytes: 0, deletion: None }
+    }
+
+    /// A batch of this many words of the ring is no larger than a segment of the largest size.
+    pub fn batch_words(&self) -> u64 {
+        self.limit / LEAST_SEGMENTS / 8
+    }
+
+    /// Takes a full segment, and makes room for the whole of the next, which has this `opening`.
+    pub fn add(&mut self, path: PathBuf, size: u64, opening: u64) {
+        if self.limit == u64::MAX {
+            return;
+        }
+        self.kept.push_back((path, size));
+        self.kept_bytes += size;
+        // Deleting out of order would leave a hole, which readers take for damage.
+        if self.deletion.as_ref().is_some_and(|done| done.try_recv() == Err(TryRecvError::Empty)) {
+            return;
+        }
+        // Its last batch may begin when it is all but full. A checkpoint may follow, and then the
+        // opening of the one after it.
+        let reserved = self.segment_size + self.limit / LEAST_SEGMENTS + 3 * opening;
+        let (mut doomed, before) = (Vec::new(), self.kept_bytes);
+        while self.kept_bytes + reserved > self.limit
+            && let Some((path, size)) = self.kept.pop_front()
+        {
+            self.kept_bytes -= size;
+            doomed.push(path);
+        }
+        let is_large = before - self.kept_bytes > MOST_TO_DELETE_IN_TURN;
+        self.deletion = is_large.then(|| delete_aside(doomed.clone())).flatten();
+        if self.deletion.is_none() {
+            delete(&doomed);
+        }
+    }
+
+    pub fn wait_for_deletion(&mut self) {
+        self.deletion.take().map(|done| done.recv());
+    }
+}
+
+fn delete_aside(paths: Vec<PathBuf>) -> Option<Receiver<()>> {
+    let (under_way, done) = mpsc::channel();
+    let work = move || {
+        delete(&paths);
+        drop(under_way);
+    };
+    background::spawn("rankscope-trim", work).ok().map(|_| done)
+}
+
+fn delete(paths: &[PathBuf]) {
+    paths.iter().for_each(|path| drop(fs::remove_file(path)));
+}
