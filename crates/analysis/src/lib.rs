@@ -5,6 +5,7 @@
 
 pub mod annotations;
 pub mod evidence;
+pub mod findings;
 pub mod gpu;
 pub mod metrics;
 pub mod pairing;
@@ -14,6 +15,7 @@ mod spread;
 pub mod survey;
 mod times;
 pub mod traffic;
+pub mod waits;
 
 pub use rank_set::RankSet;
 pub use spread::Spread;

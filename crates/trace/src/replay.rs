@@ -140,6 +140,18 @@ impl<'a> Player<'a> {
         !self.is_at_end
     }
 
+    /// The same, for as long as `wants_more` says so, given the time of the latest event.
+    pub fn play_while<O: Observer>(
+        &mut self,
+        observer: &mut O,
+        wants_more: impl Fn(&O, u64) -> bool,
+    ) -> bool {
+        while !self.is_at_end && wants_more(observer, self.reader.ledger.latest) {
+            self.play_until(self.reader.ledger.latest, observer);
+        }
+        !self.is_at_end
+    }
+
     /// Reads up to the next batch that has events or, with `play_all`, plays a whole segment.
     fn read_batch(&mut self, play_all: bool, observer: &mut impl Observer) {
         let Self { unread, events, reader, .. } = self;

@@ -1,5 +1,6 @@
 //! `rankscope report`, and the summary with which `run` ends.
 
+mod findings;
 mod table;
 mod terminal;
 
@@ -11,19 +12,24 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rankscope_analysis::annotations::Annotations;
+use rankscope_analysis::findings::Facts;
 use rankscope_analysis::gpu::GpuWork;
 use rankscope_analysis::metrics::{self, MetricRow};
 use rankscope_analysis::profile::Profile;
 use rankscope_analysis::traffic::Traffic;
+use rankscope_analysis::waits::{WaitRows, Waits};
 use rankscope_format::process::Identity;
 use rankscope_trace::{End, Recording, Symbols};
 use serde::Serialize;
 
 use crate::recording::{Choice, Opened};
+use findings::Worded;
 use terminal::View;
 
 /// Inside a launcher, the other ranks end a moment after the one that prints the summary.
 const PATIENCE_WITH_OTHER_RANKS: Duration = Duration::from_millis(500);
+/// `run` leaves the analysis of more calls than this to `report`: the job's nodes are still paid for.
+const MOST_CALLS_IN_SUMMARY: u64 = 20_000_000;
 const NAP: Duration = Duration::from_millis(5);
 
 #[derive(clap::Args)]
@@ -41,6 +47,9 @@ pub struct Options {
 /// What the JSON and the terminal both show.
 #[derive(Serialize)]
 struct Results {
+    findings: Vec<Worded>,
+    #[serde(flatten)]
+    waits: Option<WaitRows>,
     #[serde(flatten)]
     profile: Profile,
     #[serde(flatten)]
@@ -51,12 +60,25 @@ struct Results {
 }
 
 impl Results {
-    fn of(Opened { world, histories, surveys, symbols, .. }: &Opened) -> Self {
+    fn of(opened: &Opened, with_waits: bool) -> Self {
+        let Opened { world, histories, surveys, membership, symbols, .. } = opened;
+        let profile = Profile::of(world, histories, symbols);
+        let gpu = GpuWork::of(world, histories, surveys, symbols);
+        let annotations = Annotations::of(world, histories);
+        let metrics = metrics::rows(world, histories, surveys);
+        let waits = with_waits.then(|| Waits::of(world, histories, membership, symbols, None));
+        let findings = waits.iter().flat_map(|waits| {
+            let (profile, gpu, annotations, metrics) = (&profile, &gpu, &annotations, &metrics);
+            Facts { world, waits, profile, gpu, annotations, metrics }.findings()
+        });
+        let findings = findings.map(|finding| Worded::new(&finding, world)).collect();
         Self {
-            profile: Profile::of(world, histories, symbols),
-            gpu: GpuWork::of(world, histories, surveys, symbols),
-            annotations: Annotations::of(world, histories),
-            metrics: metrics::rows(world, histories, surveys),
+            findings,
+            waits: waits.as_ref().map(Waits::rows),
+            profile,
+            gpu,
+            annotations,
+            metrics,
         }
     }
 }
@@ -70,18 +92,16 @@ struct Json<'a> {
     results: &'a Results,
     #[serde(flatten)]
     traffic: &'a Traffic,
-    findings: [(); 0],
     warnings: &'a [String],
 }
 
 pub fn execute(options: Options) -> Result<ExitCode> {
     let opened = options.recording.open()?;
-    let results = Results::of(&opened);
+    let results = Results::of(&opened, true);
     let mut out = BufWriter::new(io::stdout().lock());
     if options.json {
         let Opened { number: world, worlds, ref traffic, ref warnings, .. } = opened;
-        let json =
-            Json { schema: 1, world, worlds, results: &results, traffic, findings: [], warnings };
+        let json = Json { schema: 1, world, worlds, results: &results, traffic, warnings };
         serde_json::to_writer(&mut out, &json)?;
         writeln!(out)?;
     } else {
@@ -121,7 +141,9 @@ pub fn conclude(dir: &Path, is_ours: impl Fn(&Identity) -> bool, quiet: bool) ->
             recording.worlds.clear();
         }
         let opened = Opened::new(recording, shown);
-        let results = Results::of(&opened);
+        let calls =
+            opened.histories.iter().fold(0, |sum, rank| rank.ledger.calls.saturating_add(sum));
+        let results = Results::of(&opened, calls <= MOST_CALLS_IN_SUMMARY);
         io::stderr().write_all(View { opened: &opened, results: &results }.summary().as_bytes())?;
     }
     saved.context("cannot save the call sites' names")

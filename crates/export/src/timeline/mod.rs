@@ -6,6 +6,7 @@
 
 mod canvas;
 mod caption;
+mod critical_path;
 mod describe;
 mod ends;
 mod forecast;
@@ -64,7 +65,7 @@ impl Cut {
 
 pub struct Summary {
     pub ranks: u64,
-    /// Those on the ranks' tracks: warnings do not count.
+    /// Those on the ranks' tracks: warnings and the critical path do not count.
     pub slices: u64,
     pub arrows: u64,
     /// The source's, then the timeline's own.
@@ -78,7 +79,7 @@ pub fn draw(source: &Source, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<
     // Viewers keep process 0 for the idle task.
     let process_of = |rank: u32| rank + 1;
     let own_process = ranks.last().map_or(0, |last| process_of(last.rank)) + 1;
-    let mut sheet = Sheet::new(canvas, own_process);
+    let mut sheet = Sheet::new(canvas, own_process + 1);
 
     let histories = source.world.ranks.iter().zip(source.histories);
     let histories = histories.filter(|(rank, _)| cut.includes(rank.rank));
@@ -97,6 +98,7 @@ pub fn draw(source: &Source, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<
     warnings.extend(launch_warning(sheet.backward_launches));
     let summary =
         Summary { ranks: ranks.len() as u64, slices: sheet.slices, arrows: sheet.arrows, warnings };
+    critical_path::draw(&mut sheet, own_process + 1, source, cut);
     draw_warnings(&mut sheet, own_process, &summary.warnings, cut.from);
     canvas.finish()?;
     Ok(summary)

@@ -5,6 +5,7 @@ mod gpus;
 mod kernels;
 mod metrics;
 mod regions;
+mod waits;
 
 use std::collections::BTreeSet;
 
@@ -18,6 +19,7 @@ use crate::text::{self, counted, duration, percent};
 
 const SUMMARY_ROWS: usize = 5;
 const SUMMARY_GPU_ROWS: usize = 3;
+const SUMMARY_FINDINGS: usize = 2;
 const SUMMARY_WARNINGS: usize = 3;
 const LONGEST_PLACE: usize = 64;
 const SPREAD: [&str; 5] = ["Min", "Mean", "Max", "on rank", "Spread"];
@@ -32,9 +34,16 @@ impl View<'_> {
     pub fn report(&self, top: usize) -> String {
         let (functions, sites) =
             (self.results.profile.functions.len(), self.results.profile.site_summaries.len());
-        let mut parts = vec![self.overview(), self.warnings(usize::MAX), self.in_flight(top)];
+        let mut parts = vec![
+            self.findings(top),
+            self.overview() + &self.efficiency(),
+            self.warnings(usize::MAX),
+            self.in_flight(top),
+        ];
         if functions > 0 {
             parts.extend([
+                self.waiting(top),
+                self.critical_path(top),
                 self.functions(top) + &remainder(functions, top),
                 self.sites(top) + &remainder(sites, top),
                 self.ranks(top),
@@ -66,6 +75,7 @@ impl View<'_> {
             self.costliest_kernels(SUMMARY_GPU_ROWS),
             self.in_flight(SUMMARY_GPU_ROWS),
             self.throttling() + &self.warnings(SUMMARY_WARNINGS),
+            self.findings(SUMMARY_FINDINGS),
         ]);
         if !self.results.profile.ranks.is_empty() {
             let dir = text::plain(&self.opened.dir.to_string_lossy());

@@ -1,0 +1,126 @@
+//! Ranks and hosts that kept the others waiting.
+//!
+//! Some rank is last to every collective, so all cause some waiting. A culprit is one that causes a
+//! notable amount, and far more than the others do.
+
+use super::{ExtraTime, Facts, Finding, Habit, NOTABLE, What, median};
+use crate::waits::{PartyTotals, Timeline};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+/// Times the median rank's share, over the whole run.
+const STANDS_OUT: u64 = 2;
+/// The same over a part of it. There are many parts for noise to try its luck in.
+const STANDS_OUT_IN_PART: u64 = 6;
+/// Any rank may lose its core once or twice. What does not recur must cost more to be named.
+const NOTABLE_ONCE: f64 = 0.1;
+const RECURRING: u64 = 5;
+/// A job that waits for less than this in all is not slow, however short it is.
+const LEAST_COST_NS: u64 = 10_000_000;
+const SHIFTING: f64 = 0.2;
+
+pub fn find(facts: Facts) -> Vec<Finding> {
+    let mut culprits = BTreeSet::from_iter(standing_out(facts, 0..Timeline::BINS, STANDS_OUT));
+    for bins in [32, 16, 8, 4] {
+        for start in (0..=Timeline::BINS - bins).step_by(bins / 2) {
+            culprits.extend(standing_out(facts, start..start + bins, STANDS_OUT_IN_PART));
+        }
+    }
+    let mut findings = slow_hosts(facts, &mut culprits);
+    findings.extend(culprits.into_iter().filter_map(|party| late_rank(facts, party)));
+    if findings.is_empty() {
+        findings.extend(shifting_imbalance(facts));
+    }
+    findings
+}
+
+fn standing_out(facts: Facts, bins: Range<usize>, factor: u64) -> Vec<usize> {
+    let caused =
+        facts.waits.active().map(|(party, totals)| (totals.caused.sum(bins.clone()), party));
+    let mut caused = Vec::from_iter(caused);
+    caused.sort_unstable();
+    // The median of the others, for one that is above it.
+    let Some(&(usual, _)) = caused.len().checked_sub(2).map(|last| &caused[last / 2]) else {
+        return Vec::new();
+    };
+    let least = LEAST_COST_NS.max(usual.saturating_mul(factor));
+    let notable = caused
+        .into_iter()
+        .rev()
+        .take_while(|&(cost, _)| cost >= least && facts.share(cost) >= NOTABLE);
+    notable.map(|(_, party)| party).collect()
+}
+
+fn late_rank(facts: Facts, index: usize) -> Option<Finding> {
+    let (party, totals) = (facts.waits.parties[index], facts.waits.totals[index].as_ref()?);
+    let (margins, largest) = totals.late_at.values().fold((0u64, 0), |(sum, largest), late| {
+        (sum.saturating_add(late.margins), late.largest_margin.max(largest))
+    });
+    let cost = totals.caused.total();
+    if margins / RECURRING < largest && facts.share(cost) < NOTABLE_ONCE {
+        return None;
+    }
+    let latest = totals.late_at.iter().max_by_key(|(site, late)| (late.cost, **site));
+    let habit = latest.map(|(site, late)| Habit {
+        occasions: late.occasions,
+        calls: totals.postings.get(site).map_or(0, |&calls| calls).max(late.occasions),
+        mean_margin_ns: late.margins / late.occasions.max(1),
+    });
+    let site = latest.map(|(&site, _)| facts.waits.sites[site as usize].clone());
+    let device = party.device.filter(|_| latest.is_some_and(|(_, late)| late.on_gpu));
+    let (extra, during) = (ExtraTime::of(facts, index), during(facts, totals));
+    // A single wait ends at one moment, whenever it was earned.
+    let during = during.filter(|_| habit.is_some_and(|habit| habit.occasions > 1));
+    let what = What::LateRank { victims: totals.victims, habit, extra, during };
+    Some(facts.finding(party.rank, device, cost, site, what))
+}
+
+/// When all but the first and last 2% of the waiting that it caused took place.
+fn during(facts: Facts, totals: &PartyTotals) -> Option<(u64, u64)> {
+    let (caused, period) = (&totals.caused, facts.waits.period);
+    let fringe = caused.total() / 50;
+    let first = (0..Timeline::BINS).find(|&bin| caused.sum(0..bin + 1) > fringe)?;
+    let last = (0..Timeline::BINS).rfind(|&bin| caused.sum(bin..Timeline::BINS) > fringe)?;
+    let (from, to) = (period.time_of(first), period.time_of(last + 1));
+    (to.saturating_sub(from) < totals.span() / 4 * 3).then_some((from, to))
+}
+
+/// Takes the culprits of those hosts out of `culprits`.
+fn slow_hosts(facts: Facts, culprits: &mut BTreeSet<usize>) -> Vec<Finding> {
+    let mut hosts = BTreeMap::<&str, Vec<_>>::new();
+    for (party, totals) in facts.waits.active() {
+        let rank = &facts.world.ranks[facts.waits.parties[party].index];
+        hosts.entry(&rank.identity.host).or_default().push((party, totals));
+    }
+    let work_of = |parties: &[(usize, &PartyTotals)]| {
+        Vec::from_iter(parties.iter().map(|(_, it)| it.useful()))
+    };
+    let usual = median(hosts.values().filter_map(|parties| median(work_of(parties)))).unwrap_or(0);
+    let slow = hosts.values().filter_map(|parties| {
+        let ranks =
+            BTreeSet::from_iter(parties.iter().map(|&(party, _)| facts.waits.parties[party].rank));
+        let work = work_of(parties);
+        let (least, most) = (work.iter().min()?.checked_sub(usual)?, work.iter().max()? - usual);
+        let cost = parties.iter().fold(0, |sum, (_, it)| it.caused.total().saturating_add(sum));
+        let slower_by = least as f64 / usual.max(1) as f64;
+        let is_slow = ranks.len() > 1 && least >= most / 2 && slower_by >= 2.0 * NOTABLE;
+        (is_slow && cost >= LEAST_COST_NS && facts.share(cost) >= NOTABLE).then_some(())?;
+        parties.iter().for_each(|(party, _)| _ = culprits.remove(party));
+        let what = What::SlowHost { ranks: ranks.len() as u32, slower_by };
+        let (worst, _) = parties.iter().max_by_key(|(_, totals)| totals.caused.total())?;
+        Some(facts.finding(facts.waits.parties[*worst].rank, None, cost, None, what))
+    });
+    slow.collect()
+}
+
+fn shifting_imbalance(facts: Facts) -> Option<Finding> {
+    let caused = || facts.waits.active().map(|(party, totals)| (totals.caused.total(), party));
+    let cost = caused().fold(0, |sum, (cost, _)| cost.saturating_add(sum));
+    let (most, worst) = caused().max()?;
+    let sites = facts.waits.sites.iter().zip(&facts.waits.site_totals);
+    let site = sites.max_by_key(|(_, totals)| totals.split.waiting()).map(|(site, _)| site.clone());
+    let ranks = caused().filter(|&(cost, _)| cost >= most / 4).count() as u32;
+    let what = What::ShiftingImbalance { ranks };
+    let is_notable = ranks > 1 && facts.share(cost) >= SHIFTING && cost >= 10 * LEAST_COST_NS;
+    is_notable.then(|| facts.finding(facts.waits.parties[worst].rank, None, cost, site, what))
+}

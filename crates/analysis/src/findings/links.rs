@@ -1,0 +1,55 @@
+//! Pairs of ranks whose messages take far longer than others of their size.
+
+use super::{Facts, Finding, NOTABLE, What, median};
+use crate::waits::Link;
+use rankscope_format::ledger::size_class_floor;
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+
+/// Sizes within a class differ by up to 2, and distances on a fabric or a board by a little more.
+const SLOWER: u64 = 4;
+const FEWEST_MESSAGES: u64 = 10;
+const FEWEST_LINKS: usize = 3;
+const MOST_FINDINGS: usize = 8;
+
+pub fn find(facts: Facts) -> Vec<Finding> {
+    let (waits, links) = (facts.waits, &facts.waits.links.0);
+    let rank = |party: u32| &facts.world.ranks[waits.parties[party as usize].index];
+    let like = |&(from, to, size): &(u32, u32, u8)| {
+        (size, rank(from).identity.host == rank(to).identity.host)
+    };
+    let measured = || links.iter().filter(|(_, link)| link.messages >= FEWEST_MESSAGES);
+    let mut alike = FxHashMap::<_, Vec<u64>>::default();
+    measured().for_each(|(key, link)| alike.entry(like(key)).or_default().push(link.quickest));
+    alike.retain(|_, times| times.len() >= FEWEST_LINKS);
+    let usual = FxHashMap::from_iter(alike.into_iter().map(|(like, times)| (like, median(times))));
+
+    let mut slow = FxHashMap::<(u32, u32), Finding>::default();
+    for (key @ &(from, to, size), &Link { messages, quickest, is_ambiguous, site }) in measured() {
+        let Some(&Some(usual_ns)) = usual.get(&like(key)) else { continue };
+        // A wait for several receives ends with the slowest. A link that is slow is so both ways.
+        let back = links.get(&(to, from, size)).map_or(0, |back| back.quickest);
+        let quickest_ns = if is_ambiguous { quickest.min(back) } else { quickest };
+        let error = facts.world.clock_error_ns(rank(from), rank(to)).unwrap_or(u64::MAX);
+        if quickest_ns.saturating_sub(error) < usual_ns.max(1).saturating_mul(SLOWER) {
+            continue;
+        }
+        let cost = messages.saturating_mul(quickest_ns - usual_ns);
+        let min_bytes = size_class_floor(size.into());
+        let what = What::SlowLink { to: rank(to).rank, min_bytes, quickest_ns, usual_ns };
+        let (device, site) =
+            (waits.parties[from as usize].device, waits.sites[site as usize].clone());
+        let finding = facts.finding(rank(from).rank, device, cost, Some(site), what);
+        let pair = (from.min(to), from.max(to));
+        if slow.get(&pair).is_none_or(|other| (other.cost_ns, finding.rank) < (cost, other.rank)) {
+            slow.insert(pair, finding);
+        }
+    }
+    // One link holds up everybody in the end, so it is measured against the run's length.
+    let least = 2.0 * NOTABLE * waits.runtime() as f64;
+    let mut findings =
+        Vec::from_iter(slow.into_values().filter(|finding| finding.cost_ns as f64 >= least));
+    findings.sort_by_key(|finding| (Reverse(finding.cost_ns), finding.rank));
+    findings.truncate(MOST_FINDINGS);
+    findings
+}

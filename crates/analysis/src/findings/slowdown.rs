@@ -1,0 +1,52 @@
+//! A job whose main loop goes round more slowly from some point on.
+
+use super::{Facts, Finding, What, median};
+use crate::waits::Timeline;
+
+const SLOWER: f64 = 1.3;
+/// On each side of the change.
+const FEWEST_BINS: usize = 8;
+/// For each rank in a bin before the change. With fewer, the count of a bin is mostly chance.
+const FEWEST_CALLS: u64 = 3;
+const SHORTEST_RUN_NS: u64 = 1_000_000_000;
+
+pub fn find(facts: Facts, blamed: u64) -> Option<Finding> {
+    let waits = facts.waits;
+    let is_in_main_loop = |pace: &Timeline| {
+        pace.0.iter().filter(|&&calls| calls > 0).count() >= Timeline::BINS * 3 / 4
+    };
+    let sites =
+        waits.site_totals.iter().enumerate().filter(|(_, totals)| is_in_main_loop(&totals.pace));
+    let (site, totals) = sites.max_by_key(|(_, totals)| totals.pace.total())?;
+    // The loop fills its first and its last bin only in part.
+    let first = totals.pace.0.iter().position(|&calls| calls > 0)? + 1;
+    let pace = totals.pace.0.get(first..totals.pace.0.iter().rposition(|&calls| calls > 0)?)?;
+
+    let mean =
+        |bins: &[u64]| bins.iter().map(|&calls| calls as f64).sum::<f64>() / bins.len() as f64;
+    let separation = |&at: &usize| {
+        (mean(&pace[..at]) - mean(&pace[at..])) * ((at * (pace.len() - at)) as f64).sqrt()
+    };
+    let at = (FEWEST_BINS..=pace.len().checked_sub(FEWEST_BINS)?)
+        .max_by(|a, b| separation(a).total_cmp(&separation(b)))?;
+    let (before, after) = pace.split_at(at);
+    let (factor, usual) = (mean(before) / mean(after), median(before.iter().copied())?);
+    let relapses = after.iter().filter(|&&calls| calls >= usual).count();
+    let callers =
+        waits.active().filter(|(_, totals)| totals.postings.contains_key(&(site as u32))).count();
+    let is_clear =
+        factor >= SLOWER && relapses <= after.len() / 10 && usual >= FEWEST_CALLS * callers as u64;
+    if !is_clear || waits.runtime() < SHORTEST_RUN_NS {
+        return None;
+    }
+
+    // A late rank's own extra time is not among the waiting that it is blamed for.
+    let parties = waits.active().count() as f64;
+    let lost = (1.0 - 1.0 / factor) * after.len() as f64 * waits.period.width as f64 * parties;
+    let unexplained = lost - blamed as f64 * parties / (parties - 1.0).max(1.0);
+    let (busiest, _) = waits.active().max_by_key(|(_, totals)| totals.useful())?;
+    let what = What::Slowdown { from: waits.period.time_of(first + at), factor };
+    let site = Some(waits.sites[site].clone());
+    (unexplained >= lost / 2.0)
+        .then(|| facts.finding(waits.parties[busiest].rank, None, unexplained as u64, site, what))
+}

@@ -1,0 +1,154 @@
+//! One party's time, split into work, transfer and waiting.
+
+use super::lateness::Progress;
+use super::path::{Chain, Doing};
+use super::step::{Blocked, PartyId, SiteIndex, Step};
+use super::{Split, Timeline};
+use rustc_hash::FxHashMap;
+
+/// Shorter stretches of the critical path, and of a party's work, go with the next one.
+const GRAIN_NS: u64 = 20_000;
+
+/// A party's posting, as the one that waits for it sees it.
+#[derive(Clone)]
+pub struct Arrival {
+    pub time: u64,
+    pub party: PartyId,
+    pub site: SiteIndex,
+    pub on_gpu: bool,
+    pub progress: Progress,
+    pub path: Chain,
+}
+
+pub struct Account {
+    pub progress: Progress,
+    pub path: Chain,
+    pub totals: PartyTotals,
+    /// Work that has yet to go into `totals.gaps`, and the site at which it began.
+    unfiled: (u64, SiteIndex),
+    /// Threads may be in calls at once, and that time counts once.
+    host_busy_until: u64,
+    /// The same for a GPU: `totals.split` when each open operation started.
+    gpu_open: FxHashMap<u64, Split>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PartyTotals {
+    pub begin: u64,
+    pub end: u64,
+    pub split: Split,
+    /// Its work, by the site that it followed and the site that it led to.
+    pub gaps: FxHashMap<(SiteIndex, SiteIndex), u64>,
+    /// The waiting of which it is the root cause, by when that ended.
+    pub caused: Timeline,
+    /// The part of that which it caused by being late itself, by where it was late.
+    pub late_at: FxHashMap<SiteIndex, Lateness>,
+    /// How often it has posted at each site.
+    pub postings: FxHashMap<SiteIndex, u64>,
+    /// How many parties have waited because of it, counting each once.
+    pub victims: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Lateness {
+    pub cost: u64,
+    pub on_gpu: bool,
+    /// The postings for which somebody waited, and the sum of the longest wait for each.
+    pub occasions: u64,
+    pub margins: u64,
+    pub largest_margin: u64,
+    latest: (u64, u64),
+}
+
+impl Lateness {
+    pub fn add(&mut self, arrival: &Arrival, cost: u64) {
+        if self.latest.0 != arrival.time {
+            (self.occasions, self.latest) = (self.occasions + 1, (arrival.time, 0));
+        }
+        self.margins = self.margins.saturating_add(cost.saturating_sub(self.latest.1));
+        self.latest.1 = self.latest.1.max(cost);
+        self.largest_margin = self.largest_margin.max(cost);
+        (self.cost, self.on_gpu) = (self.cost.saturating_add(cost), arrival.on_gpu);
+    }
+}
+
+impl PartyTotals {
+    pub fn span(&self) -> u64 {
+        self.end.saturating_sub(self.begin)
+    }
+
+    pub fn useful(&self) -> u64 {
+        self.span().saturating_sub(self.split.total())
+    }
+}
+
+impl Account {
+    pub fn open(party: PartyId, time: u64) -> Self {
+        let totals = PartyTotals { begin: time, end: time, ..PartyTotals::default() };
+        let (progress, unfiled, gpu_open) = Default::default();
+        Self {
+            progress,
+            path: Chain::begin(party, time),
+            totals,
+            unfiled,
+            host_busy_until: time,
+            gpu_open,
+        }
+    }
+
+    /// Takes the time up to `time` that has not been booked as communication for work.
+    pub fn catch_up(&mut self, time: u64, site: SiteIndex) {
+        self.totals.end = self.totals.end.max(time);
+        let work = self.totals.useful();
+        if work >= self.unfiled.0.saturating_add(GRAIN_NS) {
+            *self.totals.gaps.entry((self.unfiled.1, site)).or_default() += work - self.unfiled.0;
+            self.unfiled.0 = work;
+        }
+        (self.progress.work, self.unfiled.1) = (work, site);
+    }
+
+    pub fn follow_path(&mut self, doing: Doing, time: u64, keep_from: u64) {
+        if time >= self.path.end().saturating_add(GRAIN_NS) {
+            self.path.extend(doing, time, keep_from);
+        }
+    }
+
+    pub fn arrive(&mut self, step: &Step, id: u64, keep_from: u64) -> Arrival {
+        let &Step { time, party, site, on_gpu, .. } = step;
+        self.catch_up(time, site);
+        self.follow_path(Doing { party, site, is_transfer: false }, time, keep_from);
+        if on_gpu {
+            self.gpu_open.insert(id, self.totals.split);
+        }
+        Arrival {
+            time,
+            party,
+            site,
+            on_gpu,
+            progress: self.progress.clone(),
+            path: self.path.clone(),
+        }
+    }
+
+    /// The waiting and the transfer in a stretch that ends with `step`, less what is booked already.
+    /// What it waited for came at `relief`.
+    pub fn measure(
+        &mut self,
+        step: &Step,
+        id: u64,
+        blocked: Blocked,
+        relief: Option<u64>,
+    ) -> (u64, u64) {
+        let floor = if step.on_gpu { self.totals.begin } else { self.host_busy_until };
+        let since = blocked.since.max(floor);
+        let mut wait = relief.map_or(0, |relief| relief.min(step.time).saturating_sub(since));
+        let mut all = blocked.inside.min(step.time.saturating_sub(since)).max(wait);
+        if !step.on_gpu {
+            self.host_busy_until = floor.max(step.time);
+        } else if let Some(at_start) = self.gpu_open.remove(&id) {
+            all = all.saturating_sub(self.totals.split.total() - at_start.total());
+            wait = wait.saturating_sub(self.totals.split.waiting() - at_start.waiting()).min(all);
+        }
+        (wait, all - wait)
+    }
+}

@@ -1,0 +1,217 @@
+//! Takes the steps of all ranks in order, and finds what each wait was for.
+//!
+//! Whatever a call waited for was posted before the call ended. So nothing here ever waits for a
+//! step, and missing ranks or events can hide a wait, but cannot stop the analysis.
+
+use super::account::{Account, Arrival};
+use super::lateness::{self, Progress, Share, Stretch};
+use super::links::Links;
+use super::meetings::{Attendee, Meetings};
+use super::messages::Messages;
+use super::path::Doing;
+use super::roster::{FINALE, Roster};
+use super::step::{Blocked, Exchange, Kind, Needs, Part, PartyId, SiteIndex, Step};
+use super::{Period, Reason, SiteTotals};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Shorter waits are counted, but say nothing about who is late.
+const NOISE_NS: u64 = 1000;
+
+pub struct Engine<'a> {
+    /// None until a party's first step within `period`.
+    pub accounts: Vec<Option<Account>>,
+    pub sites: Vec<SiteTotals>,
+    pub messages: Messages,
+    pub links: Links,
+    period: Period,
+    keep_path_from: u64,
+    meetings: Meetings<'a>,
+    /// The ends so far of the call whose last step is yet to come. Nothing comes between them.
+    ended: Vec<Exchange>,
+    /// For each party and communicator: its progress at its last two collectives.
+    seats: FxHashMap<(PartyId, u64), [Progress; 2]>,
+    /// For each waiter, party waited for and site: the progress of both when that last happened.
+    pairs: FxHashMap<(PartyId, PartyId, SiteIndex), [Progress; 2]>,
+    victims: FxHashSet<(PartyId, PartyId)>,
+    shares: Vec<Share>,
+}
+
+/// What a call was waiting for.
+struct Keeper {
+    arrival: Arrival,
+    reason: Reason,
+    /// For a collective that all leave together: its communicator, and the keeper's progress when
+    /// they last did.
+    together: Option<(u64, Progress)>,
+}
+
+impl<'a> Engine<'a> {
+    pub fn new(roster: &'a Roster, period: Period, keep_path_from: u64) -> Self {
+        let (messages, links, ended, seats, pairs, victims, shares) = Default::default();
+        Self {
+            accounts: roster.parties.iter().map(|_| None).collect(),
+            sites: vec![SiteTotals::default(); roster.sites.len()],
+            messages,
+            links,
+            period,
+            keep_path_from,
+            meetings: Meetings::new(&roster.attendance),
+            ended,
+            seats,
+            pairs,
+            victims,
+            shares,
+        }
+    }
+
+    pub fn take(&mut self, step: &Step) {
+        if let Kind::Gap = step.kind {
+            return self.messages.forget();
+        }
+        let begin = step.time.max(self.period.start);
+        let slot = &mut self.accounts[step.party as usize];
+        if let Some(account) = slot.as_mut().filter(|account| step.time > account.totals.begin) {
+            account.totals.split.transfer_ns += step.overhead.min(step.time - account.totals.begin);
+        }
+        slot.get_or_insert_with(|| Account::open(step.party, begin));
+        match step.kind {
+            Kind::Begin | Kind::Gap => {}
+            Kind::Post(exchange) => self.post(step, exchange, true),
+            Kind::Toss(exchange) => self.post(step, exchange, false),
+            Kind::Withdraw(exchange) => self.messages.withdraw(exchange),
+            Kind::Done(exchange, blocked) => {
+                self.ended.push(exchange);
+                blocked.into_iter().for_each(|blocked| self.end_call(step, exchange, blocked));
+            }
+        }
+    }
+
+    fn post(&mut self, step: &Step, Exchange { id, comm, part }: Exchange, is_open: bool) {
+        let Some(account) = &mut self.accounts[step.party as usize] else { return };
+        let arrival = account.arrive(step, id, self.keep_path_from);
+        let is_counted = step.time >= self.period.start;
+        if is_counted {
+            *account.totals.postings.entry(step.site).or_default() += 1;
+            self.sites[step.site as usize].pace.add(self.period, step.time, 1);
+        }
+        match part {
+            // With no way to tell which of these were received, it is better to know none of them.
+            Part::Send(_) if self.messages.is_loose && !is_counted => {}
+            Part::Send(envelope) => self.messages.post_send(comm, envelope, id, is_open, arrival),
+            Part::Receive(envelope, _) => self.messages.post_receive(comm, envelope, id, arrival),
+            Part::Collective { number, needs } if is_counted => {
+                let mut in_step = Progress::default();
+                if needs == Needs::Everyone {
+                    let seat = self.seats.entry((step.party, comm)).or_default();
+                    seat[0] = std::mem::replace(&mut seat[1], arrival.progress.clone());
+                    in_step = seat[0].clone();
+                }
+                self.meetings.join(comm, number, needs, Attendee { arrival, in_step });
+            }
+            Part::Collective { .. } | Part::Probe(_) => {}
+        }
+    }
+
+    /// Of all that a call has ended, what came last.
+    fn find_keeper(&mut self, step: &Step, since: u64) -> Option<Keeper> {
+        let receives =
+            self.ended.iter().filter(|ended| matches!(ended.part, Part::Receive(..))).count();
+        let paired = |reason| move |arrival| Keeper { arrival, reason, together: None };
+        let keepers = self.ended.drain(..).filter_map(|Exchange { id, comm, part }| match part {
+            Part::Send(envelope) => {
+                let receive = self.messages.end_send(comm, envelope, id);
+                receive
+                    .filter(|receive| receive.time <= step.time)
+                    .map(paired(Reason::LateReceiver))
+            }
+            Part::Receive(envelope, size) => {
+                let (send, posted) = self.messages.end_receive(comm, envelope, id, step.time)?;
+                // Only a receiver that was there all along has seen how long the message took.
+                if let Some(start) =
+                    posted.map(|posted| posted.max(send.time)).filter(|&start| start >= since)
+                {
+                    self.links.add(
+                        send.party,
+                        step,
+                        size,
+                        step.time.saturating_sub(start),
+                        receives == 1,
+                    );
+                }
+                Some(paired(Reason::LateSender)(send))
+            }
+            Part::Probe(envelope) => {
+                self.messages.peek(comm, envelope).map(paired(Reason::LateSender))
+            }
+            Part::Collective { number, needs } => {
+                let Attendee { arrival, in_step } =
+                    self.meetings.leave(comm, number, needs, since, step.time)?;
+                let together = (needs == Needs::Everyone).then_some((comm, in_step));
+                Some(Keeper { arrival, reason: Reason::Collective, together })
+            }
+        });
+        let late = keepers
+            .filter(|keeper| keeper.arrival.time > since && keeper.arrival.party != step.party);
+        late.max_by_key(|keeper| (keeper.arrival.time, keeper.reason == Reason::LateSender))
+    }
+
+    fn end_call(&mut self, step: &Step, last: Exchange, blocked: Blocked) {
+        let keeper = self.find_keeper(step, blocked.since);
+        let Some(account) = &mut self.accounts[step.party as usize] else { return };
+        let relief = keeper.as_ref().map(|keeper| keeper.arrival.time.min(step.time));
+        let (wait, transfer) = account.measure(step, last.id, blocked, relief);
+        let reason = keeper.as_ref().map_or(Reason::Collective, |keeper| keeper.reason);
+        account.totals.split.add(reason, wait, transfer);
+        self.sites[step.site as usize].split.add(reason, wait, transfer);
+        let end = if last.comm == FINALE { relief.unwrap_or(blocked.since) } else { step.time };
+        account.catch_up(end, step.site);
+
+        let doing = |party, site, is_transfer| Doing { party, site, is_transfer };
+        let keeper = keeper.filter(|_| wait >= NOISE_NS);
+        match &keeper {
+            Some(Keeper { arrival, .. }) => {
+                account.path = arrival.path.clone();
+                let last_stretch = doing(arrival.party, arrival.site, false);
+                account.path.extend(last_stretch, arrival.time.min(end), self.keep_path_from);
+            }
+            None => account.follow_path(
+                doing(step.party, step.site, false),
+                blocked.since,
+                self.keep_path_from,
+            ),
+        }
+        account.follow_path(doing(step.party, step.site, true), end, self.keep_path_from);
+        keeper.into_iter().for_each(|keeper| self.blame(step, keeper, wait));
+    }
+
+    fn blame(&mut self, step: &Step, Keeper { arrival, together, .. }: Keeper, wait: u64) {
+        let Some(account) = &mut self.accounts[step.party as usize] else { return };
+        let (own_before, own_next, their_before) = match &together {
+            Some((comm, theirs)) => {
+                let [before, next] = self.seats.entry((step.party, *comm)).or_default();
+                (before.clone(), next, theirs.clone())
+            }
+            None => {
+                let [own, theirs] =
+                    self.pairs.entry((step.party, arrival.party, step.site)).or_default();
+                (std::mem::take(own), own, std::mem::replace(theirs, arrival.progress.clone()))
+            }
+        };
+        let waiter = Stretch { party: step.party, from: &own_before, to: &account.progress };
+        let late = Stretch { party: arrival.party, from: &their_before, to: &arrival.progress };
+        lateness::apportion(wait, waiter, late, &mut self.shares);
+        account.progress.carry(&self.shares);
+        *own_next = account.progress.clone();
+
+        for &Share { cause, time: cost, .. } in
+            self.shares.iter().filter(|share| share.time >= NOISE_NS)
+        {
+            let Some(Account { totals, .. }) = &mut self.accounts[cause as usize] else { continue };
+            totals.caused.add(self.period, step.time, cost);
+            totals.victims += u32::from(self.victims.insert((cause, step.party)));
+            if cause == arrival.party {
+                totals.late_at.entry(arrival.site).or_default().add(&arrival, cost);
+            }
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! What part a rank plays in a transfer, by the operation's own semantics.
+
+use super::roster::Seat;
+use super::step::{Envelope, Exchange, Needs, Part};
+use rankscope_format::event::{NO_PEER, ROOT_PEER};
+use rankscope_format::functions::{Function, Pattern, Role};
+use rankscope_format::ledger::{Operation, Transfer, size_class};
+
+impl Seat {
+    pub fn send(&self, id: u64, to: i32, tag: i32) -> Option<Exchange> {
+        let part = Part::Send(Envelope { from: self.rank, to, tag });
+        self.can_reach(to).then_some(Exchange { id, comm: self.outward, part })
+    }
+
+    pub fn receive(&self, id: u64, from: i32, tag: i32, bytes: u64) -> Option<Exchange> {
+        let part = Part::Receive(Envelope { from, to: self.rank, tag }, size_class(bytes) as u8);
+        self.can_reach(from).then_some(Exchange { id, comm: self.inward, part })
+    }
+
+    pub fn probe(&self, from: i32, tag: i32) -> Exchange {
+        Exchange {
+            id: 0,
+            comm: self.inward,
+            part: Part::Probe(Envelope { from, to: self.rank, tag }),
+        }
+    }
+
+    fn can_reach(&self, peer: i32) -> bool {
+        peer != NO_PEER && (self.unrecorded.is_empty() || !self.unrecorded.contains(&peer))
+    }
+
+    fn collective(&self, id: u64, number: u64, function: &Function, root: i32) -> Exchange {
+        use Pattern::*;
+        let is_root = root == if self.is_between_groups { ROOT_PEER } else { self.rank };
+        let needs = match function.role {
+            Role::Collective(Broadcast | Scatter) if is_root => Needs::NobodyAsRoot,
+            Role::Collective(Broadcast | Scatter) => Needs::Root,
+            Role::Collective(Gather | Reduce) if is_root => Needs::AllOthers,
+            Role::Collective(
+                Gather | Reduce | Scan | ExclusiveScan | NeighborAllGather | NeighborAllToAll,
+            ) => Needs::Nobody,
+            _ => Needs::Everyone,
+        };
+        Exchange { id, comm: self.comm, part: Part::Collective { number, needs } }
+    }
+
+    #[inline]
+    pub fn in_transfer(&self, transfer: &Transfer) -> [Option<Exchange>; 2] {
+        let &Transfer { order, to, from, received, root, .. } = transfer;
+        match transfer.collective {
+            Some(number) => {
+                [Some(self.collective(order, number, transfer.function.function(), root)), None]
+            }
+            None => [
+                self.send(order, to.peer, to.tag),
+                self.receive(order, from.peer, from.tag, received),
+            ],
+        }
+    }
+
+    pub fn in_operation(&self, id: u64, operation: &Operation) -> Option<Exchange> {
+        let (function, peer) = (operation.what.function.function(), operation.what.peer);
+        match function.role {
+            Role::Send => self.send(id, peer, 0),
+            Role::Recv => self.receive(id, peer, 0, operation.what.bytes),
+            _ => Some(self.collective(id, operation.sequence?, function, peer)),
+        }
+    }
+}

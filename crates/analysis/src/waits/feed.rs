@@ -1,0 +1,270 @@
+//! Turns one rank's events into steps.
+
+use super::gpu_feed::GpuFeed;
+use super::roster::{FINALE, Glossary};
+use super::step::{Blocked, Exchange, Kind, Needs, Part, SiteIndex, Step};
+use rankscope_format::activity::Activity;
+use rankscope_format::definition::Thread;
+use rankscope_format::event::Tally;
+use rankscope_format::functions::{Api, Mode, Role};
+use rankscope_format::ledger::{Call, Ending, Moment, Observer, Operation, Transfer};
+use rankscope_trace::Rank;
+use std::collections::VecDeque;
+
+/// A send that returns this soon has waited for nobody.
+const AT_ONCE_NS: u64 = 2000;
+/// With fewer empty polls in a row, the program was doing its own work between them.
+const POLLS_OF_A_WAIT: u64 = 8;
+/// Polls that follow each other this closely leave no time for work.
+const TIGHT_LOOP_NS: u64 = 5000;
+
+/// Steps whose turns never go back.
+#[derive(Default)]
+pub struct Queue {
+    pub steps: VecDeque<Step>,
+    last_turn: u64,
+}
+
+impl Queue {
+    /// An ending takes its turn late by `slack`, so that it comes after whatever caused it even if
+    /// that is on a clock that is a little ahead.
+    #[inline]
+    pub fn push(&mut self, step: Step, slack: u64) {
+        let slack = if matches!(step.kind, Kind::Done(..)) { slack } else { 0 };
+        self.last_turn = self.last_turn.max(step.time.saturating_add(slack));
+        self.steps.push_back(Step { turn: self.last_turn, ..step });
+    }
+}
+
+pub struct Feed<'a> {
+    pub host: Queue,
+    pub gpu: GpuFeed<'a>,
+    rank: &'a Rank,
+    glossary: &'a Glossary,
+    slack: u64,
+    /// Calls before this one were made before the log begins.
+    pub first_call: u64,
+    has_begun: bool,
+    overhead: u64,
+    /// The site of the call that was entered last.
+    site: SiteIndex,
+    /// What the call that is about to end has completed.
+    done: Vec<Exchange>,
+    polling: Vec<(u32, Polling)>,
+}
+
+/// A thread's latest run of polls that found nothing, on its own clock.
+#[derive(Clone, Copy)]
+struct Polling {
+    since: u64,
+    polls: u64,
+    inside: u64,
+}
+
+impl<'a> Feed<'a> {
+    pub fn new(rank: &'a Rank, glossary: &'a Glossary, gpu: GpuFeed<'a>, slack: u64) -> Self {
+        let (host, first_call, has_begun, overhead, site, done, polling) = Default::default();
+        Self {
+            host,
+            gpu,
+            rank,
+            glossary,
+            slack,
+            first_call,
+            has_begun,
+            overhead,
+            site,
+            done,
+            polling,
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, own_time: u64, kind: Kind) {
+        let (time, overhead) = (self.rank.world_time(own_time), std::mem::take(&mut self.overhead));
+        let (party, site) = (self.glossary.host, self.site);
+        self.host
+            .push(Step { turn: 0, time, overhead, party, site, on_gpu: false, kind }, self.slack);
+    }
+
+    /// NCCL's calls only enqueue. Their exchanges take place on the GPU.
+    #[inline]
+    fn exchanges(&self, transfer: &Transfer) -> impl Iterator<Item = Exchange> + use<> {
+        let seat = self.glossary.seats.get(&transfer.comm).filter(|seat| !seat.is_on_gpu);
+        seat.map(|seat| seat.in_transfer(transfer)).unwrap_or_default().into_iter().flatten()
+    }
+
+    #[inline]
+    fn post(&mut self, transfer: &Transfer) {
+        self.exchanges(transfer)
+            .for_each(|exchange| self.push(transfer.posted.time, Kind::Post(exchange)));
+    }
+
+    fn turn_to_site(&mut self, call: &Call) {
+        self.site =
+            self.glossary.sites.get(&(call.enter.site, call.function.id)).copied().unwrap_or(0);
+    }
+
+    fn add_polls(&mut self, thread: u32, more: Polling) {
+        match self.polling.iter_mut().find(|(known, _)| *known == thread) {
+            Some((_, run)) => {
+                run.since = run.since.min(more.since);
+                run.polls = run.polls.saturating_add(more.polls);
+                run.inside = run.inside.saturating_add(more.inside);
+            }
+            None => self.polling.push((thread, more)),
+        }
+    }
+
+    fn end_polling(&mut self, thread: u32) -> Option<Polling> {
+        let place = self.polling.iter().position(|(known, _)| *known == thread)?;
+        Some(self.polling.swap_remove(place).1)
+    }
+
+    /// For how long a call that has completed something kept its thread from other work.
+    fn blocked(&mut self, thread: u32, call: &Call, end: u64) -> Blocked {
+        let (mut since, mut inside) = (call.enter.time, end.saturating_sub(call.enter.time));
+        match self.end_polling(thread) {
+            Some(run) if run.polls >= POLLS_OF_A_WAIT => {
+                let span = end.saturating_sub(run.since);
+                let is_tight = span.saturating_sub(run.inside) / run.polls <= TIGHT_LOOP_NS;
+                (since, inside) =
+                    (run.since, if is_tight { span } else { inside.saturating_add(run.inside) });
+            }
+            run => self.overhead = self.overhead.saturating_add(run.map_or(0, |run| run.inside)),
+        }
+        // What `MPI_Finalize` does once all have come is no part of the run.
+        let inside = if call.function.role == Role::Finalize { 0 } else { inside };
+        Blocked { since: self.rank.world_time(since), inside }
+    }
+
+    /// Makes one step of a blocking send that was over at once.
+    fn toss(&mut self, call: &Call, duration: u64) -> bool {
+        let is_candidate = call.function.role == Role::Send && duration < AT_ONCE_NS;
+        let (Some(last), [done], true) = (self.host.steps.back_mut(), &self.done[..], is_candidate)
+        else {
+            return false;
+        };
+        let is_its_post = matches!(last.kind, Kind::Post(posted) if posted.id == done.id);
+        if is_its_post {
+            last.kind = Kind::Toss(*done);
+            self.done.clear();
+        }
+        is_its_post
+    }
+}
+
+fn finale(call: &Call) -> Option<Exchange> {
+    let part = Part::Collective { number: 0, needs: Needs::Everyone };
+    let is_finale = call.function.role == Role::Finalize && call.function.name == "MPI_Finalize";
+    is_finale.then_some(Exchange { id: 0, comm: FINALE, part })
+}
+
+impl Observer for Feed<'_> {
+    #[inline]
+    fn entered(&mut self, thread: &Thread, call: &Call) {
+        let function = call.function;
+        if function.api != Api::Mpi || function.mode == Mode::Poll {
+            return;
+        }
+        let polled = self.end_polling(thread.id).map_or(0, |run| run.inside);
+        self.overhead = self.overhead.saturating_add(polled);
+        self.turn_to_site(call);
+        if let Some(finale) = finale(call) {
+            self.push(call.enter.time, Kind::Post(finale));
+        } else if function.mode != Mode::Persistent && !matches!(function.role, Role::Complete(_)) {
+            self.post(&Transfer::of(call));
+        }
+    }
+
+    fn started(&mut self, transfer: &Transfer) {
+        self.post(transfer);
+    }
+
+    #[inline]
+    fn settled(&mut self, transfer: &Transfer, completed: Option<Moment>) {
+        if transfer.posted.call < self.first_call {
+            self.post(transfer);
+        }
+        if completed.is_some() {
+            let exchanges = self.exchanges(transfer);
+            self.done.extend(exchanges);
+        }
+    }
+
+    fn withdrawn(&mut self, transfer: &Transfer) {
+        self.exchanges(transfer)
+            .for_each(|exchange| self.push(transfer.posted.time, Kind::Withdraw(exchange)));
+    }
+
+    #[inline]
+    fn call(&mut self, thread: &Thread, call: &Call, ending: Ending) {
+        let (function, end) = (call.function, ending.time());
+        let duration = end.saturating_sub(call.enter.time);
+        match (function.role, ending) {
+            (Role::Query | Role::Read | Role::Write, _) | (_, Ending::StillOpen { .. }) => return,
+            (Role::Init | Role::Create(_), _)
+                if !std::mem::replace(&mut self.has_begun, true) && self.first_call == 0 =>
+            {
+                self.done.clear();
+                return self.push(end, Kind::Begin);
+            }
+            (Role::Probe | Role::MatchedProbe, _) => {
+                let found = call.status.zip(self.glossary.seats.get(&call.enter.comm));
+                self.done.extend(found.map(|(status, seat)| seat.probe(status.source, status.tag)));
+            }
+            (_, Ending::Returned { result, .. })
+                if function.succeeded(result) || call.status.is_some() =>
+            {
+                self.done.extend(finale(call));
+            }
+            _ => self.withdrawn(&Transfer::of(call)),
+        }
+
+        if self.done.is_empty() && function.mode == Mode::Poll {
+            self.add_polls(
+                thread.id,
+                Polling { since: call.enter.time, polls: 1, inside: duration },
+            );
+        } else if self.done.is_empty() || self.toss(call, duration) {
+            self.overhead = self.overhead.saturating_add(duration);
+        } else {
+            self.turn_to_site(call);
+            let blocked = self.blocked(thread.id, call, end);
+            for place in 0..self.done.len() {
+                let is_last = place + 1 == self.done.len();
+                self.push(end, Kind::Done(self.done[place], is_last.then_some(blocked)));
+            }
+            self.done.clear();
+        }
+    }
+
+    fn tally(&mut self, thread: &Thread, tally: &Tally) {
+        if tally.lost != 0 {
+            self.push(tally.last, Kind::Gap);
+        } else if tally.function.function().api == Api::Mpi {
+            self.add_polls(
+                thread.id,
+                Polling { since: tally.first, polls: tally.calls, inside: tally.time },
+            );
+        }
+    }
+
+    fn gap(&mut self) {
+        self.push(0, Kind::Gap);
+    }
+
+    fn enqueued(&mut self, operation: &Operation) {
+        self.gpu.enqueued(operation);
+    }
+
+    fn activity(&mut self, _: &Thread, _: u64, activity: &Activity) {
+        if let Activity::Started(started) = activity {
+            self.gpu.started(started.operation, started.start);
+        }
+    }
+
+    fn operation(&mut self, operation: &Operation) {
+        self.gpu.ended(operation);
+    }
+}

@@ -1,0 +1,202 @@
+//! Who waited for whom, and whose fault that was.
+//!
+//! Each rank's log becomes [`step`]s, which [`stream`] merges by time. The [`engine`] matches them
+//! ([`messages`], [`meetings`]), books each wait ([`account`]), passes it to its root causes
+//! ([`lateness`]), and carries the critical [`path`] along. It is one pass, for MPI and NCCL alike.
+
+mod account;
+mod engine;
+mod exchanges;
+mod feed;
+mod gpu_feed;
+mod lateness;
+mod links;
+mod meetings;
+mod messages;
+mod path;
+mod roster;
+mod rows;
+mod step;
+mod stream;
+
+pub(crate) use account::PartyTotals;
+pub(crate) use links::{Link, Links};
+pub use path::{Doing, Leg};
+pub use roster::{Party, Site};
+pub use rows::{CriticalPath, Efficiency, WaitRows};
+
+use engine::Engine;
+use rankscope_trace::{History, Membership, Symbols, World};
+use roster::Roster;
+use serde::Serialize;
+use stream::Stream;
+
+pub struct Waits {
+    pub parties: Vec<Party>,
+    pub sites: Vec<Site>,
+    /// The critical path from the time that was asked for, in order. It may begin earlier.
+    pub legs: Vec<Leg>,
+    /// In the order of `parties`. None for one that never communicated.
+    pub(crate) totals: Vec<Option<PartyTotals>>,
+    pub(crate) site_totals: Vec<SiteTotals>,
+    pub(crate) links: Links,
+    pub(crate) period: Period,
+    /// All parties' time, added up.
+    pub(crate) whole: u128,
+    path: path::Totals,
+    clock_violations: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reason {
+    LateSender,
+    LateReceiver,
+    Collective,
+}
+
+/// Time spent communicating.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Split {
+    pub transfer_ns: u64,
+    pub late_sender_ns: u64,
+    pub late_receiver_ns: u64,
+    pub collective_ns: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SiteTotals {
+    pub split: Split,
+    /// Its postings, on all ranks.
+    pub pace: Timeline,
+}
+
+/// The stretch of world time that all logs cover.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Period {
+    pub start: u64,
+    /// Of each of a [`Timeline`]'s bins.
+    pub width: u64,
+}
+
+/// An amount for each equal part of the [`Period`].
+#[derive(Clone, Debug)]
+pub(crate) struct Timeline(pub [u64; Timeline::BINS]);
+
+impl Waits {
+    /// The critical path is kept leg by leg from `legs_from`, in memory that grows with it.
+    pub fn of(
+        world: &World,
+        histories: &[History],
+        membership: &Membership,
+        symbols: &Symbols,
+        legs_from: Option<u64>,
+    ) -> Self {
+        let roster = Roster::of(world, histories, membership, symbols);
+        let stream = Stream::open(world, histories, &roster);
+        let ends = world
+            .ranks
+            .iter()
+            .zip(histories)
+            .map(|(rank, history)| rank.world_time(history.ledger.latest));
+        let length = ends.max().unwrap_or(0).saturating_sub(stream.start);
+        let period = Period { start: stream.start, width: length / Timeline::BINS as u64 + 1 };
+
+        let mut engine = Engine::new(&roster, period, legs_from.unwrap_or(u64::MAX));
+        engine.messages.is_loose = stream.is_loose;
+        for &(exchange, count) in stream.earlier.iter().filter(|_| !stream.is_loose) {
+            engine.messages.add_earlier(exchange, count);
+        }
+        stream.for_each(|step| engine.take(step));
+
+        let Engine { accounts, sites: site_totals, messages, links, .. } = engine;
+        let last = accounts
+            .iter()
+            .flatten()
+            .max_by_key(|account| (account.totals.end, account.path.end()));
+        let path = last.map(|last| last.path.totals()).unwrap_or_default();
+        let mut legs = Vec::from_iter(
+            last.filter(|_| legs_from.is_some()).into_iter().flat_map(|last| last.path.legs()),
+        );
+        legs.reverse();
+        let totals: Vec<_> = accounts
+            .into_iter()
+            .map(|account| Some(account?.totals).filter(|it| it.span() > 0))
+            .collect();
+        let whole = totals.iter().flatten().map(|totals| u128::from(totals.span())).sum();
+        let (Roster { parties, sites, .. }, clock_violations) = (roster, messages.violations);
+        Self {
+            parties,
+            sites,
+            legs,
+            totals,
+            site_totals,
+            links,
+            period,
+            whole,
+            path,
+            clock_violations,
+        }
+    }
+
+    /// Those that communicated, each with its number.
+    pub(crate) fn active(&self) -> impl Iterator<Item = (usize, &PartyTotals)> + Clone {
+        self.totals.iter().enumerate().filter_map(|(party, totals)| Some((party, totals.as_ref()?)))
+    }
+
+    /// From the first party's beginning to the last one's end.
+    pub(crate) fn runtime(&self) -> u64 {
+        let begin = self.active().map(|(_, totals)| totals.begin).min().unwrap_or(0);
+        self.active().map(|(_, totals)| totals.end - begin).max().unwrap_or(0)
+    }
+}
+
+impl Split {
+    pub fn waiting(&self) -> u64 {
+        self.late_sender_ns.saturating_add(self.late_receiver_ns).saturating_add(self.collective_ns)
+    }
+
+    pub fn total(&self) -> u64 {
+        self.waiting().saturating_add(self.transfer_ns)
+    }
+
+    fn add(&mut self, reason: Reason, wait: u64, transfer: u64) {
+        let waited = match reason {
+            Reason::LateSender => &mut self.late_sender_ns,
+            Reason::LateReceiver => &mut self.late_receiver_ns,
+            Reason::Collective => &mut self.collective_ns,
+        };
+        (*waited, self.transfer_ns) =
+            (waited.saturating_add(wait), self.transfer_ns.saturating_add(transfer));
+    }
+}
+
+impl Period {
+    /// When a bin begins.
+    pub fn time_of(self, bin: usize) -> u64 {
+        self.start.saturating_add(self.width.saturating_mul(bin as u64))
+    }
+}
+
+impl Timeline {
+    pub const BINS: usize = 64;
+
+    fn add(&mut self, period: Period, time: u64, amount: u64) {
+        let bin = (time.saturating_sub(period.start) / period.width) as usize;
+        let bin = &mut self.0[bin.min(Self::BINS - 1)];
+        *bin = bin.saturating_add(amount);
+    }
+
+    pub fn sum(&self, bins: std::ops::Range<usize>) -> u64 {
+        self.0[bins].iter().fold(0, |sum, &amount| amount.saturating_add(sum))
+    }
+
+    pub fn total(&self) -> u64 {
+        self.sum(0..Self::BINS)
+    }
+}
+
+impl Default for Timeline {
+    fn default() -> Self {
+        Self([0; Self::BINS])
+    }
+}

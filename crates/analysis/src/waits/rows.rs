@@ -1,0 +1,136 @@
+//! The waits as tables.
+
+use super::{Party, Site, Split, Waits};
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+#[derive(Debug, Serialize)]
+pub struct WaitRows {
+    pub waits: Vec<PartyRow>,
+    /// Over all ranks, with the most waiting first.
+    pub wait_sites: Vec<SiteRow>,
+    /// None if no rank communicated.
+    pub efficiency: Option<Efficiency>,
+    pub critical_path: CriticalPath,
+    /// Messages that arrived before they were sent, by the clocks as they were fitted.
+    pub clock_violations: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PartyRow {
+    #[serde(flatten)]
+    pub party: Party,
+    pub useful_ns: u64,
+    pub waiting_ns: u64,
+    #[serde(flatten)]
+    pub split: Split,
+    pub caused_ns: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SiteRow {
+    #[serde(flatten)]
+    pub site: Site,
+    pub waiting_ns: u64,
+    #[serde(flatten)]
+    pub split: Split,
+}
+
+/// The POP metrics, from 0 to 1. The first is the product of the others.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Efficiency {
+    pub parallel: f64,
+    pub load_balance: f64,
+    pub communication: f64,
+}
+
+/// Both lists have the longest first.
+#[derive(Debug, Serialize)]
+pub struct CriticalPath {
+    pub length_ns: u64,
+    pub ranks: Vec<OnPath>,
+    pub sites: Vec<OnPathAt>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct OnPath {
+    #[serde(flatten)]
+    pub party: Party,
+    pub time_ns: u64,
+}
+
+/// Time in the work that leads up to a call, or in the call.
+#[derive(Debug, Serialize)]
+pub struct OnPathAt {
+    #[serde(flatten)]
+    pub party: Party,
+    #[serde(flatten)]
+    pub site: Site,
+    pub time_ns: u64,
+    /// The part that is in the call.
+    pub transfer_ns: u64,
+}
+
+impl Waits {
+    pub fn rows(&self) -> WaitRows {
+        let waits = self.active().map(|(party, totals)| PartyRow {
+            party: self.parties[party],
+            useful_ns: totals.useful(),
+            waiting_ns: totals.split.waiting(),
+            split: totals.split,
+            caused_ns: totals.caused.total(),
+        });
+        let sites =
+            self.sites.iter().zip(&self.site_totals).filter(|(_, totals)| totals.split.total() > 0);
+        let mut wait_sites = Vec::from_iter(sites.map(|(site, totals)| SiteRow {
+            site: site.clone(),
+            waiting_ns: totals.split.waiting(),
+            split: totals.split,
+        }));
+        wait_sites.sort_by_key(|row| Reverse(row.waiting_ns));
+        WaitRows {
+            waits: waits.collect(),
+            wait_sites,
+            efficiency: self.efficiency(),
+            critical_path: self.critical_path(),
+            clock_violations: self.clock_violations,
+        }
+    }
+
+    pub(crate) fn efficiency(&self) -> Option<Efficiency> {
+        let useful = || self.active().map(|(_, totals)| totals.useful() as f64);
+        let most = useful().reduce(f64::max).filter(|&most| most > 0.0)?;
+        let load_balance = useful().sum::<f64>() / useful().count() as f64 / most;
+        let communication = most / self.runtime() as f64;
+        Some(Efficiency { parallel: load_balance * communication, load_balance, communication })
+    }
+
+    fn critical_path(&self) -> CriticalPath {
+        let (mut by_party, mut by_site) =
+            (BTreeMap::<_, u64>::new(), BTreeMap::<_, (u64, u64)>::new());
+        for (doing, &time) in &self.path {
+            *by_party.entry(doing.party as usize).or_default() += time;
+            let (all, transfer) =
+                by_site.entry((doing.party as usize, doing.site as usize)).or_default();
+            (*all, *transfer) = (*all + time, *transfer + time * u64::from(doing.is_transfer));
+        }
+        let mut ranks = Vec::from_iter(
+            by_party
+                .into_iter()
+                .map(|(party, time_ns)| OnPath { party: self.parties[party], time_ns }),
+        );
+        let mut sites =
+            Vec::from_iter(by_site.into_iter().map(|((party, site), (time_ns, transfer_ns))| {
+                OnPathAt {
+                    party: self.parties[party],
+                    site: self.sites[site].clone(),
+                    time_ns,
+                    transfer_ns,
+                }
+            }));
+        ranks.sort_by_key(|row| Reverse(row.time_ns));
+        sites.sort_by_key(|row| Reverse(row.time_ns));
+        CriticalPath { length_ns: self.path.values().sum(), ranks, sites }
+    }
+}

@@ -1,0 +1,86 @@
+//! What the analysis needs to know of a rank's events, in terms on which all ranks agree.
+
+/// A rank, or one of its GPUs if it drives several. It indexes [`super::Waits::parties`].
+pub type PartyId = u32;
+/// A function called from one place, on whichever rank. It indexes [`super::Waits::sites`].
+pub type SiteIndex = u32;
+
+#[derive(Clone, Copy)]
+pub struct Step {
+    /// Steps are taken in this order. It is `time`, or a little later where clocks may disagree.
+    pub turn: u64,
+    pub time: u64,
+    /// Time in calls since the last step, that no step stands for.
+    pub overhead: u64,
+    pub party: PartyId,
+    pub site: SiteIndex,
+    pub on_gpu: bool,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    /// Start-up is over.
+    Begin,
+    /// Events are missing here.
+    Gap,
+    /// The party is ready for its part in an exchange.
+    Post(Exchange),
+    /// A send that was over as soon as it was posted.
+    Toss(Exchange),
+    Withdraw(Exchange),
+    /// Its part is over. Only the last of those that one call ended has that call's `Blocked`.
+    Done(Exchange, Option<Blocked>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Blocked {
+    /// From when the party did nothing but wait for this.
+    pub since: u64,
+    /// How much of that was certainly inside calls.
+    pub inside: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Exchange {
+    /// Rises with each of a party's postings.
+    pub id: u64,
+    pub comm: u64,
+    pub part: Part,
+}
+
+#[derive(Clone, Copy)]
+pub enum Part {
+    Send(Envelope),
+    /// Its envelope may have wildcards until it is done.
+    Receive(Envelope, SizeClass),
+    Probe(Envelope),
+    Collective {
+        number: u64,
+        needs: Needs,
+    },
+}
+
+pub type SizeClass = u8;
+
+/// Both ends are ranks in the communicator.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Envelope {
+    pub from: i32,
+    pub to: i32,
+    pub tag: i32,
+}
+
+/// Who must have entered a collective before this member can leave it. It may also be held up by
+/// any other, if the library makes it wait for a rendezvous or for a relay.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Needs {
+    /// And all of them need each other, so they leave together.
+    Everyone,
+    /// The root of a gather.
+    AllOthers,
+    Root,
+    /// The root of a broadcast.
+    NobodyAsRoot,
+    Nobody,
+}

@@ -1,0 +1,143 @@
+//! All ranks' steps in the order of time, read a little of each log at a time.
+
+use super::feed::{Feed, Queue};
+use super::gpu_feed::GpuFeed;
+use super::roster::{Glossary, Roster};
+use super::step::{Exchange, Step};
+use rankscope_format::ledger::{Direction, MERGED_TAGS, Observer};
+use rankscope_trace::{History, Player, Rank, World};
+use rayon::prelude::*;
+use std::sync::mpsc;
+
+/// A round should be worth a hand-over between threads, and still fit in the cache.
+const ROUND: usize = 1 << 16;
+const FEWEST_OF_A_RANK: usize = 96;
+/// For the fit between hosts, which may leave a message arriving just before it was sent.
+const HOST_SLACK_NS: u64 = 20_000;
+/// The log hears of a GPU's moment late by up to this much.
+const GPU_LAG_NS: u64 = 100_000_000;
+
+pub struct Stream<'a> {
+    sources: Vec<Source<'a>>,
+    /// From when every rank's log has its events.
+    pub start: u64,
+    /// The messages that were over before a trimmed log begins, with their number.
+    pub earlier: Vec<(Exchange, u64)>,
+    /// Those are not known tag by tag.
+    pub is_loose: bool,
+}
+
+struct Source<'a> {
+    rank: &'a Rank,
+    /// None once it has ended.
+    player: Option<Player<'a>>,
+    feed: Feed<'a>,
+    quota: usize,
+    /// It has no further steps from before this.
+    reached: u64,
+}
+
+impl<'a> Stream<'a> {
+    pub fn open(world: &'a World, histories: &[History], roster: &'a Roster) -> Self {
+        let has_one_clock = world.ranks.windows(2).all(|pair| pair[0].clock() == pair[1].clock());
+        let slack = if has_one_clock { 0 } else { HOST_SLACK_NS };
+        let quota = (ROUND / world.ranks.len().max(1)).max(FEWEST_OF_A_RANK);
+        let each = world.ranks.par_iter().zip(histories).zip(&roster.glossaries);
+        let sources = each.map(|((rank, history), glossary)| {
+            let feed =
+                Feed::new(rank, glossary, GpuFeed::new(rank, history, glossary, slack), slack);
+            let mut player = rank.player();
+            player.cue(&mut ());
+            Source { rank, player: Some(player), feed, quota, reached: 0 }
+        });
+        let mut sources: Vec<_> = sources.collect();
+        let mut stream =
+            Self { sources: Vec::new(), start: 0, earlier: Vec::new(), is_loose: false };
+        sources
+            .iter_mut()
+            .zip(&roster.glossaries)
+            .for_each(|(source, glossary)| stream.take_up(source, glossary));
+        Self { sources, ..stream }
+    }
+
+    /// Takes over from the checkpoint with which a trimmed log begins.
+    fn take_up(&mut self, Source { rank, player, feed, .. }: &mut Source, glossary: &Glossary) {
+        let Some(ledger) = player.as_ref().map(Player::ledger).filter(|ledger| ledger.calls > 0)
+        else {
+            return;
+        };
+        (feed.first_call, self.start) =
+            (ledger.calls, self.start.max(rank.world_time(ledger.latest)));
+        let mut in_flight = Vec::from_iter(ledger.activities.operations.in_flight());
+        in_flight.sort_by_key(|operation| operation.enqueued);
+        in_flight.iter().for_each(|operation| feed.enqueued(operation));
+        for (channel, volume) in ledger.channels() {
+            let Some(seat) = glossary.seats.get(&channel.comm) else { continue };
+            let exchange = match channel.direction {
+                Direction::Sent => seat.send(0, channel.peer, channel.tag),
+                Direction::Received => seat.receive(0, channel.peer, channel.tag, 0),
+            };
+            self.earlier.extend(exchange.map(|exchange| (exchange, volume.messages)));
+            // NCCL's are counted when they are called, which is not when they take place.
+            self.is_loose |= channel.tag == MERGED_TAGS || seat.is_on_gpu;
+        }
+    }
+
+    /// Reads on other threads, while this one takes the steps.
+    pub fn for_each(mut self, mut take: impl FnMut(&Step)) {
+        let (sender, rounds) = mpsc::sync_channel(1);
+        std::thread::scope(|scope| {
+            scope.spawn(
+                move || while self.next_round().is_some_and(|round| sender.send(round).is_ok()) {},
+            );
+            for (steps, order) in rounds {
+                order.into_iter().for_each(|(_, place): (u64, u32)| take(&steps[place as usize]));
+            }
+        });
+    }
+
+    /// The steps up to the moment that every log has reached, and their order.
+    fn next_round(&mut self) -> Option<(Vec<Step>, Vec<(u64, u32)>)> {
+        self.sources.par_iter_mut().for_each(Source::fill);
+        let slowest = self.sources.iter_mut().min_by_key(|source| source.reached)?;
+        let horizon = slowest.reached;
+        let mut steps = Vec::with_capacity(ROUND);
+        for Source { feed, .. } in &mut self.sources {
+            for Queue { steps: queued, .. } in [&mut feed.host, &mut feed.gpu.queue] {
+                steps.extend(queued.drain(..queued.partition_point(|step| step.turn <= horizon)));
+            }
+        }
+        // One rank may have most of the events.
+        if let Some(slowest) = self.sources.iter_mut().find(|source| source.reached == horizon)
+            && steps.len() < ROUND / 8
+        {
+            slowest.quota = ROUND.min(2 * slowest.quota);
+        }
+        self.sources.retain(|source| source.player.is_some() || !source.is_drained());
+        let mut order = Vec::from_iter(steps.iter().map(|step| step.turn).zip(0..));
+        order.sort_by_key(|&(turn, _)| turn);
+        Some((steps, order))
+    }
+}
+
+impl Source<'_> {
+    fn is_drained(&self) -> bool {
+        self.feed.host.steps.is_empty() && self.feed.gpu.queue.steps.is_empty()
+    }
+
+    fn fill(&mut self) {
+        let Some(player) = &mut self.player else { return };
+        let (rank, quota) = (self.rank, self.quota);
+        let lag = if self.feed.gpu.has_times() { GPU_LAG_NS } else { 0 };
+        let reached = |latest| rank.world_time(latest).saturating_sub(lag);
+        let wants_more = |feed: &Feed, latest| {
+            let has_quota = |queue: &Queue| {
+                queue.steps.get(quota).is_some_and(|step| step.turn <= reached(latest))
+            };
+            !has_quota(&feed.host) && !has_quota(&feed.gpu.queue)
+        };
+        let has_more = player.play_while(&mut self.feed, wants_more);
+        self.reached = if has_more { reached(player.ledger().latest) } else { u64::MAX };
+        self.player.take_if(|_| !has_more);
+    }
+}

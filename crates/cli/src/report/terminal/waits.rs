@@ -1,0 +1,107 @@
+//! Findings, and the waiting behind them.
+
+use rankscope_analysis::waits::Party;
+
+use super::{View, section, shortened};
+use crate::text::{self, count, duration, percent};
+
+const WIDTH: usize = 100;
+/// The critical path's tail is long, and says little.
+const PATH_ROWS: usize = 6;
+
+impl View<'_> {
+    pub(super) fn findings(&self, most: usize) -> String {
+        let findings = &self.results.findings;
+        let texts = findings.iter().take(most).map(|finding| finding.text.clone());
+        let more = (findings.len() > most)
+            .then(|| format!("There are {} more findings.", findings.len() - most));
+        let has_compared = self.results.waits.as_ref().is_some_and(|rows| rows.waits.len() > 1);
+        let none = (findings.is_empty() && has_compared)
+            .then(|| "No rank stands out as keeping the others waiting.".into());
+        let paragraphs = texts
+            .chain(more)
+            .chain(none)
+            .map(|text| textwrap::fill(&text::plain(&text), wrapping()) + "\n");
+        paragraphs.collect::<Vec<_>>().join("\n")
+    }
+
+    pub(super) fn efficiency(&self) -> String {
+        let Some(rows) = self.results.waits.as_ref().filter(|rows| rows.waits.len() > 1) else {
+            return String::new();
+        };
+        let efficiency = rows.efficiency.map_or(String::new(), |efficiency| {
+            let [parallel, balance, communication] =
+                [efficiency.parallel, efficiency.load_balance, efficiency.communication].map(|share| 100.0 * share);
+            format!("Parallel efficiency {parallel:.0}% = load balance {balance:.0}% x communication efficiency {communication:.0}%.\n")
+        });
+        match rows.clock_violations {
+            0 => efficiency,
+            messages => format!(
+                "{efficiency}Messages that arrive before they are sent, by the fitted clocks: {}.\n",
+                count(messages)
+            ),
+        }
+    }
+
+    pub(super) fn waiting(&self, top: usize) -> String {
+        let Some(rows) = &self.results.waits else { return String::new() };
+        let waited = Vec::from_iter(rows.wait_sites.iter().filter(|row| row.waiting_ns > 0));
+        let cells = waited.into_iter().map(|row| {
+            let times = [
+                row.split.late_sender_ns,
+                row.split.late_receiver_ns,
+                row.split.collective_ns,
+                row.split.transfer_ns,
+            ];
+            let times = times.map(|time| if time == 0 { "-".into() } else { duration(time) });
+            [row.site.name.into()].into_iter().chain(times).chain([shortened(&row.site.place)])
+        });
+        let headings = [
+            "<Function",
+            "Late sender",
+            "Late receiver",
+            "At collective",
+            "Transfer",
+            "<Called from",
+        ];
+        section("Waiting (over all ranks)", &headings, cells, top)
+    }
+
+    pub(super) fn critical_path(&self, top: usize) -> String {
+        let Some(rows) = self.results.waits.as_ref().filter(|rows| rows.waits.len() > 1) else {
+            return String::new();
+        };
+        let (path, top) =
+            (&rows.critical_path, if top > 2 * PATH_ROWS { top } else { top.min(PATH_ROWS) });
+        let shares = path.ranks.iter().take(3).map(|row| {
+            format!("{} on rank {}", percent(row.time_ns, path.length_ns), who(row.party))
+        });
+        let title = format!(
+            "Critical path ({}: {})",
+            duration(path.length_ns),
+            shares.collect::<Vec<_>>().join(", ")
+        );
+        let cells = path.sites.iter().map(|row| {
+            let (work, inside) =
+                (duration(row.time_ns - row.transfer_ns), duration(row.transfer_ns));
+            let share = percent(row.time_ns, path.length_ns);
+            [who(row.party), share, work, inside, row.site.name.into(), shortened(&row.site.place)]
+        });
+        section(
+            &title,
+            &["Rank", "Share", "Work before", "In the call", "<Function", "<Called from"],
+            cells,
+            top,
+        )
+    }
+}
+
+fn who(Party { rank, device, .. }: Party) -> String {
+    device.map_or(rank.to_string(), |device| format!("{rank} GPU {device}"))
+}
+
+fn wrapping() -> textwrap::Options<'static> {
+    textwrap::Options::new(WIDTH)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+}

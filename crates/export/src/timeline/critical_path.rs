@@ -1,0 +1,40 @@
+//! The critical path, as a track of its own.
+
+use super::sheet::Sheet;
+use super::{Canvas, Cut, Process, Slice, Source, Value};
+use rankscope_analysis::waits::{Leg, Waits};
+
+pub fn draw(sheet: &mut Sheet<impl Canvas>, process: u32, source: &Source, cut: &Cut) {
+    let Source { world, histories, membership, symbols, .. } = *source;
+    if world.ranks.len() < 2 {
+        return;
+    }
+    let Waits { parties, sites, legs, .. } =
+        Waits::of(world, histories, membership, symbols, Some(cut.from));
+    let shown = legs.into_iter().filter(|leg| {
+        cut.shows(leg.start, leg.end) && cut.includes(parties[leg.doing.party as usize].rank)
+    });
+    let slices = Vec::from_iter(shown.map(|Leg { doing, start, end }| {
+        let (party, site) = (parties[doing.party as usize], &sites[doing.site as usize]);
+        let mut arguments = vec![
+            ("rank", Value::Unsigned(party.rank.into())),
+            (if doing.is_transfer { "in" } else { "before" }, Value::Label(site.name)),
+            ("where", Value::Label(&site.place)),
+        ];
+        arguments.extend(party.device.map(|device| ("device", Value::Unsigned(device.into()))));
+        let name =
+            format!("rank {}{}", party.rank, if doing.is_transfer { " transfer" } else { "" });
+        Slice {
+            name: name.into(),
+            category: "critical path",
+            begin: start,
+            end,
+            arguments,
+            ..Slice::default()
+        }
+    }));
+    if !slices.is_empty() {
+        sheet.canvas.process(&Process { id: process, name: "critical path", label: "rankscope" });
+    }
+    sheet.draw_track(process, "critical path", slices);
+}
