@@ -1,8 +1,9 @@
-//! Records `examples/solver` and shows the report.
+//! Records `examples/solver`, shows the report, and names the slow rank.
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use crate::mpi::Mpi;
@@ -30,6 +31,13 @@ pub fn run(sh: &Shell) -> Result<()> {
         rankscope.display(),
         recording.display()
     );
+
+    let report = cmd!(sh, "{rankscope} report {recording} --json").quiet().read()?;
+    let report: Value = serde_json::from_str(&report)?;
+    let mut findings = report["findings"].as_array().into_iter().flatten();
+    let late = findings.find(|finding| finding["kind"] == "late_rank");
+    let text = late.and_then(|late| late["text"].as_str()).context("no rank was found late")?;
+    println!("\nThe solver gives rank {} twice the rows. rankscope says:\n  {text}", ranks - 1);
     Ok(())
 }
 

@@ -17,6 +17,7 @@ mod endings;
 mod filters;
 mod kernels;
 mod languages;
+mod late_rank;
 mod metrics;
 mod mpi_calls;
 mod nccl;

@@ -1,0 +1,9 @@
+//! Holds `report --json` against simulated jobs, whose causes and costs are known.
+//!
+//! Every case comes from a seed. One that fails leaves its recording behind, and says where.
+
+mod cases;
+mod late_ranks;
+mod other_causes;
+mod trial;
+mod waits;

@@ -1,0 +1,140 @@
+//! Records a simulated job, and reads its report as a script would.
+
+use std::process::Command;
+
+use rankscope_simulator::{Job, Truth};
+use serde::Deserialize;
+use tempfile::TempDir;
+
+pub struct Trial {
+    name: String,
+    folder: TempDir,
+    pub truth: Truth,
+    pub report: Report,
+    faults: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Report {
+    pub findings: Vec<Finding>,
+    pub waits: Vec<Waits>,
+    pub efficiency: Option<Efficiency>,
+    pub critical_path: Option<CriticalPath>,
+    pub clock_violations: u64,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Finding {
+    pub kind: String,
+    pub rank: Option<u32>,
+    pub cost_ns: u64,
+    pub text: String,
+}
+
+#[derive(Deserialize)]
+pub struct Waits {
+    pub rank: u32,
+    pub useful_ns: u64,
+    pub transfer_ns: u64,
+    pub waiting_ns: u64,
+    pub late_sender_ns: u64,
+    pub late_receiver_ns: u64,
+    pub collective_ns: u64,
+    pub caused_ns: u64,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub struct Efficiency {
+    pub parallel: f64,
+    pub load_balance: f64,
+    pub communication: f64,
+}
+
+#[derive(Deserialize)]
+pub struct CriticalPath {
+    pub length_ns: u64,
+    pub ranks: Vec<Share>,
+    pub sites: Vec<Share>,
+}
+
+#[derive(Deserialize)]
+pub struct Share {
+    pub rank: u32,
+    pub time_ns: u64,
+}
+
+impl Trial {
+    pub fn of(name: &str, job: &Job) -> Self {
+        let name = format!("seed {}, {} ranks, {name}", job.seed, job.program.size());
+        let folder = TempDir::new().unwrap();
+        let truth = job.record(folder.path()).unwrap();
+        assert!(truth.ranks.iter().all(|rank| rank.has_finished), "{name} is stuck");
+
+        let mut command = Command::new(env!("CARGO_BIN_EXE_rankscope"));
+        let output = command.arg("report").arg(folder.path()).arg("--json").output().unwrap();
+        assert!(output.status.success(), "{name}: {}", String::from_utf8_lossy(&output.stderr));
+        let report: Report = serde_json::from_slice(&output.stdout).unwrap();
+
+        let violations = report.clock_violations;
+        let is_sorted = report.findings.is_sorted_by(|one, next| one.cost_ns >= next.cost_ns);
+        let mut trial = Self { name, folder, truth, report, faults: Vec::new() };
+        trial.expect(violations == 0, format!("{violations} clock violations"));
+        trial.expect(is_sorted, "the findings are not in order of cost".into());
+        trial
+    }
+
+    pub fn expect(&mut self, holds: bool, otherwise: String) {
+        self.faults.extend((!holds).then_some(otherwise));
+    }
+
+    pub fn expect_near(&mut self, what: &str, reported: f64, truth: f64, slack: f64) {
+        let fault = format!("{what} is {reported}, and really {truth} ({:.3})", reported / truth);
+        self.expect((reported - truth).abs() <= slack, fault);
+    }
+
+    pub fn findings(&self, kind: &str) -> Vec<Finding> {
+        self.report.findings.iter().filter(|finding| finding.kind == kind).cloned().collect()
+    }
+
+    /// These and no others.
+    pub fn expect_blamed(&mut self, ranks: &[u32]) {
+        let blamed = self.findings("late_rank");
+        let is_right = blamed.len() == ranks.len()
+            && ranks.iter().all(|&rank| blamed.iter().any(|finding| finding.rank == Some(rank)));
+        self.expect(is_right, format!("the late ranks are {ranks:?}"));
+    }
+
+    /// The ranks that have a delay, each at its true cost.
+    pub fn expect_planted(&mut self, job: &Job) {
+        let ranks = Vec::from_iter(job.delays.iter().map(|delay| delay.ranks.start));
+        self.expect_blamed(&ranks);
+        for Finding { rank, cost_ns, .. } in self.findings("late_rank") {
+            if let Some(rank) = rank.filter(|rank| ranks.contains(rank)) {
+                let cost = job.cost_of(rank) as f64;
+                self.expect_near(&format!("rank {rank}'s cost"), cost_ns as f64, cost, cost / 10.0);
+            }
+        }
+    }
+
+    pub fn expect_no_findings(&mut self) {
+        self.expect(self.report.findings.is_empty(), "there is nothing to find".into());
+    }
+
+    fn complaint(self) -> Option<String> {
+        let describe = |Finding { kind, cost_ns, text, .. }| format!("> {kind}, {cost_ns}: {text}");
+        (!self.faults.is_empty()).then(|| {
+            let heading = format!("{}, in {}", self.name, self.folder.keep().display());
+            let findings = self.report.findings.into_iter().take(4).map(describe);
+            let lines = [heading].into_iter().chain(self.faults.into_iter().take(6));
+            Vec::from_iter(lines.chain(findings)).join("\n    ")
+        })
+    }
+}
+
+/// Runs them all, so that one failure does not hide the next.
+#[track_caller]
+pub fn for_seeds(seeds: u64, trial: impl Fn(u64) -> Trial) {
+    let complaints = Vec::from_iter((0..seeds).filter_map(|seed| trial(seed).complaint()));
+    let failed = complaints.len();
+    assert!(failed == 0, "{failed} of {seeds} failed:\n{}", complaints.join("\n"));
+}
