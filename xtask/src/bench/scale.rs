@@ -60,7 +60,7 @@ pub fn analysis(sh: &Shell, options: &Options) -> Result<Table> {
         };
         let (name, culprit) = (format!("{pattern:?}").to_lowercase(), ranks / 3);
         let balanced = job(program, options.events);
-        let job = Job { delays: vec![Delay::of(culprit, 0.5)], ..balanced.clone() };
+        let job = Job { delays: vec![Delay::of(culprit, 1.0)], ..balanced.clone() };
         let recording = Recording::of(sh, &name, &job, |truth| {
             truth.waiting_beside(culprit).saturating_sub(balanced.truth().waiting_beside(culprit))
         })?;
@@ -111,8 +111,9 @@ fn prepare(sh: &Shell) -> Result<PathBuf> {
 }
 
 /// With enough rounds for that many events, on hosts whose clocks NTP keeps roughly together.
+/// A delay hides the waiting that noise would have caused, so the noise must be small beside it.
 fn job(program: Program, events: u64) -> Job {
-    let (ranks_a_host, noise, clock_error, drift_ppm) = (RANKS_A_HOST, 0.01, MILLISECOND, 20);
+    let (ranks_a_host, noise, clock_error, drift_ppm) = (RANKS_A_HOST, 0.002, MILLISECOND, 20);
     let machine = Machine { ranks_a_host, noise, clock_error, drift_ppm, ..Machine::default() };
     let of_rounds = |rounds| Job { machine: machine.clone(), ..Job::new(program.clone(), rounds) };
     let events_a_round = of_rounds(2).truth().events - of_rounds(1).truth().events;

@@ -1,6 +1,7 @@
 //! Who is blamed, and for how much.
 
-use rankscope_simulator::{Delay, Program, patterns};
+use rankscope_simulator::patterns::{self, Exchange};
+use rankscope_simulator::{Delay, Program};
 
 use crate::cases::{Case, ROUNDS, WORK};
 use crate::trial::{Trial, for_seeds};
@@ -47,6 +48,15 @@ fn a_slow_rank_at_each_place_in_a_pipeline() {
 }
 
 #[test]
+fn a_slow_rank_that_others_poll_for() {
+    for_seeds(4, |seed| {
+        let bytes = [256, 64 << 10][seed as usize % 2];
+        let program = patterns::halo(&[3, 2], WORK, bytes, Exchange::Test);
+        finds_the_planted(Case::new(seed, |_, _| ("halo by Test".into(), program)).with_slow_rank())
+    });
+}
+
+#[test]
 fn two_slow_ranks() {
     for_seeds(20, |seed| {
         let mut case = Case::in_step(seed);
@@ -80,6 +90,29 @@ fn ranks_that_take_turns_are_not_late() {
             1 => ("ping-pong".into(), patterns::ping_pong(size, WORK, 256)),
             _ => ("ping-pong".into(), patterns::ping_pong(2, WORK, 256)),
         }))
+    });
+}
+
+#[test]
+fn filling_and_draining_a_long_pipeline_is_no_finding() {
+    for_seeds(2, |seed| {
+        let pattern = [patterns::pipeline, patterns::pipeline_parallel][seed as usize];
+        let mut case = Case::new(seed, |_, _| ("pipeline".into(), pattern(64, WORK, 1 << 20)));
+        case.job.rounds = 4 * ROUNDS;
+        finds_nothing(case)
+    });
+}
+
+#[test]
+fn extra_work_in_time_that_would_be_idle_is_no_finding() {
+    for_seeds(1, |seed| {
+        let first = patterns::broadcast_and_reduce(6, 3, WORK, 8);
+        let program = first.then(patterns::serial_pipeline(6, WORK, 8));
+        let mut case = Case::new(seed, |_, _| ("a reduction, then a pipeline".into(), program));
+        // Rank 4 and the root are both done long before the pipeline reaches them.
+        case.job.delays.push(Delay { phase: Some(0), ..Delay::of(4, 1.0) });
+        assert!(case.job.cost_of(4) < WORK);
+        finds_nothing(case)
     });
 }
 

@@ -99,13 +99,11 @@ fn a_flood_of_tiny_messages() {
 }
 
 #[test]
-fn ranks_poll_for_a_slow_one() {
-    for_seeds(4, |seed| {
-        let bytes = [256, 64 << 10][seed as usize % 2];
-        let case = halo(seed, &[3, 2], WORK, bytes, Exchange::Test).with_slow_rank();
-        let mut trial = case.trial();
+fn ranks_poll_for_large_messages() {
+    for_seeds(2, |seed| {
+        let mut trial = halo(seed, &[3, 2], WORK, 32 << 20, Exchange::Test).trial();
         expect_one(&mut trial, "polling", |_| true);
-        trial.expect_planted(&case.job);
+        trial.expect_blamed(&[]);
         trial
     });
 }
