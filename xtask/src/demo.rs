@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
@@ -36,7 +36,8 @@ pub fn run(sh: &Shell) -> Result<()> {
     let report: Value = serde_json::from_str(&report)?;
     let mut findings = report["findings"].as_array().into_iter().flatten();
     let late = findings.find(|finding| finding["kind"] == "late_rank");
-    let text = late.and_then(|late| late["text"].as_str()).context("no rank was found late")?;
+    let text = late.and_then(|late| late["text"].as_str());
+    let text = text.unwrap_or("No rank stands out. Are other programs using the cores?");
     println!("\nThe solver gives rank {} twice the rows. rankscope says:\n  {text}", ranks - 1);
     Ok(())
 }
