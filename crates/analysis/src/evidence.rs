@@ -5,7 +5,7 @@ use crate::traffic::Traffic;
 use crate::{RankSet, gpu};
 use rankscope_format::definition::CommKind;
 use rankscope_format::functions::{self, Api, Function, Role, Selection};
-use rankscope_trace::{Gap, History, Membership, World};
+use rankscope_trace::{Gap, Glimpse, History, Membership, World};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub const NOTHING_RECORDED: &str = "nothing was recorded. Either the job made no MPI or NCCL/RCCL \
@@ -21,22 +21,15 @@ pub fn warnings(
     membership: &Membership,
     traffic: &Traffic,
 ) -> Vec<String> {
-    let mut warnings = Vec::new();
-    let recorded: RankSet = world.ranks.iter().map(|rank| rank.rank).collect();
-    let missing = recorded.complement(world.size.unwrap_or(0));
-    if !missing.is_empty() {
-        warnings.push(format!(
-            "no recording of {}: if the process got as far as a traced call, check that the folder is shared with its host, and that the launcher forwards the environment",
-            missing.describe()
-        ));
-    } else if let Some((missing, size)) = membership.most_unrecorded() {
+    let mut warnings = Vec::from_iter(unrecorded(world));
+    if let Some((missing, size)) = membership.most_unrecorded().filter(|_| warnings.is_empty()) {
         warnings.push(format!(
             "no recording of {missing} of the {size} members of an NCCL communicator"
         ));
     }
-    warnings.extend(by_rank(world, histories));
+    warnings.extend(by_rank(world, histories.iter()));
     warnings.extend(partial_gpu_times(world, histories, surveys));
-    warnings.extend(filters(world, histories));
+    warnings.extend(filters(world, histories.iter()));
     if traffic.unrouted > 0 {
         warnings.push(format!(
             "{} sends and receives have their other end outside this world, or unknown; they are in neither the traffic nor the unmatched messages",
@@ -52,8 +45,24 @@ pub fn warnings(
     warnings
 }
 
+/// For an answer that rests on the ranks' last states alone.
+pub fn of_glimpses(world: &World, glimpses: &[Glimpse]) -> Vec<String> {
+    let histories = || glimpses.iter().map(|glimpse| &glimpse.history);
+    let of_ranks = unrecorded(world).into_iter().chain(by_rank(world, histories()));
+    of_ranks.chain(filters(world, histories())).collect()
+}
+
+fn unrecorded(world: &World) -> Option<String> {
+    let recorded: RankSet = world.ranks.iter().map(|rank| rank.rank).collect();
+    let missing = recorded.complement(world.size.unwrap_or(0));
+    (!missing.is_empty()).then(|| format!(
+        "no recording of {}: if the process got as far as a traced call, check that the folder is shared with its host, and that the launcher forwards the environment",
+        missing.describe()
+    ))
+}
+
 /// One line for each kind of gap and each note, however many ranks share it.
-fn by_rank(world: &World, histories: &[History]) -> Vec<String> {
+fn by_rank<'a>(world: &World, histories: impl Iterator<Item = &'a History>) -> Vec<String> {
     let mut gaps = BTreeMap::<Gap, (u64, Vec<u32>)>::new();
     let mut notes = BTreeMap::<&str, Vec<u32>>::new();
     for (rank, history) in world.ranks.iter().zip(histories) {
@@ -97,10 +106,10 @@ const ANALYSES: [Needs; 4] = [
     ("NCCL group nesting", |function| matches!(function.role, Role::GroupStart | Role::GroupEnd)),
 ];
 
-fn filters(world: &World, histories: &[History]) -> Vec<String> {
+fn filters<'a>(world: &World, histories: impl Iterator<Item = &'a History>) -> Vec<String> {
     // What an unused library would have lost is of no interest.
-    let comms = || histories.iter().flat_map(|history| history.ledger.definitions.comms.values());
-    let uses_ccl = comms().any(|entry| entry.comm.kind == CommKind::Ccl);
+    let mut comms = histories.flat_map(|history| history.ledger.definitions.comms.values());
+    let uses_ccl = comms.any(|entry| entry.comm.kind == CommKind::Ccl);
     let is_relevant = |function: &&Function| function.api == Api::Mpi || uses_ccl;
 
     let filters: BTreeSet<_> =

@@ -7,6 +7,7 @@ pub mod annotations;
 pub mod evidence;
 pub mod findings;
 pub mod gpu;
+pub mod hang;
 pub mod metrics;
 pub mod pairing;
 pub mod profile;

@@ -7,6 +7,7 @@ mod export;
 mod recording;
 mod report;
 mod run;
+mod status;
 mod text;
 
 use std::io::{self, Write};
@@ -24,6 +25,8 @@ enum Command {
     Run(run::Options),
     /// Show where a recorded job spent its time
     Report(report::Options),
+    /// Say whether a job is stuck, and which rank is to blame
+    Status(status::Options),
     /// Convert a recording for another tool
     Export(export::Options),
     /// Show what can be recorded here, and why not
@@ -50,6 +53,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(options) => run::execute(options),
         Command::Report(options) => report::execute(options),
+        Command::Status(options) => status::execute(options),
         Command::Export(options) => export::execute(options),
         Command::Doctor(options) => doctor::execute(options),
         Command::Probe(options) => doctor::probe::execute(options),

@@ -38,6 +38,11 @@ pub struct Opened {
 
 impl Choice {
     pub fn open(&self) -> Result<Opened> {
+        self.find().map(|(recording, world)| Opened::new(recording, world))
+    }
+
+    /// Reads only the two ends of each log.
+    pub fn find(&self) -> Result<(Recording, Option<usize>)> {
         let recording = Recording::open(&self.dir.clone().map_or_else(newest_here, Ok)?)?;
         let worlds = recording.worlds.len();
         if let Some(asked) = self.world.filter(|&asked| asked >= worlds.max(1)) {
@@ -47,7 +52,7 @@ impl Choice {
             );
             return Err(Failure::usage(message).into());
         }
-        Ok(Opened::new(recording, self.world))
+        Ok((recording, self.world))
     }
 }
 

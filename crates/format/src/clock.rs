@@ -24,6 +24,11 @@ pub fn name() -> String {
     format!("{} {}", boot.trim(), time_namespace.display())
 }
 
+pub fn monotonic_ns() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
 /// The tick counter and `CLOCK_MONOTONIC`, read at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Anchor {

@@ -36,7 +36,7 @@ pub use kernel_names::{is_communication_kernel, kernel_name, short_kernel_name};
 pub use membership::{Endpoint, Membership, Route};
 pub use process::End;
 pub use recording::{Error, Recording};
-pub use replay::{History, Player};
+pub use replay::{Glimpse, History, Player, Presence};
 pub use rescue::{owner_of_new_ring, rescue_rings};
 pub use symbols::{Place, Symbols};
 pub use world::{Rank, World};

@@ -1,5 +1,9 @@
 //! Plays one process's log, and then its ring, into a ledger.
 
+mod glimpse;
+
+pub use glimpse::{Glimpse, Presence};
+
 use crate::process::{CHASES, Process};
 use crate::ring::Snapshot;
 use crate::{Gap, GpuClock, blocks};
@@ -229,11 +233,15 @@ impl<'a> Player<'a> {
     /// Plays the rest, and ends whatever is still open.
     pub fn finish(mut self, observer: &mut impl Observer) -> History {
         self.play_until(u64::MAX, observer);
+        let last_seen = self.last_seen();
+        self.reader.ledger.replay(observer).finish(last_seen);
+        self.into_history()
+    }
+
+    fn into_history(self) -> History {
         let (last_seen, has_exited) = (self.last_seen(), self.has_exited());
         let Self { process, identity, mut gaps, reader, .. } = self;
-        let Reader { mut ledger, trimmed, overtaken, damaged, recovered, .. } = reader;
-        ledger.replay(observer).finish(last_seen);
-
+        let Reader { ledger, trimmed, overtaken, damaged, recovered, .. } = reader;
         let dropped = ledger.lost.saturating_sub(damaged.unwrap_or(0));
         gaps.extend((trimmed != 0).then_some(Gap::Trimmed { calls: trimmed }));
         gaps.extend((overtaken != 0).then_some(Gap::Overtaken { calls: overtaken }));
@@ -247,7 +255,8 @@ impl<'a> Player<'a> {
 }
 
 fn take_snapshot(process: &Process) -> Option<Snapshot> {
-    Snapshot::take(&process.ring_path()?).ok()
+    let path = process.ring_path()?;
+    Snapshot::take(&path).and_then(|snapshot| snapshot.held_to_seal(&path)).ok()
 }
 
 impl Reader {

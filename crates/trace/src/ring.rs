@@ -40,7 +40,7 @@ pub fn is_this_host(clock: &str) -> bool {
     BOOT_ID.as_ref().is_ok_and(|id| clock.starts_with(id.trim()))
 }
 
-/// A copy of a ring's lanes.
+/// A copy of what a ring's lanes have not handed to the log.
 ///
 /// Take it before reading the log. Whatever a live process overwrites during the copy was in the
 /// log by then, so the reader will start past it.
@@ -54,17 +54,21 @@ impl Snapshot {
         let file = File::open(path)?;
         let header = read_words(&file, 0, HEADER_WORDS).unwrap_or_default();
         let count = Header::open(&header).map(|header| header.lanes());
-        let mut start = HEADER_WORDS;
+        let (mut start, length) = (HEADER_WORDS, file.metadata()?.len());
         let next_lane = |_| {
             // The head is read first, so that every record before it is in the copy.
-            let mut words = read_words(&file, start, Lane::HEADER_WORDS)?;
-            let capacity = Lane::capacity_in(words[0].load(Relaxed))?;
-            words.extend(read_words(&file, start + Lane::HEADER_WORDS, capacity)?);
-            start += words.len();
-            Some(words)
+            let header = read_words(&file, start, Lane::HEADER_WORDS)?;
+            let capacity = Lane::capacity_in(header[0].load(Relaxed))?;
+            let data = start + Lane::HEADER_WORDS;
+            start = data.checked_add(capacity).filter(|&end| end as u64 <= length / 8)?;
+            Lane::excerpt(header, |at, count| read_words(&file, data + at, count))
         };
         let lanes: Vec<_> = (0..count.unwrap_or(0)).map_while(next_lane).collect();
-        Ok(Self { is_whole: count == Some(lanes.len() as u64) && !has_broken_seal(&file)?, lanes })
+        Ok(Self { is_whole: count == Some(lanes.len() as u64), lanes })
+    }
+
+    pub fn held_to_seal(self, path: &Path) -> io::Result<Self> {
+        Ok(Self { is_whole: self.is_whole && !has_broken_seal(&File::open(path)?)?, ..self })
     }
 
     pub fn lanes(&self) -> impl Iterator<Item = Lane<'_>> {
@@ -73,9 +77,6 @@ impl Snapshot {
 }
 
 fn read_words(file: &File, start: usize, count: usize) -> Option<Vec<AtomicU64>> {
-    if start.checked_add(count)? as u64 > file.metadata().ok()?.len() / 8 {
-        return None;
-    }
     let mut bytes = vec![0; 8 * count];
     file.read_exact_at(&mut bytes, 8 * start as u64).ok()?;
     Some(bytes.as_chunks().0.iter().map(|&word| AtomicU64::new(u64::from_le_bytes(word))).collect())

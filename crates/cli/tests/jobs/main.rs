@@ -15,6 +15,7 @@ mod damage;
 mod doctor;
 mod endings;
 mod filters;
+mod hangs;
 mod kernels;
 mod languages;
 mod late_rank;

@@ -101,6 +101,7 @@ impl Activities {
             Activity::Started(started) => self.operations.start(time, started),
             Activity::Finished(finished) => {
                 if let Some(operation) = self.operations.finish(time, finished) {
+                    definitions.finish(&operation, time);
                     let device = definitions.device_of(operation.what.comm);
                     self.clocks.entry(device).or_default().add(&operation);
                     observer.operation(&operation);

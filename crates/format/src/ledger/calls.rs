@@ -1,6 +1,7 @@
 //! Follows each thread's calls from entry to exit.
 
 use super::activities::Occasion;
+use super::open::Progress;
 use super::requests::Request;
 use super::totals::Row;
 use super::transfer::{Envelope, Shape, Transfer};
@@ -32,12 +33,13 @@ pub struct Call {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct LaneState {
     id: LaneId,
-    thread: Thread,
+    pub thread: Thread,
     /// The first `open` of these are the thread's open calls, outermost first. The rest are kept
     /// for their allocations.
-    calls: Vec<Call>,
-    open: usize,
-    group_depth: u32,
+    pub calls: Vec<Call>,
+    pub open: usize,
+    pub progress: Progress,
+    pub group_depth: u32,
     latest: u64,
 }
 
@@ -218,9 +220,10 @@ impl<O: Observer> Replay<'_, O> {
         for argument in 0..ledger.lane.calls[depth].arguments.len() {
             let token = Token(ledger.lane.calls[depth].arguments[argument]);
             if let Some(request) = ledger.requests.take(token) {
-                let Transfer { is_collective, comm, .. } = request.transfer;
-                let collective =
-                    is_collective.then(|| ledger.definitions.begin_collectives(comm, 1)).flatten();
+                let Transfer { function, comm, root: peer, sent, received, .. } = request.transfer;
+                let enter = Enter { function, comm, peer, sent, received, ..Enter::default() };
+                let begin = || ledger.definitions.begin_collective(&enter);
+                let collective = request.transfer.is_collective.then(begin).flatten();
                 let order = ledger.next_posting();
                 let transfer = Transfer { row, posted, order, collective, ..request.transfer };
                 self.observer.started(&transfer);
@@ -249,7 +252,7 @@ impl<O: Observer> Replay<'_, O> {
                 }
             }
             _ if call.function.is_collective() && call.function.mode != Mode::Persistent => {
-                call.collective = definitions.begin_collectives(call.enter.comm, 1);
+                call.collective = definitions.begin_collective(&call.enter);
             }
             _ => {}
         }
@@ -316,7 +319,10 @@ impl<O: Observer> Sink for Replay<'_, O> {
             }
             if request.active {
                 // There is no open call if `--skip` left out the one that completed it.
-                let by = ledger.lane.innermost().map(|call| call.number);
+                let by = ledger.lane.innermost().map(|call| (call.number, call.row));
+                let (by, row) = by.unzip();
+                let row = row.unwrap_or(request.transfer.row);
+                ledger.lane.progress.advance(status.time, row, request.transfer.comm);
                 let posted = request.transfer.posted;
                 let now = Moment { call: by.unwrap_or(posted.call), time: status.time };
                 self.observer.request_ended(posted, by);
@@ -349,6 +355,8 @@ impl<O: Observer> Sink for Replay<'_, O> {
             self.succeed(exit);
         }
         self.close(Ending::Returned { time: exit.time, result: exit.result });
+        let LaneState { calls, open, progress, .. } = &mut self.ledger.lane;
+        progress.returned(&mut calls[*open], exit.time, exit.result);
     }
 
     /// Sends and receives are most of a program's calls, and need not be put aside in between.
@@ -369,6 +377,7 @@ impl<O: Observer> Sink for Replay<'_, O> {
         totals.calls = totals.calls.wrapping_add(1);
         totals.add_time(exit.time.saturating_sub(enter.time));
         ledger.seen_at(exit.time.max(enter.time));
+        ledger.lane.progress.advance(exit.time, row, enter.comm);
         let transfer =
             Transfer::new(function, enter, &[], row, ledger.next_posting(), ledger.calls);
         let now = Moment { call: ledger.calls, time: exit.time };
@@ -386,6 +395,7 @@ impl<O: Observer> Sink for Replay<'_, O> {
         let ledger = &mut *self.ledger;
         ledger.turn_to(lane);
         ledger.seen_at(tally.last);
+        ledger.lane.progress.tally(tally);
         ledger.totals.of_site(tally.site, tally.function).1.add_tally(tally);
         ledger.calls = ledger.calls.wrapping_add(tally.calls);
         ledger.lost = ledger.lost.wrapping_add(tally.lost);

@@ -1,7 +1,9 @@
 //! The definitions that are in force.
 
+use super::{Entered, Operation, Recent};
+use crate::activity::Enqueued;
 use crate::definition::{Comm, CommKind, Definition, Device, Location, Module};
-use crate::event::{CommId, ModuleId, NameId, SiteId};
+use crate::event::{CommId, Enter, ModuleId, NameId, SiteId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -25,6 +27,21 @@ pub struct CommEntry {
     pub collectives: u64,
     /// How many it has enqueued on a GPU, replays included.
     pub enqueued: u64,
+    pub last_begun: Recent,
+    /// By [`Operation::sequence`]. The host may be far ahead of these.
+    pub last_finished: Recent,
+    /// When an operation on it was last seen to end. 0 if none was.
+    pub finished_at: u64,
+    /// Whether the end of the operation that was enqueued last will be seen.
+    pub is_timed: bool,
+}
+
+impl CommEntry {
+    fn new(comm: Comm) -> Self {
+        let (collectives, enqueued, last_begun, last_finished) = Default::default();
+        let (finished_at, is_timed) = Default::default();
+        Self { comm, collectives, enqueued, last_begun, last_finished, finished_at, is_timed }
+    }
 }
 
 impl Definitions {
@@ -33,9 +50,8 @@ impl Definitions {
             Definition::Module(id, module) => drop(self.modules.insert(id, module)),
             Definition::Site(id, location) => drop(self.sites.insert(id, location)),
             Definition::Comm(id, comm) => {
-                let counts = self.comms.get(&id).map(|known| (known.collectives, known.enqueued));
-                let (collectives, enqueued) = counts.unwrap_or_default();
-                self.comms.insert(id, CommEntry { comm, collectives, enqueued });
+                let entry = self.comms.entry(id).or_insert_with(|| CommEntry::new(comm.clone()));
+                entry.comm = comm;
             }
             Definition::CommFreed(id) => self.freed.push(id),
             Definition::Note(note) => drop(self.notes.insert(note)),
@@ -61,15 +77,20 @@ impl Definitions {
     /// from the calls. An operation that has both makes them agree.
     pub(super) fn enqueue(
         &mut self,
-        comm: CommId,
+        what: &Enqueued,
         of_call: Option<CommId>,
         is_collective: bool,
     ) -> (u32, Option<u64>) {
         let of_call = of_call.and_then(|id| self.comms.get(&id));
         let of_call = of_call.map(|entry| (entry.comm.key, entry.comm.device));
-        let Some(CommEntry { comm, enqueued, .. }) = self.comms.get_mut(&comm) else {
+        let Some(CommEntry { comm, enqueued, is_timed, .. }) = self.comms.get_mut(&what.comm)
+        else {
             return (0, None);
         };
+        // A message to oneself is never timed, and says nothing of those beside it.
+        if is_collective || what.peer != comm.rank as i32 {
+            *is_timed = what.is_timed;
+        }
         if let Some((key, device)) = of_call.filter(|&(key, _)| key != comm.key) {
             (comm.alias, comm.key, comm.device) = (Some(comm.key), key, comm.device.or(device));
         }
@@ -78,11 +99,28 @@ impl Definitions {
         (comm.size, sequence)
     }
 
-    /// Counts collectives on a communicator, and returns the number of the first, from 0.
-    pub(super) fn begin_collectives(&mut self, comm: CommId, count: u64) -> Option<u64> {
+    pub(super) fn finish(&mut self, operation: &Operation, time: u64) {
+        let Some(entry) = self.comms.get_mut(&operation.what.comm) else { return };
+        entry.finished_at = time;
+        if let Some(entered) = operation.entered() {
+            entry.last_finished.add(entered);
+        }
+    }
+
+    /// Counts a collective on its communicator, and returns its number, from 0.
+    #[inline]
+    pub(crate) fn begin_collective(&mut self, enter: &Enter) -> Option<u64> {
+        let Enter { function, comm, peer: root, sent, received, .. } = *enter;
         let entry = self.comms.get_mut(&comm)?;
-        entry.collectives = entry.collectives.wrapping_add(count);
-        Some(entry.collectives.wrapping_sub(count))
+        let number = entry.collectives;
+        entry.collectives = number.wrapping_add(1);
+        entry.last_begun.add(Entered { number, function, root, sent, received });
+        Some(number)
+    }
+
+    /// Those that the process has freed or aborted, and that are still defined.
+    pub fn freed(&self) -> &[CommId] {
+        &self.freed
     }
 
     /// Takes back the communicators that a later checkpoint has retired.
@@ -90,10 +128,6 @@ impl Definitions {
         for (id, entry) in earlier.comms {
             self.comms.entry(id).or_insert(entry);
         }
-    }
-
-    pub(super) fn freed(&self) -> usize {
-        self.freed.len()
     }
 
     /// NCCL's are never retired: their members are known only by their definitions.

@@ -9,6 +9,7 @@ mod calls;
 mod clock_bounds;
 mod definitions;
 mod observer;
+mod open;
 mod operations;
 mod regions;
 mod repeats;
@@ -22,6 +23,7 @@ pub use calls::{Call, Replay};
 pub use clock_bounds::ClockBounds;
 pub use definitions::{CommEntry, Definitions};
 pub use observer::{Direction, Ending, Message, Moment, Observer};
+pub use open::{Entered, OpenThread, Recent};
 pub use operations::{Operation, OperationKind, OperationTotals, Operations, Origin, Seen};
 pub use regions::{Region, Regions};
 pub(crate) use repeats::Repeats;
@@ -74,7 +76,7 @@ impl Ledger {
     /// Bounds the memory of a long run that uses up tags or communicators, by merging their
     /// message counts. Totals for each pair of ranks stay exact.
     pub fn compact(&mut self, limits: Limits) {
-        if self.definitions.freed() > limits.freed_comms {
+        if self.definitions.freed().len() > limits.freed_comms {
             let in_use = self.requests.comms().chain(self.open_comms()).collect();
             let retired = self.definitions.retire_freed(&in_use);
             self.traffic.retire(&retired);

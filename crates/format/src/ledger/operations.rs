@@ -1,6 +1,6 @@
 //! Follows NCCL's operations from the call that issues them to their end on the GPU.
 
-use super::{Call, Definitions, Observer, size_class, size_class_floor};
+use super::{Call, Definitions, Entered, Observer, size_class, size_class_floor};
 use crate::activity::{Enqueued, Finished, GpuTime, Issued, Started};
 use crate::event::{CommId, NameId, SiteId};
 use crate::functions::{Api, FunctionId, Role};
@@ -59,6 +59,12 @@ pub struct Seen {
 }
 
 impl Operation {
+    /// None unless it is a collective.
+    pub fn entered(&self) -> Option<Entered> {
+        let Enqueued { function, peer: root, bytes, .. } = self.what;
+        Some(Entered { number: self.sequence?, function, root, sent: bytes, received: bytes })
+    }
+
     pub fn duration(&self) -> Option<u64> {
         Some(self.end?.gpu.0.saturating_sub(self.start?.gpu.0))
     }
@@ -144,7 +150,7 @@ impl Operations {
         let origin = issue.map_or(around, |issue| issue.origin);
         let is_collective = what.function.function().is_collective();
         let (ranks, sequence) =
-            definitions.enqueue(what.comm, origin.map(|call| call.comm), is_collective);
+            definitions.enqueue(what, origin.map(|call| call.comm), is_collective);
         let operation = Operation {
             what: *what,
             origin,

@@ -3,7 +3,7 @@
 use super::transfer::Transfer;
 use super::{Ledger, Moment};
 use crate::event::{Enter, LaneId};
-use crate::functions::{Mode, Role};
+use crate::functions::{Function, Mode, Role};
 
 /// Calls that succeeded, and differ in nothing but their times.
 #[derive(Clone, Copy)]
@@ -33,19 +33,22 @@ impl Repeats {
 }
 
 impl Ledger {
-    /// Whether such calls leave nothing behind but totals, so that their order does not matter.
+    /// The function, if such calls leave nothing behind but totals and a collective's number.
     #[inline]
-    pub(crate) fn takes_repeats(&mut self, lane: LaneId, enter: &Enter) -> bool {
+    pub(crate) fn repeatable(&mut self, lane: LaneId, enter: &Enter) -> Option<&'static Function> {
         use Role::*;
         let function = self.totals.of_site(enter.site, enter.function).1.function;
-        self.lane.is_idle(lane)
+        let is_repeatable = self.lane.is_idle(lane)
+            && self.lane.group_depth == 0
             && function.mode == Mode::Blocking
             && matches!(
                 function.role,
                 Send | Recv | Collective(_) | Put | Get | GetAccumulate | Other
-            )
+            );
+        is_repeatable.then_some(function)
     }
 
+    /// Collectives are numbered one by one, as they come, since their order does matter.
     pub(crate) fn add_repeats(&mut self, enter: &Enter, repeats: &Repeats) {
         let (row, totals) = self.totals.of_site(enter.site, enter.function);
         totals.calls = totals.calls.wrapping_add(repeats.calls);
@@ -53,9 +56,7 @@ impl Ledger {
         totals.shortest = totals.shortest.min(repeats.shortest);
         totals.longest = totals.longest.max(repeats.longest);
         let transfer = Transfer::new(totals.function, enter, &[], row, 0, 0);
-        if transfer.is_collective {
-            self.definitions.begin_collectives(enter.comm, repeats.calls);
-        }
+        self.lane.progress.advance_if_later(repeats.end, row, enter.comm);
         self.book(&transfer, Some(Moment::default()), repeats.calls, &mut ());
         self.calls = self.calls.wrapping_add(repeats.calls);
         self.postings = self.postings.wrapping_add(repeats.calls);

@@ -97,9 +97,12 @@ impl Requests {
         active
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Request> {
+        self.queues.entries().iter().flat_map(|(_, queue)| queue.iter())
+    }
+
     pub fn comms(&self) -> impl Iterator<Item = CommId> {
-        let requests = self.queues.entries().iter().flat_map(|(_, queue)| queue.iter());
-        requests.map(|request| &request.transfer).chain(self.matched.values()).map(|t| t.comm)
+        self.iter().map(|request| &request.transfer).chain(self.matched.values()).map(|t| t.comm)
     }
 }
 

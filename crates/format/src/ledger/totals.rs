@@ -77,6 +77,10 @@ impl Totals {
         self.0.entries().iter().map(|(_, totals)| totals)
     }
 
+    pub fn at(&self, row: Row) -> Option<&SiteTotals> {
+        self.0.entries().get(row.0 as usize).map(|(_, totals)| totals)
+    }
+
     /// None only for a row from a checkpoint that contradicts itself.
     #[inline(always)]
     pub fn get(&mut self, row: Row) -> Option<&mut SiteTotals> {

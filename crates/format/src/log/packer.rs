@@ -9,6 +9,7 @@ use super::encoder::Repeat;
 use crate::activity::Activity;
 use crate::definition::Definition;
 use crate::event::{Enter, Exit, LaneId, Sink, Status, Tally, Token};
+use crate::functions::Function;
 use crate::ledger::{Ledger, Limits, Repeats};
 use crate::process::Beat;
 
@@ -27,6 +28,7 @@ pub struct Packer {
 struct Slot {
     words: [u64; 5],
     enter: Enter,
+    is_collective: bool,
     repeat: Repeat,
     repeats: Repeats,
 }
@@ -68,14 +70,18 @@ impl Packer {
     #[inline(never)]
     fn new_call(&mut self, lane: LaneId, enter: &Enter, exit: &Exit) {
         self.encoder.whole_call(lane, enter, exit);
-        if !is_plain(enter, exit) || !self.ledger.takes_repeats(lane, enter) {
+        let function = is_plain(enter, exit).then(|| self.ledger.repeatable(lane, enter)).flatten();
+        let Some(is_collective) = function.map(Function::is_collective) else {
             self.settle();
             return self.ledger.replay(&mut ()).whole_call(lane, enter, exit);
+        };
+        if is_collective {
+            self.ledger.definitions.begin_collective(enter);
         }
         let (place, mut repeats) = (enter.site.0 as usize % SLOTS, Repeats::default());
         repeats.add(enter.time, exit.time);
-        let slot =
-            Slot { words: words(enter), enter: *enter, repeat: self.encoder.last_call(), repeats };
+        let repeat = self.encoder.last_call();
+        let slot = Slot { words: words(enter), enter: *enter, is_collective, repeat, repeats };
         self.lane = lane;
         match self.slots[place].replace(slot) {
             Some(old) => self.ledger.add_repeats(&old.enter, &old.repeats),
@@ -127,6 +133,9 @@ impl Sink for Packer {
             Some(slot) if differences(slot) == 0 && is_plain(enter, exit) && lane == self.lane => {
                 slot.repeats.add(enter.time, exit.time);
                 self.encoder.repeat(slot.repeat, enter.time, exit.time);
+                if slot.is_collective {
+                    self.ledger.definitions.begin_collective(&slot.enter);
+                }
             }
             _ => self.new_call(lane, &{ *enter }, &{ *exit }),
         }

@@ -54,6 +54,25 @@ impl<'a> Lane<'a> {
         Some(Self { header, data })
     }
 
+    /// The words of a lane that is only as large as this one's unreleased records need, and holds
+    /// them at the same positions. `read` is given a place in the data, and a count of words.
+    pub fn excerpt(
+        mut header: Vec<AtomicU64>,
+        read: impl Fn(usize, usize) -> Option<Vec<AtomicU64>>,
+    ) -> Option<Vec<AtomicU64>> {
+        let word = |index: usize| Some(header.get(index)?.load(Relaxed));
+        let (capacity, tail) = (Self::capacity_in(word(CAPACITY)?)?, word(TAIL)? as usize);
+        let unreleased = (word(HEAD)? as usize).wrapping_sub(tail).min(capacity);
+        let (first, smaller) = (tail % capacity, unreleased.next_power_of_two());
+        let mut data = read(first, unreleased.min(capacity - first))?;
+        data.extend(read(0, unreleased - data.len())?);
+        data.resize_with(smaller, AtomicU64::default);
+        data.rotate_right(tail % smaller);
+        header[CAPACITY] = AtomicU64::new(smaller as u64);
+        header.append(&mut data);
+        Some(header)
+    }
+
     /// The capacity that a lane's first word declares.
     pub fn capacity_in(first_word: u64) -> Option<usize> {
         Some(first_word as usize).filter(|capacity| capacity.is_power_of_two())

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
@@ -63,16 +63,24 @@ impl Job {
         output
     }
 
-    pub fn execute(&self, command: &[impl AsRef<OsStr>]) -> Outcome {
-        let output = Command::new(DEADLINE[0])
+    fn command(&self, command: &[impl AsRef<OsStr>]) -> Command {
+        let mut whole = Command::new(DEADLINE[0]);
+        whole
             .args(&DEADLINE[1..])
             .args(self.wrapper)
             .args(command)
             .envs(&self.environment)
             .current_dir(&self.folder)
-            .stdin(Stdio::null())
-            .output()
-            .unwrap();
+            .stdin(Stdio::null());
+        whole
+    }
+
+    pub fn start(&self, command: &[impl AsRef<OsStr>]) -> Child {
+        self.command(command).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
+    }
+
+    pub fn execute(&self, command: &[impl AsRef<OsStr>]) -> Outcome {
+        let output = self.command(command).output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Outcome {
             code: output.status.code(),

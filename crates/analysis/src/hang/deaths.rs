@@ -1,0 +1,139 @@
+//! Which rank was the first to go, if the job was not ended as a whole.
+
+use super::subject::Subject;
+use rankscope_format::functions::FunctionId;
+use rankscope_trace::{Cause, Presence};
+use std::collections::BTreeMap;
+
+const ABORT: FunctionId = FunctionId::of(b"MPI_Abort");
+/// Without a witness, a process may have lived for this long after it was last seen.
+const UNSEEN_NS: u64 = 1_250_000_000;
+/// No launcher ends the survivors sooner than this after a death.
+const FASTEST_REACTION_NS: u64 = 1_000_000;
+/// One signal to all ranks ends them within this, on a busy host too.
+const SLOWEST_SWEEP_NS: u64 = 250_000_000;
+/// Launchers give the survivors about this long.
+const TEARDOWN_NS: u64 = 5_000_000_000;
+
+const SIGKILL: i32 = 9;
+/// HUP, INT, QUIT, USR1, USR2, TERM and XCPU: what people, launchers and schedulers send.
+const REQUESTS_TO_END: [i32; 7] = [1, 2, 3, 10, 12, 15, 24];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Manner {
+    /// In `MPI_Abort`.
+    Aborted,
+    Known(Cause),
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Death {
+    pub rank: u32,
+    pub manner: Manner,
+    /// Some other rank went on for longer than a launcher takes to end a job.
+    pub was_outlived: bool,
+    earliest: u64,
+    latest: u64,
+    was_told: bool,
+}
+
+impl Death {
+    fn of(subject: &Subject) -> Self {
+        let (departure, now) = (subject.rank.departure(), subject.glimpse.now);
+        let abort = subject.open_calls().find(|call| call.function.id == ABORT);
+        let (manner, earliest, latest) = match (abort, departure) {
+            (Some(call), _) => (Manner::Aborted, call.enter.time, call.enter.time),
+            (_, Some(gone)) => {
+                (gone.cause.map_or(Manner::Unknown, Manner::Known), gone.time, gone.time)
+            }
+            _ => (Manner::Unknown, now, now.saturating_add(UNSEEN_NS)),
+        };
+        let was_told = abort.is_none() && departure.is_some_and(|gone| gone.from_outside);
+        Self { rank: subject.rank.rank, manner, was_outlived: false, earliest, latest, was_told }
+    }
+
+    fn signal(&self) -> Option<i32> {
+        match self.manner {
+            Manner::Known(Cause::Signal(signal)) => Some(signal),
+            Manner::Known(Cause::Exit(code)) if code > 128 && code < 160 => Some(code - 128),
+            _ => None,
+        }
+    }
+
+    fn was_asked(&self) -> bool {
+        self.signal().is_some_and(|signal| REQUESTS_TO_END.contains(&signal))
+    }
+
+    pub fn is_own_doing(&self) -> bool {
+        self.manner != Manner::Unknown && !self.was_asked() && self.signal() != Some(SIGKILL)
+    }
+
+    /// A rank often exits because it has noticed another's death.
+    fn may_be_a_reaction(&self) -> bool {
+        self.was_asked() || matches!(self.manner, Manner::Known(Cause::Exit(_)))
+    }
+
+    /// Whether it went alone, and the others on its host only afterwards.
+    fn leads(&self, others: &[Self]) -> bool {
+        let Some(second) = others.iter().map(|other| other.earliest).min() else { return false };
+        let lead = second.saturating_sub(self.latest);
+        let spread = others.iter().map(|other| other.latest - second).max().unwrap_or(0);
+        let is_unlike = self.manner != Manner::Unknown
+            && others.iter().all(|other| ![self.manner, Manner::Unknown].contains(&other.manner));
+        let stands_apart = lead >= FASTEST_REACTION_NS.max(spread);
+        lead > SLOWEST_SWEEP_NS
+            || if self.was_asked() { is_unlike && stands_apart } else { is_unlike || stands_apart }
+    }
+}
+
+pub struct Deaths {
+    /// Several if they went at once, or on hosts whose clocks cannot be compared.
+    pub first: Vec<Death>,
+    pub count: usize,
+    /// `run` was told to end the job.
+    pub was_ordered: bool,
+    pub are_all_witnessed: bool,
+}
+
+impl Deaths {
+    pub fn among(subjects: &[Subject], is_live: bool) -> Self {
+        let mut by_clock = BTreeMap::<usize, Vec<Death>>::new();
+        let has_ended = |subject: &&Subject| match subject.glimpse.presence {
+            Presence::Silent => !is_live,
+            presence => presence == Presence::Ended,
+        };
+        let mut is_inside_launcher = false;
+        for subject in subjects.iter().filter(has_ended).filter(|subject| !subject.is_finished) {
+            by_clock.entry(subject.rank.clock()).or_default().push(Death::of(subject));
+            is_inside_launcher |= subject.rank.identity.run.is_empty();
+        }
+        by_clock.values_mut().for_each(|deaths| deaths.sort_by_key(|death| death.latest));
+        let all = || by_clock.values().flatten();
+        let was_ordered = all().any(|death| death.was_told);
+
+        let mut first = Vec::new();
+        for deaths in by_clock.values() {
+            let (at_once, others) =
+                deaths.split_at(deaths.partition_point(|d| d.latest == deaths[0].latest));
+            let is_alone = at_once.len() == 1
+                && (deaths[0].leads(others)
+                    || (was_ordered
+                        && is_inside_launcher
+                        && others.iter().all(|other| other.was_told)
+                        && deaths[0].earliest == deaths[0].latest));
+            let last = others.iter().map(|other| other.earliest).max().unwrap_or(0);
+            let went_first =
+                at_once.iter().filter(|d| !d.was_told && (is_live || is_alone || d.is_own_doing()));
+            first.extend(went_first.map(|&death| Death {
+                was_outlived: is_live || last.saturating_sub(death.latest) > TEARDOWN_NS,
+                ..death
+            }));
+        }
+        if !first.iter().all(Death::may_be_a_reaction) {
+            first.retain(|death| !death.may_be_a_reaction());
+        }
+        let are_all_witnessed = all().all(|death| death.earliest == death.latest);
+        Self { first, count: all().count(), was_ordered, are_all_witnessed }
+    }
+}

@@ -1,0 +1,141 @@
+//! A graph of who waits for whom, in which a node needs all of its children, or any one.
+
+pub type Id = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Needs {
+    All,
+    Any,
+}
+
+pub struct Node<T> {
+    pub label: T,
+    pub needs: Needs,
+    /// A node that has none, and is not moving, is the end of a chain.
+    pub children: Vec<Id>,
+    pub is_moving: bool,
+}
+
+pub struct Graph<T>(pub Vec<Node<T>>);
+
+impl<T> Graph<T> {
+    pub fn add(&mut self, label: T, needs: Needs, children: Vec<Id>) -> Id {
+        self.0.push(Node { label, needs, children, is_moving: false });
+        self.0.len() - 1
+    }
+
+    /// For each node, whether `roots` wait for it, and nothing that moves will release it.
+    pub fn stuck(&self, roots: impl IntoIterator<Item = Id>) -> Vec<bool> {
+        let held = self.held(|id| self.0[id].is_moving, |_, _| true);
+        let (mut stuck, mut next) = (vec![false; held.len()], Vec::from_iter(roots));
+        while let Some(id) = next.pop() {
+            if held[id] && !std::mem::replace(&mut stuck[id], true) {
+                next.extend(&self.0[id].children);
+            }
+        }
+        stuck
+    }
+
+    /// Those of `among` that would wait for each other even if every other node moved. A cycle
+    /// with a way out is none, and nor are the nodes behind one.
+    pub fn knots(&self, mut among: Vec<bool>) -> Vec<bool> {
+        loop {
+            let component = self.components(&among);
+            let is_out = |id: Id| !among[id] || self.0[id].children.is_empty();
+            let left = self.held(is_out, |parent, child| component[parent] == component[child]);
+            if left == among {
+                return left;
+            }
+            among = left;
+        }
+    }
+
+    /// The nodes that are never released, starting from the free ones. Edges that do not bind
+    /// count as met.
+    fn held(&self, is_free: impl Fn(Id) -> bool, binds: impl Fn(Id, Id) -> bool) -> Vec<bool> {
+        let mut parents = vec![Vec::new(); self.0.len()];
+        let count = |(id, node): (Id, &Node<T>)| {
+            let binding = node.children.iter().filter(|&&child| binds(id, child));
+            let binding = binding.map(|&child| parents[child].push(id)).count();
+            match node.needs {
+                _ if is_free(id) => 0,
+                _ if node.children.is_empty() => 1,
+                Needs::All => binding,
+                Needs::Any => usize::from(binding == node.children.len()),
+            }
+        };
+        let mut lacking = Vec::from_iter(self.0.iter().enumerate().map(count));
+        let mut released = Vec::from_iter((0..lacking.len()).filter(|&id| lacking[id] == 0));
+        while let Some(id) = released.pop() {
+            for &parent in &parents[id] {
+                released.extend((lacking[parent] == 1).then_some(parent));
+                lacking[parent] = lacking[parent].saturating_sub(1);
+            }
+        }
+        lacking.into_iter().map(|count| count > 0).collect()
+    }
+
+    /// Names each node's strongly connected component, by Kosaraju's two searches. A chain may be
+    /// as long as the job is wide, so neither recurses.
+    fn components(&self, among: &[bool]) -> Vec<Id> {
+        let mut unseen = among.to_vec();
+        let (mut finished, mut parents) = (Vec::new(), vec![Vec::new(); among.len()]);
+        let mut path = Vec::from_iter((0..among.len()).map(|id| (id, false)));
+        while let Some((id, is_done)) = path.pop() {
+            if is_done {
+                finished.push(id);
+            } else if std::mem::take(&mut unseen[id]) {
+                path.push((id, true));
+                for &child in &self.0[id].children {
+                    parents[child].push(id);
+                    path.push((child, false));
+                }
+            }
+        }
+        let (mut component, mut unnamed) = (Vec::from_iter(0..among.len()), among.to_vec());
+        let mut next = Vec::from_iter(finished.into_iter().map(|id| (id, id)));
+        while let Some((id, name)) = next.pop() {
+            if std::mem::take(&mut unnamed[id]) {
+                component[id] = name;
+                next.extend(parents[id].iter().map(|&parent| (parent, name)));
+            }
+        }
+        component
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Nodes such as `1&2`, `0|3`, `idle` and `moving`. Returns the stuck ones, and the knots.
+    fn solve(nodes: &str) -> (Vec<Id>, Vec<Id>) {
+        let node = |text: &str| Node {
+            label: (),
+            needs: if text.contains('|') { Needs::Any } else { Needs::All },
+            children: text.split(['&', '|']).filter_map(|id| id.parse().ok()).collect(),
+            is_moving: text == "moving",
+        };
+        let graph = Graph(nodes.split(' ').map(node).collect());
+        let stuck = graph.stuck(0..graph.0.len());
+        let ids = |set: &[bool]| Vec::from_iter((0..set.len()).filter(|&id| set[id]));
+        (ids(&stuck), ids(&graph.knots(stuck.clone())))
+    }
+
+    #[test]
+    fn one_moving_child_releases_only_those_that_need_any() {
+        assert_eq!(solve("2&3 2|3 moving idle"), (vec![0, 3], vec![]));
+    }
+
+    #[test]
+    fn a_cycle_with_a_way_out_is_no_knot() {
+        assert_eq!(solve("1|2 0 idle").1, []);
+        assert_eq!(solve("1&2 0 idle").1, [0, 1]);
+    }
+
+    #[test]
+    fn those_behind_a_knot_are_not_in_it() {
+        assert_eq!(solve("1 0 0 4|0 3|1"), (vec![0, 1, 2, 3, 4], vec![0, 1]));
+        assert_eq!(solve("1 0 3&0 2").1, [0, 1, 2, 3]);
+    }
+}

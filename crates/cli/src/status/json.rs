@@ -1,0 +1,88 @@
+//! `status --json`.
+
+use rankscope_analysis::hang::{Doing, RankState, Verdict};
+use rankscope_trace::Presence;
+use serde::Serialize;
+
+use super::Status;
+use crate::text;
+
+/// When half of a large job waits for the other half, whole lists would run to gigabytes. All
+/// ranks' lists together hold about this many, which is all of them up to 1,024 ranks.
+const MOST_LISTED: usize = 1 << 20;
+const FEWEST_LISTED_EACH: usize = 16;
+
+#[derive(Serialize)]
+struct Json<'a> {
+    schema: u32,
+    world: usize,
+    worlds: usize,
+    verdict: Verdict,
+    culprits: &'a [u32],
+    stuck_ns: Option<u64>,
+    text: String,
+    warnings: &'a [String],
+    ranks: Vec<Row<'a>>,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    rank: u32,
+    host: Option<&'a str>,
+    pid: Option<u32>,
+    process: Option<&'static str>,
+    state: Doing,
+    call: Option<&'a str>,
+    #[serde(rename = "where")]
+    place: Option<String>,
+    for_ns: u64,
+    last_call: Option<&'a str>,
+    last_where: Option<String>,
+    waits_for: Vec<u32>,
+    waits_for_more: bool,
+}
+
+impl Status {
+    pub(super) fn json(&self) -> impl Serialize {
+        let Self { diagnosis, warnings, number: world, worlds, .. } = self;
+        let most = (MOST_LISTED / diagnosis.ranks.len().max(1)).max(FEWEST_LISTED_EACH);
+        Json {
+            schema: 1,
+            world: *world,
+            worlds: *worlds,
+            verdict: diagnosis.verdict,
+            culprits: &diagnosis.culprits,
+            stuck_ns: diagnosis.standstill.as_ref().map(|standstill| standstill.ns),
+            text: Vec::from_iter(self.prose().iter().map(|line| text::plain(line))).join("\n"),
+            warnings,
+            ranks: diagnosis.ranks.iter().map(|state| self.row(state, most)).collect(),
+        }
+    }
+
+    fn row(&self, state: &RankState, most: usize) -> Row<'_> {
+        let identity = state.index.map(|index| &self.world.ranks[index].identity);
+        let place = |(_, site)| self.place(state, site).to_string();
+        let mut waits_for = state.waits_for(most + 1);
+        let waits_for_more = waits_for.len() > most;
+        waits_for.truncate(most);
+        Row {
+            rank: state.rank,
+            host: identity.map(|identity| identity.host.as_str()),
+            pid: identity.map(|identity| identity.pid),
+            process: state.presence.map(|presence| match presence {
+                Presence::Alive => "alive",
+                Presence::Stopped => "stopped",
+                Presence::Silent => "silent",
+                Presence::Ended => "ended",
+            }),
+            state: state.doing,
+            call: state.call.map(|(function, _)| function.name.as_str()),
+            place: state.call.map(place),
+            for_ns: state.quiet_ns,
+            last_call: state.left.map(|(function, _)| function.name.as_str()),
+            last_where: state.left.map(place),
+            waits_for,
+            waits_for_more,
+        }
+    }
+}

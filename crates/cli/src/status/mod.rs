@@ -1,0 +1,123 @@
+//! `rankscope status`, and the diagnosis that `run` prints.
+
+mod groups;
+mod json;
+mod names;
+mod prose;
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::process::ExitCode;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rankscope_analysis::evidence;
+use rankscope_analysis::hang::{self, Diagnosis, Finding, Verdict};
+use rankscope_trace::{Glimpse, Recording, Symbols, World};
+
+use crate::recording::Choice;
+use crate::text;
+
+const REFRESH: Duration = Duration::from_secs(2);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
+const EXIT_IN_TROUBLE: u8 = 3;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    recording: Choice,
+    /// Print the verdict and every rank's state, as JSON
+    #[arg(long)]
+    json: bool,
+    /// Look again every 2 s, until the job has ended
+    #[arg(long)]
+    watch: bool,
+    /// How long a rank may wait on ranks that make no progress [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    stuck_after: Option<Duration>,
+}
+
+/// One world of a recording, as it stands.
+pub struct Status {
+    pub diagnosis: Diagnosis,
+    pub warnings: Vec<String>,
+    world: World,
+    number: usize,
+    worlds: usize,
+    glimpses: Vec<Glimpse>,
+    symbols: Symbols,
+}
+
+pub fn execute(options: Options) -> Result<ExitCode> {
+    loop {
+        let (recording, world) = options.recording.find()?;
+        let status = Status::of(recording, world, options.stuck_after);
+        let mut out = BufWriter::new(io::stdout().lock());
+        if options.json {
+            serde_json::to_writer(&mut out, &status.json())?;
+            writeln!(out)?;
+        } else if options.watch && io::stdout().is_terminal() {
+            write!(out, "{CLEAR_SCREEN}{}", status.text())?;
+        } else {
+            write!(out, "{}{}", status.text(), if options.watch { "\n" } else { "" })?;
+        }
+        out.flush().context("cannot write the status")?;
+        if !options.watch || !(status.diagnosis.is_live || status.world.ranks.is_empty()) {
+            let code = if status.is_in_trouble() { EXIT_IN_TROUBLE } else { 0 };
+            // Freeing thousands of ledgers would take a good part of the command's time.
+            std::mem::forget(status);
+            return Ok(code.into());
+        }
+        thread::sleep(REFRESH);
+    }
+}
+
+impl Status {
+    /// `number` must be one of the recording's worlds. None is the last. This takes up to 2.5 s
+    /// longer if a rank on another host is silent.
+    pub fn of(recording: Recording, number: Option<usize>, stuck_after: Option<Duration>) -> Self {
+        let Recording { dir, worlds: all, mut warnings } = recording;
+        let worlds = all.len();
+        let number = number.unwrap_or(worlds.saturating_sub(1));
+        let mut world = all.into_iter().nth(number).unwrap_or_default();
+        world.listen_for_heartbeats();
+        let mut glimpses = world.glimpses();
+        let stuck_after = stuck_after.map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX));
+        let diagnosis = hang::diagnose(&world, &glimpses, stuck_after);
+
+        for (state, index) in diagnosis.ranks.iter().filter_map(|one| Some((one, one.index?))) {
+            let is_shown = |id| [state.call, state.left].iter().flatten().any(|call| call.1 == id);
+            glimpses[index].history.ledger.definitions.sites.retain(|&id, _| is_shown(id));
+        }
+        let definitions = glimpses.iter().map(|glimpse| &glimpse.history.ledger.definitions);
+        let symbols = Symbols::resolve(&dir, definitions);
+        warnings.extend(evidence::of_glimpses(&world, &glimpses));
+        warnings.extend(
+            (worlds == 0 && warnings.is_empty()).then(|| evidence::NOTHING_RECORDED.into()),
+        );
+        warnings.extend(symbols.warnings.iter().cloned());
+        Self { diagnosis, warnings, world, number, worlds, glimpses, symbols }
+    }
+
+    /// The job is stuck, dead or killed, even if the evidence does not say why.
+    pub fn is_in_trouble(&self) -> bool {
+        !matches!(self.diagnosis.verdict, Verdict::Finished | Verdict::Running)
+            && !matches!(self.diagnosis.finding, Finding::NothingRecorded)
+    }
+
+    /// The verdict, the ranks by state, and the warnings. It is safe for a terminal.
+    pub fn text(&self) -> String {
+        let mut lines = self.prose();
+        if self.worlds > 1 {
+            let (number, worlds) = (self.number, self.worlds);
+            lines.push(format!(
+                "This is world {number} of {worlds}, counted from 0; --world N shows another."
+            ));
+        }
+        let warnings = self.warnings.iter().map(|warning| format!("warning: {warning}")).collect();
+        for paragraph in [self.groups(), warnings].into_iter().filter(|lines| !lines.is_empty()) {
+            lines.extend([String::new()].into_iter().chain(paragraph));
+        }
+        lines.iter().map(|line| text::plain(line) + "\n").collect()
+    }
+}

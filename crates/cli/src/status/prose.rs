@@ -1,0 +1,266 @@
+//! The verdict in words.
+
+use std::sync::Arc;
+
+use nix::sys::signal::Signal;
+use rankscope_analysis::RankSet;
+use rankscope_analysis::hang::{Death, Doing, Finding, Manner, Sought, Variant, Verdict};
+use rankscope_format::ledger::Direction;
+use rankscope_trace::{Cause, Gap, Presence};
+
+use super::Status;
+use super::names::{self, described, operation};
+use crate::text;
+
+/// Of the ranks on a cycle, the ways into a collective, or the first to die.
+const MOST_LISTED: usize = 6;
+
+impl Status {
+    pub(super) fn prose(&self) -> Vec<String> {
+        let culprits = self.with_hosts(&self.diagnosis.culprits);
+        let mut lines = match &self.diagnosis.finding {
+            Finding::None => vec![self.plain_verdict()],
+            Finding::Wanted(sought) => self.wanted(&culprits, *sought),
+            Finding::Cycle(links) => self.cycle(&culprits, links),
+            Finding::Mismatch { comm, number, variants } => {
+                let differ = self.agreeing("differs", "differ");
+                let place = format!("collective #{number} on {}", names::comm(*comm));
+                let opening = format!(
+                    "{}: mismatch. {} {differ} at {place}.",
+                    self.opening(),
+                    capital(&culprits)
+                );
+                [opening].into_iter().chain(listed(variants, |one| self.variant(one))).collect()
+            }
+            Finding::Stalled(sought) => self.stalled(&culprits, sought),
+            Finding::Unseen(ranks, sought) => vec![self.unseen(ranks, sought.as_ref())],
+            Finding::FirstToGo(deaths) => self.died(&culprits, deaths),
+            Finding::NoWitness => vec![
+                "UNKNOWN: the job ended without finishing, and was not stuck. Its ranks were last \
+                 seen within a heartbeat of each other, and nothing recorded how they ended, so \
+                 either one died first or all were killed."
+                    .into(),
+            ],
+            Finding::AllStopped => vec![
+                "UNKNOWN: every rank that is left is stopped, by a signal or a debugger. Continue \
+                 the job, and ask again."
+                    .into(),
+            ],
+            Finding::NothingRecorded => return vec!["UNKNOWN: nothing has been recorded.".into()],
+        };
+        lines.extend(self.held());
+        lines.push(self.evidence());
+        lines
+    }
+
+    fn agreeing(&self, one: &'static str, several: &'static str) -> &'static str {
+        if self.diagnosis.culprits.len() == 1 { one } else { several }
+    }
+
+    fn opening(&self) -> String {
+        match (&self.diagnosis.standstill, self.diagnosis.is_live) {
+            (Some(standstill), true) => format!("STUCK for {}", names::span(standstill.ns)),
+            (Some(standstill), false) => {
+                format!("STUCK for {} when it ended", names::span(standstill.ns))
+            }
+            (None, _) => "DIED".into(),
+        }
+    }
+
+    fn plain_verdict(&self) -> String {
+        let ranks = &self.diagnosis.ranks;
+        let waiting = ranks.iter().filter(|state| state.sought.is_some());
+        match (self.diagnosis.verdict, waiting.max_by_key(|state| state.quiet_ns)) {
+            (Verdict::Finished, _) => "FINISHED: every recorded rank ended normally.".into(),
+            (Verdict::Killed, _) => {
+                "KILLED: the job was ended from outside, and was not stuck.".into()
+            }
+            (_, Some(longest)) if longest.quiet_ns >= 1_000_000_000 => format!(
+                "RUNNING: no rank is stuck. The longest wait is rank {}'s, {} so far.",
+                longest.rank,
+                names::span(longest.quiet_ns)
+            ),
+            _ => "RUNNING: no rank is stuck.".into(),
+        }
+    }
+
+    fn wanted(&self, culprits: &str, sought: Option<(Sought, u32)>) -> Vec<String> {
+        let first = self.diagnosis.culprits.first().and_then(|&rank| self.state(rank));
+        let omission = match sought {
+            Some((sought, _)) if first.is_some_and(|state| state.doing == Doing::Enqueued) => {
+                format!(
+                    "never started {}: other work on the GPU is ahead of it",
+                    operation(&sought)
+                )
+            }
+            Some((sought @ Sought { peer: Some(peer), .. }, waiter)) => match peer.direction {
+                Direction::Received => {
+                    format!("never sent to rank {waiter}{}", names::envelope(&sought))
+                }
+                Direction::Sent => {
+                    format!("never received from rank {waiter}{}", names::envelope(&sought))
+                }
+            },
+            Some((sought, _)) => format!("never entered {}", operation(&sought)),
+            None => "made no progress".into(),
+        };
+        let headline = match self.diagnosis.verdict {
+            Verdict::Died => format!("DIED: {culprits} ended normally, but {omission}."),
+            _ => format!("{}: {culprits} {omission}.", self.opening()),
+        };
+        let whereabouts = first.map(|state| {
+            let seen = match (state.doing, state.call, state.left) {
+                (Doing::Unrecorded, ..) => return format!("Rank {} has no recording, so it made no traced call, or is not being recorded.", state.rank),
+                (Doing::Calling | Doing::Polling, Some(call), _) => format!("in {}", self.call(state, call)),
+                (_, _, Some(left)) => format!("leaving {}", self.call(state, left)),
+                _ => "before its first call".into(),
+            };
+            match self.diagnosis.culprits.len() {
+                1 => format!("Last seen {seen}."),
+                _ => format!("Rank {} was last seen {seen}.", state.rank),
+            }
+        });
+        vec![headline, Vec::from_iter(whereabouts.into_iter().chain(self.waiters())).join(" ")]
+    }
+
+    fn waiters(&self) -> Option<String> {
+        let standstill = self.diagnosis.standstill.as_ref()?;
+        let wait = |count: usize| if count == 1 { "waits" } else { "wait" };
+        let (direct, behind) = (standstill.direct, standstill.behind);
+        let ranks =
+            |count: usize| format!("{} {}", text::counted(count as u64, "rank"), wait(count));
+        let them = self.agreeing("it", "them");
+        match (direct, behind) {
+            (0, 0) => None,
+            (0, only) | (only, 0) => Some(format!("{} for {them}.", ranks(only))),
+            _ => Some(format!(
+                "{} for {them}, and {} more {} for {}.",
+                ranks(direct),
+                text::count(behind as u64),
+                wait(behind),
+                if direct == 1 { "that one" } else { "those" }
+            )),
+        }
+    }
+
+    fn cycle(&self, culprits: &str, links: &[(u32, Sought, Arc<[u32]>)]) -> Vec<String> {
+        let wait = self.agreeing("waits for itself", "wait for each other");
+        let link = |(rank, sought, lacking): &(u32, Sought, Arc<[u32]>)| {
+            let others = Vec::from_iter(lacking.iter().copied().filter(|other| other != rank));
+            match others.is_empty() || sought.peer.is_some() {
+                true => format!("Rank {rank} waits in {}.", operation(sought)),
+                false => format!(
+                    "Rank {rank} waits in {}, for {}.",
+                    operation(sought),
+                    described(&others)
+                ),
+            }
+        };
+        let headline = format!("{}: deadlock. {} {wait}.", self.opening(), capital(culprits));
+        [headline].into_iter().chain(listed(links, link)).chain(self.waiters()).collect()
+    }
+
+    fn variant(&self, Variant { function, root, bytes, ranks }: &Variant) -> String {
+        let root = root.map(|root| format!(" with root {root}"));
+        let bytes = bytes.map(|bytes| format!(" of {}", text::counted(bytes, "byte")));
+        let details = String::from_iter(bytes.into_iter().chain(root));
+        format!("{} entered {}{details}.", capital(&described(ranks)), function.name)
+    }
+
+    fn stalled(&self, culprits: &str, sought: &Sought) -> Vec<String> {
+        let (opening, operation) = (self.opening(), operation(sought));
+        let mut lines = vec![match sought.peer {
+            Some(_) => {
+                format!("{opening}: stalled. {operation} has its partner, and does not finish.")
+            }
+            None => format!(
+                "{opening}: stalled. Every member entered {operation}, and it does not finish."
+            ),
+        }];
+        if !self.diagnosis.culprits.is_empty() {
+            let hold = self.agreeing("still holds what its", "still hold what their");
+            lines.push(format!("{} {hold} peers have completed.", capital(culprits)));
+        }
+        lines
+    }
+
+    fn unseen(&self, ranks: &RankSet, sought: Option<&Sought>) -> String {
+        let place = sought.map(|sought| format!(" in {}", operation(sought))).unwrap_or_default();
+        let end = match ranks.is_empty() {
+            true => "a member that has no recording, and whose rank is unknown".into(),
+            false => format!("{}, whose recording is missing or lacks its end", ranks.describe()),
+        };
+        format!("{}, cause unknown: the waiting{place} leads to {end}.", self.opening())
+    }
+
+    fn died(&self, culprits: &str, deaths: &[Death]) -> Vec<String> {
+        let death = |death: &Death| {
+            let manner = match death.manner {
+                Manner::Aborted => "aborted the job".into(),
+                Manner::Known(Cause::Exit(code)) => format!("exited with status {code}"),
+                Manner::Known(Cause::Signal(number)) => match Signal::try_from(number) {
+                    Ok(signal) => format!("was ended by {signal}"),
+                    Err(_) => format!("was ended by signal {number}"),
+                },
+                Manner::Unknown => "ended".into(),
+            };
+            let state = self.state(death.rank);
+            let doing = state.map(|state| match (state.call, state.left) {
+                (Some(call), _) => format!(" in {}", self.call(state, call)),
+                (_, Some(left)) => format!(" after {}", self.call(state, left)),
+                _ => String::new(),
+            });
+            format!("Rank {} {manner}{}.", death.rank, doing.unwrap_or_default())
+        };
+        let order =
+            self.agreeing("was the first to go", "went first, in an order that is not known");
+        [format!("DIED: {culprits} {order}.")].into_iter().chain(listed(deaths, death)).collect()
+    }
+
+    fn held(&self) -> Vec<String> {
+        let kinds = [
+            (Presence::Stopped, "Stopped by a signal or a debugger, or frozen"),
+            (Presence::Silent, "No heartbeat, so stopped, dead or cut off from this folder"),
+        ];
+        let line = |(presence, words)| {
+            let states =
+                self.diagnosis.ranks.iter().filter(|state| state.presence == Some(presence));
+            let ranks = Vec::from_iter(states.map(|state| state.rank));
+            (!ranks.is_empty()).then(|| format!("{words}: {}.", self.with_hosts(&ranks)))
+        };
+        kinds.into_iter().filter_map(line).collect()
+    }
+
+    fn evidence(&self) -> String {
+        let histories = || self.glimpses.iter().map(|glimpse| &glimpse.history);
+        let lost = histories().fold(0u64, |sum, history| sum.saturating_add(history.ledger.lost));
+        let is_incomplete = |gap: &Gap| !matches!(gap, Gap::Dropped { .. });
+        let incomplete =
+            histories().filter(|history| history.gaps.iter().any(is_incomplete)).count();
+        let mut identities = self.world.ranks.iter().map(|rank| &rank.identity);
+        let is_filtered = identities.any(|one| !one.only.is_empty() || !one.skip.is_empty());
+        let flaws = [
+            (lost > 0).then(|| format!("{} lost", text::counted(lost, "event"))),
+            (incomplete > 0)
+                .then(|| format!("{} incomplete", text::counted(incomplete as u64, "log"))),
+            is_filtered.then(|| "filtered, so a rank may be in a call that is not shown".into()),
+        ];
+        let flaws = flaws.into_iter().flatten().reduce(|a, b| format!("{a}, {b}"));
+        format!(
+            "Evidence: {} of {}, {}.",
+            text::count(self.world.ranks.len() as u64),
+            text::counted(self.diagnosis.ranks.len() as u64, "rank"),
+            flaws.as_deref().unwrap_or("nothing lost")
+        )
+    }
+}
+
+fn listed<T>(items: &[T], line: impl Fn(&T) -> String) -> Vec<String> {
+    let (shown, rest) = items.split_at(items.len().min(MOST_LISTED));
+    let more = (!rest.is_empty()).then(|| format!("And {} more.", text::count(rest.len() as u64)));
+    shown.iter().map(line).chain(more).map(|line| format!("  {line}")).collect()
+}
+
+fn capital(ranks: &str) -> String {
+    ranks.replacen("rank", "Rank", 1)
+}

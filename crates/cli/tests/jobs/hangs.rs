@@ -1,0 +1,242 @@
+//! `status` names what was planted in `hangs.c`, while the job lives and after it is killed.
+
+use std::process::Child;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+
+use crate::rig::job::{Job, RANKSCOPE, RECORDING};
+use crate::rig::mpi::Mpi;
+
+const SOON: &[&str] = &["--stuck-after", "300ms"];
+/// Turns a wrong answer into a failure. No test comes near it.
+const DEADLINE: Duration = Duration::from_secs(90);
+
+struct Planted {
+    job: Job,
+    run: Child,
+}
+
+impl Planted {
+    fn start(mpi: &Mpi, hang: &str) -> Self {
+        let job = mpi.job();
+        let program = mpi.compile(&job, "hangs.c", &[]);
+        let mut command = Vec::from([RANKSCOPE, "run", "-o", RECORDING, "--"].map(Into::into));
+        command.extend(mpi.launch(4, &[program, hang.into()]));
+        Self { run: job.start(&command), job }
+    }
+
+    /// Null until there is a recording.
+    fn status(&self, options: &[&str]) -> Value {
+        let outcome =
+            self.job.execute(&[&[RANKSCOPE, "status", RECORDING, "--json"], options].concat());
+        let status: Value = serde_json::from_str(&outcome.stdout).unwrap_or_default();
+        match status["verdict"].as_str() {
+            Some("running" | "finished") => assert_eq!(outcome.code, Some(0)),
+            Some("unknown") | None => {}
+            Some(_) => assert_eq!(outcome.code, Some(3)),
+        }
+        status
+    }
+
+    #[track_caller]
+    fn wait_until(&self, is_ready: impl Fn(&Value) -> bool) -> Value {
+        let deadline = Instant::now() + DEADLINE;
+        loop {
+            let status = self.status(SOON);
+            if is_ready(&status) {
+                return status;
+            }
+            assert!(Instant::now() < deadline, "{status:#}");
+            thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    /// Ends the job from outside, and waits until its ranks are gone.
+    fn end(&mut self) {
+        if self.run.try_wait().unwrap().is_none() {
+            kill(Pid::from_raw(self.run.id() as i32), Signal::SIGTERM).unwrap();
+        }
+        self.run.wait().unwrap();
+    }
+
+    fn after_its_end(&self) -> Value {
+        self.wait_until(|status| all_ranks(status, |rank| rank["process"] == "ended"))
+    }
+}
+
+impl Drop for Planted {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+fn all_ranks(status: &Value, holds: impl Fn(&Value) -> bool) -> bool {
+    status["ranks"].as_array().is_some_and(|ranks| ranks.len() == 4 && ranks.iter().all(holds))
+}
+
+fn ruling(status: &Value) -> Value {
+    json!([status["verdict"], status["culprits"]])
+}
+
+/// A rank that is slow to start is absent too, but has not been through the healthy steps.
+fn has_settled(rank: &Value) -> bool {
+    !["MPI_Init_thread", "MPI_Comm_dup"].iter().any(|early| rank["last_call"] == *early)
+        && rank["last_call"].is_string()
+        && rank["for_ns"].as_u64() > Some(300_000_000)
+}
+
+/// Returns the killed job, and its status while it lived.
+#[track_caller]
+fn assert_hang(mpi: &Mpi, hang: &str, verdict: &str, culprits: &[u32]) -> (Planted, Value) {
+    let (mut planted, expected) = (Planted::start(mpi, hang), json!([verdict, culprits]));
+    let is_settled = |status: &Value| hang == "busy_pair" || all_ranks(status, has_settled);
+    let live = planted.wait_until(|status| ruling(status) == expected && is_settled(status));
+    planted.end();
+    let killed = planted.after_its_end();
+    assert_eq!(ruling(&killed), expected, "{killed:#}");
+    (planted, live)
+}
+
+#[track_caller]
+fn assert_ending(mpi: &Mpi, ending: &str, expected: Value, words: &str) {
+    let mut planted = Planted::start(mpi, ending);
+    planted.run.wait().unwrap();
+    planted.after_its_end();
+    let status = planted.status(&[]);
+    assert_eq!(ruling(&status), expected, "{status:#}");
+    assert_says(&status, words);
+}
+
+#[track_caller]
+fn assert_says(status: &Value, words: &str) {
+    assert!(status["text"].as_str().unwrap().contains(words), "{status:#}");
+}
+
+fn waits(status: &Value) -> Value {
+    let ranks = status["ranks"].as_array().unwrap();
+    ranks.iter().map(|rank| json!([rank["call"], rank["waits_for"]])).collect()
+}
+
+on_mpis! { [openmpi, mpich]:
+    fn a_chain_ends_at_the_absent_rank(mpi) {
+        let (_, live) = assert_hang(mpi, "chain", "absent", &[3]);
+        let in_sum = json!(["MPI_Allreduce", [2, 3]]);
+        assert_eq!(waits(&live), json!([in_sum, in_sum, ["MPI_Recv", [3]], [null, []]]));
+        assert!(live["ranks"][2]["where"].as_str().unwrap().starts_with("receive (hangs.c:"));
+        assert_says(&live, "never entered MPI_Allreduce #7 on MPI_COMM_WORLD.\nLast seen leaving MPI_Allreduce at hangs.c:");
+        assert_says(&live, "3 ranks wait for it.\nEvidence: 4 of 4 ranks, nothing lost.");
+    }
+
+    fn most_ranks_are_absent(mpi) {
+        assert_hang(mpi, "most_absent", "absent", &[0, 2, 3]);
+    }
+
+    fn requests_that_are_done_hold_nobody_up(mpi) {
+        let (_, live) = assert_hang(mpi, "halo", "absent", &[3]);
+        let next = |rank: u32| json!(["MPI_Waitall", [rank]]);
+        assert_eq!(waits(&live), json!([next(1), next(2), next(3), [null, []]]));
+    }
+
+    fn a_rank_goes_straight_to_finalize(mpi) {
+        assert_hang(mpi, "finalized", "absent", &[2]);
+    }
+
+    fn windows_files_and_intercommunicators(mpi) {
+        assert_hang(mpi, "fence", "absent", &[1]);
+        assert_hang(mpi, "file", "absent", &[1]);
+        assert_hang(mpi, "two_groups", "absent", &[3]);
+    }
+
+    fn a_cycle_needs_no_threshold_once_the_job_is_killed(mpi) {
+        let (planted, _) = assert_hang(mpi, "receives", "deadlock", &[0, 1]);
+        assert_eq!(ruling(&planted.status(&[])), json!(["deadlock", [0, 1]]));
+        assert_eq!(ruling(&planted.status(&["--stuck-after", "1h"])), json!(["killed", []]));
+    }
+
+    fn large_sends_in_a_ring(mpi) {
+        assert_hang(mpi, "sends", "deadlock", &[0, 1, 2, 3]);
+    }
+
+    fn two_communicators_in_opposite_order(mpi) {
+        assert_hang(mpi, "opposite_order", "deadlock", &[2, 3]);
+    }
+
+    fn polling_is_waiting(mpi) {
+        assert_hang(mpi, "polling", "deadlock", &[0, 1]);
+    }
+
+    fn any_one_sender_would_do(mpi) {
+        assert_hang(mpi, "wildcard_knot", "deadlock", &[0, 1, 2, 3]);
+        assert_hang(mpi, "wildcard_way_out", "absent", &[3]);
+        assert_hang(mpi, "long_list", "deadlock", &[0, 1, 2]);
+    }
+
+    fn the_busy_do_not_mask_a_hang(mpi) {
+        assert_hang(mpi, "busy_thread", "deadlock", &[0, 1]);
+        assert_hang(mpi, "busy_pair", "deadlock", &[0, 1]);
+    }
+
+    fn a_listening_thread_is_not_stuck(mpi) {
+        assert_hang(mpi, "listening_thread", "absent", &[2]);
+    }
+
+    fn mismatches(mpi) {
+        assert_says(&assert_hang(mpi, "other_function", "mismatch", &[0]).1, "Rank 0 entered MPI_Bcast");
+        assert_says(&assert_hang(mpi, "other_root", "mismatch", &[0]).1, "with root 3");
+    }
+
+    fn all_enter_and_none_leaves(mpi) {
+        assert_hang(mpi, "stalled", "stalled", &[]);
+    }
+
+    fn a_stopped_rank_is_named(mpi) {
+        let planted = Planted::start(mpi, "stopped");
+        let status = planted.wait_until(|status| {
+            ruling(status) == json!(["absent", [2]]) && status["ranks"][2]["process"] == "stopped"
+        });
+        assert_says(&status, "Stopped by a signal or a debugger, or frozen: rank 2");
+        kill(Pid::from_raw(status["ranks"][2]["pid"].as_i64().unwrap() as i32), Signal::SIGKILL).unwrap();
+    }
+
+    fn a_rank_without_a_recording_leaves_the_cause_unknown(mpi) {
+        let (planted, live) = assert_hang(mpi, "absent", "absent", &[2]);
+        let of_the_culprit = format!("-{}-", live["ranks"][2]["pid"]);
+        for file in planted.job.path(RECORDING).read_dir().unwrap().map(Result::unwrap) {
+            if file.file_name().to_str().unwrap().contains(&of_the_culprit) {
+                std::fs::remove_file(file.path()).unwrap();
+            }
+        }
+        let status = planted.status(SOON);
+        assert_eq!(ruling(&status), json!(["unknown", []]));
+        assert_says(&status, "leads to rank 2, whose recording is missing");
+        assert_says(&status, "Evidence: 3 of 4 ranks");
+    }
+
+    fn waiting_for_ranks_that_move_is_running(mpi) {
+        Planted::start(mpi, "patient").wait_until(|status| {
+            let is_receiving = |rank: &Value| rank["call"] == "MPI_Recv" && has_settled(rank);
+            status["verdict"] == "running" && is_receiving(&status["ranks"][0])
+        });
+    }
+
+    fn a_healthy_job_is_killed(mpi) {
+        let mut planted = Planted::start(mpi, "healthy");
+        planted.wait_until(|status| all_ranks(status, |rank| rank["last_call"] == "MPI_Allreduce"));
+        assert_eq!(ruling(&planted.status(&[])), json!(["running", []]));
+        planted.end();
+        planted.after_its_end();
+        assert_eq!(ruling(&planted.status(&["--stuck-after", "1m"])), json!(["killed", []]));
+    }
+
+    fn endings(mpi) {
+        assert_ending(mpi, "well", json!(["finished", []]), "FINISHED");
+        assert_ending(mpi, "crash", json!(["died", [2]]), "Rank 2 ");
+        assert_ending(mpi, "abort", json!(["died", [2]]), "Rank 2 aborted the job in MPI_Abort");
+        assert_ending(mpi, "exit", json!(["died", [2]]), "Rank 2 exited with status 0");
+        assert_ending(mpi, "shot", json!(["died", [2]]), "Rank 2 ");
+    }
+}

@@ -1,0 +1,141 @@
+// Hangs in the way that its argument names, on four ranks, after a few healthy steps.
+
+#include <mpi.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define WORLD MPI_COMM_WORLD
+#define IGNORE MPI_STATUS_IGNORE
+#define IS(name) (strcmp(argv[1], name) == 0)
+
+static int me, out[1 << 18], in[1 << 18];
+static MPI_Comm other;
+
+static void stay_away(void) {
+    for (;;)
+        pause();
+}
+
+static void receive(int from) { MPI_Recv(in, 1, MPI_INT, from, 7, WORLD, IGNORE); }
+static void sum(MPI_Comm comm) { MPI_Allreduce(out, in, 1, MPI_INT, MPI_SUM, comm); }
+static void never_combine(void *a, void *b, int *count, MPI_Datatype *type) { stay_away(); }
+
+static void *chatter(void *unused) {
+    for (int word;; usleep(5000))
+        MPI_Sendrecv_replace(&word, 1, MPI_INT, me ^ 1, 0, me ^ 1, 0, other, IGNORE);
+}
+
+static void *listen_to_all(void *unused) {
+    int word;
+    MPI_Recv(&word, 1, MPI_INT, MPI_ANY_SOURCE, 0, other, IGNORE);
+    return NULL;
+}
+
+static void exchange_halos(void) {
+    MPI_Request requests[4];
+    MPI_Status statuses[4];
+    for (int side = 0; side < 2; side++) {
+        int peer = side ? me + 1 : me - 1;
+        peer = peer < 0 || peer > 3 ? MPI_PROC_NULL : peer;
+        MPI_Irecv(in + side, 1, MPI_INT, peer, 1, WORLD, &requests[side]);
+        MPI_Isend(out, 1, MPI_INT, peer, 1, WORLD, &requests[2 + side]);
+    }
+    MPI_Waitall(4, requests, statuses);
+}
+
+int main(int argc, char **argv) {
+    int provided, done = 0;
+    pthread_t thread;
+    MPI_Request requests[40];
+    MPI_Init_thread(&argc, &argv, strstr(argv[1], "thread") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
+    MPI_Comm_rank(WORLD, &me);
+    MPI_Comm_dup(WORLD, &other);
+    if (IS("listening_thread"))
+        pthread_create(&thread, NULL, listen_to_all, NULL), usleep(100000);
+    for (int step = 0; step < 3; step++)
+        MPI_Bcast(out, 1, MPI_INT, 0, WORLD), sum(WORLD);
+
+    if (IS("absent") || IS("listening_thread")) {
+        me == 2 ? stay_away() : sum(WORLD);
+    } else if (IS("most_absent")) {
+        me != 1 ? stay_away() : sum(WORLD);
+    } else if (IS("chain")) {
+        me == 3 ? stay_away() : me == 2 ? receive(3) : sum(WORLD);
+    } else if (IS("halo")) {
+        for (int step = 0;; step++)
+            me == 3 && step == 2 ? stay_away() : exchange_halos();
+    } else if (IS("finalized")) {
+        if (me != 2)
+            sum(WORLD);
+    } else if (IS("fence")) {
+        MPI_Win window;
+        MPI_Win_create(in, 4, 4, MPI_INFO_NULL, WORLD, &window);
+        me == 1 ? stay_away() : (void)MPI_Win_fence(0, window);
+        MPI_Win_free(&window);
+    } else if (IS("file")) {
+        MPI_File file;
+        MPI_File_open(WORLD, "data", MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
+        me == 1 ? stay_away() : (void)MPI_File_write_at_all(file, 4 * me, out, 1, MPI_INT, IGNORE);
+        MPI_File_close(&file);
+    } else if (IS("two_groups")) {
+        MPI_Comm half, between;
+        MPI_Comm_split(WORLD, me % 2, 0, &half);
+        MPI_Intercomm_create(half, 0, WORLD, 1 - me % 2, 0, &between);
+        me == 3 ? stay_away() : (void)MPI_Barrier(between);
+    } else if (IS("receives")) {
+        me < 2 ? receive(1 - me) : receive(0);
+    } else if (IS("sends")) {
+        MPI_Send(out, 1 << 18, MPI_INT, (me + 1) % 4, 0, WORLD);
+    } else if (IS("opposite_order")) {
+        MPI_Comm pair, again;
+        MPI_Comm_split(WORLD, me / 2, 0, &pair);
+        MPI_Comm_dup(pair, &again);
+        sum(me == 3 ? again : pair), sum(me == 3 ? pair : again);
+    } else if (IS("polling")) {
+        if (me == 0)
+            for (MPI_Irecv(in, 1, MPI_INT, 1, 0, WORLD, requests); !done; usleep(20000))
+                MPI_Test(requests, &done, IGNORE);
+        while (me == 1 && !done)
+            MPI_Iprobe(0, 0, WORLD, &done, IGNORE);
+    } else if (IS("long_list")) {
+        for (int at = 0; me == 0 && at < 40; at++)
+            MPI_Irecv(in + at, 1, MPI_INT, 1 + at % 2, at, WORLD, &requests[at]);
+        me == 0 ? (void)MPI_Waitany(40, requests, &done, IGNORE) : receive(0);
+    } else if (IS("wildcard_knot")) {
+        receive(me == 0 ? MPI_ANY_SOURCE : 0);
+    } else if (IS("wildcard_way_out")) {
+        me == 3 ? stay_away() : receive(me == 0 ? MPI_ANY_SOURCE : 0);
+    } else if (IS("busy_thread")) {
+        pthread_create(&thread, NULL, chatter, NULL);
+        me < 2 ? receive(1 - me) : receive(0);
+    } else if (IS("busy_pair")) {
+        me < 2 ? receive(1 - me) : (void)chatter(NULL);
+    } else if (IS("other_function")) {
+        me == 0 ? (void)MPI_Bcast(out, 1, MPI_INT, 0, WORLD) : sum(WORLD);
+    } else if (IS("other_root")) {
+        MPI_Bcast(out, 1, MPI_INT, me == 0 ? 3 : 0, WORLD);
+    } else if (IS("stalled")) {
+        MPI_Op never;
+        MPI_Op_create(never_combine, 1, &never);
+        MPI_Allreduce(out, in, 1, MPI_INT, never, WORLD);
+    } else if (IS("stopped")) {
+        me == 2 ? (void)raise(SIGSTOP) : sum(WORLD);
+    } else if (IS("healthy")) {
+        for (;; usleep(1000))
+            sum(WORLD);
+    } else if (IS("patient")) {
+        me < 2 ? receive(2) : (void)chatter(NULL);
+    } else if (IS("crash")) {
+        me == 2 ? (void)raise(SIGSEGV) : sum(WORLD);
+    } else if (IS("abort")) {
+        me == 2 ? (void)MPI_Abort(WORLD, 5) : sum(WORLD);
+    } else if (IS("exit")) {
+        me == 2 ? exit(0) : sum(WORLD);
+    } else if (IS("shot")) {
+        me == 2 ? (void)raise(SIGKILL) : sum(WORLD);
+    }
+    MPI_Finalize();
+}

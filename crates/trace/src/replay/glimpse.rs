@@ -1,0 +1,91 @@
+//! A rank as it stands, from its last checkpoint and the little that follows.
+
+use super::{History, Player};
+use crate::ring::Snapshot;
+use crate::{End, Gap, Rank, World};
+use rankscope_format::clock;
+use rankscope_format::process::Standing;
+use rayon::prelude::*;
+use std::fs;
+use std::sync::LazyLock;
+
+/// A process on this host that has missed its heartbeats for this long is not running.
+const LONGEST_SILENCE_NS: u64 = 4_000_000_000;
+
+pub struct Glimpse {
+    /// Its calls, requests and operations are still open.
+    pub history: History,
+    pub standing: Standing,
+    pub presence: Presence,
+    /// On the rank's own clock: the present if that can be read here, else the last moment at
+    /// which the rank is known to have lived.
+    pub now: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Presence {
+    Alive,
+    /// It exists, but a signal, a debugger or a freezer holds it.
+    Stopped,
+    /// It is on another host, and its heartbeat stands still.
+    Silent,
+    Ended,
+}
+
+impl World {
+    /// In the order of `ranks`. The cost does not grow with the run's length.
+    pub fn glimpses(&self) -> Vec<Glimpse> {
+        self.ranks.par_iter().map(Rank::glimpse).collect()
+    }
+}
+
+impl Rank {
+    fn glimpse(&self) -> Glimpse {
+        static OWN_CLOCK: LazyLock<String> = LazyLock::new(clock::name);
+        let Self { process, identity, .. } = self;
+        // Read first, so that however long the reading takes, the rank seems no quieter for it.
+        let present = (process.is_alive == Some(true) && identity.clock == *OWN_CLOCK)
+            .then(clock::monotonic_ns);
+        let mut player = Player::at_last_checkpoint(process, identity);
+        if process.is_alive == Some(false) && self.end != End::Finished {
+            // The player would check the seal, which means reading all of the ring.
+            player.snapshot = process.ring_path().and_then(|path| Snapshot::take(&path).ok());
+        }
+        player.play_until(u64::MAX, &mut ());
+        let last_seen = player.last_seen();
+        let is_stopped =
+            |now: u64| now.saturating_sub(last_seen) > LONGEST_SILENCE_NS || is_held(identity.pid);
+        let presence = match process.is_alive {
+            Some(true) if present.is_some_and(is_stopped) => Presence::Stopped,
+            Some(true) => Presence::Alive,
+            Some(false) => Presence::Ended,
+            None => Presence::Silent,
+        };
+        let now = present.or(self.departure().map(|departure| departure.time));
+        let mut history = player.into_history();
+        // Totals and counts are whole all the same, and the GPU's tracer has no say in them.
+        history.gaps.retain(|gap| {
+            use Gap::*;
+            !matches!(
+                gap,
+                Trimmed { .. }
+                    | Overtaken { .. }
+                    | GpuTailLost
+                    | GpuTailPending
+                    | GpuDiscarded { .. }
+                    | UnbalancedRegions { .. }
+            )
+        });
+        Glimpse {
+            history,
+            standing: process.standing,
+            presence,
+            now: last_seen.max(now.unwrap_or(0)),
+        }
+    }
+}
+
+fn is_held(pid: u32) -> bool {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['T', 't']))
+}

@@ -1,0 +1,44 @@
+// Hangs in the way that its argument names, on three ranks, once its connections are made.
+
+#include "nccl_job.h"
+
+#include <mpi.h>
+
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    const std::string hang = argv[1];
+    const size_t count = 1 << 18;
+    float *data;
+    cudaStream_t stream;
+    OK(cudaMalloc(&data, 4 * count * sizeof(float)));
+    OK(cudaStreamCreate(&stream));
+    ncclComm_t comm = join();
+    auto sum = [&](size_t count) { OK(ncclAllReduce(data, data, count, ncclFloat, ncclSum, comm, stream)); };
+    auto receive = [](int from) { MPI_Recv(nullptr, 0, MPI_INT, from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE); };
+    for (int step = 0; step < 5; step++)
+        sum(count);
+    OK(cudaStreamSynchronize(stream));
+    MPI_Barrier(MPI_COMM_WORLD);
+
+    if (hang == "absent" && me == 1)
+        pause();
+    if (hang == "cycle" && me == 1)
+        receive(0);
+    if (hang == "chain" && me == 1)
+        receive(2);
+    if (hang == "chain" && me == 2)
+        pause();
+    if (hang == "pipeline") {
+        if (me == 0)
+            pause();
+        OK(ncclGroupStart());
+        OK(ncclRecv(data, count, ncclFloat, me - 1, comm, stream));
+        OK(ncclGroupEnd());
+    }
+    sum(hang == "size" && me == 2 ? count / 2 : count);
+    // The host runs ahead, as a training loop's does.
+    for (int step = 0; step < 20 && hang != "size"; step++)
+        sum(count);
+    OK(cudaStreamSynchronize(stream));
+    MPI_Finalize();
+}

@@ -1,0 +1,66 @@
+"""`status` on real NCCL hangs, while the job lives and after it is killed."""
+
+import json
+import os
+import subprocess
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import rig
+from rig import Report
+
+# What hangs.cu plants: the verdict and its culprits.
+PLANTED = {
+    "absent": ("absent", [1]),
+    "size": ("mismatch", [2]),
+    "cycle": ("deadlock", [0, 1]),
+    "chain": ("absent", [2]),
+    "pipeline": ("absent", [0]),
+}
+PATIENCE = 45
+
+
+def status(folder: Path, name: str) -> Report:
+    command = [rig.RANKSCOPE, "status", "recording", "--stuck-after", "2s"]
+    (folder / f"{name}.txt").write_text(rig.execute(folder, command, check=False))
+    parsed: Report = json.loads(rig.execute(folder, [*command, "--json"], check=False) or "{}")
+    return parsed
+
+
+def ruling(status: Report) -> tuple[str, list[int]]:
+    return status.get("verdict", ""), status.get("culprits", [])
+
+
+def faults(folder: Path, program: Path, hang: str) -> list[str]:
+    folder.mkdir()
+    environment = {**os.environ, **rig.LOOPBACK_ONLY, "TMPDIR": str(folder)}
+    run = [*rig.DEADLINE, rig.RANKSCOPE, "run", "--quiet", "-o", "recording", "--"]
+    job = subprocess.Popen([*run, *rig.mpirun(3), program, hang], cwd=folder, env=environment)
+    deadline, live = time.monotonic() + PATIENCE, {}
+    try:
+        while time.monotonic() < deadline and job.poll() is None:
+            time.sleep(1)
+            live = status(folder, "live")
+            # A rank that is slow to start is absent too.
+            is_late = any(rank["last_call"] == "MPI_Barrier" for rank in live.get("ranks", []))
+            if ruling(live) == PLANTED[hang] and (is_late or hang == "size"):
+                break
+    finally:
+        job.terminate()
+        job.wait()
+    found = {"live": live, "killed": status(folder, "killed")}
+    return [
+        f"{hang}, {when}: expected {PLANTED[hang]}, got {ruling(one)}: {one.get('text')}"
+        for when, one in found.items()
+        if ruling(one) != PLANTED[hang]
+    ]
+
+
+def test_planted_hangs(folder: Path) -> Iterator[str]:
+    flags = ["-ccbin", "mpicxx", "-lnccl"]
+    program = rig.compile_cuda(folder, "hangs.cu", flags, "program")
+    with ThreadPoolExecutor(len(PLANTED)) as pool:
+        for found in pool.map(lambda hang: faults(folder / hang, program, hang), PLANTED):
+            yield from found
