@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 pub mod annotations;
+pub mod clocks;
 pub mod evidence;
 pub mod findings;
 pub mod gpu;

@@ -1,5 +1,6 @@
 //! What a first reading notes beside the ledger's totals.
 
+use crate::clocks::{Sampler, Sightings};
 use crate::gpu::unions::{Arrivals, Interval};
 use rankscope_format::activity::{Activity, Metric, Throttle};
 use rankscope_format::definition::Thread;
@@ -13,6 +14,8 @@ use std::collections::BTreeMap;
 pub struct Survey {
     pub(crate) arrivals: BTreeMap<u32, Arrivals>,
     pub(crate) throttling: BTreeMap<u32, Throttling>,
+    /// Empty if the world has one clock.
+    pub(crate) sightings: Sightings,
 }
 
 #[derive(Default)]
@@ -23,9 +26,14 @@ pub(crate) struct Throttling {
 
 /// Every rank's history and survey, in the order of the world's ranks, on all cores.
 pub fn read(world: &World) -> (Vec<History>, Vec<Survey>) {
+    let has_one_clock = world.clocks() == 1;
     let each = world.ranks.par_iter().map(|rank| {
         let mut survey = Survey::default();
-        (rank.replay(&mut survey), survey)
+        if has_one_clock {
+            return (rank.replay(&mut survey), survey);
+        }
+        let (history, sightings) = Sampler::read(world, rank, &mut survey);
+        (history, Survey { sightings, ..survey })
     });
     each.unzip()
 }

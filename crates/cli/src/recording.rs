@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use rankscope_analysis::clocks::{self, ClockRow};
 use rankscope_analysis::evidence;
 use rankscope_analysis::survey::{self, Survey};
 use rankscope_analysis::traffic::Traffic;
@@ -29,6 +30,7 @@ pub struct Opened {
     pub worlds: usize,
     pub histories: Vec<History>,
     pub surveys: Vec<Survey>,
+    pub clocks: Vec<ClockRow>,
     pub membership: Membership,
     pub symbols: Symbols,
     pub traffic: Traffic,
@@ -64,7 +66,8 @@ impl Opened {
         let number = number.unwrap_or(worlds.saturating_sub(1));
         let mut world = all.into_iter().nth(number).unwrap_or_default();
         world.listen_for_heartbeats();
-        let (histories, surveys) = survey::read(&world);
+        let (histories, mut surveys) = survey::read(&world);
+        let clocks = clocks::align(&mut world, &histories, &mut surveys);
         let membership = Membership::new(&world, &histories);
         let symbols =
             Symbols::resolve(&dir, histories.iter().map(|history| &history.ledger.definitions));
@@ -90,6 +93,7 @@ impl Opened {
             worlds,
             histories,
             surveys,
+            clocks,
             membership,
             symbols,
             traffic,

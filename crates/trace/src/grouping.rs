@@ -174,7 +174,11 @@ impl Group {
             hosts: [identity.host.clone()].into(),
             life: unix(identity.started.ns)..=last_seen.saturating_add(unseen),
             has_failure: process.is_alive == Some(false) && process.end() == End::Unfinished,
-            world: World { ranks: vec![Rank::new(rank, identity, process)], size, bystanders: 0 },
+            world: World {
+                ranks: vec![Rank::new(rank, identity, process)],
+                size,
+                ..World::default()
+            },
         }
     }
 

@@ -14,6 +14,7 @@
 #![forbid(unsafe_code)]
 
 mod blocks;
+mod clock_errors;
 mod departure;
 mod gap;
 mod gpu_clock;
@@ -27,8 +28,10 @@ mod replay;
 mod rescue;
 mod ring;
 mod symbols;
+mod timescale;
 mod world;
 
+pub use clock_errors::ClockErrors;
 pub use departure::{Cause, Departure, Interruption};
 pub use gap::Gap;
 pub use gpu_clock::GpuClock;
@@ -39,4 +42,5 @@ pub use recording::{Error, Recording};
 pub use replay::{Glimpse, History, Player, Presence};
 pub use rescue::{owner_of_new_ring, rescue_rings};
 pub use symbols::{Place, Symbols};
+pub use timescale::Timescale;
 pub use world::{Rank, World};

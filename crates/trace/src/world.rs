@@ -2,10 +2,12 @@
 
 use crate::process::{End, Process};
 use crate::replay::{self, History, Player};
+use crate::{ClockErrors, Timescale};
 use rankscope_format::ledger::{Definitions, Observer};
 use rankscope_format::process::{Bookmark, Identity};
 use rayon::prelude::*;
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// A process on another host is alive if it beats within this many naps: two and a half beats.
@@ -20,6 +22,7 @@ pub struct World {
     pub size: Option<u32>,
     /// Processes that have no rank of their own, such as data loaders.
     pub bystanders: usize,
+    pub(crate) clock_errors: ClockErrors,
 }
 
 #[derive(Debug)]
@@ -27,9 +30,8 @@ pub struct Rank {
     pub rank: u32,
     pub identity: Identity,
     pub end: End,
-    /// Added to this process's clock, it gives the time since the world began.
-    offset: u64,
     clock: usize,
+    scale: Arc<Timescale>,
     pub(crate) process: Process,
 }
 
@@ -49,23 +51,40 @@ impl World {
         }
     }
 
+    /// Numbers the clocks, and aligns them as their real-time clocks claim.
     pub(crate) fn align_clocks(&mut self) {
-        let mut to_unix = HashMap::new();
-        for Rank { identity, offset, clock, .. } in &mut self.ranks {
-            let name = (identity.host.clone(), identity.clock.clone());
-            let new = (to_unix.len(), identity.unix_ns.wrapping_sub(identity.opened.ns));
-            (*clock, *offset) = *to_unix.entry(name).or_insert(new);
+        let (mut numbers, mut scales) = (HashMap::new(), Vec::new());
+        for Rank { identity, clock, .. } in &mut self.ranks {
+            *clock = *numbers.entry((&identity.host, &identity.clock)).or_insert_with(|| {
+                scales.push(Timescale::through([(
+                    identity.opened.ns as i64,
+                    identity.unix_ns as i64,
+                )]));
+                scales.len() - 1
+            });
         }
-        let starts =
-            self.ranks.iter().map(|rank| rank.identity.started.ns.wrapping_add(rank.offset));
-        let origin = starts.min().unwrap_or(0);
-        self.ranks.iter_mut().for_each(|rank| rank.offset = rank.offset.wrapping_sub(origin));
+        let errors = ClockErrors::new(scales.len(), []);
+        self.set_clocks(scales, errors);
+    }
+
+    /// Takes a scale for each clock. Their world times may have any origin.
+    pub fn set_clocks(&mut self, mut scales: Vec<Timescale>, errors: ClockErrors) {
+        let start = |rank: &Rank| scales[rank.clock].world(rank.identity.started.ns as i64);
+        let origin = self.ranks.iter().map(start).min().unwrap_or(0);
+        scales.iter_mut().for_each(|scale| scale.count_from(origin));
+        let scales = Vec::from_iter(scales.into_iter().map(Arc::new));
+        self.ranks.iter_mut().for_each(|rank| rank.scale = scales[rank.clock].clone());
+        self.clock_errors = errors;
+    }
+
+    pub fn clocks(&self) -> usize {
+        self.ranks.iter().map(|rank| rank.clock + 1).max().unwrap_or(0)
     }
 
     /// How far a difference between the two ranks' world times may be from the truth. None if
     /// nothing bounds it.
     pub fn clock_error_ns(&self, a: &Rank, b: &Rank) -> Option<u64> {
-        (a.clock == b.clock).then_some(0)
+        self.clock_errors.between(a.clock, b.clock)
     }
 
     /// The definitions in force at the end of each rank's log, at the cost of reading only what
@@ -85,7 +104,8 @@ impl World {
 
 impl Rank {
     pub(crate) fn new(rank: u32, identity: Identity, process: Process) -> Self {
-        Self { rank, identity, end: process.end(), offset: 0, clock: 0, process }
+        let scale = Arc::new(Timescale::through([]));
+        Self { rank, identity, end: process.end(), clock: 0, scale, process }
     }
 
     /// Reads the rank's events from first to last. Their times are on the process's own clock.
@@ -102,15 +122,16 @@ impl Rank {
         Player::at_last_checkpoint(&self.process, &self.identity)
     }
 
-    /// Nanoseconds since the world's first process started. Ranks on one host agree exactly, and
-    /// hosts as well as their real-time clocks do.
+    /// Nanoseconds since the world's first process started. It never runs backwards. Ranks with one
+    /// clock agree exactly, and others within [`World::clock_error_ns`].
+    #[inline]
     pub fn world_time(&self, time: u64) -> u64 {
-        (time.wrapping_add(self.offset) as i64).max(0) as u64
+        self.scale.world(time.min(i64::MAX as u64) as i64).max(0) as u64
     }
 
     /// The inverse of [`world_time`](Self::world_time).
     pub fn own_time(&self, world_time: u64) -> u64 {
-        (i128::from(world_time) - i128::from(self.offset as i64)).clamp(0, u64::MAX.into()) as u64
+        self.scale.own(world_time.min(i64::MAX as u64) as i64).max(0) as u64
     }
 
     /// Counts the world's clocks from 0. Ranks that share a clock have the same.

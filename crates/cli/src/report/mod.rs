@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rankscope_analysis::annotations::Annotations;
+use rankscope_analysis::clocks::ClockRow;
 use rankscope_analysis::findings::Facts;
 use rankscope_analysis::gpu::GpuWork;
 use rankscope_analysis::metrics::{self, MetricRow};
@@ -92,6 +93,7 @@ struct Json<'a> {
     results: &'a Results,
     #[serde(flatten)]
     traffic: &'a Traffic,
+    clocks: &'a [ClockRow],
     warnings: &'a [String],
 }
 
@@ -100,8 +102,8 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     let results = Results::of(&opened, true);
     let mut out = BufWriter::new(io::stdout().lock());
     if options.json {
-        let Opened { number: world, worlds, ref traffic, ref warnings, .. } = opened;
-        let json = Json { schema: 1, world, worlds, results: &results, traffic, warnings };
+        let Opened { number: world, worlds, ref traffic, ref clocks, ref warnings, .. } = opened;
+        let json = Json { schema: 1, world, worlds, results: &results, traffic, clocks, warnings };
         serde_json::to_writer(&mut out, &json)?;
         writeln!(out)?;
     } else {

@@ -409,6 +409,7 @@ impl<O: Observer> Sink for Replay<'_, O> {
 
     fn define(&mut self, lane: LaneId, definition: &Definition) {
         self.ledger.definitions.add(definition);
+        self.observer.defined(definition);
         if let Definition::Thread(thread) = definition {
             self.ledger.turn_to(lane);
             self.abandon_from(0);

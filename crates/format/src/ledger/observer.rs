@@ -2,7 +2,7 @@
 
 use super::{Call, Operation, Region, Transfer};
 use crate::activity::Activity;
-use crate::definition::Thread;
+use crate::definition::{Definition, Thread};
 use crate::event::{CommId, Tally};
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,7 @@ pub trait Observer {
     /// False spares the ledger the making of a [`Call`] where it has no need of one itself.
     const HEARS_CALLS: bool = true;
 
+    fn defined(&mut self, definition: &Definition) {}
     fn entered(&mut self, thread: &Thread, call: &Call) {}
     /// The call that is open has started a persistent request. Any other's transfer is
     /// [`Transfer::of`] it.

@@ -1,6 +1,7 @@
 //! The report for a terminal. Its length does not depend on the number of ranks.
 
 mod calls;
+mod clocks;
 mod gpus;
 mod kernels;
 mod metrics;
@@ -36,7 +37,7 @@ impl View<'_> {
             (self.results.profile.functions.len(), self.results.profile.site_summaries.len());
         let mut parts = vec![
             self.findings(top),
-            self.overview() + &self.efficiency(),
+            self.overview() + &self.efficiency() + &self.clocks(),
             self.warnings(usize::MAX),
             self.in_flight(top),
         ];

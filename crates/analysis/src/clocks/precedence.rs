@@ -1,0 +1,117 @@
+//! From the ends of exchanges to what is known of each pair of clocks.
+
+use super::MOST_DRIFT;
+use super::sampler::Sighting;
+use rayon::prelude::*;
+
+/// A moment on one clock that came before a moment on another.
+#[derive(Clone, Copy)]
+pub struct Precedence {
+    pub from: u32,
+    pub to: u32,
+    pub before: f64,
+    pub after: f64,
+    /// How long the later rank had been in its call.
+    pub waited: f32,
+    /// It is there to be obeyed, and is too lonely to tell how its two clocks run.
+    pub is_stray: bool,
+}
+
+impl Precedence {
+    /// Its two clocks, the lower first.
+    pub fn pair(&self) -> (u32, u32) {
+        (self.from.min(self.to), self.from.max(self.to))
+    }
+
+    /// Whether it says that the higher clock's offset is at most [`Self::offset`], or at least.
+    pub fn is_ceiling(&self) -> bool {
+        self.from < self.to
+    }
+
+    /// On the lower clock.
+    pub fn time(&self) -> f64 {
+        if self.is_ceiling() { self.before } else { self.after }
+    }
+
+    /// The higher clock's time less the lower's.
+    pub fn offset(&self) -> f64 {
+        if self.is_ceiling() { self.after - self.before } else { self.before - self.after }
+    }
+
+    fn contradicts(&self, opposite: &Self) -> bool {
+        let round_trip = (self.after - self.before) + (opposite.after - opposite.before);
+        round_trip < -MOST_DRIFT * (self.time() - opposite.time()).abs()
+    }
+}
+
+/// Sorted by whether they are stray, by pair, and by time.
+pub fn of(mut sightings: Vec<Sighting>) -> Vec<Precedence> {
+    sightings.par_sort_unstable_by_key(|sighting| (sighting.key, sighting.clock));
+    let mut all = Vec::new();
+    sightings.chunk_by(|a, b| a.key == b.key).for_each(|exchange| add(exchange, &mut all));
+    drop(sightings);
+    all.par_sort_unstable_by(|a, b| {
+        (a.is_stray, a.pair())
+            .cmp(&(b.is_stray, b.pair()))
+            .then_with(|| a.time().total_cmp(&b.time()))
+    });
+    drop_impossible(&mut all);
+    all
+}
+
+/// All pairs of a collective's clocks would be too many. Each is paired with the first, which is
+/// the same from one collective to the next, and with the one that came last, which binds most.
+fn add(exchange: &[Sighting], all: &mut Vec<Precedence>) {
+    let clocks = || {
+        exchange.chunk_by(|a, b| a.clock == b.clock).map(|ends| {
+            let speaker =
+                ends.iter().filter(|end| end.speaks).max_by(|a, b| a.entered.total_cmp(&b.entered));
+            (speaker, ends.iter().filter(|end| end.hears).min_by(|a, b| a.left.total_cmp(&b.left)))
+        })
+    };
+    let mut link = |speaker: Option<&Sighting>, hearer: Option<&Sighting>, is_stray| {
+        if let Some((speaker, hearer)) = speaker.zip(hearer).filter(|(a, b)| a.clock != b.clock) {
+            let (from, to, waited) =
+                (speaker.clock, hearer.clock, (hearer.left - hearer.entered) as f32);
+            all.push(Precedence {
+                from,
+                to,
+                before: speaker.entered,
+                after: hearer.left,
+                waited,
+                is_stray,
+            });
+        }
+    };
+    let first_speaker = clocks().find_map(|(speaker, _)| speaker);
+    let first_hearer = clocks().find_map(|(_, hearer)| hearer);
+    let stay = |end: &&Sighting| (end.left - end.entered) as i64;
+    let is_first = |end: &Sighting| first_speaker.is_some_and(|first| first.clock == end.clock);
+    let last_speaker = clocks().filter_map(|(speaker, _)| speaker).min_by_key(stay);
+    for (speaker, hearer) in clocks() {
+        link(first_speaker, hearer, false);
+        link(speaker.filter(|end| !is_first(end)), first_hearer, false);
+        link(last_speaker.filter(|end| !is_first(end)), hearer, true);
+    }
+}
+
+/// A damaged time contradicts all of its neighbours in the other direction, and each of those
+/// contradicts only it.
+fn drop_impossible(all: &mut Vec<Precedence>) {
+    let mut is_possible = Vec::with_capacity(all.len());
+    for link in all.chunk_by(|a, b| (a.is_stray, a.pair()) == (b.is_stray, b.pair())) {
+        let (ceilings, floors): (Vec<_>, Vec<_>) = link.iter().partition(|one| one.is_ceiling());
+        let mut passed = [0usize; 2];
+        for one in link {
+            let side = usize::from(one.is_ceiling());
+            let (opposite, at): (&[&Precedence], _) =
+                ([&ceilings, &floors][side], passed[1 - side]);
+            let near = &opposite[at.saturating_sub(3)..opposite.len().min(at + 3)];
+            let against = near.iter().filter(|other| one.contradicts(other)).count();
+            is_possible.push(2 * against <= near.len());
+            passed[side] += 1;
+        }
+    }
+    let mut is_possible = is_possible.into_iter();
+    all.retain(|_| is_possible.next() == Some(true));
+}

@@ -1,0 +1,390 @@
+//! Notes, during the first reading, some of a rank's exchanges with other clocks.
+//!
+//! Messages are not matched. When a rank has received n messages from another, that one has posted
+//! n sends to it, whatever their communicators, tags and wildcards, and in whichever order they
+//! completed. So the nth posting precedes the nth completion. A send too many or a receive too few
+//! in the count only loosens that, and where a send may be missing the sampling stops.
+
+use super::reservoir::{End, Reservoir, Stream, mix};
+use super::semantics::{is_uneven, part_in};
+use crate::pairing::filter_hides_messages;
+use crate::survey::Survey;
+use rankscope_format::activity::{Activity, GpuTime};
+use rankscope_format::definition::{Comm, CommKind, Definition, Thread};
+use rankscope_format::event::{CommId, Tally};
+use rankscope_format::functions::{Api, Function, FunctionId, Mode, Role};
+use rankscope_format::ledger::{Call, Direction, Ledger, Moment, Observer, Operation, Transfer};
+use rankscope_trace::{History, Rank, World};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
+
+/// How many ends of messages all ranks keep together. They keep half as many of collectives.
+const ROOM: usize = 1 << 20;
+const MOST_ROOM_FOR_ONE: usize = 1 << 15;
+
+/// One end of an exchange. Times count from the start of its clock's first rank.
+#[derive(Clone, Copy)]
+pub struct Sighting {
+    /// The same at all of the exchange's ends.
+    pub key: u64,
+    /// The rank entered no sooner, and left no later.
+    pub entered: f64,
+    pub left: f64,
+    pub clock: u32,
+    pub speaks: bool,
+    pub hears: bool,
+}
+
+#[derive(Default)]
+pub struct Sightings {
+    pub list: Vec<Sighting>,
+    /// The own time at which the surviving log begins.
+    pub since: u64,
+    /// Those at which its first and its last exchange ended, even if they say nothing of clocks.
+    pub active: Option<(u64, u64)>,
+}
+
+/// What a stream's exchanges are.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Topic {
+    /// With a job-wide rank.
+    Messages(u32, Direction),
+    Collectives(CommId, FunctionId),
+    /// With a rank in the communicator.
+    GpuMessages(CommId, i32, Direction),
+    GpuCollectives(CommId, FunctionId),
+}
+
+struct Streams {
+    reservoir: Reservoir,
+    numbers: FxHashMap<Topic, u32>,
+    /// With how many messages there have been.
+    topics: Vec<(Topic, u64)>,
+}
+
+pub struct Sampler<'a> {
+    world: &'a World,
+    rank: &'a Rank,
+    survey: &'a mut Survey,
+    comms: FxHashMap<CommId, Comm>,
+    messages: Streams,
+    collectives: Streams,
+    /// The stream for a communicator, a peer and a direction. None for a peer on this clock.
+    routes: FxHashMap<(CommId, i32, Direction), Option<u32>>,
+    /// With whether each [`is_uneven`].
+    functions: FxHashMap<FunctionId, (&'static Function, bool)>,
+    /// The numbers of the sends and receives that are on a GPU now.
+    on_gpu: FxHashMap<u64, (u32, u64)>,
+    /// When the latest call was entered, and whether it frees a request without waiting for it.
+    entered: u64,
+    is_freeing: bool,
+    since: u64,
+    active: Option<(u64, u64)>,
+    counts_messages: bool,
+    counts_gpu_messages: bool,
+    has_lost_count: bool,
+}
+
+impl Streams {
+    fn new(room: usize) -> Self {
+        Self { reservoir: Reservoir::new(room), numbers: FxHashMap::default(), topics: Vec::new() }
+    }
+
+    fn find(&mut self, topic: Topic, salt: u64) -> u32 {
+        *self.numbers.entry(topic).or_insert_with(|| {
+            self.reservoir.streams.push(Stream::new(salt));
+            self.topics.push((topic, 0));
+            self.topics.len() as u32 - 1
+        })
+    }
+
+    /// Returns the count before.
+    #[inline(always)]
+    fn count(&mut self, stream: u32, more: i64) -> u64 {
+        let count = &mut self.topics[stream as usize].1;
+        std::mem::replace(count, count.wrapping_add_signed(more))
+    }
+}
+
+impl<'a> Sampler<'a> {
+    /// Replays `rank`, for `survey` too.
+    pub fn read(world: &'a World, rank: &'a Rank, survey: &'a mut Survey) -> (History, Sightings) {
+        let mut player = rank.player();
+        player.cue(survey);
+        let (ledger, room) =
+            (player.ledger(), (ROOM / world.ranks.len()).clamp(64, MOST_ROOM_FOR_ONE));
+        let comms = ledger.definitions.comms.iter().map(|(&id, entry)| (id, entry.comm.clone()));
+        let mut sampler = Self {
+            world,
+            rank,
+            survey,
+            comms: comms.collect(),
+            messages: Streams::new(room),
+            collectives: Streams::new(room / 2),
+            routes: FxHashMap::default(),
+            functions: FxHashMap::default(),
+            on_gpu: FxHashMap::default(),
+            entered: 0,
+            is_freeing: false,
+            since: ledger.latest.max(rank.identity.started.ns),
+            active: None,
+            counts_messages: !filter_hides_messages(&rank.identity, Api::Mpi),
+            // A checkpoint does not say how many there were.
+            counts_gpu_messages: ledger.activities.operations.totals.is_empty(),
+            has_lost_count: ledger.lost != 0,
+        };
+        sampler.count_trimmed(ledger.clone());
+        let history = player.finish(&mut sampler);
+        let sightings = sampler.finish(&history);
+        (history, sightings)
+    }
+
+    fn count_trimmed(&mut self, mut ledger: Ledger) {
+        // That books the sends that are still open.
+        ledger.replay(&mut ()).finish(0);
+        for (channel, volume) in ledger.channels() {
+            if (channel.completed || channel.direction == Direction::Sent)
+                && let Some(stream) = self.route(channel.comm, channel.peer, channel.direction)
+            {
+                self.messages.count(stream, volume.messages as i64);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn route(&mut self, comm: CommId, peer: i32, direction: Direction) -> Option<u32> {
+        if peer < 0 {
+            return None;
+        }
+        match self.routes.get(&(comm, peer, direction)) {
+            Some(&stream) => stream,
+            None => self.new_route(comm, peer, direction),
+        }
+    }
+
+    #[cold]
+    fn new_route(&mut self, comm: CommId, peer: i32, direction: Direction) -> Option<u32> {
+        let other = match self.comms.get(&comm) {
+            Some(comm) => comm.world_rank(peer).filter(|_| comm.kind == CommKind::Mpi),
+            None => (comm == CommId::NONE).then_some(peer as u32),
+        };
+        let ranks = &self.world.ranks;
+        let other =
+            other.and_then(|other| ranks.binary_search_by_key(&other, |rank| rank.rank).ok());
+        let other = other.map(|at| &ranks[at]).filter(|other| other.clock() != self.rank.clock());
+        let stream = other.map(|other| {
+            // Both directions draw alike, so that bounds come in pairs.
+            let salt = mix(0, other.rank.into()) ^ mix(0, self.rank.rank.into());
+            self.messages.find(Topic::Messages(other.rank, direction), salt)
+        });
+        self.routes.insert((comm, peer, direction), stream);
+        stream
+    }
+
+    #[inline(always)]
+    fn message(
+        &mut self,
+        comm: CommId,
+        peer: i32,
+        direction: Direction,
+        [entered, left]: [u64; 2],
+    ) {
+        let Some(stream) = self.route(comm, peer, direction) else { return };
+        self.note_activity(left);
+        if self.counts_messages && !self.has_lost_count {
+            let (number, speaks) = (self.messages.count(stream, 1), direction == Direction::Sent);
+            self.messages.reservoir.offer(End {
+                stream,
+                number,
+                entered,
+                left,
+                speaks,
+                hears: !speaks,
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn note_activity(&mut self, time: u64) {
+        self.active.get_or_insert((time, time)).1 = time;
+    }
+
+    fn function(&mut self, id: FunctionId) -> (&'static Function, bool) {
+        *self.functions.entry(id).or_insert_with(|| (id.function(), is_uneven(id.function())))
+    }
+
+    #[inline(never)]
+    fn collective(&mut self, transfer: &Transfer, number: u64, left: u64) -> Option<()> {
+        let (function, is_uneven) = self.function(transfer.function);
+        let (Api::Mpi, Role::Collective(pattern)) = (function.api, function.role) else {
+            return None;
+        };
+        self.note_activity(left);
+        let comm = self.comms.get(&transfer.comm)?;
+        if comm.kind != CommKind::Mpi || !comm.remote.is_empty() || is_uneven || self.has_lost_count
+        {
+            return None;
+        }
+        let is_root = transfer.root == comm.rank as i32;
+        let (speaks, hears) = part_in(pattern, is_root, transfer.sent, transfer.received);
+        let topic = Topic::Collectives(transfer.comm, transfer.function);
+        let stream = self.collectives.find(topic, comm.key);
+        let entered = transfer.posted.time;
+        self.collectives.reservoir.offer(End { stream, number, entered, left, speaks, hears });
+        Some(())
+    }
+
+    fn gpu_operation(&mut self, operation: &Operation) -> Option<()> {
+        let Operation { what, sequence, start, end, .. } = *operation;
+        let message = self.on_gpu.remove(&what.operation);
+        self.note_activity(end?.host);
+        let (entered, left) =
+            (start?.gpu.0, end.filter(|_| what.bytes != 0 && !self.has_lost_count)?.gpu.0);
+        let (function, is_uneven) = self.function(what.function);
+        match function.role {
+            Role::Collective(pattern) if !is_uneven => {
+                let is_root = what.peer == self.comms.get(&what.comm)?.rank as i32;
+                let (speaks, hears) = part_in(pattern, is_root, what.bytes, what.bytes);
+                let topic = Topic::GpuCollectives(what.comm, what.function);
+                let stream = self.collectives.find(topic, 0);
+                let number = sequence?;
+                self.collectives.reservoir.offer(End {
+                    stream,
+                    number,
+                    entered,
+                    left,
+                    speaks,
+                    hears,
+                });
+            }
+            role => {
+                let ((stream, number), speaks) = (message?, role == Role::Send);
+                self.messages.reservoir.offer(End {
+                    stream,
+                    number,
+                    entered,
+                    left,
+                    speaks,
+                    hears: !speaks,
+                });
+            }
+        }
+        Some(())
+    }
+
+    fn finish(self, history: &History) -> Sightings {
+        let (rank, definitions) = (self.rank, &history.ledger.definitions);
+        let devices = history.ledger.activities.clocks.keys();
+        let gpus = FxHashMap::from_iter(
+            devices.filter_map(|&device| Some((device, history.gpu_clock(device)?))),
+        );
+        let origin = super::origin(self.world, rank.clock());
+        // Ranks with different filters may number their collectives differently.
+        let filter = (&rank.identity.only, &rank.identity.skip);
+        let sighting = |topic, End { number, mut entered, mut left, mut speaks, hears, .. }| {
+            let comm =
+                |id| definitions.comms.get(&id).map(|entry| &entry.comm).or(self.comms.get(&id));
+            let way = |own, other| if speaks { (own, other) } else { (other, own) };
+            let name = match topic {
+                Topic::Messages(other, _) => FxBuildHasher.hash_one(way(rank.rank, other)),
+                Topic::GpuMessages(id, peer, _) => {
+                    FxBuildHasher.hash_one((comm(id)?.key, way(comm(id)?.rank, peer as u32)))
+                }
+                Topic::Collectives(id, function) | Topic::GpuCollectives(id, function) => {
+                    FxBuildHasher.hash_one((comm(id)?.key, function, filter))
+                }
+            };
+            if let Topic::GpuMessages(id, ..) | Topic::GpuCollectives(id, _) = topic {
+                // A GPU's fitted times are never early, and late by at most their error.
+                let gpu = gpus.get(&definitions.device_of(id))?;
+                entered = gpu.host_time(GpuTime(entered)).saturating_sub(gpu.error_ns.unwrap_or(0));
+                (left, speaks) = (gpu.host_time(GpuTime(left)), speaks && gpu.error_ns.is_some());
+            }
+            let [entered, left] =
+                [entered, left].map(|time| time.wrapping_sub(origin) as i64 as f64);
+            Some(Sighting {
+                key: mix(name, number),
+                entered,
+                left,
+                clock: rank.clock() as u32,
+                speaks,
+                hears,
+            })
+        };
+        let mut list = Vec::new();
+        for Streams { reservoir, topics, .. } in [self.messages, self.collectives] {
+            list.extend(
+                reservoir
+                    .into_ends()
+                    .filter_map(|end| sighting(topics[end.stream as usize].0, end)),
+            );
+        }
+        list.shrink_to_fit();
+        Sightings { list, since: self.since, active: self.active }
+    }
+}
+
+impl Observer for Sampler<'_> {
+    fn defined(&mut self, definition: &Definition) {
+        if let Definition::Comm(id, comm) = definition
+            && self.comms.insert(*id, comm.clone()).is_some()
+        {
+            self.routes.clear();
+        }
+    }
+
+    #[inline(always)]
+    fn entered(&mut self, _: &Thread, Call { function, enter, .. }: &Call) {
+        (self.entered, self.is_freeing) = (enter.time, function.role == Role::FreeRequest);
+        if matches!(function.role, Role::Send | Role::SendRecv) && function.mode != Mode::Persistent
+        {
+            self.message(enter.comm, enter.peer, Direction::Sent, [enter.time; 2]);
+        }
+    }
+
+    fn started(&mut self, transfer: &Transfer) {
+        self.message(transfer.comm, transfer.to.peer, Direction::Sent, [transfer.posted.time; 2]);
+    }
+
+    #[inline(always)]
+    fn settled(&mut self, transfer: &Transfer, completed: Option<Moment>) {
+        let Some(Moment { time, .. }) = completed.filter(|_| !self.is_freeing) else { return };
+        self.message(transfer.comm, transfer.from.peer, Direction::Received, [self.entered, time]);
+        if let Some(number) = transfer.collective {
+            self.collective(transfer, number, time);
+        }
+    }
+
+    fn withdrawn(&mut self, transfer: &Transfer) {
+        if let Some(stream) = self.route(transfer.comm, transfer.to.peer, Direction::Sent) {
+            self.messages.count(stream, -1);
+        }
+    }
+
+    fn enqueued(&mut self, Operation { what, .. }: &Operation) {
+        let direction = match self.function(what.function).0.role {
+            Role::Send if self.counts_gpu_messages => Direction::Sent,
+            Role::Recv if self.counts_gpu_messages => Direction::Received,
+            _ => return,
+        };
+        let topic = Topic::GpuMessages(what.comm, what.peer, direction);
+        let stream = self.messages.find(topic, 0);
+        self.on_gpu.insert(what.operation, (stream, self.messages.count(stream, 1)));
+    }
+
+    fn operation(&mut self, operation: &Operation) {
+        self.gpu_operation(operation);
+    }
+
+    fn activity(&mut self, thread: &Thread, time: u64, activity: &Activity) {
+        self.survey.activity(thread, time, activity);
+    }
+
+    fn tally(&mut self, _: &Thread, tally: &Tally) {
+        self.has_lost_count |= tally.lost != 0;
+    }
+
+    fn gap(&mut self) {
+        self.has_lost_count = true;
+    }
+}

@@ -1,0 +1,40 @@
+//! How well the hosts' clocks are aligned.
+
+use rankscope_analysis::RankSet;
+use rankscope_analysis::clocks::{Bound, ClockRow};
+
+use super::View;
+use crate::text::duration;
+
+impl View<'_> {
+    pub(super) fn clocks(&self) -> String {
+        let [reference, others @ ..] = &self.opened.clocks[..] else { return String::new() };
+        let fitted = others.iter().filter_map(|clock| clock.error_ns).max().map(|error| {
+            let offsets = others.iter().filter(|clock| clock.bound == Bound::Both);
+            let offset = offsets.map(|clock| clock.offset_ns.unsigned_abs()).max().unwrap_or(0);
+            format!(
+                "aligned with rank {}'s to within {}, after moving by up to {}",
+                reference.ranks[0],
+                duration(error),
+                duration(offset),
+            )
+        });
+        let left = |which: fn(&ClockRow) -> bool, lack: &str| {
+            let clocks = others.iter().filter(|clock| which(clock));
+            let ranks = RankSet::from_iter(clocks.flat_map(|clock| clock.ranks.iter().copied()));
+            (!ranks.is_empty()).then(|| format!("real time for {}, with {lack}", ranks.describe()))
+        };
+        let parts = [
+            fitted,
+            left(
+                |clock| matches!(clock.bound, Bound::NotAhead | Bound::NotBehind),
+                "a bound on one side only",
+            ),
+            left(|clock| clock.bound == Bound::Neither, "no bound"),
+        ];
+        match Vec::from_iter(parts.into_iter().flatten()).join("; ") {
+            none if none.is_empty() => none,
+            parts => format!("{} clocks: {parts}.\n", others.len() + 1),
+        }
+    }
+}
