@@ -11,6 +11,8 @@ use rayon::prelude::*;
 
 /// By how much two clocks' drift may change between two samples, beyond what the fit shows.
 const WANDER: f64 = 1e-6;
+/// The same before the first and after the last sample, where no change can show.
+const SLEW: f64 = 100e-6;
 /// Each clock keeps this many of its best bounds in each direction, for the search through them.
 const MOST_FOR_ONE: usize = 16;
 
@@ -35,7 +37,9 @@ pub fn errors(lives: &[Life], placed: &[Placement], links: &[&[Precedence]]) -> 
             flights
         };
         let (out, back) = (flights(lower, a, b), flights(higher, b, a));
-        let pair = Pair { clocks: [a, b], span };
+        let mut pair = Pair { clocks: [a, b], span, fitted: Vec::new() };
+        pair.fitted = out.iter().chain(&back).map(|&(time, _)| (time, pair.offset(time))).collect();
+        pair.fitted.sort_by(|a, b| a.0.total_cmp(&b.0));
         [
             (lower, higher, pair.most_ahead(&out, &back)),
             (higher, lower, pair.most_ahead(&back, &out)),
@@ -57,6 +61,8 @@ struct Pair<'a> {
     clocks: [&'a Placement; 2],
     /// The world times in which both take part in exchanges.
     span: (f64, f64),
+    /// The time of each flight, and the [`Pair::offset`] then.
+    fitted: Vec<(f64, f64)>,
 }
 
 impl Pair<'_> {
@@ -65,49 +71,85 @@ impl Pair<'_> {
     fn most_ahead(&self, flights: &[Flight], opposite: &[Flight]) -> f64 {
         // Messages that still arrive too early prove that the fit has missed a change.
         let missed = -flights.iter().chain(opposite).map(|flight| flight.1).fold(0.0, f64::min);
-        let sizes =
-            (0..).map(|step| 1 << step).take_while(|&size| size == 1 || size * 8 <= flights.len());
-        let bounds =
-            sizes.map(|size| self.through(&quickest(flights, size), &quickest(opposite, size)));
-        bounds.fold(f64::INFINITY, f64::min).max(0.0) + 2.0 * missed
+        let mut best = f64::INFINITY;
+        for size in (0..=(flights.len() / 8).max(1).ilog2()).rev().map(|bits| 1 << bits) {
+            let anchors = quickest(flights, size);
+            if anchors.iter().any(|anchor| anchor.1 >= best) {
+                break;
+            }
+            best = best.min(self.through(&anchors, flights, &quickest(opposite, size)));
+        }
+        best.max(0.0) + 2.0 * missed
     }
 
-    fn through(&self, anchors: &[Flight], opposite: &[Flight]) -> f64 {
+    fn through(&self, anchors: &[Flight], flights: &[Flight], opposite: &[Flight]) -> f64 {
         let (Some(&first), Some(&last)) = (anchors.first(), anchors.last()) else {
             return f64::INFINITY;
         };
         let between = anchors.windows(2).map(|two| {
             let gap = two[1].0 - two[0].0;
-            two[0].1.max(two[1].1) + self.bend(two[0].0, gap) * gap / 2.0
+            let inside = [0.25, 0.5, 0.75].map(|share| two[0].0 + share * gap);
+            let swerve = self.swerve([two[0].0, two[1].0], &inside);
+            two[0].1.max(two[1].1) + swerve + self.bend(two[0].0, gap) * gap / 2.0
         });
         let ends = [
-            self.beyond(first, self.span.0.min(first.0), opposite),
-            self.beyond(last, self.span.1.max(last.0), opposite),
+            self.beyond(first, self.span.0.min(first.0), flights, opposite),
+            self.beyond(last, self.span.1.max(last.0), flights, opposite),
         ];
         between.chain(ends).fold(f64::NEG_INFINITY, f64::max)
     }
 
     /// From the outermost anchor to `end`. The error may be growing there, as steeply as a message
-    /// the other way, further in, allows.
-    fn beyond(&self, (time, took): Flight, end: f64, opposite: &[Flight]) -> f64 {
+    /// the other way, further in, allows. A slower message further out may bound it better.
+    fn beyond(
+        &self,
+        (time, took): Flight,
+        end: f64,
+        flights: &[Flight],
+        opposite: &[Flight],
+    ) -> f64 {
         let distance = (end - time).abs();
-        let further_in = opposite.iter().filter(|flight| (flight.0 - time) * (end - time) < 0.0);
-        let slopes = further_in.filter(|flight| (flight.0 - time).abs() <= 16.0 * distance).map(
-            |&(then, back)| {
-                let gap = (then - time).abs();
-                (took + back).max(0.0) / gap + self.bend(time.min(then), gap)
-            },
-        );
-        took + slopes.fold(2.0 * MOST_DRIFT, f64::min) * distance
+        let is_further_in = |&&(then, _): &&Flight| {
+            (then - time) * (end - time) < 0.0 && (then - time).abs() <= 16.0 * distance
+        };
+        let growths = opposite.iter().filter(is_further_in).map(|&(then, back)| {
+            let gap = (then - time).abs();
+            let slope = (took + back).max(0.0) / gap + self.bend(time.min(then), gap);
+            slope * distance + self.swerve([then, time], &[(time + end) / 2.0, end])
+        });
+        let slope = growths.fold(2.0 * MOST_DRIFT * distance, f64::min) / distance.max(1.0) + SLEW;
+        let bend = self.bend(time.min(end), distance);
+        let further_out = flights.iter().filter(|(then, _)| (then - time) * (end - time) > 0.0);
+        let by_way_of = further_out.map(|&(then, slower)| {
+            took.max(slower) + bend * (then - time).abs() / 2.0 + slope * (end - then).abs()
+        });
+        by_way_of.fold(took + slope * distance, f64::min)
+    }
+
+    /// The fitted offset between the two clocks, at a world time.
+    fn offset(&self, world: f64) -> f64 {
+        let shift = |clock: &Placement| clock.shift(world - clock.shift(world - clock.0[0].1));
+        shift(self.clocks[0]) - shift(self.clocks[1])
+    }
+
+    /// How far the fit is, at `times` and the flights among them, from its own straight line
+    /// through two other times.
+    fn swerve(&self, [from, to]: [f64; 2], times: &[f64]) -> f64 {
+        let (start, end) = (self.offset(from), self.offset(to));
+        let line = |time: f64| start + (end - start) * (time - from) / (to - from);
+        let earliest = times.iter().copied().fold(from.min(to), f64::min);
+        let latest = times.iter().copied().fold(from.max(to), f64::max);
+        let later = &self.fitted[self.fitted.partition_point(|flight| flight.0 < earliest)..];
+        let flights = later.iter().copied().take_while(|flight| flight.0 <= latest);
+        let points = times.iter().map(|&time| (time, self.offset(time))).chain(flights);
+        points.map(|(time, offset)| (offset - line(time)).abs()).fold(0.0, f64::max)
     }
 
     /// How much the pair's drift changes in and around the `gap` that begins at `time`.
     fn bend(&self, time: f64, gap: f64) -> f64 {
         let offset = |step: i32| {
             let world = (time + gap * f64::from(step)).min(self.span.1).max(self.span.0);
-            let [a, b] =
-                self.clocks.map(|clock| clock.shift(world - clock.shift(world - clock.0[0].1)));
-            (world, a - b)
+            (world, self.offset(world))
         };
         let offsets = [-2, -1, 0, 1, 2, 3].map(offset);
         let steps = offsets.windows(2).filter(|two| two[1].0 - two[0].0 > gap / 4.0);

@@ -1,5 +1,6 @@
 //! `rankscope run`, driven as a user would drive it.
 
+mod clocks;
 mod environment;
 mod errors;
 mod hosts;
