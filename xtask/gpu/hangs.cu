@@ -35,7 +35,8 @@ int main(int argc, char **argv) {
         OK(ncclRecv(data, count, ncclFloat, me - 1, comm, stream));
         OK(ncclGroupEnd());
     }
-    sum(hang == "size" && me == 2 ? count / 2 : count);
+    // Sizes that NCCL cuts into as many pieces would meet, and give wrong sums without a hang.
+    sum(hang == "size" && me == 2 ? 4 * count : count);
     // The host runs ahead, as a training loop's does.
     for (int step = 0; step < 20 && hang != "size"; step++)
         sum(count);

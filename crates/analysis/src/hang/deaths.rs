@@ -12,8 +12,6 @@ const UNSEEN_NS: u64 = 1_250_000_000;
 const FASTEST_REACTION_NS: u64 = 1_000_000;
 /// One signal to all ranks ends them within this, on a busy host too.
 const SLOWEST_SWEEP_NS: u64 = 250_000_000;
-/// Launchers give the survivors about this long.
-const TEARDOWN_NS: u64 = 5_000_000_000;
 
 const SIGKILL: i32 = 9;
 /// HUP, INT, QUIT, USR1, USR2, TERM and XCPU: what people, launchers and schedulers send.
@@ -31,8 +29,8 @@ pub enum Manner {
 pub struct Death {
     pub rank: u32,
     pub manner: Manner,
-    /// Some other rank went on for longer than a launcher takes to end a job.
-    pub was_outlived: bool,
+    /// How long the job went on after it. None if it still does, or no rank on its host can tell.
+    pub(super) outlived_ns: Option<u64>,
     earliest: u64,
     latest: u64,
     was_told: bool,
@@ -50,7 +48,7 @@ impl Death {
             _ => (Manner::Unknown, now, now.saturating_add(UNSEEN_NS)),
         };
         let was_told = abort.is_none() && departure.is_some_and(|gone| gone.from_outside);
-        Self { rank: subject.rank.rank, manner, was_outlived: false, earliest, latest, was_told }
+        Self { rank: subject.rank.rank, manner, outlived_ns: None, earliest, latest, was_told }
     }
 
     fn signal(&self) -> Option<i32> {
@@ -122,11 +120,11 @@ impl Deaths {
                         && is_inside_launcher
                         && others.iter().all(|other| other.was_told)
                         && deaths[0].earliest == deaths[0].latest));
-            let last = others.iter().map(|other| other.earliest).max().unwrap_or(0);
+            let last = deaths[1..].iter().map(|other| other.earliest).max().filter(|_| !is_live);
             let went_first =
                 at_once.iter().filter(|d| !d.was_told && (is_live || is_alone || d.is_own_doing()));
             first.extend(went_first.map(|&death| Death {
-                was_outlived: is_live || last.saturating_sub(death.latest) > TEARDOWN_NS,
+                outlived_ns: last.map(|last| last.saturating_sub(death.latest)),
                 ..death
             }));
         }

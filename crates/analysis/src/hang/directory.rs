@@ -8,6 +8,9 @@ use rankscope_trace::{Presence, World};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::OnceCell;
 
+/// The size that a program gives to `ncclCommInitRank` may be garbage.
+const MOST_SEATS: u32 = 1 << 22;
+
 /// A process, or for NCCL one of its GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Member {
@@ -52,6 +55,7 @@ pub struct Directory<'a> {
     pub ranks: Vec<u32>,
     /// Some rank is known to exist still.
     pub is_live: bool,
+    pub is_lossy: bool,
     aliases: FxHashMap<u64, u64>,
     comms: FxHashMap<u64, Communicator<'a>>,
     /// The ranks that have split off a communicator, and have yet to learn their seat in it.
@@ -64,8 +68,16 @@ impl<'a> Directory<'a> {
         let aliases = entries.filter_map(|entry| Some((entry.comm.alias?, entry.comm.key)));
         let (ranks, comms, unseated) = Default::default();
         let is_live = subjects.iter().any(|one| one.glimpse.presence <= Presence::Stopped);
-        let mut directory =
-            Self { subjects, ranks, is_live, aliases: aliases.collect(), comms, unseated };
+        let is_lossy = subjects.iter().any(Subject::has_lost_events);
+        let mut directory = Self {
+            subjects,
+            ranks,
+            is_live,
+            is_lossy,
+            aliases: aliases.collect(),
+            comms,
+            unseated,
+        };
         subjects.iter().for_each(|subject| directory.enrol(subject));
 
         // Without a launcher, ranks are numbered by their largest communicator.
@@ -73,7 +85,7 @@ impl<'a> Directory<'a> {
             comm.comm.kind == CommKind::Ccl && comm.seats.keys().all(|m| m.rank == Some(m.seat))
         };
         let largest = || directory.comms.values().filter(is_one_each).map(|c| c.comm.size).max();
-        let mut ranks = Vec::from_iter(0..world.size.or_else(largest).unwrap_or(0));
+        let mut ranks = Vec::from_iter(0..world.size.or_else(largest).unwrap_or(0).min(MOST_SEATS));
         let beyond = world.ranks.partition_point(|rank| (rank.rank as usize) < ranks.len());
         ranks.extend(world.ranks[beyond..].iter().map(|rank| rank.rank));
         Self { ranks, ..directory }
@@ -156,8 +168,8 @@ impl<'a> Directory<'a> {
     /// A rank that never came has left no word of its seat. It is known by elimination, when there
     /// are just as many ranks left over as the empty seats need.
     fn fill_seats(&self, shared: &Communicator) -> Vec<Member> {
-        let empty = (0..shared.comm.size).map(|seat| Member { rank: None, seat });
-        let mut members = Vec::from_iter(empty.take(MOST_SEATS));
+        let empty = (0..shared.comm.size.min(MOST_SEATS)).map(|seat| Member { rank: None, seat });
+        let mut members = Vec::from_iter(empty);
         for member in shared.seats.keys() {
             members.get_mut(member.seat as usize).into_iter().for_each(|seat| *seat = *member);
         }
@@ -174,9 +186,6 @@ impl<'a> Directory<'a> {
         members
     }
 }
-
-/// The size that a program gives to `ncclCommInitRank` may be garbage.
-const MOST_SEATS: usize = 1 << 22;
 
 #[derive(Clone, Copy)]
 pub struct View<'a> {

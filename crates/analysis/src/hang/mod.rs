@@ -185,9 +185,16 @@ fn hang_before_kill(web: &Web, deaths: &Deaths) -> Option<Hang> {
 
 /// Whether the job was stuck already when its first rank went, as when a watchdog ends a waiter.
 fn came_before(hang: &Hang, first: &[Death]) -> bool {
-    first.iter().all(|death| match hang.culprits.contains(&death.rank) {
-        true => hang.verdict != Verdict::Absent,
-        false => hang.waiters.contains(&death.rank) || !death.was_outlived,
+    first.iter().all(|death| {
+        let was_stuck_by_then = death.outlived_ns.is_some_and(|after| after <= hang.overdue_ns);
+        match hang.culprits.contains(&death.rank) {
+            true if hang.verdict == Verdict::Absent => was_stuck_by_then && !death.is_own_doing(),
+            is_culprit => {
+                was_stuck_by_then
+                    || hang.waiters.contains(&death.rank)
+                    || (is_culprit && hang.verdict != Verdict::Stalled)
+            }
+        }
     })
 }
 

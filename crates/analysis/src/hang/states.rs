@@ -3,7 +3,7 @@
 use super::Sought;
 use super::subject::{On, Subject};
 use super::web::{Need, Web};
-use rankscope_format::event::SiteId;
+use rankscope_format::event::{NameId, SiteId};
 use rankscope_format::functions::{Function, Mode};
 use rankscope_trace::Presence;
 use std::sync::Arc;
@@ -19,6 +19,8 @@ pub struct RankState {
     /// The last call that it left, other than a query or an empty poll.
     pub left: Option<(&'static Function, SiteId)>,
     pub sought: Option<Sought>,
+    /// The innermost that is open on its main thread.
+    pub region: Option<NameId>,
     /// How long it has been so.
     pub quiet_ns: u64,
     /// Lists that many ranks share, each in order.
@@ -59,11 +61,21 @@ fn others_in(list: &Arc<[u32]>, own: u32, keeps_own: bool) -> impl Iterator<Item
 
 pub(super) fn of_ranks(web: &Web) -> Vec<RankState> {
     let state = |&rank: &u32| {
-        let (index, (presence, call, left, sought, quiet_ns, lacking)) =
+        let (index, (presence, call, left, sought, region, quiet_ns, lacking)) =
             (web.directory.find(Some(rank)), Default::default());
         let doing = Doing::Unrecorded;
-        let blank =
-            RankState { rank, index, presence, doing, call, left, sought, quiet_ns, lacking };
+        let blank = RankState {
+            rank,
+            index,
+            presence,
+            doing,
+            call,
+            left,
+            sought,
+            region,
+            quiet_ns,
+            lacking,
+        };
         match index {
             Some(index) => fill_in(blank, &web.directory.subjects[index], &web.needs[index]),
             None => blank,
@@ -76,6 +88,8 @@ fn fill_in(mut state: RankState, subject: &Subject, needs: &[Vec<Need>]) -> Rank
     state.presence = Some(subject.glimpse.presence);
     state.left =
         subject.foremost().and_then(|open| open.left).map(|left| (left.function, left.site));
+    let regions = subject.ledger.activities.regions.open_on(subject.rank.identity.pid);
+    state.region = regions.last().map(|region| region.name);
     state.quiet_ns = subject.age(subject.progressed());
     state.doing = if subject.is_finished { Doing::Finished } else { Doing::Outside };
     let waits = subject.waits.iter().zip(needs);

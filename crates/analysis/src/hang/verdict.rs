@@ -18,6 +18,8 @@ pub struct Hang {
     pub direct: usize,
     /// Since the last of them got anywhere.
     pub quiet_ns: u64,
+    /// The part of that which is beyond the threshold.
+    pub overdue_ns: u64,
 }
 
 /// Where the chains of waiting end.
@@ -47,7 +49,9 @@ pub fn find_hang(web: &Web) -> Option<Hang> {
         .unwrap_or_else(|| reading.follow_chains());
     let direct = reading.needs_of(&culprits).map(|(subject, _)| rank(subject));
     let direct = FxHashSet::from_iter(direct.filter(|rank| !culprits.contains(rank))).len();
-    Some(Hang { verdict, culprits, finding, waiters, direct, quiet_ns: reading.quiet_ns() })
+    let quiet_ns = reading.quiet_ns();
+    let overdue_ns = quiet_ns.saturating_sub(web.patience);
+    Some(Hang { verdict, culprits, finding, waiters, direct, quiet_ns, overdue_ns })
 }
 
 pub type Ruling = (Verdict, BTreeSet<u32>, Finding);

@@ -67,8 +67,8 @@ pub struct Web<'a> {
     pub needs: Vec<Vec<Vec<Need<'a>>>>,
     /// Each subject's [`Part::Host`]. Its waits follow it.
     hosts: Vec<Id>,
-    patience: u64,
-    pub meetings: FxHashMap<Meeting, Lack>,
+    pub patience: u64,
+    meetings: FxHashMap<Meeting, Lack>,
     /// The collectives that a call or a request is open on: communicator, number and rank.
     pub entered: FxHashSet<(u64, u64, u32)>,
 }
@@ -133,7 +133,10 @@ impl<'a> Web<'a> {
         }
         choices.retain(|all| !all.is_empty());
         let nodes = |all: &Vec<Need>| all.iter().map(|need| need.lack.node).collect();
-        let children = choices.iter().map(|all| self.join(Needs::All, nodes(all))).collect();
+        // Without counts, a request that is done looks like one that is not.
+        let is_in_doubt = |need: &Need| need.sought.peer.is_some() && self.directory.is_lossy;
+        let needs = if choices.iter().flatten().any(is_in_doubt) { Needs::Any } else { Needs::All };
+        let children = choices.iter().map(|all| self.join(needs, nodes(all))).collect();
         let (id, is_moving) = (self.wait_node(index, place), self.is_recent(subject, wait.since));
         (self.graph.0[id].children, self.graph.0[id].is_moving) = (children, is_moving);
         choices.concat()

@@ -34,10 +34,9 @@ struct Row<'a> {
     state: Doing,
     call: Option<&'a str>,
     #[serde(rename = "where")]
-    place: Option<String>,
+    place: String,
     for_ns: u64,
     last_call: Option<&'a str>,
-    last_where: Option<String>,
     waits_for: Vec<u32>,
     waits_for_more: bool,
 }
@@ -61,7 +60,7 @@ impl Status {
 
     fn row(&self, state: &RankState, most: usize) -> Row<'_> {
         let identity = state.index.map(|index| &self.world.ranks[index].identity);
-        let place = |(_, site)| self.place(state, site).to_string();
+        let site = state.call.or(state.left).map(|(_, site)| site).unwrap_or_default();
         let mut waits_for = state.waits_for(most + 1);
         let waits_for_more = waits_for.len() > most;
         waits_for.truncate(most);
@@ -77,10 +76,9 @@ impl Status {
             }),
             state: state.doing,
             call: state.call.map(|(function, _)| function.name.as_str()),
-            place: state.call.map(place),
+            place: format!("{}{}", self.place(state, site), self.region(state)),
             for_ns: state.quiet_ns,
             last_call: state.left.map(|(function, _)| function.name.as_str()),
-            last_where: state.left.map(place),
             waits_for,
             waits_for_more,
         }

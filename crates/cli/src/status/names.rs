@@ -24,6 +24,17 @@ impl Status {
         state.index.map(|index| self.symbols.place(definitions(index), site)).unwrap_or_default()
     }
 
+    /// `, in region backward`, or nothing.
+    pub(super) fn region(&self, state: &RankState) -> String {
+        let name =
+            |(index, id): (usize, _)| self.glimpses[index].history.ledger.definitions.name(id);
+        state
+            .index
+            .zip(state.region)
+            .map(|at| format!(", in region {}", name(at)))
+            .unwrap_or_default()
+    }
+
     /// ` at io.c:212`, or nothing if the site is unknown.
     pub(super) fn at(&self, state: &RankState, site: SiteId) -> String {
         let mut place = self.place(state, site);

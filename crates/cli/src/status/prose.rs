@@ -115,6 +115,7 @@ impl Status {
                 (_, _, Some(left)) => format!("leaving {}", self.call(state, left)),
                 _ => "before its first call".into(),
             };
+            let seen = seen + &self.region(state);
             match self.diagnosis.culprits.len() {
                 1 => format!("Last seen {seen}."),
                 _ => format!("Rank {} was last seen {seen}.", state.rank),

@@ -141,7 +141,8 @@ impl Replay {
     fn assert_shares_with_scribe(&mut self, is_whole: bool) {
         self.job.set("SCRIBE", "beside");
         assert_eq!(self.record(&[], 8).counts(), expected(is_whole));
-        self.job.set("SCRIBE", "alone").execute(&self.command(8)).expect_success();
+        self.job.set("SCRIBE", "alone");
+        self.job.execute(&self.command(8)).expect_success();
         let written = |name| fs::read_to_string(self.job.path(name)).unwrap();
         assert!(written("alone.0").lines().count() > 300);
         assert!(written("beside.0") == written("alone.0"));

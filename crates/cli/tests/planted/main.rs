@@ -1,7 +1,8 @@
-//! Holds `report --json` against simulated jobs, whose causes and costs are known.
+//! Holds `report --json` and `status --json` against simulated jobs, whose causes and costs are known.
 //!
 //! Every case comes from a seed. One that fails leaves its recording behind, and says where.
 
+mod absent_ranks;
 mod cases;
 mod late_ranks;
 mod other_causes;

@@ -39,14 +39,14 @@ pub(super) struct LaneState {
     pub calls: Vec<Call>,
     pub open: usize,
     pub progress: Progress,
-    pub group_depth: u32,
+    group_depth: u32,
     latest: u64,
 }
 
 impl LaneState {
     #[inline(always)]
     pub fn is_idle(&self, lane: LaneId) -> bool {
-        self.id == lane && self.open == 0
+        self.id == lane && self.open == 0 && self.group_depth == 0
     }
 
     #[inline(always)]

@@ -39,7 +39,6 @@ impl Ledger {
         use Role::*;
         let function = self.totals.of_site(enter.site, enter.function).1.function;
         let is_repeatable = self.lane.is_idle(lane)
-            && self.lane.group_depth == 0
             && function.mode == Mode::Blocking
             && matches!(
                 function.role,

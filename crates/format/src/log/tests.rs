@@ -1,4 +1,5 @@
 use super::*;
+use crate::definition::{Comm, CommKind};
 use crate::event::{CommId, Enter, Exit, LaneId, Sink, SiteId};
 use crate::functions;
 use crate::testing::{Event, Events, any_events, play, seeded, summary};
@@ -82,6 +83,12 @@ proptest! {
     ) {
         let functions = ["MPI_Send", "MPI_Recv", "MPI_Allreduce", "MPI_Isend"].map(|name| functions::named(name).unwrap().id);
         let (mut packer, mut encoder, mut ledger) = (Packer::default(), Encoder::default(), Ledger::default());
+        let (alias, members, remote, device) = Default::default();
+        let comm = Comm { kind: CommKind::Mpi, key: 1, alias, rank: 0, size: 2, members, remote, device };
+        let defined = [(LaneId(0), Event::Define(Definition::Comm(CommId(1), comm)))];
+        play(&defined, &mut packer);
+        play(&defined, &mut encoder);
+        play(&defined, &mut ledger.replay(&mut ()));
         let mut time = 0;
         for (site, peer, gap, is_odd) in calls {
             let (lane, function) = (LaneId(u32::from(is_odd && peer == 0)), functions[site % 4]);
@@ -99,6 +106,12 @@ proptest! {
         encoder.finish(&Beat::default(), &mut encoded);
         prop_assert_eq!(packed, encoded);
         prop_assert_eq!(summary(packer.ledger()), summary(&ledger));
+        let ends = |ledger: &Ledger| {
+            let mut progress = Vec::from_iter(ledger.threads().map(|open| open.progressed));
+            progress.sort();
+            (progress, Vec::from_iter(ledger.definitions.comms[&CommId(1)].last_begun.iter().copied()))
+        };
+        prop_assert_eq!(ends(packer.ledger()), ends(&ledger));
     }
 }
 

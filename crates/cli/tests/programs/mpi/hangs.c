@@ -93,6 +93,7 @@ int main(int argc, char **argv) {
         MPI_Comm pair, again;
         MPI_Comm_split(WORLD, me / 2, 0, &pair);
         MPI_Comm_dup(pair, &again);
+        sum(WORLD);
         sum(me == 3 ? again : pair), sum(me == 3 ? pair : again);
     } else if (IS("polling")) {
         if (me == 0)
