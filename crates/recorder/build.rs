@@ -11,7 +11,7 @@ use std::path::Path;
 
 /// Calls that can take less than a microsecond, and come by the million. Each gets a hook of its
 /// own, and shares it with all functions of the same form.
-const FREQUENT: [&str; 12] = [
+const FREQUENT: [&str; 17] = [
     "MPI_Send",
     "MPI_Isend",
     "MPI_Recv",
@@ -24,6 +24,11 @@ const FREQUENT: [&str; 12] = [
     "MPI_Testany",
     "MPI_Testsome",
     "MPI_Iprobe",
+    "ncclGroupStart",
+    "ncclGroupEnd",
+    "ncclSend",
+    "ncclRecv",
+    "ncclAllReduce",
 ];
 
 fn main() -> std::fmt::Result {
@@ -39,7 +44,8 @@ fn main() -> std::fmt::Result {
         }
     }
     writeln!(exports, "pub const EXPORTS: usize = {};", 2 * functions::all().len())?;
-    let imports = "use rankscope_format::functions::{Api::*, Completes::*, Mode::*, Role::*};";
+    let imports =
+        "use rankscope_format::functions::{Api::*, Completes::*, Mode::*, Pattern::*, Role::*};";
     writeln!(exports, "pub const FREQUENT_FORMS: &[Form] = {{ {imports} &{frequent:?} }};")?;
     let out_dir = std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR");
     std::fs::write(Path::new(&out_dir).join("exports.rs"), exports).expect("OUT_DIR is writable");

@@ -97,7 +97,9 @@ unsafe fn before<const FORM: usize>(
     let mut enter =
         Enter { site, function: hook.id, depth: depth as u8, peer: NO_PEER, ..Enter::default() };
     enter = match &hook.library {
-        Library::Mpi(mpi) => mpi.before(state.process, &mut state.comms, arguments, enter, call),
+        Library::Mpi(mpi) if arguments.form.api == Api::Mpi => {
+            mpi.before(state.process, &mut state.comms, arguments, enter, call)
+        }
         Library::Ccl(ccl) if arguments.form.api == Api::Ccl => {
             call.enter = enter;
             ccl.before(state.process, &mut state.ccl, arguments, call);
@@ -135,7 +137,9 @@ fn after(state: &mut State, arguments: Arguments, depth: usize, returned: Return
     let result = if arguments.form.returns_code { returned.0 as i32 } else { 0 };
     let mut ending = journal.ending(depth as u8, result);
     match &hook.library {
-        Library::Mpi(mpi) => mpi.after(state.process, arguments, call, &mut ending),
+        Library::Mpi(mpi) if arguments.form.api == Api::Mpi => {
+            mpi.after(state.process, arguments, call, &mut ending)
+        }
         Library::Ccl(ccl) if arguments.form.api == Api::Ccl => {
             ccl.after(state.process, arguments, call, &mut ending)
         }

@@ -31,21 +31,24 @@ pub struct Process {
 }
 
 impl Process {
+    #[inline(always)]
     pub fn get() -> &'static Self {
-        Self::current().unwrap_or_else(|| {
-            let setting = |name| env::var(name).unwrap_or_default();
-            let selection = Selection::new(&setting(settings::ONLY), &setting(settings::SKIP));
-            let fresh = Box::new(Self { selection, pid: std::process::id(), ..Self::default() });
-            if CURRENT
-                .compare_exchange(ptr::null_mut(), Box::into_raw(fresh), AcqRel, Acquire)
-                .is_ok()
-            {
-                std::panic::set_hook(Box::new(|panic| warn(&format!("internal error: {panic}"))));
-            }
-            Self::get()
-        })
+        Self::current().unwrap_or_else(Self::create)
     }
 
+    #[cold]
+    fn create() -> &'static Self {
+        let setting = |name| env::var(name).unwrap_or_default();
+        let selection = Selection::new(&setting(settings::ONLY), &setting(settings::SKIP));
+        let fresh = Box::new(Self { selection, pid: std::process::id(), ..Self::default() });
+        if CURRENT.compare_exchange(ptr::null_mut(), Box::into_raw(fresh), AcqRel, Acquire).is_ok()
+        {
+            std::panic::set_hook(Box::new(|panic| warn(&format!("internal error: {panic}"))));
+        }
+        Self::get()
+    }
+
+    #[inline(always)]
     fn current() -> Option<&'static Self> {
         // SAFETY: it is null or was leaked by `get`.
         unsafe { CURRENT.load(Acquire).as_ref() }

@@ -90,6 +90,13 @@ impl<'a> Lane<'a> {
         self.header[TAIL].load(Acquire)
     }
 
+    /// The next `words` that will be written, in two pieces since they may wrap.
+    pub fn ahead(&self, words: usize) -> [&'a [AtomicU64]; 2] {
+        let (start, rest) = self.data.split_at((self.head() % self.capacity()) as usize);
+        let first = words.min(rest.len());
+        [&rest[..first], &start[..(words - first).min(start.len())]]
+    }
+
     /// Hands the words before `position` back to the writer.
     pub fn release(&self, position: u64) {
         self.header[TAIL].store(position, Release);

@@ -138,7 +138,9 @@ impl<'a> Producer<'a> {
     #[inline(always)]
     fn push_each(&mut self, words: &[u64]) {
         let (lane, start) = (self.lane, self.position);
-        (start..).zip(words).for_each(|(position, &word)| lane.word(position).store(word, Relaxed));
+        for (offset, &word) in words.iter().enumerate() {
+            lane.word(start + offset as u64).store(word, Relaxed);
+        }
         self.position += words.len() as u64;
     }
 

@@ -232,6 +232,7 @@ impl State {
     }
 
     /// At the end of a group, which is when communicators that were split inside it appear.
+    #[inline]
     pub(super) fn collect_expected(&self) {
         if self.has_expected.load(Relaxed) {
             let mut table = lock(&self.table);

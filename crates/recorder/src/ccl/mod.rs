@@ -74,7 +74,7 @@ impl Ccl {
         is_ready.then(|| Some((ask(self.user_rank)?, ask(self.count)?, ask(self.device))))?
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub fn before(
         &self,
         process: &Process,
@@ -93,7 +93,7 @@ impl Ccl {
                 }
             }
         }));
-        let role = arguments.hook.function.role;
+        let role = arguments.form.role;
         call.ticket = 0;
         call.enter.peer = arguments.int(Slot::Peer).filter(|&peer| peer >= 0).unwrap_or(NO_PEER);
         let (id, seat) = process
@@ -112,7 +112,7 @@ impl Ccl {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub fn after(
         &self,
         process: &Process,
@@ -121,7 +121,7 @@ impl Ccl {
         ending: &mut Ending,
     ) {
         let (function, result) = (arguments.hook.function, ending.exit.result);
-        if function.mode == Mode::Poll && result == 0 {
+        if arguments.form.mode == Mode::Poll && result == 0 {
             // SAFETY: the call has just set it.
             let state = unsafe { arguments.element::<c_int>(Slot::Flag, 0) };
             if matches!(state, Some(0 | CCL_IN_PROGRESS)) {
@@ -130,7 +130,7 @@ impl Ccl {
         }
         ending.begin(call);
         ending.finish(call);
-        match function.role {
+        match arguments.form.role {
             Role::Create(_) => process.ccl.comms.after_create(arguments, result),
             Role::Free if function.succeeded(result) => {
                 process.ccl.comms.after_free(process, arguments, call)
@@ -142,6 +142,7 @@ impl Ccl {
 }
 
 /// Bytes sent and bytes received.
+#[inline(always)]
 fn sizes(
     process: &Process,
     arguments: Arguments,
@@ -149,10 +150,9 @@ fn sizes(
     seat: &Seat,
     root: i32,
 ) -> (u64, u64) {
-    let function = arguments.hook.function;
     let [send, recv] = [(Slot::SendCount, Slot::SendCounts), (Slot::RecvCount, Slot::RecvCounts)]
         .map(|(count, counts)| Elements { arguments, count, counts });
-    let elements = match function.role {
+    let elements = match arguments.form.role {
         Role::Collective(Pattern::Custom) if arguments.word(Slot::SendCounts) != Some(0) => {
             (send.blocks(seat.size), recv.blocks(seat.size))
         }
@@ -162,10 +162,18 @@ fn sizes(
         _ => return (0, 0),
     };
     let Some((_, size)) = ccl_data_type(datatype as u64) else {
-        process.note(format!("{} was given data type {datatype}, whose size rankscope does not know: those calls' bytes are missing from all totals", function.name));
-        return (UNKNOWN_SIZE, UNKNOWN_SIZE);
+        return unknown_sizes(process, &arguments.hook.function.name, datatype);
     };
     (elements.0.saturating_mul(size), elements.1.saturating_mul(size))
+}
+
+#[cold]
+fn unknown_sizes(process: &Process, function: &str, datatype: i32) -> (u64, u64) {
+    process.note(format!(
+        "{function} was given data type {datatype}, whose size rankscope does not know: those \
+         calls' bytes are missing from all totals"
+    ));
+    (UNKNOWN_SIZE, UNKNOWN_SIZE)
 }
 
 /// A buffer measured in elements: a call has one data type.
@@ -181,6 +189,7 @@ impl Buffer for Elements {
         false
     }
 
+    #[inline(always)]
     fn block(&self, index: u32) -> u64 {
         // SAFETY: the all-to-alls that have such arrays have a count for each rank.
         let own = unsafe { self.arguments.count_in(self.counts, index as usize) };

@@ -34,7 +34,8 @@ pub struct Journal {
     empty_polls: Vec<u64>,
     /// It has waited for room in vain, and will not wait again until there is some.
     is_dropping: bool,
-    entered: u64,
+    /// The time of the latest entry or activity, or 0 within a call that was skipped.
+    latest: u64,
 }
 
 /// What became of a call's entry.
@@ -57,7 +58,7 @@ impl Journal {
             lane,
             empty_polls: Vec::new(),
             is_dropping: false,
-            entered: 0,
+            latest: 0,
         };
         let name = std::fs::read_to_string("/proc/thread-self/comm").unwrap_or_default();
         let id = crate::thread::id();
@@ -77,6 +78,7 @@ impl Journal {
             call.enter = enter;
         }
         call.entry = if !arguments.hook.selected {
+            self.latest = 0;
             Entry::Skipped
         } else if arguments.form.mode != Mode::Poll {
             self.empty_polls.clear();
@@ -91,7 +93,7 @@ impl Journal {
         let (first, more) = split(if has_arguments { &call.arguments } else { &[] });
         let has_room = self.room(ENTER_WORDS + first.len());
         let enter = Enter { time: self.clock.ticks(), ..enter };
-        self.entered = enter.time;
+        self.latest = enter.time;
         if !has_room {
             call.enter = enter;
             self.lose_call(&call.enter);
@@ -146,19 +148,18 @@ impl Journal {
 
     #[inline(always)]
     pub fn activity(&mut self, activity: impl Into<Activity>) {
-        if self.room(ACTIVITY_WORDS) {
-            self.lane.activity(self.clock.ticks(), activity.into());
-            self.lane.commit();
-        } else {
-            self.lose_event(&Enter::default());
-        }
+        self.latest = 0;
+        self.activity_of_call(activity);
     }
 
-    /// The same, but it takes the time of the last call's entry, and so does not read the clock.
+    /// The same within a call, whose time it takes so as not to read the clock again.
     #[inline(always)]
     pub fn activity_of_call(&mut self, activity: impl Into<Activity>) {
         if self.room(ACTIVITY_WORDS) {
-            self.lane.activity(self.entered, activity.into());
+            if self.latest == 0 {
+                self.latest = self.clock.ticks();
+            }
+            self.lane.activity(self.latest, activity.into());
             self.lane.commit();
         } else {
             self.lose_event(&Enter::default());

@@ -56,6 +56,20 @@ impl RingFile {
     }
 }
 
+/// Takes the page faults that the lane's thread is about to meet. Each costs microseconds, on a
+/// page's first use and again after every write-back. Before Linux 5.14 this does nothing.
+pub fn warm_up(lane: &Lane) {
+    const PAGE: usize = 4096;
+    for piece in
+        lane.ahead(lane.capacity() as usize / 8).into_iter().filter(|piece| !piece.is_empty())
+    {
+        let (start, length) = (piece.as_ptr() as usize, size_of_val(piece));
+        let page = start / PAGE * PAGE;
+        // SAFETY: this advice leaves the contents alone.
+        unsafe { libc::madvise(page as *mut _, start - page + length, libc::MADV_POPULATE_WRITE) };
+    }
+}
+
 /// Extends the file by `words` zeroed words from word `start`, and maps them for good.
 fn map(file: &File, start: usize, words: usize) -> io::Result<&'static [AtomicU64]> {
     let (offset, length) = (8 * start as libc::off_t, 8 * words);

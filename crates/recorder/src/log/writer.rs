@@ -1,6 +1,7 @@
 //! The background thread that packs the ring onto the log.
 
 use super::pace::{HEARTBEAT, Pace, ask_for_prompt_turns};
+use super::ring_file::warm_up;
 use super::segments::Segments;
 use super::{Log, tripwire};
 use crate::process::lock;
@@ -104,6 +105,8 @@ impl Writer {
         let line = Line::between(self.drained_at, now);
         let new_lanes = self.log.ring.lanes_from(self.cursors.len());
         self.cursors.extend(new_lanes.into_iter().map(|lane| Cursor::new(lane, 0)));
+        let is_in_use = |cursor: &&Cursor| exit.is_none() && cursor.lane.head() != cursor.position;
+        self.cursors.iter().filter(is_in_use).for_each(|cursor| warm_up(&cursor.lane));
         loop {
             self.segments.rotate_if_full(self.packer.ledger())?;
             let is_last = self.pack(now, &line, None);

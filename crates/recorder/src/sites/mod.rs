@@ -37,7 +37,7 @@ struct Caller {
     site: Option<SiteId>,
 }
 
-/// A call that comes straight from the program.
+/// A call that comes straight from the program, or from the library if its key has [`INTERNAL`].
 #[derive(Clone, Copy)]
 struct Recent {
     key: u64,
@@ -46,6 +46,7 @@ struct Recent {
 }
 
 const RECENT: usize = 256;
+const INTERNAL: u64 = 1 << 63;
 
 pub struct Callers {
     recent: [Option<Recent>; RECENT],
@@ -92,6 +93,12 @@ impl Callers {
                 if known == key && outer.is_none() && self.unloads == loader::unloads() =>
             {
                 Some((hook, Origin::Program(site)))
+            }
+            // NCCL asks itself for a communicator's state within each of its calls.
+            Some(Recent { key: known, hook, .. })
+                if known == key | INTERNAL && self.unloads == loader::unloads() =>
+            {
+                Some((hook, Origin::Library))
             }
             // SAFETY: the caller's promise.
             _ => unsafe { self.trace_back(process, export, caller, outer) },
@@ -146,6 +153,12 @@ impl Callers {
             }
         };
         if is_internal {
+            let place = &mut self.recent[recent_place(frame.pc)];
+            let is_always_so = matches!(caller.kind, Kind::Library) && outer.is_some();
+            if is_always_so && !through_binding && place.is_none() {
+                let key = key(frame.pc, export) | INTERNAL;
+                *place = Some(Recent { key, hook, site: SiteId::default() });
+            }
             return Some((hook, Origin::Library));
         }
         let in_python = matches!(caller.kind, Kind::Python)
