@@ -1,5 +1,5 @@
 // Prints microseconds. Alone: for an 8-byte send to itself, plain and replayed in a graph.
-// On two ranks: for which the host is inside ncclAllReduce.
+// On two ranks: for which the host is inside ncclAllReduce, and then inside ncclAlltoAll.
 
 #include "nccl_job.h"
 
@@ -29,9 +29,11 @@ int main() {
 
     if (ranks > 1) {
         auto reduce = [&] { OK(ncclAllReduce(data, data, 2, ncclFloat32, ncclSum, comm, stream)); };
-        double host = median_us(7, 30, stream, false, reduce);
+        double host = median_us(11, 20, stream, false, reduce);
+        auto deal = [&] { OK(ncclAlltoAll(data, data + 512, 2, ncclFloat32, comm, stream)); };
+        double by_events = median_us(11, 20, stream, false, deal);
         if (me == 0)
-            printf("collective %f\n", host);
+            printf("collective %f\nall-to-all %f\n", host, by_events);
         return ncclCommDestroy(comm);
     }
 

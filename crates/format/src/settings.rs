@@ -28,6 +28,8 @@ pub const COUNTER_DISPATCHES: &str = "RANKSCOPE_COUNTER_DISPATCHES";
 pub const NO_GPU_TIMING: &str = "RANKSCOPE_NO_GPU_TIMING";
 /// If set: record each channel and each proxy step of NCCL's operations.
 pub const NCCL_DETAIL: &str = "RANKSCOPE_NCCL_DETAIL";
+/// NCCL's own. Unless it is 0, NCCL may fuse broadcasts, and does not report them to its plugin.
+pub const NCCL_ALLGATHERV: &str = "NCCL_ALLGATHERV_ENABLE";
 
 pub const DEFAULT_SEGMENT_SIZE: u64 = 16 << 20;
 pub const DEFAULT_KEEP_LAST: u64 = 1_000_000_000;

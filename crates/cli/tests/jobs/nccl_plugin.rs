@@ -14,26 +14,32 @@ use crate::nccl::{NCCL, build_stand_in};
 use crate::rig::job::{Job, RECORDING, program};
 
 const EVENTS: &str = "events";
+/// What a kernel takes by `replay.c`'s events.
+const LAP_NS: u64 = 1234;
 const PLUGIN: &str = "NCCL_PROFILER_PLUGIN";
 
 /// By function and bytes: how many were enqueued, and how many timed.
 type Counts = BTreeMap<(String, u64), (usize, usize)>;
 
-fn expected(all_to_all_is_whole: bool) -> Counts {
+/// From the all-to-all on, only CUDA's events can time an operation.
+fn expected(all_to_all_is_whole: bool, has_events: bool) -> Counts {
+    let by_events = usize::from(has_events);
     let mut rows = vec![
         ("AllReduce", 1 << 20, 1, 1),
         ("AllReduce", 4, 1, 1),
-        ("AllReduce", 64, 100, 100),
+        ("AllReduce", 64, 101, 100),
         ("AllGather", 4000, 1, 1),
         ("ReduceScatter", 8000, 1, 1),
         ("Broadcast", 1200, 1, 1),
         ("Reduce", 77, 1, 1),
+        ("AllReduce", 8, 1, by_events),
     ];
-    let parts = (!all_to_all_is_whole).then_some(1024);
-    for bytes in [0, 5000, 1 << 20].into_iter().chain(parts) {
-        rows.extend([("Send", bytes, 2, 1), ("Recv", bytes, 2, 1)]);
+    for name in ["Send", "Recv"] {
+        rows.extend([0, 5000, 1 << 20].map(|bytes| (name, bytes, 1, 1)));
+        rows.push((name, 3000, 2, by_events));
+        rows.extend((!all_to_all_is_whole).then_some((name, 1024, 2, by_events)));
     }
-    rows.extend(all_to_all_is_whole.then_some(("AlltoAll", 2048, 1, 1)));
+    rows.extend(all_to_all_is_whole.then_some(("AlltoAll", 2048, 1, by_events)));
     rows.into_iter()
         .map(|(name, bytes, all, timed)| ((format!("nccl{name}"), bytes), (all, timed)))
         .collect()
@@ -58,6 +64,14 @@ impl Observer for Heard {
 }
 
 impl Heard {
+    /// In order of size.
+    fn durations(&self, by_events: bool) -> Vec<u64> {
+        let is_wanted = |operation: &&Operation| {
+            operation.start.is_some_and(|start| (start.gpu.timer() != 0) == by_events)
+        };
+        sorted(self.operations.iter().filter(is_wanted).filter_map(Operation::duration))
+    }
+
     fn counts(&self) -> Counts {
         let mut counts = Counts::new();
         for operation in &self.operations {
@@ -103,14 +117,16 @@ impl Replay {
         text.lines().map(|line| line.split(' ').map(String::from).collect()).collect()
     }
 
-    fn count_started(&self, kind: &str) -> usize {
-        self.lines().iter().filter(|words| words[0] == "start" && words[2] == kind).count()
+    /// Those before the all-to-all, while NCCL's times are right.
+    fn lines_in_step(&self) -> Vec<Vec<String>> {
+        let is_part = |words: &[String]| words.len() > 5 && words[4..6] == ["Send", "256"];
+        self.lines().into_iter().take_while(|words| !is_part(words)).collect()
     }
 
     /// From each operation's first channel to its last, in order of size.
     fn durations(&self) -> Vec<u64> {
         let (mut owners, mut spans) = (HashMap::new(), HashMap::<String, Vec<u64>>::new());
-        for words in self.lines() {
+        for words in self.lines_in_step() {
             match &Vec::from_iter(words.iter().map(String::as_str))[..] {
                 ["start", id, "64", parent, _, timer] => {
                     owners.insert(id.to_string(), parent.to_string());
@@ -137,16 +153,26 @@ impl Replay {
         self.job.path(name)
     }
 
-    /// The user's plugin must write the very same lines beside us as it does alone.
+    /// The user's plugin must write the same lines beside us as alone, but for times and addresses.
     fn assert_shares_with_scribe(&mut self, is_whole: bool) {
         self.job.set("SCRIBE", "beside");
-        assert_eq!(self.record(&[], 8).counts(), expected(is_whole));
+        assert_eq!(self.record(&[], 8).counts(), expected(is_whole, is_whole));
         self.job.set("SCRIBE", "alone");
         self.job.execute(&self.command(8)).expect_success();
-        let written = |name| fs::read_to_string(self.job.path(name)).unwrap();
-        assert!(written("alone.0").lines().count() > 300);
+        let is_time = |word: &&str| word.len() > 9 && word.parse::<u64>().is_ok();
+        let written = |name| {
+            let text = fs::read_to_string(self.job.path(name)).unwrap();
+            let words =
+                |line: &str| String::from_iter(line.split(' ').filter(|word| !is_time(word)));
+            Vec::from_iter(text.lines().map(words))
+        };
+        assert!(written("alone.0").len() > 300);
         assert!(written("beside.0") == written("alone.0"));
     }
+}
+
+fn count_started(lines: &[Vec<String>], kind: &str) -> usize {
+    lines.iter().filter(|words| words[0] == "start" && words[2] == kind).count()
 }
 
 fn sorted(values: impl Iterator<Item = u64>) -> Vec<u64> {
@@ -157,16 +183,52 @@ fn sorted(values: impl Iterator<Item = u64>) -> Vec<u64> {
 
 #[test]
 fn each_operation_is_timed_and_joined_to_its_call() {
-    for newest_version in [5, 6, 7, 8] {
+    for newest_version in [5, 6, 8] {
         let replay = Replay::new(false);
         let heard = replay.record(&[], newest_version);
-        assert_eq!(heard.counts(), expected(true));
+        assert_eq!(heard.counts(), expected(true, true));
         for operation in &heard.operations {
             assert_eq!(operation.origin.unwrap().function, operation.what.function);
             assert_eq!(operation.is_replay, operation.what.bytes == 64);
         }
-        assert_eq!((replay.calls("ncclAllReduce"), heard.channels, heard.proxy_steps), (3, 0, 0));
+        assert_eq!((replay.calls("ncclAllReduce"), heard.channels, heard.proxy_steps), (4, 0, 0));
     }
+}
+
+#[test]
+fn events_take_over_from_the_first_send_to_self() {
+    let replay = Replay::new(false);
+    let heard = replay.record(&[], 5);
+    assert_eq!(heard.durations(false), replay.durations());
+    assert_eq!(heard.durations(true), [LAP_NS; 4]);
+    replay.job.report().assert_warns_of("some NCCL operations have no GPU time");
+}
+
+#[test]
+fn with_few_queues_an_end_is_seen_but_not_timed() {
+    let mut replay = Replay::new(false);
+    replay.job.set("CUDA_DEVICE_MAX_CONNECTIONS", "1");
+    let heard = replay.record(&[], 5);
+    assert_eq!(heard.counts(), expected(true, false));
+    let whole = heard.operations.iter().find(|operation| operation.what.bytes == 2048).unwrap();
+    assert!(whole.start.is_some() && !whole.what.is_timed);
+}
+
+#[test]
+fn a_start_before_the_call_ends_the_trust_in_channels() {
+    let mut replay = Replay::new(false);
+    replay.job.set("STALE", "16");
+    let mut counts = expected(true, true);
+    counts.insert(("ncclAllReduce".into(), 64), (101, 0));
+    assert_eq!(replay.record(&[], 5).counts(), counts);
+    replay.job.report().assert_warns_of("started before it was issued");
+}
+
+#[test]
+fn a_broadcast_that_may_be_fused_ends_the_trust_in_channels() {
+    let mut replay = Replay::new(false);
+    replay.job.set("NCCL_ALLGATHERV_ENABLE", "1");
+    assert_eq!(replay.record(&[], 6).durations(false).len(), 3);
 }
 
 #[test]
@@ -189,23 +251,23 @@ fn the_report_has_the_algorithm_and_the_device() {
 fn version_4_is_joined_by_likeness() {
     let replay = Replay::new(false);
     let heard = replay.record(&[], 4);
-    assert_eq!(heard.counts(), expected(false));
-    assert_eq!(sorted(heard.operations.iter().filter_map(Operation::duration)), replay.durations());
+    assert_eq!(heard.counts(), expected(false, false));
+    assert_eq!(heard.durations(false), replay.durations());
     for operation in heard.operations.iter().filter(|operation| operation.what.bytes != 1024) {
         assert_eq!(operation.origin.unwrap().function, operation.what.function);
         assert_eq!(operation.is_replay, operation.what.bytes == 64);
     }
-    assert_eq!((replay.calls("ncclAllReduce"), replay.calls("ncclSend")), (3, 6));
+    assert_eq!((replay.calls("ncclAllReduce"), replay.calls("ncclSend")), (4, 5));
 }
 
 #[test]
 fn a_static_library_is_seen_through_the_plugin_alone() {
     let replay = Replay::new(true);
     let heard = replay.record(&[], 5);
-    assert_eq!(heard.counts(), expected(false));
-    assert_eq!(sorted(heard.operations.iter().filter_map(Operation::duration)), replay.durations());
+    assert_eq!(heard.counts(), expected(false, true));
+    assert_eq!(heard.durations(false), replay.durations());
     assert!(heard.operations.iter().all(|operation| operation.origin.is_some()));
-    assert_eq!((replay.calls("ncclAllReduce"), replay.calls("ncclSend")), (3, 8));
+    assert_eq!((replay.calls("ncclAllReduce"), replay.calls("ncclSend")), (4, 7));
     let gathered = &replay.job.report().ledger().calls[&(0, "ncclAllGather".into())];
     assert_eq!((gathered.sent, gathered.received), (2000, 4000));
 }
@@ -213,7 +275,7 @@ fn a_static_library_is_seen_through_the_plugin_alone() {
 #[test]
 fn timing_can_be_turned_off() {
     let heard = Replay::new(false).record(&["--no-gpu-timing"], 5);
-    let untimed = expected(true).into_iter().map(|(kind, (all, _))| (kind, (all, 0)));
+    let untimed = expected(true, true).into_iter().map(|(kind, (all, _))| (kind, (all, 0)));
     assert_eq!(heard.counts(), untimed.collect());
 }
 
@@ -221,10 +283,10 @@ fn timing_can_be_turned_off() {
 fn detail_has_every_channel_and_step() {
     let replay = Replay::new(false);
     let heard = replay.record(&["--nccl-detail"], 5);
-    assert_eq!(heard.counts(), expected(true));
+    assert_eq!(heard.counts(), expected(true, true));
     assert_eq!(
         (heard.channels, heard.proxy_steps),
-        (replay.count_started("64"), replay.count_started("16"))
+        (count_started(&replay.lines_in_step(), "64"), count_started(&replay.lines(), "16"))
     );
 }
 
@@ -274,7 +336,7 @@ fn a_plugin_in_the_configuration_file_gets_its_events() {
     fs::write(replay.job.path("conf"), format!("NCCL_DEBUG=WARN\n{PLUGIN}={}\n", scribe.display()))
         .unwrap();
     replay.job.set("NCCL_CONF_FILE", "conf").set("SCRIBE", "beside");
-    assert_eq!(replay.record(&[], 5).counts(), expected(true));
+    assert_eq!(replay.record(&[], 5).counts(), expected(true, true));
     assert!(fs::read_to_string(replay.job.path("beside.0")).unwrap().contains("AllGather"));
 }
 

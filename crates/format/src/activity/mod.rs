@@ -18,6 +18,26 @@ use words::activities;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct GpuTime(pub u64);
 
+/// Times that are measured with the GPU's events are on timers of their own, whose numbers are in
+/// the top bits. Only times on one timer can be compared, until they are fitted to the host's clock.
+impl GpuTime {
+    const TIMER_SHIFT: u32 = 55;
+    const LAST_OF_OWN_TIMER: u64 = 255;
+    /// Each needs windows of its own among the clock's bounds.
+    const MOST_TIMERS: u32 = 64;
+
+    /// 0 for the GPU's own.
+    pub fn timer(self) -> u32 {
+        (self.0 >> Self::TIMER_SHIFT).saturating_sub(Self::LAST_OF_OWN_TIMER) as u32
+    }
+
+    /// It leaves days of room for earlier times. None beyond the last timer.
+    pub fn origin_of_timer(timer: u32) -> Option<Self> {
+        let base = (Self::LAST_OF_OWN_TIMER + u64::from(timer)) << Self::TIMER_SHIFT;
+        (timer <= Self::MOST_TIMERS).then(|| Self(base + (1 << 48)))
+    }
+}
+
 // A kind's number and its fields' order are stored. New fields go at the end of `steady`.
 activities! {
     /// An NCCL call has handed over its work. It lies inside that call, if the call is recorded.
@@ -167,5 +187,11 @@ activities! {
     15 Mark {
         moving {}
         steady { name: NameId, }
+    }
+
+    /// A moment on a communicator's GPU that lay between two on the host.
+    16 ClockReading {
+        moving { gpu: GpuTime, not_before: u64, not_after: u64, }
+        steady { comm: CommId, }
     }
 }

@@ -1,9 +1,9 @@
 //! Totals of everything that is not a call.
 
 use super::{ClockBounds, Definitions, Observer, Operations, Origin, Regions};
-use crate::activity::{Activity, CopyKind, Metric, Number};
-use crate::event::NameId;
-use rustc_hash::FxHashMap;
+use crate::activity::{Activity, CopyKind, GpuTime, Metric, Number};
+use crate::event::{CommId, NameId};
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 /// Where a key holds a `u32`, that is the device.
@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 pub struct Activities {
     pub operations: Operations,
     pub clocks: FxHashMap<u32, ClockBounds>,
+    /// Communicators whose operations NCCL has given times that cannot be true.
+    misreported: FxHashSet<CommId>,
     pub kernels: FxHashMap<(u32, NameId), Durations>,
     /// With their bytes.
     pub copies: FxHashMap<(u32, CopyKind), (Durations, u128)>,
@@ -98,14 +100,21 @@ impl Activities {
             Activity::Enqueued(what) => {
                 self.operations.enqueue(time, what, call, definitions, observer)
             }
-            Activity::Started(started) => self.operations.start(time, started),
+            Activity::Started(started) => {
+                self.check(started.operation, started.start, definitions, observer);
+                self.operations.start(time, started)
+            }
             Activity::Finished(finished) => {
+                self.check(finished.operation, finished.start, definitions, observer);
                 if let Some(operation) = self.operations.finish(time, finished) {
                     definitions.finish(&operation, time);
                     let device = definitions.device_of(operation.what.comm);
                     self.clocks.entry(device).or_default().add(&operation);
                     observer.operation(&operation);
                 }
+            }
+            Activity::ClockReading(reading) => {
+                self.clocks.entry(definitions.device_of(reading.comm)).or_default().read(reading)
             }
             Activity::Kernel(kernel) => {
                 self.kernels.entry((kernel.device, kernel.name)).or_default().add(kernel.duration)
@@ -145,6 +154,35 @@ impl Activities {
             Activity::RegionEnded(ended) => self.regions.end(thread, time, ended.range, observer),
             Activity::Mark(mark) => *self.regions.marks.entry(mark.name).or_default() += 1,
             Activity::ChannelSpan(_) | Activity::ProxyStep(_) => {}
+        }
+    }
+
+    /// An operation that started before it was issued has been given another's times. So will the
+    /// rest of its communicator's be.
+    fn check(
+        &mut self,
+        operation: u64,
+        start: GpuTime,
+        definitions: &mut Definitions,
+        observer: &mut impl Observer,
+    ) {
+        let Some(found) = self.operations.get(operation) else { return };
+        if start == GpuTime(0) || start.timer() != 0 {
+            return;
+        }
+        let comm = found.what.comm;
+        let bounds = self.clocks.get(&definitions.device_of(comm));
+        let is_impossible = |(bounds, issued): (&ClockBounds, u64)| bounds.is_before(start, issued);
+        if bounds.zip(found.not_before).is_some_and(is_impossible) && self.misreported.insert(comm)
+        {
+            definitions.notes.insert(
+                "NCCL reported that an operation started before it was issued, so the later ones \
+                 on its communicator have no GPU times. --gpu shows NCCL's kernels"
+                    .into(),
+            );
+        }
+        if self.misreported.contains(&comm) {
+            self.operations.give_up_on(operation, observer);
         }
     }
 }

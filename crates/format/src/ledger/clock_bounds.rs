@@ -1,14 +1,17 @@
 //! What operations reveal about a GPU's timer.
 //!
-//! Nothing is asked of the GPU. An operation cannot start before it was issued, and the host cannot
-//! see it end before it has. Each bounds the offset between the two clocks from one side.
+//! An operation cannot start before it was issued, and the host cannot see it end before it has.
+//! Each bounds the offset between the two clocks from one side.
 
 use super::{Operation, Seen};
+use crate::activity::{ClockReading, GpuTime};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// Windows begin at about a quarter of a second.
-const FIRST_WIDTH_BITS: u32 = 28;
+/// Windows begin at about 4 ms.
+const FIRST_WIDTH_BITS: u32 = 22;
+/// Some GPUs' timers advance in steps of up to 32 us.
+const COARSEST_TICK_NS: i128 = 50_000;
 
 /// The tightest pair of bounds in each window of a GPU's time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -31,6 +34,9 @@ impl Seen {
 }
 
 impl ClockBounds {
+    /// The most by which two clocks' rates differ: a crystal's error, and all that NTP may add.
+    pub const MOST_DRIFT: f64 = 600e-6;
+
     /// Moments on the GPU, in order, each with a host time that it cannot be later than.
     pub fn upper(&self) -> impl Iterator<Item = Seen> {
         self.windows.values().filter_map(|window| window.upper)
@@ -42,16 +48,34 @@ impl ClockBounds {
     }
 
     pub(super) fn add(&mut self, operation: &Operation) {
-        let (Some(start), Some(end)) = (operation.start, operation.end) else { return };
+        let Some(start) = operation.start else { return };
         let lower = operation.not_before.map(|host| Seen { host, ..start });
         self.tighten(Window { upper: Some(start), lower });
-        self.tighten(Window { upper: Some(end), lower: None });
+        self.tighten(Window { upper: operation.end, lower: None });
+    }
+
+    pub(super) fn read(&mut self, &ClockReading { gpu, not_before, not_after, .. }: &ClockReading) {
+        let [lower, upper] = [not_before, not_after].map(|host| Some(Seen { gpu, host }));
+        self.tighten(Window { upper, lower });
+    }
+
+    /// Whether the sightings on either side of `gpu` prove that it came before `host`.
+    pub(super) fn is_before(&self, gpu: GpuTime, host: u64) -> bool {
+        let key = self.key(gpu);
+        let near = [self.windows.range(..key).next_back(), self.windows.range(key..).next()];
+        near.into_iter().filter_map(|window| window?.1.upper).any(|seen| {
+            let drift = (seen.gpu.0.abs_diff(gpu.0) as f64 * Self::MOST_DRIFT) as i128;
+            seen.offset() + drift + COARSEST_TICK_NS < Seen { gpu, host }.offset()
+        })
+    }
+
+    fn key(&self, gpu: GpuTime) -> u64 {
+        gpu.0.unbounded_shr(FIRST_WIDTH_BITS.saturating_add(self.doublings))
     }
 
     fn tighten(&mut self, by: Window) {
         let Some(Seen { gpu, .. }) = by.upper.or(by.lower) else { return };
-        let shift = FIRST_WIDTH_BITS.saturating_add(self.doublings);
-        let window = self.windows.entry(gpu.0.unbounded_shr(shift)).or_default();
+        let window = self.windows.entry(self.key(gpu)).or_default();
         window.upper = window.upper.into_iter().chain(by.upper).min_by_key(|seen| seen.offset());
         window.lower = window.lower.into_iter().chain(by.lower).max_by_key(|seen| seen.offset());
     }

@@ -121,6 +121,10 @@ impl Operations {
         self.in_flight.values().map(|(operation, _)| operation)
     }
 
+    pub(super) fn get(&self, operation: u64) -> Option<&Operation> {
+        self.in_flight.get(&operation).map(|(operation, _)| operation)
+    }
+
     pub(super) fn issue(&mut self, time: u64, issued: &Issued, origin: Option<Origin>) {
         let &Issued { ticket, stream, captured } = issued;
         self.issues.insert(ticket, Issue { origin, time, stream, captured });
@@ -211,6 +215,8 @@ impl Operations {
             let totals = self.totals.entry(kind).or_default();
             totals.timed.add(finished.duration);
             totals.timed_bytes = totals.timed_bytes.wrapping_add(operation.what.bytes.into());
+        } else {
+            operation.what.is_timed = false;
         }
         Some(operation)
     }
@@ -220,6 +226,13 @@ impl Operations {
         let mut operations = Vec::from_iter(self.in_flight());
         operations.sort_by_key(|operation| (operation.enqueued, operation.what.operation));
         operations.into_iter().for_each(|operation| observer.operation(operation));
+    }
+
+    pub(super) fn give_up_on(&mut self, operation: u64, observer: &mut impl Observer) {
+        if let Some((mut operation, _)) = self.in_flight.remove(&operation) {
+            (operation.what.is_timed, operation.start) = (false, None);
+            observer.operation(&operation);
+        }
     }
 
     /// Their ends may be among lost events, and they must not pass for stuck.

@@ -8,7 +8,7 @@
 
 enum {
     GROUP = 1, COLL = 2, P2P = 4, PROXY_OP = 8, PROXY_STEP = 16, KERNEL_CH = 64,
-    GROUP_API = 256, COLL_API = 512, P2P_API = 1024,
+    GROUP_API = 256, COLL_API = 512, P2P_API = 1024, KERNEL_LAUNCH = 2048,
 };
 
 typedef struct {
@@ -24,6 +24,7 @@ typedef struct {
         } coll;
         struct { const char *function; void *buffer; const char *datatype; size_t count; int peer; uint8_t channels; void *group; } p2p;
         struct { int pid; uint8_t channel; int peer, steps, chunk_size, is_send; } proxy_op;
+        struct { void *stream; } kernel_launch;
         struct { int step; } proxy_step;
         struct { uint8_t channel; uint64_t timer; } kernel_ch;
     };

@@ -1,14 +1,16 @@
 // Plays back what scribe.c wrote on a real GPU, as NCCL would: it finds a plugin, makes each call on
 // the stand-in, and raises the events that the plugin's mask asks for.
 // Usage: replay FILE NEWEST, the latest version of the profiler interface that it is to know.
+// With $STALE, the times of operations of that count are a second old.
 
 #include "common.h"
 #include "profiler.h"
 
 #include <dlfcn.h>
 #include <string.h>
+#include <time.h>
 
-enum { MOST = 20000, IN_OPERATION = PROXY_OP | PROXY_STEP | KERNEL_CH };
+enum { MOST = 20000, LAP_NS = 1234, IN_OPERATION = PROXY_OP | PROXY_STEP | KERNEL_CH };
 
 typedef struct {
     char verb[16], function[32], datatype[32], algorithm[32], protocol[32];
@@ -21,10 +23,39 @@ static Line lines[MOST];
 static void *handles[MOST], *context;
 static int total, next, last_in_call, version, mask, capturing;
 static Plugin *plugin;
+// By event: what moves its GPU times to the present.
+static long shifts[MOST];
+
+static long now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000 + time.tv_nsec;
+}
 
 // As much of CUDA's driver as the recorder asks for.
 int cuCtxGetDevice(int *device) { return *device = 3, 0; }
 int cuStreamIsCapturing(void *stream, int *status) { return *status = capturing, 0; }
+int cuCtxGetCurrent(void **current) { return *current = lines, 0; }
+int cuCtxSetCurrent(void *current) { return 0; }
+int cuThreadExchangeStreamCaptureMode(int *mode) { return 0; }
+
+// Events come in pairs, around a kernel that takes LAP_NS.
+typedef struct { long time; int flags; } CudaEvent;
+int cuEventCreate(CudaEvent **event, int flags) { return (*event = malloc(sizeof **event))->flags = flags, 0; }
+int cuEventDestroy_v2(CudaEvent *event) { return free(event), 0; }
+int cuEventQuery(CudaEvent *event) { return 0; }
+
+int cuEventRecord(CudaEvent *event, void *stream) {
+    static long start;
+    OK(stream != STREAM || capturing);
+    event->time = start ? start + LAP_NS : now();
+    return start = start ? 0 : event->time, 0;
+}
+
+int cuEventElapsedTime(float *milliseconds, CudaEvent *start, CudaEvent *end) {
+    OK(start->flags || end->flags);
+    return *milliseconds = (end->time - start->time) / 1e6, 0;
+}
 
 static void read_lines(FILE *file) {
     for (char text[256]; fgets(text, sizeof text, file); total++) {
@@ -48,11 +79,35 @@ static void load_plugin(int newest) {
 static int is_start(const Line *l, int types) { return !strcmp(l->verb, "start") && l->type & types; }
 
 static int is_wanted(size_t type) {
+    if (type == KERNEL_LAUNCH)
+        return version > 4 && mask & type;
     if (type >= GROUP_API)
-        return version > 4 && mask;
+        return version > 4 && mask & (type == COLL_API ? COLL | IN_OPERATION : type == P2P_API ? P2P | IN_OPERATION : ~0);
     if (type & (GROUP | COLL | P2P))
         return mask & (type | IN_OPERATION | (type == GROUP ? COLL | P2P : 0));
     return mask & (type | (type == PROXY_OP ? PROXY_STEP : 0));
+}
+
+// A GPU's time cannot be seen before it has come.
+static long when_due(long time) {
+    while (now() < time)
+        usleep((time - now() > 0 ? time - now() : 0) / 1000);
+    return time;
+}
+
+// An operation starts when its first channel is reported, and takes as long as it did.
+static long channel_start(Line *l) {
+    if (!shifts[l->parent]) {
+        long first = l->words[1], count = 0;
+        for (Line *other = lines; other < lines + total; other++) {
+            if (is_start(other, KERNEL_CH) && other->parent == l->parent && other->words[1] < first)
+                first = other->words[1];
+            if (is_start(other, COLL) && other->id == l->parent)
+                count = other->count;
+        }
+        shifts[l->parent] = now() - first - (getenv("STALE") && count == atol(getenv("STALE"))) * 1000000000;
+    }
+    return when_due(l->words[1] + (shifts[l->id] = shifts[l->parent]));
 }
 
 static void start(Line *l) {
@@ -68,7 +123,9 @@ static void start(Line *l) {
     if (l->type == P2P)
         e.p2p = (typeof(e.p2p)){l->function, buffer, l->datatype, l->count, l->peer, l->flag, group};
     if (l->type == KERNEL_CH)
-        e.kernel_ch = (typeof(e.kernel_ch)){l->words[0], l->words[1]};
+        e.kernel_ch = (typeof(e.kernel_ch)){l->words[0], channel_start(l)};
+    if (l->type == KERNEL_LAUNCH)
+        e.kernel_launch.stream = STREAM;
     if (l->type == PROXY_OP)
         e.proxy_op = (typeof(e.proxy_op)){getpid(), l->words[0], l->words[1], 0, 0, l->words[2]};
     if (l->type == PROXY_STEP)
@@ -80,7 +137,7 @@ static void raise_event(Line *l) {
     if (!strcmp(l->verb, "start") && is_wanted(l->type))
         start(l);
     if (!strcmp(l->verb, "state") && handles[l->id])
-        plugin->state(handles[l->id], l->type, &l->parent);
+        plugin->state(handles[l->id], l->type, &(uint64_t){shifts[l->id] ? when_due(l->parent + shifts[l->id]) : l->parent});
     if (!strcmp(l->verb, "stop") && handles[l->id])
         plugin->stop(handles[l->id]);
     if (!strcmp(l->verb, "finalize") && plugin)

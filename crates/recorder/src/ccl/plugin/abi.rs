@@ -96,7 +96,7 @@ pub struct Communicator {
 pub struct Descriptor {
     kind: u64,
     pub parent: Word,
-    pub rank: c_int,
+    rank: c_int,
     pub of: Details,
 }
 
@@ -110,6 +110,8 @@ impl Descriptor {
 pub union Details {
     pub coll_api: CollApi,
     pub p2p_api: P2pApi,
+    /// Its stream.
+    pub kernel_launch: usize,
     pub coll: Coll,
     pub p2p: P2p,
     pub proxy_op: ProxyOp,
@@ -132,7 +134,7 @@ impl Text {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct CollApi {
-    function: Text,
+    pub function: Text,
     count: usize,
     datatype: Text,
     root: c_int,

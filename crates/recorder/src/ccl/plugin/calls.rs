@@ -1,6 +1,8 @@
 //! Gives a ticket to each call that hands NCCL work. Its operations name that ticket later.
 
-use super::handle::{Context, Handle};
+use super::context::Context;
+use super::handle::Handle;
+use super::launches::Source;
 use crate::arguments::Arguments;
 use crate::call::Call;
 use crate::log::Journal;
@@ -12,6 +14,7 @@ use rankscope_format::functions::{Api, FunctionId, Pattern, Role, Slot};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Nothing says when a graph is destroyed, or that a call will never be launched.
 const MOST_ANNOUNCED: usize = 1 << 14;
@@ -20,6 +23,8 @@ const MOST_ANNOUNCED: usize = 1 << 14;
 pub struct State {
     composites: Mutex<FxHashMap<u64, Composite>>,
     announced: Mutex<VecDeque<(Likeness, Issued)>>,
+    /// The last of them went into a graph.
+    is_capturing: AtomicBool,
 }
 
 /// A collective that NCCL carries out as sends and receives, as it does an all-to-all.
@@ -32,7 +37,7 @@ pub struct Composite {
     /// How many of them the current launch has reached, and the operation that they belong to.
     pub enqueued: u32,
     pub operation: u64,
-    captured: bool,
+    pub source: Source,
 }
 
 /// What a call and its operation have in common, for version 4, which does not link the two.
@@ -46,14 +51,18 @@ pub struct Likeness {
 
 impl State {
     /// Counts a part as enqueued. The first of each launch takes its operation from `begin`.
-    pub fn next_part(&self, ticket: u64, begin: impl FnOnce() -> u64) -> Option<Composite> {
+    pub fn next_part(
+        &self,
+        ticket: u64,
+        begin: impl FnOnce() -> (u64, Source),
+    ) -> Option<Composite> {
         let mut composites = lock(&self.composites);
         let composite = composites.get_mut(&ticket)?;
         composite.enqueued = composite.enqueued % composite.parts + 1;
         if composite.enqueued == 1 {
-            composite.operation = begin();
+            (composite.operation, composite.source) = begin();
         }
-        let is_over = composite.enqueued == composite.parts && !composite.captured;
+        let is_over = composite.enqueued == composite.parts && !is_captured(ticket);
         if is_over { composites.remove(&ticket) } else { Some(*composite) }
     }
 
@@ -69,11 +78,26 @@ impl State {
         announced.extend(call.1.captured.then_some(call));
         Some(call.1.ticket)
     }
+
+    pub fn is_capturing(&self) -> bool {
+        self.is_capturing.load(Relaxed)
+    }
+}
+
+/// A ticket is all that a launch knows of its call, so its lowest bit says whether this is a replay.
+#[inline(always)]
+fn ticket_for(serial: u64, captured: bool) -> u64 {
+    serial << 1 | u64::from(captured)
+}
+
+#[inline(always)]
+pub fn is_captured(ticket: u64) -> bool {
+    ticket & 1 == 1
 }
 
 #[inline(always)]
 fn new_ticket(state: &mut thread::State, stream: usize, captured: bool) -> Option<u64> {
-    let ticket = state.ccl.plugin.serial();
+    let ticket = ticket_for(state.ccl.plugin.serial(), captured);
     let issued = Issued { ticket, stream: stream as u64, captured };
     match open_call(state) {
         Some(_) => state.journal()?.activity_of_call(issued),
@@ -94,7 +118,6 @@ pub fn issue(state: &mut thread::State, stream: usize, captured: bool) -> Option
     let ticket = new_ticket(state, stream, captured)?;
     Some(match open_call(state) {
         Some(_) => Handle::Call(ticket),
-        None if captured => Handle::UnseenCapture(ticket),
         None => Handle::UnseenCall(ticket),
     })
 }
@@ -102,12 +125,18 @@ pub fn issue(state: &mut thread::State, stream: usize, captured: bool) -> Option
 #[inline(always)]
 pub fn issue_p2p(
     state: &mut thread::State,
-    context: Context,
+    context: &Context,
     stream: usize,
     captured: bool,
 ) -> Option<Handle> {
-    match open_call(state) {
-        Some((_, Role::Collective(_))) => issue_part(state, context, stream, captured),
+    let call = open_call(state).map(|(call, role)| (call.enter.peer, role));
+    if call.is_none_or(|(peer, _)| peer == NO_PEER || peer == context.rank) {
+        context.doubt();
+    }
+    match call {
+        Some((_, Role::Collective(_))) => {
+            issue_part(state, context, stream, captured).map(Handle::Part)
+        }
         _ => issue(state, stream, captured),
     }
 }
@@ -115,10 +144,10 @@ pub fn issue_p2p(
 #[inline(never)]
 fn issue_part(
     state: &mut thread::State,
-    context: Context,
+    context: &Context,
     stream: usize,
     captured: bool,
-) -> Option<Handle> {
+) -> Option<u64> {
     let calls = &state.process.ccl.plugin.calls;
     let ticket = match open_call(state)?.0.ticket {
         0 => new_ticket(state, stream, captured)?,
@@ -133,9 +162,10 @@ fn issue_part(
         _ => sent.max(received),
     };
     let (function, root) = (call.enter.function, call.enter.peer);
-    let first = Composite { function, root, bytes, parts: 0, enqueued: 0, operation: 0, captured };
+    let source = Source::None;
+    let first = Composite { function, root, bytes, parts: 0, enqueued: 0, operation: 0, source };
     lock(&calls.composites).entry(ticket).or_insert(first).parts += 1;
-    Some(Handle::Part(ticket))
+    Some(ticket)
 }
 
 /// For the hooks, once they have recorded a call's entry.
@@ -158,7 +188,7 @@ pub fn announce(
 #[inline(never)]
 fn announce_to_v4(
     process: &Process,
-    ticket: u64,
+    serial: u64,
     journal: &mut Journal,
     arguments: Arguments,
     call: &Call,
@@ -178,7 +208,8 @@ fn announce_to_v4(
     let buffer = arguments.word(Slot::SendBuffer).or(arguments.word(Slot::RecvBuffer)).unwrap_or(0);
     let stream = arguments.word(Slot::Stream).unwrap_or(0);
     let captured = plugin.mode.get().is_some_and(|mode| mode.driver.is_capturing(stream));
-    let issued = Issued { ticket, stream: stream as u64, captured };
+    plugin.calls.is_capturing.store(captured, Relaxed);
+    let issued = Issued { ticket: ticket_for(serial, captured), stream: stream as u64, captured };
     journal.activity_of_call(issued);
     let mut announced = lock(&plugin.calls.announced);
     if announced.len() == MOST_ANNOUNCED {

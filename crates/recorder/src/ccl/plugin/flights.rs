@@ -33,7 +33,8 @@ impl Flight {
     }
 
     fn finished(&self, operation: u64) -> Finished {
-        let (start, end) = self.start.zip(self.end).unwrap_or_default();
+        let (start, end) =
+            self.start.zip(self.end).filter(|span| span.1.0 != 0).unwrap_or_default();
         Finished { operation, start, duration: end.0.saturating_sub(start.0) }
     }
 }
@@ -81,6 +82,7 @@ impl Flights {
         Some(Handle::Channel(operation, channel))
     }
 
+    /// An `end` of 0 means that it has come, at a time that is not known.
     pub fn stop(
         &self,
         journal: &mut Journal,
@@ -102,6 +104,14 @@ impl Flights {
             journal.activity(ChannelSpan { operation, start, duration, channel, comm });
         }
         over.map(|flight| journal.activity(flight.finished(operation)))
+    }
+
+    /// For an operation of which nothing more will be learnt.
+    pub fn give_up(&self, journal: &mut Journal, operation: u64) {
+        let was_in_flight = lock(&self.0).remove(&operation).is_some();
+        if was_in_flight {
+            journal.activity(Finished { operation, ..Finished::default() });
+        }
     }
 
     /// What an aborted communicator had in flight stays unfinished in the log, as it was.

@@ -1,30 +1,9 @@
-//! What our contexts and handles stand for.
+//! What our handles stand for.
 //!
 //! They are numbers and not pointers, because NCCL names an event long after it has stopped it,
 //! and sometimes to the plugin of another process.
 
 use super::abi::Word;
-use rankscope_format::event::CommId;
-
-#[derive(Clone, Copy)]
-pub struct Context {
-    pub comm: CommId,
-    pub size: u32,
-    /// False where NCCL is linked statically, and no hook sees its calls.
-    pub is_hooked: bool,
-}
-
-impl From<Context> for Word {
-    fn from(Context { comm, size, is_hooked }: Context) -> Self {
-        (comm.0 as Word) << 32 | (size as Word) << 1 | Word::from(is_hooked)
-    }
-}
-
-impl From<Word> for Context {
-    fn from(word: Word) -> Self {
-        Self { comm: CommId((word >> 32) as u32), size: word as u32 >> 1, is_hooked: word & 1 == 1 }
-    }
-}
 
 #[derive(Clone, Copy)]
 pub enum Handle {
@@ -34,8 +13,13 @@ pub enum Handle {
     /// The same, where the event is one of the sends and receives that make up a collective.
     Part(u64),
     UnseenCall(u64),
-    UnseenCapture(u64),
+    /// A kernel's launch that the stopwatch is timing.
+    Launch,
+    /// The list of that kernel's operations, which comes after the launch.
+    Group,
     Operation(u64),
+    /// An operation whose channels' times are not to be used.
+    MutedOperation(u64),
     Channel(u64, u8),
     Proxy(u64),
 }
@@ -48,28 +32,32 @@ impl From<Handle> for Word {
             Handle::Call(ticket) => (1, ticket),
             Handle::Part(ticket) => (2, ticket),
             Handle::UnseenCall(ticket) => (3, ticket),
-            Handle::UnseenCapture(ticket) => (4, ticket),
-            Handle::Operation(operation) => (5, operation),
-            Handle::Channel(operation, channel) => (6, operation << 8 | u64::from(channel)),
-            Handle::Proxy(id) => (7, id),
+            Handle::Launch => (4, 0),
+            Handle::Group => (5, 0),
+            Handle::Operation(operation) => (6, operation),
+            Handle::MutedOperation(operation) => (7, operation),
+            Handle::Channel(operation, channel) => (8, operation << 8 | u64::from(channel)),
+            Handle::Proxy(id) => (9, id),
         };
-        (id << 3 | tag) as Word
+        (id << 4 | tag) as Word
     }
 }
 
 impl From<Word> for Handle {
     #[inline(always)]
     fn from(word: Word) -> Self {
-        let id = word as u64 >> 3;
-        match word & 7 {
-            0 => Self::None,
+        let id = word as u64 >> 4;
+        match word & 15 {
             1 => Self::Call(id),
             2 => Self::Part(id),
             3 => Self::UnseenCall(id),
-            4 => Self::UnseenCapture(id),
-            5 => Self::Operation(id),
-            6 => Self::Channel(id >> 8, id as u8),
-            _ => Self::Proxy(id),
+            4 => Self::Launch,
+            5 => Self::Group,
+            6 => Self::Operation(id),
+            7 => Self::MutedOperation(id),
+            8 => Self::Channel(id >> 8, id as u8),
+            9 => Self::Proxy(id),
+            _ => Self::None,
         }
     }
 }

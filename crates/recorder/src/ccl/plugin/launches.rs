@@ -2,13 +2,15 @@
 
 use super::Mode;
 use super::abi::{Coll, P2p, Text};
-use super::calls::Likeness;
-use super::handle::{Context, Handle};
+use super::calls::{Likeness, is_captured};
+use super::context::Context;
+use super::handle::Handle;
+use super::stopwatch::Lap;
 use crate::process::lock;
 use crate::sizes::{self, Buffer, Seat};
 use crate::thread;
 use rankscope_format::activity::Enqueued;
-use rankscope_format::event::{Enter, NO_PEER};
+use rankscope_format::event::{CommId, Enter, NO_PEER};
 use rankscope_format::functions::{FunctionId, Pattern, Role};
 use rustc_hash::FxHashSet;
 use std::sync::Mutex;
@@ -24,7 +26,70 @@ pub struct State {
     replayed: Mutex<FxHashSet<u64>>,
 }
 
+/// Where an operation's times will come from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Channels,
+    Stopwatch,
+    None,
+}
+
+impl Source {
+    #[inline(never)]
+    fn of(state: &thread::State, mode: Mode, context: &Context, ticket: u64) -> Self {
+        if !mode.has_timing() || context.size == 1 {
+            return Self::None;
+        }
+        // The host counts a replay's work only while the communicator's latest call is a capture.
+        let is_capturing = match mode.version {
+            4 => state.process.ccl.plugin.calls.is_capturing(),
+            _ => context.is_capturing(),
+        };
+        if is_captured(ticket) != is_capturing {
+            context.fall_out_of_step();
+        }
+        if context.is_in_step() {
+            return Self::Channels;
+        }
+        let lap = state.ccl.plugin.lap.as_ref();
+        let lap = lap.filter(|lap| lap.is_of(context) && !is_captured(ticket));
+        if !lap.is_some_and(Lap::has_timed_end) {
+            context.explain_missing_times(state.process);
+        }
+        if lap.is_some() { Self::Stopwatch } else { Self::None }
+    }
+
+    #[inline(always)]
+    fn handle(self, operation: u64) -> Handle {
+        match self {
+            Self::Channels => Handle::Operation(operation),
+            _ => Handle::MutedOperation(operation),
+        }
+    }
+
+    /// Waits for an operation's times, or for those of one more of its parts.
+    #[inline(always)]
+    fn expect(
+        self,
+        state: &mut thread::State,
+        comm: CommId,
+        operation: u64,
+        channels: u32,
+        is_last_part: bool,
+    ) -> Option<()> {
+        let reports = match self {
+            Self::Channels => channels,
+            Self::Stopwatch => state.ccl.plugin.lap.as_mut()?.include(operation).into(),
+            Self::None => return None,
+        };
+        let flights = &state.process.ccl.plugin.flights;
+        flights.expect(state.journal()?, comm, operation, reports, is_last_part);
+        Some(())
+    }
+}
+
 struct Launch {
+    /// Here `is_timed` says whether there is anything to time.
     what: Enqueued,
     likeness: Likeness,
     /// How many channels will report, or 0 if that is unknown.
@@ -33,13 +98,12 @@ struct Launch {
     sizes: (u64, u64),
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn collective(
     state: &mut thread::State,
     mode: Mode,
-    context: Context,
+    context: &Context,
     parent: Handle,
-    rank: i32,
     event: &Coll,
 ) -> Option<Handle> {
     let pattern = match event.function.bytes() {
@@ -55,7 +119,7 @@ pub fn collective(
     };
     let function = FunctionId::of(b"nccl").then(event.function.bytes());
     let block = Block(size_of_data(event.count, event.datatype));
-    let seat = Seat { rank: rank as u32, size: context.size, ..Seat::default() };
+    let seat = Seat { rank: context.rank as u32, size: context.size, ..Seat::default() };
     let sizes = sizes::of_collective(pattern, &seat, event.root, &block, &block);
     let is_rooted = matches!(pattern, Pattern::Broadcast | Pattern::Reduce);
     // Kernels for symmetric memory have no channels. Collectives in the network have uncounted ones.
@@ -70,7 +134,7 @@ pub fn collective(
         algorithm: state.ccl.plugin.name(state.process, algorithm),
         protocol: state.ccl.plugin.name(state.process, event.protocol.bytes()),
         channels: event.channels.into(),
-        is_timed: mode.has_timing() && has_channels,
+        is_timed: has_channels,
         ..Enqueued::default()
     };
     let likeness = Likeness {
@@ -79,24 +143,34 @@ pub fn collective(
         peer: NO_PEER,
         bytes: what.bytes,
     };
-    enqueue(state, context, parent, Launch { what, likeness, reporting: what.channels, sizes })
+    enqueue(
+        state,
+        mode,
+        context,
+        parent,
+        Launch { what, likeness, reporting: what.channels, sizes },
+    )
 }
 
 #[inline(always)]
 pub fn p2p(
     state: &mut thread::State,
     mode: Mode,
-    context: Context,
+    context: &Context,
     parent: Handle,
-    rank: i32,
     event: &P2p,
 ) -> Option<Handle> {
     let (bytes, peer) = (size_of_data(event.count, event.datatype), event.peer);
-    // A message to oneself is a plain copy.
-    let is_timed = mode.has_timing() && peer != rank;
+    // A message to oneself is a plain copy, which the host does not count among a channel's work.
+    // Nor does it count a channel that is left without data.
+    let is_timed = peer != context.rank;
     let reporting = if is_timed { channels_with_data(bytes, event.channels) } else { 0 };
+    if !is_timed || reporting < event.channels.into() {
+        context.fall_out_of_step();
+    }
     if let Handle::Part(ticket) = parent {
-        return enqueue_part(state, mode, context, ticket, reporting);
+        let (source, operation) = enqueue_part(state, mode, context, ticket, reporting)?;
+        return Some(source.handle(operation));
     }
     let (function, role, sizes) = match event.function.bytes() {
         b"Send" => (SEND, Role::Send, (bytes, 0)),
@@ -105,13 +179,14 @@ pub fn p2p(
     let (comm, channels) = (context.comm, event.channels.into());
     let what = Enqueued { function, comm, peer, bytes, channels, is_timed, ..Enqueued::default() };
     let likeness = Likeness { role, buffer: event.buffer, peer, bytes };
-    enqueue(state, context, parent, Launch { what, likeness, reporting, sizes })
+    enqueue(state, mode, context, parent, Launch { what, likeness, reporting, sizes })
 }
 
 #[inline(always)]
 fn enqueue(
     state: &mut thread::State,
-    context: Context,
+    mode: Mode,
+    context: &Context,
     parent: Handle,
     Launch { what, likeness, reporting, sizes }: Launch,
 ) -> Option<Handle> {
@@ -119,11 +194,15 @@ fn enqueue(
     let plugin = &process.ccl.plugin;
     let (ticket, is_unseen) = match parent {
         Handle::Call(ticket) => (ticket, false),
-        Handle::UnseenCall(ticket) => (ticket, true),
-        Handle::UnseenCapture(ticket) => (ticket, lock(&plugin.launches.replayed).insert(ticket)),
+        Handle::UnseenCall(ticket) => {
+            (ticket, !is_captured(ticket) || lock(&plugin.launches.replayed).insert(ticket))
+        }
         _ => (plugin.calls.claim(likeness).unwrap_or(0), !context.is_hooked),
     };
-    let what = Enqueued { operation: state.ccl.plugin.serial(), ticket, ..what };
+    let source =
+        if what.is_timed { Source::of(state, mode, context, ticket) } else { Source::None };
+    let (operation, is_timed) = (state.ccl.plugin.serial(), source != Source::None);
+    let what = Enqueued { operation, ticket, is_timed, ..what };
     let journal = state.journal()?;
     if is_unseen && process.selection.includes(what.function.function()) {
         let (Enqueued { function, comm, peer, .. }, (sent, received)) = (what, sizes);
@@ -134,24 +213,23 @@ fn enqueue(
     } else {
         journal.activity(what);
     }
-    if what.is_timed {
-        plugin.flights.expect(journal, what.comm, what.operation, reporting, true);
-    }
-    Some(Handle::Operation(what.operation))
+    source.expect(state, what.comm, operation, reporting, true);
+    Some(source.handle(operation))
 }
 
 #[inline(never)]
 fn enqueue_part(
     state: &mut thread::State,
     mode: Mode,
-    Context { comm, size, .. }: Context,
+    context: &Context,
     ticket: u64,
     reporting: u32,
-) -> Option<Handle> {
+) -> Option<(Source, u64)> {
     let plugin = &state.process.ccl.plugin;
-    let whole = plugin.calls.next_part(ticket, || state.ccl.plugin.serial())?;
-    let (journal, operation) = (state.journal()?, whole.operation);
-    let is_timed = mode.has_timing() && size > 1;
+    let source = Source::of(state, mode, context, ticket);
+    let whole = plugin.calls.next_part(ticket, || (state.ccl.plugin.serial(), source))?;
+    let (journal, comm, operation) = (state.journal()?, context.comm, whole.operation);
+    let is_timed = source != Source::None;
     if whole.enqueued == 1 {
         let (function, peer, bytes) = (whole.function, whole.root, whole.bytes);
         let blank = Enqueued::default();
@@ -166,10 +244,12 @@ fn enqueue_part(
             ..blank
         });
     }
-    if is_timed {
-        plugin.flights.expect(journal, comm, operation, reporting, whole.enqueued == whole.parts);
+    if source != whole.source {
+        plugin.flights.give_up(journal, operation);
+        return Some((Source::None, operation));
     }
-    Some(Handle::Operation(operation))
+    source.expect(state, comm, operation, reporting, whole.enqueued == whole.parts);
+    Some((source, operation))
 }
 
 /// NCCL has no name for `ncclUint8`, and RCCL has its own for the other types of one byte.

@@ -1,6 +1,7 @@
 //! What each thread keeps at hand. Between two launches CUDA runs enough code to empty the caches,
 //! so a shared counter or a lock costs far more here than it seems to.
 
+use super::stopwatch::Lap;
 use crate::process::Process;
 use rankscope_format::event::NameId;
 use std::ops::Range;
@@ -11,6 +12,8 @@ const SERIALS_AT_ONCE: u64 = 256;
 #[derive(Default)]
 pub struct Local {
     serials: Range<u64>,
+    /// From a launch until NCCL has listed its operations.
+    pub lap: Option<Lap>,
     /// NCCL has about ten algorithms and protocols.
     names: Vec<(Box<[u8]>, NameId)>,
 }

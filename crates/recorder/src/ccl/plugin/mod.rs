@@ -1,25 +1,30 @@
 //! The recorder as NCCL's profiler plugin, which is how it learns what the GPU does with a call.
 //!
 //! NCCL reports the call ([`calls`]), each launch of its work ([`launches`]), and from a proxy
-//! thread each channel's start and end ([`flights`]). A plugin of the user's own sits behind ours
-//! ([`chain`]). Events can come from a CUDA host callback, so nothing here may call CUDA but `init`.
+//! thread each channel's start and end ([`flights`]). Where those are wrong ([`context`]), a
+//! [`stopwatch`] stands in. A plugin of the user's own sits behind ours ([`chain`]).
+//!
+//! Events can come from a CUDA host callback, so only `init` and a kernel's launch may call CUDA.
 
 mod abi;
 mod calls;
 mod chain;
 pub mod choice;
+mod context;
 mod flights;
 mod handle;
 mod launches;
 mod local;
 mod proxy;
+mod stopwatch;
 
 use super::comms;
 use super::driver::Driver;
 use crate::process::Process;
 use crate::thread::{self, Thread};
 use abi::{Communicator, Descriptor, Init, Logger, Table, Word, kind};
-use handle::{Context, Handle};
+use context::Context;
+use handle::Handle;
 use rankscope_format::activity::GpuTime;
 use rankscope_format::definition::Definition;
 use rankscope_format::settings;
@@ -29,6 +34,9 @@ use std::sync::OnceLock;
 pub use calls::announce;
 pub use local::Local;
 
+const OF_CALLS_AND_LAUNCHES: u64 =
+    kind::COLL_API | kind::P2P_API | kind::COLL | kind::P2P | kind::KERNEL_LAUNCH | kind::GROUP;
+
 #[derive(Default)]
 pub struct State {
     /// Set once NCCL has taken us for its plugin.
@@ -36,6 +44,7 @@ pub struct State {
     calls: calls::State,
     launches: launches::State,
     flights: flights::Flights,
+    stopwatches: stopwatch::Stopwatches,
     proxy: proxy::Steps,
     chain: chain::Chain,
 }
@@ -44,15 +53,25 @@ pub struct State {
 struct Mode {
     version: u32,
     mask: u64,
+    /// NCCL 2.29 and later may carry out broadcasts in a way that they do not report.
+    may_hide_broadcasts: bool,
     driver: Driver,
 }
 
 impl Mode {
     fn choose(version: u32) -> Self {
         let is_set = |name| std::env::var_os(name).is_some();
-        let timing = if is_set(settings::NO_GPU_TIMING) { 0 } else { kind::KERNEL_CH };
+        let launches = if version > 4 { kind::KERNEL_LAUNCH } else { 0 };
+        let timing = if is_set(settings::NO_GPU_TIMING) { 0 } else { kind::KERNEL_CH | launches };
         let detail = if is_set(settings::NCCL_DETAIL) { kind::PROXY_STEP } else { 0 };
-        Self { version, mask: kind::COLL | kind::P2P | timing | detail, driver: Driver::find() }
+        let may_hide_broadcasts = version > 5
+            && std::env::var_os(settings::NCCL_ALLGATHERV).is_none_or(|value| value != "0");
+        Self {
+            version,
+            mask: kind::COLL | kind::P2P | timing | detail,
+            may_hide_broadcasts,
+            driver: Driver::find(),
+        }
     }
 
     fn has_timing(self) -> bool {
@@ -129,10 +148,10 @@ unsafe extern "C" fn init<const VERSION: u32>(
     let joined = Thread::current().step(|_| {
         let mode = Mode::choose(VERSION);
         let mode = *plugin.mode.get_or_init(|| mode);
-        let (rank, size) = (rank as u32, size as u32);
-        let comm = comms::define_by_hash(process, hash, rank, size, mode.driver.current_device());
-        let is_hooked = process.ccl.comms.any();
-        (Context { comm, size, is_hooked }.into(), process.log().map_or(0, |_| mode.mask))
+        let (size, device) = (size as u32, mode.driver.current_device());
+        let comm = comms::define_by_hash(process, hash, rank as u32, size, device);
+        let context = Context::create(comm, rank, size, process.ccl.comms.any());
+        (context, process.log().map_or(0, |_| mode.mask))
     });
     let (ours, wanted): (Word, u64) = joined.unwrap_or_default();
     // SAFETY: NCCL's two pointers are valid, and the mask lives as long as NCCL does.
@@ -149,61 +168,118 @@ unsafe extern "C" fn start_event<const VERSION: u32>(
     handle: *mut Word,
     event: *mut Descriptor,
 ) -> c_int {
-    let start = |parent: Word| {
-        // SAFETY: NCCL's descriptor is valid for this call.
-        let (event, context) = (unsafe { &*event }, Context::from(context));
-        if event.kind(VERSION) & (kind::GROUP | kind::GROUP_API) != 0 {
-            return 0;
-        }
-        let step = |state: &mut _| start(state, context, event.kind(VERSION), parent.into(), event);
-        Thread::current().step(step).flatten().map_or(0, Word::from)
-    };
+    // SAFETY: NCCL's descriptor is valid for this call.
+    let ours = |parent| unsafe { start_ours(context, (*event).kind(VERSION), parent, &*event) };
     // SAFETY: both pointers are NCCL's, and valid for this call.
-    unsafe { *handle = Process::get().ccl.plugin.chain.start(VERSION, context, event, start) };
+    unsafe { *handle = Process::get().ccl.plugin.chain.start(VERSION, context, event, ours) };
     0
+}
+
+/// # Safety
+/// The arguments must be from NCCL's call of `startEvent`.
+#[inline(always)]
+unsafe fn start_ours(context: Word, kind: u64, parent: Word, event: &Descriptor) -> Word {
+    if kind & (kind::KERNEL_CH | kind::PROXY_OP | kind::PROXY_STEP) != 0 {
+        return start_on_proxy(context, kind, parent.into(), event).map_or(0, Word::from);
+    }
+    // SAFETY: these are raised in the process whose communicator it is.
+    let context = (kind & OF_CALLS_AND_LAUNCHES != 0).then(|| unsafe { Context::at(context) });
+    let Some(context) = context.flatten() else { return 0 };
+    match kind {
+        kind::COLL_API => start_as::<{ kind::COLL_API }>(context, parent, event),
+        kind::P2P_API => start_as::<{ kind::P2P_API }>(context, parent, event),
+        kind::COLL => start_as::<{ kind::COLL }>(context, parent, event),
+        kind::P2P => start_as::<{ kind::P2P }>(context, parent, event),
+        _ if !context.is_in_doubt() => 0,
+        kind::GROUP => Handle::Group.into(),
+        _ => start_as::<{ kind::KERNEL_LAUNCH }>(context, parent, event),
+    }
+}
+
+/// Each kind gets code of its own, which is short and has few branches.
+#[inline(never)]
+fn start_as<const KIND: u64>(context: &Context, parent: Word, event: &Descriptor) -> Word {
+    let step = Thread::current().step(
+        #[inline(always)]
+        |state| start(state, context, KIND, parent.into(), event).map_or(0, Word::from),
+    );
+    step.unwrap_or(0)
 }
 
 #[inline(always)]
 fn start(
     state: &mut thread::State,
-    context: Context,
+    context: &Context,
     kind: u64,
     parent: Handle,
     event: &Descriptor,
 ) -> Option<Handle> {
     let plugin = &state.process.ccl.plugin;
     let mode = *plugin.mode.get()?;
-    // SAFETY: the event's kind says which member of the union it has.
+    let mut begin_call = |captured: u8| {
+        // One is left over when NCCL lists a launch's operations from a host callback.
+        if state.ccl.plugin.lap.is_some() {
+            state.ccl.plugin.lap = None;
+        }
+        context.set_capturing(captured != 0);
+        captured != 0
+    };
+    // SAFETY: the event's kind says which member of the union it has, and NCCL raises a launch's
+    // event just before it.
     unsafe {
-        match (kind, parent) {
-            (kind::COLL_API, _) => {
-                calls::issue(state, event.of.coll_api.stream, event.of.coll_api.captured != 0)
+        match kind {
+            kind::COLL_API => {
+                let call = &event.of.coll_api;
+                let captured = begin_call(call.captured);
+                if mode.may_hide_broadcasts && call.function.bytes() == b"Broadcast" {
+                    context.fall_out_of_step();
+                }
+                calls::issue(state, call.stream, captured)
             }
-            (kind::P2P_API, _) => calls::issue_p2p(
-                state,
-                context,
-                event.of.p2p_api.stream,
-                event.of.p2p_api.captured != 0,
-            ),
-            (kind::COLL, _) => {
-                launches::collective(state, mode, context, parent, event.rank, &event.of.coll)
+            kind::P2P_API => {
+                let captured = begin_call(event.of.p2p_api.captured);
+                calls::issue_p2p(state, context, event.of.p2p_api.stream, captured)
             }
-            (kind::P2P, _) => {
-                launches::p2p(state, mode, context, parent, event.rank, &event.of.p2p)
-            }
-            (kind::KERNEL_CH, Handle::Operation(operation)) if mode.has_timing() => {
-                let abi::KernelCh { channel, timer } = event.of.kernel_ch;
-                plugin.flights.start(state.journal()?, operation, channel, GpuTime(timer))
-            }
-            (kind::PROXY_OP, Handle::Operation(operation)) if mode.has_detail() => {
-                plugin.proxy.start_transfer(context.comm, operation, &event.of.proxy_op)
-            }
-            (kind::PROXY_STEP, Handle::Proxy(transfer)) => {
-                plugin.proxy.start_step(transfer, event.of.proxy_step as u32)
+            kind::COLL => launches::collective(state, mode, context, parent, &event.of.coll),
+            kind::P2P => launches::p2p(state, mode, context, parent, &event.of.p2p),
+            kind::KERNEL_LAUNCH if mode.has_timing() && !context.is_capturing() => {
+                state.ccl.plugin.lap = plugin.stopwatches.start(context, event.of.kernel_launch);
+                Some(Handle::Launch)
             }
             _ => None,
         }
     }
+}
+
+#[inline(never)]
+fn start_on_proxy(context: Word, kind: u64, parent: Handle, event: &Descriptor) -> Option<Handle> {
+    thread::record(|process, journal| {
+        let plugin = &process.ccl.plugin;
+        // SAFETY: the event's kind says which member of the union it has. The context is used only
+        // if it is this process's.
+        unsafe {
+            match (kind, parent) {
+                (kind::KERNEL_CH, Handle::Operation(operation)) => {
+                    let abi::KernelCh { channel, timer } = event.of.kernel_ch;
+                    plugin.flights.start(journal, operation, channel, GpuTime(timer))
+                }
+                // With PXN, this process forwards for another, whose operations it does not know.
+                (
+                    kind::PROXY_OP,
+                    Handle::Operation(operation) | Handle::MutedOperation(operation),
+                ) if plugin.mode.get()?.has_detail()
+                    && event.of.proxy_op.pid as u32 == std::process::id() =>
+                {
+                    let comm = Context::at(context)?.comm;
+                    Some(plugin.proxy.start_transfer(comm, operation, &event.of.proxy_op))
+                }
+                (kind::PROXY_STEP, Handle::Proxy(transfer)) => {
+                    plugin.proxy.start_step(transfer, event.of.proxy_step as u32)
+                }
+                _ => None,
+            }
+        }
+    })?
 }
 
 unsafe extern "C" fn record_event_state(handle: Word, state: c_int, argument: *mut u64) -> c_int {
@@ -229,20 +305,39 @@ unsafe extern "C" fn record_event_state(handle: Word, state: c_int, argument: *m
 }
 
 extern "C" fn stop_event(handle: Word) -> c_int {
-    let plugin = &Process::get().ccl.plugin;
-    if let Handle::Proxy(id) = plugin.chain.stop(handle).into() {
-        thread::record(|_, journal| plugin.proxy.stop(journal, id));
+    match Process::get().ccl.plugin.chain.stop(handle).into() {
+        handle @ (Handle::Proxy(_) | Handle::Launch | Handle::Group) => stop(handle),
+        _ => {}
     }
     0
 }
 
+#[inline(never)]
+fn stop(handle: Handle) {
+    Thread::current().step(|state| {
+        let (plugin, lap) = (&state.process.ccl.plugin, &mut state.ccl.plugin.lap);
+        match handle {
+            // SAFETY: NCCL stops the event just after the launch.
+            Handle::Launch => *lap = unsafe { lap.take()?.stop() },
+            Handle::Group => lap.take()?.hand_in(),
+            Handle::Proxy(id) => plugin.proxy.stop(state.journal()?, id),
+            _ => {}
+        }
+        Some(())
+    });
+}
+
 extern "C" fn finalize(context: Word) -> c_int {
     let process = Process::get();
-    process.ccl.plugin.chain.finalize(context);
-    Thread::current().step(|_| {
-        let comm = Context::from(context).comm;
-        process.ccl.plugin.flights.forget(comm);
-        process.define(&Definition::CommFreed(comm));
-    });
+    let plugin = &process.ccl.plugin;
+    plugin.chain.finalize(context);
+    // SAFETY: NCCL finalises in the process where it initialised.
+    if let Some(context) = unsafe { Context::at(context) } {
+        Thread::current().step(|_| {
+            plugin.stopwatches.leave(context);
+            plugin.flights.forget(context.comm);
+            process.define(&Definition::CommFreed(context.comm));
+        });
+    }
     0
 }

@@ -41,12 +41,11 @@ impl Table {
 }
 
 impl Steps {
-    pub fn start_transfer(&self, comm: CommId, operation: u64, event: &ProxyOp) -> Option<Handle> {
+    pub fn start_transfer(&self, comm: CommId, operation: u64, event: &ProxyOp) -> Handle {
         let (channel, peer, is_send) = (event.channel.into(), event.peer, event.is_send != 0);
         let transfer =
             ProxyStep { operation, channel, comm, peer, is_send, ..ProxyStep::default() };
-        // With PXN, this process forwards for another, whose operations it does not know.
-        (event.pid as u32 == std::process::id()).then(|| lock(&self.0).add(transfer))
+        lock(&self.0).add(transfer)
     }
 
     pub fn start_step(&self, transfer: u64, step: u32) -> Option<Handle> {
