@@ -291,6 +291,21 @@ fn detail_has_every_channel_and_step() {
 }
 
 #[test]
+fn an_operation_whose_report_is_dropped_does_not_pass_for_stuck() {
+    let replay = Replay::new(false);
+    let mut lines = replay.lines();
+    let is_start = |words: &[String], kind: &str| words[0] == "start" && words[2] == kind;
+    let launch = lines.iter().find(|words| is_start(words, "2") && words[4] == "Broadcast");
+    let launch = launch.unwrap()[1].clone();
+    lines.retain(|words| !(is_start(words, "64") && words[3] == launch));
+    let text = String::from_iter(lines.iter().map(|words| words.join(" ") + "\n"));
+    fs::write(replay.job.path(EVENTS), text).unwrap();
+    let heard = replay.record(&[], 5).operations;
+    let place = heard.iter().position(|operation| operation.what.bytes == 1200).unwrap();
+    assert!(!heard[place].what.is_timed && place < 50, "{place}");
+}
+
+#[test]
 fn what_never_ends_stays_in_flight() {
     let replay = Replay::new(false);
     let lines = replay.lines();

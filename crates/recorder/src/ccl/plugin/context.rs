@@ -8,7 +8,7 @@ use super::abi::Word;
 use super::stopwatch::Stopwatch;
 use crate::process::Process;
 use rankscope_format::event::CommId;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Once, OnceLock};
 
 /// Never freed, since NCCL's threads need not stop in any order.
@@ -18,6 +18,7 @@ pub struct Context {
     pub size: u32,
     /// False where NCCL is linked statically, and no hook sees its calls.
     pub is_hooked: bool,
+    launches: AtomicU64,
     /// Its latest call went into a graph.
     is_capturing: AtomicBool,
     is_in_doubt: AtomicBool,
@@ -28,13 +29,14 @@ pub struct Context {
 
 impl Context {
     pub fn create(comm: CommId, rank: i32, size: u32, is_hooked: bool) -> Word {
-        let (is_capturing, is_in_doubt, is_out_of_step, stopwatch) = Default::default();
+        let (launches, is_capturing, is_in_doubt, is_out_of_step, stopwatch) = Default::default();
         let explained = Once::new();
         Box::into_raw(Box::new(Self {
             comm,
             rank,
             size,
             is_hooked,
+            launches,
             is_capturing,
             is_in_doubt,
             is_out_of_step,
@@ -50,6 +52,17 @@ impl Context {
     pub unsafe fn at(word: Word) -> Option<&'static Self> {
         // SAFETY: the caller's promise.
         unsafe { (word as *const Self).as_ref() }
+    }
+
+    /// NCCL lists a communicator's launches one at a time, so this needs no locked instruction.
+    #[inline(always)]
+    pub fn count_launch(&self) {
+        self.launches.store(self.launches() + 1, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn launches(&self) -> u64 {
+        self.launches.load(Relaxed)
     }
 
     #[inline(always)]

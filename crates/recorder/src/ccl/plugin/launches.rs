@@ -10,7 +10,7 @@ use crate::process::lock;
 use crate::sizes::{self, Buffer, Seat};
 use crate::thread;
 use rankscope_format::activity::Enqueued;
-use rankscope_format::event::{CommId, Enter, NO_PEER};
+use rankscope_format::event::{Enter, NO_PEER};
 use rankscope_format::functions::{FunctionId, Pattern, Role};
 use rustc_hash::FxHashSet;
 use std::sync::Mutex;
@@ -72,7 +72,7 @@ impl Source {
     fn expect(
         self,
         state: &mut thread::State,
-        comm: CommId,
+        context: &Context,
         operation: u64,
         channels: u32,
         is_last_part: bool,
@@ -83,7 +83,7 @@ impl Source {
             Self::None => return None,
         };
         let flights = &state.process.ccl.plugin.flights;
-        flights.expect(state.journal()?, comm, operation, reports, is_last_part);
+        flights.expect(state.journal()?, context, operation, reports, is_last_part);
         Some(())
     }
 }
@@ -213,7 +213,7 @@ fn enqueue(
     } else {
         journal.activity(what);
     }
-    source.expect(state, what.comm, operation, reporting, true);
+    source.expect(state, context, operation, reporting, true);
     Some(source.handle(operation))
 }
 
@@ -248,7 +248,7 @@ fn enqueue_part(
         plugin.flights.give_up(journal, operation);
         return Some((Source::None, operation));
     }
-    source.expect(state, comm, operation, reporting, whole.enqueued == whole.parts);
+    source.expect(state, context, operation, reporting, whole.enqueued == whole.parts);
     Some((source, operation))
 }
 

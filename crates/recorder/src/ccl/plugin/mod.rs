@@ -190,8 +190,11 @@ unsafe fn start_ours(context: Word, kind: u64, parent: Word, event: &Descriptor)
         kind::P2P_API => start_as::<{ kind::P2P_API }>(context, parent, event),
         kind::COLL => start_as::<{ kind::COLL }>(context, parent, event),
         kind::P2P => start_as::<{ kind::P2P }>(context, parent, event),
+        kind::GROUP => {
+            context.count_launch();
+            if context.is_in_doubt() { Handle::Group.into() } else { 0 }
+        }
         _ if !context.is_in_doubt() => 0,
-        kind::GROUP => Handle::Group.into(),
         _ => start_as::<{ kind::KERNEL_LAUNCH }>(context, parent, event),
     }
 }
@@ -333,9 +336,11 @@ extern "C" fn finalize(context: Word) -> c_int {
     plugin.chain.finalize(context);
     // SAFETY: NCCL finalises in the process where it initialised.
     if let Some(context) = unsafe { Context::at(context) } {
-        Thread::current().step(|_| {
+        Thread::current().step(|state| {
             plugin.stopwatches.leave(context);
-            plugin.flights.forget(context.comm);
+            for finished in plugin.flights.forget(context.comm) {
+                state.journal().into_iter().for_each(|journal| journal.activity(finished));
+            }
             process.define(&Definition::CommFreed(context.comm));
         });
     }
