@@ -113,7 +113,7 @@ impl Fit {
         let near = self.knots[after.saturating_sub(1)];
         let slope = match self.knots.get(after) {
             Some(&next) if after > 0 => drift(near, next),
-            _ => self.drifts[0].midpoint(self.drifts[1]),
+            _ => 0f64.clamp(self.drifts[0], self.drifts[1]),
         };
         near.offset() + (slope * span(near, Seen { gpu: time, ..near })) as i128
     }

@@ -123,10 +123,13 @@ fn operations_show_what_became_of_them() {
         (600, "ncclAllReduce (untimed)", 610, 0),
     ];
     assert_eq!(Vec::from_iter(shown), expected);
+    // Drift adds some nanoseconds to the quickest launch.
+    let error = arrows[1].1.number("clock_error_ns");
+    assert_eq!(error / MICRO, 5);
     let expected = json!({
         "operation": arrows[1].1.args["operation"], "bytes": 64, "algorithm": "RING", "protocol": "LL",
         "channels": 2, "sequence": 1, "replay": true, "enqueued_ns": 200 * MICRO, "communicator": 0,
-        "clock_error_ns": 5 * MICRO,
+        "clock_error_ns": error,
     });
     assert_eq!(arrows[1].1.args, expected);
     assert_eq!(arrows[3].1.args["never_finished"], true);

@@ -101,11 +101,15 @@ impl Activities {
                 self.operations.enqueue(time, what, call, definitions, observer)
             }
             Activity::Started(started) => {
-                self.check(started.operation, started.start, definitions, observer);
-                self.operations.start(time, started)
+                self.operations.start(time, started);
+                // This may be all that is ever known of such a timer, if the job is stuck.
+                let operation = self.operations.get(started.operation);
+                if let Some(operation) = operation.filter(|_| started.start.timer() != 0) {
+                    let device = definitions.device_of(operation.what.comm);
+                    self.clocks.entry(device).or_default().add(operation);
+                }
             }
             Activity::Finished(finished) => {
-                self.check(finished.operation, finished.start, definitions, observer);
                 if let Some(operation) = self.operations.finish(time, finished) {
                     definitions.finish(&operation, time);
                     let device = definitions.device_of(operation.what.comm);
@@ -159,17 +163,20 @@ impl Activities {
 
     /// An operation that started before it was issued has been given another's times. So will the
     /// rest of its communicator's be.
-    fn check(
+    pub(super) fn is_credible(
         &mut self,
-        operation: u64,
-        start: GpuTime,
+        activity: &Activity,
         definitions: &mut Definitions,
         observer: &mut impl Observer,
-    ) {
-        let Some(found) = self.operations.get(operation) else { return };
-        if start == GpuTime(0) || start.timer() != 0 {
-            return;
-        }
+    ) -> bool {
+        let (operation, start) = match *activity {
+            Activity::Started(started) => (started.operation, started.start),
+            Activity::Finished(finished) => (finished.operation, finished.start),
+            Activity::ChannelSpan(span) => return !self.misreported.contains(&span.comm),
+            _ => return true,
+        };
+        let is_stamp = start != GpuTime(0) && start.timer() == 0;
+        let Some(found) = self.operations.get(operation).filter(|_| is_stamp) else { return true };
         let comm = found.what.comm;
         let bounds = self.clocks.get(&definitions.device_of(comm));
         let is_impossible = |(bounds, issued): (&ClockBounds, u64)| bounds.is_before(start, issued);
@@ -181,8 +188,10 @@ impl Activities {
                     .into(),
             );
         }
-        if self.misreported.contains(&comm) {
+        let is_misreported = self.misreported.contains(&comm);
+        if is_misreported {
             self.operations.give_up_on(operation, observer);
         }
+        !is_misreported
     }
 }

@@ -425,8 +425,10 @@ impl<O: Observer> Sink for Replay<'_, O> {
         let Ledger { lane, activities, definitions, .. } = self.ledger;
         let thread = lane.thread.id;
         let call = lane.innermost().and_then(|call| Origin::of(call, thread));
-        self.observer.activity(&lane.thread, time, activity);
-        activities.add(Occasion { time, thread, call }, activity, definitions, self.observer);
+        if activities.is_credible(activity, definitions, self.observer) {
+            self.observer.activity(&lane.thread, time, activity);
+            activities.add(Occasion { time, thread, call }, activity, definitions, self.observer);
+        }
     }
 }
 
