@@ -28,7 +28,10 @@ def main() -> None:
             for tool, prefix in tools.items():
                 for line in rig.execute(folder, [*prefix, *launcher, program]).splitlines():
                     match line.split():
-                        case [("send" | "replay" | "collective" | "all-to-all") as loop, microseconds]:
+                        case [
+                            ("send" | "replay" | "collective" | "all-to-all") as loop,
+                            microseconds,
+                        ]:
                             times[loop][tool].append(float(microseconds))
 
     for loop, by_tool in times.items():
