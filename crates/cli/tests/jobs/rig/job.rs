@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
@@ -152,6 +153,18 @@ fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 fn name_of(path: &Path) -> &str {
     path.file_name().unwrap().to_str().unwrap()
+}
+
+#[track_caller]
+pub fn eventually<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
+    let give_up = Instant::now() + Duration::from_secs(120);
+    loop {
+        if let Some(found) = found() {
+            return found;
+        }
+        assert!(Instant::now() < give_up, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
 }
 
 /// Quotes a command for `sh -c`.
