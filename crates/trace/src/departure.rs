@@ -38,8 +38,8 @@ pub struct Interruption {
     pub unix_ns: u64,
     pub signal: i32,
     pub host: String,
-    /// The job's [`Identity::run`] or, inside a launcher, its launch's key.
-    pub job: String,
+    /// The job's [`Identity::run`].
+    pub run: String,
 }
 
 impl Interruption {
@@ -53,17 +53,18 @@ impl Interruption {
 
 /// Gives each process the interruptions of its job, from the recording's files of these `names`.
 pub(crate) fn attach_interruptions(dir: &Path, names: &[String], processes: &mut [Process]) {
-    let mut by_job = HashMap::<String, HashMap<String, Vec<Interruption>>>::new();
+    let mut by_run = HashMap::<String, HashMap<String, Vec<Interruption>>>::new();
     for text in names.iter().filter_map(|name| fs::read_to_string(dir.join(name)).ok()) {
         for one in text.lines().filter_map(|line| serde_json::from_str::<Interruption>(line).ok()) {
-            let by_host = by_job.entry(one.job.clone()).or_default();
+            let by_host = by_run.entry(one.run.clone()).or_default();
             by_host.entry(one.host.clone()).or_default().push(one);
         }
     }
     let of = |process: &Identity| match process.run.as_str() {
-        // Only its own host's count: a launcher reacts to a death sooner than hosts' clocks agree.
-        "" => by_job.get(&process.launch.key)?.get(&process.host),
-        run => by_job.get(run)?.values().next(),
+        // Inside a launcher, only its own host's count: the launcher signals the others after a
+        // death, sooner than hosts' clocks agree.
+        "" => by_run.get("")?.get(&process.host),
+        run => by_run.get(run)?.values().next(),
     };
     for process in processes {
         let interruptions = process.identity.as_ref().and_then(of).into_iter().flatten();

@@ -5,10 +5,7 @@ mod table;
 mod terminal;
 
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
 use std::process::ExitCode;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rankscope_analysis::annotations::Annotations;
@@ -19,19 +16,15 @@ use rankscope_analysis::metrics::{self, MetricRow};
 use rankscope_analysis::profile::Profile;
 use rankscope_analysis::traffic::Traffic;
 use rankscope_analysis::waits::{WaitRows, Waits};
-use rankscope_format::process::Identity;
-use rankscope_trace::{End, Recording, Symbols};
+use rankscope_trace::{Recording, Symbols};
 use serde::Serialize;
 
 use crate::recording::{Choice, Opened};
 use findings::Worded;
 use terminal::View;
 
-/// Inside a launcher, the other ranks end a moment after the one that prints the summary.
-const PATIENCE_WITH_OTHER_RANKS: Duration = Duration::from_millis(500);
 /// `run` leaves the analysis of more calls than this to `report`: the job's nodes are still paid for.
 const MOST_CALLS_IN_SUMMARY: u64 = 20_000_000;
-const NAP: Duration = Duration::from_millis(5);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -114,26 +107,9 @@ pub fn execute(options: Options) -> Result<ExitCode> {
 }
 
 /// Saves the names of a job's call sites in the recording, which then outlives the job's binaries,
-/// and prints the closing summary to stderr unless `quiet`. The folder may hold other jobs too.
-pub fn conclude(dir: &Path, is_ours: impl Fn(&Identity) -> bool, quiet: bool) -> Result<()> {
-    let ours = |recording: &Recording| {
-        let worlds = recording.worlds.iter().enumerate();
-        Vec::from_iter(
-            worlds
-                .filter(|(_, world)| world.ranks.iter().any(|rank| is_ours(&rank.identity)))
-                .map(|(number, _)| number),
-        )
-    };
-    let mut recording = Recording::open(dir)?;
-    let deadline = Instant::now() + PATIENCE_WITH_OTHER_RANKS;
-    while let Some(&last) = ours(&recording).last().filter(|_| !quiet && Instant::now() < deadline)
-        && recording.worlds[last].ranks.iter().any(|rank| rank.end == End::Running)
-    {
-        thread::sleep(NAP);
-        recording = Recording::open(dir)?;
-    }
-
-    let mut numbers = ours(&recording);
+/// and prints the closing summary to stderr unless `quiet`. `numbers` are the job's worlds.
+pub fn conclude(mut recording: Recording, mut numbers: Vec<usize>, quiet: bool) -> Result<()> {
+    let dir = &recording.dir.clone();
     let shown = numbers.pop_if(|_| !quiet);
     let definitions =
         Vec::from_iter(numbers.iter().flat_map(|&number| recording.worlds[number].definitions()));

@@ -9,7 +9,7 @@ use std::process::Command;
 use rankscope_format::settings::*;
 
 use super::library::NAME_PREFIX;
-use super::options::{CONFIG, Settings, variable};
+use super::options::{CONFIG, KILL_STUCK, STUCK_AFTER, Settings, variable};
 
 /// AddressSanitizer refuses to start behind a preloaded library unless it is told this.
 pub const ASAN_OPTION: &str = "verify_asan_link_order=0";
@@ -34,6 +34,14 @@ impl Environment<'_> {
             (ONLY, text(&settings.only)),
             (SKIP, text(&settings.skip)),
             (RING_DIR, path(&settings.ring_dir)),
+            // These two are for a `run` inside this one.
+            (
+                STUCK_AFTER,
+                settings
+                    .stuck_after
+                    .map(|time| humantime::format_duration(time).to_string().into()),
+            ),
+            (KILL_STUCK, switch(settings.kill_stuck)),
             (KEEP_LAST, settings.keep_last.map(|size| size.to_string().into())),
             (SEGMENT_SIZE, settings.segment_size.map(|bytes| bytes.to_string().into())),
             (GPU, switch(settings.gpu)),

@@ -1,6 +1,7 @@
 //! `rankscope run`: starts a job with the recorder preloaded, and stays out of its way.
 
 mod agent;
+mod ending;
 mod environment;
 mod folder;
 pub mod keep;
@@ -8,6 +9,8 @@ pub mod library;
 mod options;
 mod private;
 mod program;
+mod sentry;
+mod stat;
 mod supervisor;
 #[allow(unsafe_code)]
 pub mod sys;
@@ -26,14 +29,16 @@ use rankscope_format::process::Identity;
 use rankscope_format::settings::RING_DIR;
 
 use self::agent::Agent;
+use self::ending::Summary;
 use self::environment::Environment;
 use self::folder::Folder;
 use self::library::Library;
 pub use self::options::Options;
 use self::program::Program;
+use self::sentry::{Duty, EXIT_KILLED_STUCK, Sentry};
 use self::supervisor::Supervisor;
 use self::witness::Witness;
-use crate::{complain, doctor, report};
+use crate::{complain, doctor};
 
 pub fn execute(options: Options) -> Result<ExitCode> {
     let (settings, command) = options.resolve()?;
@@ -68,31 +73,51 @@ pub fn execute(options: Options) -> Result<ExitCode> {
         agent.apply(&mut command);
     }
     keep::start(folder.path());
-    let witness =
-        Witness::summon(folder.path(), run_id.as_ref().unwrap_or(&launch.key), inside_launcher);
+    let witness = Witness::summon(folder.path(), run_id.as_deref(), &launch);
     let job = supervisor.spawn(command).map_err(|error| program.cannot_start(&error))?;
     folder.retain();
-
-    let status = supervisor.wait_for(job, |signal, time| witness.note_interruption(signal, time));
-    witness.dismiss();
-    drop((agent, library));
 
     let host = gethostname().unwrap_or_default();
     let is_ours = |process: &Identity| match &run_id {
         Some(id) => process.run == *id,
         None => *process.host == host && u128::from(process.unix_ns) >= started.as_nanos(),
     };
+    let sentry = settings.stuck_after.and_then(|stuck_after| {
+        Sentry::post(&Duty {
+            dir: folder.path(),
+            command: job,
+            launch: &launch,
+            is_ours: &is_ours,
+            witness: &witness,
+            stuck_after,
+            may_kill: settings.kill_stuck,
+        })
+    });
+    let mut was_interrupted = false;
+    let status = supervisor.wait_for(job, |signal, time| {
+        witness.note_interruption(signal, time);
+        was_interrupted = true;
+    });
+    let was_killed_stuck = sentry.is_some_and(Sentry::relieve);
+    drop((witness, agent, library));
+
+    let summary = if settings.quiet || was_killed_stuck {
+        Summary::None
+    } else if status.success() && !was_interrupted {
+        Summary::Profile
+    } else {
+        Summary::Diagnosis { stuck_after: settings.stuck_after }
+    };
     let speaks_for_the_job = launch.rank.is_none_or(|rank| rank == 0);
     supervisor.run_apart(|allow_interruption| {
         keep::rescue(folder.path());
         allow_interruption();
-        if speaks_for_the_job
-            && let Err(error) = report::conclude(folder.path(), is_ours, settings.quiet)
+        if speaks_for_the_job && let Err(error) = ending::conclude(folder.path(), is_ours, summary)
         {
             complain(format_args!("{error:#}"));
         }
     });
-    Ok(supervisor::end_like(status))
+    Ok(if was_killed_stuck { EXIT_KILLED_STUCK.into() } else { supervisor::end_like(status) })
 }
 
 /// A shell from `srun --pty`, or a pod with `RANK` set, looks like a rank. But a command that is

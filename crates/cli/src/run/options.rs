@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 use std::str::FromStr;
+use std::time::Duration;
 use std::{env, fs};
 
 use bytesize::ByteSize;
@@ -12,10 +13,12 @@ use rankscope_format::settings::*;
 use rankscope_nvidia::counters::{Dispatches, listed};
 use serde::Deserialize;
 
-use super::values::{KeepLast, Switch};
+use super::values::{KeepLast, Patience, Switch};
 use crate::Failure;
 
 pub const CONFIG: &str = "RANKSCOPE_CONFIG";
+pub const STUCK_AFTER: &str = "RANKSCOPE_STUCK_AFTER";
+pub const KILL_STUCK: &str = "RANKSCOPE_KILL_STUCK";
 const QUIET: &str = "RANKSCOPE_QUIET";
 
 const EPILOGUE: &str = "\
@@ -89,6 +92,14 @@ struct Layer {
     #[arg(short, long, num_args = 0, default_missing_value = "true")]
     quiet: Option<bool>,
 
+    /// Say why the job is stuck once ranks have waited this long, such as 5m
+    #[arg(long, value_name = "DURATION")]
+    stuck_after: Option<Patience>,
+
+    /// Then end the job, and exit with 124
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    kill_stuck: Option<bool>,
+
     /// Keep this much of each rank's log, or `all` [default: 1GB]
     #[arg(long, value_name = "SIZE")]
     keep_last: Option<KeepLast>,
@@ -116,6 +127,8 @@ pub struct Settings {
     pub nccl_detail: bool,
     pub no_gpu_timing: bool,
     pub quiet: bool,
+    pub stuck_after: Option<Duration>,
+    pub kill_stuck: bool,
     pub keep_last: Option<KeepLast>,
     pub segment_size: Option<u64>,
     /// Absolute.
@@ -148,6 +161,8 @@ impl Layer {
             nccl_detail: switch(NCCL_DETAIL)?,
             no_gpu_timing: switch(NO_GPU_TIMING)?,
             quiet: switch(QUIET)?,
+            stuck_after: parsed_variable(STUCK_AFTER, "5m")?,
+            kill_stuck: switch(KILL_STUCK)?,
             keep_last: parsed_variable(KEEP_LAST, "100MB")?,
             segment_size: parsed_variable(SEGMENT_SIZE, "64MiB")?,
             ring_dir: variable(RING_DIR).map(PathBuf::from),
@@ -187,6 +202,8 @@ impl Layer {
             nccl_detail: self.nccl_detail.or(weaker.nccl_detail),
             no_gpu_timing: self.no_gpu_timing.or(weaker.no_gpu_timing),
             quiet: self.quiet.or(weaker.quiet),
+            stuck_after: self.stuck_after.or(weaker.stuck_after),
+            kill_stuck: self.kill_stuck.or(weaker.kill_stuck),
             keep_last: self.keep_last.or(weaker.keep_last),
             segment_size: self.segment_size.or(weaker.segment_size),
             ring_dir: self.ring_dir.or(weaker.ring_dir),
@@ -218,6 +235,12 @@ impl Layer {
                  try: C names and globs, separated by commas, such as 'MPI_Send,nccl*'"
             )));
         }
+        if self.kill_stuck == Some(true) && self.stuck_after.is_none() {
+            return Err(Failure::usage(
+                "--kill-stuck needs to know how long a wait is too long\n  try: --stuck-after 10m"
+                    .into(),
+            ));
+        }
         if self.segment_size == Some(ByteSize(0)) {
             return Err(Failure::usage(
                 "the segment size cannot be 0\n  try: --segment-size 64MiB".into(),
@@ -235,6 +258,8 @@ impl Layer {
             nccl_detail: self.nccl_detail.unwrap_or(false),
             no_gpu_timing: self.no_gpu_timing.unwrap_or(false),
             quiet: self.quiet.unwrap_or(false),
+            stuck_after: self.stuck_after.map(|Patience(time)| time),
+            kill_stuck: self.kill_stuck.unwrap_or(false),
             keep_last: self.keep_last,
             segment_size: self.segment_size.map(|size| size.as_u64()),
             ring_dir: self.ring_dir.as_deref().map(usable_ring_dir).transpose()?,

@@ -37,7 +37,11 @@ impl Supervisor {
 
     /// Passes signals on to `child` until it ends. Tells `on_interruption` of those that ask for
     /// its end, and when they came.
-    pub fn wait_for(&self, child: Pid, on_interruption: impl Fn(c_int, SystemTime)) -> ExitStatus {
+    pub fn wait_for(
+        &self,
+        child: Pid,
+        mut on_interruption: impl FnMut(c_int, SystemTime),
+    ) -> ExitStatus {
         let mut stop_request = None;
         let mut child_is_stopped = false;
         loop {

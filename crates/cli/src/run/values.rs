@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use rankscope_format::settings::{KEEP_ALL, LEAST_KEEP_LAST};
@@ -60,5 +61,26 @@ impl fmt::Display for KeepLast {
             Self::All => f.write_str(KEEP_ALL),
             Self::Bytes(bytes) => bytes.fmt(f),
         }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Patience(pub Duration);
+
+impl FromStr for Patience {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let duration = humantime::parse_duration(text).ok().filter(|time| !time.is_zero());
+        duration.map(Self).ok_or("expected a duration such as 90s or 5m")
+    }
+}
+
+impl TryFrom<String> for Patience {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
     }
 }

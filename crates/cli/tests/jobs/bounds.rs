@@ -11,6 +11,7 @@ use rankscope_trace::{Gap, Recording};
 
 use crate::rig::job::{Job, RECORDING};
 use crate::rig::ledger::{assert_none, differences};
+use crate::rig::mpi::Mpi;
 
 on_mpis! { [openmpi]:
     fn a_trimmed_job_has_exact_totals(mpi) {
@@ -46,7 +47,7 @@ impl Scribe {
     }
 
     fn batch(&mut self) {
-        let function = functions::by_name("MPI_Barrier").unwrap().id;
+        let function = functions::named("MPI_Barrier").unwrap().id;
         for _ in 0..1000 {
             self.calls += 1;
             let time = 1000 * self.calls;

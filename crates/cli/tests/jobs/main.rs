@@ -10,8 +10,8 @@ mod rig;
 
 mod applications;
 mod awkward;
-mod counters;
 mod bounds;
+mod counters;
 mod damage;
 mod departures;
 mod doctor;
@@ -27,4 +27,5 @@ mod nccl;
 mod nccl_plugin;
 mod neighbours;
 mod report;
+mod sentry;
 mod worlds;

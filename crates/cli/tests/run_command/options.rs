@@ -96,3 +96,25 @@ fn an_existing_recording_keeps_its_content() {
     );
     assert_eq!(kept, "first");
 }
+
+#[test]
+fn sizes_and_durations_read_the_same_everywhere() {
+    let sandbox = Sandbox::new();
+    sandbox.write("all.toml", "keep-last = 'all'\nstuck-after = '90s'\nkill-stuck = true");
+    sandbox.write("bytes.toml", "keep-last = 70000");
+    let seen = sandbox.run(
+        "rankscope run -q --keep-last 1M printenv RANKSCOPE_KEEP_LAST
+         rankscope run -q --config bytes.toml printenv RANKSCOPE_KEEP_LAST
+         RANKSCOPE_KEEP_LAST=1MiB rankscope run -q printenv RANKSCOPE_KEEP_LAST
+         rankscope run -q --config all.toml \
+         rankscope run -q printenv RANKSCOPE_KEEP_LAST RANKSCOPE_STUCK_AFTER RANKSCOPE_KILL_STUCK",
+    );
+    assert_eq!(seen, "1000000\n70000\n1048576\nall\n1m 30s\n1");
+
+    for (wrong, advice) in
+        [("--keep-last 0", "`all`"), ("--stuck-after 5", "5m"), ("--kill-stuck", "--stuck-after")]
+    {
+        let outcome = sandbox.attempt(&format!("rankscope run {wrong} -- true"));
+        assert!(outcome.status.code() == Some(2) && outcome.stderr.contains(advice), "{outcome:?}");
+    }
+}

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 
+use crate::run::stat::Stat;
 use crate::run::sys;
 
 /// The kernel may take a moment to tell the process's first thread.
@@ -45,15 +46,12 @@ impl ExitStatusSource {
 
     /// The field also holds the signal that stopped a process, and is 0 if we may not read it.
     fn status_in_stat(&self) -> io::Result<Option<i32>> {
-        const PF_EXITING: i64 = 4;
+        const PF_EXITING: u64 = 4;
         let (mut stat, mut bytes) = (&self.stat, Vec::new());
         stat.rewind()?;
         stat.read_to_end(&mut bytes)?;
-        let text = String::from_utf8_lossy(&bytes);
-        let after_name = text.rsplit(')').next().unwrap_or_default();
-        // Numbered as in proc_pid_stat(5).
-        let field = |n: usize| after_name.split_whitespace().nth(n - 3)?.parse::<i64>().ok();
-        let is_exiting = field(9).is_some_and(|flags| flags & PF_EXITING != 0);
-        Ok(field(52).filter(|&status| is_exiting && status != 0).map(|status| status as i32))
+        let stat = Stat::parse(&bytes);
+        let is_exiting = stat.field(Stat::FLAGS).is_some_and(|flags: u64| flags & PF_EXITING != 0);
+        Ok(stat.field(Stat::EXIT_STATUS).filter(|&status| is_exiting && status != 0))
     }
 }

@@ -20,6 +20,7 @@ use std::{env, thread};
 
 use nix::sys::prctl;
 use nix::unistd::{gethostname, setsid};
+use rankscope_format::launch::Launch;
 use rankscope_trace::Interruption;
 
 use self::vigil::Vigil;
@@ -28,19 +29,21 @@ use crate::complain;
 
 pub struct Witness {
     dir: PathBuf,
-    job: String,
+    /// Empty inside a launcher.
+    run: String,
     /// Closing it without a word tells the witness that we were killed.
     line: Option<PipeWriter>,
 }
 
 impl Witness {
     /// All signals must be blocked.
-    pub fn summon(dir: &Path, job: &str, inside_launcher: bool) -> Self {
-        let mut witness = Self { dir: dir.into(), job: job.into(), line: None };
+    pub fn summon(dir: &Path, run: Option<&str>, launch: &Launch) -> Self {
+        let mut witness = Self { dir: dir.into(), run: run.unwrap_or_default().into(), line: None };
+        let job = run.unwrap_or(&launch.key);
         let wait_for_run = |line: Option<PipeReader>| {
             let was_killed = line.is_some_and(|mut line| line.read_exact(&mut [0]).is_err());
             // A launcher also kills us when it is our rank that has died.
-            if was_killed && !inside_launcher {
+            if was_killed && run.is_some() {
                 witness.note_interruption(libc::SIGKILL, SystemTime::now());
             }
         };
@@ -60,12 +63,14 @@ impl Witness {
     pub fn note_interruption(&self, signal: c_int, time: SystemTime) {
         let unix_ns = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
         let host = gethostname().unwrap_or_default().to_string_lossy().into_owned();
-        let _ = Interruption { unix_ns, signal, host, job: self.job.clone() }.save(&self.dir);
+        let _ = Interruption { unix_ns, signal, host, run: self.run.clone() }.save(&self.dir);
     }
+}
 
-    /// The witness stays for as long as any process that it watches lives.
-    pub fn dismiss(self) {
-        let _ = self.line.map(|mut line| line.write_all(&[0]));
+/// The witness stays for as long as any process that it watches lives.
+impl Drop for Witness {
+    fn drop(&mut self) {
+        let _ = self.line.as_mut().map(|line| line.write_all(&[0]));
     }
 }
 
