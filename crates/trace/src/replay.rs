@@ -193,12 +193,11 @@ impl<'a> Player<'a> {
         }
         self.reader.is_overtaken = true;
         if self.unread.is_empty() {
-            (self.snapshot, self.chases) = (None, self.chases + 1);
-            match self.process.current_segments().pop() {
-                Some(newest) if newest > segment && self.chases <= CHASES => {
-                    self.measure(Bookmark { segment: newest, offset: 0 });
-                }
-                _ => self.gaps.push(Gap::Unreadable { error: error.to_string() }),
+            self.chases += 1;
+            let newest = self.process.current_segments().pop();
+            if let Some(newest) = newest.filter(|&newest| newest > segment && self.chases <= CHASES)
+            {
+                self.measure(Bookmark { segment: newest, offset: 0 });
             }
         }
     }
@@ -209,6 +208,13 @@ impl<'a> Player<'a> {
 
     fn read_ring(&mut self, observer: &mut impl Observer) {
         let (has_exited, is_alive) = (self.has_exited(), self.process.is_alive);
+        if self.reader.is_overtaken {
+            // What we have is true of an earlier moment, which the ring does not continue.
+            self.snapshot = None;
+            if is_alive == Some(false) || self.reader.last_beat.is_none() {
+                self.gaps.push(Gap::Unreadable { error: "it was deleted meanwhile".into() });
+            }
+        }
         let of_the_dead =
             || (is_alive == Some(false) && !has_exited).then(|| take_snapshot(self.process))?;
         match self.snapshot.take().or_else(of_the_dead).filter(|_| !has_exited) {
