@@ -2,7 +2,7 @@
 
 use super::{Session, counters};
 use crate::process::Process;
-use crate::{clock, thread};
+use crate::{clock, sampling, thread};
 use rankscope_format::activity::{Activity, CopyKind, Discarded, Kernel, MemoryCopy, RuntimeCall};
 use rankscope_format::definition::{Definition, Device};
 use rankscope_format::event::NameId;
@@ -63,7 +63,7 @@ impl<'a> Scribe<'a> {
             Record::Kernel(work, launch) => self.kernel(&work, &launch),
             Record::Copy(work, direction, bytes) => self.copy(&work, copy_kind(direction), bytes),
             Record::Memset(work, bytes) => self.copy(&work, CopyKind::Memset, bytes),
-            Record::Call(call) if call.thread != self.own_thread => self.call(call),
+            Record::Call(call) if !self.is_ours(call.thread) => self.call(call),
             Record::Untimed(work, launch) if counters::has_times(work.correlation.into()) => {
                 self.kernel(&work, &launch);
             }
@@ -80,6 +80,10 @@ impl<'a> Scribe<'a> {
         if self.lost != 0 && self.held.is_none() {
             record(Discarded { records: mem::take(&mut self.lost) });
         }
+    }
+
+    fn is_ours(&self, thread: u32) -> bool {
+        thread == self.own_thread || Some(thread) == sampling::calling_thread()
     }
 
     fn kernel(&mut self, work: &Work, launch: &Launch) {

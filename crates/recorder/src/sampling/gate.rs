@@ -41,6 +41,11 @@ pub fn pass_to_start<T>(patience: Duration, call: impl FnOnce() -> Option<T>) ->
     pass(patience, || call().inspect(|_| _ = unsafe { libc::atexit(before_exit) })).flatten()
 }
 
+/// The thread that calls the libraries, once one has.
+pub fn calling_thread() -> Option<u32> {
+    Some(CALLER.load(SeqCst)).filter(|&id| id != 0)
+}
+
 /// By how much the call that is under way has overrun.
 pub fn overdue() -> Duration {
     match DEADLINE.load(SeqCst) {

@@ -9,6 +9,7 @@ mod network;
 mod nvidia;
 mod usage;
 
+pub use gate::calling_thread;
 pub use usage::at_birth;
 
 use crate::{background, clock, thread};
