@@ -78,6 +78,25 @@ fn nothing_is_measured_while_other_work_may_be_stuck() {
     );
 }
 
+fn record_ending(ending: &str) {
+    let Some(job) = stand_in() else { return };
+    job.compile("c++", "counters/endings.cpp", &[DRIVER, "-pthread", "-Wl,-rpath,$ORIGIN"]);
+    let options = ["--counters=blocks__doubled", "--counter-dispatches=0-1"];
+    let rows = record(&job, &options, &["./endings", ending]);
+    let [row] = &rows.as_array().unwrap()[..] else { panic!("{rows}") };
+    assert_eq!(json!([row[2], row[3]]), json!([1, 2]));
+}
+
+#[test]
+fn the_counters_are_given_back_although_the_last_dispatch_was_missed() {
+    record_ending("missed");
+}
+
+#[test]
+fn another_tool_waits_for_the_kernel_that_is_being_measured() {
+    record_ending("tool");
+}
+
 #[test]
 fn a_job_that_gets_no_counters_runs_and_is_told_why() {
     let Some(mut job) = stand_in() else { return };

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <dlfcn.h>
 #include <string>
+#include <unistd.h>
 #include <vector>
 
 #include <cupti.h>
@@ -17,6 +18,7 @@
 #include <cupti_target.h>
 
 CUstream_st streams[2];
+std::atomic<bool> holds_counters;
 struct CUevent_st {
     CUstream stream;
     unsigned times_stuck;
@@ -25,7 +27,7 @@ struct CUpti_Profiler_Host_Object {
     std::string names;
 };
 
-static CUpti_CallbackFunc subscriber;
+static std::atomic<CUpti_CallbackFunc> subscriber;
 static bool is_measuring;
 static unsigned blocks, ranges, correlation;
 static const CUcontext CONTEXT = (CUcontext)1;
@@ -39,10 +41,13 @@ static void driver_call(CUpti_CallbackId id, const void *arguments, const char *
     CUresult result = CUDA_SUCCESS;
     uint64_t memo = ~0ull;
     CUpti_CallbackData data = {CUPTI_API_ENTER, "", arguments, &result, symbol, CONTEXT, 1, &memo, ++correlation};
-    subscriber(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+    auto tell = [&] {
+        if (auto callback = subscriber.load()) callback(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+    };
+    tell();
     effect();
     data.callbackSite = CUPTI_API_EXIT;
-    subscriber(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+    tell();
 }
 
 #define DRIVER(name, parameters, ...) extern "C" CUresult name parameters { __VA_ARGS__; return CUDA_SUCCESS; }
@@ -59,6 +64,7 @@ void launch(const char *symbol, unsigned grid, CUstream stream, bool sticks) {
     driver_call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &arguments, symbol, [&] {
         stream->is_stuck |= sticks, stream->times_stuck += sticks;
         if (is_measuring) wait_for_context(), blocks = grid, ranges++;
+        if (!strcmp(symbol, "slow")) sleep(2);
     });
 }
 
@@ -89,7 +95,8 @@ CUPTI(cuptiGetVersion, (uint32_t *version), *version = CUPTI_API_VERSION)
 CUPTI(cuptiGetResultString, (CUptiResult, const char **))
 CUPTI(cuptiSubscribe, (CUpti_SubscriberHandle *, CUpti_CallbackFunc callback, void *), subscriber = callback)
 CUPTI(cuptiEnableCallback, (uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain, CUpti_CallbackId))
-CUPTI(cuptiUnsubscribe, (CUpti_SubscriberHandle))
+CUPTI(cuptiUnsubscribe, (CUpti_SubscriberHandle), subscriber = nullptr)
+CUPTI(cuptiFinalize, (), assert(!subscriber && !is_measuring && !holds_counters))
 
 // It traces nothing.
 CUPTI(cuptiSetThreadIdType, (CUpti_ActivityThreadIdType))
@@ -138,8 +145,8 @@ PROFILER(ProfilerHostGetNumOfPasses, Profiler_Host_GetNumOfPasses,
 PROFILER(ProfilerHostEvaluateToGpuValues, Profiler_Host_EvaluateToGpuValues,
          for (size_t i = 0; i < p->numMetrics; i++) p->pMetricValues[i] = value(p->ppMetricNames[i]))
 
-PROFILER(RangeProfilerEnable, RangeProfiler_Enable, configured.clear())
-PROFILER(RangeProfilerDisable, RangeProfiler_Disable, wait_for_context())
+PROFILER(RangeProfilerEnable, RangeProfiler_Enable, configured.clear(), holds_counters = true)
+PROFILER(RangeProfilerDisable, RangeProfiler_Disable, wait_for_context(), holds_counters = false)
 PROFILER(RangeProfilerGetCounterDataSize, RangeProfiler_GetCounterDataSize, p->counterDataSize = 1)
 PROFILER(RangeProfilerCounterDataImageInitialize, RangeProfiler_CounterDataImage_Initialize, ranges = 0)
 // Like the real one, it keeps to its first configuration.

@@ -90,6 +90,10 @@ impl Bench {
         Ok(Some(reading.duration))
     }
 
+    pub fn has_meter(&self) -> bool {
+        self.meter.is_some()
+    }
+
     /// Lets other processes have the counters.
     pub fn release(&mut self) {
         if let Some(meter) = self.meter.take() {

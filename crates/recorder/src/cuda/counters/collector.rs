@@ -15,12 +15,14 @@ use rankscope_nvidia::driver::{Context, Driver};
 use rankscope_nvidia::{Error, Result};
 use rustc_hash::FxHashMap;
 use std::env;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 /// How long a launch waits for its context to fall idle.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// How long one thread waits for another to prepare the profiler, or to end a measurement.
+const LONG_PATIENCE: Duration = Duration::from_secs(10);
 /// Asking for counters that another process holds takes tens of milliseconds.
 const MAX_REFUSALS: u32 = 3;
 
@@ -33,6 +35,9 @@ pub struct Collector {
     pub kernels: Kernels,
     pub times: Times,
     dispatches: AtomicU64,
+    /// How many of those in the range have been started or missed.
+    decided: AtomicU64,
+    is_closed: AtomicBool,
     contexts: Mutex<FxHashMap<Context, Arc<Watched>>>,
     /// Shut while the profiler is prepared. That loads libraries, so it cannot be under a lock.
     preparing: Arc<Gate>,
@@ -79,6 +84,8 @@ impl Collector {
             kernels: Kernels::new(&setting(settings::COUNTER_KERNELS)),
             times: Times::default(),
             dispatches: AtomicU64::new(0),
+            decided: AtomicU64::new(0),
+            is_closed: AtomicBool::new(false),
             contexts: Mutex::default(),
             preparing: Arc::default(),
             missed: Missed::default(),
@@ -102,14 +109,22 @@ impl Collector {
         }
         let is_in_range = || self.dispatches.load(Relaxed) <= *self.range.0.end();
         match call.kernel.as_deref().filter(|kernel| kernel.is_wanted) {
+            _ if self.is_over() => {
+                if call.work == Work::Kernel && !watched.is_retired() {
+                    watched.give_back(&self.streams, Instant::now());
+                }
+            }
             Some(kernel) if !kernel.communicates => {
                 let number = self.dispatches.fetch_add(1, Relaxed);
                 let dispatch =
                     Dispatch { kernel: kernel.name, number, correlation: call.correlation };
-                match self.range.0.contains(&number).then(|| self.start(watched, &call, dispatch)) {
-                    Some(Ok(sequel)) => return sequel,
-                    Some(Err(reason)) => self.missed.add(reason),
-                    None => {}
+                if self.range.0.contains(&number) {
+                    let started = self.start(watched, &call, dispatch);
+                    self.decided.fetch_add(1, Relaxed);
+                    match started {
+                        Ok(sequel) => return sequel,
+                        Err(reason) => self.missed.add(reason),
+                    }
                 }
             }
             Some(_) if is_in_range() => self.missed.add(Reason::Communicates),
@@ -120,6 +135,12 @@ impl Collector {
         Sequel::Mark { _pass: watched.gate.pass(), stream, communicates }
     }
 
+    /// Whether no further measurement will begin.
+    fn is_over(&self) -> bool {
+        let range = &self.range.0;
+        self.is_closed.load(Relaxed) || self.decided.load(Relaxed) > range.end() - range.start()
+    }
+
     fn start(
         &self,
         watched: &Watched,
@@ -128,15 +149,25 @@ impl Collector {
     ) -> std::result::Result<Sequel, Reason> {
         let is_usable = || if watched.is_retired() { Err(Reason::Failed) } else { Ok(()) };
         is_usable()?;
-        let idle = watched.when_idle(&self.streams, call.stream, Instant::now() + PATIENCE);
-        let _shut = idle.map_err(Reason::Behind)?;
-        // Since its retirement, its work has not been marked.
-        is_usable()?;
+        let alone = || {
+            let idle = watched.when_idle(&self.streams, call.stream, Instant::now() + PATIENCE);
+            let shut = idle.map_err(Reason::Behind)?;
+            // Since its retirement, its work has not been marked.
+            is_usable().map(|()| shut)
+        };
+        let mut _shut = alone()?;
+        if lock(&watched.bench).is_none() {
+            _shut.end_after(Instant::now() + LONG_PATIENCE, || match self.prepare(call.context) {
+                Ok(Some(bench)) => *lock(&watched.bench) = Some(bench),
+                failed => {
+                    failed.err().inspect(note_failure);
+                    watched.retire();
+                }
+            });
+            _shut = alone()?;
+        }
 
         let mut bench = lock(&watched.bench);
-        if bench.is_none() {
-            *bench = self.prepare(call.context).inspect_err(note_failure).unwrap_or_default();
-        }
         match bench.as_mut().map(|bench| bench.start(dispatch.kernel)) {
             Some(Ok(())) => {
                 self.times.expect(dispatch.correlation);
@@ -155,7 +186,7 @@ impl Collector {
 
     /// None if this GPU can read none of the counters.
     fn prepare(&self, context: Context) -> Result<Option<Bench>> {
-        let _alone = self.preparing.shut(Instant::now() + 10 * PATIENCE);
+        let _alone = self.preparing.shut(Instant::now() + LONG_PATIENCE);
         self.profiler.initialise()?;
         let device = self.driver.current_device().unwrap_or_default();
         let plan = bench::plan(&self.profiler, &self.profiler.chip(device)?, &self.list)?;
@@ -195,7 +226,7 @@ impl Collector {
             self.missed.add(Reason::Failed);
         }
         self.times.measured(dispatch, launch, read.flatten().unwrap_or_default());
-        if dispatch.number == *self.range.0.end() {
+        if self.is_over() {
             bench.release();
             watched.retire();
         }
@@ -208,12 +239,16 @@ impl Collector {
         lock(&watched.bench).as_mut().map(Bench::release);
     }
 
-    pub fn close(&self) {
+    /// Returns false if a kernel is still being measured.
+    pub fn close(&self) -> bool {
+        self.is_closed.store(true, Relaxed);
         let contexts = Vec::from_iter(lock(&self.contexts).values().cloned());
         let deadline = Instant::now() + PATIENCE;
-        for watched in contexts {
+        for watched in &contexts {
             self.streams.sparing_captures(|| watched.close(&self.streams, deadline));
         }
+        let deadline = Instant::now() + LONG_PATIENCE;
+        let is_quiet = contexts.iter().all(|watched| watched.gate.opens_by(deadline));
         self.missed.report();
         let (seen, first) = (self.dispatches.load(Relaxed), *self.range.0.start());
         if seen <= first && !self.kernels.is_empty() {
@@ -222,6 +257,7 @@ impl Collector {
                  kernel filter"
             ));
         }
+        is_quiet
     }
 }
 

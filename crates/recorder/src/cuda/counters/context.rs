@@ -60,12 +60,26 @@ impl Watched {
         self.is_retired.load(Relaxed)
     }
 
-    /// Gives the counters back, unless that would mean waiting for work in flight.
-    pub fn close(&self, streams: &Streams, deadline: Instant) {
-        let shut = self.gate.shut(deadline);
-        let was_followed = !self.is_retired.swap(true, Relaxed);
-        if shut.is_some() && was_followed && lock(&self.flight).obstacle(streams).is_none() {
-            lock(&self.bench).as_mut().map(Bench::release);
+    /// Gives the counters back and retires, unless that would mean waiting for work in flight.
+    pub fn give_back(&self, streams: &Streams, deadline: Instant) {
+        let Some(_shut) = self.gate.shut(deadline) else { return };
+        if let Some(bench) = lock(&self.bench).as_mut().filter(|bench| bench.has_meter()) {
+            // Since its retirement, its work has not been marked.
+            if self.is_retired() || lock(&self.flight).obstacle(streams).is_some() {
+                return;
+            }
+            bench.release();
         }
+        self.retire();
+    }
+
+    /// Retires, and keeps the counters if work is still in flight at the deadline.
+    pub fn close(&self, streams: &Streams, deadline: Instant) {
+        self.give_back(streams, deadline);
+        while !self.is_retired() && Instant::now() < deadline {
+            std::thread::sleep(POLL);
+            self.give_back(streams, deadline);
+        }
+        self.retire();
     }
 }

@@ -3,7 +3,9 @@
 
 use crate::process::lock;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+const RECHECK: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Gate {
@@ -15,6 +17,8 @@ pub struct Gate {
 struct State {
     passing: usize,
     is_shut: bool,
+    /// From then on, it lets work pass although it is shut.
+    lapses: Option<Instant>,
 }
 
 /// Held while a call adds work. Any number of threads may have one.
@@ -26,9 +30,17 @@ pub struct Shut(Arc<Gate>);
 impl Gate {
     /// Waits for one kernel at most, which had the context to itself and so waits for nothing.
     pub fn pass(self: &Arc<Self>) -> Pass {
-        let waited = self.changed.wait_while(lock(&self.state), |state| state.is_shut);
-        waited.unwrap_or_else(PoisonError::into_inner).passing += 1;
+        let mut state = lock(&self.state);
+        while state.is_shut && state.lapses.is_none_or(|time| Instant::now() < time) {
+            let waited = self.changed.wait_timeout(state, RECHECK);
+            state = waited.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        state.passing += 1;
         Pass(self.clone())
+    }
+
+    pub fn opens_by(&self, deadline: Instant) -> bool {
+        self.wait_until(deadline, |state| !state.is_shut).is_some()
     }
 
     /// None if another thread is still inside its call at the deadline.
@@ -50,6 +62,15 @@ impl Gate {
     }
 }
 
+impl Shut {
+    /// For a step that may need the loader's lock, which a thread at the gate may hold. Work passes
+    /// from `deadline` on, so the context is not known to be idle afterwards.
+    pub fn end_after<T>(self, deadline: Instant, step: impl FnOnce() -> T) -> T {
+        lock(&self.0.state).lapses = Some(deadline);
+        step()
+    }
+}
+
 impl Drop for Pass {
     fn drop(&mut self) {
         let mut state = lock(&self.0.state);
@@ -62,7 +83,8 @@ impl Drop for Pass {
 
 impl Drop for Shut {
     fn drop(&mut self) {
-        lock(&self.0.state).is_shut = false;
+        let mut state = lock(&self.0.state);
+        (state.is_shut, state.lapses) = (false, None);
         self.0.changed.notify_all();
     }
 }

@@ -15,7 +15,7 @@ mod times;
 
 use self::collector::{Collector, Open, Submission, note_failure};
 use super::{Session, unnoticed};
-use crate::process::lock;
+use crate::process::{Process, lock};
 use rankscope_format::activity::Kernel;
 use rankscope_format::settings;
 use rankscope_nvidia::counters::Work;
@@ -40,8 +40,14 @@ pub fn start(session: &Session) {
 pub fn stop() {
     let subscription = lock(&SUBSCRIPTION).take();
     if let Some((collector, subscription)) = COLLECTOR.get().zip(subscription) {
-        collector.close();
-        let _ = subscription.end();
+        if collector.close() {
+            let _ = subscription.end();
+        } else {
+            // Only the callback at that launch's exit opens the gate again.
+            let note = "a kernel was still being measured when its counters ended, so rankscope \
+                        kept CUPTI's callbacks from any other tool";
+            Process::get().note(note.into());
+        }
     }
 }
 
