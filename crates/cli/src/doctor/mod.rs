@@ -71,7 +71,8 @@ pub fn execute(options: Options) -> Result<ExitCode> {
         &clock::checks,
         &|| folder::checks(&dir, prober),
     ];
-    let checks = check::side_by_side(subjects, |subject| subject());
+    let found = check::side_by_side(subjects, |subject| subject());
+    let checks = Vec::from_iter(places.gaps.into_iter().chain(found));
 
     let text = if options.json {
         format!("{:#}\n", json!({ "schema": 1, "checks": checks }))

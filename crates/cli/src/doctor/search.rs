@@ -5,6 +5,9 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use anyhow::Result;
+
+use super::check::{Check, Status};
 use super::probe::Prober;
 
 const LAUNCHERS: [&str; 6] =
@@ -19,6 +22,8 @@ pub struct Places {
     system: Vec<PathBuf>,
     /// Installed by pip, for the `python3` on PATH.
     wheels: Vec<PathBuf>,
+    /// Where it could not look, and why.
+    pub gaps: Vec<Check>,
 }
 
 impl Places {
@@ -33,13 +38,23 @@ impl Places {
             .filter(|prefix: &PathBuf| prefix != Path::new("/usr"))
             .flat_map(|prefix| ["lib", "lib64"].map(|lib| prefix.join(lib)));
         let folders = listed_in("LD_LIBRARY_PATH").into_iter().chain(folders);
-        let system = folders.flat_map(entries).chain(loader_cache(prober)).collect();
+        let mut gaps = Vec::new();
+        let mut told = |whose: &str, command: &str, answer: Result<Vec<PathBuf>>| {
+            answer.unwrap_or_else(|error| {
+                let text = format!("{whose} libraries were not searched: `{command}`: {error}");
+                let next_step = "a longer --timeout, or name their folders in LD_LIBRARY_PATH";
+                gaps.push(Check::new("search", Status::Limited, text, next_step));
+                Vec::new()
+            })
+        };
+        let cached = told("the system's", "ldconfig -p", loader_cache(prober));
+        let system = folders.flat_map(entries).chain(cached).collect();
 
-        let packages = python_path(prober)
+        let packages = told("pip's", "python3", python_path(prober))
             .into_iter()
             .flat_map(|folder| entries(folder.join("nvidia")).chain([folder.join("torch")]));
         let wheels = packages.flat_map(|package| entries(package.join("lib"))).collect();
-        Self { launchers, system, wheels }
+        Self { launchers, system, wheels, gaps }
     }
 
     /// Each library once, by the part of its name before `.so.N`. A plain `.so` is for the linker.
@@ -86,15 +101,15 @@ fn on_path(name: &str) -> Option<PathBuf> {
     listed_in("PATH").into_iter().map(|folder| folder.join(name)).find(|path| path.is_file())
 }
 
-fn loader_cache(prober: Prober) -> Vec<PathBuf> {
-    let list = prober.output(Command::new("/sbin/ldconfig").arg("-p")).unwrap_or_default();
+fn loader_cache(prober: Prober) -> Result<Vec<PathBuf>> {
+    let list = prober.output(Command::new("/sbin/ldconfig").arg("-p"))?;
     let ours = list.lines().filter(|line| line.contains("x86-64"));
-    ours.filter_map(|line| Some(line.split_once(" => ")?.1.into())).collect()
+    Ok(ours.filter_map(|line| Some(line.split_once(" => ")?.1.into())).collect())
 }
 
-fn python_path(prober: Prober) -> Vec<PathBuf> {
+fn python_path(prober: Prober) -> Result<Vec<PathBuf>> {
     let script = "import sys; print(*sys.path, sep='\\n')";
-    let ask = |python| prober.output(Command::new(python).args(["-c", script])).ok();
-    let list = on_path("python3").and_then(ask).unwrap_or_default();
-    list.lines().map(PathBuf::from).filter(|folder| folder.is_absolute()).collect()
+    let ask = |python| prober.output(Command::new(python).args(["-c", script]));
+    let list = on_path("python3").map(ask).transpose()?.unwrap_or_default();
+    Ok(list.lines().map(PathBuf::from).filter(|folder| folder.is_absolute()).collect())
 }

@@ -95,6 +95,12 @@ fn a_broken_library_is_a_finding() {
 }
 
 #[test]
+fn it_says_where_it_could_not_search() {
+    let answer = doctor(&Job::new(), &["--timeout=0s"]);
+    answer.assert_has("search", "limited", "`ldconfig -p`: no answer within 0s");
+}
+
+#[test]
 fn it_says_when_the_recorder_must_go_elsewhere() {
     let mut job = Job::new();
     let cache = job.path("cache");
