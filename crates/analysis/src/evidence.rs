@@ -9,7 +9,7 @@ use rankscope_trace::{Gap, Glimpse, History, Membership, World};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub const NOTHING_RECORDED: &str = "nothing was recorded. Either the job made no MPI or NCCL/RCCL \
-    call (other GPU work is recorded only with --gpu, and `rankscope doctor` says whether it can be), \
+    call (and, if --gpu was given, gave no GPU any work that could be traced: see `rankscope doctor`), \
     or a process said above why it could not record, or else: MPI or NCCL is linked statically (check with `ldd`); the ranks run \
     in a container (put `rankscope run` inside it); or LD_PRELOAD and RANKSCOPE_OUTPUT are not forwarded \
     to the ranks (put `rankscope run -o DIR --` after the launcher, with DIR on a shared file system)";

@@ -25,14 +25,9 @@ pub enum Error {
     Lacks { library: String, function: &'static str },
     #[error("{function} failed with {name}")]
     Call { function: &'static str, code: i32, name: String },
-    #[error(
-        "{library} is not from CUDA {wanted}; name one that is with --cupti /path/to/libcupti.so"
-    )]
+    #[error("{library} is not from CUDA {wanted}")]
     WrongCupti { library: String, wanted: String },
-    #[error(
-        "no CUPTI for CUDA {wanted} was found in {}; name one with --cupti /path/to/libcupti.so",
-        searched.join(", ")
-    )]
+    #[error("no CUPTI for CUDA {wanted} was found in {}", searched.join(", "))]
     NoCupti { wanted: String, searched: Vec<String> },
 }
 

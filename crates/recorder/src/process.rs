@@ -2,7 +2,7 @@
 
 use crate::hook::Hooks;
 use crate::log::Log;
-use crate::names::Names;
+use crate::names::{self, Names};
 use crate::sites::Sites;
 use crate::{ccl, mpi, warn};
 use rankscope_format::definition::Definition;
@@ -83,9 +83,13 @@ impl Process {
     }
 
     pub fn name(&self, name: &[u8]) -> NameId {
+        self.name_of(names::Kind::Other, name)
+    }
+
+    pub fn name_of(&self, kind: names::Kind, name: &[u8]) -> NameId {
         // Opening the log may load libraries, which must not happen under the names' lock.
         self.log();
-        self.names.id(self, name)
+        self.names.id(self, kind, name)
     }
 
     /// Leaves a warning for the report. Returns false if it was there already.

@@ -11,6 +11,7 @@ use nix::unistd::{AccessFlags, eaccess};
 use rankscope_format::functions::Selection;
 use rankscope_format::settings::*;
 use rankscope_nvidia::counters::{Dispatches, listed};
+use rankscope_nvidia::cupti::Cupti;
 use serde::Deserialize;
 
 use super::values::{KeepLast, Patience, Switch};
@@ -272,9 +273,11 @@ fn parse_size(text: &str) -> Result<ByteSize, &'static str> {
 }
 
 fn existing_cupti(path: &Path) -> Result<PathBuf, Failure> {
-    fs::canonicalize(path).ok().filter(|path| path.is_file()).ok_or_else(|| {
+    let file = fs::canonicalize(path).ok().filter(|path| path.is_file());
+    let expected = if file.is_some() { "a CUPTI library" } else { "a file" };
+    file.filter(|file| Cupti::may_be_in(file)).ok_or_else(|| {
         Failure::usage(format!(
-            "{} is not a file\n  try: --cupti /usr/local/cuda/extras/CUPTI/lib64/libcupti.so",
+            "{} is not {expected}\n  try: --cupti /usr/local/cuda/extras/CUPTI/lib64/libcupti.so",
             path.display()
         ))
     })

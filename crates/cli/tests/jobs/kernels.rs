@@ -266,6 +266,38 @@ fn another_cupti_client_gets_what_it_would_alone() {
 }
 
 #[test]
+fn each_caller_reaches_the_cupti_that_it_links() {
+    let Some(gpu) = Gpu::without_libraries() else { return };
+    gpu.library("two_cuptis.c", "libcupti.so.12", &["-DMAJOR=12", "-Wl,--default-symver"]);
+    gpu.library("two_cuptis.c", CUPTI, &["-DMAJOR=13", "-Wl,--default-symver"]);
+    gpu.library("two_cuptis.c", "libuser.so", &["-DLIBRARY", "libcupti.so.12"]);
+    let program = [gpu.build("two_cuptis.c", &[CUPTI, "libuser.so"])];
+    assert_eq!(gpu.job.execute(&program).expect_success().stdout, "13 12\n");
+    assert_eq!(gpu.job.record(&[], &program).expect_success().stdout, "13 12\n");
+}
+
+#[test]
+fn a_file_that_is_not_cupti_is_refused() {
+    let job = Job::new();
+    fs::write(job.path("notes"), "cuptiGetVersion\0").unwrap();
+    for file in ["notes", "/bin/true"] {
+        let outcome = job.record(&["--gpu", "--cupti", file], &["true"]);
+        assert_eq!(outcome.code, Some(2));
+        assert!(outcome.stderr.contains("is not a CUPTI library"), "{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn endless_regions_leave_the_kernels_their_names() {
+    let Some(gpu) = Gpu::new() else { return };
+    gpu.job.record(WITH_CUPTI, &[gpu.build("many_regions.c", &[DRIVER])]).expect_success();
+    gpu.assert_warns(&["more regions and marks than rankscope keeps apart"]);
+    let heard = gpu.heard();
+    assert_eq!(heard.name(heard.kernels[1].name), "spin");
+    assert_eq!(heard.ledger.activities.regions.marks.len(), 65_536 + 1);
+}
+
+#[test]
 fn without_a_gpu_nothing_shows() {
     let job = Job::new();
     let program = job.compile("cc", "cuda/no_cupti.c", &["-fPIC", "-pie"]);

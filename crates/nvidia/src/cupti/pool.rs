@@ -28,8 +28,11 @@ pub enum News {
 }
 
 fn pool() -> Option<MutexGuard<'static, Pool>> {
-    let is_open = OWNER.load(Relaxed) == process::id();
-    is_open.then(|| POOL.lock().unwrap_or_else(PoisonError::into_inner))
+    is_open().then(|| POOL.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+pub fn is_open() -> bool {
+    OWNER.load(Relaxed) == process::id()
 }
 
 pub fn open() {

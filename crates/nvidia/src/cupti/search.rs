@@ -3,6 +3,7 @@
 use super::Cupti;
 use crate::driver::Version;
 use crate::{Error, Library, Result};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -22,7 +23,20 @@ const FROM_NEIGHBOUR: [&str; 5] = [
 ];
 const FROM_TOOLKIT: [&str; 2] = ["lib64", "extras/CUPTI/lib64"];
 
+/// CUPTI takes less than 10 MiB.
+const LARGEST_FILE: u64 = 64 << 20;
+
 impl Cupti {
+    /// Judges a file without loading it, which may need a driver that this machine lacks.
+    pub fn may_be_in(file: &Path) -> bool {
+        let (mut bytes, function) = (Vec::new(), b"cuptiGetVersion\0");
+        let read =
+            fs::File::open(file).and_then(|it| it.take(LARGEST_FILE).read_to_end(&mut bytes));
+        read.is_ok()
+            && bytes.starts_with(b"\x7fELF")
+            && bytes.windows(function.len()).any(|window| window == function)
+    }
+
     /// The one that the process has loaded, else `named`, else the first that the driver supports:
     /// beside the process's CUDA libraries, on the loader's path, or in a toolkit.
     pub fn find(driver: Version, named: Option<&Path>) -> Result<Self> {

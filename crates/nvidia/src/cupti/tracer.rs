@@ -28,10 +28,11 @@ pub(super) const RUNTIME_QUERIES: [(&str, u32); 4] = [
     ("cudaGetDevice_v3020", 17),
     ("cudaStreamIsCapturing_v10000", 317),
 ];
-pub(super) const DRIVER_QUERIES: [(&str, u32); 5] = [
+pub(super) const DRIVER_QUERIES: [(&str, u32); 6] = [
     ("cuCtxGetDevice", 16),
     ("cuCtxGetCurrent", 304),
     ("cuDevicePrimaryCtxGetState", 392),
+    ("cuStreamIsCapturing", 499),
     ("cuKernelGetAttribute", 686),
     ("cuKernelGetName", 719),
 ];
@@ -110,6 +111,11 @@ impl Tracer {
         }
     }
 
+    /// Has the reader leave CUPTI alone, once it is through with the buffer in hand.
+    pub fn abandon(&self) {
+        pool::close();
+    }
+
     /// The clock of the records, in nanoseconds.
     pub fn now(&self) -> Result<u64> {
         let mut time = 0;
@@ -157,6 +163,7 @@ impl Reader {
         for news in pool::news() {
             match news {
                 pool::News::Lent(buffer) => self.lent.push((Instant::now(), buffer)),
+                pool::News::Returned { .. } if !pool::is_open() => {}
                 pool::News::Returned { address, used } => {
                     let place = self.lent.iter().position(|(_, it)| it.address() == address);
                     let Some(place) = place else { continue };
@@ -174,18 +181,25 @@ impl Reader {
     /// and keeps that one's buffer. A forced flush would return it, and lose the times of all that
     /// is unfinished. So it is read in place.
     pub fn read_finished(&mut self, visit: &mut impl FnMut(Record)) {
+        if !pool::is_open() {
+            return;
+        }
         let is_clogged = self.lent.len() >= TOO_MANY && self.lent[0].0.elapsed() >= OVERDUE;
         // SAFETY: it takes no pointer.
         unsafe { self.api.cuptiActivityFlushAll(if is_clogged { FLUSH_FORCED } else { 0 }) };
         self.read_returned(visit);
-        self.lent.iter_mut().for_each(|(_, buffer)| buffer.read_complete(&self.api, visit));
+        for (_, buffer) in self.lent.iter_mut().take_while(|_| pool::is_open()) {
+            buffer.read_complete(&self.api, visit);
+        }
     }
 
     /// How many records CUPTI has had no room for, since this was last asked.
     pub fn dropped(&self) -> u64 {
         let mut dropped = 0;
-        // SAFETY: the pointer is valid for the write.
-        unsafe { self.api.cuptiActivityGetNumDroppedRecords(0, 0, &mut dropped) };
+        if pool::is_open() {
+            // SAFETY: the pointer is valid for the write.
+            unsafe { self.api.cuptiActivityGetNumDroppedRecords(0, 0, &mut dropped) };
+        }
         dropped as u64
     }
 }

@@ -2,6 +2,7 @@
 
 mod nvtx;
 
+use crate::names::Kind;
 use crate::thread;
 use rankscope_format::activity::{Mark, RegionBegun, RegionEnded};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -17,7 +18,7 @@ fn new_range() -> u64 {
 
 fn begin(range: u64, name: &[u8]) {
     thread::record(|process, journal| {
-        journal.activity(RegionBegun { range, name: process.name(name) })
+        journal.activity(RegionBegun { range, name: process.name_of(Kind::Region, name) })
     });
 }
 
@@ -26,5 +27,7 @@ fn end(range: u64) {
 }
 
 fn mark(name: &[u8]) {
-    thread::record(|process, journal| journal.activity(Mark { name: process.name(name) }));
+    thread::record(|process, journal| {
+        journal.activity(Mark { name: process.name_of(Kind::Region, name) })
+    });
 }

@@ -2,12 +2,14 @@
 
 mod counters;
 pub mod other_tools;
+mod phase;
 mod scribe;
 mod tracing;
 
 use crate::loader::Module;
 use crate::process::Process;
 use crate::{clock, lifecycle};
+use phase::Phase;
 use rankscope_format::settings;
 use rankscope_nvidia::cupti::Cupti;
 use rankscope_nvidia::driver::Driver;
@@ -15,8 +17,8 @@ use std::error::Error;
 use std::ffi::{CStr, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::{Once, OnceLock};
-use std::{env, process};
+use std::sync::OnceLock;
+use std::{env, process, ptr};
 use tracing::Tracing;
 
 /// Whoever comes first has CUPTI.
@@ -33,7 +35,7 @@ pub struct Session {
     /// A forked child has a copy of all this, and cannot use CUDA.
     pid: u32,
     tracing: OnceLock<Tracing>,
-    stopped: Once,
+    phase: Phase,
 }
 
 pub fn is_wanted() -> bool {
@@ -67,20 +69,25 @@ extern "C" fn InitializeInjection() -> c_int {
 fn start() -> Result<(), Box<dyn Error>> {
     let Some(driver) = Driver::loaded().filter(|_| is_wanted()) else { return Ok(()) };
     let named = env::var_os(settings::CUPTI).map(PathBuf::from);
-    let cupti = Cupti::find(driver.version()?, named.as_deref())?;
-    let mut started = Ok(());
-    let client = CLIENT.get_or_init(|| {
-        let (pid, tracing, stopped) = (process::id(), OnceLock::new(), Once::new());
-        let session = Box::leak(Box::new(Session { driver, cupti, pid, tracing, stopped }));
-        started = session.start();
-        // SAFETY: the handler stays loaded, since the library is linked with `nodelete`.
-        unsafe { libc::atexit(at_exit) };
-        Client::Us(session)
-    });
-    match client {
-        Client::Us(_) => started,
-        Client::Other(tool) => Err(format!("{tool} first, and CUPTI serves one tool").into()),
+    let cupti = Cupti::find(driver.version()?, named.as_deref())
+        .map_err(|error| format!("{error}; name one with --cupti /path/to/libcupti.so"))?;
+    let (pid, tracing, phase) = (process::id(), OnceLock::new(), Phase::default());
+    let ours = &*Box::leak(Box::new(Session { driver, cupti, pid, tracing, phase }));
+    match CLIENT.get_or_init(|| Client::Us(ours)) {
+        Client::Us(session) if ptr::eq(*session, ours) => {}
+        Client::Us(_) => return Ok(()),
+        Client::Other(tool) => {
+            return Err(format!("{tool} first, and CUPTI serves one tool").into());
+        }
     }
+    let started = ours.start();
+    if !ours.phase.end_start() {
+        ours.halt();
+        return Err("another tool called CUPTI while rankscope was starting it".into());
+    }
+    // SAFETY: the handler stays loaded, since the library is linked with `nodelete`.
+    unsafe { libc::atexit(at_exit) };
+    started
 }
 
 /// Leaves CUPTI to the code at `caller`, which is about to call `function`.
@@ -118,15 +125,15 @@ impl Session {
         Ok(())
     }
 
-    /// Everything that uses CUPTI stops here: at exit, or to make way for another tool. Returns
-    /// false if it was not running.
+    /// At exit, or to make way for another tool. Returns false if it was not running.
     fn stop(&self) -> bool {
-        let mut was_running = false;
-        self.stopped.call_once_force(|_| {
-            counters::stop();
-            was_running = self.tracing.get().map(Tracing::stop).is_some();
-        });
-        was_running
+        self.phase.stop(|| self.halt()) == Some(true)
+    }
+
+    /// Everything that uses CUPTI stops here.
+    fn halt(&self) -> bool {
+        counters::stop();
+        self.tracing.get().map(Tracing::stop).is_some()
     }
 }
 

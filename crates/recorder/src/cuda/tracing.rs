@@ -3,12 +3,12 @@
 use super::Session;
 use super::scribe::Scribe;
 use crate::background;
-use crate::process::lock;
+use crate::process::{Process, lock};
 use rankscope_nvidia::cupti::{Reader, Tracer};
 use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
-use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, TryRecvError, channel};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -42,7 +42,14 @@ impl Tracing {
         self.tracer.stop();
         let _ = self.stop.send(());
         self.thread.unpark();
-        let _ = lock(&self.ended).recv_timeout(PATIENCE);
+        let ended = lock(&self.ended).recv_timeout(PATIENCE);
+        if ended == Err(RecvTimeoutError::Timeout) {
+            self.tracer.abandon();
+            Process::get().note(format!(
+                "its last kernels, copies and runtime calls may be missing, and are not counted as \
+                 lost: they were not written within {PATIENCE:?} of the end of tracing"
+            ));
+        }
     }
 }
 

@@ -52,17 +52,18 @@ pub fn resolve_name(name: &CStr, asked_for: &AtomicUsize, caller: usize) -> Opti
     let later = &all[all.iter().position(|definition| definition.is_ours)? + 1..];
     match later {
         [only] => return Some(only.address),
-        [first, ..] if first.module < FIRST_MODULES.load(Relaxed) => return Some(first.address),
+        [first, ..]
+            if first.module < FIRST_MODULES.load(Relaxed) && !is_cuptis(name, first.address) =>
+        {
+            return Some(first.address);
+        }
         _ => {}
     }
     // Which of several the caller can see, only the loader knows. One that links to none of them
     // is calling through a pointer from `dlsym`.
     let linked = Module::containing(caller).and_then(|module| module.symbol(name));
     let asked_for = Some(asked_for.load(Acquire)).filter(|&real| real != 0 && linked.is_none());
-    asked_for
-        .or_else(|| look_up(libc::RTLD_NEXT, name))
-        .or(linked)
-        .or(later.first().map(|first| first.address))
+    asked_for.or_else(|| resolve_in_view(name, caller)).or(later.first().map(|first| first.address))
 }
 
 struct Definition {
@@ -90,7 +91,18 @@ fn definitions(name: &CStr) -> Vec<Definition> {
 /// The definition that the dynamic linker would give the code at `caller`. Python loads its
 /// extensions privately, so their libraries are seen only from inside.
 fn resolve_in_view(name: &CStr, caller: usize) -> Option<usize> {
-    look_up(libc::RTLD_NEXT, name).or_else(|| Module::containing(caller)?.symbol(name))
+    let linked = || Module::containing(caller)?.symbol(name);
+    match look_up(libc::RTLD_NEXT, name) {
+        Some(global) if is_cuptis(name, global) => linked().or(Some(global)),
+        global => global.or_else(linked),
+    }
+}
+
+/// CUPTI's symbols have versions, so a global copy does not capture the callers of another. A shim
+/// that wraps some of its functions does.
+fn is_cuptis(name: &CStr, address: usize) -> bool {
+    name.to_bytes().starts_with(b"cupti")
+        && Module::containing(address).is_some_and(|module| module.defines(c"cuptiGetVersion"))
 }
 
 /// The first definition in any loaded library, other than ours.

@@ -1,9 +1,11 @@
 //! The forms in which NVTX takes a text.
 
+use crate::names::{self, Kind};
 use rustc_hash::FxHashSet;
 use std::borrow::Cow;
 use std::ffi::{CStr, CString, c_char};
-use std::sync::Mutex;
+use std::sync::RwLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const NARROW: i32 = 1;
 const WIDE: i32 = 2;
@@ -40,16 +42,23 @@ impl Narrow {
 
     /// A copy that lasts for good, and through a fork. It is the handle of a domain or a string.
     pub fn lasting(text: &[u8]) -> Self {
-        static KEPT: Mutex<Option<FxHashSet<&'static CStr>>> = Mutex::new(None);
-        let text = CString::new(text).unwrap_or_default();
+        static KEPT: RwLock<Option<FxHashSet<&'static CStr>>> = RwLock::new(None);
+        static COPIES: AtomicUsize = AtomicUsize::new(0);
+        static BYTES: AtomicUsize = AtomicUsize::new(0);
+        let text = CString::new(&text[..text.len().min(names::LONGEST)]).unwrap_or_default();
         // A second copy does no harm. Waiting would, in a child that was forked under this lock.
-        let mut kept = KEPT.try_lock().ok();
-        let kept = kept.as_mut().map(|kept| kept.get_or_insert_default());
-        if let Some(copy) = kept.as_ref().and_then(|kept| kept.get(&*text)) {
-            return Self(copy.as_ptr());
-        }
-        let copy = &*Box::leak(text.into_boxed_c_str());
-        kept.map(|kept| kept.insert(copy));
+        let known = KEPT.try_read().ok().and_then(|kept| kept.as_ref()?.get(&*text).copied());
+        let copy = known.unwrap_or_else(|| {
+            let bytes = BYTES.fetch_add(text.count_bytes(), Relaxed);
+            if names::is_spent(COPIES.fetch_add(1, Relaxed), bytes) {
+                return Kind::Region.the_rest();
+            }
+            let copy = &*Box::leak(text.into_boxed_c_str());
+            if let Ok(mut kept) = KEPT.try_write() {
+                kept.get_or_insert_default().insert(copy);
+            }
+            copy
+        });
         Self(copy.as_ptr())
     }
 }

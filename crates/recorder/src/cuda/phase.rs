@@ -1,0 +1,54 @@
+//! Whether we are using CUPTI. Starting and stopping call the loader, whose lock another thread may
+//! hold while it waits here. So they run under no lock, and every wait has an end.
+
+use crate::process::lock;
+use std::mem;
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+/// Longer than all the waits that stopping has.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub struct Phase {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default, PartialEq)]
+enum State {
+    /// One thread is starting or stopping.
+    #[default]
+    Changing,
+    Running,
+    Stopped,
+}
+
+impl Phase {
+    /// Returns false if another thread has given up waiting for this, and the caller must stop.
+    pub fn end_start(&self) -> bool {
+        let mut state = lock(&self.state);
+        let is_wanted = *state == State::Changing;
+        if is_wanted {
+            *state = State::Running;
+        }
+        self.changed.notify_all();
+        is_wanted
+    }
+
+    /// Runs `step` if we are running, and so at most once.
+    pub fn stop<T>(&self, step: impl FnOnce() -> T) -> Option<T> {
+        let is_changing = |state: &mut State| *state == State::Changing;
+        let waited = self.changed.wait_timeout_while(lock(&self.state), PATIENCE, is_changing);
+        let mut state = waited.unwrap_or_else(PoisonError::into_inner).0;
+        if mem::replace(&mut *state, State::Stopped) != State::Running {
+            return None;
+        }
+        *state = State::Changing;
+        drop(state);
+        let result = step();
+        *lock(&self.state) = State::Stopped;
+        self.changed.notify_all();
+        Some(result)
+    }
+}
