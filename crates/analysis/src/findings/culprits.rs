@@ -63,7 +63,7 @@ fn late_rank(facts: Facts, index: usize) -> Option<Finding> {
     let latest = totals.late_at.iter().max_by_key(|(site, late)| (late.cost, **site));
     let habit = latest.map(|(site, late)| Habit {
         occasions: late.occasions,
-        calls: totals.postings.get(site).map_or(0, |&calls| calls).max(late.occasions),
+        calls: totals.postings.get(site).map_or(0, |postings| postings.count).max(late.occasions),
         mean_margin_ns: late.margins / late.occasions.max(1),
     });
     let site = latest.map(|(&site, _)| facts.waits.sites[site as usize].clone());

@@ -18,9 +18,15 @@ pub fn find(facts: Facts, blamed: u64) -> Option<Finding> {
     let sites =
         waits.site_totals.iter().enumerate().filter(|(_, totals)| is_in_main_loop(&totals.pace));
     let (site, totals) = sites.max_by_key(|(_, totals)| totals.pace.total())?;
-    // The loop fills its first and its last bin only in part.
-    let first = totals.pace.0.iter().position(|&calls| calls > 0)? + 1;
-    let pace = totals.pace.0.get(first..totals.pace.0.iter().rposition(|&calls| calls > 0)?)?;
+    // Only while every rank is in the loop: a pipeline fills and drains.
+    let callers = Vec::from_iter(
+        waits.active().filter_map(|(_, totals)| totals.postings.get(&(site as u32))),
+    );
+    let first = waits.period.bin_of(callers.iter().map(|postings| postings.first).max()?) + 1;
+    let pace = totals
+        .pace
+        .0
+        .get(first..waits.period.bin_of(callers.iter().map(|postings| postings.last).min()?))?;
 
     let mean =
         |bins: &[u64]| bins.iter().map(|&calls| calls as f64).sum::<f64>() / bins.len() as f64;
@@ -32,10 +38,9 @@ pub fn find(facts: Facts, blamed: u64) -> Option<Finding> {
     let (before, after) = pace.split_at(at);
     let (factor, usual) = (mean(before) / mean(after), median(before.iter().copied())?);
     let relapses = after.iter().filter(|&&calls| calls >= usual).count();
-    let callers =
-        waits.active().filter(|(_, totals)| totals.postings.contains_key(&(site as u32))).count();
-    let is_clear =
-        factor >= SLOWER && relapses <= after.len() / 10 && usual >= FEWEST_CALLS * callers as u64;
+    let is_clear = factor >= SLOWER
+        && relapses <= after.len() / 10
+        && usual >= FEWEST_CALLS * callers.len() as u64;
     if !is_clear || waits.runtime() < SHORTEST_RUN_NS {
         return None;
     }

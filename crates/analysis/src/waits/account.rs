@@ -24,6 +24,11 @@ pub struct Account {
     pub progress: Progress,
     pub path: Chain,
     pub totals: PartyTotals,
+    /// The share of its time that it would work if it were like the others. Only for one that has a
+    /// different part to play and hardly works at all, such as a master of workers.
+    pub excused: f64,
+    /// What counts as its work beside `totals`: that, and its work before they begin.
+    credit: u64,
     /// Work that has yet to go into `totals.gaps`, and the site at which it began.
     unfiled: (u64, SiteIndex),
     /// Threads may be in calls at once, and that time counts once.
@@ -43,10 +48,16 @@ pub struct PartyTotals {
     pub caused: Timeline,
     /// The part of that which it caused by being late itself, by where it was late.
     pub late_at: FxHashMap<SiteIndex, Lateness>,
-    /// How often it has posted at each site.
-    pub postings: FxHashMap<SiteIndex, u64>,
+    pub postings: FxHashMap<SiteIndex, Postings>,
     /// How many parties have waited because of it, counting each once.
     pub victims: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Postings {
+    pub count: u64,
+    pub first: u64,
+    pub last: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -83,28 +94,37 @@ impl PartyTotals {
 }
 
 impl Account {
-    pub fn open(party: PartyId, time: u64) -> Self {
+    pub fn open(party: PartyId, time: u64, credit: u64) -> Self {
         let totals = PartyTotals { begin: time, end: time, ..PartyTotals::default() };
         let (progress, unfiled, gpu_open) = Default::default();
         Self {
             progress,
             path: Chain::begin(party, time),
             totals,
+            excused: 0.0,
+            credit,
             unfiled,
             host_busy_until: time,
             gpu_open,
         }
     }
 
+    /// Begins afresh at `time`, but for the work done.
+    pub fn reopen(&mut self, party: PartyId, time: u64) {
+        *self = Self::open(party, time, self.progress.work.max(self.credit));
+    }
+
     /// Takes the time up to `time` that has not been booked as communication for work.
     pub fn catch_up(&mut self, time: u64, site: SiteIndex) {
-        self.totals.end = self.totals.end.max(time);
+        let elapsed = time.saturating_sub(self.totals.end);
+        self.credit = self.credit.saturating_add((self.excused * elapsed as f64) as u64);
+        self.totals.end += elapsed;
         let work = self.totals.useful();
         if work >= self.unfiled.0.saturating_add(GRAIN_NS) {
             *self.totals.gaps.entry((self.unfiled.1, site)).or_default() += work - self.unfiled.0;
             self.unfiled.0 = work;
         }
-        (self.progress.work, self.unfiled.1) = (work, site);
+        (self.progress.work, self.unfiled.1) = (work.saturating_add(self.credit), site);
     }
 
     pub fn follow_path(&mut self, doing: Doing, time: u64, keep_from: u64) {
@@ -117,6 +137,12 @@ impl Account {
         let &Step { time, party, site, on_gpu, .. } = step;
         self.catch_up(time, site);
         self.follow_path(Doing { party, site, is_transfer: false }, time, keep_from);
+        let postings = self.totals.postings.entry(site).or_insert(Postings {
+            count: 0,
+            first: time,
+            last: time,
+        });
+        (postings.count, postings.last) = (postings.count + 1, time);
         if on_gpu {
             self.gpu_open.insert(id, self.totals.split);
         }

@@ -10,20 +10,25 @@ use super::meetings::{Attendee, Meetings};
 use super::messages::Messages;
 use super::path::Doing;
 use super::roster::{FINALE, Roster};
-use super::step::{Blocked, Exchange, Kind, Needs, Part, PartyId, SiteIndex, Step};
+use super::step::{Blocked, Exchange, Kind, Needs, Part, PartyId, Protocol, SiteIndex, Step};
 use super::{Period, Reason, SiteTotals};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Shorter waits are counted, but say nothing about who is late.
 const NOISE_NS: u64 = 1000;
+/// A party that works less than this share of what the median one does has another part to play.
+const IDLE: f64 = 0.25;
+const MOST_PAIRS: usize = 1 << 20;
 
 pub struct Engine<'a> {
-    /// None until a party's first step within `period`.
+    /// None until a party's first step.
     pub accounts: Vec<Option<Account>>,
     pub sites: Vec<SiteTotals>,
     pub messages: Messages,
     pub links: Links,
     period: Period,
+    head_starts: Vec<u64>,
+    steps: u64,
     keep_path_from: u64,
     meetings: Meetings<'a>,
     /// The ends so far of the call whose last step is yet to come. Nothing comes between them.
@@ -46,7 +51,12 @@ struct Keeper {
 }
 
 impl<'a> Engine<'a> {
-    pub fn new(roster: &'a Roster, period: Period, keep_path_from: u64) -> Self {
+    pub fn new(
+        roster: &'a Roster,
+        period: Period,
+        head_starts: &[u64],
+        keep_path_from: u64,
+    ) -> Self {
         let (messages, links, ended, seats, pairs, victims, shares) = Default::default();
         Self {
             accounts: roster.parties.iter().map(|_| None).collect(),
@@ -54,6 +64,8 @@ impl<'a> Engine<'a> {
             messages,
             links,
             period,
+            head_starts: roster.parties.iter().map(|party| head_starts[party.index]).collect(),
+            steps: 0,
             keep_path_from,
             meetings: Meetings::new(&roster.attendance),
             ended,
@@ -68,12 +80,24 @@ impl<'a> Engine<'a> {
         if let Kind::Gap = step.kind {
             return self.messages.forget();
         }
-        let begin = step.time.max(self.period.start);
-        let slot = &mut self.accounts[step.party as usize];
-        if let Some(account) = slot.as_mut().filter(|account| step.time > account.totals.begin) {
-            account.totals.split.transfer_ns += step.overhead.min(step.time - account.totals.begin);
+        self.steps += 1;
+        if self.steps.is_power_of_two()
+            || self.steps.is_multiple_of(64 * self.accounts.len() as u64)
+        {
+            self.excuse_the_idle();
         }
-        slot.get_or_insert_with(|| Account::open(step.party, begin));
+        let head_start = self.head_starts[step.party as usize];
+        let account = self.accounts[step.party as usize]
+            .get_or_insert_with(|| Account::open(step.party, step.time, head_start));
+        if account.totals.begin < self.period.start && step.time >= self.period.start {
+            account.reopen(step.party, self.period.start);
+        }
+        let Account { totals, .. } = account;
+        totals.split.add(
+            Reason::Collective,
+            0,
+            step.overhead.min(step.time.saturating_sub(totals.begin)),
+        );
         match step.kind {
             Kind::Begin | Kind::Gap => {}
             Kind::Post(exchange) => self.post(step, exchange, true),
@@ -86,18 +110,33 @@ impl<'a> Engine<'a> {
         }
     }
 
+    /// A master waits for its workers by design. None of them is late for working more than it does.
+    fn excuse_the_idle(&mut self) {
+        let busy = |Account { totals, .. }: &Account| totals.useful() as f64 / totals.span() as f64;
+        let mut shares = Vec::from_iter(
+            self.accounts.iter().flatten().map(busy).filter(|share| share.is_finite()),
+        );
+        let Some(middle) = shares.len().checked_sub(1).map(|last| last / 2) else { return };
+        let usual = *shares.select_nth_unstable_by(middle, f64::total_cmp).1;
+        for account in self.accounts.iter_mut().flatten() {
+            account.excused =
+                if busy(account) < IDLE * usual { usual - busy(account) } else { 0.0 };
+        }
+    }
+
     fn post(&mut self, step: &Step, Exchange { id, comm, part }: Exchange, is_open: bool) {
         let Some(account) = &mut self.accounts[step.party as usize] else { return };
         let arrival = account.arrive(step, id, self.keep_path_from);
         let is_counted = step.time >= self.period.start;
         if is_counted {
-            *account.totals.postings.entry(step.site).or_default() += 1;
             self.sites[step.site as usize].pace.add(self.period, step.time, 1);
         }
         match part {
             // With no way to tell which of these were received, it is better to know none of them.
-            Part::Send(_) if self.messages.is_loose && !is_counted => {}
-            Part::Send(envelope) => self.messages.post_send(comm, envelope, id, is_open, arrival),
+            Part::Send(..) if self.messages.is_loose && !is_counted => {}
+            Part::Send(envelope, _) => {
+                self.messages.post_send(comm, envelope, id, is_open, arrival)
+            }
             Part::Receive(envelope, _) => self.messages.post_receive(comm, envelope, id, arrival),
             Part::Collective { number, needs } if is_counted => {
                 let mut in_step = Progress::default();
@@ -108,34 +147,36 @@ impl<'a> Engine<'a> {
                 }
                 self.meetings.join(comm, number, needs, Attendee { arrival, in_step });
             }
-            Part::Collective { .. } | Part::Probe(_) => {}
+            Part::Collective { .. } | Part::Probe(_) | Part::Unseen => {}
         }
     }
 
     /// Of all that a call has ended, what came last.
     fn find_keeper(&mut self, step: &Step, since: u64) -> Option<Keeper> {
-        let receives =
-            self.ended.iter().filter(|ended| matches!(ended.part, Part::Receive(..))).count();
+        let is_alone = self.ended.len() == 1;
         let paired = |reason| move |arrival| Keeper { arrival, reason, together: None };
         let keepers = self.ended.drain(..).filter_map(|Exchange { id, comm, part }| match part {
-            Part::Send(envelope) => {
+            Part::Unseen => None,
+            Part::Send(envelope, protocol) => {
                 let receive = self.messages.end_send(comm, envelope, id);
+                let could_hold = is_alone || protocol == Protocol::MayNeedReceiver;
                 receive
-                    .filter(|receive| receive.time <= step.time)
+                    .filter(|receive| could_hold && receive.time <= step.time)
                     .map(paired(Reason::LateReceiver))
             }
             Part::Receive(envelope, size) => {
                 let (send, posted) = self.messages.end_receive(comm, envelope, id, step.time)?;
-                // Only a receiver that was there all along has seen how long the message took.
-                if let Some(start) =
-                    posted.map(|posted| posted.max(send.time)).filter(|&start| start >= since)
+                // Only a receiver that was there for most of it has seen how long the message took.
+                if let Some(start) = posted
+                    .map(|posted| posted.max(send.time))
+                    .filter(|&start| start.midpoint(step.time) >= since)
                 {
                     self.links.add(
                         send.party,
                         step,
                         size,
                         step.time.saturating_sub(start),
-                        receives == 1,
+                        is_alone,
                     );
                 }
                 Some(paired(Reason::LateSender)(send))
@@ -162,7 +203,9 @@ impl<'a> Engine<'a> {
         let (wait, transfer) = account.measure(step, last.id, blocked, relief);
         let reason = keeper.as_ref().map_or(Reason::Collective, |keeper| keeper.reason);
         account.totals.split.add(reason, wait, transfer);
-        self.sites[step.site as usize].split.add(reason, wait, transfer);
+        if step.time >= self.period.start {
+            self.sites[step.site as usize].split.add(reason, wait, transfer);
+        }
         let end = if last.comm == FINALE { relief.unwrap_or(blocked.since) } else { step.time };
         account.catch_up(end, step.site);
 
@@ -181,10 +224,16 @@ impl<'a> Engine<'a> {
             ),
         }
         account.follow_path(doing(step.party, step.site, true), end, self.keep_path_from);
-        keeper.into_iter().for_each(|keeper| self.blame(step, keeper, wait));
+        if let Some(keeper) = keeper.filter(|_| step.time >= self.period.start) {
+            self.blame(step, keeper, wait);
+        }
     }
 
     fn blame(&mut self, step: &Step, Keeper { arrival, together, .. }: Keeper, wait: u64) {
+        // Any pair was in step at the start, too.
+        if self.pairs.len() > MOST_PAIRS {
+            self.pairs.clear();
+        }
         let Some(account) = &mut self.accounts[step.party as usize] else { return };
         let (own_before, own_next, their_before) = match &together {
             Some((comm, theirs)) => {

@@ -1,14 +1,24 @@
 //! What part a rank plays in a transfer, by the operation's own semantics.
 
 use super::roster::Seat;
-use super::step::{Envelope, Exchange, Needs, Part};
+use super::step::{Envelope, Exchange, Needs, Part, Protocol};
 use rankscope_format::event::{NO_PEER, ROOT_PEER};
-use rankscope_format::functions::{Function, Pattern, Role};
+use rankscope_format::functions::{Function, FunctionId, Mode, Pattern, Role};
 use rankscope_format::ledger::{Operation, Transfer, size_class};
 
+const EAGER_BYTES: u64 = 4096;
+const SYNCHRONOUS: [FunctionId; 6] = [
+    FunctionId::of(b"MPI_Ssend"),
+    FunctionId::of(b"MPI_Ssend_c"),
+    FunctionId::of(b"MPI_Issend"),
+    FunctionId::of(b"MPI_Issend_c"),
+    FunctionId::of(b"MPI_Ssend_init"),
+    FunctionId::of(b"MPI_Ssend_init_c"),
+];
+
 impl Seat {
-    pub fn send(&self, id: u64, to: i32, tag: i32) -> Option<Exchange> {
-        let part = Part::Send(Envelope { from: self.rank, to, tag });
+    pub fn send(&self, id: u64, to: i32, tag: i32, protocol: Protocol) -> Option<Exchange> {
+        let part = Part::Send(Envelope { from: self.rank, to, tag }, protocol);
         self.can_reach(to).then_some(Exchange { id, comm: self.outward, part })
     }
 
@@ -39,6 +49,7 @@ impl Seat {
             Role::Collective(
                 Gather | Reduce | Scan | ExclusiveScan | NeighborAllGather | NeighborAllToAll,
             ) => Needs::Nobody,
+            _ if function.mode != Mode::Blocking => Needs::AllOthers,
             _ => Needs::Everyone,
         };
         Exchange { id, comm: self.comm, part: Part::Collective { number, needs } }
@@ -46,24 +57,27 @@ impl Seat {
 
     #[inline]
     pub fn in_transfer(&self, transfer: &Transfer) -> [Option<Exchange>; 2] {
-        let &Transfer { order, to, from, received, root, .. } = transfer;
+        let &Transfer { order, to, from, sent, received, root, .. } = transfer;
+        let is_eager = sent <= EAGER_BYTES && !SYNCHRONOUS.contains(&transfer.function);
+        let protocol = if is_eager { Protocol::Eager } else { Protocol::MayNeedReceiver };
         match transfer.collective {
             Some(number) => {
                 [Some(self.collective(order, number, transfer.function.function(), root)), None]
             }
             None => [
-                self.send(order, to.peer, to.tag),
+                self.send(order, to.peer, to.tag, protocol),
                 self.receive(order, from.peer, from.tag, received),
             ],
         }
     }
 
-    pub fn in_operation(&self, id: u64, operation: &Operation) -> Option<Exchange> {
+    pub fn in_operation(&self, id: u64, operation: &Operation) -> Exchange {
         let (function, peer) = (operation.what.function.function(), operation.what.peer);
-        match function.role {
-            Role::Send => self.send(id, peer, 0),
+        let exchange = match function.role {
+            Role::Send => self.send(id, peer, 0, Protocol::MayNeedReceiver),
             Role::Recv => self.receive(id, peer, 0, operation.what.bytes),
-            _ => Some(self.collective(id, operation.sequence?, function, peer)),
-        }
+            _ => operation.sequence.map(|number| self.collective(id, number, function, peer)),
+        };
+        exchange.unwrap_or(Exchange { id, comm: self.comm, part: Part::Unseen })
     }
 }

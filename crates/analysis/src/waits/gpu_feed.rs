@@ -56,7 +56,7 @@ impl<'a> GpuFeed<'a> {
     pub fn enqueued(&mut self, operation: &Operation) {
         let Some(seat) = self.glossary.seats.get(&operation.what.comm) else { return };
         self.last_id += 1;
-        let Some(exchange) = seat.in_operation(self.last_id, operation) else { return };
+        let exchange = seat.in_operation(self.last_id, operation);
         let call = operation
             .origin
             .map_or((SiteId(0), operation.what.function), |call| (call.site, call.function));

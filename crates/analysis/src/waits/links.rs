@@ -12,7 +12,7 @@ pub struct Link {
     pub messages: u64,
     /// Noise only ever adds to a message's time, so the quickest shows the link itself.
     pub quickest: u64,
-    /// Each time, the call was also ending other receives, and any of them may have held it.
+    /// Each time, the call was also ending other transfers, and any of them may have held it.
     pub is_ambiguous: bool,
     pub site: SiteIndex,
 }

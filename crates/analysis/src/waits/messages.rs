@@ -63,10 +63,13 @@ impl Envelope {
 impl Messages {
     /// Counts sends or receives that were over before their rank's log begins.
     pub fn add_earlier(&mut self, exchange: Exchange, count: u64) {
-        let (Part::Send(envelope) | Part::Receive(envelope, _)) = exchange.part else { return };
+        let (Part::Send(envelope, _) | Part::Receive(envelope, _)) = exchange.part else { return };
         let channel = self.channels.entry((exchange.comm, envelope)).or_default();
-        let side =
-            if let Part::Send(_) = exchange.part { &mut channel.unseen } else { &mut channel.owed };
+        let side = if let Part::Send(..) = exchange.part {
+            &mut channel.unseen
+        } else {
+            &mut channel.owed
+        };
         *side = side.saturating_add(count);
         let paired = channel.unseen.min(channel.owed);
         (channel.unseen, channel.owed) = (channel.unseen - paired, channel.owed - paired);
@@ -116,12 +119,12 @@ impl Messages {
     }
 
     pub fn withdraw(&mut self, Exchange { id, comm, part }: Exchange) {
-        let (Part::Send(envelope) | Part::Receive(envelope, _)) = part else { return };
+        let (Part::Send(envelope, _) | Part::Receive(envelope, _)) = part else { return };
         let Some(channel) = self.channels.get_mut(&(comm, envelope)) else {
             return drop(take_wildcard(&mut self.wildcards, comm, envelope, id));
         };
         let postings =
-            if let Part::Send(_) = part { &mut channel.sends } else { &mut channel.receives };
+            if let Part::Send(..) = part { &mut channel.sends } else { &mut channel.receives };
         find(postings, id).and_then(|place| postings.remove(place));
     }
 
@@ -162,7 +165,10 @@ impl Messages {
             channel.unseen -= 1;
             return None;
         };
-        let Some(send) = channel.sends.remove(place as usize) else {
+        let is_too_late = self.is_loose
+            && channel.sends.get(place as usize).is_some_and(|send| send.arrival.time > time);
+        let Some(send) = (!is_too_late).then(|| channel.sends.remove(place as usize)).flatten()
+        else {
             let debt = u64::from(!self.is_loose && !envelope.has_wildcard());
             (channel.owed, channel.early) =
                 (channel.owed.saturating_add(debt), channel.early + debt);

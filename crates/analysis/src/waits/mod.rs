@@ -101,7 +101,8 @@ impl Waits {
         let length = ends.max().unwrap_or(0).saturating_sub(stream.start);
         let period = Period { start: stream.start, width: length / Timeline::BINS as u64 + 1 };
 
-        let mut engine = Engine::new(&roster, period, legs_from.unwrap_or(u64::MAX));
+        let mut engine =
+            Engine::new(&roster, period, &stream.head_starts, legs_from.unwrap_or(u64::MAX));
         engine.messages.is_loose = stream.is_loose;
         for &(exchange, count) in stream.earlier.iter().filter(|_| !stream.is_loose) {
             engine.messages.add_earlier(exchange, count);
@@ -120,7 +121,9 @@ impl Waits {
         legs.reverse();
         let totals: Vec<_> = accounts
             .into_iter()
-            .map(|account| Some(account?.totals).filter(|it| it.span() > 0))
+            .map(|account| {
+                Some(account?.totals).filter(|it| it.span() > 0 && it.begin >= period.start)
+            })
             .collect();
         let whole = totals.iter().flatten().map(|totals| u128::from(totals.span())).sum();
         let (Roster { parties, sites, .. }, clock_violations) = (roster, messages.violations);
@@ -171,6 +174,10 @@ impl Split {
 }
 
 impl Period {
+    pub fn bin_of(self, time: u64) -> usize {
+        ((time.saturating_sub(self.start) / self.width) as usize).min(Timeline::BINS - 1)
+    }
+
     /// When a bin begins.
     pub fn time_of(self, bin: usize) -> u64 {
         self.start.saturating_add(self.width.saturating_mul(bin as u64))
@@ -181,8 +188,7 @@ impl Timeline {
     pub const BINS: usize = 64;
 
     fn add(&mut self, period: Period, time: u64, amount: u64) {
-        let bin = (time.saturating_sub(period.start) / period.width) as usize;
-        let bin = &mut self.0[bin.min(Self::BINS - 1)];
+        let bin = &mut self.0[period.bin_of(time)];
         *bin = bin.saturating_add(amount);
     }
 

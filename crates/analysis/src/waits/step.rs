@@ -51,10 +51,12 @@ pub struct Exchange {
 
 #[derive(Clone, Copy)]
 pub enum Part {
-    Send(Envelope),
+    Send(Envelope, Protocol),
     /// Its envelope may have wildcards until it is done.
     Receive(Envelope, SizeClass),
     Probe(Envelope),
+    /// With a rank that has no recording.
+    Unseen,
     Collective {
         number: u64,
         needs: Needs,
@@ -62,6 +64,13 @@ pub enum Part {
 }
 
 pub type SizeClass = u8;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    /// Libraries buffer such a small message, unless they have run out of room.
+    Eager,
+    MayNeedReceiver,
+}
 
 /// Both ends are ranks in the communicator.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -77,7 +86,7 @@ pub struct Envelope {
 pub enum Needs {
     /// And all of them need each other, so they leave together.
     Everyone,
-    /// The root of a gather.
+    /// The root of a gather, or any member of a nonblocking collective.
     AllOthers,
     Root,
     /// The root of a broadcast.

@@ -3,7 +3,7 @@
 use super::feed::{Feed, Queue};
 use super::gpu_feed::GpuFeed;
 use super::roster::{Glossary, Roster};
-use super::step::{Exchange, Step};
+use super::step::{Exchange, Protocol, Step};
 use rankscope_format::ledger::{Direction, MERGED_TAGS, Observer};
 use rankscope_trace::{History, Player, Rank, World};
 use rayon::prelude::*;
@@ -25,6 +25,8 @@ pub struct Stream<'a> {
     pub earlier: Vec<(Exchange, u64)>,
     /// Those are not known tag by tag.
     pub is_loose: bool,
+    /// For each of the world's ranks: about how much work it had done when its log begins.
+    pub head_starts: Vec<u64>,
 }
 
 struct Source<'a> {
@@ -51,8 +53,13 @@ impl<'a> Stream<'a> {
             Source { rank, player: Some(player), feed, quota, reached: 0 }
         });
         let mut sources: Vec<_> = sources.collect();
-        let mut stream =
-            Self { sources: Vec::new(), start: 0, earlier: Vec::new(), is_loose: false };
+        let mut stream = Self {
+            sources: Vec::new(),
+            start: 0,
+            earlier: Vec::new(),
+            is_loose: false,
+            head_starts: Vec::new(),
+        };
         sources
             .iter_mut()
             .zip(&roster.glossaries)
@@ -64,8 +71,12 @@ impl<'a> Stream<'a> {
     fn take_up(&mut self, Source { rank, player, feed, .. }: &mut Source, glossary: &Glossary) {
         let Some(ledger) = player.as_ref().map(Player::ledger).filter(|ledger| ledger.calls > 0)
         else {
-            return;
+            return self.head_starts.push(0);
         };
+        let on_gpu = ledger.activities.operations.totals.values().map(|totals| totals.timed.time);
+        let communicating = ledger.sites().map(|site| site.time).chain(on_gpu);
+        let lived = ledger.latest.saturating_sub(rank.identity.started.ns);
+        self.head_starts.push(communicating.fold(lived, u64::saturating_sub));
         (feed.first_call, self.start) =
             (ledger.calls, self.start.max(rank.world_time(ledger.latest)));
         let mut in_flight = Vec::from_iter(ledger.activities.operations.in_flight());
@@ -74,7 +85,7 @@ impl<'a> Stream<'a> {
         for (channel, volume) in ledger.channels() {
             let Some(seat) = glossary.seats.get(&channel.comm) else { continue };
             let exchange = match channel.direction {
-                Direction::Sent => seat.send(0, channel.peer, channel.tag),
+                Direction::Sent => seat.send(0, channel.peer, channel.tag, Protocol::Eager),
                 Direction::Received => seat.receive(0, channel.peer, channel.tag, 0),
             };
             self.earlier.extend(exchange.map(|exchange| (exchange, volume.messages)));
