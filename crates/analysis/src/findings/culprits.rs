@@ -21,6 +21,7 @@ const SHIFTING: f64 = 0.2;
 
 pub fn find(facts: Facts) -> Vec<Finding> {
     let mut culprits = BTreeSet::from_iter(standing_out(facts, 0..Timeline::BINS, STANDS_OUT));
+    culprits.retain(|&party| has_worked_more(facts, party));
     for bins in [32, 16, 8, 4] {
         for start in (0..=Timeline::BINS - bins).step_by(bins / 2) {
             culprits.extend(standing_out(facts, start..start + bins, STANDS_OUT_IN_PART));
@@ -49,6 +50,14 @@ fn standing_out(facts: Facts, bins: Range<usize>, factor: u64) -> Vec<usize> {
         .rev()
         .take_while(|&(cost, _)| cost >= least && facts.share(cost) >= NOTABLE);
     notable.map(|(_, party)| party).collect()
+}
+
+/// Noise makes a rank late as often as early, so it causes waiting without doing more in all.
+fn has_worked_more(facts: Facts, party: usize) -> bool {
+    facts.waits.totals[party].as_ref().is_some_and(|totals| {
+        let extra = ExtraTime::of(facts, party).time_ns;
+        extra.saturating_mul(totals.victims.into()) >= totals.caused.total() / 2
+    })
 }
 
 fn late_rank(facts: Facts, index: usize) -> Option<Finding> {

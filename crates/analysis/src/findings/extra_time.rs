@@ -8,6 +8,8 @@ use std::hash::Hash;
 
 #[derive(Debug)]
 pub struct ExtraTime {
+    /// In all, or in that one stretch, whichever is more.
+    pub time_ns: u64,
     /// The calls that it came after and before. The first is None at the start of the run.
     pub between: Option<(Option<Site>, Site)>,
     /// These two only if they hold a good part of it.
@@ -46,7 +48,11 @@ impl ExtraTime {
             computing.map(|row| (row.rank, &*row.name.0, row.times.time_ns as u64)),
         );
         let kernel = kernels.into_iter().max_by_key(|&(name, excess, _)| (excess, name));
+        let work = waits.active().map(|(other, totals)| (other, (), totals.useful()));
+        let in_all =
+            excesses(party, waits.active().count(), work).pop().map_or(0, |(_, excess, _)| excess);
         Self {
+            time_ns: gap.map_or(0, |(_, excess, _)| excess).max(in_all),
             between: gap.map(|((from, to), ..)| ((from != 0).then(|| site(from)), site(to))),
             region: region.map(|(name, ..)| name.into()),
             kernel: kernel.filter(|&(_, excess, _)| excess >= least).map(|(name, ..)| name.into()),

@@ -1,5 +1,6 @@
 //! One party's time, split into work, transfer and waiting.
 
+use super::duty::Duty;
 use super::lateness::Progress;
 use super::path::{Chain, Doing};
 use super::step::{Blocked, PartyId, SiteIndex, Step};
@@ -24,10 +25,10 @@ pub struct Account {
     pub progress: Progress,
     pub path: Chain,
     pub totals: PartyTotals,
-    /// The share of its time that it would work if it were like the others. Only for one that has a
-    /// different part to play and hardly works at all, such as a master of workers.
-    pub excused: f64,
-    /// What counts as its work beside `totals`: that, and its work before they begin.
+    pub duty: Duty,
+    /// The median party's share of time at work.
+    pub usual_duty: f64,
+    /// What counts as its work beside `totals`: its shortfall, and its work before they begin.
     credit: u64,
     /// Work that has yet to go into `totals.gaps`, and the site at which it began.
     unfiled: (u64, SiteIndex),
@@ -101,7 +102,8 @@ impl Account {
             progress,
             path: Chain::begin(party, time),
             totals,
-            excused: 0.0,
+            duty: Duty::default(),
+            usual_duty: 0.0,
             credit,
             unfiled,
             host_busy_until: time,
@@ -111,15 +113,21 @@ impl Account {
 
     /// Begins afresh at `time`, but for the work done.
     pub fn reopen(&mut self, party: PartyId, time: u64) {
-        *self = Self::open(party, time, self.progress.work.max(self.credit));
+        let (duty, usual_duty) = (self.duty.restarted(), self.usual_duty);
+        *self = Self {
+            duty,
+            usual_duty,
+            ..Self::open(party, time, self.progress.work.max(self.credit))
+        };
     }
 
     /// Takes the time up to `time` that has not been booked as communication for work.
     pub fn catch_up(&mut self, time: u64, site: SiteIndex) {
         let elapsed = time.saturating_sub(self.totals.end);
-        self.credit = self.credit.saturating_add((self.excused * elapsed as f64) as u64);
+        self.credit = self.credit.saturating_add(self.duty.shortfall(self.usual_duty, elapsed));
         self.totals.end += elapsed;
         let work = self.totals.useful();
+        self.duty.step(work, self.totals.span());
         if work >= self.unfiled.0.saturating_add(GRAIN_NS) {
             *self.totals.gaps.entry((self.unfiled.1, site)).or_default() += work - self.unfiled.0;
             self.unfiled.0 = work;

@@ -4,6 +4,7 @@
 //! step, and missing ranks or events can hide a wait, but cannot stop the analysis.
 
 use super::account::{Account, Arrival};
+use super::duty::Duty;
 use super::lateness::{self, Progress, Share, Stretch};
 use super::links::Links;
 use super::meetings::{Attendee, Meetings};
@@ -16,8 +17,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Shorter waits are counted, but say nothing about who is late.
 const NOISE_NS: u64 = 1000;
-/// A party that works less than this share of what the median one does has another part to play.
-const IDLE: f64 = 0.25;
 const MOST_PAIRS: usize = 1 << 20;
 
 pub struct Engine<'a> {
@@ -81,10 +80,8 @@ impl<'a> Engine<'a> {
             return self.messages.forget();
         }
         self.steps += 1;
-        if self.steps.is_power_of_two()
-            || self.steps.is_multiple_of(64 * self.accounts.len() as u64)
-        {
-            self.excuse_the_idle();
+        if self.steps.is_multiple_of(8 * self.accounts.len().max(4) as u64) {
+            self.compare_duties();
         }
         let head_start = self.head_starts[step.party as usize];
         let account = self.accounts[step.party as usize]
@@ -110,18 +107,13 @@ impl<'a> Engine<'a> {
         }
     }
 
-    /// A master waits for its workers by design. None of them is late for working more than it does.
-    fn excuse_the_idle(&mut self) {
-        let busy = |Account { totals, .. }: &Account| totals.useful() as f64 / totals.span() as f64;
-        let mut shares = Vec::from_iter(
-            self.accounts.iter().flatten().map(busy).filter(|share| share.is_finite()),
+    fn compare_duties(&mut self) {
+        let so_far =
+            |Account { totals, .. }: &Account| totals.useful() as f64 / totals.span() as f64;
+        let usual = Duty::usual(
+            self.accounts.iter().flatten().map(|account| (account.duty, so_far(account))),
         );
-        let Some(middle) = shares.len().checked_sub(1).map(|last| last / 2) else { return };
-        let usual = *shares.select_nth_unstable_by(middle, f64::total_cmp).1;
-        for account in self.accounts.iter_mut().flatten() {
-            account.excused =
-                if busy(account) < IDLE * usual { usual - busy(account) } else { 0.0 };
-        }
+        self.accounts.iter_mut().flatten().for_each(|account| account.usual_duty = usual);
     }
 
     fn post(&mut self, step: &Step, Exchange { id, comm, part }: Exchange, is_open: bool) {
@@ -248,7 +240,7 @@ impl<'a> Engine<'a> {
         };
         let waiter = Stretch { party: step.party, from: &own_before, to: &account.progress };
         let late = Stretch { party: arrival.party, from: &their_before, to: &arrival.progress };
-        lateness::apportion(wait, waiter, late, &mut self.shares);
+        lateness::apportion(wait, waiter, late, together.is_some(), &mut self.shares);
         account.progress.carry(&self.shares);
         *own_next = account.progress.clone();
 

@@ -97,7 +97,13 @@ pub struct Share {
 }
 
 /// Fills `shares` with the root causes of `waiter`'s wait for `late`. They add up to `wait` at most.
-pub fn apportion(wait: u64, waiter: Stretch, late: Stretch, shares: &mut Vec<Share>) {
+pub fn apportion(
+    wait: u64,
+    waiter: Stretch,
+    late: Stretch,
+    is_among_all: bool,
+    shares: &mut Vec<Share>,
+) {
     let share = |cause, time: i128, carried: i128| {
         Some(Share { cause, time: time.try_into().ok()?, carried: carried.try_into().unwrap_or(0) })
     };
@@ -106,10 +112,11 @@ pub fn apportion(wait: u64, waiter: Stretch, late: Stretch, shares: &mut Vec<Sha
     let inherited = third_parties.map(|cause| (cause, late.lost_to(cause) - waiter.lost_to(cause)));
     shares.clear();
     shares.extend(inherited.filter_map(|(cause, lead)| share(cause, lead, lead)));
-    // The waiter's own extra work hides as much of the other's. What only that explains is not
-    // carried on, or two parties that take turns would pass one loss back and forth for ever.
-    let extra_work = late.work() - waiter.work() - waiter.lost_to(late.party);
-    shares.extend(share(late.party, extra_work + late.lost_to(waiter.party), extra_work));
+    // The waiter's own extra work hides as much of the other's. Between two, what only that explains
+    // is not carried on, or parties that take turns would pass one loss back and forth for ever.
+    let evident = late.work() - waiter.work() - waiter.lost_to(late.party);
+    let extra_work = evident + late.lost_to(waiter.party);
+    shares.extend(share(late.party, extra_work, if is_among_all { extra_work } else { evident }));
 
     let scale = (wait as f64 / shares.iter().map(|share| share.time as f64).sum::<f64>()).min(1.0);
     for Share { time, carried, .. } in shares.iter_mut() {
@@ -138,6 +145,7 @@ mod tests {
             wait,
             Stretch { party: 0, from, to: &waiter },
             Stretch { party: 1, from, to: &late },
+            false,
             &mut shares,
         );
         shares.iter().map(|share| (share.cause, share.time)).collect()

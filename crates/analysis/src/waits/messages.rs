@@ -30,8 +30,8 @@ struct Channel {
     unseen: u64,
     /// Sends that are yet to be seen, though their receives are over.
     owed: u64,
-    /// How many of those were received in sight.
-    early: u64,
+    /// When the last of those receives ended, if that was in sight.
+    owed_since: Option<u64>,
     sends: VecDeque<Posting>,
     receives: VecDeque<Posting>,
     /// Sends that are still open though they have been received, with their receive's arrival.
@@ -100,9 +100,8 @@ impl Messages {
             self.unreceived += 1;
             return channel.sends.push_back(Posting { id, is_open, arrival });
         }
-        if channel.owed == channel.early {
-            (channel.early, self.violations) = (channel.early - 1, self.violations + 1);
-        }
+        self.violations +=
+            u64::from(channel.owed_since.is_some_and(|received| arrival.time > received));
         channel.owed -= 1;
     }
 
@@ -169,9 +168,9 @@ impl Messages {
             && channel.sends.get(place as usize).is_some_and(|send| send.arrival.time > time);
         let Some(send) = (!is_too_late).then(|| channel.sends.remove(place as usize)).flatten()
         else {
-            let debt = u64::from(!self.is_loose && !envelope.has_wildcard());
-            (channel.owed, channel.early) =
-                (channel.owed.saturating_add(debt), channel.early + debt);
+            if !self.is_loose && !envelope.has_wildcard() {
+                (channel.owed, channel.owed_since) = (channel.owed.saturating_add(1), Some(time));
+            }
             return None;
         };
         self.unreceived -= 1;

@@ -5,6 +5,7 @@
 //! ([`lateness`]), and carries the critical [`path`] along. It is one pass, for MPI and NCCL alike.
 
 mod account;
+mod duty;
 mod engine;
 mod exchanges;
 mod feed;
