@@ -24,7 +24,16 @@ pub fn find(facts: Facts) -> Vec<Finding> {
     culprits.retain(|&party| has_worked_more(facts, party));
     for bins in [32, 16, 8, 4] {
         for start in (0..=Timeline::BINS - bins).step_by(bins / 2) {
-            culprits.extend(standing_out(facts, start..start + bins, STANDS_OUT_IN_PART));
+            // In a short part, whichever rank's turn it was stands out.
+            let is_its_time = |&party: &usize| {
+                let caused = facts.waits.totals[party].as_ref().map(|totals| &totals.caused);
+                caused.is_some_and(|caused| caused.sum(start..start + bins) > caused.total() / 2)
+            };
+            culprits.extend(
+                standing_out(facts, start..start + bins, STANDS_OUT_IN_PART)
+                    .into_iter()
+                    .filter(is_its_time),
+            );
         }
     }
     let mut findings = slow_hosts(facts, &mut culprits);
@@ -70,10 +79,17 @@ fn late_rank(facts: Facts, index: usize) -> Option<Finding> {
         return None;
     }
     let latest = totals.late_at.iter().max_by_key(|(site, late)| (late.cost, **site));
-    let habit = latest.map(|(site, late)| Habit {
-        occasions: late.occasions,
-        calls: totals.postings.get(site).map_or(0, |postings| postings.count).max(late.occasions),
-        mean_margin_ns: late.margins / late.occasions.max(1),
+    let habit = latest.map(|(site, late)| {
+        let calls =
+            totals.postings.get(site).map_or(0, |postings| postings.count).max(late.occasions);
+        match late.largest_margin > late.margins / 5 * 4 {
+            true => Habit { occasions: 1, calls, mean_margin_ns: late.largest_margin },
+            false => Habit {
+                occasions: late.occasions,
+                calls,
+                mean_margin_ns: late.margins / late.occasions.max(1),
+            },
+        }
     });
     let site = latest.map(|(&site, _)| facts.waits.sites[site as usize].clone());
     let device = party.device.filter(|_| latest.is_some_and(|(_, late)| late.on_gpu));

@@ -27,11 +27,12 @@ pub fn find(facts: Facts) -> Vec<Finding> {
     let mut slow = FxHashMap::<(u32, u32), Finding>::default();
     for (key @ &(from, to, size), &Link { messages, quickest, is_ambiguous, site }) in measured() {
         let Some(&Some(usual_ns)) = usual.get(&like(key)) else { continue };
-        // A wait for several receives ends with the slowest. A link that is slow is so both ways.
-        let back = links.get(&(to, from, size)).map_or(0, |back| back.quickest);
-        let quickest_ns = if is_ambiguous { quickest.min(back) } else { quickest };
-        let error = facts.world.clock_error_ns(rank(from), rank(to)).unwrap_or(u64::MAX);
-        if quickest_ns.saturating_sub(error) < usual_ns.max(1).saturating_mul(SLOWER) {
+        // A wait for several transfers ends with the slowest, and the clocks may be off. Neither makes a
+        // link seem slow both ways.
+        let both_ways = links.get(&(to, from, size)).map_or(0, |back| back.quickest.min(quickest));
+        let error = facts.world.clock_error_ns(rank(from), rank(to)).filter(|_| !is_ambiguous);
+        let quickest_ns = error.map_or(0, |error| quickest.saturating_sub(error)).max(both_ways);
+        if quickest_ns < usual_ns.max(1).saturating_mul(SLOWER) {
             continue;
         }
         let cost = messages.saturating_mul(quickest_ns - usual_ns);

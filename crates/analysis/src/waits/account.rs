@@ -1,6 +1,5 @@
 //! One party's time, split into work, transfer and waiting.
 
-use super::duty::Duty;
 use super::lateness::Progress;
 use super::path::{Chain, Doing};
 use super::step::{Blocked, PartyId, SiteIndex, Step};
@@ -21,14 +20,23 @@ pub struct Arrival {
     pub path: Chain,
 }
 
+impl Arrival {
+    /// Whether a call that could have ended from `ready` on did so soon after this, at `end`.
+    pub fn has_ended_wait(&self, ready: u64, end: u64) -> bool {
+        ready < self.time && self.time <= end && end - self.time < (self.time - ready) / 2
+    }
+}
+
 pub struct Account {
     pub progress: Progress,
     pub path: Chain,
     pub totals: PartyTotals,
-    pub duty: Duty,
-    /// The median party's share of time at work.
-    pub usual_duty: f64,
-    /// What counts as its work beside `totals`: its shortfall, and its work before they begin.
+    /// When it last entered a wait after some work, and the collectives that it is in.
+    pub attended: Option<Arrival>,
+    pub meetings: Vec<(u64, u64)>,
+    /// See [`super::roles`].
+    excused: f64,
+    /// What counts as its work beside `totals`: that share of its time, and its work before they begin.
     credit: u64,
     /// Work that has yet to go into `totals.gaps`, and the site at which it began.
     unfiled: (u64, SiteIndex),
@@ -95,15 +103,16 @@ impl PartyTotals {
 }
 
 impl Account {
-    pub fn open(party: PartyId, time: u64, credit: u64) -> Self {
+    pub fn open(party: PartyId, time: u64, credit: u64, excused: f64) -> Self {
         let totals = PartyTotals { begin: time, end: time, ..PartyTotals::default() };
         let (progress, unfiled, gpu_open) = Default::default();
         Self {
             progress,
             path: Chain::begin(party, time),
             totals,
-            duty: Duty::default(),
-            usual_duty: 0.0,
+            attended: None,
+            meetings: Vec::new(),
+            excused,
             credit,
             unfiled,
             host_busy_until: time,
@@ -113,21 +122,15 @@ impl Account {
 
     /// Begins afresh at `time`, but for the work done.
     pub fn reopen(&mut self, party: PartyId, time: u64) {
-        let (duty, usual_duty) = (self.duty.restarted(), self.usual_duty);
-        *self = Self {
-            duty,
-            usual_duty,
-            ..Self::open(party, time, self.progress.work.max(self.credit))
-        };
+        *self = Self::open(party, time, self.progress.work.max(self.credit), self.excused);
     }
 
     /// Takes the time up to `time` that has not been booked as communication for work.
     pub fn catch_up(&mut self, time: u64, site: SiteIndex) {
         let elapsed = time.saturating_sub(self.totals.end);
-        self.credit = self.credit.saturating_add(self.duty.shortfall(self.usual_duty, elapsed));
+        self.credit = self.credit.saturating_add((self.excused * elapsed as f64) as u64);
         self.totals.end += elapsed;
         let work = self.totals.useful();
-        self.duty.step(work, self.totals.span());
         if work >= self.unfiled.0.saturating_add(GRAIN_NS) {
             *self.totals.gaps.entry((self.unfiled.1, site)).or_default() += work - self.unfiled.0;
             self.unfiled.0 = work;

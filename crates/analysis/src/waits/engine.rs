@@ -4,19 +4,24 @@
 //! step, and missing ranks or events can hide a wait, but cannot stop the analysis.
 
 use super::account::{Account, Arrival};
-use super::duty::Duty;
 use super::lateness::{self, Progress, Share, Stretch};
 use super::links::Links;
 use super::meetings::{Attendee, Meetings};
 use super::messages::Messages;
 use super::path::Doing;
+use super::roles::Idleness;
 use super::roster::{FINALE, Roster};
-use super::step::{Blocked, Exchange, Kind, Needs, Part, PartyId, Protocol, SiteIndex, Step};
-use super::{Period, Reason, SiteTotals};
+use super::step::{
+    Blocked, Exchange, Kind, Needs, Part, PartyId, Protocol, SiteIndex, SizeClass, Step,
+};
+use super::{Period, Reason, SiteTotals, Timeline};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Shorter waits are counted, but say nothing about who is late.
 const NOISE_NS: u64 = 1000;
+const MOST_ATTENDED: usize = 64;
+/// From this size on, a message needs its sender's help after it is posted.
+const LARGE: SizeClass = 14;
 const MOST_PAIRS: usize = 1 << 20;
 
 pub struct Engine<'a> {
@@ -26,8 +31,8 @@ pub struct Engine<'a> {
     pub messages: Messages,
     pub links: Links,
     period: Period,
-    head_starts: Vec<u64>,
-    steps: u64,
+    /// For each party.
+    openings: Vec<(u64, Idleness)>,
     keep_path_from: u64,
     meetings: Meetings<'a>,
     /// The ends so far of the call whose last step is yet to come. Nothing comes between them.
@@ -54,6 +59,7 @@ impl<'a> Engine<'a> {
         roster: &'a Roster,
         period: Period,
         head_starts: &[u64],
+        idleness: &[Idleness],
         keep_path_from: u64,
     ) -> Self {
         let (messages, links, ended, seats, pairs, victims, shares) = Default::default();
@@ -63,8 +69,11 @@ impl<'a> Engine<'a> {
             messages,
             links,
             period,
-            head_starts: roster.parties.iter().map(|party| head_starts[party.index]).collect(),
-            steps: 0,
+            openings: roster
+                .parties
+                .iter()
+                .map(|party| (head_starts[party.index], idleness[party.index]))
+                .collect(),
             keep_path_from,
             meetings: Meetings::new(&roster.attendance),
             ended,
@@ -79,17 +88,17 @@ impl<'a> Engine<'a> {
         if let Kind::Gap = step.kind {
             return self.messages.forget();
         }
-        self.steps += 1;
-        if self.steps.is_multiple_of(8 * self.accounts.len().max(4) as u64) {
-            self.compare_duties();
-        }
-        let head_start = self.head_starts[step.party as usize];
-        let account = self.accounts[step.party as usize]
-            .get_or_insert_with(|| Account::open(step.party, step.time, head_start));
+        let account = self.accounts[step.party as usize].get_or_insert_with(|| {
+            let (head_start, idleness) = self.openings[step.party as usize];
+            // A trimmed log does not show when the run began.
+            let begin = if self.period.start == 0 { step.time } else { 0 };
+            let run = self.period.time_of(Timeline::BINS).saturating_sub(begin);
+            Account::open(step.party, step.time, head_start, idleness.excused(run))
+        });
         if account.totals.begin < self.period.start && step.time >= self.period.start {
             account.reopen(step.party, self.period.start);
         }
-        let Account { totals, .. } = account;
+        let totals = &mut account.totals;
         totals.split.add(
             Reason::Collective,
             0,
@@ -97,6 +106,13 @@ impl<'a> Engine<'a> {
         );
         match step.kind {
             Kind::Begin | Kind::Gap => {}
+            Kind::Attend => {
+                let arrival = account.arrive(step, 0, self.keep_path_from);
+                for &(comm, number) in &account.meetings {
+                    self.meetings.attend(comm, number, &arrival);
+                }
+                account.attended = Some(arrival);
+            }
             Kind::Post(exchange) => self.post(step, exchange, true),
             Kind::Toss(exchange) => self.post(step, exchange, false),
             Kind::Withdraw(exchange) => self.messages.withdraw(exchange),
@@ -105,15 +121,6 @@ impl<'a> Engine<'a> {
                 blocked.into_iter().for_each(|blocked| self.end_call(step, exchange, blocked));
             }
         }
-    }
-
-    fn compare_duties(&mut self) {
-        let so_far =
-            |Account { totals, .. }: &Account| totals.useful() as f64 / totals.span() as f64;
-        let usual = Duty::usual(
-            self.accounts.iter().flatten().map(|account| (account.duty, so_far(account))),
-        );
-        self.accounts.iter_mut().flatten().for_each(|account| account.usual_duty = usual);
     }
 
     fn post(&mut self, step: &Step, Exchange { id, comm, part }: Exchange, is_open: bool) {
@@ -136,6 +143,8 @@ impl<'a> Engine<'a> {
                     let seat = self.seats.entry((step.party, comm)).or_default();
                     seat[0] = std::mem::replace(&mut seat[1], arrival.progress.clone());
                     in_step = seat[0].clone();
+                } else if !step.on_gpu && account.meetings.len() < MOST_ATTENDED {
+                    account.meetings.push((comm, number));
                 }
                 self.meetings.join(comm, number, needs, Attendee { arrival, in_step });
             }
@@ -147,6 +156,23 @@ impl<'a> Engine<'a> {
     fn find_keeper(&mut self, step: &Step, since: u64) -> Option<Keeper> {
         let is_alone = self.ended.len() == 1;
         let paired = |reason| move |arrival| Keeper { arrival, reason, together: None };
+        if let Some(account) = &mut self.accounts[step.party as usize] {
+            let is_ended = |&(of, ours): &(u64, u64)| {
+                self.ended.iter().any(|ended| {
+                    ended.comm == of
+                        && matches!(ended.part, Part::Collective { number, .. } if number == ours)
+                })
+            };
+            account.meetings.retain(|meeting| !is_ended(meeting));
+        }
+        let or_its_return = |posted: Arrival, is_large: bool| {
+            let back = self.accounts[posted.party as usize]
+                .as_ref()
+                .and_then(|partner| partner.attended.as_ref());
+            back.filter(|back| is_large && back.has_ended_wait(posted.time.max(since), step.time))
+                .cloned()
+                .unwrap_or(posted)
+        };
         let keepers = self.ended.drain(..).filter_map(|Exchange { id, comm, part }| match part {
             Part::Unseen => None,
             Part::Send(envelope, protocol) => {
@@ -154,6 +180,7 @@ impl<'a> Engine<'a> {
                 let could_hold = is_alone || protocol == Protocol::MayNeedReceiver;
                 receive
                     .filter(|receive| could_hold && receive.time <= step.time)
+                    .map(|receive| or_its_return(receive, protocol == Protocol::MayNeedReceiver))
                     .map(paired(Reason::LateReceiver))
             }
             Part::Receive(envelope, size) => {
@@ -171,7 +198,7 @@ impl<'a> Engine<'a> {
                         is_alone,
                     );
                 }
-                Some(paired(Reason::LateSender)(send))
+                Some(paired(Reason::LateSender)(or_its_return(send, size >= LARGE)))
             }
             Part::Probe(envelope) => {
                 self.messages.peek(comm, envelope).map(paired(Reason::LateSender))

@@ -5,16 +5,21 @@ use super::roster::{FINALE, Glossary};
 use super::step::{Blocked, Exchange, Kind, Needs, Part, SiteIndex, Step};
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::Thread;
-use rankscope_format::event::Tally;
+use rankscope_format::event::{CommId, Tally};
 use rankscope_format::functions::{Api, Mode, Role};
 use rankscope_format::ledger::{Call, Ending, Moment, Observer, Operation, Transfer};
 use rankscope_trace::Rank;
+use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
 /// A send that returns this soon has waited for nobody.
 const AT_ONCE_NS: u64 = 2000;
+/// Less work than this between two calls holds up no transfer.
+const AWAY_NS: u64 = 100_000;
+/// Sets the numbers of collective file accesses apart from those of other collectives.
+const OF_FILE: u64 = 1 << 63;
 /// With fewer empty polls in a row, the program was doing its own work between them.
-const POLLS_OF_A_WAIT: u64 = 8;
+const POLLS_OF_A_WAIT: u64 = 3;
 /// Polls that follow each other this closely leave no time for work.
 const TIGHT_LOOP_NS: u64 = 5000;
 
@@ -51,6 +56,8 @@ pub struct Feed<'a> {
     /// What the call that is about to end has completed.
     done: Vec<Exchange>,
     polling: Vec<(u32, Polling)>,
+    last_exit: u64,
+    file_accesses: FxHashMap<CommId, u64>,
 }
 
 /// A thread's latest run of polls that found nothing, on its own clock.
@@ -64,6 +71,7 @@ struct Polling {
 impl<'a> Feed<'a> {
     pub fn new(rank: &'a Rank, glossary: &'a Glossary, gpu: GpuFeed<'a>, slack: u64) -> Self {
         let (host, first_call, has_begun, overhead, site, done, polling) = Default::default();
+        let (last_exit, file_accesses) = Default::default();
         Self {
             host,
             gpu,
@@ -76,6 +84,8 @@ impl<'a> Feed<'a> {
             site,
             done,
             polling,
+            last_exit,
+            file_accesses,
         }
     }
 
@@ -138,6 +148,18 @@ impl<'a> Feed<'a> {
         Blocked { since: self.rank.world_time(since), inside }
     }
 
+    /// The ledger does not number these, since they move no data between ranks as a rule.
+    fn file_access(&mut self, call: &Call, is_entry: bool) -> Option<Exchange> {
+        let name = call.function.name.trim_end_matches("_c");
+        let is_collective = name.ends_with("_all") || name.ends_with("_ordered");
+        let seat = self.glossary.seats.get(&call.enter.comm);
+        let seat = seat.filter(|_| is_collective && call.function.mode == Mode::Blocking)?;
+        let count = self.file_accesses.entry(call.enter.comm).or_default();
+        *count += u64::from(is_entry);
+        let part = Part::Collective { number: OF_FILE | *count, needs: Needs::Nobody };
+        Some(Exchange { id: 0, comm: seat.comm, part })
+    }
+
     /// Makes one step of a blocking send that was over at once.
     fn toss(&mut self, call: &Call, duration: u64) -> bool {
         let is_candidate = call.function.role == Role::Send && duration < AT_ONCE_NS;
@@ -172,7 +194,15 @@ impl Observer for Feed<'_> {
         self.turn_to_site(call);
         if let Some(finale) = finale(call) {
             self.push(call.enter.time, Kind::Post(finale));
-        } else if function.mode != Mode::Persistent && !matches!(function.role, Role::Complete(_)) {
+        } else if let Role::Complete(_) = function.role {
+            if call.enter.time >= self.last_exit.saturating_add(AWAY_NS) {
+                self.push(call.enter.time, Kind::Attend);
+            }
+        } else if let Role::Read | Role::Write = function.role {
+            if let Some(access) = self.file_access(call, true) {
+                self.push(call.enter.time, Kind::Post(access));
+            }
+        } else if function.mode != Mode::Persistent {
             self.post(&Transfer::of(call));
         }
     }
@@ -201,8 +231,13 @@ impl Observer for Feed<'_> {
     fn call(&mut self, thread: &Thread, call: &Call, ending: Ending) {
         let (function, end) = (call.function, ending.time());
         let duration = end.saturating_sub(call.enter.time);
+        self.last_exit = end;
         match (function.role, ending) {
-            (Role::Query | Role::Read | Role::Write, _) | (_, Ending::StillOpen { .. }) => return,
+            (Role::Query, _) | (_, Ending::StillOpen { .. }) => return,
+            (Role::Read | Role::Write, _) => {
+                let Some(access) = self.file_access(call, false) else { return };
+                self.done.push(access);
+            }
             (Role::Init | Role::Create(_), _)
                 if !std::mem::replace(&mut self.has_begun, true) && self.first_call == 0 =>
             {

@@ -17,6 +17,7 @@ struct Meeting {
     yet_to_leave: u32,
     latest: Attendee,
     root: Option<Attendee>,
+    attending: Option<Arrival>,
 }
 
 #[derive(Clone)]
@@ -37,13 +38,20 @@ impl<'a> Meetings<'a> {
         }
         let meeting = self.open.entry((comm, number)).or_insert_with(|| {
             let yet_to_leave = self.attendance.get(&comm).copied().unwrap_or(1);
-            Meeting { yet_to_leave, latest: attendee.clone(), root: None }
+            Meeting { yet_to_leave, latest: attendee.clone(), root: None, attending: None }
         });
         if needs == Needs::NobodyAsRoot {
             meeting.root = Some(attendee.clone());
         }
         if attendee.arrival.time >= meeting.latest.arrival.time {
             meeting.latest = attendee;
+        }
+    }
+
+    /// A member that has posted its part is now back to carry it out.
+    pub fn attend(&mut self, comm: u64, number: u64, arrival: &Arrival) {
+        if let Some(meeting) = self.open.get_mut(&(comm, number)) {
+            meeting.attending = Some(arrival.clone());
         }
     }
 
@@ -64,6 +72,12 @@ impl<'a> Meetings<'a> {
         let latest =
             Some(&meeting.latest).filter(|latest| is_needed || latest.arrival.time <= until);
         let keeper = late_root.or(latest).filter(|keeper| keeper.arrival.time > since).cloned();
+        let posted = keeper.as_ref().map_or(since, |keeper| keeper.arrival.time);
+        let attending =
+            meeting.attending.as_ref().filter(|back| back.has_ended_wait(posted, until));
+        let attending =
+            attending.map(|back| Attendee { arrival: back.clone(), in_step: Progress::default() });
+        let keeper = attending.or(keeper);
         meeting.yet_to_leave -= 1;
         if meeting.yet_to_leave == 0 {
             self.open.remove(&(comm, number));

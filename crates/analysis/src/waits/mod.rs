@@ -5,7 +5,6 @@
 //! ([`lateness`]), and carries the critical [`path`] along. It is one pass, for MPI and NCCL alike.
 
 mod account;
-mod duty;
 mod engine;
 mod exchanges;
 mod feed;
@@ -15,6 +14,7 @@ mod links;
 mod meetings;
 mod messages;
 mod path;
+mod roles;
 mod roster;
 mod rows;
 mod step;
@@ -28,6 +28,7 @@ pub use rows::{CriticalPath, Efficiency, WaitRows};
 
 use engine::Engine;
 use rankscope_trace::{History, Membership, Symbols, World};
+use roles::Idleness;
 use roster::Roster;
 use serde::Serialize;
 use stream::Stream;
@@ -102,8 +103,13 @@ impl Waits {
         let length = ends.max().unwrap_or(0).saturating_sub(stream.start);
         let period = Period { start: stream.start, width: length / Timeline::BINS as u64 + 1 };
 
-        let mut engine =
-            Engine::new(&roster, period, &stream.head_starts, legs_from.unwrap_or(u64::MAX));
+        let mut engine = Engine::new(
+            &roster,
+            period,
+            &stream.head_starts,
+            &Idleness::of_all(&roster, histories),
+            legs_from.unwrap_or(u64::MAX),
+        );
         engine.messages.is_loose = stream.is_loose;
         for &(exchange, count) in stream.earlier.iter().filter(|_| !stream.is_loose) {
             engine.messages.add_earlier(exchange, count);

@@ -26,6 +26,8 @@ pub enum Kind {
     Gap,
     /// The party is ready for its part in an exchange.
     Post(Exchange),
+    /// After some work, it has entered a wait. Most MPIs move data only while both ends are in a call.
+    Attend,
     /// A send that was over as soon as it was posted.
     Toss(Exchange),
     Withdraw(Exchange),

@@ -17,6 +17,9 @@ const HOST_SLACK_NS: u64 = 20_000;
 /// The log hears of a GPU's moment late by up to this much.
 const GPU_LAG_NS: u64 = 100_000_000;
 
+/// Steps, and each one's turn and place among them, sorted.
+type Round = (Vec<Step>, Vec<(u64, u32)>);
+
 pub struct Stream<'a> {
     sources: Vec<Source<'a>>,
     /// From when every rank's log has its events.
@@ -108,7 +111,7 @@ impl<'a> Stream<'a> {
     }
 
     /// The steps up to the moment that every log has reached, and their order.
-    fn next_round(&mut self) -> Option<(Vec<Step>, Vec<(u64, u32)>)> {
+    fn next_round(&mut self) -> Option<Round> {
         self.sources.par_iter_mut().for_each(Source::fill);
         let slowest = self.sources.iter_mut().min_by_key(|source| source.reached)?;
         let horizon = slowest.reached;

@@ -120,7 +120,7 @@ fn lateness(late_to: Option<(&Site, Habit)>, extra: &ExtraTime) -> String {
         Vec::from_iter(late_to.map(|(site, Habit { occasions, calls, mean_margin_ns })| {
             let how_often = match calls {
                 1 => String::new(),
-                2..20 => format!("{occasions} of {calls} "),
+                _ if calls < 20 || occasions == 1 => format!("{occasions} of {calls} "),
                 _ => format!("{} of ", share(occasions as f64 / calls as f64)),
             };
             format!("came last to {how_often}{}, by {}", at(site), duration(mean_margin_ns))

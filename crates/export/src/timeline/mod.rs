@@ -94,7 +94,7 @@ pub fn draw(source: &Source, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<
     }
 
     let mut warnings = [source.warnings, &survey.warnings].concat();
-    warnings.extend(clock_warning(&ranks));
+    warnings.extend(clock_warning(source.world, &ranks));
     warnings.extend(launch_warning(sheet.backward_launches));
     let summary =
         Summary { ranks: ranks.len() as u64, slices: sheet.slices, arrows: sheet.arrows, warnings };
@@ -104,11 +104,12 @@ pub fn draw(source: &Source, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<
     Ok(summary)
 }
 
-fn clock_warning(ranks: &[&Rank]) -> Option<String> {
+fn clock_warning(world: &World, ranks: &[&Rank]) -> Option<String> {
+    let is_bounded = |rank: &&Rank| world.clock_error_ns(ranks[0], rank).is_some();
     let hosts = BTreeSet::from_iter(ranks.iter().map(|rank| &rank.identity.host)).len();
-    (hosts > 1).then(|| {
+    (hosts > 1 && !ranks.iter().all(is_bounded)).then(|| {
         format!(
-            "the ranks are on {hosts} hosts, which are aligned only as well as their real-time clocks agree"
+            "the ranks are on {hosts} hosts, some of which are aligned only as well as their real-time clocks agree"
         )
     })
 }
