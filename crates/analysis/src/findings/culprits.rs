@@ -120,7 +120,8 @@ fn slow_hosts(facts: Facts, culprits: &mut BTreeSet<usize>) -> Vec<Finding> {
     let work_of = |parties: &[(usize, &PartyTotals)]| {
         Vec::from_iter(parties.iter().map(|(_, it)| it.useful()))
     };
-    let usual = median(hosts.values().filter_map(|parties| median(work_of(parties)))).unwrap_or(0);
+    let usual = median(hosts.values().filter_map(|parties| work_of(parties).into_iter().max()))
+        .unwrap_or(0);
     let slow = hosts.values().filter_map(|parties| {
         let ranks =
             BTreeSet::from_iter(parties.iter().map(|&(party, _)| facts.waits.parties[party].rank));

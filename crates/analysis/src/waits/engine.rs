@@ -10,11 +10,12 @@ use super::meetings::{Attendee, Meetings};
 use super::messages::Messages;
 use super::path::Doing;
 use super::roles::Idleness;
-use super::roster::{FINALE, Roster};
+use super::roster::{FINALE, Party, Roster};
 use super::step::{
     Blocked, Exchange, Kind, Needs, Part, PartyId, Protocol, SiteIndex, SizeClass, Step,
 };
 use super::{Period, Reason, SiteTotals, Timeline};
+use rankscope_trace::World;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Shorter waits are counted, but say nothing about who is late.
@@ -31,6 +32,8 @@ pub struct Engine<'a> {
     pub messages: Messages,
     pub links: Links,
     period: Period,
+    world: &'a World,
+    parties: &'a [Party],
     /// For each party.
     openings: Vec<(u64, Idleness)>,
     keep_path_from: u64,
@@ -56,6 +59,7 @@ struct Keeper {
 
 impl<'a> Engine<'a> {
     pub fn new(
+        world: &'a World,
         roster: &'a Roster,
         period: Period,
         head_starts: &[u64],
@@ -69,6 +73,8 @@ impl<'a> Engine<'a> {
             messages,
             links,
             period,
+            world,
+            parties: &roster.parties,
             openings: roster
                 .parties
                 .iter()
@@ -105,7 +111,7 @@ impl<'a> Engine<'a> {
             step.overhead.min(step.time.saturating_sub(totals.begin)),
         );
         match step.kind {
-            Kind::Begin | Kind::Gap => {}
+            Kind::Tick | Kind::Gap => {}
             Kind::Attend => {
                 let arrival = account.arrive(step, 0, self.keep_path_from);
                 for &(comm, number) in &account.meetings {
@@ -152,8 +158,8 @@ impl<'a> Engine<'a> {
         }
     }
 
-    /// Of all that a call has ended, what came last.
-    fn find_keeper(&mut self, step: &Step, since: u64) -> Option<Keeper> {
+    /// Of all that a call has ended, what came last, and when.
+    fn find_keeper(&mut self, step: &Step, since: u64) -> Option<(Keeper, u64)> {
         let is_alone = self.ended.len() == 1;
         let paired = |reason| move |arrival| Keeper { arrival, reason, together: None };
         if let Some(account) = &mut self.accounts[step.party as usize] {
@@ -210,15 +216,24 @@ impl<'a> Engine<'a> {
                 Some(Keeper { arrival, reason: Reason::Collective, together })
             }
         });
-        let late = keepers
-            .filter(|keeper| keeper.arrival.time > since && keeper.arrival.party != step.party);
-        late.max_by_key(|keeper| (keeper.arrival.time, keeper.reason == Reason::LateSender))
+        let others = keepers.filter(|keeper| keeper.arrival.party != step.party);
+        let last = others
+            .max_by_key(|keeper| (keeper.arrival.time, keeper.reason == Reason::LateSender))?;
+        // A sender that is always late leaves its clock in doubt by as much. Its messages cannot
+        // be said to have been slow on the way.
+        let [sender, receiver] = [last.arrival.party, step.party]
+            .map(|party| &self.world.ranks[self.parties[party as usize].index]);
+        let doubt = match last.reason {
+            Reason::LateSender => self.world.clock_error_ns(sender, receiver).unwrap_or(u64::MAX),
+            _ => 0,
+        };
+        let relief = last.arrival.time.saturating_add(doubt).min(step.time);
+        (relief > since).then_some((last, relief))
     }
 
     fn end_call(&mut self, step: &Step, last: Exchange, blocked: Blocked) {
-        let keeper = self.find_keeper(step, blocked.since);
+        let (keeper, relief) = self.find_keeper(step, blocked.since).unzip();
         let Some(account) = &mut self.accounts[step.party as usize] else { return };
-        let relief = keeper.as_ref().map(|keeper| keeper.arrival.time.min(step.time));
         let (wait, transfer) = account.measure(step, last.id, blocked, relief);
         let reason = keeper.as_ref().map_or(Reason::Collective, |keeper| keeper.reason);
         account.totals.split.add(reason, wait, transfer);

@@ -242,8 +242,11 @@ impl Observer for Feed<'_> {
                 if !std::mem::replace(&mut self.has_begun, true) && self.first_call == 0 =>
             {
                 self.done.clear();
-                return self.push(end, Kind::Begin);
+                return self.push(end, Kind::Tick);
             }
+            (Role::Create(_), _) if function.api == Api::Ccl => {}
+            // It may block while its GPU is hard at work.
+            _ if function.api == Api::Ccl => return,
             (Role::Probe | Role::MatchedProbe, _) => {
                 let found = call.status.zip(self.glossary.seats.get(&call.enter.comm));
                 self.done.extend(found.map(|(status, seat)| seat.probe(status.source, status.tag)));
@@ -263,6 +266,12 @@ impl Observer for Feed<'_> {
             );
         } else if self.done.is_empty() || self.toss(call, duration) {
             self.overhead = self.overhead.saturating_add(duration);
+            if duration >= AWAY_NS
+                && (self.has_begun || self.first_call > 0)
+                && function.role != Role::Free
+            {
+                self.push(end, Kind::Tick);
+            }
         } else {
             self.turn_to_site(call);
             let blocked = self.blocked(thread.id, call, end);

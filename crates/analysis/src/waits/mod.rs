@@ -104,6 +104,7 @@ impl Waits {
         let period = Period { start: stream.start, width: length / Timeline::BINS as u64 + 1 };
 
         let mut engine = Engine::new(
+            world,
             &roster,
             period,
             &stream.head_starts,

@@ -20,8 +20,8 @@ pub struct Step {
 
 #[derive(Clone, Copy)]
 pub enum Kind {
-    /// Start-up is over.
-    Begin,
+    /// Only its time and its overhead count. The first is the end of start-up.
+    Tick,
     /// Events are missing here.
     Gap,
     /// The party is ready for its part in an exchange.

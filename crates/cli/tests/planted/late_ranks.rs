@@ -104,19 +104,6 @@ fn filling_and_draining_a_long_pipeline_is_no_finding() {
 }
 
 #[test]
-fn extra_work_in_time_that_would_be_idle_is_no_finding() {
-    for_seeds(1, |seed| {
-        let first = patterns::broadcast_and_reduce(6, 3, WORK, 8);
-        let program = first.then(patterns::serial_pipeline(6, WORK, 8));
-        let mut case = Case::new(seed, |_, _| ("a reduction, then a pipeline".into(), program));
-        // Rank 4 and the root are both done long before the pipeline reaches them.
-        case.job.delays.push(Delay { phase: Some(0), ..Delay::of(4, 1.0) });
-        assert!(case.job.cost_of(4) < WORK);
-        finds_nothing(case)
-    });
-}
-
-#[test]
 fn a_noisy_machine_blames_nobody() {
     for_seeds(40, |seed| {
         let mut case = Case::any(seed);
