@@ -107,13 +107,13 @@ impl Collector {
         if is_capturing {
             return Sequel::Nothing { _pass: watched.gate.pass() };
         }
+        let is_over = self.is_over();
         let is_in_range = || self.dispatches.load(Relaxed) <= *self.range.0.end();
         match call.kernel.as_deref().filter(|kernel| kernel.is_wanted) {
-            _ if self.is_over() => {
-                if call.work == Work::Kernel && !watched.is_retired() {
-                    watched.give_back(&self.streams, Instant::now());
-                }
+            _ if is_over && call.work == Work::Kernel && !watched.is_retired() => {
+                watched.give_back(&self.streams, Instant::now());
             }
+            _ if is_over => {}
             Some(kernel) if !kernel.communicates => {
                 let number = self.dispatches.fetch_add(1, Relaxed);
                 let dispatch =
