@@ -308,9 +308,9 @@ unsafe extern "C" fn record_event_state(handle: Word, state: c_int, argument: *m
 }
 
 extern "C" fn stop_event(handle: Word) -> c_int {
-    match Process::get().ccl.plugin.chain.stop(handle).into() {
-        handle @ (Handle::Proxy(_) | Handle::Launch | Handle::Group) => stop(handle),
-        _ => {}
+    let handle = Process::get().ccl.plugin.chain.stop(handle).into();
+    if let Handle::Proxy(_) | Handle::Launch | Handle::Group = handle {
+        stop(handle);
     }
     0
 }
