@@ -10,7 +10,7 @@ int main(int argc, char **argv) {
     const size_t count = 1 << 18;
     float *data;
     cudaStream_t stream;
-    OK(cudaMalloc(&data, 4 * count * sizeof(float)));
+    OK(cudaMalloc(&data, 64 * count * sizeof(float)));
     OK(cudaStreamCreate(&stream));
     ncclComm_t comm = join();
     auto sum = [&](size_t count) { OK(ncclAllReduce(data, data, count, ncclFloat, ncclSum, comm, stream)); };
@@ -35,10 +35,10 @@ int main(int argc, char **argv) {
         OK(ncclRecv(data, count, ncclFloat, me - 1, comm, stream));
         OK(ncclGroupEnd());
     }
-    // Sizes that NCCL cuts into as many pieces would meet, and give wrong sums without a hang.
-    sum(hang == "size" && me == 2 ? 4 * count : count);
+    // Sizes that NCCL cuts into as many pieces meet, and give wrong sums without a hang.
+    sum(me != 2 ? count : hang == "smaller" ? 16 : hang == "larger" ? 64 * count : count);
     // The host runs ahead, as a training loop's does.
-    for (int step = 0; step < 20 && hang != "size"; step++)
+    for (int step = 0; step < 20; step++)
         sum(count);
     OK(cudaStreamSynchronize(stream));
     MPI_Finalize();

@@ -14,7 +14,8 @@ from rig import Report
 # What hangs.cu plants: the verdict and its culprits.
 PLANTED = {
     "absent": ("absent", [1]),
-    "size": ("mismatch", [2]),
+    "smaller": ("mismatch", [2]),
+    "larger": ("mismatch", [2]),
     "cycle": ("deadlock", [0, 1]),
     "chain": ("absent", [2]),
     "pipeline": ("absent", [0]),
@@ -45,12 +46,17 @@ def faults(folder: Path, program: Path, hang: str) -> list[str]:
             live = status(folder, "live")
             # A rank that is slow to start is absent too.
             is_late = any(rank["last_call"] == "MPI_Barrier" for rank in live.get("ranks", []))
-            if ruling(live) == PLANTED[hang] and (is_late or hang == "size"):
+            if ruling(live) == PLANTED[hang] and (is_late or PLANTED[hang][0] == "mismatch"):
                 break
     finally:
         job.terminate()
         job.wait()
-    found = {"live": live, "killed": status(folder, "killed")}
+    # A launcher can end before its ranks have.
+    deadline, killed = time.monotonic() + PATIENCE, status(folder, "killed")
+    while time.monotonic() < deadline and any(r["process"] != "ended" for r in killed["ranks"]):
+        time.sleep(0.2)
+        killed = status(folder, "killed")
+    found = {"live": live, "killed": killed}
     return [
         f"{hang}, {when}: expected {PLANTED[hang]}, got {ruling(one)}: {one.get('text')}"
         for when, one in found.items()

@@ -34,6 +34,8 @@ pub struct Death {
     earliest: u64,
     latest: u64,
     was_told: bool,
+    /// Its launcher ends survivors with SIGTERM, and kills only those that ignore it.
+    has_polite_launcher: bool,
 }
 
 impl Death {
@@ -47,8 +49,19 @@ impl Death {
             }
             _ => (Manner::Unknown, now, now.saturating_add(UNSEEN_NS)),
         };
+        let launch = &subject.rank.identity.launch.key;
+        let has_polite_launcher = launch.starts_with("torchrun")
+            || launch.starts_with("pmix") && !launch.contains("slurm");
         let was_told = abort.is_none() && departure.is_some_and(|gone| gone.from_outside);
-        Self { rank: subject.rank.rank, manner, outlived_ns: None, earliest, latest, was_told }
+        Self {
+            rank: subject.rank.rank,
+            manner,
+            outlived_ns: None,
+            earliest,
+            latest,
+            was_told,
+            has_polite_launcher,
+        }
     }
 
     fn signal(&self) -> Option<i32> {
@@ -80,8 +93,13 @@ impl Death {
         let is_unlike = self.manner != Manner::Unknown
             && others.iter().all(|other| ![self.manner, Manner::Unknown].contains(&other.manner));
         let stands_apart = lead >= FASTEST_REACTION_NS.max(spread);
-        lead > SLOWEST_SWEEP_NS
-            || if self.was_asked() { is_unlike && stands_apart } else { is_unlike || stands_apart }
+        let is_one_of_a_sweep =
+            self.has_polite_launcher && others.iter().any(|other| other.signal() == Some(SIGKILL));
+        match self.was_asked() {
+            _ if lead > SLOWEST_SWEEP_NS => true,
+            true => is_unlike && stands_apart,
+            false => is_unlike || stands_apart && !is_one_of_a_sweep,
+        }
     }
 }
 
@@ -89,9 +107,8 @@ pub struct Deaths {
     /// Several if they went at once, or on hosts whose clocks cannot be compared.
     pub first: Vec<Death>,
     pub count: usize,
-    /// `run` was told to end the job.
-    pub was_ordered: bool,
-    pub are_all_witnessed: bool,
+    /// If none went first, the job was killed: nobody can have gone unnoticed.
+    pub are_accounted_for: bool,
 }
 
 impl Deaths {
@@ -131,7 +148,44 @@ impl Deaths {
         if !first.iter().all(Death::may_be_a_reaction) {
             first.retain(|death| !death.may_be_a_reaction());
         }
-        let are_all_witnessed = all().all(|death| death.earliest == death.latest);
-        Self { first, count: all().count(), was_ordered, are_all_witnessed }
+        // What kills a witness along with the ranks comes from outside.
+        let are_accounted_for = was_ordered
+            || all().all(|death| death.earliest == death.latest)
+            || subjects.iter().any(|subject| subject.glimpse.outlived_witness);
+        Self { first, count: all().count(), are_accounted_for }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each death is a signal and a time in microseconds.
+    fn leads(has_polite_launcher: bool, deaths: &[(i32, u64)]) -> bool {
+        let death = |&(signal, time): &(i32, u64)| Death {
+            rank: 0,
+            manner: Manner::Known(Cause::Signal(signal)),
+            outlived_ns: None,
+            earliest: 1000 * time,
+            latest: 1000 * time,
+            was_told: false,
+            has_polite_launcher,
+        };
+        let deaths = Vec::from_iter(deaths.iter().map(death));
+        deaths[0].leads(&deaths[1..])
+    }
+
+    #[test]
+    fn a_launcher_reacts_to_one_death() {
+        assert!(leads(false, &[(9, 0), (9, 4000), (9, 4100)]));
+        assert!(leads(true, &[(9, 0), (15, 500), (15, 9000)]));
+        assert!(leads(true, &[(15, 0), (15, 1_000_000), (15, 1_000_100)]));
+    }
+
+    #[test]
+    fn a_sweep_has_no_first() {
+        assert!(!leads(false, &[(9, 0), (9, 100), (9, 150)]));
+        assert!(!leads(false, &[(15, 0), (15, 4000), (9, 4100)]));
+        assert!(!leads(true, &[(9, 0), (9, 13_000), (15, 19_000)]));
     }
 }

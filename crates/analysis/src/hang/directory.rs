@@ -1,5 +1,6 @@
 //! Each communicator with all of its members side by side, and how far each has got on it.
 
+use super::CommName;
 use super::subject::Subject;
 use rankscope_format::definition::{Comm, CommKind};
 use rankscope_format::event::CommId;
@@ -41,6 +42,10 @@ pub struct Communicator<'a> {
 }
 
 impl Communicator<'_> {
+    pub fn name(&self) -> CommName {
+        CommName { kind: self.comm.kind, number: self.number, is_world: self.is_world }
+    }
+
     /// How many collectives every member has begun.
     pub fn fewest_begun(&self) -> u64 {
         let counts = self.seats.values().map(|seat| seat.called.collectives);
@@ -119,6 +124,10 @@ impl<'a> Directory<'a> {
                 seat.on_gpu = entry;
             }
         }
+    }
+
+    pub fn communicators(&self) -> impl Iterator<Item = &Communicator<'a>> {
+        self.comms.values()
     }
 
     pub fn key(&self, comm: &Comm) -> u64 {

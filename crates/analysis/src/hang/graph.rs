@@ -129,7 +129,7 @@ mod tests {
 
     #[test]
     fn a_cycle_with_a_way_out_is_no_knot() {
-        assert_eq!(solve("1|2 0 idle").1, []);
+        assert!(solve("1|2 0 idle").1.is_empty());
         assert_eq!(solve("1&2 0 idle").1, [0, 1]);
     }
 

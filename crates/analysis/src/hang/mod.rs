@@ -15,7 +15,7 @@ mod subject;
 mod verdict;
 mod web;
 
-pub use agreement::Variant;
+pub use agreement::{Mismatch, Variant};
 pub use deaths::{Death, Manner};
 pub use states::{Doing, RankState};
 
@@ -62,6 +62,8 @@ pub struct Diagnosis {
     pub finding: Finding,
     /// None unless ranks are stuck, or were when the job ended.
     pub standstill: Option<Standstill>,
+    /// A mismatch that did not stop a job which has finished. Its results may be wrong.
+    pub survived: Option<Mismatch>,
     /// Some rank is known to exist still.
     pub is_live: bool,
     /// Every rank of the job, recorded or not.
@@ -83,11 +85,7 @@ pub enum Finding {
     Wanted(Option<(Sought, u32)>),
     /// Each rank on a cycle, what it is in, and whom that lacks.
     Cycle(Vec<(u32, Sought, Arc<[u32]>)>),
-    Mismatch {
-        comm: CommName,
-        number: u64,
-        variants: Vec<Variant>,
-    },
+    Mismatch(Mismatch),
     Stalled(Sought),
     /// The waiting leads to these, of which too little is recorded. Empty if even their ranks are unknown.
     Unseen(RankSet, Option<Sought>),
@@ -125,7 +123,13 @@ pub struct Peer {
 
 impl Sought {
     fn new(function: &'static Function, view: Option<View>) -> Self {
-        Self { function, comm: view.map(|view| view.name()), number: None, peer: None, tag: None }
+        Self {
+            function,
+            comm: view.map(|view| view.shared.name()),
+            number: None,
+            peer: None,
+            tag: None,
+        }
     }
 }
 
@@ -154,7 +158,17 @@ pub fn diagnose(world: &World, glimpses: &[Glimpse], stuck_after_ns: Option<u64>
         None => without_hang(&web, deaths),
     };
     let (culprits, ranks) = (culprits.into_iter().collect(), states::of_ranks(&web));
-    Diagnosis { verdict, culprits, finding, standstill, is_live: directory.is_live, ranks }
+    let survived = (verdict == Verdict::Finished).then(|| agreement::any_difference(&directory));
+    let survived = survived.flatten();
+    Diagnosis {
+        verdict,
+        culprits,
+        finding,
+        standstill,
+        survived,
+        is_live: directory.is_live,
+        ranks,
+    }
 }
 
 fn is_certain(hang: &Hang) -> bool {
@@ -214,7 +228,7 @@ fn without_hang(web: &Web, deaths: Deaths) -> Ruling {
         (Verdict::Unknown, Finding::AllStopped)
     } else if deaths.count == 0 {
         (Verdict::Running, Finding::None)
-    } else if deaths.was_ordered || deaths.are_all_witnessed {
+    } else if deaths.are_accounted_for {
         (Verdict::Killed, Finding::None)
     } else {
         (Verdict::Unknown, Finding::NoWitness)

@@ -25,7 +25,7 @@ impl<'a> Web<'a> {
         let (directory, what) = (self.directory, &operation.what);
         let (subject, function) = (&directory.subjects[index], what.function.function());
         let view = directory.view(subject, what.comm)?;
-        let called = operation.origin.filter(|_| !operation.is_replay).and_then(|o| o.collective);
+        let called = Track::Calls.number_of(operation);
         let points = [(Track::Calls, called), (Track::Gpu, operation.sequence)];
         let points = points.map(|(track, number)| Some((view, track, number?)));
         let mut sought =
@@ -156,8 +156,7 @@ impl<'a> Web<'a> {
         let mut needs = Vec::new();
         let number = view.shared.fewest_begun();
         if number < entry.collectives
-            && let Some(first) =
-                entry.last_begun.iter().min_by_key(|one| one.number.abs_diff(number))
+            && let Some((_, first)) = entry.last_begun.runs().find(|run| run.0.end > number)
         {
             let function = first.function.function();
             let lack = self.collective(view, function, first.root, Track::Calls, number);

@@ -68,15 +68,9 @@ pub fn mismatch<'a>(web: &Web, needs: impl Iterator<Item = &'a Need<'a>>) -> Opt
         }
     }
     points.into_iter().find_map(|((_, track), (view, numbers, met_to))| {
-        let is_suspect = |number| number < met_to || numbers.contains(&number);
-        let (number, variants) =
-            agreement::first_difference(web.directory, view.shared, track, is_suspect)?;
-        let culprits = agreement::dissenters(&variants).collect();
-        Some((
-            Verdict::Mismatch,
-            culprits,
-            Finding::Mismatch { comm: view.name(), number, variants },
-        ))
+        let found =
+            agreement::first_difference(web.directory, view.shared, track, &numbers, met_to)?;
+        Some((Verdict::Mismatch, found.dissenters().collect(), Finding::Mismatch(found)))
     })
 }
 

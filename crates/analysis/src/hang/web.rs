@@ -1,12 +1,12 @@
 //! The wait-for graph of a job. A collective is one node, so it grows with the ranks and not with
 //! their pairs.
 
+use super::Sought;
 use super::agreement::Track;
 use super::directory::{Directory, Member, View};
 use super::graph::{Graph, Id, Needs};
 use super::mail::Mail;
 use super::subject::{On, Subject, Wait};
-use super::{CommName, Sought};
 use rankscope_format::functions::{Api, FunctionId, Role};
 use rankscope_format::ledger::Call;
 use rankscope_trace::Presence;
@@ -259,12 +259,5 @@ impl<'a> Web<'a> {
         let lack = make(self);
         self.meetings.insert(meeting, lack.clone());
         lack
-    }
-}
-
-impl View<'_> {
-    pub fn name(&self) -> CommName {
-        let shared = self.shared;
-        CommName { kind: shared.comm.kind, number: shared.number, is_world: shared.is_world }
     }
 }

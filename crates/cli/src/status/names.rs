@@ -1,7 +1,7 @@
 //! Ranks, calls and communicators as the diagnosis names them.
 
 use rankscope_analysis::RankSet;
-use rankscope_analysis::hang::{CommName, Peer, RankState, Sought};
+use rankscope_analysis::hang::{CommName, Mismatch, Peer, RankState, Sought};
 use rankscope_format::definition::CommKind;
 use rankscope_format::event::{ANY_TAG, SiteId};
 use rankscope_format::functions::Function;
@@ -66,7 +66,11 @@ pub fn described(ranks: &[u32]) -> String {
     RankSet::from_iter(ranks.iter().copied()).describe()
 }
 
-pub fn comm(CommName { kind, number, is_world }: CommName) -> String {
+pub fn point(mismatch: &Mismatch) -> String {
+    format!("collective #{} on {}", mismatch.number, comm(mismatch.comm))
+}
+
+fn comm(CommName { kind, number, is_world }: CommName) -> String {
     match kind {
         _ if is_world => "MPI_COMM_WORLD".into(),
         CommKind::Mpi | CommKind::Ccl => format!("communicator {number}"),

@@ -22,15 +22,15 @@ impl Status {
             Finding::None => vec![self.plain_verdict()],
             Finding::Wanted(sought) => self.wanted(&culprits, *sought),
             Finding::Cycle(links) => self.cycle(&culprits, links),
-            Finding::Mismatch { comm, number, variants } => {
+            Finding::Mismatch(mismatch) => {
                 let differ = self.agreeing("differs", "differ");
-                let place = format!("collective #{number} on {}", names::comm(*comm));
+                let place = names::point(mismatch);
                 let opening = format!(
                     "{}: mismatch. {} {differ} at {place}.",
                     self.opening(),
                     capital(&culprits)
                 );
-                [opening].into_iter().chain(listed(variants, |one| self.variant(one))).collect()
+                [opening].into_iter().chain(listed(&mismatch.variants, variant)).collect()
             }
             Finding::Stalled(sought) => self.stalled(&culprits, sought),
             Finding::Unseen(ranks, sought) => vec![self.unseen(ranks, sought.as_ref())],
@@ -48,6 +48,11 @@ impl Status {
             ],
             Finding::NothingRecorded => return vec!["UNKNOWN: nothing has been recorded.".into()],
         };
+        if let Some(mismatch) = &self.diagnosis.survived {
+            let place = names::point(mismatch);
+            lines.push(format!("Its results may be wrong, since ranks differed at {place}."));
+            lines.extend(listed(&mismatch.variants, variant));
+        }
         lines.extend(self.held());
         lines.push(self.evidence());
         lines
@@ -161,13 +166,6 @@ impl Status {
         [headline].into_iter().chain(listed(links, link)).chain(self.waiters()).collect()
     }
 
-    fn variant(&self, Variant { function, root, bytes, ranks }: &Variant) -> String {
-        let root = root.map(|root| format!(" with root {root}"));
-        let bytes = bytes.map(|bytes| format!(" of {}", text::counted(bytes, "byte")));
-        let details = String::from_iter(bytes.into_iter().chain(root));
-        format!("{} entered {}{details}.", capital(&described(ranks)), function.name)
-    }
-
     fn stalled(&self, culprits: &str, sought: &Sought) -> Vec<String> {
         let (opening, operation) = (self.opening(), operation(sought));
         let mut lines = vec![match sought.peer {
@@ -254,6 +252,13 @@ impl Status {
             flaws.as_deref().unwrap_or("nothing lost")
         )
     }
+}
+
+fn variant(Variant { function, root, bytes, ranks }: &Variant) -> String {
+    let root = root.map(|root| format!(" with root {root}"));
+    let bytes = bytes.map(|bytes| format!(" of {}", text::counted(bytes, "byte")));
+    let details = String::from_iter(bytes.into_iter().chain(root));
+    format!("{} entered {}{details}.", capital(&described(ranks)), function.name)
 }
 
 fn listed<T>(items: &[T], line: impl Fn(&T) -> String) -> Vec<String> {

@@ -103,11 +103,29 @@ fn a_size_differs_on_a_rank_that_has_moved_far_on() {
             actor.bytes = 64;
             actor.complete(SUM, comm);
             actor.bytes = 4096;
+            (0..20).for_each(|_| actor.complete(SUM, comm));
         }
         actor.start(SUM, comm);
         (0..50).for_each(|_| _ = actor.enqueue(SUM, comm));
     });
     story.expect("mismatch", &[1], "Rank 1 entered ncclAllReduce of 64 bytes.");
+}
+
+#[test]
+fn a_size_differs_on_a_rank_that_blocks_to_connect() {
+    let story = Story::of(3, LONG, |actor| {
+        let comm = warm_up(actor);
+        if actor.rank == 2 {
+            actor.bytes = 64;
+            return actor.enter(SUM, comm);
+        }
+        actor.start(SUM, comm);
+        for _ in 0..50 {
+            actor.bytes += 4;
+            actor.enqueue(SUM, comm);
+        }
+    });
+    story.expect("mismatch", &[2], "Ranks 0-1 entered ncclAllReduce of 4,096 bytes.");
 }
 
 #[test]
@@ -121,6 +139,17 @@ fn a_tie_blames_all_and_the_v_forms_may_differ() {
     };
     story("MPI_Alltoall").expect("mismatch", &[0, 1], "collective #0 on MPI_COMM_WORLD");
     story("MPI_Alltoallv").expect("stalled", &[], "Every member entered MPI_Alltoallv #0");
+}
+
+#[test]
+fn a_mismatch_that_did_not_hang_is_mentioned() {
+    let story = Story::empty();
+    for rank in 0..2 {
+        let mut actor = story.actor(rank, 2);
+        actor.bytes <<= rank;
+        actor.play(|actor| _ = warm_up(actor)).exit(0);
+    }
+    story.expect("finished", &[], "ranks differed at collective #0 on communicator 0");
 }
 
 #[test]

@@ -102,8 +102,8 @@ impl Definitions {
     pub(super) fn finish(&mut self, operation: &Operation, time: u64) {
         let Some(entry) = self.comms.get_mut(&operation.what.comm) else { return };
         entry.finished_at = time;
-        if let Some(entered) = operation.entered() {
-            entry.last_finished.add(entered);
+        if let Some(sequence) = operation.sequence {
+            entry.last_finished.add(sequence, operation.entered());
         }
     }
 
@@ -114,7 +114,7 @@ impl Definitions {
         let entry = self.comms.get_mut(&comm)?;
         let number = entry.collectives;
         entry.collectives = number.wrapping_add(1);
-        entry.last_begun.add(Entered { number, function, root, sent, received });
+        entry.last_begun.add(number, Entered { function, root, sent, received });
         Some(number)
     }
 

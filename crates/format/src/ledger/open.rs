@@ -5,14 +5,12 @@ use super::totals::Row;
 use super::{Call, Ledger, SiteTotals, Transfer};
 use crate::definition::Thread;
 use crate::event::{CommId, SiteId, Tally, Token};
-use crate::functions::{CCL_IN_PROGRESS, FunctionId, Mode, Role};
+use crate::functions::{CCL_IN_PROGRESS, Mode, Role};
 use serde::{Deserialize, Serialize};
 
 /// As many as the recorder writes out in one stretch of polling.
 const MOST_POLLS: usize = 16;
 const MOST_GROUPED: usize = 4096;
-/// A rank whose broadcast returned at once may be this far past the collective that it got wrong.
-const RECENT_COLLECTIVES: usize = 8;
 
 /// One thread's last progress, and what it has tried since. Queries and empty polls are no progress.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -156,31 +154,5 @@ impl Ledger {
     /// Where a transfer was posted.
     pub fn site_of(&self, transfer: &Transfer) -> SiteId {
         self.totals.at(transfer.row).map(|totals| totals.site).unwrap_or_default()
-    }
-}
-
-/// What a communicator's members must agree on, for each of its collectives.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Entered {
-    pub number: u64,
-    pub function: FunctionId,
-    pub root: i32,
-    pub sent: u64,
-    pub received: u64,
-}
-
-/// A communicator's last few collectives.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Recent([Option<Entered>; RECENT_COLLECTIVES]);
-
-impl Recent {
-    #[inline(always)]
-    pub(super) fn add(&mut self, entered: Entered) {
-        self.0[entered.number as usize % RECENT_COLLECTIVES] = Some(entered);
-    }
-
-    /// In no order.
-    pub fn iter(&self) -> impl Iterator<Item = &Entered> {
-        self.0.iter().flatten()
     }
 }

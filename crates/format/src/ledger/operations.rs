@@ -59,10 +59,10 @@ pub struct Seen {
 }
 
 impl Operation {
-    /// None unless it is a collective.
-    pub fn entered(&self) -> Option<Entered> {
+    /// Both sizes are [`Enqueued::bytes`].
+    pub fn entered(&self) -> Entered {
         let Enqueued { function, peer: root, bytes, .. } = self.what;
-        Some(Entered { number: self.sequence?, function, root, sent: bytes, received: bytes })
+        Entered { function, root, sent: bytes, received: bytes }
     }
 
     pub fn duration(&self) -> Option<u64> {

@@ -109,7 +109,7 @@ proptest! {
         let ends = |ledger: &Ledger| {
             let mut progress = Vec::from_iter(ledger.threads().map(|open| open.progressed));
             progress.sort();
-            (progress, Vec::from_iter(ledger.definitions.comms[&CommId(1)].last_begun.iter().copied()))
+            (progress, ledger.definitions.comms[&CommId(1)].last_begun.clone())
         };
         prop_assert_eq!(ends(packer.ledger()), ends(&ledger));
     }

@@ -1,7 +1,7 @@
 //! A rank as it stands, from its last checkpoint and the little that follows.
 
 use super::{History, Player};
-use crate::ring::Snapshot;
+use crate::ring::{self, Snapshot};
 use crate::{End, Gap, Rank, World};
 use rankscope_format::clock;
 use rankscope_format::process::Standing;
@@ -17,6 +17,8 @@ pub struct Glimpse {
     pub history: History,
     pub standing: Standing,
     pub presence: Presence,
+    /// It had a witness, who did not live to note its end.
+    pub outlived_witness: bool,
     /// On the rank's own clock: the present if that can be read here, else the last moment at
     /// which the rank is known to have lived.
     pub now: u64,
@@ -47,10 +49,15 @@ impl Rank {
         let present = (process.is_alive == Some(true) && identity.clock == *OWN_CLOCK)
             .then(clock::monotonic_ns);
         let mut player = Player::at_last_checkpoint(process, identity);
-        if process.is_alive == Some(false) && self.end != End::Finished {
+        let is_dead = process.is_alive == Some(false) && self.end != End::Finished;
+        let remains = is_dead.then(|| process.ring_path()).flatten();
+        if let Some(path) = &remains {
             // The player would check the seal, which means reading all of the ring.
-            player.snapshot = process.ring_path().and_then(|path| Snapshot::take(&path).ok());
+            player.snapshot = Snapshot::take(path).ok();
         }
+        let unnoted = remains.filter(|_| process.death.is_none());
+        let outlived_witness =
+            unnoted.and_then(|path| ring::glance(&path)).is_some_and(|ring| ring.is_watched);
         player.play_until(u64::MAX, &mut ());
         let last_seen = player.last_seen();
         let is_stopped =
@@ -80,6 +87,7 @@ impl Rank {
             history,
             standing: process.standing,
             presence,
+            outlived_witness,
             now: last_seen.max(now.unwrap_or(0)),
         }
     }
