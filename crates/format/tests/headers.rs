@@ -1,5 +1,6 @@
 //! Holds the function table against real headers and libraries, in both directions.
 
+#[allow(dead_code)]
 #[path = "../../cli/tests/jobs/rig/tools.rs"]
 mod tools;
 
