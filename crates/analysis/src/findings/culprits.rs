@@ -27,7 +27,8 @@ pub fn find(facts: Facts) -> Vec<Finding> {
             // In a short part, whichever rank's turn it was stands out.
             let is_its_time = |&party: &usize| {
                 let caused = facts.waits.totals[party].as_ref().map(|totals| &totals.caused);
-                caused.is_some_and(|caused| caused.sum(start..start + bins) > caused.total() / 2)
+                caused
+                    .is_some_and(|caused| caused.sum(start..start + bins) > caused.total() / 5 * 4)
             };
             culprits.extend(
                 standing_out(facts, start..start + bins, STANDS_OUT_IN_PART)

@@ -8,7 +8,7 @@ use std::hash::Hash;
 
 #[derive(Debug)]
 pub struct ExtraTime {
-    /// In all, or in that one stretch, whichever is more.
+    /// In all, or in that one stretch if its peers have it too, whichever is more.
     pub time_ns: u64,
     /// The calls that it came after and before. The first is None at the start of the run.
     pub between: Option<(Option<Site>, Site)>,
@@ -51,8 +51,9 @@ impl ExtraTime {
         let work = waits.active().map(|(other, totals)| (other, (), totals.useful()));
         let in_all =
             excesses(party, waits.active().count(), work).pop().map_or(0, |(_, excess, _)| excess);
+        let shared = gap.filter(|&(_, excess, time)| excess < time);
         Self {
-            time_ns: gap.map_or(0, |(_, excess, _)| excess).max(in_all),
+            time_ns: in_all.max(shared.map_or(0, |(_, excess, _)| excess)),
             between: gap.map(|((from, to), ..)| ((from != 0).then(|| site(from)), site(to))),
             region: region.map(|(name, ..)| name.into()),
             kernel: kernel.filter(|&(_, excess, _)| excess >= least).map(|(name, ..)| name.into()),

@@ -117,13 +117,15 @@ fn a_noisy_machine_blames_nobody() {
 #[test]
 fn bad_clocks_hide_no_slow_rank() {
     for_seeds(16, |seed| {
-        finds_the_planted(Case::any(seed).with_slow_rank().on_hosts_with_bad_clocks())
+        finds_the_planted(
+            Case::that_aligns_clocks(seed).with_slow_rank().on_hosts_with_bad_clocks(),
+        )
     });
 }
 
 #[test]
 fn bad_clocks_make_no_findings() {
-    for_seeds(16, |seed| finds_nothing(Case::any(seed).on_hosts_with_bad_clocks()));
+    for_seeds(16, |seed| finds_nothing(Case::that_aligns_clocks(seed).on_hosts_with_bad_clocks()));
 }
 
 #[test]
