@@ -219,7 +219,7 @@ fn communicators_that_the_reader_has_retired_make_no_arrow_wrong() {
 }
 
 #[test]
-fn several_hosts_get_a_warning_about_their_clocks() {
+fn hosts_that_exchange_messages_need_no_warning_about_their_clocks() {
     let Some(mpi) = Mpi::openmpi() else { return };
     let job = mpi.job();
     let own_names = ["unshare", "--map-root-user", "--uts", "true"];
@@ -235,9 +235,13 @@ fn several_hosts_get_a_warning_about_their_clocks() {
     job.record(&[], &command).expect_success();
 
     let Some(timeline) = Timeline::of(&job, &[]) else { return };
-    let [warning] = timeline.warnings()[..] else { panic!("{:?}", timeline.warnings()) };
-    assert!(warning.contains("2 hosts") && warning.contains("real-time clocks"), "{warning}");
-    assert_eq!(timeline.stderr.matches(warning).count(), 1);
+    assert_eq!(timeline.warnings(), [""; 0]);
+    let mut path = Vec::from_iter(timeline.critical_path.iter().map(|leg| (leg.ts, leg.dur)));
+    path.sort();
+    assert!(
+        !path.is_empty() && path.windows(2).all(|pair| pair[0].0 + pair[0].1 == pair[1].0),
+        "{path:?}"
+    );
     assert!(Timeline::of(&job, &["--ranks", "1"]).unwrap().warnings().is_empty());
 }
 

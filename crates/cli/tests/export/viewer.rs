@@ -19,6 +19,9 @@ pub struct Timeline {
     pub slices: Vec<Slice>,
     flows: Vec<Flow>,
     pub counters: Vec<Sample>,
+    /// These are not among `slices`.
+    #[serde(skip)]
+    pub critical_path: Vec<Slice>,
     #[serde(skip)]
     pub stderr: String,
 }
@@ -73,7 +76,9 @@ impl Timeline {
             let stderr = export(job, &options).expect_success().stderr;
             let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/export/tables.py");
             let tables = job.execute(&[&python, &script, &job.path(format)]).expect_success();
-            let timeline = Timeline { stderr, ..serde_json::from_str(&tables.stdout).unwrap() };
+            let mut timeline = Timeline { stderr, ..serde_json::from_str(&tables.stdout).unwrap() };
+            let on_path = timeline.slices.extract_if(.., |slice| slice.category == "critical path");
+            timeline.critical_path = on_path.collect();
             timeline.assert_whole();
             timeline
         });

@@ -20,7 +20,7 @@ pub const ALL_REDUCE: &str =
 pub const ADD: &str = "_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_15CUDAFunctor_addIfEESt5arrayIPcLm3EEEEviT0_T1_";
 const COMM: CommId = CommId(1);
 /// How far the GPU's timer is ahead of the host's clock.
-const GPU_AHEAD: u64 = 1000 * SECOND;
+pub const GPU_AHEAD: u64 = 1000 * SECOND;
 
 pub struct Recording(pub TempDir);
 

@@ -135,7 +135,10 @@ fn a_killed_job_shows_what_was_in_flight_and_what_is_lost() {
         rank.operation("ncclAllReduce", 8, 1000);
         let operation = rank.enqueue("ncclAllGather", 16);
         if number == 0 {
-            rank.record(Started { operation, start: GpuTime(1) });
+            rank.record(Started {
+                operation,
+                start: GpuTime(rank.now + crate::generated::GPU_AHEAD),
+            });
         }
         rank.record(Discarded { records: 21 });
         rank.kill();
