@@ -85,7 +85,18 @@ impl Timeline {
         let (ours, theirs) = (perfetto.contents(), chrome.contents());
         assert_eq!(ours.len(), theirs.len());
         ours.iter().zip(&theirs).for_each(|(ours, theirs)| assert_eq!(ours, theirs));
-        assert_eq!(perfetto.counters, chrome.counters);
+        assert_eq!(perfetto.counters.len(), chrome.counters.len());
+        for (ours, theirs) in perfetto.counters.iter().zip(&chrome.counters) {
+            assert_eq!(
+                (&ours.process, &ours.name, ours.ts),
+                (&theirs.process, &theirs.name, theirs.ts)
+            );
+            // A fraction's last digit does not survive being read as text.
+            assert!(
+                (ours.value - theirs.value).abs() <= 1e-14 * ours.value.abs(),
+                "{ours:?} {theirs:?}"
+            );
+        }
         Some(perfetto)
     }
 
