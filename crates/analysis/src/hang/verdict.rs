@@ -122,7 +122,12 @@ impl<'a> Reading<'a> {
     }
 
     fn follow_chains(&self) -> Ruling {
-        let Ends { mut idle, gone, held, unseen, holders } = self.ends();
+        let Ends { mut idle, mut gone, held, unseen, holders } = self.ends();
+        // A launcher that is told to end the job may let a rank out of `MPI_Finalize` as it goes.
+        let was_let_out = self.web.directory.subjects.iter().filter(|subject| {
+            subject.is_finished && subject.rank.departure().is_some_and(|end| end.from_outside)
+        });
+        idle.extend(was_let_out.filter_map(|subject| gone.take(&subject.rank.rank)));
         // The first traced call starts a recording, so those without one have not made that call.
         let is_first_call = |need: &Need| {
             matches!(need.sought.function.role, Role::Init | Role::Create(Lineage::Orphan))
