@@ -357,7 +357,7 @@ mod tests {
     }
 
     fn history(gaps: Vec<Gap>) -> History {
-        History { ledger: Ledger::default(), wall_ns: 0, gaps }
+        History::new(Ledger::default(), 0, gaps)
     }
 
     #[test]

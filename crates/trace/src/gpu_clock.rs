@@ -115,7 +115,7 @@ impl Fit {
             Some(&next) if after > 0 => drift(near, next),
             _ => 0f64.clamp(self.drifts[0], self.drifts[1]),
         };
-        near.offset() + (slope * span(near, Seen { gpu: time, ..near })) as i128
+        near.offset() + i128::from((slope * span(near, Seen { gpu: time, ..near })) as i64)
     }
 
     /// Carries each bound to every other's time, as far as the drift allows, and takes the fit's
@@ -136,12 +136,12 @@ impl Fit {
                 let (seen, is_upper) = all[place];
                 let fitted = self.offset_at(seen.gpu);
                 if let Some((before, fitted_before)) = previous.replace((seen, fitted)) {
-                    let (time, moved) = (span(before, seen), (fitted - fitted_before) as f64);
+                    let (time, moved) = (span(before, seen), float(fitted - fitted_before));
                     (later, earlier) = (later + rise * time - moved, earlier + moved - fall * time);
                 }
                 match is_upper {
-                    true => later = later.min((seen.offset() - fitted) as f64),
-                    false => earlier = earlier.min((fitted - seen.offset()) as f64),
+                    true => later = later.min(float(seen.offset() - fitted)),
+                    false => earlier = earlier.min(float(fitted - seen.offset())),
                 }
                 room[place] = [room[place][0].min(later), room[place][1].min(earlier)];
             }
@@ -152,11 +152,16 @@ impl Fit {
 }
 
 fn span(from: Seen, to: Seen) -> f64 {
-    (i128::from(to.gpu.0) - i128::from(from.gpu.0)) as f64
+    float(i128::from(to.gpu.0) - i128::from(from.gpu.0))
+}
+
+/// The processor converts 64 bits at once, and a library call for 128 takes ten times as long.
+fn float(time: i128) -> f64 {
+    time.clamp(i64::MIN.into(), i64::MAX.into()) as i64 as f64
 }
 
 fn drift(from: Seen, to: Seen) -> f64 {
-    (to.offset() - from.offset()) as f64 / span(from, to).max(1.0)
+    float(to.offset() - from.offset()) / span(from, to).max(1.0)
 }
 
 #[cfg(test)]

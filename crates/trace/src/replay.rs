@@ -14,10 +14,11 @@ use rankscope_format::log::{Block, Decoder, Found, Kind, Malformed};
 use rankscope_format::process::{Beat, Bookmark, Identity};
 use rankscope_format::ring::{self, Cursor, Lane};
 use rustc_hash::FxHashMap;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow::{Break, Continue};
 use std::ops::Range;
+use std::sync::OnceLock;
 
 /// Heartbeats are tiny, and a larger block is read whole in any case.
 const READ_AT_ONCE: usize = 4 << 10;
@@ -29,12 +30,20 @@ pub struct History {
     /// From the process's start to the last moment at which it is known to have lived.
     pub wall_ns: u64,
     pub gaps: Vec<Gap>,
+    gpu_clocks: OnceLock<BTreeMap<u32, GpuClock>>,
 }
 
 impl History {
-    /// Fits a GPU's timer to the process's clock. None if no operation on it was timed.
-    pub fn gpu_clock(&self, device: u32) -> Option<GpuClock> {
-        GpuClock::fit(self.ledger.activities.clocks.get(&device)?)
+    pub fn new(ledger: Ledger, wall_ns: u64, gaps: Vec<Gap>) -> Self {
+        Self { ledger, wall_ns, gaps, gpu_clocks: OnceLock::new() }
+    }
+
+    /// Each GPU's timer, fitted to the process's clock, if anything on it was timed.
+    pub fn gpu_clocks(&self) -> &BTreeMap<u32, GpuClock> {
+        self.gpu_clocks.get_or_init(|| {
+            let bounds = self.ledger.activities.clocks.iter();
+            bounds.filter_map(|(&device, bounds)| Some((device, GpuClock::fit(bounds)?))).collect()
+        })
     }
 }
 
@@ -256,7 +265,7 @@ impl<'a> Player<'a> {
         gaps.extend(unrecovered.map(|calls| Gap::Damaged { calls: calls - recovered }));
         gaps.extend((dropped != 0).then_some(Gap::Dropped { events: dropped }));
         gaps.extend(Gap::among_activities(&ledger, has_exited, process.is_alive == Some(true)));
-        History { ledger, wall_ns: last_seen.saturating_sub(identity.started.ns), gaps }
+        History::new(ledger, last_seen.saturating_sub(identity.started.ns), gaps)
     }
 }
 

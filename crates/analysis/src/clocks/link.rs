@@ -13,6 +13,12 @@ const FEWEST_IN_PIECE: usize = 16;
 const NO_WAIT: f64 = 5_000.0;
 /// A slope must gain this share of what it moves a piece's ends, or the evidence for it is noise.
 const RELUCTANCE: f64 = 0.02;
+/// One side is taken for the tight one if the other scatters this many times as widely.
+const TIGHTER: f64 = 16.0;
+/// At least this many of a side's bounds show its scatter. The line itself rests on two.
+const WITNESSES: usize = 6;
+/// A clock's own jitter. Less scatter than this says nothing.
+const LEAST_SCATTER: f64 = 50.0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sides {
@@ -36,6 +42,8 @@ struct Piece {
     ends: [(f64, f64); 2],
     /// Between floor and ceiling. Infinite if one is missing.
     room: f64,
+    /// Less than the room, where that is partly caution, or one side is known to be the tight one.
+    doubt: f64,
 }
 
 impl Link {
@@ -44,7 +52,7 @@ impl Link {
         let (sides, mut pieces) = (sides_of(bounds), Vec::new());
         cut(bounds, sides, FEWEST_IN_PIECE.max((bounds.len() / 2).isqrt()), &mut pieces);
         let (lower, higher) = bounds[0].pair();
-        let room = pieces.iter().map(|piece| piece.room.abs()).sum::<f64>() / pieces.len() as f64;
+        let room = pieces.iter().map(|piece| piece.doubt.abs()).sum::<f64>() / pieces.len() as f64;
         let pauses = bounds.windows(2).map(|two| two[1].time() - two[0].time());
         let unseen =
             pauses.fold(life - (bounds[bounds.len() - 1].time() - bounds[0].time()), f64::max);
@@ -115,18 +123,30 @@ fn cut(bounds: &[Precedence], sides: Sides, fewest: usize, pieces: &mut Vec<Piec
 impl Piece {
     /// The middle of the room is the best guess only if both sides are equally tight. A rank that
     /// is always late finds its messages waiting, so those say little, while the messages that its
-    /// partner waits for arrive at once. Each side pulls by the shortest wait that it has seen.
+    /// partner waits for arrive at once. So each side pulls by the shortest wait that it has seen.
+    ///
+    /// Further from a late rank both ends wait, but one of them for a third. Its bounds then scatter
+    /// as the ranks' work does, and the other's only as the network does.
     fn fit(bounds: &[Precedence]) -> Self {
         let even = Self::pulled(bounds, 0.5);
-        let pull = |is_ceiling| {
-            let side = bounds.iter().filter(|bound| bound.is_ceiling() == is_ceiling);
-            side.map(|bound| f64::from(bound.waited)).fold(even.room, f64::min).max(NO_WAIT)
-        };
-        if even.room <= NO_WAIT || even.room.is_infinite() {
+        let room = even.doubt;
+        if room <= NO_WAIT || room.is_infinite() {
             return even;
         }
-        let uneven = Self::pulled(bounds, pull(true) / (pull(true) + pull(false)));
-        if uneven.room >= 0.0 { uneven } else { even }
+        let sides =
+            <[Vec<Precedence>; 2]>::from(bounds.iter().partition(|bound| bound.is_ceiling()));
+        let [ceiling, floor] = sides.each_ref().map(|side| {
+            side.iter().map(|bound| f64::from(bound.waited)).fold(room, f64::min).max(NO_WAIT)
+        });
+        let is_even = ceiling.max(floor) < 4.0 * ceiling.min(floor);
+        let (latency, sure) = (NO_WAIT / 2.0 / room, room / TIGHTER);
+        let (share, doubt) = match sides.each_ref().map(|side| scatter(side).filter(|_| is_even)) {
+            [Some(above), Some(below)] if above * TIGHTER < below => (1.0 - latency, sure),
+            [Some(above), Some(below)] if below * TIGHTER < above => (latency, sure),
+            _ => (ceiling / (ceiling + floor), room),
+        };
+        let uneven = Self::pulled(bounds, share);
+        if uneven.room >= 0.0 { Self { doubt, ..uneven } } else { even }
     }
 
     /// `share` of the pull is the ceiling's.
@@ -137,16 +157,17 @@ impl Piece {
             Sides::Both => share,
             one => f64::from(one == Sides::Ceiling),
         };
-        // The lowest ceiling and the highest floor along a slope: their heights at the middle, and
-        // how far from there they are.
+        // The lowest ceiling and the highest floor along a slope: their heights at the middle,
+        // how far from there they are, and their caution.
         let tightest = |slope: f64| {
-            let (mut ceiling, mut floor) = ((f64::INFINITY, 0.0), (f64::NEG_INFINITY, 0.0));
+            let (mut ceiling, mut floor) =
+                ((f64::INFINITY, 0.0, 0.0), (f64::NEG_INFINITY, 0.0, 0.0));
             for bound in bounds {
                 let lever = bound.time() - middle;
                 let height = bound.offset() - slope * lever;
                 match bound.is_ceiling() {
-                    true if height < ceiling.0 => ceiling = (height, lever),
-                    false if height > floor.0 => floor = (height, lever),
+                    true if height < ceiling.0 => ceiling = (height, lever, bound.caution),
+                    false if height > floor.0 => floor = (height, lever, bound.caution),
                     _ => {}
                 }
             }
@@ -160,15 +181,29 @@ impl Piece {
             slope += step.copysign(gain - (RELUCTANCE * (last - first)).copysign(slope));
             step /= 2.0;
         }
-        let ((ceiling, _), (floor, _)) = tightest(slope);
-        let room = ceiling - floor;
+        let ((ceiling, _, above), (floor, _, below)) = tightest(slope);
+        let (likely_ceiling, likely_floor) = (ceiling - f64::from(above), floor + f64::from(below));
+        let (room, likely_room) = (ceiling - floor, likely_ceiling - likely_floor);
         let height = match sides_of(bounds) {
-            Sides::Both => floor + share * room,
-            Sides::Ceiling => ceiling,
-            Sides::Floor => floor,
+            Sides::Both if room < 0.0 => floor + share * room,
+            Sides::Both => (likely_floor + share * likely_room).max(floor).min(ceiling),
+            Sides::Ceiling => likely_ceiling,
+            Sides::Floor => likely_floor,
         };
-        Self { ends: [first, last].map(|time| (time, height + slope * (time - middle))), room }
+        let ends = [first, last].map(|time| (time, height + slope * (time - middle)));
+        Self { ends, room, doubt: likely_room }
     }
+}
+
+/// How widely one side's bounds spread from the line that they rest on, going by the nearest.
+fn scatter(side: &[Precedence]) -> Option<f64> {
+    side.get(2 * WITNESSES)?;
+    let line = Piece::pulled(side, 0.5).ends;
+    let distance = |bound: &Precedence| (bound.offset() - curve::at(&line, bound.time())).abs();
+    let mut distances = Vec::from_iter(side.iter().map(distance));
+    let witnesses = WITNESSES.max(side.len() / 3);
+    let nearest = *distances.select_nth_unstable_by(witnesses - 1, f64::total_cmp).1;
+    Some((nearest * side.len() as f64 / witnesses as f64).max(LEAST_SCATTER))
 }
 
 /// The surest pieces are placed first, and the others as near to their own place as a clock can
@@ -176,7 +211,7 @@ impl Piece {
 fn join(pieces: Vec<Piece>, sides: Sides) -> Vec<(f64, f64)> {
     let mut ends = Vec::from_iter(pieces.iter().flat_map(|piece| {
         piece.ends.map(|(time, offset)| match sides {
-            Sides::Both => (piece.room, time, offset),
+            Sides::Both => (piece.doubt, time, offset),
             Sides::Ceiling => (offset, time, offset),
             Sides::Floor => (-offset, time, offset),
         })

@@ -13,6 +13,8 @@ pub struct Precedence {
     pub after: f64,
     /// How long the later rank had been in its call.
     pub waited: f32,
+    /// How much later than `before` that moment most likely was.
+    pub caution: f32,
     /// It is there to be obeyed, and is too lonely to tell how its two clocks run.
     pub is_stray: bool,
 }
@@ -65,27 +67,28 @@ fn add(exchange: &[Sighting], all: &mut Vec<Precedence>) {
     let clocks = || {
         exchange.chunk_by(|a, b| a.clock == b.clock).map(|ends| {
             let speaker =
-                ends.iter().filter(|end| end.speaks).max_by(|a, b| a.entered.total_cmp(&b.entered));
+                ends.iter().filter(|end| end.speaks).max_by(|a, b| a.came().total_cmp(&b.came()));
             (speaker, ends.iter().filter(|end| end.hears).min_by(|a, b| a.left.total_cmp(&b.left)))
         })
     };
     let mut link = |speaker: Option<&Sighting>, hearer: Option<&Sighting>, is_stray| {
         if let Some((speaker, hearer)) = speaker.zip(hearer).filter(|(a, b)| a.clock != b.clock) {
             let (from, to, waited) =
-                (speaker.clock, hearer.clock, (hearer.left - hearer.entered) as f32);
+                (speaker.clock, hearer.clock, (hearer.left - hearer.came()) as f32);
             all.push(Precedence {
                 from,
                 to,
                 before: speaker.entered,
                 after: hearer.left,
                 waited,
+                caution: speaker.caution,
                 is_stray,
             });
         }
     };
     let first_speaker = clocks().find_map(|(speaker, _)| speaker);
     let first_hearer = clocks().find_map(|(_, hearer)| hearer);
-    let stay = |end: &&Sighting| (end.left - end.entered) as i64;
+    let stay = |end: &&Sighting| (end.left - end.came()) as i64;
     let is_first = |end: &Sighting| first_speaker.is_some_and(|first| first.clock == end.clock);
     let last_speaker = clocks().filter_map(|(speaker, _)| speaker).min_by_key(stay);
     for (speaker, hearer) in clocks() {

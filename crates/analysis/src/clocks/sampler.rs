@@ -30,9 +30,18 @@ pub struct Sighting {
     /// The rank entered no sooner, and left no later.
     pub entered: f64,
     pub left: f64,
+    /// How much later than `entered` it most likely entered.
+    pub caution: f32,
     pub clock: u32,
     pub speaks: bool,
     pub hears: bool,
+}
+
+impl Sighting {
+    /// When it most likely entered.
+    pub fn came(&self) -> f64 {
+        self.entered + f64::from(self.caution)
+    }
 }
 
 #[derive(Default)]
@@ -96,6 +105,12 @@ impl Streams {
             self.topics.push((topic, 0));
             self.topics.len() as u32 - 1
         })
+    }
+
+    #[inline(always)]
+    fn offer(&mut self, exchange: (u32, u64), [entered, left]: [u64; 2], part: (bool, bool)) {
+        let ((stream, number), (speaks, hears)) = (exchange, part);
+        self.reservoir.offer(End { stream, number, entered, left, speaks, hears });
     }
 
     /// Returns the count before.
@@ -192,15 +207,8 @@ impl<'a> Sampler<'a> {
         let Some(stream) = self.route(comm, peer, direction) else { return };
         self.note_activity(left);
         if self.counts_messages && !self.has_lost_count {
-            let (number, speaks) = (self.messages.count(stream, 1), direction == Direction::Sent);
-            self.messages.reservoir.offer(End {
-                stream,
-                number,
-                entered,
-                left,
-                speaks,
-                hears: !speaks,
-            });
+            let (number, is_send) = (self.messages.count(stream, 1), direction == Direction::Sent);
+            self.messages.offer((stream, number), [entered, left], (is_send, !is_send));
         }
     }
 
@@ -226,11 +234,10 @@ impl<'a> Sampler<'a> {
             return None;
         }
         let is_root = transfer.root == comm.rank as i32;
-        let (speaks, hears) = part_in(pattern, is_root, transfer.sent, transfer.received);
+        let part = part_in(pattern, is_root, transfer.sent, transfer.received);
         let topic = Topic::Collectives(transfer.comm, transfer.function);
         let stream = self.collectives.find(topic, comm.key);
-        let entered = transfer.posted.time;
-        self.collectives.reservoir.offer(End { stream, number, entered, left, speaks, hears });
+        self.collectives.offer((stream, number), [transfer.posted.time, left], part);
         Some(())
     }
 
@@ -244,29 +251,14 @@ impl<'a> Sampler<'a> {
         match function.role {
             Role::Collective(pattern) if !is_uneven => {
                 let is_root = what.peer == self.comms.get(&what.comm)?.rank as i32;
-                let (speaks, hears) = part_in(pattern, is_root, what.bytes, what.bytes);
+                let part = part_in(pattern, is_root, what.bytes, what.bytes);
                 let topic = Topic::GpuCollectives(what.comm, what.function);
                 let stream = self.collectives.find(topic, 0);
-                let number = sequence?;
-                self.collectives.reservoir.offer(End {
-                    stream,
-                    number,
-                    entered,
-                    left,
-                    speaks,
-                    hears,
-                });
+                self.collectives.offer((stream, sequence?), [entered, left], part);
             }
             role => {
-                let ((stream, number), speaks) = (message?, role == Role::Send);
-                self.messages.reservoir.offer(End {
-                    stream,
-                    number,
-                    entered,
-                    left,
-                    speaks,
-                    hears: !speaks,
-                });
+                let is_send = role == Role::Send;
+                self.messages.offer(message?, [entered, left], (is_send, !is_send));
             }
         }
         Some(())
@@ -274,10 +266,6 @@ impl<'a> Sampler<'a> {
 
     fn finish(self, history: &History) -> Sightings {
         let (rank, definitions) = (self.rank, &history.ledger.definitions);
-        let devices = history.ledger.activities.clocks.keys();
-        let gpus = FxHashMap::from_iter(
-            devices.filter_map(|&device| Some((device, history.gpu_clock(device)?))),
-        );
         let origin = super::origin(self.world, rank.clock());
         // Ranks with different filters may number their collectives differently.
         let filter = (&rank.identity.only, &rank.identity.skip);
@@ -294,10 +282,12 @@ impl<'a> Sampler<'a> {
                     FxBuildHasher.hash_one((comm(id)?.key, function, filter))
                 }
             };
+            let mut caution = 0;
             if let Topic::GpuMessages(id, ..) | Topic::GpuCollectives(id, _) = topic {
                 // A GPU's fitted times are never early, and late by at most their error.
-                let gpu = gpus.get(&definitions.device_of(id))?;
-                entered = gpu.host_time(GpuTime(entered)).saturating_sub(gpu.error_ns.unwrap_or(0));
+                let gpu = history.gpu_clocks().get(&definitions.device_of(id))?;
+                caution = gpu.error_ns.unwrap_or(0);
+                entered = gpu.host_time(GpuTime(entered)).saturating_sub(caution);
                 (left, speaks) = (gpu.host_time(GpuTime(left)), speaks && gpu.error_ns.is_some());
             }
             let [entered, left] =
@@ -306,6 +296,7 @@ impl<'a> Sampler<'a> {
                 key: mix(name, number),
                 entered,
                 left,
+                caution: caution as f32,
                 clock: rank.clock() as u32,
                 speaks,
                 hears,

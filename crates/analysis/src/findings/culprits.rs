@@ -46,19 +46,12 @@ pub fn find(facts: Facts) -> Vec<Finding> {
 }
 
 fn standing_out(facts: Facts, bins: Range<usize>, factor: u64) -> Vec<usize> {
-    let caused =
-        facts.waits.active().map(|(party, totals)| (totals.caused.sum(bins.clone()), party));
-    let mut caused = Vec::from_iter(caused);
-    caused.sort_unstable();
+    let caused = || facts.waits.active().map(|(party, it)| (it.caused.sum(bins.clone()), party));
+    let most = caused().max();
     // The median of the others, for one that is above it.
-    let Some(&(usual, _)) = caused.len().checked_sub(2).map(|last| &caused[last / 2]) else {
-        return Vec::new();
-    };
-    let least = LEAST_COST_NS.max(usual.saturating_mul(factor));
-    let notable = caused
-        .into_iter()
-        .rev()
-        .take_while(|&(cost, _)| cost >= least && facts.share(cost) >= NOTABLE);
+    let usual = median(caused().filter(|&one| Some(one) != most).map(|(cost, _)| cost));
+    let least = usual.map_or(u64::MAX, |usual| LEAST_COST_NS.max(usual.saturating_mul(factor)));
+    let notable = caused().filter(|&(cost, _)| cost >= least && facts.share(cost) >= NOTABLE);
     notable.map(|(_, party)| party).collect()
 }
 

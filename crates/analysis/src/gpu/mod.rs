@@ -68,8 +68,8 @@ impl GpuWork {
             let (definitions, activities) =
                 (&history.ledger.definitions, &history.ledger.activities);
             for &device in BTreeSet::from_iter(activities.clocks.keys()) {
-                let clock = history.gpu_clock(device);
-                let drift_ppm = clock.as_ref().and_then(GpuClock::drift_ppm);
+                let clock = history.gpu_clocks().get(&device);
+                let drift_ppm = clock.and_then(GpuClock::drift_ppm);
                 let error_ns = clock.and_then(|clock| clock.error_ns);
                 work.clocks.push(ClockRow { rank, device, drift_ppm, error_ns });
             }

@@ -34,6 +34,8 @@ pub struct Account {
     /// When it last entered a wait after some work, and the collectives that it is in.
     pub attended: Option<Arrival>,
     pub meetings: Vec<(u64, u64)>,
+    /// A party that it is already counted as a victim of.
+    pub last_cause: Option<PartyId>,
     /// See [`super::roles`].
     excused: f64,
     /// What counts as its work beside `totals`: that share of its time, and its work before they begin.
@@ -44,6 +46,8 @@ pub struct Account {
     host_busy_until: u64,
     /// The same for a GPU: `totals.split` when each open operation started.
     gpu_open: FxHashMap<u64, Split>,
+    /// The one that started last is kept apart. It is nearly always the next to end.
+    gpu_latest: Option<(u64, Split)>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -112,11 +116,13 @@ impl Account {
             totals,
             attended: None,
             meetings: Vec::new(),
+            last_cause: None,
             excused,
             credit,
             unfiled,
             host_busy_until: time,
             gpu_open,
+            gpu_latest: None,
         }
     }
 
@@ -155,16 +161,25 @@ impl Account {
         });
         (postings.count, postings.last) = (postings.count + 1, time);
         if on_gpu {
-            self.gpu_open.insert(id, self.totals.split);
+            self.gpu_open.extend(self.gpu_latest.replace((id, self.totals.split)));
         }
-        Arrival {
-            time,
-            party,
-            site,
-            on_gpu,
-            progress: self.progress.clone(),
-            path: self.path.clone(),
-        }
+        self.as_arrival(step)
+    }
+
+    pub fn as_arrival(&self, &Step { time, party, site, on_gpu, .. }: &Step) -> Arrival {
+        let (progress, path) = (self.progress.clone(), self.path.clone());
+        Arrival { time, party, site, on_gpu, progress, path }
+    }
+
+    pub fn add_overhead(&mut self, step: &Step) {
+        let PartyTotals { begin, split, .. } = &mut self.totals;
+        let overhead = step.overhead.min(step.time.saturating_sub(*begin));
+        split.transfer_ns = split.transfer_ns.saturating_add(overhead);
+    }
+
+    fn end_on_gpu(&mut self, id: u64) -> Option<Split> {
+        let latest = self.gpu_latest.take_if(|(latest, _)| *latest == id);
+        latest.map(|(_, split)| split).or_else(|| self.gpu_open.remove(&id))
     }
 
     /// The waiting and the transfer in a stretch that ends with `step`, less what is booked already.
@@ -178,11 +193,11 @@ impl Account {
     ) -> (u64, u64) {
         let floor = if step.on_gpu { self.totals.begin } else { self.host_busy_until };
         let since = blocked.since.max(floor);
-        let mut wait = relief.map_or(0, |relief| relief.min(step.time).saturating_sub(since));
+        let mut wait = relief.map_or(0, |relief| relief.saturating_sub(since));
         let mut all = blocked.inside.min(step.time.saturating_sub(since)).max(wait);
         if !step.on_gpu {
             self.host_busy_until = floor.max(step.time);
-        } else if let Some(at_start) = self.gpu_open.remove(&id) {
+        } else if let Some(at_start) = self.end_on_gpu(id) {
             all = all.saturating_sub(self.totals.split.total() - at_start.total());
             wait = wait.saturating_sub(self.totals.split.waiting() - at_start.waiting()).min(all);
         }

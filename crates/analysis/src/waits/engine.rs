@@ -3,7 +3,8 @@
 //! Whatever a call waited for was posted before the call ended. So nothing here ever waits for a
 //! step, and missing ranks or events can hide a wait, but cannot stop the analysis.
 
-use super::account::{Account, Arrival};
+use super::account::Account;
+use super::keepers::Keeper;
 use super::lateness::{self, Progress, Share, Stretch};
 use super::links::Links;
 use super::meetings::{Attendee, Meetings};
@@ -11,9 +12,7 @@ use super::messages::Messages;
 use super::path::Doing;
 use super::roles::Idleness;
 use super::roster::{FINALE, Party, Roster};
-use super::step::{
-    Blocked, Exchange, Kind, Needs, Part, PartyId, Protocol, SiteIndex, SizeClass, Step,
-};
+use super::step::{Blocked, Exchange, Kind, Needs, Part, PartyId, SiteIndex, Step};
 use super::{Period, Reason, SiteTotals, Timeline};
 use rankscope_trace::World;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -21,8 +20,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 /// Shorter waits are counted, but say nothing about who is late.
 const NOISE_NS: u64 = 1000;
 const MOST_ATTENDED: usize = 64;
-/// From this size on, a message needs its sender's help after it is posted.
-const LARGE: SizeClass = 14;
+/// A party is a victim of those that cause at least one part in this many of a wait.
+const VICTIMS_SHARE: u64 = 10;
 const MOST_PAIRS: usize = 1 << 20;
 
 pub struct Engine<'a> {
@@ -31,14 +30,14 @@ pub struct Engine<'a> {
     pub sites: Vec<SiteTotals>,
     pub messages: Messages,
     pub links: Links,
+    pub meetings: Meetings<'a>,
+    pub world: &'a World,
+    pub parties: &'a [Party],
     period: Period,
-    world: &'a World,
-    parties: &'a [Party],
     /// For each party.
     openings: Vec<(u64, Idleness)>,
     keep_path_from: u64,
-    meetings: Meetings<'a>,
-    /// The ends so far of the call whose last step is yet to come. Nothing comes between them.
+    /// The ends so far of the call whose return is yet to come. Nothing comes between them.
     ended: Vec<Exchange>,
     /// For each party and communicator: its progress at its last two collectives.
     seats: FxHashMap<(PartyId, u64), [Progress; 2]>,
@@ -46,15 +45,6 @@ pub struct Engine<'a> {
     pairs: FxHashMap<(PartyId, PartyId, SiteIndex), [Progress; 2]>,
     victims: FxHashSet<(PartyId, PartyId)>,
     shares: Vec<Share>,
-}
-
-/// What a call was waiting for.
-struct Keeper {
-    arrival: Arrival,
-    reason: Reason,
-    /// For a collective that all leave together: its communicator, and the keeper's progress when
-    /// they last did.
-    together: Option<(u64, Progress)>,
 }
 
 impl<'a> Engine<'a> {
@@ -101,15 +91,10 @@ impl<'a> Engine<'a> {
             let run = self.period.time_of(Timeline::BINS).saturating_sub(begin);
             Account::open(step.party, step.time, head_start, idleness.excused(run))
         });
-        if account.totals.begin < self.period.start && step.time >= self.period.start {
+        if account.totals.begin < self.period.start && self.period.has(step.time) {
             account.reopen(step.party, self.period.start);
         }
-        let totals = &mut account.totals;
-        totals.split.add(
-            Reason::Collective,
-            0,
-            step.overhead.min(step.time.saturating_sub(totals.begin)),
-        );
+        account.add_overhead(step);
         match step.kind {
             Kind::Tick | Kind::Gap => {}
             Kind::Attend => {
@@ -122,24 +107,22 @@ impl<'a> Engine<'a> {
             Kind::Post(exchange) => self.post(step, exchange, true),
             Kind::Toss(exchange) => self.post(step, exchange, false),
             Kind::Withdraw(exchange) => self.messages.withdraw(exchange),
-            Kind::Done(exchange, blocked) => {
-                self.ended.push(exchange);
-                blocked.into_iter().for_each(|blocked| self.end_call(step, exchange, blocked));
-            }
+            Kind::Done(exchange) => self.ended.push(exchange),
+            Kind::Return(blocked) => self.end_call(step, blocked),
         }
     }
 
     fn post(&mut self, step: &Step, Exchange { id, comm, part }: Exchange, is_open: bool) {
         let Some(account) = &mut self.accounts[step.party as usize] else { return };
         let arrival = account.arrive(step, id, self.keep_path_from);
-        let is_counted = step.time >= self.period.start;
+        let is_counted = self.period.has(step.time);
         if is_counted {
             self.sites[step.site as usize].pace.add(self.period, step.time, 1);
         }
         match part {
             // With no way to tell which of these were received, it is better to know none of them.
             Part::Send(..) if self.messages.is_loose && !is_counted => {}
-            Part::Send(envelope, _) => {
+            Part::Send(envelope, ..) => {
                 self.messages.post_send(comm, envelope, id, is_open, arrival)
             }
             Part::Receive(envelope, _) => self.messages.post_receive(comm, envelope, id, arrival),
@@ -158,86 +141,17 @@ impl<'a> Engine<'a> {
         }
     }
 
-    /// Of all that a call has ended, what came last, and when.
-    fn find_keeper(&mut self, step: &Step, since: u64) -> Option<(Keeper, u64)> {
-        let is_alone = self.ended.len() == 1;
-        let paired = |reason| move |arrival| Keeper { arrival, reason, together: None };
-        if let Some(account) = &mut self.accounts[step.party as usize] {
-            let is_ended = |&(of, ours): &(u64, u64)| {
-                self.ended.iter().any(|ended| {
-                    ended.comm == of
-                        && matches!(ended.part, Part::Collective { number, .. } if number == ours)
-                })
-            };
-            account.meetings.retain(|meeting| !is_ended(meeting));
-        }
-        let or_its_return = |posted: Arrival, is_large: bool| {
-            let back = self.accounts[posted.party as usize]
-                .as_ref()
-                .and_then(|partner| partner.attended.as_ref());
-            back.filter(|back| is_large && back.has_ended_wait(posted.time.max(since), step.time))
-                .cloned()
-                .unwrap_or(posted)
-        };
-        let keepers = self.ended.drain(..).filter_map(|Exchange { id, comm, part }| match part {
-            Part::Unseen => None,
-            Part::Send(envelope, protocol) => {
-                let receive = self.messages.end_send(comm, envelope, id);
-                let could_hold = is_alone || protocol == Protocol::MayNeedReceiver;
-                receive
-                    .filter(|receive| could_hold && receive.time <= step.time)
-                    .map(|receive| or_its_return(receive, protocol == Protocol::MayNeedReceiver))
-                    .map(paired(Reason::LateReceiver))
-            }
-            Part::Receive(envelope, size) => {
-                let (send, posted) = self.messages.end_receive(comm, envelope, id, step.time)?;
-                // Only a receiver that was there for most of it has seen how long the message took.
-                if let Some(start) = posted
-                    .map(|posted| posted.max(send.time))
-                    .filter(|&start| start.midpoint(step.time) >= since)
-                {
-                    self.links.add(
-                        send.party,
-                        step,
-                        size,
-                        step.time.saturating_sub(start),
-                        is_alone,
-                    );
-                }
-                Some(paired(Reason::LateSender)(or_its_return(send, size >= LARGE)))
-            }
-            Part::Probe(envelope) => {
-                self.messages.peek(comm, envelope).map(paired(Reason::LateSender))
-            }
-            Part::Collective { number, needs } => {
-                let Attendee { arrival, in_step } =
-                    self.meetings.leave(comm, number, needs, since, step.time)?;
-                let together = (needs == Needs::Everyone).then_some((comm, in_step));
-                Some(Keeper { arrival, reason: Reason::Collective, together })
-            }
-        });
-        let others = keepers.filter(|keeper| keeper.arrival.party != step.party);
-        let last = others
-            .max_by_key(|keeper| (keeper.arrival.time, keeper.reason == Reason::LateSender))?;
-        // A sender that is always late leaves its clock in doubt by as much. Its messages cannot
-        // be said to have been slow on the way.
-        let [sender, receiver] = [last.arrival.party, step.party]
-            .map(|party| &self.world.ranks[self.parties[party as usize].index]);
-        let doubt = match last.reason {
-            Reason::LateSender => self.world.clock_error_ns(sender, receiver).unwrap_or(u64::MAX),
-            _ => 0,
-        };
-        let relief = last.arrival.time.saturating_add(doubt).min(step.time);
-        (relief > since).then_some((last, relief))
-    }
-
-    fn end_call(&mut self, step: &Step, last: Exchange, blocked: Blocked) {
-        let (keeper, relief) = self.find_keeper(step, blocked.since).unzip();
+    fn end_call(&mut self, step: &Step, blocked: Blocked) {
+        let Some(&last) = self.ended.last() else { return };
+        let mut ended = std::mem::take(&mut self.ended);
+        let (keeper, relief) = self.find_keeper(&ended, step, blocked.since).unzip();
+        ended.clear();
+        self.ended = ended;
         let Some(account) = &mut self.accounts[step.party as usize] else { return };
         let (wait, transfer) = account.measure(step, last.id, blocked, relief);
         let reason = keeper.as_ref().map_or(Reason::Collective, |keeper| keeper.reason);
         account.totals.split.add(reason, wait, transfer);
-        if step.time >= self.period.start {
+        if self.period.has(step.time) {
             self.sites[step.site as usize].split.add(reason, wait, transfer);
         }
         let end = if last.comm == FINALE { relief.unwrap_or(blocked.since) } else { step.time };
@@ -258,7 +172,7 @@ impl<'a> Engine<'a> {
             ),
         }
         account.follow_path(doing(step.party, step.site, true), end, self.keep_path_from);
-        if let Some(keeper) = keeper.filter(|_| step.time >= self.period.start) {
+        if let Some(keeper) = keeper.filter(|_| self.period.has(step.time)) {
             self.blame(step, keeper, wait);
         }
     }
@@ -286,12 +200,15 @@ impl<'a> Engine<'a> {
         account.progress.carry(&self.shares);
         *own_next = account.progress.clone();
 
-        for &Share { cause, time: cost, .. } in
-            self.shares.iter().filter(|share| share.time >= NOISE_NS)
-        {
+        let shares = self.shares.iter().filter(|share| share.time >= NOISE_NS);
+        let main = shares.clone().max_by_key(|share| share.time);
+        let main_cause = main.filter(|it| it.time >= wait / VICTIMS_SHARE).map(|it| it.cause);
+        let known_cause = std::mem::replace(&mut account.last_cause, main_cause);
+        for &Share { cause, time: cost, .. } in shares {
+            let may_be_new = Some(cause) != known_cause && cost >= wait / VICTIMS_SHARE;
             let Some(Account { totals, .. }) = &mut self.accounts[cause as usize] else { continue };
             totals.caused.add(self.period, step.time, cost);
-            totals.victims += u32::from(self.victims.insert((cause, step.party)));
+            totals.victims += u32::from(may_be_new && self.victims.insert((cause, step.party)));
             if cause == arrival.party {
                 totals.late_at.entry(arrival.site).or_default().add(&arrival, cost);
             }

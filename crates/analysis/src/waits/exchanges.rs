@@ -17,8 +17,10 @@ const SYNCHRONOUS: [FunctionId; 6] = [
 ];
 
 impl Seat {
-    pub fn send(&self, id: u64, to: i32, tag: i32, protocol: Protocol) -> Option<Exchange> {
-        let part = Part::Send(Envelope { from: self.rank, to, tag }, protocol);
+    pub fn send(&self, id: u64, to: i32, tag: i32, bytes: u64, is_eager: bool) -> Option<Exchange> {
+        let protocol = if is_eager { Protocol::Eager } else { Protocol::MayNeedReceiver };
+        let envelope = Envelope { from: self.rank, to, tag };
+        let part = Part::Send(envelope, size_class(bytes) as u8, protocol);
         self.can_reach(to).then_some(Exchange { id, comm: self.outward, part })
     }
 
@@ -59,13 +61,12 @@ impl Seat {
     pub fn in_transfer(&self, transfer: &Transfer) -> [Option<Exchange>; 2] {
         let &Transfer { order, to, from, sent, received, root, .. } = transfer;
         let is_eager = sent <= EAGER_BYTES && !SYNCHRONOUS.contains(&transfer.function);
-        let protocol = if is_eager { Protocol::Eager } else { Protocol::MayNeedReceiver };
         match transfer.collective {
             Some(number) => {
                 [Some(self.collective(order, number, transfer.function.function(), root)), None]
             }
             None => [
-                self.send(order, to.peer, to.tag, protocol),
+                self.send(order, to.peer, to.tag, sent, is_eager),
                 self.receive(order, from.peer, from.tag, received),
             ],
         }
@@ -74,7 +75,7 @@ impl Seat {
     pub fn in_operation(&self, id: u64, operation: &Operation) -> Exchange {
         let (function, peer) = (operation.what.function.function(), operation.what.peer);
         let exchange = match function.role {
-            Role::Send => self.send(id, peer, 0, Protocol::MayNeedReceiver),
+            Role::Send => self.send(id, peer, 0, operation.what.bytes, false),
             Role::Recv => self.receive(id, peer, 0, operation.what.bytes),
             _ => operation.sequence.map(|number| self.collective(id, number, function, peer)),
         };

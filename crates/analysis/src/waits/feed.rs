@@ -1,6 +1,8 @@
 //! Turns one rank's events into steps.
 
 use super::gpu_feed::GpuFeed;
+use super::listeners::Listeners;
+use super::queue::Queue;
 use super::roster::{FINALE, Glossary};
 use super::step::{Blocked, Exchange, Kind, Needs, Part, SiteIndex, Step};
 use rankscope_format::activity::Activity;
@@ -10,7 +12,6 @@ use rankscope_format::functions::{Api, Mode, Role};
 use rankscope_format::ledger::{Call, Ending, Moment, Observer, Operation, Transfer};
 use rankscope_trace::Rank;
 use rustc_hash::FxHashMap;
-use std::collections::VecDeque;
 
 /// A send that returns this soon has waited for nobody.
 const AT_ONCE_NS: u64 = 2000;
@@ -22,24 +23,6 @@ const OF_FILE: u64 = 1 << 63;
 const POLLS_OF_A_WAIT: u64 = 3;
 /// Polls that follow each other this closely leave no time for work.
 const TIGHT_LOOP_NS: u64 = 5000;
-
-/// Steps whose turns never go back.
-#[derive(Default)]
-pub struct Queue {
-    pub steps: VecDeque<Step>,
-    last_turn: u64,
-}
-
-impl Queue {
-    /// An ending takes its turn late by `slack`, so that it comes after whatever caused it even if
-    /// that is on a clock that is a little ahead.
-    #[inline]
-    pub fn push(&mut self, step: Step, slack: u64) {
-        let slack = if matches!(step.kind, Kind::Done(..)) { slack } else { 0 };
-        self.last_turn = self.last_turn.max(step.time.saturating_add(slack));
-        self.steps.push_back(Step { turn: self.last_turn, ..step });
-    }
-}
 
 pub struct Feed<'a> {
     pub host: Queue,
@@ -56,6 +39,7 @@ pub struct Feed<'a> {
     /// What the call that is about to end has completed.
     done: Vec<Exchange>,
     polling: Vec<(u32, Polling)>,
+    listeners: Listeners,
     last_exit: u64,
     file_accesses: FxHashMap<CommId, u64>,
 }
@@ -84,6 +68,7 @@ impl<'a> Feed<'a> {
             site,
             done,
             polling,
+            listeners: Listeners::of(rank.identity.pid),
             last_exit,
             file_accesses,
         }
@@ -91,10 +76,14 @@ impl<'a> Feed<'a> {
 
     #[inline]
     fn push(&mut self, own_time: u64, kind: Kind) {
-        let (time, overhead) = (self.rank.world_time(own_time), std::mem::take(&mut self.overhead));
+        self.push_at(self.rank.world_time(own_time), kind);
+    }
+
+    #[inline]
+    fn push_at(&mut self, time: u64, kind: Kind) {
         let (party, site) = (self.glossary.host, self.site);
-        self.host
-            .push(Step { turn: 0, time, overhead, party, site, on_gpu: false, kind }, self.slack);
+        let overhead = std::mem::take(&mut self.overhead);
+        self.host.push(Step { time, overhead, party, site, on_gpu: false, kind }, self.slack);
     }
 
     /// NCCL's calls only enqueue. Their exchanges take place on the GPU.
@@ -142,6 +131,9 @@ impl<'a> Feed<'a> {
                     (run.since, if is_tight { span } else { inside.saturating_add(run.inside) });
             }
             run => self.overhead = self.overhead.saturating_add(run.map_or(0, |run| run.inside)),
+        }
+        if self.listeners.is_listening(thread, since, end) {
+            (since, inside) = (end, 0);
         }
         // What `MPI_Finalize` does once all have come is no part of the run.
         let inside = if call.function.role == Role::Finalize { 0 } else { inside };
@@ -274,11 +266,9 @@ impl Observer for Feed<'_> {
             }
         } else {
             self.turn_to_site(call);
-            let blocked = self.blocked(thread.id, call, end);
-            for place in 0..self.done.len() {
-                let is_last = place + 1 == self.done.len();
-                self.push(end, Kind::Done(self.done[place], is_last.then_some(blocked)));
-            }
+            let (blocked, end) = (self.blocked(thread.id, call, end), self.rank.world_time(end));
+            (0..self.done.len()).for_each(|place| self.push_at(end, Kind::Done(self.done[place])));
+            self.push_at(end, Kind::Return(blocked));
             self.done.clear();
         }
     }

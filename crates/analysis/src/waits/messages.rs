@@ -1,7 +1,8 @@
 //! Matches sends to receives as they happen: within a channel, in the order of their posting.
 
 use super::account::Arrival;
-use super::step::{Envelope, Exchange, Part};
+use super::postings::{Posting, Postings};
+use super::step::{Envelope, Exchange, Part, PartyId, SiteIndex};
 use rankscope_format::event::{ANY_PEER, ANY_TAG};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -32,22 +33,23 @@ struct Channel {
     owed: u64,
     /// When the last of those receives ended, if that was in sight.
     owed_since: Option<u64>,
-    sends: VecDeque<Posting>,
-    receives: VecDeque<Posting>,
+    sends: Postings,
+    receives: Postings,
     /// Sends that are still open though they have been received, with their receive's arrival.
-    delivered: VecDeque<Posting>,
+    delivered: Postings,
+    /// Who posted the last receive, and where.
+    receiver: Option<(PartyId, SiteIndex)>,
 }
 
-struct Posting {
-    id: u64,
-    is_open: bool,
-    arrival: Arrival,
-}
-
-/// Postings are nearly always in the order of their ids.
-fn find(postings: &VecDeque<Posting>, id: u64) -> Option<usize> {
-    let near_the_front = || postings.iter().take(64).position(|posting| posting.id == id);
-    postings.binary_search_by_key(&id, |posting| posting.id).ok().or_else(near_the_front)
+/// What is known of a send's receive when the send ends.
+pub enum Receive {
+    Posted(Arrival),
+    /// The receiver has yet to ask for this many messages, up to this one.
+    Behind {
+        party: PartyId,
+        site: SiteIndex,
+        by: usize,
+    },
 }
 
 impl Envelope {
@@ -63,7 +65,7 @@ impl Envelope {
 impl Messages {
     /// Counts sends or receives that were over before their rank's log begins.
     pub fn add_earlier(&mut self, exchange: Exchange, count: u64) {
-        let (Part::Send(envelope, _) | Part::Receive(envelope, _)) = exchange.part else { return };
+        let Some(envelope) = exchange.part.envelope() else { return };
         let channel = self.channels.entry((exchange.comm, envelope)).or_default();
         let side = if let Part::Send(..) = exchange.part {
             &mut channel.unseen
@@ -98,7 +100,7 @@ impl Messages {
         let channel = self.channels.entry((comm, envelope)).or_default();
         if channel.owed == 0 {
             self.unreceived += 1;
-            return channel.sends.push_back(Posting { id, is_open, arrival });
+            return channel.sends.push(Posting { id, is_open, arrival });
         }
         self.violations +=
             u64::from(channel.owed_since.is_some_and(|received| arrival.time > received));
@@ -113,34 +115,43 @@ impl Messages {
                 .entry((comm, envelope.to))
                 .or_default()
                 .push_back((envelope, posting)),
-            false => self.channels.entry((comm, envelope)).or_default().receives.push_back(posting),
+            false => {
+                let channel = self.channels.entry((comm, envelope)).or_default();
+                channel.receiver = Some((posting.arrival.party, posting.arrival.site));
+                channel.receives.push(posting);
+            }
         }
     }
 
     pub fn withdraw(&mut self, Exchange { id, comm, part }: Exchange) {
-        let (Part::Send(envelope, _) | Part::Receive(envelope, _)) = part else { return };
+        let Some(envelope) = part.envelope() else { return };
         let Some(channel) = self.channels.get_mut(&(comm, envelope)) else {
             return drop(take_wildcard(&mut self.wildcards, comm, envelope, id));
         };
         let postings =
             if let Part::Send(..) = part { &mut channel.sends } else { &mut channel.receives };
-        find(postings, id).and_then(|place| postings.remove(place));
+        postings.find(id).and_then(|place| postings.remove(place));
     }
 
-    /// Returns the arrival of the send's receive, if that has been posted.
-    pub fn end_send(&mut self, comm: u64, envelope: Envelope, id: u64) -> Option<Arrival> {
+    pub fn end_send(&mut self, comm: u64, envelope: Envelope, id: u64) -> Option<Receive> {
         let channel = self.channels.get_mut(&(comm, envelope))?;
-        let Some(place) = find(&channel.sends, id) else {
-            return Some(channel.delivered.remove(find(&channel.delivered, id)?)?.arrival);
+        let Some(place) = channel.sends.find(id) else {
+            let place = channel.delivered.find(id)?;
+            return Some(Receive::Posted(channel.delivered.remove(place)?.arrival));
         };
-        channel.sends[place].is_open = false;
+        channel.sends.get_mut(place)?.is_open = false;
         let place = place.saturating_add(channel.unseen as usize);
         let by_wildcard = || {
             let open = self.wildcards.get(&(comm, envelope.to))?.iter().take(64);
             let mut fitting = open.filter(|(asked, _)| asked.admits(envelope));
             fitting.nth(place - channel.receives.len()).map(|(_, posting)| posting)
         };
-        channel.receives.get(place).or_else(by_wildcard).map(|receive| receive.arrival.clone())
+        if let Some(receive) = channel.receives.get(place).or_else(by_wildcard) {
+            return Some(Receive::Posted(receive.arrival.clone()));
+        }
+        let ((party, site), by) =
+            (channel.receiver?, (place - channel.receives.len()).saturating_add(1));
+        Some(Receive::Behind { party, site, by })
     }
 
     /// Returns the arrival of the receive's send, and the time of the receive's own posting.
@@ -153,10 +164,10 @@ impl Messages {
     ) -> Option<(Arrival, Option<u64>)> {
         let channel = self.channels.entry((comm, envelope)).or_default();
         // Open receives that were posted earlier have taken the first messages.
-        let (place, receive) = match find(&channel.receives, id) {
+        let (place, receive) = match channel.receives.find(id) {
             Some(place) => (place, channel.receives.remove(place)),
             None => {
-                let earlier = channel.receives.partition_point(|posting| posting.id < id);
+                let earlier = channel.receives.before(id);
                 (earlier, take_wildcard(&mut self.wildcards, comm, envelope, id))
             }
         };
@@ -179,8 +190,7 @@ impl Messages {
         if let Some(receive) =
             receive.filter(|_| send.is_open && channel.delivered.len() < MOST_DELIVERED)
         {
-            let place = channel.delivered.partition_point(|posting| posting.id < send.id);
-            channel.delivered.insert(place, Posting { id: send.id, ..receive });
+            channel.delivered.insert(Posting { id: send.id, ..receive });
         }
         Some((send.arrival, posted))
     }

@@ -1,19 +1,24 @@
 //! Who waited for whom, and whose fault that was.
 //!
 //! Each rank's log becomes [`step`]s, which [`stream`] merges by time. The [`engine`] matches them
-//! ([`messages`], [`meetings`]), books each wait ([`account`]), passes it to its root causes
-//! ([`lateness`]), and carries the critical [`path`] along. It is one pass, for MPI and NCCL alike.
+//! ([`messages`], [`meetings`]), finds whom each call waited for ([`keepers`]), books that
+//! ([`account`]), passes it to its root causes ([`lateness`]), and carries the critical [`path`]
+//! along. It is one pass, for MPI and NCCL alike.
 
 mod account;
 mod engine;
 mod exchanges;
 mod feed;
 mod gpu_feed;
+mod keepers;
 mod lateness;
 mod links;
+mod listeners;
 mod meetings;
 mod messages;
 mod path;
+mod postings;
+mod queue;
 mod roles;
 mod roster;
 mod rows;
@@ -182,6 +187,10 @@ impl Split {
 }
 
 impl Period {
+    pub fn has(self, time: u64) -> bool {
+        time >= self.start
+    }
+
     pub fn bin_of(self, time: u64) -> usize {
         ((time.saturating_sub(self.start) / self.width) as usize).min(Timeline::BINS - 1)
     }

@@ -7,8 +7,6 @@ pub type SiteIndex = u32;
 
 #[derive(Clone, Copy)]
 pub struct Step {
-    /// Steps are taken in this order. It is `time`, or a little later where clocks may disagree.
-    pub turn: u64,
     pub time: u64,
     /// Time in calls since the last step, that no step stands for.
     pub overhead: u64,
@@ -31,8 +29,9 @@ pub enum Kind {
     /// A send that was over as soon as it was posted.
     Toss(Exchange),
     Withdraw(Exchange),
-    /// Its part is over. Only the last of those that one call ended has that call's `Blocked`.
-    Done(Exchange, Option<Blocked>),
+    Done(Exchange),
+    /// Follows the `Done` of each exchange that one call has ended.
+    Return(Blocked),
 }
 
 #[derive(Clone, Copy)]
@@ -53,7 +52,7 @@ pub struct Exchange {
 
 #[derive(Clone, Copy)]
 pub enum Part {
-    Send(Envelope, Protocol),
+    Send(Envelope, SizeClass, Protocol),
     /// Its envelope may have wildcards until it is done.
     Receive(Envelope, SizeClass),
     Probe(Envelope),
@@ -63,6 +62,16 @@ pub enum Part {
         number: u64,
         needs: Needs,
     },
+}
+
+impl Part {
+    /// That of a send or a receive.
+    pub fn envelope(self) -> Option<Envelope> {
+        match self {
+            Self::Send(envelope, ..) | Self::Receive(envelope, _) => Some(envelope),
+            _ => None,
+        }
+    }
 }
 
 pub type SizeClass = u8;

@@ -1,9 +1,10 @@
 //! All ranks' steps in the order of time, read a little of each log at a time.
 
-use super::feed::{Feed, Queue};
+use super::feed::Feed;
 use super::gpu_feed::GpuFeed;
+use super::queue::Queue;
 use super::roster::{Glossary, Roster};
-use super::step::{Exchange, Protocol, Step};
+use super::step::{Exchange, Step};
 use rankscope_format::ledger::{Direction, MERGED_TAGS, Observer};
 use rankscope_trace::{History, Player, Rank, World};
 use rayon::prelude::*;
@@ -16,9 +17,6 @@ const FEWEST_OF_A_RANK: usize = 96;
 const HOST_SLACK_NS: u64 = 20_000;
 /// The log hears of a GPU's moment late by up to this much.
 const GPU_LAG_NS: u64 = 100_000_000;
-
-/// Steps, and each one's turn and place among them, sorted.
-type Round = (Vec<Step>, Vec<(u64, u32)>);
 
 pub struct Stream<'a> {
     sources: Vec<Source<'a>>,
@@ -43,7 +41,7 @@ struct Source<'a> {
 }
 
 impl<'a> Stream<'a> {
-    pub fn open(world: &'a World, histories: &[History], roster: &'a Roster) -> Self {
+    pub fn open(world: &'a World, histories: &'a [History], roster: &'a Roster) -> Self {
         let has_one_clock = world.ranks.windows(2).all(|pair| pair[0].clock() == pair[1].clock());
         let slack = if has_one_clock { 0 } else { HOST_SLACK_NS };
         let quota = (ROUND / world.ranks.len().max(1)).max(FEWEST_OF_A_RANK);
@@ -88,7 +86,7 @@ impl<'a> Stream<'a> {
         for (channel, volume) in ledger.channels() {
             let Some(seat) = glossary.seats.get(&channel.comm) else { continue };
             let exchange = match channel.direction {
-                Direction::Sent => seat.send(0, channel.peer, channel.tag, Protocol::Eager),
+                Direction::Sent => seat.send(0, channel.peer, channel.tag, 0, true),
                 Direction::Received => seat.receive(0, channel.peer, channel.tag, 0),
             };
             self.earlier.extend(exchange.map(|exchange| (exchange, volume.messages)));
@@ -99,27 +97,37 @@ impl<'a> Stream<'a> {
 
     /// Reads on other threads, while this one takes the steps.
     pub fn for_each(mut self, mut take: impl FnMut(&Step)) {
-        let (sender, rounds) = mpsc::sync_channel(1);
+        let ((sender, rounds), (hand_back, spent)) = (mpsc::sync_channel(1), mpsc::channel());
         std::thread::scope(|scope| {
-            scope.spawn(
-                move || while self.next_round().is_some_and(|round| sender.send(round).is_ok()) {},
-            );
-            for (steps, order) in rounds {
-                order.into_iter().for_each(|(_, place): (u64, u32)| take(&steps[place as usize]));
+            scope.spawn(move || {
+                let mut next = || self.next_round(spent.try_recv().unwrap_or_default());
+                while next().is_some_and(|round| sender.send(round).is_ok()) {}
+            });
+            for mut steps in rounds {
+                steps.iter().for_each(&mut take);
+                steps.clear();
+                let _ = hand_back.send(steps);
             }
         });
     }
 
-    /// The steps up to the moment that every log has reached, and their order.
-    fn next_round(&mut self) -> Option<Round> {
+    /// Fills `steps` with those up to the moment that every log has reached.
+    fn next_round(&mut self, mut steps: Vec<Step>) -> Option<Vec<Step>> {
         self.sources.par_iter_mut().for_each(Source::fill);
-        let slowest = self.sources.iter_mut().min_by_key(|source| source.reached)?;
-        let horizon = slowest.reached;
-        let mut steps = Vec::with_capacity(ROUND);
-        for Source { feed, .. } in &mut self.sources {
-            for Queue { steps: queued, .. } in [&mut feed.host, &mut feed.gpu.queue] {
-                steps.extend(queued.drain(..queued.partition_point(|step| step.turn <= horizon)));
-            }
+        let horizon = self.sources.iter().map(|source| source.reached).min()?;
+        let feeds = self.sources.iter_mut().map(|source| &mut source.feed);
+        let mut queues =
+            Vec::from_iter(feeds.flat_map(|feed| [&mut feed.host, &mut feed.gpu.queue]));
+        let mut turns = Vec::new();
+        for (number, queue) in (0u32..).zip(&mut queues) {
+            let due = queue.turns.drain(..queue.due(horizon));
+            turns.extend(due.map(|(turn, length)| (turn, number, length)));
+        }
+        turns.sort_by_key(|&(turn, ..)| turn);
+        for (_, number, length) in turns {
+            let queued = &mut queues[number as usize].steps;
+            steps.extend(queued.range(..length as usize));
+            queued.drain(..length as usize);
         }
         // One rank may have most of the events.
         if let Some(slowest) = self.sources.iter_mut().find(|source| source.reached == horizon)
@@ -128,9 +136,7 @@ impl<'a> Stream<'a> {
             slowest.quota = ROUND.min(2 * slowest.quota);
         }
         self.sources.retain(|source| source.player.is_some() || !source.is_drained());
-        let mut order = Vec::from_iter(steps.iter().map(|step| step.turn).zip(0..));
-        order.sort_by_key(|&(turn, _)| turn);
-        Some((steps, order))
+        Some(steps)
     }
 }
 
@@ -145,9 +151,7 @@ impl Source<'_> {
         let lag = if self.feed.gpu.has_times() { GPU_LAG_NS } else { 0 };
         let reached = |latest| rank.world_time(latest).saturating_sub(lag);
         let wants_more = |feed: &Feed, latest| {
-            let has_quota = |queue: &Queue| {
-                queue.steps.get(quota).is_some_and(|step| step.turn <= reached(latest))
-            };
+            let has_quota = |queue: &Queue| queue.has(quota, || reached(latest));
             !has_quota(&feed.host) && !has_quota(&feed.gpu.queue)
         };
         let has_more = player.play_while(&mut self.feed, wants_more);

@@ -1,6 +1,7 @@
 //! `status` names what was planted in `hangs.c`, while the job lives and after it is killed.
 
-use std::process::Child;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -149,6 +150,30 @@ on_mpis! { [openmpi, mpich]:
         assert_hang(mpi, "fence", "absent", &[1]);
         assert_hang(mpi, "file", "absent", &[1]);
         assert_hang(mpi, "two_groups", "absent", &[3]);
+    }
+
+    fn a_persistent_collective_is_not_started_again(mpi) {
+        if mpi.has("MPI_Allreduce_init") {
+            assert_hang(mpi, "persistent", "absent", &[2]);
+        }
+    }
+
+    fn watching_goes_on_until_the_job_has_ended(mpi) {
+        let mut planted = Planted::start(mpi, "absent");
+        let is_stuck = |status: &Value| ruling(status) == json!(["absent", [2]]);
+        planted.wait_until(|status| is_stuck(status) && all_ranks(status, has_settled));
+        let mut watch = Command::new(RANKSCOPE);
+        watch.args(["status", "--json", "--watch"]).args(SOON).arg(planted.job.path(RECORDING));
+        let mut watch = watch.stdout(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(watch.stdout.take().unwrap()).lines();
+        let mut looks = lines.map(|line| line.unwrap().parse::<Value>().unwrap());
+        let [first, second] = [(); 2].map(|()| looks.next().unwrap());
+        assert!(is_stuck(&first) && is_stuck(&second), "{first:#}\n{second:#}");
+        assert!(first["stuck_ns"].as_u64() < second["stuck_ns"].as_u64());
+        planted.end();
+        let last = looks.last().unwrap();
+        assert!(all_ranks(&last, |rank| rank["process"] == "ended"), "{last:#}");
+        assert_eq!(watch.wait().unwrap().code(), Some(3));
     }
 
     fn a_cycle_needs_no_threshold_once_the_job_is_killed(mpi) {

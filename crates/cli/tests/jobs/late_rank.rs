@@ -19,6 +19,10 @@ enum Pattern {
     SynchronousPipeline,
     AllReduce,
     Halo,
+    PolledHalo,
+    EarlyAllReduce,
+    File,
+    Listener,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -79,7 +83,7 @@ impl Plan {
     fn ideal_time(&self, timings: &Timings) -> u64 {
         let filling = match self.pattern {
             Pattern::Pipeline | Pattern::SynchronousPipeline => u64::from(RANKS) - 1,
-            Pattern::AllReduce | Pattern::Halo => 0,
+            _ => 0,
         };
         (ROUNDS + filling) * self.work_ms * MILLISECOND + timings.delays.values().sum::<u64>()
     }
@@ -134,6 +138,18 @@ on_mpis! { [openmpi, mpich]:
         Plan::slow(Pattern::Halo, 3).check(mpi);
     }
 
+    fn that_others_poll_for_between_naps(mpi) {
+        Plan::slow(Pattern::PolledHalo, 1).check(mpi);
+    }
+
+    fn that_posts_early_and_waits_late(mpi) {
+        Plan::slow(Pattern::EarlyAllReduce, 2).check(mpi);
+    }
+
+    fn in_collective_file_access(mpi) {
+        Plan::slow(Pattern::File, 3).check(mpi);
+    }
+
     fn changes_halfway(mpi) {
         Plan { slow: [3, 0], ..Plan::slow(Pattern::AllReduce, 0) }.check(mpi);
     }
@@ -149,5 +165,12 @@ on_mpis! { [openmpi, mpich]:
 
     fn without_a_recording_of_its_own(mpi) {
         Plan { unrecorded: Some(2), ..Plan::slow(Pattern::Halo, 2) }.check(mpi);
+    }
+}
+
+// MPICH 4.0 does not wake a thread for a message from its own process.
+on_mpis! { [openmpi]:
+    fn beside_a_listening_thread(mpi) {
+        Plan::slow(Pattern::Listener, 1).check(mpi);
     }
 }

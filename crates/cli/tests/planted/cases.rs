@@ -68,13 +68,6 @@ impl Case {
         })
     }
 
-    /// Like [`Case::any`], but a pipeline of GPUs gives way to another job: its messages all go one
-    /// way, and bound the clocks from one side only.
-    pub fn that_aligns_clocks(seed: u64) -> Self {
-        let case = Self::any(seed);
-        if case.name == "pipeline parallel" { Self::gpu(seed + 1) } else { case }
-    }
-
     /// Long enough for the drift to add up to a good part of a round's work.
     pub fn on_hosts_with_bad_clocks(mut self) -> Self {
         let machine = &mut self.job.machine;

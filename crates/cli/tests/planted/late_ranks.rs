@@ -117,15 +117,24 @@ fn a_noisy_machine_blames_nobody() {
 #[test]
 fn bad_clocks_hide_no_slow_rank() {
     for_seeds(16, |seed| {
-        finds_the_planted(
-            Case::that_aligns_clocks(seed).with_slow_rank().on_hosts_with_bad_clocks(),
-        )
+        finds_the_planted(Case::any(seed).with_slow_rank().on_hosts_with_bad_clocks())
+    });
+}
+
+/// Far from the slow rank, both ends of a link wait, and only one of them for the other.
+#[test]
+fn a_wave_of_waiting_crosses_many_clocks() {
+    for_seeds(2, |seed| {
+        let program = patterns::halo(&[6, 6], WORK, 64 << 10, Exchange::Waitall);
+        let mut case = Case::new(seed, |_, _| ("halo".into(), program)).on_hosts_with_bad_clocks();
+        case.job.delays.push(Delay::of(7, 1.0));
+        finds_the_planted(case)
     });
 }
 
 #[test]
 fn bad_clocks_make_no_findings() {
-    for_seeds(16, |seed| finds_nothing(Case::that_aligns_clocks(seed).on_hosts_with_bad_clocks()));
+    for_seeds(16, |seed| finds_nothing(Case::any(seed).on_hosts_with_bad_clocks()));
 }
 
 #[test]

@@ -79,7 +79,7 @@ impl Trial {
         let is_sorted = report.findings.is_sorted_by(|one, next| one.cost_ns >= next.cost_ns);
         let mut trial = Self { name, folder, truth, report, faults: Vec::new() };
         // The fit between hosts is made from a sample, and through the GPUs' own clocks.
-        let tolerated = if job.machine.clock_error == 0 { 0 } else { trial.truth.calls / 20 };
+        let tolerated = if job.machine.clock_error == 0 { 0 } else { trial.truth.calls / 200 };
         trial.expect(violations <= tolerated, format!("{violations} clock violations"));
         trial.expect(is_sorted, "the findings are not in order of cost".into());
         trial

@@ -110,3 +110,34 @@ fn the_rings_of_killed_ranks_are_saved_on_both_hosts() {
     assert_eq!(column(&report, "ranks", "end"), json!(["unfinished", "unfinished"]));
     assert_eq!(column(&report, "traffic", "bytes"), json!([4, 4]));
 }
+
+/// The far host's ring is out of sight, so only its heartbeat shows that its rank lives.
+#[test]
+fn status_follows_a_live_rank_on_another_host() {
+    let Some(sandbox) = prepare(&OPEN_MPI) else { return };
+    sandbox.write("hangs.c", include_str!("../programs/mpi/hangs.c"));
+    sandbox.run("mpicc.openmpi hangs.c -o hangs");
+    let script = format!(
+        r#"rankscope run -o out --ring-dir rings -- {} hangs most_absent &
+           look() {{ rankscope status out --json --stuck-after 300ms > $1; grep -q "$2" $1; }}
+           until look stuck 'never entered MPI_Allreduce #7' && grep -qv '"silent"' stuck; do sleep 0.1; done
+           far=$(sed 's/.*"pid":\([0-9]*\).*/\1/' stuck)
+           kill -STOP $far
+           until look stopped '"silent"'; do :; done
+           kill -KILL $far
+           wait"#,
+        OPEN_MPI.launcher
+    );
+    sandbox.write("look.sh", &script);
+    sandbox.run(&format!(
+        "mkdir rings; UNSHARED=$PWD/rings {ISOLATED} bash two_hosts.sh bash look.sh"
+    ));
+
+    let [stuck, stopped]: [Value; 2] =
+        ["stuck", "stopped"].map(|name| sandbox.run(&format!("cat {name}")).parse().unwrap());
+    assert_eq!((&stuck["verdict"], &stuck["culprits"]), (&json!("absent"), &json!([0])));
+    assert_eq!(column(&stuck, "ranks", "host"), json!(["near", "far"]));
+    assert_eq!(column(&stuck, "ranks", "process"), json!(["alive", "alive"]));
+    assert_eq!(column(&stuck, "ranks", "waits_for"), json!([[], [0]]));
+    assert_eq!(column(&stopped, "ranks", "process"), json!(["alive", "silent"]));
+}

@@ -9,7 +9,7 @@ use rankscope_format::definition::Thread;
 use rankscope_format::event::CommId;
 use rankscope_format::ledger::{Operation, Region};
 use rankscope_trace::{GpuClock, History, Rank};
-use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
 /// A slice without its name and arguments.
 #[derive(Clone, Copy)]
@@ -33,7 +33,7 @@ pub enum Fate {
 pub struct Outliner<'a> {
     pub rank: &'a Rank,
     describer: &'a Describer<'a>,
-    clocks: FxHashMap<u32, GpuClock>,
+    clocks: &'a BTreeMap<u32, GpuClock>,
     /// The last moment at which the process is known to have lived.
     log_end: u64,
     /// The last operation that the library has said was over, with or without its times.
@@ -41,11 +41,9 @@ pub struct Outliner<'a> {
 }
 
 impl<'a> Outliner<'a> {
-    pub fn new(rank: &'a Rank, history: &History, describer: &'a Describer<'a>) -> Self {
-        let devices = history.ledger.activities.clocks.keys();
-        let clocks = devices.filter_map(|&device| Some((device, history.gpu_clock(device)?)));
+    pub fn new(rank: &'a Rank, history: &'a History, describer: &'a Describer<'a>) -> Self {
         let log_end = rank.identity.started.ns.saturating_add(history.wall_ns);
-        Self { rank, describer, clocks: clocks.collect(), log_end, finished: None }
+        Self { rank, describer, clocks: history.gpu_clocks(), log_end, finished: None }
     }
 
     pub fn span(&self, shelf: Shelf, begin: u64, end: u64) -> Outline {

@@ -163,6 +163,7 @@ impl Activities {
 
     /// An operation that started before it was issued has been given another's times. So will the
     /// rest of its communicator's be.
+    #[inline]
     pub(super) fn is_credible(
         &mut self,
         activity: &Activity,
@@ -178,10 +179,12 @@ impl Activities {
         let is_stamp = start != GpuTime(0) && start.timer() == 0;
         let Some(found) = self.operations.get(operation).filter(|_| is_stamp) else { return true };
         let comm = found.what.comm;
-        let bounds = self.clocks.get(&definitions.device_of(comm));
-        let is_impossible = |(bounds, issued): (&ClockBounds, u64)| bounds.is_before(start, issued);
-        if bounds.zip(found.not_before).is_some_and(is_impossible) && self.misreported.insert(comm)
-        {
+        let is_new = found.start.is_none_or(|seen| seen.gpu != start);
+        let is_impossible = |issued| {
+            let bounds = self.clocks.get(&definitions.device_of(comm));
+            bounds.is_some_and(|bounds| bounds.is_before(start, issued))
+        };
+        if is_new && found.not_before.is_some_and(is_impossible) && self.misreported.insert(comm) {
             definitions.notes.insert(
                 "NCCL reported that an operation started before it was issued, so the later ones \
                  on its communicator have no GPU times. --gpu shows NCCL's kernels"

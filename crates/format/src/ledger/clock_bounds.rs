@@ -6,7 +6,6 @@
 use super::{Operation, Seen};
 use crate::activity::{ClockReading, GpuTime};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 
 /// Windows begin at about 4 ms.
 const FIRST_WIDTH_BITS: u32 = 22;
@@ -16,7 +15,8 @@ const COARSEST_TICK_NS: i128 = 50_000;
 /// The tightest pair of bounds in each window of a GPU's time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ClockBounds {
-    windows: BTreeMap<u64, Window>,
+    /// In the order of their keys.
+    windows: Vec<(u64, Window)>,
     doublings: u32,
 }
 
@@ -39,12 +39,12 @@ impl ClockBounds {
 
     /// Moments on the GPU, in order, each with a host time that it cannot be later than.
     pub fn upper(&self) -> impl Iterator<Item = Seen> {
-        self.windows.values().filter_map(|window| window.upper)
+        self.windows.iter().filter_map(|(_, window)| window.upper)
     }
 
     /// The same, with a host time that it cannot be earlier than.
     pub fn lower(&self) -> impl Iterator<Item = Seen> {
-        self.windows.values().filter_map(|window| window.lower)
+        self.windows.iter().filter_map(|(_, window)| window.lower)
     }
 
     pub(super) fn add(&mut self, operation: &Operation) {
@@ -61,12 +61,20 @@ impl ClockBounds {
 
     /// Whether the sightings on either side of `gpu` prove that it came before `host`.
     pub(super) fn is_before(&self, gpu: GpuTime, host: u64) -> bool {
-        let key = self.key(gpu);
-        let near = [self.windows.range(..key).next_back(), self.windows.range(key..).next()];
+        let at = self.place(self.key(gpu));
+        let near = [at.wrapping_sub(1), at].map(|at| self.windows.get(at));
         near.into_iter().filter_map(|window| window?.1.upper).any(|seen| {
-            let drift = (seen.gpu.0.abs_diff(gpu.0) as f64 * Self::MOST_DRIFT) as i128;
-            seen.offset() + drift + COARSEST_TICK_NS < Seen { gpu, host }.offset()
+            let drift = (seen.gpu.0.abs_diff(gpu.0) as f64 * Self::MOST_DRIFT) as u64;
+            seen.offset() + i128::from(drift) + COARSEST_TICK_NS < Seen { gpu, host }.offset()
         })
+    }
+
+    /// Of the first window from `key` on. That is nearly always at the end.
+    fn place(&self, key: u64) -> usize {
+        match self.windows.last() {
+            Some(&(last, _)) if last <= key => self.windows.len() - usize::from(last == key),
+            _ => self.windows.partition_point(|window| window.0 < key),
+        }
     }
 
     fn key(&self, gpu: GpuTime) -> u64 {
@@ -75,15 +83,27 @@ impl ClockBounds {
 
     fn tighten(&mut self, by: Window) {
         let Some(Seen { gpu, .. }) = by.upper.or(by.lower) else { return };
-        let window = self.windows.entry(self.key(gpu)).or_default();
-        window.upper = window.upper.into_iter().chain(by.upper).min_by_key(|seen| seen.offset());
-        window.lower = window.lower.into_iter().chain(by.lower).max_by_key(|seen| seen.offset());
+        let (key, at) = (self.key(gpu), self.place(self.key(gpu)));
+        match self.windows.get_mut(at).filter(|window| window.0 == key) {
+            Some((_, window)) => window.tighten(by),
+            None => self.windows.insert(at, (key, by)),
+        }
     }
 
     pub(super) fn widen_beyond(&mut self, most_windows: usize) {
         while self.windows.len() > most_windows {
             self.doublings = self.doublings.saturating_add(1);
-            std::mem::take(&mut self.windows).into_values().for_each(|window| self.tighten(window));
+            self.windows.iter_mut().for_each(|(key, _)| *key >>= 1);
+            self.windows.dedup_by(|(key, next), (kept_key, kept)| {
+                (key == kept_key).then(|| kept.tighten(*next)).is_some()
+            });
         }
+    }
+}
+
+impl Window {
+    fn tighten(&mut self, by: Self) {
+        self.upper = self.upper.into_iter().chain(by.upper).min_by_key(|seen| seen.offset());
+        self.lower = self.lower.into_iter().chain(by.lower).max_by_key(|seen| seen.offset());
     }
 }

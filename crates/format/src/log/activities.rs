@@ -32,16 +32,11 @@ impl Habits {
         self.steady.take();
     }
 
-    fn moving(&mut self, kind: u8) -> &mut [u64; MAX_MOVING] {
-        self.moving.resize(self.moving.len().max(usize::from(kind) + 1), [0; MAX_MOVING]);
-        &mut self.moving[usize::from(kind)]
-    }
-
     pub fn encode(&mut self, activity: &Activity, shapes: &mut Vec<u8>, times: &mut Vec<u8>) {
         let Words { kind, words, len } = activity.to_words();
         let moving = Activity::moving_words(kind).unwrap_or(0);
         put(shapes, u64::from(kind) << KIND_BITS | ACTIVITY);
-        for (expected, &word) in self.moving(kind).iter_mut().zip(&words[..moving]) {
+        for (expected, &word) in of_kind(&mut self.moving, kind).iter_mut().zip(&words[..moving]) {
             put_change(times, expected, word);
         }
         put(shapes, words[moving]);
@@ -54,6 +49,7 @@ impl Habits {
         }
     }
 
+    #[inline(always)]
     pub fn decode(
         &mut self,
         kind: u64,
@@ -67,12 +63,21 @@ impl Habits {
         for field in set_bits::<MAX_WORDS>(shapes.get()? << (moving + 1)) {
             shapes.get_change(&mut habit[field])?;
         }
-        let mut words = *habit;
-        words[moving] = subject;
-        for (expected, word) in self.moving(kind).iter_mut().zip(&mut words[..moving]) {
+        // The habit's first words are free, and so it can hold the whole record.
+        habit[moving] = subject;
+        for (expected, word) in of_kind(&mut self.moving, kind).iter_mut().zip(&mut habit[..moving])
+        {
             times.get_change(expected)?;
             *word = *expected;
         }
-        Activity::from_words(kind, &words).ok_or(Malformed)
+        Activity::from_words(kind, habit).ok_or(Malformed)
     }
+}
+
+#[inline(always)]
+fn of_kind(moving: &mut Vec<[u64; MAX_MOVING]>, kind: u8) -> &mut [u64; MAX_MOVING] {
+    if moving.len() <= kind.into() {
+        moving.resize(usize::from(kind) + 1, [0; MAX_MOVING]);
+    }
+    &mut moving[usize::from(kind)]
 }

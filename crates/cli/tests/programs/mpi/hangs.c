@@ -85,6 +85,13 @@ int main(int argc, char **argv) {
         MPI_Comm_split(WORLD, me % 2, 0, &half);
         MPI_Intercomm_create(half, 0, WORLD, 1 - me % 2, 0, &between);
         me == 3 ? stay_away() : (void)MPI_Barrier(between);
+#if MPI_VERSION >= 4
+    } else if (IS("persistent")) {
+        MPI_Allreduce_init(out, in, 1, MPI_INT, MPI_SUM, WORLD, MPI_INFO_NULL, requests);
+        for (int step = 0; me != 2 || step < 2; step++)
+            MPI_Start(requests), MPI_Wait(requests, IGNORE);
+        stay_away();
+#endif
     } else if (IS("receives")) {
         me < 2 ? receive(1 - me) : receive(0);
     } else if (IS("sends")) {

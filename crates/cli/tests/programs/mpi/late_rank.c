@@ -7,16 +7,20 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <mpi.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 #define WORLD MPI_COMM_WORLD
+#define IS(name) (strcmp(pattern, name) == 0)
 
 enum { MILLISECOND = 1000000, NAP = 200000 };
 
 static int rank, size;
+static const char *pattern;
+static MPI_File file;
 static long work_ns, delay_ns, delayed;
 
 static long now(void) {
@@ -63,14 +67,32 @@ static void pipeline(int slow_rank, int is_synchronous) {
         (is_synchronous ? MPI_Ssend : MPI_Send)(&item, 1, MPI_INT, rank + 1, 0, WORLD);
 }
 
+static void tell_listener(int word) { MPI_Send(&word, 1, MPI_INT, 0, 0, MPI_COMM_SELF); }
+
 static void all_reduce(int slow_rank) {
     int sum = 0;
     work(slow_rank);
+    if (IS("Listener"))
+        tell_listener(0), sleep_for(NAP);
     MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, WORLD);
 }
 
+// Everything is posted before the work, so the slow rank is late only to its wait.
+static void early_all_reduce(int slow_rank) {
+    int sum = 0;
+    MPI_Request request;
+    MPI_Iallreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, WORLD, &request);
+    work(slow_rank);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+static void write_together(int slow_rank) {
+    work(slow_rank);
+    MPI_File_write_at_all(file, rank * sizeof rank, &rank, 1, MPI_INT, MPI_STATUS_IGNORE);
+}
+
 static void halo(int slow_rank) {
-    int out = 0, in[2], neighbours[2] = {(rank + 1) % size, (rank + size - 1) % size};
+    int out = 0, in[2], neighbours[2] = {(rank + 1) % size, (rank + size - 1) % size}, done = 0;
     MPI_Request requests[4];
     MPI_Status statuses[4];
     work(slow_rank);
@@ -78,28 +100,52 @@ static void halo(int slow_rank) {
         MPI_Irecv(&in[side], 1, MPI_INT, neighbours[side], side, WORLD, &requests[side]);
         MPI_Isend(&out, 1, MPI_INT, neighbours[side], !side, WORLD, &requests[2 + side]);
     }
-    MPI_Waitall(4, requests, statuses);
+    if (IS("Halo"))
+        MPI_Waitall(4, requests, statuses);
+    while (IS("PolledHalo") && (MPI_Testall(4, requests, &done, statuses), !done))
+        sleep_for(NAP);
+}
+
+// Takes words from its own rank's main thread, until one is not 0.
+static void *listen_for_words(void *unused) {
+    for (int word = 0; !word;)
+        MPI_Recv(&word, 1, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    return NULL;
 }
 
 int main(int argc, char **argv) {
-    MPI_Init(&argc, &argv);
-    long began = now();
+    int provided;
+    pthread_t listener;
+    pattern = argv[1];
+    MPI_Init_thread(&argc, &argv, IS("Listener") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);
+    if (IS("File"))
+        MPI_File_open(WORLD, "data", MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
+    if (IS("Listener"))
+        pthread_create(&listener, NULL, listen_for_words, NULL);
 
-    const char *pattern = argv[1];
+    long began = now();
     int rounds = atoi(argv[2]);
     work_ns = atol(argv[3]) * MILLISECOND;
     delay_ns = atol(argv[4]) * MILLISECOND;
     for (int round = 0; round < rounds; round++) {
         int slow_rank = atoi(argv[round < rounds / 2 ? 5 : 6]);
-        if (strcmp(pattern, "AllReduce") == 0)
+        if (IS("AllReduce") || IS("Listener"))
             all_reduce(slow_rank);
-        else if (strcmp(pattern, "Halo") == 0)
+        else if (IS("EarlyAllReduce"))
+            early_all_reduce(slow_rank);
+        else if (IS("File"))
+            write_together(slow_rank);
+        else if (IS("Halo") || IS("PolledHalo"))
             halo(slow_rank);
         else
-            pipeline(slow_rank, strcmp(pattern, "SynchronousPipeline") == 0);
+            pipeline(slow_rank, IS("SynchronousPipeline"));
     }
     printf("%d %ld %ld %ld\n", rank, began, now(), delayed);
+    if (IS("File"))
+        MPI_File_close(&file);
+    if (IS("Listener"))
+        tell_listener(1), pthread_join(listener, NULL);
     MPI_Finalize();
 }
