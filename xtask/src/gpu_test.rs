@@ -1,6 +1,7 @@
 //! Packs the tests that need a GPU into a folder that runs without Rust or a network.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use crate::project;
@@ -15,9 +16,23 @@ pub fn bundle(sh: &Shell) -> Result<()> {
     for shared in ["ledger.py", "nccl/profiler.h", "nccl/scribe.c"] {
         sh.copy_file(format!("crates/cli/tests/programs/{shared}"), &bundle)?;
     }
+    let link_tests = link_tests(sh)?;
+    cmd!(sh, "strip {link_tests} -o {bundle}/link_tests").run()?;
+    for public in ["include/rankscope_probes.h", "examples/probes/smooth.cu"] {
+        sh.copy_file(public, &bundle)?;
+    }
     for script in sh.read_dir("xtask/gpu")?.iter().filter(|path| path.is_file()) {
         sh.copy_file(script, &bundle)?;
     }
     println!("Copy {} to a machine with a GPU, and run: python3 gpu-test/run.py", bundle.display());
     Ok(())
+}
+
+/// Builds the tests of the send/recv kernel, and returns their program's path.
+fn link_tests(sh: &Shell) -> Result<String> {
+    let build = "test --package rankscope-link --test on_gpu --no-run --message-format json";
+    let messages = cmd!(sh, "cargo").args(build.split(' ')).read()?;
+    let mut messages = messages.lines().filter_map(|line| line.parse::<Value>().ok());
+    let program = messages.find_map(|message| Some(message["executable"].as_str()?.into()));
+    program.context("cargo built no test")
 }

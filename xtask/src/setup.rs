@@ -10,10 +10,12 @@ use crate::project;
 const TEST_PACKAGES: &[&str] = &[
     "g++",
     "gfortran",
+    "hipcc",
     "hpcc",
     "iproute2",
     "lammps",
     "lammps-examples",
+    "libamdhip64-dev",
     "libmpich-dev",
     "libopenmpi-dev",
     "mpich",

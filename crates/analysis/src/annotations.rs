@@ -94,6 +94,6 @@ impl NamedSummary {
     }
 }
 
-fn name(definitions: &Definitions, id: NameId) -> &str {
+pub(crate) fn name(definitions: &Definitions, id: NameId) -> &str {
     Some(definitions.name(id)).filter(|name| !name.is_empty()).unwrap_or(UNNAMED)
 }

@@ -4,6 +4,7 @@
 
 mod doctor;
 mod export;
+mod link;
 mod recording;
 mod report;
 mod run;
@@ -29,6 +30,8 @@ enum Command {
     Status(status::Options),
     /// Convert a recording for another tool
     Export(export::Options),
+    /// Measure the links between this machine's GPUs
+    Link(link::Options),
     /// Show what can be recorded here, and why not
     Doctor(doctor::Options),
     #[command(hide = true)]
@@ -55,6 +58,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Report(options) => report::execute(options),
         Command::Status(options) => status::execute(options),
         Command::Export(options) => export::execute(options),
+        Command::Link(options) => link::execute(options),
         Command::Doctor(options) => doctor::execute(options),
         Command::Probe(options) => doctor::probe::execute(options),
         Command::VetCounters(options) => doctor::counters::vet::execute(options),

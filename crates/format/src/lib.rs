@@ -20,6 +20,7 @@ pub mod launch;
 pub mod layout;
 pub mod ledger;
 pub mod log;
+pub mod probes;
 pub mod process;
 pub mod ranks;
 pub mod ring;

@@ -27,6 +27,7 @@ mod loader;
 mod log;
 mod mpi;
 mod names;
+mod probes;
 mod process;
 mod sampling;
 mod sites;

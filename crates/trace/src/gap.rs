@@ -43,17 +43,22 @@ pub enum Gap {
     UnbalancedRegions {
         ends: u64,
     },
+    ProbesDropped {
+        records: u64,
+    },
 }
 
 impl Gap {
     /// What is missing of a process's GPU work and regions.
     pub(crate) fn among_activities(ledger: &Ledger, has_exited: bool, is_alive: bool) -> Vec<Self> {
         let (records, ends) = (ledger.activities.discarded, ledger.activities.regions.unbalanced);
+        let probes = ledger.activities.dropped_probes;
         let tail = if is_alive { Self::GpuTailPending } else { Self::GpuTailLost };
         let gaps = [
             (ledger.definitions.gpu_tracer.is_some() && !has_exited).then_some(tail),
             (records > 0).then_some(Self::GpuDiscarded { records }),
             (ends > 0).then_some(Self::UnbalancedRegions { ends }),
+            (probes > 0).then_some(Self::ProbesDropped { records: probes }),
         ];
         gaps.into_iter().flatten().collect()
     }
@@ -66,7 +71,7 @@ impl Gap {
             | Self::Damaged { calls }
             | Self::Recovered { calls } => Some(calls),
             Self::Dropped { events } => Some(events),
-            Self::GpuDiscarded { records } => Some(records),
+            Self::GpuDiscarded { records } | Self::ProbesDropped { records } => Some(records),
             Self::UnbalancedRegions { ends } => Some(ends),
             _ => None,
         }
@@ -128,6 +133,11 @@ impl fmt::Display for Gap {
                 f,
                 "the GPU's tracer discarded records, so kernels, copies or runtime calls are \
                  missing from all totals: {records}"
+            ),
+            Self::ProbesDropped { records } => write!(
+                f,
+                "a kernel's probes had too little room. Give them more blocks, groups or capacity, \
+                 or collect them more often. Spans and instants that were dropped: {records}"
             ),
             Self::UnbalancedRegions { ends } => write!(
                 f,

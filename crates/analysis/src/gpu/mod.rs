@@ -3,12 +3,14 @@
 mod breakdown;
 mod kernels;
 mod operations;
+mod probes;
 pub(crate) mod unions;
 
 pub use breakdown::GpuRow;
 pub(crate) use breakdown::is_partial;
 pub use kernels::{Counter, CounterRow, KernelName, KernelRow, KernelSummary, Kernels, Sum};
 pub use operations::{InFlightRow, Kind, Measured, OperationRow, Operations, State};
+pub use probes::{ProbeRow, ProbeSums};
 
 use crate::Times;
 use crate::annotations::{NamedRow, NamedSummary};
@@ -29,6 +31,7 @@ pub struct GpuWork {
     #[serde(flatten)]
     pub kernels: Kernels,
     pub copies: Vec<CopyRow>,
+    pub probes: Vec<ProbeRow>,
     pub runtime_calls: Vec<NamedRow>,
     /// Over all ranks, costliest first.
     pub runtime_call_summaries: Vec<NamedSummary>,
@@ -62,6 +65,12 @@ impl GpuWork {
             gpus: gpus.collect(),
             operations: Operations::of(&world.ranks, histories, symbols),
             kernels: Kernels::of(&world.ranks, histories),
+            probes: world
+                .ranks
+                .iter()
+                .zip(histories)
+                .flat_map(|(rank, history)| probes::rows(rank, history))
+                .collect(),
             ..Self::default()
         };
         for (rank, history) in world.ranks.iter().map(|rank| rank.rank).zip(histories) {

@@ -1,7 +1,7 @@
 //! `rankscope report`, and the summary with which `run` ends.
 
 mod findings;
-mod table;
+pub mod table;
 mod terminal;
 
 use std::io::{self, BufWriter, Write};

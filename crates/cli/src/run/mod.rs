@@ -3,7 +3,7 @@
 mod agent;
 mod ending;
 mod environment;
-mod folder;
+pub mod folder;
 pub mod keep;
 pub mod library;
 mod options;

@@ -8,6 +8,7 @@ mod disorder;
 #[path = "../report/generated.rs"]
 mod generated;
 mod gpu;
+mod probes;
 #[allow(dead_code, unused_macros, reason = "the recorder's tests use the rest")]
 #[path = "../jobs/rig/mod.rs"]
 mod rig;

@@ -30,6 +30,18 @@ fn wrong_usage() {
 }
 
 #[test]
+fn the_link_test_without_a_gpu() {
+    assert_refused("", "rankscope link --sizes 1,large", 2, "large");
+    assert_refused("", "rankscope link --chunk 100", 2, "multiple of 16");
+    let sandbox = Sandbox::new();
+    let outcome =
+        sandbox.attempt("CUDA_VISIBLE_DEVICES=-1 HIP_VISIBLE_DEVICES=-1 rankscope link -o x");
+    assert_eq!((outcome.status.code(), outcome.stderr.lines().count()), (Some(1), 1));
+    assert!(outcome.stderr.starts_with("rankscope: there is no GPU to test"), "{outcome:#?}");
+    assert!(outcome.stdout.is_empty() && !sandbox.list("").iter().any(|name| name == "x"));
+}
+
+#[test]
 fn a_bad_configuration_file() {
     let command = "rankscope run --config c.toml -- echo";
     assert_refused("", command, 2, "c.toml");

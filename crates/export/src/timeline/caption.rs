@@ -57,6 +57,15 @@ impl<'a> Captions<'a> {
                 slice("channel", "channel", arguments)
             }
             Activity::ProxyStep(step) => self.proxy_step(step),
+            Activity::Probed(probed) => {
+                let error = outliner.clock_of(probed.device).and_then(|clock| clock.error_ns);
+                let arguments = match probed.depth {
+                    0 => Vec::from_iter(error.map(|error| ("clock_error_ns", Unsigned(error)))),
+                    _ => vec![("size", Unsigned(probed.size)), ("value", Unsigned(probed.value))],
+                };
+                let category = if probed.is_instant { "probe instant" } else { "probe" };
+                slice(self.name(probed.name), category, arguments)
+            }
             Activity::Mark(mark) => slice(self.name(mark.name), "mark", Vec::new()),
             _ => return None,
         })

@@ -5,7 +5,7 @@ use super::describe::link_of;
 use super::horizon::Horizon;
 use super::launches::Launches;
 use super::outline::{Outline, Outliner};
-use super::shelf::{Shelf, ThreadNames};
+use super::shelf::{Names, Shelf};
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::Thread;
 use rankscope_format::event::Tally;
@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 #[derive(Default)]
 pub struct Forecast {
     pub horizons: FxHashMap<Shelf, Horizon>,
-    pub threads: ThreadNames,
+    pub names: Names,
     pub launches: Launches,
 }
 
@@ -44,7 +44,7 @@ impl Reader<'_> {
     }
 
     fn meet(&mut self, thread: &Thread) {
-        self.forecast.threads.entry(thread.id).or_insert_with(|| thread.name.clone());
+        self.forecast.names.threads.entry(thread.id).or_insert_with(|| thread.name.clone());
     }
 }
 
@@ -62,6 +62,10 @@ impl Observer for Reader<'_> {
 
     fn activity(&mut self, thread: &Thread, time: u64, activity: &Activity) {
         self.meet(thread);
+        if let Activity::Probed(probed) = activity {
+            let name = || self.outliner.describer.definitions().name(probed.kernel).into();
+            self.forecast.names.kernels.entry(probed.kernel).or_insert_with(name);
+        }
         if let Some(outline) = self.outliner.activity(thread, time, activity) {
             self.note(outline);
         }

@@ -4,7 +4,7 @@ use super::canvas::{Cause, Link};
 use super::describe::Describer;
 use super::landing::HEAD_START_NS;
 use super::shelf::{OfComm, OfGpu, OfThread, Shelf};
-use rankscope_format::activity::{Activity, GpuTime, Kernel, MemoryCopy};
+use rankscope_format::activity::{Activity, GpuTime, Kernel, MemoryCopy, Probed};
 use rankscope_format::definition::Thread;
 use rankscope_format::event::CommId;
 use rankscope_format::ledger::{Operation, Region};
@@ -32,7 +32,7 @@ pub enum Fate {
 #[derive(Clone)]
 pub struct Outliner<'a> {
     pub rank: &'a Rank,
-    describer: &'a Describer<'a>,
+    pub describer: &'a Describer<'a>,
     clocks: &'a BTreeMap<u32, GpuClock>,
     /// The last moment at which the process is known to have lived.
     log_end: u64,
@@ -82,6 +82,21 @@ impl<'a> Outliner<'a> {
                 let duration = waits.into_iter().fold(0, u64::saturating_add);
                 (self.shelf(step.comm, part), step.start, duration, None)
             }
+            Activity::Probed(Probed {
+                start,
+                duration,
+                kernel,
+                device,
+                stream,
+                block,
+                group,
+                ..
+            }) => {
+                let lane = Shelf::Gpu(device, OfGpu::Probes { kernel, stream, block, group });
+                let clock = self.clock_of(device)?;
+                let end = clock.host_time(GpuTime(start.0.saturating_add(duration)));
+                return Some(self.span(lane, clock.host_time(start), end));
+            }
             Activity::Mark(_) => (Shelf::Thread(thread.id, OfThread::Marks), time, 0, None),
             Activity::Finished(finished) => {
                 self.finished = Some(finished.operation);
@@ -123,7 +138,11 @@ impl<'a> Outliner<'a> {
 
     /// That of the communicator's GPU. None if no operation has finished there.
     pub fn clock(&self, comm: CommId) -> Option<&GpuClock> {
-        self.clocks.get(&self.describer.definitions().device_of(comm))
+        self.clock_of(self.describer.definitions().device_of(comm))
+    }
+
+    pub fn clock_of(&self, device: u32) -> Option<&GpuClock> {
+        self.clocks.get(&device)
     }
 
     fn host_time(&self, comm: CommId, time: GpuTime) -> Option<u64> {

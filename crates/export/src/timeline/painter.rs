@@ -33,12 +33,12 @@ pub fn paint<C: Canvas>(
         Total::new(counter, cut, sheet.canvas)
     });
     let outliner = Outliner::new(surveyed.rank, history, describer);
-    let Forecast { horizons, threads, launches } = Forecast::of(outliner.clone(), cut);
+    let Forecast { horizons, names, launches } = Forecast::of(outliner.clone(), cut);
     sheet.launches = launches;
     let captions = Captions::new(describer);
     let (ended, strays, latest, region_ending) = Default::default();
     let mut painter = Painter {
-        shelves: Shelves::new(sheet, process, horizons, threads),
+        shelves: Shelves::new(sheet, process, horizons, names),
         gauges: Gauges::new(process, cut, &surveyed.definitions, &history.ledger.activities),
         surveyed,
         describer,
@@ -147,7 +147,13 @@ impl<C: Canvas> Observer for Painter<'_, '_, C> {
             && self.cut.shows(outline.begin, outline.end)
             && let Some(caption) = self.captions.activity(activity, &self.outliner)
         {
-            self.shelves.add(outline.shelf, filled(outline, caption));
+            let slice = filled(outline, caption);
+            match activity {
+                Activity::Probed(probed) => {
+                    self.shelves.add_nested(outline.shelf, probed.depth, slice)
+                }
+                _ => self.shelves.add(outline.shelf, slice),
+            }
         }
     }
 

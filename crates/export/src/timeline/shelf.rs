@@ -1,5 +1,6 @@
 //! The places on a rank where slices go. Each is one track, or several where its slices overlap.
 
+use rankscope_format::event::NameId;
 use rustc_hash::FxHashMap;
 
 /// In the order in which they are listed.
@@ -21,6 +22,13 @@ pub enum OfThread {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum OfGpu {
     Stream(u64),
+    /// With the program's handle for the stream, which is not the tracer's number.
+    Probes {
+        kernel: NameId,
+        stream: u64,
+        block: u32,
+        group: u32,
+    },
     /// With the communicator's number, unless its definition was lost.
     Comm(Option<u64>, OfComm),
 }
@@ -32,14 +40,18 @@ pub enum OfComm {
     Proxy { channel: u32, is_send: bool },
 }
 
-pub type ThreadNames = FxHashMap<u32, String>;
+#[derive(Default)]
+pub struct Names {
+    pub threads: FxHashMap<u32, String>,
+    pub kernels: FxHashMap<NameId, String>,
+}
 
 impl Shelf {
     pub fn of_calls(thread: u32) -> Self {
         Self::Thread(thread, OfThread::Calls)
     }
 
-    pub fn name(self, threads: &ThreadNames) -> String {
+    pub fn name(self, Names { threads, kernels }: &Names) -> String {
         match self {
             Self::Thread(id, part) => {
                 let name = threads.get(&id).filter(|name| !name.is_empty());
@@ -52,6 +64,10 @@ impl Shelf {
             }
             Self::Ranges => "ranges".into(),
             Self::Gpu(device, OfGpu::Stream(stream)) => format!("GPU {device} stream {stream}"),
+            Self::Gpu(device, OfGpu::Probes { kernel, block, group, .. }) => {
+                let kernel = kernels.get(&kernel).map_or("", String::as_str);
+                format!("GPU {device} {kernel} block {block} group {group}")
+            }
             Self::Gpu(device, OfGpu::Comm(number, part)) => {
                 let number = number.map_or("unknown".into(), |number| number.to_string());
                 let part = match part {

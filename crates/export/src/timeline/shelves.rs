@@ -6,7 +6,7 @@ use super::lanes::Lanes;
 use super::nesting::{Fit, Nesting};
 use super::queue::Queue;
 use super::regions::RegionStack;
-use super::shelf::{OfThread, Shelf, ThreadNames};
+use super::shelf::{Names, OfThread, Shelf};
 use super::{Canvas, Sheet};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 pub struct Shelves<'a, 'c, C> {
     pub sheet: &'a mut Sheet<'c, C>,
     process: u32,
-    threads: ThreadNames,
+    names: Names,
     all: BTreeMap<Shelf, Contents<'a>>,
 }
 
@@ -32,9 +32,9 @@ impl<'a, 'c, C: Canvas> Shelves<'a, 'c, C> {
         sheet: &'a mut Sheet<'c, C>,
         process: u32,
         horizons: FxHashMap<Shelf, Horizon>,
-        threads: ThreadNames,
+        names: Names,
     ) -> Self {
-        let mut shelves = Self { sheet, process, threads, all: BTreeMap::new() };
+        let mut shelves = Self { sheet, process, names, all: BTreeMap::new() };
         for (shelf, horizon) in BTreeMap::from_iter(horizons) {
             shelves.open(shelf).0.horizon = horizon;
         }
@@ -72,7 +72,7 @@ impl<'a, 'c, C: Canvas> Shelves<'a, 'c, C> {
 
     fn open(&mut self, shelf: Shelf) -> (&mut Contents<'a>, &mut Sheet<'c, C>) {
         let contents = self.all.entry(shelf).or_insert_with(|| {
-            let lanes = Lanes::new(self.sheet, self.process, shelf.name(&self.threads));
+            let lanes = Lanes::new(self.sheet, self.process, shelf.name(&self.names));
             let (horizon, calls, regions, others) = Default::default();
             Contents { lanes, horizon, calls, regions, others }
         });

@@ -189,9 +189,37 @@ activities! {
         steady { name: NameId, }
     }
 
-    /// A moment on a communicator's GPU that lay between two on the host.
+    /// A moment on a GPU that lay between two on the host.
     16 ClockReading {
         moving { gpu: GpuTime, not_before: u64, not_after: u64, }
-        steady { comm: CommId, }
+        steady {
+            comm: CommId,
+            /// Stands in where there is no communicator.
+            device: u32,
+        }
+    }
+
+    /// A span or an instant inside a kernel. Those inside it came before.
+    17 Probed {
+        moving { start: GpuTime, duration: u64, size: u64, value: u64, }
+        steady {
+            name: NameId,
+            /// The name that its author gave the kernel's probes.
+            kernel: NameId,
+            device: u32,
+            /// The program's handle for it.
+            stream: u64,
+            block: u32,
+            group: u32,
+            /// 0 for the group's whole run of the kernel.
+            depth: u32,
+            is_instant: bool,
+        }
+    }
+
+    /// Spans and instants for which a kernel's buffer had no room.
+    18 ProbesDropped {
+        moving {}
+        steady { records: u64, }
     }
 }

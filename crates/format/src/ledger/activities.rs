@@ -23,6 +23,16 @@ pub struct Activities {
     pub discarded: u64,
     pub metrics: FxHashMap<(u32, Metric), MetricTotals>,
     pub regions: Regions,
+    /// By device, kernel and name. A group's whole run has no name.
+    pub probes: FxHashMap<(u32, NameId, Option<NameId>), ProbeTotals>,
+    pub dropped_probes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProbeTotals {
+    pub durations: Durations,
+    pub size: u128,
+    pub value: u128,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -118,7 +128,19 @@ impl Activities {
                 }
             }
             Activity::ClockReading(reading) => {
-                self.clocks.entry(definitions.device_of(reading.comm)).or_default().read(reading)
+                let of_comm =
+                    (reading.comm != CommId::NONE).then(|| definitions.device_of(reading.comm));
+                self.clocks.entry(of_comm.unwrap_or(reading.device)).or_default().read(reading)
+            }
+            Activity::Probed(probed) => {
+                let name = (probed.depth > 0).then_some(probed.name);
+                let totals = self.probes.entry((probed.device, probed.kernel, name)).or_default();
+                totals.durations.add(probed.duration);
+                totals.size = totals.size.wrapping_add(probed.size.into());
+                totals.value = totals.value.wrapping_add(probed.value.into());
+            }
+            Activity::ProbesDropped(dropped) => {
+                self.dropped_probes = self.dropped_probes.saturating_add(dropped.records)
             }
             Activity::Kernel(kernel) => {
                 self.kernels.entry((kernel.device, kernel.name)).or_default().add(kernel.duration)

@@ -19,7 +19,7 @@ mod totals;
 mod traffic;
 mod transfer;
 
-pub use activities::{Activities, CounterTotals, Durations, MetricTotals};
+pub use activities::{Activities, CounterTotals, Durations, MetricTotals, ProbeTotals};
 pub use calls::{Call, Replay};
 pub use clock_bounds::ClockBounds;
 pub use definitions::{CommEntry, Definitions};

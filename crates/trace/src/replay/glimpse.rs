@@ -81,6 +81,7 @@ impl Rank {
                     | GpuTailPending
                     | GpuDiscarded { .. }
                     | UnbalancedRegions { .. }
+                    | ProbesDropped { .. }
             )
         });
         Glimpse {

@@ -5,6 +5,7 @@ mod clocks;
 mod gpus;
 mod kernels;
 mod metrics;
+mod probes;
 mod regions;
 mod waits;
 
@@ -56,6 +57,7 @@ impl View<'_> {
             self.gpus(top),
             self.operations(top) + &self.clock_error(),
             self.kernels(top),
+            self.probes(top),
             self.copies(),
             self.runtime_calls(top),
             self.regions(top),
@@ -74,6 +76,7 @@ impl View<'_> {
         parts.extend([
             self.costliest_operations(SUMMARY_GPU_ROWS),
             self.costliest_kernels(SUMMARY_GPU_ROWS),
+            self.probes(SUMMARY_ROWS),
             self.in_flight(SUMMARY_GPU_ROWS),
             self.throttling() + &self.warnings(SUMMARY_WARNINGS),
             self.findings(SUMMARY_FINDINGS),

@@ -22,6 +22,11 @@ pub fn program(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs").join(name)
 }
 
+/// The compiler's flag for the public headers.
+pub fn include() -> String {
+    concat!("-I", env!("CARGO_MANIFEST_DIR"), "/../../include").into()
+}
+
 pub struct Job {
     folder: TempDir,
     environment: BTreeMap<&'static str, OsString>,

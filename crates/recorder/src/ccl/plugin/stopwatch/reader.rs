@@ -109,7 +109,13 @@ impl Reader {
                 self.anchor = Some((Arc::clone(&lap.start), start));
                 if let (Some(not_before), Some(not_after)) = lap.passed {
                     let comm = lap.comm;
-                    journal.activity(ClockReading { gpu: start, not_before, not_after, comm });
+                    journal.activity(ClockReading {
+                        gpu: start,
+                        not_before,
+                        not_after,
+                        comm,
+                        device: 0,
+                    });
                 }
                 for &operation in &lap.operations {
                     flights.start(journal, operation, CHANNEL, start);
