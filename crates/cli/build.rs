@@ -35,7 +35,9 @@ fn prebuilt() -> Option<PathBuf> {
 }
 
 fn build(out_dir: &Path) -> PathBuf {
-    for input in ["crates/recorder", "crates/format", "crates/nvidia", "Cargo.toml", "Cargo.lock"] {
+    let crates =
+        ["recorder", "format", "nvidia", "sdk", "stacks"].map(|name| format!("crates/{name}"));
+    for input in crates.iter().map(String::as_str).chain(["Cargo.toml", "Cargo.lock"]) {
         println!("cargo::rerun-if-changed={}", workspace().join(input).display());
     }
     let target = from_cargo("TARGET");

@@ -18,8 +18,17 @@ pub fn bundle(sh: &Shell) -> Result<()> {
     }
     let link_tests = link_tests(sh)?;
     cmd!(sh, "strip {link_tests} -o {bundle}/link_tests").run()?;
-    for public in ["include/rankscope_probes.h", "examples/probes/smooth.cu"] {
+    for public in [
+        "include/rankscope.h",
+        "include/rankscope_probes.h",
+        "include/rankscope_tool.h",
+        "examples/probes/smooth.cu",
+    ] {
         sh.copy_file(public, &bundle)?;
+    }
+    let package = sh.create_dir(bundle.join("python/rankscope"))?;
+    for module in sh.read_dir("python/rankscope")?.iter().filter(|path| path.is_file()) {
+        sh.copy_file(module, &package)?;
     }
     for script in sh.read_dir("xtask/gpu")?.iter().filter(|path| path.is_file()) {
         sh.copy_file(script, &bundle)?;

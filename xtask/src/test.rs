@@ -12,6 +12,8 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "{ruff} check --no-cache").run()?;
     cmd!(sh, "{ruff} format --no-cache --check").run()?;
+    let mypy = setup::test_environment().join("bin/mypy");
+    cmd!(sh, "{mypy}").run()?;
     cmd!(sh, "cargo clippy --workspace --all-targets --locked -- --deny warnings").run()?;
 
     // Everything is installed now, so a test that misses a tool must fail rather than skip.

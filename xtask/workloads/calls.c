@@ -1,10 +1,12 @@
-// Workloads that do nothing but call MPI. Usage: calls null|ping-pong|halo REPEATS
+// Workloads that do one thing each. Usage: calls null|ping-pong|halo|region|compute REPEATS
 // Rank 0 prints its figures as name=value.
 
 #include <mpi.h>
+#include <rankscope.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 static int rank, size;
 
@@ -37,11 +39,32 @@ static void halo(long step) {
     MPI_Allreduce(MPI_IN_PLACE, &step, 1, MPI_LONG, MPI_MAX, MPI_COMM_WORLD);
 }
 
+static void region(long step) {
+    rankscope_push("region");
+    rankscope_pop();
+}
+
+// A chain of multiplications, whose time nothing but the loss of its core can change.
+static void compute(long step) {
+    static volatile unsigned long state;
+    unsigned long value = state;
+    for (int round = 0; round < 1000; round++)
+        value = value * value + step;
+    state = value;
+}
+
 static const struct workload {
     const char *name;
     void (*step)(long);
     int calls_per_step;
-} workloads[] = {{"null", null_send, 1}, {"ping-pong", ping_pong, 1}, {"halo", halo, 6}, {0}};
+} workloads[] = {{"null", null_send, 1}, {"ping-pong", ping_pong, 1}, {"halo", halo, 6},
+                 {"region", region, 0}, {"compute", compute, 0},     {0}};
+
+static double seconds_on(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
 
 static long peak_resident_bytes(void) {
     char line[256];
@@ -58,7 +81,7 @@ int main(int argc, char **argv) {
     while (argc == 3 && workload->name && strcmp(workload->name, argv[1]) != 0)
         workload++;
     if (argc != 3 || !workload->name) {
-        fprintf(stderr, "usage: calls null|ping-pong|halo REPEATS\n");
+        fprintf(stderr, "usage: calls null|ping-pong|halo|region|compute REPEATS\n");
         return 2;
     }
     long steps = atol(argv[2]), warm_up = steps / 20;
@@ -69,13 +92,14 @@ int main(int argc, char **argv) {
 
     for (long step = 0; step < warm_up; step++)
         workload->step(step);
-    double start = MPI_Wtime();
+    double start = MPI_Wtime(), own_start = seconds_on(CLOCK_THREAD_CPUTIME_ID);
     for (long step = warm_up; step < steps; step++)
         workload->step(step);
-    double seconds = MPI_Wtime() - start;
+    double seconds = MPI_Wtime() - start, own = seconds_on(CLOCK_THREAD_CPUTIME_ID) - own_start;
 
     if (rank == 0)
-        printf("ns=%.2f calls=%ld peak_resident_bytes=%ld\n", seconds * 1e9 / (steps - warm_up),
+        printf("ns=%.2f own_ns=%.2f calls=%ld peak_resident_bytes=%ld\n", seconds * 1e9 / (steps - warm_up),
+               own * 1e9 / (steps - warm_up),
                steps * workload->calls_per_step * size, peak_resident_bytes());
     MPI_Finalize();
 }

@@ -13,6 +13,7 @@ pub mod metrics;
 pub mod pairing;
 pub mod profile;
 mod rank_set;
+pub mod samples;
 mod spread;
 pub mod survey;
 mod times;

@@ -293,6 +293,8 @@ mod tests {
             order,
             posted,
             completed,
+            is_paused: false,
+            ends_paused: false,
         }
     }
 

@@ -28,6 +28,7 @@ pub struct RankRow {
     pub pid: u32,
     pub program: String,
     pub wall_ns: u64,
+    pub paused_ns: u64,
     pub lost_events: u64,
     pub end: End,
     #[serde(flatten)]
@@ -109,6 +110,8 @@ impl Profile {
     pub fn of(world: &World, histories: &[History], symbols: &Symbols) -> Self {
         let mut profile = Self::default();
         let mut sizes = BTreeMap::<_, u128>::new();
+        // The one around all of a site's calls on all ranks, or none.
+        let mut regions = BTreeMap::<Subject, &str>::new();
         for (rank, history) in world.ranks.iter().zip(histories) {
             let (mut calls, mut sites) =
                 (BTreeMap::<_, Totals>::new(), BTreeMap::<_, Totals>::new());
@@ -118,7 +121,11 @@ impl Profile {
                 let place = Site::from(symbols.place(&history.ledger.definitions, site.site));
                 calls.entry(Subject { name, site: None }).or_default().add(&own);
                 // The compiler may have made several calls out of one line.
-                sites.entry(Subject { name, site: Some(place) }).or_default().add(&own);
+                let subject = Subject { name, site: Some(place) };
+                let region = history.ledger.definitions.name(site.region);
+                let common = regions.entry(subject.clone()).or_insert(region);
+                *common = if *common == region { region } else { "" };
+                sites.entry(subject).or_default().add(&own);
                 totals.add(&own);
                 for (class, &count) in
                     site.sizes.iter().enumerate().filter(|(_, count)| **count > 0)
@@ -130,12 +137,19 @@ impl Profile {
             let row = |(subject, totals)| CallRow { rank: rank.rank, subject, totals };
             profile.calls.extend(calls.into_iter().map(row));
             profile.sites.extend(sites.into_iter().map(row));
+            let last_seen = rank.identity.started.ns.saturating_add(history.wall_ns);
             profile.ranks.push(RankRow {
                 rank: rank.rank,
                 host: rank.identity.host.clone(),
                 pid: rank.identity.pid,
                 program: rank.identity.program.clone(),
                 wall_ns: history.wall_ns,
+                paused_ns: history
+                    .ledger
+                    .activities
+                    .pauses
+                    .time_until(last_seen)
+                    .min(history.wall_ns),
                 lost_events: history
                     .ledger
                     .lost
@@ -143,6 +157,12 @@ impl Profile {
                 end: rank.end,
                 totals,
             });
+        }
+        for CallRow { subject, .. } in &mut profile.sites {
+            let region = regions.get(subject).filter(|region| !region.is_empty());
+            if let Some((region, site)) = region.zip(subject.site.as_mut()) {
+                site.text = format!("{region}: {}", site.text);
+            }
         }
         let ranks: Vec<_> = world.ranks.iter().map(|rank| rank.rank).collect();
         profile.functions = summarise(&ranks, &profile.calls);

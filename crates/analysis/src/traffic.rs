@@ -71,7 +71,7 @@ impl Traffic {
 /// knows of more.
 fn pairs(counts: &[Count], whole: &FxHashSet<u32>) -> Vec<Pair> {
     let mut pairs = BTreeMap::<_, (Volume, Volume)>::new();
-    for Count { route, channel, volume } in counts {
+    for Count { route, channel, volume } in counts.iter().filter(|count| !count.channel.is_paused) {
         if let Some(pair) = route.from.and_then(|from| from.rank).zip(route.to.rank) {
             let (sent, received) = pairs.entry(pair).or_default();
             match channel.direction {
@@ -170,7 +170,14 @@ mod tests {
                     to: endpoint(words[2]).unwrap(),
                     comm: Some(1),
                 },
-                channel: Channel { comm: CommId(1), peer: 0, tag, direction, completed: true },
+                channel: Channel {
+                    comm: CommId(1),
+                    peer: 0,
+                    tag,
+                    direction,
+                    completed: true,
+                    is_paused: false,
+                },
                 volume: Volume { messages: words[5][1..].parse().unwrap(), bytes: 0 },
             }
         };

@@ -23,7 +23,7 @@ use clap::{CommandFactory, Parser};
 #[command(name = "rankscope", version)]
 enum Command {
     /// Run a job and record its MPI and NCCL/RCCL calls
-    Run(run::Options),
+    Run(Box<run::Options>),
     /// Show where a recorded job spent its time
     Report(report::Options),
     /// Say whether a job is stuck, and which rank is to blame
@@ -38,6 +38,8 @@ enum Command {
     Probe(doctor::probe::Options),
     #[command(hide = true)]
     VetCounters(doctor::counters::vet::Options),
+    #[command(hide = true)]
+    VetTool(run::tools::Options),
     #[command(hide = true)]
     Keep(run::keep::Options),
 }
@@ -54,7 +56,7 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Run(options) => run::execute(options),
+        Command::Run(options) => run::execute(*options),
         Command::Report(options) => report::execute(options),
         Command::Status(options) => status::execute(options),
         Command::Export(options) => export::execute(options),
@@ -62,6 +64,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Doctor(options) => doctor::execute(options),
         Command::Probe(options) => doctor::probe::execute(options),
         Command::VetCounters(options) => doctor::counters::vet::execute(options),
+        Command::VetTool(options) => run::tools::execute(options),
         Command::Keep(options) => run::keep::execute(options),
     }
 }

@@ -1,6 +1,6 @@
 //! The rare events that give meaning to the ids in the frequent ones.
 
-use crate::event::{CommId, ModuleId, NameId, SiteId};
+use crate::event::{CommId, FrameId, ModuleId, NameId, SiteId};
 use crate::ranks::Ranks;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,34 @@ pub enum Definition {
     Device(u32, Device),
     /// Kernels are traced from here on, by this library. Its records arrive up to a second late.
     GpuTracer(String),
+    Frame(FrameId, Frame),
+}
+
+/// A node in the tree of sampled call stacks. Its caller has a smaller id.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Frame {
+    /// The root for all threads of one name.
+    Thread {
+        name: String,
+        is_main: bool,
+    },
+    Code {
+        caller: FrameId,
+        location: Location,
+    },
+    /// Stands for frames that could not be unwound, or that there was no room for.
+    Missing {
+        caller: FrameId,
+    },
+}
+
+impl Frame {
+    pub fn caller(&self) -> Option<FrameId> {
+        match *self {
+            Self::Thread { .. } => None,
+            Self::Code { caller, .. } | Self::Missing { caller } => Some(caller),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -28,6 +28,8 @@ ids! {
     LaneId
     /// The name of a kernel, a region or the like, within a process. 0 is no name.
     NameId
+    /// A frame of a sampled call stack, within a process.
+    FrameId
 }
 
 impl CommId {

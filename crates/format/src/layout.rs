@@ -8,6 +8,9 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+/// How the file name of any version of the recorder begins.
+pub const RECORDER_NAME: &str = "librankscope_recorder";
+
 const MARKER: &str = "rankscope.txt";
 const MARKER_TEXT: &str =
     "This folder is a rankscope recording. Read it with `rankscope report`.\n";

@@ -28,6 +28,16 @@ pub const COUNTER_DISPATCHES: &str = "RANKSCOPE_COUNTER_DISPATCHES";
 pub const NO_GPU_TIMING: &str = "RANKSCOPE_NO_GPU_TIMING";
 /// If set: record each channel and each proxy step of NCCL's operations.
 pub const NCCL_DETAIL: &str = "RANKSCOPE_NCCL_DETAIL";
+/// Durations such as `90s`: from a process's start until its recording begins, and until that ends.
+pub const DELAY: &str = "RANKSCOPE_DELAY";
+pub const DURATION: &str = "RANKSCOPE_DURATION";
+/// How many times a second to sample call stacks.
+pub const SAMPLE: &str = "RANKSCOPE_SAMPLE";
+/// Colon-separated paths of tools to load.
+pub const TOOL: &str = "RANKSCOPE_TOOL";
+/// Kokkos's own: the tool that it loads, and the older name for that.
+pub const KOKKOS_TOOL: &str = "KOKKOS_TOOLS_LIBS";
+pub const OLD_KOKKOS_TOOL: &str = "KOKKOS_PROFILE_LIBRARY";
 /// NCCL's own. Unless it is 0, NCCL may fuse broadcasts, and does not report them to its plugin.
 pub const NCCL_ALLGATHERV: &str = "NCCL_ALLGATHERV_ENABLE";
 

@@ -25,7 +25,7 @@ fn prototypes(source: &str) -> BTreeMap<String, (String, Vec<String>)> {
     let found = declaration.captures_iter(&source).filter(|found| &found[1] != "return");
     BTreeMap::from_iter(found.map(|found| {
         let parameters =
-            found[3].split(',').map(str::trim).filter(|text| !matches!(*text, "" | "void"));
+            found[3].split(',').map(str::trim).filter(|text| !matches!(*text, "" | "void" | "..."));
         (found[2].into(), (found[1].into(), parameters.map(String::from).collect()))
     }))
 }
@@ -90,7 +90,7 @@ const LOCAL_MPI: &str = concat!(
     "|Pack|Unpack|Grequest_|Graph(dims)?_(get|map|neighbors)|Cart(dim)?_(get|coords|map|rank|shift)|Dist_graph_neighbors|Register_datarep|Reduce_local",
     "|Session_(get|attach|call|set|create)|Buffer_attach|Comm_(attach|compare|get|group|rank|remote|size|test)|Win_(get|shared_query)",
     "|File_get_(amode|atomicity|byte_offset|errhandler|group|info|position$|type_extent|view)",
-    "|(Address|Alloc_mem|Free_mem|Dims_create|Finalized|Initialized|Is_thread_main|Query_thread|Pcontrol|Test_cancelled|Topo_test|Wtick|Wtime|DUP_FN)$)",
+    "|(Address|Alloc_mem|Free_mem|Dims_create|Finalized|Initialized|Is_thread_main|Query_thread|Test_cancelled|Topo_test|Wtick|Wtime|DUP_FN)$)",
     "|_(errhandler|keyval|attr|set_name|c2f|f2c|toint|fromint)$",
 );
 

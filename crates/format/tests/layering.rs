@@ -6,11 +6,13 @@ fn the_recorder_knows_no_reader() {
         include_str!("../Cargo.toml"),
         include_str!("../../nvidia/Cargo.toml"),
         include_str!("../../recorder/Cargo.toml"),
+        include_str!("../../sdk/Cargo.toml"),
+        include_str!("../../stacks/Cargo.toml"),
     ];
     let ours = manifests.iter().flat_map(|manifest| manifest.lines());
     let ours = ours.filter_map(|line| line.strip_prefix("rankscope-")?.split(['.', ' ']).next());
     let mut ours = Vec::from_iter(ours);
     ours.sort();
     ours.dedup();
-    assert_eq!(ours, ["format", "nvidia"]);
+    assert_eq!(ours, ["format", "nvidia", "sdk", "stacks"]);
 }

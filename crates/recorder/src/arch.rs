@@ -13,9 +13,6 @@ use std::arch::{asm, global_asm, naked_asm};
 const SAVED_FRAME_POINTER: usize = 6;
 const RETURN_ADDRESS: usize = 7;
 
-pub const DWARF_FRAME_POINTER: u16 = 6;
-pub const DWARF_STACK_POINTER: u16 = 7;
-
 /// The version that `dlsym` and `dlclose` have had on this processor from the start.
 pub const GLIBC_BASE: &std::ffi::CStr = c"GLIBC_2.2.5";
 

@@ -2,6 +2,7 @@
 
 use crate::hook::Hook;
 use crate::log::Entry;
+use crate::tools::Watch;
 use rankscope_format::event::Enter;
 
 #[derive(Default)]
@@ -21,4 +22,5 @@ pub struct Call {
     pub freed: usize,
     /// The one ticket of a collective that NCCL reports as many sends and receives, or 0.
     pub ticket: u64,
+    pub watch: Watch,
 }

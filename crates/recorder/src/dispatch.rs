@@ -5,11 +5,12 @@ use crate::arguments::Arguments;
 use crate::form::Form;
 use crate::hook::{Export, Hook, Library};
 use crate::log::Journal;
+use crate::pauses::{self, Change, Switch};
 use crate::sites::Origin;
 use crate::thread::{MAX_DEPTH, State, Thread};
-use crate::{ccl, loader, warn};
+use crate::{ccl, loader, tools, warn};
 use rankscope_format::event::{Enter, NO_PEER, SiteId};
-use rankscope_format::functions::Api;
+use rankscope_format::functions::{Api, Role, Slot};
 use std::sync::Once;
 
 enum Plan {
@@ -81,6 +82,10 @@ unsafe fn before<const FORM: usize>(
     let (Origin::Program(site), true) = (origin, depth < MAX_DEPTH) else {
         return Some(Plan::Forward(hook));
     };
+    if form::<FORM>(hook).role == Role::Control {
+        // SAFETY: `hook` is bound to `export`.
+        obey(state, unsafe { Arguments::new(frame, hook, &hook.form) });
+    }
     let journal = match &mut state.journal {
         Some(journal) => journal,
         None => match open_journal(state, hook, site) {
@@ -94,6 +99,9 @@ unsafe fn before<const FORM: usize>(
     let call = &mut state.calls[depth];
     (call.hook, call.stack) = (Some(hook), caller.sp);
     call.arguments.clear();
+    if hook.watched.is_some() {
+        tools::entering(arguments, &mut call.watch);
+    }
     let mut enter =
         Enter { site, function: hook.id, depth: depth as u8, peer: NO_PEER, ..Enter::default() };
     enter = match &hook.library {
@@ -107,12 +115,23 @@ unsafe fn before<const FORM: usize>(
         }
         _ => return Some(Plan::Forward(hook)),
     };
+    if hook.watched.is_some() {
+        call.watch.bytes = [enter.sent, enter.received];
+    }
     journal.enter(arguments, enter, call);
     if arguments.form.api == Api::Ccl {
         ccl::plugin::announce(state.process, &mut state.ccl, journal, arguments, call);
     }
     state.depth += 1;
     Some(Plan::Trace(hook, depth))
+}
+
+/// Levels other than these two are the standard's request for a flush, or another tool's own.
+#[cold]
+fn obey(state: &mut State, pcontrol: Arguments) {
+    if let Some(level @ (0 | 1)) = pcontrol.int(Slot::Level) {
+        pauses::change(state, Change::Set(Switch::Pcontrol, level == 0));
+    }
 }
 
 #[cold]
@@ -144,6 +163,10 @@ fn after(state: &mut State, arguments: Arguments, depth: usize, returned: Return
             ccl.after(state.process, arguments, call, &mut ending)
         }
         _ => {}
+    }
+    if hook.watched.is_some() {
+        let result = if arguments.form.returns_code { result.into() } else { returned.0 as i64 };
+        tools::leaving(arguments, &mut call.watch, result);
     }
 }
 

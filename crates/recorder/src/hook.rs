@@ -5,7 +5,8 @@ use crate::form::{Form, place_parameters};
 use crate::loader::{self, Module};
 use crate::mpi::Mpi;
 use crate::process::{Process, lock};
-use rankscope_format::functions::{self, Api, Function, FunctionId, Type};
+use crate::tools::{self, Operation, Tools};
+use rankscope_format::functions::{self, Api, Function, FunctionId, Role, Type};
 use rustc_hash::FxHashMap;
 use std::ffi::CString;
 use std::ops::Range;
@@ -52,6 +53,8 @@ pub struct Hook {
     pub home: Range<usize>,
     /// False if `--only` or `--skip` leaves it out. It may still define communicators.
     pub selected: bool,
+    /// What tools hear of it as, if any has selected it.
+    pub watched: Option<&'static Operation>,
     /// Each parameter's type and word, in order.
     pub parameters: Vec<(Type, usize)>,
 }
@@ -63,13 +66,33 @@ pub enum Library {
     Unknown,
 }
 
+impl Hook {
+    /// Where handles are `int`s, the upper half of an argument's word is garbage.
+    pub fn handle(&self, word: u64) -> u64 {
+        match self.library {
+            Library::Mpi(mpi) => mpi.handle(word as usize) as u64,
+            _ => word,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Hooks(Mutex<FxHashMap<(Export, usize), &'static Hook>>);
 
 impl Hooks {
-    /// The hook for calls from the code at `caller`. None if no library defines the function.
-    pub fn bind(&self, process: &Process, export: Export, caller: usize) -> Option<&'static Hook> {
+    /// The hook for calls from the code at `caller`. None if no library defines the function, or
+    /// if that code is a tool's.
+    pub fn bind(
+        &self,
+        process: &'static Process,
+        export: Export,
+        caller: usize,
+    ) -> Option<&'static Hook> {
         loader::weak::correct_new_modules();
+        if tools::is_tool(caller) {
+            return None;
+        }
+        let tools = Tools::of(process);
         let real = loader::resolve(export, caller)?;
         if let Some(hook) = lock(&self.0).get(&(export, real)) {
             return Some(hook);
@@ -92,7 +115,8 @@ impl Hooks {
             form: Form::of(function),
             library,
             home: home.map_or(0..0, |home| home.range),
-            selected: process.selection.includes(function),
+            selected: process.selection.includes(function) && function.role != Role::Control,
+            watched: tools.and_then(|tools| tools.of_function(function)),
             parameters: place_parameters(function).0,
         };
         Some(lock(&self.0).entry((export, real)).or_insert_with(|| Box::leak(Box::new(hook))))

@@ -27,16 +27,30 @@ mod loader;
 mod log;
 mod mpi;
 mod names;
+mod pauses;
 mod probes;
 mod process;
 mod sampling;
 mod sites;
 mod sizes;
 mod thread;
+mod tools;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Tells the user of a failure of ours. It bypasses Rust's stderr lock, which a fork can strand.
 fn warn(message: &str) {
     let line = format!("rankscope: {message}\n");
     // SAFETY: the buffer is valid for its length.
     unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
+}
+
+/// Keeps errno and catches a panic.
+fn unnoticed<T>(step: impl FnOnce() -> T) -> Option<T> {
+    // SAFETY: this is the calling thread's own errno.
+    let saved = unsafe { *libc::__errno_location() };
+    let result = catch_unwind(AssertUnwindSafe(step)).ok();
+    // SAFETY: as above.
+    unsafe { *libc::__errno_location() = saved };
+    result
 }

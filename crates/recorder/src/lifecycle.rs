@@ -1,7 +1,7 @@
 //! Load, fork and exit.
 
 use crate::process::Process;
-use crate::{background, clock, loader, thread};
+use crate::{annotations, background, clock, loader, thread};
 use rankscope_format::clock::Anchor;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -21,6 +21,7 @@ unsafe extern "C" {
 extern "C" fn at_load() {
     mark_start();
     loader::note_first_modules();
+    annotations::kokkos::make_way();
     let _ = std::panic::catch_unwind(loader::weak::correct_new_modules);
     // A handler that is registered this early runs after the program's own and after every
     // destructor, so it sees an `MPI_Finalize` that is called from those.

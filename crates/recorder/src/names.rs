@@ -24,7 +24,9 @@ pub struct Names(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
-    ids: FxHashMap<Box<[u8]>, NameId>,
+    ids: FxHashMap<&'static [u8], NameId>,
+    /// By id, from 1. Each is terminated, and is never freed, since tools keep pointers to them.
+    texts: Vec<&'static [u8]>,
     /// The names and the bytes of each kind.
     spent: [(usize, usize); 2],
 }
@@ -50,7 +52,34 @@ impl Kind {
     }
 }
 
+/// A thread's latest names, by where the program had them. It spares regions the lock.
+pub struct Recent([(&'static [u8], NameId); 64]);
+
+impl Default for Recent {
+    fn default() -> Self {
+        Self([(&[], NameId::default()); 64])
+    }
+}
+
+impl Recent {
+    #[inline(always)]
+    pub fn id(&mut self, process: &Process, name: &[u8]) -> NameId {
+        let address = name.as_ptr() as usize;
+        let known = &mut self.0[(address ^ address >> 6 ^ name.len()) % 64];
+        if known.0 != name || known.1 == NameId::default() {
+            let id = process.name_of(Kind::Region, name);
+            *known = (process.names.text(id).to_bytes(), id);
+        }
+        known.1
+    }
+}
+
 impl Names {
+    pub fn text(&self, id: NameId) -> &'static CStr {
+        let text = lock(&self.0).texts.get((id.0 as usize).wrapping_sub(1)).copied();
+        text.and_then(|text| CStr::from_bytes_until_nul(text).ok()).unwrap_or_default()
+    }
+
     pub fn id(&self, process: &Process, kind: Kind, name: &[u8]) -> NameId {
         let name = &name[..name.len().min(LONGEST)];
         let mut table = lock(&self.0);
@@ -69,7 +98,9 @@ impl Names {
                 ));
             }
             let id = NameId(table.ids.len() as u32 + 1);
-            table.ids.insert(name.into(), id);
+            let text = [name, b"\0"].concat().leak();
+            table.ids.insert(&text[..name.len()], id);
+            table.texts.push(text);
             table.spent[kind as usize] = (names + 1, bytes + name.len());
             // Under the lock, so that no other thread can use the id before it is defined.
             process.define(&Definition::Name(id, String::from_utf8_lossy(name).into()));

@@ -3,7 +3,9 @@
 use crate::hook::Hooks;
 use crate::log::Log;
 use crate::names::{self, Names};
+use crate::pauses::Pauses;
 use crate::sites::Sites;
+use crate::tools::Tools;
 use crate::{ccl, mpi, warn};
 use rankscope_format::definition::Definition;
 use rankscope_format::event::NameId;
@@ -24,7 +26,9 @@ pub struct Process {
     pub sites: Sites,
     pub mpi: mpi::State,
     pub ccl: ccl::State,
-    names: Names,
+    pub names: Names,
+    pub pauses: Pauses,
+    pub tools: OnceLock<Option<Tools>>,
     pid: u32,
     log: OnceLock<Option<&'static Log>>,
     notes: Mutex<FxHashSet<String>>,
@@ -70,7 +74,7 @@ impl Process {
             let failed = |error| {
                 warn(&format!("process {} is not recorded: {}: {error}", self.pid, dir.display()));
             };
-            let log = Log::open(&dir).map_err(failed).ok()?;
+            let log = Log::open(&dir, &Self::get().pauses).map_err(failed).ok()?;
             crate::cuda::notes_on_variables().for_each(|note| log.define(&Definition::Note(note)));
             Some(log)
         })

@@ -3,7 +3,7 @@
 use crate::call::Call;
 use crate::log::Journal;
 use crate::process::Process;
-use crate::{arch, ccl, mpi, sites};
+use crate::{annotations, arch, ccl, mpi, sites, tools};
 use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,6 +21,8 @@ fn current() -> *const Thread {
 pub struct Thread {
     errno: *mut c_int,
     state: RefCell<State>,
+    /// Tools use it from inside a step.
+    pub tools: tools::Local,
 }
 
 pub struct State {
@@ -28,6 +30,7 @@ pub struct State {
     pub callers: sites::Callers,
     pub comms: mpi::CommCache,
     pub ccl: ccl::Local,
+    pub annotations: annotations::Local,
     /// None until the first recorded call.
     pub journal: Option<Journal>,
     /// The first `depth` are open. The rest are kept for their allocations.
@@ -53,19 +56,20 @@ impl Thread {
         unsafe {
             let errno = libc::__errno_location();
             let saved = *errno;
-            let (callers, comms, ccl, calls) = Default::default();
+            let (callers, comms, ccl, annotations, calls, tools) = Default::default();
             let process = Process::get();
             let state = State {
                 process,
                 callers,
                 comms,
                 ccl,
+                annotations,
                 journal: None,
                 calls,
                 depth: 0,
                 broken: false,
             };
-            let thread = Box::into_raw(Box::new(Self { errno, state: RefCell::new(state) }));
+            let thread = Box::into_raw(Box::new(Self { errno, state: RefCell::new(state), tools }));
             let key = END.get_or_init(|| {
                 let mut key = 0;
                 (libc::pthread_key_create(&mut key, Some(end)) == 0).then_some(key)

@@ -46,19 +46,25 @@ pub enum Gap {
     ProbesDropped {
         records: u64,
     },
+    Paused {
+        calls: u64,
+    },
 }
 
 impl Gap {
-    /// What is missing of a process's GPU work and regions.
+    /// What is missing of a process's GPU work and regions, and what its pauses hide.
     pub(crate) fn among_activities(ledger: &Ledger, has_exited: bool, is_alive: bool) -> Vec<Self> {
         let (records, ends) = (ledger.activities.discarded, ledger.activities.regions.unbalanced);
         let probes = ledger.activities.dropped_probes;
+        let paused = ledger.all_sites().filter(|site| site.is_paused).map(|site| site.calls);
+        let paused = Self::Paused { calls: paused.fold(0, u64::saturating_add) };
         let tail = if is_alive { Self::GpuTailPending } else { Self::GpuTailLost };
         let gaps = [
             (ledger.definitions.gpu_tracer.is_some() && !has_exited).then_some(tail),
             (records > 0).then_some(Self::GpuDiscarded { records }),
             (ends > 0).then_some(Self::UnbalancedRegions { ends }),
             (probes > 0).then_some(Self::ProbesDropped { records: probes }),
+            ledger.activities.pauses.has_any().then_some(paused),
         ];
         gaps.into_iter().flatten().collect()
     }
@@ -69,6 +75,7 @@ impl Gap {
             Self::Trimmed { calls }
             | Self::Overtaken { calls }
             | Self::Damaged { calls }
+            | Self::Paused { calls }
             | Self::Recovered { calls } => Some(calls),
             Self::Dropped { events } => Some(events),
             Self::GpuDiscarded { records } | Self::ProbesDropped { records } => Some(records),
@@ -138,6 +145,11 @@ impl fmt::Display for Gap {
                 f,
                 "a kernel's probes had too little room. Give them more blocks, groups or capacity, \
                  or collect them more often. Spans and instants that were dropped: {records}"
+            ),
+            Self::Paused { calls } => write!(
+                f,
+                "the recording was paused, by the program or by --delay or --duration. Calls that \
+                 are left out: {calls}"
             ),
             Self::UnbalancedRegions { ends } => write!(
                 f,

@@ -43,13 +43,19 @@ pub fn sort_into_worlds(processes: Vec<Process>) -> Vec<World> {
         let each = applicants.into_iter().map(|applicant| Group::of_one(applicant, trust_launcher));
         let (mut members, others): (Vec<_>, Vec<_>) = each.partition(Group::communicates);
         let (gpu_users, mut askers): (Vec<_>, Vec<_>) =
-            others.into_par_iter().partition(Group::has_gpu_work);
+            others.into_par_iter().partition(Group::has_work);
         let (mut numbered, rest): (Vec<_>, Vec<_>) =
             gpu_users.into_iter().partition(|user| trust_launcher && user.is_one_of_several());
         unnumbered.extend(rest);
         // Where others communicate, GPU work gives first claim to a rank, but starts no world.
         if members.is_empty() {
-            members = numbered;
+            // A rank's children inherit its number.
+            for process in numbered {
+                let is_parent =
+                    |earlier: &Group| earlier.taken == process.taken && earlier.outlives(&process);
+                if members.iter().any(is_parent) { &mut askers } else { &mut members }
+                    .push(process);
+            }
         } else {
             numbered.append(&mut askers);
             askers = numbered;
@@ -190,10 +196,13 @@ impl Group {
         self.world.ranks[0].process.standing.source != RankSource::None
     }
 
-    fn has_gpu_work(&self) -> bool {
+    /// It has used a GPU, or has annotations.
+    fn has_work(&self) -> bool {
         let Rank { process, identity, .. } = &self.world.ranks[0];
         let work = replay::last_ledger(process, identity).activities;
-        !(work.kernels.is_empty() && work.copies.is_empty() && work.counters.is_empty())
+        let on_gpu = work.kernels.len() + work.copies.len() + work.counters.len();
+        let annotated = work.regions.tree().len() + work.regions.marks.len() + work.gauges.len();
+        on_gpu + annotated > 0 || work.steps.durations.count > 0
     }
 
     /// A launch of one task says nothing about the workers that the task starts.
@@ -211,6 +220,12 @@ impl Group {
         let slack = if self.hosts.is_disjoint(&other.hosts) { CLOCK_DISAGREEMENT_NS } else { 0 };
         *self.life.start().max(other.life.start())
             <= self.life.end().min(other.life.end()).saturating_add(slack)
+    }
+
+    fn outlives(&self, other: &Self) -> bool {
+        self.run() == other.run()
+            && self.hosts == other.hosts
+            && self.life.contains(other.life.end())
     }
 
     fn absorb(&mut self, other: Self) {

@@ -73,8 +73,9 @@ struct Reader {
     /// How far the log has taken each lane of the ring.
     drained: FxHashMap<LaneId, u64>,
     trimmed: u64,
-    /// Calls in segments that were deleted after we had begun.
-    overtaken: u64,
+    /// Calls in segments that were deleted after we had begun, if any were.
+    overtaken: Option<u64>,
+    segment: Option<u32>,
     /// A segment has vanished since the last checkpoint.
     is_overtaken: bool,
     /// Calls in damaged or missing batches, if there was any damage.
@@ -170,6 +171,9 @@ impl<'a> Player<'a> {
         let Self { unread, events, reader, .. } = self;
         let Some((number, range)) = unread.front_mut() else { return };
         let (number, path) = (*number, self.process.segment_path(*number));
+        // Once its recording has ended for good, a process keeps only its newest segment.
+        let follows_hole = reader.segment.replace(number).is_some_and(|last| last + 1 < number);
+        reader.is_overtaken |= follows_hole && reader.ledger.activities.pauses.is_final;
         let piece = if play_all { READ_AT_ONCE_TO_THE_END } else { READ_AT_ONCE };
         let walked = blocks::walk(&path, range.start..range.end.max(range.start), piece, |found| {
             let read = match found {
@@ -259,7 +263,8 @@ impl<'a> Player<'a> {
         let Reader { ledger, trimmed, overtaken, damaged, recovered, .. } = reader;
         let dropped = ledger.lost.saturating_sub(damaged.unwrap_or(0));
         gaps.extend((trimmed != 0).then_some(Gap::Trimmed { calls: trimmed }));
-        gaps.extend((overtaken != 0).then_some(Gap::Overtaken { calls: overtaken }));
+        let overtaken = overtaken.filter(|&calls| calls != 0 && !ledger.activities.pauses.is_final);
+        gaps.extend(overtaken.map(|calls| Gap::Overtaken { calls }));
         gaps.extend((recovered != 0).then_some(Gap::Recovered { calls: recovered }));
         let unrecovered = damaged.filter(|&calls| calls > recovered || recovered == 0);
         gaps.extend(unrecovered.map(|calls| Gap::Damaged { calls: calls - recovered }));
@@ -340,7 +345,7 @@ impl Reader {
         } else if was_overtaken {
             let calls = checkpoint.calls.saturating_sub(self.ledger.calls);
             self.ledger.replay(observer).gap(calls);
-            self.overtaken = self.overtaken.saturating_add(calls);
+            self.overtaken = Some(self.overtaken.unwrap_or(0).saturating_add(calls));
             self.drained.clear();
         } else if checkpoint.calls != self.ledger.calls {
             self.declare_missing(checkpoint.calls, observer);
@@ -363,7 +368,8 @@ impl Reader {
         let mut gaps = Vec::new();
         let lanes = || (0..).map(LaneId).zip(snapshot.lanes());
         let logged = |id| self.drained.get(&id).copied();
-        let log_is_complete = self.trimmed == 0 && self.overtaken == 0 && self.damaged.is_none();
+        let log_is_complete =
+            self.trimmed == 0 && self.overtaken.is_none() && self.damaged.is_none();
         let is_ahead_of_log = |(id, lane): (LaneId, Lane)| {
             logged(id).or(log_is_complete.then_some(0)).is_some_and(|logged| logged < lane.tail())
         };

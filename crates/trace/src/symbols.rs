@@ -6,8 +6,9 @@
 use crate::names::readable;
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
-use rankscope_format::definition::{Location, Module};
+use rankscope_format::definition::{Frame, Location, Module};
 use rankscope_format::event::SiteId;
+use rankscope_format::layout::RECORDER_NAME;
 use rankscope_format::ledger::Definitions;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -43,7 +44,16 @@ impl fmt::Display for Place {
     }
 }
 
-type Places = BTreeMap<u64, Place>;
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Found {
+    #[serde(flatten)]
+    place: Place,
+    /// The functions that its own was inlined into, innermost first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    inside: Vec<String>,
+}
+
+type Places = BTreeMap<u64, Found>;
 
 #[derive(Default)]
 pub struct Symbols {
@@ -65,9 +75,13 @@ impl Symbols {
 
         let mut wanted = BTreeMap::<&Module, BTreeSet<u64>>::new();
         for definitions in defined {
-            for (module, address) in
-                definitions.sites.values().filter_map(|site| native(definitions, site))
-            {
+            let sampled = definitions.frames.values().filter_map(|frame| match frame {
+                Frame::Code { location, .. } => Some(location),
+                _ => None,
+            });
+            let locations = definitions.sites.values().chain(sampled);
+            let in_files = locations.filter_map(|location| native(definitions, location));
+            for (module, address) in in_files.filter(|(module, _)| has_file(module)) {
                 if symbols.modules.get(module).is_none_or(|places| !places.contains_key(&address)) {
                     wanted.entry(module).or_default().insert(address);
                 }
@@ -102,24 +116,44 @@ impl Symbols {
     }
 
     pub fn place(&self, definitions: &Definitions, site: SiteId) -> Place {
-        let location = definitions.sites.get(&site);
-        if let Some(Location::Source { file, line, function }) = location.cloned() {
-            return Place {
-                function: Some(function),
-                file: Some(file),
-                line: Some(line),
-                address: None,
-            };
+        let location = definitions.sites.get(&site).unwrap_or(&Location::Unknown);
+        self.place_at(definitions, location)
+    }
+
+    pub fn place_at(&self, definitions: &Definitions, location: &Location) -> Place {
+        if let Location::Source { file, line, function } = location.clone() {
+            let (function, file, line) = (Some(function), Some(file), Some(line));
+            return Place { function, file, line, address: None };
         }
-        let Some((module, address)) = location.and_then(|site| native(definitions, site)) else {
+        let Some((module, address)) = native(definitions, location) else {
             return Place::default();
         };
-        let known = self.modules.get(module).and_then(|places| places.get(&address));
         Place {
             address: Some(format!("{}+{address:#x}", file_name(&module.path))),
-            ..known.cloned().unwrap_or_default()
+            ..self.found(module, address).map(|found| found.place.clone()).unwrap_or_default()
         }
     }
+
+    /// The functions at an address, innermost first, and the name of their module's file.
+    pub fn functions_at<'a>(
+        &'a self,
+        definitions: &'a Definitions,
+        location: &Location,
+    ) -> (impl Iterator<Item = &'a str> + use<'a>, &'a str) {
+        let native = native(definitions, location);
+        let found = native.and_then(|(module, address)| self.found(module, address));
+        let functions = found.into_iter().flat_map(|it| it.place.function.iter().chain(&it.inside));
+        (functions.map(String::as_str), native.map_or("", |(module, _)| file_name(&module.path)))
+    }
+
+    fn found(&self, module: &Module, address: u64) -> Option<&Found> {
+        self.modules.get(module)?.get(&address)
+    }
+}
+
+/// The kernel's own code, such as `[vdso]`, has none, and the recorder's is gone with the job.
+fn has_file(module: &Module) -> bool {
+    !module.path.starts_with('[') && !file_name(&module.path).starts_with(RECORDER_NAME)
 }
 
 fn file_name(path: &str) -> &str {
@@ -156,7 +190,7 @@ fn look_up(module: &Module, addresses: BTreeSet<u64>) -> Result<Places, String> 
 }
 
 /// The innermost of the functions inlined at an address that is not an MPI's C++ binding.
-fn users_frame(symbol: &Sym) -> Place {
+fn users_frame(symbol: &Sym) -> Found {
     let inlined = symbol.inlined.iter().map(|frame| (&frame.name, frame.code_info.as_ref()));
     let mut frames = inlined.rev().chain([(&symbol.name, symbol.code_info.as_deref())]).peekable();
     let innermost = frames.peek().copied();
@@ -166,12 +200,13 @@ fn users_frame(symbol: &Sym) -> Place {
     };
     let Some((name, code)) = frames.find(|(_, code)| !code.is_some_and(is_binding)).or(innermost)
     else {
-        return Place::default();
+        return Found::default();
     };
-    Place {
+    let place = Place {
         function: Some(readable(name)),
         file: code.map(|code| code.to_path().to_string_lossy().into_owned()),
         line: code.and_then(|code| code.line),
         address: None,
-    }
+    };
+    Found { place, inside: frames.map(|(name, _)| readable(name)).collect() }
 }

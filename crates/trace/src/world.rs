@@ -134,6 +134,11 @@ impl Rank {
         self.scale.own(world_time.min(i64::MAX as u64) as i64).max(0) as u64
     }
 
+    /// Begins the names of its files.
+    pub fn stem(&self) -> &str {
+        &self.process.stem
+    }
+
     /// Counts the world's clocks from 0. Ranks that share a clock have the same.
     pub fn clock(&self) -> usize {
         self.clock

@@ -37,6 +37,8 @@ enum Benchmark {
     PingPong,
     /// Time added to a step of six calls with requests and changing sizes
     Halo,
+    /// Time added by a region, by a tool's empty callback, and by sampling
+    Extras,
     /// Disk and memory in a long run
     Footprint,
     /// Time added to starting and ending a job
@@ -76,6 +78,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             Benchmark::Halo => {
                 latency(rig()?, "Halo step, 6 calls", 2, &["./calls", "halo", "200000"])
             }
+            Benchmark::Extras => extras(rig()?),
             Benchmark::Footprint => footprint(rig()?),
             Benchmark::Startup => startup(rig()?),
             Benchmark::Report => report_speed(rig()?),
@@ -104,6 +107,40 @@ fn latency(rig: &Rig, title: &str, ranks: u32, program: &[&str]) -> Result<Table
             format!("{:.1}", time(tool)?),
             format!("{:.1}", added(tool)?),
             format!("{:.2}", added(tool)? / added(Tool::EzTrace)?),
+        ]);
+    }
+    Ok(table)
+}
+
+fn extras(rig: &Rig) -> Result<Table> {
+    let cases = [
+        ("A region", Tool::Bare, Tool::Rankscope, ["region", "10000000"]),
+        (
+            "An empty callback",
+            Tool::Rankscope,
+            Tool::RankscopeWith("--tool=empty.so"),
+            ["null", "10000000"],
+        ),
+        (
+            "Sampling, a step of computing",
+            Tool::Rankscope,
+            Tool::RankscopeWith("--sample"),
+            ["compute", "2000000"],
+        ),
+    ];
+    let mut table =
+        Table::new(["On a pinned rank", "ns without", "Added ns", "On its own thread", "Added"]);
+    for (title, without, with, [workload, repeats]) in cases {
+        let runs =
+            rig.interleave(&[without, with], 1, &["./calls", workload, repeats], rig.rounds)?;
+        let time = |tool, figure| runs.median(tool, |run| run.printed(figure));
+        let added = |figure| anyhow::Ok(time(with, figure)? - time(without, figure)?);
+        table.row([
+            title.into(),
+            format!("{:.1}", time(without, "ns")?),
+            format!("{:.1}", added("ns")?),
+            format!("{:.1}", added("own_ns")?),
+            format!("{:.2}%", 100.0 * added("ns")? / time(without, "ns")?),
         ]);
     }
     Ok(table)

@@ -22,6 +22,8 @@ pub enum Tool {
     EzTrace,
     Rankscope,
     RankscopeWithSummary,
+    /// With one more option.
+    RankscopeWith(&'static str),
 }
 
 impl fmt::Display for Tool {
@@ -32,6 +34,7 @@ impl fmt::Display for Tool {
             Tool::EzTrace => "EZTrace",
             Tool::Rankscope => "rankscope --quiet",
             Tool::RankscopeWithSummary => "rankscope",
+            Tool::RankscopeWith(option) => option,
         })
     }
 }
@@ -57,7 +60,9 @@ impl<'a> Rig<'a> {
         // Not in /tmp, which may be memory: traces belong on a disk.
         let folder = TempDir::new_in(sh.create_dir(project::output("bench"))?)?;
         let (sources, here) = (Path::new("xtask/workloads"), folder.path());
-        mpi.compile(sh, &sources.join("calls.c"), &[], &here.join("calls"))?;
+        mpi.compile(sh, &sources.join("calls.c"), &["-Iinclude"], &here.join("calls"))?;
+        let tool = ["-Iinclude", "-shared", "-fPIC"];
+        mpi.compile(sh, &sources.join("empty_tool.c"), &tool, &here.join("empty.so"))?;
         mpi.compile(sh, &sources.join("floor.c"), &["-shared", "-fPIC"], &here.join("floor.so"))?;
         sh.copy_file(sources.join("small-box.lmp"), here)?;
         sh.copy_file("crates/cli/tests/programs/hpccinf.txt", here)?;
@@ -92,6 +97,9 @@ impl<'a> Rig<'a> {
             Tool::Floor => cmd!(sh, "{launcher} {options...} -x LD_PRELOAD=./floor.so"),
             Tool::EzTrace => cmd!(sh, "{launcher} {options...} eztrace -t openmpi -o {trace}"),
             Tool::Rankscope => cmd!(sh, "{rankscope} run --quiet -o {trace} -- {words...}"),
+            Tool::RankscopeWith(option) => {
+                cmd!(sh, "{rankscope} run --quiet {option} -o {trace} -- {words...}")
+            }
             Tool::RankscopeWithSummary => cmd!(sh, "{rankscope} run -o {trace} -- {words...}"),
         };
 

@@ -58,7 +58,7 @@ fn standing_out(facts: Facts, bins: Range<usize>, factor: u64) -> Vec<usize> {
 /// Noise makes a rank late as often as early, so it causes waiting without doing more in all.
 fn has_worked_more(facts: Facts, party: usize) -> bool {
     facts.waits.totals[party].as_ref().is_some_and(|totals| {
-        let extra = ExtraTime::of(facts, party).time_ns;
+        let extra = ExtraTime::time_ns(facts, party);
         extra.saturating_mul(totals.victims.into()) >= totals.caused.total() / 2
     })
 }

@@ -10,11 +10,12 @@ use crate::annotations::Annotations;
 use crate::gpu::GpuWork;
 use crate::metrics::MetricRow;
 use crate::profile::Profile;
+use crate::samples::Samples;
 use crate::waits::{Site, Waits};
 use rankscope_trace::World;
 use std::cmp::Reverse;
 
-pub use extra_time::ExtraTime;
+pub use extra_time::{ExtraFunction, ExtraTime};
 
 /// Nothing below this share of all ranks' time is a finding.
 const NOTABLE: f64 = 0.02;
@@ -95,6 +96,7 @@ pub struct Facts<'a> {
     pub gpu: &'a GpuWork,
     pub annotations: &'a Annotations,
     pub metrics: &'a [MetricRow],
+    pub samples: &'a Samples,
 }
 
 impl Facts<'_> {
@@ -117,7 +119,9 @@ impl Facts<'_> {
     }
 
     fn share(self, time: u64) -> f64 {
-        let alive = || self.profile.ranks.iter().map(|rank| u128::from(rank.wall_ns)).sum();
+        let alive = || {
+            self.profile.ranks.iter().map(|rank| u128::from(rank.wall_ns - rank.paused_ns)).sum()
+        };
         let whole = Some(self.waits.whole).filter(|&whole| whole > 0).unwrap_or_else(alive);
         time as f64 / whole.max(1) as f64
     }

@@ -41,7 +41,8 @@ pub fn find(facts: Facts, blamed: u64) -> Option<Finding> {
     let is_clear = factor >= SLOWER
         && relapses <= after.len() / 10
         && usual >= FEWEST_CALLS * callers.len() as u64;
-    if !is_clear || waits.runtime() < SHORTEST_RUN_NS {
+    let has_long_pauses = waits.active().any(|(_, totals)| totals.paused > waits.period.width);
+    if !is_clear || has_long_pauses || waits.runtime() < SHORTEST_RUN_NS {
         return None;
     }
 

@@ -184,7 +184,7 @@ fn hang_before_kill(web: &Web, deaths: &Deaths) -> Option<Hang> {
     let find = |patience| verdict::find_hang(&Web::new(web.directory, web.mail, patience));
     let longest_wait = |subject: &Subject| {
         let is_routine = |role| !matches!(role, Role::Init | Role::Create(_));
-        let calls = subject.ledger.sites().filter(|site| is_routine(site.function.role));
+        let calls = subject.ledger.all_sites().filter(|site| is_routine(site.function.role));
         let operations = subject.ledger.activities.operations.totals.values();
         calls.map(|site| site.longest).chain(operations.map(|kind| kind.timed.longest)).max()
     };

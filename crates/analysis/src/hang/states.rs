@@ -88,8 +88,7 @@ fn fill_in(mut state: RankState, subject: &Subject, needs: &[Vec<Need>]) -> Rank
     state.presence = Some(subject.glimpse.presence);
     state.left =
         subject.foremost().and_then(|open| open.left).map(|left| (left.function, left.site));
-    let regions = subject.ledger.activities.regions.open_on(subject.rank.identity.pid);
-    state.region = regions.last().map(|region| region.name);
+    state.region = subject.ledger.region_on(subject.rank.identity.pid);
     state.quiet_ns = subject.age(subject.progressed());
     state.doing = if subject.is_finished { Doing::Finished } else { Doing::Outside };
     let waits = subject.waits.iter().zip(needs);

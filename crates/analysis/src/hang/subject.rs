@@ -102,7 +102,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn calls_of(&self, function: FunctionId) -> u64 {
-        let sites = self.ledger.sites().filter(|totals| totals.function.id == function);
+        let sites = self.ledger.all_sites().filter(|totals| totals.function.id == function);
         sites.fold(0, |sum, totals| sum.saturating_add(totals.calls))
     }
 

@@ -48,12 +48,17 @@ pub struct Account {
     gpu_open: FxHashMap<u64, Split>,
     /// The one that started last is kept apart. It is nearly always the next to end.
     gpu_latest: Option<(u64, Split)>,
+    /// No time before this is booked for the GPU.
+    gpu_floor: u64,
+    /// In a pause: its start, and `totals.split` then.
+    before_pause: Option<(u64, Split)>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct PartyTotals {
     pub begin: u64,
     pub end: u64,
+    pub paused: u64,
     pub split: Split,
     /// Its work, by the site that it followed and the site that it led to.
     pub gaps: FxHashMap<(SiteIndex, SiteIndex), u64>,
@@ -98,7 +103,7 @@ impl Lateness {
 
 impl PartyTotals {
     pub fn span(&self) -> u64 {
-        self.end.saturating_sub(self.begin)
+        self.end.saturating_sub(self.begin).saturating_sub(self.paused)
     }
 
     pub fn useful(&self) -> u64 {
@@ -123,12 +128,38 @@ impl Account {
             host_busy_until: time,
             gpu_open,
             gpu_latest: None,
+            gpu_floor: time,
+            before_pause: None,
         }
     }
 
     /// Begins afresh at `time`, but for the work done.
     pub fn reopen(&mut self, party: PartyId, time: u64) {
-        *self = Self::open(party, time, self.progress.work.max(self.credit), self.excused);
+        let before_pause = self.before_pause.map(|_| (time, Split::default()));
+        let fresh = Self::open(party, time, self.progress.work.max(self.credit), self.excused);
+        *self = Self { before_pause, ..fresh };
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.before_pause.is_some()
+    }
+
+    pub fn pause(&mut self, time: u64) {
+        self.before_pause.get_or_insert((time.max(self.totals.end), self.totals.split));
+    }
+
+    /// Takes back what was booked in the pause. Its work still counts for how far the party has got.
+    pub fn resume(&mut self) {
+        let Some((since, split)) = self.before_pause.take() else { return };
+        let work = self.totals.useful();
+        self.totals.paused += self.totals.end.saturating_sub(since);
+        self.totals.split = split;
+        self.credit = self.credit.saturating_add(work.saturating_sub(self.totals.useful()));
+        self.unfiled.0 = self.totals.useful();
+        self.host_busy_until = self.host_busy_until.max(self.totals.end);
+        self.gpu_open.clear();
+        self.gpu_latest = None;
+        self.gpu_floor = self.totals.end;
     }
 
     /// Takes the time up to `time` that has not been booked as communication for work.
@@ -137,7 +168,7 @@ impl Account {
         self.credit = self.credit.saturating_add((self.excused * elapsed as f64) as u64);
         self.totals.end += elapsed;
         let work = self.totals.useful();
-        if work >= self.unfiled.0.saturating_add(GRAIN_NS) {
+        if work >= self.unfiled.0.saturating_add(GRAIN_NS) && !self.is_paused() {
             *self.totals.gaps.entry((self.unfiled.1, site)).or_default() += work - self.unfiled.0;
             self.unfiled.0 = work;
         }
@@ -146,8 +177,13 @@ impl Account {
 
     pub fn follow_path(&mut self, doing: Doing, time: u64, keep_from: u64) {
         if time >= self.path.end().saturating_add(GRAIN_NS) {
-            self.path.extend(doing, time, keep_from);
+            self.extend_path(doing, time, keep_from);
         }
+    }
+
+    pub fn extend_path(&mut self, doing: Doing, time: u64, keep_from: u64) {
+        let site = if self.is_paused() { Doing::PAUSED } else { doing.site };
+        self.path.extend(Doing { site, ..doing }, time, keep_from);
     }
 
     pub fn arrive(&mut self, step: &Step, id: u64, keep_from: u64) -> Arrival {
@@ -159,7 +195,8 @@ impl Account {
             first: time,
             last: time,
         });
-        (postings.count, postings.last) = (postings.count + 1, time);
+        (postings.count, postings.last) =
+            (postings.count + u64::from(self.before_pause.is_none()), time);
         if on_gpu {
             self.gpu_open.extend(self.gpu_latest.replace((id, self.totals.split)));
         }
@@ -191,7 +228,7 @@ impl Account {
         blocked: Blocked,
         relief: Option<u64>,
     ) -> (u64, u64) {
-        let floor = if step.on_gpu { self.totals.begin } else { self.host_busy_until };
+        let floor = if step.on_gpu { self.gpu_floor } else { self.host_busy_until };
         let since = blocked.since.max(floor);
         let mut wait = relief.map_or(0, |relief| relief.saturating_sub(since));
         let mut all = blocked.inside.min(step.time.saturating_sub(since)).max(wait);

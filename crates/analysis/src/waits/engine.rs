@@ -36,6 +36,7 @@ pub struct Engine<'a> {
     period: Period,
     /// For each party.
     openings: Vec<(u64, Idleness)>,
+    is_paused: Vec<bool>,
     keep_path_from: u64,
     /// The ends so far of the call whose return is yet to come. Nothing comes between them.
     ended: Vec<Exchange>,
@@ -70,6 +71,7 @@ impl<'a> Engine<'a> {
                 .iter()
                 .map(|party| (head_starts[party.index], idleness[party.index]))
                 .collect(),
+            is_paused: vec![false; roster.parties.len()],
             keep_path_from,
             meetings: Meetings::new(&roster.attendance),
             ended,
@@ -81,22 +83,29 @@ impl<'a> Engine<'a> {
     }
 
     pub fn take(&mut self, step: &Step) {
-        if let Kind::Gap = step.kind {
-            return self.messages.forget();
+        match step.kind {
+            Kind::Gap => return self.messages.forget(),
+            Kind::Pause(is_paused) => return self.pause(step, is_paused),
+            _ => {}
         }
         let account = self.accounts[step.party as usize].get_or_insert_with(|| {
             let (head_start, idleness) = self.openings[step.party as usize];
             // A trimmed log does not show when the run began.
             let begin = if self.period.start == 0 { step.time } else { 0 };
             let run = self.period.time_of(Timeline::BINS).saturating_sub(begin);
-            Account::open(step.party, step.time, head_start, idleness.excused(run))
+            let mut account =
+                Account::open(step.party, step.time, head_start, idleness.excused(run));
+            if self.is_paused[step.party as usize] {
+                account.pause(step.time);
+            }
+            account
         });
         if account.totals.begin < self.period.start && self.period.has(step.time) {
             account.reopen(step.party, self.period.start);
         }
         account.add_overhead(step);
         match step.kind {
-            Kind::Tick | Kind::Gap => {}
+            Kind::Tick | Kind::Gap | Kind::Pause(_) => {}
             Kind::Attend => {
                 let arrival = account.arrive(step, 0, self.keep_path_from);
                 for &(comm, number) in &account.meetings {
@@ -109,6 +118,27 @@ impl<'a> Engine<'a> {
             Kind::Withdraw(exchange) => self.messages.withdraw(exchange),
             Kind::Done(exchange) => self.ended.push(exchange),
             Kind::Return(blocked) => self.end_call(step, blocked),
+        }
+    }
+
+    /// For all of the rank's parties. The host's is the first.
+    #[cold]
+    fn pause(&mut self, step: &Step, is_paused: bool) {
+        let (first, parties) = (step.party as usize, self.parties);
+        for party in
+            (first..parties.len()).take_while(|&at| parties[at].index == parties[first].index)
+        {
+            self.is_paused[party] = is_paused;
+            let Some(account) = &mut self.accounts[party] else { continue };
+            if is_paused {
+                account.add_overhead(step);
+                account.pause(step.time);
+            } else {
+                let doing = Doing { party: party as PartyId, site: step.site, is_transfer: false };
+                account.extend_path(doing, step.time, self.keep_path_from);
+                account.catch_up(step.time, step.site);
+                account.resume();
+            }
         }
     }
 
@@ -151,7 +181,8 @@ impl<'a> Engine<'a> {
         let (wait, transfer) = account.measure(step, last.id, blocked, relief);
         let reason = keeper.as_ref().map_or(Reason::Collective, |keeper| keeper.reason);
         account.totals.split.add(reason, wait, transfer);
-        if self.period.has(step.time) {
+        let is_counted = self.period.has(step.time) && !account.is_paused();
+        if is_counted {
             self.sites[step.site as usize].split.add(reason, wait, transfer);
         }
         let end = if last.comm == FINALE { relief.unwrap_or(blocked.since) } else { step.time };
@@ -163,7 +194,7 @@ impl<'a> Engine<'a> {
             Some(Keeper { arrival, .. }) => {
                 account.path = arrival.path.clone();
                 let last_stretch = doing(arrival.party, arrival.site, false);
-                account.path.extend(last_stretch, arrival.time.min(end), self.keep_path_from);
+                account.extend_path(last_stretch, arrival.time.min(end), self.keep_path_from);
             }
             None => account.follow_path(
                 doing(step.party, step.site, false),
@@ -172,7 +203,7 @@ impl<'a> Engine<'a> {
             ),
         }
         account.follow_path(doing(step.party, step.site, true), end, self.keep_path_from);
-        if let Some(keeper) = keeper.filter(|_| self.period.has(step.time)) {
+        if let Some(keeper) = keeper.filter(|_| is_counted) {
             self.blame(step, keeper, wait);
         }
     }

@@ -86,6 +86,10 @@ impl<'a> Feed<'a> {
         self.host.push(Step { time, overhead, party, site, on_gpu: false, kind }, self.slack);
     }
 
+    pub fn pause(&mut self, own_time: u64, is_paused: bool) {
+        self.push(own_time, Kind::Pause(is_paused));
+    }
+
     /// NCCL's calls only enqueue. Their exchanges take place on the GPU.
     #[inline]
     fn exchanges(&self, transfer: &Transfer) -> impl Iterator<Item = Exchange> + use<> {
@@ -292,9 +296,12 @@ impl Observer for Feed<'_> {
         self.gpu.enqueued(operation);
     }
 
-    fn activity(&mut self, _: &Thread, _: u64, activity: &Activity) {
-        if let Activity::Started(started) = activity {
-            self.gpu.started(started.operation, started.start);
+    fn activity(&mut self, _: &Thread, time: u64, activity: &Activity) {
+        match activity {
+            Activity::Started(started) => self.gpu.started(started.operation, started.start),
+            Activity::Paused(_) => self.pause(time, true),
+            Activity::Resumed(_) => self.pause(time, false),
+            _ => {}
         }
     }
 

@@ -122,15 +122,18 @@ impl Waits {
         }
         stream.for_each(|step| engine.take(step));
 
-        let Engine { accounts, sites: site_totals, messages, links, .. } = engine;
+        let Engine { mut accounts, sites: site_totals, messages, links, .. } = engine;
+        accounts.iter_mut().flatten().for_each(|account| account.resume());
         let last = accounts
             .iter()
             .flatten()
             .max_by_key(|account| (account.totals.end, account.path.end()));
-        let path = last.map(|last| last.path.totals()).unwrap_or_default();
+        let mut path = last.map(|last| last.path.totals()).unwrap_or_default();
+        path.retain(|doing, _| doing.site != Doing::PAUSED);
         let mut legs = Vec::from_iter(
             last.filter(|_| legs_from.is_some()).into_iter().flat_map(|last| last.path.legs()),
         );
+        legs.retain(|leg| leg.doing.site != Doing::PAUSED);
         legs.reverse();
         let totals: Vec<_> = accounts
             .into_iter()
@@ -159,10 +162,10 @@ impl Waits {
         self.totals.iter().enumerate().filter_map(|(party, totals)| Some((party, totals.as_ref()?)))
     }
 
-    /// From the first party's beginning to the last one's end.
+    /// From the first party's beginning to the last one's end, less its pauses.
     pub(crate) fn runtime(&self) -> u64 {
         let begin = self.active().map(|(_, totals)| totals.begin).min().unwrap_or(0);
-        self.active().map(|(_, totals)| totals.end - begin).max().unwrap_or(0)
+        self.active().map(|(_, totals)| totals.end - begin - totals.paused).max().unwrap_or(0)
     }
 }
 

@@ -21,6 +21,11 @@ pub struct Doing {
     pub is_transfer: bool,
 }
 
+impl Doing {
+    /// The site of a stretch that was not recorded.
+    pub(super) const PAUSED: SiteIndex = SiteIndex::MAX;
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Leg {
     pub doing: Doing,

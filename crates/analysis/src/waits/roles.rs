@@ -32,7 +32,7 @@ impl Idleness {
                 let is_communication =
                     |role| !matches!(role, Role::Init | Role::Read | Role::Write);
                 let sites =
-                    history.ledger.sites().filter(|site| is_communication(site.function.role));
+                    history.ledger.all_sites().filter(|site| is_communication(site.function.role));
                 sites.fold((0u64, 0u64), |(all, own), site| {
                     let index = glossary.sites.get(&(site.site, site.function.id));
                     let is_own =

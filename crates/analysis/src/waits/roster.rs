@@ -94,7 +94,7 @@ impl Roster {
                 index,
             }));
 
-            let called = ledger.sites().map(|totals| (totals.site, totals.function.id));
+            let called = ledger.all_sites().map(|totals| (totals.site, totals.function.id));
             let unseen = ledger.activities.operations.totals.keys();
             for (site, function) in called.chain(unseen.map(|kind| (SiteId(0), kind.function))) {
                 let place = symbols.place(&ledger.definitions, site).to_string();

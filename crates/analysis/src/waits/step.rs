@@ -22,6 +22,8 @@ pub enum Kind {
     Tick,
     /// Events are missing here.
     Gap,
+    /// Its rank's recording is paused from here, or resumed.
+    Pause(bool),
     /// The party is ready for its part in an exchange.
     Post(Exchange),
     /// After some work, it has entered a wait. Most MPIs move data only while both ends are in a call.

@@ -70,12 +70,15 @@ impl<'a> Stream<'a> {
 
     /// Takes over from the checkpoint with which a trimmed log begins.
     fn take_up(&mut self, Source { rank, player, feed, .. }: &mut Source, glossary: &Glossary) {
-        let Some(ledger) = player.as_ref().map(Player::ledger).filter(|ledger| ledger.calls > 0)
-        else {
+        let ledger = player.as_ref().map(Player::ledger);
+        if let Some(ledger) = ledger.filter(|ledger| ledger.activities.pauses.is_on()) {
+            feed.pause(ledger.latest, true);
+        }
+        let Some(ledger) = ledger.filter(|ledger| ledger.calls > 0) else {
             return self.head_starts.push(0);
         };
         let on_gpu = ledger.activities.operations.totals.values().map(|totals| totals.timed.time);
-        let communicating = ledger.sites().map(|site| site.time).chain(on_gpu);
+        let communicating = ledger.all_sites().map(|site| site.time).chain(on_gpu);
         let lived = ledger.latest.saturating_sub(rank.identity.started.ns);
         self.head_starts.push(communicating.fold(lived, u64::saturating_sub));
         (feed.first_call, self.start) =

@@ -4,13 +4,13 @@ use std::env;
 use std::path::Path;
 
 use anyhow::Result;
+use rankscope_format::layout::RECORDER_NAME;
 use rankscope_nvidia::Library;
 
 use super::check::{Check, Status, side_by_side};
 use super::probe::{Probe, Prober};
 use super::search::Places;
 use super::sys;
-use crate::run::library::NAME_PREFIX;
 
 const SUBJECT: &str = "nccl";
 const PLUGIN: &str = "NCCL_PROFILER_PLUGIN";
@@ -30,7 +30,8 @@ pub fn checks(places: &Places, prober: Prober) -> Vec<Check> {
 }
 
 fn other_plugin() -> Option<Check> {
-    let plugin = env::var(PLUGIN).ok().filter(|it| !it.is_empty() && !it.contains(NAME_PREFIX))?;
+    let plugin =
+        env::var(PLUGIN).ok().filter(|it| !it.is_empty() && !it.contains(RECORDER_NAME))?;
     Some(if plugin.eq_ignore_ascii_case("none") {
         let text = format!("{PLUGIN}={plugin} turns off the GPU's times");
         Check::new(SUBJECT, Status::Limited, text, &format!("unset {PLUGIN}"))

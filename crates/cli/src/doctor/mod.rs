@@ -11,6 +11,7 @@ mod gpu;
 mod mpi;
 mod permissions;
 pub mod probe;
+mod sampling;
 mod search;
 #[allow(unsafe_code)]
 mod sys;
@@ -68,6 +69,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
         &|| gpu::cupti_checks(&places, prober),
         &|| counters::checks(prober),
         &permissions::checks,
+        &sampling::checks,
         &clock::checks,
         &|| folder::checks(&dir, prober),
     ];

@@ -1,6 +1,6 @@
 //! Findings in plain words.
 
-use rankscope_analysis::findings::{ExtraTime, Finding, Habit, What};
+use rankscope_analysis::findings::{ExtraFunction, ExtraTime, Finding, Habit, What};
 use rankscope_analysis::waits::Site;
 use rankscope_trace::{World, short_kernel_name};
 use serde::Serialize;
@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::text::{bytes, count, counted, duration};
 
 const LONGEST_KERNEL: usize = 60;
+const FUNCTIONS_NAMED: usize = 4;
 
 #[derive(Serialize)]
 pub struct Worded {
@@ -18,6 +19,8 @@ pub struct Worded {
     cost_ns: u64,
     #[serde(rename = "where")]
     place: String,
+    region: Option<String>,
+    functions: Vec<ExtraFunction>,
     pub text: String,
 }
 
@@ -25,7 +28,21 @@ impl Worded {
     pub fn new(finding: &Finding, world: &World) -> Self {
         let &Finding { rank, device, cost_ns, .. } = finding;
         let (host, place, text) = (host(world, rank).into(), place(finding), text(finding, world));
-        Self { kind: finding.what.kind(), rank, device, host, cost_ns, place, text }
+        let (region, functions) = match &finding.what {
+            What::LateRank { extra, .. } => (extra.region.clone(), extra.functions.clone()),
+            _ => Default::default(),
+        };
+        Self {
+            kind: finding.what.kind(),
+            rank,
+            device,
+            host,
+            cost_ns,
+            place,
+            region,
+            functions,
+            text,
+        }
     }
 }
 
@@ -71,7 +88,9 @@ fn text(finding: &Finding, world: &World) -> String {
             });
             let opening =
                 format!("Rank {who} kept {} waiting, {cost}{during}.", counted(*victims, "rank"));
-            opening + &lateness(finding.site.as_ref().zip(*habit), extra)
+            opening
+                + &lateness(finding.site.as_ref().zip(*habit), extra)
+                + &sampled(&extra.functions)
         }
         What::SlowHost { ranks, slower_by } => format!(
             "Host {} kept the others waiting, {cost}. Each of its {ranks} ranks took at least {} longer over its work than those of other hosts.",
@@ -148,4 +167,15 @@ fn lateness(late_to: Option<(&Site, Habit)>, extra: &ExtraTime) -> String {
         ));
     }
     if clauses.is_empty() { String::new() } else { format!(" It {}.", clauses.join(", ")) }
+}
+
+/// Of a long chain of calls, both ends say the most.
+fn sampled(functions: &[ExtraFunction]) -> String {
+    let (outer, rest) = functions.split_at(functions.len().min(FUNCTIONS_NAMED / 2));
+    let inner = &rest[rest.len().saturating_sub(FUNCTIONS_NAMED / 2)..];
+    let each = outer.iter().chain(inner).map(|ExtraFunction { name, extra_ns, asleep }| {
+        format!("{name} (+{}{})", duration(*extra_ns), if *asleep { ", asleep" } else { "" })
+    });
+    let list = each.reduce(|list, next| format!("{list}, {next}"));
+    list.map_or(String::new(), |list| format!(" Samples show more time than its peers' in {list}."))
 }

@@ -14,6 +14,7 @@ use rankscope_analysis::findings::Facts;
 use rankscope_analysis::gpu::GpuWork;
 use rankscope_analysis::metrics::{self, MetricRow};
 use rankscope_analysis::profile::Profile;
+use rankscope_analysis::samples::Samples;
 use rankscope_analysis::traffic::Traffic;
 use rankscope_analysis::waits::{WaitRows, Waits};
 use rankscope_trace::{Recording, Symbols};
@@ -50,6 +51,8 @@ struct Results {
     gpu: GpuWork,
     #[serde(flatten)]
     annotations: Annotations,
+    #[serde(flatten)]
+    samples: Samples,
     metrics: Vec<MetricRow>,
 }
 
@@ -59,11 +62,12 @@ impl Results {
         let profile = Profile::of(world, histories, symbols);
         let gpu = GpuWork::of(world, histories, surveys, symbols);
         let annotations = Annotations::of(world, histories);
+        let samples = Samples::of(world, histories, symbols);
         let metrics = metrics::rows(world, histories, surveys);
         let waits = with_waits.then(|| Waits::of(world, histories, membership, symbols, None));
         let findings = waits.iter().flat_map(|waits| {
             let (profile, gpu, annotations, metrics) = (&profile, &gpu, &annotations, &metrics);
-            Facts { world, waits, profile, gpu, annotations, metrics }.findings()
+            Facts { world, waits, profile, gpu, annotations, metrics, samples: &samples }.findings()
         });
         let findings = findings.map(|finding| Worded::new(&finding, world)).collect();
         Self {
@@ -72,6 +76,7 @@ impl Results {
             profile,
             gpu,
             annotations,
+            samples,
             metrics,
         }
     }

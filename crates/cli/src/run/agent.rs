@@ -12,10 +12,10 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, anyhow};
+use rankscope_format::layout::RECORDER_NAME;
 use tempfile::TempPath;
 
 use super::environment::{ASAN_OPTION, Environment};
-use super::library::NAME_PREFIX;
 
 /// Open MPI 4's and Open MPI 5's.
 const AGENT_VARIABLES: [&str; 2] = ["OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent"];
@@ -104,7 +104,7 @@ fn script(environment: &Environment) -> Vec<u8> {
     let arguments = [
         environment.library,
         &rankscope,
-        NAME_PREFIX.as_ref(),
+        RECORDER_NAME.as_ref(),
         ASAN_OPTION.as_ref(),
         host.as_ref(),
     ];

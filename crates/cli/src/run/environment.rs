@@ -5,10 +5,11 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
+use rankscope_format::layout::RECORDER_NAME;
 use rankscope_format::settings::*;
 
-use super::library::NAME_PREFIX;
 use super::options::{CONFIG, KILL_STUCK, STUCK_AFTER, Settings, variable};
 
 /// AddressSanitizer refuses to start behind a preloaded library unless it is told this.
@@ -27,6 +28,8 @@ impl Environment<'_> {
         let settings = self.settings;
         let text = |text: &Option<String>| text.as_ref().map(OsString::from);
         let path = |path: &Option<PathBuf>| path.as_ref().map(OsString::from);
+        let time =
+            |time: Option<Duration>| Some(humantime::format_duration(time?).to_string().into());
         let switch = |is_on: bool| is_on.then(|| "1".into());
         let mut variables = vec![
             (OUTPUT, Some(self.output.into())),
@@ -35,12 +38,7 @@ impl Environment<'_> {
             (SKIP, text(&settings.skip)),
             (RING_DIR, path(&settings.ring_dir)),
             // These two are for a `run` inside this one.
-            (
-                STUCK_AFTER,
-                settings
-                    .stuck_after
-                    .map(|time| humantime::format_duration(time).to_string().into()),
-            ),
+            (STUCK_AFTER, time(settings.stuck_after)),
             (KILL_STUCK, switch(settings.kill_stuck)),
             (KEEP_LAST, settings.keep_last.map(|size| size.to_string().into())),
             (SEGMENT_SIZE, settings.segment_size.map(|bytes| bytes.to_string().into())),
@@ -51,6 +49,10 @@ impl Environment<'_> {
             (COUNTER_DISPATCHES, text(&settings.counter_dispatches)),
             (NCCL_DETAIL, switch(settings.nccl_detail)),
             (NO_GPU_TIMING, switch(settings.no_gpu_timing)),
+            (SAMPLE, settings.sample_hz.map(|hz| hz.to_string().into())),
+            (TOOL, env::join_paths(&settings.tools).ok().filter(|list| !list.is_empty())),
+            (DELAY, time(settings.delay)),
+            (DURATION, time(settings.duration)),
         ];
         variables.extend(self.plugin_variables());
         // Otherwise NCCL 2.29 and later report no broadcast, and wrong times after one.
@@ -60,13 +62,14 @@ impl Environment<'_> {
         variables
     }
 
-    /// The variables by which NVIDIA's libraries load a tool. Each takes one, and the user's stays.
+    /// The variables by which libraries load a tool. Each takes one, and the user's stays.
     fn plugin_variables(&self) -> impl Iterator<Item = (&'static str, Option<OsString>)> {
         let gpu = self.settings.gpu;
         [
             ("NCCL_PROFILER_PLUGIN", true),
             ("CUDA_INJECTION64_PATH", gpu),
-            ("NVTX_INJECTION64_PATH", gpu),
+            ("NVTX_INJECTION64_PATH", true),
+            (KOKKOS_TOOL, variable(OLD_KOKKOS_TOOL).is_none()),
         ]
         .into_iter()
         .filter(|(name, _)| variable(name).is_none_or(|tool| is_recorder(tool.as_bytes())))
@@ -100,7 +103,7 @@ impl Environment<'_> {
 
 fn is_recorder(entry: &[u8]) -> bool {
     let file_name = Path::new(OsStr::from_bytes(entry)).file_name();
-    file_name.is_some_and(|name| name.as_bytes().starts_with(NAME_PREFIX.as_bytes()))
+    file_name.is_some_and(|name| name.as_bytes().starts_with(RECORDER_NAME.as_bytes()))
 }
 
 fn asan_options() -> OsString {

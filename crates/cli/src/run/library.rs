@@ -18,9 +18,6 @@ use super::private;
 const CONTENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librankscope_recorder.so"));
 const FILE_NAME: &str = concat!("librankscope_recorder-", env!("RECORDER_HASH"), ".so");
 
-/// How the file name of any version of the recorder begins.
-pub const NAME_PREFIX: &str = "librankscope_recorder";
-
 /// The loader splits LD_PRELOAD at spaces and colons, and expands `$`. The rest would not survive
 /// the remote shell that Open MPI passes the agent's path through.
 const FORBIDDEN_IN_PATH: &[u8] = b" :$\t\n\"'`\\!";

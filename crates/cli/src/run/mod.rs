@@ -14,6 +14,7 @@ mod stat;
 mod supervisor;
 #[allow(unsafe_code)]
 pub mod sys;
+pub mod tools;
 mod values;
 mod witness;
 

@@ -14,7 +14,8 @@ use rankscope_nvidia::counters::{Dispatches, listed};
 use rankscope_nvidia::cupti::Cupti;
 use serde::Deserialize;
 
-use super::values::{KeepLast, Patience, Switch};
+use super::tools;
+use super::values::{KeepLast, Patience, Rate, Span, Switch, one_or_many};
 use crate::Failure;
 
 pub const CONFIG: &str = "RANKSCOPE_CONFIG";
@@ -61,7 +62,7 @@ struct Layer {
     #[arg(long, value_name = "GLOBS")]
     skip: Option<String>,
 
-    /// Also record every kernel, copy, runtime call and NVTX range
+    /// Also record every kernel, copy and runtime call
     #[arg(long, num_args = 0, default_missing_value = "true")]
     gpu: Option<bool>,
 
@@ -88,6 +89,23 @@ struct Layer {
     /// Do not have NCCL time its operations on the GPU
     #[arg(long, num_args = 0, default_missing_value = "true")]
     no_gpu_timing: Option<bool>,
+
+    /// Sample call stacks, this many times a second [default: 99]
+    #[arg(long, value_name = "HZ", num_args = 0..=1, require_equals = true, default_missing_value = "on")]
+    sample: Option<Rate>,
+
+    /// Load this tool into each rank; may be given several times
+    #[arg(long, value_name = "FILE")]
+    #[serde(default, deserialize_with = "one_or_many")]
+    tool: Vec<PathBuf>,
+
+    /// Leave out what each rank does in its first stretch of this length, such as 2m
+    #[arg(long, value_name = "DURATION")]
+    delay: Option<Span>,
+
+    /// Then record for only this long
+    #[arg(long, value_name = "DURATION")]
+    duration: Option<Patience>,
 
     /// Print no summary when the job ends
     #[arg(short, long, num_args = 0, default_missing_value = "true")]
@@ -127,6 +145,11 @@ pub struct Settings {
     pub counter_dispatches: Option<String>,
     pub nccl_detail: bool,
     pub no_gpu_timing: bool,
+    pub sample_hz: Option<u32>,
+    /// Absolute.
+    pub tools: Vec<PathBuf>,
+    pub delay: Option<Duration>,
+    pub duration: Option<Duration>,
     pub quiet: bool,
     pub stuck_after: Option<Duration>,
     pub kill_stuck: bool,
@@ -161,6 +184,10 @@ impl Layer {
             counter_dispatches: parsed_variable(COUNTER_DISPATCHES, "100-199")?,
             nccl_detail: switch(NCCL_DETAIL)?,
             no_gpu_timing: switch(NO_GPU_TIMING)?,
+            sample: parsed_variable(SAMPLE, "99")?,
+            tool: variable(TOOL).iter().flat_map(env::split_paths).collect(),
+            delay: parsed_variable(DELAY, "2m")?,
+            duration: parsed_variable(DURATION, "30s")?,
             quiet: switch(QUIET)?,
             stuck_after: parsed_variable(STUCK_AFTER, "5m")?,
             kill_stuck: switch(KILL_STUCK)?,
@@ -202,6 +229,10 @@ impl Layer {
             counter_dispatches: self.counter_dispatches.or(weaker.counter_dispatches),
             nccl_detail: self.nccl_detail.or(weaker.nccl_detail),
             no_gpu_timing: self.no_gpu_timing.or(weaker.no_gpu_timing),
+            sample: self.sample.or(weaker.sample),
+            tool: if self.tool.is_empty() { weaker.tool } else { self.tool },
+            delay: self.delay.or(weaker.delay),
+            duration: self.duration.or(weaker.duration),
             quiet: self.quiet.or(weaker.quiet),
             stuck_after: self.stuck_after.or(weaker.stuck_after),
             kill_stuck: self.kill_stuck.or(weaker.kill_stuck),
@@ -258,6 +289,10 @@ impl Layer {
             counter_dispatches: self.counter_dispatches,
             nccl_detail: self.nccl_detail.unwrap_or(false),
             no_gpu_timing: self.no_gpu_timing.unwrap_or(false),
+            sample_hz: self.sample.and_then(|Rate(hz)| hz),
+            tools: tools::vet(&self.tool)?,
+            delay: self.delay.map(|Span(time)| time),
+            duration: self.duration.map(|Patience(time)| time),
             quiet: self.quiet.unwrap_or(false),
             stuck_after: self.stuck_after.map(|Patience(time)| time),
             kill_stuck: self.kill_stuck.unwrap_or(false),

@@ -1,12 +1,13 @@
 //! Options' values that read the same in a flag, a variable and the configuration file.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use rankscope_format::settings::{KEEP_ALL, LEAST_KEEP_LAST};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 pub struct Switch(pub bool);
 
@@ -83,4 +84,71 @@ impl TryFrom<String> for Patience {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         text.parse()
     }
+}
+
+/// Unlike a [`Patience`], it may be 0.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Span(pub Duration);
+
+impl FromStr for Span {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        humantime::parse_duration(text)
+            .map(Self)
+            .map_err(|_| "expected a duration such as 90s or 5m")
+    }
+}
+
+impl TryFrom<String> for Span {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+/// Samples a second, or none. It is a [`Switch`] too, so 1 means the usual rate.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct Rate(pub Option<u32>);
+
+impl FromStr for Rate {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // It keeps out of step with a program's own timers.
+        const USUAL: u32 = 99;
+        match (text.parse(), text.parse()) {
+            (Ok(Switch(is_on)), _) => Ok(Self(is_on.then_some(USUAL))),
+            (_, Ok(hz @ 2..=5000)) => Ok(Self(Some(hz))),
+            _ => Err("expected 2 to 5000 samples a second"),
+        }
+    }
+}
+
+impl TryFrom<toml::Value> for Rate {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        match value {
+            toml::Value::Integer(hz) => hz.to_string().parse(),
+            toml::Value::Boolean(is_on) => is_on.to_string().parse(),
+            other => other.as_str().unwrap_or_default().parse(),
+        }
+    }
+}
+
+pub fn one_or_many<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<PathBuf>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a path, or a list of them")]
+    enum Paths {
+        One(PathBuf),
+        Many(Vec<PathBuf>),
+    }
+    Ok(match Paths::deserialize(from)? {
+        Paths::One(path) => vec![path],
+        Paths::Many(paths) => paths,
+    })
 }

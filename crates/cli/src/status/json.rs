@@ -4,7 +4,7 @@ use rankscope_analysis::hang::{Doing, RankState, Verdict};
 use rankscope_trace::Presence;
 use serde::Serialize;
 
-use super::Status;
+use super::{Stacks, Status};
 use crate::text;
 
 /// When half of a large job waits for the other half, whole lists would run to gigabytes. All
@@ -23,6 +23,8 @@ struct Json<'a> {
     text: String,
     warnings: &'a [String],
     ranks: Vec<Row<'a>>,
+    #[serde(flatten)]
+    stacks: Option<&'a Stacks>,
 }
 
 #[derive(Serialize)]
@@ -55,6 +57,7 @@ impl Status {
             text: Vec::from_iter(self.prose().iter().map(|line| text::plain(line))).join("\n"),
             warnings,
             ranks: diagnosis.ranks.iter().map(|state| self.row(state, most)).collect(),
+            stacks: self.stacks.as_ref(),
         }
     }
 

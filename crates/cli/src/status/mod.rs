@@ -4,6 +4,9 @@ mod groups;
 mod json;
 mod names;
 mod prose;
+mod stacks;
+
+pub use stacks::HOW_TO_ALLOW_STACKS;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::process::ExitCode;
@@ -15,6 +18,7 @@ use rankscope_analysis::evidence;
 use rankscope_analysis::hang::{self, Diagnosis, Finding, Verdict};
 use rankscope_trace::{Glimpse, Recording, Symbols, World};
 
+use self::stacks::Stacks;
 use crate::recording::Choice;
 use crate::text;
 
@@ -32,6 +36,9 @@ pub struct Options {
     /// Look again every 2 s, until the job has ended
     #[arg(long)]
     watch: bool,
+    /// Also show the call stacks of the ranks on this host
+    #[arg(long)]
+    stacks: bool,
     /// How long a rank may wait on ranks that make no progress [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     stuck_after: Option<Duration>,
@@ -46,12 +53,15 @@ pub struct Status {
     worlds: usize,
     glimpses: Vec<Glimpse>,
     symbols: Symbols,
+    stacks: Option<Stacks>,
 }
 
 pub fn execute(options: Options) -> Result<ExitCode> {
     loop {
         let (recording, world) = options.recording.find()?;
-        let status = Status::of(recording, world, options.stuck_after);
+        let dir = recording.dir.clone();
+        let mut status = Status::of(recording, world, options.stuck_after);
+        status.stacks = options.stacks.then(|| Stacks::read(&dir, &status.world));
         let mut out = BufWriter::new(io::stdout().lock());
         if options.json {
             serde_json::to_writer(&mut out, &status.json())?;
@@ -88,6 +98,7 @@ impl Status {
         for (state, index) in diagnosis.ranks.iter().filter_map(|one| Some((one, one.index?))) {
             let is_shown = |id| [state.call, state.left].iter().flatten().any(|call| call.1 == id);
             glimpses[index].history.ledger.definitions.sites.retain(|&id, _| is_shown(id));
+            glimpses[index].history.ledger.definitions.frames.clear();
         }
         let definitions = glimpses.iter().map(|glimpse| &glimpse.history.ledger.definitions);
         let symbols = Symbols::resolve(&dir, definitions);
@@ -96,7 +107,7 @@ impl Status {
             (worlds == 0 && warnings.is_empty()).then(|| evidence::NOTHING_RECORDED.into()),
         );
         warnings.extend(symbols.warnings.iter().cloned());
-        Self { diagnosis, warnings, world, number, worlds, glimpses, symbols }
+        Self { diagnosis, warnings, world, number, worlds, glimpses, symbols, stacks: None }
     }
 
     /// The job is stuck, dead or killed, even if the evidence does not say why.
@@ -115,7 +126,14 @@ impl Status {
             ));
         }
         let warnings = self.warnings.iter().map(|warning| format!("warning: {warning}")).collect();
-        for paragraph in [self.groups(), warnings].into_iter().filter(|lines| !lines.is_empty()) {
+        let stacks =
+            self.stacks.iter().flat_map(|stacks| stacks.paragraphs(&self.diagnosis.culprits));
+        for paragraph in [self.groups()]
+            .into_iter()
+            .chain(stacks)
+            .chain([warnings])
+            .filter(|lines| !lines.is_empty())
+        {
             lines.extend([String::new()].into_iter().chain(paragraph));
         }
         lines.iter().map(|line| text::plain(line) + "\n").collect()

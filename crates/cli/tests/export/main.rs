@@ -3,6 +3,7 @@
 //! `cargo xtask setup` installs the tools. A test whose tool is missing says so and passes, unless
 //! `RANKSCOPE_TEST_STRICT` is set.
 
+mod annotations;
 mod disorder;
 #[allow(dead_code, reason = "the report's tests use the rest")]
 #[path = "../report/generated.rs"]

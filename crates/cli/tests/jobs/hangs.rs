@@ -1,5 +1,6 @@
 //! `status` names what was planted in `hangs.c`, while the job lives and after it is killed.
 
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::thread;
@@ -9,8 +10,10 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
-use crate::rig::job::{Job, RANKSCOPE, RECORDING};
+use crate::rig::job::{Job, RANKSCOPE, RECORDING, include, program};
 use crate::rig::mpi::Mpi;
+use crate::rig::report::columns;
+use crate::rig::tools;
 
 const SOON: &[&str] = &["--stuck-after", "300ms"];
 /// Turns a wrong answer into a failure. No test comes near it.
@@ -25,8 +28,12 @@ impl Planted {
     fn start(mpi: &Mpi, hang: &str) -> Self {
         let job = mpi.job();
         let program = mpi.compile(&job, "hangs.c", &[]);
+        Self::launch(job, mpi.launch(4, &[program, hang.into()]))
+    }
+
+    fn launch(job: Job, launcher: Vec<OsString>) -> Self {
         let mut command = Vec::from([RANKSCOPE, "run", "-o", RECORDING, "--"].map(Into::into));
-        command.extend(mpi.launch(4, &[program, hang.into()]));
+        command.extend(launcher);
         Self { run: job.start(&command), job }
     }
 
@@ -264,4 +271,73 @@ on_mpis! { [openmpi, mpich]:
         assert_ending(mpi, "exit", json!(["died", [2]]), "Rank 2 exited with status 0");
         assert_ending(mpi, "shot", json!(["died", [2]]), "Rank 2 ");
     }
+}
+
+/// The ranks and the frames of each group of main threads.
+fn main_stacks(planted: &Planted, language: &str) -> Vec<String> {
+    let status = planted.status(&["--stacks"]);
+    let mut groups = columns(&status["stacks"], &format!("main_thread ranks {language}"));
+    groups.retain(|group| group.starts_with("true"));
+    groups.extend(columns(&status["unread_stacks"], "ranks reason"));
+    groups
+}
+
+fn may_look_into_processes() -> bool {
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let may = matches!(scope.trim(), "" | "0") || nix::unistd::geteuid().is_root();
+    if !may {
+        eprintln!("skipped: kernel.yama.ptrace_scope forbids it");
+    }
+    may
+}
+
+#[test]
+fn a_hang_in_a_pause_is_explained_with_native_stacks() {
+    let Some(mpi) = Mpi::mpich().filter(|_| may_look_into_processes()) else { return };
+    let job = mpi.job();
+    let program = mpi.compile(&job, "paused.c", &[&include()]);
+    let mut planted = Planted::launch(job, mpi.launch(2, &[program, "hang".into()]));
+    let is_there = |status: &Value| {
+        status["ranks"][0]["where"].as_str().is_some_and(|it| it.contains("paused.c:38"))
+    };
+    assert_eq!(
+        planted.wait_until(|status| is_there(status) && status["verdict"] == "absent")["culprits"],
+        json!([1])
+    );
+
+    let stacks = main_stacks(&planted, "native");
+    assert!(stacks[0].starts_with("true [0] [MPI_Barrier,main (paused.c:38),"), "{stacks:#?}");
+    assert!(
+        stacks[1].contains("pause") && stacks[1].contains(",main (paused.c:37),"),
+        "{stacks:#?}"
+    );
+    assert!(
+        stacks.len() == 2 && stacks.iter().all(|stack| stack.contains(",_start")),
+        "{stacks:#?}"
+    );
+    planted.end();
+    planted.wait_until(|status| columns(&status["ranks"], "process") == ["ended"; 2]);
+    assert!(
+        main_stacks(&planted, "native")[0]
+            .starts_with("[0,1] no stacks, since the process has ended")
+    );
+}
+
+#[test]
+fn python_stacks_are_grouped_where_equal() {
+    let Some((mpi, python)) =
+        Mpi::openmpi().zip(tools::python()).filter(|_| may_look_into_processes())
+    else {
+        return;
+    };
+    let planted = Planted::launch(mpi.job(), mpi.launch(3, &[python, program("mpi/stuck.py")]));
+    planted.wait_until(|status| {
+        status["verdict"] == "absent"
+            && [1, 2].map(|rank| &status["ranks"][rank]["call"]) == ["MPI_Barrier"; 2]
+    });
+    let expected = [
+        "true [0] [load_batch (stuck.py:9),<module> (stuck.py:16)]",
+        "true [1,2] [synchronise (stuck.py:13),<module> (stuck.py:16)]",
+    ];
+    assert_eq!(main_stacks(&planted, "python"), expected);
 }

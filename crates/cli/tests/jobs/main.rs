@@ -8,6 +8,7 @@
 #[macro_use]
 mod rig;
 
+mod annotations;
 mod applications;
 mod awkward;
 mod bounds;
@@ -27,5 +28,7 @@ mod nccl;
 mod nccl_plugin;
 mod neighbours;
 mod report;
+mod sampling;
 mod sentry;
+mod tools;
 mod worlds;

@@ -22,6 +22,8 @@ fn wrong_usage() {
     assert_refused("", "rankscope run", 2, "COMMAND");
     assert_refused("", "rankscope walk", 2, "walk");
     assert_refused("", "rankscope run --ouptut x -- echo", 2, "--output");
+    assert_refused("", "rankscope run --sample=often -- echo", 2, "samples a second");
+    assert_refused("", "rankscope run --duration 0s -- echo", 2, "--duration");
     assert_refused("", "rankscope run --segment-size big -- echo", 2, "big");
     assert_refused("", "rankscope run --segment-size 0 -- echo", 2, "segment size");
     assert_refused("", "rankscope run --only MPI_Send,MPI_Sned -- echo", 2, "'MPI_Sned'");

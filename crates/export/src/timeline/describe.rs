@@ -6,12 +6,13 @@ use super::canvas::{Arguments, Cause, Link, Slice, Value};
 use super::survey::Surveyed;
 use rankscope_format::definition::Comm;
 use rankscope_format::event::{
-    ANY_PEER, ANY_TAG, CommId, NO_PEER, ROOT_PEER, SiteId, Tally, UNKNOWN_SIZE,
+    ANY_PEER, ANY_TAG, CommId, FrameId, NO_PEER, ROOT_PEER, SiteId, Tally, UNKNOWN_SIZE,
 };
 use rankscope_format::functions::{
     self, Api, FunctionId, Mode, Parameter, Role, Slot, Type, ccl_data_type, ccl_reduction,
 };
 use rankscope_format::ledger::{Call, Definitions, Direction, Ending, Message};
+use rankscope_trace::Stack;
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
@@ -127,6 +128,10 @@ impl<'a> Describer<'a> {
 
     pub fn definitions(&self) -> &Definitions {
         &self.surveyed.definitions
+    }
+
+    pub fn stack(&self, innermost: FrameId) -> Stack<'_> {
+        self.source.symbols.stack(self.definitions(), innermost)
     }
 
     pub fn comm_number(&self, id: CommId) -> Option<u64> {

@@ -38,7 +38,9 @@ impl<'a> Ends<'a> {
                 return;
             }
             last_order = message.order.max(last_order);
-            if message.completed.is_none_or(|done| cut.from <= rank.world_time(done.time)) {
+            let is_shown = !message.is_paused
+                && message.completed.is_none_or(|done| cut.from <= rank.world_time(done.time));
+            if is_shown {
                 in_window.push(as_seen(message, is_freed));
             }
         });

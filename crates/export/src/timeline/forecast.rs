@@ -51,6 +51,9 @@ impl Reader<'_> {
 impl Observer for Reader<'_> {
     fn call(&mut self, thread: &Thread, call: &Call, ending: Ending) {
         self.meet(thread);
+        if call.is_paused {
+            return;
+        }
         let span = self.outliner.span(Shelf::of_calls(thread.id), call.enter.time, ending.time());
         self.note(Outline { link: link_of(call), ..span });
     }
@@ -62,6 +65,13 @@ impl Observer for Reader<'_> {
 
     fn activity(&mut self, thread: &Thread, time: u64, activity: &Activity) {
         self.meet(thread);
+        if let Activity::StackSample(sample) = activity
+            && sample.state.has_stack()
+        {
+            let root = || self.outliner.describer.stack(sample.innermost).thread.into();
+            self.forecast.names.threads.entry(sample.thread).or_insert_with(root);
+            self.note(self.outliner.sample(sample));
+        }
         if let Activity::Probed(probed) = activity {
             let name = || self.outliner.describer.definitions().name(probed.kernel).into();
             self.forecast.names.kernels.entry(probed.kernel).or_insert_with(name);
@@ -72,7 +82,13 @@ impl Observer for Reader<'_> {
     }
 
     fn operation(&mut self, operation: &Operation) {
-        self.note(self.outliner.operation(operation));
+        if !operation.is_paused {
+            self.note(self.outliner.operation(operation));
+        }
+    }
+
+    fn step(&mut self, _: u64, start: u64, end: u64) {
+        self.note(self.outliner.span(Shelf::Steps, start, end));
     }
 
     fn region(&mut self, region: &Region, end: u64) {

@@ -1,7 +1,7 @@
-//! Counter tracks of a rank's sampled metrics and hardware counters.
+//! Counter tracks of a rank's sampled metrics, its hardware counters and the program's own.
 
 use super::{Canvas, Counter, Cut, Sheet};
-use rankscope_format::activity::{Counted, Metric, Number, Sample, Throttle, Unit};
+use rankscope_format::activity::{Counted, Gauge, Metric, Number, Sample, Throttle, Unit};
 use rankscope_format::event::NameId;
 use rankscope_format::ledger::{Activities, Definitions};
 use std::collections::BTreeMap;
@@ -12,6 +12,7 @@ enum Key {
     Metric(u32, Metric),
     Throttle(u32, &'static str),
     Hardware(u32, NameId),
+    OfProgram(NameId),
 }
 
 pub struct Gauges<'a> {
@@ -67,6 +68,12 @@ impl<'a> Gauges<'a> {
         }
     }
 
+    pub fn of_program(&mut self, sheet: &mut Sheet<impl Canvas>, time: u64, gauge: &Gauge) {
+        if gauge.value.to_f64().is_finite() {
+            self.set(sheet, Key::OfProgram(gauge.name), time, gauge.value);
+        }
+    }
+
     pub fn finish(&mut self, sheet: &mut Sheet<impl Canvas>, log_end: u64) {
         while let Some((key, value)) = self.carried.pop_first().filter(|_| self.cut.from <= log_end)
         {
@@ -112,6 +119,7 @@ fn name_and_unit(key: Key, definitions: &Definitions) -> (String, &'static str) 
             };
             (of_gpu.unwrap_or(name.into()), unit)
         }
+        Key::OfProgram(name) => (definitions.name(name).into(), "counter"),
         Key::Throttle(device, reason) => (format!("GPU {device} throttled by {reason}"), "0 or 1"),
         Key::Hardware(device, name) => {
             (format!("GPU {device} {}", definitions.name(name)), "per kernel")

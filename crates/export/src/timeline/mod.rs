@@ -9,6 +9,7 @@ mod caption;
 mod critical_path;
 mod describe;
 mod ends;
+mod flames;
 mod forecast;
 mod gauges;
 mod horizon;
@@ -27,6 +28,8 @@ mod survey;
 mod total;
 
 pub use canvas::{Arguments, Canvas, Cause, Counter, Link, Point, Process, Slice, Track, Value};
+
+pub(crate) use describe::{CommNumbers, number_comms};
 
 use describe::Describer;
 use rankscope_analysis::RankSet;
@@ -58,7 +61,7 @@ impl Cut {
         self.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank))
     }
 
-    fn shows(&self, begin: u64, end: u64) -> bool {
+    pub(crate) fn shows(&self, begin: u64, end: u64) -> bool {
         self.from <= end.max(begin) && begin <= self.to
     }
 }
@@ -75,7 +78,7 @@ pub struct Summary {
 pub fn draw(source: &Source, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<Summary> {
     let ranks: Vec<_> = source.world.ranks.iter().filter(|rank| cut.includes(rank.rank)).collect();
     let survey = Survey::of(&ranks, source.membership, cut);
-    let comm_numbers = describe::number_comms(source);
+    let comm_numbers = number_comms(source);
     // Viewers keep process 0 for the idle task.
     let process_of = |rank: u32| rank + 1;
     let own_process = ranks.last().map_or(0, |last| process_of(last.rank)) + 1;

@@ -4,7 +4,7 @@ use super::canvas::{Cause, Link};
 use super::describe::Describer;
 use super::landing::HEAD_START_NS;
 use super::shelf::{OfComm, OfGpu, OfThread, Shelf};
-use rankscope_format::activity::{Activity, GpuTime, Kernel, MemoryCopy, Probed};
+use rankscope_format::activity::{Activity, GpuTime, Kernel, MemoryCopy, Probed, StackSample};
 use rankscope_format::definition::Thread;
 use rankscope_format::event::CommId;
 use rankscope_format::ledger::{Operation, Region};
@@ -125,6 +125,10 @@ impl<'a> Outliner<'a> {
     pub fn region(&self, region: &Region, end: u64) -> Outline {
         let nested = |_| Shelf::Thread(region.thread, OfThread::Regions);
         self.span(region.depth.map_or(Shelf::Ranges, nested), region.start, end)
+    }
+
+    pub fn sample(&self, &StackSample { start, duration, thread, .. }: &StackSample) -> Outline {
+        self.span(Shelf::Thread(thread, OfThread::Stacks), start, start.saturating_add(duration))
     }
 
     pub fn fate(&self, Operation { what, start, end, .. }: &Operation) -> Fate {

@@ -2,15 +2,17 @@
 
 use super::caption::Captions;
 use super::describe::{Describer, bytes_outside_messages};
+use super::flames::Flames;
 use super::forecast::Forecast;
 use super::gauges::Gauges;
 use super::landing::land;
 use super::outline::{Outline, Outliner};
+use super::shelf::Shelf;
 use super::shelves::Shelves;
 use super::survey::Surveyed;
 use super::total::Total;
-use super::{Canvas, Counter, Cut, Sheet, Slice};
-use rankscope_format::activity::Activity;
+use super::{Canvas, Counter, Cut, Sheet, Slice, Value};
+use rankscope_format::activity::{Activity, StackSample, ThreadState};
 use rankscope_format::definition::Thread;
 use rankscope_format::event::Tally;
 use rankscope_format::ledger::{
@@ -36,7 +38,7 @@ pub fn paint<C: Canvas>(
     let Forecast { horizons, names, launches } = Forecast::of(outliner.clone(), cut);
     sheet.launches = launches;
     let captions = Captions::new(describer);
-    let (ended, strays, latest, region_ending) = Default::default();
+    let (ended, strays, flames, latest, region_ending) = Default::default();
     let mut painter = Painter {
         shelves: Shelves::new(sheet, process, horizons, names),
         gauges: Gauges::new(process, cut, &surveyed.definitions, &history.ledger.activities),
@@ -48,12 +50,16 @@ pub fn paint<C: Canvas>(
         totals,
         ended,
         strays,
+        flames,
         latest,
         region_ending,
     };
     let log_end = surveyed.rank.world_time(surveyed.rank.replay(&mut painter).ledger.latest);
 
-    let Painter { mut shelves, mut gauges, totals, strays, .. } = painter;
+    let Painter { mut shelves, mut gauges, totals, strays, flames, .. } = painter;
+    for (shelf, mut flames) in flames {
+        flames.finish(|depth, slice| shelves.add_nested(shelf, depth, slice));
+    }
     shelves.finish();
     totals.iter().for_each(|total| total.draw(shelves.sheet.canvas));
     gauges.finish(shelves.sheet, log_end);
@@ -73,12 +79,25 @@ struct Painter<'a, 'c, C> {
     /// For each open call, the calls that began the requests that it has ended.
     ended: BTreeMap<u64, Vec<u64>>,
     strays: Vec<Slice<'a>>,
+    flames: BTreeMap<Shelf, Flames<'a>>,
     latest: u64,
     /// The time of the last activity, if the program has just ended a region with it.
     region_ending: Option<u64>,
 }
 
 impl<C: Canvas> Painter<'_, '_, C> {
+    fn sample(&mut self, sample: &StackSample) {
+        let Outline { shelf, begin, end, .. } = self.outliner.sample(sample);
+        if self.cut.shows(begin, end) {
+            let functions = self.describer.stack(sample.innermost).functions;
+            let asleep = (sample.state == ThreadState::Asleep).then_some("(asleep)");
+            let names =
+                Vec::from_iter(functions.iter().map(|function| function.name).chain(asleep));
+            let draw = |depth, slice| self.shelves.add_nested(shelf, depth, slice);
+            self.flames.entry(shelf).or_default().add(&names, begin, end, draw);
+        }
+    }
+
     fn count(&mut self, time: u64, sizes: [u64; 2]) {
         self.latest = self.latest.max(time);
         for (total, bytes) in self.totals.iter_mut().zip(sizes) {
@@ -90,6 +109,9 @@ impl<C: Canvas> Painter<'_, '_, C> {
 impl<C: Canvas> Observer for Painter<'_, '_, C> {
     fn call(&mut self, thread: &Thread, call: &Call, ending: Ending) {
         let ended = self.ended.remove(&call.number).unwrap_or_default();
+        if call.is_paused {
+            return;
+        }
         let [begin, end] =
             [call.enter.time, ending.time()].map(|time| self.surveyed.rank.world_time(time));
         self.count(end, bytes_outside_messages(call, ending).unwrap_or_default());
@@ -124,6 +146,7 @@ impl<C: Canvas> Observer for Painter<'_, '_, C> {
         let time =
             message.completed.map_or(self.latest, |done| self.surveyed.rank.world_time(done.time));
         match message.direction {
+            _ if message.is_paused => {}
             Direction::Sent => self.count(time, [message.bytes, 0]),
             Direction::Received => self.count(time, [0, message.bytes]),
         }
@@ -141,6 +164,8 @@ impl<C: Canvas> Observer for Painter<'_, '_, C> {
         match activity {
             Activity::Sample(sample) => self.gauges.sample(self.shelves.sheet, now, sample),
             Activity::Counted(counted) => self.gauges.counted(self.shelves.sheet, now, counted),
+            Activity::Gauge(gauge) => self.gauges.of_program(self.shelves.sheet, now, gauge),
+            Activity::StackSample(sample) if sample.state.has_stack() => self.sample(sample),
             _ => {}
         }
         if let Some(outline) = self.outliner.activity(thread, time, activity)
@@ -159,8 +184,18 @@ impl<C: Canvas> Observer for Painter<'_, '_, C> {
 
     fn operation(&mut self, operation: &Operation) {
         let outline = self.outliner.operation(operation);
-        if self.cut.shows(outline.begin, outline.end) {
+        if !operation.is_paused && self.cut.shows(outline.begin, outline.end) {
             let caption = self.captions.operation(operation, &self.outliner);
+            self.shelves.add(outline.shelf, filled(outline, caption));
+        }
+    }
+
+    fn step(&mut self, number: u64, start: u64, end: u64) {
+        let outline = self.outliner.span(Shelf::Steps, start, end);
+        if self.cut.shows(outline.begin, outline.end) {
+            let arguments = vec![("step", Value::Unsigned(number))];
+            let caption =
+                Slice { name: "step".into(), category: "step", arguments, ..Slice::default() };
             self.shelves.add(outline.shelf, filled(outline, caption));
         }
     }

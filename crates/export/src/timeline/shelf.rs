@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 /// In the order in which they are listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Shelf {
+    Steps,
     Thread(u32, OfThread),
     /// Regions that need not nest, or end on the thread that began them.
     Ranges,
@@ -17,6 +18,7 @@ pub enum OfThread {
     Regions,
     Marks,
     Calls,
+    Stacks,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,9 +61,11 @@ impl Shelf {
                     OfThread::Regions => " regions",
                     OfThread::Marks => " marks",
                     OfThread::Calls => "",
+                    OfThread::Stacks => " stacks",
                 };
                 format!("{} (tid {id}){part}", name.map_or("thread", String::as_str))
             }
+            Self::Steps => "steps".into(),
             Self::Ranges => "ranges".into(),
             Self::Gpu(device, OfGpu::Stream(stream)) => format!("GPU {device} stream {stream}"),
             Self::Gpu(device, OfGpu::Probes { kernel, block, group, .. }) => {

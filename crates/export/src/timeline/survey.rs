@@ -57,7 +57,7 @@ fn with_key<T>(sorted: &[T], wanted: u64, key: impl Fn(&T) -> u64) -> &[T] {
 /// Where an arrow may begin or end.
 struct Anchor {
     rank_index: u32,
-    /// False for a receive that was not seen to complete.
+    /// False for a receive that was not seen to complete, and for an end in a pause.
     is_seen: bool,
     at: Moment,
 }
@@ -65,8 +65,9 @@ struct Anchor {
 impl Anchor {
     fn of(rank_index: u32, message: &Message) -> Self {
         let at = match message.direction {
+            _ if message.is_paused => None,
             Direction::Sent => Some(message.posted),
-            Direction::Received => message.completed,
+            Direction::Received => message.completed.filter(|_| !message.ends_paused),
         };
         Self { rank_index, is_seen: at.is_some(), at: at.unwrap_or_default() }
     }

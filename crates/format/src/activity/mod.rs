@@ -6,10 +6,10 @@
 mod values;
 mod words;
 
-pub use values::{CopyKind, Dimensions, Metric, Number, Throttle, Unit};
+pub use values::{CopyKind, Dimensions, Metric, Number, ThreadState, Throttle, Unit};
 pub(crate) use words::{MAX_MOVING, MAX_WORDS, Words};
 
-use crate::event::{CommId, NameId};
+use crate::event::{CommId, FrameId, NameId};
 use crate::functions::FunctionId;
 use serde::{Deserialize, Serialize};
 use words::activities;
@@ -221,5 +221,37 @@ activities! {
     18 ProbesDropped {
         moving {}
         steady { records: u64, }
+    }
+
+    /// What follows is left out of the totals and the timeline. See [`crate::ledger::Pauses`].
+    19 Paused {
+        moving {}
+        steady {
+            /// Nothing will resume it.
+            is_final: bool,
+        }
+    }
+
+    20 Resumed {
+        moving {}
+        steady {}
+    }
+
+    /// One of the program's steps ends here, if one has begun, and the next begins.
+    21 Step {
+        moving {}
+        steady {}
+    }
+
+    /// A value of one of the program's own counters.
+    22 Gauge {
+        moving {}
+        steady { name: NameId, value: Number, }
+    }
+
+    /// Time that a thread is estimated to have spent with one call stack.
+    23 StackSample {
+        moving { start: u64, duration: u64, }
+        steady { thread: u32, innermost: FrameId, state: ThreadState, }
     }
 }

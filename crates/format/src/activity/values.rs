@@ -67,6 +67,21 @@ coded! { CopyKind, name -> &'static str:
     Memset => "memset",
 }
 
+coded! { ThreadState, name -> &'static str:
+    Running => "running",
+    /// Or in I/O.
+    Asleep => "asleep",
+    /// These two are known from the kernel's counts, and have no stack.
+    Queued => "waiting for a core",
+    Unsampled => "running, not sampled",
+}
+
+impl ThreadState {
+    pub fn has_stack(self) -> bool {
+        matches!(self, Self::Running | Self::Asleep)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     Nanoseconds,
@@ -101,12 +116,18 @@ coded! { Metric, name_and_unit -> (&'static str, Unit):
     GpuCoreClock => ("gpu_core_clock", Unit::Megahertz),
     GpuMemoryClock => ("gpu_memory_clock", Unit::Megahertz),
     GpuThrottle => ("gpu_throttle", Unit::Reasons),
+    Cycles => ("cpu_cycles", Unit::Count),
+    Instructions => ("cpu_instructions", Unit::Count),
+    CacheMisses => ("cpu_cache_misses", Unit::Count),
+    BranchMisses => ("cpu_branch_misses", Unit::Count),
+    Migrations => ("cpu_migrations", Unit::Count),
 }
 
 impl Metric {
     /// Whether a sample is a running total, of which only differences mean anything.
     pub fn is_cumulative(self) -> bool {
         (Self::UserTime..=Self::RdmaReceived).contains(&self)
+            || (Self::Cycles..=Self::Migrations).contains(&self)
     }
 
     pub fn is_of_gpu(self) -> bool {

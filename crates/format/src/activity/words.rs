@@ -3,8 +3,8 @@
 //! *Moving* fields differ from each record to the next, as times and serial numbers do. *Steady*
 //! ones tend to repeat what the last record with the same first steady field had.
 
-use super::{CopyKind, Dimensions, GpuTime, Metric, Number};
-use crate::event::{CommId, NameId};
+use super::{CopyKind, Dimensions, GpuTime, Metric, Number, ThreadState};
+use crate::event::{CommId, FrameId, NameId};
 use crate::functions::FunctionId;
 
 pub const MAX_MOVING: usize = 5;
@@ -57,6 +57,8 @@ one_word! {
     GpuTime: |time| time.0, |word| GpuTime(word);
     CommId: |id| id.0.into(), |word| CommId(word as u32);
     NameId: |id| id.0.into(), |word| NameId(word as u32);
+    FrameId: |id| id.0.into(), |word| FrameId(word as u32);
+    ThreadState: |state| state as u64, |word| ThreadState::from_code(word);
     FunctionId: |id| id.0.into(), |word| FunctionId(word as u32);
     CopyKind: |kind| kind as u64, |word| CopyKind::from_code(word);
     Metric: |metric| metric as u64, |word| Metric::from_code(word);
@@ -140,6 +142,7 @@ macro_rules! activities {
             }
 
             #[inline(always)]
+            #[allow(unused_variables, reason = "some kinds have no fields")]
             pub(crate) fn to_words(self) -> Words {
                 let mut out = Words::default();
                 match self {

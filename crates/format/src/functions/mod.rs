@@ -78,6 +78,8 @@ pub enum Role {
     GroupEnd,
     /// A question with a local answer. It is no sign of progress.
     Query,
+    /// `MPI_Pcontrol`, which is obeyed and not recorded.
+    Control,
     Other,
 }
 

@@ -192,6 +192,7 @@ const WITH_ONE_FORM: &[Row] = &[
     ("File_sync", Other, Blocking, "fh"),
     ("File_get_size", Other, Blocking, "fh *size"),
     ("File_set_size", Other, Blocking, "fh size:long"),
+    ("Pcontrol", Control, Blocking, "level"),
     ("File_preallocate", Other, Blocking, "fh size:long"),
     ("File_set_info", Other, Blocking, "fh info"),
     ("File_set_atomicity", Other, Blocking, "fh flag:int"),

@@ -71,6 +71,7 @@ pub enum Slot {
     Rank,
     Color,
     Stream,
+    Level,
     /// Ranks to leave out, or devices to use, and how many there are.
     List,
     ListLength,
@@ -137,6 +138,7 @@ impl<'a> Parameter<'a> {
             "nranks" => (Int, Slot::Size),
             "rank" => (Int, Slot::Rank),
             "color" => (Int, Slot::Color),
+            "level" => (Int, Slot::Level),
             "stream" => (Pointer, Slot::Stream),
             "devlist" | "excludeRanksList" => (Pointer, Slot::List),
             "ndev" | "excludeRanksCount" => (Int, Slot::ListLength),

@@ -1,8 +1,12 @@
 //! Totals of everything that is not a call.
 
-use super::{ClockBounds, Definitions, Observer, Operations, Origin, Regions};
-use crate::activity::{Activity, CopyKind, GpuTime, Metric, Number};
-use crate::event::{CommId, NameId};
+use super::regions::Now;
+use super::{ClockBounds, Definitions, Observer, Operations, Origin, Pauses, Regions, Steps};
+use crate::activity::{
+    Activity, CopyKind, GpuTime, Kernel, MemoryCopy, Metric, Number, RuntimeCall, StackSample,
+    ThreadState,
+};
+use crate::event::{CommId, FrameId, NameId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +30,20 @@ pub struct Activities {
     /// By device, kernel and name. A group's whole run has no name.
     pub probes: FxHashMap<(u32, NameId, Option<NameId>), ProbeTotals>,
     pub dropped_probes: u64,
+    pub pauses: Pauses,
+    pub steps: Steps,
+    pub gauges: FxHashMap<NameId, GaugeTotals>,
+    /// Sampled time, by the innermost frame.
+    pub stacks: FxHashMap<(FrameId, ThreadState), u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GaugeTotals {
+    pub count: u64,
+    pub min: f64,
+    pub max: f64,
+    pub sum: f64,
+    pub last: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -90,17 +108,16 @@ impl MetricTotals {
     }
 }
 
-/// Where and when an activity was recorded.
+/// When an activity was recorded, and in which call.
 pub(super) struct Occasion {
-    pub time: u64,
-    pub thread: u32,
+    pub now: Now,
     pub call: Option<Origin>,
 }
 
 impl Activities {
     pub(super) fn add(
         &mut self,
-        Occasion { time, thread, call }: Occasion,
+        Occasion { now: now @ Now(time, _), call }: Occasion,
         activity: &Activity,
         definitions: &mut Definitions,
         observer: &mut impl Observer,
@@ -108,7 +125,8 @@ impl Activities {
         match activity {
             Activity::Issued(issued) => self.operations.issue(time, issued, call),
             Activity::Enqueued(what) => {
-                self.operations.enqueue(time, what, call, definitions, observer)
+                let is_paused = self.pauses.is_on();
+                self.operations.enqueue(time, what, call, is_paused, definitions, observer)
             }
             Activity::Started(started) => {
                 self.operations.start(time, started);
@@ -174,12 +192,41 @@ impl Activities {
                 let totals = self.metrics.entry((sample.device, sample.metric));
                 totals.or_insert(MetricTotals::empty(time, sample.value)).add(time, sample.value);
             }
-            Activity::RegionBegun(begun) => {
-                self.regions.begin(thread, time, begun.range, begun.name)
+            Activity::Paused(paused) => self.pauses.pause(time, paused.is_final),
+            Activity::Resumed(_) => self.pauses.resume(time),
+            Activity::Step(_) => self.steps.begin(now, observer),
+            Activity::Gauge(gauge) => {
+                let last = gauge.value.to_f64();
+                let empty = GaugeTotals { count: 0, min: last, max: last, sum: 0.0, last };
+                let totals = self.gauges.entry(gauge.name).or_insert(empty);
+                let (min, max) = (totals.min.min(last), totals.max.max(last));
+                *totals =
+                    GaugeTotals { count: totals.count + 1, min, max, sum: totals.sum + last, last };
             }
-            Activity::RegionEnded(ended) => self.regions.end(thread, time, ended.range, observer),
+            Activity::StackSample(sample) => {
+                let time = self.stacks.entry((sample.innermost, sample.state)).or_default();
+                *time = time.wrapping_add(sample.duration);
+            }
             Activity::Mark(mark) => *self.regions.marks.entry(mark.name).or_default() += 1,
             Activity::ChannelSpan(_) | Activity::ProxyStep(_) => {}
+            // These are their thread's business.
+            Activity::RegionBegun(_) | Activity::RegionEnded(_) => {}
+        }
+    }
+
+    /// Whether it took place in a pause, and no later event needs it.
+    #[inline]
+    pub(super) fn is_hidden(&self, activity: &Activity) -> bool {
+        use Activity as Is;
+        match *activity {
+            Is::Kernel(Kernel { start, .. })
+            | Is::MemoryCopy(MemoryCopy { start, .. })
+            | Is::RuntimeCall(RuntimeCall { start, .. })
+            | Is::StackSample(StackSample { start, .. }) => self.pauses.cover(start),
+            Is::ChannelSpan(_) | Is::ProxyStep(_) | Is::Counted(_) | Is::Mark(_) | Is::Gauge(_) => {
+                self.pauses.is_on()
+            }
+            _ => false,
         }
     }
 

@@ -2,11 +2,12 @@
 
 use super::activities::Occasion;
 use super::open::Progress;
+use super::regions::{Nest, Now};
 use super::requests::Request;
 use super::totals::Row;
 use super::transfer::{Envelope, Shape, Transfer};
 use super::{Ending, Ledger, Moment, Observer, Origin};
-use crate::activity::Activity;
+use crate::activity::{Activity, RegionBegun, RegionEnded};
 use crate::definition::{Definition, Thread};
 use crate::event::{CommId, Enter, Exit, LaneId, Outcome, Sink, Status, Tally, Token};
 use crate::functions::{Function, FunctionId, Mode, Role};
@@ -26,6 +27,8 @@ pub struct Call {
     pub collective: Option<u64>,
     /// How many NCCL groups are open around it.
     pub group_depth: u32,
+    /// It was entered in a pause.
+    pub is_paused: bool,
     pub(super) row: Row,
     pub(super) order: u64,
 }
@@ -39,6 +42,7 @@ pub(super) struct LaneState {
     pub calls: Vec<Call>,
     pub open: usize,
     pub progress: Progress,
+    pub regions: Nest,
     group_depth: u32,
     latest: u64,
 }
@@ -50,7 +54,7 @@ impl LaneState {
     }
 
     #[inline(always)]
-    fn innermost(&mut self) -> Option<&mut Call> {
+    pub fn innermost(&mut self) -> Option<&mut Call> {
         self.calls.get_mut(self.open.wrapping_sub(1))
     }
 }
@@ -106,7 +110,7 @@ impl<O: Observer> Replay<'_, O> {
         let time = time.max(self.ledger.latest);
         self.close_all(|_| Ending::StillOpen { time });
         self.ledger.activities.operations.show_in_flight(self.observer);
-        self.ledger.activities.regions.end_all(time, self.observer);
+        self.end_regions(time);
     }
 
     /// Declares that `calls` calls are missing here, and with them the ends of whatever is open.
@@ -120,7 +124,19 @@ impl<O: Observer> Replay<'_, O> {
 
     fn give_up_activities(&mut self) {
         self.ledger.activities.operations.give_up(self.observer);
-        self.ledger.activities.regions.end_all(self.ledger.latest, self.observer);
+        self.ledger.activities.steps.give_up();
+        self.end_regions(self.ledger.latest);
+    }
+
+    fn end_regions(&mut self, time: u64) {
+        let Ledger { lane, other_lanes, activities, .. } = self.ledger;
+        let now = Now(time, activities.pauses.read(time));
+        let mut lanes = Vec::from_iter(other_lanes.values_mut().chain([lane]));
+        lanes.sort_by_key(|lane| lane.id);
+        for lane in lanes {
+            activities.regions.end_nest(&mut lane.regions, now, self.observer);
+        }
+        activities.regions.end_ranges(now, self.observer);
     }
 
     fn close_all(&mut self, ending: impl Fn(u64) -> Ending) {
@@ -163,9 +179,11 @@ impl<O: Observer> Replay<'_, O> {
         let Ledger { lane, totals, .. } = self.ledger;
         lane.open -= 1;
         let call = &lane.calls[lane.open];
+        let time = ending.time().saturating_sub(call.enter.time);
         if let Some(totals) = totals.get(call.row) {
-            totals.add_time(ending.time().saturating_sub(call.enter.time));
+            totals.add_time(time);
         }
+        lane.regions.add_calling(if lane.open == 0 && !call.is_paused { time } else { 0 });
         self.observer.call(&lane.thread, call, ending);
     }
 
@@ -232,6 +250,20 @@ impl<O: Observer> Replay<'_, O> {
         }
     }
 
+    #[inline(never)]
+    fn other_activity(&mut self, now: Now, activity: &Activity) {
+        let Ledger { lane, activities, definitions, totals, .. } = self.ledger;
+        let thread = lane.thread.id;
+        let call = lane.innermost().and_then(|call| Origin::of(call, thread));
+        if !activities.is_hidden(activity)
+            && activities.is_credible(activity, definitions, self.observer)
+        {
+            self.observer.activity(&lane.thread, now.0, activity);
+            activities.add(Occasion { now, call }, activity, definitions, self.observer);
+            totals.set_paused(activities.pauses.is_on());
+        }
+    }
+
     /// Fills in what only some calls have, for the one just entered.
     #[inline(never)]
     fn enter_special(&mut self) {
@@ -270,7 +302,7 @@ impl<O: Observer> Sink for Replay<'_, O> {
         self.ledger.seen_at(enter.time);
         let Ledger { lane, totals, calls, .. } = self.ledger;
         let (row, totals) = totals.of_site(enter.site, enter.function);
-        totals.calls = totals.calls.wrapping_add(1);
+        totals.add_calls(1, lane.regions.innermost());
         if lane.open >= lane.calls.len() {
             lane.open = lane.calls.len();
             lane.calls.push(Call::blank());
@@ -279,7 +311,7 @@ impl<O: Observer> Sink for Replay<'_, O> {
         lane.open += 1;
         (call.number, call.function, call.enter) = (*calls, totals.function, *enter);
         (call.status, call.collective, call.group_depth) = (None, None, lane.group_depth);
-        (call.row, call.order) = (row, order);
+        (call.row, call.order, call.is_paused) = (row, order, totals.is_paused);
         call.arguments.clear();
         call.arguments.extend(arguments.iter().copied());
         *calls = calls.wrapping_add(1);
@@ -374,8 +406,10 @@ impl<O: Observer> Sink for Replay<'_, O> {
         {
             return self.call_in_halves(lane, *enter, *exit);
         }
-        totals.calls = totals.calls.wrapping_add(1);
-        totals.add_time(exit.time.saturating_sub(enter.time));
+        let time = exit.time.saturating_sub(enter.time);
+        totals.add_calls(1, ledger.lane.regions.innermost());
+        totals.add_time(time);
+        ledger.lane.regions.add_calling(if totals.is_paused { 0 } else { time });
         ledger.seen_at(exit.time.max(enter.time));
         ledger.lane.progress.advance(exit.time, row, enter.comm);
         let transfer =
@@ -396,10 +430,14 @@ impl<O: Observer> Sink for Replay<'_, O> {
         ledger.turn_to(lane);
         ledger.seen_at(tally.last);
         ledger.lane.progress.tally(tally);
-        ledger.totals.of_site(tally.site, tally.function).1.add_tally(tally);
+        let (_, totals) = ledger.totals.of_site(tally.site, tally.function);
+        totals.add_tally(tally, ledger.lane.regions.innermost());
         ledger.calls = ledger.calls.wrapping_add(tally.calls);
         ledger.lost = ledger.lost.wrapping_add(tally.lost);
-        self.observer.tally(&ledger.lane.thread, tally);
+        if !totals.is_paused || tally.lost != 0 {
+            ledger.lane.regions.add_calling(if ledger.lane.open == 0 { tally.time } else { 0 });
+            self.observer.tally(&ledger.lane.thread, tally);
+        }
         // Their ends may be among the lost, and their handles would then be taken for later ones'.
         if tally.lost != 0 {
             self.give_up_requests();
@@ -414,20 +452,29 @@ impl<O: Observer> Sink for Replay<'_, O> {
             self.ledger.turn_to(lane);
             self.abandon_from(0);
             let Ledger { lane, activities, .. } = self.ledger;
-            activities.regions.end_thread(lane.thread.id, lane.latest, self.observer);
+            let now = Now(lane.latest, activities.pauses.read(lane.latest));
+            activities.regions.end_nest(&mut lane.regions, now, self.observer);
             (lane.thread, lane.group_depth) = (thread.clone(), 0);
         }
     }
 
+    #[inline(always)]
     fn activity(&mut self, lane: LaneId, time: u64, activity: &Activity) {
         self.ledger.turn_to(lane);
         self.ledger.seen_at(time);
-        let Ledger { lane, activities, definitions, .. } = self.ledger;
-        let thread = lane.thread.id;
-        let call = lane.innermost().and_then(|call| Origin::of(call, thread));
-        if activities.is_credible(activity, definitions, self.observer) {
-            self.observer.activity(&lane.thread, time, activity);
-            activities.add(Occasion { time, thread, call }, activity, definitions, self.observer);
+        let Ledger { lane, activities, .. } = self.ledger;
+        let now = Now(time, activities.pauses.read(time));
+        // These two can come as fast as calls.
+        match *activity {
+            Activity::RegionBegun(RegionBegun { range, name }) => {
+                self.observer.activity(&lane.thread, time, activity);
+                activities.regions.begin(&mut lane.regions, lane.thread.id, now, range, name);
+            }
+            Activity::RegionEnded(RegionEnded { range }) => {
+                self.observer.activity(&lane.thread, time, activity);
+                activities.regions.end(&mut lane.regions, now, range, self.observer);
+            }
+            _ => self.other_activity(now, activity),
         }
     }
 }
@@ -436,8 +483,19 @@ impl Call {
     #[cold]
     fn blank() -> Self {
         let (number, enter, arguments, status, collective) = Default::default();
-        let (group_depth, row, order) = Default::default();
+        let (group_depth, is_paused, row, order) = Default::default();
         let function = FunctionId::default().function();
-        Self { number, function, enter, arguments, status, collective, group_depth, row, order }
+        Self {
+            number,
+            function,
+            enter,
+            arguments,
+            status,
+            collective,
+            group_depth,
+            is_paused,
+            row,
+            order,
+        }
     }
 }

@@ -2,8 +2,8 @@
 
 use super::{Entered, Operation, Recent};
 use crate::activity::Enqueued;
-use crate::definition::{Comm, CommKind, Definition, Device, Location, Module};
-use crate::event::{CommId, Enter, ModuleId, NameId, SiteId};
+use crate::definition::{Comm, CommKind, Definition, Device, Frame, Location, Module};
+use crate::event::{CommId, Enter, FrameId, ModuleId, NameId, SiteId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -17,6 +17,7 @@ pub struct Definitions {
     pub names: FxHashMap<NameId, String>,
     pub devices: FxHashMap<u32, Device>,
     pub gpu_tracer: Option<String>,
+    pub frames: FxHashMap<FrameId, Frame>,
     freed: Vec<CommId>,
 }
 
@@ -58,6 +59,7 @@ impl Definitions {
             Definition::Name(id, name) => drop(self.names.insert(id, name)),
             Definition::Device(number, device) => drop(self.devices.insert(number, device)),
             Definition::GpuTracer(tracer) => self.gpu_tracer = Some(tracer),
+            Definition::Frame(id, frame) => drop(self.frames.insert(id, frame)),
             Definition::Thread(_) => {}
         }
     }
@@ -65,6 +67,14 @@ impl Definitions {
     /// Empty for no name, and for one whose definition was lost.
     pub fn name(&self, id: NameId) -> &str {
         self.names.get(&id).map_or("", String::as_str)
+    }
+
+    /// Innermost first, as far as they are defined.
+    pub fn stack(&self, innermost: FrameId) -> impl Iterator<Item = (FrameId, &Frame)> {
+        let defined = |id| Some((id, self.frames.get(&id)?));
+        std::iter::successors(defined(innermost), move |&(id, frame)| {
+            defined(frame.caller().filter(|&caller| caller < id)?)
+        })
     }
 
     pub fn device_of(&self, comm: CommId) -> u32 {

@@ -11,29 +11,35 @@ mod definitions;
 mod observer;
 mod open;
 mod operations;
+mod pauses;
 mod recent;
 mod regions;
 mod repeats;
 mod requests;
+mod steps;
 mod totals;
 mod traffic;
 mod transfer;
 
-pub use activities::{Activities, CounterTotals, Durations, MetricTotals, ProbeTotals};
+pub use activities::{
+    Activities, CounterTotals, Durations, GaugeTotals, MetricTotals, ProbeTotals,
+};
 pub use calls::{Call, Replay};
 pub use clock_bounds::ClockBounds;
 pub use definitions::{CommEntry, Definitions};
 pub use observer::{Direction, Ending, Message, Moment, Observer};
 pub use open::OpenThread;
 pub use operations::{Operation, OperationKind, OperationTotals, Operations, Origin, Seen};
+pub use pauses::Pauses;
 pub use recent::{Entered, Recent};
-pub use regions::{Region, Regions};
+pub use regions::{Region, RegionNode, RegionTotals, Regions};
 pub(crate) use repeats::Repeats;
+pub use steps::Steps;
 pub use totals::{SiteTotals, size_class, size_class_floor};
 pub use traffic::{Channel, MERGED_TAGS, Volume};
 pub use transfer::{Envelope, Transfer};
 
-use crate::event::LaneId;
+use crate::event::{LaneId, NameId};
 use calls::LaneState;
 use requests::Requests;
 use rustc_hash::FxHashMap;
@@ -68,7 +74,19 @@ impl Ledger {
     }
 
     pub fn sites(&self) -> impl Iterator<Item = &SiteTotals> {
+        self.all_sites().filter(|totals| !totals.is_paused)
+    }
+
+    /// With rows of their own for the calls that were made in a pause.
+    pub fn all_sites(&self) -> impl Iterator<Item = &SiteTotals> {
         self.totals.sites()
+    }
+
+    /// The innermost region that is open on a thread.
+    pub fn region_on(&self, thread: u32) -> Option<NameId> {
+        let mut lanes = self.other_lanes.values().chain([&self.lane]);
+        let region = lanes.find(|lane| lane.thread.id == thread)?.regions.innermost();
+        (region != NameId::default()).then_some(region)
     }
 
     pub fn channels(&self) -> impl Iterator<Item = (&Channel, &Volume)> {

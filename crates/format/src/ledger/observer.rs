@@ -6,6 +6,7 @@ use crate::definition::{Definition, Thread};
 use crate::event::{CommId, Tally};
 use serde::{Deserialize, Serialize};
 
+/// It hears the calls, messages and operations of a pause too, which say so, and nothing else of it.
 #[allow(unused_variables)]
 pub trait Observer {
     /// False spares the ledger the making of a [`Call`] where it has no need of one itself.
@@ -34,6 +35,8 @@ pub trait Observer {
     fn operation(&mut self, operation: &Operation) {}
     /// A region has ended. Those inside it came before.
     fn region(&mut self, region: &Region, end: u64) {}
+    /// One of the program's steps has ended. They are numbered from 0.
+    fn step(&mut self, number: u64, start: u64, end: u64) {}
     /// Events are missing here. Whatever was open is about to be given up.
     fn gap(&mut self) {}
 }
@@ -95,4 +98,7 @@ pub struct Message {
     pub posted: Moment,
     /// None if it was still open when the log ended.
     pub completed: Option<Moment>,
+    /// It was posted in a pause, and it ended in one or in a call that began in one.
+    pub is_paused: bool,
+    pub ends_paused: bool,
 }

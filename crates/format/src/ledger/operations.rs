@@ -42,6 +42,8 @@ pub struct Operation {
     /// The program's handle for it. 0 if that is unknown, or the default stream.
     pub stream: u64,
     pub is_replay: bool,
+    /// It was enqueued in a pause.
+    pub is_paused: bool,
     /// Its place among the collectives that were enqueued on its communicator, from 0.
     pub sequence: Option<u64>,
     /// A time before which it cannot have started.
@@ -142,6 +144,7 @@ impl Operations {
         time: u64,
         what: &Enqueued,
         around: Option<Origin>,
+        is_paused: bool,
         definitions: &mut Definitions,
         observer: &mut impl Observer,
     ) {
@@ -160,6 +163,7 @@ impl Operations {
             origin,
             stream: issue.map_or(0, |issue| issue.stream),
             is_replay,
+            is_paused,
             sequence,
             // A replay's kernel waits for the host callback that enqueues it. Any other is
             // launched first.
@@ -169,9 +173,11 @@ impl Operations {
             end: None,
         };
         let kind = self.kind_of(what, ranks);
-        let totals = self.totals.entry(kind).or_default();
-        totals.enqueued += 1;
-        totals.replays += u64::from(is_replay);
+        if !is_paused {
+            let totals = self.totals.entry(kind).or_default();
+            totals.enqueued += 1;
+            totals.replays += u64::from(is_replay);
+        }
         observer.enqueued(&operation);
         if what.is_timed {
             self.in_flight.insert(what.operation, (operation, kind));
@@ -212,9 +218,10 @@ impl Operations {
             operation.start = Some(Seen { gpu: finished.start, host });
             let gpu = GpuTime(finished.start.0.saturating_add(finished.duration));
             operation.end = Some(Seen { gpu, host: time });
-            let totals = self.totals.entry(kind).or_default();
-            totals.timed.add(finished.duration);
-            totals.timed_bytes = totals.timed_bytes.wrapping_add(operation.what.bytes.into());
+            if let Some(totals) = self.totals.get_mut(&kind).filter(|_| !operation.is_paused) {
+                totals.timed.add(finished.duration);
+                totals.timed_bytes = totals.timed_bytes.wrapping_add(operation.what.bytes.into());
+            }
         } else {
             operation.what.is_timed = false;
         }

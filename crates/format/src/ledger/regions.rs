@@ -1,13 +1,19 @@
-//! Pairs the beginnings of regions with their ends.
+//! Pairs the beginnings of regions with their ends, and sums them in a tree.
 
+use super::pauses::Reading;
 use super::{Durations, Observer};
 use crate::event::NameId;
+use crate::table::{Key, Table};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 /// A program that never ends its regions must not use up the recorder's memory. Beyond this many
 /// open ones, further ones are counted as unbalanced.
 const MOST_OPEN: usize = 1 << 16;
+/// Deeper regions are summed as if they were at this depth.
+const DEEPEST_NODE: usize = 64;
+/// Beyond this many, new ones are summed as if no region were around them.
+const MOST_NODES: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Region {
@@ -19,74 +25,160 @@ pub struct Region {
     pub start: u64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RegionNode {
+    /// Its place in [`Regions::tree`], which is before this one's.
+    pub parent: Option<u32>,
+    pub name: NameId,
+}
+
+impl Key for RegionNode {
+    #[inline(always)]
+    fn hint(&self) -> u8 {
+        (self.parent.unwrap_or(u32::MAX) as u8).wrapping_mul(37) ^ self.name.0 as u8
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RegionTotals {
+    pub durations: Durations,
+    /// Outside the regions within it.
+    pub own: u64,
+    /// In its thread's traced calls, also those of the regions within it.
+    pub calling: u64,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Regions {
-    pub totals: FxHashMap<NameId, Durations>,
+    tree: Table<RegionNode, RegionTotals>,
     pub marks: FxHashMap<NameId, u64>,
     /// Ends that had no beginning, and beginnings for which there was no room.
     pub unbalanced: u64,
-    stacks: FxHashMap<u32, Stack>,
-    ranges: FxHashMap<u64, Region>,
+    ranges: FxHashMap<u64, Open>,
 }
 
+/// One thread's regions.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Stack {
-    open: Vec<Region>,
+pub(super) struct Nest {
+    open: Vec<Open>,
     too_deep: u64,
+    /// All of the thread's time in calls so far.
+    pub calling: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Open {
+    region: Region,
+    node: u32,
+    begun: Reading,
+    calling_before: u64,
+    inner: u64,
+}
+
+/// When something happened: on the process's clock, and on the one that pauses stop.
+#[derive(Clone, Copy)]
+pub(super) struct Now(pub u64, pub Reading);
+
+impl Nest {
+    #[inline(always)]
+    pub fn innermost(&self) -> NameId {
+        self.open.last().map_or(NameId::default(), |open| open.region.name)
+    }
+
+    #[inline(always)]
+    pub fn add_calling(&mut self, time: u64) {
+        self.calling = self.calling.wrapping_add(time);
+    }
 }
 
 impl Regions {
-    /// The regions that are open on a thread, outermost first.
-    pub fn open_on(&self, thread: u32) -> &[Region] {
-        self.stacks.get(&thread).map_or(&[], |stack| &stack.open)
+    pub fn tree(&self) -> &[(RegionNode, RegionTotals)] {
+        self.tree.entries()
     }
 
-    pub(super) fn begin(&mut self, thread: u32, start: u64, range: u64, name: NameId) {
-        let region = Region { name, thread, depth: None, start };
-        if range != 0 {
-            if self.ranges.len() < MOST_OPEN {
-                self.ranges.insert(range, region);
-            }
-            return;
+    #[inline]
+    pub(super) fn begin(
+        &mut self,
+        nest: &mut Nest,
+        thread: u32,
+        now: Now,
+        range: u64,
+        name: NameId,
+    ) {
+        let (is_nested, depth) = (range == 0, nest.open.len());
+        if is_nested && depth >= MOST_OPEN {
+            return nest.too_deep += 1;
         }
-        let stack = self.stacks.entry(thread).or_default();
-        if stack.open.len() < MOST_OPEN {
-            stack.open.push(Region { depth: Some(stack.open.len() as u32), ..region });
-        } else {
-            stack.too_deep += 1;
+        let around = nest.open[..depth.min(DEEPEST_NODE)].last().filter(|_| is_nested);
+        let mut node = RegionNode { parent: around.map(|open| open.node), name };
+        if self.tree().len() >= MOST_NODES && self.tree.get(node).is_none() {
+            node.parent = None;
         }
-    }
-
-    pub(super) fn end(&mut self, thread: u32, end: u64, range: u64, observer: &mut impl Observer) {
-        let region = match self.stacks.get_mut(&thread) {
-            _ if range != 0 => self.ranges.remove(&range),
-            Some(Stack { too_deep: too_deep @ 1.., .. }) => {
-                *too_deep -= 1;
-                None
-            }
-            stack => stack.and_then(|stack| stack.open.pop()),
+        let open = Open {
+            region: Region { name, thread, depth: is_nested.then_some(depth as u32), start: now.0 },
+            node: self.tree.find(node, RegionTotals::default).0,
+            begun: now.1,
+            calling_before: nest.calling,
+            inner: 0,
         };
-        match region {
-            Some(region) => self.close(&region, end, observer),
-            None => self.unbalanced += 1,
+        if is_nested {
+            nest.open.push(open);
+        } else if self.ranges.len() < MOST_OPEN {
+            self.ranges.insert(range, open);
         }
     }
 
-    /// Ends what a thread that is gone has left open.
-    pub(super) fn end_thread(&mut self, thread: u32, end: u64, observer: &mut impl Observer) {
-        let open = self.stacks.remove(&thread).unwrap_or_default().open;
-        open.iter().rev().for_each(|region| self.close(region, end, observer));
+    #[inline]
+    pub(super) fn end(
+        &mut self,
+        nest: &mut Nest,
+        now: Now,
+        range: u64,
+        observer: &mut impl Observer,
+    ) {
+        if range != 0 {
+            match self.ranges.remove(&range) {
+                Some(open) => _ = self.close(&open, 0, now, observer),
+                None => self.unbalanced += 1,
+            }
+        } else if nest.too_deep > 0 || !self.pop(nest, now, observer) {
+            nest.too_deep = nest.too_deep.saturating_sub(1);
+            self.unbalanced += 1;
+        }
     }
 
-    pub(super) fn end_all(&mut self, end: u64, observer: &mut impl Observer) {
-        let nested = self.stacks.drain().flat_map(|(_, stack)| stack.open);
-        let mut open = Vec::from_iter(nested.chain(self.ranges.drain().map(|(_, range)| range)));
-        open.sort_by_key(|region| (region.start, region.depth, region.thread, region.name));
-        open.iter().rev().for_each(|region| self.close(region, end, observer));
+    /// Ends what a thread has left open.
+    pub(super) fn end_nest(&mut self, nest: &mut Nest, now: Now, observer: &mut impl Observer) {
+        while self.pop(nest, now, observer) {}
+        nest.too_deep = 0;
     }
 
-    fn close(&mut self, region: &Region, end: u64, observer: &mut impl Observer) {
-        self.totals.entry(region.name).or_default().add(end.saturating_sub(region.start));
-        observer.region(region, end);
+    pub(super) fn end_ranges(&mut self, now: Now, observer: &mut impl Observer) {
+        let mut open = Vec::from_iter(self.ranges.drain().map(|(_, open)| open));
+        open.sort_by_key(|Open { region, .. }| (region.start, region.thread, region.name));
+        open.iter().rev().for_each(|open| _ = self.close(open, 0, now, observer));
+    }
+
+    #[inline]
+    fn pop(&mut self, nest: &mut Nest, now: Now, observer: &mut impl Observer) -> bool {
+        let Some(open) = nest.open.pop() else { return false };
+        let time = self.close(&open, nest.calling.wrapping_sub(open.calling_before), now, observer);
+        if let Some(around) = nest.open.last_mut() {
+            around.inner = around.inner.wrapping_add(time);
+        }
+        true
+    }
+
+    /// Returns its time.
+    #[inline]
+    fn close(&mut self, open: &Open, calling: u64, now: Now, observer: &mut impl Observer) -> u64 {
+        let Some((time, totals)) = now.1.since(open.begun).zip(self.tree.row(open.node)) else {
+            return 0;
+        };
+        totals.durations.add(time);
+        totals.own = totals.own.wrapping_add(time.saturating_sub(open.inner));
+        totals.calling = totals.calling.wrapping_add(calling.min(time));
+        observer.region(&open.region, now.0);
+        time
     }
 }

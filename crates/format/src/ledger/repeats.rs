@@ -50,7 +50,8 @@ impl Ledger {
     /// Collectives are numbered one by one, as they come, since their order does matter.
     pub(crate) fn add_repeats(&mut self, enter: &Enter, repeats: &Repeats) {
         let (row, totals) = self.totals.of_site(enter.site, enter.function);
-        totals.calls = totals.calls.wrapping_add(repeats.calls);
+        totals.add_calls(repeats.calls, self.lane.regions.innermost());
+        self.lane.regions.add_calling(if totals.is_paused { 0 } else { repeats.time });
         totals.time = totals.time.wrapping_add(repeats.time);
         totals.shortest = totals.shortest.min(repeats.shortest);
         totals.longest = totals.longest.max(repeats.longest);

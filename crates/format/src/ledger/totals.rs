@@ -1,6 +1,6 @@
 //! Counts, time and bytes for each call site.
 
-use crate::event::{SiteId, Tally, UNKNOWN_SIZE};
+use crate::event::{NameId, SiteId, Tally, UNKNOWN_SIZE};
 use crate::functions::{Function, FunctionId};
 use crate::table::Table;
 use serde::{Deserialize, Serialize};
@@ -10,6 +10,9 @@ pub struct SiteTotals {
     pub site: SiteId,
     #[serde(with = "crate::functions::by_id")]
     pub function: &'static Function,
+    pub is_paused: bool,
+    /// The innermost region around its calls, if that was the same for all.
+    pub region: NameId,
     pub calls: u64,
     pub time: u64,
     /// The extremes among calls that were timed one by one. `u64::MAX` and 0 if there were none.
@@ -36,6 +39,14 @@ pub fn size_class_floor(class: usize) -> u64 {
 
 impl SiteTotals {
     #[inline(always)]
+    pub(super) fn add_calls(&mut self, calls: u64, region: NameId) {
+        if self.region != region {
+            self.region = if self.calls == 0 { region } else { NameId::default() };
+        }
+        self.calls = self.calls.wrapping_add(calls);
+    }
+
+    #[inline(always)]
     pub(super) fn add_time(&mut self, time: u64) {
         self.time = self.time.wrapping_add(time);
         self.shortest = self.shortest.min(time);
@@ -57,8 +68,8 @@ impl SiteTotals {
         self.sizes[class] = self.sizes[class].wrapping_add(times);
     }
 
-    pub(super) fn add_tally(&mut self, tally: &Tally) {
-        self.calls = self.calls.wrapping_add(tally.calls);
+    pub(super) fn add_tally(&mut self, tally: &Tally, region: NameId) {
+        self.add_calls(tally.calls, region);
         self.time = self.time.wrapping_add(tally.time);
         self.sent = self.sent.wrapping_add(tally.sent);
         self.received = self.received.wrapping_add(tally.received);
@@ -70,27 +81,38 @@ impl SiteTotals {
 pub(super) struct Row(u32);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Totals(Table<(SiteId, FunctionId), SiteTotals>);
+pub(super) struct Totals {
+    rows: Table<(SiteId, FunctionId), SiteTotals>,
+    /// In a pause this bit is added to each site, which gives it another row.
+    pause_bit: u32,
+}
 
 impl Totals {
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.pause_bit = u32::from(is_paused) << 31;
+    }
+
     pub fn sites(&self) -> impl Iterator<Item = &SiteTotals> {
-        self.0.entries().iter().map(|(_, totals)| totals)
+        self.rows.entries().iter().map(|(_, totals)| totals)
     }
 
     pub fn at(&self, row: Row) -> Option<&SiteTotals> {
-        self.0.entries().get(row.0 as usize).map(|(_, totals)| totals)
+        self.rows.entries().get(row.0 as usize).map(|(_, totals)| totals)
     }
 
     /// None only for a row from a checkpoint that contradicts itself.
     #[inline(always)]
     pub fn get(&mut self, row: Row) -> Option<&mut SiteTotals> {
-        self.0.row(row.0)
+        self.rows.row(row.0)
     }
 
     #[inline(always)]
     pub fn of_site(&mut self, site: SiteId, function: FunctionId) -> (Row, &mut SiteTotals) {
-        let (row, totals) = self.0.find((site, function), move || SiteTotals {
+        let (key, is_paused) = (SiteId(site.0 | self.pause_bit), self.pause_bit != 0);
+        let (row, totals) = self.rows.find((key, function), move || SiteTotals {
             site,
+            is_paused,
+            region: NameId::default(),
             function: function.function(),
             calls: 0,
             time: 0,

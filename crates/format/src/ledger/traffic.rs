@@ -21,6 +21,8 @@ pub struct Channel {
     /// False for operations that were still open when the log ended. Such a receive has not been
     /// given a message, and may have wildcards.
     pub completed: bool,
+    /// Its messages were posted in a pause.
+    pub is_paused: bool,
 }
 
 impl Key for Channel {
@@ -60,8 +62,9 @@ impl Traffic {
 
     #[inline(always)]
     pub fn add(&mut self, message: &Message, times: u64) {
-        let &Message { comm, peer, tag, direction, bytes, completed, .. } = message;
-        let channel = Channel { comm, peer, tag, direction, completed: completed.is_some() };
+        let &Message { comm, peer, tag, direction, bytes, completed, is_paused, .. } = message;
+        let channel =
+            Channel { comm, peer, tag, direction, completed: completed.is_some(), is_paused };
         *self.channels.find(channel, Volume::default).1 +=
             Volume { messages: times, bytes: bytes.wrapping_mul(times) };
     }

@@ -174,14 +174,27 @@ impl Ledger {
             return;
         }
         let received = if completed.is_some() { transfer.received } else { 0 };
-        if (completed.is_some() || sent != 0)
-            && let Some(totals) = self.totals.get(transfer.row)
-        {
+        let totals = self.totals.get(transfer.row);
+        let is_paused = totals.as_ref().is_some_and(|totals| totals.is_paused);
+        if let Some(totals) = totals.filter(|_| completed.is_some() || sent != 0) {
             totals.add_transfers(sent, received, times);
         }
+        let ends_paused = self.activities.pauses.is_on()
+            || self.lane.innermost().is_some_and(|call| call.is_paused);
         let message = |direction, Envelope { peer, tag }, bytes| {
             let bytes = if bytes == UNKNOWN_SIZE { 0 } else { bytes };
-            Message { direction, comm, peer, tag, bytes, order, posted, completed }
+            Message {
+                direction,
+                comm,
+                peer,
+                tag,
+                bytes,
+                order,
+                posted,
+                completed,
+                is_paused,
+                ends_paused,
+            }
         };
         if to.peer != NO_PEER && comm != CommId::NONE {
             self.traffic.add(&message(Direction::Sent, to, sent), times);

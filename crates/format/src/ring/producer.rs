@@ -202,7 +202,7 @@ impl<'a> Producer<'a> {
     }
 
     #[inline(always)]
-    fn close_tallies(&mut self) {
+    pub fn close_tallies(&mut self) {
         if self.tallies != 0 {
             self.write_tallies(None);
         }

@@ -1,6 +1,5 @@
 //! Callbacks around the driver's calls. A process can have one subscriber.
 
-use super::Work;
 use crate::Result;
 use crate::cupti::Cupti;
 use crate::driver::Context;
@@ -45,14 +44,18 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// Has `callback` told of all [`Work`], and of each context's end.
-    pub fn start(cupti: &Cupti, callback: Callback) -> Result<Self> {
+    /// Has `callback` told of these calls of the driver, and of each context's end.
+    pub fn start(
+        cupti: &Cupti,
+        calls: impl Iterator<Item = u32>,
+        callback: Callback,
+    ) -> Result<Self> {
         let (api, mut subscriber) = (Api::bind(cupti.library())?, 0);
         // SAFETY: the pointer is valid for the write.
         unsafe {
             cupti.check("cuptiSubscribe", api.cuptiSubscribe(&mut subscriber, callback, 0))?;
             // An older CUPTI refuses the functions that its driver lacked.
-            Work::callbacks().for_each(|id| _ = api.cuptiEnableCallback(1, subscriber, DRIVER, id));
+            calls.for_each(|id| _ = api.cuptiEnableCallback(1, subscriber, DRIVER, id));
             api.cuptiEnableCallback(1, subscriber, RESOURCE, CONTEXT_ENDING);
         }
         Ok(Self { cupti: cupti.clone(), api, subscriber })

@@ -69,8 +69,8 @@ pub struct Call {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct CallId {
-    pub(super) is_driver: bool,
-    pub(super) number: u32,
+    pub is_driver: bool,
+    pub number: u32,
 }
 
 /// Declares the fields that we read, by CUPTI's names and offsets.

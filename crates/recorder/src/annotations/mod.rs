@@ -1,14 +1,28 @@
-//! Regions and marks that the job names itself.
+//! What the job says of itself: regions, marks, counters, steps and pauses. Each module is one way
+//! of saying it.
 
+pub mod kokkos;
 mod nvtx;
+mod own;
+pub mod roctx;
 
-use crate::names::Kind;
-use crate::thread;
-use rankscope_format::activity::{Mark, RegionBegun, RegionEnded};
+use crate::names;
+use crate::pauses::{self, Change};
+use crate::thread::{State, Thread};
+use crate::tools::{self, Annotation, Tools};
+use rankscope_format::activity::{Activity, Gauge, Mark, Number, RegionBegun, RegionEnded, Step};
+use rankscope_format::event::NameId;
+use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Stands for a region that nests on its thread.
 const NESTED: u64 = 0;
+
+#[derive(Default)]
+pub struct Local {
+    names: names::Recent,
+    watched: tools::OpenRegions,
+}
 
 /// An id for a region that may overlap others, and end on any thread.
 fn new_range() -> u64 {
@@ -16,18 +30,64 @@ fn new_range() -> u64 {
     LAST.fetch_add(1, Relaxed) + 1
 }
 
-fn begin(range: u64, name: &[u8]) {
-    thread::record(|process, journal| {
-        journal.activity(RegionBegun { range, name: process.name_of(Kind::Region, name) })
-    });
+/// # Safety
+/// `name` must be null or terminated, and last for `'a`.
+unsafe fn terminated<'a>(name: *const c_char) -> &'a [u8] {
+    // SAFETY: the caller's promise.
+    if name.is_null() { b"" } else { unsafe { CStr::from_ptr(name) }.to_bytes() }
 }
 
+/// Records what `make` returns, and tells the tools that want to know.
+#[inline(always)]
+fn annotate<A: Into<Activity>>(name: Option<&[u8]>, make: impl FnOnce(NameId) -> (A, Annotation)) {
+    Thread::current().step(
+        #[inline(always)]
+        |state| {
+            let tools = Tools::of(state.process);
+            state.journal()?;
+            let name = name.map(|name| state.annotations.names.id(state.process, name));
+            let (activity, annotation) = make(name.unwrap_or_default());
+            state.journal.as_mut()?.activity(activity);
+            tools.map(|tools| tell(state, tools, annotation))
+        },
+    );
+}
+
+fn tell(state: &mut State, tools: &'static Tools, annotation: Annotation) {
+    tools.annotated(state.process, &mut state.annotations.watched, annotation);
+}
+
+#[inline(always)]
+fn begin(range: u64, name: &[u8]) {
+    annotate(Some(name), |name| (RegionBegun { range, name }, Annotation::Begin { range, name }));
+}
+
+#[inline(always)]
 fn end(range: u64) {
-    thread::record(|_, journal| journal.activity(RegionEnded { range }));
+    annotate(None, |_| (RegionEnded { range }, Annotation::End { range }));
 }
 
 fn mark(name: &[u8]) {
-    thread::record(|process, journal| {
-        journal.activity(Mark { name: process.name_of(Kind::Region, name) })
+    annotate(Some(name), |name| (Mark { name }, Annotation::Mark(name)));
+}
+
+fn counter(name: &[u8], value: f64) {
+    annotate(Some(name), |name| {
+        (Gauge { name, value: Number::Real(value) }, Annotation::Counter(name, value))
+    });
+}
+
+fn step() {
+    annotate(None, |_| (Step {}, Annotation::Step));
+}
+
+fn change_pause(change: Change) {
+    Thread::current().step(|state| {
+        let tools = Tools::of(state.process);
+        pauses::change(state, change)?;
+        let pauses = matches!(change, Change::Pause | Change::Set(_, true));
+        tools.map(|tools| {
+            tell(state, tools, if pauses { Annotation::Pause } else { Annotation::Resume })
+        })
     });
 }

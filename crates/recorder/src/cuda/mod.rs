@@ -1,5 +1,6 @@
 //! `--gpu`: kernels, copies and runtime calls, through the job's own CUPTI.
 
+mod callbacks;
 mod counters;
 pub mod other_tools;
 mod phase;
@@ -8,14 +9,13 @@ mod tracing;
 
 use crate::loader::Module;
 use crate::process::Process;
-use crate::{clock, lifecycle};
+use crate::{clock, lifecycle, unnoticed};
 use phase::Phase;
 use rankscope_format::settings;
 use rankscope_nvidia::cupti::Cupti;
 use rankscope_nvidia::driver::Driver;
 use std::error::Error;
 use std::ffi::{CStr, c_int};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::{env, process, ptr};
@@ -121,7 +121,7 @@ impl Session {
     fn start(&'static self) -> Result<(), Box<dyn Error>> {
         let tracing = Tracing::start(self)?;
         self.tracing.get_or_init(|| tracing);
-        counters::start(self);
+        callbacks::start(self, counters::start(self));
         Ok(())
     }
 
@@ -132,22 +132,14 @@ impl Session {
 
     /// Everything that uses CUPTI stops here.
     fn halt(&self) -> bool {
-        counters::stop();
+        if counters::stop() {
+            callbacks::stop();
+        }
         self.tracing.get().map(Tracing::stop).is_some()
     }
 }
 
 /// Registered after the driver's own handlers, so it runs while CUDA still works.
-extern "C" fn at_exit() {
+pub extern "C" fn at_exit() {
     unnoticed(|| Session::current().map(Session::stop));
-}
-
-/// Keeps errno and catches a panic.
-fn unnoticed<T>(step: impl FnOnce() -> T) -> Option<T> {
-    // SAFETY: this is the calling thread's own errno.
-    let saved = unsafe { *libc::__errno_location() };
-    let result = catch_unwind(AssertUnwindSafe(step)).ok();
-    // SAFETY: as above.
-    unsafe { *libc::__errno_location() = saved };
-    result
 }

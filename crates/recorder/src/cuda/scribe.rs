@@ -2,7 +2,7 @@
 
 use super::{Session, counters};
 use crate::process::Process;
-use crate::{clock, sampling, thread};
+use crate::{clock, sampling, thread, tools};
 use rankscope_format::activity::{Activity, CopyKind, Discarded, Kernel, MemoryCopy, RuntimeCall};
 use rankscope_format::definition::{Definition, Device};
 use rankscope_format::event::NameId;
@@ -160,8 +160,12 @@ impl<'a> Scribe<'a> {
     }
 }
 
-fn record(activity: impl Into<Activity>) {
-    thread::record(|_, journal| journal.activity(activity));
+pub fn record(activity: impl Into<Activity>) {
+    let activity = activity.into();
+    thread::record(|process, journal| {
+        journal.activity(activity);
+        tools::worked(process, &activity);
+    });
 }
 
 fn copy_kind(direction: Direction) -> CopyKind {

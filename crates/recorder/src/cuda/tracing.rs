@@ -18,7 +18,7 @@ const FLUSH_PERIOD: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Tracing {
-    tracer: Tracer,
+    pub tracer: Tracer,
     thread: Thread,
     stop: Sender<()>,
     /// Nothing is sent: it disconnects when the thread ends.

@@ -5,6 +5,7 @@
 //! Both are arranged by swapping the handle, so glibc still does the look-up and sets `dlerror`.
 
 use super::{ASKED_FOR, Module, look_up, may_be_traced, next_definition, resolve_in_view, weak};
+use crate::annotations::roctx;
 use crate::arch::Returned;
 use crate::cuda::{self, other_tools};
 use crate::hook::Export;
@@ -37,7 +38,8 @@ pub unsafe extern "C" fn redirect(
 fn other_handle(handle: *mut c_void, name: &CStr, caller: usize) -> Option<*mut c_void> {
     let export = Export::named(name.to_str().ok()?);
     let asked_for = export.map(|export| &ASKED_FOR[export.0 as usize]);
-    let Some(asked_for) = asked_for.or_else(|| other_tools::asked_for(name)) else {
+    let of_cupti = other_tools::asked_for(name);
+    let Some(asked_for) = asked_for.or(of_cupti).or_else(|| roctx::asked_for(name)) else {
         return crate::ccl::plugin::choice::library_for(handle, name, caller);
     };
     let in_view = resolve_in_view(name, caller);
@@ -50,7 +52,7 @@ fn other_handle(handle: *mut c_void, name: &CStr, caller: usize) -> Option<*mut 
         return None;
     }
     // CUPTI's callers matter only if we use it too, and are not the caller.
-    if export.is_none() && (ours.range.contains(&caller) || !cuda::is_wanted()) {
+    if of_cupti.is_some() && (ours.range.contains(&caller) || !cuda::is_wanted()) {
         return None;
     }
     // Our export will do only if it leads to the very function that was asked for. A shim that

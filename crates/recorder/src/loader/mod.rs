@@ -31,7 +31,7 @@ pub fn unloads() -> u64 {
 
 /// A quick first test, which allocates nothing.
 fn may_be_traced(name: &CStr) -> bool {
-    [&b"MPI"[..], b"PMPI", b"nccl", b"msccl", b"cupti"]
+    [&b"MPI"[..], b"PMPI", b"nccl", b"msccl", b"cupti", b"roctx"]
         .iter()
         .any(|start| name.to_bytes().starts_with(start))
 }

@@ -166,6 +166,15 @@ impl Journal {
         }
     }
 
+    /// Keeps the polls so far apart from any that follow.
+    pub fn end_polling(&mut self) {
+        self.empty_polls.clear();
+        if self.room(0) {
+            self.lane.close_tallies();
+            self.lane.commit();
+        }
+    }
+
     /// Fetches the memory that the next calls will fill, which the writer's core had last.
     #[inline(always)]
     pub fn prefetch(&self) {

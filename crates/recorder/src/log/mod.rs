@@ -12,16 +12,19 @@ mod tripwire;
 mod writer;
 
 pub use journal::{Ending, Entry, Journal};
+pub use pace::ask_for_prompt_turns;
 
 use crate::clock::Clock;
 use crate::identity;
+use crate::pauses::Pauses;
 use crate::process::lock;
+use rankscope_format::activity::Activity;
 use rankscope_format::definition::Definition;
 use rankscope_format::event::SiteId;
 use rankscope_format::functions::FunctionId;
 use rankscope_format::layout;
 use rankscope_format::process::Standing;
-use rankscope_format::ring::{Producer, definition_words};
+use rankscope_format::ring::{ACTIVITY_WORDS, Producer, definition_words};
 use ring_file::RingFile;
 use segments::Segments;
 use std::hash::{BuildHasher, RandomState};
@@ -58,7 +61,7 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn open(dir: &Path) -> io::Result<&'static Self> {
+    pub fn open(dir: &Path, pauses: &'static Pauses) -> io::Result<&'static Self> {
         let clock = Clock::choose();
         let mut identity = identity::gather(clock);
         // Process ids repeat, across containers and over time.
@@ -86,15 +89,27 @@ impl Log {
             exit_status,
             closed,
         }));
-        let writer = writer::spawn(log, segments).inspect_err(|_| log.ring.remove())?;
+        pauses.set_window(log, segments.identity.started.ticks);
+        pauses.keep_window(log, clock.anchor().ns);
+        let writer = writer::spawn(log, segments, pauses).inspect_err(|_| log.ring.remove())?;
         log.writer.get_or_init(|| writer);
         Ok(log)
     }
 
-    /// Definitions never wait: when their lane is full, they move to a larger one.
     pub fn define(&self, definition: &Definition) {
         let bytes = definition.to_bytes();
-        let words = definition_words(&bytes);
+        self.write_shared(definition_words(&bytes), |lane| lane.define(self.clock.ticks(), &bytes));
+    }
+
+    /// For an activity of the whole process that must not be lost. Without `ticks`, it is now.
+    pub fn announce(&self, ticks: Option<u64>, activity: Activity) {
+        self.write_shared(ACTIVITY_WORDS, |lane| {
+            lane.activity(ticks.unwrap_or_else(|| self.clock.ticks()), activity)
+        });
+    }
+
+    /// It never waits: when the lane is full, it moves to a larger one.
+    fn write_shared(&self, words: usize, write: impl FnOnce(&mut Producer)) {
         let mut lane = lock(&self.definitions);
         if !lane.find_room(words) {
             let capacity = (2 * words.max(lane.capacity())).next_power_of_two();
@@ -107,7 +122,7 @@ impl Log {
             };
             *lane = Producer::new(larger);
         }
-        lane.define(self.clock.ticks(), &bytes);
+        write(&mut lane);
         lane.commit();
         if lane.is_nearly_full() {
             self.wake_writer();
@@ -120,6 +135,10 @@ impl Log {
         let tally = lane.tally(site, function, self.clock.ticks());
         lane.count_call(tally);
         lane.count_loss(tally, 0, 0);
+    }
+
+    pub fn standing(&self) -> Standing {
+        *lock(&self.standing)
     }
 
     pub fn update_standing(&self, update: impl FnOnce(&mut Standing)) {

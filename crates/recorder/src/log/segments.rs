@@ -10,6 +10,8 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+const PASSING_SEGMENT: u64 = 1 << 20;
+
 pub struct Segments {
     dir: PathBuf,
     stem: String,
@@ -29,6 +31,8 @@ struct Segment {
     start: u64,
     end: u64,
     checkpoints: Checkpoints,
+    /// The recording had ended for good when it began. It is there for `status` alone.
+    is_passing: bool,
 }
 
 impl Segments {
@@ -62,15 +66,21 @@ impl Segments {
 
     /// Moves on to a new segment if this one is full. `ledger` must match what is written.
     pub fn rotate_if_full(&mut self, ledger: &Ledger) -> io::Result<()> {
-        if self.current.end - self.current.start >= self.allowance.segment_size {
+        let most = if ledger.activities.pauses.is_final { PASSING_SEGMENT } else { u64::MAX };
+        if self.current.end - self.current.start >= self.allowance.segment_size.min(most) {
             self.current.file()?;
             let number = self.current.number + 1;
             let next = Segment::create(&self.dir, &self.stem, number, &self.identity, ledger)?;
-            let Segment { path, file, end, .. } = std::mem::replace(&mut self.current, next);
+            let Segment { path, file, end, is_passing, .. } =
+                std::mem::replace(&mut self.current, next);
             drop(file);
             // Other hosts must see the new checkpoint before what it stands for is gone.
             let published = self.publish();
-            self.allowance.add(path, end, self.current.start);
+            if is_passing {
+                let _ = std::fs::remove_file(path);
+            } else {
+                self.allowance.add(path, end, self.current.start);
+            }
             return published;
         }
         Ok(())
@@ -100,6 +110,7 @@ impl Segment {
             start: opening.len() as u64,
             end: opening.len() as u64,
             checkpoints,
+            is_passing: ledger.activities.pauses.is_final,
         })
     }
 

@@ -4,10 +4,11 @@ use super::pace::{HEARTBEAT, Pace, ask_for_prompt_turns};
 use super::ring_file::warm_up;
 use super::segments::Segments;
 use super::{Log, tripwire};
+use crate::pauses::Pauses;
 use crate::process::lock;
 use crate::sampling::{self, Sampler};
 use crate::{background, warn};
-use rankscope_format::clock::{Anchor, Line};
+use rankscope_format::clock::{Anchor, Line, monotonic_ns};
 use rankscope_format::event::{LaneId, Sink};
 use rankscope_format::log::Packer;
 use rankscope_format::process::Beat;
@@ -34,14 +35,18 @@ struct Writer {
     unwritten: Vec<u8>,
 }
 
-pub fn spawn(log: &'static Log, segments: Segments) -> io::Result<thread::Thread> {
+pub fn spawn(
+    log: &'static Log,
+    segments: Segments,
+    pauses: &'static Pauses,
+) -> io::Result<thread::Thread> {
     let (cursors, packer, beats, unwritten) = Default::default();
     let (drained_at, segments) = (segments.identity.started, ManuallyDrop::new(segments));
     let mut writer = Writer { log, segments, cursors, packer, drained_at, beats, unwritten };
     let run = move || {
         let life = log.ring.header().life();
         tripwire::lay(life);
-        if catch_unwind(AssertUnwindSafe(|| writer.run())).is_err() {
+        if catch_unwind(AssertUnwindSafe(|| writer.run(pauses))).is_err() {
             life.disown();
             log.failing.store(true, Relaxed);
         }
@@ -52,13 +57,15 @@ pub fn spawn(log: &'static Log, segments: Segments) -> io::Result<thread::Thread
 }
 
 impl Writer {
-    fn run(&mut self) {
+    fn run(&mut self, pauses: &Pauses) {
         ask_for_prompt_turns();
         let mut sampler = Some(Sampler::start());
         let (mut pace, mut has_warned) = (Pace::default(), false);
         let mut next_beat = Instant::now();
         loop {
-            thread::park_timeout(pace.time_to_next_turn());
+            let to_window = pauses.keep_window(self.log, monotonic_ns());
+            thread::park_timeout(pace.time_to_next_turn().min(to_window));
+            pauses.keep_window(self.log, monotonic_ns());
             let is_due = Instant::now() >= next_beat;
             let exit = self
                 .log

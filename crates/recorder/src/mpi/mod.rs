@@ -212,6 +212,10 @@ impl Mpi {
         }
     }
 
+    pub fn handle(&self, word: usize) -> usize {
+        self.abi.handle(word)
+    }
+
     /// The handle in the variable that an argument points to.
     #[inline(always)]
     fn handle_behind(&self, arguments: Arguments, slot: Slot) -> Option<usize> {

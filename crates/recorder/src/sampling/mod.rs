@@ -1,12 +1,14 @@
 //! Samples the process, its host's network and its GPUs, about once a second.
 //!
 //! The kernel's numbers are read on one thread, and each vendor's library is asked on another. Any
-//! of those may block, so the writer does none of it.
+//! of those may block, so the writer does none of it. With `--sample`, a third takes call stacks.
 
 mod gate;
 mod gpu;
+mod hardware;
 mod network;
 mod nvidia;
+mod stacks;
 mod usage;
 
 pub use gate::calling_thread;
@@ -26,31 +28,47 @@ const PATIENCE_AT_EXIT: Duration = Duration::from_secs(1);
 /// Dropping it ends the sampling.
 pub struct Sampler {
     /// Nothing is sent on these: each side hangs up.
-    stop: Sender<()>,
+    stops: Vec<Sender<()>>,
     stopped: Receiver<()>,
 }
 
 impl Sampler {
     pub fn start() -> Self {
-        let ((stop, told_to_stop), (running, stopped)) = (mpsc::channel(), mpsc::channel());
-        // A process that may have no more threads is recorded without samples.
-        let _ = background::spawn("rankscope-host", move || {
-            let _ = std::panic::catch_unwind(|| run(told_to_stop));
-            drop(running);
-        });
-        Self { stop, stopped }
+        let ((running, stopped), mut stops) = (mpsc::channel(), Vec::new());
+        let mut spawn = |name, run: fn(Receiver<()>)| {
+            let (running, (stop, told_to_stop)) = (running.clone(), mpsc::channel());
+            stops.push(stop);
+            // A process that may have no more threads is recorded without samples.
+            let _ = background::spawn(name, move || {
+                let _ = std::panic::catch_unwind(|| run(told_to_stop));
+                drop(running);
+            });
+        };
+        spawn("rankscope-host", run);
+        if stacks::period_ns().is_some() {
+            spawn("rankscope-stack", stacks::run);
+        }
+        Self { stops, stopped }
     }
 
     /// Takes a last sample of the process and its host. GPUs are left alone by then.
     pub fn finish(self) {
-        drop(self.stop);
+        drop(self.stops);
         let _ = self.stopped.recv_timeout(PATIENCE_AT_EXIT);
     }
 }
 
+/// The ids of the process's threads, ours too.
+fn threads() -> impl Iterator<Item = u32> {
+    let entries = std::fs::read_dir("/proc/self/task").into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
 fn run(told_to_stop: Receiver<()>) {
     let (mut network, mut gpus) = (Network::find(), gpu::Watcher::default());
+    let counters = stacks::period_ns().map(|_| hardware::Counters::open()).unwrap_or_default();
     let mut sample_host = || {
+        record(0, counters.read());
         record(0, usage::read());
         record(0, network.read());
     };
@@ -59,14 +77,14 @@ fn run(told_to_stop: Receiver<()>) {
     while !is_last {
         gpus.ask_for_samples();
         is_last =
-            told_to_stop.recv_timeout(time_to_next_sample()) != Err(RecvTimeoutError::Timeout);
+            told_to_stop.recv_timeout(time_to_next(PERIOD_NS)) != Err(RecvTimeoutError::Timeout);
         sample_host();
     }
 }
 
-/// On the second, when the writers of all ranks take a turn anyway, so that the pauses overlap.
-fn time_to_next_sample() -> Duration {
-    Duration::from_nanos(PERIOD_NS - clock::read(libc::CLOCK_REALTIME) % PERIOD_NS)
+/// All ranks sample at the same moments, so that their pauses overlap.
+fn time_to_next(period_ns: u64) -> Duration {
+    Duration::from_nanos(period_ns - clock::read(libc::CLOCK_REALTIME) % period_ns)
 }
 
 fn record(device: u32, values: impl IntoIterator<Item = (Metric, u64)>) {

@@ -82,7 +82,7 @@ impl Callers {
     #[inline(always)]
     pub unsafe fn identify(
         &mut self,
-        process: &Process,
+        process: &'static Process,
         export: Export,
         caller: Registers,
         outer: Option<&Hook>,
@@ -110,7 +110,7 @@ impl Callers {
     #[inline(never)]
     unsafe fn trace_back(
         &mut self,
-        process: &Process,
+        process: &'static Process,
         export: Export,
         mut frame: Registers,
         outer: Option<&Hook>,

@@ -37,7 +37,7 @@ impl Sites {
         })
     }
 
-    fn module(&self, process: &Process, module: Module) -> ModuleId {
+    pub fn module(&self, process: &Process, module: Module) -> ModuleId {
         let mut modules = lock(&self.modules);
         let next = ModuleId(modules.len() as u32);
         *modules.entry(module).or_insert_with_key(|module| {

@@ -1,22 +1,14 @@
 //! Steps over one frame of a binding, by a rule that is read once from its unwinding tables.
 
-use crate::arch::{DWARF_FRAME_POINTER, DWARF_STACK_POINTER, Registers};
+use crate::arch::Registers;
 use crate::loader::Module;
-use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, RegisterRule, UnwindSection,
-};
+use gimli::{BaseAddresses, EhFrame, EhFrameHdr, NativeEndian, UnwindSection};
 
 /// No binding's frame is this large, so a rule that says so is not followed.
-const MAX_FRAME: usize = 1 << 20;
+const MAX_FRAME: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
-pub struct Rule {
-    /// The caller's stack pointer is this far above the frame pointer, or else the stack pointer.
-    from_frame_pointer: bool,
-    offset: i32,
-    /// Where the caller's frame pointer was saved, from the caller's stack pointer.
-    saved_frame_pointer: Option<i32>,
-}
+pub struct Rule(rankscope_stacks::Rule);
 
 impl Rule {
     /// None where the tables are missing, or need more than the two registers that we have.
@@ -43,35 +35,20 @@ impl Rule {
             call,
             EhFrame::cie_from_offset,
         );
-        let row = row.ok()?;
-
-        let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
-        let saved_frame_pointer = match row.register(gimli::Register(DWARF_FRAME_POINTER)) {
-            None | Some(RegisterRule::SameValue) => None,
-            Some(RegisterRule::Offset(offset)) => Some(offset.try_into().ok()?),
-            Some(_) => return None,
-        };
-        let from_frame_pointer = match register.0 {
-            DWARF_FRAME_POINTER => true,
-            DWARF_STACK_POINTER => false,
-            _ => return None,
-        };
-        Some(Self { from_frame_pointer, offset: offset.try_into().ok()?, saved_frame_pointer })
+        rankscope_stacks::Rule::of(row.ok()?).map(Self)
     }
 
     /// # Safety
     /// `frame` must be live on this thread, and stopped at the address that the rule is for.
     #[inline]
     pub unsafe fn step(self, frame: Registers) -> Option<Registers> {
-        let base = if self.from_frame_pointer { frame.fp } else { frame.sp };
-        let sp = base.wrapping_add_signed(self.offset as isize);
-        let word = |offset: i32| {
-            let address = sp.wrapping_add_signed(offset as isize);
-            let is_in_frame = (frame.sp..sp).contains(&address) && sp - frame.sp <= MAX_FRAME;
+        let [pc, sp, fp] = [frame.pc, frame.sp, frame.fp].map(|word| word as u64);
+        let word = |address, end| {
+            let is_in_frame = (sp..end).contains(&address) && end - sp <= MAX_FRAME;
             // SAFETY: it lies within the frame, which the caller says is live.
-            is_in_frame.then(|| unsafe { *(address as *const usize) })
+            is_in_frame.then(|| unsafe { *(address as *const u64) })
         };
-        let fp = self.saved_frame_pointer.map_or(Some(frame.fp), word)?;
-        Some(Registers { pc: word(-(size_of::<usize>() as i32))?, sp, fp })
+        let caller = self.0.step(rankscope_stacks::Registers { pc, sp, fp }, word)?;
+        Some(Registers { pc: caller.pc as usize, sp: caller.sp as usize, fp: caller.fp as usize })
     }
 }

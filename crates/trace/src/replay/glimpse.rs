@@ -82,6 +82,7 @@ impl Rank {
                     | GpuDiscarded { .. }
                     | UnbalancedRegions { .. }
                     | ProbesDropped { .. }
+                    | Paused { .. }
             )
         });
         Glimpse {

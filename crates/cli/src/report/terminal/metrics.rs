@@ -28,6 +28,17 @@ impl View<'_> {
                 ],
             ),
             line(
+                "CPU counters, all ranks",
+                [
+                    (Cycles, "cycles"),
+                    (Instructions, "instructions"),
+                    (CacheMisses, "cache misses"),
+                    (BranchMisses, "branch misses"),
+                    (Migrations, "moves to another core"),
+                ]
+                .map(|(metric, what)| Some(format!("{} {what}", count(total(metric)?)))),
+            ),
+            line(
                 "Peak memory",
                 [
                     self.range(ResidentMemory, "host", peak, size),

@@ -7,6 +7,8 @@ mod kernels;
 mod metrics;
 mod probes;
 mod regions;
+mod samples;
+mod steps;
 mod waits;
 
 use std::collections::BTreeSet;
@@ -61,7 +63,10 @@ impl View<'_> {
             self.copies(),
             self.runtime_calls(top),
             self.regions(top),
+            self.steps(top),
             self.marks(top),
+            self.user_counters(top),
+            self.sampled_functions(top),
             self.metrics() + &self.throttling(),
         ]);
         paragraphs(parts)
@@ -97,7 +102,12 @@ impl View<'_> {
     }
 
     fn all_ranks_time(&self) -> u128 {
-        self.results.profile.ranks.iter().map(|rank| u128::from(rank.wall_ns)).sum()
+        self.results
+            .profile
+            .ranks
+            .iter()
+            .map(|rank| u128::from(rank.wall_ns - rank.paused_ns))
+            .sum()
     }
 
     fn overview(&self) -> String {

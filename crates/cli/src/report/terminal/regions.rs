@@ -1,16 +1,53 @@
-//! The program's own regions and marks.
+//! The program's own regions, marks and counters.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rankscope_analysis::annotations::NamedSummary;
+use rankscope_analysis::annotations::{CounterRow, NamedSummary, TreeRow};
 
 use super::{SPREAD, SPREAD_MEANS, View, section, shortened, spread};
 use crate::text::{count, percent};
 
 impl View<'_> {
     pub(super) fn regions(&self, top: usize) -> String {
-        self.named_times("Regions", "<Region", &self.results.annotations.region_summaries, top)
+        let (tree, whole) = (&self.results.annotations.region_tree, self.all_ranks_time());
+        // A region outlasts those inside it, so the costliest are a tree too.
+        let mut costliest = Vec::from_iter(0..tree.len());
+        costliest.sort_by_key(|&at| (Reverse(tree[at].sums.times.time_ns), tree[at].path.len()));
+        costliest[..top.min(tree.len())].sort_unstable();
+        let rows = costliest.into_iter().map(|at| {
+            let TreeRow { path, sums, time_per_rank } = &tree[at];
+            let name =
+                "  ".repeat(path.len() - 1) + &shortened(path.last().map_or("", String::as_str));
+            let shares = [sums.times.time_ns, sums.self_ns, sums.in_calls_ns]
+                .map(|time| percent(time, whole));
+            [name, count(sums.times.count)].into_iter().chain(shares).chain(spread(time_per_rank))
+        });
+        let headings = [&["<Region", "Count", "Total", "Self", "In calls"][..], &SPREAD].concat();
+        section(&format!("Regions ({SPREAD_MEANS})"), &headings, rows, top)
+    }
+
+    pub(super) fn user_counters(&self, top: usize) -> String {
+        let mut counters = BTreeMap::<&str, Vec<&CounterRow>>::new();
+        for row in &self.results.annotations.user_counters {
+            counters.entry(&row.name).or_default().push(row);
+        }
+        let rows = counters.into_iter().map(|(name, rows)| {
+            let values: u64 = rows.iter().map(|row| row.count).sum();
+            let figures = [
+                rows.iter().map(|row| row.min).fold(f64::NAN, f64::min),
+                rows.iter().map(|row| row.mean * row.count as f64).sum::<f64>() / values as f64,
+                rows.iter().map(|row| row.max).fold(f64::NAN, f64::max),
+                rows.iter().map(|row| row.last).sum::<f64>() / rows.len() as f64,
+            ];
+            [shortened(name), count(values)].into_iter().chain(figures.map(real))
+        });
+        section(
+            "Counters (over all ranks)",
+            &["<Counter", "Values", "Min", "Mean", "Max", "Mean of last"],
+            rows,
+            top,
+        )
     }
 
     pub(super) fn marks(&self, top: usize) -> String {
@@ -38,5 +75,14 @@ impl View<'_> {
         });
         let headings = [&[heading, "Count", "Share"][..], &SPREAD].concat();
         section(&format!("{title} ({SPREAD_MEANS})"), &headings, rows, top)
+    }
+}
+
+fn real(value: f64) -> String {
+    match value.abs() {
+        0.0 | 0.001..1e9 => {
+            format!("{value:.4}").trim_end_matches('0').trim_end_matches('.').into()
+        }
+        _ => format!("{value:.3e}"),
     }
 }

@@ -199,3 +199,12 @@ pub fn local_date_and_time() -> String {
     let (year, month, day) = (now.tm_year + 1900, now.tm_mon + 1, now.tm_mday);
     format!("{year}{month:02}{day:02}-{:02}{:02}{:02}", now.tm_hour, now.tm_min, now.tm_sec)
 }
+
+/// Whether the library is a tool that this release can run.
+pub fn check_tool(library: &rankscope_nvidia::Library) -> Result<(), String> {
+    use rankscope_sdk::abi::{Description, SYMBOL};
+    let symbol =
+        library.function(SYMBOL).map_err(|_| format!("it has no {SYMBOL}, so it is no tool"))?;
+    // SAFETY: it is that symbol, and a `Library` is never unloaded.
+    unsafe { Description::at(symbol.as_ptr() as usize) }.map(drop)
+}

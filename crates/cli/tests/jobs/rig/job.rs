@@ -24,7 +24,23 @@ pub fn program(name: &str) -> PathBuf {
 
 /// The compiler's flag for the public headers.
 pub fn include() -> String {
-    concat!("-I", env!("CARGO_MANIFEST_DIR"), "/../../include").into()
+    format!("-I{}", in_project("include").display())
+}
+
+pub fn in_project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+/// Builds the examples in Rust, apart from the build that the tests belong to. Returns their folder.
+pub fn rust_examples() -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("examples");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(
+        "build --quiet --locked -p slowest -p rankscope-sdk --lib --examples --target-dir"
+            .split(' '),
+    );
+    assert!(cargo.arg(&folder).status().unwrap().success());
+    folder.join("debug")
 }
 
 pub struct Job {
@@ -108,6 +124,10 @@ impl Job {
 
     pub fn report(&self) -> Report {
         Report::parse(&self.report_text(&["--json"]))
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.report_text(&["--json"])).unwrap()
     }
 
     /// What the program says that it did.

@@ -107,3 +107,11 @@ impl Report {
         assert!(warns, "no warning has {words:?}: {:#?}", self.warnings);
     }
 }
+
+/// Each row's values of these keys, as JSON with spaces between them.
+pub fn columns(rows: &serde_json::Value, keys: &str) -> Vec<String> {
+    let line = |row: &serde_json::Value| {
+        Vec::from_iter(keys.split(' ').map(|key| row[key].to_string())).join(" ").replace('"', "")
+    };
+    rows.as_array().unwrap().iter().map(line).collect()
+}

@@ -13,42 +13,39 @@ mod kernels;
 mod missed;
 mod times;
 
-use self::collector::{Collector, Open, Submission, note_failure};
-use super::{Session, unnoticed};
-use crate::process::{Process, lock};
+pub use self::collector::note_failure;
+
+use self::collector::{Collector, Open, Submission};
+use super::Session;
+use crate::process::Process;
 use rankscope_format::activity::Kernel;
 use rankscope_format::settings;
 use rankscope_nvidia::counters::Work;
-use rankscope_nvidia::counters::subscription::{self, DriverCall, Subscription};
+use rankscope_nvidia::counters::subscription::DriverCall;
 use rankscope_nvidia::driver::Context;
 use std::env;
-use std::ffi::{CStr, c_int, c_void};
-use std::sync::{Mutex, OnceLock};
+use std::ffi::CStr;
+use std::sync::OnceLock;
 
 static COLLECTOR: OnceLock<Collector> = OnceLock::new();
-static SUBSCRIPTION: Mutex<Option<Subscription>> = Mutex::new(None);
 
-pub fn start(session: &Session) {
-    let Ok(list) = env::var(settings::COUNTERS) else { return };
-    let started = Collector::new(session, list).and_then(|collector| {
-        COLLECTOR.get_or_init(|| collector);
-        Subscription::start(&session.cupti, callback)
-    });
-    *lock(&SUBSCRIPTION) = started.inspect_err(note_failure).ok();
+/// Returns whether it needs CUPTI's callbacks.
+pub fn start(session: &Session) -> bool {
+    let Ok(list) = env::var(settings::COUNTERS) else { return false };
+    let collector = Collector::new(session, list).inspect_err(note_failure);
+    collector.is_ok_and(|collector| COLLECTOR.set(collector).is_ok())
 }
 
-pub fn stop() {
-    let subscription = lock(&SUBSCRIPTION).take();
-    if let Some((collector, subscription)) = COLLECTOR.get().zip(subscription) {
-        if collector.close() {
-            let _ = subscription.end();
-        } else {
-            // Only the callback at that launch's exit opens the gate again.
-            let note = "a kernel was still being measured when its counters ended, so rankscope \
-                        kept CUPTI's callbacks from any other tool";
-            Process::get().note(note.into());
-        }
+/// Returns whether it can do without CUPTI's callbacks now.
+pub fn stop() -> bool {
+    let is_closed = COLLECTOR.get().is_none_or(Collector::close);
+    if !is_closed {
+        // Only the callback at that launch's exit opens the gate again.
+        let note = "a kernel was still being measured when its counters ended, so rankscope kept \
+                    CUPTI's callbacks from any other tool";
+        Process::get().note(note.into());
     }
+    is_closed
 }
 
 /// Whether the kernel of this launch was measured, and its record is still to come.
@@ -61,20 +58,17 @@ pub fn with_times(kernel: Kernel) -> Option<Kernel> {
     COLLECTOR.get().map_or(Some(kernel), |collector| collector.times.traced(kernel))
 }
 
-unsafe extern "C" fn callback(_: *mut c_void, domain: c_int, id: u32, data: *const c_void) {
-    let Some(collector) = COLLECTOR.get() else { return };
-    // SAFETY: CUPTI passes the structure that goes with the domain.
-    unnoticed(|| unsafe {
-        match (domain, id) {
-            (subscription::DRIVER, _) => {
-                collector.streams.sparing_captures(|| in_call(collector, id, &*data.cast()));
-            }
-            (subscription::RESOURCE, subscription::CONTEXT_ENDING) => {
-                collector.context_ending(*data.cast::<Context>());
-            }
-            _ => {}
-        }
-    });
+/// # Safety
+/// `call` must be what CUPTI has passed with this callback.
+pub unsafe fn driver_call(id: u32, call: &DriverCall) {
+    if let Some(collector) = COLLECTOR.get().filter(|_| Work::callbacks().any(|own| own == id)) {
+        // SAFETY: the caller's promise.
+        collector.streams.sparing_captures(|| unsafe { in_call(collector, id, call) });
+    }
+}
+
+pub fn context_ending(context: Context) {
+    COLLECTOR.get().inspect(|collector| collector.context_ending(context));
 }
 
 /// # Safety

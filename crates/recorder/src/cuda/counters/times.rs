@@ -2,8 +2,8 @@
 //! measurement. The trace's record and the measurement may arrive in either order.
 
 use super::bench::Dispatch;
+use crate::cuda::scribe;
 use crate::process::lock;
-use crate::thread;
 use rankscope_format::activity::Kernel;
 use rankscope_format::event::NameId;
 use rustc_hash::FxHashMap;
@@ -48,7 +48,7 @@ impl Times {
         let mut halves = lock(&self.0);
         if let Some(Half::Traced(kernel)) = halves.remove(&dispatch.correlation) {
             drop(halves);
-            thread::record(|_, journal| journal.activity(timing.given_to(kernel)));
+            scribe::record(timing.given_to(kernel));
         } else {
             halves.insert(dispatch.correlation, Half::Timed(timing));
         }

@@ -1,0 +1,111 @@
+//! Where an export goes. A file or a folder appears only once it is whole.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::anyhow;
+use tempfile::{NamedTempFile, TempDir};
+
+pub struct Folder {
+    draft: TempDir,
+    path: PathBuf,
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        if let Err(error) = fs::create_dir(path)
+            && !path.is_dir()
+        {
+            return Err(error);
+        }
+        Ok(Self {
+            draft: tempfile::Builder::new().prefix(".rankscope-").tempdir_in(path)?,
+            path: path.into(),
+        })
+    }
+
+    pub fn draft(&self) -> &Path {
+        self.draft.path()
+    }
+
+    /// It replaces files of the same names, and leaves any others.
+    pub fn keep(self) -> io::Result<()> {
+        fs::read_dir(&self.draft)?.try_for_each(|file| {
+            let file = file?;
+            fs::rename(file.path(), self.path.join(file.file_name()))
+        })
+    }
+}
+
+pub enum Destination {
+    /// Takes the path's place once it is whole.
+    Draft(NamedTempFile, PathBuf),
+    /// A pipe, a device or a file that the caller has opened, which must not be replaced.
+    Stream(File),
+}
+
+impl Destination {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        match if path.as_os_str() == "-" { Some(1) } else { descriptor_named_by(path) } {
+            // Opened anew, it would not share the caller's place in the file.
+            Some(1) => return Ok(Self::Stream(io::stdout().as_fd().try_clone_to_owned()?.into())),
+            Some(_) => return File::options().append(true).open(path).map(Self::Stream),
+            None => {}
+        }
+        let names_a_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        if names_a_folder || fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+            return File::create(path).map(Self::Stream);
+        }
+        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let mut draft = tempfile::Builder::new();
+        draft.prefix(".rankscope-").permissions(Permissions::from_mode(0o666));
+        Ok(Self::Draft(draft.tempfile_in(path.parent().unwrap_or(&path))?, path))
+    }
+
+    pub fn file(&self) -> &File {
+        match self {
+            Self::Draft(draft, _) => draft.as_file(),
+            Self::Stream(file) => file,
+        }
+    }
+
+    pub fn keep(self) -> io::Result<()> {
+        if let Self::Draft(draft, path) = self {
+            draft.persist(path)?;
+        }
+        Ok(())
+    }
+}
+
+/// The number of the open file that a path such as `/dev/stdout` or `/dev/fd/3` leads to.
+fn descriptor_named_by(path: &Path) -> Option<u32> {
+    const MOST_LINKS: usize = 40;
+    let descriptors = fs::canonicalize("/proc/self/fd").ok()?;
+    let follow = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
+    let mut links = std::iter::successors(std::path::absolute(path).ok(), follow).take(MOST_LINKS);
+    let is_descriptor = |link: &PathBuf| {
+        link.parent().and_then(|folder| fs::canonicalize(folder).ok()).as_ref()
+            == Some(&descriptors)
+    };
+    links.find(is_descriptor)?.file_name()?.to_str()?.parse().ok()
+}
+
+pub fn explain(path: &Path, error: io::Error) -> anyhow::Error {
+    // The error's own text would name the temporary file.
+    let (cause, next_step) = match error.kind() {
+        ErrorKind::NotFound => {
+            ("its folder does not exist".into(), "make the folder, or give -o another path")
+        }
+        ErrorKind::IsADirectory => ("it is a folder".into(), "give -o the name of a file"),
+        ErrorKind::AlreadyExists => ("it is a file".into(), "give -o the name of a folder"),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => (
+            "there is no room for it".into(),
+            "another disk, or less of the job with --ranks, --from and --to",
+        ),
+        kind => (kind.to_string(), "give -o a path that you can write to"),
+    };
+    anyhow!("cannot write {}: {cause}\n  try: {next_step}", path.display())
+}

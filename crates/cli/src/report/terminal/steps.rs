@@ -1,0 +1,30 @@
+//! The program's steps.
+
+use std::cmp::Reverse;
+
+use rankscope_analysis::Times;
+
+use super::{SPREAD, View, section, spread};
+use crate::text::{counted, duration};
+
+impl View<'_> {
+    pub(super) fn steps(&self, top: usize) -> String {
+        let steps = &self.results.annotations.steps;
+        let mut all = Times::default();
+        steps.step_totals.iter().for_each(|rank| all.add(rank.times));
+        let mut rows = Vec::from_iter(&steps.steps);
+        rows.sort_by_key(|row| Reverse(row.time_per_rank.max_ns));
+        let title = format!(
+            "Steps ({} of {} on average; the longest first, with each rank's time)",
+            counted(
+                steps.step_totals.iter().map(|rank| rank.times.count).max().unwrap_or(0),
+                "step"
+            ),
+            duration(all.mean_ns()),
+        );
+        let rows = rows
+            .into_iter()
+            .map(|row| [row.step.to_string()].into_iter().chain(spread(&row.time_per_rank)));
+        section(&title, &[&["Step"][..], &SPREAD].concat(), rows, top)
+    }
+}

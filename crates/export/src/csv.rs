@@ -1,0 +1,60 @@
+//! The tables as a folder of CSV files, with their columns' types in `columns.json`.
+
+use crate::tables::{Cell, Rows, Table};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+/// A spreadsheet would run text that begins with one of these. It gets an apostrophe in front, and
+/// so does text that has one already, so that a reader can always take one off.
+const ACTIVE: [char; 7] = ['=', '+', '-', '@', '\t', '\r', '\''];
+
+pub struct Csv {
+    files: BTreeMap<Table, csv::Writer<File>>,
+    pub rows: u64,
+}
+
+impl Csv {
+    pub fn create(folder: &Path, tables: &[Table]) -> io::Result<Self> {
+        let (mut files, mut types) = (BTreeMap::new(), BTreeMap::new());
+        for &table in tables {
+            let mut file = csv::Writer::from_path(folder.join(format!("{}.csv", table.name())))?;
+            file.write_record(table.columns().iter().map(|(name, _)| name))?;
+            files.insert(table, file);
+            types.insert(
+                table.name(),
+                Vec::from_iter(table.columns().iter().map(|(name, kind)| [name, kind.name()])),
+            );
+        }
+        fs::write(folder.join("columns.json"), serde_json::to_vec(&types)?)?;
+        Ok(Self { files, rows: 0 })
+    }
+
+    pub fn finish(&mut self) -> io::Result<()> {
+        self.files.values_mut().try_for_each(csv::Writer::flush)
+    }
+}
+
+impl Rows for Csv {
+    fn wants(&self, table: Table) -> bool {
+        self.files.contains_key(&table)
+    }
+
+    fn add(&mut self, table: Table, row: &[Cell]) -> io::Result<()> {
+        let Some(file) = self.files.get_mut(&table) else { return Ok(()) };
+        for cell in row {
+            match *cell {
+                Cell::Null => file.write_field(""),
+                Cell::Integer(value) => file.write_field(itoa::Buffer::new().format(value)),
+                Cell::Real(value) => file.write_field(format!("{value:?}")),
+                Cell::Text(text) if text.starts_with(ACTIVE) => {
+                    file.write_field(format!("'{text}"))
+                }
+                Cell::Text(text) => file.write_field(text),
+            }?;
+        }
+        self.rows += 1;
+        Ok(file.write_record(None::<&str>)?)
+    }
+}

@@ -1,0 +1,90 @@
+//! The one subscription to CUPTI's callbacks that a process can have. Counters and tools share it.
+
+use super::{Session, counters};
+use crate::process::{Process, lock};
+use crate::tools::{self, Launch, LaunchKind};
+use crate::unnoticed;
+use rankscope_format::settings;
+use rankscope_nvidia::counters::Work;
+use rankscope_nvidia::counters::subscription::{self, DriverCall, Subscription};
+use rankscope_nvidia::cupti::CallId;
+use rustc_hash::FxHashMap;
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::sync::{Mutex, OnceLock};
+
+/// Far beyond the last of CUDA 13's.
+const MOST_CALLS: u32 = 2048;
+const LAUNCHING: [(&str, LaunchKind); 5] = [
+    ("cuLaunchKernel", LaunchKind::Kernel),
+    ("cuLaunchCooperativeKernel", LaunchKind::Kernel),
+    ("cuGraphLaunch", LaunchKind::Graph),
+    ("cuMemcpy", LaunchKind::Copy),
+    ("cuMemset", LaunchKind::Memset),
+];
+
+static SUBSCRIPTION: Mutex<Option<Subscription>> = Mutex::new(None);
+/// The driver's calls that give a GPU work, if there are tools to tell.
+static LAUNCHES: OnceLock<FxHashMap<u32, (LaunchKind, CString)>> = OnceLock::new();
+
+pub fn start(session: &Session, for_counters: bool) {
+    let tracing = session.tracing.get().filter(|_| std::env::var_os(settings::TOOL).is_some());
+    let launches = tracing.into_iter().flat_map(|tracing| {
+        (1..MOST_CALLS).filter_map(|number| {
+            let name = tracing.tracer.call_name(CallId { is_driver: true, number });
+            let &(_, kind) = LAUNCHING.iter().find(|(start, _)| name.starts_with(start))?;
+            Some((number, (kind, CString::new(name).ok()?)))
+        })
+    });
+    let launches = LAUNCHES.get_or_init(|| launches.collect());
+    if !for_counters && launches.is_empty() {
+        return;
+    }
+    let calls = Work::callbacks().filter(|_| for_counters).chain(launches.keys().copied());
+    match Subscription::start(&session.cupti, calls, callback) {
+        Ok(subscription) => *lock(&SUBSCRIPTION) = Some(subscription),
+        Err(error) if for_counters => counters::note_failure(&error),
+        Err(error) => {
+            _ = Process::get().note(format!("tools get its GPU work without ids: {error}"))
+        }
+    }
+}
+
+pub fn stop() {
+    let subscription = lock(&SUBSCRIPTION).take();
+    subscription.map(Subscription::end);
+}
+
+unsafe extern "C" fn callback(_: *mut c_void, domain: c_int, id: u32, data: *const c_void) {
+    // SAFETY: CUPTI passes the structure that goes with the domain.
+    unnoticed(|| unsafe {
+        match (domain, id) {
+            (subscription::DRIVER, _) => driver_call(id, &*data.cast()),
+            (subscription::RESOURCE, subscription::CONTEXT_ENDING) => {
+                counters::context_ending(*data.cast())
+            }
+            _ => {}
+        }
+    });
+}
+
+/// Tools are told outside the counters' gate, since they may launch work of their own.
+///
+/// # Safety
+/// `call` must be what CUPTI has passed with this callback.
+unsafe fn driver_call(id: u32, call: &DriverCall) {
+    let launch = LAUNCHES.get().and_then(|all| all.get(&id)).map(|(kind, function)| {
+        let has_kernel = *kind == LaunchKind::Kernel && !call.symbol.is_null();
+        // SAFETY: a launch's symbol is terminated.
+        let kernel = has_kernel.then(|| unsafe { CStr::from_ptr(call.symbol) });
+        Launch { kind: *kind, function, kernel, tracers_id: call.correlation.into() }
+    });
+    if let Some(launch) = launch.filter(|_| call.is_exit == 0) {
+        tools::launching(launch);
+    }
+    // SAFETY: the caller's promise.
+    unsafe { counters::driver_call(id, call) };
+    if let Some(launch) = launch.filter(|_| call.is_exit != 0) {
+        // SAFETY: the result is valid at the exit.
+        tools::launched(launch, unsafe { call.result.as_ref() }.map_or(0, |&code| code.into()));
+    }
+}

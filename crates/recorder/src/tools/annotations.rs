@@ -1,0 +1,91 @@
+//! Annotations as calls. A region is entered and left, and the others are left at once.
+
+use super::values::{Value, Values};
+use super::{Tools, Watch};
+use crate::process::{Process, lock};
+use rankscope_format::event::NameId;
+use rankscope_sdk::abi::DOMAIN_ANNOTATION;
+use rustc_hash::FxHashMap;
+use std::sync::Mutex;
+
+/// A program that never ends its regions must not use up its memory through us.
+const MOST_OPEN: usize = 1 << 16;
+
+#[derive(Clone, Copy)]
+pub enum Annotation {
+    /// A `range` of 0 nests on its thread.
+    Begin {
+        range: u64,
+        name: NameId,
+    },
+    End {
+        range: u64,
+    },
+    Mark(NameId),
+    Counter(NameId, f64),
+    Step,
+    Pause,
+    Resume,
+}
+
+/// The ranges that may end on any thread.
+#[derive(Default)]
+pub(super) struct Shared(Mutex<FxHashMap<u64, Watch>>);
+
+#[derive(Default)]
+pub struct OpenRegions {
+    /// The first `depth` are open. The rest are kept for their allocations.
+    watches: Vec<Watch>,
+    depth: usize,
+}
+
+impl Tools {
+    #[inline(never)]
+    pub fn annotated(&self, process: &Process, open: &mut OpenRegions, annotation: Annotation) {
+        let (operation, name, value) = match annotation {
+            Annotation::Begin { name, .. } => ("region", Some(name), None),
+            Annotation::End { .. } => ("region", None, None),
+            Annotation::Mark(name) => ("mark", Some(name), None),
+            Annotation::Counter(name, value) => ("counter", Some(name), Some(value)),
+            Annotation::Step => ("step", None, None),
+            Annotation::Pause => ("pause", None, None),
+            Annotation::Resume => ("resume", None, None),
+        };
+        let Some(operation) = self.named(DOMAIN_ANNOTATION, operation) else { return };
+        let text = name.map_or(operation.entry.name, |name| process.names.text(name));
+        let listed = [(c"name", Value::Text(text)), (c"value", Value::Real(value.unwrap_or(0.0)))];
+        let values =
+            Values::Listed(&listed[..usize::from(name.is_some()) + usize::from(value.is_some())]);
+        let begun = || {
+            let mut watch = Watch::default();
+            watch.begin(operation, text, &values, None);
+            watch
+        };
+        let end = |watch: &mut Watch| {
+            watch.end(&Values::Listed(&[(c"name", Value::Text(watch.name))]), 0)
+        };
+        match annotation {
+            Annotation::Begin { range: 0, .. } => {
+                match open.watches.get_mut(open.depth) {
+                    Some(spare) => spare.begin(operation, text, &values, None),
+                    None => open.watches.extend((open.depth < MOST_OPEN).then(begun)),
+                }
+                open.depth += 1;
+            }
+            Annotation::End { range: 0 } if open.depth > 0 => {
+                open.depth -= 1;
+                open.watches.get_mut(open.depth).map(end);
+            }
+            Annotation::Begin { range, .. } if lock(&self.annotations.0).len() < MOST_OPEN => {
+                let watch = begun();
+                lock(&self.annotations.0).insert(range, watch);
+            }
+            Annotation::End { range } => {
+                let watch = lock(&self.annotations.0).remove(&range);
+                watch.into_iter().for_each(|mut watch| end(&mut watch));
+            }
+            Annotation::Begin { .. } => {}
+            _ => begun().end(&values, 0),
+        }
+    }
+}

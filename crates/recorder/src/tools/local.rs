@@ -1,0 +1,113 @@
+//! What each thread keeps for tools.
+
+use super::{Context, Draft, Watch};
+use crate::process::lock;
+use crate::thread::{self, Thread};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*, compiler_fence};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+const IDS_AT_ONCE: u64 = 1 << 10;
+/// How long an exit waits for other threads to leave their callbacks.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+static ARE_OVER: AtomicBool = AtomicBool::new(false);
+static THREADS: Mutex<Vec<Weak<Presence>>> = Mutex::new(Vec::new());
+
+#[derive(Default)]
+pub struct Local {
+    presence: OnceCell<Arc<Presence>>,
+    last_id: Cell<u64>,
+    /// By context.
+    externals: RefCell<Vec<Vec<u64>>>,
+    /// Only while a tool initialises on this thread.
+    pub(super) draft: RefCell<Option<Draft>>,
+    /// The driver's calls that are giving the GPU work, outermost first.
+    pub(super) launches: RefCell<Vec<Watch>>,
+    pub(super) is_delivering: Cell<bool>,
+}
+
+/// A line of its own, since its thread writes it at every call.
+#[repr(align(64))]
+struct Presence {
+    thread: u32,
+    is_inside: AtomicBool,
+}
+
+impl Local {
+    /// Runs tools' code, given the thread's id, unless they are being finalised.
+    #[inline(always)]
+    pub(super) fn inside(&self, run: impl FnOnce(u32)) {
+        let presence = self.presence.get_or_init(enrol);
+        presence.is_inside.store(true, Relaxed);
+        // `end_all_callbacks` makes up for the processor's fence, which would cost each call more.
+        compiler_fence(SeqCst);
+        if !ARE_OVER.load(Relaxed) {
+            run(presence.thread);
+        }
+        presence.is_inside.store(false, Release);
+    }
+
+    #[inline(always)]
+    pub(super) fn new_id(&self) -> u64 {
+        static TAKEN: AtomicU64 = AtomicU64::new(0);
+        if self.last_id.get().is_multiple_of(IDS_AT_ONCE) {
+            self.last_id.set(TAKEN.fetch_add(IDS_AT_ONCE, Relaxed));
+        }
+        self.last_id.update(|id| id + 1);
+        self.last_id.get()
+    }
+
+    #[inline(always)]
+    pub(super) fn external(&self, context: &Context) -> u64 {
+        self.externals.borrow().get(context.number).and_then(|ids| ids.last().copied()).unwrap_or(0)
+    }
+
+    pub(super) fn change_externals<T>(
+        &self,
+        context: &Context,
+        change: impl FnOnce(&mut Vec<u64>) -> T,
+    ) -> T {
+        let mut all = self.externals.borrow_mut();
+        let length = all.len().max(context.number + 1);
+        all.resize_with(length, Vec::new);
+        change(&mut all[context.number])
+    }
+}
+
+#[cold]
+fn enrol() -> Arc<Presence> {
+    let presence = Arc::new(Presence { thread: thread::id(), is_inside: AtomicBool::new(false) });
+    let mut threads = lock(&THREADS);
+    if threads.len() == threads.capacity() {
+        threads.retain(|thread| thread.strong_count() > 0);
+    }
+    threads.push(Arc::downgrade(&presence));
+    presence
+}
+
+/// Once it has returned, no other thread is in a callback or adds to a buffer.
+pub(super) fn end_all_callbacks() {
+    ARE_OVER.store(true, SeqCst);
+    let own = Thread::current().tools.presence.get();
+    let threads: Vec<Arc<Presence>> = lock(&THREADS).iter().filter_map(Weak::upgrade).collect();
+    let mut others =
+        threads.iter().filter(|&other| own.is_none_or(|own| !Arc::ptr_eq(own, other))).peekable();
+    // SAFETY: neither command takes a pointer.
+    let barrier =
+        |command: libc::c_int| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 };
+    if others.peek().is_some()
+        && !(barrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+            && barrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED))
+    {
+        // No store waits in a processor for this long.
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let deadline = Instant::now() + PATIENCE;
+    for other in others {
+        while other.is_inside.load(Acquire) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+    }
+}

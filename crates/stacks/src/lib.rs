@@ -1,0 +1,16 @@
+//! Reads and unwinds the call stacks of a live process, this one or another, on x86-64 Linux.
+//!
+//! Code and unwinding tables are read through `/proc`. So it takes none of the loader's locks, and
+//! a library that is unloaded meanwhile costs a stack, and not the process.
+#![deny(unsafe_code)]
+
+mod modules;
+mod rule;
+#[allow(unsafe_code)]
+pub mod sys;
+mod tables;
+mod unwind;
+
+pub use modules::Module;
+pub use rule::{Registers, Rule};
+pub use unwind::{AddressSpace, Stack, Start};

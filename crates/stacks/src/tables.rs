@@ -1,0 +1,104 @@
+//! One function's unwinding rules, from a module's `.eh_frame` in memory.
+
+use crate::Rule;
+use crate::modules::read;
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameOffset, LittleEndian, RegisterRule, UnwindSection,
+    UnwindTableRow, X86_64,
+};
+use std::fs::File;
+use std::ops::Range;
+
+/// The version and the three encodings with which every linker begins `.eh_frame_hdr`.
+const USUAL_INDEX: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+const LONGEST_ENTRY: u32 = 1 << 20;
+
+pub struct Function {
+    pub code: Range<u64>,
+    /// Each from its address on.
+    rows: Vec<(u64, Way)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Way {
+    Plain(Rule),
+    /// It aligns its stack, and keeps the caller's stack pointer this far from its frame pointer.
+    Realigned(i32),
+    SignalFrame,
+    Outermost,
+    Unknown,
+}
+
+impl Function {
+    /// `index` is the address of the module's `.eh_frame_hdr`.
+    pub fn find(memory: &File, index: u64, address: u64) -> Option<Self> {
+        let word = |at: u64| Some(i32::from_le_bytes(read(memory, at, 4).try_into().ok()?));
+        let column = |row: u64, column: u64| {
+            Some(index.wrapping_add_signed(word(index + 12 + 8 * row + 4 * column)?.into()))
+        };
+        (word(index)?.to_le_bytes() == USUAL_INDEX).then_some(())?;
+        let (mut low, mut high) = (0, u64::try_from(word(index + 8)?).ok()?);
+        while high > low + 1 {
+            let middle = low.midpoint(high);
+            *(if column(middle, 0)? <= address { &mut low } else { &mut high }) = middle;
+        }
+
+        let entry = |at: u64| {
+            let length = u32::try_from(word(at)?)
+                .ok()
+                .filter(|length| (4..LONGEST_ENTRY).contains(length))?;
+            Some(read(memory, at, 4 + length as usize)).filter(|bytes| bytes.len() >= 8)
+        };
+        let own_at = column(low, 1)?;
+        let common = entry(own_at.wrapping_add(4).wrapping_sub(word(own_at + 4)? as u64))?;
+        // A section of just those two, placed so that the second is at its real address.
+        let mut section = [&common[..], &entry(own_at)?].concat();
+        section[common.len() + 4..][..4].copy_from_slice(&(common.len() as u32 + 4).to_le_bytes());
+        let bases = BaseAddresses::default().set_eh_frame(own_at.wrapping_sub(common.len() as u64));
+        let function = Self::parse(&EhFrame::new(&section, LittleEndian), &bases, common.len());
+        function.ok().filter(|function| function.code.contains(&address))
+    }
+
+    fn parse(section: &Section, bases: &BaseAddresses, offset: usize) -> gimli::Result<Self> {
+        let entry =
+            section.fde_from_offset(bases, EhFrameOffset(offset), EhFrame::cie_from_offset)?;
+        let (mut context, mut rows) = (Box::new(gimli::UnwindContext::new()), Vec::new());
+        let mut table = entry.rows(section, bases, &mut context)?;
+        while let Some(row) = table.next_row()? {
+            let way =
+                if entry.is_signal_trampoline() { Way::SignalFrame } else { Way::of(row, section) };
+            rows.push((row.start_address(), way));
+        }
+        Ok(Self { code: entry.initial_address()..entry.end_address(), rows })
+    }
+
+    pub fn way_at(&self, address: u64) -> Way {
+        self.rows.iter().rfind(|row| row.0 <= address).map_or(Way::Unknown, |row| row.1)
+    }
+}
+
+type Section<'a> = EhFrame<gimli::EndianSlice<'a, LittleEndian>>;
+
+impl Way {
+    fn of(row: &UnwindTableRow<usize>, section: &Section) -> Self {
+        const FROM_FRAME_POINTER: u8 = gimli::DW_OP_breg6.0;
+        const FROM_STACK_POINTER: u8 = gimli::DW_OP_breg7.0;
+        const LOAD: u8 = gimli::DW_OP_deref.0;
+        let expression = match row.cfa() {
+            _ if row.register(X86_64::RA) == Some(RegisterRule::Undefined) => {
+                return Self::Outermost;
+            }
+            CfaRule::Expression(expression) => expression.get(section).ok(),
+            _ => return Rule::of(row).map_or(Self::Unknown, Self::Plain),
+        };
+        match expression.map(|expression| expression.0.slice()) {
+            // The offset is a signed number of 7 bits.
+            Some(&[FROM_FRAME_POINTER, offset, LOAD]) => {
+                Self::Realigned(i32::from((offset << 1) as i8 >> 1))
+            }
+            // A stub in the procedure linkage table.
+            Some([FROM_STACK_POINTER, 8, ..]) => Self::Plain(Rule::AT_ENTRY),
+            _ => Self::Unknown,
+        }
+    }
+}

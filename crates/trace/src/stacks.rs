@@ -1,0 +1,87 @@
+//! Sampled call stacks, by the names of their functions.
+
+use crate::Symbols;
+use rankscope_format::definition::Frame;
+use rankscope_format::event::FrameId;
+use rankscope_format::layout::RECORDER_NAME;
+use rankscope_format::ledger::Definitions;
+
+const SYSTEM_LIBRARIES: [&str; 12] = [
+    "libc.",
+    "libc-",
+    "libm.",
+    "libm-",
+    "libpthread",
+    "librt",
+    "libdl",
+    "ld-",
+    "libstdc++",
+    "libgcc_s",
+    "libgomp",
+    "[vdso]",
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Stack<'a> {
+    pub thread: &'a str,
+    pub is_main: bool,
+    /// Outermost first.
+    pub functions: Vec<StackFunction<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StackFunction<'a> {
+    /// Its module's, if it has none.
+    pub name: &'a str,
+    /// It is in the C library or the like, so its name says little of what the program is doing.
+    pub is_system: bool,
+}
+
+impl Symbols {
+    pub fn stack<'a>(&'a self, definitions: &'a Definitions, innermost: FrameId) -> Stack<'a> {
+        let mut stack = Stack::default();
+        let functions = &mut stack.functions;
+        for (_, frame) in definitions.stack(innermost) {
+            let stand_in = match frame {
+                Frame::Thread { name, is_main } => {
+                    (stack.thread, stack.is_main) = (name, *is_main);
+                    continue;
+                }
+                Frame::Missing { .. } => StackFunction { name: "...", is_system: true },
+                Frame::Code { location, .. } => {
+                    let (names, module) = self.functions_at(definitions, location);
+                    let is_system = SYSTEM_LIBRARIES.iter().any(|start| module.starts_with(start));
+                    let before = functions.len();
+                    match module {
+                        // It is on the way to every traced call.
+                        _ if module.starts_with(RECORDER_NAME) && before > 0 => continue,
+                        _ if module.starts_with(RECORDER_NAME) => {
+                            StackFunction { name: "(rankscope)", is_system }
+                        }
+                        "" => StackFunction { name: "(unknown)", is_system: true },
+                        _ => {
+                            functions.extend(
+                                names
+                                    .map(|name| StackFunction { name: as_called(name), is_system }),
+                            );
+                            if functions.len() > before {
+                                continue;
+                            }
+                            StackFunction { name: module, is_system }
+                        }
+                    }
+                }
+            };
+            if functions.last() != Some(&stand_in) {
+                functions.push(stand_in);
+            }
+        }
+        functions.reverse();
+        stack
+    }
+}
+
+/// An MPI's functions have two names each.
+pub fn as_called(function: &str) -> &str {
+    function.strip_prefix('P').filter(|plain| plain.starts_with("MPI_")).unwrap_or(function)
+}
