@@ -112,6 +112,10 @@ macro_rules! activities {
                 $($(#[$steady_doc])* pub $steady: $steady_type,)*
             }
 
+            impl $name {
+                pub const KIND: u8 = $kind;
+            }
+
             impl From<$name> for Activity {
                 #[inline(always)]
                 fn from(activity: $name) -> Self {

@@ -96,7 +96,7 @@ impl Regions {
         self.tree.entries()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin(
         &mut self,
         nest: &mut Nest,
@@ -128,7 +128,7 @@ impl Regions {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn end(
         &mut self,
         nest: &mut Nest,
@@ -159,7 +159,7 @@ impl Regions {
         open.iter().rev().for_each(|open| _ = self.close(open, 0, now, observer));
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&mut self, nest: &mut Nest, now: Now, observer: &mut impl Observer) -> bool {
         let Some(open) = nest.open.pop() else { return false };
         let time = self.close(&open, nest.calling.wrapping_sub(open.calling_before), now, observer);
@@ -170,7 +170,7 @@ impl Regions {
     }
 
     /// Returns its time.
-    #[inline]
+    #[inline(always)]
     fn close(&mut self, open: &Open, calling: u64, now: Now, observer: &mut impl Observer) -> u64 {
         let Some((time, totals)) = now.1.since(open.begun).zip(self.tree.row(open.node)) else {
             return 0;

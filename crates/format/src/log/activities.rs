@@ -32,6 +32,7 @@ impl Habits {
         self.steady.take();
     }
 
+    #[inline(always)]
     pub fn encode(&mut self, activity: &Activity, shapes: &mut Vec<u8>, times: &mut Vec<u8>) {
         let Words { kind, words, len } = activity.to_words();
         let moving = Activity::moving_words(kind).unwrap_or(0);
@@ -40,6 +41,9 @@ impl Habits {
             put_change(times, expected, word);
         }
         put(shapes, words[moving]);
+        if len <= moving + 1 {
+            return put(shapes, 0);
+        }
         let habit = self.steady.find(Subject(kind, words[moving]), Default::default).1;
         let changed = (moving + 1..len).filter(|&field| habit[field] != words[field]);
         let mask: u64 = changed.map(|field| 1 << field).sum();

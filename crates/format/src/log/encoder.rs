@@ -234,6 +234,7 @@ impl Sink for Encoder {
         serialise(definition, &mut self.shapes);
     }
 
+    #[inline(always)]
     fn activity(&mut self, lane: LaneId, time: u64, activity: &Activity) {
         self.stamp(lane, time);
         self.activities.encode(activity, &mut self.shapes, &mut self.times);

@@ -2,9 +2,9 @@
 
 use super::lane::{Lane, TALLY_WORDS, tally};
 use super::record::{self, ACTIVITY_WORDS, ENTER_WORDS, EXIT_WORDS, PREFIX_WORDS, STATUS_WORDS};
-use crate::activity::Activity;
+use crate::activity::{Activity, RegionBegun, RegionEnded};
 use crate::clock::Line;
-use crate::event::{Enter, Exit, LaneId, Sink, SiteId, Status, Tally};
+use crate::event::{Enter, Exit, LaneId, NameId, Sink, SiteId, Status, Tally};
 use crate::functions::FunctionId;
 use std::array;
 use std::cmp::Reverse;
@@ -124,6 +124,33 @@ impl<'a> Cursor<'a> {
         (self.position, self.latest) = (self.position + taken, latest);
     }
 
+    /// Regions come as fast as calls do. With their kind a constant, the sink's general code for
+    /// activities shrinks to the few steps that they need.
+    #[inline(never)]
+    fn take_regions(&mut self, turn: &Turn, line: &Line, sink: &mut impl Sink) {
+        const BEGUN: u64 = record::activity_header(RegionBegun::KIND, 2);
+        const ENDED: u64 = record::activity_header(RegionEnded::KIND, 1);
+        let (mut at, mut latest, line) = (self.position, self.latest, *line);
+        while at < turn.stop {
+            let [header, ticks, range] = read(self.lane, at);
+            let end = at + record::length(header);
+            if end > turn.head || ticks > turn.latest_tick || range != 0 {
+                break;
+            }
+            let time = line.time(ticks).max(latest);
+            match header {
+                BEGUN => {
+                    let name = NameId(self.lane.word(end - 1).load(Relaxed) as u32);
+                    sink.activity(turn.lane, time, &RegionBegun { range: 0, name }.into());
+                }
+                ENDED => sink.activity(turn.lane, time, &RegionEnded { range: 0 }.into()),
+                _ => break,
+            }
+            (at, latest) = (end, time);
+        }
+        (self.position, self.latest) = (at, latest);
+    }
+
     fn take(
         &mut self,
         turn: &Turn,
@@ -144,6 +171,12 @@ impl<'a> Cursor<'a> {
             let [header, ticks] = read(lane, at);
             if ticks > turn.latest_tick {
                 break;
+            }
+            if record::kind(header) == record::ACTIVITY {
+                self.take_regions(turn, line, sink);
+                if self.position != at {
+                    continue;
+                }
             }
             let end = at + record::length(header);
             let length = (end <= turn.head).then_some(record::length(header) as usize)?;

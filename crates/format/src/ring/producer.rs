@@ -108,7 +108,7 @@ impl<'a> Producer<'a> {
     pub fn activity(&mut self, time: u64, activity: Activity) {
         self.close_tallies();
         let Words { kind, words, len } = activity.to_words();
-        self.push([record::header(record::ACTIVITY, 0, PREFIX_WORDS + len, kind.into()), time]);
+        self.push([record::activity_header(kind, len), time]);
         self.push_each(&words[..len]);
     }
 

@@ -32,8 +32,13 @@ pub fn definition_words(bytes: &[u8]) -> usize {
 }
 
 #[inline(always)]
-pub(super) fn header(kind: u64, small: u8, words: usize, large: u32) -> u64 {
-    kind | u64::from(small & 15) << 4 | (words as u64) << 8 | u64::from(large) << 32
+pub(super) const fn header(kind: u64, small: u8, words: usize, large: u32) -> u64 {
+    kind | (small as u64 & 15) << 4 | (words as u64) << 8 | (large as u64) << 32
+}
+
+#[inline(always)]
+pub(super) const fn activity_header(kind: u8, words: usize) -> u64 {
+    header(ACTIVITY, 0, PREFIX_WORDS + words, kind as u32)
 }
 
 #[inline(always)]

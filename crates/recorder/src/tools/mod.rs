@@ -205,7 +205,7 @@ pub fn entering(arguments: Arguments, watch: &mut Watch) {
         watch.begin(
             operation,
             operation.entry.name,
-            &Values::OfCall(arguments, operation.entry),
+            &Values::OfCall(&arguments, operation.entry),
             None,
         );
     }
@@ -214,6 +214,6 @@ pub fn entering(arguments: Arguments, watch: &mut Watch) {
 #[inline(never)]
 pub fn leaving(arguments: Arguments, watch: &mut Watch, result: i64) {
     if let Some(operation) = arguments.hook.watched {
-        watch.end(&Values::OfCall(arguments, operation.entry), result);
+        watch.end(&Values::OfCall(&arguments, operation.entry), result);
     }
 }

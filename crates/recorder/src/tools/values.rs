@@ -8,7 +8,7 @@ use std::ffi::CStr;
 
 /// Nothing is read until a tool asks.
 pub enum Values<'a> {
-    OfCall(Arguments, &'static Entry),
+    OfCall(&'a Arguments, &'static Entry),
     Listed(&'a [(&'static CStr, Value<'a>)]),
 }
 
