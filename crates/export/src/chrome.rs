@@ -124,7 +124,8 @@ impl<W: Write> Canvas for Chrome<W> {
         self.raw(r#","args":{"#).text(series).raw(":");
         match value {
             Number::Integer(value) => self.number(value),
-            Number::Real(value) => self.raw(&serde_json::Value::from(value).to_string()),
+            // Perfetto misreads a fraction of 20 digits or more, which a small value would have.
+            Number::Real(value) => self.raw(&format!("{value:e}")),
         };
         self.raw("}}");
     }

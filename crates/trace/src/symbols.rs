@@ -165,13 +165,18 @@ fn native<'a>(definitions: &'a Definitions, location: &Location) -> Option<(&'a 
     Some((definitions.modules.get(module)?, *address))
 }
 
+/// blazesym's own would take a SystemTap probe's note for it, which has the same type.
+fn build_id(path: &str) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+    let file = object::ReadCache::new(fs::File::open(path)?);
+    let elf = object::read::elf::ElfFile64::<object::LittleEndian, _>::parse(&file)?;
+    Ok(object::Object::build_id(&elf)?.unwrap_or_default().to_vec())
+}
+
 fn look_up(module: &Module, addresses: BTreeSet<u64>) -> Result<Places, String> {
     if !Path::new(&module.path).is_file() {
         return Err("the file is not on this machine".into());
     }
-    let build_id =
-        blazesym::helper::read_elf_build_id(&module.path).map_err(|error| error.to_string())?;
-    if build_id.as_deref().unwrap_or_default() != module.build_id {
+    if build_id(&module.path).map_err(|error| error.to_string())? != module.build_id {
         return Err("the file has been rebuilt since the job ran".into());
     }
     // A return address may belong to the next line already. The byte before it is in the call.

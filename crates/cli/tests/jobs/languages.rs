@@ -20,6 +20,11 @@ on_mpis! { [openmpi, mpich]:
         assert!(site.place.starts_with("physics::Field::broadcast ("), "{}", site.place);
     }
 
+    fn a_probe_note_is_no_build_id(mpi) {
+        let note = program("probe_note.s");
+        mpi.record("blocking.c", &["-Wl,--build-id=none", note.to_str().unwrap()], 2).assert_exact();
+    }
+
     fn fortran_mpif_h(mpi) {
         check_fortran(mpi, "-DMPIF_H");
     }

@@ -4,7 +4,9 @@
 
 int main(int argc, char **argv) {
     ncclComm_t comm;
-    ncclCommInitRank(&comm, 2, (ncclUniqueId){0}, me);
+    ncclUniqueId id;
+    OK(ncclGetUniqueId(&id));
+    OK(ncclCommInitRank(&comm, 2, id, me));
     if (argc > 1)
         return atoi(argv[1]);
     assert(creat(me == 0 ? "here.0" : "here.1", 0600) >= 0);
