@@ -55,10 +55,13 @@ pub fn of_glimpses(world: &World, glimpses: &[Glimpse]) -> Vec<String> {
 fn unrecorded(world: &World) -> Option<String> {
     let recorded: RankSet = world.ranks.iter().map(|rank| rank.rank).collect();
     let missing = recorded.complement(world.size.unwrap_or(0));
-    (!missing.is_empty()).then(|| format!(
-        "no recording of {}: if the process got as far as a traced call, check that the folder is shared with its host, and that the launcher forwards the environment",
-        missing.describe()
-    ))
+    let advice = match world.import() {
+        Some(_) => "no file of theirs was imported, so waiting for them is not seen",
+        None => {
+            "if the process got as far as a traced call, check that the folder is shared with its host, and that the launcher forwards the environment"
+        }
+    };
+    (!missing.is_empty()).then(|| format!("no recording of {}: {advice}", missing.describe()))
 }
 
 /// One line for each kind of gap and each note, however many ranks share it.

@@ -25,7 +25,7 @@ pub struct Profile {
 pub struct RankRow {
     pub rank: u32,
     pub host: String,
-    pub pid: u32,
+    pub pid: Option<u32>,
     pub program: String,
     pub wall_ns: u64,
     pub paused_ns: u64,
@@ -107,6 +107,11 @@ pub enum TransferKind {
 }
 
 impl Profile {
+    /// Leaves out the tables that would show unknown times as 0.
+    pub fn forget_times(&mut self) {
+        (self.calls, self.sites, self.functions, self.site_summaries) = Default::default();
+    }
+
     pub fn of(world: &World, histories: &[History], symbols: &Symbols) -> Self {
         let mut profile = Self::default();
         let mut sizes = BTreeMap::<_, u128>::new();
@@ -141,7 +146,7 @@ impl Profile {
             profile.ranks.push(RankRow {
                 rank: rank.rank,
                 host: rank.identity.host.clone(),
-                pid: rank.identity.pid,
+                pid: rank.identity.known_pid(),
                 program: rank.identity.program.clone(),
                 wall_ns: history.wall_ns,
                 paused_ns: history

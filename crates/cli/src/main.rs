@@ -4,6 +4,7 @@
 
 mod doctor;
 mod export;
+mod import;
 mod link;
 mod recording;
 mod report;
@@ -30,6 +31,8 @@ enum Command {
     Status(status::Options),
     /// Convert a recording for another tool
     Export(export::Options),
+    /// Make a recording of another tool's traces
+    Import(import::Options),
     /// Measure the links between this machine's GPUs
     Link(link::Options),
     /// Show what can be recorded here, and why not
@@ -60,6 +63,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Report(options) => report::execute(options),
         Command::Status(options) => status::execute(options),
         Command::Export(options) => export::execute(options),
+        Command::Import(options) => import::execute(options),
         Command::Link(options) => link::execute(options),
         Command::Doctor(options) => doctor::execute(options),
         Command::Probe(options) => doctor::probe::execute(options),

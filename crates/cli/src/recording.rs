@@ -1,5 +1,6 @@
 //! Choosing and opening a recording, for every command that reads one.
 
+use std::cell::OnceCell;
 use std::fs;
 use std::path::PathBuf;
 
@@ -10,16 +11,20 @@ use rankscope_analysis::survey::{self, Survey};
 use rankscope_analysis::traffic::Traffic;
 use rankscope_format::layout;
 use rankscope_trace::{History, Membership, Recording, Symbols, World};
+use tempfile::TempDir;
 
-use crate::{Failure, text};
+use crate::{Failure, import, text};
 
 #[derive(clap::Args)]
 pub struct Choice {
-    /// The recording [default: the newest in the current folder]
-    dir: Option<PathBuf>,
+    /// The recording, or another tool's traces [default: the newest recording in the current folder]
+    #[arg(value_name = "DIR")]
+    paths: Vec<PathBuf>,
     /// Which of its launches to show, counted from 0 [default: the last]
     #[arg(long, value_name = "N")]
     world: Option<usize>,
+    #[arg(skip)]
+    imported: OnceCell<TempDir>,
 }
 
 /// One world of a recording, read through once.
@@ -45,7 +50,7 @@ impl Choice {
 
     /// Reads only the two ends of each log.
     pub fn find(&self) -> Result<(Recording, Option<usize>)> {
-        let recording = Recording::open(&self.dir.clone().map_or_else(newest_here, Ok)?)?;
+        let recording = Recording::open(&self.dir()?)?;
         let worlds = recording.worlds.len();
         if let Some(asked) = self.world.filter(|&asked| asked >= worlds.max(1)) {
             let (has, last) = (text::counted(worlds as u64, "world"), worlds.saturating_sub(1));
@@ -55,6 +60,24 @@ impl Choice {
             return Err(Failure::usage(message).into());
         }
         Ok((recording, self.world))
+    }
+
+    fn dir(&self) -> Result<PathBuf> {
+        let first = match (&self.paths[..], self.imported.get()) {
+            (_, Some(imported)) => return Ok(imported.path().into()),
+            ([], _) => return newest_here(),
+            ([only], _) if !only.exists() || layout::is_recording(only) => return Ok(only.clone()),
+            ([first, ..], _) => first,
+        };
+        if let Some(recording) = self.paths.iter().find(|path| layout::is_recording(path)) {
+            let message = format!("{} is a recording; name it alone", recording.display());
+            return Err(Failure::usage(message).into());
+        }
+        let Some(job) = import::read(&self.paths)? else { return Ok(first.clone()) };
+        let folder =
+            TempDir::with_prefix("rankscope-").context("cannot make a temporary folder")?;
+        job.write(folder.path())?;
+        Ok(self.imported.get_or_init(|| folder).path().into())
     }
 }
 

@@ -22,6 +22,8 @@ pub enum Definition {
     /// Kernels are traced from here on, by this library. Its records arrive up to a second late.
     GpuTracer(String),
     Frame(FrameId, Frame),
+    /// The number of a communicator's next collective, where those before it are not in the log.
+    NextCollective(CommId, u64),
 }
 
 /// A node in the tree of sampled call stacks. Its caller has a smaller id.

@@ -47,6 +47,10 @@ pub const ANY_TAG: i32 = -1;
 /// The size of data whose type the recorder does not know.
 pub const UNKNOWN_SIZE: u64 = u64::MAX;
 
+pub fn known_size(bytes: u64) -> Option<u64> {
+    (bytes != UNKNOWN_SIZE).then_some(bytes)
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Enter {
     pub time: u64,

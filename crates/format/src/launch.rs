@@ -29,7 +29,7 @@ impl Launch {
         Self::from_variables(|name| std::env::var(name).ok(), hydra_launch)
     }
 
-    fn from_variables(
+    pub fn from_variables(
         variable: impl Fn(&str) -> Option<String>,
         hydra: impl FnOnce() -> Option<String>,
     ) -> Self {

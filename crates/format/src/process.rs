@@ -27,6 +27,23 @@ pub struct Identity {
     pub opened: Anchor,
     /// `CLOCK_REALTIME` at `opened`.
     pub unix_ns: u64,
+    /// None for a process that the recorder saw.
+    pub import: Option<Import>,
+}
+
+/// Where an imported process's events are from. Its `pid` is 0 if that is unknown.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Import {
+    pub tool: String,
+    /// It shows what was open at one moment, and has no durations. Any other is a window of what
+    /// had finished.
+    pub is_dump: bool,
+}
+
+impl Identity {
+    pub fn known_pid(&self) -> Option<u32> {
+        (self.pid != 0).then_some(self.pid)
+    }
 }
 
 /// Where a process stands in its job. It is one word, so that the ring can hold it too.

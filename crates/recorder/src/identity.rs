@@ -11,6 +11,7 @@ pub fn gather(clock: Clock) -> Identity {
     let text = |path| fs::read_to_string(path).unwrap_or_default().trim().to_owned();
     let setting = |name| env::var(name).unwrap_or_default();
     Identity {
+        import: None,
         host: host_name(),
         pid: std::process::id(),
         program: text("/proc/self/comm"),

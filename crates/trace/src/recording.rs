@@ -12,7 +12,7 @@ use std::{fs, io};
 pub enum Error {
     #[error("{} does not exist; give the folder that `rankscope run` named", .0.display())]
     Missing(PathBuf),
-    #[error("{} is not a recording; give the folder that `rankscope run` named", .0.display())]
+    #[error("{} is not a recording, and holds no trace that `rankscope import` takes; give the folder that `rankscope run` named", .0.display())]
     NotARecording(PathBuf),
     #[error("cannot read {}; ask its owner for access", path.display())]
     Unreadable { path: PathBuf, source: io::Error },

@@ -4,7 +4,7 @@ use crate::process::{End, Process};
 use crate::replay::{self, History, Player};
 use crate::{ClockErrors, Timescale};
 use rankscope_format::ledger::{Definitions, Observer};
-use rankscope_format::process::{Bookmark, Identity};
+use rankscope_format::process::{Bookmark, Identity, Import};
 use rayon::prelude::*;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -75,6 +75,15 @@ impl World {
         let scales = Vec::from_iter(scales.into_iter().map(Arc::new));
         self.ranks.iter_mut().for_each(|rank| rank.scale = scales[rank.clock].clone());
         self.clock_errors = errors;
+    }
+
+    pub fn import(&self) -> Option<&Import> {
+        self.ranks.first()?.identity.import.as_ref()
+    }
+
+    /// See [`Import::is_dump`].
+    pub fn is_dump(&self) -> bool {
+        self.import().is_some_and(|import| import.is_dump)
     }
 
     pub fn clocks(&self) -> usize {

@@ -51,7 +51,8 @@ pub struct CopyRow {
     pub rank: u32,
     pub device: u32,
     pub kind: &'static str,
-    pub bytes: u128,
+    /// None where an imported trace has no sizes.
+    pub bytes: Option<u128>,
     #[serde(flatten)]
     pub times: Times,
 }
@@ -87,7 +88,7 @@ impl GpuWork {
                     rank,
                     device,
                     kind: kind.name(),
-                    bytes,
+                    bytes: (bytes > 0).then_some(bytes),
                     times: times.into(),
                 },
             ));

@@ -2,6 +2,7 @@
 
 use super::known;
 use crate::Times;
+use rankscope_format::event::known_size;
 use rankscope_format::functions::{Pattern, Role};
 use rankscope_format::ledger::Operation;
 use rankscope_trace::{History, Rank, Symbols};
@@ -34,8 +35,8 @@ pub struct Kind {
     pub name: &'static str,
     /// The size of the communicator.
     pub ranks: Option<u32>,
-    pub min_bytes: u64,
-    pub max_bytes: u64,
+    pub min_bytes: Option<u64>,
+    pub max_bytes: Option<u64>,
     pub algorithm: Option<String>,
     pub protocol: Option<String>,
     pub channels: Option<u32>,
@@ -63,7 +64,7 @@ pub struct InFlightRow {
     pub device: Option<u32>,
     pub name: &'static str,
     pub ranks: Option<u32>,
-    pub bytes: u64,
+    pub bytes: Option<u64>,
     /// Its place among its communicator's collectives, from 0.
     pub sequence: Option<u64>,
     pub state: State,
@@ -115,8 +116,8 @@ fn sums_by_kind(History { ledger, .. }: &History) -> BTreeMap<Kind, Sums> {
         let named = Kind {
             name: &function.name,
             ranks: (kind.ranks > 0).then_some(kind.ranks),
-            min_bytes: kind.min_bytes,
-            max_bytes: kind.max_bytes,
+            min_bytes: known_size(kind.min_bytes),
+            max_bytes: known_size(kind.max_bytes),
             algorithm: known(ledger.definitions.name(kind.algorithm)),
             protocol: known(ledger.definitions.name(kind.protocol)),
             channels: (kind.channels > 0).then_some(kind.channels),
@@ -157,7 +158,8 @@ impl Sums {
         let Self { count, replays, timed, timed_bytes, bus_factor } = self;
         let times = Some(timed).filter(|timed| timed.count > 0);
         // A byte a nanosecond is a GB/s.
-        let bandwidth = (timed.time_ns > 0).then(|| timed_bytes as f64 / timed.time_ns as f64);
+        let is_known = timed.time_ns > 0 && kind.min_bytes.is_some();
+        let bandwidth = is_known.then(|| timed_bytes as f64 / timed.time_ns as f64);
         Measured {
             kind,
             count,
@@ -181,7 +183,7 @@ impl InFlightRow {
             device: comm.and_then(|comm| comm.device),
             name: &operation.what.function.function().name,
             ranks: comm.map(|comm| comm.size),
-            bytes: operation.what.bytes,
+            bytes: known_size(operation.what.bytes),
             sequence: operation.sequence,
             state: if operation.start.is_some() { State::Started } else { State::Enqueued },
             enqueued_ns: rank.world_time(operation.enqueued),

@@ -71,7 +71,8 @@ pub struct Diagnosis {
 }
 
 pub struct Standstill {
-    pub ns: u64,
+    /// None for a dump, which does not say when it was taken.
+    pub ns: Option<u64>,
     /// How many ranks wait for a culprit itself, and how many others are stuck.
     pub direct: usize,
     pub behind: usize,
@@ -93,6 +94,8 @@ pub enum Finding {
     /// The ranks ended within a heartbeat of each other, and nothing saw how.
     NoWitness,
     AllStopped,
+    /// Another tool's files, in which nothing is seen to wait.
+    Imported,
 }
 
 /// An operation that somebody waits on.
@@ -140,8 +143,11 @@ pub fn diagnose(world: &World, glimpses: &[Glimpse], stuck_after_ns: Option<u64>
     let subjects: Vec<_> = each.map(|(rank, glimpse)| Subject::new(rank, glimpse)).collect();
     let directory = Directory::new(world, &subjects);
     let mail = Mail::new(&directory);
-    let web = Web::new(&directory, &mail, stuck_after_ns.unwrap_or(DEFAULT_STUCK_AFTER_NS));
-    let deaths = Deaths::among(&subjects, directory.is_live);
+    // A dump is taken because the job has stood still, and it says nothing of any rank's end.
+    let is_dump = world.is_dump();
+    let patience = if is_dump { 0 } else { stuck_after_ns.unwrap_or(DEFAULT_STUCK_AFTER_NS) };
+    let web = Web::new(&directory, &mail, patience);
+    let deaths = Deaths::among(if is_dump { &[] } else { &subjects }, directory.is_live);
 
     let is_cut_short = stuck_after_ns.is_none() && !directory.is_live && deaths.count > 0;
     let hang = verdict::find_hang(&web)
@@ -151,10 +157,15 @@ pub fn diagnose(world: &World, glimpses: &[Glimpse], stuck_after_ns: Option<u64>
         });
     let standstill = hang.as_ref().map(|hang| {
         let others = hang.waiters.difference(&hang.culprits).count();
-        Standstill { ns: hang.quiet_ns, direct: hang.direct, behind: others - hang.direct }
+        Standstill {
+            ns: (!is_dump).then_some(hang.quiet_ns),
+            direct: hang.direct,
+            behind: others - hang.direct,
+        }
     });
     let (verdict, culprits, finding) = match hang {
         Some(hang) => (hang.verdict, hang.culprits, hang.finding),
+        None if world.import().is_some() => (Verdict::Unknown, BTreeSet::new(), Finding::Imported),
         None => without_hang(&web, deaths),
     };
     let (culprits, ranks) = (culprits.into_iter().collect(), states::of_ranks(&web));

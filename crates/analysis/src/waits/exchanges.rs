@@ -45,6 +45,10 @@ impl Seat {
         use Pattern::*;
         let is_root = root == if self.is_between_groups { ROOT_PEER } else { self.rank };
         let needs = match function.role {
+            // An imported trace may lack the root. Any of them may be it.
+            Role::Collective(Broadcast | Scatter) if root == NO_PEER && !self.is_between_groups => {
+                Needs::Everyone
+            }
             Role::Collective(Broadcast | Scatter) if is_root => Needs::NobodyAsRoot,
             Role::Collective(Broadcast | Scatter) => Needs::Root,
             Role::Collective(Gather | Reduce) if is_root => Needs::AllOthers,

@@ -59,12 +59,16 @@ struct Results {
 impl Results {
     fn of(opened: &Opened, with_waits: bool) -> Self {
         let Opened { world, histories, surveys, membership, symbols, .. } = opened;
-        let profile = Profile::of(world, histories, symbols);
+        let mut profile = Profile::of(world, histories, symbols);
+        if world.is_dump() {
+            profile.forget_times();
+        }
         let gpu = GpuWork::of(world, histories, surveys, symbols);
         let annotations = Annotations::of(world, histories);
         let samples = Samples::of(world, histories, symbols);
         let metrics = metrics::rows(world, histories, surveys);
-        let waits = with_waits.then(|| Waits::of(world, histories, membership, symbols, None));
+        let waits = (with_waits && !world.is_dump())
+            .then(|| Waits::of(world, histories, membership, symbols, None));
         let findings = waits.iter().flat_map(|waits| {
             let (profile, gpu, annotations, metrics) = (&profile, &gpu, &annotations, &metrics);
             Facts { world, waits, profile, gpu, annotations, metrics, samples: &samples }.findings()

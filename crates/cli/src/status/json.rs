@@ -53,7 +53,7 @@ impl Status {
             worlds: *worlds,
             verdict: diagnosis.verdict,
             culprits: &diagnosis.culprits,
-            stuck_ns: diagnosis.standstill.as_ref().map(|standstill| standstill.ns),
+            stuck_ns: diagnosis.standstill.as_ref().and_then(|standstill| standstill.ns),
             text: Vec::from_iter(self.prose().iter().map(|line| text::plain(line))).join("\n"),
             warnings,
             ranks: diagnosis.ranks.iter().map(|state| self.row(state, most)).collect(),
@@ -70,7 +70,7 @@ impl Status {
         Row {
             rank: state.rank,
             host: identity.map(|identity| identity.host.as_str()),
-            pid: identity.map(|identity| identity.pid),
+            pid: identity.and_then(|identity| identity.known_pid()),
             process: state.presence.map(|presence| match presence {
                 Presence::Alive => "alive",
                 Presence::Stopped => "stopped",

@@ -113,7 +113,7 @@ impl Status {
     /// The job is stuck, dead or killed, even if the evidence does not say why.
     pub fn is_in_trouble(&self) -> bool {
         !matches!(self.diagnosis.verdict, Verdict::Finished | Verdict::Running)
-            && !matches!(self.diagnosis.finding, Finding::NothingRecorded)
+            && !matches!(self.diagnosis.finding, Finding::NothingRecorded | Finding::Imported)
     }
 
     /// The verdict, the ranks by state, and the warnings. It is safe for a terminal.

@@ -46,6 +46,14 @@ impl Status {
                  the job, and ask again."
                     .into(),
             ],
+            Finding::Imported if self.world.is_dump() => {
+                vec!["UNKNOWN: no rank had an operation open when it was dumped.".into()]
+            }
+            Finding::Imported => {
+                let text = "UNKNOWN: a profiler's trace holds only what had finished. To find a \
+                    hang, use PyTorch's flight-recorder dumps, or `rankscope run`.";
+                return vec![text.into()];
+            }
             Finding::NothingRecorded => return vec!["UNKNOWN: nothing has been recorded.".into()],
         };
         if let Some(mismatch) = &self.diagnosis.survived {
@@ -63,11 +71,11 @@ impl Status {
     }
 
     fn opening(&self) -> String {
-        match (&self.diagnosis.standstill, self.diagnosis.is_live) {
-            (Some(standstill), true) => format!("STUCK for {}", names::span(standstill.ns)),
-            (Some(standstill), false) => {
-                format!("STUCK for {} when it ended", names::span(standstill.ns))
-            }
+        let standstill = self.diagnosis.standstill.as_ref();
+        match (standstill.map(|it| it.ns.map(names::span)), self.diagnosis.is_live) {
+            (Some(Some(span)), true) => format!("STUCK for {span}"),
+            (Some(Some(span)), false) => format!("STUCK for {span} when it ended"),
+            (Some(None), _) => "STUCK when it was dumped".into(),
             (None, _) => "DIED".into(),
         }
     }
@@ -118,6 +126,7 @@ impl Status {
                 (Doing::Unrecorded, ..) => return format!("Rank {} has no recording, so it made no traced call, or is not being recorded.", state.rank),
                 (Doing::Calling | Doing::Polling, Some(call), _) => format!("in {}", self.call(state, call)),
                 (_, _, Some(left)) => format!("leaving {}", self.call(state, left)),
+                _ if self.world.is_dump() => return format!("Rank {} had nothing open.", state.rank),
                 _ => "before its first call".into(),
             };
             let seen = seen + &self.region(state);

@@ -57,7 +57,7 @@ pub fn of_rank(lookup: Lookup, cut: &Cut, out: &mut impl Rows) -> io::Result<()>
         End::Running => "running",
     };
     row!(scribe, Table::Ranks, 0, u64::MAX;
-        &*identity.host, identity.pid, &*identity.program, rank.world_time(identity.started.ns), history.wall_ns, lost, ending);
+        &*identity.host, identity.known_pid(), &*identity.program, rank.world_time(identity.started.ns), history.wall_ns, lost, ending);
     if Table::ALL.iter().any(|&table| table != Table::Ranks && scribe.out.wants(table)) {
         player.finish(&mut scribe);
     }

@@ -5,7 +5,7 @@ use super::canvas::{Arguments, Slice};
 use super::describe::Describer;
 use super::outline::{Fate, Outliner};
 use rankscope_format::activity::{Activity, Dimensions, Kernel, ProxyStep};
-use rankscope_format::event::{NO_PEER, NameId};
+use rankscope_format::event::{NO_PEER, NameId, known_size};
 use rankscope_format::ledger::{Operation, Region};
 use rankscope_trace::{kernel_name, short_kernel_name};
 use rustc_hash::FxHashMap;
@@ -42,7 +42,7 @@ impl<'a> Captions<'a> {
             Activity::Kernel(kernel) => self.kernel(kernel),
             Activity::MemoryCopy(copy) => {
                 let mut arguments = launch_arguments(copy.graph, copy.correlation);
-                arguments.push(("bytes", Unsigned(copy.bytes)));
+                arguments.extend((copy.bytes > 0).then_some(("bytes", Unsigned(copy.bytes))));
                 slice(copy.kind.name(), "memory", arguments)
             }
             Activity::RuntimeCall(call) => {
@@ -78,11 +78,11 @@ impl<'a> Captions<'a> {
         arguments.extend(origin.and_then(|call| self.describer.site(call.site)));
         arguments.extend([
             ("operation", Unsigned(what.operation)),
-            ("bytes", Unsigned(what.bytes)),
             ("channels", Unsigned(what.channels.into())),
             ("replay", Flag(operation.is_replay)),
             ("enqueued_ns", Unsigned(outliner.rank.world_time(operation.enqueued))),
         ]);
+        arguments.extend(known_size(what.bytes).map(|bytes| ("bytes", Unsigned(bytes))));
         let clock = operation.start.and(outliner.clock(what.comm));
         let numbers = [
             ("communicator", self.describer.comm_number(what.comm)),

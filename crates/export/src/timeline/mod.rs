@@ -89,7 +89,8 @@ pub fn draw(source: &Source, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<
     for (surveyed, (_, history)) in survey.ranks.into_iter().zip(histories) {
         let (rank, identity) = (surveyed.rank.rank, &surveyed.rank.identity);
         let name = &format!("rank {rank} ({})", identity.host);
-        let label = &format!("{}, pid {}", identity.program, identity.pid);
+        let pid = identity.known_pid().map(|pid| format!(", pid {pid}")).unwrap_or_default();
+        let label = &format!("{}{pid}", identity.program);
         sheet.canvas.process(&Process { id: process_of(rank), name, label });
         let describer = Describer::new(source, &surveyed, &comm_numbers);
         painter::paint(&mut sheet, process_of(rank), &surveyed, history, &describer, cut);

@@ -176,7 +176,13 @@ pub fn named(name: &str) -> Option<&'static Function> {
     ALL.iter().find(|function| function.name == name)
 }
 
+/// No library has it, so it is in no list.
+const UNNAMED_COLLECTIVE: &str = "(NCCL kernel)";
+
 impl FunctionId {
+    /// For an imported kernel of NCCL's whose name does not tell what it did.
+    pub const UNNAMED_COLLECTIVE: Self = Self::of(UNNAMED_COLLECTIVE.as_bytes());
+
     /// FNV-1a.
     pub const fn of(name: &[u8]) -> Self {
         Self(0x811c_9dc5).then(name)
@@ -192,8 +198,13 @@ impl FunctionId {
 
     /// The function with this id, or a stand-in if only a later release knows it.
     pub fn function(self) -> &'static Function {
-        static BY_ID: LazyLock<FxHashMap<FunctionId, &Function>> =
-            LazyLock::new(|| ALL.iter().map(|function| (function.id, function)).collect());
+        static UNNAMED: LazyLock<Function> = LazyLock::new(|| {
+            let role = Role::Collective(Pattern::Custom);
+            Function::new(Api::Ccl, UNNAMED_COLLECTIVE.into(), "", role, Mode::Blocking)
+        });
+        static BY_ID: LazyLock<FxHashMap<FunctionId, &Function>> = LazyLock::new(|| {
+            ALL.iter().chain([&*UNNAMED]).map(|function| (function.id, function)).collect()
+        });
         static UNKNOWN: LazyLock<Function> = LazyLock::new(|| {
             Function::new(Api::Mpi, "(unknown)".into(), "", Role::Other, Mode::Blocking)
         });

@@ -60,6 +60,11 @@ impl Definitions {
             Definition::Device(number, device) => drop(self.devices.insert(number, device)),
             Definition::GpuTracer(tracer) => self.gpu_tracer = Some(tracer),
             Definition::Frame(id, frame) => drop(self.frames.insert(id, frame)),
+            Definition::NextCollective(id, number) => {
+                if let Some(entry) = self.comms.get_mut(&id) {
+                    (entry.collectives, entry.enqueued) = (number, number);
+                }
+            }
             Definition::Thread(_) => {}
         }
     }

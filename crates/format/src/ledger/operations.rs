@@ -2,7 +2,7 @@
 
 use super::{Call, Definitions, Entered, Observer, size_class, size_class_floor};
 use crate::activity::{Enqueued, Finished, GpuTime, Issued, Started};
-use crate::event::{CommId, NameId, SiteId};
+use crate::event::{CommId, NameId, SiteId, UNKNOWN_SIZE};
 use crate::functions::{Api, FunctionId, Role};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -197,7 +197,8 @@ impl Operations {
             protocol,
             channels,
         };
-        if self.totals.len() < EXACT_SIZES || self.totals.contains_key(&sized(bytes, bytes)) {
+        let has_room = self.totals.len() < EXACT_SIZES || bytes == UNKNOWN_SIZE;
+        if has_room || self.totals.contains_key(&sized(bytes, bytes)) {
             return sized(bytes, bytes);
         }
         let floor = size_class_floor(size_class(bytes));

@@ -25,7 +25,9 @@ impl Author {
     /// Makes `dir` a recording if it is none yet.
     pub fn create(dir: &Path, identity: Identity, standing: Standing) -> io::Result<Self> {
         layout::create(dir)?;
-        let stem = layout::stem(&identity.host, identity.pid, identity.unix_ns as u32);
+        // Imported ranks may agree in all the rest.
+        let nonce = identity.unix_ns as u32 ^ standing.rank.reverse_bits();
+        let stem = layout::stem(&identity.host, identity.pid, nonce);
         let (dir, packer, checkpoints) = (dir.into(), Box::default(), Checkpoints::new(0, 0..0));
         let mut author =
             Self { dir, stem, identity, standing, packer, checkpoints, beats: 0, calls_before: 0 };

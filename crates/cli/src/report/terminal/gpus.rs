@@ -114,7 +114,7 @@ impl View<'_> {
                     RankSet::from_iter(ranks).describe(),
                     name.into(),
                     or_dash(sequence, count),
-                    bytes(size),
+                    or_dash(size, bytes),
                     if state == State::Started { "started" } else { "not started" }.into(),
                     count(later),
                     or_dash(place.as_deref(), shortened),
@@ -144,7 +144,11 @@ fn operations(rows: &[Measured], top: usize) -> String {
         [
             name.to_string(),
             or_dash(*ranks, count),
-            format!("{}{}", bytes(*min_bytes), if min_bytes < max_bytes { "+" } else { "" }),
+            format!(
+                "{}{}",
+                or_dash(*min_bytes, bytes),
+                if min_bytes < max_bytes { "+" } else { "" }
+            ),
             shortened(&Vec::from_iter(how.into_iter().flatten()).join(" ")),
             count(row.count),
             or_dash(row.time_ns, |time| duration(time / row.timed)),

@@ -58,12 +58,14 @@ impl View<'_> {
         for row in &self.results.gpu.copies {
             let (times, size) = kinds.entry(row.kind).or_default();
             times.add(row.times);
-            *size = size.saturating_add(row.bytes);
+            *size = size.saturating_add(row.bytes.unwrap_or(0));
         }
         let rows = kinds.into_iter().map(|(kind, (times, size))| {
-            let rate = (times.time_ns > 0).then(|| size as f64 / times.time_ns as f64);
+            let size = Some(size).filter(|&size| size > 0);
+            let rate =
+                size.filter(|_| times.time_ns > 0).map(|size| size as f64 / times.time_ns as f64);
             let rate = or_dash(rate, |rate| format!("{rate:.2}"));
-            [kind.into(), count(times.count), bytes(size), duration(times.time_ns), rate]
+            [kind.into(), count(times.count), or_dash(size, bytes), duration(times.time_ns), rate]
         });
         let headings = ["<Kind", "Count", "Bytes", "Time", "GB/s"];
         section("Copies (over all ranks)", &headings, rows, usize::MAX)

@@ -128,14 +128,19 @@ impl View<'_> {
             .iter()
             .filter(|(ranks, _)| !ranks.is_empty())
             .map(|(ranks, state)| format!("{} {state}", ranks.describe()));
-        let mut overview = format!(
-            "{}, {} on {}, {}; {}.\n",
-            text::plain(&ranks[0].program),
-            counted(ranks.len() as u64, "rank"),
-            counted(hosts.len() as u64, "host"),
-            duration(longest),
-            states.reduce(|a, b| format!("{a}, {b}")).unwrap_or("finished".into()),
-        );
+        let (size, length) = (counted(ranks.len() as u64, "rank"), duration(longest));
+        let mut overview = match self.opened.world.import() {
+            Some(import) if import.is_dump => {
+                return format!("{size}, from {}.\n", text::plain(&import.tool));
+            }
+            Some(import) => format!("{size}, {length}, from {}.\n", text::plain(&import.tool)),
+            None => format!(
+                "{}, {size} on {}, {length}; {}.\n",
+                text::plain(&ranks[0].program),
+                counted(hosts.len() as u64, "host"),
+                states.reduce(|a, b| format!("{a}, {b}")).unwrap_or("finished".into()),
+            ),
+        };
         overview += &(self.time_in_calls() + &self.time_on_gpus());
         if *worlds > 1 {
             overview += &format!(

@@ -1,0 +1,47 @@
+use crate::{Folder, columns, warns};
+use serde_json::json;
+
+const TABLES: &str = "
+    CREATE TABLE StringIds (id, value);
+    INSERT INTO StringIds VALUES (1, 'gemm'), (2, 'ncclDevKernel_SendRecv(Args)'), (3, 'cudaLaunchKernel_v7000');
+    CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, deviceId, globalPid, demangledName);
+    CREATE TABLE CUPTI_ACTIVITY_KIND_MEMCPY (start, end, deviceId, globalPid, bytes, copyKind);
+    CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, nameId);
+    CREATE TABLE NVTX_EVENTS (start, end, eventType, text, textId, globalTid);
+    CREATE TABLE META_DATA_CAPTURE (name, value);
+    INSERT INTO META_DATA_CAPTURE VALUES
+        ('PROCESS_0:ENVIRONMENT_VARIABLE', 'RANK=\"5\"'), ('PROCESS_0:ENVIRONMENT_VARIABLE', 'WORLD_SIZE=\"8\"');
+    INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (-50, 50, 1, 1 << 48 | 20 << 24, 1), (50, 90, 1, 1 << 48 | 20 << 24, 2);
+    INSERT INTO CUPTI_ACTIVITY_KIND_MEMCPY VALUES (90, 95, 1, 1 << 48 | 20 << 24, 64, 2);
+    INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (1, 3, 20 << 24 | 20, 3), (1, 3, 19 << 24 | 19, 3);
+    INSERT INTO NVTX_EVENTS VALUES (0, 80, 59, 'step', NULL, 20 << 24 | 20), (5, 6, 59, 'aten::mm, seq = 1, op_id = 2', NULL, 20 << 24 | 20),
+        (70, 99, 60, NULL, 1, 20 << 24 | 20), (7, NULL, 34, 'here', NULL, 20 << 24 | 20), (0, NULL, 75, 'NCCL', NULL, 20 << 24 | 20);";
+
+#[test]
+fn a_lone_process_has_its_launchers_rank() {
+    let folder = Folder::new();
+    folder.database("report", TABLES);
+    let report = folder.json("report", "report");
+    assert_eq!(columns(&report["gpus"], &["rank", "device", "compute_ns", "communication_ns", "busy_ns"]), json!([[5, 1, 100, 40, 145]]));
+    assert_eq!(columns(&report["copies"], &["kind", "bytes"]), json!([["copy device to host", 64]]));
+    assert_eq!(columns(&report["runtime_calls"], &["name", "count"]), json!([["cudaLaunchKernel", 1]]));
+    let tree = json!([[["step"], 80], [["step", "aten::mm"], 1], [["gemm"], 29]]);
+    assert_eq!(columns(&report["region_tree"], &["path", "time_ns"]), tree);
+    assert_eq!(columns(&report["marks"], &["name"]), json!([["here"]]));
+}
+
+#[test]
+fn several_processes_are_numbered_by_their_gpus() {
+    let folder = Folder::new();
+    folder.database("report", &format!("{TABLES} INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (10, 90, 0, 21 << 24, 2);"));
+    let report = folder.json("report", "report");
+    assert_eq!(columns(&report["ranks"], &["rank", "pid"]), json!([[0, 21], [1, 20]]));
+    assert_eq!(columns(&report["waits"], &["rank", "waiting_ns"]), json!([[0, 40], [1, 0]]));
+    assert!(warns(&report, "name no ranks") && warns(&report, "matched by their order"));
+}
+
+#[test]
+fn a_report_that_is_not_exported_says_how() {
+    let folder = Folder::new();
+    assert!(folder.write("a.nsys-rep", "NVIDIA Tegra Profiler Report 2025").refusal(".").contains("nsys export"));
+}

@@ -1,0 +1,249 @@
+//! What a dump's entries and counts mean, whether it was a pickle or JSON.
+
+use crate::names::Namer;
+use crate::process::{Call, Fate, Group, Operation, Process, Tool, place_in};
+use crate::vocabulary;
+use anyhow::{Context, Result, ensure};
+use rankscope_format::definition::Location;
+use rankscope_format::event::{NO_PEER, UNKNOWN_SIZE};
+use rankscope_format::functions::{FunctionId, Pattern, Role};
+use rankscope_format::ranks::Ranks;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+const NO_TIMES: &str = "a flight-recorder dump has no durations, and only a rank's last \
+    collectives. Its times are unknown, and it serves `rankscope status`";
+
+#[derive(Default)]
+pub struct Dump {
+    pub entries: Vec<Entry>,
+    /// By the name that a group has on all ranks.
+    pub groups: BTreeMap<String, Configuration>,
+    /// By the number that a group has on this rank alone.
+    pub counts: BTreeMap<String, Counts>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    process_group: Vec<String>,
+    pg_id: u64,
+    #[serde(alias = "seq_id")]
+    collective_seq_id: u64,
+    p2p_seq_id: u64,
+    is_p2p: bool,
+    profiling_name: String,
+    time_created_ns: u64,
+    time_discovered_started_ns: Option<u64>,
+    state: String,
+    input_sizes: Vec<Vec<u64>>,
+    output_sizes: Vec<Vec<u64>>,
+    input_dtypes: Vec<String>,
+    output_dtypes: Vec<String>,
+    #[serde(rename = "frames", deserialize_with = "caller")]
+    site: Option<Location>,
+}
+
+#[derive(Deserialize)]
+pub struct Configuration {
+    ranks: Value,
+}
+
+#[derive(Deserialize)]
+pub struct Counts {
+    last_enqueued_collective: Value,
+}
+
+/// The innermost frame that is not PyTorch's own.
+fn caller<'a, D: Deserializer<'a>>(from: D) -> Result<Option<Location>, D::Error> {
+    #[derive(Deserialize)]
+    struct Frame {
+        name: String,
+        filename: String,
+        line: u32,
+    }
+    let frames = Vec::<Frame>::deserialize(from)?;
+    let is_own = |frame: &&Frame| {
+        frame.filename.ends_with(".py") && !frame.filename.split('/').any(|part| part == "torch")
+    };
+    let found = frames.iter().find(is_own).or(frames.first());
+    Ok(found.map(|it| Location::Source {
+        file: it.filename.clone(),
+        line: it.line,
+        function: it.name.clone(),
+    }))
+}
+
+/// JSON dumps have as text what pickles have as values.
+fn as_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}
+
+impl Dump {
+    pub fn into_process(self, path: &Path, names: &mut Namer) -> Result<Process> {
+        let mut process = Process::new(Tool::FlightRecorder, path);
+        process.note(NO_TIMES);
+        let groups = self
+            .groups
+            .iter()
+            .filter_map(|(name, it)| Some((&**name, vocabulary::members(&as_text(&it.ranks))?)));
+        let groups = BTreeMap::from_iter(groups);
+        let rank = rank(path, &groups)?;
+        process.rank = Some(rank);
+
+        let mut next = self.next_by_counts();
+        let tracks_starts = self
+            .entries
+            .iter()
+            .any(|it| it.state == "started" || it.time_discovered_started_ns > Some(0));
+        // A batch has an entry for each of its parts, and then one for the whole, which alone ends.
+        let last_of_batch =
+            BTreeMap::from_iter(self.entries.iter().map(|entry| (entry.batch(), entry)));
+        for entry in &self.entries {
+            let (last, name) = (last_of_batch[&entry.batch()], entry.group());
+            let members = groups.get(name).with_context(|| {
+                format!("it does not list the ranks of the process group {name:?}; PyTorch 2.4 and later do")
+            })?;
+            next.insert(name, entry.collective_seq_id.saturating_add(1));
+            let fate = match &*last.state {
+                "completed" => Fate::Over,
+                "scheduled" if tracks_starts => Fate::Queued,
+                _ => Fate::Running,
+            };
+            // Ranks keep different lengths of history, so finished messages could not be paired.
+            let is_wanted =
+                if entry.is_message() { fate != Fate::Over } else { std::ptr::eq(entry, last) };
+            process
+                .operations
+                .extend(entry.operation(members, rank, fate, names).filter(|_| is_wanted));
+        }
+        for (name, members) in groups {
+            process.groups.insert(names.id(name), Group { members, next: next.get(name).copied() });
+        }
+        Ok(process)
+    }
+
+    /// Counts and configurations are both in the order in which the groups were made, where groups
+    /// have numbers for names. The entries must bear that out.
+    fn next_by_counts(&self) -> BTreeMap<&str, u64> {
+        fn in_order<T>(map: &BTreeMap<String, T>) -> Option<BTreeMap<u64, (&str, &T)>> {
+            map.iter().map(|(key, value)| Some((key.parse().ok()?, (&**key, value)))).collect()
+        }
+        let both = in_order(&self.counts).zip(in_order(&self.groups));
+        let Some((counts, groups)) = both.filter(|(counts, groups)| counts.len() == groups.len())
+        else {
+            return BTreeMap::new();
+        };
+        let pairs = counts.into_iter().zip(groups.into_values());
+        let pairs =
+            BTreeMap::from_iter(pairs.map(|((id, (_, counts)), (name, _))| (id, (name, counts))));
+        let agrees =
+            |entry: &Entry| pairs.get(&entry.pg_id).is_some_and(|(name, _)| *name == entry.group());
+        let next = |(name, counts): &(_, &Counts)| {
+            let last: i64 = as_text(&counts.last_enqueued_collective).parse().ok()?;
+            Some((*name, last.max(0) as u64 + 1))
+        };
+        let is_borne_out = self.entries.iter().all(agrees);
+        pairs.values().filter(|_| is_borne_out).filter_map(next).collect()
+    }
+}
+
+/// A dump does not say whose it is. But its rank is in all of its groups, and PyTorch ends the
+/// file's name with it.
+fn rank(path: &Path, groups: &BTreeMap<&str, Ranks>) -> Result<u32> {
+    let smallest = groups.values().min_by_key(|members| members.len());
+    let is_in_all = |rank: u32| groups.values().all(|members| place_in(members, rank).is_some());
+    // Larger groups leave too many, and would take long to try.
+    let few = smallest.into_iter().filter(|members| members.len() <= 64);
+    let few = few.flat_map(|members| (0..members.len()).filter_map(|place| members.get(place)));
+    let candidates = BTreeSet::from_iter(few.filter(|&rank| is_in_all(rank)));
+    if let (Some(&only), 1) = (candidates.first(), candidates.len()) {
+        return Ok(only);
+    }
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let numbers = |text: &str| {
+        Vec::from_iter(
+            text.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse::<u32>().ok()),
+        )
+    };
+    let labelled = name.rsplit_once("rank").and_then(|(_, rest)| numbers(rest).first().copied());
+    let rank = labelled.or(numbers(&name).pop()).context(
+        "neither the dump nor its name tells its rank; end the name with that, as PyTorch does",
+    )?;
+    ensure!(
+        is_in_all(rank),
+        "its name says rank {rank}, which is not in all of its process groups; end the name with its true rank"
+    );
+    Ok(rank)
+}
+
+impl Entry {
+    fn group(&self) -> &str {
+        self.process_group.first().map_or("", String::as_str)
+    }
+
+    fn is_message(&self) -> bool {
+        self.is_p2p || self.ends().is_some()
+    }
+
+    fn batch(&self) -> (&str, bool, u64) {
+        let number = if self.is_p2p { self.p2p_seq_id } else { self.collective_seq_id };
+        (self.group(), self.is_message(), number)
+    }
+
+    /// This rank and the other, within the group, from `nccl:send 0->3` or `nccl:recv 0<-3`.
+    fn ends(&self) -> Option<(u32, i32)> {
+        let ends = self.profiling_name.rsplit_once(' ')?.1;
+        let (own, other) = ends.split_once("->").or(ends.split_once("<-"))?;
+        own.parse().ok().zip(other.parse().ok())
+    }
+
+    fn operation(
+        &self,
+        members: &Ranks,
+        rank: u32,
+        fate: Fate,
+        names: &mut Namer,
+    ) -> Option<Operation> {
+        let peer = match self.is_message() {
+            true => self.ends().filter(|&(own, _)| members.get(own) == Some(rank))?.1,
+            false => NO_PEER,
+        };
+        let function = vocabulary::function(&self.profiling_name);
+        let sizes =
+            [(&self.input_sizes, &self.input_dtypes), (&self.output_sizes, &self.output_dtypes)];
+        let (function, [sent, received]) = match function.function().role {
+            // PyTorch has one name for even and uneven ones.
+            Role::Collective(Pattern::AllToAll) => {
+                (FunctionId::of(b"ncclAlltoAllv"), sizes.map(bytes))
+            }
+            // Without its root, the ranks' different sizes would look like a mismatch.
+            Role::Collective(Pattern::Gather | Pattern::Scatter | Pattern::Custom) => {
+                (function, [UNKNOWN_SIZE; 2])
+            }
+            _ => (function, sizes.map(bytes)),
+        };
+        let during = self.time_created_ns..self.time_created_ns;
+        Some(Operation {
+            group: names.id(self.group()),
+            function,
+            peer,
+            sent,
+            received,
+            number: (!self.is_message()).then_some(self.collective_seq_id),
+            device: None,
+            call: Some(Call { thread: 0, during, site: self.site.clone() }),
+            fate,
+        })
+    }
+}
+
+fn bytes((shapes, scalars): (&Vec<Vec<u64>>, &Vec<String>)) -> u64 {
+    let each = shapes.iter().enumerate().map(|(place, shape)| {
+        let elements = shape.iter().try_fold(1u64, |product, &length| product.checked_mul(length));
+        vocabulary::bytes(elements, scalars.get(place).map_or("", String::as_str))
+    });
+    each.fold(0, u64::saturating_add)
+}

@@ -1,0 +1,127 @@
+//! The dumps of PyTorch's flight recorder: a rank's last collectives, and which of them are over.
+
+mod dump;
+mod pickle;
+
+use crate::input::Content;
+use crate::json::{CutOff, Stream};
+use crate::names::Namer;
+use crate::process::{Fate, Operation, Process};
+use anyhow::{Context, Result, ensure};
+use dump::Dump;
+use pickle::Pickle;
+use rankscope_format::event::NameId;
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+const LARGEST_PICKLE: u64 = 256 << 20;
+
+pub fn read_json(content: Content, path: &Path, names: &mut Namer) -> Result<Vec<Process>> {
+    let mut dump = Dump::default();
+    let outcome = Stream::new(content).members(|stream, key| match key {
+        "entries" => stream.elements(|stream| stream.value().map(|entry| dump.entries.push(entry))),
+        "pg_config" => stream.value().map(|groups| dump.groups = groups),
+        "pg_status" => stream.value().map(|counts| dump.counts = counts),
+        _ => stream.skip(),
+    });
+    // Its newest entries come last, and a rank that lacked them would be blamed.
+    ensure!(
+        !outcome.as_ref().is_err_and(|error| error.is::<CutOff>()),
+        "the dump is cut off, and lacks what the rank did last; import the other ranks' dumps without it"
+    );
+    outcome?;
+    dump.into_process(path, names).map(|process| vec![process])
+}
+
+pub fn read_pickle(content: Content, path: &Path, names: &mut Namer) -> Result<Vec<Process>> {
+    let mut bytes = Vec::new();
+    content.take(LARGEST_PICKLE).read_to_end(&mut bytes)?;
+    ensure!(
+        (bytes.len() as u64) < LARGEST_PICKLE,
+        "the pickle is over {} MiB, which no dump is",
+        LARGEST_PICKLE >> 20
+    );
+    let pickle = Pickle::load(&bytes)?;
+    fn typed<T: serde::de::DeserializeOwned + Default>(
+        pickle: &Pickle,
+        object: Option<usize>,
+    ) -> Result<T> {
+        let Some(object) = object else { return Ok(T::default()) };
+        serde_json::from_value(pickle.unfold(object)?)
+            .context("it is not laid out as a flight-recorder dump")
+    }
+    let entries = pickle.member("entries").map_or(&[][..], |list| pickle.elements(list));
+    let dump = Dump {
+        entries: entries.iter().map(|&entry| typed(&pickle, Some(entry))).collect::<Result<_>>()?,
+        groups: typed(&pickle, pickle.member("pg_config"))?,
+        counts: typed(&pickle, pickle.member("pg_status"))?,
+    };
+    dump.into_process(path, names).map(|process| vec![process])
+}
+
+/// Joins two dumps of one rank. False if they cannot be of one run.
+pub fn join(earlier: &mut Process, later: Process) -> bool {
+    let identity = |operation: &Operation| {
+        (operation.group, operation.number, operation.peer, operation.issued())
+    };
+    let mut known = BTreeMap::from_iter(earlier.operations.drain(..).map(|it| (identity(&it), it)));
+    let last_issued = known.keys().map(|&(.., issued)| issued).max();
+    let mut numbers = BTreeMap::<NameId, Option<u64>>::new();
+    numbers.extend(
+        known.keys().filter(|key| key.1.is_some()).map(|&(group, number, ..)| (group, number)),
+    );
+    let goes_on = |operation: &Operation| {
+        let is_next = operation.number.is_none()
+            || operation.number > numbers.get(&operation.group).copied().flatten();
+        known.contains_key(&identity(operation))
+            || (is_next && Some(operation.issued()) > last_issued)
+    };
+    if !later.operations.iter().all(goes_on) {
+        return false;
+    }
+    // What the later dump no longer lists is over.
+    let is_newer = later.operations.iter().map(Operation::issued).max() >= last_issued;
+    known.values_mut().filter(|_| is_newer).for_each(|operation| operation.fate = Fate::Over);
+    for mut operation in later.operations {
+        if let Some(same) = known.remove(&identity(&operation)) {
+            operation.call = same.call.filter(|call| call.site.is_some()).or(operation.call);
+            operation.fate = if is_newer { operation.fate } else { same.fate };
+        }
+        known.insert(identity(&operation), operation);
+    }
+    earlier.operations.extend(known.into_values());
+    for (name, group) in later.groups {
+        let own = earlier.groups.entry(name).or_insert(group.clone());
+        own.next = own.next.max(group.next);
+    }
+    true
+}
+
+/// Fills in what one rank's dump lacks from the others'.
+pub fn reconcile(ranks: &mut [Process]) {
+    let operations = || ranks.iter().flat_map(|rank| &rank.operations);
+    let times = || operations().map(Operation::issued);
+    let life = times().min().unwrap_or(0)..times().max().unwrap_or(0);
+    let mut oldest_open = BTreeMap::<NameId, u64>::new();
+    for operation in operations().filter(|operation| operation.fate != Fate::Over) {
+        if let Some(number) = operation.number {
+            let oldest = oldest_open.entry(operation.group).or_insert(number);
+            *oldest = number.min(*oldest);
+        }
+    }
+    let members = ranks
+        .iter()
+        .flat_map(|rank| &rank.groups)
+        .map(|(&name, group)| (name, group.members.clone()));
+    let members = BTreeMap::from_iter(members.filter(|(name, _)| oldest_open.contains_key(name)));
+    for rank in ranks {
+        rank.life = Some(life.clone());
+        // A rank that shows no sign of a group's oldest open collective has not come to it.
+        for (&name, members) in &members {
+            let group = rank.groups.entry(name).or_default();
+            (group.members, group.next) =
+                (members.clone(), group.next.or(Some(oldest_open[&name])));
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Turns other tools' traces into an ordinary recording.
+//!
+//! [`input`] finds the files and their kinds. A module for each format reads them into
+//! [`process::Process`]es. [`ranks`] makes those one job, [`matching`] lines up its collectives, and
+//! [`write`] logs each rank as the recorder would have.
+
+#![forbid(unsafe_code)]
+
+mod flight;
+mod input;
+mod json;
+mod matching;
+mod names;
+mod npkit;
+mod nsys;
+mod process;
+mod pytorch;
+mod ranks;
+mod rocprof;
+mod sqlite;
+mod vocabulary;
+mod write;
+
+use anyhow::{Context, Result, bail};
+use input::{Input, Kind};
+use names::{Namer, Names};
+use process::Process;
+use rayon::prelude::*;
+use std::path::{Path, PathBuf};
+
+pub const FORMATS: &str = "PyTorch profiler traces and flight-recorder dumps, rocprofv3's JSON, \
+    CSV and rocpd files, Nsight Systems' SQLite exports, and NPKit dumps";
+
+/// Hears of each further stretch of the files that has been read, in bytes.
+pub type Progress<'a> = &'a (dyn Fn(u64) + Sync);
+
+pub struct Files(Vec<Input>);
+
+/// A job that has been read, and is not yet written.
+pub struct Job {
+    names: Names,
+    ranks: Vec<Process>,
+    /// Files that hold no trace.
+    pub passed_over: usize,
+}
+
+impl Files {
+    pub fn find(paths: &[PathBuf]) -> Result<Self> {
+        input::find(paths).map(Self)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0.iter().map(|input| input.bytes).sum()
+    }
+
+    /// None if none of them holds a trace.
+    pub fn read(&self, progress: Progress) -> Result<Option<Job>> {
+        let names = Names::default();
+        let read_one = |input: &Input| {
+            read(input, &mut Namer::new(&names), progress)
+                .with_context(|| format!("cannot import {}", input.path.display()))
+        };
+        // In two steps, so that the error is always that of the first bad file.
+        let found: Vec<_> = self.0.par_iter().map(read_one).collect();
+        let found = found.into_iter().collect::<Result<Vec<_>>>()?;
+        let passed_over = found.iter().filter(|processes| processes.is_empty()).count();
+        let processes = Vec::from_iter(found.into_iter().flatten());
+        let Some(first) = processes.first() else { return Ok(None) };
+        if let Some(other) = processes.iter().find(|other| other.tool != first.tool) {
+            bail!(
+                "{} is from {}, and {} is from {}; import one tool's files at a time",
+                first.file.display(),
+                first.tool.name(),
+                other.file.display(),
+                other.tool.name()
+            );
+        }
+        let mut ranks = ranks::assemble(processes)?;
+        matching::line_up(&mut ranks, &names);
+        Ok(Some(Job { names, ranks, passed_over }))
+    }
+}
+
+impl Job {
+    pub fn tool(&self) -> &'static str {
+        self.ranks[0].tool.name()
+    }
+
+    pub fn is_dump(&self) -> bool {
+        self.ranks[0].tool == process::Tool::FlightRecorder
+    }
+
+    pub fn ranks(&self) -> usize {
+        self.ranks.len()
+    }
+
+    /// `dir` must not be a recording yet.
+    pub fn write(self, dir: &Path) -> Result<()> {
+        let names = self.names.into_list();
+        let written = self.ranks.into_par_iter().try_for_each(|rank| write::log(rank, &names, dir));
+        written.with_context(|| format!("cannot write the recording {}", dir.display()))
+    }
+}
+
+fn read(input: &Input, names: &mut Namer, progress: Progress) -> Result<Vec<Process>> {
+    let path = &input.path;
+    let Some((kind, content)) = input.open(progress)? else { return Ok(Vec::new()) };
+    let mut processes = match kind {
+        Kind::Profile => pytorch::read(content, path, names)?,
+        Kind::FlightJson => flight::read_json(content, path, names)?,
+        Kind::FlightPickle => flight::read_pickle(content, path, names)?,
+        Kind::RocprofJson => rocprof::json::read(content, path, names)?,
+        Kind::RocprofCsv => rocprof::csv::read(content, path, names)?,
+        Kind::Npkit => npkit::read(path, names)?,
+        Kind::Database => {
+            let database = sqlite::Database::open(path, input.bytes)?;
+            let read =
+                if rocprof::rocpd::is_one(&database) { rocprof::rocpd::read } else { nsys::read };
+            read(&database, path, names)?
+        }
+    };
+    processes.retain(|process| !process.is_empty());
+    Ok(processes)
+}

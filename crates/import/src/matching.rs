@@ -1,0 +1,129 @@
+//! Lines up the ranks' collectives, where the tool has not numbered them.
+
+use crate::names::{Namer, Names};
+use crate::process::{Call, Fate, Group, Operation, Process};
+use crate::vocabulary;
+use rankscope_format::event::{NO_PEER, NameId, UNKNOWN_SIZE};
+use rankscope_trace::is_communication_kernel;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+const BY_ORDER: &str = "the files do not say which collective an NCCL kernel is, so the kernels are \
+    matched by their order, as if each involved all ranks. Their sizes are unknown";
+const UNLIKE: &str = "the files do not say which collective an NCCL kernel is, and the ranks ran \
+    different series of them, so no waiting is found";
+const BY_TIME: &str = "the ranks' traces hold different numbers of collectives, so their first \
+    common one was chosen by the hosts' clocks";
+
+/// An operation for each of NCCL's kernels, in no group, with the kernel's place.
+pub fn operations_of_kernels(process: &Process, names: &Names) -> Vec<(usize, Operation)> {
+    let mut functions = FxHashMap::default();
+    let kernels = process.kernels.iter().enumerate().filter_map(|(place, kernel)| {
+        let function = functions.entry(kernel.name).or_insert_with(|| {
+            let name = rankscope_trace::kernel_name(&names.text(kernel.name));
+            is_communication_kernel(&name).then(|| vocabulary::function(&name))
+        });
+        Some((place, kernel, (*function)?))
+    });
+    let kernels = Vec::from_iter(kernels);
+    let mut launches =
+        FxHashMap::from_iter(kernels.iter().map(|(_, kernel, _)| (kernel.correlation, None)));
+    for call in process.runtime_calls.iter().filter(|call| call.correlation != 0) {
+        launches.entry(call.correlation).and_modify(|launch| *launch = Some(call));
+    }
+    let each = kernels.into_iter().map(|(place, kernel, function)| {
+        let call = launches[&kernel.correlation].map(|launch| Call {
+            thread: launch.thread,
+            during: launch.start..launch.start.saturating_add(launch.duration),
+            site: None,
+        });
+        let operation = Operation {
+            group: NameId::default(),
+            function,
+            peer: NO_PEER,
+            sent: UNKNOWN_SIZE,
+            received: UNKNOWN_SIZE,
+            number: None,
+            device: Some(kernel.device),
+            call,
+            fate: Fate::Ran { start: kernel.start, duration: kernel.duration },
+        };
+        (place, operation)
+    });
+    each.collect()
+}
+
+pub fn line_up(ranks: &mut [Process], names: &Names) {
+    let is_undescribed = ranks.len() > 1 && ranks.iter().all(|rank| rank.operations.is_empty());
+    if is_undescribed {
+        put_in_one_group(ranks, names);
+    }
+    for rank in ranks.iter_mut() {
+        rank.operations.sort_by_key(|operation| (operation.issued(), operation.fate.during()));
+    }
+    begin_together(ranks);
+    if is_undescribed && ranks.iter().any(|rank| !rank.operations.is_empty()) {
+        let is_like_first = |rank: &Process| {
+            let mut pairs = rank.operations.iter().zip(&ranks[0].operations);
+            pairs.all(|(one, other)| one.function == other.function)
+        };
+        let are_alike = ranks.iter().all(is_like_first);
+        for rank in ranks {
+            rank.note(if are_alike { BY_ORDER } else { UNLIKE });
+            rank.operations.retain(|_| are_alike);
+        }
+    }
+}
+
+fn put_in_one_group(ranks: &mut [Process], names: &Names) {
+    let size = ranks.iter().filter_map(|rank| rank.size).max().unwrap_or(0);
+    let group = Namer::new(names).id("all ranks");
+    for rank in ranks {
+        let each = operations_of_kernels(rank, names).into_iter();
+        rank.operations.extend(each.map(|(_, operation)| Operation { group, ..operation }));
+        if !rank.operations.is_empty() {
+            rank.groups.insert(group, Group { members: (0..size as i32).collect(), next: None });
+        }
+    }
+}
+
+/// Where some ranks saw more of a group's collectives, drops those that were over before the last
+/// rank's first had begun. Equal counts are better evidence than clocks, and are left alone.
+fn begin_together(ranks: &mut [Process]) {
+    let unnumbered = |operation: &Operation| {
+        operation.fate.during().filter(|_| operation.number.is_none() && operation.is_collective())
+    };
+    let mut groups = BTreeMap::<NameId, BTreeMap<usize, (u64, usize)>>::new();
+    for (place, rank) in ranks.iter().enumerate() {
+        for operation in &rank.operations {
+            if let Some((start, _)) = unnumbered(operation) {
+                groups.entry(operation.group).or_default().entry(place).or_insert((start, 0)).1 +=
+                    1;
+            }
+        }
+    }
+    for (group, members) in groups {
+        let counts = || members.values().map(|&(_, count)| count);
+        if counts().min() == counts().max() {
+            continue;
+        }
+        let last_first = members.values().map(|&(start, _)| start).max().unwrap_or(0);
+        for &place in members.keys() {
+            let is_early = |operation: &Operation| {
+                operation.group == group
+                    && unnumbered(operation).is_some_and(|(_, end)| end < last_first)
+            };
+            ranks[place].operations.retain(|operation| !is_early(operation));
+            ranks[place].note(BY_TIME);
+        }
+    }
+}
+
+impl Fate {
+    fn during(self) -> Option<(u64, u64)> {
+        match self {
+            Self::Ran { start, duration } => Some((start, start.saturating_add(duration))),
+            _ => None,
+        }
+    }
+}

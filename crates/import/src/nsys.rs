@@ -1,0 +1,217 @@
+//! Nsight Systems' SQLite export, which may hold several processes.
+
+use crate::names::Namer;
+use crate::process::{Process, Region, Tool};
+use crate::sqlite::{Database, Row};
+use anyhow::Result;
+use rankscope_format::activity::{CopyKind, Kernel, Mark, MemoryCopy, RuntimeCall};
+use rankscope_format::definition::Device;
+use rankscope_format::launch::Launch;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+const NVTX_MARK: u32 = 34;
+const NVTX_PUSH_POP: u32 = 59;
+const NVTX_START_END: u32 = 60;
+/// A global id has the thread in its low 24 bits, and the process in the next 24.
+const ID_BITS: u32 = 24;
+const ID_MASK: u64 = (1 << ID_BITS) - 1;
+
+struct Session<'a> {
+    path: &'a Path,
+    start_ns: i64,
+    strings: FxHashMap<u64, String>,
+    processes: BTreeMap<u32, Process>,
+}
+
+pub fn read(database: &Database, path: &Path, names: &mut Namer) -> Result<Vec<Process>> {
+    let (strings, processes) = Default::default();
+    // Without its real start, times from just before the session still need room.
+    let mut session = Session { path, start_ns: 1 << 40, strings, processes };
+    database.each("StringIds", |row| {
+        session.strings.insert(row.or_zero("id"), row.text("value").unwrap_or_default().into());
+    })?;
+    database.each("TARGET_INFO_SESSION_START_TIME", |row| {
+        session.start_ns = row.or_zero("utcEpochNs")
+    })?;
+    database.each("CUPTI_ACTIVITY_KIND_KERNEL", |row| _ = session.kernel(row, names))?;
+    database.each("CUPTI_ACTIVITY_KIND_MEMCPY", |row| {
+        _ = session.copy(row, copy_kind(row.or_zero("copyKind")))
+    })?;
+    database.each("CUPTI_ACTIVITY_KIND_MEMSET", |row| _ = session.copy(row, CopyKind::Memset))?;
+    database.each("CUPTI_ACTIVITY_KIND_RUNTIME", |row| _ = session.runtime_call(row, names))?;
+    database.each("NVTX_EVENTS", |row| _ = session.annotation(row, names))?;
+    // A launcher asks about the GPUs, and is no rank for that.
+    if session.processes.values().any(|process| !process.kernels.is_empty()) {
+        session.processes.retain(|_, process| !process.kernels.is_empty());
+    }
+    session.describe(database)?;
+    Ok(session.processes.into_values().collect())
+}
+
+fn copy_kind(code: u32) -> CopyKind {
+    match code {
+        1 | 3 | 11 => CopyKind::HostToDevice,
+        2 | 4 | 12 => CopyKind::DeviceToHost,
+        5..=8 => CopyKind::WithinDevice,
+        9 => CopyKind::HostToHost,
+        10 | 13 => CopyKind::BetweenDevices,
+        _ => CopyKind::Other,
+    }
+}
+
+fn process_and_thread(row: &Row) -> (u32, u32) {
+    let id = row.integer::<i64>("globalTid").or(row.integer("globalPid")).unwrap_or(0) as u64;
+    ((id >> ID_BITS & ID_MASK) as u32, (id & ID_MASK) as u32)
+}
+
+impl Session<'_> {
+    fn owner(&mut self, row: &Row) -> &mut Process {
+        let pid = process_and_thread(row).0;
+        self.processes
+            .entry(pid)
+            .or_insert_with(|| Process { pid: Some(pid), ..Process::new(Tool::Nsight, self.path) })
+    }
+
+    fn string(&self, row: &Row, column: &str) -> Option<&str> {
+        self.strings.get(&row.integer(column)?).map(String::as_str)
+    }
+
+    fn time(&self, row: &Row, column: &str) -> Option<u64> {
+        self.start_ns.checked_add(row.integer(column)?)?.try_into().ok()
+    }
+
+    fn start_and_duration(&self, row: &Row) -> Option<(u64, u64)> {
+        let start = self.time(row, "start")?;
+        Some((start, self.time(row, "end")?.saturating_sub(start)))
+    }
+
+    fn kernel(&mut self, row: &Row, names: &mut Namer) -> Option<()> {
+        let (start, duration) = self.start_and_duration(row)?;
+        let name = self.string(row, "demangledName").or(self.string(row, "shortName"));
+        let [fixed, dynamic] =
+            ["staticSharedMemory", "dynamicSharedMemory"].map(|it| row.or_zero::<u32>(it));
+        let kernel = Kernel {
+            start,
+            duration,
+            correlation: row.or_zero("correlationId"),
+            name: names.id(name.unwrap_or_default()),
+            device: row.or_zero("deviceId"),
+            stream: row.or_zero("streamId"),
+            graph: row.or_zero("graphId"),
+            grid: ["gridX", "gridY", "gridZ"].map(|it| row.or_zero(it)),
+            block: ["blockX", "blockY", "blockZ"].map(|it| row.or_zero(it)),
+            registers: row.or_zero("registersPerThread"),
+            shared_memory: fixed.saturating_add(dynamic),
+        };
+        self.owner(row).kernels.push(kernel);
+        Some(())
+    }
+
+    fn copy(&mut self, row: &Row, kind: CopyKind) -> Option<()> {
+        let (start, duration) = self.start_and_duration(row)?;
+        let [correlation, stream, bytes] =
+            ["correlationId", "streamId", "bytes"].map(|it| row.or_zero(it));
+        let device = row.or_zero("deviceId");
+        self.owner(row).copies.push(MemoryCopy {
+            start,
+            duration,
+            correlation,
+            kind,
+            device,
+            stream,
+            graph: 0,
+            bytes,
+        });
+        Some(())
+    }
+
+    fn runtime_call(&mut self, row: &Row, names: &mut Namer) -> Option<()> {
+        let ((start, duration), name) =
+            (self.start_and_duration(row)?, self.string(row, "nameId")?);
+        // As in `cudaLaunchKernel_v7000`.
+        let is_version =
+            |(_, version): &(&str, &str)| version.len() >= 4 && version.parse::<u32>().is_ok();
+        let name =
+            names.id(name.rsplit_once("_v").filter(is_version).map_or(name, |(bare, _)| bare));
+        let (correlation, result, thread) =
+            (row.or_zero("correlationId"), row.or_zero("returnValue"), process_and_thread(row).1);
+        self.owner(row).runtime_calls.push(RuntimeCall {
+            start,
+            duration,
+            correlation,
+            name,
+            thread,
+            result,
+        });
+        Some(())
+    }
+
+    fn annotation(&mut self, row: &Row, names: &mut Namer) -> Option<()> {
+        let kind = row
+            .integer("eventType")
+            .filter(|kind| [NVTX_MARK, NVTX_PUSH_POP, NVTX_START_END].contains(kind))?;
+        let text = row.text("text").or_else(|| self.string(row, "textId").map(Into::into))?;
+        // PyTorch's `emit_nvtx` numbers each range, which would make each a region of its own.
+        let name = [", seq = ", ", op_id = "]
+            .iter()
+            .fold(&*text, |name, it| name.split(it).next().unwrap_or(name));
+        let (name, start, thread) =
+            (names.id(name), self.time(row, "start")?, process_and_thread(row).1);
+        match (kind, self.time(row, "end")) {
+            (NVTX_MARK, _) => self.owner(row).moment(start, thread, Mark { name }),
+            (_, Some(end)) => {
+                self.owner(row).regions.push(Region { start, end: end.max(start), name, thread })
+            }
+            (_, None) => {
+                self.owner(row).note("ranges that were open when the session ended are left out")
+            }
+        }
+        Some(())
+    }
+
+    fn describe(&mut self, database: &Database) -> Result<()> {
+        let (mut host, mut variables, mut devices) = (None, BTreeMap::new(), BTreeMap::new());
+        database.each("TARGET_INFO_SYSTEM_ENV", |row| {
+            if row.text("name").is_some_and(|name| name == "Hostname") {
+                host = row.text("value").map(String::from);
+            }
+        })?;
+        database.each("META_DATA_CAPTURE", |row| {
+            let is_variable =
+                row.text("name").is_some_and(|name| name.ends_with(":ENVIRONMENT_VARIABLE"));
+            let assignment = row.text("value").filter(|_| is_variable).unwrap_or_default();
+            variables.extend(
+                assignment
+                    .split_once('=')
+                    .map(|(name, value)| (name.to_owned(), value.trim_matches('"').to_owned())),
+            );
+        })?;
+        database.each("TARGET_INFO_GPU", |row| {
+            let [name, uuid] = ["name", "uuid"].map(|it| row.text(it).unwrap_or_default().into());
+            devices.insert(row.or_zero("id"), Device { name, uuid });
+        })?;
+        database.each("PROCESSES", |row| {
+            if let Some(process) = self.processes.get_mut(&process_and_thread(row).0) {
+                process.program = row.text("name").unwrap_or_default().into();
+            }
+        })?;
+        database.each("ThreadNames", |row| {
+            let ((pid, thread), name) =
+                (process_and_thread(row), self.string(row, "nameId").map(String::from));
+            if let Some((process, name)) = self.processes.get_mut(&pid).zip(name) {
+                process.threads.insert(thread, name);
+            }
+        })?;
+        // The variables are those of the command that was profiled, which may be a launcher.
+        let launch = Launch::from_variables(|name| variables.get(name).cloned(), || None);
+        let is_alone = self.processes.len() == 1;
+        for process in self.processes.values_mut() {
+            (process.host, process.devices) = (host.clone(), devices.clone());
+            (process.rank, process.size) =
+                (launch.rank.filter(|_| is_alone), launch.size.filter(|_| is_alone));
+        }
+        Ok(())
+    }
+}

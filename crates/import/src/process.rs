@@ -1,0 +1,212 @@
+//! What a file says of one process, in no tool's terms and in no order. Times are nanoseconds.
+
+use rankscope_format::activity::{
+    Activity, Counted, Kernel, Mark, MemoryCopy, Number, RuntimeCall,
+};
+use rankscope_format::definition::{Device, Location};
+use rankscope_format::event::NameId;
+use rankscope_format::functions::FunctionId;
+use rankscope_format::ranks::Ranks;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+/// The thread of whatever belongs to none.
+pub const NO_THREAD: u32 = u32::MAX;
+/// Later times are not believed. It leaves room to add any two, and is centuries from now.
+pub const LATEST: u64 = 1 << 62;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Tool {
+    #[default]
+    Profiler,
+    FlightRecorder,
+    Rocprof,
+    Nsight,
+    Npkit,
+}
+
+impl Tool {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Profiler => "PyTorch's profiler",
+            Self::FlightRecorder => "PyTorch's flight recorder",
+            Self::Rocprof => "rocprofv3",
+            Self::Nsight => "Nsight Systems",
+            Self::Npkit => "NPKit",
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Process {
+    pub tool: Tool,
+    pub file: PathBuf,
+    /// Files with the same one hold different kinds of one process's events.
+    pub bundle: Option<PathBuf>,
+    pub rank: Option<u32>,
+    pub size: Option<u32>,
+    pub host: Option<String>,
+    pub pid: Option<u32>,
+    pub program: String,
+    /// What the file cannot tell, and what is wrong with it.
+    pub notes: BTreeSet<String>,
+    pub threads: BTreeMap<u32, String>,
+    pub devices: BTreeMap<u32, Device>,
+    pub kernels: Vec<Kernel>,
+    pub copies: Vec<MemoryCopy>,
+    pub runtime_calls: Vec<RuntimeCall>,
+    pub regions: Vec<Region>,
+    pub moments: Vec<Moment>,
+    /// By the name that all of a group's members know it by.
+    pub groups: BTreeMap<NameId, Group>,
+    pub operations: Vec<Operation>,
+    /// Where the events alone would give too short a one.
+    pub life: Option<Range<u64>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Region {
+    pub start: u64,
+    pub end: u64,
+    pub name: NameId,
+    pub thread: u32,
+}
+
+/// An activity whose time is in none of its fields, or is a GPU's. A time of 0 is unknown.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub time: u64,
+    pub thread: u32,
+    pub activity: Activity,
+}
+
+#[derive(Clone, Default)]
+pub struct Group {
+    pub members: Ranks,
+    /// The number of the first collective that this rank has not issued.
+    pub next: Option<u64>,
+}
+
+#[derive(Clone)]
+pub struct Operation {
+    pub group: NameId,
+    pub function: FunctionId,
+    /// As a rank in the group.
+    pub peer: i32,
+    pub sent: u64,
+    pub received: u64,
+    /// The tool's own number for a collective, which is the same on all ranks.
+    pub number: Option<u64>,
+    pub device: Option<u32>,
+    pub call: Option<Call>,
+    pub fate: Fate,
+}
+
+#[derive(Clone)]
+pub struct Call {
+    pub thread: u32,
+    pub during: Range<u64>,
+    pub site: Option<Location>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fate {
+    Ran {
+        start: u64,
+        duration: u64,
+    },
+    /// At a time that is not known.
+    Over,
+    Running,
+    Queued,
+}
+
+impl Operation {
+    pub fn issued(&self) -> u64 {
+        match (&self.call, self.fate) {
+            (Some(call), _) => call.during.start,
+            (None, Fate::Ran { start, .. }) => start,
+            (None, _) => 0,
+        }
+    }
+
+    pub fn is_collective(&self) -> bool {
+        self.function.function().is_collective()
+    }
+}
+
+impl Process {
+    pub fn new(tool: Tool, file: &Path) -> Self {
+        Self { tool, file: file.into(), ..Self::default() }
+    }
+
+    pub fn note(&mut self, note: impl ToString) {
+        self.notes.insert(note.to_string());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.span().is_none() && self.moments.is_empty() && self.groups.is_empty()
+    }
+
+    /// Tools write a mark as a range without a length.
+    pub fn region_or_mark(&mut self, thread: u32, name: NameId, Range { start, end }: Range<u64>) {
+        match end > start {
+            true => self.regions.push(Region { start, end, name, thread }),
+            false => self.moment(start, thread, Mark { name }),
+        }
+    }
+
+    pub fn moment(&mut self, time: u64, thread: u32, activity: impl Into<Activity>) {
+        self.moments.push(Moment { time, thread, activity: activity.into() });
+    }
+
+    /// Tools write every counter as a real number. One that is whole is kept exact.
+    pub fn count(&mut self, time: u64, counted: Counted, value: f64) {
+        let is_whole = value as u64 as f64 == value;
+        let value = if is_whole { Number::Integer(value as u64) } else { Number::Real(value) };
+        self.moment(time, NO_THREAD, Counted { value, ..counted });
+    }
+
+    /// From the first event to the last.
+    pub fn span(&self) -> Option<Range<u64>> {
+        let lasting = |start: u64, duration: u64| start..start.saturating_add(duration);
+        let spans = (self.kernels.iter().map(|it| lasting(it.start, it.duration)))
+            .chain(self.copies.iter().map(|it| lasting(it.start, it.duration)))
+            .chain(self.runtime_calls.iter().map(|it| lasting(it.start, it.duration)))
+            .chain(self.regions.iter().map(|it| it.start..it.end))
+            .chain(self.moments.iter().filter(|it| it.time > 0).map(|it| it.time..it.time))
+            .chain(self.operations.iter().filter_map(|it| Some(it.call.as_ref()?.during.clone())))
+            .chain(self.life.clone());
+        spans.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end))
+    }
+
+    /// Must come before operations are added.
+    pub fn shift(&mut self, later: u64) {
+        let starts = (self.kernels.iter_mut().map(|it| &mut it.start))
+            .chain(self.copies.iter_mut().map(|it| &mut it.start))
+            .chain(self.runtime_calls.iter_mut().map(|it| &mut it.start))
+            .chain(self.regions.iter_mut().flat_map(|it| [&mut it.start, &mut it.end]))
+            .chain(self.moments.iter_mut().map(|it| &mut it.time));
+        starts.for_each(|time| *time = time.saturating_add(later));
+    }
+
+    pub fn absorb(&mut self, mut other: Self) {
+        (self.rank, self.size) = (self.rank.or(other.rank), self.size.or(other.size));
+        (self.pid, self.host) = (self.pid.or(other.pid), self.host.take().or(other.host));
+        self.notes.append(&mut other.notes);
+        self.threads.append(&mut other.threads);
+        self.devices.append(&mut other.devices);
+        self.kernels.append(&mut other.kernels);
+        self.copies.append(&mut other.copies);
+        self.runtime_calls.append(&mut other.runtime_calls);
+        self.regions.append(&mut other.regions);
+        self.moments.append(&mut other.moments);
+        self.groups.append(&mut other.groups);
+        self.operations.append(&mut other.operations);
+    }
+}
+
+pub fn place_in(members: &Ranks, rank: u32) -> Option<u32> {
+    (0..members.len()).find(|&place| members.get(place) == Some(rank))
+}

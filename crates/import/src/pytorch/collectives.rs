@@ -1,0 +1,169 @@
+//! Which collective each NCCL kernel is. PyTorch says so on the kernel, or on an operator around
+//! its launch.
+
+use super::event::Event;
+use crate::json::Loose;
+use crate::matching;
+use crate::names::Namer;
+use crate::process::{Group, Operation, Process, place_in};
+use crate::vocabulary::{self, MOST_RANKS};
+use rankscope_format::event::{NO_PEER, NameId};
+use rankscope_format::functions::FunctionId;
+use rankscope_format::ranks::Ranks;
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+use std::ops::Range;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Distributed {
+    pub rank: Option<u32>,
+    pub world_size: Option<u32>,
+    pg_config: serde_json::Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Arguments<'a> {
+    #[serde(rename = "Collective name")]
+    name: Loose<'a>,
+    #[serde(rename = "In msg nelems")]
+    input: Loose<'a>,
+    #[serde(rename = "Out msg nelems")]
+    output: Loose<'a>,
+    dtype: Loose<'a>,
+    #[serde(rename = "Process Group Name")]
+    group: Loose<'a>,
+    #[serde(rename = "Process Group Ranks")]
+    members: Loose<'a>,
+    #[serde(rename = "Group size")]
+    size: Loose<'a>,
+    #[serde(rename = "Seq")]
+    number: Loose<'a>,
+    #[serde(rename = "Src Rank")]
+    source: Loose<'a>,
+    #[serde(rename = "Dst Rank")]
+    destination: Loose<'a>,
+}
+
+#[derive(Clone, Copy)]
+struct Details {
+    function: FunctionId,
+    group: NameId,
+    sent: u64,
+    received: u64,
+    number: Option<u64>,
+    /// Job-wide.
+    peer: Option<u32>,
+}
+
+#[derive(Default)]
+pub struct Collectives {
+    /// By the kernel's place.
+    of_kernels: FxHashMap<usize, Details>,
+    /// Each with its thread.
+    of_spans: Vec<(u32, Range<u64>, Details)>,
+    /// Each group's members and size, as far as its events give them.
+    groups: FxHashMap<NameId, (Option<Ranks>, Option<u32>)>,
+}
+
+impl Collectives {
+    pub fn describe_kernel(&mut self, place: usize, event: &Event, names: &mut Namer) {
+        let details = self.details(event, names);
+        self.of_kernels.extend(details.map(|details| (place, details)));
+    }
+
+    pub fn describe_span(&mut self, event: &Event, names: &mut Namer) -> Option<()> {
+        let (during, details) = (event.during()?, self.details(event, names));
+        self.of_spans.extend(details.map(|details| (event.thread(), during, details)));
+        Some(())
+    }
+
+    fn details(&mut self, event: &Event, names: &mut Namer) -> Option<Details> {
+        let arguments: Arguments = event.args.parse()?;
+        let name = arguments.name.text().filter(|name| !["wait", "init"].contains(&&**name))?;
+        // Before groups had names, only their size told them apart.
+        let group = arguments
+            .group
+            .text()
+            .or_else(|| Some(format!("of {}", arguments.size.text()?).into()));
+        let group = names.id(&group?);
+        let members = || vocabulary::members(&arguments.members.text()?);
+        self.groups.entry(group).or_insert_with(|| (members(), arguments.size.number()));
+        let scalar = arguments.dtype.text().unwrap_or_default();
+        let [sent, received] = [arguments.input, arguments.output]
+            .map(|count| vocabulary::bytes(count.number(), &scalar));
+        let peer = arguments.destination.number().or(arguments.source.number());
+        let (function, number) = (vocabulary::function(&name), arguments.number.number());
+        Some(Details { function, group, sent, received, number, peer })
+    }
+
+    /// `process` has its kernels and their launches, and those are `base_ns` later than our spans.
+    pub fn add_to(
+        mut self,
+        process: &mut Process,
+        job: &Distributed,
+        base_ns: u64,
+        names: &mut Namer,
+    ) {
+        for group in job.pg_config.as_array().into_iter().flatten() {
+            let known =
+                group["pg_name"].as_str().and_then(|name| self.groups.get_mut(&names.id(name)));
+            if let Some((members @ None, _)) = known {
+                *members = vocabulary::members(&group["ranks"].to_string());
+            }
+        }
+        for (&name, (members, size)) in &self.groups {
+            let everyone = size.filter(|&size| Some(size) == job.world_size && size <= MOST_RANKS);
+            let members = members.clone().or(everyone.map(|size| (0..size as i32).collect()));
+            process.groups.extend(members.map(|members| (name, Group { members, next: None })));
+        }
+        self.of_spans.sort_by_key(|(thread, during, _)| (*thread, during.start));
+
+        let mut unmatched = 0;
+        for (place, operation) in matching::operations_of_kernels(process, names.shared()) {
+            let around = || {
+                self.around(
+                    operation.call.as_ref()?.thread,
+                    operation.issued().checked_sub(base_ns)?,
+                )
+            };
+            let details = self.of_kernels.get(&place).copied().or_else(around);
+            let described = details.and_then(|details| details.apply(&operation, process));
+            unmatched += u64::from(described.is_none());
+            process.operations.extend(described);
+        }
+        if unmatched > 0 && !process.operations.is_empty() {
+            process.note("some NCCL kernels were launched before the trace began, or lack a group or a peer; no waiting is found in those");
+        }
+    }
+
+    fn around(&self, thread: u32, time: u64) -> Option<Details> {
+        let next = self
+            .of_spans
+            .partition_point(|(own, during, _)| (*own, during.start) <= (thread, time));
+        let (own, during, details) = self.of_spans[..next].last()?;
+        (*own == thread && during.contains(&time)).then_some(*details)
+    }
+}
+
+impl Details {
+    fn apply(self, operation: &Operation, process: &Process) -> Option<Operation> {
+        let Self { function, group, sent, received, number, peer } = self;
+        let members = &process.groups.get(&group)?.members;
+        let (peer, number) = match function.function().is_collective() {
+            true => (NO_PEER, number),
+            false => (place_in(members, peer?)? as i32, None),
+        };
+        // A batch of sends and receives need not involve the whole group.
+        (function != FunctionId::UNNAMED_COLLECTIVE).then(|| Operation {
+            function,
+            group,
+            sent,
+            received,
+            number,
+            peer,
+            ..operation.clone()
+        })
+    }
+}

@@ -1,0 +1,259 @@
+//! The traces of PyTorch's profiler, Kineto: Chrome's trace events, with its own categories.
+
+mod collectives;
+mod event;
+
+use crate::input::Content;
+use crate::json::{CutOff, Stream};
+use crate::names::Namer;
+use crate::process::{Process, Region, Tool};
+use crate::vocabulary;
+use anyhow::Result;
+use collectives::{Collectives, Distributed};
+use event::{Category, Event, GpuArguments};
+use rankscope_format::activity::{CopyKind, Counted, Kernel, MemoryCopy, RuntimeCall, Step};
+use rankscope_format::definition::Device;
+use rankscope_format::event::NameId;
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+
+const STEP: &str = "ProfilerStep";
+
+struct Reader<'a, 'n> {
+    process: Process,
+    names: &'a mut Namer<'n>,
+    collectives: Collectives,
+    distributed: Distributed,
+    base_ns: u64,
+    programs: FxHashMap<u32, String>,
+    copy_kinds: FxHashMap<NameId, CopyKind>,
+    last_step: Option<Region>,
+    dispatches: u64,
+    unreadable: u64,
+    /// Other tools write trace events too.
+    is_kinetos: bool,
+}
+
+#[derive(Deserialize)]
+struct DeviceProperties {
+    id: Option<u32>,
+    name: Option<String>,
+}
+
+pub fn read(content: Content, path: &Path, names: &mut Namer) -> Result<Vec<Process>> {
+    let mut reader = Reader {
+        process: Process::new(Tool::Profiler, path),
+        names,
+        collectives: Collectives::default(),
+        distributed: Distributed::default(),
+        base_ns: 0,
+        programs: FxHashMap::default(),
+        copy_kinds: FxHashMap::default(),
+        last_step: None,
+        dispatches: 0,
+        unreadable: 0,
+        is_kinetos: false,
+    };
+    let outcome = reader.document(&mut Stream::new(content));
+    match outcome {
+        Err(error) if error.is::<std::io::Error>() => return Err(error),
+        _ if !reader.is_kinetos => return Ok(Vec::new()),
+        Err(error) if error.is::<CutOff>() && !reader.process.is_empty() => {
+            reader.process.note(CutOff)
+        }
+        other => other?,
+    }
+    Ok(vec![reader.finish()])
+}
+
+impl Reader<'_, '_> {
+    fn document(&mut self, stream: &mut Stream<Content>) -> Result<()> {
+        if stream.peek()? == b'[' {
+            return self.events(stream);
+        }
+        stream.members(|stream, key| {
+            self.is_kinetos |= matches!(key, "deviceProperties" | "distributedInfo");
+            match key {
+                "traceEvents" => self.events(stream)?,
+                "distributedInfo" => self.distributed = stream.value()?,
+                "baseTimeNanoseconds" => self.base_ns = stream.value()?,
+                "host_name" => self.process.host = stream.value()?,
+                "deviceProperties" => {
+                    for (place, DeviceProperties { id, name }) in
+                        (0..).zip(stream.value::<Vec<_>>()?)
+                    {
+                        let device = Device { name: name.unwrap_or_default(), ..Device::default() };
+                        self.process.devices.insert(id.unwrap_or(place), device);
+                    }
+                }
+                _ => stream.skip()?,
+            }
+            Ok(())
+        })
+    }
+
+    fn events(&mut self, stream: &mut Stream<Content>) -> Result<()> {
+        stream.elements(|stream| {
+            match stream.part(|part| part.take().map(|event| self.event(&event))) {
+                // Some releases write `inf`, or a name's quotes unescaped.
+                Err(error) if error.is::<serde_json::Error>() => {
+                    self.unreadable += 1;
+                    stream.skip_to_object_with(b"\"ph\"")
+                }
+                other => other,
+            }
+        })
+    }
+
+    #[inline]
+    fn event(&mut self, event: &Event) {
+        let category = event.category();
+        self.is_kinetos |=
+            matches!(category, Category::Operator | Category::Runtime | Category::Annotation);
+        let is_understood = match category {
+            Category::Other => Some(()),
+            Category::Metadata => self.metadata(event).or(Some(())),
+            Category::Operator => self.operator(event),
+            Category::Annotation => self.annotation(event),
+            Category::Runtime => self.runtime_call(event),
+            Category::Kernel => self.kernel(event),
+            Category::Copy => self.copy(event),
+            Category::Counters => self.counters(event),
+        };
+        self.unreadable += u64::from(is_understood.is_none());
+    }
+
+    fn metadata(&mut self, event: &Event) -> Option<()> {
+        let name = event.args.parse::<Value>()?.get("name")?.as_str()?.trim().to_owned();
+        match &*event.name.text()? {
+            "process_name" => self.programs.insert(event.pid.number()?, name),
+            "thread_name" => self.process.threads.insert(event.thread(), name),
+            _ => None,
+        };
+        Some(())
+    }
+
+    /// These are nine tenths of a trace, and would bury the program's own regions.
+    fn operator(&mut self, event: &Event) -> Option<()> {
+        self.process.pid = self.process.pid.or_else(|| event.pid.number());
+        match &*event.name.text()? {
+            "record_param_comms" => self.collectives.describe_span(event, self.names),
+            name if name.starts_with(STEP) => self.annotation(event),
+            _ => Some(()),
+        }
+    }
+
+    fn annotation(&mut self, event: &Event) -> Option<()> {
+        self.process.pid = self.process.pid.or_else(|| event.pid.number());
+        let (Range { start, end }, thread, name) =
+            (event.during()?, event.thread(), event.name.text()?);
+        let is_step = name.strip_prefix(STEP).is_some_and(|rest| rest.starts_with('#'));
+        let region =
+            Region { start, end, thread, name: self.names.id(if is_step { STEP } else { &name }) };
+        if is_step {
+            self.process.moment(start, thread, Step {});
+            self.last_step = self.last_step.filter(|last| last.end > end).or(Some(region));
+        }
+        self.process.regions.push(region);
+        Some(())
+    }
+
+    fn runtime_call(&mut self, event: &Event) -> Option<()> {
+        self.process.pid = self.process.pid.or_else(|| event.pid.number());
+        let (during, name) = (event.during()?, self.names.id(&event.name.text()?));
+        self.process.runtime_calls.push(RuntimeCall {
+            start: during.start,
+            duration: during.end - during.start,
+            correlation: event.correlation(),
+            name,
+            thread: event.thread(),
+            result: 0,
+        });
+        Some(())
+    }
+
+    fn kernel(&mut self, event: &Event) -> Option<()> {
+        let (during, name) = (event.during()?, event.name.text()?);
+        let arguments: GpuArguments = event.args.parse().unwrap_or_default();
+        let (device, stream) = event.queue(&arguments);
+        let kernel = Kernel {
+            start: during.start,
+            duration: during.end - during.start,
+            correlation: arguments.correlation.number().unwrap_or(0),
+            name: self.names.id(&name),
+            device,
+            stream,
+            graph: arguments.graph.number().unwrap_or(0),
+            grid: arguments.grid.parse().unwrap_or_default(),
+            block: arguments.block.parse().unwrap_or_default(),
+            registers: arguments.registers.number().unwrap_or(0),
+            shared_memory: arguments.shared_memory.number().unwrap_or(0),
+        };
+        if arguments.collective.text().is_some() {
+            self.collectives.describe_kernel(self.process.kernels.len(), event, self.names);
+        }
+        self.process.kernels.push(kernel);
+        Some(())
+    }
+
+    fn copy(&mut self, event: &Event) -> Option<()> {
+        let (during, name) = (event.during()?, event.name.text()?);
+        let arguments: GpuArguments = event.args.parse().unwrap_or_default();
+        let ((device, stream), bytes) = (event.queue(&arguments), arguments.bytes.number());
+        if bytes.is_none() {
+            self.process.note(crate::rocprof::NO_COPY_SIZES);
+        }
+        let kind = self.copy_kinds.entry(self.names.id(&name));
+        self.process.copies.push(MemoryCopy {
+            start: during.start,
+            duration: during.end - during.start,
+            correlation: arguments.correlation.number().unwrap_or(0),
+            kind: *kind.or_insert_with(|| vocabulary::copy_kind(&name)),
+            device,
+            stream,
+            graph: arguments.graph.number().unwrap_or(0),
+            bytes: bytes.unwrap_or(0),
+        });
+        Some(())
+    }
+
+    fn counters(&mut self, event: &Event) -> Option<()> {
+        let (during, kernel) = (event.during()?, self.names.id(&event.name.text()?));
+        let (dispatch, device) = (self.dispatches, event.pid.number().unwrap_or(0));
+        self.dispatches += 1;
+        for (counter, value) in event.args.parse::<BTreeMap<String, Value>>()? {
+            let counted = Counted {
+                dispatch,
+                kernel,
+                device,
+                counter: self.names.id(&counter),
+                ..Counted::default()
+            };
+            value
+                .as_f64()
+                .into_iter()
+                .for_each(|value| self.process.count(during.end, counted, value));
+        }
+        Some(())
+    }
+
+    fn finish(mut self) -> Process {
+        let mut process = self.process;
+        if let Some(last) = self.last_step {
+            process.moment(last.end, last.thread, Step {});
+        }
+        if self.unreadable > 0 {
+            process.note(format!("events that are malformed, and left out: {}", self.unreadable));
+        }
+        (process.rank, process.size) = (self.distributed.rank, self.distributed.world_size);
+        process.program =
+            process.pid.and_then(|pid| self.programs.remove(&pid)).unwrap_or_default();
+        process.shift(self.base_ns);
+        self.collectives.add_to(&mut process, &self.distributed, self.base_ns, self.names);
+        process
+    }
+}

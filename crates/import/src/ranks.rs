@@ -1,0 +1,120 @@
+//! Makes one job of the processes that the files describe, with one process for each rank.
+
+use crate::flight;
+use crate::process::{LATEST, NO_THREAD, Process, Tool};
+use crate::vocabulary::MOST_RANKS;
+use anyhow::{Result, bail, ensure};
+use rankscope_format::activity::{Paused, Resumed};
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+const APART: &str = "import each run on its own";
+
+/// They are all from one tool, and there is at least one. The result is in the order of ranks.
+pub fn assemble(processes: Vec<Process>) -> Result<Vec<Process>> {
+    let mut processes = join_bundles(processes);
+    for process in &processes {
+        ensure!(
+            process.span().is_none_or(|span| span.end < LATEST),
+            "{} has a time beyond the year 2100, so it is damaged",
+            process.file.display()
+        );
+    }
+    number(&mut processes)?;
+    let size = size(&processes)?;
+    processes.sort_by_cached_key(|process| (process.rank, process.span().map(|span| span.start)));
+    let mut ranks: Vec<Process> = Vec::new();
+    for process in processes {
+        match ranks.last_mut().filter(|last| last.rank == process.rank) {
+            Some(earlier) => join_windows(earlier, process)?,
+            None => ranks.push(process),
+        }
+    }
+    ranks.iter_mut().for_each(|rank| rank.size = Some(size));
+    if ranks[0].tool == Tool::FlightRecorder {
+        flight::reconcile(&mut ranks);
+    }
+    Ok(ranks)
+}
+
+fn join_bundles(processes: Vec<Process>) -> Vec<Process> {
+    let (mut bundles, mut joined) = (BTreeMap::new(), Vec::<Process>::new());
+    for process in processes {
+        let place =
+            process.bundle.clone().map(|bundle| *bundles.entry(bundle).or_insert(joined.len()));
+        match place.and_then(|place| joined.get_mut(place)) {
+            Some(earlier) => earlier.absorb(process),
+            None => joined.push(process),
+        }
+    }
+    joined
+}
+
+fn number(processes: &mut [Process]) -> Result<()> {
+    let Some(unnumbered) = processes.iter().find(|process| process.rank.is_none()) else {
+        return Ok(());
+    };
+    if let Some(numbered) = processes.iter().find(|process| process.rank.is_some()) {
+        let [with, without] = [numbered, unnumbered].map(|process| process.file.display());
+        bail!("{with} has a rank and {without} has none, so they are not of one job; {APART}");
+    }
+    // Windows of one process must get one number.
+    let identity = |place: usize, process: &Process| {
+        let device = process.kernels.first().map(|kernel| kernel.device);
+        (process.host.clone(), device, process.pid.ok_or(place))
+    };
+    let each = processes.iter().enumerate();
+    let mut numbers =
+        BTreeMap::from_iter(each.map(|(place, process)| (identity(place, process), 0)));
+    numbers.values_mut().zip(0..).for_each(|(number, next)| *number = next);
+    for (place, process) in processes.iter_mut().enumerate() {
+        process.rank = Some(numbers[&identity(place, process)]);
+        if numbers.len() > 1 {
+            process.note("the files name no ranks, so the processes are numbered by host, GPU and process id");
+        }
+    }
+    Ok(())
+}
+
+fn size(processes: &[Process]) -> Result<u32> {
+    let mut claims =
+        processes.iter().filter_map(|process| Some((process.size?, process.file.display())));
+    let first = claims.next();
+    if let Some((size, file)) = &first
+        && let Some((other, other_file)) = claims.find(|(other, _)| other != size)
+    {
+        bail!(
+            "{file} is of a job with {size} ranks, and {other_file} of one with {other}; {APART}"
+        );
+    }
+    let members = processes.iter().flat_map(|process| process.groups.values());
+    let ranks =
+        processes.iter().filter_map(|process| process.rank).map(|rank| rank.saturating_add(1));
+    let size =
+        ranks.chain(members.map(|group| group.members.len())).chain(first.map(|(size, _)| size));
+    let size = size.max().unwrap_or(1);
+    ensure!(size <= MOST_RANKS, "the files claim {size} ranks, and the limit is {MOST_RANKS}");
+    Ok(size)
+}
+
+fn join_windows(earlier: &mut Process, later: Process) -> Result<()> {
+    let both = format!(
+        "{} and {} are both rank {}",
+        earlier.file.display(),
+        later.file.display(),
+        later.rank.unwrap_or(0)
+    );
+    if earlier.tool == Tool::FlightRecorder {
+        ensure!(flight::join(earlier, later), "{both}, and are not of one run; {APART}");
+        return Ok(());
+    }
+    let is_same = (earlier.pid, &earlier.host) == (later.pid, &later.host) && later.pid.is_some();
+    ensure!(is_same, "{both}, but are of different processes; {APART}");
+    let [Range { end, .. }, Range { start, .. }] =
+        [&*earlier, &later].map(|it| it.span().unwrap_or_default());
+    ensure!(end <= start, "{both}, and cover the same time; if one is a copy, name only the other");
+    earlier.moment(end, NO_THREAD, Paused { is_final: false });
+    earlier.moment(start, NO_THREAD, Resumed {});
+    earlier.absorb(later);
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! rocprofv3's three kinds of output, which hold the same records.
+
+pub mod csv;
+pub mod json;
+pub mod rocpd;
+
+use crate::names::Namer;
+use crate::process::Process;
+use rankscope_format::activity::{Dimensions, RuntimeCall};
+use std::ops::Range;
+
+pub const NO_COPY_SIZES: &str =
+    "the file does not give the size of each copy, so their bytes are unknown, or too few";
+
+/// AMD counts a grid in work-items, and we count it in blocks.
+fn blocks(grid: Dimensions, block: Dimensions) -> Dimensions {
+    std::array::from_fn(|axis| grid[axis].div_ceil(block[axis].max(1)))
+}
+
+/// A call of HIP, HSA or RCCL, or one of ROCTx's ranges.
+struct HostSpan<'a> {
+    domain: &'a str,
+    name: &'a str,
+    thread: u32,
+    correlation: u64,
+    during: Range<u64>,
+}
+
+impl HostSpan<'_> {
+    fn add_to(self, process: &mut Process, names: &mut Namer) {
+        let Self { domain, name, thread, correlation, during } = self;
+        let (name, start, duration) =
+            (names.id(name), during.start, during.end.saturating_sub(during.start));
+        if domain.starts_with("MARKER_CORE") {
+            process.region_or_mark(thread, name, during);
+        } else {
+            process.runtime_calls.push(RuntimeCall {
+                start,
+                duration,
+                correlation,
+                name,
+                thread,
+                result: 0,
+            });
+        }
+    }
+}
