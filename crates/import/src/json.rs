@@ -1,10 +1,7 @@
 //! Walks a JSON document of any size. Its small parts go to serde, as slices of a window.
 
-use anyhow::{Result, bail, ensure};
-use serde::Deserialize;
+use anyhow::{Result, anyhow, bail, ensure};
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::value::RawValue;
-use std::borrow::Cow;
 use std::fmt;
 use std::io::Read;
 
@@ -22,10 +19,11 @@ pub struct Stream<R> {
     is_exhausted: bool,
 }
 
-/// The rest of the window, from which one value can be taken.
-pub struct Part<'a> {
-    bytes: &'a [u8],
-    taken: usize,
+/// Why no value could be taken from the rest of the window.
+#[derive(Debug, PartialEq)]
+pub enum Flaw {
+    Short,
+    Malformed,
 }
 
 #[derive(Debug)]
@@ -38,15 +36,6 @@ impl fmt::Display for CutOff {
 }
 
 impl std::error::Error for CutOff {}
-
-impl<'a> Part<'a> {
-    pub fn take<T: Deserialize<'a>>(&mut self) -> serde_json::Result<T> {
-        let mut values = serde_json::Deserializer::from_slice(self.bytes).into_iter();
-        let value = values.next().unwrap_or_else(|| serde_json::from_str(""));
-        self.taken = values.byte_offset();
-        value
-    }
-}
 
 impl<R: Read> Stream<R> {
     pub fn new(input: R) -> Self {
@@ -67,7 +56,20 @@ impl<R: Read> Stream<R> {
     }
 
     pub fn value<T: DeserializeOwned>(&mut self) -> Result<T> {
-        self.part(|part| part.take())
+        let mut outcome = Err(String::new());
+        self.part(|json| {
+            let mut values = serde_json::Deserializer::from_slice(json).into_iter();
+            match values.next().ok_or(Flaw::Short)? {
+                Ok(value) => outcome = Ok(value),
+                // A number that is cut after its point is invalid to serde, and not unfinished.
+                Err(error) if error.is_eof() || error.column() >= json.len() => {
+                    return Err(Flaw::Short);
+                }
+                Err(error) => outcome = Err(error.to_string()),
+            }
+            Ok(values.byte_offset())
+        })?;
+        outcome.map_err(|error| anyhow!("in the JSON from byte {}: {error}", self.offset()))
     }
 
     /// Only a list, or an object of lists, may be of any size.
@@ -82,29 +84,19 @@ impl<R: Read> Stream<R> {
         }
     }
 
-    /// `read` must take its value before it does anything else: it is called again if the window
-    /// ended too soon.
+    /// `take` gets the rest of the window, and returns how much it took. False if that is malformed.
     #[inline]
-    pub fn part<T>(
-        &mut self,
-        mut read: impl FnMut(&mut Part) -> serde_json::Result<T>,
-    ) -> Result<T> {
+    pub fn part(&mut self, mut take: impl FnMut(&[u8]) -> Result<usize, Flaw>) -> Result<bool> {
         self.peek()?;
         loop {
-            let mut part = Part { bytes: &self.window[self.at..], taken: 0 };
-            match read(&mut part) {
-                Ok(value) => {
-                    self.at += part.taken;
-                    return Ok(value);
+            match take(&self.window[self.at..]) {
+                Ok(length) => {
+                    self.at += length;
+                    return Ok(true);
                 }
-                Err(error) if !error.is_eof() && !self.is_at_edge(&error) => {
-                    let at = self.offset();
-                    return Err(
-                        anyhow::Error::new(error).context(format!("in the JSON from byte {at}"))
-                    );
-                }
-                Err(_) if self.is_exhausted => bail!(CutOff),
-                Err(_) => self.widen()?,
+                Err(Flaw::Malformed) => return Ok(false),
+                Err(Flaw::Short) if self.is_exhausted => bail!(CutOff),
+                Err(Flaw::Short) => self.widen()?,
             }
         }
     }
@@ -167,11 +159,6 @@ impl<R: Read> Stream<R> {
         self.passed + self.at as u64
     }
 
-    /// A number that is cut after its point is invalid to serde, and not unfinished.
-    fn is_at_edge(&self, error: &serde_json::Error) -> bool {
-        self.at + error.column() >= self.window.len()
-    }
-
     #[cold]
     fn widen(&mut self) -> Result<()> {
         self.passed = self.offset();
@@ -191,35 +178,6 @@ impl<R: Read> Stream<R> {
         // right both inside a string and outside.
         self.window[kept..].iter_mut().for_each(|byte| *byte = (*byte).max(b' '));
         Ok(())
-    }
-}
-
-/// A field whose type differs between releases, as `7` and `"7"` do. It is parsed only on demand.
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(transparent)]
-pub struct Loose<'a>(#[serde(borrow)] Option<&'a RawValue>);
-
-impl<'a> Loose<'a> {
-    pub fn parse<T: Deserialize<'a>>(self) -> Option<T> {
-        serde_json::from_str(self.0?.get()).ok()
-    }
-
-    /// A string's content, or any other value as it is written.
-    #[inline]
-    pub fn text(self) -> Option<Cow<'a, str>> {
-        let raw = self.0?.get();
-        let Some(quoted) = raw.strip_prefix('"') else { return Some(raw.into()) };
-        let inner = quoted.strip_suffix('"')?;
-        Some(if inner.contains('\\') {
-            self.parse().map_or(inner.into(), Cow::Owned)
-        } else {
-            inner.into()
-        })
-    }
-
-    #[inline]
-    pub fn number<T: std::str::FromStr>(self) -> Option<T> {
-        self.text()?.parse().ok()
     }
 }
 

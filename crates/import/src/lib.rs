@@ -122,3 +122,14 @@ fn read(input: &Input, names: &mut Namer, progress: Progress) -> Result<Vec<Proc
     processes.retain(|process| !process.is_empty());
     Ok(processes)
 }
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
+    proptest::test_runner::Config {
+        rng_seed,
+        cases: 1000,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -182,7 +182,7 @@ impl Scribe<'_> {
             self.define(Definition::Comm(id, comm));
             self.comms.insert(name, (id, 0));
         }
-        // The tool has put the GPUs' times on the host's clock already.
+        // The tool has put the GPUs' times on the host's clock already, so the fit must be level.
         let probed = process.moments.iter().filter_map(|moment| match moment.activity {
             Activity::Probed(probed) => Some(probed.device),
             _ => None,

@@ -236,6 +236,7 @@ impl<'a> Player<'a> {
             }
             None if has_exited || is_alive == Some(true) => {}
             None if self.reader.ends_badly => self.gaps.push(Gap::CutOff),
+            None if self.identity.import.is_some() => {}
             None => self.gaps.push(Gap::RingMissing),
         }
         let Reader { ledger, pending, .. } = &mut self.reader;

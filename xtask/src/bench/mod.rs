@@ -4,6 +4,7 @@
 //! figure is the median of its rounds. Ranks are pinned to one CPU each, which makes the recorder's
 //! background thread compete with the job.
 
+mod import;
 mod rig;
 mod scale;
 mod table;
@@ -53,6 +54,8 @@ enum Benchmark {
     Analysis,
     /// Time and memory of `status --json` on a large simulated job that is stuck
     Status,
+    /// Time and memory of importing PyTorch traces, beside Holistic Trace Analysis
+    Import,
 }
 
 const EVERY_TOOL: &[Tool] = &[Tool::Bare, Tool::Floor, Tool::EzTrace, Tool::Rankscope];
@@ -87,6 +90,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
                 application(rig()?, "LAMMPS, 256 atoms on 2 ranks", &lammps)
             }
             Benchmark::Hpcc => application(rig()?, "HPC Challenge, N=1000 on 2 ranks", &["hpcc"]),
+            Benchmark::Import => import::run(sh),
             Benchmark::Analysis => scale::analysis(sh, &options.scale),
             Benchmark::Status => scale::status(sh, &options.scale),
         };

@@ -81,7 +81,14 @@ impl GpuWork {
                 let clock = history.gpu_clocks().get(&device);
                 let drift_ppm = clock.and_then(GpuClock::drift_ppm);
                 let error_ns = clock.and_then(|clock| clock.error_ns);
-                work.clocks.push(ClockRow { rank, device, drift_ppm, error_ns });
+                // Another tool has fitted an import's, with an error that it does not state.
+                let is_ours = world.import().is_none();
+                work.clocks.extend(is_ours.then_some(ClockRow {
+                    rank,
+                    device,
+                    drift_ppm,
+                    error_ns,
+                }));
             }
             work.copies.extend(activities.copies.iter().map(
                 |(&(device, kind), &(times, bytes))| CopyRow {

@@ -138,8 +138,12 @@ impl<'a> Reading<'a> {
                 unseen_ranks.iter().filter(|&&rank| self.web.directory.find(Some(rank)).is_none()),
             );
         }
-        let stalled = self.needs().map(|(_, need)| need).filter(|need| need.lack.is_stalled);
-        let stalled = stalled.min_by_key(|need| need.sought.peer.is_some()).map(|need| need.sought);
+        let stalled = self.needs().filter(|(_, need)| need.lack.is_stalled);
+        let is_holder =
+            |subject: usize| holders.contains(&self.web.directory.subjects[subject].rank.rank);
+        let stalled = stalled
+            .min_by_key(|(subject, need)| (need.sought.peer.is_some(), !is_holder(*subject)));
+        let stalled = stalled.map(|(_, need)| need.sought);
         let wanted = |verdict, ranks: BTreeSet<u32>| {
             let finding = Finding::Wanted(self.sought_of(&ranks));
             (verdict, ranks, finding)

@@ -2,7 +2,7 @@
 
 use rankscope_analysis::findings::{ExtraFunction, ExtraTime, Finding, Habit, What};
 use rankscope_analysis::waits::Site;
-use rankscope_trace::{World, short_kernel_name};
+use rankscope_trace::{Place, World, short_kernel_name};
 use serde::Serialize;
 
 use crate::text::{bytes, count, counted, duration};
@@ -65,7 +65,11 @@ fn place(finding: &Finding) -> String {
 }
 
 fn at(site: &Site) -> String {
-    format!("{} in {}", site.name, site.place)
+    if site.place == Place::default().to_string() {
+        site.name.into()
+    } else {
+        format!("{} in {}", site.name, site.place)
+    }
 }
 
 fn share(share: f64) -> String {

@@ -44,7 +44,10 @@ fn a_rank_that_never_came_is_absent_in_json_and_in_every_pickle() {
     let folder = dumps([waiting(), done(), waiting(), waiting()]);
     let status = folder.json("status", "json");
     let text = status["text"].as_str().unwrap();
-    assert!(text.contains("never entered ncclAllReduce #25") && text.contains("train.py:14"), "{text}");
+    assert!(
+        text.contains("never entered ncclAllReduce #25") && text.contains("train.py:14"),
+        "{text}"
+    );
     assert_eq!((&status["stuck_ns"], &status["ranks"][0]["pid"]), (&Value::Null, &Value::Null));
 
     let script = "import json, os, pickle, sys
@@ -59,7 +62,10 @@ for rank in range(4):
     assert_eq!(verdict(&folder, "."), json!(["absent", [1]]));
 
     let report = folder.json("report", "json");
-    assert_eq!(columns(&report["gpu_operation_summaries"], &["count", "min_bytes", "time_ns"]), json!([[23, 20, null]]));
+    assert_eq!(
+        columns(&report["gpu_operation_summaries"], &["count", "min_bytes", "time_ns"]),
+        json!([[23, 20, null]])
+    );
     assert_eq!(report["calls"], json!([]));
 }
 
@@ -78,7 +84,10 @@ fn ranks_that_hold_what_their_peers_completed_are_the_culprits() {
 #[test]
 fn another_collective_at_one_point_is_a_mismatch() {
     let odd = entries(0, 5..=5, "broadcast", "scheduled");
-    assert_eq!(verdict(&dumps([open(0, 5..=5), open(0, 5..=5), odd, open(0, 5..=5)]), "json"), json!(["mismatch", [2]]));
+    assert_eq!(
+        verdict(&dumps([open(0, 5..=5), open(0, 5..=5), odd, open(0, 5..=5)]), "json"),
+        json!(["mismatch", [2]])
+    );
 }
 
 #[test]
@@ -105,5 +114,7 @@ fn nobody_is_blamed_on_too_little() {
 fn a_pickle_is_never_run() {
     let folder = Folder::new();
     folder.write("dump_0", b"\x80\x02}X\x09\0\0\0pg_configcos\nmkdir\nX\x03\0\0\0ran\x85Rs.");
-    assert!(folder.refusal("dump_0").contains("more than plain data") && !folder.path("ran").exists());
+    assert!(
+        folder.refusal("dump_0").contains("more than plain data") && !folder.path("ran").exists()
+    );
 }

@@ -33,7 +33,8 @@ impl Folder {
     /// The exit code, stdout and stderr.
     fn execute(&self, program: &str, words: &[&str]) -> (i32, String, String) {
         let output = Command::new(program).args(words).current_dir(&self.0).output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
         (output.status.code().unwrap(), stdout, stderr)
     }
 

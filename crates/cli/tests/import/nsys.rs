@@ -22,9 +22,18 @@ fn a_lone_process_has_its_launchers_rank() {
     let folder = Folder::new();
     folder.database("report", TABLES);
     let report = folder.json("report", "report");
-    assert_eq!(columns(&report["gpus"], &["rank", "device", "compute_ns", "communication_ns", "busy_ns"]), json!([[5, 1, 100, 40, 145]]));
-    assert_eq!(columns(&report["copies"], &["kind", "bytes"]), json!([["copy device to host", 64]]));
-    assert_eq!(columns(&report["runtime_calls"], &["name", "count"]), json!([["cudaLaunchKernel", 1]]));
+    assert_eq!(
+        columns(&report["gpus"], &["rank", "device", "compute_ns", "communication_ns", "busy_ns"]),
+        json!([[5, 1, 100, 40, 145]])
+    );
+    assert_eq!(
+        columns(&report["copies"], &["kind", "bytes"]),
+        json!([["copy device to host", 64]])
+    );
+    assert_eq!(
+        columns(&report["runtime_calls"], &["name", "count"]),
+        json!([["cudaLaunchKernel", 1]])
+    );
     let tree = json!([[["step"], 80], [["step", "aten::mm"], 1], [["gemm"], 29]]);
     assert_eq!(columns(&report["region_tree"], &["path", "time_ns"]), tree);
     assert_eq!(columns(&report["marks"], &["name"]), json!([["here"]]));
@@ -33,7 +42,12 @@ fn a_lone_process_has_its_launchers_rank() {
 #[test]
 fn several_processes_are_numbered_by_their_gpus() {
     let folder = Folder::new();
-    folder.database("report", &format!("{TABLES} INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (10, 90, 0, 21 << 24, 2);"));
+    folder.database(
+        "report",
+        &format!(
+            "{TABLES} INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (10, 90, 0, 21 << 24, 2);"
+        ),
+    );
     let report = folder.json("report", "report");
     assert_eq!(columns(&report["ranks"], &["rank", "pid"]), json!([[0, 21], [1, 20]]));
     assert_eq!(columns(&report["waits"], &["rank", "waiting_ns"]), json!([[0, 40], [1, 0]]));
@@ -43,5 +57,10 @@ fn several_processes_are_numbered_by_their_gpus() {
 #[test]
 fn a_report_that_is_not_exported_says_how() {
     let folder = Folder::new();
-    assert!(folder.write("a.nsys-rep", "NVIDIA Tegra Profiler Report 2025").refusal(".").contains("nsys export"));
+    assert!(
+        folder
+            .write("a.nsys-rep", "NVIDIA Tegra Profiler Report 2025")
+            .refusal(".")
+            .contains("nsys export")
+    );
 }

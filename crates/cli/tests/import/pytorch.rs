@@ -2,7 +2,8 @@ use crate::{Folder, columns, warns};
 use serde_json::{Value, json};
 use std::ops::Range;
 
-const ALL_REDUCE: &str = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)";
+const ALL_REDUCE: &str =
+    "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)";
 /// In each step of 10 ms, rank 1 loads for 6 ms and the others for 1 ms.
 const LATE_NS: u64 = 5_000_000;
 
@@ -14,9 +15,7 @@ enum Details {
 }
 
 fn trace(rank: u64, steps: Range<u64>, details: Details) -> Value {
-    let on_host = |category, name: &str, ts: u64, dur: u64, args: Value| {
-        json!({"ph": "X", "cat": category, "name": name, "pid": 100 + rank, "tid": 100 + rank, "ts": ts, "dur": dur, "args": args})
-    };
+    let on_host = |category, name: &str, ts: u64, dur: u64, args: Value| json!({"ph": "X", "cat": category, "name": name, "pid": 100 + rank, "tid": 100 + rank, "ts": ts, "dur": dur, "args": args});
     let events = steps.flat_map(|step| {
         let (start, load) = (1_000_000 + 10_000 * step, if rank == 1 { 6000 } else { 1000 });
         let said = json!({"Collective name": "allreduce", "In msg nelems": 256, "Out msg nelems": 256, "dtype": "Float",
@@ -49,7 +48,10 @@ fn job(details: Details) -> Folder {
 
 fn assert_blames_the_loader(report: &Value, steps: u64) {
     let finding = &report["findings"][0];
-    assert_eq!(json!([finding["kind"], finding["rank"], finding["region"]]), json!(["late_rank", 1, "load"]));
+    assert_eq!(
+        json!([finding["kind"], finding["rank"], finding["region"]]),
+        json!(["late_rank", 1, "load"])
+    );
     let share = finding["cost_ns"].as_f64().unwrap() / (2 * steps * LATE_NS) as f64;
     assert!((0.9..1.1).contains(&share), "{share}");
 }
@@ -60,22 +62,34 @@ fn the_late_rank_is_found_wherever_the_details_are() {
         let report = job(details).json("report", "in");
         assert_blames_the_loader(&report, 20);
         let bytes = (details != Details::Nowhere).then_some(1024);
-        let operations = columns(&report["gpu_operation_summaries"], &["name", "count", "min_bytes"]);
+        let operations =
+            columns(&report["gpu_operation_summaries"], &["name", "count", "min_bytes"]);
         assert_eq!(operations, json!([["ncclAllReduce", 60, bytes]]));
         assert_eq!(warns(&report, "matched by their order"), bytes.is_none());
-        assert_eq!(columns(&report["step_totals"], &["count", "time_ns"])[2], json!([20, 200_000_000]));
+        assert_eq!(
+            columns(&report["step_totals"], &["count", "time_ns"])[2],
+            json!([20, 200_000_000])
+        );
     }
 }
 
 #[test]
 fn an_import_is_an_ordinary_recording() {
     let folder = job(Details::OnKernel);
-    folder.write("in/notes.txt", "hello").write("in/config.json", r#"{"schemaVersion": 2}"#).write("in/empty", "");
+    folder
+        .write("in/notes.txt", "hello")
+        .write("in/config.json", r#"{"schemaVersion": 2}"#)
+        .write("in/empty", "");
     folder.tool("gzip", &["in/z"]);
     let (code, _, said) = folder.rankscope(&["import", "in", "in/z.gz", "-o", "in/out"]);
-    assert!(code == 0 && said.contains("3 ranks from PyTorch's profiler, and passed over 3 other files"), "{said}");
+    assert!(
+        code == 0
+            && said.contains("3 ranks from PyTorch's profiler, and passed over 3 other files"),
+        "{said}"
+    );
     assert_eq!(folder.json("report", "in/out"), folder.json("report", "in"));
-    let (code, timeline, _) = folder.rankscope(&["export", "in/out", "--format", "chrome", "-o", "-"]);
+    let (code, timeline, _) =
+        folder.rankscope(&["export", "in/out", "--format", "chrome", "-o", "-"]);
     assert_eq!((code, timeline.matches("\"cat\":\"operation\"").count()), (0, 60));
     assert_eq!(folder.json("status", "in/out")["verdict"], "unknown");
     assert_eq!(folder.rankscope(&["import", "in", "-o", "in/out"]).0, 2);
@@ -105,7 +119,10 @@ fn a_trace_that_began_earlier_is_lined_up() {
 fn windows_of_one_run_are_merged_and_other_twins_refused() {
     let folder = job(Details::OnKernel);
     for rank in 0..3 {
-        folder.write(&format!("in/later{rank}"), trace(rank, 100..120, Details::OnKernel).to_string());
+        folder.write(
+            &format!("in/later{rank}"),
+            trace(rank, 100..120, Details::OnKernel).to_string(),
+        );
     }
     let report = folder.json("report", "in");
     assert_blames_the_loader(&report, 40);
@@ -113,7 +130,8 @@ fn windows_of_one_run_are_merged_and_other_twins_refused() {
 
     folder.write("in/twin", trace(0, 10..30, Details::OnKernel).to_string());
     assert!(folder.refusal("in").contains("are both rank 0, and cover the same time"));
-    folder.write("in/twin", trace(0, 50..60, Details::OnKernel).to_string().replace(":100,", ":99,"));
+    folder
+        .write("in/twin", trace(0, 50..60, Details::OnKernel).to_string().replace(":100,", ":99,"));
     assert!(folder.refusal("in").contains("different processes"));
 }
 
@@ -128,15 +146,18 @@ fn a_cut_off_trace_yields_what_it_holds() {
     folder.write("packed", whole).tool("gzip", &["packed"]);
     let packed = std::fs::read(folder.path("packed.gz")).unwrap();
     let report = folder.write("cut", &packed[..packed.len() / 2]).json("report", "cut");
-    assert!(warns(&report, "cut off") && (100..400).contains(&report["gpus"][0]["kernels"].as_u64().unwrap()));
+    assert!(
+        warns(&report, "cut off")
+            && (100..400).contains(&report["gpus"][0]["kernels"].as_u64().unwrap())
+    );
 }
 
 #[test]
 fn old_spellings_and_broken_names_are_read() {
     let trace = b"\xef\xbb\xbf[
         {\"ph\": \"X\", \"cat\": \"Runtime\", \"name\": \"cudaMemsetAsync\", \"pid\": \"4\", \"tid\": \"4\", \"ts\": 1, \"dur\": 1},
-        {\"ph\": \"X\", \"cat\": \"Kernel\", \"name\": \"a\tb\x1b\xff\", \"pid\": 2, \"tid\": \"stream 7\", \"ts\": 1623142623636426, \"dur\": 3},
-        {\"ph\": \"X\", \"cat\": \"Kernel\", \"name\": \"c\", \"ts\": 5, \"dur\": 1, \"args\": {\"blocks per SM\": inf}},
+        {\"ph\": \"X\", \"cat\": \"Kernel\", \"name\": \"a\tb\x1b\xff\", \"pid\": 2, \"tid\": \"stream 7\", \"ts\": 1623142623636426, \"dur\": 3, \"args\": {\"per SM\": inf}},
+        {\"ph\": \"X\", \"cat\": \"Kernel\", \"name\": \"c\", \"ts\": 5, \"dur\": 1, \"args\": {\"text\": \"5\" wide\"}},
         {\"ph\": \"X\", \"cat\": \"Memset\", \"name\": \"Memset (Device)\", \"pid\": 2, \"ts\": 1623142623636429.001, \"dur\": 2},]";
     let report = Folder::new().write("old", trace).json("report", "old");
     assert_eq!(columns(&report["kernels"], &["device", "name"]), json!([[2, "a b \u{fffd}"]]));
@@ -152,7 +173,10 @@ fn limits_are_met_with_a_message() {
     assert!(folder.refusal("bomb.gz").contains("unpacks to over"));
     folder.write("deep", [r#"{"distributedInfo": {"pg_config": "#, &"[".repeat(100_000)].concat());
     assert!(folder.refusal("deep").contains("recursion limit"));
-    folder.write("huge", trace(0, 0..1, Details::Nowhere).to_string().replace("size\":3", "size\":4000000000"));
+    folder.write(
+        "huge",
+        trace(0, 0..1, Details::Nowhere).to_string().replace("size\":3", "size\":4000000000"),
+    );
     assert!(folder.refusal("huge").contains("the limit is"));
     assert!(folder.write("text", "hello").refusal("text").contains("found no trace"));
 }

@@ -8,21 +8,43 @@ const KERNELS: &str = r#""Kind","Agent_Id","Queue_Id","Kernel_Name","Correlation
 
 /// The same run in each of the three formats.
 fn assert_is_the_run(report: &Value) {
-    let gpu = ["rank", "device", "kernels", "compute_ns", "communication_ns", "exposed_communication_ns", "busy_ns"];
+    let gpu = [
+        "rank",
+        "device",
+        "kernels",
+        "compute_ns",
+        "communication_ns",
+        "exposed_communication_ns",
+        "busy_ns",
+    ];
     assert_eq!(columns(&report["gpus"], &gpu), json!([[0, 1, 2, 100, 250, 200, 310]]));
-    assert_eq!(columns(&report["copies"], &["kind", "time_ns"]), json!([["copy host to device", 10]]));
+    assert_eq!(
+        columns(&report["copies"], &["kind", "time_ns"]),
+        json!([["copy host to device", 10]])
+    );
     assert_eq!(columns(&report["regions"], &["name", "time_ns"]), json!([["solve", 900]]));
-    assert_eq!(columns(&report["runtime_calls"], &["name", "time_ns"]), json!([["hipLaunchKernel", 5]]));
+    assert_eq!(
+        columns(&report["runtime_calls"], &["name", "time_ns"]),
+        json!([["hipLaunchKernel", 5]])
+    );
     let counters = columns(&report["counters"], &["kernel", "name", "sum"]);
     assert_eq!(counters, json!([["add(int, int)", "SQ_WAVES", 16]]));
 }
 
 fn csv_files() -> Folder {
     let folder = Folder::new();
-    let calls = "Domain,Function,Process_Id,Thread_Id,Correlation_Id,Start_Timestamp,End_Timestamp\n";
+    let calls =
+        "Domain,Function,Process_Id,Thread_Id,Correlation_Id,Start_Timestamp,End_Timestamp\n";
     folder.write("9_kernel_trace.csv", KERNELS);
-    folder.write("9_hip_api_trace.csv", [calls, "HIP_RUNTIME_API,hipLaunchKernel,9,9,1,1550151853028901,1550151853028906\n"].concat());
-    folder.write("9_marker_api_trace.csv", [calls, "MARKER_CORE_API,solve,9,9,4,1550151853028801,1550151853029701\n"].concat());
+    folder.write(
+        "9_hip_api_trace.csv",
+        [calls, "HIP_RUNTIME_API,hipLaunchKernel,9,9,1,1550151853028901,1550151853028906\n"]
+            .concat(),
+    );
+    folder.write(
+        "9_marker_api_trace.csv",
+        [calls, "MARKER_CORE_API,solve,9,9,4,1550151853028801,1550151853029701\n"].concat(),
+    );
     folder.write("9_memory_copy_trace.csv", "Direction,Source_Agent_Id,Destination_Agent_Id,Correlation_Id,Start_Timestamp,End_Timestamp\nMEMORY_COPY_HOST_TO_DEVICE,0,1,3,1550151853028951,1550151853028961\n");
     folder.write("9_counter_collection.csv", "Correlation_Id,Dispatch_Id,Agent_Id,Kernel_Name,Counter_Name,Counter_Value\n1,1,1,\"add(int, int)\",SQ_WAVES,16.000000\n");
     folder
@@ -38,15 +60,22 @@ fn csv_files_of_one_process_are_one_rank() {
 #[test]
 fn a_csv_that_a_spreadsheet_saved_is_the_same_or_refused() {
     let folder = csv_files();
-    let resaved = KERNELS.replace("int, int", "int# int").replace('"', "").replace(',', ";").replace('#', ",");
+    let resaved = KERNELS
+        .replace("int, int", "int# int")
+        .replace('"', "")
+        .replace(',', ";")
+        .replace('#', ",");
     let resaved = format!("sep=;\r\n{};;;;;;;;\r\n", resaved.replace('\n', "\r\n"));
-    let wide = Vec::from_iter("\u{feff}".encode_utf16().chain(resaved.encode_utf16()).flat_map(u16::to_le_bytes));
+    let wide = Vec::from_iter(
+        "\u{feff}".encode_utf16().chain(resaved.encode_utf16()).flat_map(u16::to_le_bytes),
+    );
     for content in [resaved.as_bytes(), &wide] {
         assert_is_the_run(&folder.write("9_kernel_trace.csv", content).json("report", "."));
     }
     folder.write("9_kernel_trace.csv", KERNELS.replace("1550151853029051", "1.55015E+15"));
     assert!(folder.refusal(".").contains("line 3: a spreadsheet has rounded"));
-    let report = folder.write("9_kernel_trace.csv", &KERNELS[..KERNELS.len() - 15]).json("report", ".");
+    let report =
+        folder.write("9_kernel_trace.csv", &KERNELS[..KERNELS.len() - 15]).json("report", ".");
     assert!(warns(&report, "cut off") && report["gpus"][0]["kernels"] == 1);
 }
 

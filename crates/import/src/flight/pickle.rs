@@ -200,7 +200,6 @@ const DAMAGED: &str = "the pickle is damaged";
 mod tests {
     use super::*;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     fn whole(bytes: &[u8]) -> Result<Value> {
         Pickle::load(bytes).and_then(|pickle| pickle.unfold(pickle.root))
@@ -227,7 +226,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), cases: 4000, failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn no_series_of_opcodes_panics(opcodes in prop::collection::vec(prop::sample::select(&b"(qh\0\x01aseu}]t\x85\x86\x94NK."[..]), 0..24)) {

@@ -2,7 +2,7 @@
 //! its launch.
 
 use super::event::Event;
-use crate::json::Loose;
+use super::fields::fields;
 use crate::matching;
 use crate::names::Namer;
 use crate::process::{Group, Operation, Process, place_in};
@@ -22,29 +22,18 @@ pub struct Distributed {
     pg_config: serde_json::Value,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Arguments<'a> {
-    #[serde(rename = "Collective name")]
-    name: Loose<'a>,
-    #[serde(rename = "In msg nelems")]
-    input: Loose<'a>,
-    #[serde(rename = "Out msg nelems")]
-    output: Loose<'a>,
-    dtype: Loose<'a>,
-    #[serde(rename = "Process Group Name")]
-    group: Loose<'a>,
-    #[serde(rename = "Process Group Ranks")]
-    members: Loose<'a>,
-    #[serde(rename = "Group size")]
-    size: Loose<'a>,
-    #[serde(rename = "Seq")]
-    number: Loose<'a>,
-    #[serde(rename = "Src Rank")]
-    source: Loose<'a>,
-    #[serde(rename = "Dst Rank")]
-    destination: Loose<'a>,
-}
+fields! { Arguments {
+    name = b"Collective name",
+    input = b"In msg nelems",
+    output = b"Out msg nelems",
+    dtype = b"dtype",
+    group = b"Process Group Name",
+    members = b"Process Group Ranks",
+    size = b"Group size",
+    number = b"Seq",
+    source = b"Src Rank",
+    destination = b"Dst Rank",
+}}
 
 #[derive(Clone, Copy)]
 struct Details {
@@ -80,7 +69,7 @@ impl Collectives {
     }
 
     fn details(&mut self, event: &Event, names: &mut Namer) -> Option<Details> {
-        let arguments: Arguments = event.args.parse()?;
+        let (arguments, _) = Arguments::split(event.args.0).ok()?;
         let name = arguments.name.text().filter(|name| !["wait", "init"].contains(&&**name))?;
         // Before groups had names, only their size told them apart.
         let group = arguments

@@ -1,41 +1,32 @@
 //! One trace event, in the spellings of all of Kineto's releases.
 
-use crate::json::Loose;
+use super::fields::fields;
 use crate::process::LATEST;
-use serde::Deserialize;
 use std::ops::Range;
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct Event<'a> {
-    ph: Loose<'a>,
-    cat: Loose<'a>,
-    pub name: Loose<'a>,
-    pub pid: Loose<'a>,
-    tid: Loose<'a>,
-    ts: Loose<'a>,
-    dur: Loose<'a>,
-    pub args: Loose<'a>,
-}
+fields! { pub Event {
+    phase = b"ph",
+    category = b"cat",
+    name = b"name",
+    pid = b"pid",
+    tid = b"tid",
+    start = b"ts",
+    duration = b"dur",
+    args = b"args",
+}}
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct GpuArguments<'a> {
-    device: Loose<'a>,
-    stream: Loose<'a>,
-    pub correlation: Loose<'a>,
-    #[serde(rename = "graph id")]
-    pub graph: Loose<'a>,
-    pub grid: Loose<'a>,
-    pub block: Loose<'a>,
-    #[serde(rename = "registers per thread")]
-    pub registers: Loose<'a>,
-    #[serde(rename = "shared memory")]
-    pub shared_memory: Loose<'a>,
-    pub bytes: Loose<'a>,
-    #[serde(rename = "Collective name")]
-    pub collective: Loose<'a>,
-}
+fields! { pub GpuArguments {
+    device = b"device",
+    stream = b"stream",
+    correlation = b"correlation",
+    graph = b"graph id",
+    grid = b"grid",
+    block = b"block",
+    registers = b"registers per thread",
+    shared_memory = b"shared memory",
+    bytes = b"bytes",
+    collective = b"Collective name",
+}}
 
 pub enum Category {
     Metadata,
@@ -48,25 +39,25 @@ pub enum Category {
     Other,
 }
 
-impl Event<'_> {
+impl<'a> Event<'a> {
     #[inline]
     pub fn category(&self) -> Category {
-        match (self.ph.text().as_deref(), self.cat.text().as_deref().unwrap_or_default()) {
-            (Some("M"), _) => Category::Metadata,
-            (Some("X"), "cpu_op" | "Operator") => Category::Operator,
-            (Some("X"), "user_annotation") => Category::Annotation,
-            (Some("X"), "cuda_runtime" | "cuda_driver" | "Runtime") => Category::Runtime,
-            (Some("X"), "kernel" | "Kernel") => Category::Kernel,
-            (Some("X"), "gpu_memcpy" | "gpu_memset" | "Memcpy" | "Memset") => Category::Copy,
-            (Some("X"), "cuda_profiler_range") => Category::Counters,
+        match (self.phase.bare(), self.category.bare()) {
+            (b"M", _) => Category::Metadata,
+            (b"X", b"cpu_op" | b"Operator") => Category::Operator,
+            (b"X", b"user_annotation") => Category::Annotation,
+            (b"X", b"cuda_runtime" | b"cuda_driver" | b"Runtime") => Category::Runtime,
+            (b"X", b"kernel" | b"Kernel") => Category::Kernel,
+            (b"X", b"gpu_memcpy" | b"gpu_memset" | b"Memcpy" | b"Memset") => Category::Copy,
+            (b"X", b"cuda_profiler_range") => Category::Counters,
             _ => Category::Other,
         }
     }
 
     #[inline]
     pub fn during(&self) -> Option<Range<u64>> {
-        let start = nanoseconds(&self.ts.text()?)?;
-        Some(start..start + nanoseconds(&self.dur.text()?)?)
+        let start = nanoseconds(&self.start.text()?)?;
+        Some(start..start + nanoseconds(&self.duration.text()?)?)
     }
 
     /// It may be a `pthread_t`, whose low half still tells threads apart.
@@ -76,9 +67,8 @@ impl Event<'_> {
     }
 
     #[inline]
-    pub fn correlation(&self) -> u64 {
-        let arguments = self.args.parse::<GpuArguments>();
-        arguments.and_then(|arguments| arguments.correlation.number()).unwrap_or(0)
+    pub fn arguments(&self) -> GpuArguments<'a> {
+        GpuArguments::split(self.args.0).unwrap_or_default().0
     }
 
     /// The device and the stream.

@@ -2,6 +2,7 @@
 
 mod collectives;
 mod event;
+mod fields;
 
 use crate::input::Content;
 use crate::json::{CutOff, Stream};
@@ -10,7 +11,7 @@ use crate::process::{Process, Region, Tool};
 use crate::vocabulary;
 use anyhow::Result;
 use collectives::{Collectives, Distributed};
-use event::{Category, Event, GpuArguments};
+use event::{Category, Event};
 use rankscope_format::activity::{CopyKind, Counted, Kernel, MemoryCopy, RuntimeCall, Step};
 use rankscope_format::definition::Device;
 use rankscope_format::event::NameId;
@@ -98,14 +99,17 @@ impl Reader<'_, '_> {
 
     fn events(&mut self, stream: &mut Stream<Content>) -> Result<()> {
         stream.elements(|stream| {
-            match stream.part(|part| part.take().map(|event| self.event(&event))) {
-                // Some releases write `inf`, or a name's quotes unescaped.
-                Err(error) if error.is::<serde_json::Error>() => {
-                    self.unreadable += 1;
-                    stream.skip_to_object_with(b"\"ph\"")
-                }
-                other => other,
+            let take = |json: &[u8]| {
+                let (event, length) = Event::split(json)?;
+                self.event(&event);
+                Ok(length)
+            };
+            // Some releases leave the quotes in a name unescaped.
+            if !stream.part(take)? {
+                self.unreadable += 1;
+                stream.skip_to_object_with(b"\"ph\"")?;
             }
+            Ok(())
         })
     }
 
@@ -140,9 +144,9 @@ impl Reader<'_, '_> {
     /// These are nine tenths of a trace, and would bury the program's own regions.
     fn operator(&mut self, event: &Event) -> Option<()> {
         self.process.pid = self.process.pid.or_else(|| event.pid.number());
-        match &*event.name.text()? {
-            "record_param_comms" => self.collectives.describe_span(event, self.names),
-            name if name.starts_with(STEP) => self.annotation(event),
+        match event.name.bare() {
+            b"record_param_comms" => self.collectives.describe_span(event, self.names),
+            name if name.starts_with(STEP.as_bytes()) => self.annotation(event),
             _ => Some(()),
         }
     }
@@ -168,7 +172,7 @@ impl Reader<'_, '_> {
         self.process.runtime_calls.push(RuntimeCall {
             start: during.start,
             duration: during.end - during.start,
-            correlation: event.correlation(),
+            correlation: event.arguments().correlation.number().unwrap_or(0),
             name,
             thread: event.thread(),
             result: 0,
@@ -178,7 +182,7 @@ impl Reader<'_, '_> {
 
     fn kernel(&mut self, event: &Event) -> Option<()> {
         let (during, name) = (event.during()?, event.name.text()?);
-        let arguments: GpuArguments = event.args.parse().unwrap_or_default();
+        let arguments = event.arguments();
         let (device, stream) = event.queue(&arguments);
         let kernel = Kernel {
             start: during.start,
@@ -202,7 +206,7 @@ impl Reader<'_, '_> {
 
     fn copy(&mut self, event: &Event) -> Option<()> {
         let (during, name) = (event.during()?, event.name.text()?);
-        let arguments: GpuArguments = event.args.parse().unwrap_or_default();
+        let arguments = event.arguments();
         let ((device, stream), bytes) = (event.queue(&arguments), arguments.bytes.number());
         if bytes.is_none() {
             self.process.note(crate::rocprof::NO_COPY_SIZES);

@@ -38,9 +38,11 @@ impl View<'_> {
     pub fn report(&self, top: usize) -> String {
         let (functions, sites) =
             (self.results.profile.functions.len(), self.results.profile.site_summaries.len());
+        let world = &self.opened.world;
+        let clocks = if world.is_dump() { String::new() } else { self.clocks() };
         let mut parts = vec![
             self.findings(top),
-            self.overview() + &self.efficiency() + &self.clocks(),
+            self.overview() + &self.efficiency() + &clocks,
             self.warnings(usize::MAX),
             self.in_flight(top),
         ];
