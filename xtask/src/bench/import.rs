@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 use super::table::Table;
 use crate::{project, setup};
 
-const PEER: &str = "HolisticTraceAnalysis==0.5.0\npandas<3\n";
+const PEER: &str = "HolisticTraceAnalysis==0.5.0\npandas<3\npsutil\npyyaml\n";
 
 pub fn run(sh: &Shell) -> Result<Table> {
     let (rankscope, environment) = (project::build_release(sh)?, project::output("hta-env"));

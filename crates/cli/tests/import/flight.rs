@@ -118,3 +118,24 @@ fn a_pickle_is_never_run() {
         folder.refusal("dump_0").contains("more than plain data") && !folder.path("ran").exists()
     );
 }
+
+#[test]
+fn the_parts_of_a_finished_batch_are_over() {
+    let batch = |rank: usize, with_whole: bool| {
+        let (own, other) = (format!("{rank}"), rank ^ 1);
+        let parts = [format!("send {own}->{other}"), format!("recv {own}<-{other}")]
+            .map(|name| (name, "scheduled"));
+        let each = parts.into_iter().chain(with_whole.then(|| ("coalesced".into(), "completed")));
+        Vec::from_iter(each.map(|(name, state)| {
+            let mut entry = entries(0, 8..=8, &name, state).remove(0);
+            (entry["is_p2p"], entry["p2p_seq_id"]) = (json!(name != "coalesced"), json!(2));
+            entry
+        }))
+    };
+    for with_whole in [true, false] {
+        let ranks = [0, 1, 2, 3].map(|rank| {
+            [batch(rank, with_whole), if rank == 2 { vec![] } else { open(0, 9..=9) }].concat()
+        });
+        assert_eq!(verdict(&dumps(ranks), "json"), json!(["absent", [2]]));
+    }
+}

@@ -51,9 +51,16 @@ pub struct Configuration {
     ranks: Value,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct Counts {
     last_enqueued_collective: Value,
+    last_completed_collective: Value,
+}
+
+/// PyTorch writes -1 for none.
+fn count(value: &Value) -> u64 {
+    as_text(value).parse::<i64>().map_or(0, |count| count.max(0) as u64)
 }
 
 /// The innermost frame that is not PyTorch's own.
@@ -93,31 +100,52 @@ impl Dump {
         let rank = rank(path, &groups)?;
         process.rank = Some(rank);
 
-        let mut next = self.next_by_counts();
+        let counts = self.counts_by_name();
+        let mut next = BTreeMap::from_iter(
+            counts.iter().map(|(&name, it)| (name, count(&it.last_enqueued_collective) + 1)),
+        );
         let tracks_starts = self
             .entries
             .iter()
             .any(|it| it.state == "started" || it.time_discovered_started_ns > Some(0));
+        let lists_only_open = self.entries.iter().all(|entry| entry.state != "completed");
         // A batch has an entry for each of its parts, and then one for the whole, which alone ends.
-        let last_of_batch =
-            BTreeMap::from_iter(self.entries.iter().map(|entry| (entry.batch(), entry)));
+        let mut batches = BTreeMap::<_, Vec<&Entry>>::new();
         for entry in &self.entries {
-            let (last, name) = (last_of_batch[&entry.batch()], entry.group());
+            batches
+                .entry((entry.group(), entry.collective_seq_id, entry.p2p_seq_id))
+                .or_default()
+                .push(entry);
+        }
+        for ((name, collectives, messages), batch) in batches {
             let members = groups.get(name).with_context(|| {
                 format!("it does not list the ranks of the process group {name:?}; PyTorch 2.4 and later do")
             })?;
-            next.insert(name, entry.collective_seq_id.saturating_add(1));
+            next.insert(name, collectives.saturating_add(1));
+            let (last, is_of_messages) = (batch[batch.len() - 1], batch[0].is_message());
+            // A dump of what is open keeps the parts of finished batches. One count serves both kinds.
+            let is_overtaken = counts
+                .get(name)
+                .is_some_and(|it| count(&it.last_completed_collective) > collectives.max(messages));
+            let lost_its_whole =
+                lists_only_open && last.is_p2p && (batch.len() > 1 || is_overtaken);
             let fate = match &*last.state {
+                _ if lost_its_whole => Fate::Over,
                 "completed" => Fate::Over,
                 "scheduled" if tracks_starts => Fate::Queued,
                 _ => Fate::Running,
             };
             // Ranks keep different lengths of history, so finished messages could not be paired.
-            let is_wanted =
-                if entry.is_message() { fate != Fate::Over } else { std::ptr::eq(entry, last) };
-            process
-                .operations
-                .extend(entry.operation(members, rank, fate, names).filter(|_| is_wanted));
+            let is_wanted = |entry: &&Entry| match is_of_messages {
+                true => entry.is_message() && fate != Fate::Over,
+                false => std::ptr::eq(*entry, last),
+            };
+            process.operations.extend(
+                batch
+                    .into_iter()
+                    .filter(is_wanted)
+                    .filter_map(|it| it.operation(members, rank, fate, names)),
+            );
         }
         for (name, members) in groups {
             process.groups.insert(names.id(name), Group { members, next: next.get(name).copied() });
@@ -127,7 +155,7 @@ impl Dump {
 
     /// Counts and configurations are both in the order in which the groups were made, where groups
     /// have numbers for names. The entries must bear that out.
-    fn next_by_counts(&self) -> BTreeMap<&str, u64> {
+    fn counts_by_name(&self) -> BTreeMap<&str, &Counts> {
         fn in_order<T>(map: &BTreeMap<String, T>) -> Option<BTreeMap<u64, (&str, &T)>> {
             map.iter().map(|(key, value)| Some((key.parse().ok()?, (&**key, value)))).collect()
         }
@@ -141,12 +169,8 @@ impl Dump {
             BTreeMap::from_iter(pairs.map(|((id, (_, counts)), (name, _))| (id, (name, counts))));
         let agrees =
             |entry: &Entry| pairs.get(&entry.pg_id).is_some_and(|(name, _)| *name == entry.group());
-        let next = |(name, counts): &(_, &Counts)| {
-            let last: i64 = as_text(&counts.last_enqueued_collective).parse().ok()?;
-            Some((*name, last.max(0) as u64 + 1))
-        };
         let is_borne_out = self.entries.iter().all(agrees);
-        pairs.values().filter(|_| is_borne_out).filter_map(next).collect()
+        pairs.values().copied().filter(|_| is_borne_out).collect()
     }
 }
 
@@ -186,11 +210,6 @@ impl Entry {
 
     fn is_message(&self) -> bool {
         self.is_p2p || self.ends().is_some()
-    }
-
-    fn batch(&self) -> (&str, bool, u64) {
-        let number = if self.is_p2p { self.p2p_seq_id } else { self.collective_seq_id };
-        (self.group(), self.is_message(), number)
     }
 
     /// This rank and the other, within the group, from `nccl:send 0->3` or `nccl:recv 0<-3`.

@@ -113,6 +113,28 @@ impl std::fmt::Display for Rounded {
     }
 }
 
+/// A number without what a spreadsheet adds to it, where that loses nothing.
+fn unformatted(text: &str) -> String {
+    if let Some((mantissa, exponent)) = text.split_once(['e', 'E']) {
+        let digits = mantissa.replace(['.', ','], "");
+        let is_whole = exponent
+            .parse()
+            .is_ok_and(|exponent: usize| digits.len().checked_sub(1) == Some(exponent));
+        return if is_whole { digits } else { text.into() };
+    }
+    let groups =
+        Vec::from_iter(text.split(|it: char| matches!(it, ',' | '.' | '\'') || it.is_whitespace()));
+    match groups[..] {
+        [first, ref rest @ ..]
+            if first.len() <= 3 && first != "0" && rest.iter().all(|it| it.len() == 3) =>
+        {
+            groups.concat()
+        }
+        [whole, fraction] if fraction.bytes().all(|digit| digit == b'0') => whole.into(),
+        _ => text.replace(',', "."),
+    }
+}
+
 impl Row<'_> {
     fn text(&self, column: &str) -> &str {
         self.columns.get(column).and_then(|&place| self.record.get(place)).unwrap_or_default()
@@ -125,7 +147,7 @@ impl Row<'_> {
             .rsplit_once(' ')
             .filter(|(word, _)| word.chars().all(char::is_alphabetic))
             .map_or(text, |it| it.1);
-        match digits.parse() {
+        match digits.parse().or_else(|_| unformatted(digits).parse()) {
             Ok(number) => Ok(Some(number)),
             Err(_) if !self.columns.contains_key(column) => Ok(None),
             Err(_) if text.contains("E+") || text.contains("e+") => bail!(Rounded(text.into())),
@@ -217,4 +239,17 @@ fn counter(row: &Row, process: &mut Process, names: &mut Namer) -> Result<()> {
     };
     process.count(row.any(&["end_timestamp"])?, counted, row.any(&["counter_value"])?);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn formatting_is_undone_only_where_nothing_is_lost() {
+        let theirs =
+            ["1,550,151", "1.550.151", "12.0", "16384,000000", "0,25", "1.234E+3", "1.2E+3"];
+        assert_eq!(
+            theirs.map(super::unformatted),
+            ["1550151", "1550151", "12", "16384", "0.25", "1234", "1.2E+3"]
+        );
+    }
 }
