@@ -42,7 +42,7 @@ pub struct Import {
 
 impl Identity {
     pub fn known_pid(&self) -> Option<u32> {
-        (self.pid != 0).then_some(self.pid)
+        (self.pid != 0 || self.import.is_none()).then_some(self.pid)
     }
 }
 

@@ -26,7 +26,7 @@ impl Author {
     pub fn create(dir: &Path, identity: Identity, standing: Standing) -> io::Result<Self> {
         layout::create(dir)?;
         // Imported ranks may agree in all the rest.
-        let nonce = identity.unix_ns as u32 ^ standing.rank.reverse_bits();
+        let nonce = if identity.import.is_some() { standing.rank } else { identity.unix_ns as u32 };
         let stem = layout::stem(&identity.host, identity.pid, nonce);
         let (dir, packer, checkpoints) = (dir.into(), Box::default(), Checkpoints::new(0, 0..0));
         let mut author =
