@@ -116,7 +116,7 @@ fn kind_of_text(head: &[u8]) -> Option<Kind> {
 
 fn is_flight_dump(head: &[u8]) -> bool {
     let has = |word: &str| memmem::find(head, word.as_bytes()).is_some();
-    has("pg_config") || has("profiling_name") || (has("entries") && has("retired"))
+    has("profiling_name") || (has("pg_config") && (has("entries") || has("ranks")))
 }
 
 /// The first bytes, and a reader that still has them.

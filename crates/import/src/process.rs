@@ -83,6 +83,7 @@ pub struct Moment {
 
 #[derive(Clone, Default)]
 pub struct Group {
+    /// Empty stands for all ranks, until their number is known.
     pub members: Ranks,
     /// The number of the first collective that this rank has not issued.
     pub next: Option<u64>,

@@ -8,6 +8,8 @@ use rankscope_format::activity::{Paused, Resumed};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+/// Far more than the real-time clocks of one job's hosts differ by.
+const CLOCK_DISAGREEMENT_NS: u64 = 60_000_000_000;
 const APART: &str = "import each run on its own";
 
 /// They are all from one tool, and there is at least one. The result is in the order of ranks.
@@ -30,11 +32,31 @@ pub fn assemble(processes: Vec<Process>) -> Result<Vec<Process>> {
             None => ranks.push(process),
         }
     }
-    ranks.iter_mut().for_each(|rank| rank.size = Some(size));
+    for rank in &mut ranks {
+        rank.size = Some(size);
+        let of_everyone = rank.groups.values_mut().filter(|group| group.members.is_empty());
+        of_everyone.for_each(|group| group.members = (0..size as i32).collect());
+    }
     if ranks[0].tool == Tool::FlightRecorder {
         flight::reconcile(&mut ranks);
     }
+    if let Some([early, late]) = far_apart(&ranks) {
+        let [early, late] = [early, late].map(|process| process.file.display());
+        bail!("{early} ends long before {late} begins, so they are not of one run; {APART}");
+    }
     Ok(ranks)
+}
+
+/// Two ranks that were never traced at the same time, as far as their clocks can tell.
+fn far_apart(ranks: &[Process]) -> Option<[&Process; 2]> {
+    let spans = Vec::from_iter(ranks.iter().filter_map(|rank| Some((rank.span()?, rank))));
+    let (first_over, early) = spans.iter().min_by_key(|(span, _)| span.end)?;
+    let (last_begun, late) = spans.iter().max_by_key(|(span, _)| span.start)?;
+    // rocprofv3's times count from the host's boot.
+    let are_comparable =
+        early.tool != Tool::Rocprof || (early.host.is_some() && early.host == late.host);
+    (are_comparable && first_over.end + CLOCK_DISAGREEMENT_NS < last_begun.start)
+        .then_some([early, late])
 }
 
 fn join_bundles(processes: Vec<Process>) -> Vec<Process> {

@@ -113,7 +113,7 @@ fn nobody_is_blamed_on_too_little() {
 #[test]
 fn a_pickle_is_never_run() {
     let folder = Folder::new();
-    folder.write("dump_0", b"\x80\x02}X\x09\0\0\0pg_configcos\nmkdir\nX\x03\0\0\0ran\x85Rs.");
+    folder.write("dump_0", b"\x80\x02}X\x0e\0\0\0profiling_namecos\nmkdir\nX\x03\0\0\0ran\x85Rs.");
     assert!(
         folder.refusal("dump_0").contains("more than plain data") && !folder.path("ran").exists()
     );
@@ -138,4 +138,17 @@ fn the_parts_of_a_finished_batch_are_over() {
         });
         assert_eq!(verdict(&dumps(ranks), "json"), json!(["absent", [2]]));
     }
+}
+
+#[test]
+fn the_default_group_needs_no_list_of_ranks() {
+    let folder = Folder::new();
+    for (rank, last) in [(0, 9), (1, 8), (2, 9)] {
+        let mut entries =
+            [entries(0, 8..=8, "all_reduce", "completed"), open(0, 9..=last)].concat();
+        entries.iter_mut().for_each(|entry| entry["process_group"] = json!(["0", "default_pg"]));
+        folder.write(&format!("dump{rank}"), json!({"entries": entries}).to_string());
+    }
+    folder.write("postgres.json", r#"{"pg_config": "/usr/bin/pg_config"}"#);
+    assert_eq!(verdict(&folder, "."), json!(["absent", [1]]));
 }

@@ -180,3 +180,10 @@ fn limits_are_met_with_a_message() {
     assert!(folder.refusal("huge").contains("the limit is"));
     assert!(folder.write("text", "hello").refusal("text").contains("found no trace"));
 }
+
+#[test]
+fn ranks_of_different_runs_are_refused() {
+    let folder = job(Details::OnKernel);
+    folder.write("in/z", trace(0, 360_000..360_020, Details::OnKernel).to_string());
+    assert!(folder.refusal("in").contains("not of one run"));
+}

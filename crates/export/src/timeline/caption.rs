@@ -123,12 +123,14 @@ impl<'a> Captions<'a> {
         let (short, full) = names.map_or((linked, linked), |[short, full]| (short, full));
         let shape = |[x, y, z]: Dimensions| Text(format!("{x}x{y}x{z}"));
         let mut arguments = launch_arguments(kernel.graph, kernel.correlation);
-        arguments.extend([
-            ("grid", shape(kernel.grid)),
-            ("block", shape(kernel.block)),
-            ("registers", Unsigned(kernel.registers.into())),
-            ("shared_memory", Unsigned(kernel.shared_memory.into())),
-        ]);
+        // An imported kernel may lack these.
+        if kernel.block != Dimensions::default() {
+            arguments.extend([("grid", shape(kernel.grid)), ("block", shape(kernel.block))]);
+            arguments.extend(
+                (kernel.registers > 0).then(|| ("registers", Unsigned(kernel.registers.into()))),
+            );
+            arguments.push(("shared_memory", Unsigned(kernel.shared_memory.into())));
+        }
         arguments.extend((full != short).then_some(("full_name", Label(full))));
         slice(short, "kernel", arguments)
     }

@@ -96,7 +96,7 @@ impl Dump {
             .groups
             .iter()
             .filter_map(|(name, it)| Some((&**name, vocabulary::members(&as_text(&it.ranks))?)));
-        let groups = BTreeMap::from_iter(groups);
+        let mut groups = BTreeMap::from_iter(groups);
         let rank = rank(path, &groups)?;
         process.rank = Some(rank);
 
@@ -118,9 +118,13 @@ impl Dump {
                 .push(entry);
         }
         for ((name, collectives, messages), batch) in batches {
-            let members = groups.get(name).with_context(|| {
-                format!("it does not list the ranks of the process group {name:?}; PyTorch 2.4 and later do")
-            })?;
+            if batch[0].is_of_default_group() {
+                groups.entry(name).or_default();
+            }
+            let Some(members) = groups.get(name) else {
+                process.note("the dump does not list the ranks of some process groups, so their operations are left out");
+                continue;
+            };
             next.insert(name, collectives.saturating_add(1));
             let (last, is_of_messages) = (batch[batch.len() - 1], batch[0].is_message());
             // A dump of what is open keeps the parts of finished batches. One count serves both kinds.
@@ -208,6 +212,11 @@ impl Entry {
         self.process_group.first().map_or("", String::as_str)
     }
 
+    /// Early releases, and some later ones, do not list its ranks.
+    fn is_of_default_group(&self) -> bool {
+        self.process_group.get(1).map_or(self.pg_id == 0, |purpose| purpose == "default_pg")
+    }
+
     fn is_message(&self) -> bool {
         self.is_p2p || self.ends().is_some()
     }
@@ -227,7 +236,7 @@ impl Entry {
         names: &mut Namer,
     ) -> Option<Operation> {
         let peer = match self.is_message() {
-            true => self.ends().filter(|&(own, _)| members.get(own) == Some(rank))?.1,
+            true => self.ends().filter(|&(own, _)| members.get(own).unwrap_or(own) == rank)?.1,
             false => NO_PEER,
         };
         let function = vocabulary::function(&self.profiling_name);
