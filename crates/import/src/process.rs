@@ -15,6 +15,8 @@ use std::path::{Path, PathBuf};
 pub const NO_THREAD: u32 = u32::MAX;
 /// Later times are not believed. It leaves room to add any two, and is centuries from now.
 pub const LATEST: u64 = 1 << 62;
+pub const NO_COPY_SIZES: &str =
+    "the file does not give the size of each copy, so their bytes are unknown, or too few";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Tool {
@@ -147,7 +149,7 @@ impl Process {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.span().is_none() && self.moments.is_empty() && self.groups.is_empty()
+        self.spans().next().is_none() && self.moments.is_empty() && self.groups.is_empty()
     }
 
     /// Tools write a mark as a range without a length.
@@ -171,15 +173,18 @@ impl Process {
 
     /// From the first event to the last.
     pub fn span(&self) -> Option<Range<u64>> {
+        self.spans().reduce(|all, one| all.start.min(one.start)..all.end.max(one.end))
+    }
+
+    fn spans(&self) -> impl Iterator<Item = Range<u64>> {
         let lasting = |start: u64, duration: u64| start..start.saturating_add(duration);
-        let spans = (self.kernels.iter().map(|it| lasting(it.start, it.duration)))
-            .chain(self.copies.iter().map(|it| lasting(it.start, it.duration)))
-            .chain(self.runtime_calls.iter().map(|it| lasting(it.start, it.duration)))
+        (self.kernels.iter().map(move |it| lasting(it.start, it.duration)))
+            .chain(self.copies.iter().map(move |it| lasting(it.start, it.duration)))
+            .chain(self.runtime_calls.iter().map(move |it| lasting(it.start, it.duration)))
             .chain(self.regions.iter().map(|it| it.start..it.end))
             .chain(self.moments.iter().filter(|it| it.time > 0).map(|it| it.time..it.time))
             .chain(self.operations.iter().filter_map(|it| Some(it.call.as_ref()?.during.clone())))
-            .chain(self.life.clone());
-        spans.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end))
+            .chain(self.life.clone())
     }
 
     /// Must come before operations are added.

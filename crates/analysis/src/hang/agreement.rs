@@ -3,7 +3,7 @@
 use super::CommName;
 use super::directory::{Communicator, Directory, Member};
 use super::subject::On;
-use rankscope_format::event::{NO_PEER, UNKNOWN_SIZE};
+use rankscope_format::event::{NO_PEER, known_size};
 use rankscope_format::functions::{Function, FunctionId, Mode, Pattern, Role};
 use rankscope_format::ledger::{Entered, Operation};
 use rustc_hash::FxHashMap;
@@ -181,6 +181,6 @@ impl Form {
             Scatter => entered.received,
             _ => entered.sent,
         };
-        (size != UNKNOWN_SIZE).then_some(size)
+        known_size(size)
     }
 }

@@ -7,7 +7,7 @@ mod fields;
 use crate::input::Content;
 use crate::json::{CutOff, Stream};
 use crate::names::Namer;
-use crate::process::{Process, Region, Tool};
+use crate::process::{NO_COPY_SIZES, Process, Region, Tool};
 use crate::vocabulary;
 use anyhow::Result;
 use collectives::{Collectives, Distributed};
@@ -209,7 +209,7 @@ impl Reader<'_, '_> {
         let arguments = event.arguments();
         let ((device, stream), bytes) = (event.queue(&arguments), arguments.bytes.number());
         if bytes.is_none() {
-            self.process.note(crate::rocprof::NO_COPY_SIZES);
+            self.process.note(NO_COPY_SIZES);
         }
         let kind = self.copy_kinds.entry(self.names.id(&name));
         self.process.copies.push(MemoryCopy {

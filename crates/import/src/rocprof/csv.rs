@@ -1,10 +1,10 @@
 //! rocprofv3's CSV files, one for each kind of record. Columns vary by release, so they go by name.
 
-use super::{HostSpan, NO_COPY_SIZES, blocks};
+use super::{HostSpan, blocks};
 use crate::input::{self, Content};
 use crate::json::CutOff;
 use crate::names::Namer;
-use crate::process::{Process, Tool};
+use crate::process::{NO_COPY_SIZES, Process, Tool};
 use crate::vocabulary;
 use anyhow::{Context, Result, bail};
 use csv::{ReaderBuilder, StringRecord, Trim};

@@ -9,9 +9,6 @@ use crate::process::Process;
 use rankscope_format::activity::{Dimensions, RuntimeCall};
 use std::ops::Range;
 
-pub const NO_COPY_SIZES: &str =
-    "the file does not give the size of each copy, so their bytes are unknown, or too few";
-
 /// AMD counts a grid in work-items, and we count it in blocks.
 fn blocks(grid: Dimensions, block: Dimensions) -> Dimensions {
     std::array::from_fn(|axis| grid[axis].div_ceil(block[axis].max(1)))
