@@ -15,7 +15,6 @@ sh -ec "$configure" - near 10.0.0.1
 $on_far sh -ec "$configure" - far 10.0.0.2
 [[ -z ${UNSHARED-} ]] || $on_far mount -t tmpfs tmpfs "$UNSHARED"
 
-# UCX passes over an interface until the kernel has noticed its carrier.
 await_carrier='until grep -q up /sys/class/net/eth0/operstate; do sleep 0.05; done'
 sh -c "$await_carrier"
 $on_far sh -c "$await_carrier"
@@ -28,5 +27,8 @@ exec env -i PATH="$PATH" HOME="$HOME" TMPDIR="$TMPDIR" $on_far sh -c "\$*"
 END
 chmod +x ssh
 
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 UCX_TLS=self,tcp
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+# Over TCP, MPICH 4.0 can hang in MPI_Finalize: one rank waits for the launcher's barrier, while the
+# other still needs its answer to close their connection. So only its launcher uses the network.
+export UCX_TLS=self,sysv
 timeout 120 "$@"
