@@ -36,7 +36,7 @@ fn prebuilt() -> Option<PathBuf> {
 
 fn build(out_dir: &Path) -> PathBuf {
     let crates =
-        ["recorder", "format", "nvidia", "sdk", "stacks"].map(|name| format!("crates/{name}"));
+        ["recorder", "format", "sdk", "stacks", "vendor"].map(|name| format!("crates/{name}"));
     for input in crates.iter().map(String::as_str).chain(["Cargo.toml", "Cargo.lock"]) {
         println!("cargo::rerun-if-changed={}", workspace().join(input).display());
     }

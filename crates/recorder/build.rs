@@ -5,7 +5,7 @@
 mod form;
 
 use form::Form;
-use rankscope_format::functions::{self, Api};
+use rankscope_format::functions::{self, Api, RCCL_TABLE};
 use std::fmt::Write;
 use std::path::Path;
 
@@ -33,16 +33,21 @@ const FREQUENT: [&str; 17] = [
 
 fn main() -> std::fmt::Result {
     let frequent = FREQUENT.map(|name| Form::of(functions::named(name).expect(name)));
-    let mut exports = String::new();
+    let (mut exports, mut slots) = (String::new(), vec![String::new(); RCCL_TABLE.len()]);
     for (row, function) in functions::all().iter().enumerate() {
         let (name, own) = (&function.name, Form::of(function));
         let form = frequent.iter().position(|form| *form == own).unwrap_or(frequent.len());
-        writeln!(exports, "export!({name}, {}, {form});", 2 * row)?;
+        writeln!(exports, "entry!(#[unsafe(no_mangle)] {name}, {}, {form});", 2 * row)?;
         // Fortran bindings call these, and so do other tools.
         if function.api == Api::Mpi {
-            writeln!(exports, "export!(P{name}, {}, {form});", 2 * row + 1)?;
+            writeln!(exports, "entry!(#[unsafe(no_mangle)] P{name}, {}, {form});", 2 * row + 1)?;
+        } else if let Some(slot) = RCCL_TABLE.iter().position(|slot| slot == name) {
+            writeln!(exports, "entry!(slot_{slot}, {}, {form});", 2 * row + 1)?;
+            slots[slot] = format!("(Export({}), slot_{slot})", 2 * row + 1);
         }
     }
+    let of_slots = r#"&[(Export, unsafe extern "C-unwind" fn())]"#;
+    writeln!(exports, "pub const TABLE_ENTRIES: {of_slots} = &[{}];", slots.join(", "))?;
     writeln!(exports, "pub const EXPORTS: usize = {};", 2 * functions::all().len())?;
     let imports =
         "use rankscope_format::functions::{Api::*, Completes::*, Mode::*, Pattern::*, Role::*};";

@@ -7,6 +7,7 @@ mod demo;
 mod gpu_test;
 mod mpi;
 mod project;
+mod rocm_test;
 mod setup;
 mod test;
 
@@ -27,6 +28,8 @@ enum Task {
     Bench(bench::Options),
     /// Build target/gpu-test, a folder that tests real NCCL on a GPU machine without Rust
     GpuTest,
+    /// Test the ROCm support on this machine's AMD GPU
+    RocmTest,
 }
 
 fn main() -> Result<()> {
@@ -39,5 +42,6 @@ fn main() -> Result<()> {
         Task::Setup => setup::for_tests(&sh),
         Task::Bench(options) => bench::run(&sh, &options),
         Task::GpuTest => gpu_test::bundle(&sh),
+        Task::RocmTest => rocm_test::run(&sh),
     }
 }

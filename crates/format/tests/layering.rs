@@ -4,7 +4,7 @@
 fn the_recorder_knows_no_reader() {
     let manifests = [
         include_str!("../Cargo.toml"),
-        include_str!("../../nvidia/Cargo.toml"),
+        include_str!("../../vendor/Cargo.toml"),
         include_str!("../../recorder/Cargo.toml"),
         include_str!("../../sdk/Cargo.toml"),
         include_str!("../../stacks/Cargo.toml"),
@@ -14,5 +14,5 @@ fn the_recorder_knows_no_reader() {
     let mut ours = Vec::from_iter(ours);
     ours.sort();
     ours.dedup();
-    assert_eq!(ours, ["format", "nvidia", "sdk", "stacks"]);
+    assert_eq!(ours, ["format", "sdk", "stacks", "vendor"]);
 }

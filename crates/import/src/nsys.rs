@@ -104,6 +104,7 @@ impl Session<'_> {
             block: ["blockX", "blockY", "blockZ"].map(|it| row.or_zero(it)),
             registers: row.or_zero("registersPerThread"),
             shared_memory: fixed.saturating_add(dynamic),
+            bytes: 0,
         };
         self.owner(row).kernels.push(kernel);
         Some(())

@@ -34,7 +34,7 @@ pub enum Error {
     #[error("the kernel does not compile for this GPU:\n{0}")]
     Compile(String),
     #[error(transparent)]
-    Library(#[from] rankscope_nvidia::Error),
+    Library(#[from] rankscope_vendor::Error),
     #[error(transparent)]
     Refused(#[from] plan::Refusal),
     #[error(

@@ -5,7 +5,7 @@
 mod tools;
 
 use rankscope_link::{Compiler, Vendor};
-use rankscope_nvidia::Library;
+use rankscope_vendor::Library;
 use std::path::Path;
 use std::process::Command;
 

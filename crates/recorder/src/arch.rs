@@ -6,6 +6,7 @@
 
 use crate::dispatch::dispatch;
 use crate::form::{FIRST_STACK_WORD, Form};
+use crate::hook::Export;
 use crate::loader::dlsym::redirect;
 use std::arch::x86_64::_rdtsc;
 use std::arch::{asm, global_asm, naked_asm};
@@ -69,10 +70,10 @@ impl Frame {
     }
 }
 
-macro_rules! export {
-    ($name:ident, $number:literal, $form:literal) => {
+macro_rules! entry {
+    ($(#[$linkage:meta])? $name:ident, $number:literal, $form:literal) => {
         #[unsafe(naked)]
-        #[unsafe(no_mangle)]
+        $(#[$linkage])?
         unsafe extern "C-unwind" fn $name() {
             naked_asm!(
                 ".cfi_startproc",

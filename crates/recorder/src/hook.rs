@@ -12,7 +12,8 @@ use std::ffi::CString;
 use std::ops::Range;
 use std::sync::Mutex;
 
-/// An exported name: twice the function's row, plus one for its `PMPI_` twin.
+/// An entry point: twice the function's row, plus one for its twin. That is its `PMPI_` name, or its
+/// slot in RCCL's table.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct Export(pub u32);
@@ -31,6 +32,10 @@ impl Export {
 
     pub fn is_twin(self) -> bool {
         self.0 % 2 == 1
+    }
+
+    pub fn is_slot(self) -> bool {
+        self.is_twin() && self.function().api == Api::Ccl
     }
 
     pub fn without_twin(self) -> Self {

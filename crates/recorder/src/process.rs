@@ -6,7 +6,7 @@ use crate::names::{self, Names};
 use crate::pauses::Pauses;
 use crate::sites::Sites;
 use crate::tools::Tools;
-use crate::{ccl, mpi, warn};
+use crate::{ccl, mpi, rocm, warn};
 use rankscope_format::definition::Definition;
 use rankscope_format::event::NameId;
 use rankscope_format::functions::Selection;
@@ -26,6 +26,7 @@ pub struct Process {
     pub sites: Sites,
     pub mpi: mpi::State,
     pub ccl: ccl::State,
+    pub rocm: rocm::State,
     pub names: Names,
     pub pauses: Pauses,
     pub tools: OnceLock<Option<Tools>>,

@@ -12,9 +12,10 @@ const ANONYMOUS: &str = "(anonymous namespace)::";
 
 /// With return type, template arguments and parameters, spelled as nearly as can be like
 /// `torch.profiler`'s. A symbol that cannot be demangled is its own name.
-pub fn kernel_name(symbol: &str) -> String {
-    demangled(symbol)
-        .map_or_else(|| symbol.into(), |name| without_inner_voids(&with_literal_suffixes(&name)))
+pub fn kernel_name(labelled: &str) -> String {
+    let (symbol, label) = labelled.split_at(labelled.find(" [").unwrap_or(labelled.len()));
+    let tidy = |name: String| without_inner_voids(&with_literal_suffixes(&name)) + label;
+    demangled(symbol).map_or_else(|| labelled.into(), tidy)
 }
 
 /// A [`kernel_name`] in at most `most` characters, without return type, namespaces or parameters.

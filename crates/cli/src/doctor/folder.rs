@@ -83,6 +83,6 @@ fn recorder(dir: &Path, trial: Option<&Path>, prober: Prober) -> Vec<Check> {
 }
 
 pub fn examine_recorder(path: &Path) -> Result<Vec<Check>> {
-    rankscope_nvidia::Library::open(path)?;
+    rankscope_vendor::Library::open(path)?;
     Ok(Vec::new())
 }

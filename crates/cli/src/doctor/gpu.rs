@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rankscope_format::settings;
-use rankscope_nvidia::cupti::Cupti;
-use rankscope_nvidia::driver::{Driver, Version};
-use rankscope_nvidia::nvml::{self, Nvml};
-use rankscope_nvidia::{Error, Library};
+use rankscope_vendor::nvidia::cupti::Cupti;
+use rankscope_vendor::nvidia::driver::{Driver, Version};
+use rankscope_vendor::nvidia::nvml::{self, Nvml};
+use rankscope_vendor::{Error, Library};
 
 use super::check::{Check, Status, side_by_side};
 use super::probe::{Probe, Prober};

@@ -11,6 +11,7 @@ mod gpu;
 mod mpi;
 mod permissions;
 pub mod probe;
+mod rocm;
 mod sampling;
 mod search;
 #[allow(unsafe_code)]
@@ -68,6 +69,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
         &|| gpu::driver_checks(prober),
         &|| gpu::cupti_checks(&places, prober),
         &|| counters::checks(prober),
+        &|| rocm::checks(&places, prober),
         &permissions::checks,
         &sampling::checks,
         &clock::checks,

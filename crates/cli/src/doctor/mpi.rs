@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use rankscope_format::functions::MpiFamily;
-use rankscope_nvidia::Library;
+use rankscope_vendor::Library;
 
 use super::check::{Check, Status, side_by_side};
 use super::probe::{Probe, Prober};

@@ -11,7 +11,7 @@ use clap::ValueEnum;
 use nix::sys::resource::{Resource, setrlimit};
 
 use super::check::{Check, Status};
-use super::{ccl, counters, folder, gpu, mpi};
+use super::{ccl, counters, folder, gpu, mpi, rocm};
 
 /// Sets the answer apart from whatever the library prints.
 const MARKER: &str = "rankscope-probe ";
@@ -23,6 +23,8 @@ pub enum Probe {
     Gpu,
     Cupti,
     Counters,
+    Rocm,
+    AmdSmi,
     Recorder,
 }
 
@@ -41,6 +43,8 @@ pub fn execute(Options { probe, library }: Options) -> Result<ExitCode> {
         Probe::Gpu => gpu::examine_driver(),
         Probe::Cupti => gpu::examine_cupti(&library),
         Probe::Counters => counters::examine(),
+        Probe::Rocm => rocm::examine_sdk(&library),
+        Probe::AmdSmi => rocm::examine_smi(),
         Probe::Recorder => folder::examine_recorder(&library),
     };
     let checks = checks.unwrap_or_else(|error| probe.failure(&library, &error));

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::mem::transmute;
 use std::ptr::NonNull;
 
-use rankscope_nvidia::{Library, Result};
+use rankscope_vendor::{Library, Result};
 
 pub fn nccl_version(library: &Library) -> Result<u32> {
     type Function = unsafe extern "C" fn(*mut c_int) -> c_int;

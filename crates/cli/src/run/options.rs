@@ -10,8 +10,8 @@ use bytesize::ByteSize;
 use nix::unistd::{AccessFlags, eaccess};
 use rankscope_format::functions::Selection;
 use rankscope_format::settings::*;
-use rankscope_nvidia::counters::{Dispatches, listed};
-use rankscope_nvidia::cupti::Cupti;
+use rankscope_vendor::filter::{Dispatches, listed};
+use rankscope_vendor::nvidia::cupti::Cupti;
 use serde::Deserialize;
 
 use super::tools;

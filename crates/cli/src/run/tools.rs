@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use rankscope_nvidia::Library;
+use rankscope_vendor::Library;
 
 use super::sys;
 use crate::Failure;

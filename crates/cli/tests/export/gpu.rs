@@ -41,6 +41,7 @@ fn a_graph_launch_points_to_all_of_its_work_though_that_overlaps() {
             block,
             registers,
             shared_memory,
+            bytes: 0,
         };
         script.at(SECOND).record(Kernel { start: 2400, ..kernel });
         script.at(SECOND).record(kernel);

@@ -6,6 +6,9 @@ mod nsys;
 mod pytorch;
 mod rocprof;
 mod samples;
+#[allow(dead_code)]
+#[path = "../jobs/rig/tools.rs"]
+mod tools;
 
 use serde_json::Value;
 use std::fs;

@@ -1,19 +1,10 @@
-//! Real traces, which are not in the repository. `RANKSCOPE_TEST_SAMPLES` names their folder.
+//! Real traces, whose answers are known.
 
-use crate::{Folder, columns};
+use crate::{Folder, columns, tools};
 use serde_json::{Value, json};
-use std::io::Write;
-use std::path::Path;
 
 fn answer(command: &str, name: &str) -> Option<Value> {
-    let beside = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/samples");
-    let path =
-        Path::new(&std::env::var("RANKSCOPE_TEST_SAMPLES").unwrap_or(beside.into())).join(name);
-    if !path.exists() {
-        // The harness hides what `eprintln!` writes.
-        let _ = writeln!(std::io::stderr(), "skipped: there is no sample {name}");
-    }
-    path.exists().then(|| Folder::new().json(command, path.to_str().unwrap()))
+    Some(Folder::new().json(command, tools::sample(name)?.to_str().unwrap()))
 }
 
 fn communication_kernels(report: &Value, rank: u64) -> Vec<&Value> {

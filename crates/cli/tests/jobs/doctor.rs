@@ -9,7 +9,7 @@ use crate::rig::job::{Job, RANKSCOPE};
 use crate::rig::tools;
 
 #[derive(Debug, Deserialize)]
-struct Answer {
+pub struct Answer {
     checks: Vec<Check>,
 }
 
@@ -21,7 +21,7 @@ struct Check {
     next_step: Option<String>,
 }
 
-fn doctor(job: &Job, options: &[&str]) -> Answer {
+pub fn doctor(job: &Job, options: &[&str]) -> Answer {
     let command = [&[RANKSCOPE, "doctor", "--json"], options].concat();
     let answer: Answer =
         serde_json::from_str(&job.execute(&command).expect_success().stdout).unwrap();
@@ -33,7 +33,7 @@ fn doctor(job: &Job, options: &[&str]) -> Answer {
 
 impl Answer {
     #[track_caller]
-    fn assert_has(&self, subject: &str, status: &str, words: &str) {
+    pub fn assert_has(&self, subject: &str, status: &str, words: &str) {
         let fits =
             |it: &Check| it.subject == subject && it.status == status && it.text.contains(words);
         assert!(self.checks.iter().any(fits), "no {status} {subject} with {words:?}: {self:#?}");

@@ -61,11 +61,7 @@ impl Gpu {
     }
 
     fn heard(&self) -> Heard {
-        let recording = Recording::open(&self.job.path(RECORDING)).unwrap();
-        let [rank] = &recording.worlds.last().unwrap().ranks[..] else { panic!("not one rank") };
-        let mut heard = Heard::default();
-        heard.ledger = rank.replay(&mut heard).ledger;
-        heard
+        Heard::in_recording_of(&self.job)
     }
 
     #[track_caller]
@@ -77,10 +73,10 @@ impl Gpu {
 }
 
 #[derive(Default)]
-struct Heard {
-    kernels: Vec<Kernel>,
-    copies: Vec<MemoryCopy>,
-    calls: Vec<RuntimeCall>,
+pub struct Heard {
+    pub kernels: Vec<Kernel>,
+    pub copies: Vec<MemoryCopy>,
+    pub calls: Vec<RuntimeCall>,
     regions: Vec<Region>,
     ledger: Ledger,
 }
@@ -101,12 +97,20 @@ impl Observer for Heard {
 }
 
 impl Heard {
-    fn name(&self, id: NameId) -> &str {
+    pub fn in_recording_of(job: &Job) -> Self {
+        let recording = Recording::open(&job.path(RECORDING)).unwrap();
+        let [rank] = &recording.worlds.last().unwrap().ranks[..] else { panic!("not one rank") };
+        let mut heard = Heard::default();
+        heard.ledger = rank.replay(&mut heard).ledger;
+        heard
+    }
+
+    pub fn name(&self, id: NameId) -> &str {
         self.ledger.definitions.name(id)
     }
 
     /// The call that asked for some work, which cannot have begun after it.
-    fn cause(&self, correlation: u64, start: u64) -> &str {
+    pub fn cause(&self, correlation: u64, start: u64) -> &str {
         let call = self.calls.iter().find(|call| call.correlation == correlation).unwrap();
         assert!((call.start..call.start + 10_000_000).contains(&start), "{call:?}");
         self.name(call.name)

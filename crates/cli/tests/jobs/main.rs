@@ -28,6 +28,7 @@ mod nccl;
 mod nccl_plugin;
 mod neighbours;
 mod report;
+mod rocm;
 mod sampling;
 mod sentry;
 mod tools;

@@ -248,6 +248,16 @@ fn the_report_has_the_algorithm_and_the_device() {
 }
 
 #[test]
+fn rccls_ticks_become_nanoseconds() {
+    let replay = Replay::new(false);
+    let flags = [NCCL, "-DAS_RCCL", "-Wl,-rpath,$ORIGIN,--export-dynamic-symbol=hip*"];
+    replay.job.compile("cc", "nccl/replay.c", &flags);
+    let (heard, known) = (replay.record(&[], 4).durations(false), replay.durations());
+    assert_eq!(heard.len(), known.len());
+    assert!(heard.iter().zip(&known).all(|(heard, &known)| heard.abs_diff(known) < 10), "{heard:?}");
+}
+
+#[test]
 fn version_4_is_joined_by_likeness() {
     let replay = Replay::new(false);
     let heard = replay.record(&[], 4);

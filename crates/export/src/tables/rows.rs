@@ -229,10 +229,17 @@ impl<R: Rows> Observer for Scribe<'_, R> {
         let (now, name) = (lookup.rank.world_time(time), |id| lookup.definitions.name(id));
         match *activity {
             Activity::Kernel(Kernel {
-                start, duration, correlation, name, device, stream, ..
+                start,
+                duration,
+                correlation,
+                name,
+                device,
+                stream,
+                bytes,
+                ..
             }) => {
                 let [begin, end] = lookup.span(start, duration);
-                row!(self, Table::Kernels, begin, end; device, stream, lookup.kernel(name), begin, duration, correlation);
+                row!(self, Table::Kernels, begin, end; device, stream, lookup.kernel(name), begin, duration, correlation, (bytes != 0).then_some(bytes));
             }
             Activity::MemoryCopy(MemoryCopy {
                 start,

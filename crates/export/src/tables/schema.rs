@@ -50,7 +50,7 @@ tables! {
     }
     Kernels "kernels" {
         rank Integer, device Integer, stream Integer, name Text, start_ns Integer, time_ns Integer,
-        correlation Integer
+        correlation Integer, bytes Integer
     }
     Copies "copies" {
         rank Integer, device Integer, stream Integer, name Text, start_ns Integer, time_ns Integer,

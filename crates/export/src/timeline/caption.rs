@@ -131,6 +131,7 @@ impl<'a> Captions<'a> {
             );
             arguments.push(("shared_memory", Unsigned(kernel.shared_memory.into())));
         }
+        arguments.extend((kernel.bytes != 0).then_some(("bytes", Unsigned(kernel.bytes))));
         arguments.extend((full != short).then_some(("full_name", Label(full))));
         slice(short, "kernel", arguments)
     }

@@ -114,7 +114,7 @@ activities! {
             correlation: u64,
         }
         steady {
-            /// As the linker knows it.
+            /// As the linker knows it. One of RCCL's may be followed by its work: ` [AllReduce]`.
             name: NameId,
             device: u32,
             stream: u64,
@@ -125,6 +125,8 @@ activities! {
             registers: u32,
             /// Static and dynamic, in bytes for each block.
             shared_memory: u32,
+            /// Of the collectives that it carries out, where that is known. Otherwise 0.
+            bytes: u64,
         }
     }
 

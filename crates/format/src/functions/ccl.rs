@@ -32,6 +32,19 @@ pub fn ccl_reduction(code: u64) -> Option<&'static str> {
     ["ncclSum", "ncclProd", "ncclMax", "ncclMin", "ncclAvg"].get(code as usize).copied()
 }
 
+/// The first slots of the table that RCCL's public functions call through, which every release has.
+#[rustfmt::skip]
+pub const RCCL_TABLE: [&str; 37] = [
+    "ncclAllGather", "ncclAllReduce", "ncclAllToAll", "ncclAllToAllv", "ncclBroadcast", "ncclGather",
+    "ncclReduce", "ncclReduceScatter", "ncclScatter", "ncclSend", "ncclRecv",
+    "ncclRedOpCreatePreMulSum", "ncclRedOpDestroy", "ncclGroupStart", "ncclGroupEnd",
+    "ncclGetVersion", "ncclGetUniqueId", "ncclCommInitRank", "ncclCommInitAll",
+    "ncclCommInitRankConfig", "ncclCommFinalize", "ncclCommDestroy", "ncclCommAbort", "ncclCommSplit",
+    "ncclGetErrorString", "ncclGetLastError", "ncclCommGetAsyncError", "ncclCommCount",
+    "ncclCommCuDevice", "ncclCommUserRank", "ncclMemAlloc", "ncclMemFree",
+    "mscclLoadAlgo", "mscclRunAlgo", "mscclUnloadAlgo", "ncclCommRegister", "ncclCommDeregister",
+];
+
 type Row = (&'static str, Role, &'static str);
 
 const ROOTED: &str = "sendbuff recvbuff count datatype root comm stream";

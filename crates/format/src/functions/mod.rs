@@ -6,7 +6,7 @@ mod mpi;
 mod selection;
 mod signature;
 
-pub use ccl::{CCL_IN_PROGRESS, ccl_data_type, ccl_reduction};
+pub use ccl::{CCL_IN_PROGRESS, RCCL_TABLE, ccl_data_type, ccl_reduction};
 pub use family::MpiFamily;
 pub use selection::Selection;
 pub use signature::{Parameter, Slot, Type};

@@ -196,6 +196,7 @@ impl Reader<'_, '_> {
             block: arguments.block.parse().unwrap_or_default(),
             registers: arguments.registers.number().unwrap_or(0),
             shared_memory: arguments.shared_memory.number().unwrap_or(0),
+            bytes: 0,
         };
         if arguments.collective.text().is_some() {
             self.collectives.describe_kernel(self.process.kernels.len(), event, self.names);

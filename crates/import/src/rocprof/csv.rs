@@ -191,6 +191,7 @@ fn kernel(row: &Row, process: &mut Process, names: &mut Namer) -> Result<()> {
         block,
         registers: row.any(&["vgpr_count"])?,
         shared_memory: row.any(&["lds_block_size", "group_segment_size"])?,
+        bytes: 0,
     });
     Ok(())
 }

@@ -157,6 +157,7 @@ impl Output {
                 block: launch.workgroup_size.axes(),
                 registers: symbol.map_or(0, |symbol| symbol.arch_vgpr_count),
                 shared_memory: launch.group_segment_size,
+                bytes: 0,
             }
         };
         process.kernels.extend(self.dispatches.iter().map(&mut kernel));

@@ -79,6 +79,7 @@ fn kernel(row: &Row, names: &mut Namer) -> Kernel {
         block,
         registers: row.or_zero("vgpr_count"),
         shared_memory: row.or_zero("lds_size"),
+        bytes: 0,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Function, Vendor};
 use crate::{Error, Result, kernel};
-use rankscope_nvidia::Library;
+use rankscope_vendor::Library;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::path::Path;
 
@@ -86,7 +86,7 @@ impl Compiler {
 
     fn check(&self, function: &'static str, code: c_int) -> Result<()> {
         let failure =
-            || rankscope_nvidia::Error::Call { function, code, name: format!("error {code}") };
+            || rankscope_vendor::Error::Call { function, code, name: format!("error {code}") };
         if code == 0 { Ok(()) } else { Err(failure().into()) }
     }
 }

@@ -20,7 +20,6 @@ const ALREADY_ENABLED: c_int = 704;
 const MULTIPROCESSORS: (c_int, c_int) = (16, 63);
 const WARP_SIZE: (c_int, c_int) = (10, 87);
 const CUDA_CAPABILITY: [c_int; 2] = [75, 76];
-const HIP_WALL_CLOCK_KHZ: c_int = 10017;
 
 pub struct Device {
     driver: Rc<Driver>,
@@ -88,7 +87,9 @@ impl Device {
     pub fn nanoseconds_a_tick(&self) -> Result<u32> {
         Ok(match self.driver.vendor {
             Vendor::Nvidia => 1,
-            Vendor::Amd => 1_000_000 / self.attribute(HIP_WALL_CLOCK_KHZ)?.max(1),
+            Vendor::Amd => {
+                1_000_000 / self.attribute(rankscope_vendor::amd::hip::WALL_CLOCK_KHZ)?.max(1)
+            }
         })
     }
 
@@ -128,7 +129,7 @@ impl Device {
             }
         };
         match enabled {
-            Err(Error::Library(rankscope_nvidia::Error::Call {
+            Err(Error::Library(rankscope_vendor::Error::Call {
                 code: ALREADY_ENABLED, ..
             })) => Ok(true),
             other => other.map(|()| true),

@@ -2,7 +2,7 @@
 
 use super::{Function, Vendor};
 use crate::{Error, Result};
-use rankscope_nvidia::Library;
+use rankscope_vendor::Library;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 const AMD_MAJORS: [u32; 3] = [7, 6, 5];
@@ -125,6 +125,6 @@ impl Driver {
             (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into())
         };
         let name = name.unwrap_or_else(|| format!("error {code}"));
-        Err(rankscope_nvidia::Error::Call { function, code, name }.into())
+        Err(rankscope_vendor::Error::Call { function, code, name }.into())
     }
 }

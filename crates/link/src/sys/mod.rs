@@ -33,7 +33,7 @@ pub use device::{Device, Memory, Stream};
 pub use driver::Driver;
 
 use crate::Result;
-use rankscope_nvidia::Library;
+use rankscope_vendor::Library;
 use std::path::PathBuf;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

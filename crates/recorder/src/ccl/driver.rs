@@ -1,6 +1,7 @@
-//! Two questions for the GPU's driver, whether CUDA's or HIP's. Neither changes anything.
+//! A few questions for the GPU's driver, whether CUDA's or HIP's. None changes anything.
 
 use crate::loader;
+use rankscope_vendor::amd::hip::WALL_CLOCK_KHZ;
 use std::ffi::{CStr, c_int};
 
 #[derive(Clone, Copy)]
@@ -35,6 +36,23 @@ impl Driver {
         let mut device = 0;
         // SAFETY: it writes one `int`.
         (unsafe { self.current_device?(&mut device) } == 0).then_some(device as u32)
+    }
+
+    /// How long a tick of the timer that kernels read is. None if HIP will not say.
+    pub fn tick_ns(self) -> Option<u64> {
+        type Ask = unsafe extern "C" fn(*mut c_int, c_int, u32) -> c_int;
+        let is_amds = loader::find_anywhere(c"cuCtxGetDevice").is_none();
+        let ask = loader::find_anywhere(c"hipDeviceGetAttribute").filter(|_| is_amds);
+        let (Some(ask), mut kilohertz) = (ask, 0) else { return Some(1) };
+        // SAFETY: it has this type, and writes one `int`.
+        unsafe {
+            std::mem::transmute::<usize, Ask>(ask)(
+                &mut kilohertz,
+                WALL_CLOCK_KHZ,
+                self.current_device()?,
+            )
+        };
+        1_000_000u64.checked_div(kilohertz.try_into().ok()?)
     }
 
     pub fn is_capturing(self, stream: usize) -> bool {

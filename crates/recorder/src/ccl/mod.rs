@@ -1,15 +1,20 @@
 //! What an NCCL or RCCL call means.
 
+mod cargo;
 mod comms;
 mod driver;
 pub mod plugin;
 
+pub use cargo::Cargo;
+
 use crate::arguments::Arguments;
 use crate::call::Call;
+use crate::hook::Export;
 use crate::lineage::hash;
 use crate::loader::Module;
 use crate::log::Ending;
 use crate::process::Process;
+use crate::rocm::rccl_table;
 use crate::sizes::{self, Buffer, Seat};
 use rankscope_format::event::{NO_PEER, UNKNOWN_SIZE};
 use rankscope_format::functions::{
@@ -26,10 +31,17 @@ pub struct State {
     plugin: plugin::State,
 }
 
+impl State {
+    pub fn has_communicator(&self) -> bool {
+        self.comms.any()
+    }
+}
+
 /// What a thread keeps to itself, so that its calls take no lock.
 #[derive(Default)]
 pub struct Local {
     comm: comms::Recent,
+    cargo: Cargo,
     plugin: plugin::Local,
 }
 
@@ -47,7 +59,8 @@ impl Ccl {
         let find = |name: &CStr| {
             let address = library
                 .as_ref()
-                .and_then(|library| library.definition(name).or_else(|| library.symbol(name)));
+                .and_then(|library| library.definition(name).or_else(|| library.symbol(name)))
+                .or_else(|| rccl_table::real(Export::named(name.to_str().ok()?)?));
             // SAFETY: all four take a communicator and an `int *`.
             unsafe { std::mem::transmute::<usize, Query>(address.unwrap_or(0)) }
         };
@@ -110,6 +123,7 @@ impl Ccl {
             (call.enter.sent, call.enter.received) =
                 sizes(process, arguments, datatype, &seat, call.enter.peer);
         }
+        local.cargo.load(role, &call.enter);
     }
 
     #[inline(always)]

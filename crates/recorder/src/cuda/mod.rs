@@ -1,4 +1,4 @@
-//! `--gpu`: kernels, copies and runtime calls, through the job's own CUPTI.
+//! `--gpu` on NVIDIA's GPUs: kernels, copies and runtime calls, through the job's own CUPTI.
 
 mod callbacks;
 mod counters;
@@ -7,13 +7,14 @@ mod phase;
 mod scribe;
 mod tracing;
 
+use crate::gpu::is_wanted;
 use crate::loader::Module;
 use crate::process::Process;
 use crate::{clock, lifecycle, unnoticed};
 use phase::Phase;
 use rankscope_format::settings;
-use rankscope_nvidia::cupti::Cupti;
-use rankscope_nvidia::driver::Driver;
+use rankscope_vendor::nvidia::cupti::Cupti;
+use rankscope_vendor::nvidia::driver::Driver;
 use std::error::Error;
 use std::ffi::{CStr, c_int};
 use std::path::{Path, PathBuf};
@@ -36,10 +37,6 @@ pub struct Session {
     pid: u32,
     tracing: OnceLock<Tracing>,
     phase: Phase,
-}
-
-pub fn is_wanted() -> bool {
-    env::var_os(settings::OUTPUT).and(env::var_os(settings::GPU)).is_some()
 }
 
 /// What `--gpu` cannot record, because the user has given another tool our place.

@@ -1,12 +1,13 @@
 //! Restates CUPTI's records as activities.
 
 use super::{Session, counters};
+use crate::gpu::{ForeignClock, record};
 use crate::process::Process;
-use crate::{clock, sampling, thread, tools};
-use rankscope_format::activity::{Activity, CopyKind, Discarded, Kernel, MemoryCopy, RuntimeCall};
+use crate::{sampling, thread};
+use rankscope_format::activity::{CopyKind, Discarded, Kernel, MemoryCopy, RuntimeCall};
 use rankscope_format::definition::{Definition, Device};
 use rankscope_format::event::NameId;
-use rankscope_nvidia::cupti::{Call, CallId, Direction, Launch, Record, Tracer, Work};
+use rankscope_vendor::nvidia::cupti::{Call, CallId, Direction, Launch, Record, Tracer, Work};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::mem;
 
@@ -14,16 +15,12 @@ use std::mem;
 const MOST_HELD: usize = 1 << 16;
 /// What the names of calls that give the GPU work contain.
 const GIVES_WORK: [&str; 3] = ["Launch", "Memcpy", "Memset"];
-/// CUPTI's clock keeps its distance from ours until somebody sets the time. A smaller change than
-/// this is noise in the reading, and following it would make neighbouring kernels overlap.
-const CLOCK_STEP_NS: u64 = 50_000;
 
 pub struct Scribe<'a> {
     session: &'a Session,
     tracer: &'a Tracer,
     own_thread: u32,
-    /// Added to a time of CUPTI's, this gives `CLOCK_MONOTONIC`.
-    offset: u64,
+    clock: ForeignClock,
     /// A launcher that only counts the GPUs gets no log. So calls wait here until there is work.
     held: Option<Held>,
     call_names: FxHashMap<CallId, NameId>,
@@ -39,23 +36,13 @@ struct Held {
 
 impl<'a> Scribe<'a> {
     pub fn new(session: &'a Session, tracer: &'a Tracer) -> Self {
-        let (offset, call_names, devices, lost) = Default::default();
+        let (clock, call_names, devices, lost) = Default::default();
         let (own_thread, held) = (thread::id(), Some(Held::default()));
-        Self { session, tracer, own_thread, offset, held, call_names, devices, lost }
+        Self { session, tracer, own_thread, clock, held, call_names, devices, lost }
     }
 
-    /// Takes the tightest of a few readings, since any one may be interrupted.
     pub fn set_clock(&mut self) {
-        let ours = || clock::read(libc::CLOCK_MONOTONIC);
-        let attempt = |_| {
-            let (before, theirs, after) = (ours(), self.tracer.now().ok()?, ours());
-            Some((after - before, before.midpoint(after).wrapping_sub(theirs)))
-        };
-        if let Some((doubt, offset)) = (0..4).filter_map(attempt).min()
-            && (offset.wrapping_sub(self.offset) as i64).unsigned_abs() > CLOCK_STEP_NS + doubt
-        {
-            self.offset = offset;
-        }
+        self.clock.follow(|| self.tracer.now().ok());
     }
 
     pub fn write(&mut self, record: Record) {
@@ -89,7 +76,7 @@ impl<'a> Scribe<'a> {
     fn kernel(&mut self, work: &Work, launch: &Launch) {
         self.meet(work.device);
         let kernel = Kernel {
-            start: work.start.wrapping_add(self.offset),
+            start: self.clock.ours(work.start),
             duration: work.end.saturating_sub(work.start),
             correlation: work.correlation.into(),
             name: Process::get().name(launch.name.to_bytes()),
@@ -100,6 +87,7 @@ impl<'a> Scribe<'a> {
             block: launch.block,
             registers: launch.registers.into(),
             shared_memory: launch.shared_memory,
+            bytes: 0,
         };
         counters::with_times(kernel).into_iter().for_each(record);
     }
@@ -107,7 +95,7 @@ impl<'a> Scribe<'a> {
     fn copy(&mut self, work: &Work, kind: CopyKind, bytes: u64) {
         self.meet(work.device);
         record(MemoryCopy {
-            start: work.start.wrapping_add(self.offset),
+            start: self.clock.ours(work.start),
             duration: work.end.saturating_sub(work.start),
             correlation: work.correlation.into(),
             kind,
@@ -133,7 +121,7 @@ impl<'a> Scribe<'a> {
         }
         let name = || Process::get().name(self.tracer.call_name(call.id).as_bytes());
         record(RuntimeCall {
-            start: call.start.wrapping_add(self.offset),
+            start: self.clock.ours(call.start),
             duration: call.end.saturating_sub(call.start),
             correlation: call.correlation.into(),
             name: *self.call_names.entry(call.id).or_insert_with(name),
@@ -158,14 +146,6 @@ impl<'a> Scribe<'a> {
             }
         }
     }
-}
-
-pub fn record(activity: impl Into<Activity>) {
-    let activity = activity.into();
-    thread::record(|process, journal| {
-        journal.activity(activity);
-        tools::worked(process, &activity);
-    });
 }
 
 fn copy_kind(direction: Direction) -> CopyKind {

@@ -3,19 +3,15 @@
 use super::Session;
 use super::scribe::Scribe;
 use crate::background;
-use crate::process::{Process, lock};
-use rankscope_nvidia::cupti::{Reader, Tracer};
+use crate::gpu::{FLUSH_PERIOD, PATIENCE, note_unwritten};
+use crate::process::lock;
+use rankscope_vendor::nvidia::cupti::{Reader, Tracer};
 use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, TryRecvError, channel};
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
-
-/// A kill loses what has finished since the last flush.
-const FLUSH_PERIOD: Duration = Duration::from_millis(500);
-/// How long the job waits for the last records to be written.
-const PATIENCE: Duration = Duration::from_secs(5);
+use std::time::Instant;
 
 pub struct Tracing {
     pub tracer: Tracer,
@@ -45,10 +41,7 @@ impl Tracing {
         let ended = lock(&self.ended).recv_timeout(PATIENCE);
         if ended == Err(RecvTimeoutError::Timeout) {
             self.tracer.abandon();
-            Process::get().note(format!(
-                "its last kernels, copies and runtime calls may be missing, and are not counted as \
-                 lost: they were not written within {PATIENCE:?} of the end of tracing"
-            ));
+            note_unwritten();
         }
     }
 }

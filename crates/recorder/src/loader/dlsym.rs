@@ -7,8 +7,10 @@
 use super::{ASKED_FOR, Module, look_up, may_be_traced, next_definition, resolve_in_view, weak};
 use crate::annotations::roctx;
 use crate::arch::Returned;
-use crate::cuda::{self, other_tools};
+use crate::cuda::other_tools;
 use crate::hook::Export;
+use crate::{gpu, rocm};
+use rankscope_vendor::amd::sdk::CONFIGURE;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::*};
 
@@ -24,6 +26,12 @@ pub unsafe extern "C" fn redirect(
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     // SAFETY: `dlsym` requires a terminated name.
     let name = unsafe { CStr::from_ptr(name) };
+    if name == CONFIGURE
+        && handle == libc::RTLD_DEFAULT
+        && let Some(configure) = crate::unnoticed(|| rocm::offer(caller)).flatten()
+    {
+        return Returned(answer_with as *const () as usize, configure);
+    }
     let swap = || {
         // Not for every name: looking takes a lock that a forked child may find taken for good.
         if name.to_bytes().starts_with(b"PyInit_") || may_be_traced(name) {
@@ -33,6 +41,11 @@ pub unsafe extern "C" fn redirect(
     };
     let handle = std::panic::catch_unwind(swap).ok().flatten().unwrap_or(handle);
     Returned(next_definition(c"dlsym", &NEXT), handle as usize)
+}
+
+/// Stands in for `dlsym`, and is given the answer in place of the handle.
+extern "C" fn answer_with(address: usize) -> usize {
+    address
 }
 
 fn other_handle(handle: *mut c_void, name: &CStr, caller: usize) -> Option<*mut c_void> {
@@ -52,7 +65,7 @@ fn other_handle(handle: *mut c_void, name: &CStr, caller: usize) -> Option<*mut 
         return None;
     }
     // CUPTI's callers matter only if we use it too, and are not the caller.
-    if of_cupti.is_some() && (ours.range.contains(&caller) || !cuda::is_wanted()) {
+    if of_cupti.is_some() && (ours.range.contains(&caller) || !gpu::is_wanted()) {
         return None;
     }
     // Our export will do only if it leads to the very function that was asked for. A shim that

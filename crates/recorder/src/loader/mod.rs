@@ -43,6 +43,9 @@ pub fn note_first_modules() {
 
 /// The definition that a call of `export` from the code at `caller` is meant for.
 pub fn resolve(export: Export, caller: usize) -> Option<usize> {
+    if export.is_slot() {
+        return crate::rocm::rccl_table::real(export);
+    }
     resolve_name(&export.name(), &ASKED_FOR[export.0 as usize], caller)
 }
 

@@ -1,6 +1,6 @@
 //! The thread that samples GPUs, and what it asks of a vendor.
 
-use super::{gate, nvidia, record};
+use super::{amd, gate, nvidia, record};
 use crate::background;
 use crate::loader::Module;
 use crate::process::Process;
@@ -11,7 +11,7 @@ use std::panic::catch_unwind;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
-const VENDORS: &[Vendor] = &[nvidia::VENDOR];
+const VENDORS: &[Vendor] = &[nvidia::VENDOR, amd::VENDOR];
 
 /// How long the job may wait for a healthy library: to start or find a GPU, and to read a value.
 pub const TIME_TO_START: Duration = Duration::from_secs(2);
@@ -20,9 +20,9 @@ const STUCK_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Vendor {
     /// How the file name of its driver's library begins. Until the job loads that, nothing is done.
-    pub driver: &'static [u8],
-    /// None until the job has initialised the driver.
-    pub attach: fn() -> Option<Box<dyn Gpus>>,
+    pub driver: &'static str,
+    /// Takes that library's path. None until the job has initialised the driver.
+    pub attach: fn(&str) -> Option<Box<dyn Gpus>>,
 }
 
 /// A vendor's GPUs, by the numbers that the process knows them by. It calls through the [`gate`].
@@ -31,7 +31,7 @@ pub trait Gpus {
     /// None unless the process uses it. This must not make it do so.
     fn in_use(&self, number: u32) -> Option<Device>;
     /// An error is for the report. Without one, None means that there is no library to ask.
-    fn watch(&mut self, device: &Device) -> Result<Option<Meter>, String>;
+    fn watch(&mut self, number: u32, device: &Device) -> Result<Option<Meter>, String>;
 }
 
 /// Reads one of a GPU's metrics, if that GPU has it.
@@ -56,24 +56,26 @@ impl Watcher {
 }
 
 fn spawn() -> Option<SyncSender<()>> {
-    let is_loaded = |vendor: &&Vendor| {
-        let driver = Module::matching(|image| {
+    let loaded = |vendor: &'static Vendor| {
+        let mut driver = Module::matching(|image| {
             let mut parts = image.name.to_bytes().rsplit(|&byte| byte == b'/');
-            parts.next().is_some_and(|file| file.starts_with(vendor.driver))
+            parts.next().is_some_and(|file| file.starts_with(vendor.driver.as_bytes()))
         });
-        !driver.is_empty()
+        Some((vendor, driver.pop()?.path))
     };
-    let vendor = gate::pass(TIME_TO_READ, || VENDORS.iter().find(is_loaded))??;
+    let (vendor, driver) = gate::pass(TIME_TO_READ, || VENDORS.iter().find_map(loaded))??;
     let (requests, requested) = mpsc::sync_channel(1);
-    background::spawn("rankscope-gpu", move || drop(catch_unwind(|| run(vendor, requested))))
-        .ok()?;
+    background::spawn("rankscope-gpu", move || {
+        drop(catch_unwind(|| run(vendor, &driver, requested)))
+    })
+    .ok()?;
     Some(requests)
 }
 
-fn run(vendor: &Vendor, requested: Receiver<()>) {
+fn run(vendor: &Vendor, driver: &str, requested: Receiver<()>) {
     let (mut gpus, mut meters) = (None, BTreeMap::new());
     for () in requested {
-        gpus = gpus.or_else(vendor.attach);
+        gpus = gpus.or_else(|| (vendor.attach)(driver));
         let Some(gpus) = &mut gpus else { continue };
         for number in 0..gpus.count() {
             if !meters.contains_key(&number)
@@ -94,5 +96,5 @@ fn adopt(gpus: &mut dyn Gpus, number: u32, device: Device) -> Option<Meter> {
     let process = Process::get();
     process.define(&Definition::Device(number, device.clone()));
     let failed = |error| process.note(format!("GPU metrics are not sampled: {error}"));
-    gpus.watch(&device).map_err(failed).ok()?
+    gpus.watch(number, &device).map_err(failed).ok()?
 }

@@ -3,6 +3,7 @@
 //! The kernel's numbers are read on one thread, and each vendor's library is asked on another. Any
 //! of those may block, so the writer does none of it. With `--sample`, a third takes call stacks.
 
+mod amd;
 mod gate;
 mod gpu;
 mod hardware;

@@ -4,11 +4,11 @@ use super::gate;
 use super::gpu::{Gpus, Meter, TIME_TO_READ, TIME_TO_START, Vendor};
 use rankscope_format::activity::{Metric, Throttle};
 use rankscope_format::definition::Device;
-use rankscope_nvidia::driver::Driver;
-use rankscope_nvidia::nvml::{self, Clock, Nvml, clock_event::*};
-use rankscope_nvidia::{Error, Result};
+use rankscope_vendor::nvidia::driver::Driver;
+use rankscope_vendor::nvidia::nvml::{self, Clock, Nvml, clock_event::*};
+use rankscope_vendor::{Error, Result};
 
-pub const VENDOR: Vendor = Vendor { driver: b"libcuda.so", attach };
+pub const VENDOR: Vendor = Vendor { driver: "libcuda.so", attach };
 
 struct Nvidia {
     driver: Driver,
@@ -17,7 +17,7 @@ struct Nvidia {
     nvml: Option<Result<Nvml>>,
 }
 
-fn attach() -> Option<Box<dyn Gpus>> {
+fn attach(_: &str) -> Option<Box<dyn Gpus>> {
     let (count, driver) = gate::pass_to_start(TIME_TO_READ, || {
         let driver = Driver::loaded()?;
         // This fails until the job has called `cuInit`.
@@ -40,7 +40,7 @@ impl Gpus for Nvidia {
         })
     }
 
-    fn watch(&mut self, device: &Device) -> std::result::Result<Option<Meter>, String> {
+    fn watch(&mut self, _: u32, device: &Device) -> std::result::Result<Option<Meter>, String> {
         self.nvml = self.nvml.take().or_else(start_nvml);
         let found = match &self.nvml {
             None | Some(Err(Error::Load(_))) => None,

@@ -32,6 +32,8 @@ const MPI_BINDINGS: [&str; 9] = [
 const MPI_COMPONENTS: [&str; 2] = ["mca_", "libmca_"];
 const PYTHON_LIBRARIES: [&str; 4] = ["libtorch", "libffi", "_ctypes", "_cffi_backend"];
 const PYTHON_PACKAGES: [&str; 4] = ["/mpi4py/", "/cupy_backends/", "/cupy/", "/nccl/bindings/"];
+/// A public function of RCCL's only calls its slot, and the functions after it call other slots.
+const LONGEST_FORWARDER: usize = 512;
 
 impl Kind {
     /// # Safety
@@ -55,6 +57,15 @@ impl Kind {
             if is_named(&MPI_BINDINGS) || is_tool() {
                 // SAFETY: the caller's promise.
                 return Self::Binding(unsafe { Rule::at(module, pc) });
+            }
+        } else if export.is_slot() {
+            let public = module.definition(&export.without_twin().name());
+            if public.is_some_and(|start| (start..start + LONGEST_FORWARDER).contains(&pc)) {
+                // SAFETY: the caller's promise.
+                return Self::Binding(unsafe { Rule::at(module, pc) });
+            }
+            if is_named(&["librccl"]) {
+                return Self::Unrecorded;
             }
         } else if hook.home.contains(&pc) {
             return Self::Unrecorded;

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use rankscope_nvidia::counters::{Catalogue, Counter, explain, listed};
+use rankscope_vendor::filter::listed;
+use rankscope_vendor::nvidia::counters::{Catalogue, Counter, explain};
 use serde::Serialize;
 use serde_json::json;
 use wildmatch::WildMatch;

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rankscope_format::settings;
-use rankscope_nvidia::Error;
-use rankscope_nvidia::counters::{Catalogue, Profiler, explain};
-use rankscope_nvidia::cupti::Cupti;
-use rankscope_nvidia::driver::Driver;
+use rankscope_vendor::Error;
+use rankscope_vendor::nvidia::counters::{Catalogue, Profiler, explain};
+use rankscope_vendor::nvidia::cupti::Cupti;
+use rankscope_vendor::nvidia::driver::Driver;
 
 use super::check::{Check, Status};
 use super::gpu::ANY_DRIVER;
@@ -51,6 +51,10 @@ impl Local {
         });
         Ok(Self { profiler, chips })
     }
+}
+
+fn has_rocm() -> bool {
+    !super::rocm::sdks(&Places::gather(PROBER)).is_empty()
 }
 
 fn named_cupti() -> Option<PathBuf> {

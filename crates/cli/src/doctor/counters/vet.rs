@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
-use rankscope_nvidia::Error;
-use rankscope_nvidia::counters::{Catalogue, Plan, Unreadable, explain, listed};
+use rankscope_vendor::Error;
+use rankscope_vendor::filter::listed;
+use rankscope_vendor::nvidia::counters::{Catalogue, Plan, Unreadable, explain};
+use rankscope_vendor::nvidia::driver::Driver;
 use serde::{Deserialize, Serialize};
 
-use super::{Local, PROBER};
+use super::{Local, PROBER, has_rocm};
 use crate::{Failure, complain, text};
 
 const NEAR_NAMES: usize = 3;
@@ -49,7 +51,11 @@ pub fn before_job(list: &str, cupti: Option<&Path>) -> Result<(), Failure> {
 
 /// The child's side.
 pub fn execute(Options { list, cupti }: Options) -> Result<ExitCode> {
-    let verdict = Local::load(cupti.as_deref()).and_then(|local| judge(&local, &list));
+    let is_for_amd = cupti.is_none() && Driver::start().is_err() && has_rocm();
+    let verdict = match is_for_amd {
+        true => Ok(Verdict::Unchecked("only a running job can ask rocprofiler-sdk".into())),
+        false => Local::load(cupti.as_deref()).and_then(|local| judge(&local, &list)),
+    };
     let verdict = verdict.unwrap_or_else(|error| Verdict::Unchecked(explain(&error).0));
     println!("\n{}", serde_json::to_string(&verdict)?);
     Ok(ExitCode::SUCCESS)

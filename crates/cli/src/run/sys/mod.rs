@@ -201,7 +201,7 @@ pub fn local_date_and_time() -> String {
 }
 
 /// Whether the library is a tool that this release can run.
-pub fn check_tool(library: &rankscope_nvidia::Library) -> Result<(), String> {
+pub fn check_tool(library: &rankscope_vendor::Library) -> Result<(), String> {
     use rankscope_sdk::abi::{Description, SYMBOL};
     let symbol =
         library.function(SYMBOL).map_err(|_| format!("it has no {SYMBOL}, so it is no tool"))?;

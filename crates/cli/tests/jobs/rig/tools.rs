@@ -1,6 +1,7 @@
 //! Finds the programs that tests depend on.
 
 use std::env;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 /// A file in the Python environment that `cargo xtask setup` makes.
@@ -37,4 +38,16 @@ pub fn require(tool: impl AsRef<Path>) -> Option<PathBuf> {
 pub fn cuda_headers() -> Option<PathBuf> {
     let header = |name| in_wheel(&format!("nvidia/cu13/include/{name}"));
     header("cuda.h").and(header("nvml.h"))?.parent().map(PathBuf::from)
+}
+
+/// A real trace. They are not in the repository: `RANKSCOPE_TEST_SAMPLES` names their folder.
+pub fn sample(name: &str) -> Option<PathBuf> {
+    let beside = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/samples");
+    let path =
+        Path::new(&env::var_os("RANKSCOPE_TEST_SAMPLES").unwrap_or(beside.into())).join(name);
+    if !path.exists() {
+        // The harness hides what `eprintln!` writes.
+        let _ = writeln!(std::io::stderr(), "skipped: there is no sample {name}");
+    }
+    path.exists().then_some(path)
 }

@@ -32,6 +32,14 @@ static long now(void) {
     return time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
+#ifdef AS_RCCL
+enum { TICK_NS = 10 };
+#define cuCtxGetDevice hipGetDevice
+int hipDeviceGetAttribute(int *kilohertz, int which, int device) { return *kilohertz = 1000000 / TICK_NS, 0; }
+#else
+enum { TICK_NS = 1 };
+#endif
+
 // As much of CUDA's driver as the recorder asks for.
 int cuCtxGetDevice(int *device) { return *device = 3, 0; }
 int cuStreamIsCapturing(void *stream, int *status) { return *status = capturing, 0; }
@@ -107,7 +115,7 @@ static long channel_start(Line *l) {
         }
         shifts[l->parent] = now() - first - (getenv("STALE") && count == atol(getenv("STALE"))) * 1000000000;
     }
-    return when_due(l->words[1] + (shifts[l->id] = shifts[l->parent]));
+    return when_due(l->words[1] + (shifts[l->id] = shifts[l->parent])) / TICK_NS;
 }
 
 static void start(Line *l) {
@@ -137,7 +145,7 @@ static void raise_event(Line *l) {
     if (!strcmp(l->verb, "start") && is_wanted(l->type))
         start(l);
     if (!strcmp(l->verb, "state") && handles[l->id])
-        plugin->state(handles[l->id], l->type, &(uint64_t){shifts[l->id] ? when_due(l->parent + shifts[l->id]) : l->parent});
+        plugin->state(handles[l->id], l->type, &(uint64_t){shifts[l->id] ? when_due(l->parent + shifts[l->id]) / TICK_NS : l->parent});
     if (!strcmp(l->verb, "stop") && handles[l->id])
         plugin->stop(handles[l->id]);
     if (!strcmp(l->verb, "finalize") && plugin)

@@ -56,13 +56,23 @@ struct Mode {
     /// NCCL 2.29 and later may carry out broadcasts in a way that they do not report.
     may_hide_broadcasts: bool,
     driver: Driver,
+    /// NCCL's times are in nanoseconds, and RCCL's in ticks.
+    tick_ns: u64,
 }
 
 impl Mode {
     fn choose(version: u32) -> Self {
         let is_set = |name| std::env::var_os(name).is_some();
         let launches = if version > 4 { kind::KERNEL_LAUNCH } else { 0 };
-        let timing = if is_set(settings::NO_GPU_TIMING) { 0 } else { kind::KERNEL_CH | launches };
+        let driver = Driver::find();
+        let tick_ns = driver.tick_ns();
+        if tick_ns.is_none() {
+            let note =
+                "RCCL's operations have no GPU times: HIP did not give the rate of its timer";
+            Process::get().note(note.into());
+        }
+        let is_timed = tick_ns.is_some() && !is_set(settings::NO_GPU_TIMING);
+        let timing = if is_timed { kind::KERNEL_CH | launches } else { 0 };
         let detail = if is_set(settings::NCCL_DETAIL) { kind::PROXY_STEP } else { 0 };
         let may_hide_broadcasts = version > 5
             && std::env::var_os(settings::NCCL_ALLGATHERV).is_none_or(|value| value != "0");
@@ -70,7 +80,8 @@ impl Mode {
             version,
             mask: kind::COLL | kind::P2P | timing | detail,
             may_hide_broadcasts,
-            driver: Driver::find(),
+            driver,
+            tick_ns: tick_ns.unwrap_or(1),
         }
     }
 
@@ -84,6 +95,10 @@ impl Mode {
 }
 
 impl State {
+    fn gpu_time(&self, ticks: u64) -> GpuTime {
+        GpuTime(ticks.wrapping_mul(self.mode.get().map_or(1, |mode| mode.tick_ns)))
+    }
+
     /// Says why GPU times will be missing, if NCCL has made a communicator without us.
     pub fn check_loaded(&self, process: &Process) {
         if self.mode.get().is_none() && Driver::find().is_loaded() {
@@ -264,7 +279,7 @@ fn start_on_proxy(context: Word, kind: u64, parent: Handle, event: &Descriptor) 
             match (kind, parent) {
                 (kind::KERNEL_CH, Handle::Operation(operation)) => {
                     let abi::KernelCh { channel, timer } = event.of.kernel_ch;
-                    plugin.flights.start(journal, operation, channel, GpuTime(timer))
+                    plugin.flights.start(journal, operation, channel, plugin.gpu_time(timer))
                 }
                 // With PXN, this process forwards for another, whose operations it does not know.
                 (
@@ -296,7 +311,7 @@ unsafe extern "C" fn record_event_state(handle: Word, state: c_int, argument: *m
         {
             let has_detail = plugin.mode.get().is_some_and(|mode| mode.has_detail());
             thread::record(|_, journal| {
-                plugin.flights.stop(journal, operation, channel, GpuTime(timer), has_detail)
+                plugin.flights.stop(journal, operation, channel, plugin.gpu_time(timer), has_detail)
             });
         }
         (Handle::Proxy(step), Some(&bytes)) => {

@@ -4,9 +4,10 @@ use crate::process::Process;
 use crate::thread;
 use rankscope_format::activity::{Counted, Number};
 use rankscope_format::event::NameId;
-use rankscope_nvidia::Result;
-use rankscope_nvidia::counters::{Catalogue, Meter, Plan, Profiler, Value, listed};
-use rankscope_nvidia::driver::Context;
+use rankscope_vendor::Result;
+use rankscope_vendor::filter::listed;
+use rankscope_vendor::nvidia::counters::{Catalogue, Meter, Plan, Profiler, Value};
+use rankscope_vendor::nvidia::driver::Context;
 use rustc_hash::FxHashMap;
 
 /// Changing groups costs as much as a dozen measurements. So once a kernel has had each, one may

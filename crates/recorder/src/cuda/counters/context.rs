@@ -4,7 +4,7 @@ use super::bench::Bench;
 use super::flight::{Flight, Obstacle};
 use super::gate::{Gate, Shut};
 use crate::process::lock;
-use rankscope_nvidia::counters::{Stream, Streams};
+use rankscope_vendor::nvidia::counters::{Stream, Streams};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};

@@ -1,8 +1,8 @@
 //! What a context has in flight. CUPTI waits for all of it before it measures a kernel, and that
 //! wait has no end if the work needs something that this thread has yet to do.
 
-use rankscope_nvidia::Result;
-use rankscope_nvidia::counters::{Event, Stream, Streams};
+use rankscope_vendor::Result;
+use rankscope_vendor::nvidia::counters::{Event, Stream, Streams};
 use rustc_hash::FxHashMap;
 
 /// With more marks than this, those of streams that have drained are dropped.

@@ -3,7 +3,7 @@
 use crate::loader::Module;
 use crate::process::{Process, lock};
 use rankscope_format::event::NameId;
-use rankscope_nvidia::counters::{self, is_communication_kernel, is_communication_library};
+use rankscope_vendor::filter::{self, is_communication_kernel, is_communication_library};
 use rustc_hash::FxHashMap;
 use std::ffi::CStr;
 use std::sync::{Arc, Mutex};
@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 const MAX_FRAMES: usize = 64;
 
 pub struct Kernels {
-    filter: counters::Kernels,
+    filter: filter::Kernels,
     /// By the driver's handle.
     known: Mutex<FxHashMap<usize, Arc<Kernel>>>,
 }
@@ -25,7 +25,7 @@ pub struct Kernel {
 
 impl Kernels {
     pub fn new(globs: &str) -> Self {
-        Self { filter: counters::Kernels::new(globs), known: Mutex::default() }
+        Self { filter: filter::Kernels::new(globs), known: Mutex::default() }
     }
 
     pub fn is_empty(&self) -> bool {

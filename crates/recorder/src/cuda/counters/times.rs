@@ -2,7 +2,7 @@
 //! measurement. The trace's record and the measurement may arrive in either order.
 
 use super::bench::Dispatch;
-use crate::cuda::scribe;
+use crate::gpu;
 use crate::process::lock;
 use rankscope_format::activity::Kernel;
 use rankscope_format::event::NameId;
@@ -48,7 +48,7 @@ impl Times {
         let mut halves = lock(&self.0);
         if let Some(Half::Traced(kernel)) = halves.remove(&dispatch.correlation) {
             drop(halves);
-            scribe::record(timing.given_to(kernel));
+            gpu::record(timing.given_to(kernel));
         } else {
             halves.insert(dispatch.correlation, Half::Timed(timing));
         }

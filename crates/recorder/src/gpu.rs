@@ -1,0 +1,69 @@
+//! What `--gpu` has in common between the vendors' tracers.
+
+use crate::process::Process;
+use crate::{clock, thread, tools};
+use rankscope_format::activity::Activity;
+use rankscope_format::definition::Device;
+use rankscope_format::settings;
+use rankscope_vendor::amd::PciAddress;
+use std::time::Duration;
+use std::{env, fs};
+
+/// A kill loses what has finished since the last flush.
+pub const FLUSH_PERIOD: Duration = Duration::from_millis(500);
+/// How long the job waits for the last records to be written.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+/// A tracer's clock keeps its distance from ours until somebody sets the time. A smaller change
+/// than this is noise in the reading, and following it would make neighbouring kernels overlap.
+const CLOCK_STEP_NS: u64 = 50_000;
+
+pub fn is_wanted() -> bool {
+    env::var_os(settings::OUTPUT).and(env::var_os(settings::GPU)).is_some()
+}
+
+pub fn record(activity: impl Into<Activity>) {
+    let activity = activity.into();
+    thread::record(|process, journal| {
+        journal.activity(activity);
+        tools::worked(process, &activity);
+    });
+}
+
+pub fn note_unwritten() {
+    Process::get().note(format!(
+        "its last kernels, copies and runtime calls may be missing, and are not counted as lost: \
+         they were not written within {PATIENCE:?} of the end of tracing"
+    ));
+}
+
+/// Only some of AMD's cards have a serial number, so one is known by its place.
+pub fn amd_device(name: String, address: PciAddress) -> Device {
+    let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    Device { name, uuid: format!("{address}@{}", host.trim()) }
+}
+
+#[derive(Default)]
+pub struct ForeignClock {
+    offset: u64,
+}
+
+impl ForeignClock {
+    /// Takes the tightest of a few readings, since any one may be interrupted.
+    pub fn follow(&mut self, read: impl Fn() -> Option<u64>) {
+        let ours = || clock::read(libc::CLOCK_MONOTONIC);
+        let attempt = |_| {
+            let (before, theirs, after) = (ours(), read()?, ours());
+            Some((after - before, before.midpoint(after).wrapping_sub(theirs)))
+        };
+        if let Some((doubt, offset)) = (0..4).filter_map(attempt).min()
+            && (offset.wrapping_sub(self.offset) as i64).unsigned_abs() > CLOCK_STEP_NS + doubt
+        {
+            self.offset = offset;
+        }
+    }
+
+    /// One of its times, on `CLOCK_MONOTONIC`.
+    pub fn ours(&self, theirs: u64) -> u64 {
+        theirs.wrapping_add(self.offset)
+    }
+}

@@ -1,0 +1,190 @@
+//! `--counters` on AMD's GPUs: which dispatches are measured, and what their values add up to.
+
+use super::symbols;
+use crate::ccl::Cargo;
+use crate::gpu::record;
+use crate::process::{Process, lock};
+use rankscope_format::activity::{self, Number};
+use rankscope_format::event::NameId;
+use rankscope_format::settings;
+use rankscope_vendor::amd::sdk::{Counted, Launch, Sdk};
+use rankscope_vendor::filter::{Dispatches, Kernels, listed};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::{env, mem};
+
+#[derive(Default)]
+pub struct Counters(OnceLock<Mutex<Books>>);
+
+#[derive(Default)]
+struct Books {
+    filter: Kernels,
+    range: Dispatches,
+    /// By agent: the configurations that together have all the counters.
+    plans: FxHashMap<u64, Vec<u64>>,
+    names: FxHashMap<u64, String>,
+    kernels: FxHashMap<u64, Kernel>,
+    /// How many dispatches the filter has let through.
+    passed: u64,
+    /// The place among those of each that is being measured, by the SDK's id.
+    open: FxHashMap<u64, u64>,
+    left_to_communicate: u64,
+    have_ended: bool,
+}
+
+struct Kernel {
+    is_wanted: bool,
+    communicates: bool,
+    turns: usize,
+}
+
+/// One dispatch's values, as they arrive.
+pub struct Reading {
+    id: u64,
+    correlation: u64,
+    kernel: NameId,
+    device: u32,
+    missing: u64,
+    sums: BTreeMap<u64, f64>,
+}
+
+pub fn are_wanted() -> bool {
+    env::var_os(settings::COUNTERS).is_some()
+}
+
+pub fn note_failure(cause: impl std::fmt::Display) {
+    Process::get().note(format!("counters are not read: {cause}"));
+}
+
+impl Counters {
+    fn books(&self) -> MutexGuard<'_, Books> {
+        lock(self.0.get_or_init(|| {
+            let setting = |name| env::var(name).unwrap_or_default();
+            let filter = Kernels::new(&setting(settings::COUNTER_KERNELS));
+            let range = setting(settings::COUNTER_DISPATCHES).parse().unwrap_or_default();
+            Mutex::new(Books { filter, range, ..Books::default() })
+        }))
+    }
+
+    /// To be called from inside the dispatch.
+    pub fn choose(&self, sdk: &Sdk, launch: &Launch) -> Option<u64> {
+        // Opening the log may load libraries, which must not happen under the lock.
+        Process::get().log()?;
+        let books = &mut *self.books();
+        let kernel = books.kernels.entry(launch.kernel).or_insert_with(|| {
+            let symbol = symbols::of(launch.kernel);
+            let is_wanted = books.filter.includes(&symbol.name);
+            Kernel { is_wanted, communicates: symbol.communicates(), turns: 0 }
+        });
+        if !kernel.is_wanted {
+            return None;
+        }
+        if kernel.communicates || Cargo::of_this_thread().is_some() {
+            books.left_to_communicate += 1;
+            return None;
+        }
+        let place = books.passed;
+        books.passed += 1;
+        if !books.range.0.contains(&place) {
+            return None;
+        }
+        let make = || plan(sdk, launch.agent, &mut books.names);
+        let plan = books.plans.entry(launch.agent).or_insert_with(make);
+        let config = plan[kernel.turns.checked_rem(plan.len())?];
+        kernel.turns += 1;
+        books.open.insert(launch.id, place);
+        Some(config)
+    }
+
+    pub fn record(&self, Reading { id, correlation, kernel, device, sums, .. }: Reading) {
+        let mut books = self.books();
+        let Some(dispatch) = books.open.remove(&id) else { return };
+        let named =
+            sums.into_iter().filter_map(|(id, sum)| Some((books.names.get(&id)?.clone(), sum)));
+        let named = Vec::from_iter(named);
+        drop(books);
+        for (name, sum) in named {
+            let value = if sum as u64 as f64 == sum {
+                Number::Integer(sum as u64)
+            } else {
+                Number::Real(sum)
+            };
+            let counter = Process::get().name(name.as_bytes());
+            record(activity::Counted { dispatch, correlation, counter, kernel, device, value });
+        }
+    }
+
+    /// True once, when the last of `--counter-dispatches` has been read.
+    pub fn have_just_ended(&self) -> bool {
+        let mut books = self.books();
+        books.passed > *books.range.0.end()
+            && books.open.is_empty()
+            && !mem::replace(&mut books.have_ended, true)
+    }
+
+    pub fn report(&self) {
+        let books = self.books();
+        let counts = [
+            (books.left_to_communicate, "of communication kernels, which must not run alone"),
+            (books.open.len() as u64, "for which the SDK gave none"),
+        ];
+        drop(books);
+        let parts = counts
+            .iter()
+            .filter(|(count, _)| *count != 0)
+            .map(|(count, why)| format!("{count} {why}"));
+        let parts = Vec::from_iter(parts).join("; ");
+        if !parts.is_empty() {
+            Process::get().note(format!("launches without counters: {parts}"));
+        }
+    }
+}
+
+/// Puts each counter into the first group that has room for it. No kernel runs twice, so the groups
+/// take turns.
+fn plan(sdk: &Sdk, agent: u64, names: &mut FxHashMap<u64, String>) -> Vec<u64> {
+    let Ok(known) = sdk.counters_of(agent).map_err(note_failure) else { return Vec::new() };
+    let (process, mut groups) = (Process::get(), Vec::<(Vec<u64>, u64)>::new());
+    for name in listed(&env::var(settings::COUNTERS).unwrap_or_default()) {
+        let Some(&(id, _)) = known.iter().find(|(_, known)| known == name) else {
+            process.note(format!("its GPU has no counter '{name}'; `rocprofv3 -L` lists them"));
+            continue;
+        };
+        names.insert(id, name.into());
+        let joined = groups.iter_mut().any(|group| {
+            let ids = [&group.0[..], &[id]].concat();
+            group.0.contains(&id)
+                || sdk.configure(agent, &ids).map(|config| *group = (ids, config)).is_ok()
+        });
+        if !joined {
+            match sdk.configure(agent, &[id]) {
+                Ok(config) => groups.push((vec![id], config)),
+                Err(error) => _ = process.note(format!("{name} is left out: {error}")),
+            }
+        }
+    }
+    if groups.len() > 1 {
+        let count = groups.len();
+        process.note(format!(
+            "its counters need {count} passes, so each kernel's launches take turns"
+        ));
+    }
+    groups.into_iter().map(|(_, config)| config).collect()
+}
+
+impl Reading {
+    pub fn new(counted: &Counted, kernel: NameId, device: u32) -> Self {
+        let &Counted { values: missing, correlation, launch: Launch { id, .. }, .. } = counted;
+        Self { id, correlation, kernel, device, missing, sums: BTreeMap::new() }
+    }
+
+    /// Adds one hardware instance's value. Returns whether that was the last.
+    pub fn add(&mut self, counter: Option<u64>, value: f64) -> bool {
+        if let Some(counter) = counter {
+            *self.sums.entry(counter).or_default() += value;
+        }
+        self.missing = self.missing.saturating_sub(1);
+        self.missing == 0
+    }
+}

@@ -1,0 +1,155 @@
+//! `--gpu` on AMD's GPUs: the recorder as a tool of rocprofiler-sdk.
+
+mod counters;
+mod flusher;
+pub mod rccl_table;
+mod scribe;
+mod symbols;
+
+use crate::ccl::Cargo;
+use crate::loader::{self, Module};
+use crate::process::{Process, lock};
+use crate::{gpu, unnoticed};
+use counters::Counters;
+use flusher::Flusher;
+use rankscope_vendor::amd::sdk::{
+    self, Configured, Launch, Listener, Record, Sdk, Service, Version,
+};
+use rankscope_vendor::{Error, Library};
+use scribe::Scribe;
+use std::env;
+use std::ffi::{CStr, c_char, c_int};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock};
+
+/// The SDK starts once, and a forked child inherits that. So these two are not the process's.
+static SDK: OnceLock<Sdk> = OnceLock::new();
+static SERVICES: OnceLock<Services> = OnceLock::new();
+
+struct Services {
+    tracing: Service,
+    counting: Option<Service>,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// Set when the process first loads code onto a GPU. A launcher that only counts them has none.
+    flusher: OnceLock<Flusher>,
+    /// Only the SDK's thread takes it.
+    scribe: Mutex<Scribe>,
+    counters: Counters,
+}
+
+impl State {
+    pub fn has_used_a_gpu(&self) -> bool {
+        self.flusher.get().is_some()
+    }
+}
+
+/// What `dlsym` answers for [`sdk::CONFIGURE`]. The name is not exported, since ROCm would then load
+/// the SDK into every job, and abort those that have none. `asker` is the code that wants to know.
+pub fn offer(asker: usize) -> Option<usize> {
+    if !gpu::is_wanted() {
+        return None;
+    }
+    match find_sdk(asker) {
+        Ok(_) => Some(configure as *const () as usize),
+        Err(error) => {
+            let fix = "install rocprofiler-sdk, or set ROCPROFILER_REGISTER_LIBRARY to its library";
+            decline(format_args!("{error}; {fix}"));
+            None
+        }
+    }
+}
+
+/// Looks only where ROCm would: an SDK of another release might not fit the job's runtime.
+fn find_sdk(asker: usize) -> Result<Library, Error> {
+    let loaded = loader::find_anywhere(c"rocprofiler_create_context").and_then(Module::containing);
+    if let Some(module) = loaded {
+        return Library::open(module.path);
+    }
+    let named = env::var_os("ROCPROFILER_REGISTER_LIBRARY").filter(|path| !path.is_empty());
+    let beside = Module::containing(asker).map(|it| Path::new(&it.path).with_file_name(sdk::NAME));
+    let path = named.map(PathBuf::from).or(beside.filter(|path| path.exists()));
+    Library::open_for_all(path.unwrap_or(sdk::NAME.into()))
+}
+
+fn decline(cause: impl std::fmt::Display) {
+    Process::get().note(format!("its kernels were not traced: {cause}"));
+}
+
+unsafe extern "C" fn configure(
+    version: u32,
+    text: *const c_char,
+    _priority: u32,
+    client: *mut *const c_char,
+) -> Option<&'static Configured> {
+    static TOOL: Configured =
+        Configured { size: size_of::<Configured>(), initialise, finalise, data: 0 };
+    unnoticed(|| {
+        let bound = find_sdk(text.addr()).and_then(|library| Sdk::bind(library, Version(version)));
+        let sdk = bound.map_err(decline).ok()?;
+        // SAFETY: `client` is this call's.
+        unsafe { sdk.introduce(client, c"rankscope") };
+        SDK.set(sdk).ok().map(|()| &TOOL)
+    })?
+}
+
+extern "C" fn initialise(_: usize, _: usize) -> c_int {
+    let start = || {
+        let sdk = SDK.get()?;
+        let tracing = sdk.trace::<Recorder>().map_err(decline).ok()?;
+        let counting = counters::are_wanted().then(|| sdk.count::<Recorder>());
+        let counting = counting.and_then(|it| it.map_err(counters::note_failure).ok());
+        SERVICES.set(Services { tracing, counting }).ok()
+    };
+    unnoticed(start).flatten().map_or(-1, |()| 0)
+}
+
+/// The SDK's exit handler runs before ours, which closes the log.
+extern "C" fn finalise(_: usize) {
+    unnoticed(|| {
+        let process = Process::existing()?;
+        process.rocm.flusher.get()?.finish();
+        process.rocm.counters.report();
+        Some(())
+    });
+}
+
+fn flush() -> Option<()> {
+    let (sdk, Services { tracing, counting }) = (SDK.get()?, SERVICES.get()?);
+    tracing.flush(sdk);
+    counting.inspect(|counting| counting.flush(sdk));
+    if Process::get().rocm.counters.have_just_ended() {
+        counting.inspect(|counting| counting.stop(sdk));
+    }
+    Some(())
+}
+
+struct Recorder;
+
+impl Listener for Recorder {
+    fn symbol(kernel: u64, name: &CStr, registers: u32) {
+        unnoticed(|| {
+            symbols::add(kernel, name, registers);
+            Process::get().rocm.flusher.get_or_init(|| Flusher::start(|| _ = flush()));
+        });
+    }
+
+    fn label() -> u64 {
+        Cargo::of_this_thread().map_or(0, Cargo::to_word)
+    }
+
+    fn counters_for(launch: &Launch) -> Option<u64> {
+        unnoticed(|| Process::get().rocm.counters.choose(SDK.get()?, launch))?
+    }
+
+    fn batch(records: impl Iterator<Item = Record>, dropped: u64) {
+        let process = Process::get();
+        unnoticed(|| SDK.get().map(|sdk| lock(&process.rocm.scribe).write(sdk, records, dropped)));
+    }
+
+    fn rccl_table(slots: &mut [usize]) {
+        rccl_table::take_over(slots);
+    }
+}
