@@ -254,7 +254,10 @@ fn rccls_ticks_become_nanoseconds() {
     replay.job.compile("cc", "nccl/replay.c", &flags);
     let (heard, known) = (replay.record(&[], 4).durations(false), replay.durations());
     assert_eq!(heard.len(), known.len());
-    assert!(heard.iter().zip(&known).all(|(heard, &known)| heard.abs_diff(known) < 10), "{heard:?}");
+    assert!(
+        heard.iter().zip(&known).all(|(heard, &known)| heard.abs_diff(known) < 10),
+        "{heard:?}"
+    );
 }
 
 #[test]
