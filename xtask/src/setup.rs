@@ -8,6 +8,7 @@ use xshell::{Shell, cmd};
 use crate::project;
 
 const TEST_PACKAGES: &[&str] = &[
+    "chromium",
     "g++",
     "gfortran",
     "hipcc",
@@ -19,13 +20,19 @@ const TEST_PACKAGES: &[&str] = &[
     "libmpich-dev",
     "libopenmpi-dev",
     "mpich",
+    "munge",
     "nodejs",
     "openmpi-bin",
+    "otf2-tools",
     "python3-venv",
+    "slurm-client",
+    "slurmctld",
+    "slurmd",
 ];
 
 pub fn for_tests(sh: &Shell) -> Result<()> {
-    system_packages(sh, TEST_PACKAGES)?;
+    let java = (!succeeds(cmd!(sh, "java -version"))).then_some("default-jre-headless");
+    system_packages(sh, &Vec::from_iter(TEST_PACKAGES.iter().copied().chain(java)))?;
     if !succeeds(cmd!(sh, "cargo fmt --version")) || !succeeds(cmd!(sh, "cargo clippy --version")) {
         cmd!(sh, "rustup component add rustfmt clippy").run()?;
     }

@@ -4,7 +4,9 @@
 #![forbid(unsafe_code)]
 
 pub mod annotations;
+pub mod breakdown;
 pub mod clocks;
+pub mod diff;
 pub mod evidence;
 pub mod findings;
 pub mod gpu;

@@ -4,9 +4,12 @@ use crate::clocks::{Sampler, Sightings};
 use crate::gpu::unions::{Arrivals, Interval};
 use rankscope_format::activity::{Activity, Metric, Throttle};
 use rankscope_format::definition::Thread;
-use rankscope_format::ledger::Observer;
-use rankscope_trace::{History, World};
+use rankscope_format::event::CommId;
+use rankscope_format::ledger::{CommEntry, Ledger, Observer};
+use rankscope_trace::{History, Rank, World};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// By device. Unlike totals, it covers only the records that are still in the log.
@@ -24,10 +27,22 @@ pub(crate) struct Throttling {
     pub by_reason: BTreeMap<&'static str, u64>,
 }
 
+/// All that it takes to number a rank's communicators, and to align its clock.
+#[derive(Serialize, Deserialize)]
+pub struct Digest {
+    wall_ns: u64,
+    comms: FxHashMap<CommId, CommEntry>,
+    sightings: Sightings,
+}
+
 /// Every rank's history and survey, in the order of the world's ranks, on all cores.
 pub fn read(world: &World) -> (Vec<History>, Vec<Survey>) {
+    read_some(world, &world.ranks)
+}
+
+pub fn read_some(world: &World, ranks: &[Rank]) -> (Vec<History>, Vec<Survey>) {
     let has_one_clock = world.clocks() == 1;
-    let each = world.ranks.par_iter().map(|rank| {
+    let each = ranks.par_iter().map(|rank| {
         let mut survey = Survey::default();
         if has_one_clock {
             return (rank.replay(&mut survey), survey);
@@ -36,6 +51,22 @@ pub fn read(world: &World) -> (Vec<History>, Vec<Survey>) {
         (history, Survey { sightings, ..survey })
     });
     each.unzip()
+}
+
+impl Digest {
+    pub fn of(history: &History, survey: &Survey) -> Self {
+        let (comms, sightings) =
+            (history.ledger.definitions.comms.clone(), survey.sightings.clone());
+        Self { wall_ns: history.wall_ns, comms, sightings }
+    }
+
+    /// They stand in for the rank's own where its events are not wanted.
+    pub fn unpack(self) -> (History, Survey) {
+        let mut ledger = Ledger::default();
+        ledger.definitions.comms = self.comms;
+        let survey = Survey { sightings: self.sightings, ..Survey::default() };
+        (History::new(ledger, self.wall_ns, Vec::new()), survey)
+    }
 }
 
 impl Observer for Survey {

@@ -11,6 +11,10 @@ use rankscope_import::{FORMATS, Files, Job};
 use crate::{Failure, complain, text};
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  rankscope import pytorch-traces/ -o job
+  rankscope import nccl_trace_rank_* -o hang")]
 pub struct Options {
     /// Traces or dumps of one job, or folders that hold them
     #[arg(required = true, value_name = "PATH")]

@@ -2,10 +2,14 @@
 
 #![deny(unsafe_code)]
 
+mod diff;
 mod doctor;
 mod export;
 mod import;
 mod link;
+mod manual;
+mod progress;
+mod query;
 mod recording;
 mod report;
 mod run;
@@ -21,7 +25,18 @@ use clap::{CommandFactory, Parser};
 
 /// Tells you which rank made an MPI or NCCL/RCCL job slow or stuck, and where
 #[derive(Parser)]
-#[command(name = "rankscope", version)]
+#[command(
+    name = "rankscope",
+    version,
+    after_help = "\
+Examples:
+  rankscope run -- mpirun -n 4 ./solver
+  rankscope report --html report.html
+  rankscope status --watch
+
+Exit status: 0 on success, 1 on failure, 2 for wrong usage, and 3 if status finds the job in
+trouble or diff passes its threshold. run exits as its job did."
+)]
 enum Command {
     /// Run a job and record its MPI and NCCL/RCCL calls
     Run(Box<run::Options>),
@@ -29,6 +44,10 @@ enum Command {
     Report(report::Options),
     /// Say whether a job is stuck, and which rank is to blame
     Status(status::Options),
+    /// Show what changed between two runs
+    Diff(diff::Options),
+    /// Ask a recording a question in SQL
+    Query(query::Options),
     /// Convert a recording for another tool
     Export(export::Options),
     /// Make a recording of another tool's traces
@@ -37,6 +56,11 @@ enum Command {
     Link(link::Options),
     /// Show what can be recorded here, and why not
     Doctor(doctor::Options),
+    /// Print a script that completes commands in a shell
+    Completions(manual::Completions),
+    /// Print the manual page
+    #[command(after_help = "Example:\n  rankscope man | man -l -")]
+    Man,
     #[command(hide = true)]
     Probe(doctor::probe::Options),
     #[command(hide = true)]
@@ -62,10 +86,14 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(options) => run::execute(*options),
         Command::Report(options) => report::execute(options),
         Command::Status(options) => status::execute(options),
+        Command::Diff(options) => diff::execute(options),
+        Command::Query(options) => query::execute(options),
         Command::Export(options) => export::execute(options),
         Command::Import(options) => import::execute(options),
         Command::Link(options) => link::execute(options),
         Command::Doctor(options) => doctor::execute(options),
+        Command::Completions(options) => manual::completions(options),
+        Command::Man => manual::man(),
         Command::Probe(options) => doctor::probe::execute(options),
         Command::VetCounters(options) => doctor::counters::vet::execute(options),
         Command::VetTool(options) => run::tools::execute(options),

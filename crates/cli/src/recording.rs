@@ -2,18 +2,19 @@
 
 use std::cell::OnceCell;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rankscope_analysis::clocks::{self, ClockRow};
 use rankscope_analysis::evidence;
 use rankscope_analysis::survey::{self, Survey};
 use rankscope_analysis::traffic::Traffic;
+use rankscope_export::timeline::Source;
 use rankscope_format::layout;
 use rankscope_trace::{History, Membership, Recording, Symbols, World};
 use tempfile::TempDir;
 
-use crate::{Failure, import, text};
+use crate::{Failure, complain, import, progress, text};
 
 #[derive(clap::Args)]
 pub struct Choice {
@@ -25,6 +26,15 @@ pub struct Choice {
     world: Option<usize>,
     #[arg(skip)]
     imported: OnceCell<TempDir>,
+}
+
+/// One world of a recording, of which only the ends of the logs have been read.
+pub struct Picked {
+    pub dir: PathBuf,
+    pub world: World,
+    pub number: usize,
+    pub worlds: usize,
+    pub warnings: Vec<String>,
 }
 
 /// One world of a recording, read through once.
@@ -44,12 +54,22 @@ pub struct Opened {
 }
 
 impl Choice {
-    pub fn open(&self) -> Result<Opened> {
-        self.find().map(|(recording, world)| Opened::new(recording, world))
+    pub fn new(paths: Vec<PathBuf>, world: Option<usize>) -> Self {
+        Self { paths, world, imported: OnceCell::new() }
     }
 
-    /// Reads only the two ends of each log.
-    pub fn find(&self) -> Result<(Recording, Option<usize>)> {
+    pub fn pick(&self) -> Result<Picked> {
+        self.find().map(|(recording, world)| Picked::from(recording, world))
+    }
+
+    /// That of the first path given, which is not the recording's own if it had to be imported.
+    pub fn name(&self, dir: &Path) -> String {
+        let path = self.paths.first().map_or(dir, PathBuf::as_path);
+        let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+        path.file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
+    fn find(&self) -> Result<(Recording, Option<usize>)> {
         let recording = Recording::open(&self.dir()?)?;
         let worlds = recording.worlds.len();
         if let Some(asked) = self.world.filter(|&asked| asked >= worlds.max(1)) {
@@ -82,14 +102,9 @@ impl Choice {
 }
 
 impl Opened {
-    /// `number` must be one of the recording's worlds. None is the last.
-    pub fn new(recording: Recording, number: Option<usize>) -> Self {
-        let Recording { dir, worlds: all, mut warnings } = recording;
-        let worlds = all.len();
-        let number = number.unwrap_or(worlds.saturating_sub(1));
-        let mut world = all.into_iter().nth(number).unwrap_or_default();
-        world.listen_for_heartbeats();
-        let (histories, mut surveys) = survey::read(&world);
+    pub fn read(Picked { dir, mut world, number, worlds, mut warnings }: Picked) -> Self {
+        let (histories, mut surveys) =
+            progress::during("reading", &world.ranks, 1, || survey::read(&world));
         let clocks = clocks::align(&mut world, &histories, &mut surveys);
         let membership = Membership::new(&world, &histories);
         let symbols =
@@ -123,6 +138,47 @@ impl Opened {
             warnings,
         }
     }
+
+    pub fn source(&self) -> Source<'_> {
+        let Self { world, histories, membership, symbols, warnings, .. } = self;
+        Source { world, histories, membership, symbols, warnings }
+    }
+}
+
+impl Picked {
+    /// `number` must be one of the recording's worlds. None is the last. This takes up to 2.5 s if
+    /// a rank on another host is silent.
+    pub fn from(recording: Recording, number: Option<usize>) -> Self {
+        let Recording { dir, worlds: all, warnings } = recording;
+        let worlds = all.len();
+        let number = number.unwrap_or(worlds.saturating_sub(1));
+        let mut world = all.into_iter().nth(number).unwrap_or_default();
+        world.listen_for_heartbeats();
+        Self { dir, world, number, worlds, warnings }
+    }
+
+    /// For commands that make nothing of an empty recording.
+    pub fn with_calls(self) -> Result<Self> {
+        let dir = self.dir.display();
+        ensure!(
+            !self.world.ranks.is_empty(),
+            "{dir} holds no calls\n  try: rankscope report {dir}, which gives the likely cause"
+        );
+        Ok(self)
+    }
+
+    pub fn mention_other_worlds(&self) {
+        let Self { number, worlds, .. } = self;
+        if *worlds > 1 {
+            complain(format_args!(
+                "this is world {number} of {worlds}, counted from 0; --world N picks another"
+            ));
+        }
+    }
+}
+
+pub fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| complain(format_args!("warning: {}", text::plain(warning))));
 }
 
 fn newest_here() -> Result<PathBuf> {

@@ -1,5 +1,7 @@
 //! The tables as a folder of CSV files, with their columns' types in `columns.json`.
 
+pub use csv::Writer;
+
 use crate::tables::{Cell, Rows, Table};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -11,7 +13,7 @@ use std::path::Path;
 const ACTIVE: [char; 7] = ['=', '+', '-', '@', '\t', '\r', '\''];
 
 pub struct Csv {
-    files: BTreeMap<Table, csv::Writer<File>>,
+    files: BTreeMap<Table, Writer<File>>,
     pub rows: u64,
 }
 
@@ -19,7 +21,7 @@ impl Csv {
     pub fn create(folder: &Path, tables: &[Table]) -> io::Result<Self> {
         let (mut files, mut types) = (BTreeMap::new(), BTreeMap::new());
         for &table in tables {
-            let mut file = csv::Writer::from_path(folder.join(format!("{}.csv", table.name())))?;
+            let mut file = Writer::from_path(folder.join(format!("{}.csv", table.name())))?;
             file.write_record(table.columns().iter().map(|(name, _)| name))?;
             files.insert(table, file);
             types.insert(
@@ -32,7 +34,7 @@ impl Csv {
     }
 
     pub fn finish(&mut self) -> io::Result<()> {
-        self.files.values_mut().try_for_each(csv::Writer::flush)
+        self.files.values_mut().try_for_each(Writer::flush)
     }
 }
 
@@ -43,18 +45,20 @@ impl Rows for Csv {
 
     fn add(&mut self, table: Table, row: &[Cell]) -> io::Result<()> {
         let Some(file) = self.files.get_mut(&table) else { return Ok(()) };
-        for cell in row {
-            match *cell {
-                Cell::Null => file.write_field(""),
-                Cell::Integer(value) => file.write_field(itoa::Buffer::new().format(value)),
-                Cell::Real(value) => file.write_field(format!("{value:?}")),
-                Cell::Text(text) if text.starts_with(ACTIVE) => {
-                    file.write_field(format!("'{text}"))
-                }
-                Cell::Text(text) => file.write_field(text),
-            }?;
-        }
         self.rows += 1;
-        Ok(file.write_record(None::<&str>)?)
+        write_row(file, row)
     }
+}
+
+pub fn write_row(file: &mut Writer<impl io::Write>, row: &[Cell]) -> io::Result<()> {
+    for cell in row {
+        match *cell {
+            Cell::Null => file.write_field(""),
+            Cell::Integer(value) => file.write_field(itoa::Buffer::new().format(value)),
+            Cell::Real(value) => file.write_field(format!("{value:?}")),
+            Cell::Text(text) if text.starts_with(ACTIVE) => file.write_field(format!("'{text}")),
+            Cell::Text(text) => file.write_field(text),
+        }?;
+    }
+    Ok(file.write_record(None::<&str>)?)
 }

@@ -1,13 +1,17 @@
 //! Writes a trace in other tools' formats: a module for each, which knows nothing of the others.
 //!
 //! [`timeline`] decides what a picture of a job shows. [`perfetto`] and [`chrome`] only spell it.
-//! [`tables`] and [`csv`] are such a pair too.
-#![forbid(unsafe_code)]
+//! [`tables`] does the same for [`csv`], [`parquet`] and [`sqlite`].
+#![deny(unsafe_code)]
 
 pub mod chrome;
 pub mod csv;
 pub mod folded;
+pub mod otf2;
 mod output;
+pub mod parquet;
 pub mod perfetto;
+pub mod prometheus;
+pub mod sqlite;
 pub mod tables;
 pub mod timeline;

@@ -29,6 +29,11 @@ impl Ranks {
         self.0.last().map_or(0, |run| run.start.wrapping_add(run.len))
     }
 
+    /// None for a member of another world.
+    pub fn iter(&self) -> impl Iterator<Item = Option<u32>> {
+        (0..self.len()).map(|position| self.get(position))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -40,7 +40,7 @@ pub use kernel_names::{is_communication_kernel, kernel_name, short_kernel_name};
 pub use membership::{Endpoint, Membership, Route};
 pub use process::End;
 pub use recording::{Error, Recording};
-pub use replay::{Glimpse, History, Player, Presence};
+pub use replay::{Glimpse, History, Player, Presence, bytes_played};
 pub use rescue::{owner_of_new_ring, rescue_rings};
 pub use stacks::{Stack, StackFunction, as_called};
 pub use symbols::{Place, Symbols};

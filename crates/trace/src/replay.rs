@@ -19,10 +19,18 @@ use std::io::{self, ErrorKind};
 use std::ops::ControlFlow::{Break, Continue};
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Heartbeats are tiny, and a larger block is read whole in any case.
 const READ_AT_ONCE: usize = 4 << 10;
 const READ_AT_ONCE_TO_THE_END: usize = 64 << 10;
+
+static BYTES_PLAYED: AtomicU64 = AtomicU64::new(0);
+
+/// Of all logs, by all threads. It is for progress bars: see [`crate::Rank::log_bytes`].
+pub fn bytes_played() -> u64 {
+    BYTES_PLAYED.load(Relaxed)
+}
 
 /// All that is known of a rank once its events have been read.
 pub struct History {
@@ -191,6 +199,8 @@ impl<'a> Player<'a> {
             }
             Continue(())
         });
+        let reached = walked.as_ref().map_or(range.end, |&offset| offset);
+        BYTES_PLAYED.fetch_add(reached.saturating_sub(range.start), Relaxed);
         match walked {
             Ok(offset) if offset < range.end => range.start = offset,
             Ok(_) => drop(unread.pop_front()),

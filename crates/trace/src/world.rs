@@ -6,7 +6,9 @@ use crate::{ClockErrors, Timescale};
 use rankscope_format::ledger::{Definitions, Observer};
 use rankscope_format::process::{Bookmark, Identity, Import};
 use rayon::prelude::*;
+use rustc_hash::FxBuildHasher;
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -77,6 +79,17 @@ impl World {
         self.clock_errors = errors;
     }
 
+    /// Changes whenever one of its logs does. None while they may change at any moment.
+    pub fn stamp(&self) -> Option<u64> {
+        let of_rank = |rank: &Rank| {
+            let ring = rank.process.ring_path().is_some();
+            (rank.end != End::Running)
+                .then(|| FxBuildHasher.hash_one((rank.stem(), rank.log_bytes(), ring)))
+        };
+        let stamps: Option<Vec<_>> = self.ranks.par_iter().map(of_rank).collect();
+        Some(FxBuildHasher.hash_one((env!("CARGO_PKG_VERSION"), stamps?)))
+    }
+
     pub fn import(&self) -> Option<&Import> {
         self.ranks.first()?.identity.import.as_ref()
     }
@@ -141,6 +154,12 @@ impl Rank {
     /// The inverse of [`world_time`](Self::world_time).
     pub fn own_time(&self, world_time: u64) -> u64 {
         self.scale.own(world_time.min(i64::MAX as u64) as i64).max(0) as u64
+    }
+
+    /// How much a [`replay`](Self::replay) reads.
+    pub fn log_bytes(&self) -> u64 {
+        let size = |&segment: &u32| Some(self.process.segment_path(segment).metadata().ok()?.len());
+        self.process.segments.iter().filter_map(size).sum()
     }
 
     /// Begins the names of its files.

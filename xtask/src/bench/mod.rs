@@ -54,6 +54,8 @@ enum Benchmark {
     Analysis,
     /// Time and memory of `status --json` on a large simulated job that is stuck
     Status,
+    /// Time and memory of the exports and of `query`, on a simulated job
+    Export,
     /// Time and memory of importing PyTorch traces, beside Holistic Trace Analysis
     Import,
 }
@@ -90,6 +92,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
                 application(rig()?, "LAMMPS, 256 atoms on 2 ranks", &lammps)
             }
             Benchmark::Hpcc => application(rig()?, "HPC Challenge, N=1000 on 2 ranks", &["hpcc"]),
+            Benchmark::Export => scale::export(sh),
             Benchmark::Import => import::run(sh),
             Benchmark::Analysis => scale::analysis(sh, &options.scale),
             Benchmark::Status => scale::status(sh, &options.scale),

@@ -11,7 +11,7 @@ use clap::{Args, ValueEnum};
 use rankscope_simulator::patterns::{self, Exchange};
 use rankscope_simulator::{CommKind, Delay, Job, MILLISECOND, Machine, Program, Truth};
 use serde_json::{Value, json};
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use super::table::Table;
 use crate::{project, setup};
@@ -97,6 +97,36 @@ pub fn status(sh: &Shell, options: &Options) -> Result<Table> {
     checked(table)
 }
 
+/// On one core, but for the queries. The job has about 10 million calls.
+pub fn export(sh: &Shell) -> Result<Table> {
+    let rankscope = prepare(sh)?;
+    let program = patterns::halo(&[4, 4, 4], WORK, 64 << 10, Exchange::Waitall);
+    let recording = Recording::of(sh, "export", &job(program, 25_000_000), |_| 0)?;
+    let (job, scratch) = (&recording.folder, sh.create_temp_dir()?);
+    let mut table = table("64 ranks", "Million events a CPU second");
+    let mut add = |name: &str, command: Cmd| {
+        let run = timed(sh, command)?;
+        let speed = format!("{:.1}", recording.events / 1e6 / run.cpu_seconds);
+        table.row(row(name.into(), &recording, &run, speed));
+        anyhow::Ok(())
+    };
+    for format in ["perfetto", "parquet", "sqlite", "otf2"] {
+        let out = scratch.path().join(format);
+        add(format, cmd!(sh, "taskset -c 0 {rankscope} export {job} --format {format} -o {out}"))?;
+        sh.remove_path(out)?;
+    }
+    let grouping = "SELECT name, sum(count), sum(time_ns) FROM calls GROUP BY name";
+    let counting = "SELECT count(*), max(time_ns) FROM calls";
+    for (name, sql) in
+        [("First query, grouping", grouping), ("The same again", grouping), ("A scan", counting)]
+    {
+        add(name, cmd!(sh, "{rankscope} query {job} {sql} --json"))?;
+    }
+    let is_kept = |path: &&PathBuf| path.extension().is_some_and(|end| end == "sqlite");
+    sh.read_dir(job)?.iter().filter(is_kept).try_for_each(|path| sh.remove_path(path))?;
+    Ok(table)
+}
+
 impl Options {
     fn ranks(&self, default: u32) -> Result<u32> {
         let ranks = self.ranks.unwrap_or(default);
@@ -155,17 +185,22 @@ struct Run {
 }
 
 fn measure(sh: &Shell, rankscope: &Path, command: &str, recording: &Path) -> Result<Run> {
+    timed(sh, cmd!(sh, "{rankscope} {command} {recording} --json"))
+}
+
+fn timed(sh: &Shell, command: Cmd) -> Result<Run> {
     let script = r#"ulimit -n 1024 && exec /usr/bin/time --format '%e %U %S %M' "$@""#;
-    let words = cmd!(sh, "sh -c {script} - {rankscope} {command} {recording} --json");
+    let inner = std::process::Command::from(command);
+    let words = cmd!(sh, "sh -c {script} -").arg(inner.get_program()).args(inner.get_args());
     let output = words.quiet().ignore_status().output()?;
     let stderr = String::from_utf8_lossy(&output.stderr);
     // `status` exits with 3 when the job is stuck.
-    ensure!(matches!(output.status.code(), Some(0 | 3)), "{command} failed:\n{stderr}");
+    ensure!(matches!(output.status.code(), Some(0 | 3)), "{inner:?} failed:\n{stderr}");
     let figures = stderr.lines().last().unwrap_or_default().split(' ').map(str::parse);
     let [seconds, user, system, kibibytes] = figures.collect::<Result<Vec<f64>, _>>()?[..] else {
         bail!("no times in:\n{stderr}");
     };
-    let json = serde_json::from_slice(&output.stdout)?;
+    let json = serde_json::from_slice(&output.stdout).unwrap_or_default();
     Ok(Run { json, seconds, cpu_seconds: user + system, peak_bytes: kibibytes * 1024.0 })
 }
 

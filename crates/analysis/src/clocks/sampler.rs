@@ -16,6 +16,7 @@ use rankscope_format::functions::{Api, Function, FunctionId, Mode, Role};
 use rankscope_format::ledger::{Call, Direction, Ledger, Moment, Observer, Operation, Transfer};
 use rankscope_trace::{History, Rank, World};
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde::{Deserialize, Serialize};
 use std::hash::BuildHasher;
 
 /// How many ends of messages all ranks keep together. They keep half as many of collectives.
@@ -23,7 +24,7 @@ const ROOM: usize = 1 << 20;
 const MOST_ROOM_FOR_ONE: usize = 1 << 15;
 
 /// One end of an exchange. Times count from the start of its clock's first rank.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Sighting {
     /// The same at all of the exchange's ends.
     pub key: u64,
@@ -44,7 +45,7 @@ impl Sighting {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Sightings {
     pub list: Vec<Sighting>,
     /// The own time at which the surviving log begins.

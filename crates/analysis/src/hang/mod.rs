@@ -56,6 +56,20 @@ pub enum Verdict {
     Unknown,
 }
 
+impl Verdict {
+    pub const ALL: [(Self, &str); 9] = [
+        (Self::Finished, "finished"),
+        (Self::Running, "running"),
+        (Self::Deadlock, "deadlock"),
+        (Self::Absent, "absent"),
+        (Self::Mismatch, "mismatch"),
+        (Self::Died, "died"),
+        (Self::Stalled, "stalled"),
+        (Self::Killed, "killed"),
+        (Self::Unknown, "unknown"),
+    ];
+}
+
 pub struct Diagnosis {
     pub verdict: Verdict,
     pub culprits: Vec<u32>,

@@ -62,6 +62,8 @@ pub struct PartyTotals {
     pub split: Split,
     /// Its work, by the site that it followed and the site that it led to.
     pub gaps: FxHashMap<(SiteIndex, SiteIndex), u64>,
+    /// Its own waiting, by when that was.
+    pub waited: Timeline,
     /// The waiting of which it is the root cause, by when that ended.
     pub caused: Timeline,
     /// The part of that which it caused by being late itself, by where it was late.

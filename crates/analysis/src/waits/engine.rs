@@ -184,6 +184,7 @@ impl<'a> Engine<'a> {
         let is_counted = self.period.has(step.time) && !account.is_paused();
         if is_counted {
             self.sites[step.site as usize].split.add(reason, wait, transfer);
+            account.totals.waited.spread(self.period, relief.unwrap_or(step.time), wait);
         }
         let end = if last.comm == FINALE { relief.unwrap_or(blocked.since) } else { step.time };
         account.catch_up(end, step.site);

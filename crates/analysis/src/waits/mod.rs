@@ -16,6 +16,7 @@ mod links;
 mod listeners;
 mod meetings;
 mod messages;
+mod over_time;
 mod path;
 mod postings;
 mod queue;
@@ -27,6 +28,7 @@ mod stream;
 
 pub(crate) use account::PartyTotals;
 pub(crate) use links::{Link, Links};
+pub use over_time::OverTime;
 pub use path::{Doing, Leg};
 pub use roster::{Party, Site};
 pub use rows::{CriticalPath, Efficiency, WaitRows};
@@ -210,6 +212,16 @@ impl Timeline {
     fn add(&mut self, period: Period, time: u64, amount: u64) {
         let bin = &mut self.0[period.bin_of(time)];
         *bin = bin.saturating_add(amount);
+    }
+
+    /// Adds a stretch of time that lasted until `end` to each bin that it lies in.
+    fn spread(&mut self, period: Period, mut end: u64, mut length: u64) {
+        while length > 0 && end > period.start {
+            let bin = period.bin_of(end - 1);
+            let inside = length.min(end - period.time_of(bin));
+            self.0[bin] = self.0[bin].saturating_add(inside);
+            (end, length) = (end - inside, length - inside);
+        }
     }
 
     pub fn sum(&self, bins: std::ops::Range<usize>) -> u64 {

@@ -30,6 +30,10 @@ use self::probe::Prober;
 use self::search::Places;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  rankscope doctor /scratch/me
+  rankscope doctor --counters 'dram__*'")]
 pub struct Options {
     /// The folder that you would record in
     #[arg(default_value = ".")]

@@ -31,13 +31,35 @@ impl Folder {
         self.draft.path()
     }
 
-    /// It replaces files of the same names, and leaves any others.
-    pub fn keep(self) -> io::Result<()> {
-        fs::read_dir(&self.draft)?.try_for_each(|file| {
-            let file = file?;
-            fs::rename(file.path(), self.path.join(file.file_name()))
-        })
+    /// It replaces files of the same names. Of others, it removes only the stale ones in the folders
+    /// that it brings.
+    pub fn keep(self, is_stale: impl Fn(&str) -> bool) -> io::Result<()> {
+        for entry in fs::read_dir(&self.draft)? {
+            let (from, to) = entry.map(|it| (it.path(), self.path.join(it.file_name())))?;
+            if from.is_dir() {
+                merge(&from, &to, &is_stale)?;
+            } else {
+                fs::rename(from, to)?;
+            }
+        }
+        Ok(())
     }
+}
+
+fn merge(from: &Path, to: &Path, is_stale: impl Fn(&str) -> bool) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    for old in fs::read_dir(to)? {
+        let old = old?;
+        // Another shard may remove it first.
+        if old.file_name().to_str().is_some_and(&is_stale)
+            && let Err(error) = fs::remove_file(old.path())
+            && error.kind() != ErrorKind::NotFound
+        {
+            return Err(error);
+        }
+    }
+    fs::read_dir(from)?
+        .try_for_each(|new| new.and_then(|new| fs::rename(new.path(), to.join(new.file_name()))))
 }
 
 pub enum Destination {
@@ -63,6 +85,13 @@ impl Destination {
         let mut draft = tempfile::Builder::new();
         draft.prefix(".rankscope-").permissions(Permissions::from_mode(0o666));
         Ok(Self::Draft(draft.tempfile_in(path.parent().unwrap_or(&path))?, path))
+    }
+
+    pub fn draft(&self) -> Option<&Path> {
+        match self {
+            Self::Draft(draft, _) => Some(draft.path()),
+            Self::Stream(_) => None,
+        }
     }
 
     pub fn file(&self) -> &File {
@@ -93,19 +122,26 @@ fn descriptor_named_by(path: &Path) -> Option<u32> {
     links.find(is_descriptor)?.file_name()?.to_str()?.parse().ok()
 }
 
-pub fn explain(path: &Path, error: io::Error) -> anyhow::Error {
+/// `option` is the one that gave the path.
+pub fn explain(path: &Path, option: &str, error: io::Error) -> anyhow::Error {
     // The error's own text would name the temporary file.
     let (cause, next_step) = match error.kind() {
-        ErrorKind::NotFound => {
-            ("its folder does not exist".into(), "make the folder, or give -o another path")
+        ErrorKind::NotFound => (
+            "its folder does not exist".into(),
+            format!("make the folder, or give {option} another path"),
+        ),
+        ErrorKind::IsADirectory => {
+            ("it is a folder".into(), format!("give {option} the name of a file"))
         }
-        ErrorKind::IsADirectory => ("it is a folder".into(), "give -o the name of a file"),
-        ErrorKind::AlreadyExists => ("it is a file".into(), "give -o the name of a folder"),
+        ErrorKind::AlreadyExists => {
+            ("it is a file".into(), format!("give {option} the name of a folder"))
+        }
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => (
             "there is no room for it".into(),
-            "another disk, or less of the job with --ranks, --from and --to",
+            "another disk, or less of the job with export's --ranks, --from and --to".into(),
         ),
-        kind => (kind.to_string(), "give -o a path that you can write to"),
+        ErrorKind::Other => (error.to_string(), "another disk".into()),
+        kind => (kind.to_string(), format!("give {option} a path that you can write to")),
     };
     anyhow!("cannot write {}: {cause}\n  try: {next_step}", path.display())
 }

@@ -1,107 +1,66 @@
 //! `rankscope export`.
 
-mod destination;
+pub mod destination;
+mod options;
+mod shard;
 
-use std::path::{Path, PathBuf};
+pub use options::Options;
+
+use std::io;
+use std::path::Path;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::thread;
 
-use anyhow::{Result, bail, ensure};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use anyhow::{Result, anyhow, bail, ensure};
 use rankscope_analysis::RankSet;
 use rankscope_export::chrome::Chrome;
 use rankscope_export::csv::Csv;
-use rankscope_export::folded;
+use rankscope_export::otf2::{self, Otf2};
+use rankscope_export::parquet::{self, Shard};
 use rankscope_export::perfetto::Perfetto;
-use rankscope_export::tables::{self, Table};
-use rankscope_export::timeline::{self, Cut, Source};
+use rankscope_export::timeline::{self, Cut};
+use rankscope_export::{folded, prometheus, sqlite, tables};
 
 use self::destination::{Destination, Folder, explain};
-use crate::recording::{Choice, Opened};
-use crate::{Failure, complain, text};
+use self::options::Format;
+use crate::recording::{Opened, Picked, warn};
+use crate::status::Status;
+use crate::{Failure, complain, progress, text};
 
-#[derive(clap::Args)]
-pub struct Options {
-    #[command(flatten)]
-    recording: Choice,
-    /// What to write
-    #[arg(long)]
-    format: Format,
-    /// The file to write, or - for stdout. For tables, a folder
-    #[arg(short, long, value_name = "PATH")]
-    output: PathBuf,
-    /// Only these tables, such as calls,regions
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = table())]
-    tables: Vec<Table>,
-    /// Only these ranks, such as 0-3,8
-    #[arg(long)]
-    ranks: Option<RankSet>,
-    /// Leave out what ended before this time since the job began, such as 1.5s
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    from: Option<u64>,
-    /// Leave out what began after this time, such as 2m30s
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    to: Option<u64>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    /// A timeline for ui.perfetto.dev
-    Perfetto,
-    /// The same timeline as Chrome's JSON trace events
-    Chrome,
-    /// Sampled call stacks, for flame graphs
-    Folded,
-    /// Tables of events, a file for each
-    Csv,
-}
+/// How often a timeline reads each log.
+const PASSES_FOR_TIMELINE: u64 = 5;
 
 pub fn execute(options: Options) -> Result<ExitCode> {
-    let Options { recording, format, output, tables, ranks, from, to } = options;
-    let cut = Cut { ranks, from: from.unwrap_or(0), to: to.unwrap_or(u64::MAX) };
-    if cut.from > cut.to {
-        let (from, to) = (text::duration(cut.from), text::duration(cut.to));
-        let message = format!(
-            "--from {from} is after --to {to}\n  try: swap them; both count from the job's start"
-        );
-        return Err(Failure::usage(message).into());
-    }
-    let is_stdout = output.as_os_str() == "-";
-    match (format, is_stdout, tables.is_empty()) {
-        (Format::Csv, true, _) => {
-            bail!(Failure::usage("tables go in a folder\n  try: -o tables".into()))
-        }
-        (Format::Csv, ..) | (_, _, true) => {}
-        _ => bail!(Failure::usage("this format has no tables\n  try: --format csv".into())),
-    }
-    let shown_as = if is_stdout { Path::new("stdout") } else { &output };
-    let export = Export { recording: &recording, cut: &cut, output: &output, shown_as };
-    match format {
-        Format::Perfetto | Format::Chrome => export.timeline(format),
+    let export = Export { cut: options.checked_cut()?, options };
+    match export.options.format {
+        Format::Perfetto | Format::Chrome => export.timeline(),
         Format::Folded => export.folded(),
-        Format::Csv => export.csv(if tables.is_empty() { Table::ALL } else { &tables }),
+        Format::Csv => export.csv(),
+        Format::Parquet => export.parquet(),
+        Format::Sqlite => export.sqlite(),
+        Format::Otf2 => export.otf2(),
+        Format::Prometheus => export.prometheus(),
     }?;
     Ok(ExitCode::SUCCESS)
 }
 
-struct Export<'a> {
-    recording: &'a Choice,
-    cut: &'a Cut,
-    output: &'a Path,
-    shown_as: &'a Path,
+struct Export {
+    options: Options,
+    cut: Cut,
 }
 
-impl Export<'_> {
-    fn timeline(&self, format: Format) -> Result<()> {
-        let destination = self.written(Destination::open(self.output))?;
-        let (opened, cut) = (self.open()?, self.cut);
-        let summary = self.written(match format {
-            Format::Chrome => {
-                timeline::draw(&source(&opened), cut, &mut Chrome::new(destination.file()))
-            }
-            _ => timeline::draw(&source(&opened), cut, &mut Perfetto::new(destination.file())),
-        })?;
-        warn(&summary.warnings);
+impl Export {
+    fn timeline(&self) -> Result<()> {
+        let destination = self.written(Destination::open(&self.options.output))?;
+        let (opened, cut) = (self.open()?, &self.cut);
+        let summary =
+            self.write(&opened, cut, PASSES_FOR_TIMELINE, || match self.options.format {
+                Format::Chrome => {
+                    timeline::draw(&opened.source(), cut, &mut Chrome::new(destination.file()))
+                }
+                _ => timeline::draw(&opened.source(), cut, &mut Perfetto::new(destination.file())),
+            })?;
+        warn(&summary.warnings[opened.warnings.len()..]);
         if summary.slices == 0 && (cut.from, cut.to) != (0, u64::MAX) {
             let ranks = opened.world.ranks.iter().zip(&opened.histories);
             let lengths = ranks.map(|(rank, history)| rank.world_time(history.ledger.latest));
@@ -115,93 +74,141 @@ impl Export<'_> {
             [(summary.ranks, "rank"), (summary.slices, "slice"), (summary.arrows, "arrow")]
                 .map(|(number, noun)| text::counted(number, noun));
         self.conclude(
-            &opened,
             &format!("{ranks}, {slices} and {arrows}"),
             "; open it at https://ui.perfetto.dev",
-        );
-        Ok(())
+        )
     }
 
     fn folded(&self) -> Result<()> {
-        let destination = self.written(Destination::open(self.output))?;
-        let opened = self.open()?;
-        let stacks = self.written(folded::write(&source(&opened), self.cut, destination.file()))?;
-        warn(&opened.warnings);
+        let destination = self.written(Destination::open(&self.options.output))?;
+        let (opened, cut) = (self.open()?, &self.cut);
+        let stacks = self
+            .write(&opened, cut, 1, || folded::write(&opened.source(), cut, destination.file()))?;
         ensure!(
             stacks > 0,
             "there are no samples of call stacks to write\n  try: rankscope run --sample"
         );
         self.written(destination.keep())?;
-        self.conclude(&opened, &text::counted(stacks, "stack"), ", in microseconds");
-        Ok(())
+        self.conclude(&text::counted(stacks, "stack"), ", in microseconds")
     }
 
-    fn csv(&self, wanted: &[Table]) -> Result<()> {
-        let opened = self.open()?;
-        let folder = self.written(Folder::open(self.output))?;
-        let mut csv = self.written(Csv::create(folder.draft(), wanted))?;
-        self.written(
-            tables::fill(&source(&opened), self.cut, &mut csv).and_then(|()| csv.finish()),
-        )?;
-        warn(&opened.warnings);
-        self.written(folder.keep())?;
-        self.conclude(&opened, &text::counted(csv.rows, "row"), "");
-        Ok(())
+    fn csv(&self) -> Result<()> {
+        let (opened, cut) = (self.open()?, &self.cut);
+        let folder = self.written(Folder::open(&self.options.output))?;
+        let mut csv = self.written(Csv::create(folder.draft(), self.options.tables()))?;
+        self.write(&opened, cut, 1, || {
+            tables::fill(&opened.source(), cut, &mut csv).and_then(|()| csv.finish())
+        })?;
+        self.written(folder.keep(|_| false))?;
+        self.conclude(&text::counted(csv.rows, "row"), "")
+    }
+
+    fn parquet(&self) -> Result<()> {
+        let (picked, shard) = (self.pick()?, self.options.shard()?);
+        let folder = self.written(Folder::open(&self.options.output))?;
+        let (opened, ranks) = match shard {
+            Shard::WHOLE => (Opened::read(picked), self.cut.ranks.clone()),
+            _ => shard::open(picked, shard, &self.cut, &self.options.output)
+                .map(|(opened, own)| (opened, Some(own)))?,
+        };
+        let (cut, wanted) = (Cut { ranks, ..self.cut }, self.options.tables());
+        let rows = self.write(&opened, &cut, 1, || {
+            parquet::write(&opened.source(), &cut, wanted, shard, folder.draft())
+        })?;
+        self.written(folder.keep(|file| shard.supersedes(file)))?;
+        let part =
+            (shard != Shard::WHOLE).then(|| format!(", as shard {}/{}", shard.index, shard.count));
+        self.conclude(&text::counted(rows, "row"), &part.unwrap_or_default())
+    }
+
+    fn sqlite(&self) -> Result<()> {
+        let destination = self.written(Destination::open(&self.options.output))?;
+        let Some(draft) = destination.draft() else {
+            bail!(Failure::usage(
+                "a database needs a file of its own\n  try: -o job.sqlite".into()
+            ));
+        };
+        let (opened, cut) = (self.open()?, &self.cut);
+        let rows = self.write(&opened, cut, 1, || {
+            sqlite::write(&opened.source(), cut, self.options.tables(), draft)
+        })?;
+        self.written(destination.keep())?;
+        self.conclude(&text::counted(rows, "row"), "")
+    }
+
+    fn otf2(&self) -> Result<()> {
+        let library = Otf2::load().map_err(|error| {
+            anyhow!("this format needs libotf2, version 3: {error}\n  try: load Score-P's or OTF2's module, or install otf2-tools")
+        })?;
+        let (opened, cut) = (self.open()?, &self.cut);
+        let folder = self.written(Folder::open(&self.options.output))?;
+        let events = self.write(&opened, cut, 1, || {
+            otf2::write(library, &opened.source(), cut, folder.draft())
+        })?;
+        self.written(folder.keep(otf2::is_of_location))?;
+        self.conclude(&text::counted(events, "event"), "; open traces.otf2 there")
+    }
+
+    fn prometheus(&self) -> Result<()> {
+        let Options { recording, output, watch, stuck_after, .. } = &self.options;
+        loop {
+            let destination = self.written(Destination::open(output))?;
+            // A job that is watched from its start has no calls yet.
+            let picked = if watch.is_some() { recording.pick() } else { self.pick() }?;
+            let (name, status) = (&recording.name(&picked.dir), Status::of(picked, *stuck_after));
+            let Status { world, glimpses, diagnosis, .. } = &status;
+            let job = prometheus::Job { name, world, glimpses, diagnosis };
+            let series = self.written(prometheus::write(&job, &self.cut, destination.file()))?;
+            self.written(destination.keep())?;
+            match watch {
+                Some(period) if status.may_change() => thread::sleep(*period),
+                _ => {
+                    warn(&status.warnings);
+                    return self.conclude(&format!("{} series", text::count(series)), "");
+                }
+            }
+        }
+    }
+
+    fn pick(&self) -> Result<Picked> {
+        let picked = self.options.recording.pick()?.with_calls()?;
+        let recorded = || picked.world.ranks.iter().map(|rank| rank.rank);
+        if !recorded().any(|rank| self.cut.includes(rank)) {
+            let recorded = RankSet::from_iter(recorded()).describe();
+            bail!(Failure::usage(format!(
+                "--ranks selects no recorded rank\n  try: some of {recorded}"
+            )));
+        }
+        picked.mention_other_worlds();
+        Ok(picked)
     }
 
     fn open(&self) -> Result<Opened> {
-        let opened = self.recording.open()?;
-        check_ranks(&opened, self.cut).map(|()| opened)
+        self.pick().map(Opened::read)
     }
 
-    fn written<T>(&self, outcome: std::io::Result<T>) -> Result<T> {
-        outcome.map_err(|error| explain(self.shown_as, error))
+    fn write<T>(
+        &self,
+        opened: &Opened,
+        cut: &Cut,
+        passes: u64,
+        work: impl FnOnce() -> io::Result<T>,
+    ) -> Result<T> {
+        let ranks = opened.world.ranks.iter().filter(|rank| cut.includes(rank.rank));
+        self.written(progress::during("writing", ranks, passes, work))
+            .inspect(|_| warn(&opened.warnings))
     }
 
-    fn conclude(&self, Opened { number, worlds, .. }: &Opened, what: &str, hint: &str) {
-        if *worlds > 1 {
-            complain(format_args!(
-                "this is world {number} of {worlds}, counted from 0; --world N picks another"
-            ));
-        }
-        complain(format_args!("wrote {what} to {}{hint}", self.shown_as.display()));
+    fn shown_as(&self) -> &Path {
+        if self.options.is_for_stdout() { Path::new("stdout") } else { &self.options.output }
     }
-}
 
-fn source(Opened { world, histories, membership, symbols, warnings, .. }: &Opened) -> Source<'_> {
-    Source { world, histories, membership, symbols, warnings }
-}
-
-fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| complain(format_args!("warning: {}", text::plain(warning))));
-}
-
-fn table() -> impl TypedValueParser<Value = Table> {
-    let named = |name: String| {
-        Table::ALL.iter().copied().find(|table| table.name() == name).ok_or("no such table")
-    };
-    PossibleValuesParser::new(Table::ALL.iter().map(|table| table.name())).try_map(named)
-}
-
-fn parse_duration(text: &str) -> Result<u64, String> {
-    let nanoseconds = |duration: Duration| duration.as_nanos().try_into().unwrap_or(u64::MAX);
-    humantime::parse_duration(text)
-        .map(nanoseconds)
-        .map_err(|_| "write a time with its unit, like 250ms, 1.5s or 2m30s".into())
-}
-
-fn check_ranks(opened: &Opened, cut: &Cut) -> Result<()> {
-    let recorded = || opened.world.ranks.iter().map(|rank| rank.rank);
-    if opened.world.ranks.is_empty() {
-        let dir = opened.dir.display();
-        bail!("{dir} holds no calls\n  try: rankscope report {dir}, which gives the likely cause");
+    fn written<T>(&self, outcome: io::Result<T>) -> Result<T> {
+        outcome.map_err(|error| explain(self.shown_as(), "-o", error))
     }
-    if !recorded().any(|rank| cut.includes(rank)) {
-        let recorded = RankSet::from_iter(recorded()).describe();
-        return Err(Failure::usage(format!(
-            "--ranks selects no recorded rank\n  try: some of {recorded}"
-        ))
-        .into());
+
+    fn conclude(&self, what: &str, hint: &str) -> Result<()> {
+        complain(format_args!("wrote {what} to {}{hint}", self.shown_as().display()));
+        Ok(())
     }
-    Ok(())
 }

@@ -13,7 +13,7 @@ const FUNCTIONS_NAMED: usize = 4;
 #[derive(Serialize)]
 pub struct Worded {
     kind: &'static str,
-    rank: u32,
+    pub rank: u32,
     device: Option<u32>,
     host: String,
     cost_ns: u64,

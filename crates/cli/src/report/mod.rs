@@ -1,10 +1,12 @@
 //! `rankscope report`, and the summary with which `run` ends.
 
 mod findings;
+mod html;
 pub mod table;
 mod terminal;
 
 use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -20,7 +22,8 @@ use rankscope_analysis::waits::{WaitRows, Waits};
 use rankscope_trace::{Recording, Symbols};
 use serde::Serialize;
 
-use crate::recording::{Choice, Opened};
+use crate::progress;
+use crate::recording::{Choice, Opened, Picked};
 use findings::Worded;
 use terminal::View;
 
@@ -28,12 +31,20 @@ use terminal::View;
 const MOST_CALLS_IN_SUMMARY: u64 = 20_000_000;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  rankscope report
+  rankscope report job --html job.html
+  rankscope report pytorch-traces/ --json")]
 pub struct Options {
     #[command(flatten)]
     recording: Choice,
     /// Print everything, as JSON
     #[arg(long)]
     json: bool,
+    /// Write a page that opens offline, or - for stdout
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["json", "top"])]
+    html: Option<PathBuf>,
     /// How many rows each table shows
     #[arg(long, value_name = "N", default_value_t = 12, conflicts_with = "json")]
     top: usize,
@@ -54,6 +65,9 @@ struct Results {
     #[serde(flatten)]
     samples: Samples,
     metrics: Vec<MetricRow>,
+    /// What `waits` is drawn from.
+    #[serde(skip)]
+    analysis: Option<Waits>,
 }
 
 impl Results {
@@ -67,8 +81,9 @@ impl Results {
         let annotations = Annotations::of(world, histories);
         let samples = Samples::of(world, histories, symbols);
         let metrics = metrics::rows(world, histories, surveys);
+        let analyse = || Waits::of(world, histories, membership, symbols, None);
         let waits = (with_waits && !world.is_dump())
-            .then(|| Waits::of(world, histories, membership, symbols, None));
+            .then(|| progress::during("analysing", &world.ranks, 1, analyse));
         let findings = waits.iter().flat_map(|waits| {
             let (profile, gpu, annotations, metrics) = (&profile, &gpu, &annotations, &metrics);
             Facts { world, waits, profile, gpu, annotations, metrics, samples: &samples }.findings()
@@ -82,6 +97,7 @@ impl Results {
             annotations,
             samples,
             metrics,
+            analysis: waits,
         }
     }
 }
@@ -100,7 +116,10 @@ struct Json<'a> {
 }
 
 pub fn execute(options: Options) -> Result<ExitCode> {
-    let opened = options.recording.open()?;
+    if let Some(path) = &options.html {
+        return html::write(&options.recording, path).map(|()| ExitCode::SUCCESS);
+    }
+    let opened = Opened::read(options.recording.pick()?);
     let results = Results::of(&opened, true);
     let mut out = BufWriter::new(io::stdout().lock());
     if options.json {
@@ -127,7 +146,7 @@ pub fn conclude(mut recording: Recording, mut numbers: Vec<usize>, quiet: bool) 
         if shown.is_none() {
             recording.worlds.clear();
         }
-        let opened = Opened::new(recording, shown);
+        let opened = Opened::read(Picked::from(recording, shown));
         let calls =
             opened.histories.iter().fold(0, |sum, rank| rank.ledger.calls.saturating_add(sum));
         let results = Results::of(&opened, calls <= MOST_CALLS_IN_SUMMARY);

@@ -10,6 +10,7 @@ use rankscope_analysis::hang::DEFAULT_STUCK_AFTER_NS;
 use rankscope_format::process::Identity;
 use rankscope_trace::{End, Recording, World};
 
+use crate::recording::Picked;
 use crate::status::Status;
 use crate::{report, text};
 
@@ -50,7 +51,7 @@ pub fn conclude(dir: &Path, is_ours: impl Fn(&Identity) -> bool, summary: Summar
     if let (Summary::Diagnosis { stuck_after }, Some(&last)) = (summary, worlds.last()) {
         // Without a threshold, the diagnosis allows for a job that was cut short.
         let shorter = stuck_after.filter(|time| time.as_nanos() < DEFAULT_STUCK_AFTER_NS.into());
-        let status = Status::of(Recording::open(dir)?, Some(last), shorter);
+        let status = Status::of(Picked::from(Recording::open(dir)?, Some(last)), shorter);
         if status.is_in_trouble() {
             announce(&status, dir);
             is_all_said = true;

@@ -60,7 +60,7 @@ impl Library {
     }
 }
 
-fn lasting_places() -> impl Iterator<Item = PathBuf> {
+pub fn lasting_places() -> impl Iterator<Item = PathBuf> {
     let absolute = |name| variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let cache = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
     let temporary = env::temp_dir().join(format!("rankscope-{}", geteuid()));

@@ -7,7 +7,7 @@ pub mod folder;
 pub mod keep;
 pub mod library;
 mod options;
-mod private;
+pub mod private;
 mod program;
 mod sentry;
 mod stat;

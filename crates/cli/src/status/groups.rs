@@ -14,11 +14,12 @@ const WIDEST_RANKS: usize = 24;
 /// Longer lists of ranks waited for are left to the JSON.
 const MOST_WAITED_FOR: usize = 4096;
 
+/// Whether they are culprits, what they are doing, and who they are.
+pub(super) type Group<'a> = (bool, String, Vec<&'a RankState>);
+
 impl Status {
-    pub(super) fn groups(&self) -> Vec<String> {
-        if self.diagnosis.verdict == Verdict::Finished {
-            return Vec::new();
-        }
+    /// The culprits come first.
+    pub(super) fn grouped<'a>(&'a self) -> Vec<Group<'a>> {
         let is_culprit = |rank| self.diagnosis.culprits.binary_search(&rank).is_ok();
         let mut groups = HashMap::<_, Vec<&RankState>>::new();
         for state in &self.diagnosis.ranks {
@@ -29,21 +30,26 @@ impl Status {
         }
         let mut groups = Vec::from_iter(groups);
         groups.sort_by_key(|((is_innocent, _), states)| (*is_innocent, states[0].rank));
-        let rest = groups.split_off(groups.len().min(MOST_GROUPS));
-
-        let row = |((_, activity), states): (_, Vec<&RankState>)| {
-            let ranks = RankSet::from_iter(states.iter().map(|state| state.rank)).describe();
-            let activity = match states[..] {
-                [only] => self.activity(only, only.sought),
-                _ => activity,
+        let group =
+            |((is_innocent, activity), states): ((bool, _), Vec<&'a RankState>)| match states[..] {
+                [only] => (!is_innocent, self.activity(only, only.sought), states),
+                _ => (!is_innocent, activity, states),
             };
-            (ranks, activity + &waiting(&states))
-        };
+        groups.into_iter().map(group).collect()
+    }
+
+    pub(super) fn groups(&self) -> Vec<String> {
+        if self.diagnosis.verdict == Verdict::Finished {
+            return Vec::new();
+        }
+        let mut groups = self.grouped();
+        let rest = groups.split_off(groups.len().min(MOST_GROUPS));
+        let row = |(_, activity, states): Group| (describe(&states), activity + &waiting(&states));
         let rows = Vec::from_iter(groups.into_iter().map(row));
         let width = rows.iter().map(|row| row.0.len()).max().unwrap_or(0).min(WIDEST_RANKS);
         let mut lines =
             Vec::from_iter(rows.iter().map(|(ranks, is)| format!("{ranks:width$}  {is}")));
-        let others: u64 = rest.iter().map(|(_, states)| states.len() as u64).sum();
+        let others: u64 = rest.iter().map(|(.., states)| states.len() as u64).sum();
         if others > 0 {
             lines.push(format!(
                 "and {} in other states; --json has all",
@@ -85,6 +91,10 @@ impl Status {
             _ => doing,
         }
     }
+}
+
+pub(super) fn describe(states: &[&RankState]) -> String {
+    RankSet::from_iter(states.iter().map(|state| state.rank)).describe()
 }
 
 fn waiting(states: &[&RankState]) -> String {

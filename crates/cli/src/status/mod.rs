@@ -1,11 +1,13 @@
 //! `rankscope status`, and the diagnosis that `run` prints.
 
+mod graph;
 mod groups;
 mod json;
 mod names;
 mod prose;
 mod stacks;
 
+pub use graph::Graph;
 pub use stacks::HOW_TO_ALLOW_STACKS;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -16,10 +18,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rankscope_analysis::evidence;
 use rankscope_analysis::hang::{self, Diagnosis, Finding, Verdict};
-use rankscope_trace::{Glimpse, Recording, Symbols, World};
+use rankscope_trace::{Glimpse, Symbols, World};
 
 use self::stacks::Stacks;
-use crate::recording::Choice;
+use crate::recording::{Choice, Picked};
 use crate::text;
 
 const REFRESH: Duration = Duration::from_secs(2);
@@ -27,6 +29,10 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 const EXIT_IN_TROUBLE: u8 = 3;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  rankscope status --watch
+  rankscope status job --stuck-after 5m --stacks")]
 pub struct Options {
     #[command(flatten)]
     recording: Choice,
@@ -48,19 +54,19 @@ pub struct Options {
 pub struct Status {
     pub diagnosis: Diagnosis,
     pub warnings: Vec<String>,
-    world: World,
+    pub world: World,
     number: usize,
     worlds: usize,
-    glimpses: Vec<Glimpse>,
+    pub glimpses: Vec<Glimpse>,
     symbols: Symbols,
     stacks: Option<Stacks>,
 }
 
 pub fn execute(options: Options) -> Result<ExitCode> {
     loop {
-        let (recording, world) = options.recording.find()?;
-        let dir = recording.dir.clone();
-        let mut status = Status::of(recording, world, options.stuck_after);
+        let picked = options.recording.pick()?;
+        let dir = picked.dir.clone();
+        let mut status = Status::of(picked, options.stuck_after);
         status.stacks = options.stacks.then(|| Stacks::read(&dir, &status.world));
         let mut out = BufWriter::new(io::stdout().lock());
         if options.json {
@@ -72,7 +78,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
             write!(out, "{}{}", status.text(), if options.watch { "\n" } else { "" })?;
         }
         out.flush().context("cannot write the status")?;
-        if !options.watch || !(status.diagnosis.is_live || status.world.ranks.is_empty()) {
+        if !options.watch || !status.may_change() {
             let code = if status.is_in_trouble() { EXIT_IN_TROUBLE } else { 0 };
             // Freeing thousands of ledgers would take a good part of the command's time.
             std::mem::forget(status);
@@ -83,14 +89,8 @@ pub fn execute(options: Options) -> Result<ExitCode> {
 }
 
 impl Status {
-    /// `number` must be one of the recording's worlds. None is the last. This takes up to 2.5 s
-    /// longer if a rank on another host is silent.
-    pub fn of(recording: Recording, number: Option<usize>, stuck_after: Option<Duration>) -> Self {
-        let Recording { dir, worlds: all, mut warnings } = recording;
-        let worlds = all.len();
-        let number = number.unwrap_or(worlds.saturating_sub(1));
-        let mut world = all.into_iter().nth(number).unwrap_or_default();
-        world.listen_for_heartbeats();
+    pub fn of(picked: Picked, stuck_after: Option<Duration>) -> Self {
+        let Picked { dir, world, number, worlds, mut warnings } = picked;
         let mut glimpses = world.glimpses();
         let stuck_after = stuck_after.map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX));
         let diagnosis = hang::diagnose(&world, &glimpses, stuck_after);
@@ -108,6 +108,11 @@ impl Status {
         );
         warnings.extend(symbols.warnings.iter().cloned());
         Self { diagnosis, warnings, world, number, worlds, glimpses, symbols, stacks: None }
+    }
+
+    /// The job lives, or has yet to make its first call.
+    pub fn may_change(&self) -> bool {
+        self.diagnosis.is_live || self.world.ranks.is_empty()
     }
 
     /// The job is stuck, dead or killed, even if the evidence does not say why.

@@ -1,4 +1,4 @@
-//! Records real programs, exports them, and reads the result with Perfetto's own processor.
+//! Records real programs, exports them, and reads the result with each format's own tools.
 //!
 //! `cargo xtask setup` installs the tools. A test whose tool is missing says so and passes, unless
 //! `RANKSCOPE_TEST_STRICT` is set.
@@ -9,11 +9,14 @@ mod disorder;
 #[path = "../report/generated.rs"]
 mod generated;
 mod gpu;
+mod otf2;
 mod probes;
+mod prometheus;
 #[allow(dead_code, unused_macros, reason = "the recorder's tests use the rest")]
 #[path = "../jobs/rig/mod.rs"]
 mod rig;
 mod script;
+mod tables;
 mod viewer;
 
 use std::collections::{BTreeMap, BTreeSet};

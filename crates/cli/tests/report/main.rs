@@ -1,7 +1,12 @@
 //! `rankscope report` on generated recordings, whose answers are known.
 
+mod diff;
 mod generated;
 mod gpus;
+mod html;
 mod metrics;
+#[allow(dead_code, unused_macros, reason = "the recorder's tests use the rest")]
+#[path = "../jobs/rig/mod.rs"]
+mod rig;
 mod terminal;
 mod worlds;

@@ -57,6 +57,8 @@ pub struct Cut {
 }
 
 impl Cut {
+    pub const ALL: Self = Self { ranks: None, from: 0, to: u64::MAX };
+
     pub fn includes(&self, rank: u32) -> bool {
         self.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank))
     }

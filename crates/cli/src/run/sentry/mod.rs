@@ -28,6 +28,7 @@ use self::order::Inbox;
 use super::witness::Witness;
 use super::{ending, sys};
 use crate::complain;
+use crate::recording::Picked;
 use crate::status::Status;
 
 /// As `timeout` has it.
@@ -142,7 +143,7 @@ impl Duty<'_> {
         let worlds = first.as_ref().map(|recording| self.worlds_to_watch(recording));
         worlds.into_iter().flatten().filter_map(move |world| {
             let recording = first.take().or_else(|| Recording::open(self.dir).ok())?;
-            Some((world, Status::of(recording, Some(world), Some(self.stuck_after))))
+            Some((world, Status::of(Picked::from(recording, Some(world)), Some(self.stuck_after))))
         })
     }
 

@@ -22,7 +22,7 @@ enum Family {
     Mpich,
 }
 
-const OWN_NETWORK: &[&str] =
+pub const OWN_NETWORK: &[&str] =
     &["unshare", "--map-root-user", "--net", "sh", "-c", "ip link set lo up && exec \"$@\"", "-"];
 
 impl Mpi {

@@ -1,0 +1,257 @@
+//! A run's time by function, collective, size, region and kernel, and how evenly each was spent.
+
+use rankscope_format::activity::Activity;
+use rankscope_format::definition::Thread;
+use rankscope_format::event::{CommId, NO_PEER, NameId, Tally, UNKNOWN_SIZE};
+use rankscope_format::functions::{Api, FunctionId, Role};
+use rankscope_format::ledger::{
+    Call, Ending, Moment, Observer, Operation, Region, Transfer, size_class, size_class_floor,
+};
+use rankscope_trace::{History, Rank, World, kernel_name};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+const BINS: usize = 16;
+
+pub struct Breakdown {
+    pub subjects: BTreeMap<Subject, Series>,
+    pub ranks: u64,
+    /// The longest that a rank ran, outside pauses and MPI's start and end. Those two take what the
+    /// launcher makes them take.
+    pub run_ns: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Subject {
+    pub kind: Kind,
+    pub name: String,
+    /// The size of a collective's communicator.
+    pub ranks: Option<u32>,
+    pub min_bytes: Option<u64>,
+    pub max_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Work,
+    Function,
+    Collective,
+    Size,
+    Region,
+    Kernel,
+}
+
+/// Over all ranks, in each equal part of the run.
+#[derive(Clone, Debug, Default)]
+pub struct Series {
+    pub bins: [Bin; BINS],
+    pub bytes: u128,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bin {
+    pub count: u128,
+    pub time: u128,
+}
+
+/// A subject, in one rank's own terms.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Key {
+    Work(&'static str),
+    Function(FunctionId),
+    Collective(FunctionId, u32),
+    Size(FunctionId, usize),
+    Region(NameId),
+    Kernel(NameId),
+}
+
+struct Sorter<'a> {
+    rank: &'a Rank,
+    history: &'a History,
+    bin_width: u64,
+    series: FxHashMap<Key, Series>,
+    /// The transfers that the call under way has ended. They share its time.
+    ended: Vec<(Transfer, u64)>,
+    /// None before the first call.
+    busy_until: Option<u64>,
+}
+
+impl Breakdown {
+    pub fn of(world: &World, histories: &[History]) -> Self {
+        let each = || world.ranks.par_iter().zip(histories);
+        let end = each().map(|(rank, history)| rank.world_time(history.ledger.latest)).max();
+        let bin_width = end.unwrap_or(0) / BINS as u64 + 1;
+        let subjects = each()
+            .map(|(rank, history)| Sorter::read(rank, history, bin_width))
+            .reduce(BTreeMap::new, merged);
+        let run_ns = each().map(|(rank, history)| own_run_time(rank, history)).max().unwrap_or(0);
+        Self { subjects, ranks: world.ranks.len() as u64, run_ns }
+    }
+}
+
+fn own_run_time(rank: &Rank, History { ledger, wall_ns, .. }: &History) -> u64 {
+    let ends =
+        ledger.sites().filter(|site| matches!(site.function.role, Role::Init | Role::Finalize));
+    let end = rank.identity.started.ns.saturating_add(*wall_ns);
+    let recorded = wall_ns.saturating_sub(ledger.activities.pauses.time_until(end));
+    ends.fold(recorded, |rest, site| rest.saturating_sub(site.time))
+}
+
+fn merged(
+    mut all: BTreeMap<Subject, Series>,
+    more: impl IntoIterator<Item = (Subject, Series)>,
+) -> BTreeMap<Subject, Series> {
+    for (subject, series) in more {
+        let sum = all.entry(subject).or_default();
+        sum.bytes += series.bytes;
+        for (sum, bin) in sum.bins.iter_mut().zip(series.bins) {
+            (sum.count, sum.time) = (sum.count + bin.count, sum.time + bin.time);
+        }
+    }
+    all
+}
+
+impl Series {
+    pub fn count(&self) -> u128 {
+        self.bins.iter().map(|bin| bin.count).sum()
+    }
+
+    pub fn time(&self) -> u128 {
+        self.bins.iter().map(|bin| bin.time).sum()
+    }
+}
+
+impl<'a> Sorter<'a> {
+    fn read(rank: &'a Rank, history: &'a History, bin_width: u64) -> BTreeMap<Subject, Series> {
+        let (series, ended, busy_until) = Default::default();
+        let mut sorter = Self { rank, history, bin_width, series, ended, busy_until };
+        rank.replay(&mut sorter);
+        if let Some(last) = sorter.busy_until.filter(|_| !history.ledger.activities.pauses.is_on())
+        {
+            let end = rank.identity.started.ns.saturating_add(history.wall_ns);
+            sorter.add(Key::Work("after the last call"), last, 1, end.saturating_sub(last), 0);
+        }
+        let series = std::mem::take(&mut sorter.series);
+        merged(
+            BTreeMap::new(),
+            series.into_iter().map(|(key, series)| (sorter.subject(key), series)),
+        )
+    }
+
+    fn subject(&self, key: Key) -> Subject {
+        let named = |kind, name: &str| Subject {
+            kind,
+            name: name.into(),
+            ranks: None,
+            min_bytes: None,
+            max_bytes: None,
+        };
+        let (of, text) = (
+            |kind, id: FunctionId| named(kind, &id.function().name),
+            |id| self.history.ledger.definitions.name(id),
+        );
+        match key {
+            Key::Work(name) => named(Kind::Work, name),
+            Key::Function(id) => of(Kind::Function, id),
+            Key::Collective(id, ranks) => {
+                Subject { ranks: Some(ranks), ..of(Kind::Collective, id) }
+            }
+            Key::Size(id, class) => {
+                let least = size_class_floor(class);
+                Subject {
+                    min_bytes: Some(least),
+                    max_bytes: Some(least + least.saturating_sub(1)),
+                    ..of(Kind::Size, id)
+                }
+            }
+            Key::Region(name) => named(Kind::Region, text(name)),
+            Key::Kernel(name) => named(Kind::Kernel, &kernel_name(text(name))),
+        }
+    }
+
+    fn add(&mut self, key: Key, start: u64, count: u64, time: u64, bytes: u64) {
+        let (series, bin) =
+            (self.series.entry(key).or_default(), self.rank.world_time(start) / self.bin_width);
+        let bin = &mut series.bins[(bin as usize).min(BINS - 1)];
+        (bin.count, bin.time) = (bin.count + u128::from(count), bin.time + u128::from(time));
+        series.bytes += u128::from(bytes);
+    }
+
+    fn transfer(&mut self, function: FunctionId, comm: CommId, start: u64, time: u64, bytes: u64) {
+        let comm = || self.history.ledger.definitions.comms.get(&comm);
+        if let Some(entry) =
+            matches!(function.function().role, Role::Collective(_)).then(comm).flatten()
+        {
+            self.add(Key::Collective(function, entry.comm.size), start, 1, time, bytes);
+        }
+        self.add(Key::Size(function, size_class(bytes)), start, 1, time, bytes);
+    }
+
+    /// Takes the time since the last call for work. `inside` of the stretch itself was not.
+    fn work_before(&mut self, [begin, end]: [u64; 2], inside: u64, is_shown: bool) {
+        let (name, since) = match self.busy_until {
+            Some(since) => ("between calls", since),
+            None => ("before the first call", self.rank.identity.started.ns),
+        };
+        self.busy_until = Some(since.max(end));
+        if is_shown {
+            let work = begin
+                .saturating_sub(since)
+                .saturating_add(end.saturating_sub(begin.max(since)).saturating_sub(inside));
+            self.add(Key::Work(name), since, 1, work, 0);
+        }
+    }
+}
+
+impl Observer for Sorter<'_> {
+    fn settled(&mut self, transfer: &Transfer, completed: Option<Moment>) {
+        let (function, bytes) =
+            (transfer.function.function(), transfer.sent.max(transfer.received));
+        let moves = bytes > 0
+            || transfer.to.peer != NO_PEER
+            || matches!(function.role, Role::Collective(_));
+        if completed.is_some() && moves && bytes != UNKNOWN_SIZE && function.api == Api::Mpi {
+            self.ended.push((*transfer, bytes));
+        }
+    }
+
+    fn call(&mut self, _: &Thread, call: &Call, ending: Ending) {
+        let (start, time) = (call.enter.time, ending.time().saturating_sub(call.enter.time));
+        self.work_before([start, ending.time()], time, !call.is_paused);
+        if call.is_paused {
+            return self.ended.clear();
+        }
+        self.add(Key::Function(call.function.id), start, 1, time, 0);
+        let share = time / self.ended.len().max(1) as u64;
+        while let Some((transfer, bytes)) = self.ended.pop() {
+            self.transfer(transfer.function, transfer.comm, start, share, bytes);
+        }
+    }
+
+    fn tally(&mut self, _: &Thread, tally: &Tally) {
+        self.work_before([tally.first, tally.last], tally.time, true);
+        self.add(Key::Function(tally.function), tally.first, tally.calls, tally.time, 0);
+    }
+
+    fn operation(&mut self, operation: &Operation) {
+        if let Some(time) = operation.duration().filter(|_| !operation.is_paused) {
+            let what = operation.what;
+            self.transfer(what.function, what.comm, operation.enqueued, time, what.bytes);
+        }
+    }
+
+    fn region(&mut self, region: &Region, end: u64) {
+        self.add(Key::Region(region.name), region.start, 1, end.saturating_sub(region.start), 0);
+    }
+
+    fn activity(&mut self, _: &Thread, time: u64, activity: &Activity) {
+        match activity {
+            Activity::Kernel(it) => self.add(Key::Kernel(it.name), it.start, 1, it.duration, 0),
+            Activity::Resumed(_) => self.busy_until = Some(time),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! What changed between two runs, and whether that is more than noise. See `docs/diff.md`.
+
+use crate::breakdown::{Bin, Breakdown, Series, Subject};
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+const STANDARD_ERRORS: f64 = 3.0;
+/// Two runs differ by more than the parts of one do: each has its own cores, pages and neighbours.
+const BETWEEN_RUNS: f64 = 0.05;
+/// Fewer parts than this say nothing of the spread, which is then taken to be this large.
+const FEWEST_BINS: usize = 4;
+const UNKNOWN_SPREAD: f64 = 0.3;
+/// A smaller share of the run is minor, however certain.
+const NOTABLE: f64 = 0.02;
+
+#[derive(Debug, Serialize)]
+pub struct Change {
+    #[serde(flatten)]
+    pub subject: Subject,
+    pub before: Amount,
+    pub after: Amount,
+    pub change_ns: i128,
+    /// The largest change that could be chance.
+    pub noise_ns: u128,
+    pub verdict: Verdict,
+}
+
+/// The mean over the ranks, so that jobs of different sizes can be compared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Amount {
+    pub count: f64,
+    pub time_ns: u128,
+    pub bytes: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Slower,
+    Faster,
+    Minor,
+    Noise,
+}
+
+/// How far a run's time for one subject could be from another's by chance, for each rank.
+#[derive(Default)]
+struct Doubt {
+    variance: f64,
+    /// What its worst part took beyond the rate of the others: a stall, or a first call's set-up.
+    stall: f64,
+}
+
+/// The largest come first.
+pub fn changes(before: &Breakdown, after: &Breakdown) -> Vec<Change> {
+    let subjects = BTreeSet::from_iter(before.subjects.keys().chain(after.subjects.keys()));
+    let notable = NOTABLE * before.run_ns.min(after.run_ns) as f64;
+    let mut changes = Vec::from_iter(subjects.into_iter().map(|subject| {
+        let measure = |run: &Breakdown| {
+            run.subjects.get(subject).map(|series| measure(series, run.ranks as f64))
+        };
+        let [(before, old), (after, new)] =
+            [before, after].map(|run| measure(run).unwrap_or_default());
+        let change_ns = after.time_ns as i128 - before.time_ns as i128;
+        // Whether something happened at all is no matter of chance.
+        let noise = match before.count.min(after.count) {
+            0.0 => 0.0,
+            _ => {
+                STANDARD_ERRORS * (old.variance + new.variance).sqrt()
+                    + (old.stall - new.stall).abs()
+                    + BETWEEN_RUNS * before.time_ns.min(after.time_ns) as f64
+            }
+        };
+        let verdict = match change_ns as f64 {
+            change if change.abs() <= noise => Verdict::Noise,
+            change if change.abs() < notable => Verdict::Minor,
+            0.0.. => Verdict::Slower,
+            _ => Verdict::Faster,
+        };
+        Change {
+            subject: subject.clone(),
+            before,
+            after,
+            change_ns,
+            noise_ns: noise as u128,
+            verdict,
+        }
+    }));
+    changes.sort_by_key(|change| Reverse(change.change_ns.unsigned_abs()));
+    changes
+}
+
+fn measure(series: &Series, ranks: f64) -> (Amount, Doubt) {
+    let time = series.time() as f64 / ranks;
+    let amount = Amount {
+        count: series.count() as f64 / ranks,
+        time_ns: time as u128,
+        bytes: series.bytes as f64 / ranks,
+    };
+    let mut bins = Vec::from_iter(series.bins.into_iter().filter(|bin| bin.count > 0));
+    if bins.len() < FEWEST_BINS {
+        return (
+            amount,
+            Doubt { variance: (UNKNOWN_SPREAD * time / STANDARD_ERRORS).powi(2), stall: 0.0 },
+        );
+    }
+    let rate = rate_of(&bins);
+    bins.sort_by(|a, b| excess(a, rate).total_cmp(&excess(b, rate)));
+    let (worst, others) = bins.split_last().expect("there are several");
+    let (rate, count) = (rate_of(others), others.len() as f64);
+    let squares: f64 = others.iter().map(|bin| (excess(bin, rate) / ranks).powi(2)).sum();
+    (
+        amount,
+        Doubt { variance: squares * count / (count - 1.0), stall: excess(worst, rate) / ranks },
+    )
+}
+
+fn rate_of(bins: &[Bin]) -> f64 {
+    bins.iter().map(|bin| bin.time as f64).sum::<f64>()
+        / bins.iter().map(|bin| bin.count as f64).sum::<f64>()
+}
+
+fn excess(bin: &Bin, rate: f64) -> f64 {
+    bin.time as f64 - rate * bin.count as f64
+}

@@ -1,0 +1,201 @@
+//! `rankscope diff`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use rankscope_analysis::breakdown::{Breakdown, Kind, Subject};
+use rankscope_analysis::diff::{self, Change, Verdict};
+use rankscope_trace::short_kernel_name;
+use serde::Serialize;
+
+use crate::recording::{Choice, Opened};
+use crate::report::table::{remainder, table};
+use crate::{progress, text};
+
+const EXIT_SLOWER: u8 = 3;
+const LONGEST_NAME: usize = 60;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  rankscope diff before after
+  rankscope diff baseline candidate --fail-over 5")]
+pub struct Options {
+    /// A recording, or another tool's traces
+    before: PathBuf,
+    /// The one to compare with it
+    after: PathBuf,
+    /// Print every change, as JSON
+    #[arg(long)]
+    json: bool,
+    /// Exit with 3 if the second ran this much longer
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    fail_over: Option<f64>,
+    /// Which launch of each to compare, counted from 0; N,M if they differ [default: the last]
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    world: Vec<usize>,
+    /// How many rows each table shows
+    #[arg(long, value_name = "N", default_value_t = 12, conflicts_with = "json")]
+    top: usize,
+}
+
+#[derive(Serialize)]
+struct Comparison {
+    schema: u32,
+    before: Run,
+    after: Run,
+    change_percent: f64,
+    failed: bool,
+    changes: Vec<Change>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Run {
+    name: String,
+    world: usize,
+    worlds: usize,
+    ranks: u64,
+    run_ns: u64,
+}
+
+pub fn execute(options: Options) -> Result<ExitCode> {
+    let mut warnings = Vec::new();
+    let (before, old) = read(options.before, options.world.first().copied(), &mut warnings)?;
+    let (after, new) = read(options.after, options.world.last().copied(), &mut warnings)?;
+    let change_percent = 100.0 * (after.run_ns as f64 / before.run_ns.max(1) as f64 - 1.0);
+    let failed = options.fail_over.is_some_and(|most| change_percent > most);
+    let changes = diff::changes(&old, &new);
+    let comparison =
+        Comparison { schema: 1, before, after, change_percent, failed, changes, warnings };
+    let printed = match options.json {
+        true => serde_json::to_string(&comparison)? + "\n",
+        false => comparison.text(options.top, options.fail_over),
+    };
+    io::stdout().write_all(printed.as_bytes())?;
+    Ok(if failed { EXIT_SLOWER.into() } else { ExitCode::SUCCESS })
+}
+
+fn read(
+    path: PathBuf,
+    world: Option<usize>,
+    warnings: &mut Vec<String>,
+) -> Result<(Run, Breakdown)> {
+    let (name, choice) = (path.display().to_string(), Choice::new(vec![path], world));
+    let picked = choice.pick()?.with_calls()?;
+    ensure!(
+        !picked.world.is_dump(),
+        "{name} is a dump, which has no times\n  try: rankscope status"
+    );
+    picked.mention_other_worlds();
+    let opened = Opened::read(picked);
+    let Opened { world, histories, number, worlds, .. } = &opened;
+    let breakdown =
+        progress::during("comparing", &world.ranks, 1, || Breakdown::of(world, histories));
+    warnings.extend(opened.warnings.iter().map(|warning| format!("{name}: {warning}")));
+    if histories.iter().any(|history| !history.gaps.is_empty()) {
+        warnings.push(format!("{name}: the tables compare only the events that are in its logs"));
+    }
+    Ok((
+        Run {
+            name,
+            world: *number,
+            worlds: *worlds,
+            ranks: breakdown.ranks,
+            run_ns: breakdown.run_ns,
+        },
+        breakdown,
+    ))
+}
+
+impl Comparison {
+    fn text(&self, top: usize, fail_over: Option<f64>) -> String {
+        let describe = |run: &Run| {
+            format!(
+                "{} for {} ({})",
+                text::duration(run.run_ns),
+                text::plain(&run.name),
+                text::counted(run.ranks, "rank")
+            )
+        };
+        let mut out = format!(
+            "The run took {}, and {}: {:+.1}%.\n",
+            describe(&self.before),
+            describe(&self.after),
+            self.change_percent
+        );
+        let having = |verdicts: &[Verdict]| {
+            Vec::from_iter(self.changes.iter().filter(|it| verdicts.contains(&it.verdict)))
+        };
+        let real = having(&[Verdict::Slower, Verdict::Faster]);
+        out += &match real.is_empty() {
+            true => "\nNo time has changed by more than noise, and by 2% of the run.\n".into(),
+            false => section("Time for each rank", &real, top),
+        };
+        let mut recounted = having(&[Verdict::Minor, Verdict::Noise]);
+        recounted.retain(|it| it.subject.kind != Kind::Work && it.before.count != it.after.count);
+        if !recounted.is_empty() {
+            out += &section("Other counts that differ", &recounted, top);
+        }
+        if let [largest, ..] = having(&[Verdict::Noise])[..] {
+            let (name, change) = (text::plain(&name(&largest.subject)), signed(largest.change_ns));
+            out += &format!("\nThe largest change that is within its noise: {name}, {change}.\n");
+        }
+        if let Some(most) = fail_over {
+            let outcome =
+                if self.failed { "FAILED: that is over" } else { "Passed: that is within" };
+            out += &format!("\n{outcome} the {most}% that the run may be slower by.\n");
+        }
+        out.extend(
+            self.warnings.iter().map(|warning| format!("Warning: {}.\n", text::plain(warning))),
+        );
+        out
+    }
+}
+
+fn section(title: &str, changes: &[&Change], top: usize) -> String {
+    let row = |&&Change { ref subject, before, after, change_ns, noise_ns, .. }: &&Change| {
+        let [old, new] = [before, after].map(|it| match it.count.fract() {
+            0.0 => text::count(it.count as u64),
+            _ => format!("{:.2}", it.count),
+        });
+        let count = if old == new { old } else { format!("{old} -> {new}") };
+        let [before, after, noise] = [before.time_ns, after.time_ns, noise_ns].map(text::duration);
+        [
+            format!("{:?}", subject.kind).to_lowercase(),
+            name(subject),
+            count,
+            before,
+            after,
+            signed(change_ns),
+            noise,
+        ]
+    };
+    let headings = ["<by", "<what", "count", "before", "after", "change", "noise"];
+    format!(
+        "\n{title}\n{}{}",
+        table(&headings, changes.iter().take(top).map(row)),
+        remainder(changes.len(), top)
+    )
+}
+
+fn name(Subject { kind, name, ranks, min_bytes, .. }: &Subject) -> String {
+    match (ranks, min_bytes) {
+        (Some(ranks), _) => format!("{name} on {}", text::counted(*ranks, "rank")),
+        (_, Some(0)) => format!("{name} of 0 B"),
+        (_, Some(least)) => format!("{name} from {}", text::bytes(*least)),
+        _ if *kind == Kind::Kernel => short_kernel_name(name, LONGEST_NAME),
+        _ => name.clone(),
+    }
+}
+
+fn signed(ns: i128) -> String {
+    format!("{}{}", if ns < 0 { '-' } else { '+' }, text::duration(ns.unsigned_abs()))
+}
+
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    number.filter(|it| (0.0..f64::INFINITY).contains(it)).ok_or("write a percentage, such as 5")
+}

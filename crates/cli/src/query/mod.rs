@@ -1,0 +1,113 @@
+//! `rankscope query`.
+
+mod cache;
+mod output;
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::thread;
+
+use anyhow::{Result, bail};
+use rankscope_export::sqlite;
+use rankscope_export::tables::Table;
+use rusqlite::{Connection, Statement};
+
+use crate::recording::{Choice, warn};
+use crate::{Failure, text};
+
+#[derive(clap::Args)]
+#[command(allow_missing_positional = true, after_help = help())]
+pub struct Options {
+    /// The recording, or another tool's traces [default: the newest recording in the current folder]
+    dir: Option<PathBuf>,
+    /// One SELECT, in SQLite's dialect
+    #[arg(allow_hyphen_values = true)]
+    sql: String,
+    /// Which of its launches to use, counted from 0 [default: the last]
+    #[arg(long, value_name = "N")]
+    world: Option<usize>,
+    /// Print an array of objects, one for each row
+    #[arg(long, conflicts_with = "csv")]
+    json: bool,
+    /// Print CSV
+    #[arg(long)]
+    csv: bool,
+}
+
+fn help() -> String {
+    let tables =
+        Table::ALL.iter().map(|&table| format!("  {:12} {}\n", table.name(), columns(table)));
+    format!(
+        "Tables:\n{}\nExamples:\n  \
+         rankscope query 'SELECT name, sum(count), sum(time_ns) FROM calls GROUP BY name'\n  \
+         rankscope query job --json 'SELECT * FROM messages WHERE bytes > 1e6'",
+        String::from_iter(tables)
+    )
+}
+
+fn columns(table: Table) -> String {
+    Vec::from_iter(table.columns().iter().map(|&(name, _)| name)).join(", ")
+}
+
+pub fn execute(Options { dir, sql, world, json, csv }: Options) -> Result<ExitCode> {
+    if dir.is_none() && Path::new(&sql).is_dir() {
+        bail!(Failure::usage(
+            "there is no query\n  try: rankscope query DIR 'SELECT * FROM ranks'".into()
+        ));
+    }
+    // A slip of the finger should not have to wait for the loading.
+    prepare(&sqlite::empty()?, &sql)?;
+    let choice = Choice::new(Vec::from_iter(dir), world);
+    let picked = choice.pick()?.with_calls()?;
+    picked.mention_other_worlds();
+    let database = cache::open(picked)?;
+    // Sorting, and so grouping, can use more cores.
+    database.pragma_update(
+        None,
+        "threads",
+        thread::available_parallelism().map_or(1, usize::from),
+    )?;
+    let mut warnings = database.prepare("SELECT text FROM warnings")?;
+    warn(&warnings.query_map([], |row| row.get(0))?.collect::<Result<Vec<_>, _>>()?);
+
+    let (mut statement, mut out) = (prepare(&database, &sql)?, BufWriter::new(io::stdout().lock()));
+    match (json, csv) {
+        (true, _) => output::json(&mut statement, &mut out),
+        (_, true) => output::csv(&mut statement, &mut out),
+        _ => output::table(&mut statement, &mut out),
+    }?;
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn prepare<'a>(database: &'a Connection, sql: &str) -> Result<Statement<'a>> {
+    let cause = match database.prepare(sql) {
+        Ok(statement) if statement.readonly() && statement.column_count() > 0 => {
+            return Ok(statement);
+        }
+        Ok(_) => bail!(
+            "a query only reads\n  try: a SELECT, or export --format sqlite for a database of your own"
+        ),
+        Err(rusqlite::Error::MultipleStatement) => {
+            bail!("that is several statements\n  try: one at a time, or WITH")
+        }
+        Err(rusqlite::Error::SqlInputError { msg, .. }) => msg,
+        Err(error) => error.to_string(),
+    };
+    let words = Vec::from_iter(sql.split(|c: char| !c.is_alphanumeric()));
+    let is_named = |table: &Table| words.iter().any(|word| word.eq_ignore_ascii_case(table.name()));
+    let named = Table::ALL
+        .iter()
+        .copied()
+        .filter(is_named)
+        .map(|it| format!("{} has {}", it.name(), columns(it)));
+    let next_step = match cause.starts_with("no such column").then(|| Vec::from_iter(named)) {
+        Some(named) if !named.is_empty() => named.join("; "),
+        _ => format!(
+            "the tables are {}; --help has their columns",
+            Vec::from_iter(Table::ALL.iter().map(|it| it.name())).join(", ")
+        ),
+    };
+    bail!("{}\n  try: {next_step}", text::plain(&cause))
+}

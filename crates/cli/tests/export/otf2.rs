@@ -1,0 +1,132 @@
+//! OTF2 archives, read by `otf2-print`.
+
+use std::collections::BTreeMap;
+
+use crate::rig::job::Job;
+use crate::rig::mpi::Mpi;
+use crate::rig::tools::require;
+use crate::viewer::export;
+
+/// Each is its kind, its location, its time and the rest.
+fn events(job: &Job, options: &[&str]) -> Option<Vec<(String, u64, u64, String)>> {
+    require("otf2-print")?;
+    export(job, &[&["--format", "otf2", "-o", "archive"], options].concat()).expect_success();
+    let printed =
+        job.execute(&["otf2-print", "-Werror", "-A", "archive/traces.otf2"]).expect_success();
+    assert!(printed.stderr.is_empty() && !printed.stdout.contains("INVALID"), "{}", printed.stderr);
+    let event = |line: &str| {
+        let mut words = line.split_whitespace().map(String::from);
+        Some((
+            words.next()?,
+            words.next()?.parse().ok()?,
+            words.next()?.parse().ok()?,
+            Vec::from_iter(words).join(" "),
+        ))
+    };
+    let events =
+        Vec::from_iter(printed.stdout.split_once("=== Events")?.1.lines().filter_map(event));
+
+    let (mut stacks, mut requests) = (BTreeMap::<u64, Vec<&str>>::new(), BTreeMap::new());
+    for (kind, location, _, rest) in &events {
+        let (stack, request) =
+            (stacks.entry(*location).or_default(), (*location as u32, rest.rsplit(' ').next()));
+        match &**kind {
+            "ENTER" => stack.push(rest),
+            "LEAVE" => assert_eq!(stack.pop(), Some(&**rest)),
+            "MPI_ISEND" | "MPI_IRECV_REQUEST" | "NON_BLOCKING_COLLECTIVE_REQUEST" => {
+                assert!(requests.insert(request, ()).is_none())
+            }
+            "MPI_ISEND_COMPLETE"
+            | "MPI_IRECV"
+            | "MPI_REQUEST_CANCELLED"
+            | "NON_BLOCKING_COLLECTIVE_COMPLETE" => {
+                assert!(requests.remove(&request).is_some(), "{kind} {rest}")
+            }
+            _ => assert!(!stack.is_empty(), "{kind} is outside any call"),
+        }
+    }
+    assert!(stacks.values().all(Vec::is_empty));
+    Some(events)
+}
+
+fn after<'a>(text: &'a str, label: &str) -> &'a str {
+    text.split_once(label).unwrap().1.split([',', '>']).next().unwrap()
+}
+
+#[test]
+fn every_message_has_both_ends_and_every_collective_all_members() {
+    let Some(mpi) = Mpi::openmpi() else { return };
+    for (source, ranks) in
+        [("timeline.c", 2), ("persistent.c", 2), ("collectives.c", 3), ("communicators.c", 4)]
+    {
+        let job = mpi.record(source, &[], ranks);
+        let Some(events) = events(&job, &[]) else { return };
+        let traffic = |kinds: [&str; 2], is_reversed: bool| {
+            let mut pairs = BTreeMap::<_, (u64, u64)>::new();
+            for (_, location, _, rest) in events.iter().filter(|event| kinds.contains(&&*event.0)) {
+                // It names the location that the rank in the communicator leads to.
+                let (own, peer) = (*location as u32, after(rest, "\" <").parse::<u32>().unwrap());
+                let (messages, bytes) =
+                    pairs.entry(if is_reversed { (peer, own) } else { (own, peer) }).or_default();
+                (*messages, *bytes) =
+                    (*messages + 1, *bytes + after(rest, "Length: ").parse::<u64>().unwrap());
+            }
+            pairs
+        };
+        let ledger = job.ledger();
+        let known = BTreeMap::from_iter(
+            ledger.traffic.iter().map(|(&pair, it)| (pair, (it.messages, it.bytes))),
+        );
+        assert_eq!(traffic(["MPI_SEND", "MPI_ISEND"], false), known, "{source}");
+        assert_eq!(traffic(["MPI_RECV", "MPI_IRECV"], true), known, "{source}");
+
+        for (function, kind, operation) in [
+            ("MPI_Bcast", "MPI_COLLECTIVE_END", "BCAST"),
+            ("MPI_Alltoallv", "MPI_COLLECTIVE_END", "ALLTOALLV"),
+            ("MPI_Iallreduce", "NON_BLOCKING_COLLECTIVE_COMPLETE", "ALLREDUCE"),
+        ] {
+            let found =
+                events.iter().filter(|it| it.0 == kind && after(&it.3, "Operation: ") == operation);
+            let known = ledger
+                .calls
+                .iter()
+                .filter(|((_, name), _)| name == function)
+                .map(|(_, it)| it.count);
+            assert_eq!(found.count() as u64, known.sum::<u64>(), "{function} in {source}");
+        }
+    }
+}
+
+#[test]
+fn a_part_of_a_job_replaces_the_whole_and_a_killed_job_is_closed() {
+    let job = crate::tables::on_six_hosts();
+    let Some(whole) = events(&job, &[]) else { return };
+    let middle = whole[whole.len() / 2].2;
+    let part = events(&job, &["--ranks", "2-3", "--from", &format!("{middle}ns")]).unwrap();
+    assert!(
+        part.len() > 100
+            && part
+                .iter()
+                .all(|(_, location, time, _)| (2..=3).contains(location) && *time >= middle)
+    );
+
+    let Some(killed) = crate::record_with(&[], "timeline_killed.c", &[]) else { return };
+    assert!(events(&killed, &[]).unwrap().iter().any(|event| event.3.contains("MPI_Recv")));
+}
+
+#[test]
+fn regions_nest_with_calls() {
+    let Some(job) =
+        Mpi::openmpi().map(|mpi| mpi.record("annotated.c", &[&crate::rig::job::include()], 2))
+    else {
+        return;
+    };
+    let Some(events) = events(&job, &[]) else { return };
+    for row in job.json()["region_summaries"].as_array().unwrap() {
+        let name = format!("\"{}\"", row["name"].as_str().unwrap());
+        assert_eq!(
+            events.iter().filter(|it| it.0 == "ENTER" && it.3.contains(&name)).count(),
+            row["count"]
+        );
+    }
+}

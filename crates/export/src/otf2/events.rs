@@ -1,0 +1,338 @@
+//! One rank's events. OTF2 wants each location's in order of time, and properly nested.
+
+use super::catalogue::{Catalogue, Location, Region};
+use super::sys::{Archive, Collective, Envelope, Event, UNDEFINED, Writer};
+use crate::timeline::Cut;
+use rankscope_format::activity::{Activity, Kernel, MemoryCopy};
+use rankscope_format::definition::Thread;
+use rankscope_format::event::{CommId, NO_PEER, NameId, ROOT_PEER, Tally};
+use rankscope_format::functions::{Api, Function, FunctionId, Mode};
+use rankscope_format::ledger::{self, Call, Ending, Moment, Observer, Operation, Transfer};
+use rankscope_trace::{History, Rank, kernel_name};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::io;
+
+/// In the order of `OTF2_CollectiveOp`.
+#[rustfmt::skip]
+const COLLECTIVES: [&str; 17] = [
+    "barrier", "bcast", "gather", "gatherv", "scatter", "scatterv", "allgather", "allgatherv",
+    "alltoall", "alltoallv", "alltoallw", "allreduce", "reduce", "reduce_scatter", "scan", "exscan",
+    "reduce_scatter_block",
+];
+const ROOT_SELF: u32 = UNDEFINED - 1;
+
+struct Scribe<'a, 'c> {
+    archive: &'a Archive,
+    catalogue: &'a mut Catalogue<'c>,
+    rank: &'a Rank,
+    history: &'c History,
+    cut: &'a Cut,
+    comms: FxHashMap<CommId, u32>,
+    /// With the operation, for a collective that OTF2 knows.
+    functions: FxHashMap<FunctionId, (u32, Option<u8>)>,
+    kernels: FxHashMap<NameId, u32>,
+    lanes: Vec<Lane<'a>>,
+    lane_of_thread: FxHashMap<u32, usize>,
+    lane_of_call: FxHashMap<u64, usize>,
+    /// Whether each transfer that has been posted is blocking, by its order.
+    posted: FxHashMap<u64, bool>,
+    /// Its records arrive out of order. By device and stream, which is None for NCCL's operations.
+    on_gpus: BTreeMap<(u32, Option<u64>), Vec<(u64, u64, u32)>>,
+    outcome: io::Result<()>,
+}
+
+struct Lane<'a> {
+    id: u64,
+    location: Location,
+    writer: Writer<'a>,
+    now: u64,
+    /// Each region that is open, with its call's number if it is a call.
+    open: Vec<(Option<u32>, Option<u64>)>,
+}
+
+pub fn write<'c>(
+    archive: &Archive,
+    catalogue: &mut Catalogue<'c>,
+    rank: &Rank,
+    history: &'c History,
+    cut: &Cut,
+) -> io::Result<()> {
+    let mut comms = Vec::from_iter(&history.ledger.definitions.comms);
+    comms.sort_unstable_by_key(|&(id, _)| id);
+    let comms = comms
+        .into_iter()
+        .filter_map(|(&id, entry)| Some((id, catalogue.comm(&entry.comm)?)))
+        .collect();
+    let (functions, kernels, lanes, lane_of_thread, lane_of_call, posted, on_gpus) =
+        Default::default();
+    let mut scribe = Scribe {
+        archive,
+        catalogue,
+        rank,
+        history,
+        cut,
+        comms,
+        functions,
+        kernels,
+        lanes,
+        lane_of_thread,
+        lane_of_call,
+        posted,
+        on_gpus,
+        outcome: Ok(()),
+    };
+    rank.replay(&mut scribe);
+    scribe.write_gpus();
+    let end = rank.world_time(history.ledger.latest).min(cut.to);
+    (0..scribe.lanes.len()).for_each(|lane| scribe.leave_down_to(lane, 0, end));
+    for Lane { id, location, writer, now, .. } in scribe.lanes {
+        archive.close_writer(writer)?;
+        scribe.catalogue.locations.insert(id, location);
+        scribe.catalogue.end = scribe.catalogue.end.max(now);
+    }
+    scribe.outcome
+}
+
+impl Scribe<'_, '_> {
+    /// The first thread that is heard of gets the rank's own location.
+    fn add_lane(&mut self, name: String, device: Option<u32>) -> Option<usize> {
+        let (place, rank) = (self.lanes.len(), self.rank.rank);
+        let number = place as u64 + u64::from(self.lane_of_thread.is_empty() && device.is_some());
+        let (id, location) =
+            (number << 32 | u64::from(rank), Location { name, rank, device, events: 0 });
+        let writer = self.archive.writer(id).map_err(|error| self.outcome = Err(error)).ok()?;
+        self.lanes.push(Lane { id, location, writer, now: 0, open: Vec::new() });
+        Some(place)
+    }
+
+    fn lane(&mut self, thread: &Thread) -> Option<usize> {
+        if !self.lane_of_thread.contains_key(&thread.id) {
+            let lane = self.add_lane(format!("{} ({})", thread.name, thread.id), None)?;
+            self.lane_of_thread.insert(thread.id, lane);
+        }
+        self.lane_of_thread.get(&thread.id).copied()
+    }
+
+    fn emit(&mut self, lane: usize, time: u64, event: Event) {
+        let lane = &mut self.lanes[lane];
+        lane.now = lane.now.max(time);
+        lane.location.events += 1;
+        if self.outcome.is_ok() {
+            self.outcome = lane.writer.write(lane.now, event);
+        }
+    }
+
+    fn leave_down_to(&mut self, lane: usize, depth: usize, time: u64) {
+        while self.lanes[lane].open.len() > depth {
+            if let Some((Some(region), _)) = self.lanes[lane].open.pop() {
+                self.emit(lane, time, Event::Leave(region));
+            }
+        }
+    }
+
+    fn function(&mut self, function: &Function) -> (u32, Option<u8>) {
+        *self.functions.entry(function.id).or_insert_with(|| {
+            (self.catalogue.region(Region::of_call(function)), collective_operation(&function.name))
+        })
+    }
+
+    fn envelope(&self, comm: CommId, with: ledger::Envelope, bytes: u64) -> Option<Envelope> {
+        let (peer, tag) = (with.peer.try_into().ok()?, with.tag.try_into().ok()?);
+        Some(Envelope { peer, comm: *self.comms.get(&comm)?, tag, bytes })
+    }
+
+    fn collective(&mut self, transfer: &Transfer) -> Option<Collective> {
+        let &Transfer { sent, received, root, .. } = transfer;
+        let (operation, comm) =
+            (self.function(transfer.function.function()).1?, *self.comms.get(&transfer.comm)?);
+        let root = if root == ROOT_PEER { ROOT_SELF } else { root.try_into().unwrap_or(UNDEFINED) };
+        Some(Collective { operation, comm, root, sent, received })
+    }
+
+    fn post(&mut self, transfer: &Transfer, is_blocking: bool) -> Option<()> {
+        let (lane, time) = (
+            *self.lane_of_call.get(&transfer.posted.call)?,
+            self.rank.world_time(transfer.posted.time),
+        );
+        let [sending, receiving] = requests(transfer);
+        let send = self.envelope(transfer.comm, transfer.to, transfer.sent);
+        let (receives, collective) = (transfer.from.peer != NO_PEER, self.collective(transfer));
+        let events = match is_blocking {
+            true => [send.map(Event::Send), collective.map(|_| Event::CollectiveBegin), None],
+            false => [
+                send.map(|send| Event::Isend(send, sending)),
+                collective.map(|_| Event::CollectiveRequest(sending)),
+                receives.then_some(Event::IrecvRequest(receiving)),
+            ],
+        };
+        events.into_iter().flatten().for_each(|event| self.emit(lane, time, event));
+        (receives || !is_blocking && (send.is_some() || collective.is_some()))
+            .then(|| _ = self.posted.insert(transfer.order, is_blocking))
+    }
+
+    fn on_gpu(
+        &mut self,
+        (device, stream): (u32, Option<u64>),
+        start: u64,
+        duration: u64,
+        region: u32,
+    ) {
+        let [begin, end] =
+            [start, start.saturating_add(duration)].map(|time| self.rank.world_time(time));
+        if self.cut.shows(begin, end) {
+            self.on_gpus.entry((device, stream)).or_default().push((begin, end, region));
+        }
+    }
+
+    /// Work that overlaps on one stream gets further lanes.
+    fn write_gpus(&mut self) -> Option<()> {
+        for ((device, stream), mut slices) in std::mem::take(&mut self.on_gpus) {
+            let (first, name) =
+                (self.lanes.len(), stream.map_or("NCCL".into(), |it| format!("stream {it}")));
+            slices.sort_unstable();
+            for (begin, end, region) in slices {
+                let free = (first..self.lanes.len()).find(|&lane| self.lanes[lane].now <= begin);
+                let lane = free.or_else(|| self.add_lane(name.clone(), Some(device)))?;
+                self.emit(lane, begin, Event::Enter(region));
+                self.emit(lane, end, Event::Leave(region));
+            }
+        }
+        Some(())
+    }
+
+    fn is_shown(&self, time: u64) -> bool {
+        self.cut.shows(time, time)
+    }
+}
+
+impl Observer for Scribe<'_, '_> {
+    fn entered(&mut self, thread: &Thread, call: &Call) {
+        let time = self.rank.world_time(call.enter.time);
+        let is_wanted = !call.is_paused && self.is_shown(time);
+        let Some(lane) = is_wanted.then(|| self.lane(thread)).flatten() else { return };
+        let (region, _) = self.function(call.function);
+        self.emit(lane, time, Event::Enter(region));
+        self.lanes[lane].open.push((Some(region), Some(call.number)));
+        self.lane_of_call.insert(call.number, lane);
+        if call.function.api == Api::Mpi && call.function.mode != Mode::Persistent {
+            self.post(&Transfer::of(call), call.function.mode == Mode::Blocking);
+        }
+    }
+
+    fn started(&mut self, transfer: &Transfer) {
+        self.post(transfer, false);
+    }
+
+    fn settled(&mut self, transfer: &Transfer, completed: Option<Moment>) {
+        let (Some(is_blocking), Some(done)) = (self.posted.remove(&transfer.order), completed)
+        else {
+            return;
+        };
+        let Some(&lane) = self.lane_of_call.get(&done.call) else { return };
+        let [sending, receiving] = requests(transfer);
+        let receive = self.envelope(transfer.comm, transfer.from, transfer.received);
+        let events = match is_blocking {
+            true => [receive.map(Event::Recv), None, None],
+            false => [
+                self.envelope(transfer.comm, transfer.to, 0).map(|_| Event::IsendComplete(sending)),
+                receive.map(|receive| Event::Irecv(receive, receiving)),
+                self.collective(transfer).map(|it| Event::CollectiveComplete(it, sending)),
+            ],
+        };
+        let time = self.rank.world_time(done.time);
+        events.into_iter().flatten().for_each(|event| self.emit(lane, time, event));
+    }
+
+    fn withdrawn(&mut self, transfer: &Transfer) {
+        let latest = self.lane_of_call.iter().max().map(|(_, &lane)| lane);
+        if let (Some(false), Some(lane)) = (self.posted.remove(&transfer.order), latest) {
+            let request = requests(transfer)[usize::from(transfer.from.peer != NO_PEER)];
+            self.emit(lane, 0, Event::Cancelled(request));
+        }
+    }
+
+    fn call(&mut self, _: &Thread, call: &Call, ending: Ending) {
+        let Some(lane) = self.lane_of_call.remove(&call.number) else { return };
+        let Some(depth) =
+            self.lanes[lane].open.iter().rposition(|open| open.1 == Some(call.number))
+        else {
+            return;
+        };
+        let time = self.rank.world_time(ending.time());
+        self.leave_down_to(lane, depth + 1, time);
+        if let (Mode::Blocking, Some(collective)) =
+            (call.function.mode, self.collective(&Transfer::of(call)))
+        {
+            self.emit(lane, time, Event::CollectiveEnd(collective));
+        }
+        self.leave_down_to(lane, depth, time);
+    }
+
+    /// A run of empty polls is one visit, as long as they were together.
+    fn tally(&mut self, thread: &Thread, tally: &Tally) {
+        let first = self.rank.world_time(tally.first);
+        let Some(lane) = self.is_shown(first).then(|| self.lane(thread)).flatten() else { return };
+        let (begin, (region, _)) =
+            (first.max(self.lanes[lane].now), self.function(tally.function.function()));
+        self.emit(lane, begin, Event::Enter(region));
+        self.emit(
+            lane,
+            begin.saturating_add(tally.time).min(self.rank.world_time(tally.last)),
+            Event::Leave(region),
+        );
+    }
+
+    fn activity(&mut self, thread: &Thread, time: u64, activity: &Activity) {
+        let (time, definitions) = (self.rank.world_time(time), &self.history.ledger.definitions);
+        match *activity {
+            Activity::RegionBegun(begun) if begun.range == 0 => {
+                let Some(lane) = self.lane(thread) else { return };
+                let name = Region::of_user(definitions.name(begun.name));
+                let region = self.is_shown(time).then(|| self.catalogue.region(name));
+                region.inspect(|&region| self.emit(lane, time, Event::Enter(region)));
+                self.lanes[lane].open.push((region, None));
+            }
+            Activity::RegionEnded(ended) if ended.range == 0 => {
+                let Some(lane) = self.lane(thread) else { return };
+                if let [below @ .., (_, None)] = &self.lanes[lane].open[..] {
+                    self.leave_down_to(lane, below.len(), time);
+                }
+            }
+            Activity::Kernel(Kernel { start, duration, name, device, stream, .. }) => {
+                let new =
+                    || self.catalogue.region(Region::on_gpu(kernel_name(definitions.name(name))));
+                let region = *self.kernels.entry(name).or_insert_with(new);
+                self.on_gpu((device, Some(stream)), start, duration, region);
+            }
+            Activity::MemoryCopy(MemoryCopy { start, duration, kind, device, stream, .. }) => {
+                let region = self.catalogue.region(Region::on_gpu(kind.name().into()));
+                self.on_gpu((device, Some(stream)), start, duration, region);
+            }
+            _ => {}
+        }
+    }
+
+    fn operation(&mut self, operation: &Operation) {
+        let device = self.history.ledger.definitions.device_of(operation.what.comm);
+        let clock = self.history.gpu_clocks().get(&device).filter(|_| !operation.is_paused);
+        if let (Some(clock), Some(start), Some(duration)) =
+            (clock, operation.start, operation.duration())
+        {
+            let (region, _) = self.function(operation.what.function.function());
+            self.on_gpu((device, None), clock.host_time(start.gpu), duration, region);
+        }
+    }
+}
+
+/// For its send and its receive: `MPI_Isendrecv` has both.
+fn requests(transfer: &Transfer) -> [u64; 2] {
+    [0, 1].map(|half| transfer.order.wrapping_mul(2) + half)
+}
+
+fn collective_operation(function: &str) -> Option<u8> {
+    let name = function.strip_prefix("MPI_")?;
+    let name = name.strip_suffix("_c").unwrap_or(name);
+    let name = name.strip_suffix("_init").or(name.strip_prefix('I')).unwrap_or(name);
+    COLLECTIVES.iter().position(|known| known.eq_ignore_ascii_case(name)).map(|at| at as u8)
+}

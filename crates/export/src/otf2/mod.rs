@@ -1,0 +1,33 @@
+//! A world as an OTF2 archive, for Vampir and Scalasca. It is written through libotf2.
+
+mod catalogue;
+mod events;
+#[allow(unsafe_code)]
+mod sys;
+
+pub use sys::Otf2;
+
+use crate::timeline::{Cut, Source};
+use catalogue::Catalogue;
+use std::io;
+use std::path::Path;
+
+/// Writes `traces.otf2` and what belongs to it. Returns the number of events.
+pub fn write(library: Otf2, source: &Source, cut: &Cut, folder: &Path) -> io::Result<u64> {
+    let world = source.world;
+    let size = world.ranks.last().map_or(0, |last| last.rank + 1).max(world.size.unwrap_or(0));
+    let (archive, mut catalogue) = (library.create(folder, size)?, Catalogue::new(source, size));
+    for (rank, history) in world.ranks.iter().zip(source.histories) {
+        if cut.includes(rank.rank) {
+            events::write(&archive, &mut catalogue, rank, history, cut)?;
+        }
+    }
+    let events = catalogue.write(&archive)?;
+    archive.close().map(|()| events)
+}
+
+/// Whether a file in `traces/` is one that an export has made.
+pub fn is_of_location(file: &str) -> bool {
+    let number = file.strip_suffix(".evt").or(file.strip_suffix(".def"));
+    number.is_some_and(|number| number.parse::<u64>().is_ok())
+}

@@ -1,0 +1,152 @@
+//! A job's totals and its verdict, in the text format that Prometheus's node exporter collects.
+
+use crate::timeline::Cut;
+use rankscope_analysis::hang::{Diagnosis, Verdict};
+use rankscope_format::activity::{Metric, Unit};
+use rankscope_format::ledger::{Ledger, SiteTotals};
+use rankscope_trace::{End, Glimpse, World};
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+
+pub struct Job<'a> {
+    /// Tells this job's series from those of others on the node.
+    pub name: &'a str,
+    pub world: &'a World,
+    /// One for each of the world's ranks.
+    pub glimpses: &'a [Glimpse],
+    pub diagnosis: &'a Diagnosis,
+}
+
+type Total = (&'static str, &'static str, fn(&SiteTotals) -> u64, fn(u64) -> String);
+
+const OF_CALLS: [Total; 4] = [
+    ("calls_total", "Calls of a function.", |site| site.calls, whole),
+    ("call_seconds_total", "Time in calls that have returned.", |site| site.time, seconds),
+    ("sent_bytes_total", "Bytes that those calls sent.", |site| site.sent, whole),
+    ("received_bytes_total", "Bytes that those calls received.", |site| site.received, whole),
+];
+
+struct Page<W> {
+    out: W,
+    job: String,
+    series: u64,
+}
+
+/// Returns the number of series.
+pub fn write(job: &Job, cut: &Cut, out: impl Write) -> io::Result<u64> {
+    let mut page = Page { out: BufWriter::new(out), job: label("recording", job.name), series: 0 };
+    let diagnosis = job.diagnosis;
+    let verdicts = Verdict::ALL.map(|(it, name)| {
+        (format!(",{}", label("verdict", name)), u8::from(it == diagnosis.verdict))
+    });
+    page.family("verdict", "1 for the verdict of rankscope status.", verdicts)?;
+    let stuck = diagnosis.standstill.as_ref().and_then(|it| it.ns).unwrap_or(0);
+    page.family("stuck_seconds", "How long the job has stood still.", [("", seconds(stuck))])?;
+
+    let ranks =
+        job.world.ranks.iter().zip(job.glimpses).filter(|(rank, _)| cut.includes(rank.rank));
+    let ranks = Vec::from_iter(ranks.map(|(rank, glimpse)| {
+        (
+            format!(",rank=\"{}\",{}", rank.rank, label("host", &rank.identity.host)),
+            rank,
+            &glimpse.history,
+        )
+    }));
+    let is_culprit = |rank| diagnosis.culprits.binary_search(rank).is_ok();
+    let each = ranks.iter();
+    page.family(
+        "culprit",
+        "1 if the verdict blames the rank.",
+        each.clone().map(|(at, rank, _)| (at, u8::from(is_culprit(&rank.rank)))),
+    )?;
+    page.family(
+        "running",
+        "1 while the rank runs.",
+        each.clone().map(|(at, rank, _)| (at, u8::from(rank.end == End::Running))),
+    )?;
+    page.family(
+        "wall_seconds_total",
+        "How long the rank has run.",
+        each.clone().map(|(at, _, history)| (at, seconds(history.wall_ns))),
+    )?;
+    let lost = |ledger: &Ledger| ledger.lost.saturating_add(ledger.activities.discarded);
+    page.family(
+        "lost_events_total",
+        "Events that are not in the recording.",
+        each.clone().map(|(at, _, history)| (at, lost(&history.ledger))),
+    )?;
+
+    for (name, help, of_site, show) in OF_CALLS {
+        let series = each.clone().flat_map(|(at, _, history)| {
+            let mut sums = BTreeMap::<&str, u64>::new();
+            for site in history.ledger.sites().filter(|site| site.calls > 0) {
+                let sum = sums.entry(&site.function.name).or_default();
+                *sum = sum.saturating_add(of_site(site));
+            }
+            sums.into_iter().map(move |(function, sum)| {
+                (format!("{at},{}", label("function", function)), show(sum))
+            })
+        });
+        page.family(name, help, series)?;
+    }
+    for &metric in Metric::ALL.iter().filter(|&&it| it.is_of_gpu() && it != Metric::GpuThrottle) {
+        let (name, unit) = metric.name_and_unit();
+        let (unit, scale) = base_unit(unit);
+        let series = each.clone().flat_map(|(at, _, history)| {
+            let own =
+                history.ledger.activities.metrics.iter().filter(move |((_, it), _)| *it == metric);
+            own.map(move |((device, _), totals)| {
+                (format!("{at},device=\"{device}\""), totals.last.1 as f64 * scale)
+            })
+        });
+        page.family(&format!("{name}_{unit}"), "The latest sample.", series)?;
+    }
+    page.out.flush().map(|()| page.series)
+}
+
+impl<W: Write> Page<W> {
+    /// Each series is its further labels, each after a comma, and its value.
+    fn family(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (impl Display, impl Display)>,
+    ) -> io::Result<()> {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        for (place, (labels, value)) in series.into_iter().enumerate() {
+            if place == 0 {
+                writeln!(
+                    self.out,
+                    "# HELP rankscope_{name} {help}\n# TYPE rankscope_{name} {kind}"
+                )?;
+            }
+            writeln!(self.out, "rankscope_{name}{{{}{labels}}} {value}", self.job)?;
+            self.series += 1;
+        }
+        Ok(())
+    }
+}
+
+fn label(name: &str, text: &str) -> String {
+    let escaped = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    format!("{name}=\"{escaped}\"")
+}
+
+fn whole(number: u64) -> String {
+    number.to_string()
+}
+
+fn seconds(ns: u64) -> String {
+    format!("{}.{:09}", ns / 1_000_000_000, ns % 1_000_000_000)
+}
+
+fn base_unit(unit: Unit) -> (&'static str, f64) {
+    match unit {
+        Unit::Percent => ("ratio", 0.01),
+        Unit::Milliwatts => ("watts", 0.001),
+        Unit::Megahertz => ("hertz", 1e6),
+        Unit::Celsius => ("celsius", 1.0),
+        _ => ("bytes", 1.0),
+    }
+}

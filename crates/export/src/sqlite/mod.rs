@@ -1,0 +1,159 @@
+//! The tables as an SQLite database.
+//!
+//! SQLite makes the empty tables, and we append their pages ourselves. It would take several times
+//! as long over the rows, and on one core.
+
+mod pages;
+mod record;
+
+use crate::tables::{self, Cell, Rows, Table};
+use crate::timeline::{Cut, Source};
+use pages::{Leaves, PAGE, Pages};
+use rusqlite::{Connection, OpenFlags};
+use std::io;
+use std::path::Path;
+
+/// Each part numbers its rows from its own multiple of this.
+const ROWS_IN_PART: u64 = 1 << 38;
+
+/// `path` must be an empty file. Returns the number of rows.
+pub fn write(source: &Source, cut: &Cut, wanted: &[Table], path: &Path) -> io::Result<u64> {
+    let roots = create(path, wanted, source.warnings).map_err(io::Error::other)?;
+    let pages = Pages::after(path)?;
+    let open = |part| {
+        let leaves =
+            |table| wanted.contains(table).then(|| Leaves::new(part as u64 * ROWS_IN_PART));
+        Ok(Part { pages: &pages, tables: Table::ALL.iter().map(leaves).collect(), rows: 0 })
+    };
+    let mut parts = tables::fill_in_parts(source, cut, open, Ok)?;
+    for (table, root) in roots {
+        pages
+            .plant(root, parts.iter_mut().filter_map(|part| part.tables[table as usize].take()))?;
+    }
+    pages.finish()?;
+    Ok(parts.iter().map(|part| part.rows).sum())
+}
+
+/// In memory, with all the tables and no rows.
+pub fn empty() -> rusqlite::Result<Connection> {
+    let database = Connection::open_in_memory()?;
+    create_tables(&database, Table::ALL).map(|_| database)
+}
+
+fn create(
+    path: &Path,
+    wanted: &[Table],
+    warnings: &[String],
+) -> rusqlite::Result<Vec<(Table, u32)>> {
+    // A relative path that begins with `file:` would be taken for a URI. Nobody else has the file,
+    // and Lustre may have no locks.
+    let database = Connection::open_with_flags_and_vfs(
+        Path::new(".").join(path),
+        OpenFlags::default(),
+        c"unix-none",
+    )?;
+    database.execute_batch(&format!(
+        "PRAGMA page_size = {PAGE}; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN"
+    ))?;
+    let roots = create_tables(&database, wanted)?;
+    for warning in warnings {
+        database.execute("INSERT INTO warnings VALUES (?)", [warning])?;
+    }
+    database.execute_batch("COMMIT").map(|()| roots)
+}
+
+/// Returns each table's root page.
+fn create_tables(database: &Connection, wanted: &[Table]) -> rusqlite::Result<Vec<(Table, u32)>> {
+    database.execute_batch("CREATE TABLE warnings (text text)")?;
+    let create = |&table: &Table| {
+        let columns = table.columns().iter().map(|(name, kind)| format!("{name} {}", kind.name()));
+        let (name, columns) = (table.name(), Vec::from_iter(columns).join(", "));
+        database.execute_batch(&format!("CREATE TABLE {name} ({columns})"))?;
+        let root = "SELECT rootpage FROM sqlite_schema WHERE name = ?";
+        Ok((table, database.query_one(root, [name], |row| row.get(0))?))
+    };
+    Table::ALL.iter().filter(|table| wanted.contains(table)).map(create).collect()
+}
+
+struct Part<'a> {
+    pages: &'a Pages,
+    tables: Vec<Option<Leaves>>,
+    rows: u64,
+}
+
+impl Rows for Part<'_> {
+    fn wants(&self, table: Table) -> bool {
+        self.tables[table as usize].is_some()
+    }
+
+    #[inline]
+    fn add(&mut self, table: Table, row: &[Cell]) -> io::Result<()> {
+        self.rows += 1;
+        self.tables[table as usize].as_mut().map_or(Ok(()), |leaves| leaves.add(self.pages, row))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    type Sample = (Option<i64>, f64, String);
+
+    /// Writes each list as a part of `metrics`, and has SQLite check the file and read it back.
+    fn round_trip(parts: &[Vec<Sample>]) -> Vec<Sample> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let roots = create(file.path(), &[Table::Metrics], &[]).unwrap();
+        let pages = Pages::after(file.path()).unwrap();
+        let parts = parts.iter().zip(0..).map(|(rows, part)| {
+            let mut leaves = Leaves::new(part * ROWS_IN_PART);
+            for (integer, real, text) in rows {
+                let integer = integer.map_or(Cell::Null, Cell::Integer);
+                leaves
+                    .add(
+                        &pages,
+                        &[integer, Cell::Null, Cell::Text(text), Cell::Null, Cell::Real(*real)],
+                    )
+                    .unwrap();
+            }
+            leaves
+        });
+        pages.plant(roots[0].1, parts).and_then(|()| pages.finish()).unwrap();
+
+        let database = Connection::open(file.path()).unwrap();
+        assert_eq!(
+            database.query_one("PRAGMA integrity_check", [], |row| row.get(0)),
+            Ok("ok".to_string())
+        );
+        let mut all = database.prepare("SELECT rank, value, name FROM metrics").unwrap();
+        all.query_map([], |row| row.try_into()).unwrap().map(Result::unwrap).collect()
+    }
+
+    fn sample() -> impl Strategy<Value = Sample> {
+        let integer = (any::<i64>(), 0..64).prop_map(|(bits, shift)| bits >> shift);
+        let length = prop_oneof![0..80usize, PAGE - 80..PAGE, 0..4 * PAGE];
+        (
+            proptest::option::of(integer),
+            -1e300..1e300,
+            length.prop_map(|it| "é".repeat(it / 2) + &"x".repeat(it % 2)),
+        )
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), cases: 100, ..Default::default() })]
+
+        #[test]
+        fn any_rows_come_back(parts in prop::collection::vec(prop::collection::vec(sample(), 0..12), 0..4)) {
+            prop_assert!(round_trip(&parts) == parts.concat());
+        }
+    }
+
+    #[test]
+    fn a_tree_grows_a_third_level() {
+        let rows = Vec::from_iter(
+            (0..=pages::MOST_CHILDREN as i64).map(|it| (Some(it), 0.5, "x".repeat(PAGE / 2))),
+        );
+        assert!(round_trip(std::slice::from_ref(&rows)) == rows);
+    }
+}
