@@ -1,4 +1,4 @@
-"""Runs the analyses of `rankscope.sql` on Spark, over what `export --format parquet` has written."""
+"""Runs the analyses of `rankscope.sql` on Spark, over an export in Parquet."""
 
 from __future__ import annotations
 
@@ -25,7 +25,9 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m rankscope.spark", description=__doc__)
     parser.add_argument("tables", help="the export's folder")
     parser.add_argument("analyses", nargs="+", choices=sql.ANALYSES)
-    parser.add_argument("-o", "--output", help="write OUTPUT/ANALYSIS as Parquet, and print nothing")
+    parser.add_argument(
+        "-o", "--output", help="write OUTPUT/ANALYSIS as Parquet, and print nothing"
+    )
     parser.add_argument("--master", help="such as spark://head:7077 [default: Spark's own]")
     options = parser.parse_args()
 

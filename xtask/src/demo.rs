@@ -42,7 +42,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-fn find_or_install_mpi(sh: &Shell) -> Result<Mpi> {
+pub fn find_or_install_mpi(sh: &Shell) -> Result<Mpi> {
     if setup::succeeds(cmd!(sh, "mpicc --version"))
         && setup::succeeds(cmd!(sh, "mpiexec --version"))
     {

@@ -4,6 +4,7 @@
 
 mod bench;
 mod demo;
+mod dist;
 mod gpu_test;
 mod mpi;
 mod project;
@@ -30,6 +31,10 @@ enum Task {
     GpuTest,
     /// Test the ROCm support on this machine's AMD GPU
     RocmTest,
+    /// Build the Python wheel, for glibc 2.28 and later
+    Wheel,
+    /// Install the last commit with cargo and as a wheel, and record a job with each
+    InstallTest,
 }
 
 fn main() -> Result<()> {
@@ -43,5 +48,7 @@ fn main() -> Result<()> {
         Task::Bench(options) => bench::run(&sh, &options),
         Task::GpuTest => gpu_test::bundle(&sh),
         Task::RocmTest => rocm_test::run(&sh),
+        Task::Wheel => dist::wheel(&sh),
+        Task::InstallTest => dist::test(&sh),
     }
 }

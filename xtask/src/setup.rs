@@ -70,7 +70,7 @@ pub fn python_environment(sh: &Shell, folder: &Path, requirements: &str) -> Resu
         "could not make a Python environment; on Debian or Ubuntu, install python3-venv",
     )?;
     sh.write_file(&wanted, requirements)?;
-    cmd!(sh, "{python} -m pip install --quiet --requirement {wanted}").run()?;
+    cmd!(sh, "{python} -m pip install --quiet --no-compile --requirement {wanted}").run()?;
     Ok(std::fs::rename(wanted, installed)?)
 }
 

@@ -1,4 +1,6 @@
-//! All of CI, quickest checks first.
+//! All of CI.
+
+use std::thread;
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -6,7 +8,12 @@ use xshell::{Shell, cmd};
 use crate::setup;
 
 pub fn run(sh: &Shell) -> Result<()> {
-    setup::for_tests(sh)?;
+    // Installing mostly waits for the network, and building needs none of what it brings.
+    let its_shell = sh.clone();
+    let installing = thread::spawn(move || setup::for_tests(&its_shell));
+    let built = cmd!(sh, "cargo test --workspace --locked --no-run").run();
+    installing.join().expect("installing does not panic")?;
+    built?;
 
     let ruff = setup::test_environment().join("bin/ruff");
     cmd!(sh, "cargo fmt --all --check").run()?;

@@ -3,7 +3,7 @@
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::Thread;
 use rankscope_format::event::{CommId, NO_PEER, NameId, Tally, UNKNOWN_SIZE};
-use rankscope_format::functions::{Api, FunctionId, Role};
+use rankscope_format::functions::{self, Api, Function, FunctionId, Role};
 use rankscope_format::ledger::{
     Call, Ending, Moment, Observer, Operation, Region, Transfer, size_class, size_class_floor,
 };
@@ -93,11 +93,14 @@ impl Breakdown {
 }
 
 fn own_run_time(rank: &Rank, History { ledger, wall_ns, .. }: &History) -> u64 {
-    let ends =
-        ledger.sites().filter(|site| matches!(site.function.role, Role::Init | Role::Finalize));
+    let ends = ledger.sites().filter(|site| starts_or_ends(site.function));
     let end = rank.identity.started.ns.saturating_add(*wall_ns);
     let recorded = wall_ns.saturating_sub(ledger.activities.pauses.time_until(end));
     ends.fold(recorded, |rest, site| rest.saturating_sub(site.time))
+}
+
+fn starts_or_ends(function: &Function) -> bool {
+    matches!(function.role, Role::Init | Role::Finalize)
 }
 
 fn merged(
@@ -112,6 +115,15 @@ fn merged(
         }
     }
     all
+}
+
+impl Subject {
+    /// Its time depends on how far apart the launcher happened to start and end the ranks.
+    pub fn is_up_to_launcher(&self) -> bool {
+        let function =
+            (self.kind == Kind::Function).then(|| functions::named(&self.name)).flatten();
+        function.is_some_and(starts_or_ends)
+    }
 }
 
 impl Series {

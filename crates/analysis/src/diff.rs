@@ -1,6 +1,6 @@
 //! What changed between two runs, and whether that is more than noise. See `docs/diff.md`.
 
-use crate::breakdown::{Bin, Breakdown, Series, Subject};
+use crate::breakdown::{Breakdown, Series, Subject};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -9,8 +9,9 @@ const STANDARD_ERRORS: f64 = 3.0;
 /// Two runs differ by more than the parts of one do: each has its own cores, pages and neighbours.
 const BETWEEN_RUNS: f64 = 0.05;
 /// Fewer parts than this say nothing of the spread, which is then taken to be this large.
-const FEWEST_BINS: usize = 4;
+const FEWEST_BINS: usize = 6;
 const UNKNOWN_SPREAD: f64 = 0.3;
+const LAUNCH_NOISE_NS: f64 = 1e9;
 /// A smaller share of the run is minor, however certain.
 const NOTABLE: f64 = 0.02;
 
@@ -47,7 +48,7 @@ pub enum Verdict {
 #[derive(Default)]
 struct Doubt {
     variance: f64,
-    /// What its worst part took beyond the rate of the others: a stall, or a first call's set-up.
+    /// What its worst part took beyond the rate of its neighbours: a stall, or a first call's set-up.
     stall: f64,
 }
 
@@ -67,7 +68,8 @@ pub fn changes(before: &Breakdown, after: &Breakdown) -> Vec<Change> {
             0.0 => 0.0,
             _ => {
                 STANDARD_ERRORS * (old.variance + new.variance).sqrt()
-                    + (old.stall - new.stall).abs()
+                    + old.stall.max(new.stall)
+                    + if subject.is_up_to_launcher() { LAUNCH_NOISE_NS } else { 0.0 }
                     + BETWEEN_RUNS * before.time_ns.min(after.time_ns) as f64
             }
         };
@@ -97,29 +99,23 @@ fn measure(series: &Series, ranks: f64) -> (Amount, Doubt) {
         time_ns: time as u128,
         bytes: series.bytes as f64 / ranks,
     };
-    let mut bins = Vec::from_iter(series.bins.into_iter().filter(|bin| bin.count > 0));
+    let bins = Vec::from_iter(series.bins.into_iter().filter(|bin| bin.count > 0));
     if bins.len() < FEWEST_BINS {
         return (
             amount,
             Doubt { variance: (UNKNOWN_SPREAD * time / STANDARD_ERRORS).powi(2), stall: 0.0 },
         );
     }
-    let rate = rate_of(&bins);
-    bins.sort_by(|a, b| excess(a, rate).total_cmp(&excess(b, rate)));
-    let (worst, others) = bins.split_last().expect("there are several");
-    let (rate, count) = (rate_of(others), others.len() as f64);
-    let squares: f64 = others.iter().map(|bin| (excess(bin, rate) / ranks).powi(2)).sum();
-    (
-        amount,
-        Doubt { variance: squares * count / (count - 1.0), stall: excess(worst, rate) / ranks },
-    )
-}
-
-fn rate_of(bins: &[Bin]) -> f64 {
-    bins.iter().map(|bin| bin.time as f64).sum::<f64>()
-        / bins.iter().map(|bin| bin.count as f64).sum::<f64>()
-}
-
-fn excess(bin: &Bin, rate: f64) -> f64 {
-    bin.time as f64 - rate * bin.count as f64
+    // Parts are held against their neighbours, so that a slowdown which begins partway is no noise.
+    let rate =
+        |at: usize| bins.get(at).map_or(0.0, |bin| bin.time as f64 / bin.count as f64 / ranks);
+    let count = |at: usize| bins[at].count as f64;
+    let step = |at| ((rate(at) - rate(at - 1)) * count(at).min(count(at - 1))).powi(2) / 2.0;
+    let mut steps = Vec::from_iter((1..bins.len()).map(step));
+    steps.sort_by(f64::total_cmp);
+    // A stall makes two large steps, and is counted apart.
+    steps.truncate(steps.len() - 2);
+    let peak = |at: usize| (rate(at) - rate(at + 1).max(rate(at.wrapping_sub(1)))) * count(at);
+    let variance = steps.iter().sum::<f64>() / steps.len() as f64 * bins.len() as f64;
+    (amount, Doubt { variance, stall: (0..bins.len()).map(peak).fold(0.0, f64::max) })
 }

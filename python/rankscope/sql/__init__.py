@@ -1,4 +1,4 @@
-"""The report's main analyses as SQL over the exported tables. Spark, DuckDB and SQLite all take it."""
+"""The report's main analyses as SQL over the exported tables."""
 
 from importlib import resources
 

@@ -1,5 +1,5 @@
--- Calls, time and bytes for each rank and function: the report's `calls`.
--- A message counts for the call that posted it, with the size that it turned out to have.
+/* Calls, time and bytes for each rank and function: the report's `calls`.
+   A message counts for the call that posted it, with the size that it turned out to have. */
 WITH sent AS (
     SELECT rank, call, sum(bytes) AS bytes FROM messages GROUP BY rank, call
 ), arrived AS (

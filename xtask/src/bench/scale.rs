@@ -101,7 +101,7 @@ pub fn status(sh: &Shell, options: &Options) -> Result<Table> {
 pub fn export(sh: &Shell) -> Result<Table> {
     let rankscope = prepare(sh)?;
     let program = patterns::halo(&[4, 4, 4], WORK, 64 << 10, Exchange::Waitall);
-    let recording = Recording::of(sh, "export", &job(program, 25_000_000), |_| 0)?;
+    let recording = Recording::of(sh, "export", &job(program, 29_200_000), |_| 0)?;
     let (job, scratch) = (&recording.folder, sh.create_temp_dir()?);
     let mut table = table("64 ranks", "Million events a CPU second");
     let mut add = |name: &str, command: Cmd| {

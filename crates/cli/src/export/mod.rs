@@ -28,7 +28,7 @@ use crate::status::Status;
 use crate::{Failure, complain, progress, text};
 
 /// How often a timeline reads each log.
-const PASSES_FOR_TIMELINE: u64 = 5;
+const PASSES_FOR_TIMELINE: u64 = 4;
 
 pub fn execute(options: Options) -> Result<ExitCode> {
     let export = Export { cut: options.checked_cut()?, options };

@@ -60,7 +60,5 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let database =
         Connection::open_with_flags_and_vfs(Path::new(".").join(path), flags, c"unix-none")?;
-    database
-        .execute_batch("PRAGMA cache_size = -65536; SELECT count(*) FROM warnings")
-        .map(|()| database)
+    database.execute_batch("SELECT count(*) FROM warnings").map(|()| database)
 }

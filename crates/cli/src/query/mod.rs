@@ -22,7 +22,6 @@ pub struct Options {
     /// The recording, or another tool's traces [default: the newest recording in the current folder]
     dir: Option<PathBuf>,
     /// One SELECT, in SQLite's dialect
-    #[arg(allow_hyphen_values = true)]
     sql: String,
     /// Which of its launches to use, counted from 0 [default: the last]
     #[arg(long, value_name = "N")]

@@ -26,7 +26,6 @@ pub struct Graph {
 #[derive(Serialize)]
 struct Node {
     ranks: String,
-    count: usize,
     doing: String,
     is_culprit: bool,
 }
@@ -61,7 +60,6 @@ impl Status {
         }
         let node = |(is_culprit, doing, states): (_, _, Vec<_>)| Node {
             ranks: describe(&states),
-            count: states.len(),
             doing,
             is_culprit,
         };

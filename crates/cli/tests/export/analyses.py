@@ -37,5 +37,8 @@ for _, name, _, waiting in rows("collective_waits"):
     found[name] += waiting
 for name, waiting in known("wait_sites", "name collective_ns"):
     wanted[name] += waiting
-assert_same(sorted(found.items()), sorted((name, wanted[name]) for name in found))
+# Between hosts, the two may put moments that are microseconds apart in different orders.
+allowed = 0.01 if len(report["clocks"]) > 1 else 0
+for name, waiting in found.items():
+    assert abs(waiting - wanted[name]) <= allowed * waiting, (name, waiting, wanted[name])
 print(found.total())

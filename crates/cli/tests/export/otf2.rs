@@ -56,9 +56,13 @@ fn after<'a>(text: &'a str, label: &str) -> &'a str {
 #[test]
 fn every_message_has_both_ends_and_every_collective_all_members() {
     let Some(mpi) = Mpi::openmpi() else { return };
-    for (source, ranks) in
-        [("timeline.c", 2), ("persistent.c", 2), ("collectives.c", 3), ("communicators.c", 4)]
-    {
+    for (source, ranks) in [
+        ("blocking.c", 2),
+        ("nonblocking.c", 3),
+        ("persistent.c", 2),
+        ("collectives.c", 3),
+        ("communicators.c", 4),
+    ] {
         let job = mpi.record(source, &[], ranks);
         let Some(events) = events(&job, &[]) else { return };
         let traffic = |kinds: [&str; 2], is_reversed: bool| {

@@ -70,9 +70,14 @@ fn rows(job: &Job, sql: &str) -> Value {
 #[test]
 fn duckdb_gets_the_reports_numbers_for_real_programs() {
     let Some(mpi) = Mpi::openmpi() else { return };
-    for (source, ranks) in
-        [("blocking.c", 2), ("nonblocking.c", 2), ("collectives.c", 3), ("communicators.c", 4)]
-    {
+    for (source, ranks) in [
+        ("blocking.c", 2),
+        ("nonblocking.c", 3),
+        ("persistent.c", 2),
+        ("polls.c", 2),
+        ("collectives.c", 3),
+        ("communicators.c", 4),
+    ] {
         let mut job = mpi.record(source, &[], ranks);
         parquet(&job, &["-o", "tables"]);
         assert_analyses_fit_the_report(&mut job, &["tables"]);
@@ -193,4 +198,15 @@ for table in os.listdir('tables'):
     assert rows or table != 'calls'
 database.execute('CREATE INDEX by_name ON calls (name)').execute('INSERT INTO calls (rank) VALUES (9)')";
     job.execute(&[python.to_str().unwrap(), "-c", script]).expect_success();
+}
+
+#[test]
+fn one_core_is_enough() {
+    let mut job = on_six_hosts();
+    job.set("RAYON_NUM_THREADS", "1");
+    for format in ["perfetto", "parquet", "sqlite", "prometheus"] {
+        export(&job, &["--format", format, "-o", format]).expect_success();
+    }
+    job.report_text(&["--html", "page.html"]);
+    job.execute(&[RANKSCOPE, "diff", RECORDING, RECORDING]).expect_success();
 }

@@ -42,6 +42,16 @@ fn the_recorder_avoids_folders_that_others_can_change() {
 }
 
 #[test]
+fn a_read_only_home_will_do() {
+    let sandbox = Sandbox::new();
+    if sandbox.has("namespaces", "unshare -rm true") {
+        let mounted = r#"unshare -rm sh -c 'mount -t tmpfs -o ro,mode=700 x ~ && exec "$@"' -"#;
+        let folder = recorder_folder(&sandbox, &format!("{} {mounted} rankscope run", as_rank(0)));
+        assert_eq!(folder, sandbox.path("../tmp/rankscope-0"));
+    }
+}
+
+#[test]
 fn the_recorder_avoids_a_noexec_mount() {
     let sandbox = Sandbox::new();
     if sandbox.has("namespaces", "unshare -rm true") {

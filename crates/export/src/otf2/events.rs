@@ -138,7 +138,9 @@ impl Scribe<'_, '_> {
     }
 
     fn envelope(&self, comm: CommId, with: ledger::Envelope, bytes: u64) -> Option<Envelope> {
-        let (peer, tag) = (with.peer.try_into().ok()?, with.tag.try_into().ok()?);
+        // A call that is about to fail may name anybody.
+        self.history.ledger.definitions.comms.get(&comm)?.comm.world_rank(with.peer)?;
+        let (peer, tag) = (with.peer as u32, with.tag.try_into().ok()?);
         Some(Envelope { peer, comm: *self.comms.get(&comm)?, tag, bytes })
     }
 

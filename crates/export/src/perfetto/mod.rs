@@ -2,6 +2,7 @@
 
 mod proto;
 mod strings;
+mod wire;
 
 use crate::output::Output;
 use crate::timeline::{Canvas, Counter, Point, Process, Slice, Track, Value};
@@ -9,8 +10,9 @@ use proto::*;
 use rankscope_format::activity::Number;
 use std::io::{self, Write};
 use strings::Strings;
+use wire::Wire;
 
-const SEQUENCE: u32 = 1;
+const SEQUENCE: u64 = 1;
 /// The reader gives launches small numbers of its own, from which messages must keep apart.
 const MESSAGE_FLOW: u64 = 1 << 62;
 
@@ -22,10 +24,8 @@ pub struct Perfetto<W> {
 impl<W: Write> Perfetto<W> {
     pub fn new(file: W) -> Self {
         let mut perfetto = Self { output: Output::new(file), strings: Strings::default() };
-        perfetto.write(TracePacket {
-            sequence_flags: SEQ_INCREMENTAL_STATE_CLEARED,
-            ..Default::default()
-        });
+        perfetto
+            .write(|wire, _| wire.number(packet::SEQUENCE_FLAGS, SEQ_INCREMENTAL_STATE_CLEARED));
         // Track 0 stands for the whole trace.
         perfetto.describe(TrackDescriptor {
             uuid: 0,
@@ -36,36 +36,58 @@ impl<W: Write> Perfetto<W> {
     }
 
     fn describe(&mut self, track: TrackDescriptor) {
-        self.write(TracePacket { track_descriptor: Some(Box::new(track)), ..Default::default() });
+        self.write(|wire, _| {
+            prost::encoding::message::encode(packet::TRACK_DESCRIPTOR, &track, wire.0)
+        });
     }
 
-    fn event(&mut self, time: u64, track: Track, event: TrackEvent) {
-        let packet = TracePacket {
-            timestamp: Some(time),
-            sequence_flags: if event.name_iid == 0 { 0 } else { SEQ_NEEDS_INCREMENTAL_STATE },
-            track_event: Some(TrackEvent { track_uuid: track.id.into(), ..event }),
-            interned_data: self.strings.take_unwritten(),
-            ..Default::default()
-        };
-        self.write(packet);
+    #[inline(always)]
+    fn event(&mut self, time: u64, track: Track, fill: impl FnOnce(&mut Wire, &mut Strings)) {
+        self.write(|wire, strings| Self::fill_event(wire, time, track, |wire| fill(wire, strings)));
     }
 
-    fn write(&mut self, mut packet: TracePacket) {
-        packet.trusted_packet_sequence_id = SEQUENCE;
-        prost::encoding::message::encode(TRACE_PACKET, &packet, &mut self.output.buffer);
+    /// For an event that names strings by their numbers.
+    #[inline(always)]
+    fn named_event(&mut self, time: u64, track: Track, fill: impl FnOnce(&mut Wire, &mut Strings)) {
+        self.write(|wire, strings| {
+            Self::fill_event(wire, time, track, |wire| fill(wire, strings));
+            wire.number(packet::SEQUENCE_FLAGS, SEQ_NEEDS_INCREMENTAL_STATE);
+            if let Some(new) = strings.take_unwritten() {
+                prost::encoding::message::encode(packet::INTERNED_DATA, &new, wire.0);
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn fill_event(wire: &mut Wire, time: u64, track: Track, fill: impl FnOnce(&mut Wire)) {
+        wire.number(packet::TIMESTAMP, time);
+        wire.message(packet::TRACK_EVENT, |wire| {
+            wire.number(track_event::TRACK_UUID, track.id.into());
+            fill(wire);
+        });
+    }
+
+    #[inline(always)]
+    fn write(&mut self, fill: impl FnOnce(&mut Wire, &mut Strings)) {
+        Wire(&mut self.output.buffer).message(TRACE_PACKET, |wire| {
+            wire.number(packet::TRUSTED_PACKET_SEQUENCE_ID, SEQUENCE);
+            fill(wire, &mut self.strings);
+        });
         self.output.spill_if_full();
     }
+}
 
-    fn annotation(&mut self, name: &str, value: &Value) -> DebugAnnotation {
-        let value = match *value {
-            Value::Flag(flag) => AnnotationValue::Bool(flag),
-            Value::Signed(number) => AnnotationValue::Int(number),
-            Value::Unsigned(number) => AnnotationValue::Uint(number),
-            Value::Address(address) => AnnotationValue::Pointer(address),
-            Value::Label(text) => AnnotationValue::StringIid(self.strings.labels.id(text)),
-            Value::Text(ref text) => AnnotationValue::String(text.clone()),
-        };
-        DebugAnnotation { name_iid: self.strings.argument_names.id(name), value: Some(value) }
+#[inline(always)]
+fn annotate(wire: &mut Wire, strings: &mut Strings, name: &'static str, value: &Value) {
+    use annotation::*;
+    wire.number(NAME_IID, strings.argument_names.id_of_constant(name));
+    match *value {
+        Value::Flag(flag) => wire.number(BOOL_VALUE, flag.into()),
+        Value::Signed(number) => wire.number(INT_VALUE, number as u64),
+        Value::Unsigned(number) => wire.number(UINT_VALUE, number),
+        Value::Address(address) => wire.number(POINTER_VALUE, address),
+        Value::Label(text) => wire.number(STRING_VALUE_IID, strings.labels.id(text)),
+        Value::Text(ref text) => wire.text(STRING_VALUE, text),
     }
 }
 
@@ -100,36 +122,38 @@ impl<W: Write> Canvas for Perfetto<W> {
     }
 
     fn slice(&mut self, track: Track, slice: &Slice) {
+        use track_event::*;
         let is_instant = slice.begin == slice.end;
-        let flows = |arrows: &[u64]| arrows.iter().map(|arrow| arrow | MESSAGE_FLOW).collect();
-        let begin = TrackEvent {
-            r#type: if is_instant { TYPE_INSTANT } else { TYPE_SLICE_BEGIN },
-            name_iid: self.strings.event_names.id(&slice.name),
-            category_iids: self.strings.categories.id(slice.category),
-            debug_annotations: slice
-                .arguments
-                .iter()
-                .map(|(name, value)| self.annotation(name, value))
-                .collect(),
-            flow_ids: flows(&slice.arrows_out),
-            terminating_flow_ids: flows(&slice.arrows_in),
-            ..Default::default()
-        };
-        self.event(slice.begin, track, begin);
+        self.named_event(slice.begin, track, |wire, strings| {
+            wire.number(TYPE, if is_instant { TYPE_INSTANT } else { TYPE_SLICE_BEGIN });
+            wire.number(NAME_IID, strings.event_names.id(&slice.name));
+            wire.number(CATEGORY_IIDS, strings.categories.id_of_constant(slice.category));
+            for (name, value) in &slice.arguments {
+                wire.message(DEBUG_ANNOTATIONS, |wire| annotate(wire, strings, name, value));
+            }
+            for (field, arrows) in
+                [(FLOW_IDS, &slice.arrows_out), (TERMINATING_FLOW_IDS, &slice.arrows_in)]
+            {
+                arrows.iter().for_each(|arrow| wire.fixed(field, arrow | MESSAGE_FLOW));
+            }
+        });
         if !is_instant {
             // The reader sorts by time, so this may come before the slices inside.
-            let end = TrackEvent { r#type: TYPE_SLICE_END, ..Default::default() };
-            self.event(slice.end, track, end);
+            self.event(slice.end, track, |wire, _| wire.number(TYPE, TYPE_SLICE_END));
         }
     }
 
     /// Only the older kind of flow can be added to a slice that has been written.
-    fn launch(&mut self, unscoped_id: u64, from: Point, to: Point) {
-        let name_iid = self.strings.event_names.id("launch");
+    fn launch(&mut self, number: u64, from: Point, to: Point) {
         for (phase, Point { track, time }) in [(b's', from), (b'f', to)] {
-            let legacy_event =
-                Some(LegacyEvent { phase: phase.into(), unscoped_id, bind_to_enclosing: true });
-            self.event(time, track, TrackEvent { name_iid, legacy_event, ..Default::default() });
+            self.named_event(time, track, |wire, strings| {
+                wire.number(track_event::NAME_IID, strings.event_names.id_of_constant("launch"));
+                wire.message(track_event::LEGACY_EVENT, |wire| {
+                    wire.number(legacy_event::PHASE, phase.into());
+                    wire.number(legacy_event::UNSCOPED_ID, number);
+                    wire.number(legacy_event::BIND_TO_ENCLOSING, 1);
+                });
+            });
         }
     }
 
@@ -148,14 +172,16 @@ impl<W: Write> Canvas for Perfetto<W> {
     }
 
     fn sample(&mut self, counter: &Counter, time: u64, value: Number) {
-        let mut event = TrackEvent { r#type: TYPE_COUNTER, ..Default::default() };
-        match value {
-            Number::Integer(value) if value <= i64::MAX as u64 => {
-                event.counter_value = Some(value as i64)
+        use track_event::*;
+        self.event(time, counter.track, |wire, _| {
+            wire.number(TYPE, TYPE_COUNTER);
+            match value {
+                Number::Integer(value) if value <= i64::MAX as u64 => {
+                    wire.number(COUNTER_VALUE, value)
+                }
+                _ => wire.fixed(DOUBLE_COUNTER_VALUE, value.to_f64().to_bits()),
             }
-            _ => event.double_counter_value = Some(value.to_f64()),
-        }
-        self.event(time, counter.track, event);
+        });
     }
 
     fn flush(&mut self) -> io::Result<()> {

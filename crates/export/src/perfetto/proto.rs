@@ -1,92 +1,55 @@
 //! The parts of Perfetto's trace schema that we write, under the schema's own names and numbers.
 
-use prost::{Message, Oneof};
+use prost::Message;
 
 /// The field of `Trace` that holds its packets. A trace is nothing else, so it can be streamed.
 pub const TRACE_PACKET: u32 = 1;
 
-pub const SEQ_INCREMENTAL_STATE_CLEARED: u32 = 1;
-pub const SEQ_NEEDS_INCREMENTAL_STATE: u32 = 2;
-pub const TYPE_SLICE_BEGIN: i32 = 1;
-pub const TYPE_SLICE_END: i32 = 2;
-pub const TYPE_INSTANT: i32 = 3;
-pub const TYPE_COUNTER: i32 = 4;
+pub const SEQ_INCREMENTAL_STATE_CLEARED: u64 = 1;
+pub const SEQ_NEEDS_INCREMENTAL_STATE: u64 = 2;
+pub const TYPE_SLICE_BEGIN: u64 = 1;
+pub const TYPE_SLICE_END: u64 = 2;
+pub const TYPE_INSTANT: u64 = 3;
+pub const TYPE_COUNTER: u64 = 4;
 pub const UNIT_SIZE_BYTES: i32 = 3;
 pub const PROCESS_ORDERING_EXPLICIT: i32 = 1;
 
-#[derive(Message)]
-pub struct TracePacket {
-    #[prost(uint64, optional, tag = "8")]
-    pub timestamp: Option<u64>,
-    #[prost(uint32, tag = "10")]
-    pub trusted_packet_sequence_id: u32,
-    #[prost(message, optional, tag = "11")]
-    pub track_event: Option<TrackEvent>,
-    #[prost(message, optional, boxed, tag = "12")]
-    pub interned_data: Option<Box<InternedData>>,
-    #[prost(uint32, tag = "13")]
-    pub sequence_flags: u32,
-    #[prost(message, optional, boxed, tag = "60")]
-    pub track_descriptor: Option<Box<TrackDescriptor>>,
+pub mod packet {
+    pub const TIMESTAMP: u32 = 8;
+    pub const TRUSTED_PACKET_SEQUENCE_ID: u32 = 10;
+    pub const TRACK_EVENT: u32 = 11;
+    pub const INTERNED_DATA: u32 = 12;
+    pub const SEQUENCE_FLAGS: u32 = 13;
+    pub const TRACK_DESCRIPTOR: u32 = 60;
 }
 
-#[derive(Message)]
-pub struct TrackEvent {
-    /// Repeated in the schema. One value is written the same way.
-    #[prost(uint64, tag = "3")]
-    pub category_iids: u64,
-    #[prost(message, repeated, tag = "4")]
-    pub debug_annotations: Vec<DebugAnnotation>,
-    #[prost(message, optional, tag = "6")]
-    pub legacy_event: Option<LegacyEvent>,
-    #[prost(int32, tag = "9")]
-    pub r#type: i32,
-    #[prost(uint64, tag = "10")]
-    pub name_iid: u64,
-    #[prost(uint64, tag = "11")]
-    pub track_uuid: u64,
-    #[prost(int64, optional, tag = "30")]
-    pub counter_value: Option<i64>,
-    #[prost(double, optional, tag = "44")]
-    pub double_counter_value: Option<f64>,
-    #[prost(fixed64, repeated, packed = "false", tag = "47")]
-    pub flow_ids: Vec<u64>,
-    #[prost(fixed64, repeated, packed = "false", tag = "48")]
-    pub terminating_flow_ids: Vec<u64>,
+pub mod track_event {
+    pub const CATEGORY_IIDS: u32 = 3;
+    pub const DEBUG_ANNOTATIONS: u32 = 4;
+    pub const LEGACY_EVENT: u32 = 6;
+    pub const TYPE: u32 = 9;
+    pub const NAME_IID: u32 = 10;
+    pub const TRACK_UUID: u32 = 11;
+    pub const COUNTER_VALUE: u32 = 30;
+    pub const DOUBLE_COUNTER_VALUE: u32 = 44;
+    pub const FLOW_IDS: u32 = 47;
+    pub const TERMINATING_FLOW_IDS: u32 = 48;
 }
 
-#[derive(Message)]
-pub struct LegacyEvent {
-    #[prost(int32, tag = "2")]
-    pub phase: i32,
-    #[prost(uint64, tag = "6")]
-    pub unscoped_id: u64,
-    #[prost(bool, tag = "12")]
-    pub bind_to_enclosing: bool,
+pub mod legacy_event {
+    pub const PHASE: u32 = 2;
+    pub const UNSCOPED_ID: u32 = 6;
+    pub const BIND_TO_ENCLOSING: u32 = 12;
 }
 
-#[derive(Message)]
-pub struct DebugAnnotation {
-    #[prost(uint64, tag = "1")]
-    pub name_iid: u64,
-    #[prost(oneof = "AnnotationValue", tags = "2, 3, 4, 6, 7, 17")]
-    pub value: Option<AnnotationValue>,
-}
-
-#[derive(Oneof)]
-pub enum AnnotationValue {
-    #[prost(bool, tag = "2")]
-    Bool(bool),
-    #[prost(uint64, tag = "3")]
-    Uint(u64),
-    #[prost(int64, tag = "4")]
-    Int(i64),
-    #[prost(string, tag = "6")]
-    String(String),
-    #[prost(uint64, tag = "7")]
-    Pointer(u64),
-    #[prost(uint64, tag = "17")]
-    StringIid(u64),
+pub mod annotation {
+    pub const NAME_IID: u32 = 1;
+    pub const BOOL_VALUE: u32 = 2;
+    pub const UINT_VALUE: u32 = 3;
+    pub const INT_VALUE: u32 = 4;
+    pub const STRING_VALUE: u32 = 6;
+    pub const POINTER_VALUE: u32 = 7;
+    pub const STRING_VALUE_IID: u32 = 17;
 }
 
 #[derive(Message)]

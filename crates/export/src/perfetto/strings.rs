@@ -15,10 +15,21 @@ pub struct Strings {
 #[derive(Default)]
 pub struct Table {
     ids: FxHashMap<Box<str>, u64>,
+    /// By address and length.
+    constants: FxHashMap<(usize, usize), u64>,
     unwritten: Vec<InternedString>,
 }
 
 impl Table {
+    #[inline]
+    pub fn id_of_constant(&mut self, text: &'static str) -> u64 {
+        let place = (text.as_ptr().addr(), text.len());
+        self.constants.get(&place).copied().unwrap_or_else(|| {
+            let id = self.id(text);
+            *self.constants.entry(place).or_insert(id)
+        })
+    }
+
     pub fn id(&mut self, text: &str) -> u64 {
         self.ids.get(text).copied().unwrap_or_else(|| {
             let iid = self.ids.len() as u64 + 1;

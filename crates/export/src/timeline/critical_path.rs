@@ -4,17 +4,18 @@ use super::sheet::Sheet;
 use super::{Canvas, Cut, Process, Slice, Source, Value};
 use rankscope_analysis::waits::{Leg, Waits};
 
-pub fn draw(sheet: &mut Sheet<impl Canvas>, process: u32, source: &Source, cut: &Cut) {
+pub fn find(source: &Source, cut: &Cut) -> Option<Waits> {
     let Source { world, histories, membership, symbols, .. } = *source;
-    if world.ranks.len() < 2 {
-        return;
-    }
-    let Waits { parties, sites, legs, .. } =
-        Waits::of(world, histories, membership, symbols, Some(cut.from));
-    let shown = legs.into_iter().filter(|leg| {
+    (world.ranks.len() > 1)
+        .then(|| Waits::of(world, histories, membership, symbols, Some(cut.from)))
+}
+
+pub fn draw(sheet: &mut Sheet<impl Canvas>, process: u32, waits: &Waits, cut: &Cut) {
+    let Waits { parties, sites, legs, .. } = waits;
+    let shown = legs.iter().filter(|leg| {
         cut.shows(leg.start, leg.end) && cut.includes(parties[leg.doing.party as usize].rank)
     });
-    let slices = Vec::from_iter(shown.map(|Leg { doing, start, end }| {
+    let slices = shown.map(|&Leg { doing, start, end }| {
         let (party, site) = (parties[doing.party as usize], &sites[doing.site as usize]);
         let mut arguments = vec![
             ("rank", Value::Unsigned(party.rank.into())),
@@ -32,9 +33,10 @@ pub fn draw(sheet: &mut Sheet<impl Canvas>, process: u32, source: &Source, cut: 
             arguments,
             ..Slice::default()
         }
-    }));
-    if !slices.is_empty() {
+    });
+    let mut slices = slices.peekable();
+    if slices.peek().is_some() {
         sheet.canvas.process(&Process { id: process, name: "critical path", label: "rankscope" });
+        sheet.draw_in_order(process, "critical path", slices);
     }
-    sheet.draw_track(process, "critical path", slices);
 }

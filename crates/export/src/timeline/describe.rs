@@ -3,6 +3,7 @@
 use super::Source;
 use super::canvas::Value::*;
 use super::canvas::{Arguments, Cause, Link, Slice, Value};
+use super::notes::Posted;
 use super::survey::Surveyed;
 use rankscope_format::definition::Comm;
 use rankscope_format::event::{
@@ -11,7 +12,7 @@ use rankscope_format::event::{
 use rankscope_format::functions::{
     self, Api, FunctionId, Mode, Parameter, Role, Slot, Type, ccl_data_type, ccl_reduction,
 };
-use rankscope_format::ledger::{Call, Definitions, Direction, Ending, Message};
+use rankscope_format::ledger::{Call, Definitions, Direction, Ending};
 use rankscope_trace::Stack;
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
@@ -56,7 +57,13 @@ impl<'a> Describer<'a> {
     }
 
     /// `ended` has the calls that began the requests that this one ended.
-    pub fn call(&self, call: &Call, ending: Ending, ended: &[u64]) -> Slice<'_> {
+    pub fn call(
+        &self,
+        call: &Call,
+        ending: Ending,
+        messages: &[Posted],
+        ended: &[u64],
+    ) -> Slice<'_> {
         let function = call.function;
         let mut arguments = Vec::with_capacity(8);
         arguments.extend(self.site(call.enter.site));
@@ -66,15 +73,16 @@ impl<'a> Describer<'a> {
         arguments.extend(device.map(|device| ("device", Unsigned(device.into()))));
         arguments.extend(call.collective.map(|number| ("collective", Unsigned(number))));
 
-        let messages = self.surveyed.posted_by(call.number);
         self.add_envelopes(call, messages, &mut arguments);
         add_bytes(call, ending, messages, &mut arguments);
         if function.mode == Mode::Nonblocking || function.role == Role::Start {
             arguments.push(("request", Unsigned(call.number)));
         }
         if !ended.is_empty() {
-            let numbers: Vec<_> = ended.iter().map(u64::to_string).collect();
-            arguments.push(("ended_requests", Text(numbers.join(","))));
+            let mut list = String::with_capacity(8 * ended.len());
+            ended.iter().for_each(|&number| list.extend([itoa::Buffer::new().format(number), ","]));
+            list.pop();
+            arguments.push(("ended_requests", Text(list)));
         }
         if function.api == Api::Ccl {
             arguments.push(("group_depth", Unsigned(call.group_depth.into())));
@@ -146,7 +154,7 @@ impl<'a> Describer<'a> {
         Some(&self.surveyed.definitions.comms.get(&id)?.comm)
     }
 
-    fn add_envelopes(&self, call: &Call, messages: &[Message], arguments: &mut Arguments) {
+    fn add_envelopes(&self, call: &Call, messages: &[Posted], arguments: &mut Arguments) {
         const OWN: [&str; 2] = ["peer", "tag"];
         let Call { function, enter, status, .. } = call;
         let mut add = |[peer_name, tag_name]: [&'static str; 2], comm, peer, tag: i32| {
@@ -205,10 +213,9 @@ pub fn link_of(call: &Call) -> Option<Link> {
     (call.function.api == Api::Ccl).then_some(Link::Is(Cause::Call(call.number)))
 }
 
-fn add_bytes(call: &Call, ending: Ending, messages: &[Message], arguments: &mut Arguments) {
+fn add_bytes(call: &Call, ending: Ending, messages: &[Posted], arguments: &mut Arguments) {
     let total = |direction| {
-        let is_known =
-            |message: &&Message| direction == Direction::Sent || message.completed.is_some();
+        let is_known = |message: &&Posted| direction == Direction::Sent || message.is_complete;
         let ends =
             messages.iter().filter(|message| message.direction == direction).filter(is_known);
         ends.map(|message| message.bytes).reduce(u64::saturating_add)

@@ -6,7 +6,7 @@
 
 use super::Slice;
 use super::canvas::Value;
-use super::survey::Arrival;
+use super::notes::Arrival;
 
 /// An arrow's end begins at least this long after its start, which leaves room for nesting to
 /// part slices that begin together.

@@ -1,14 +1,13 @@
 //! A world as processes, tracks, slices, arrows and counters, in no particular format.
 //!
-//! `survey` pairs the messages. Then, rank by rank, `forecast` finds how far out of order the
-//! records are, and `painter` streams the slices onto `shelves`. Memory follows the messages in the
-//! window and the GPU work in flight, at the price of reading each rank up to five times.
+//! `survey` pairs the messages, and leaves `notes` on disk. Then, rank by rank, `forecast` finds how
+//! far out of order the records are, and `painter` streams the slices onto `shelves`. So memory
+//! follows only the GPU work in flight, at the price of reading each rank four times.
 
 mod canvas;
 mod caption;
 mod critical_path;
 mod describe;
-mod ends;
 mod flames;
 mod forecast;
 mod gauges;
@@ -17,13 +16,16 @@ mod landing;
 mod lanes;
 mod launches;
 mod nesting;
+mod notes;
 mod outline;
 mod painter;
+mod pairing;
 mod queue;
 mod regions;
 mod sheet;
 mod shelf;
 mod shelves;
+mod sorter;
 mod survey;
 mod total;
 
@@ -79,7 +81,13 @@ pub struct Summary {
 
 pub fn draw(source: &Source, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<Summary> {
     let ranks: Vec<_> = source.world.ranks.iter().filter(|rank| cut.includes(rank.rank)).collect();
-    let survey = Survey::of(&ranks, source.membership, cut);
+    // Not on rayon's threads: finding the path blocks its own thread until they have read the logs.
+    let (survey, path) = std::thread::scope(|scope| {
+        let survey = scope.spawn(|| Survey::of(source, cut));
+        let path = critical_path::find(source, cut);
+        (survey.join().unwrap_or_else(|bug| std::panic::resume_unwind(bug)), path)
+    });
+    let mut survey = survey?;
     let comm_numbers = number_comms(source);
     // Viewers keep process 0 for the idle task.
     let process_of = |rank: u32| rank + 1;
@@ -95,7 +103,16 @@ pub fn draw(source: &Source, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<
         let label = &format!("{}{pid}", identity.program);
         sheet.canvas.process(&Process { id: process_of(rank), name, label });
         let describer = Describer::new(source, &surveyed, &comm_numbers);
-        painter::paint(&mut sheet, process_of(rank), &surveyed, history, &describer, cut);
+        painter::paint(
+            &mut sheet,
+            process_of(rank),
+            &surveyed,
+            history,
+            &describer,
+            &mut survey.notes,
+            cut,
+        );
+        survey.notes.end_rank()?;
         sheet.canvas.flush()?;
     }
 
@@ -104,7 +121,7 @@ pub fn draw(source: &Source, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<
     warnings.extend(launch_warning(sheet.backward_launches));
     let summary =
         Summary { ranks: ranks.len() as u64, slices: sheet.slices, arrows: sheet.arrows, warnings };
-    critical_path::draw(&mut sheet, own_process + 1, source, cut);
+    path.inspect(|path| critical_path::draw(&mut sheet, own_process + 1, path, cut));
     draw_warnings(&mut sheet, own_process, &summary.warnings, cut.from);
     canvas.finish()?;
     Ok(summary)

@@ -31,11 +31,11 @@ pub enum Fit {
 impl<'a> Nesting<'a> {
     pub fn hold(&mut self, slice: Slice<'a>) {
         self.close_tallies();
-        self.calls.add(Box::new(slice));
+        self.calls.add(slice);
     }
 
     pub fn hold_runtime_call(&mut self, slice: Slice<'a>) {
-        self.runtime_calls.add(Box::new(slice));
+        self.runtime_calls.add(slice);
     }
 
     /// Calls that took turns are stacked, each over the time that they shared.
@@ -78,16 +78,11 @@ impl<'a> Nesting<'a> {
     }
 
     fn close_tallies(&mut self) {
-        self.tallies.drain(..).for_each(|tally| self.calls.add(Box::new(tally)));
+        self.tallies.drain(..).for_each(|tally| self.calls.add(tally));
     }
 
     /// A runtime call yields to ours: of the two parts into which an edge cuts it, the larger stays.
-    fn fit_in(
-        &mut self,
-        mut call: Box<Slice<'a>>,
-        next_call: u64,
-        draw: &mut impl FnMut(&Slice, Fit),
-    ) {
+    fn fit_in(&mut self, mut call: Slice<'a>, next_call: u64, draw: &mut impl FnMut(&Slice, Fit)) {
         let (begin, end_around) = self.room_from(call.begin);
         let edge = end_around.min(next_call.max(begin));
         let (before, after) = (edge - begin, call.end.saturating_sub(edge));

@@ -6,6 +6,7 @@ use super::flames::Flames;
 use super::forecast::Forecast;
 use super::gauges::Gauges;
 use super::landing::land;
+use super::notes::{self, Notes};
 use super::outline::{Outline, Outliner};
 use super::shelf::Shelf;
 use super::shelves::Shelves;
@@ -27,6 +28,7 @@ pub fn paint<C: Canvas>(
     surveyed: &Surveyed,
     history: &History,
     describer: &Describer,
+    reader: &mut notes::Reader,
     cut: &Cut,
 ) {
     let totals = ["bytes sent", "bytes received"].map(|name| {
@@ -44,6 +46,8 @@ pub fn paint<C: Canvas>(
         gauges: Gauges::new(process, cut, &surveyed.definitions, &history.ledger.activities),
         surveyed,
         describer,
+        reader,
+        notes: Notes::default(),
         outliner,
         captions: &captions,
         cut,
@@ -71,6 +75,9 @@ struct Painter<'a, 'c, C> {
     gauges: Gauges<'a>,
     surveyed: &'a Surveyed<'a>,
     describer: &'a Describer<'a>,
+    reader: &'a mut notes::Reader,
+    /// Those of the latest call. They are kept for their allocations.
+    notes: Notes,
     outliner: Outliner<'a>,
     captions: &'a Captions<'a>,
     cut: &'a Cut,
@@ -109,6 +116,7 @@ impl<C: Canvas> Painter<'_, '_, C> {
 impl<C: Canvas> Observer for Painter<'_, '_, C> {
     fn call(&mut self, thread: &Thread, call: &Call, ending: Ending) {
         let ended = self.ended.remove(&call.number).unwrap_or_default();
+        self.reader.fill(self.surveyed.rank.rank, call.number, &mut self.notes);
         if call.is_paused {
             return;
         }
@@ -117,17 +125,16 @@ impl<C: Canvas> Observer for Painter<'_, '_, C> {
         self.count(end, bytes_outside_messages(call, ending).unwrap_or_default());
         let is_shown = self.cut.shows(begin, end);
         // A receive that ended before the window may still have a mark inside it.
-        let arrivals = self.surveyed.arrivals_at(call.number);
+        let Notes { posted, departures, arrivals } = &mut self.notes;
         if !is_shown && arrivals.is_empty() {
             return;
         }
-        let mut slice = self.describer.call(call, ending, &ended);
+        let mut slice = self.describer.call(call, ending, posted, &ended);
         let mark = land(arrivals, &mut slice, &mut self.strays);
         if !is_shown {
             return;
         }
-        let departures = self.surveyed.departures_from(call.number);
-        slice.arrows_out.extend(departures.iter().map(|departure| departure.arrow));
+        slice.arrows_out = std::mem::take(departures);
 
         self.shelves.add_to_calls(thread.id, |calls| {
             mark.into_iter().chain([slice]).for_each(|slice| calls.hold(slice))

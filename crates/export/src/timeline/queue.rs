@@ -2,29 +2,49 @@
 
 use super::Slice;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+
+type Key = (u64, bool, Reverse<u64>, u64);
 
 #[derive(Default)]
 pub struct Queue<'a> {
-    slices: BTreeMap<(u64, bool, Reverse<u64>, u64), Box<Slice<'a>>>,
+    /// Most come in order, and need no tree.
+    in_order: VecDeque<(Key, Slice<'a>)>,
+    others: BTreeMap<Key, Box<Slice<'a>>>,
     added: u64,
 }
 
 impl<'a> Queue<'a> {
     /// Of two that begin together, an empty one comes first, and else the one around the other.
     /// With equal times, that is the one that ended later in the log.
-    pub fn add(&mut self, slice: Box<Slice<'a>>) {
+    #[inline]
+    pub fn add(&mut self, slice: Slice<'a>) {
         self.added += 1;
         let has_length = slice.end > slice.begin;
         let turn = if has_length { !self.added } else { self.added };
-        self.slices.insert((slice.begin, has_length, Reverse(slice.end), turn), slice);
+        let key = (slice.begin, has_length, Reverse(slice.end), turn);
+        match self.in_order.back() {
+            Some((last, _)) if key < *last => _ = self.others.insert(key, Box::new(slice)),
+            _ => self.in_order.push_back((key, slice)),
+        }
     }
 
     pub fn next_begin(&self) -> Option<u64> {
-        self.slices.first_key_value().map(|(key, _)| key.0)
+        let firsts =
+            self.in_order.front().map(|(key, _)| key).into_iter().chain(self.others.keys().next());
+        firsts.map(|key| key.0).min()
     }
 
-    pub fn take_if(&mut self, is_due: impl Fn(&Slice) -> bool) -> Option<Box<Slice<'a>>> {
-        self.slices.first_entry().filter(|first| is_due(first.get())).map(|first| first.remove())
+    #[inline]
+    pub fn take_if(&mut self, is_due: impl Fn(&Slice) -> bool) -> Option<Slice<'a>> {
+        let front = self.in_order.front();
+        match self
+            .others
+            .first_entry()
+            .filter(|other| front.is_none_or(|(key, _)| other.key() < key))
+        {
+            Some(other) => is_due(other.get()).then(|| *other.remove()),
+            None => self.in_order.pop_front_if(|(_, slice)| is_due(slice)).map(|(_, slice)| slice),
+        }
     }
 }

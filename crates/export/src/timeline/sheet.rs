@@ -51,12 +51,25 @@ impl<'a, C: Canvas> Sheet<'a, C> {
     }
 
     /// Gives `slices`, which may be in any order, a track of their own if there are any.
-    pub fn draw_track(&mut self, process: u32, name: &str, slices: Vec<Slice>) {
+    pub fn draw_track(&mut self, process: u32, name: &str, mut slices: Vec<Slice>) {
         if !slices.is_empty() {
-            let (track, mut nesting) = (self.new_track(process), Nesting::default());
-            self.canvas.thread(track, name);
-            slices.into_iter().for_each(|slice| nesting.hold(slice));
-            nesting.release(u64::MAX, |slice, _| self.draw(track, slice));
+            slices.sort_by_key(|slice| slice.begin);
+            self.draw_in_order(process, name, slices);
         }
+    }
+
+    pub fn draw_in_order<'s>(
+        &mut self,
+        process: u32,
+        name: &str,
+        slices: impl IntoIterator<Item = Slice<'s>>,
+    ) {
+        let (track, mut nesting) = (self.new_track(process), Nesting::default());
+        self.canvas.thread(track, name);
+        for slice in slices {
+            nesting.release(slice.begin, |slice, _| self.draw(track, slice));
+            nesting.hold(slice);
+        }
+        nesting.release(u64::MAX, |slice, _| self.draw(track, slice));
     }
 }

@@ -54,7 +54,7 @@ impl<'a, 'c, C: Canvas> Shelves<'a, 'c, C> {
             Shelf::Thread(_, OfThread::Calls) => contents.calls.hold_runtime_call(slice),
             // Were they sorted, one around the whole program would hold back all others.
             Shelf::Ranges => return contents.lanes.draw(sheet, &slice),
-            _ => contents.others.add(Box::new(slice)),
+            _ => contents.others.add(slice),
         }
         contents.advance(sheet);
     }

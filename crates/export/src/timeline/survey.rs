@@ -1,144 +1,158 @@
-//! What a slice must show, but only later events or other ranks can tell.
+//! A first reading of all ranks, which pairs their messages and takes notes for each call.
 
-use super::Cut;
-use super::ends::{Ends, Unpaired};
+use super::notes::{self, Arrival, Notebook};
+use super::pairing::{Name, Pairing};
+use super::{Cut, Source};
 use rankscope_analysis::RankSet;
-use rankscope_analysis::pairing::Pairing;
-use rankscope_format::ledger::{Definitions, Direction, Message, Moment};
-use rankscope_trace::{Membership, Rank};
+use rankscope_analysis::pairing::{Postings, filter_hides_messages};
+use rankscope_format::definition::CommKind;
+use rankscope_format::functions::Api;
+use rankscope_format::ledger::{Definitions, Direction, Message};
+use rankscope_trace::{Rank, Route};
+use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+/// In place of a rank's index, for an end at which no arrow can be.
+const UNSEEN: u64 = u64::MAX;
 
 pub struct Survey<'a> {
     pub ranks: Vec<Surveyed<'a>>,
+    pub notes: notes::Reader,
     pub warnings: Vec<String>,
 }
 
 pub struct Surveyed<'a> {
     pub rank: &'a Rank,
+    /// Later than the source's, if the log is live.
     pub definitions: Definitions,
-    /// These three are sorted by call.
-    messages: Vec<Message>,
-    departures: Vec<Departure>,
-    arrivals: Vec<Arrival>,
+    /// In world time. From then on, a send or a receive of its may be missing.
+    whole_until: u64,
 }
 
-pub struct Departure {
-    call: u64,
-    pub arrow: u64,
+/// Why a send or a receive takes no part in pairing.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Unpaired {
+    Filtered,
+    AfterGap,
+    UnknownComm,
+    Outsider,
 }
 
-pub struct Arrival {
-    /// The call that completed the receive or, if that was not recorded, the one that posted it.
-    call: u64,
-    pub arrow: u64,
-    pub sent: u64,
-    pub completed: u64,
-}
-
-impl Surveyed<'_> {
-    pub fn posted_by(&self, call: u64) -> &[Message] {
-        with_key(&self.messages, call, |message| message.posted.call)
-    }
-
-    pub fn departures_from(&self, call: u64) -> &[Departure] {
-        with_key(&self.departures, call, |departure| departure.call)
-    }
-
-    pub fn arrivals_at(&self, call: u64) -> &[Arrival] {
-        with_key(&self.arrivals, call, |arrival| arrival.call)
-    }
-}
-
-fn with_key<T>(sorted: &[T], wanted: u64, key: impl Fn(&T) -> u64) -> &[T] {
-    let rest = &sorted[sorted.partition_point(|item| key(item) < wanted)..];
-    &rest[..rest.iter().take_while(|item| key(item) == wanted).count()]
-}
-
-/// Where an arrow may begin or end.
-struct Anchor {
-    rank_index: u32,
-    /// False for a receive that was not seen to complete, and for an end in a pause.
-    is_seen: bool,
-    at: Moment,
-}
-
-impl Anchor {
-    fn of(rank_index: u32, message: &Message) -> Self {
-        let at = match message.direction {
-            _ if message.is_paused => None,
-            Direction::Sent => Some(message.posted),
-            Direction::Received => message.completed.filter(|_| !message.ends_paused),
-        };
-        Self { rank_index, is_seen: at.is_some(), at: at.unwrap_or_default() }
-    }
+#[derive(Default)]
+struct Surveyor {
+    pairing: Pairing,
+    notebook: Notebook,
+    unpaired: BTreeMap<Unpaired, BTreeSet<u32>>,
 }
 
 impl<'a> Survey<'a> {
-    pub fn of(ranks: &[&'a Rank], membership: &Membership, cut: &Cut) -> Self {
-        let all_ends = Vec::from_iter(ranks.iter().map(|rank| Ends::read(rank, cut)));
-        let mut pairing = Pairing::default();
-        let mut unpaired = BTreeMap::<Unpaired, BTreeSet<u32>>::new();
-        for ends in &all_ends {
-            for message in &ends.in_window {
-                let may_begin_arrow = message.direction == Direction::Sent
-                    && cut.from <= ends.rank.world_time(message.posted.time);
-                match ends.route(membership, message) {
-                    Ok(route) if may_begin_arrow => pairing.want(route, message),
-                    Ok(_) => {}
-                    Err(cause) => drop(unpaired.entry(cause).or_default().insert(ends.rank.rank)),
-                }
+    pub fn of(source: &Source<'a>, cut: &Cut) -> io::Result<Self> {
+        let (mut surveyor, mut ranks) = (Surveyor::default(), Vec::new());
+        for (rank, history) in source.world.ranks.iter().zip(source.histories) {
+            if cut.includes(rank.rank) {
+                ranks.push(surveyor.read(
+                    source,
+                    rank,
+                    &history.ledger.definitions,
+                    ranks.len() as u64,
+                    cut,
+                ));
             }
         }
-
-        let mut trimmed = BTreeSet::new();
-        if pairing.wants_any() {
-            if cut.from > 0 {
-                for ends in &all_ends {
-                    ends.read_again(membership, |route, message| pairing.count(route, message));
-                }
-            }
-            for (index, ends) in (0..).zip(&all_ends) {
-                let add =
-                    |route, message: &_| pairing.add(route, message, Anchor::of(index, message));
-                if !ends.read_again(membership, add) {
-                    trimmed.insert(index);
-                    unpaired.entry(Unpaired::AfterGap).or_default().insert(ends.rank.rank);
-                }
-            }
-        }
-
-        let surveyed = |Ends { rank, definitions, in_window: messages, .. }| Surveyed {
-            rank,
-            definitions,
-            messages,
-            departures: Vec::new(),
-            arrivals: Vec::new(),
+        let (Surveyor { pairing, mut notebook, unpaired }, mut arrow) = (surveyor, 0);
+        let sure = |[index, call, time]: Name| {
+            let surveyed: &Surveyed = ranks.get(index as usize)?;
+            (time < surveyed.whole_until).then_some((surveyed.rank.rank, call, time))
         };
-        let mut survey = Self {
-            ranks: all_ends.into_iter().map(surveyed).collect(),
+        pairing.each_pair(|send, receive| {
+            if let (Some((sender, posting, sent)), Some((receiver, ending, completed))) =
+                (sure(send), sure(receive))
+                && sent.max(completed) <= cut.to
+            {
+                arrow += 1;
+                notebook.departure(sender, posting, arrow);
+                notebook.arrival(receiver, ending, Arrival { arrow, sent, completed });
+            }
+        })?;
+        Ok(Self {
+            ranks,
+            notes: notebook.read()?,
             warnings: unpaired.into_iter().filter_map(warning).collect(),
-        };
-        let is_sure = |end: &Anchor| end.is_seen && !trimmed.contains(&end.rank_index);
-        let pairs = pairing.pairs().filter(|(send, receive)| is_sure(send) && is_sure(receive));
-        survey.add_arrows(pairs, cut);
-        survey
+        })
     }
+}
 
-    fn add_arrows(&mut self, pairs: impl Iterator<Item = (Anchor, Anchor)>, cut: &Cut) {
-        for (arrow, (send, receive)) in (1..).zip(pairs) {
-            let (sender, receiver) = (send.rank_index as usize, receive.rank_index as usize);
-            let sent = self.ranks[sender].rank.world_time(send.at.time);
-            let completed = self.ranks[receiver].rank.world_time(receive.at.time);
-            if cut.from <= sent && sent.max(completed) <= cut.to {
-                self.ranks[sender].departures.push(Departure { call: send.at.call, arrow });
-                let arrival = Arrival { call: receive.at.call, arrow, sent, completed };
-                self.ranks[receiver].arrivals.push(arrival);
+impl Surveyor {
+    fn read<'a>(
+        &mut self,
+        source: &Source,
+        rank: &'a Rank,
+        definitions: &Definitions,
+        index: u64,
+        cut: &Cut,
+    ) -> Surveyed<'a> {
+        let (mut routes, mut last_shown) = (FxHashMap::default(), None);
+        let [hides_mpi, hides_ccl] =
+            [Api::Mpi, Api::Ccl].map(|api| filter_hides_messages(&rank.identity, api));
+        let find = |&(comm, peer, direction): &_| -> Result<(Route, CommKind), _> {
+            // A retired communicator lacks all of its messages here, so it shifts no other pair.
+            let kind = definitions.comms.get(&comm).ok_or(Unpaired::UnknownComm)?.comm.kind;
+            if if kind == CommKind::Ccl { hides_ccl } else { hides_mpi } {
+                return Err(Unpaired::Filtered);
             }
+            let route = source.membership.route(rank.rank, definitions, comm, peer, direction);
+            route.map(|route| (route, kind)).ok_or(Unpaired::Outsider)
+        };
+        let mut postings = Postings::new(|message: &Message, is_freed: bool| {
+            let message =
+                &Message { completed: message.completed.filter(|_| !is_freed), ..*message };
+            let posted = rank.world_time(message.posted.time);
+            let completed = message.completed.map(|done| (done.call, rank.world_time(done.time)));
+            // A later one can have no arrow, and changes the place of none that can.
+            if posted > cut.to {
+                return;
+            }
+            let is_early = completed.is_some_and(|(_, time)| time < cut.from);
+            let is_shown = !message.is_paused && !is_early;
+            if is_shown {
+                self.notebook.posted(rank.rank, message);
+                last_shown = last_shown.max(Some(message.posted.time));
+            }
+            let name =
+                |(call, time)| if message.is_paused { [UNSEEN; 3] } else { [index, call, time] };
+            match (
+                *routes
+                    .entry((message.comm, message.peer, message.direction))
+                    .or_insert_with_key(find),
+                message.direction,
+            ) {
+                (Err(cause), _) => {
+                    _ = is_shown && self.unpaired.entry(cause).or_default().insert(rank.rank)
+                }
+                (Ok((route, _)), Direction::Sent) if posted < cut.from => {
+                    self.pairing.count(route, message)
+                }
+                (Ok((route, _)), Direction::Sent) => {
+                    self.pairing.add(route, message, name((message.posted.call, posted)))
+                }
+                // NCCL's receives only enqueue, and may end long before their sends.
+                (Ok((route, kind)), _) if is_early && kind != CommKind::Ccl => {
+                    self.pairing.count(route, message)
+                }
+                (Ok((route, _)), _) => {
+                    let seen = completed.filter(|_| !message.ends_paused);
+                    self.pairing.add(route, message, seen.map_or([UNSEEN; 3], name));
+                }
+            }
+        });
+        let history = rank.replay(&mut postings);
+        let first_loss = postings.finish(&history);
+        if first_loss.is_some() && last_shown >= first_loss {
+            self.unpaired.entry(Unpaired::AfterGap).or_default().insert(rank.rank);
         }
-        for rank in &mut self.ranks {
-            rank.departures.sort_unstable_by_key(|departure| departure.call);
-            rank.arrivals.sort_unstable_by_key(|arrival| arrival.call);
-        }
+        let whole_until = first_loss.map_or(u64::MAX, |time| rank.world_time(time));
+        Surveyed { rank, definitions: history.ledger.definitions, whole_until }
     }
 }
 

@@ -9,7 +9,7 @@ function element(tag, attributes = {}, ...children) {
     if (name.startsWith("on")) made[name] = value;
     else made.setAttribute(name, value);
   }
-  made.append(...children.flat().filter(child => child != null));
+  made.append(...children.flat(Infinity).filter(child => child != null));
   return made;
 }
 

@@ -181,7 +181,7 @@ impl Excerpt {
                 );
             }
         }
-        json!({ "rank": self.ranks[0], "start_ns": from, "length_ns": to - from, "lanes": lanes })
+        json!({ "rank": self.ranks[0], "start_ns": from, "length_ns": to - from, "moment_ns": self.moment.saturating_sub(from), "lanes": lanes })
     }
 }
 

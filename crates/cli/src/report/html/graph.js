@@ -2,10 +2,10 @@
 
 function waitForGraph() {
   const { nodes, edges } = job.stuck;
-  const boxes = nodes.map(({ ranks, count, doing, is_culprit }, at) => {
+  const boxes = nodes.map(({ ranks, doing, is_culprit }, at) => {
     const wanted = edges.filter(([from]) => from === at).map(([, to]) => (to === at ? "each other" : nodes[to].ranks));
     return element("div", { class: is_culprit ? "node culprit" : "node" },
-      element("strong", {}, `${count === 1 ? "Rank" : "Ranks"} ${ranks}${is_culprit ? " (to blame)" : ""}`),
+      element("strong", {}, `R${ranks.slice(1)}${is_culprit ? " (to blame)" : ""}`),
       element("p", {}, doing),
       wanted.length ? note(`waiting for ${wanted.join("; ")}`) : null);
   });

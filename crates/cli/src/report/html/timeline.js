@@ -8,11 +8,11 @@ function stack({ rank, kind, slices }) {
     if (free || lines.length === DEEPEST) (free ?? lines.at(-1)).push(slice);
     else lines.push([slice]);
   }
-  return lines.map((slices, depth) => ({ rank, kind, slices, label: depth ? "" : `${rank} ${kind}` }));
+  return lines.map((slices, depth) => ({ rank, kind, slices, label: depth ? "" : `rank ${rank}${kind === "calls" ? "" : ` ${kind}`}` }));
 }
 
 function timeline() {
-  const PITCH = 22, LEFT = 100, SHADES = { calls: "transfer", NCCL: "waiting" };
+  const PITCH = 22, LEFT = 130, SHADES = { calls: "transfer", NCCL: "waiting" };
   const { list, names } = job.excerpts;
   let excerpt, lines, from, length, cursor;
 
@@ -82,7 +82,7 @@ function timeline() {
     [excerpt, cursor] = [list[chosen], null];
     lines = excerpt.lanes.flatMap(stack);
     const span = excerpt.length_ns * Math.min(1, 40 / largest(lines.map(({ slices }) => slices.length)));
-    view((excerpt.length_ns - span) / 2, span);
+    view(excerpt.moment_ns - span / 2, span);
     choices.forEach((choice, at) => choice.setAttribute("aria-pressed", at === chosen));
   }
   const show = chosen => (choose(chosen), redraw());
