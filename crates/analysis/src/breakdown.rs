@@ -194,12 +194,20 @@ impl<'a> Sorter<'a> {
 
     fn transfer(&mut self, function: FunctionId, comm: CommId, start: u64, time: u64, bytes: u64) {
         let comm = || self.history.ledger.definitions.comms.get(&comm);
-        if let Some(entry) =
-            matches!(function.function().role, Role::Collective(_)).then(comm).flatten()
-        {
-            self.add(Key::Collective(function, entry.comm.size), start, 1, time, bytes);
+        let is_collective = matches!(function.function().role, Role::Collective(_));
+        let known = Some(bytes).filter(|&bytes| bytes != UNKNOWN_SIZE);
+        if let Some(entry) = is_collective.then(comm).flatten() {
+            self.add(
+                Key::Collective(function, entry.comm.size),
+                start,
+                1,
+                time,
+                known.unwrap_or(0),
+            );
         }
-        self.add(Key::Size(function, size_class(bytes)), start, 1, time, bytes);
+        if let Some(bytes) = known {
+            self.add(Key::Size(function, size_class(bytes)), start, 1, time, bytes);
+        }
     }
 
     /// Takes the time since the last call for work. `inside` of the stretch itself was not.
@@ -225,7 +233,7 @@ impl Observer for Sorter<'_> {
         let moves = bytes > 0
             || transfer.to.peer != NO_PEER
             || matches!(function.role, Role::Collective(_));
-        if completed.is_some() && moves && bytes != UNKNOWN_SIZE && function.api == Api::Mpi {
+        if completed.is_some() && moves && function.api == Api::Mpi {
             self.ended.push((*transfer, bytes));
         }
     }

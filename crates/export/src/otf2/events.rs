@@ -22,6 +22,9 @@ const COLLECTIVES: [&str; 17] = [
 ];
 const ROOT_SELF: u32 = UNDEFINED - 1;
 
+/// Its begin, its end and its region.
+type Slice = (u64, u64, u32);
+
 struct Scribe<'a, 'c> {
     archive: &'a Archive,
     catalogue: &'a mut Catalogue<'c>,
@@ -38,7 +41,7 @@ struct Scribe<'a, 'c> {
     /// Whether each transfer that has been posted is blocking, by its order.
     posted: FxHashMap<u64, bool>,
     /// Its records arrive out of order. By device and stream, which is None for NCCL's operations.
-    on_gpus: BTreeMap<(u32, Option<u64>), Vec<(u64, u64, u32)>>,
+    on_gpus: BTreeMap<(u32, Option<u64>), Vec<Slice>>,
     outcome: io::Result<()>,
 }
 
