@@ -22,6 +22,7 @@ use std::{env, fmt};
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
+use nix::sys::signal::{SIGXFSZ, SigSet};
 
 /// Tells you which rank made an MPI or NCCL/RCCL job slow or stuck, and where
 #[derive(Parser)]
@@ -82,6 +83,10 @@ fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    // Past `ulimit -f`, a write then fails like any other. `run` must hand its mask on unchanged.
+    if !matches!(command, Command::Run(_)) {
+        SigSet::from(SIGXFSZ).thread_block()?;
+    }
     match command {
         Command::Run(options) => run::execute(*options),
         Command::Report(options) => report::execute(options),

@@ -45,6 +45,11 @@ pub fn percent(part: impl Into<u128>, whole: impl Into<u128>) -> String {
     format!("{:.1}%", 100.0 * part.into() as f64 / whole.into().max(1) as f64)
 }
 
+pub fn parse_duration(text: &str) -> Result<std::time::Duration, &'static str> {
+    humantime::parse_duration(text)
+        .map_err(|_| "expected a duration with its unit, such as 250ms or 5m")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -98,11 +98,14 @@ pub enum Outcome {
     Failed,
     /// `MPI_Request_free`: the operation goes on, and nobody will see it end.
     Freed,
+    /// `MPI_Start` gave the request another handle, whose token is in place of the bytes.
+    Replaced,
 }
 
 impl Outcome {
     pub(crate) fn from_bits(bits: u64) -> Self {
-        [Self::Completed, Self::Cancelled, Self::Failed, Self::Freed][bits as usize & 3]
+        let all = [Self::Completed, Self::Cancelled, Self::Failed, Self::Freed, Self::Replaced];
+        all.get(bits as usize & 15).copied().unwrap_or(Self::Failed)
     }
 }
 

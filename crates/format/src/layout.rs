@@ -3,13 +3,18 @@
 //! A recording is one flat folder. Each process owns the files that begin with its stem,
 //! `<host>-<pid>-<nonce>`, so processes never have to agree on anything.
 
-use std::fs::{DirBuilder, OpenOptions};
+use std::fs::{DirBuilder, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 /// How the file name of any version of the recorder begins.
 pub const RECORDER_NAME: &str = "librankscope_recorder";
+
+/// The ring's folder for a process whose ring is in no file.
+pub const NO_RING_DIR: &str = "/dev/null";
+/// The reason why `run` started a job without the recorder.
+pub const UNRECORDED: &str = "unrecorded.txt";
 
 const MARKER: &str = "rankscope.txt";
 const MARKER_TEXT: &str =
@@ -18,11 +23,22 @@ const MARKER_TEXT: &str =
 /// Makes `dir` a recording, or leaves it one. Any number of ranks may race to do so.
 pub fn create(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-    match OpenOptions::new().write(true).create_new(true).open(dir.join(MARKER)) {
-        Ok(mut marker) => marker.write_all(MARKER_TEXT.as_bytes()),
+    match private_file().create_new(true).open(dir.join(MARKER)) {
+        // Only its name counts, so a disk with no room for the text is no obstacle.
+        Ok(mut marker) => marker.write_all(MARKER_TEXT.as_bytes()).or(Ok(())),
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         Err(error) => Err(error),
     }
+}
+
+/// For writing a recording's file. The folder may be one that others can read.
+pub fn private_file() -> OpenOptions {
+    OpenOptions::new().write(true).mode(0o600).clone()
+}
+
+/// Those that the owner has given the recording, for a file that a reader adds.
+pub fn permissions(dir: &Path) -> io::Result<Permissions> {
+    Ok(dir.join(MARKER).metadata()?.permissions())
 }
 
 pub fn is_recording(dir: &Path) -> bool {

@@ -18,6 +18,8 @@ pub struct Call {
     pub entry: Entry,
     /// Lent to MPI when the program ignores its statuses.
     pub statuses: Vec<u64>,
+    /// The argument that a wait or test was given for them.
+    pub programs_statuses: usize,
     /// The handle of the object that the call frees, which it will have overwritten.
     pub freed: usize,
     /// The one ticket of a collective that NCCL reports as many sends and receives, or 0.

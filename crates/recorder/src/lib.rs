@@ -17,6 +17,7 @@ mod call;
 mod ccl;
 mod clock;
 mod cuda;
+mod descriptor;
 mod dispatch;
 mod form;
 mod gpu;
@@ -26,6 +27,7 @@ mod lifecycle;
 mod lineage;
 mod loader;
 mod log;
+mod memory;
 mod mpi;
 mod names;
 mod pauses;
@@ -33,6 +35,7 @@ mod probes;
 mod process;
 mod rocm;
 mod sampling;
+mod signals;
 mod sites;
 mod sizes;
 mod thread;
@@ -43,8 +46,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 /// Tells the user of a failure of ours. It bypasses Rust's stderr lock, which a fork can strand.
 fn warn(message: &str) {
     let line = format!("rankscope: {message}\n");
-    // SAFETY: the buffer is valid for its length.
-    unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
+    signals::write_harmlessly(|| {
+        // SAFETY: the buffer is valid for its length.
+        let written = unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
+        usize::try_from(written).map_err(|_| std::io::Error::last_os_error())
+    });
 }
 
 /// Keeps errno and catches a panic.

@@ -1,7 +1,7 @@
 //! Load, fork and exit.
 
 use crate::process::Process;
-use crate::{annotations, background, clock, loader, thread};
+use crate::{annotations, background, clock, loader, memory, thread};
 use rankscope_format::clock::Anchor;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -28,7 +28,7 @@ extern "C" fn at_load() {
     // SAFETY: both handlers stay loaded, since the library is linked with `nodelete`.
     unsafe {
         on_exit(at_exit, std::ptr::null_mut());
-        libc::pthread_atfork(None, None, Some(in_forked_child));
+        libc::pthread_atfork(Some(memory::lock), Some(memory::unlock), Some(in_forked_child));
     }
 }
 
@@ -58,6 +58,7 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
 /// The child has neither the ring nor the writer, and any lock may be held by a thread that it
 /// lacks. So it drops nothing and forgets everything, and starts afresh if it makes a traced call.
 extern "C" fn in_forked_child() {
+    memory::unlock();
     WAS_FORKED.store(true, Relaxed);
     background::forget();
     thread::forget();

@@ -71,7 +71,7 @@ impl Process {
     /// Opens the log on first use. None if this process is not to be recorded, or cannot be.
     pub fn log(&self) -> Option<&'static Log> {
         *self.log.get_or_init(|| {
-            let dir = std::path::PathBuf::from(env::var_os(settings::OUTPUT)?);
+            let dir = std::path::absolute(env::var_os(settings::OUTPUT)?).ok()?;
             let failed = |error| {
                 warn(&format!("process {} is not recorded: {}: {error}", self.pid, dir.display()));
             };

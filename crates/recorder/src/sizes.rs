@@ -69,7 +69,9 @@ pub fn of_collective<B: Buffer>(
             (size, size)
         }
         ReduceScatter => (recv.blocks(seat.size), recv.block(seat.rank)),
-        NeighborAllGather => (send.block(0), recv.blocks(seat.in_degree)),
+        NeighborAllGather => {
+            (only_if(seat.out_degree > 0, &|| send.block(0)), recv.blocks(seat.in_degree))
+        }
         NeighborAllToAll => (send.blocks(seat.out_degree), recv.blocks(seat.in_degree)),
     }
 }

@@ -5,7 +5,7 @@ use crate::process::Process;
 use rankscope_format::layout;
 use rankscope_format::process::Identity;
 use std::collections::HashMap;
-use std::fs::{self, OpenOptions};
+use std::fs;
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -47,7 +47,7 @@ impl Interruption {
     pub fn save(&self, recording: &Path) -> io::Result<()> {
         let line = serde_json::to_string(self)? + "\n";
         let path = recording.join(layout::signals_name(&self.host));
-        OpenOptions::new().create(true).append(true).open(path)?.write_all(line.as_bytes())
+        layout::private_file().create(true).append(true).open(path)?.write_all(line.as_bytes())
     }
 }
 

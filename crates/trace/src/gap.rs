@@ -26,6 +26,8 @@ pub enum Gap {
     /// The process did not close its log, and its ring is not at hand.
     RingMissing,
     RingDamaged,
+    /// The process did not close its log, and some of its lanes were in no file.
+    RingPartial,
     /// The disk did not keep up.
     Dropped {
         events: u64,
@@ -120,6 +122,10 @@ impl fmt::Display for Gap {
             Self::RingDamaged => {
                 write!(f, "the ring is damaged, so the last second may be wrong or missing")
             }
+            Self::RingPartial => write!(
+                f,
+                "the ring's file could not grow, so what some threads did after the log's end is lost"
+            ),
             Self::Dropped { events } => write!(
                 f,
                 "{events} events could not be written in time: their calls are in the counts and \

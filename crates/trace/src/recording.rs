@@ -53,6 +53,9 @@ impl Recording {
         let mut warnings = Vec::from_iter(rings.iter().min().map(|stem| {
             format!("rings without a log cannot be read: {}, such as that of {stem}", rings.len())
         }));
+        if let Ok(reason) = fs::read_to_string(dir.join(layout::UNRECORDED)) {
+            warnings.push(format!("a job ran without the recorder: {reason}"));
+        }
         let opened =
             segments.into_par_iter().map(|(stem, numbers)| Process::open(dir, stem, numbers));
         let mut processes = opened.collect::<Result<Vec<_>, _>>()?;

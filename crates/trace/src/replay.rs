@@ -1,19 +1,18 @@
 //! Plays one process's log, and then its ring, into a ledger.
 
 mod glimpse;
+mod reader;
 
 pub use glimpse::{Glimpse, Presence};
 
+use self::reader::Reader;
 use crate::process::{CHASES, Process};
 use crate::ring::Snapshot;
 use crate::{Gap, GpuClock, blocks};
-use rankscope_format::clock::Line;
-use rankscope_format::event::{LaneId, Sink, Tally};
-use rankscope_format::ledger::{Ledger, Limits, Observer};
-use rankscope_format::log::{Block, Decoder, Found, Kind, Malformed};
-use rankscope_format::process::{Beat, Bookmark, Identity};
-use rankscope_format::ring::{self, Cursor, Lane};
-use rustc_hash::FxHashMap;
+use rankscope_format::event::Sink;
+use rankscope_format::ledger::{Ledger, Observer};
+use rankscope_format::log::{Decoder, Found, Malformed};
+use rankscope_format::process::{Bookmark, Identity};
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow::{Break, Continue};
@@ -69,31 +68,6 @@ pub struct Player<'a> {
     chases: usize,
     gaps: Vec<Gap>,
     reader: Reader,
-}
-
-#[derive(Default)]
-struct Reader {
-    ledger: Ledger,
-    last_beat: Option<Beat>,
-    next_beat: Option<u64>,
-    /// Tallies that were still growing when last seen.
-    pending: Vec<(LaneId, Tally)>,
-    /// How far the log has taken each lane of the ring.
-    drained: FxHashMap<LaneId, u64>,
-    trimmed: u64,
-    /// Calls in segments that were deleted after we had begun, if any were.
-    overtaken: Option<u64>,
-    segment: Option<u32>,
-    /// A segment has vanished since the last checkpoint.
-    is_overtaken: bool,
-    /// Calls in damaged or missing batches, if there was any damage.
-    damaged: Option<u64>,
-    /// How many of those a later checkpoint has put back in the totals.
-    recovered: u64,
-    /// The ledger lacks something, which the next checkpoint will make good.
-    is_behind: bool,
-    /// There are bad bytes since the last good batch.
-    ends_badly: bool,
 }
 
 /// Reads only what follows the last checkpoint.
@@ -242,7 +216,9 @@ impl<'a> Player<'a> {
             || (is_alive == Some(false) && !has_exited).then(|| take_snapshot(self.process))?;
         match self.snapshot.take().or_else(of_the_dead).filter(|_| !has_exited) {
             Some(snapshot) => {
-                self.gaps.extend(self.reader.read_ring(&snapshot, self.identity, observer))
+                self.gaps.extend(self.reader.read_ring(&snapshot, self.identity, observer));
+                let is_lost = snapshot.is_partial && is_alive != Some(true);
+                self.gaps.extend(is_lost.then_some(Gap::RingPartial));
             }
             None if has_exited || is_alive == Some(true) => {}
             None if self.reader.ends_badly => self.gaps.push(Gap::CutOff),
@@ -288,126 +264,4 @@ impl<'a> Player<'a> {
 fn take_snapshot(process: &Process) -> Option<Snapshot> {
     let path = process.ring_path()?;
     Snapshot::take(&path).and_then(|snapshot| snapshot.held_to_seal(&path)).ok()
-}
-
-impl Reader {
-    fn play(&mut self, events: &mut Decoder, time: u64, observer: &mut impl Observer) {
-        let mut sink = self.ledger.replay(observer);
-        while !events.is_finished() && sink.latest() <= time {
-            if events.read_one(&mut sink).is_err() {
-                (*events, self.ends_badly) = (Decoder::default(), true);
-            }
-        }
-    }
-
-    /// Returns a batch's events, for the caller to play.
-    fn read(
-        &mut self,
-        block: &Block,
-        observer: &mut impl Observer,
-    ) -> Result<Option<Decoder>, Malformed> {
-        match block.kind {
-            Kind::Identity => Ok(None),
-            // A ledger that has seen everything is kept: it has merged less than the recorder's.
-            Kind::Checkpoint
-                if !self.is_behind
-                    && block.calls_at_checkpoint()? == self.ledger.calls
-                    && !self.is_overtaken =>
-            {
-                Ok(None)
-            }
-            Kind::Checkpoint => {
-                self.reconcile(block.checkpoint()?, observer);
-                Ok(None)
-            }
-            Kind::Batch => {
-                let (mut beat, events) = block.batch()?;
-                let expected = self.next_beat.replace(beat.number.wrapping_add(1));
-                if beat.calls_before != self.ledger.calls
-                    || expected.is_some_and(|number| number != beat.number)
-                {
-                    self.declare_missing(beat.calls_before, observer);
-                }
-                if std::mem::take(&mut self.ends_badly) {
-                    self.damaged.get_or_insert(0);
-                }
-                self.drained.extend(beat.drained.iter().copied());
-                self.pending = std::mem::take(&mut beat.pending);
-                self.last_beat = Some(beat);
-                self.ledger.compact(Limits::READER);
-                Ok(Some(events))
-            }
-        }
-    }
-
-    /// Declares the calls from here up to the one numbered `next` lost.
-    fn declare_missing(&mut self, next: u64, observer: &mut impl Observer) {
-        let calls = next.saturating_sub(self.ledger.calls);
-        self.ledger.replay(observer).gap(calls);
-        self.damaged = Some(self.damaged.unwrap_or(0).saturating_add(calls));
-        self.is_behind = true;
-    }
-
-    /// Makes good what the ledger lacks.
-    fn reconcile(&mut self, checkpoint: Ledger, observer: &mut impl Observer) {
-        let was_overtaken = std::mem::take(&mut self.is_overtaken);
-        if self.last_beat.is_none() && !self.ends_badly {
-            self.trimmed = checkpoint.calls;
-        } else if was_overtaken {
-            let calls = checkpoint.calls.saturating_sub(self.ledger.calls);
-            self.ledger.replay(observer).gap(calls);
-            self.overtaken = Some(self.overtaken.unwrap_or(0).saturating_add(calls));
-            self.drained.clear();
-        } else if checkpoint.calls != self.ledger.calls {
-            self.declare_missing(checkpoint.calls, observer);
-        }
-        let earlier = std::mem::replace(&mut self.ledger, checkpoint);
-        self.ledger.definitions.recall(earlier.definitions);
-        self.ledger.lost = self.ledger.lost.saturating_add(self.damaged.unwrap_or(0));
-        self.recovered = self.damaged.unwrap_or(0);
-        self.pending.clear();
-        (self.next_beat, self.is_behind) = (None, false);
-    }
-
-    /// Reads what the ring has beyond the log, and replaces the tallies that it knows better.
-    fn read_ring(
-        &mut self,
-        snapshot: &Snapshot,
-        identity: &Identity,
-        observer: &mut impl Observer,
-    ) -> Vec<Gap> {
-        let mut gaps = Vec::new();
-        let lanes = || (0..).map(LaneId).zip(snapshot.lanes());
-        let logged = |id| self.drained.get(&id).copied();
-        let log_is_complete =
-            self.trimmed == 0 && self.overtaken.is_none() && self.damaged.is_none();
-        let is_ahead_of_log = |(id, lane): (LaneId, Lane)| {
-            logged(id).or(log_is_complete.then_some(0)).is_some_and(|logged| logged < lane.tail())
-        };
-        let mut cursors: Vec<_> = lanes()
-            .map(|(id, lane)| Cursor::new(lane, lane.tail().max(logged(id).unwrap_or(0))))
-            .collect();
-        if lanes().any(is_ahead_of_log) {
-            gaps.push(Gap::CutOff);
-            self.ledger.replay(observer).gap(0);
-        }
-
-        let line = Line::between(
-            identity.started,
-            self.last_beat.as_ref().map_or(identity.opened, |beat| beat.now),
-        );
-        ring::drain(&mut cursors, u64::MAX, &line, u64::MAX, &mut self.ledger.replay(observer));
-        let is_current = |id: LaneId| {
-            cursors.get(id.0 as usize).is_some_and(|cursor| cursor.position == cursor.lane.head())
-        };
-        self.pending.retain(|&(id, _)| !is_current(id));
-        for (id, cursor) in (0..).map(LaneId).zip(&cursors) {
-            self.pending.extend(cursor.pending(&line).map(|tally| (id, tally)));
-        }
-        gaps.extend(
-            (!snapshot.is_whole || cursors.iter().any(|cursor| cursor.damaged))
-                .then_some(Gap::RingDamaged),
-        );
-        gaps
-    }
 }

@@ -50,7 +50,8 @@ pub fn rescue_rings(recording: &Path) -> io::Result<()> {
         while !ring::is_sealed(&ring) && awaits_witness() && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));
         }
-        ring::seal(&ring)?;
+        // On a full disk it is read without one.
+        let _ = ring::seal(&ring);
         if fs::canonicalize(&home)? != fs::canonicalize(recording)? {
             let mut copy = tempfile::NamedTempFile::new_in(recording)?;
             io::copy(&mut ring, &mut copy)?;

@@ -47,6 +47,8 @@ pub fn is_this_host(clock: &str) -> bool {
 pub struct Snapshot {
     lanes: Vec<Vec<AtomicU64>>,
     pub is_whole: bool,
+    /// See [`Header::is_partial`].
+    pub is_partial: bool,
 }
 
 impl Snapshot {
@@ -64,7 +66,8 @@ impl Snapshot {
             Lane::excerpt(header, |at, count| read_words(&file, data + at, count))
         };
         let lanes: Vec<_> = (0..count.unwrap_or(0)).map_while(next_lane).collect();
-        Ok(Self { is_whole: count == Some(lanes.len() as u64), lanes })
+        let is_partial = Header::open(&header).is_some_and(|header| header.is_partial());
+        Ok(Self { is_whole: count == Some(lanes.len() as u64), is_partial, lanes })
     }
 
     pub fn held_to_seal(self, path: &Path) -> io::Result<Self> {

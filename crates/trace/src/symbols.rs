@@ -8,12 +8,11 @@ use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 use rankscope_format::definition::{Frame, Location, Module};
 use rankscope_format::event::SiteId;
-use rankscope_format::layout::RECORDER_NAME;
+use rankscope_format::layout::{self, RECORDER_NAME};
 use rankscope_format::ledger::Definitions;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fmt, fs, io};
 
@@ -107,9 +106,9 @@ impl Symbols {
         if !self.has_news {
             return Ok(());
         }
-        let mut file = tempfile::Builder::new()
-            .permissions(fs::Permissions::from_mode(0o666))
-            .tempfile_in(recording)?;
+        let mut file = tempfile::NamedTempFile::new_in(recording)?;
+        // Some file systems have no permissions.
+        let _ = layout::permissions(recording).and_then(|it| file.as_file().set_permissions(it));
         file.write_all(&serde_json::to_vec(&Vec::from_iter(&self.modules))?)?;
         file.persist(recording.join(SAVED))?;
         Ok(())

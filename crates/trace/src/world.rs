@@ -117,11 +117,6 @@ impl World {
             .map(|rank| replay::last_ledger(&rank.process, &rank.identity).definitions)
             .collect()
     }
-
-    /// Every rank's history, in the order of `ranks`, on all cores.
-    pub fn histories(&self) -> Vec<History> {
-        self.ranks.par_iter().map(|rank| rank.replay(&mut ())).collect()
-    }
 }
 
 impl Rank {

@@ -53,7 +53,7 @@ pub struct Options {
 
     /// Give up on a library that has not answered after this long
     #[arg(long, value_name = "DURATION", default_value = "10s")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = crate::text::parse_duration)]
     timeout: Duration,
 }
 

@@ -35,20 +35,20 @@ pub struct Options {
     #[arg(long)]
     ranks: Option<RankSet>,
     /// Leave out what ended before this time since the job began, such as 1.5s
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::text::parse_duration)]
     from: Option<Duration>,
     /// Leave out what began after this time, such as 2m30s
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::text::parse_duration)]
     to: Option<Duration>,
     /// parquet: write only the Ith of N shares, counted from 0 [default: the launcher's rank and size]
     #[arg(long, value_name = "I/N", value_parser = parse_shard)]
     shard: Option<Shard>,
     /// prometheus: write it again this often, until the job has ended [default: 5s]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::text::parse_duration)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "5s")]
     pub(super) watch: Option<Duration>,
     /// prometheus: as for status [default: 30s]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::text::parse_duration)]
     pub(super) stuck_after: Option<Duration>,
 }
 
@@ -142,11 +142,6 @@ fn table() -> impl TypedValueParser<Value = Table> {
         Table::ALL.iter().copied().find(|table| table.name() == name).ok_or("no such table")
     };
     PossibleValuesParser::new(Table::ALL.iter().map(|table| table.name())).try_map(named)
-}
-
-fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    humantime::parse_duration(text)
-        .map_err(|_| "write a time with its unit, like 250ms, 1.5s or 2m30s")
 }
 
 fn parse_shard(text: &str) -> Result<Shard, &'static str> {

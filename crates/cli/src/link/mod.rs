@@ -57,7 +57,7 @@ pub struct Options {
     #[arg(long, value_name = "SIZE", default_value_t = Tuning::default().chunk, value_parser = chunk)]
     chunk: u32,
     /// How long a kernel may wait for its peer [default: 5s]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::text::parse_duration)]
     timeout: Option<Duration>,
     /// Also time each transfer with its probes on
     #[arg(long)]

@@ -3,6 +3,7 @@
 mod cache;
 mod output;
 
+use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -17,12 +18,13 @@ use crate::recording::{Choice, warn};
 use crate::{Failure, text};
 
 #[derive(clap::Args)]
-#[command(allow_missing_positional = true, after_help = help())]
+#[command(override_usage = "rankscope query [OPTIONS] [DIR] <SQL>", after_help = help())]
 pub struct Options {
     /// The recording, or another tool's traces [default: the newest recording in the current folder]
-    dir: Option<PathBuf>,
+    #[arg(value_name = "DIR")]
+    first: Option<OsString>,
     /// One SELECT, in SQLite's dialect
-    sql: String,
+    sql: Option<String>,
     /// Which of its launches to use, counted from 0 [default: the last]
     #[arg(long, value_name = "N")]
     world: Option<usize>,
@@ -49,12 +51,15 @@ fn columns(table: Table) -> String {
     Vec::from_iter(table.columns().iter().map(|&(name, _)| name)).join(", ")
 }
 
-pub fn execute(Options { dir, sql, world, json, csv }: Options) -> Result<ExitCode> {
-    if dir.is_none() && Path::new(&sql).is_dir() {
-        bail!(Failure::usage(
+pub fn execute(Options { first, sql, world, json, csv }: Options) -> Result<ExitCode> {
+    // clap can skip a missing first word itself, but then takes no option between the two.
+    let (dir, sql) = match (first, sql) {
+        (dir, Some(sql)) => (dir.map(PathBuf::from), sql),
+        (Some(sql), None) if !Path::new(&sql).is_dir() => (None, sql.to_string_lossy().into()),
+        _ => bail!(Failure::usage(
             "there is no query\n  try: rankscope query DIR 'SELECT * FROM ranks'".into()
-        ));
-    }
+        )),
+    };
     // A slip of the finger should not have to wait for the loading.
     prepare(&sqlite::empty()?, &sql)?;
     let choice = Choice::new(Vec::from_iter(dir), world);

@@ -11,11 +11,12 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use rankscope_format::layout::RECORDER_NAME;
 use tempfile::TempPath;
 
 use super::environment::{ASAN_OPTION, Environment};
+use super::unrecorded;
 
 /// Open MPI 4's and Open MPI 5's.
 const AGENT_VARIABLES: [&str; 2] = ["OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent"];
@@ -52,7 +53,8 @@ impl Agent {
             Ok(file.into_temp_path())
         };
         let script = write().map_err(|error| {
-            anyhow!("cannot write to {}: {error}\n  try: free some space there", dir.display())
+            let what = format!("cannot write to {}: {error}", dir.display());
+            unrecorded::failure([&error], what, "set XDG_CACHE_HOME to a folder of your own")
         })?;
         Ok(Some(Self { script }))
     }

@@ -6,12 +6,12 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result};
 use nix::unistd::{AccessFlags, eaccess};
 use rankscope_format::launch::Launch;
 use rankscope_format::layout;
 
-use super::sys;
+use super::{sys, unrecorded};
 
 pub struct Folder {
     path: PathBuf,
@@ -95,8 +95,6 @@ fn name_for_launch(key: &str) -> PathBuf {
 }
 
 fn unusable(path: &Path, error: &io::Error) -> Error {
-    anyhow!(
-        "cannot record into {}: {error}\n  try: -o DIR, with a folder that you can write to",
-        path.display()
-    )
+    let what = format!("cannot record into {}: {error}", path.display());
+    unrecorded::failure([error], what, "-o DIR, with a folder that you can write to")
 }

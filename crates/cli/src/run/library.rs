@@ -7,13 +7,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
 use tempfile::{NamedTempFile, TempDir};
 
 use super::options::variable;
-use super::private;
+use super::{private, unrecorded};
 
 const CONTENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librankscope_recorder.so"));
 const FILE_NAME: &str = concat!("librankscope_recorder-", env!("RECORDER_HASH"), ".so");
@@ -33,18 +33,19 @@ impl Library {
         if let Some(Ok(library)) = recording.map(Self::unpack_for_one_run) {
             return Ok(library);
         }
-        let mut reasons = Vec::new();
+        let (mut reasons, mut errors) = (Vec::new(), Vec::new());
         for dir in lasting_places() {
             match unpack_into(&dir) {
                 Ok(path) => return Ok(Self { path, _removed_with_the_job: None }),
-                Err(error) => reasons.push(format!("{}: {error}", dir.display())),
+                Err(error) => {
+                    reasons.push(format!("{}: {error}", dir.display()));
+                    errors.push(error);
+                }
             }
         }
-        bail!(
-            "cannot unpack the recorder ({})\n  \
-             try: set XDG_CACHE_HOME to a folder of your own that programs can run from",
-            reasons.join("; ")
-        )
+        let what = format!("cannot unpack the recorder ({})", reasons.join("; "));
+        let next_step = "set XDG_CACHE_HOME to a folder of your own that programs can run from";
+        Err(unrecorded::failure(&errors, what, next_step))
     }
 
     fn unpack_for_one_run(recording: &Path) -> io::Result<Self> {

@@ -15,6 +15,7 @@ mod supervisor;
 #[allow(unsafe_code)]
 pub mod sys;
 pub mod tools;
+mod unrecorded;
 mod values;
 mod witness;
 
@@ -58,15 +59,27 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     let run_id =
         (!inside_launcher).then(|| format!("{:x}-{:x}", started.as_nanos(), process::id()));
     let supervisor = Supervisor::take_over_signals()?;
-    let mut folder = Folder::create(settings.output.as_deref(), &launch)?;
-    let library = Library::unpack((!inside_launcher).then_some(folder.path()))?;
+    let do_without = |recording: Option<&Path>, error: anyhow::Error| {
+        unrecorded::run(&supervisor, &program, recording, error.downcast()?)
+    };
+    let mut folder = match Folder::create(settings.output.as_deref(), &launch) {
+        Ok(folder) => folder,
+        Err(error) => return do_without(None, error),
+    };
+    let library = match Library::unpack((!inside_launcher).then_some(folder.path())) {
+        Ok(library) => library,
+        Err(error) => return do_without(Some(folder.path()), error),
+    };
     let environment = Environment {
         settings: &settings,
         output: folder.path(),
         library: library.path(),
         run_id: run_id.clone(),
     };
-    let agent = if inside_launcher { None } else { Agent::write(&environment)? };
+    let agent = match if inside_launcher { Ok(None) } else { Agent::write(&environment) } {
+        Ok(agent) => agent,
+        Err(error) => return do_without(Some(folder.path()), error),
+    };
 
     let mut command = program.command();
     environment.apply(&mut command);

@@ -12,7 +12,7 @@ use libc::{
     SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH,
 };
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::signal::{SIGXFSZ, SigSet, SigmaskHow};
 use nix::unistd::{Pid, getpgid, getpgrp, getpid, getsid};
 
 use super::sys::{self, Received, Sender};
@@ -78,7 +78,7 @@ impl Supervisor {
     /// Does `work` in a child, so that no crash or interruption of it can change our exit status.
     /// Signals wait until `work` calls the function that it is given.
     pub fn run_apart(&self, work: impl FnOnce(&dyn Fn())) {
-        let allow_interruption = || _ = self.inherited_mask.thread_set_mask();
+        let allow_interruption = || _ = (self.inherited_mask | SIGXFSZ).thread_set_mask();
         match sys::fork(|| work(&allow_interruption)) {
             Ok(child) => _ = self.wait_for(child, |_, _| ()),
             Err(error) => complain(format_args!("cannot finish the recording: {error}")),

@@ -9,6 +9,8 @@ use bytesize::ByteSize;
 use rankscope_format::settings::{KEEP_ALL, LEAST_KEEP_LAST};
 use serde::{Deserialize, Deserializer};
 
+use crate::text::parse_duration;
+
 pub struct Switch(pub bool);
 
 impl FromStr for Switch {
@@ -73,8 +75,8 @@ impl FromStr for Patience {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let duration = humantime::parse_duration(text).ok().filter(|time| !time.is_zero());
-        duration.map(Self).ok_or("expected a duration such as 90s or 5m")
+        let duration = Some(parse_duration(text)?).filter(|time| !time.is_zero());
+        duration.map(Self).ok_or("expected a duration above 0")
     }
 }
 
@@ -95,9 +97,7 @@ impl FromStr for Span {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        humantime::parse_duration(text)
-            .map(Self)
-            .map_err(|_| "expected a duration such as 90s or 5m")
+        parse_duration(text).map(Self)
     }
 }
 

@@ -46,7 +46,7 @@ pub struct Options {
     #[arg(long)]
     stacks: bool,
     /// How long a rank may wait on ranks that make no progress [default: 30s]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::text::parse_duration)]
     stuck_after: Option<Duration>,
 }
 

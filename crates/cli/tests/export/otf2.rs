@@ -96,7 +96,10 @@ fn every_message_has_both_ends_and_every_collective_all_members() {
                 .iter()
                 .filter(|((_, name), _)| name == function)
                 .map(|(_, it)| it.count);
-            assert_eq!(found.count() as u64, known.sum::<u64>(), "{function} in {source}");
+            // That program gives each rank one broadcast with a root that does not exist.
+            let failed = if (source, function) == ("blocking.c", "MPI_Bcast") { ranks } else { 0 };
+            let expected = known.sum::<u64>() - u64::from(failed);
+            assert_eq!(found.count() as u64, expected, "{function} in {source}");
         }
     }
 }

@@ -57,8 +57,9 @@ for rank in range(4):
     pickle.dump(dump, open(f'{sys.argv[1]}/trace_{rank}', 'wb'), int(sys.argv[1]))";
     for protocol in ["2", "4", "5"] {
         folder.tool("python3", &["-c", script, protocol]);
-        assert_eq!(folder.json("status", protocol), status);
+        assert_eq!(folder.survives_damage("flight", protocol).json("status", protocol), status);
     }
+    folder.survives_damage("flight", "json");
     assert_eq!(verdict(&folder, "."), json!(["absent", [1]]));
 
     let report = folder.json("report", "json");

@@ -1,6 +1,9 @@
 //! Other tools' files. All but those of `samples` are small ones, made here.
 
 mod flight;
+#[allow(dead_code)]
+#[path = "../jobs/rig/hostile.rs"]
+mod hostile;
 mod npkit;
 mod nsys;
 mod pytorch;
@@ -59,6 +62,11 @@ impl Folder {
         let (code, stdout, stderr) = self.rankscope(&[command, "--json", path]);
         assert!(code == 0 || code == 3, "{stderr}");
         serde_json::from_str(&stdout).unwrap()
+    }
+
+    fn survives_damage(&self, format: &str, path: &str) -> &Self {
+        hostile::survives_damage(format, &self.path(path));
+        self
     }
 
     /// The message of an import that must fail, and leave nothing behind.

@@ -40,7 +40,7 @@ fn nested_spans_are_timed_from_their_own_entries() {
     ];
     folder.write("cpu_events_rank_1_channel_2", buffer(&network));
 
-    let report = folder.json("report", ".");
+    let report = folder.survives_damage("npkit", ".").json("report", ".");
     let mut spans = columns(&report["probes"], &["name", "count", "time_ns", "size", "value"]);
     spans.as_array_mut().unwrap().sort_by_key(|row| row[2].as_u64());
     let expected = json!([

@@ -21,7 +21,7 @@ const TABLES: &str = "
 fn a_lone_process_has_its_launchers_rank() {
     let folder = Folder::new();
     folder.database("report", TABLES);
-    let report = folder.json("report", "report");
+    let report = folder.survives_damage("nsys", "report").json("report", "report");
     assert_eq!(
         columns(&report["gpus"], &["rank", "device", "compute_ns", "communication_ns", "busy_ns"]),
         json!([[5, 1, 100, 40, 145]])
@@ -48,7 +48,7 @@ fn several_processes_are_numbered_by_their_gpus() {
             "{TABLES} INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (10, 90, 0, 21 << 24, 2);"
         ),
     );
-    let report = folder.json("report", "report");
+    let report = folder.survives_damage("nsys", "report").json("report", "report");
     assert_eq!(columns(&report["ranks"], &["rank", "pid"]), json!([[0, 21], [1, 20]]));
     assert_eq!(columns(&report["waits"], &["rank", "waiting_ns"]), json!([[0, 40], [1, 0]]));
     assert!(warns(&report, "name no ranks") && warns(&report, "matched by their order"));

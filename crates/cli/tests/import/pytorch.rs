@@ -14,6 +14,8 @@ enum Details {
     Nowhere,
 }
 
+const DETAILS: [Details; 3] = [Details::OnKernel, Details::OnOperator, Details::Nowhere];
+
 fn trace(rank: u64, steps: Range<u64>, details: Details) -> Value {
     let on_host = |category, name: &str, ts: u64, dur: u64, args: Value| json!({"ph": "X", "cat": category, "name": name, "pid": 100 + rank, "tid": 100 + rank, "ts": ts, "dur": dur, "args": args});
     let events = steps.flat_map(|step| {
@@ -58,7 +60,7 @@ fn assert_blames_the_loader(report: &Value, steps: u64) {
 
 #[test]
 fn the_late_rank_is_found_wherever_the_details_are() {
-    for details in [Details::OnKernel, Details::OnOperator, Details::Nowhere] {
+    for details in DETAILS {
         let report = job(details).json("report", "in");
         assert_blames_the_loader(&report, 20);
         let bytes = (details != Details::Nowhere).then_some(1024);
@@ -186,4 +188,24 @@ fn ranks_of_different_runs_are_refused() {
     let folder = job(Details::OnKernel);
     folder.write("in/z", trace(0, 360_000..360_020, Details::OnKernel).to_string());
     assert!(folder.refusal("in").contains("not of one run"));
+}
+
+#[test]
+fn damage_is_never_fatal() {
+    for details in DETAILS {
+        let folder = Folder::new();
+        for rank in 0..2 {
+            folder.write(&format!("{rank}"), trace(rank, 0..2, details).to_string());
+        }
+        folder.survives_damage("pytorch", ".");
+    }
+}
+
+#[test]
+fn a_diff_has_no_row_for_sizes_that_are_unknown() {
+    let (_, diff, _) = job(Details::Nowhere).rankscope(&["diff", "in", "in", "--json"]);
+    assert!(
+        diff.contains(r#""kind":"collective""#) && !diff.contains(r#""kind":"size""#),
+        "{diff}"
+    );
 }

@@ -52,7 +52,7 @@ fn csv_files() -> Folder {
 
 #[test]
 fn csv_files_of_one_process_are_one_rank() {
-    let report = csv_files().json("report", ".");
+    let report = csv_files().survives_damage("rocprof", ".").json("report", ".");
     assert_is_the_run(&report);
     assert!(warns(&report, "size of each copy") && report["copies"][0]["bytes"].is_null());
 }
@@ -101,7 +101,9 @@ fn json_is_read_with_its_tables_last() {
             {"kind": "HIP_RUNTIME_API", "operations": ["hipLaunchKernel"]}, {"kind": "MARKER_CORE_API", "operations": ["roctxRangePushA"]},
             {"kind": "MEMORY_COPY", "operations": ["MEMORY_COPY_NONE", "MEMORY_COPY_HOST_TO_DEVICE"]}]},
     }]});
-    let report = Folder::new().write("results", output.to_string()).json("report", "results");
+    let folder = Folder::new();
+    folder.write("results", output.to_string()).survives_damage("rocprof", "results");
+    let report = folder.json("report", "results");
     assert_is_the_run(&report);
     assert_eq!(columns(&report["ranks"], &["host", "pid"]), json!([["node1", 9]]));
 }
@@ -121,7 +123,7 @@ fn a_rocpd_database_is_read_through_its_views() {
                    ('g', 9, 9, 'MARKER_CORE_RANGE_API', 'roctxThreadRangeA', '{"message": "solve"}', 801, 1701);
         CREATE VIEW counters_collection (guid, pid, kernel_name, counter_name, agent_type_index, value, end) AS
             VALUES ('g', 9, 'add(int, int)', 'SQ_WAVES', 1, 16.0, 1101);"#);
-    assert_is_the_run(&folder.json("report", "."));
+    assert_is_the_run(&folder.survives_damage("rocprof", ".").json("report", "."));
 
     folder.database("endless", "CREATE TABLE rocpd_kernel_dispatch (id);
         CREATE VIEW kernels AS WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up) SELECT n FROM up WHERE n < 0;");

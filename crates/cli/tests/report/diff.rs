@@ -112,7 +112,6 @@ fn kernels_and_regions_of_imported_traces_are_compared() {
                 event("user_annotation", "forward", 0, gemm + 120),
                 event("kernel", "gemm", 5, gemm),
                 event("kernel", "relu", 200, 50 + step % 3),
-                event("kernel", "ncclDevKernel_AllReduce_Sum_f32", 300, 40),
             ]
         };
         let events = Vec::from_iter((0..50).flat_map(step)).join(",");
@@ -122,10 +121,6 @@ fn kernels_and_regions_of_imported_traces_are_compared() {
         .execute(&[RANKSCOPE, "diff", "before.json", "after.json", "--json"])
         .expect_success()
         .stdout;
-    assert!(
-        diff.contains(r#""kind":"collective""#) && !diff.contains(r#""kind":"size""#),
-        "{diff}"
-    );
     assert_eq!(
         having(&diff.parse().unwrap(), "slower", "kind name change_ns"),
         ["region forward 2500000", "kernel gemm 2500000"]

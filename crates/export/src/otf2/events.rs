@@ -152,6 +152,9 @@ impl Scribe<'_, '_> {
         let (operation, comm) =
             (self.function(transfer.function.function()).1?, *self.comms.get(&transfer.comm)?);
         let root = if root == ROOT_PEER { ROOT_SELF } else { root.try_into().unwrap_or(UNDEFINED) };
+        // A call that is about to fail may name any root.
+        let members = &self.history.ledger.definitions.comms.get(&transfer.comm)?.comm;
+        (root >= ROOT_SELF || members.world_rank(transfer.root).is_some()).then_some(())?;
         Some(Collective { operation, comm, root, sent, received })
     }
 

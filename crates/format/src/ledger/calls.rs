@@ -1,16 +1,13 @@
-//! Follows each thread's calls from entry to exit.
+//! The calls that each thread has open.
 
-use super::activities::Occasion;
+use super::Ledger;
 use super::open::Progress;
-use super::regions::{Nest, Now};
+use super::regions::Nest;
 use super::requests::Request;
 use super::totals::Row;
-use super::transfer::{Envelope, Shape, Transfer};
-use super::{Ending, Ledger, Moment, Observer, Origin};
-use crate::activity::{Activity, RegionBegun, RegionEnded};
-use crate::definition::{Definition, Thread};
-use crate::event::{CommId, Enter, Exit, LaneId, Outcome, Sink, Status, Tally, Token};
-use crate::functions::{Function, FunctionId, Mode, Role};
+use crate::definition::Thread;
+use crate::event::{CommId, Enter, LaneId, Status, Token};
+use crate::functions::{Function, FunctionId};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,7 +32,7 @@ pub struct Call {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct LaneState {
-    id: LaneId,
+    pub id: LaneId,
     pub thread: Thread,
     /// The first `open` of these are the thread's open calls, outermost first. The rest are kept
     /// for their allocations.
@@ -43,8 +40,8 @@ pub(super) struct LaneState {
     pub open: usize,
     pub progress: Progress,
     pub regions: Nest,
-    group_depth: u32,
-    latest: u64,
+    pub group_depth: u32,
+    pub latest: u64,
 }
 
 impl LaneState {
@@ -59,12 +56,6 @@ impl LaneState {
     }
 }
 
-/// See [`Ledger::replay`].
-pub struct Replay<'a, O> {
-    pub(super) ledger: &'a mut Ledger,
-    pub(super) observer: &'a mut O,
-}
-
 impl Ledger {
     pub(super) fn open_comms(&self) -> impl Iterator<Item = CommId> {
         let lanes = self.other_lanes.values().chain([&self.lane]);
@@ -72,7 +63,7 @@ impl Ledger {
     }
 
     #[inline(always)]
-    fn turn_to(&mut self, lane: LaneId) {
+    pub(super) fn turn_to(&mut self, lane: LaneId) {
         if self.lane.id != lane {
             self.switch_to(lane);
         }
@@ -91,397 +82,25 @@ impl Ledger {
         self.latest = self.latest.max(time);
     }
 
+    #[cold]
+    pub(super) fn replace_request(&mut self, old: Token, new: Token) {
+        if let Some(request) = self.requests.take(old) {
+            self.requests.add(Request { token: new, ..request });
+        }
+        let started = self.lane.innermost().into_iter().flat_map(|call| &mut call.arguments);
+        started.filter(|token| **token == old.0).for_each(|token| *token = new.0);
+    }
+
     #[inline(always)]
-    fn next_posting(&mut self) -> u64 {
+    pub(super) fn next_posting(&mut self) -> u64 {
         self.postings = self.postings.wrapping_add(1);
         self.postings
     }
 }
 
-impl<O: Observer> Replay<'_, O> {
-    /// See [`Ledger::latest`].
-    #[inline(always)]
-    pub fn latest(&self) -> u64 {
-        self.ledger.latest
-    }
-
-    /// Ends the books at `time`, the last at which the process is known to have lived.
-    pub fn finish(&mut self, time: u64) {
-        let time = time.max(self.ledger.latest);
-        self.close_all(|_| Ending::StillOpen { time });
-        self.ledger.activities.operations.show_in_flight(self.observer);
-        self.end_regions(time);
-    }
-
-    /// Declares that `calls` calls are missing here, and with them the ends of whatever is open.
-    pub fn gap(&mut self, calls: u64) {
-        self.ledger.calls = self.ledger.calls.wrapping_add(calls);
-        self.ledger.lost = self.ledger.lost.wrapping_add(calls);
-        self.observer.gap();
-        self.close_all(|time| Ending::Abandoned { time });
-        self.give_up_activities();
-    }
-
-    fn give_up_activities(&mut self) {
-        self.ledger.activities.operations.give_up(self.observer);
-        self.ledger.activities.steps.give_up();
-        self.end_regions(self.ledger.latest);
-    }
-
-    fn end_regions(&mut self, time: u64) {
-        let Ledger { lane, other_lanes, activities, .. } = self.ledger;
-        let now = Now(time, activities.pauses.read(time));
-        let mut lanes = Vec::from_iter(other_lanes.values_mut().chain([lane]));
-        lanes.sort_by_key(|lane| lane.id);
-        for lane in lanes {
-            activities.regions.end_nest(&mut lane.regions, now, self.observer);
-        }
-        activities.regions.end_ranges(now, self.observer);
-    }
-
-    fn close_all(&mut self, ending: impl Fn(u64) -> Ending) {
-        let mut lanes: Vec<_> = self.ledger.other_lanes.keys().copied().collect();
-        lanes.push(self.ledger.lane.id);
-        lanes.sort();
-        for lane in lanes {
-            self.ledger.turn_to(lane);
-            self.close_from(0, ending(self.ledger.lane.latest));
-        }
-        self.give_up_requests();
-    }
-
-    fn give_up_requests(&mut self) {
-        for transfer in self.ledger.requests.take_active() {
-            self.ledger.settle(transfer, None, None, self.observer);
-        }
-    }
-
-    /// Ends the open calls at `depth` and deeper, which will never exit.
-    #[cold]
-    fn close_from(&mut self, depth: u8, ending: Ending) {
-        while let Some(call) = self.ledger.lane.innermost().filter(|call| call.enter.depth >= depth)
-        {
-            if matches!(ending, Ending::StillOpen { .. }) && call.function.mode != Mode::Persistent
-            {
-                let transfer = Transfer::of(call);
-                self.ledger.settle(transfer, None, None, self.observer);
-            }
-            self.close(ending);
-        }
-    }
-
-    fn abandon_from(&mut self, depth: u8) {
-        self.close_from(depth, Ending::Abandoned { time: self.ledger.lane.latest });
-    }
-
-    #[inline(always)]
-    fn close(&mut self, ending: Ending) {
-        let Ledger { lane, totals, .. } = self.ledger;
-        lane.open -= 1;
-        let call = &lane.calls[lane.open];
-        let time = ending.time().saturating_sub(call.enter.time);
-        if let Some(totals) = totals.get(call.row) {
-            totals.add_time(time);
-        }
-        lane.regions.add_calling(if lane.open == 0 && !call.is_paused { time } else { 0 });
-        self.observer.call(&lane.thread, call, ending);
-    }
-
-    /// Does for the innermost call what its success means.
-    #[inline(always)]
-    fn succeed(&mut self, exit: &Exit) {
-        let ledger = &mut *self.ledger;
-        let call = &ledger.lane.calls[ledger.lane.open - 1];
-        let (transfer, status) = (Transfer::of(call), call.status);
-        let now = Moment { call: call.number, time: exit.time };
-        match (call.function.role, call.function.mode) {
-            (_, mode @ (Mode::Nonblocking | Mode::Persistent)) => {
-                let persistent = mode == Mode::Persistent;
-                let request =
-                    Request { token: exit.made, transfer, persistent, active: !persistent };
-                self.add_request(request, now);
-            }
-            (Role::Start, _) => self.start_requests(),
-            (Role::MatchedProbe, _) => {
-                if let Some(found) = status.filter(|found| found.source >= 0) {
-                    let from = Envelope { peer: found.source, tag: found.tag };
-                    let transfer = Transfer { shape: Shape::Messages, from, ..transfer };
-                    ledger.requests.matched.insert(exit.made.handle(), transfer);
-                }
-            }
-            _ => ledger.settle(transfer, status.as_ref(), Some(now), self.observer),
-        }
-    }
-
-    #[inline(always)]
-    fn add_request(&mut self, request: Request, now: Moment) {
-        if let Some(old) = self.ledger.requests.add(request).filter(|old| old.active) {
-            self.settle_rare(old.transfer, Some(now));
-        }
-    }
-
-    #[inline(never)]
-    fn call_in_halves(&mut self, lane: LaneId, enter: Enter, exit: Exit) {
-        self.enter(lane, &enter, &[]);
-        self.exit(lane, &exit);
-    }
-
-    #[cold]
-    fn settle_rare(&mut self, transfer: Transfer, completed: Option<Moment>) {
-        self.ledger.settle(transfer, None, completed, self.observer);
-    }
-
-    fn start_requests(&mut self) {
-        let ledger = &mut *self.ledger;
-        let depth = ledger.lane.open - 1;
-        let Transfer { row, posted, .. } = Transfer::of(&ledger.lane.calls[depth]);
-        for argument in 0..ledger.lane.calls[depth].arguments.len() {
-            let token = Token(ledger.lane.calls[depth].arguments[argument]);
-            if let Some(request) = ledger.requests.take(token) {
-                let Transfer { function, comm, root: peer, sent, received, .. } = request.transfer;
-                let enter = Enter { function, comm, peer, sent, received, ..Enter::default() };
-                let begin = || ledger.definitions.begin_collective(&enter);
-                let collective = request.transfer.is_collective.then(begin).flatten();
-                let order = ledger.next_posting();
-                let transfer = Transfer { row, posted, order, collective, ..request.transfer };
-                self.observer.started(&transfer);
-                ledger.requests.add(Request { transfer, active: true, ..request });
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn other_activity(&mut self, now: Now, activity: &Activity) {
-        let Ledger { lane, activities, definitions, totals, .. } = self.ledger;
-        let thread = lane.thread.id;
-        let call = lane.innermost().and_then(|call| Origin::of(call, thread));
-        if !activities.is_hidden(activity)
-            && activities.is_credible(activity, definitions, self.observer)
-        {
-            self.observer.activity(&lane.thread, now.0, activity);
-            activities.add(Occasion { now, call }, activity, definitions, self.observer);
-            totals.set_paused(activities.pauses.is_on());
-        }
-    }
-
-    /// Fills in what only some calls have, for the one just entered.
-    #[inline(never)]
-    fn enter_special(&mut self) {
-        let Ledger { lane, definitions, requests, .. } = self.ledger;
-        let call = &mut lane.calls[lane.open - 1];
-        match call.function.role {
-            Role::GroupStart => lane.group_depth = lane.group_depth.saturating_add(1),
-            Role::GroupEnd => {
-                lane.group_depth = lane.group_depth.saturating_sub(1);
-                call.group_depth = lane.group_depth;
-            }
-            // The message was matched by the probe, so the probe's place in the order counts.
-            Role::MatchedRecv => {
-                let message = Token(call.arguments.first().copied().unwrap_or(0));
-                if let Some(probe) = requests.matched.remove(&message.handle()) {
-                    (call.enter.comm, call.order) = (probe.comm, probe.order);
-                    (call.enter.peer, call.enter.tag) = (probe.from.peer, probe.from.tag);
-                }
-            }
-            _ if call.function.is_collective() && call.function.mode != Mode::Persistent => {
-                call.collective = definitions.begin_collective(&call.enter);
-            }
-            _ => {}
-        }
-    }
-}
-
-impl<O: Observer> Sink for Replay<'_, O> {
-    #[inline(always)]
-    fn enter(&mut self, lane: LaneId, enter: &Enter, arguments: &[u64]) {
-        self.ledger.turn_to(lane);
-        if self.ledger.lane.open != 0 {
-            self.abandon_from(enter.depth);
-        }
-        let order = self.ledger.next_posting();
-        self.ledger.seen_at(enter.time);
-        let Ledger { lane, totals, calls, .. } = self.ledger;
-        let (row, totals) = totals.of_site(enter.site, enter.function);
-        totals.add_calls(1, lane.regions.innermost());
-        if lane.open >= lane.calls.len() {
-            lane.open = lane.calls.len();
-            lane.calls.push(Call::blank());
-        }
-        let call = &mut lane.calls[lane.open];
-        lane.open += 1;
-        (call.number, call.function, call.enter) = (*calls, totals.function, *enter);
-        (call.status, call.collective, call.group_depth) = (None, None, lane.group_depth);
-        (call.row, call.order, call.is_paused) = (row, order, totals.is_paused);
-        call.arguments.clear();
-        call.arguments.extend(arguments.iter().copied());
-        *calls = calls.wrapping_add(1);
-
-        use Role::*;
-        if matches!(
-            call.function.role,
-            Collective(_) | Create(_) | GroupStart | GroupEnd | MatchedRecv
-        ) {
-            self.enter_special();
-        }
-        if O::HEARS_CALLS {
-            let lane = &self.ledger.lane;
-            self.observer.entered(&lane.thread, &lane.calls[lane.open - 1]);
-        }
-    }
-
-    fn arguments(&mut self, lane: LaneId, arguments: &[u64]) {
-        self.ledger.turn_to(lane);
-        if let Some(call) = self.ledger.lane.innermost() {
-            call.arguments.extend(arguments);
-        }
-    }
-
-    #[inline(always)]
-    fn status(&mut self, lane: LaneId, status: &Status) {
-        let ledger = &mut *self.ledger;
-        ledger.turn_to(lane);
-        ledger.seen_at(status.time);
-        if status.request == Token::NONE {
-            if let Some(call) = ledger.lane.innermost() {
-                call.status = Some(*status);
-            }
-        } else if let Some(request) = ledger.requests.take(status.request) {
-            if request.persistent && status.outcome != Outcome::Freed {
-                ledger.requests.add(Request { active: false, ..request });
-            }
-            if request.active {
-                // There is no open call if `--skip` left out the one that completed it.
-                let by = ledger.lane.innermost().map(|call| (call.number, call.row));
-                let (by, row) = by.unzip();
-                let row = row.unwrap_or(request.transfer.row);
-                ledger.lane.progress.advance(status.time, row, request.transfer.comm);
-                let posted = request.transfer.posted;
-                let now = Moment { call: by.unwrap_or(posted.call), time: status.time };
-                self.observer.request_ended(posted, by);
-                ledger.settle(request.transfer, Some(status), Some(now), self.observer);
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn exit(&mut self, lane: LaneId, exit: &Exit) {
-        self.ledger.turn_to(lane);
-        if self.ledger.lane.innermost().is_some_and(|call| call.enter.depth > exit.depth) {
-            self.abandon_from(exit.depth + 1);
-        }
-        self.ledger.seen_at(exit.time);
-        let Some(call) = self.ledger.lane.innermost().filter(|call| call.enter.depth == exit.depth)
-        else {
-            return;
-        };
-        let is_completion = matches!(call.function.role, Role::Complete(_));
-        // A truncated receive fails, but it has taken its message, and so it has a status.
-        let (succeeded, has_status) = (call.function.succeeded(exit.result), call.status.is_some());
-        if !succeeded {
-            let row = call.row;
-            if let Some(totals) = self.ledger.totals.get(row) {
-                totals.failed = totals.failed.wrapping_add(1);
-            }
-        }
-        if (succeeded || has_status) && !is_completion {
-            self.succeed(exit);
-        }
-        self.close(Ending::Returned { time: exit.time, result: exit.result });
-        let LaneState { calls, open, progress, .. } = &mut self.ledger.lane;
-        progress.returned(&mut calls[*open], exit.time, exit.result);
-    }
-
-    /// Sends and receives are most of a program's calls, and need not be put aside in between.
-    #[inline(always)]
-    fn whole_call(&mut self, lane: LaneId, enter: &Enter, exit: &Exit) {
-        let ledger = &mut *self.ledger;
-        let is_plain = !O::HEARS_CALLS
-            && ledger.lane.is_idle(lane)
-            && (exit.result, exit.depth) == (0, enter.depth);
-        let (row, totals) = ledger.totals.of_site(enter.site, enter.function);
-        let function = totals.function;
-        if !is_plain
-            || !matches!(function.role, Role::Send | Role::Recv)
-            || function.mode == Mode::Persistent
-        {
-            return self.call_in_halves(lane, *enter, *exit);
-        }
-        let time = exit.time.saturating_sub(enter.time);
-        totals.add_calls(1, ledger.lane.regions.innermost());
-        totals.add_time(time);
-        ledger.lane.regions.add_calling(if totals.is_paused { 0 } else { time });
-        ledger.seen_at(exit.time.max(enter.time));
-        ledger.lane.progress.advance(exit.time, row, enter.comm);
-        let transfer =
-            Transfer::new(function, enter, &[], row, ledger.next_posting(), ledger.calls);
-        let now = Moment { call: ledger.calls, time: exit.time };
-        ledger.calls = ledger.calls.wrapping_add(1);
-        match function.mode {
-            Mode::Nonblocking => self.add_request(
-                Request { token: exit.made, transfer, persistent: false, active: true },
-                now,
-            ),
-            _ => ledger.settle(transfer, None, Some(now), self.observer),
-        }
-    }
-
-    fn tally(&mut self, lane: LaneId, tally: &Tally) {
-        let ledger = &mut *self.ledger;
-        ledger.turn_to(lane);
-        ledger.seen_at(tally.last);
-        ledger.lane.progress.tally(tally);
-        let (_, totals) = ledger.totals.of_site(tally.site, tally.function);
-        totals.add_tally(tally, ledger.lane.regions.innermost());
-        ledger.calls = ledger.calls.wrapping_add(tally.calls);
-        ledger.lost = ledger.lost.wrapping_add(tally.lost);
-        if !totals.is_paused || tally.lost != 0 {
-            ledger.lane.regions.add_calling(if ledger.lane.open == 0 { tally.time } else { 0 });
-            self.observer.tally(&ledger.lane.thread, tally);
-        }
-        // Their ends may be among the lost, and their handles would then be taken for later ones'.
-        if tally.lost != 0 {
-            self.give_up_requests();
-            self.give_up_activities();
-        }
-    }
-
-    fn define(&mut self, lane: LaneId, definition: &Definition) {
-        self.ledger.definitions.add(definition);
-        self.observer.defined(definition);
-        if let Definition::Thread(thread) = definition {
-            self.ledger.turn_to(lane);
-            self.abandon_from(0);
-            let Ledger { lane, activities, .. } = self.ledger;
-            let now = Now(lane.latest, activities.pauses.read(lane.latest));
-            activities.regions.end_nest(&mut lane.regions, now, self.observer);
-            (lane.thread, lane.group_depth) = (thread.clone(), 0);
-        }
-    }
-
-    #[inline(always)]
-    fn activity(&mut self, lane: LaneId, time: u64, activity: &Activity) {
-        self.ledger.turn_to(lane);
-        self.ledger.seen_at(time);
-        let Ledger { lane, activities, .. } = self.ledger;
-        let now = Now(time, activities.pauses.read(time));
-        // These two can come as fast as calls.
-        match *activity {
-            Activity::RegionBegun(RegionBegun { range, name }) => {
-                self.observer.activity(&lane.thread, time, activity);
-                activities.regions.begin(&mut lane.regions, lane.thread.id, now, range, name);
-            }
-            Activity::RegionEnded(RegionEnded { range }) => {
-                self.observer.activity(&lane.thread, time, activity);
-                activities.regions.end(&mut lane.regions, now, range, self.observer);
-            }
-            _ => self.other_activity(now, activity),
-        }
-    }
-}
-
 impl Call {
     #[cold]
-    fn blank() -> Self {
+    pub(super) fn blank() -> Self {
         let (number, enter, arguments, status, collective) = Default::default();
         let (group_depth, is_paused, row, order) = Default::default();
         let function = FunctionId::default().function();

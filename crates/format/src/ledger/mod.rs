@@ -15,6 +15,7 @@ mod pauses;
 mod recent;
 mod regions;
 mod repeats;
+mod replay;
 mod requests;
 mod steps;
 mod totals;
@@ -24,7 +25,7 @@ mod transfer;
 pub use activities::{
     Activities, CounterTotals, Durations, GaugeTotals, MetricTotals, ProbeTotals,
 };
-pub use calls::{Call, Replay};
+pub use calls::Call;
 pub use clock_bounds::ClockBounds;
 pub use definitions::{CommEntry, Definitions};
 pub use observer::{Direction, Ending, Message, Moment, Observer};
@@ -34,6 +35,7 @@ pub use pauses::Pauses;
 pub use recent::{Entered, Recent};
 pub use regions::{Region, RegionNode, RegionTotals, Regions};
 pub(crate) use repeats::Repeats;
+pub use replay::Replay;
 pub use steps::Steps;
 pub use totals::{SiteTotals, size_class, size_class_floor};
 pub use traffic::{Channel, MERGED_TAGS, Volume};

@@ -4,7 +4,7 @@
 use super::totals::Row;
 use super::{Call, Ledger, SiteTotals, Transfer};
 use crate::definition::Thread;
-use crate::event::{CommId, SiteId, Tally, Token};
+use crate::event::{CommId, Tally, Token};
 use crate::functions::{CCL_IN_PROGRESS, Mode, Role};
 use serde::{Deserialize, Serialize};
 
@@ -149,10 +149,5 @@ impl Ledger {
     pub fn open_requests(&self) -> impl Iterator<Item = (Token, &Transfer)> {
         let active = self.requests.iter().filter(|request| request.active);
         active.map(|request| (request.token, &request.transfer))
-    }
-
-    /// Where a transfer was posted.
-    pub fn site_of(&self, transfer: &Transfer) -> SiteId {
-        self.totals.at(transfer.row).map(|totals| totals.site).unwrap_or_default()
     }
 }

@@ -59,7 +59,8 @@ impl Requests {
             self.sweep();
         }
         let (_, queue) = self.queues.find(Handle(request.token.handle()), Queue::default);
-        if queue.oldest.is_none() {
+        // An inactive request whose handle is given out again was freed unnoticed, as after an error.
+        if queue.oldest.as_ref().is_none_or(|oldest| !oldest.active) {
             queue.oldest = Some(request);
             return None;
         }

@@ -15,7 +15,7 @@ pub(super) enum Shape {
     /// A read, which may come up short.
     Read,
     Messages,
-    /// Messages whose status, if it says 0 bytes, says nothing.
+    /// Messages whose status says nothing, or is an earlier request's.
     MessagesAsAsked,
 }
 
@@ -73,7 +73,7 @@ impl Transfer {
             (Role::SendRecv, &[source, tag]) => {
                 (Shape::Messages, peer, Envelope { peer: source as i32, tag: tag as i32 })
             }
-            (Role::SendRecv, &[source, tag, _status_may_be_blank]) => {
+            (Role::SendRecv, &[source, tag, _status_is_unreliable]) => {
                 (Shape::MessagesAsAsked, peer, Envelope { peer: source as i32, tag: tag as i32 })
             }
             (Role::Read, _) => (Shape::Read, NOBODY, NOBODY),
@@ -101,14 +101,14 @@ impl Transfer {
         }
     }
 
-    /// Takes the real source, tag and size from a receive's status. Returns false if that is blank.
+    /// Takes the real source, tag and size from a receive's status. Returns false if it cannot.
     #[inline(always)]
     fn learn(&mut self, status: &Status) -> bool {
         let fits = |asked, any, got| asked == got || (asked == any && got >= 0);
         if self.shape == Shape::Read {
             self.received = status.bytes.min(self.received);
         } else if self.from.peer != NO_PEER
-            && (self.shape == Shape::Messages || status.bytes != 0)
+            && self.shape == Shape::Messages
             && fits(self.from.peer, ANY_PEER, status.source)
             && fits(self.from.tag, ANY_TAG, status.tag)
         {
@@ -133,7 +133,7 @@ impl Ledger {
         observer: &mut impl Observer,
     ) {
         let guess = match status.map(|status| (status.outcome, status)) {
-            None => None,
+            None | Some((Outcome::Replaced, _)) => None,
             Some((Outcome::Cancelled | Outcome::Failed, _)) => {
                 return observer.withdrawn(&transfer);
             }

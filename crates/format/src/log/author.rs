@@ -5,7 +5,6 @@ use crate::clock::Anchor;
 use crate::event::Sink;
 use crate::layout;
 use crate::process::{Beat, Identity, Standing};
-use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -83,6 +82,6 @@ impl Author {
 
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
         let path = self.dir.join(layout::segment_name(&self.stem, self.checkpoints.last().segment));
-        OpenOptions::new().create(true).append(true).open(path)?.write_all(bytes)
+        layout::private_file().create(true).append(true).open(path)?.write_all(bytes)
     }
 }

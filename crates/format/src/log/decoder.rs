@@ -33,6 +33,7 @@ impl Decoder {
         self.shapes.rest().is_empty()
     }
 
+    #[cfg(test)]
     pub fn read_all(&mut self, sink: &mut impl Sink) -> Result<(), Malformed> {
         while !self.is_finished() {
             self.read_one(sink)?;

@@ -3,7 +3,8 @@
 //! `head` and `tail` count words from the lane's birth and never wrap. The writer publishes whole
 //! records with one store to `head`. The reader moves `tail` once records are safe in the log.
 
-use std::sync::atomic::{AtomicU64, Ordering::*};
+use super::{AtomicU64, LANE_HEADER_WORDS};
+use std::sync::atomic::Ordering::*;
 
 // The two sides' words are on different cache lines.
 const CAPACITY: usize = 0;
@@ -38,7 +39,7 @@ pub struct Lane<'a> {
 }
 
 impl<'a> Lane<'a> {
-    pub const HEADER_WORDS: usize = 1024;
+    pub const HEADER_WORDS: usize = LANE_HEADER_WORDS;
 
     /// Makes a lane of zeroed words: the header, and a power of two more.
     pub fn create(words: &'a [AtomicU64]) -> Option<Self> {

@@ -20,10 +20,12 @@ use crate::process::Standing;
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
 pub const HEADER_WORDS: usize = 512;
+const LANE_HEADER_WORDS: usize = 1024;
 
 const MAGIC: u64 = u32::from_le_bytes(*b"RSRG") as u64 | (crate::VERSION as u64) << 32;
 const STANDING: usize = 1;
 const LANES: usize = 2;
+const PARTIAL: usize = 6;
 
 #[derive(Clone, Copy)]
 pub struct Header<'a>(&'a [AtomicU64; HEADER_WORDS]);
@@ -59,7 +61,18 @@ impl<'a> Header<'a> {
     pub fn set_lanes(&self, lanes: u64) {
         self.0[LANES].store(lanes, Release);
     }
+
+    /// Whether the process has further lanes, for which the file had no room.
+    pub fn is_partial(&self) -> bool {
+        self.0[PARTIAL].load(Acquire) != 0
+    }
+
+    pub fn set_partial(&self) {
+        self.0[PARTIAL].store(1, Release);
+    }
 }
 
+#[cfg(test)]
+mod model;
 #[cfg(test)]
 mod tests;

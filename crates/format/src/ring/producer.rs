@@ -1,11 +1,12 @@
 //! The writing side of a lane.
 
+use super::AtomicU64;
 use super::lane::{HEAD, Lane, MAX_TALLIES, TALLIED_AT, TALLIES_USED, TALLY_WORDS, tally::*};
 use super::record::{self, EXIT_WORDS, PREFIX_WORDS};
 use crate::activity::{Activity, Words};
 use crate::event::{Enter, Exit, SiteId, Status};
 use crate::functions::FunctionId;
-use std::sync::atomic::{AtomicU64, Ordering::*};
+use std::sync::atomic::Ordering::*;
 
 /// Longer argument lists continue in further records.
 pub const MAX_ARGUMENTS: usize = 1024;

@@ -9,7 +9,7 @@ fn memory() -> Vec<AtomicU64> {
     std::iter::repeat_with(AtomicU64::default).take(Lane::HEADER_WORDS + 2048).collect()
 }
 
-fn ticks_as_ns() -> Line {
+pub fn ticks_as_ns() -> Line {
     Line::between(Anchor::default(), Anchor { ticks: 1, ns: 1 })
 }
 
@@ -18,7 +18,7 @@ fn take_all(cursors: &mut [Cursor], until: u64, events: &mut Events) {
     cursors.iter().for_each(|cursor| cursor.lane.release(cursor.position));
 }
 
-fn entry(time: u64) -> Enter {
+pub fn entry(time: u64) -> Enter {
     Enter { time, sent: time, ..Enter::default() }
 }
 

@@ -2,7 +2,7 @@
 
 pub mod dlsym;
 mod dynamic;
-mod image;
+pub mod image;
 mod module;
 pub mod weak;
 

@@ -1,9 +1,11 @@
 //! Keeps a log within its size, by deleting the oldest segments.
 
-use crate::background;
+use crate::process::Process;
+use crate::{background, descriptor, memory};
 use rankscope_format::settings::*;
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::{env, fs};
 
@@ -11,11 +13,16 @@ use std::{env, fs};
 const LEAST_SEGMENTS: u64 = 16;
 /// Freeing a file's blocks takes time, in which the lanes would fill and the job would wait.
 const MOST_TO_DELETE_IN_TURN: u64 = 1 << 20;
+/// `ulimit -f` makes segments small. Below this it would leave room for hardly a batch in each.
+const LEAST_FILE: u64 = 8 << 10;
+const MOST_SMALL_FILES: u64 = 1024;
+/// The last of a disk is left for the job's own files: this much, or a twentieth.
+const LEFT_FREE: u64 = 1 << 30;
 
 pub struct Allowance {
     limit: u64,
     /// The bytes of batches after which a segment is full.
-    pub segment_size: u64,
+    segment_size: u64,
     /// The full segments and their sizes, oldest first.
     kept: VecDeque<(PathBuf, u64)>,
     kept_bytes: u64,
@@ -37,13 +44,27 @@ impl Allowance {
 
     /// A batch of this many words of the ring is no larger than a segment of the largest size.
     pub fn batch_words(&self) -> u64 {
-        self.limit / LEAST_SEGMENTS / 8
+        (self.limit / LEAST_SEGMENTS).min(largest_file().unwrap_or(u64::MAX) / 4) / 8
+    }
+
+    /// `batches` is where those of the current segment lie.
+    pub fn is_full(&self, batches: Range<u64>) -> bool {
+        batches.end - batches.start >= self.segment_size
+            || !batches.is_empty() && largest_file().is_some_and(|size| batches.end >= size / 2)
+    }
+
+    pub fn has_room_for(&self, current_segment: u64) -> bool {
+        self.kept_bytes + current_segment < self.limit
     }
 
     /// Takes a full segment, and makes room for the whole of the next, which has this `opening`.
     pub fn add(&mut self, path: PathBuf, size: u64, opening: u64) {
         if self.limit == u64::MAX {
             return;
+        }
+        let is_crowded = is_nearly_full(&path);
+        if is_crowded {
+            Process::get().note("the disk was nearly full, so the log stopped growing".into());
         }
         self.kept.push_back((path, size));
         self.kept_bytes += size;
@@ -55,13 +76,16 @@ impl Allowance {
         // opening of the one after it.
         let reserved = self.segment_size + self.limit / LEAST_SEGMENTS + 3 * opening;
         let (mut doomed, before) = (Vec::new(), self.kept_bytes);
-        while self.kept_bytes + reserved > self.limit
+        let most = (self.limit.saturating_sub(reserved))
+            .min(largest_file().map_or(u64::MAX, |size| size.saturating_mul(MOST_SMALL_FILES)))
+            .min(if is_crowded { before - size } else { u64::MAX });
+        while self.kept_bytes > most
             && let Some((path, size)) = self.kept.pop_front()
         {
             self.kept_bytes -= size;
             doomed.push(path);
         }
-        let is_large = before - self.kept_bytes > MOST_TO_DELETE_IN_TURN;
+        let is_large = before - self.kept_bytes > MOST_TO_DELETE_IN_TURN && !memory::is_tight();
         self.deletion = is_large.then(|| delete_aside(doomed.clone())).flatten();
         if self.deletion.is_none() {
             delete(&doomed);
@@ -71,6 +95,18 @@ impl Allowance {
     pub fn wait_for_deletion(&mut self) {
         self.deletion.take().map(|done| done.recv());
     }
+}
+
+/// None unless there is a limit that a log can keep to.
+pub fn largest_file() -> Option<u64> {
+    Some(descriptor::largest_file()).filter(|size| (LEAST_FILE..u64::MAX).contains(size))
+}
+
+fn is_nearly_full(file: &Path) -> bool {
+    rustix::fs::statfs(file).is_ok_and(|disk| {
+        let bytes = |blocks: u64| blocks.saturating_mul(disk.f_bsize as u64);
+        bytes(disk.f_bavail) < LEFT_FREE.min(bytes(disk.f_blocks) / 20)
+    })
 }
 
 fn delete_aside(paths: Vec<PathBuf>) -> Option<Receiver<()>> {

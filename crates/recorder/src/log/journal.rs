@@ -60,9 +60,8 @@ impl Journal {
             is_dropping: false,
             latest: 0,
         };
-        let name = std::fs::read_to_string("/proc/thread-self/comm").unwrap_or_default();
-        let id = crate::thread::id();
-        let bytes = Definition::Thread(Thread { id, name: name.trim_end().into() }).to_bytes();
+        let name = rustix::thread::name().unwrap_or_default().to_string_lossy().into();
+        let bytes = Definition::Thread(Thread { id: crate::thread::id(), name }).to_bytes();
         if journal.room(definition_words(&bytes)) {
             journal.lane.define(journal.clock.ticks(), &bytes);
             journal.lane.commit();

@@ -14,6 +14,7 @@ mod writer;
 pub use journal::{Ending, Entry, Journal};
 pub use pace::ask_for_prompt_turns;
 
+use crate::background::Bell;
 use crate::clock::Clock;
 use crate::identity;
 use crate::pauses::Pauses;
@@ -30,9 +31,8 @@ use segments::Segments;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use std::sync::{Condvar, Mutex, OnceLock};
-use std::thread::Thread;
 use std::time::Duration;
 
 /// Lane sizes, in words. The first thread is usually the busy one, and a smaller lane would wake the
@@ -40,6 +40,9 @@ use std::time::Duration;
 const FIRST_LANE: usize = 256 << 10;
 const LATER_LANES: usize = 32 << 10;
 const DEFINITIONS_LANE: usize = 8 << 10;
+/// It holds the longest record. It is for when room is short, and for the threads of a crowd.
+const LEAST_LANE: usize = 4 << 10;
+const CROWD: usize = 128;
 
 /// How long an exiting process waits for a stalled disk. After that, the ring has its last calls.
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(5);
@@ -52,8 +55,11 @@ pub struct Log {
     /// The lanes of threads that have ended.
     idle_lanes: Mutex<Vec<Producer<'static>>>,
     has_thread_lane: AtomicBool,
+    thread_lanes: AtomicUsize,
+    /// There was no memory for a lane. It is not tried again before the next beat.
+    lacks_memory: AtomicBool,
     standing: Mutex<Standing>,
-    writer: OnceLock<Thread>,
+    writer: Bell,
     /// The writer cannot write, so it is no use waiting for room.
     failing: AtomicBool,
     exit_status: OnceLock<i32>,
@@ -70,12 +76,18 @@ impl Log {
         let ring_dir = layout::ring_dir(dir);
         identity.ring_dir = (ring_dir != dir).then(|| ring_dir.to_string_lossy().into_owned());
 
-        let ring = RingFile::create(ring_dir.join(layout::ring_name(&stem)))?;
-        let opened = ring
-            .add_lane(DEFINITIONS_LANE)
+        let ring = RingFile::create(&ring_dir.join(layout::ring_name(&stem)));
+        let ringless = ring.as_ref().err().map(|error| {
+            identity.ring_dir = Some(layout::NO_RING_DIR.into());
+            format!("a kill would lose the last second: no ring in {}: {error}", ring_dir.display())
+        });
+        let ring = ring.or_else(|_| RingFile::in_memory())?;
+        let opened = (ring.add_lane(DEFINITIONS_LANE, LEAST_LANE))
+            .ok_or(io::Error::from(io::ErrorKind::OutOfMemory))
             .and_then(|definitions| Ok((definitions, Segments::create(dir, stem, identity)?)));
         let (definitions, segments) = opened.inspect_err(|_| ring.remove())?;
-        let (idle_lanes, has_thread_lane, standing, writer) = Default::default();
+        let (idle_lanes, has_thread_lane, thread_lanes, lacks_memory, standing, writer) =
+            Default::default();
         let (failing, exit_status, closed) = Default::default();
         let log = Box::leak(Box::new(Self {
             clock,
@@ -83,6 +95,8 @@ impl Log {
             definitions: Mutex::new(Producer::new(definitions)),
             idle_lanes,
             has_thread_lane,
+            thread_lanes,
+            lacks_memory,
             standing,
             writer,
             failing,
@@ -91,8 +105,11 @@ impl Log {
         }));
         pauses.set_window(log, segments.identity.started.ticks);
         pauses.keep_window(log, clock.anchor().ns);
-        let writer = writer::spawn(log, segments, pauses).inspect_err(|_| log.ring.remove())?;
-        log.writer.get_or_init(|| writer);
+        ringless.into_iter().for_each(|note| log.define(&Definition::Note(note)));
+        if let Err(error) = writer::spawn(log, segments, pauses) {
+            log.define(&Definition::Note(format!("the log has no thread to write it: {error}")));
+            log.do_without_writer();
+        }
         Ok(log)
     }
 
@@ -114,8 +131,9 @@ impl Log {
         if !lane.find_room(words) {
             let capacity = (2 * words.max(lane.capacity())).next_power_of_two();
             // A writer that is failing for good would let it grow without end.
-            let larger = (!self.failing.load(Relaxed)).then(|| self.ring.add_lane(capacity));
-            let Some(Ok(larger)) = larger else {
+            let larger =
+                (!self.failing.load(Relaxed)).then(|| self.ring.add_lane(capacity, capacity));
+            let Some(Some(larger)) = larger else {
                 let tally =
                     lane.tally(SiteId::default(), FunctionId::default(), self.clock.ticks());
                 return lane.count_loss(tally, 0, 0);
@@ -149,15 +167,28 @@ impl Log {
 
     fn take_lane(&self, may_be_busy: bool) -> Option<Producer<'static>> {
         let idle = lock(&self.idle_lanes).pop();
-        idle.or_else(|| {
-            let is_first = may_be_busy && !self.has_thread_lane.swap(true, Relaxed);
-            let capacity = if is_first { FIRST_LANE } else { LATER_LANES };
-            self.ring.add_lane(capacity).ok().map(Producer::new)
-        })
+        if idle.is_some() || self.lacks_memory.load(Relaxed) {
+            return idle;
+        }
+        let capacity = match self.thread_lanes.fetch_add(1, Relaxed) {
+            _ if may_be_busy && !self.has_thread_lane.swap(true, Relaxed) => FIRST_LANE,
+            ..CROWD => LATER_LANES,
+            _ => LEAST_LANE,
+        };
+        let lane = self.ring.add_lane(capacity, LEAST_LANE);
+        self.lacks_memory.store(lane.is_none(), Relaxed);
+        lane.map(Producer::new)
     }
 
     fn wake_writer(&self) {
-        self.writer.get().map(Thread::unpark);
+        self.writer.ring();
+    }
+
+    /// From here on nothing waits for it, and the ring keeps the totals.
+    fn do_without_writer(&self) {
+        self.failing.store(true, Relaxed);
+        *lock(&self.closed.0) = true;
+        self.closed.1.notify_all();
     }
 
     pub fn close(&self, status: i32) {

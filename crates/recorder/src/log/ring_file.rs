@@ -1,59 +1,95 @@
-//! The ring's file and its mappings.
+//! The ring's file and its mappings. What does not fit in the file is kept in plain memory.
 
+use crate::descriptor::{self, Inode};
+use crate::memory;
 use crate::process::lock;
 use rankscope_format::ring::{HEADER_WORDS, Header, Lane};
 use std::fs::{self, File, OpenOptions};
-use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
+use std::{io, iter, slice};
 
 /// It holds no descriptor, so a job that closes them all does it no harm.
 pub struct RingFile {
-    path: PathBuf,
+    file: Option<(PathBuf, Inode)>,
     header: Header<'static>,
-    lanes: Mutex<Vec<Lane<'static>>>,
+    lanes: Mutex<Lanes>,
+}
+
+struct Lanes {
+    all: Vec<Lane<'static>>,
+    /// In words. None once a lane is not in the file: a lane is known by its place there.
+    end_of_file: Option<usize>,
 }
 
 impl RingFile {
-    pub fn create(path: PathBuf) -> io::Result<Self> {
-        let file =
-            OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let file = access().create_new(true).mode(0o600).open(path)?;
         // The mapping keeps this lock for exactly as long as the process lives, which is how a
         // reader on this host knows that it does.
         // SAFETY: the descriptor is open.
         unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX) };
-        let words = map(&file, 0, HEADER_WORDS).inspect_err(|_| drop(fs::remove_file(&path)))?;
+        let mapped = map(&file, 0, HEADER_WORDS).and_then(|words| Ok((words, file.metadata()?)));
+        let (words, metadata) = mapped.inspect_err(|_| drop(fs::remove_file(path)))?;
+        Self::new(words, Some((path.into(), descriptor::inode(&metadata))))
+    }
+
+    pub fn in_memory() -> io::Result<Self> {
+        Self::new(map_memory(HEADER_WORDS).ok_or(io::ErrorKind::OutOfMemory)?, None)
+    }
+
+    fn new(words: &'static [AtomicU64], file: Option<(PathBuf, Inode)>) -> io::Result<Self> {
         let header = Header::create(words.first_chunk().ok_or(io::ErrorKind::InvalidData)?);
-        Ok(Self { path, header, lanes: Mutex::default() })
+        let lanes = Lanes { all: Vec::new(), end_of_file: file.is_some().then_some(HEADER_WORDS) };
+        Ok(Self { file, header, lanes: Mutex::new(lanes) })
     }
 
     pub fn header(&self) -> Header<'static> {
         self.header
     }
 
-    pub fn add_lane(&self, capacity: usize) -> io::Result<Lane<'static>> {
+    pub fn exists(&self) -> bool {
+        self.file.as_ref().is_some_and(|(path, _)| path.exists())
+    }
+
+    /// Of `wanted` words, or as few as `least`. A small lane that survives a kill is preferred to a
+    /// large one that does not.
+    pub fn add_lane(&self, wanted: usize, least: usize) -> Option<Lane<'static>> {
+        let capacities =
+            iter::successors(Some(wanted), |it| Some(it / 2).filter(|&it| it >= least));
+        let mut sizes = capacities.map(|capacity| Lane::HEADER_WORDS + capacity);
         let mut lanes = lock(&self.lanes);
-        let used: usize =
-            lanes.iter().map(|lane| Lane::HEADER_WORDS + lane.capacity() as usize).sum();
-        let file = OpenOptions::new().read(true).write(true).open(&self.path)?;
-        let words = map(&file, HEADER_WORDS + used, Lane::HEADER_WORDS + capacity)?;
-        let lane = Lane::create(words).ok_or(io::ErrorKind::InvalidInput)?;
-        lanes.push(lane);
-        self.header.set_lanes(lanes.len() as u64);
-        Ok(lane)
+        let in_file = lanes.end_of_file.zip(self.file.as_ref()).and_then(|(end, (path, inode))| {
+            let file = descriptor::reopen(path, &access(), *inode).ok()?;
+            let words = sizes.clone().find_map(|size| map(&file, end, size).ok())?;
+            Some((words, end + words.len()))
+        });
+        let words = in_file.map(|(words, _)| words).or_else(|| sizes.find_map(map_memory))?;
+        let lane = Lane::create(words)?;
+        lanes.all.push(lane);
+        lanes.end_of_file = in_file.map(|(_, end)| end);
+        match in_file {
+            Some(_) => self.header.set_lanes(lanes.all.len() as u64),
+            None => self.header.set_partial(),
+        }
+        Some(lane)
     }
 
     pub fn lanes_from(&self, first: usize) -> Vec<Lane<'static>> {
-        lock(&self.lanes)[first..].to_vec()
+        lock(&self.lanes).all[first..].to_vec()
     }
 
     /// The mappings stay, for threads that are still making calls.
     pub fn remove(&self) {
-        let _ = fs::remove_file(&self.path);
+        self.file.as_ref().map(|(path, _)| fs::remove_file(path));
     }
+}
+
+fn access() -> OpenOptions {
+    OpenOptions::new().read(true).write(true).clone()
 }
 
 /// Takes the page faults that the lane's thread is about to meet. Each costs microseconds, on a
@@ -73,7 +109,7 @@ pub fn warm_up(lane: &Lane) {
 /// Extends the file by `words` zeroed words from word `start`, and maps them for good.
 fn map(file: &File, start: usize, words: usize) -> io::Result<&'static [AtomicU64]> {
     let (offset, length) = (8 * start as libc::off_t, 8 * words);
-    check_size_limit(offset as u64 + length as u64)?;
+    descriptor::check_size(offset as u64 + length as u64)?;
     // SAFETY: the descriptor is open. The mapping is new, aligned, never unmapped, and only ever
     // used through atomics.
     unsafe {
@@ -96,14 +132,11 @@ fn map(file: &File, start: usize, words: usize) -> io::Result<&'static [AtomicU6
         }
         // A child must not keep the lock, or write to its parent's lanes.
         libc::madvise(address, length, libc::MADV_DONTFORK);
-        Ok(std::slice::from_raw_parts(address.cast(), words))
+        Ok(slice::from_raw_parts(address.cast(), words))
     }
 }
 
-/// Growing a file past `ulimit -f` sends the thread a fatal signal.
-fn check_size_limit(size: u64) -> io::Result<()> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-    // SAFETY: `limit` is valid for the write.
-    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
-    if size > limit.rlim_cur { Err(io::Error::from_raw_os_error(libc::EFBIG)) } else { Ok(()) }
+fn map_memory(words: usize) -> Option<&'static [AtomicU64]> {
+    // SAFETY: the pages are new, never unmapped, and only ever used through atomics.
+    memory::map(8 * words).map(|pages| unsafe { slice::from_raw_parts(pages.cast(), words) })
 }

@@ -1,12 +1,13 @@
 //! The log's files.
 
 use super::allowance::Allowance;
+use crate::descriptor::{self, Kept};
+use crate::memory;
 use rankscope_format::layout;
 use rankscope_format::ledger::Ledger;
 use rankscope_format::log::{self, Checkpoints};
 use rankscope_format::process::Identity;
-use std::fs::{File, OpenOptions};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -24,9 +25,7 @@ pub struct Segments {
 
 struct Segment {
     number: u32,
-    path: PathBuf,
-    file: File,
-    inode: (u64, u64),
+    kept: Kept,
     /// Where its batches begin, and where the last whole one ends.
     start: u64,
     end: u64,
@@ -51,7 +50,8 @@ impl Segments {
     /// After a failure, the same bytes can be offered again: they overwrite what got through.
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         let end = self.current.end;
-        self.current.file()?.write_all_at(bytes, end)?;
+        descriptor::check_size(end + bytes.len() as u64)?;
+        self.current.kept.file()?.write_all_at(bytes, end)?;
         self.current.end += bytes.len() as u64;
         Ok(())
     }
@@ -61,27 +61,51 @@ impl Segments {
     }
 
     pub fn publish(&mut self) -> io::Result<()> {
-        if self.is_shared { self.current.file()?.sync_data() } else { Ok(()) }
+        if self.is_shared { self.current.kept.file()?.sync_data() } else { Ok(()) }
+    }
+
+    pub fn is_deleted(&mut self) -> bool {
+        match self.current.kept.file().and_then(|file| file.metadata()) {
+            Ok(metadata) => metadata.nlink() == 0 && !self.current.kept.path().exists(),
+            Err(error) => {
+                matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle)
+            }
+        }
+    }
+
+    /// Makes the folder again if need be, but not the one around it, which may have been unmounted.
+    pub fn replace_deleted(&mut self, ledger: &Ledger) -> io::Result<()> {
+        self.dir.parent().map(Path::metadata).transpose()?;
+        layout::create(&self.dir)?;
+        self.rotate(ledger)
     }
 
     /// Moves on to a new segment if this one is full. `ledger` must match what is written.
     pub fn rotate_if_full(&mut self, ledger: &Ledger) -> io::Result<()> {
-        let most = if ledger.activities.pauses.is_final { PASSING_SEGMENT } else { u64::MAX };
-        if self.current.end - self.current.start >= self.allowance.segment_size.min(most) {
-            self.current.file()?;
-            let number = self.current.number + 1;
-            let next = Segment::create(&self.dir, &self.stem, number, &self.identity, ledger)?;
-            let Segment { path, file, end, is_passing, .. } =
-                std::mem::replace(&mut self.current, next);
-            drop(file);
-            // Other hosts must see the new checkpoint before what it stands for is gone.
-            let published = self.publish();
-            if is_passing {
-                let _ = std::fs::remove_file(path);
-            } else {
-                self.allowance.add(path, end, self.current.start);
-            }
-            return published;
+        let Segment { start, end, .. } = self.current;
+        let is_passed = ledger.activities.pauses.is_final && end - start >= PASSING_SEGMENT;
+        if !is_passed && !self.allowance.is_full(start..end) {
+            return Ok(());
+        }
+        // Where no file can be made, as in a folder that has turned read-only, this one goes on.
+        self.rotate(ledger)
+            .or_else(|error| self.allowance.has_room_for(end).then_some(()).ok_or(error))
+    }
+
+    pub fn rotate(&mut self, ledger: &Ledger) -> io::Result<()> {
+        let number = self.current.number + 1;
+        let create = || Segment::create(&self.dir, &self.stem, number, &self.identity, ledger);
+        let next = memory::patiently(create)?;
+        let Segment { kept, end, is_passing, .. } = std::mem::replace(&mut self.current, next);
+        let path = kept.path().to_owned();
+        drop(kept);
+        // Other hosts must see the new checkpoint before what it stands for is gone. If they
+        // cannot, the next beat finds that out.
+        let _ = self.publish();
+        if is_passing {
+            let _ = std::fs::remove_file(path);
+        } else {
+            self.allowance.add(path, end, self.current.start);
         }
         Ok(())
     }
@@ -95,36 +119,17 @@ impl Segment {
         identity: &Identity,
         ledger: &Ledger,
     ) -> io::Result<Self> {
-        let mut opening = Vec::new();
-        let checkpoints =
-            Checkpoints::new(number, log::open_segment(identity, ledger, &mut opening));
         let path = dir.join(layout::segment_name(stem, number));
-        let file = OpenOptions::new().write(true).create_new(true).open(&path)?;
-        let written = file.write_all_at(&opening, 0).and_then(|()| inode(&file));
-        let inode = written.inspect_err(|_| drop(std::fs::remove_file(&path)))?;
-        Ok(Self {
-            number,
-            path,
-            file,
-            inode,
-            start: opening.len() as u64,
-            end: opening.len() as u64,
-            checkpoints,
-            is_passing: ledger.activities.pauses.is_final,
-        })
+        let file = layout::private_file().create_new(true).open(&path)?;
+        let mut opening = Vec::new();
+        let checkpoint = log::open_segment(identity, ledger, &mut opening);
+        let checkpoints = Checkpoints::new(number, checkpoint);
+        let end = opening.len() as u64;
+        let kept = descriptor::check_size(end)
+            .and_then(|()| file.write_all_at(&opening, 0))
+            .and_then(|()| Kept::new(file, path.clone(), layout::private_file()))
+            .inspect_err(|_| drop(std::fs::remove_file(&path)))?;
+        let is_passing = ledger.activities.pauses.is_final;
+        Ok(Self { number, kept, start: end, end, checkpoints, is_passing })
     }
-
-    /// The job may have closed our descriptor, and opened a file of its own under that number.
-    fn file(&mut self) -> io::Result<&File> {
-        if inode(&self.file).ok() != Some(self.inode) {
-            let reopened = OpenOptions::new().write(true).open(&self.path)?;
-            self.inode = inode(&reopened)?;
-            std::mem::forget(std::mem::replace(&mut self.file, reopened));
-        }
-        Ok(&self.file)
-    }
-}
-
-fn inode(file: &File) -> io::Result<(u64, u64)> {
-    file.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
 }

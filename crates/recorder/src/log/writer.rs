@@ -1,31 +1,32 @@
 //! The background thread that packs the ring onto the log.
 
+use super::allowance::largest_file;
 use super::pace::{HEARTBEAT, Pace, ask_for_prompt_turns};
 use super::ring_file::warm_up;
 use super::segments::Segments;
 use super::{Log, tripwire};
 use crate::pauses::Pauses;
-use crate::process::lock;
+use crate::process::Process;
 use crate::sampling::{self, Sampler};
-use crate::{background, warn};
+use crate::{background, memory, warn};
 use rankscope_format::clock::{Anchor, Line, monotonic_ns};
 use rankscope_format::event::{LaneId, Sink};
+use rankscope_format::layout;
 use rankscope_format::log::Packer;
 use rankscope_format::process::Beat;
 use rankscope_format::ring::{self, Cursor};
-use std::mem::ManuallyDrop;
+use std::io::{self, ErrorKind::FileTooLarge};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
-use std::{io, thread};
 
 /// Bounds a batch, and with it the time for which this thread takes the job's core.
 const BATCH_WORDS: u64 = 256 << 10;
 
 struct Writer {
     log: &'static Log,
-    /// Never dropped: by the end its descriptor may be the job's.
-    segments: ManuallyDrop<Segments>,
+    segments: Segments,
+    found_deleted: Option<Instant>,
     cursors: Vec<Cursor<'static>>,
     packer: Box<Packer>,
     /// The ring holds nothing from before this.
@@ -35,36 +36,32 @@ struct Writer {
     unwritten: Vec<u8>,
 }
 
-pub fn spawn(
-    log: &'static Log,
-    segments: Segments,
-    pauses: &'static Pauses,
-) -> io::Result<thread::Thread> {
-    let (cursors, packer, beats, unwritten) = Default::default();
-    let (drained_at, segments) = (segments.identity.started, ManuallyDrop::new(segments));
-    let mut writer = Writer { log, segments, cursors, packer, drained_at, beats, unwritten };
-    let run = move || {
+pub fn spawn(log: &'static Log, segments: Segments, pauses: &'static Pauses) -> io::Result<()> {
+    let (found_deleted, cursors, packer, beats, unwritten) = Default::default();
+    let drained_at = segments.identity.started;
+    let mut writer =
+        Writer { log, segments, found_deleted, cursors, packer, drained_at, beats, unwritten };
+    background::spawn_bare(c"rankscope", move || {
         let life = log.ring.header().life();
         tripwire::lay(life);
         if catch_unwind(AssertUnwindSafe(|| writer.run(pauses))).is_err() {
             life.disown();
-            log.failing.store(true, Relaxed);
         }
-        *lock(&log.closed.0) = true;
-        log.closed.1.notify_all();
-    };
-    background::spawn("rankscope", run)
+        log.do_without_writer();
+        // The process is about to end, and must not wait while a large ledger is freed.
+        std::mem::forget(writer);
+    })
 }
 
 impl Writer {
     fn run(&mut self, pauses: &Pauses) {
         ask_for_prompt_turns();
-        let mut sampler = Some(Sampler::start());
+        let mut sampler = Sampler::start();
         let (mut pace, mut has_warned) = (Pace::default(), false);
         let mut next_beat = Instant::now();
         loop {
             let to_window = pauses.keep_window(self.log, monotonic_ns());
-            thread::park_timeout(pace.time_to_next_turn().min(to_window));
+            self.log.writer.wait(pace.time_to_next_turn().min(to_window));
             pauses.keep_window(self.log, monotonic_ns());
             let is_due = Instant::now() >= next_beat;
             let exit = self
@@ -79,6 +76,7 @@ impl Writer {
             let is_beat = exit.is_some() || is_due;
             if is_beat {
                 next_beat = Instant::now() + HEARTBEAT / 2;
+                self.log.lacks_memory.store(false, Relaxed);
             } else if self.log.failing.load(Relaxed) {
                 continue;
             }
@@ -86,8 +84,8 @@ impl Writer {
                 (cursor.lane.head() - cursor.position) as f64 / cursor.lane.capacity() as f64
             };
             pace.adapt(self.cursors.iter().map(fullness).fold(0.0, f64::max));
-            let written = self
-                .catch_up(exit)
+            let written = (if is_beat { self.outlive_deletion(exit.is_some()) } else { Ok(()) })
+                .and_then(|()| self.catch_up(exit))
                 .and_then(|()| if is_beat { self.segments.publish() } else { Ok(()) });
             self.log.failing.store(written.is_err(), Relaxed);
             match written {
@@ -105,6 +103,25 @@ impl Writer {
         }
     }
 
+    /// Begins a deleted log again, with the totals so far. It waits a beat first: a file that
+    /// appears while `rm -r` is at work makes that fail.
+    fn outlive_deletion(&mut self, is_last_chance: bool) -> io::Result<()> {
+        if !self.segments.is_deleted() {
+            self.found_deleted = None;
+            return Ok(());
+        }
+        let found = *self.found_deleted.get_or_insert_with(Instant::now);
+        if is_last_chance || found.elapsed() >= HEARTBEAT / 2 {
+            if !self.log.ring.exists() {
+                self.segments.identity.ring_dir = Some(layout::NO_RING_DIR.into());
+            }
+            self.segments.replace_deleted(self.packer.ledger())?;
+            self.release();
+            Process::get().note("its log was deleted while it ran, and was begun again".into());
+        }
+        Ok(())
+    }
+
     /// Writes out everything up to now.
     fn catch_up(&mut self, exit: Option<i32>) -> io::Result<()> {
         self.write()?;
@@ -116,7 +133,7 @@ impl Writer {
         self.cursors.iter().filter(is_in_use).for_each(|cursor| warm_up(&cursor.lane));
         loop {
             self.segments.rotate_if_full(self.packer.ledger())?;
-            let is_last = self.pack(now, &line, None);
+            let is_last = memory::patiently(|| self.pack(now, &line, None));
             self.write()?;
             if is_last {
                 break;
@@ -125,8 +142,10 @@ impl Writer {
         self.drained_at = now;
         // With the last one, the totals survive damage anywhere before it.
         if exit.is_some() || self.segments.checkpoints().is_due() {
-            self.segments.checkpoints().append(self.packer.ledger(), &mut self.unwritten);
-            self.pack(now, &line, exit);
+            memory::patiently(|| {
+                self.segments.checkpoints().append(self.packer.ledger(), &mut self.unwritten);
+                self.pack(now, &line, exit)
+            });
         }
         self.write()
     }
@@ -165,10 +184,21 @@ impl Writer {
 
     fn write(&mut self) -> io::Result<()> {
         if !self.unwritten.is_empty() {
-            self.segments.append(&self.unwritten)?;
-            self.unwritten.clear();
-            self.cursors.iter().for_each(|cursor| cursor.lane.release(cursor.position));
+            match self.segments.append(&self.unwritten) {
+                // No later try would do better. The next segment's checkpoint has the batch's totals.
+                Err(error) if error.kind() == FileTooLarge && largest_file().is_some() => {
+                    self.segments.rotate(self.packer.ledger())?
+                }
+                written => written?,
+            }
+            self.release();
         }
         Ok(())
+    }
+
+    /// Hands all that has been packed back to the job's threads.
+    fn release(&mut self) {
+        self.unwritten.clear();
+        self.cursors.iter().for_each(|cursor| cursor.lane.release(cursor.position));
     }
 }

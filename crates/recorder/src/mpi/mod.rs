@@ -143,7 +143,7 @@ impl Mpi {
                     arguments.int(Slot::Source).map_or(NO_PEER, |rank| self.abi.peer(rank));
                 let tag = arguments.int(Slot::RecvTag).map_or(0, |tag| self.abi.tag(tag));
                 call.arguments.extend([source as u64, tag as u64]);
-                // MPICH and its descendants leave the status of `MPI_Isendrecv` blank.
+                // MPICH and its descendants do not fill in the status of `MPI_Isendrecv`.
                 if self.abi.family != abi::Family::OpenMpi
                     && arguments.form.mode == Mode::Nonblocking
                 {
@@ -184,7 +184,10 @@ impl Mpi {
         ending.begin(call);
         match form.role {
             Role::Send => {}
-            Role::Complete(which) => self.record_completions(arguments, which, call, ending),
+            Role::Complete(which) => {
+                self.record_completions(process, arguments, which, call, ending)
+            }
+            Role::Start if succeeded => self.record_replacements(arguments, call, ending),
             Role::FreeRequest if succeeded => self.record_freed(call, ending),
             Role::Init | Role::Finalize | Role::Create(_) | Role::Free if succeeded => {
                 self.keep_books(process, arguments, call)

@@ -8,7 +8,8 @@ use super::abi::Family;
 use crate::arguments::Arguments;
 use crate::call::Call;
 use crate::log::Ending;
-use crate::process::lock;
+use crate::process::{Process, lock};
+use crate::warn;
 use rankscope_format::event::{Outcome, Status, Token};
 use rankscope_format::functions::{Completes, Mode, Role, Slot};
 use rustc_hash::FxHashSet;
@@ -122,15 +123,23 @@ impl Mpi {
             _ => 1,
         };
         let given = arguments.word(Slot::Status).unwrap_or(0);
-        if given == self.abi.status_ignore {
+        let is_ignored = given == self.abi.status_ignore;
+        // A send leaves its status as it was, and this library objects to garbage when we ask.
+        let needs_clearing =
+            self.abi.family == Family::Standard && matches!(role, Role::Complete(_));
+        // The program need have room only for the statuses that it will get.
+        let is_swapped = needs_clearing && role == Role::Complete(Completes::Some);
+        if matches!(role, Role::Complete(_)) {
+            call.programs_statuses = given;
+        }
+        if is_ignored || is_swapped {
             let words = (count.max(1) * self.abi.status_ints).div_ceil(2);
             if call.statuses.len() < words {
                 // Under user-level threads, a call that has yielded may still hold the old one.
                 std::mem::replace(&mut call.statuses, vec![0; 2 * words]).leak();
             }
             arguments.replace(Slot::Status, call.statuses.as_mut_ptr() as usize);
-        } else if self.abi.family == Family::Standard && matches!(role, Role::Complete(_)) {
-            // A send leaves its status as it was, and the library objects to garbage when we ask.
+        } else if needs_clearing {
             const PUBLIC_INTS: usize = 3;
             for status in (0..count).map(|index| self.status_at(arguments, index)) {
                 // SAFETY: it is an output of the call, and these are its private fields.
@@ -155,6 +164,7 @@ impl Mpi {
     #[inline(always)]
     pub(super) fn record_completions(
         &self,
+        process: &Process,
         arguments: Arguments,
         which: Completes,
         call: &Call,
@@ -164,7 +174,7 @@ impl Mpi {
         let errors_are_in_statuses =
             result != 0 && self.class_of(result) == self.abi.error_in_status;
         if result != 0 && !errors_are_in_statuses {
-            return self.record_failure(arguments, call, ending);
+            return self.record_failure(arguments, which, call, ending);
         }
         // SAFETY: the call has set the count, and as many indices as it or the function says.
         let output = |slot, index| unsafe { arguments.element::<c_int>(slot, index) }.unwrap_or(-1);
@@ -173,6 +183,9 @@ impl Mpi {
             Completes::Some => output(Slot::OutCount, 0).max(0) as usize,
             Completes::All => self.requests_noted(call),
         };
+        if which == Completes::Some && self.abi.family == Family::Standard {
+            self.hand_over_statuses(arguments, call, ended, errors_are_in_statuses);
+        }
         for position in 0..ended {
             let is_indexed = matches!(which, Completes::Any | Completes::Some);
             // `MPI_UNDEFINED` is negative, and so out of range.
@@ -186,6 +199,9 @@ impl Mpi {
             let (mut status, error) = unsafe {
                 (self.read_status(place, request), *place.add(self.abi.status_source + 2))
             };
+            if result == 0 && error != 0 && which == Completes::All {
+                self.own_up_to_hidden_error(process, arguments, call, error);
+            }
             if errors_are_in_statuses && error != 0 {
                 match self.class_of(error) {
                     class if class == self.abi.error_pending => continue,
@@ -197,16 +213,90 @@ impl Mpi {
         }
     }
 
-    /// After an error, the requests that have ended are those whose handles are gone.
+    /// Copies lent statuses to the program's own, as MPI would have written them.
+    #[inline(never)]
+    fn hand_over_statuses(
+        &self,
+        arguments: Arguments,
+        call: &Call,
+        count: usize,
+        with_errors: bool,
+    ) {
+        let (ints, error) = (self.abi.status_ints, self.abi.status_source + 2);
+        if call.programs_statuses != self.abi.status_ignore {
+            let (lent, own) = (self.status_at(arguments, 0), call.programs_statuses as *mut c_int);
+            for int in (0..count * ints).filter(|int| with_errors || int % ints != error) {
+                // SAFETY: both arrays have room for the statuses that the call has returned.
+                unsafe { *own.add(int) = *lent.add(int) };
+            }
+        }
+    }
+
+    /// Open MPI's `MPI_Waitall` can miss a persistent request's error, unless it gets no statuses.
     #[cold]
-    fn record_failure(&self, arguments: Arguments, call: &Call, ending: &mut Ending) {
+    fn own_up_to_hidden_error(
+        &self,
+        process: &Process,
+        arguments: Arguments,
+        call: &Call,
+        error: c_int,
+    ) {
+        if self.abi.family == Family::OpenMpi
+            && arguments.form.mode != Mode::Poll
+            && call.programs_statuses == self.abi.status_ignore
+            && error == self.abi.error_truncate
+        {
+            let note = "a persistent receive was truncated. Without rankscope, Open MPI would have \
+                        failed that MPI_Waitall";
+            process.note(note.into()).then(|| warn(note));
+        }
+    }
+
+    /// Open MPI starts a buffered send anew, under another handle, while the last is in flight.
+    #[inline(never)]
+    pub(super) fn record_replacements(
+        &self,
+        arguments: Arguments,
+        call: &Call,
+        ending: &mut Ending,
+    ) {
+        let Some(array) = arguments.word(Slot::Requests) else { return };
+        for (index, &old) in call.arguments.iter().enumerate() {
+            let variable = array + index * self.abi.handle_size();
+            // SAFETY: these are the variables that `note_requests` read.
+            let new = self.token(unsafe { self.abi.read_handle(variable) }, variable);
+            if new.0 != old {
+                let (request, outcome) = (Token(old), Outcome::Replaced);
+                ending.status(call, Status { request, outcome, bytes: new.0, ..Status::default() });
+            }
+        }
+    }
+
+    /// After an error, the requests that have ended are those whose handles are gone, and the one
+    /// that was truncated, which may be persistent.
+    #[cold]
+    fn record_failure(
+        &self,
+        arguments: Arguments,
+        which: Completes,
+        call: &Call,
+        ending: &mut Ending,
+    ) {
         let was_truncated = self.class_of(ending.exit.result) == self.abi.error_truncate;
         let array = arguments.word(Slot::Requests).unwrap_or(0);
+        let truncated = match which {
+            Completes::One if was_truncated => Some(0),
+            // SAFETY: the call has set the index.
+            Completes::Any if was_truncated => unsafe {
+                arguments.element::<c_int>(Slot::Indices, 0)
+            },
+            _ => None,
+        };
         for index in 0..self.requests_noted(call) {
             // SAFETY: these are the variables that `note_requests` read.
             let handle = unsafe { self.abi.read_handle(array + index * self.abi.handle_size()) };
             if let Some(request) = self.request_noted(arguments, call, index)
-                && handle == self.abi.request_null
+                && (handle == self.abi.request_null || truncated == Some(index as c_int))
             {
                 let failed = Status { request, outcome: Outcome::Failed, ..Status::default() };
                 // SAFETY: a truncated receive fills in its status.

@@ -52,6 +52,11 @@ pub fn offer(asker: usize) -> Option<usize> {
     if !gpu::is_wanted() {
         return None;
     }
+    // The runtime would then load none of those.
+    if env::var_os("HSA_TOOLS_LIB").is_some_and(|tools| !tools.is_empty()) {
+        decline("HSA_TOOLS_LIB names another tool; unset it");
+        return None;
+    }
     match find_sdk(asker) {
         Ok(_) => Some(configure as *const () as usize),
         Err(error) => {

@@ -3,7 +3,8 @@
 //! An exit would tear the library down beneath the call. The child of a fork would find the
 //! library's locks, or the loader's, taken for good.
 
-use crate::{clock, thread};
+use crate::thread;
+use rankscope_format::clock::monotonic_ns as now;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::thread::sleep;
 use std::time::Duration;
@@ -67,10 +68,6 @@ fn wait_for_call() {
     while now() < DEADLINE.load(SeqCst) && CALLER.load(SeqCst) != thread::id() {
         sleep(NAP);
     }
-}
-
-fn now() -> u64 {
-    clock::read(libc::CLOCK_MONOTONIC)
 }
 
 extern "C" fn before_exit() {

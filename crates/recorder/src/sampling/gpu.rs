@@ -1,9 +1,9 @@
 //! The thread that samples GPUs, and what it asks of a vendor.
 
 use super::{amd, gate, nvidia, record};
-use crate::background;
 use crate::loader::Module;
 use crate::process::Process;
+use crate::{background, descriptor};
 use rankscope_format::activity::Metric;
 use rankscope_format::definition::{Definition, Device};
 use std::collections::BTreeMap;
@@ -56,6 +56,9 @@ impl Watcher {
 }
 
 fn spawn() -> Option<SyncSender<()>> {
+    if descriptor::has_own_table() {
+        return None;
+    }
     let loaded = |vendor: &'static Vendor| {
         let mut driver = Module::matching(|image| {
             let mut parts = image.name.to_bytes().rsplit(|&byte| byte == b'/');

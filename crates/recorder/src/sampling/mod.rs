@@ -15,11 +15,13 @@ mod usage;
 pub use gate::calling_thread;
 pub use usage::at_birth;
 
-use crate::{background, clock, thread};
+use crate::process::Process;
+use crate::{background, clock, descriptor, memory, thread};
 use network::Network;
 use rankscope_format::activity::{Metric, Sample};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
+use usage::Usage;
 
 const PERIOD_NS: u64 = 1_000_000_000;
 
@@ -34,7 +36,12 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn start() -> Self {
+    pub fn start() -> Option<Self> {
+        if memory::is_tight() {
+            let note = "nothing is sampled: `ulimit -v` leaves too little for more threads";
+            Process::get().note(note.into());
+            return None;
+        }
         let ((running, stopped), mut stops) = (mpsc::channel(), Vec::new());
         let mut spawn = |name, run: fn(Receiver<()>)| {
             let (running, (stop, told_to_stop)) = (running.clone(), mpsc::channel());
@@ -49,7 +56,7 @@ impl Sampler {
         if stacks::period_ns().is_some() {
             spawn("rankscope-stack", stacks::run);
         }
-        Self { stops, stopped }
+        Some(Self { stops, stopped })
     }
 
     /// Takes a last sample of the process and its host. GPUs are left alone by then.
@@ -66,11 +73,15 @@ fn threads() -> impl Iterator<Item = u32> {
 }
 
 fn run(told_to_stop: Receiver<()>) {
-    let (mut network, mut gpus) = (Network::find(), gpu::Watcher::default());
+    let (mut usage, mut network, mut gpus) =
+        (Usage::open(), Network::find(), gpu::Watcher::default());
     let counters = stacks::period_ns().map(|_| hardware::Counters::open()).unwrap_or_default();
     let mut sample_host = || {
-        record(0, counters.read());
-        record(0, usage::read());
+        // First, since it notices a job that closes descriptors.
+        record(0, usage.read());
+        if !descriptor::has_own_table() {
+            record(0, counters.read());
+        }
         record(0, network.read());
     };
     sample_host();

@@ -1,7 +1,10 @@
 //! What the process has used, by the kernel's count.
 
+use crate::descriptor::Kept;
 use rankscope_format::activity::{Activity, Metric, Sample};
-use std::{fs, mem};
+use std::fs::File;
+use std::mem;
+use std::os::unix::fs::FileExt;
 
 /// The totals when the process began. With them, the last sample less the first covers its whole
 /// life, and not only the time since its first traced call.
@@ -9,11 +12,35 @@ pub fn at_birth() -> impl Iterator<Item = Activity> {
     totals(&nothing()).into_iter().map(|(metric, value)| Sample { metric, device: 0, value }.into())
 }
 
-pub fn read() -> impl Iterator<Item = (Metric, u64)> {
-    let mut usage = nothing();
-    // SAFETY: `usage` is valid for the write.
-    unsafe { libc::getrusage(libc::RUSAGE_SELF, &mut usage) };
-    totals(&usage).into_iter().chain(resident_bytes().map(|bytes| (Metric::ResidentMemory, bytes)))
+pub struct Usage {
+    sizes: Option<Kept>,
+}
+
+impl Usage {
+    pub fn open() -> Self {
+        // `/proc/self` shows no memory once the first thread has ended.
+        let (path, options) = ("/proc/thread-self/statm", File::options().read(true).clone());
+        Self { sizes: options.open(path).and_then(|it| Kept::new(it, path.into(), options)).ok() }
+    }
+
+    pub fn read(&mut self) -> impl Iterator<Item = (Metric, u64)> + use<> {
+        let mut usage = nothing();
+        // SAFETY: `usage` is valid for the write.
+        unsafe { libc::getrusage(libc::RUSAGE_SELF, &mut usage) };
+        let resident = self.resident_bytes();
+        if resident.is_none() {
+            *self = Self::open();
+        }
+        totals(&usage).into_iter().chain(resident.map(|bytes| (Metric::ResidentMemory, bytes)))
+    }
+
+    fn resident_bytes(&mut self) -> Option<u64> {
+        let mut text = [0; 64];
+        let length = self.sizes.as_mut()?.file().ok()?.read_at(&mut text, 0).ok()?;
+        let pages: u64 = str::from_utf8(&text[..length]).ok()?.split(' ').nth(1)?.parse().ok()?;
+        // SAFETY: it takes no pointer.
+        Some(pages * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64)
+    }
 }
 
 fn nothing() -> libc::rusage {
@@ -31,12 +58,4 @@ fn totals(usage: &libc::rusage) -> [(Metric, u64); 6] {
         (Metric::VoluntarySwitches, usage.ru_nvcsw as u64),
         (Metric::InvoluntarySwitches, usage.ru_nivcsw as u64),
     ]
-}
-
-fn resident_bytes() -> Option<u64> {
-    // `/proc/self` shows no memory once the first thread has ended.
-    let sizes = fs::read_to_string("/proc/thread-self/statm").ok()?;
-    let pages: u64 = sizes.split_whitespace().nth(1)?.parse().ok()?;
-    // SAFETY: it takes no pointer.
-    Some(pages * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64)
 }

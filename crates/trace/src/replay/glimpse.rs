@@ -61,7 +61,7 @@ impl Rank {
         player.play_until(u64::MAX, &mut ());
         let last_seen = player.last_seen();
         let is_stopped =
-            |now: u64| now.saturating_sub(last_seen) > LONGEST_SILENCE_NS || is_held(identity.pid);
+            |now: u64| now.saturating_sub(last_seen) > LONGEST_SILENCE_NS || is_held(self);
         let presence = match process.is_alive {
             Some(true) if present.is_some_and(is_stopped) => Presence::Stopped,
             Some(true) => Presence::Alive,
@@ -95,7 +95,10 @@ impl Rank {
     }
 }
 
-fn is_held(pid: u32) -> bool {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['T', 't']))
+fn is_held(rank: &Rank) -> bool {
+    let read = |file| fs::read(format!("/proc/{}/{file}", rank.identity.pid)).unwrap_or_default();
+    let text = |file| String::from_utf8_lossy(&read(file)).into_owned();
+    // Outside the rank's container, its id is another process's.
+    text("stat").rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['T', 't']))
+        && text("maps").contains(rank.stem())
 }

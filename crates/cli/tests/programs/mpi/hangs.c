@@ -14,6 +14,14 @@
 static int me, out[1 << 18], in[1 << 18];
 static MPI_Comm other;
 
+// The child holds the launcher's pipes for a moment. On a busy machine, the launcher could otherwise
+// kill the others before the witness has run, and deaths that are found together have no order.
+static void be_shot(void) {
+    if (fork() == 0)
+        _exit(usleep(500000));
+    raise(SIGKILL);
+}
+
 static void stay_away(void) {
     for (;;)
         pause();
@@ -143,7 +151,7 @@ int main(int argc, char **argv) {
     } else if (IS("exit")) {
         me == 2 ? exit(0) : sum(WORLD);
     } else if (IS("shot")) {
-        me == 2 ? (void)raise(SIGKILL) : sum(WORLD);
+        me == 2 ? be_shot() : sum(WORLD);
     }
     MPI_Finalize();
 }

@@ -51,11 +51,74 @@ static void never_started(void) {
     CALL(MPI_Request_free(&request));
 }
 
+// MPI hands the dead request's handle out again.
+static void cancelled_and_freed(void) {
+    MPI_Request request;
+    CALL(MPI_Recv_init(in, 1, MPI_INT, 1 - me, 99, WORLD, &request));
+    CALL(MPI_Start(&request));
+    CALL(MPI_Cancel(&request));
+    CALL(MPI_Request_free(&request));
+    for (int count = 1; count <= 4; count++) {
+        TAKES(4 * count, MPI_Irecv(in, 100, MPI_INT, 1 - me, 0, WORLD, &request));
+        SENDS(1 - me, 4 * count, MPI_Send(out, count, MPI_INT, 1 - me, 0, WORLD));
+        CALL(MPI_Wait(&request, IGNORE));
+    }
+}
+
+// Open MPI gives each start a new handle, since the receiver has not taken the last message yet.
+static void buffered_and_in_flight(void) {
+    enum { BYTES = 100000, ROUNDS = 3 };
+    static char attached[2 * ROUNDS * BYTES], message[BYTES];
+    void *earlier;
+    int size;
+    CALL(MPI_Buffer_detach(&earlier, &size));
+    MPI_Buffer_attach(attached, sizeof attached);
+    MPI_Request request;
+    CALL(MPI_Bsend_init(message, BYTES, MPI_BYTE, 1 - me, 0, WORLD, &request));
+    for (int round = 0; round < ROUNDS; round++) {
+        SENDS(1 - me, BYTES, MPI_Start(&request));
+        CALL(MPI_Wait(&request, IGNORE));
+    }
+    CALL(MPI_Request_free(&request));
+    for (int round = 0; round < ROUNDS; round++)
+        TAKES(BYTES, MPI_Recv(message, BYTES, MPI_BYTE, 1 - me, 0, WORLD, IGNORE));
+}
+
+static void truncated(void) {
+    MPI_Request request;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    CALL(MPI_Recv_init(in, 0, MPI_INT, 1 - me, 7, WORLD, &request));
+    CALL(MPI_Start(&request));
+    SENDS(1 - me, 8, MPI_Send(out, 2, MPI_INT, 1 - me, 7, WORLD));
+    assert(CALL(MPI_Wait(&request, IGNORE)) != MPI_SUCCESS);
+}
+
+// The second wait has room for just the one status that it gets.
+static void statuses_fill_an_array(void) {
+    MPI_Status statuses[3], untouched;
+    MPI_Request requests[2];
+    memset(statuses, 0x55, sizeof statuses);
+    untouched = statuses[2];
+    for (int tag = 0; tag < 2; tag++)
+        TAKES(4, MPI_Irecv(&in[tag], 1, MPI_INT, 1 - me, tag, WORLD, &requests[tag]));
+    for (int tag = 0, count, indices[2]; tag < 2; tag++) {
+        SENDS(1 - me, 4, MPI_Send(out, 1, MPI_INT, 1 - me, tag, WORLD));
+        CALL(MPI_Waitsome(2, requests, &count, indices, &statuses[tag]));
+        assert(count == 1 && statuses[tag].MPI_TAG == tag);
+        CALL(MPI_Barrier(WORLD));
+    }
+    assert(memcmp(&statuses[2], &untouched, sizeof untouched) == 0);
+}
+
 int main(int argc, char **argv) {
     CALL(MPI_Init(&argc, &argv));
     restarted_exchange(5);
     never_started();
     restarted_exchange(11);
     send_modes();
+    cancelled_and_freed();
+    buffered_and_in_flight();
+    statuses_fill_an_array();
+    truncated();
     CALL(MPI_Finalize());
 }

@@ -82,6 +82,10 @@ static void load_plugin(int newest) {
         sprintf(table, "ncclProfiler_v%d", version);
         plugin = dlsym(library, table);
     }
+    // NCCL 2.32 has room for a second, and looks in the network's plugin.
+    void *network = dlopen("libm.so.6", RTLD_NOW);
+    if (plugin && (dlsym(network, "ncclProfiler_v5") || dlsym(network, "ncclProfiler_v4")))
+        abort();
 }
 
 static int is_start(const Line *l, int types) { return !strcmp(l->verb, "start") && l->type & types; }

@@ -67,7 +67,7 @@ int rocprofiler_stop_context(u64 context) { return fclose(fopen("stopped", "w"))
 #define WHILE_STARTING(...) { return phase == STARTING ? (__VA_ARGS__, 0) : LOCKED; }
 int rocprofiler_create_context(u64 *context) WHILE_STARTING(assert(!*context), *context = ++contexts)
 int rocprofiler_create_buffer(u64 context, size_t bytes, size_t watermark, u32 policy, on_batch deliver, void *data, u64 *buffer)
-    WHILE_STARTING(buffers[*buffer = ++buffer_count] = (struct buffer){deliver, watermark})
+    WHILE_STARTING(assert(policy == 2), buffers[*buffer = ++buffer_count] = (struct buffer){deliver, watermark})
 int rocprofiler_configure_buffer_tracing_service(u64 context, u32 kind, int *some, size_t count, u64 buffer) WHILE_STARTING(buffer_of_kind[kind] = buffer)
 int rocprofiler_configure_callback_tracing_service(u64 context, u32 kind, int *some, size_t count, void *call, void *data) WHILE_STARTING(assert(kind == 10), on_code = call)
 int rocprofiler_configure_external_correlation_id_request_service(u64 context, u32 *kinds, size_t count, void *call, void *data) WHILE_STARTING(assert(*kinds == 11), on_request = call)

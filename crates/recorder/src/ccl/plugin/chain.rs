@@ -69,6 +69,10 @@ impl Chain {
         self.next.store(table, Release);
     }
 
+    pub fn is_next(&self, table: usize) -> bool {
+        self.next.load(Acquire).addr() == table
+    }
+
     #[inline(always)]
     fn next(&self) -> Option<&Table> {
         // SAFETY: the promise of `follow_with`.

@@ -1,6 +1,6 @@
 //! Gets between NCCL and a plugin of the user's, however that was chosen.
 //!
-//! NCCL takes one plugin. It opens a library, and asks `dlsym` for each version's table, newest
+//! NCCL takes one plugin, or from 2.32 two. It opens a library, and asks `dlsym` for each version's table, newest
 //! first. We answer with ours when it asks for a version that both plugins speak, so no event needs
 //! translating.
 
@@ -9,11 +9,22 @@ use crate::loader::{self, Module};
 use crate::process::Process;
 use std::ffi::{CStr, CString, c_void};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::{env, fs, ptr};
 
 const TABLE: &str = "ncclProfiler_v";
 /// Generously more than NCCL has had.
 const ANY_VERSION: std::ops::Range<u32> = 1..16;
+
+/// The library for which NCCL was given our table, until it initialises us.
+#[derive(Default)]
+pub struct Offer(AtomicPtr<c_void>);
+
+impl Offer {
+    pub fn taken(&self) {
+        self.0.store(ptr::null_mut(), Relaxed);
+    }
+}
 
 fn table_name(version: u32) -> CString {
     CString::new(format!("{TABLE}{version}")).unwrap_or_default()
@@ -32,6 +43,14 @@ pub fn library_for(asked: *mut c_void, name: &CStr, caller: usize) -> Option<*mu
     }
     let (us, process) = (Module::ours()?, Process::get());
     let ours = us.pin()?;
+    let plugin = &process.ccl.plugin;
+    // For its second place NCCL tries further libraries, and must not find either plugin again.
+    if ![asked, ptr::null_mut()].contains(&plugin.offer.0.load(Relaxed)) {
+        let is_ours_or_next = |table| us.range.contains(&table) || plugin.chain.is_next(table);
+        return loader::look_up(asked, name)
+            .filter(|&it| is_ours_or_next(it))
+            .and_then(|_| loader::library_without_exports());
+    }
     let theirs = if asked == ours { displaced() } else { Some(asked) };
     let table = |version| {
         let found = loader::look_up(theirs?, &table_name(version));
@@ -42,7 +61,10 @@ pub fn library_for(asked: *mut c_void, name: &CStr, caller: usize) -> Option<*mu
     let speaks = |mut versions: std::ops::Range<u32>| versions.any(|v| table(v).is_some());
     let follow_with = |table: Option<usize>| {
         // SAFETY: NCCL keeps their library open while it uses a plugin, and `displaced` for good.
-        unsafe { process.ccl.plugin.chain.follow_with(table.map_or(ptr::null_mut(), |t| t as _)) };
+        unsafe { plugin.chain.follow_with(table.map_or(ptr::null_mut(), |t| t as _)) };
+        if VERSIONS.contains(&version) {
+            plugin.offer.0.store(asked, Relaxed);
+        }
         Some(ours)
     };
     match table(version) {
@@ -62,7 +84,15 @@ pub fn library_for(asked: *mut c_void, name: &CStr, caller: usize) -> Option<*mu
 /// The plugin that NCCL would have found, had `run` not named ours.
 fn displaced() -> Option<*mut c_void> {
     let names = match configured() {
-        Some(name) => [format!("libnccl-profiler-{name}.so"), name],
+        Some(list) => {
+            let name = list.split(',').next().unwrap_or_default();
+            if name != list {
+                let note = "only the first profiler plugin in NCCL's configuration file was \
+                            loaded; name them in NCCL_PROFILER_PLUGIN instead";
+                Process::get().note(note.into());
+            }
+            [format!("libnccl-profiler-{name}.so"), name.into()]
+        }
         None => ["librccl-profiler.so", "libnccl-profiler.so"].map(String::from),
     };
     let in_network_plugin = || {

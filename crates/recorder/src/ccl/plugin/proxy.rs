@@ -2,10 +2,10 @@
 
 use super::abi::{ProxyOp, state};
 use super::handle::Handle;
-use crate::clock;
 use crate::log::Journal;
 use crate::process::lock;
 use rankscope_format::activity::ProxyStep;
+use rankscope_format::clock::monotonic_ns as now;
 use rankscope_format::event::CommId;
 use rustc_hash::FxHashMap;
 use std::ffi::c_int;
@@ -26,10 +26,6 @@ struct Open {
     step: ProxyStep,
     /// When its second and its third wait began.
     marks: [Option<u64>; 2],
-}
-
-fn now() -> u64 {
-    clock::read(libc::CLOCK_MONOTONIC)
 }
 
 impl Table {

@@ -6,9 +6,9 @@ use super::gate::{Gate, Pass, Shut};
 use super::kernels::{Kernel, Kernels};
 use super::missed::{Missed, Reason};
 use super::times::Times;
-use crate::clock;
 use crate::cuda::Session;
 use crate::process::{Process, lock};
+use rankscope_format::clock::monotonic_ns as now;
 use rankscope_format::settings;
 use rankscope_vendor::filter::Dispatches;
 use rankscope_vendor::nvidia::counters::{Profiler, Stream, Streams, Work, explain, is_busy};
@@ -260,8 +260,4 @@ impl Collector {
         }
         is_quiet
     }
-}
-
-fn now() -> u64 {
-    clock::read(libc::CLOCK_MONOTONIC)
 }

@@ -7,10 +7,11 @@ mod events;
 mod reader;
 
 use super::context::Context;
+use crate::background;
 use crate::process::{Process, lock};
-use crate::{background, clock};
 use events::{Cuda, Event, Pool};
 use rankscope_format::activity::GpuTime;
+use rankscope_format::clock::monotonic_ns as now;
 use rankscope_format::event::CommId;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
@@ -60,10 +61,6 @@ enum Message {
     Lap(Lap),
     /// Asks for a last look at a communicator's laps, or at all. Dropping the sender answers it.
     Close(Option<CommId>, mpsc::Sender<()>),
-}
-
-fn now() -> u64 {
-    clock::read(libc::CLOCK_MONOTONIC)
 }
 
 impl Stopwatches {

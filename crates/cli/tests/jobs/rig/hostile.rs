@@ -1,0 +1,52 @@
+//! No input may make a command panic, hang or exhaust memory.
+
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
+
+const CASES: u64 = 20;
+const CAPS: [&str; 4] = ["prlimit", "--as=2000000000", "--cpu=30", "--core=0"];
+const COMMANDS: [&str; 6] = [
+    "report",
+    "status",
+    "report --html page",
+    "export --format perfetto -o timeline",
+    "export --format csv -o tables",
+    "export --format otf2 -o archive",
+];
+
+/// Damages a file or a folder in seeded ways. `cargo xtask fuzz` takes it as a seed for `format`.
+pub fn survives_damage(format: &str, path: &Path) {
+    let bundle = rankscope_fuzz::pack(path).unwrap();
+    if let Some(corpora) = env::var_os("RANKSCOPE_TEST_SEEDS") {
+        let corpus = Path::new(&corpora).join(format);
+        fs::create_dir_all(&corpus).unwrap();
+        return fs::write(corpus.join(format!("seed-{}", bundle.len())), bundle).unwrap();
+    }
+    for seed in 0..CASES {
+        let other = COMMANDS[1 + seed as usize % (COMMANDS.len() - 1)];
+        survives(&rankscope_fuzz::damage(&bundle, seed), &[COMMANDS[0], other], &seed.to_string());
+    }
+}
+
+pub fn survives_all_commands(bundle: &[u8], name: &str) {
+    survives(bundle, &COMMANDS, name);
+}
+
+fn survives(bundle: &[u8], commands: &[&str], name: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("input")).unwrap();
+    rankscope_fuzz::unpack(bundle, &folder.path().join("input")).unwrap();
+    for words in commands {
+        let mut command = Command::new(CAPS[0]);
+        command.args(&CAPS[1..]).arg(env!("CARGO_BIN_EXE_rankscope")).args(words.split(' '));
+        let output = command
+            .arg("input")
+            .env("RAYON_NUM_THREADS", "2")
+            .current_dir(&folder)
+            .output()
+            .unwrap();
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(matches!(output.status.code(), Some(0 | 1 | 3)), "{name}: {words}: {stderr}");
+    }
+}

@@ -1,0 +1,161 @@
+//! The recorder's allocator. Rust aborts when memory runs out, and the job must not die of that.
+//!
+//! It is the job's `malloc`, with a reserve for when that fails. But glibc gives each thread that
+//! calls `malloc` 64 MiB of address space. So under a tight `ulimit -v`, all comes from our own heap.
+
+use dlmalloc::{Allocator, Dlmalloc};
+use rustix::process::{Resource, getrlimit};
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::{Cell, UnsafeCell};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::time::Duration;
+use std::{ptr, thread};
+
+/// Above this, what our threads take is under a hundredth.
+const TIGHT: u64 = 16 << 30;
+/// Hooks allocate little, and only for a new thread, call site, name or communicator.
+const RESERVE: usize = 2 << 20;
+const PAGE: usize = 4096;
+
+#[global_allocator]
+static HEAP: Heap = Heap {
+    is_locked: AtomicBool::new(false),
+    own: UnsafeCell::new(Dlmalloc::new_with_allocator(Pages { reserve_used: Cell::new(0) })),
+};
+static mut RESERVED: [u128; RESERVE / 16] = [0; _];
+
+thread_local! {
+    static IS_PATIENT: Cell<bool> = const { Cell::new(false) };
+}
+
+pub fn is_tight() -> bool {
+    static IS_TIGHT: LazyLock<bool> =
+        LazyLock::new(|| getrlimit(Resource::As).current.is_some_and(|limit| limit < TIGHT));
+    *IS_TIGHT
+}
+
+/// Within `work`, the thread waits for memory, and leaves the reserve to the job's threads.
+/// It must hold no lock that they take.
+pub fn patiently<T>(work: impl FnOnce() -> T) -> T {
+    IS_PATIENT.set(true);
+    let result = work();
+    IS_PATIENT.set(false);
+    result
+}
+
+/// A fork holds the lock too, so that the child finds the heap whole.
+pub extern "C" fn lock() {
+    while HEAP.is_locked.swap(true, Acquire) {
+        thread::sleep(Duration::from_micros(20));
+    }
+}
+
+pub extern "C" fn unlock() {
+    HEAP.is_locked.store(false, Release);
+}
+
+struct Heap {
+    is_locked: AtomicBool,
+    own: UnsafeCell<Dlmalloc<Pages>>,
+}
+
+// SAFETY: `own` is used only under the lock.
+unsafe impl Sync for Heap {}
+
+impl Heap {
+    fn with_own<T>(&self, work: impl FnOnce(&mut Dlmalloc<Pages>) -> T) -> T {
+        lock();
+        // SAFETY: we hold the lock.
+        let result = work(unsafe { &mut *self.own.get() });
+        unlock();
+        result
+    }
+
+    fn owns(address: *mut u8) -> bool {
+        is_tight() || address.addr().wrapping_sub((&raw const RESERVED).addr()) < RESERVE
+    }
+}
+
+// SAFETY: each block goes back to the allocator that it came from, which `owns` tells.
+unsafe impl GlobalAlloc for Heap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        loop {
+            // SAFETY: the layout is the caller's.
+            let mut block =
+                if is_tight() { ptr::null_mut() } else { unsafe { System.alloc(layout) } };
+            if block.is_null() {
+                // SAFETY: as above.
+                block = self.with_own(|own| unsafe { own.malloc(layout.size(), layout.align()) });
+            }
+            if !block.is_null() || !IS_PATIENT.get() {
+                return block;
+            }
+            thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the block and its layout are the caller's.
+        unsafe {
+            match Self::owns(block) {
+                true => self.with_own(|own| own.free(block, layout.size(), layout.align())),
+                false => System.dealloc(block, layout),
+            }
+        }
+    }
+}
+
+/// Where our own heap gets its memory. It never gives any back.
+struct Pages {
+    reserve_used: Cell<usize>,
+}
+
+// SAFETY: what `alloc` returns is fresh, zeroed and writable, and is never unmapped.
+unsafe impl Allocator for Pages {
+    fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
+        if let Some(pages) = is_tight().then(|| map(size)).flatten() {
+            return (pages, size, 0);
+        }
+        let used = self.reserve_used.get();
+        if IS_PATIENT.get() || size > RESERVE - used {
+            return (ptr::null_mut(), 0, 0);
+        }
+        self.reserve_used.set(used + size);
+        ((&raw mut RESERVED).cast::<u8>().wrapping_add(used), size, 0)
+    }
+
+    fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {
+        ptr::null_mut()
+    }
+
+    fn free_part(&self, _: *mut u8, _: usize, _: usize) -> bool {
+        false
+    }
+
+    fn free(&self, _: *mut u8, _: usize) -> bool {
+        false
+    }
+
+    fn can_release_part(&self, _: u32) -> bool {
+        false
+    }
+
+    fn allocates_zeros(&self) -> bool {
+        true
+    }
+
+    fn page_size(&self) -> usize {
+        PAGE
+    }
+}
+
+/// Zeroed pages. It bypasses libc, where MPI's memory hooks would call back into the job.
+pub fn map(size: usize) -> Option<*mut u8> {
+    use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the kernel chooses the address.
+    unsafe { mmap_anonymous(ptr::null_mut(), size, access, MapFlags::PRIVATE) }
+        .ok()
+        .map(|it| it.cast())
+}
