@@ -32,7 +32,7 @@ fn main() -> std::io::Result<()> {
 
 fn read(bundle: &[u8], dir: &Path) {
     // On one thread, an input always takes the same path.
-    let _ = rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global();
+    let _ = rayon::ThreadPoolBuilder::new().num_threads(1).build_global();
     rankscope_fuzz::unpack(bundle, dir).expect("the folder can be written");
     let imported = dir.join(".imported");
     let dir = if layout::is_recording(dir) {

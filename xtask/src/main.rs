@@ -5,6 +5,7 @@
 mod bench;
 mod demo;
 mod dist;
+mod fuzz;
 mod gpu_test;
 mod mpi;
 mod project;
@@ -27,6 +28,8 @@ enum Task {
     Setup,
     /// Measure what recording costs, and how fast large recordings are read
     Bench(bench::Options),
+    /// Fuzz the reader of recordings and each importer
+    Fuzz(fuzz::Options),
     /// Build target/gpu-test, a folder that tests real NCCL on a GPU machine without Rust
     GpuTest,
     /// Test the ROCm support on this machine's AMD GPU
@@ -46,6 +49,7 @@ fn main() -> Result<()> {
         Task::Test => test::run(&sh),
         Task::Setup => setup::for_tests(&sh),
         Task::Bench(options) => bench::run(&sh, &options),
+        Task::Fuzz(options) => fuzz::run(&sh, &options),
         Task::GpuTest => gpu_test::bundle(&sh),
         Task::RocmTest => rocm_test::run(&sh),
         Task::Wheel => dist::wheel(&sh),

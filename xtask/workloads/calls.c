@@ -1,4 +1,4 @@
-// Workloads that do one thing each. Usage: calls null|ping-pong|halo|region|compute REPEATS
+// Workloads that do one thing each. Usage: calls null|ping-pong|halo|region|compute REPEATS [pauses]
 // Rank 0 prints its figures as name=value.
 
 #include <mpi.h>
@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <time.h>
 
 static int rank, size;
@@ -76,12 +77,35 @@ static long peak_resident_bytes(void) {
     return kilobytes * 1024;
 }
 
+// A pause is a stretch of some steps that is over 1 ms late. The machine causes some too, so this
+// also finds the most time that the process's other threads took within one stretch.
+static void watch_for_pauses(const struct workload *workload, long steps) {
+    enum { STRETCH = 32 };
+    double before = MPI_Wtime(), taken_before = 0, longest = 0, most_taken = 0;
+    long pauses = 0, turns = 0;
+    for (long step = 0; step < steps; step++) {
+        workload->step(step);
+        if (step % STRETCH != 0)
+            continue;
+        double now = MPI_Wtime();
+        double taken = seconds_on(CLOCK_PROCESS_CPUTIME_ID) - seconds_on(CLOCK_THREAD_CPUTIME_ID);
+        if (step > 0) {
+            pauses += now - before > 1e-3, turns += taken - taken_before > 1e-3;
+            longest = MAX(longest, now - before), most_taken = MAX(most_taken, taken - taken_before);
+        }
+        before = now, taken_before = taken;
+    }
+    if (rank == 0)
+        printf("pauses=%ld longest_ms=%.2f turns=%ld most_taken_ms=%.2f ", pauses, longest * 1e3, turns,
+               most_taken * 1e3);
+}
+
 int main(int argc, char **argv) {
     const struct workload *workload = workloads;
-    while (argc == 3 && workload->name && strcmp(workload->name, argv[1]) != 0)
+    while (argc >= 3 && workload->name && strcmp(workload->name, argv[1]) != 0)
         workload++;
-    if (argc != 3 || !workload->name) {
-        fprintf(stderr, "usage: calls null|ping-pong|halo|region|compute REPEATS\n");
+    if (argc < 3 || !workload->name) {
+        fprintf(stderr, "usage: calls null|ping-pong|halo|region|compute REPEATS [pauses]\n");
         return 2;
     }
     long steps = atol(argv[2]), warm_up = steps / 20;
@@ -93,8 +117,11 @@ int main(int argc, char **argv) {
     for (long step = 0; step < warm_up; step++)
         workload->step(step);
     double start = MPI_Wtime(), own_start = seconds_on(CLOCK_THREAD_CPUTIME_ID);
-    for (long step = warm_up; step < steps; step++)
-        workload->step(step);
+    if (argc > 3)
+        watch_for_pauses(workload, steps - warm_up);
+    else
+        for (long step = warm_up; step < steps; step++)
+            workload->step(step);
     double seconds = MPI_Wtime() - start, own = seconds_on(CLOCK_THREAD_CPUTIME_ID) - own_start;
 
     if (rank == 0)

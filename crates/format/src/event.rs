@@ -162,4 +162,18 @@ pub trait Sink {
         self.enter(lane, enter, &[]);
         self.exit(lane, exit);
     }
+
+    /// More of the whole call that came last, which differ from it only in their start and end.
+    #[inline(always)]
+    fn same_calls(
+        &mut self,
+        lane: LaneId,
+        enter: &Enter,
+        exit: &Exit,
+        times: impl Iterator<Item = [u64; 2]>,
+    ) {
+        for [start, end] in times {
+            self.whole_call(lane, &Enter { time: start, ..*enter }, &Exit { time: end, ..*exit });
+        }
+    }
 }

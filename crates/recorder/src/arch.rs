@@ -44,6 +44,12 @@ impl Frame {
         unsafe { self.0.add(word) }
     }
 
+    /// A word below the frame, for our own use.
+    #[inline(always)]
+    pub fn spare_word(self) -> *mut usize {
+        self.0.wrapping_sub(1)
+    }
+
     #[inline(always)]
     pub fn caller(self) -> Registers {
         // SAFETY: `enter` saved these words, and the stack's begin right above them.
@@ -106,6 +112,7 @@ unsafe extern "C-unwind" fn enter<const FORM: usize>() {
         "push rsi",
         "push rdi",
         "mov rdi, rsp",
+        "sub rsp, 16",
         "mov esi, r11d",
         "call {dispatch}",
         "leave",

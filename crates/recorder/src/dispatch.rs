@@ -147,7 +147,7 @@ fn open_journal(state: &State, hook: &Hook, site: SiteId) -> Option<Journal> {
 #[inline(always)]
 fn after(state: &mut State, arguments: Arguments, depth: usize, returned: Returned) {
     let Some(journal) = &mut state.journal else { return };
-    let (hook, call) = (arguments.hook, &mut state.calls[depth]);
+    let (hook, call) = (arguments.hook(), &mut state.calls[depth]);
     // User-level threads can switch stacks inside a call, and another call then takes its place.
     if call.stack != arguments.caller().sp {
         return;

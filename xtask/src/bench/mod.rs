@@ -7,6 +7,7 @@
 mod import;
 mod rig;
 mod scale;
+mod steadiness;
 mod table;
 
 use std::cell::OnceCell;
@@ -40,6 +41,10 @@ enum Benchmark {
     Halo,
     /// Time added by a region, by a tool's empty callback, and by sampling
     Extras,
+    /// Pauses of over 1 ms, and the background thread's share in them
+    Pauses,
+    /// Time and memory at ten times the calls and threads
+    Growth,
     /// Disk and memory in a long run
     Footprint,
     /// Time added to starting and ending a job
@@ -84,6 +89,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
                 latency(rig()?, "Halo step, 6 calls", 2, &["./calls", "halo", "200000"])
             }
             Benchmark::Extras => extras(rig()?),
+            Benchmark::Pauses => steadiness::pauses(rig()?),
+            Benchmark::Growth => steadiness::growth(rig()?),
             Benchmark::Footprint => footprint(rig()?),
             Benchmark::Startup => startup(rig()?),
             Benchmark::Report => report_speed(rig()?),

@@ -61,6 +61,7 @@ impl<'a> Rig<'a> {
         let folder = TempDir::new_in(sh.create_dir(project::output("bench"))?)?;
         let (sources, here) = (Path::new("xtask/workloads"), folder.path());
         mpi.compile(sh, &sources.join("calls.c"), &["-Iinclude"], &here.join("calls"))?;
+        mpi.compile(sh, &sources.join("threads.c"), &["-pthread"], &here.join("threads"))?;
         let tool = ["-Iinclude", "-shared", "-fPIC"];
         mpi.compile(sh, &sources.join("empty_tool.c"), &tool, &here.join("empty.so"))?;
         mpi.compile(sh, &sources.join("floor.c"), &["-shared", "-fPIC"], &here.join("floor.so"))?;

@@ -86,3 +86,12 @@ fn columns(rows: &Value, fields: &[&str]) -> Value {
 fn warns(answer: &Value, words: &str) -> bool {
     answer["warnings"].to_string().contains(words)
 }
+
+#[test]
+#[ignore = "`cargo xtask fuzz` makes them, and then runs this"]
+fn the_fuzzers_inputs() {
+    let corpora = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/fuzz/corpus");
+    for corpus in fs::read_dir(corpora).unwrap() {
+        hostile::survives_corpus(&corpus.unwrap().path());
+    }
+}

@@ -3,10 +3,14 @@
 mod diff;
 mod generated;
 mod gpus;
+#[allow(dead_code)]
+#[path = "../jobs/rig/hostile.rs"]
+mod hostile;
 mod html;
 mod metrics;
 #[allow(dead_code, unused_macros, reason = "the recorder's tests use the rest")]
 #[path = "../jobs/rig/mod.rs"]
 mod rig;
 mod terminal;
+mod versions;
 mod worlds;

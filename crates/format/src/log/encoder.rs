@@ -4,7 +4,7 @@ use super::activities;
 use super::block::{self, Kind};
 use super::coding::*;
 use super::serialise;
-use super::varint::{Short, put, put_change};
+use super::varint::{Short, put, put_change, put_pair};
 use crate::activity::Activity;
 use crate::definition::Definition;
 use crate::event::{Enter, Exit, LaneId, Sink, SiteId, Status, Tally};
@@ -47,13 +47,20 @@ impl Encoder {
     pub fn repeat(&mut self, repeat: Repeat, start: u64, end: u64) {
         let (gap, duration) = (start.wrapping_sub(self.time), end.wrapping_sub(start));
         (self.current, self.time) = (repeat.site_number, end);
-        if gap | duration < Short::TWO_BYTES {
-            Short::of(gap).then(Short::of(duration)).put(&mut self.times);
-        } else {
-            put(&mut self.times, gap);
-            put(&mut self.times, duration);
-        }
+        put_pair(&mut self.times, gap, duration);
         repeat.bytes.put(&mut self.shapes);
+    }
+
+    /// The same for many, where that site's call is the last that was encoded.
+    #[inline(always)]
+    pub fn repeat_many(&mut self, repeat: Repeat, calls: impl Iterator<Item = [u64; 2]>) {
+        let (mut times, mut time, mut count) = (std::mem::take(&mut self.times), self.time, 0);
+        for [start, end] in calls {
+            put_pair(&mut times, start.wrapping_sub(time), end.wrapping_sub(start));
+            (time, count) = (end, count + 1);
+        }
+        (self.times, self.time) = (times, time);
+        repeat.bytes.put_many(&mut self.shapes, count);
     }
 
     fn is_empty(&self) -> bool {

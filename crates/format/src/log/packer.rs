@@ -33,6 +33,14 @@ struct Slot {
     repeats: Repeats,
 }
 
+impl Slot {
+    #[inline(always)]
+    fn holds(&self, enter: &Enter, exit: &Exit) -> bool {
+        let differences = self.words.iter().zip(words(enter)).fold(0, |any, (a, b)| any | a ^ b);
+        differences == 0 && is_plain(enter, exit)
+    }
+}
+
 impl Default for Packer {
     fn default() -> Self {
         let (encoder, ledger, filled, lane) = Default::default();
@@ -127,10 +135,8 @@ impl Sink for Packer {
 
     #[inline(always)]
     fn whole_call(&mut self, lane: LaneId, enter: &Enter, exit: &Exit) {
-        let differences =
-            |slot: &Slot| slot.words.iter().zip(words(enter)).fold(0, |any, (a, b)| any | a ^ b);
         match &mut self.slots[enter.site.0 as usize % SLOTS] {
-            Some(slot) if differences(slot) == 0 && is_plain(enter, exit) && lane == self.lane => {
+            Some(slot) if slot.holds(enter, exit) && lane == self.lane => {
                 slot.repeats.add(enter.time, exit.time);
                 self.encoder.repeat(slot.repeat, enter.time, exit.time);
                 if slot.is_collective {
@@ -138,6 +144,33 @@ impl Sink for Packer {
                 }
             }
             _ => self.new_call(lane, &{ *enter }, &{ *exit }),
+        }
+    }
+
+    #[inline(always)]
+    fn same_calls(
+        &mut self,
+        lane: LaneId,
+        enter: &Enter,
+        exit: &Exit,
+        times: impl Iterator<Item = [u64; 2]>,
+    ) {
+        match &mut self.slots[enter.site.0 as usize % SLOTS] {
+            Some(slot) if slot.holds(enter, exit) && lane == self.lane && !slot.is_collective => {
+                let mut repeats = slot.repeats;
+                self.encoder.repeat_many(
+                    slot.repeat,
+                    times.inspect(|&[start, end]| repeats.add(start, end)),
+                );
+                slot.repeats = repeats;
+            }
+            _ => times.for_each(|[start, end]| {
+                self.whole_call(
+                    lane,
+                    &Enter { time: start, ..*enter },
+                    &Exit { time: end, ..*exit },
+                )
+            }),
         }
     }
 }

@@ -11,6 +11,18 @@ pub fn put(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
+#[inline(always)]
+pub fn put_pair(out: &mut Vec<u8>, first: u64, second: u64) {
+    if first | second < 0x80 {
+        out.extend_from_slice(&[first as u8, second as u8]);
+    } else if first | second < Short::TWO_BYTES {
+        Short::of(first).then(Short::of(second)).put(out);
+    } else {
+        put(out, first);
+        put(out, second);
+    }
+}
+
 /// Writes how `value` differs from `expected`, and expects it from now on.
 #[inline(always)]
 pub fn put_change(out: &mut Vec<u8>, expected: &mut u64, value: u64) {
@@ -26,7 +38,7 @@ pub struct Short {
 }
 
 impl Short {
-    pub const TWO_BYTES: u64 = 1 << 14;
+    const TWO_BYTES: u64 = 1 << 14;
 
     #[inline(always)]
     pub fn of(value: u64) -> Self {
@@ -54,6 +66,15 @@ impl Short {
     pub fn put(self, out: &mut Vec<u8>) {
         let end = out.len() + self.len;
         out.extend_from_slice(&self.bytes.to_le_bytes());
+        out.truncate(end);
+    }
+
+    pub fn put_many(self, out: &mut Vec<u8>, count: usize) {
+        let (start, end) = (out.len(), out.len() + count * self.len);
+        self.put(out);
+        while out.len() < end {
+            out.extend_from_within(start..out.len().min(start + end - out.len()));
+        }
         out.truncate(end);
     }
 }

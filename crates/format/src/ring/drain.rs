@@ -1,5 +1,6 @@
 //! The reading side of the lanes: merges them by time into one stream of events.
 
+use super::AtomicU64;
 use super::lane::{Lane, TALLY_WORDS, tally};
 use super::record::{self, ACTIVITY_WORDS, ENTER_WORDS, EXIT_WORDS, PREFIX_WORDS, STATUS_WORDS};
 use crate::activity::{Activity, RegionBegun, RegionEnded};
@@ -10,6 +11,12 @@ use std::array;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::Relaxed;
+
+const CALL_WORDS: usize = ENTER_WORDS + EXIT_WORDS;
+/// Fewer equal calls in a row are not worth a loop of their own.
+const SHORTEST_RUN: usize = 7;
+
+type CallCells = [AtomicU64; CALL_WORDS];
 
 /// How far a lane has been read.
 pub struct Cursor<'a> {
@@ -100,14 +107,13 @@ impl<'a> Cursor<'a> {
     /// The common case, in a loop of its own: an entry without arguments, and then its exit.
     #[inline(always)]
     fn take_whole_calls(&mut self, turn: &Turn, line: &Line, sink: &mut impl Sink) {
-        const WORDS: usize = ENTER_WORDS + EXIT_WORDS;
         let start = self.position as usize & (self.lane.data.len() - 1);
         let unwrapped = &self.lane.data[start..];
-        let calls = unwrapped[..unwrapped.len().min((turn.stop - self.position) as usize)]
-            .as_chunks::<WORDS>()
+        let all = unwrapped[..unwrapped.len().min((turn.stop - self.position) as usize)]
+            .as_chunks::<CALL_WORDS>()
             .0;
-        let (mut taken, mut latest, line) = (0, self.latest, *line);
-        for cells in calls {
+        let (mut calls, mut latest, line) = (all, self.latest, *line);
+        while let [cells, rest @ ..] = calls {
             let word = |index: usize| cells[index].load(Relaxed);
             if !record::is(word(0), record::ENTER, ENTER_WORDS)
                 || !record::is(word(ENTER_WORDS), record::EXIT, EXIT_WORDS)
@@ -119,9 +125,13 @@ impl<'a> Cursor<'a> {
             latest = line.time(word(ENTER_WORDS + 1)).max(enter.time);
             let exit = Exit::from_words(array::from_fn(|index| word(ENTER_WORDS + index)), latest);
             sink.whole_call(turn.lane, &enter, &exit);
-            taken += WORDS as u64;
+            calls = rest;
+            if rest.get(SHORTEST_RUN).is_some_and(|later| is_same_call(cells, later)) {
+                (calls, latest) = take_run(cells, rest, latest, turn, line, sink);
+            }
         }
-        (self.position, self.latest) = (self.position + taken, latest);
+        self.position += ((all.len() - calls.len()) * CALL_WORDS) as u64;
+        self.latest = latest;
     }
 
     /// Regions come as fast as calls do. With their kind a constant, the sink's general code for
@@ -228,6 +238,39 @@ impl<'a> Cursor<'a> {
         }
         Some(())
     }
+}
+
+/// Whether they differ in nothing but their times.
+#[inline(always)]
+fn is_same_call(a: &CallCells, b: &CallCells) -> bool {
+    [2, 3, 4, 5, 0, 6, 8].iter().all(|&word| a[word].load(Relaxed) == b[word].load(Relaxed))
+}
+
+/// Takes those of `calls` that repeat `first`. Returns the rest, and the last time.
+#[inline(never)]
+fn take_run<'a>(
+    first: &CallCells,
+    mut calls: &'a [CallCells],
+    mut latest: u64,
+    turn: &Turn,
+    line: Line,
+    sink: &mut impl Sink,
+) -> (&'a [CallCells], u64) {
+    let word = |index: usize| first[index].load(Relaxed);
+    let enter = Enter::from_words(array::from_fn(word), 0);
+    let exit = Exit::from_words(array::from_fn(|index| word(ENTER_WORDS + index)), 0);
+    let latest_tick = turn.latest_tick;
+    let times = std::iter::from_fn(|| {
+        let (cells, rest) = calls.split_first().filter(|(cells, _)| is_same_call(first, cells))?;
+        let [start, end] = [1, ENTER_WORDS + 1].map(|word| cells[word].load(Relaxed));
+        (start.max(end) <= latest_tick).then(|| {
+            let start = line.time(start).max(latest);
+            (calls, latest) = (rest, line.time(end).max(start));
+            [start, latest]
+        })
+    });
+    sink.same_calls(turn.lane, &enter, &exit, times);
+    (calls, latest)
 }
 
 #[inline(always)]

@@ -44,11 +44,11 @@ impl<'a> Producer<'a> {
         self.position + words as u64 <= self.limit
     }
 
-    /// Whether `words` fit now. [`Producer::has_room`] then holds for at most a sixteenth of the
+    /// Whether `words` fit now. [`Producer::has_room`] then holds for at most a 64th of the
     /// lane, which brings the caller back in time to wake the reader.
     pub fn find_room(&mut self, words: usize) -> bool {
         let end = (self.lane.tail() + self.lane.capacity()).saturating_sub(RESERVE);
-        self.limit = end.min(self.position + (words as u64).max(self.lane.capacity() / 16));
+        self.limit = end.min(self.position + (words as u64).max(self.lane.capacity() / 64));
         self.has_room(words)
     }
 
@@ -61,8 +61,9 @@ impl<'a> Producer<'a> {
         self.lane.word(self.position + words)
     }
 
-    pub fn is_nearly_full(&self) -> bool {
-        self.position - self.lane.tail() >= self.lane.capacity() / 4 * 3
+    /// The words that the reader has yet to release.
+    pub fn backlog(&self) -> u64 {
+        self.position - self.lane.tail()
     }
 
     #[inline(always)]

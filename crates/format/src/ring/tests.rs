@@ -2,7 +2,8 @@ use super::*;
 use crate::clock::{Anchor, Line};
 use crate::event::{Enter, Exit, LaneId, SiteId};
 use crate::functions::FunctionId;
-use crate::testing::{Event, Events, seeded};
+use crate::log::Packer;
+use crate::testing::{Event, Events, play, seeded, summary};
 use proptest::prelude::*;
 
 fn memory() -> Vec<AtomicU64> {
@@ -156,5 +157,42 @@ proptest! {
         let mut cursors = [Cursor::new(lane, 0)];
         prop_assert!(drain(&mut cursors, u64::MAX, &ticks_as_ns(), u64::MAX, &mut Events::new()));
         prop_assert!(cursors[0].position <= lane.head());
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn runs_of_equal_calls_pack_as_single_ones_do(
+        runs in prop::collection::vec((0..4usize, 0..2u64, 1..20u64, 0..20_000u64), 0..8),
+        until in 0..1_000_000u64,
+    ) {
+        let functions = ["MPI_Send", "MPI_Recv", "MPI_Barrier", "MPI_Isend"];
+        let (words, mut time, mut written) = (memory(), 0, Events::new());
+        let lane = Lane::create(&words).unwrap();
+        let mut producer = Producer::new(lane);
+        for (site, sent, count, pause) in runs {
+            let function = crate::functions::named(functions[site]).unwrap().id;
+            for call in 0..count {
+                let enter = Enter { time: time + pause, site: SiteId(site as u32), function, sent, ..Enter::default() };
+                time = enter.time + call * call;
+                producer.enter(&enter, &[]);
+                producer.exit(&Exit { time, ..Exit::default() });
+                written.extend([Event::Enter(enter, vec![]), Event::Exit(Exit { time, ..Exit::default() })].map(|it| (LaneId(0), it)));
+            }
+        }
+        producer.commit();
+        let (mut bulk, mut single, mut cursors) = (Packer::default(), Packer::default(), [Cursor::new(lane, 0)]);
+        for until in [until, u64::MAX] {
+            drain(&mut cursors, until, &ticks_as_ns(), u64::MAX, &mut bulk);
+        }
+        play(&written, &mut single);
+        let packed = |packer: &mut Packer| {
+            let mut bytes = Vec::new();
+            packer.finish(&Default::default(), &mut bytes);
+            (bytes, summary(packer.ledger()))
+        };
+        prop_assert_eq!(packed(&mut bulk), packed(&mut single));
     }
 }

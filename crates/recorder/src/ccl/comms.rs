@@ -133,7 +133,7 @@ impl State {
     ) -> Option<(CommId, Seat)> {
         // Other calls are allowed on a communicator that is half made, or half gone.
         let is_in_use = matches!(
-            arguments.hook.function.role,
+            arguments.hook().function.role,
             Role::Collective(_) | Role::Send | Role::Recv | Role::Put | Role::Create(_)
         );
         let mut table = lock(&self.table);
@@ -219,7 +219,7 @@ impl State {
             .expected
             .extract_if(.., |expected| variables.contains(&expected.variable))
             .collect();
-        if !arguments.hook.function.succeeded(result) {
+        if !arguments.hook().function.succeeded(result) {
             return;
         }
         for expected in made {
@@ -276,7 +276,7 @@ impl Table {
                 let key = private_key();
                 (0..length).map(|rank| Entry::new(key, rank, length)).collect()
             }
-            (Some(parent), _) if arguments.hook.function.role == Role::Create(Lineage::Child) => {
+            (Some(parent), _) if arguments.hook().function.role == Role::Create(Lineage::Child) => {
                 // Every member counts every split, whatever colour it chose.
                 let (split, color) =
                     (parent.children.key(parent.comm.key, 0), arguments.int(Slot::Color));

@@ -134,7 +134,7 @@ impl Ccl {
         call: &mut Call,
         ending: &mut Ending,
     ) {
-        let (function, result) = (arguments.hook.function, ending.exit.result);
+        let (function, result) = (arguments.hook().function, ending.exit.result);
         if arguments.form.mode == Mode::Poll && result == 0 {
             // SAFETY: the call has just set it.
             let state = unsafe { arguments.element::<c_int>(Slot::Flag, 0) };
@@ -176,7 +176,7 @@ fn sizes(
         _ => return (0, 0),
     };
     let Some((_, size)) = ccl_data_type(datatype as u64) else {
-        return unknown_sizes(process, &arguments.hook.function.name, datatype);
+        return unknown_sizes(process, &arguments.hook().function.name, datatype);
     };
     (elements.0.saturating_mul(size), elements.1.saturating_mul(size))
 }

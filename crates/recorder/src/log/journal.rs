@@ -76,7 +76,7 @@ impl Journal {
         if !is_send {
             call.enter = enter;
         }
-        call.entry = if !arguments.hook.selected {
+        call.entry = if !arguments.hook().selected {
             self.latest = 0;
             Entry::Skipped
         } else if arguments.form.mode != Mode::Poll {
@@ -207,11 +207,13 @@ impl Journal {
 
     #[cold]
     fn wait_for_room(&mut self, words: usize) -> bool {
-        if self.lane.is_nearly_full() {
-            self.log.wake_writer();
-        }
+        self.log.wake_writer_if_due(&self.lane);
         let mut deadline = None;
         while !self.lane.find_room(words) {
+            // A small lane can lack room for a long record well before it is three quarters full.
+            if deadline.is_none() && !self.is_dropping {
+                self.log.writer.ring();
+            }
             self.is_dropping = self.is_dropping
                 || self.log.failing.load(Relaxed)
                 || Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + PATIENCE);

@@ -31,7 +31,7 @@ use segments::Segments;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 use std::sync::{Condvar, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -60,6 +60,8 @@ pub struct Log {
     lacks_memory: AtomicBool,
     standing: Mutex<Standing>,
     writer: Bell,
+    /// The words in a lane at which its thread does not wait for the writer's next turn.
+    wake_at: AtomicU64,
     /// The writer cannot write, so it is no use waiting for room.
     failing: AtomicBool,
     exit_status: OnceLock<i32>,
@@ -99,6 +101,7 @@ impl Log {
             lacks_memory,
             standing,
             writer,
+            wake_at: pace::CAUTIOUS_TURN_WORDS.into(),
             failing,
             exit_status,
             closed,
@@ -142,9 +145,7 @@ impl Log {
         }
         write(&mut lane);
         lane.commit();
-        if lane.is_nearly_full() {
-            self.wake_writer();
-        }
+        self.wake_writer_if_due(&lane);
     }
 
     /// Declares a call of a thread that has no lane to record it in.
@@ -180,8 +181,10 @@ impl Log {
         lane.map(Producer::new)
     }
 
-    fn wake_writer(&self) {
-        self.writer.ring();
+    fn wake_writer_if_due(&self, lane: &Producer) {
+        if lane.backlog() >= self.wake_at.load(Relaxed).min(lane.capacity() as u64 / 4 * 3) {
+            self.writer.ring();
+        }
     }
 
     /// From here on nothing waits for it, and the ring keeps the totals.
@@ -193,7 +196,7 @@ impl Log {
 
     pub fn close(&self, status: i32) {
         self.exit_status.get_or_init(|| status);
-        self.wake_writer();
+        self.writer.ring();
         let (closed, changed) = &self.closed;
         drop(changed.wait_timeout_while(lock(closed), PATIENCE_AT_EXIT, |closed| !*closed));
     }

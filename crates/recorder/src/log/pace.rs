@@ -15,16 +15,26 @@ const MOST_HALVINGS: u32 = 12;
 const FIRST_HALVINGS: u32 = 6;
 /// A lane that gets three quarters full wakes the writer out of turn, so turns must come before that.
 const FULLNESS_AIMED_AT: f64 = 0.7;
+/// A turn is a pause for a pinned rank, so it is given about as many words as take this long.
+const LONGEST_TURN_NS: u64 = 600_000;
+/// What the costliest records allow. It holds until a turn has been long enough to measure.
+pub const CAUTIOUS_TURN_WORDS: u64 = 32 << 10;
+const FEWEST_TURN_WORDS: u64 = 4 << 10;
 const SLICE_NS: u64 = 500_000;
 
 pub struct Pace {
     halvings: u32,
     last_turn: Instant,
+    pub turn_words: u64,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { halvings: FIRST_HALVINGS, last_turn: Instant::now() }
+        Self {
+            halvings: FIRST_HALVINGS,
+            last_turn: Instant::now(),
+            turn_words: CAUTIOUS_TURN_WORDS,
+        }
     }
 }
 
@@ -51,8 +61,20 @@ impl Pace {
         Duration::from_nanos(period - within_second % period)
     }
 
-    /// `fullness` is the share of the fullest lane that has been filled since the last turn.
-    pub fn adapt(&mut self, fullness: f64) {
+    /// Times a turn that has `words` to pack.
+    pub fn measure<T>(&mut self, words: u64, turn: impl FnOnce() -> T) -> T {
+        let busy = || clock::read(libc::CLOCK_THREAD_CPUTIME_ID);
+        let (before, result) = (busy(), turn());
+        self.turn_words = match words * LONGEST_TURN_NS / (busy() - before).max(1) {
+            _ if words < FEWEST_TURN_WORDS => CAUTIOUS_TURN_WORDS,
+            fitting => self.turn_words.midpoint(fitting).max(FEWEST_TURN_WORDS),
+        };
+        result
+    }
+
+    /// Since the last turn, `words` have come in all, and the fullest lane has filled to `fullness`.
+    pub fn adapt(&mut self, words: u64, fullness: f64) {
+        let fullness = fullness.max(words as f64 / self.turn_words as f64 * FULLNESS_AIMED_AT);
         let elapsed = std::mem::replace(&mut self.last_turn, Instant::now()).elapsed();
         let turns_a_beat = fullness / FULLNESS_AIMED_AT * HEARTBEAT.div_duration_f64(elapsed);
         // Slowing down a step at a time keeps a pause in the job from costing a full lane.

@@ -94,10 +94,12 @@ fn access() -> OpenOptions {
 
 /// Takes the page faults that the lane's thread is about to meet. Each costs microseconds, on a
 /// page's first use and again after every write-back. Before Linux 5.14 this does nothing.
-pub fn warm_up(lane: &Lane) {
+pub fn warm_up(lane: &Lane, words_a_turn: usize) {
     const PAGE: usize = 4096;
-    for piece in
-        lane.ahead(lane.capacity() as usize / 8).into_iter().filter(|piece| !piece.is_empty())
+    for piece in lane
+        .ahead(words_a_turn.min(lane.capacity() as usize / 8))
+        .into_iter()
+        .filter(|piece| !piece.is_empty())
     {
         let (start, length) = (piece.as_ptr() as usize, size_of_val(piece));
         let page = start / PAGE * PAGE;

@@ -20,7 +20,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-/// Bounds a batch, and with it the time for which this thread takes the job's core.
+/// Bounds a batch, and with it the memory that packing takes.
 const BATCH_WORDS: u64 = 256 << 10;
 
 struct Writer {
@@ -80,13 +80,13 @@ impl Writer {
             } else if self.log.failing.load(Relaxed) {
                 continue;
             }
-            let fullness = |cursor: &Cursor| {
-                (cursor.lane.head() - cursor.position) as f64 / cursor.lane.capacity() as f64
-            };
-            pace.adapt(self.cursors.iter().map(fullness).fold(0.0, f64::max));
-            let written = (if is_beat { self.outlive_deletion(exit.is_some()) } else { Ok(()) })
-                .and_then(|()| self.catch_up(exit))
-                .and_then(|()| if is_beat { self.segments.publish() } else { Ok(()) });
+            let backlog = |cursor: &Cursor| cursor.lane.head() - cursor.position;
+            let fullness = |cursor: &Cursor| backlog(cursor) as f64 / cursor.lane.capacity() as f64;
+            let words = self.cursors.iter().map(backlog).sum();
+            pace.adapt(words, self.cursors.iter().map(fullness).fold(0.0, f64::max));
+            let written = pace.measure(words, || self.take_turn(is_beat, exit));
+            // A quarter more, so that a steady job leaves the turns to the clock.
+            self.log.wake_at.store(pace.turn_words / 4 * 5, Relaxed);
             self.log.failing.store(written.is_err(), Relaxed);
             match written {
                 Ok(()) if exit.is_some() => self.log.ring.remove(),
@@ -101,6 +101,15 @@ impl Writer {
                 return self.segments.allowance.wait_for_deletion();
             }
         }
+    }
+
+    fn take_turn(&mut self, is_beat: bool, exit: Option<i32>) -> io::Result<()> {
+        if !is_beat {
+            return self.catch_up(exit);
+        }
+        self.outlive_deletion(exit.is_some())?;
+        self.catch_up(exit)?;
+        self.segments.publish()
     }
 
     /// Begins a deleted log again, with the totals so far. It waits a beat first: a file that
@@ -130,7 +139,9 @@ impl Writer {
         let new_lanes = self.log.ring.lanes_from(self.cursors.len());
         self.cursors.extend(new_lanes.into_iter().map(|lane| Cursor::new(lane, 0)));
         let is_in_use = |cursor: &&Cursor| exit.is_none() && cursor.lane.head() != cursor.position;
-        self.cursors.iter().filter(is_in_use).for_each(|cursor| warm_up(&cursor.lane));
+        for Cursor { lane, position, .. } in self.cursors.iter().filter(is_in_use) {
+            warm_up(lane, (lane.head() - position) as usize);
+        }
         loop {
             self.segments.rotate_if_full(self.packer.ledger())?;
             let is_last = memory::patiently(|| self.pack(now, &line, None));

@@ -201,7 +201,7 @@ fn complain(process: &Process, tool: &std::path::Path, cause: &str) {
 /// For a call whose hook is watched.
 #[inline(never)]
 pub fn entering(arguments: Arguments, watch: &mut Watch) {
-    if let Some(operation) = arguments.hook.watched {
+    if let Some(operation) = arguments.hook().watched {
         watch.begin(
             operation,
             operation.entry.name,
@@ -213,7 +213,7 @@ pub fn entering(arguments: Arguments, watch: &mut Watch) {
 
 #[inline(never)]
 pub fn leaving(arguments: Arguments, watch: &mut Watch, result: i64) {
-    if let Some(operation) = arguments.hook.watched {
+    if let Some(operation) = arguments.hook().watched {
         watch.end(&Values::OfCall(&arguments, operation.entry), result);
     }
 }

@@ -44,7 +44,7 @@ impl<'a> Values<'a> {
                 constant.map_or(Value::Integer(small), |name| Value::Constant(small, name))
             }
             Type::Long => Value::Integer(word as i64),
-            Type::Handle => Value::Handle(arguments.hook.handle(word)),
+            Type::Handle => Value::Handle(arguments.hook().handle(word)),
             Type::Pointer => Value::Pointer(word),
             Type::UniqueId | Type::Team => Value::Pointer(place as u64),
         };

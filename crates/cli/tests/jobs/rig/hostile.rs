@@ -5,6 +5,7 @@ use std::process::Command;
 use std::{env, fs};
 
 const CASES: u64 = 20;
+const LATEST_INPUTS: usize = 300;
 const CAPS: [&str; 4] = ["prlimit", "--as=2000000000", "--cpu=30", "--core=0"];
 const COMMANDS: [&str; 6] = [
     "report",
@@ -29,8 +30,13 @@ pub fn survives_damage(format: &str, path: &Path) {
     }
 }
 
-pub fn survives_all_commands(bundle: &[u8], name: &str) {
-    survives(bundle, &COMMANDS, name);
+/// The fuzzer calls the libraries alone. This gives its latest inputs to the commands.
+pub fn survives_corpus(corpus: &Path) {
+    let mut inputs = Vec::from_iter(corpus.read_dir().unwrap().map(|it| it.unwrap().path()));
+    inputs.sort_by_cached_key(|input| input.metadata().unwrap().modified().unwrap());
+    for input in inputs.iter().rev().take(LATEST_INPUTS) {
+        survives(&fs::read(input).unwrap(), &COMMANDS, input.to_str().unwrap());
+    }
 }
 
 fn survives(bundle: &[u8], commands: &[&str], name: &str) {

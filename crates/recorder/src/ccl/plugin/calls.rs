@@ -194,7 +194,7 @@ fn announce_to_v4(
     call: &Call,
 ) {
     use Pattern::*;
-    let (plugin, role) = (&process.ccl.plugin, arguments.hook.function.role);
+    let (plugin, role) = (&process.ccl.plugin, arguments.hook().function.role);
     let bytes = call.enter.sent.max(call.enter.received);
     let peer = match role {
         Role::Send | Role::Recv => call.enter.peer,
