@@ -81,9 +81,11 @@ impl Heap {
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         loop {
-            // SAFETY: the layout is the caller's.
-            let mut block =
-                if is_tight() { ptr::null_mut() } else { unsafe { System.alloc(layout) } };
+            let mut block = match is_tight() {
+                true => ptr::null_mut(),
+                // SAFETY: the layout is the caller's.
+                false => unsafe { System.alloc(layout) },
+            };
             if block.is_null() {
                 // SAFETY: as above.
                 block = self.with_own(|own| unsafe { own.malloc(layout.size(), layout.align()) });

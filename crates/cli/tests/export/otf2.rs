@@ -78,10 +78,13 @@ fn every_message_has_both_ends_and_every_collective_all_members() {
             pairs
         };
         let ledger = job.ledger();
-        let known = BTreeMap::from_iter(
+        let mut known = BTreeMap::from_iter(
             ledger.traffic.iter().map(|(&pair, it)| (pair, (it.messages, it.bytes))),
         );
         assert_eq!(traffic(["MPI_SEND", "MPI_ISEND"], false), known, "{source}");
+        // That program gives each rank one receive that is too short.
+        let cut = if source == "persistent.c" { 8 } else { 0 };
+        known.values_mut().for_each(|(_, bytes)| *bytes -= cut);
         assert_eq!(traffic(["MPI_RECV", "MPI_IRECV"], true), known, "{source}");
 
         for (function, kind, operation) in [

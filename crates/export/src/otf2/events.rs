@@ -52,6 +52,8 @@ struct Lane<'a> {
     now: u64,
     /// Each region that is open, with its call's number if it is a call.
     open: Vec<(Option<u32>, Option<u64>)>,
+    /// A blocking send that began at `now`. It is held back, since its call may yet fail.
+    sending: Option<Envelope>,
 }
 
 pub fn write<'c>(
@@ -105,7 +107,7 @@ impl Scribe<'_, '_> {
         let (id, location) =
             (number << 32 | u64::from(rank), Location { name, rank, device, events: 0 });
         let writer = self.archive.writer(id).map_err(|error| self.outcome = Err(error)).ok()?;
-        self.lanes.push(Lane { id, location, writer, now: 0, open: Vec::new() });
+        self.lanes.push(Lane { id, location, writer, now: 0, open: Vec::new(), sending: None });
         Some(place)
     }
 
@@ -118,6 +120,9 @@ impl Scribe<'_, '_> {
     }
 
     fn emit(&mut self, lane: usize, time: u64, event: Event) {
+        if let Some(send) = self.lanes[lane].sending.take() {
+            self.emit(lane, 0, Event::Send(send));
+        }
         let lane = &mut self.lanes[lane];
         lane.now = lane.now.max(time);
         lane.location.events += 1;
@@ -167,7 +172,7 @@ impl Scribe<'_, '_> {
         let send = self.envelope(transfer.comm, transfer.to, transfer.sent);
         let (receives, collective) = (transfer.from.peer != NO_PEER, self.collective(transfer));
         let events = match is_blocking {
-            true => [send.map(Event::Send), collective.map(|_| Event::CollectiveBegin), None],
+            true => [collective.map(|_| Event::CollectiveBegin), None, None],
             false => [
                 send.map(|send| Event::Isend(send, sending)),
                 collective.map(|_| Event::CollectiveRequest(sending)),
@@ -175,6 +180,7 @@ impl Scribe<'_, '_> {
             ],
         };
         events.into_iter().flatten().for_each(|event| self.emit(lane, time, event));
+        self.lanes[lane].sending = send.filter(|_| is_blocking);
         (receives || !is_blocking && (send.is_some() || collective.is_some()))
             .then(|| _ = self.posted.insert(transfer.order, is_blocking))
     }
@@ -268,6 +274,9 @@ impl Observer for Scribe<'_, '_> {
             return;
         };
         let time = self.rank.world_time(ending.time());
+        if matches!(ending, Ending::Returned { result, .. } if result != 0) {
+            self.lanes[lane].sending = None;
+        }
         self.leave_down_to(lane, depth + 1, time);
         if let (Mode::Blocking, Some(collective)) =
             (call.function.mode, self.collective(&Transfer::of(call)))

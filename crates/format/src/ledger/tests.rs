@@ -156,14 +156,15 @@ fn a_persistent_request_counts_once_for_each_start() {
 #[test]
 fn a_size_that_is_guessed_is_declared() {
     let request = Token::new(9, 0);
-    let from_anyone_perhaps_blank = [ANY_PEER as u64, 3, 1].map(Token);
-    let run = |bytes| {
+    let from_anyone_with_a_blank_status = [ANY_PEER as u64, 3, 1].map(Token);
+    let run = |arguments: &[Token]| {
         let mut program = Program::default();
-        program.enter("MPI_Isendrecv", (1, 3), 36, &from_anyone_perhaps_blank).exit(request);
-        let (ledger, _) = program.wait(request, (0, 3), bytes).run();
+        program.enter("MPI_Isendrecv", (1, 3), 36, arguments).exit(request);
+        let (ledger, _) = program.wait(request, (0, 3), 8).run();
         (bytes_of(&ledger, "MPI_Isendrecv").1, ledger.definitions.notes.len())
     };
-    assert_eq!([run(0), run(8)], [(36, 1), (8, 0)]);
+    assert_eq!(run(&from_anyone_with_a_blank_status), (36, 1));
+    assert_eq!(run(&from_anyone_with_a_blank_status[..2]), (8, 0));
 }
 
 #[test]

@@ -186,7 +186,7 @@ impl<'a> Producer<'a> {
     pub fn count_time(&mut self, tally: TallySlot, start: u64, end: u64) {
         let cells = self.lane.tally(tally.slot);
         add(&cells[TIME], end.saturating_sub(start));
-        cells[LAST].store(end, Relaxed);
+        cells[LAST].store(end, Release);
     }
 
     pub fn count_loss(&mut self, tally: TallySlot, sent: u64, received: u64) {
@@ -224,8 +224,9 @@ impl<'a> Producer<'a> {
     }
 }
 
-/// There is one writer, so this needs no locked instruction.
+/// There is one writer, so this needs no locked instruction. Whoever sees the sum must also see the
+/// commit that freed the slot, or would give it to the slot's last site.
 #[inline(always)]
 fn add(cell: &AtomicU64, amount: u64) {
-    cell.store(cell.load(Relaxed).wrapping_add(amount), Relaxed);
+    cell.store(cell.load(Relaxed).wrapping_add(amount), Release);
 }

@@ -16,7 +16,7 @@ const FIRST_HALVINGS: u32 = 6;
 /// A lane that gets three quarters full wakes the writer out of turn, so turns must come before that.
 const FULLNESS_AIMED_AT: f64 = 0.7;
 /// A turn is a pause for a pinned rank, so it is given about as many words as take this long.
-const LONGEST_TURN_NS: u64 = 600_000;
+const LONGEST_TURN_NS: u64 = 400_000;
 /// What the costliest records allow. It holds until a turn has been long enough to measure.
 pub const CAUTIOUS_TURN_WORDS: u64 = 32 << 10;
 const FEWEST_TURN_WORDS: u64 = 4 << 10;

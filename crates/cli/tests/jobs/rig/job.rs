@@ -56,7 +56,9 @@ impl Job {
             // Two Open MPI launchers race to make and remove a session folder that they share.
             ("TMPDIR", folder.path().into()),
             ("PYTHONPATH", program("").into()),
-            ("PYTHONDONTWRITEBYTECODE", "1".into()),
+            // Compiling pandas afresh takes each test seconds.
+            ("PYTHONDONTWRITEBYTECODE", "".into()),
+            ("PYTHONPYCACHEPREFIX", concat!(env!("CARGO_TARGET_TMPDIR"), "/pycache").into()),
         ]);
         Job { folder, environment, wrapper: &[] }
     }
