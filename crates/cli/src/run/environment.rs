@@ -10,7 +10,8 @@ use std::time::Duration;
 use rankscope_format::layout::RECORDER_NAME;
 use rankscope_format::settings::*;
 
-use super::options::{CONFIG, KILL_STUCK, STUCK_AFTER, Settings, variable};
+use super::options::{CONFIG, KILL_STUCK, STUCK_AFTER, variable};
+use super::settings::Settings;
 
 /// AddressSanitizer refuses to start behind a preloaded library unless it is told this.
 pub const ASAN_OPTION: &str = "verify_asan_link_order=0";

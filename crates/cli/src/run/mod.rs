@@ -10,6 +10,7 @@ mod options;
 pub mod private;
 mod program;
 mod sentry;
+mod settings;
 mod stat;
 mod supervisor;
 #[allow(unsafe_code)]

@@ -1,20 +1,15 @@
 //! What the user asked for. A flag beats a variable, which beats the configuration file.
 
 use std::ffi::OsString;
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::time::Duration;
 use std::{env, fs};
 
 use bytesize::ByteSize;
-use nix::unistd::{AccessFlags, eaccess};
-use rankscope_format::functions::Selection;
 use rankscope_format::settings::*;
-use rankscope_vendor::filter::{Dispatches, listed};
-use rankscope_vendor::nvidia::cupti::Cupti;
 use serde::Deserialize;
 
-use super::tools;
+use super::settings::Settings;
 use super::values::{KeepLast, Patience, Rate, Span, Switch, one_or_many};
 use crate::Failure;
 
@@ -49,113 +44,86 @@ pub struct Options {
 /// The options that one source gives.
 #[derive(clap::Args, Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-struct Layer {
+pub struct Layer {
     /// The folder to record into [default: rankscope-DATE-TIME]
     #[arg(short, long, value_name = "DIR")]
-    output: Option<PathBuf>,
+    pub output: Option<PathBuf>,
 
     /// Record only these functions, such as 'MPI_*reduce,nccl*'
     #[arg(long, value_name = "GLOBS")]
-    only: Option<String>,
+    pub only: Option<String>,
 
     /// Do not record these functions
     #[arg(long, value_name = "GLOBS")]
-    skip: Option<String>,
+    pub skip: Option<String>,
 
     /// Also record every kernel, copy and runtime call
     #[arg(long, num_args = 0, default_missing_value = "true")]
-    gpu: Option<bool>,
+    pub gpu: Option<bool>,
 
     /// Use this CUPTI library for --gpu, unless the job has loaded one
     #[arg(long, value_name = "FILE")]
-    cupti: Option<PathBuf>,
+    pub cupti: Option<PathBuf>,
 
     /// Read these hardware counters for each kernel; implies --gpu
     #[arg(long, value_name = "LIST")]
-    counters: Option<String>,
+    pub counters: Option<String>,
 
     /// Read counters only for these kernels, such as '*gemm*'
     #[arg(long, value_name = "GLOBS")]
-    counter_kernels: Option<String>,
+    pub counter_kernels: Option<String>,
 
     /// Read counters only for these of their dispatches, from 0, such as 100-199
     #[arg(long, value_name = "RANGE")]
-    counter_dispatches: Option<String>,
+    pub counter_dispatches: Option<String>,
 
     /// Also record each channel and each proxy step of NCCL's operations
     #[arg(long, num_args = 0, default_missing_value = "true")]
-    nccl_detail: Option<bool>,
+    pub nccl_detail: Option<bool>,
 
     /// Do not have NCCL time its operations on the GPU
     #[arg(long, num_args = 0, default_missing_value = "true")]
-    no_gpu_timing: Option<bool>,
+    pub no_gpu_timing: Option<bool>,
 
     /// Sample call stacks, this many times a second [default: 99]
     #[arg(long, value_name = "HZ", num_args = 0..=1, require_equals = true, default_missing_value = "on")]
-    sample: Option<Rate>,
+    pub sample: Option<Rate>,
 
     /// Load this tool into each rank; may be given several times
     #[arg(long, value_name = "FILE")]
     #[serde(default, deserialize_with = "one_or_many")]
-    tool: Vec<PathBuf>,
+    pub tool: Vec<PathBuf>,
 
     /// Leave out what each rank does in its first stretch of this length, such as 2m
     #[arg(long, value_name = "DURATION")]
-    delay: Option<Span>,
+    pub delay: Option<Span>,
 
     /// Then record for only this long
     #[arg(long, value_name = "DURATION")]
-    duration: Option<Patience>,
+    pub duration: Option<Patience>,
 
     /// Print no summary when the job ends
     #[arg(short, long, num_args = 0, default_missing_value = "true")]
-    quiet: Option<bool>,
+    pub quiet: Option<bool>,
 
     /// Say why the job is stuck once ranks have waited this long, such as 5m
     #[arg(long, value_name = "DURATION")]
-    stuck_after: Option<Patience>,
+    pub stuck_after: Option<Patience>,
 
     /// Then end the job, and exit with 124
     #[arg(long, num_args = 0, default_missing_value = "true")]
-    kill_stuck: Option<bool>,
+    pub kill_stuck: Option<bool>,
 
     /// Keep this much of each rank's log, or `all` [default: 1GB]
     #[arg(long, value_name = "SIZE")]
-    keep_last: Option<KeepLast>,
+    pub keep_last: Option<KeepLast>,
 
     /// Start a new segment of a rank's log at this size, such as 64MiB
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    segment_size: Option<ByteSize>,
+    pub segment_size: Option<ByteSize>,
 
     /// Keep each process's newest events in this node-local folder
     #[arg(long, value_name = "DIR")]
-    ring_dir: Option<PathBuf>,
-}
-
-/// The options in force, checked.
-pub struct Settings {
-    pub output: Option<PathBuf>,
-    pub only: Option<String>,
-    pub skip: Option<String>,
-    pub gpu: bool,
-    /// Absolute.
-    pub cupti: Option<PathBuf>,
-    pub counters: Option<String>,
-    pub counter_kernels: Option<String>,
-    pub counter_dispatches: Option<String>,
-    pub nccl_detail: bool,
-    pub no_gpu_timing: bool,
-    pub sample_hz: Option<u32>,
-    /// Absolute.
-    pub tools: Vec<PathBuf>,
-    pub delay: Option<Duration>,
-    pub duration: Option<Duration>,
-    pub quiet: bool,
-    pub stuck_after: Option<Duration>,
-    pub kill_stuck: bool,
-    pub keep_last: Option<KeepLast>,
-    pub segment_size: Option<u64>,
-    /// Absolute.
     pub ring_dir: Option<PathBuf>,
 }
 
@@ -241,94 +209,10 @@ impl Layer {
             ring_dir: self.ring_dir.or(weaker.ring_dir),
         }
     }
-
-    fn check_counters(&self) -> Result<(), Failure> {
-        let is_narrowed = self.counter_kernels.is_some() || self.counter_dispatches.is_some();
-        let is_unnamed = self.counters.as_deref().map(|list| listed(list).next().is_none());
-        if is_unnamed.unwrap_or(is_narrowed) {
-            return Err(Failure::usage(
-                "no counter is named\n  try: --counters dram__bytes_read.sum".into(),
-            ));
-        }
-        match &self.counter_dispatches {
-            Some(range) if range.parse::<Dispatches>().is_err() => Err(Failure::usage(format!(
-                "'{range}' is no range of dispatches\n  try: 7, 100-199 or 100-"
-            ))),
-            _ => Ok(()),
-        }
-    }
-
-    fn check(self) -> Result<Settings, Failure> {
-        self.check_counters()?;
-        let (only, skip) = (self.only.unwrap_or_default(), self.skip.unwrap_or_default());
-        if let Some(pattern) = Selection::new(&only, &skip).unmatched_patterns().first() {
-            return Err(Failure::usage(format!(
-                "no function that rankscope records matches '{pattern}'\n  \
-                 try: C names and globs, separated by commas, such as 'MPI_Send,nccl*'"
-            )));
-        }
-        if self.kill_stuck == Some(true) && self.stuck_after.is_none() {
-            return Err(Failure::usage(
-                "--kill-stuck needs to know how long a wait is too long\n  try: --stuck-after 10m"
-                    .into(),
-            ));
-        }
-        if self.segment_size == Some(ByteSize(0)) {
-            return Err(Failure::usage(
-                "the segment size cannot be 0\n  try: --segment-size 64MiB".into(),
-            ));
-        }
-        Ok(Settings {
-            output: self.output,
-            only: Some(only).filter(|globs| !globs.is_empty()),
-            skip: Some(skip).filter(|globs| !globs.is_empty()),
-            gpu: self.gpu.unwrap_or(false) || self.counters.is_some(),
-            cupti: self.cupti.as_deref().map(existing_cupti).transpose()?,
-            counters: self.counters,
-            counter_kernels: self.counter_kernels,
-            counter_dispatches: self.counter_dispatches,
-            nccl_detail: self.nccl_detail.unwrap_or(false),
-            no_gpu_timing: self.no_gpu_timing.unwrap_or(false),
-            sample_hz: self.sample.and_then(|Rate(hz)| hz),
-            tools: tools::vet(&self.tool)?,
-            delay: self.delay.map(|Span(time)| time),
-            duration: self.duration.map(|Patience(time)| time),
-            quiet: self.quiet.unwrap_or(false),
-            stuck_after: self.stuck_after.map(|Patience(time)| time),
-            kill_stuck: self.kill_stuck.unwrap_or(false),
-            keep_last: self.keep_last,
-            segment_size: self.segment_size.map(|size| size.as_u64()),
-            ring_dir: self.ring_dir.as_deref().map(usable_ring_dir).transpose()?,
-        })
-    }
 }
 
 fn parse_size(text: &str) -> Result<ByteSize, &'static str> {
     text.parse().map_err(|_| "expected a size such as 64MiB")
-}
-
-fn existing_cupti(path: &Path) -> Result<PathBuf, Failure> {
-    let file = fs::canonicalize(path).ok().filter(|path| path.is_file());
-    let expected = if file.is_some() { "a CUPTI library" } else { "a file" };
-    file.filter(|file| Cupti::may_be_in(file)).ok_or_else(|| {
-        Failure::usage(format!(
-            "{} is not {expected}\n  try: --cupti /usr/local/cuda/extras/CUPTI/lib64/libcupti.so",
-            path.display()
-        ))
-    })
-}
-
-fn usable_ring_dir(dir: &Path) -> Result<PathBuf, Failure> {
-    // The trailing dot makes the check fail on anything but a folder.
-    let writable = eaccess(&dir.join("."), AccessFlags::W_OK).map_err(Into::into);
-    writable.and_then(|()| path::absolute(dir)).map_err(|error| Failure {
-        code: 1,
-        message: format!(
-            "cannot keep rings in {}: {error}\n  \
-             try: --ring-dir with a folder that every node has on a disk of its own",
-            dir.display()
-        ),
-    })
 }
 
 /// An empty variable counts as unset.

@@ -77,5 +77,10 @@ with sync_playwright() as playwright:
     if folder := os.environ.get("RANKSCOPE_TEST_SCREENSHOTS"):
         page.screenshot(path=f"{folder}/{sys.argv[1]}.png", full_page=True)
     assert not trouble, trouble
+    for width in 1, 1200:
+        page.set_viewport_size({"width": width, "height": 900})
+        page.wait_for_function(
+            "new Promise(done => requestAnimationFrame(() => setTimeout(done, 0, 1)))"
+        )
     globals()[sys.argv[1]](page)
     assert not trouble, trouble

@@ -59,6 +59,8 @@ function chart({ label, height, draw, point, press }) {
   const canvas = element("canvas", { tabindex: 0, role: "img", "aria-label": label });
   const readout = element("p", { class: "readout", "aria-live": "polite" });
   const redraw = () => {
+    // In a frame that is collapsed, the margins would leave less than no room.
+    if (canvas.clientWidth < 60) return;
     const [width, tall, scale] = [canvas.clientWidth, height(canvas.clientWidth), devicePixelRatio];
     canvas.style.height = `${tall}px`;
     [canvas.width, canvas.height] = [width * scale, tall * scale];
