@@ -44,11 +44,20 @@ impl Database {
         self.0.query_row("SELECT 1 FROM sqlite_master WHERE name = ?", [table], |_| Ok(())).is_ok()
     }
 
+    /// Those of `SELECT *`. Asking the statement panics on a name that is not UTF-8.
+    fn columns(&self, table: &str) -> rusqlite::Result<Vec<String>> {
+        let mut names =
+            self.0.prepare("SELECT name FROM pragma_table_xinfo(?) WHERE hidden != 1")?;
+        let name =
+            |row: &rusqlite::Row| Ok(String::from_utf8_lossy(row.get_ref(0)?.as_bytes()?).into());
+        names.query_map([table], name)?.collect()
+    }
+
     /// A table that does not exist has no rows.
     pub fn each(&self, table: &str, mut each: impl FnMut(&Row)) -> Result<()> {
         let mut read = || -> rusqlite::Result<()> {
             let mut statement = self.0.prepare(&format!("SELECT * FROM {table}"))?;
-            let columns = statement.column_names().into_iter().map(String::from).zip(0..).collect();
+            let columns = self.columns(table)?.into_iter().zip(0..).collect();
             let mut rows = statement.query([])?;
             while let Some(row) = rows.next()? {
                 each(&Row { row, columns: &columns });
@@ -82,5 +91,25 @@ impl Row<'_> {
 
     pub fn text(&self, column: &str) -> Option<Cow<'_, str>> {
         self.value(column)?.as_bytes().ok().map(String::from_utf8_lossy)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_column_whose_name_is_no_text_leaves_the_others_readable() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let sql = "CREATE TABLE kernels(zzz, start); INSERT INTO kernels VALUES (1, 2)";
+        Connection::open(&file).unwrap().execute_batch(sql).unwrap();
+        let mut bytes = std::fs::read(&file).unwrap();
+        let name = bytes.windows(3).position(|three| three == b"zzz").unwrap();
+        bytes[name] = 0xff;
+        std::fs::write(&file, bytes).unwrap();
+
+        let (database, mut starts) = (Database::open(file.path(), 0).unwrap(), Vec::new());
+        database.each("kernels", |row| starts.push(row.integer::<u64>("start"))).unwrap();
+        assert_eq!(starts, [Some(2)]);
     }
 }
