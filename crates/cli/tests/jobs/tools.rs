@@ -60,6 +60,20 @@ fn the_examples_run_side_by_side() {
 }
 
 #[test]
+fn a_rust_tools_buffers_account_for_every_record() {
+    let examples = rust_examples().join("examples");
+    let tool = examples.join("libbatches.so");
+    let outcome =
+        Job::new().record(&["--tool", tool.to_str().unwrap()], &[examples.join("annotated")]);
+    let printed = outcome.expect_success().stdout;
+    let count = |text| printed.matches(text).count();
+    assert_eq!([count("Lossless"), count("with id 1")], [6, 6], "{printed}");
+    assert_eq!(count("Lossless \"residual\""), 3, "{printed}");
+    assert_eq!(count("with id 2") + count("Discard dropped"), 6, "{printed}");
+    assert!(printed.ends_with("popped [Some(1), Some(2)]\n"), "{printed}");
+}
+
+#[test]
 fn annotations_and_nccl_calls_have_their_arguments() {
     let job = Job::new();
     build(&job, "tools/printer.c", "libprinter.so", &[]);
