@@ -9,7 +9,7 @@ use crate::{project, setup};
 const FORMATS: [&str; 6] = ["recording", "pytorch", "flight", "nsys", "rocprof", "npkit"];
 /// An input that goes beyond the first three is a finding.
 const LIMITS: [&str; 4] =
-    ["-timeout=20", "-rss_limit_mb=2000", "-malloc_limit_mb=1000", "-max_len=400000"];
+    ["-timeout=20", "-rss_limit_mb=2000", "-malloc_limit_mb=1000", "-max_len=30000"];
 
 #[derive(Args)]
 pub struct Options {

@@ -1,5 +1,6 @@
 //! What a process's launcher says about it: which launch it belongs to, and its rank there.
 
+use crate::stat::Stat;
 use serde::{Deserialize, Serialize};
 use std::fs;
 
@@ -79,8 +80,7 @@ fn hydra_launch() -> Option<String> {
                 after("--pgid").unwrap_or(&"")
             ));
         }
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-        pid = stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()?;
+        pid = Stat::of(pid)?.field(Stat::PARENT)?;
     }
     None
 }

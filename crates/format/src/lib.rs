@@ -25,6 +25,7 @@ pub mod process;
 pub mod ranks;
 pub mod ring;
 pub mod settings;
+pub mod stat;
 mod table;
 
 /// The version of the log and of the ring. A reader opens every version up to its own.

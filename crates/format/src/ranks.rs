@@ -5,6 +5,10 @@ use serde::{Deserialize, Serialize};
 /// Stands for a process of another world, as across `MPI_Comm_spawn`.
 pub const OUTSIDER: i32 = -1;
 
+/// No more of a communicator are ever listed. The size that a program gives to `ncclCommInitRank`
+/// may be garbage, and so may a file's.
+pub const MOST_MEMBERS: u32 = 1 << 22;
+
 /// World ranks, in the order of their ranks in a communicator.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Ranks(Vec<Run>);
@@ -26,7 +30,7 @@ impl Run {
 
 impl Ranks {
     pub fn len(&self) -> u32 {
-        self.0.last().map_or(0, |run| run.start.wrapping_add(run.len))
+        self.0.last().map_or(0, |run| run.start.saturating_add(run.len).min(MOST_MEMBERS))
     }
 
     /// None for a member of another world.
@@ -68,6 +72,12 @@ mod tests {
     #[test]
     fn a_stride_is_one_run() {
         assert_eq!((0..100_000).step_by(8).collect::<Ranks>().0.len(), 1);
+    }
+
+    #[test]
+    fn a_few_bytes_cannot_claim_billions_of_members() {
+        let ranks = Ranks(vec![Run { start: 0, len: u32::MAX, first: 0, stride: 1 }]);
+        assert_eq!(ranks.iter().size_hint().0, MOST_MEMBERS as usize);
     }
 
     proptest! {

@@ -2,6 +2,7 @@
 
 use crate::loader::image;
 use crate::signals;
+use rankscope_format::stat::Stat;
 use rustix::thread::futex;
 use std::ffi::{CStr, c_void};
 use std::mem::MaybeUninit;
@@ -82,11 +83,10 @@ pub fn are_last_threads() -> bool {
     if fs::read_link("/proc/self/exe").is_ok() {
         return false;
     }
-    let stat = fs::read_to_string("/proc/self/stat").unwrap_or_default();
-    let mut fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-    let (state, threads) = (fields.next(), fields.nth(16).and_then(|count| count.parse().ok()));
+    let Some(stat) = Stat::of("self") else { return false };
+    let (state, threads) = (stat.field(Stat::STATE), stat.field(Stat::THREADS));
     // The first thread still counts, as a zombie.
-    (state, threads) == (Some("Z"), Some(RUNNING.load(Relaxed) + 1))
+    (state, threads) == (Some('Z'), Some(RUNNING.load(Relaxed) + 1))
 }
 
 /// The child of a fork has none of them.

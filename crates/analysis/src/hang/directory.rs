@@ -5,12 +5,10 @@ use super::subject::Subject;
 use rankscope_format::definition::{Comm, CommKind};
 use rankscope_format::event::CommId;
 use rankscope_format::ledger::CommEntry;
+use rankscope_format::ranks::MOST_MEMBERS;
 use rankscope_trace::{Presence, World};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::OnceCell;
-
-/// The size that a program gives to `ncclCommInitRank` may be garbage.
-const MOST_SEATS: u32 = 1 << 22;
 
 /// A process, or for NCCL one of its GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -90,7 +88,8 @@ impl<'a> Directory<'a> {
             comm.comm.kind == CommKind::Ccl && comm.seats.keys().all(|m| m.rank == Some(m.seat))
         };
         let largest = || directory.comms.values().filter(is_one_each).map(|c| c.comm.size).max();
-        let mut ranks = Vec::from_iter(0..world.size.or_else(largest).unwrap_or(0).min(MOST_SEATS));
+        let mut ranks =
+            Vec::from_iter(0..world.size.or_else(largest).unwrap_or(0).min(MOST_MEMBERS));
         let beyond = world.ranks.partition_point(|rank| (rank.rank as usize) < ranks.len());
         ranks.extend(world.ranks[beyond..].iter().map(|rank| rank.rank));
         Self { ranks, ..directory }
@@ -177,7 +176,7 @@ impl<'a> Directory<'a> {
     /// A rank that never came has left no word of its seat. It is known by elimination, when there
     /// are just as many ranks left over as the empty seats need.
     fn fill_seats(&self, shared: &Communicator) -> Vec<Member> {
-        let empty = (0..shared.comm.size.min(MOST_SEATS)).map(|seat| Member { rank: None, seat });
+        let empty = (0..shared.comm.size.min(MOST_MEMBERS)).map(|seat| Member { rank: None, seat });
         let mut members = Vec::from_iter(empty);
         for member in shared.seats.keys() {
             members.get_mut(member.seat as usize).into_iter().for_each(|seat| *seat = *member);

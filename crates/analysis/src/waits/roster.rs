@@ -4,6 +4,7 @@ use super::step::{PartyId, SiteIndex};
 use rankscope_format::definition::{Comm, CommKind};
 use rankscope_format::event::{CommId, SiteId};
 use rankscope_format::functions::FunctionId;
+use rankscope_format::ranks::MOST_MEMBERS;
 use rankscope_trace::{History, Membership, Symbols, World};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -113,7 +114,7 @@ impl Roster {
                 let party = gpu.map_or(glossary.host, |gpu| first_gpu + gpu as u32);
                 let mut seat = Seat::of(comm, membership.key(comm), party);
                 if lacks_ranks {
-                    let peers = 0..comm.size.max(comm.remote.len()) as i32;
+                    let peers = 0..comm.size.min(MOST_MEMBERS).max(comm.remote.len()) as i32;
                     let job_rank = |peer| membership.peer(rank, comm, peer)?.rank;
                     seat.unrecorded =
                         peers.filter(|&peer| !job_rank(peer).is_some_and(is_recorded)).collect();

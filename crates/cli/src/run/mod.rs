@@ -11,7 +11,6 @@ pub mod private;
 mod program;
 mod sentry;
 mod settings;
-mod stat;
 mod supervisor;
 #[allow(unsafe_code)]
 pub mod sys;

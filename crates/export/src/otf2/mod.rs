@@ -9,13 +9,21 @@ pub use sys::Otf2;
 
 use crate::timeline::{Cut, Source};
 use catalogue::Catalogue;
+use rankscope_format::ranks::MOST_MEMBERS;
 use std::io;
 use std::path::Path;
 
 /// Writes `traces.otf2` and what belongs to it. Returns the number of events.
 pub fn write(library: Otf2, source: &Source, cut: &Cut, folder: &Path) -> io::Result<u64> {
     let world = source.world;
-    let size = world.ranks.last().map_or(0, |last| last.rank + 1).max(world.size.unwrap_or(0));
+    let recorded = world.ranks.last().map_or(0, |last| last.rank.saturating_add(1));
+    let size = recorded.max(world.size.unwrap_or(0));
+    if size > MOST_MEMBERS {
+        let why = format!(
+            "the job claims {size} ranks, and OTF2 has a file for each; try --format parquet"
+        );
+        return Err(io::Error::other(why));
+    }
     let (archive, mut catalogue) = (library.create(folder, size)?, Catalogue::new(source, size));
     for (rank, history) in world.ranks.iter().zip(source.histories) {
         if cut.includes(rank.rank) {

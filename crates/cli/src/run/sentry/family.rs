@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use nix::unistd::Pid;
+use rankscope_format::stat::Stat;
 
-use crate::run::stat::Stat;
 use crate::run::sys;
 
 /// Launchers need a few seconds to end their ranks on all hosts.
@@ -69,7 +69,7 @@ impl Family {
 impl Member {
     /// A live process, and its parent's id.
     fn find(pid: u32) -> Option<(Self, u32)> {
-        let stat = Stat::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?);
+        let stat = Stat::of(pid)?;
         let member = Self { pid, born: stat.field(Stat::START_TIME)? };
         // The first thread is also a zombie while it waits for the others.
         let has_ended =

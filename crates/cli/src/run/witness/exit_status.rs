@@ -7,8 +7,8 @@ use std::thread;
 use std::time::Duration;
 
 use nix::unistd::Pid;
+use rankscope_format::stat::Stat;
 
-use crate::run::stat::Stat;
 use crate::run::sys;
 
 /// The kernel may take a moment to tell the process's first thread.

@@ -1,5 +1,6 @@
 //! The fields of `/proc/PID/stat`.
 
+use std::fmt::Display;
 use std::str::FromStr;
 
 /// What follows the process's name, which may itself hold anything.
@@ -13,6 +14,11 @@ impl Stat {
     pub const THREADS: usize = 20;
     pub const START_TIME: usize = 22;
     pub const EXIT_STATUS: usize = 52;
+
+    /// `process` is an id, or `self`.
+    pub fn of(process: impl Display) -> Option<Self> {
+        Some(Self::parse(&std::fs::read(format!("/proc/{process}/stat")).ok()?))
+    }
 
     pub fn parse(bytes: &[u8]) -> Self {
         Self(String::from_utf8_lossy(bytes).rsplit(')').next().unwrap_or_default().into())
