@@ -1,9 +1,11 @@
 //! Whether the recorder's cost is even over time, and in proportion to the work.
 
 use anyhow::Result;
+use serde_json::Value;
+use xshell::cmd;
 
 use super::MB;
-use super::rig::{Rig, Tool};
+use super::rig::{Rig, TRACE, Tool};
 use super::table::Table;
 
 const TOOLS: [Tool; 3] = [Tool::Bare, Tool::EzTrace, Tool::Rankscope];
@@ -29,7 +31,13 @@ pub fn pauses(rig: &Rig) -> Result<Table> {
 }
 
 pub fn growth(rig: &Rig) -> Result<Table> {
-    let mut table = Table::new(["Recorded", "Added ns a call", "Added MB of memory", "MB on disk"]);
+    let mut table = Table::new([
+        "Recorded",
+        "Added ns a call",
+        "Added MB of memory",
+        "MB on disk",
+        "Lost events",
+    ]);
     for (threads, steps) in [(1, 1_000_000), (1, 10_000_000), (10, 1_000_000), (100, 1_000_000)] {
         let program = ["./threads", &threads.to_string(), &steps.to_string()];
         let runs =
@@ -41,7 +49,14 @@ pub fn growth(rig: &Rig) -> Result<Table> {
             format!("{:.1}", added("ns")?),
             format!("{:.1}", added("peak_resident_bytes")? / MB),
             format!("{:.1}", runs.median(Tool::Rankscope, |run| Ok(run.trace_bytes / MB))?),
+            lost_in_last_run(rig)?,
         ]);
     }
     Ok(table)
+}
+
+fn lost_in_last_run(rig: &Rig) -> Result<String> {
+    let (sh, rankscope) = (rig.sh, &rig.rankscope);
+    let report: Value = cmd!(sh, "{rankscope} report {TRACE} --json").read()?.parse()?;
+    Ok(report["ranks"][0]["lost_events"].to_string())
 }
