@@ -28,7 +28,7 @@ extern "C" fn at_load() {
     // SAFETY: both handlers stay loaded, since the library is linked with `nodelete`.
     unsafe {
         on_exit(at_exit, std::ptr::null_mut());
-        libc::pthread_atfork(Some(memory::lock), Some(memory::unlock), Some(in_forked_child));
+        libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_forked_child));
     }
 }
 
@@ -55,10 +55,22 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     let _ = std::panic::catch_unwind(|| Process::existing().map(|process| process.close(status)));
 }
 
+/// In this order, since a walk allocates.
+extern "C" fn before_fork() {
+    loader::turnstile::before_fork();
+    memory::lock();
+}
+
+extern "C" fn in_parent() {
+    memory::unlock();
+    loader::turnstile::in_parent();
+}
+
 /// The child has neither the ring nor the writer, and any lock may be held by a thread that it
 /// lacks. So it drops nothing and forgets everything, and starts afresh if it makes a traced call.
 extern "C" fn in_forked_child() {
     memory::unlock();
+    loader::turnstile::in_child();
     WAS_FORKED.store(true, Relaxed);
     background::forget();
     thread::forget();

@@ -45,13 +45,13 @@ pub fn patiently<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// A fork holds the lock too, so that the child finds the heap whole.
-pub extern "C" fn lock() {
+pub fn lock() {
     while HEAP.is_locked.swap(true, Acquire) {
         thread::sleep(Duration::from_micros(20));
     }
 }
 
-pub extern "C" fn unlock() {
+pub fn unlock() {
     HEAP.is_locked.store(false, Release);
 }
 

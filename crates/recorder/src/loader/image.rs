@@ -1,5 +1,6 @@
 //! A loaded module's memory, as ELF describes it. Nothing here allocates.
 
+use super::turnstile;
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
 use std::slice;
@@ -55,7 +56,7 @@ pub fn each(mut visit: impl FnMut(Image, Counts)) {
 
     let mut visit: Visit = &mut visit;
     // SAFETY: `call` expects exactly this argument.
-    unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visit).cast()) };
+    turnstile::pass(|| unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visit).cast()) });
 }
 
 impl<'a> Image<'a> {

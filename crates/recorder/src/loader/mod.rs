@@ -4,6 +4,7 @@ pub mod dlsym;
 mod dynamic;
 pub mod image;
 mod module;
+pub mod turnstile;
 pub mod weak;
 
 pub use module::Module;

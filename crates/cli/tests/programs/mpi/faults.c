@@ -1,6 +1,7 @@
 // Things that go wrong around a job, one for each argument. On 2 ranks, in the recording's parent.
 
 #define _GNU_SOURCE
+#include <link.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdatomic.h>
@@ -134,11 +135,16 @@ static void *keep_busy(void *unused) {
     return NULL;
 }
 
+static int look_no_further(struct dl_phdr_info *module, size_t size, void *unused) { return 1; }
+
 static void forks(void) {
     pthread_t thread;
     pthread_create(&thread, NULL, keep_busy, NULL);
     for (int round = 0, status; round < 100; round++) {
         pid_t child = fork();
+        // It hangs if the fork came while the recorder held the loader's lock.
+        if (child == 0)
+            dl_iterate_phdr(look_no_further, NULL);
         if (child == 0 && round % 10 == 0)
             NULL_SEND;
         if (child == 0)
