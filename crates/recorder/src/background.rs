@@ -7,7 +7,7 @@ use rustix::thread::futex;
 use std::ffi::{CStr, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::*};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io, ptr, thread};
 
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
@@ -73,6 +73,34 @@ impl Bell {
     pub fn wait(&self, longest: Duration) {
         let _ = futex::wait(&self.0, futex::Flags::PRIVATE, 0, longest.try_into().ok().as_ref());
         self.0.swap(0, Acquire);
+    }
+}
+
+/// Lets any number of the job's threads sleep until a thread of ours has news for them.
+#[derive(Default)]
+pub struct News(AtomicU32);
+
+impl News {
+    pub fn publish(&self) {
+        self.0.fetch_add(1, Release);
+        let _ = futex::wake(&self.0, futex::Flags::PRIVATE, i32::MAX as u32);
+    }
+
+    /// Returns what `answer` gives first, which is asked again after each piece of news.
+    pub fn wait_for<T>(
+        &self,
+        longest: Duration,
+        mut answer: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
+        let start = Instant::now();
+        loop {
+            let seen = self.0.load(Acquire);
+            if let Some(answer) = answer() {
+                return Some(answer);
+            }
+            let left = longest.checked_sub(start.elapsed())?.try_into().ok()?;
+            let _ = futex::wait(&self.0, futex::Flags::PRIVATE, seen, Some(&left));
+        }
     }
 }
 

@@ -129,7 +129,8 @@ impl fmt::Display for Gap {
             Self::Dropped { events } => write!(
                 f,
                 "{events} events could not be written in time: their calls are in the counts and \
-                 times, but their messages, and any GPU work and regions, are missing. Record to a faster disk, or one with room"
+                 times, but their messages, and any GPU work and regions, are missing. Record to \
+                 a faster disk, or one with room. If hundreds of threads share a core, give the rank more"
             ),
             Self::Unreadable { error } => write!(f, "part of the log cannot be read: {error}"),
             Self::GpuTailLost => write!(

@@ -15,12 +15,6 @@ use rankscope_format::ring::{
 };
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
-
-/// How long a call waits for room in a full lane, before only totals are kept.
-const PATIENCE: Duration = Duration::from_millis(100);
-const NAP: Duration = Duration::from_micros(50);
 
 /// In a stretch of polling, each distinct poll is recorded once, which shows what the thread is
 /// waiting for. Repeats are folded, and so is everything beyond this many distinct ones.
@@ -208,22 +202,10 @@ impl Journal {
     #[cold]
     fn wait_for_room(&mut self, words: usize) -> bool {
         self.log.wake_writer_if_due(&self.lane);
-        let mut deadline = None;
-        while !self.lane.find_room(words) {
-            // A small lane can lack room for a long record well before it is three quarters full.
-            if deadline.is_none() && !self.is_dropping {
-                self.log.writer.ring();
-            }
-            self.is_dropping = self.is_dropping
-                || self.log.failing.load(Relaxed)
-                || Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + PATIENCE);
-            if self.is_dropping {
-                return false;
-            }
-            std::thread::sleep(NAP);
-        }
-        self.is_dropping = false;
-        true
+        let has_room = self.lane.find_room(words)
+            || (!self.is_dropping && self.log.wait_for_room(&mut self.lane, words));
+        self.is_dropping = !has_room;
+        has_room
     }
 
     #[cold]

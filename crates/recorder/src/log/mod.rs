@@ -14,7 +14,7 @@ mod writer;
 pub use journal::{Ending, Entry, Journal};
 pub use pace::ask_for_prompt_turns;
 
-use crate::background::Bell;
+use crate::background::{Bell, News};
 use crate::clock::Clock;
 use crate::identity;
 use crate::pauses::Pauses;
@@ -44,6 +44,8 @@ const DEFINITIONS_LANE: usize = 8 << 10;
 const LEAST_LANE: usize = 4 << 10;
 const CROWD: usize = 128;
 
+/// How long a call waits for room in a full lane, before only totals are kept.
+const PATIENCE: Duration = Duration::from_millis(100);
 /// How long an exiting process waits for a stalled disk. After that, the ring has its last calls.
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(5);
 
@@ -64,6 +66,8 @@ pub struct Log {
     wake_at: AtomicU64,
     /// The writer cannot write, so it is no use waiting for room.
     failing: AtomicBool,
+    /// The writer has made room, or has begun to fail.
+    room: News,
     exit_status: OnceLock<i32>,
     closed: (Mutex<bool>, Condvar),
 }
@@ -90,7 +94,7 @@ impl Log {
         let (definitions, segments) = opened.inspect_err(|_| ring.remove())?;
         let (idle_lanes, has_thread_lane, thread_lanes, lacks_memory, standing, writer) =
             Default::default();
-        let (failing, exit_status, closed) = Default::default();
+        let (failing, room, exit_status, closed) = Default::default();
         let log = Box::leak(Box::new(Self {
             clock,
             ring,
@@ -103,6 +107,7 @@ impl Log {
             writer,
             wake_at: pace::CAUTIOUS_TURN_WORDS.into(),
             failing,
+            room,
             exit_status,
             closed,
         }));
@@ -187,9 +192,26 @@ impl Log {
         }
     }
 
+    /// It sleeps and does not poll: a crowd of polling threads would keep the writer off their core.
+    fn wait_for_room(&self, lane: &mut Producer, words: usize) -> bool {
+        // A small lane can lack room for a long record well before it is three quarters full.
+        self.writer.ring();
+        let answer = || {
+            let has_room = lane.find_room(words);
+            (has_room || self.failing.load(Relaxed)).then_some(has_room)
+        };
+        self.room.wait_for(PATIENCE, answer).unwrap_or(false)
+    }
+
+    fn set_failing(&self, is_failing: bool) {
+        if self.failing.swap(is_failing, Relaxed) != is_failing {
+            self.room.publish();
+        }
+    }
+
     /// From here on nothing waits for it, and the ring keeps the totals.
     fn do_without_writer(&self) {
-        self.failing.store(true, Relaxed);
+        self.set_failing(true);
         *lock(&self.closed.0) = true;
         self.closed.1.notify_all();
     }

@@ -87,7 +87,7 @@ impl Writer {
             let written = pace.measure(words, || self.take_turn(is_beat, exit));
             // A quarter more, so that a steady job leaves the turns to the clock.
             self.log.wake_at.store(pace.turn_words / 4 * 5, Relaxed);
-            self.log.failing.store(written.is_err(), Relaxed);
+            self.log.set_failing(written.is_err());
             match written {
                 Ok(()) if exit.is_some() => self.log.ring.remove(),
                 Err(error) if !std::mem::replace(&mut has_warned, true) => {
@@ -211,5 +211,6 @@ impl Writer {
     fn release(&mut self) {
         self.unwritten.clear();
         self.cursors.iter().for_each(|cursor| cursor.lane.release(cursor.position));
+        self.log.room.publish();
     }
 }
