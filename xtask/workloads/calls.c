@@ -81,7 +81,7 @@ static long peak_resident_bytes(void) {
 // also finds the most time that the process's other threads took within one stretch.
 static void watch_for_pauses(const struct workload *workload, long steps) {
     enum { STRETCH = 32 };
-    double before = MPI_Wtime(), taken_before = 0, longest = 0, most_taken = 0;
+    double start = MPI_Wtime(), before = start, taken_before = 0, longest = 0, most_taken = 0;
     long pauses = 0, turns = 0;
     for (long step = 0; step < steps; step++) {
         workload->step(step);
@@ -96,8 +96,8 @@ static void watch_for_pauses(const struct workload *workload, long steps) {
         before = now, taken_before = taken;
     }
     if (rank == 0)
-        printf("pauses=%ld longest_ms=%.2f turns=%ld most_taken_ms=%.2f ", pauses, longest * 1e3, turns,
-               most_taken * 1e3);
+        printf("pauses=%.1f longest_ms=%.2f turns=%ld most_taken_ms=%.2f ", pauses / (before - start),
+               longest * 1e3, turns, most_taken * 1e3);
 }
 
 int main(int argc, char **argv) {

@@ -13,7 +13,7 @@ const TOOLS: [Tool; 3] = [Tool::Bare, Tool::EzTrace, Tool::Rankscope];
 pub fn pauses(rig: &Rig) -> Result<Table> {
     let mut table = Table::new([
         "On pinned ranks",
-        "Pauses over 1 ms",
+        "Pauses over 1 ms, a second",
         "Longest, ms",
         "Background turns over 1 ms",
         "Longest, ms",

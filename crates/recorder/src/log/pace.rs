@@ -15,10 +15,11 @@ const MOST_HALVINGS: u32 = 12;
 const FIRST_HALVINGS: u32 = 6;
 /// A lane that gets three quarters full wakes the writer out of turn, so turns must come before that.
 const FULLNESS_AIMED_AT: f64 = 0.7;
-/// A turn is a pause for a pinned rank, so it is given about as many words as take this long.
-const LONGEST_TURN_NS: u64 = 400_000;
+/// A turn is a pause for a pinned rank, so it is given about as many words as take this long. The
+/// scheduler can put two ranks' turns one after the other, and each may take twice its aim.
+const LONGEST_TURN_NS: u64 = 200_000;
 /// What the costliest records allow. It holds until a turn has been long enough to measure.
-pub const CAUTIOUS_TURN_WORDS: u64 = 32 << 10;
+pub const CAUTIOUS_TURN_WORDS: u64 = 16 << 10;
 const FEWEST_TURN_WORDS: u64 = 4 << 10;
 const SLICE_NS: u64 = 500_000;
 
