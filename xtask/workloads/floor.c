@@ -27,17 +27,29 @@ static inline void record(uint64_t start, void *site, int peer, int count) {
         (struct record){start, ticks(), (uintptr_t)site, peer, count};
 }
 
-int MPI_Send(const void *buffer, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm) {
-    uint64_t start = ticks();
-    int result = PMPI_Send(buffer, count, type, to, tag, comm);
-    record(start, __builtin_return_address(0), to, count);
-    return result;
-}
+#define WRAP(name, parameters, arguments, peer, count)                                             \
+    int name parameters {                                                                          \
+        uint64_t start = ticks();                                                                  \
+        int result = P##name arguments;                                                            \
+        record(start, __builtin_return_address(0), peer, count);                                   \
+        return result;                                                                             \
+    }
 
-int MPI_Recv(void *buffer, int count, MPI_Datatype type, int from, int tag, MPI_Comm comm,
-             MPI_Status *status) {
-    uint64_t start = ticks();
-    int result = PMPI_Recv(buffer, count, type, from, tag, comm, status);
-    record(start, __builtin_return_address(0), from, count);
-    return result;
-}
+#define MESSAGE int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm
+
+// The calls that the workloads make by the million.
+WRAP(MPI_Send, (const void *data, MESSAGE), (data, count, type, peer, tag, comm), peer, count)
+WRAP(MPI_Recv, (void *data, MESSAGE, MPI_Status *status),
+     (data, count, type, peer, tag, comm, status), peer, count)
+WRAP(MPI_Isend, (const void *data, MESSAGE, MPI_Request *request),
+     (data, count, type, peer, tag, comm, request), peer, count)
+WRAP(MPI_Irecv, (void *data, MESSAGE, MPI_Request *request),
+     (data, count, type, peer, tag, comm, request), peer, count)
+WRAP(MPI_Wait, (MPI_Request *request, MPI_Status *status), (request, status), 0, 1)
+WRAP(MPI_Waitall, (int count, MPI_Request *requests, MPI_Status *statuses),
+     (count, requests, statuses), 0, count)
+WRAP(MPI_Testany, (int count, MPI_Request *requests, int *index, int *flag, MPI_Status *status),
+     (count, requests, index, flag, status), 0, count)
+WRAP(MPI_Allreduce,
+     (const void *data, void *into, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm),
+     (data, into, count, type, op, comm), 0, count)

@@ -214,12 +214,11 @@ fn report_speed(rig: &Rig) -> Result<Table> {
 }
 
 fn application(rig: &Rig, title: &str, program: &[&str]) -> Result<Table> {
-    let tools = [Tool::Bare, Tool::EzTrace, Tool::Rankscope];
-    let runs = rig.interleave(&tools, 2, program, rig.rounds)?;
+    let runs = rig.interleave(EVERY_TOOL, 2, program, rig.rounds)?;
     let seconds = |tool| runs.median(tool, |run| Ok(run.seconds));
 
     let mut table = Table::new([title, "s", "Of bare", "Trace, MB"]);
-    for tool in tools {
+    for &tool in EVERY_TOOL {
         table.row([
             tool.to_string(),
             format!("{:.2}", seconds(tool)?),
