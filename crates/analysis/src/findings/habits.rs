@@ -1,7 +1,7 @@
 //! Findings that follow from totals alone.
 
 use super::{Facts, Finding, What, median};
-use crate::profile::{CallRow, Subject, TransferKind};
+use crate::profile::{CallRow, RankRow, Subject, TransferKind};
 use crate::waits::Site;
 use rankscope_format::activity::Metric;
 use rankscope_format::functions::{Api, Function, FunctionId, Mode, Role};
@@ -36,9 +36,16 @@ impl Flood {
         let sum = |part: fn(&CallRow) -> u128| rows.iter().map(|row| part(row)).sum::<u128>();
         let CallRow { rank, subject: Subject { name, site }, .. } =
             rows.iter().max_by_key(|row| row.totals.time_ns)?;
+        let mut times = BTreeMap::<u32, u128>::new();
+        rows.iter().for_each(|row| *times.entry(row.rank).or_default() += row.totals.time_ns);
+        // Threads add up, but a rank cannot lose more time than it had.
+        let lost = |rank: &RankRow| {
+            Some((*times.get(&rank.rank)?).min((rank.wall_ns - rank.paused_ns).into()))
+        };
+        let time: u128 = facts.profile.ranks.iter().filter_map(lost).sum();
         let flood = Self {
             calls: sum(|row| row.totals.count),
-            time: sum(|row| row.totals.time_ns).try_into().unwrap_or(u64::MAX),
+            time: time.try_into().unwrap_or(u64::MAX),
             bytes: sum(|row| row.totals.bytes_sent),
             rank: *rank,
             site: site.as_ref().map(|site| Site { name, place: site.text.clone() }),

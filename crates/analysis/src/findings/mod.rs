@@ -123,7 +123,8 @@ impl Facts<'_> {
             self.profile.ranks.iter().map(|rank| u128::from(rank.wall_ns - rank.paused_ns)).sum()
         };
         let whole = Some(self.waits.whole).filter(|&whole| whole > 0).unwrap_or_else(alive);
-        time as f64 / whole.max(1) as f64
+        // The whole leaves out start-up, which a rank's own totals do not.
+        (time as f64 / whole.max(1) as f64).min(1.0)
     }
 
     fn finding(

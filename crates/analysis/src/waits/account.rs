@@ -142,6 +142,15 @@ impl Account {
         *self = Self { before_pause, ..fresh };
     }
 
+    /// Threads' overheads are booked without their times, so side by side they can add up to more
+    /// time than there was.
+    pub fn close(self) -> PartyTotals {
+        let mut totals = self.totals;
+        let room = totals.span().saturating_sub(totals.split.waiting());
+        totals.split.transfer_ns = totals.split.transfer_ns.min(room);
+        totals
+    }
+
     pub fn is_paused(&self) -> bool {
         self.before_pause.is_some()
     }

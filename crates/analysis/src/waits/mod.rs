@@ -140,7 +140,7 @@ impl Waits {
         let totals: Vec<_> = accounts
             .into_iter()
             .map(|account| {
-                Some(account?.totals).filter(|it| it.span() > 0 && it.begin >= period.start)
+                Some(account?.close()).filter(|it| it.span() > 0 && it.begin >= period.start)
             })
             .collect();
         let whole = totals.iter().flatten().map(|totals| u128::from(totals.span())).sum();

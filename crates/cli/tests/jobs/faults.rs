@@ -129,6 +129,19 @@ on_mpis! { [openmpi]:
         record(mpi, "short_threads").assert_exact();
     }
 
+    fn threads_side_by_side_cost_no_more_time_than_there_was(mpi) {
+        let job = record(mpi, "busy_threads");
+        assert_none(&job.ledger().call_differences(&job.report().ledger()));
+        let (report, ns) = (job.json(), |value: &serde_json::Value| value.as_u64().unwrap());
+        let walls = [0, 1].map(|rank| ns(&report["ranks"][rank]["wall_ns"]));
+        for (waits, wall) in report["waits"].as_array().unwrap().iter().zip(walls) {
+            assert!(ns(&waits["waiting_ns"]) + ns(&waits["transfer_ns"]) <= wall, "{waits}");
+        }
+        for finding in report["findings"].as_array().unwrap() {
+            assert!(ns(&finding["cost_ns"]) <= walls.iter().sum(), "{finding}");
+        }
+    }
+
     fn forks_with_threads_running(mpi) {
         assert_counted(&record(mpi, "forks"), &["forked children"]);
     }

@@ -127,6 +127,21 @@ static void short_threads(void) {
     on_threads(500, &crowd);
 }
 
+static void *poll_and_send(void *unused) {
+    int found;
+    REPEAT(30000, MPI_Iprobe(me, 0, WORLD, &found, IGNORE));
+    REPEAT(30000, MPI_Send(out, 1, MPI_INT, MPI_PROC_NULL, 0, WORLD));
+    return NULL;
+}
+
+static void busy_threads(void) {
+    pthread_t threads[16];
+    for (int i = 0; i < 16; i++)
+        pthread_create(&threads[i], NULL, poll_and_send, NULL);
+    for (int i = 0; i < 16; i++)
+        pthread_join(threads[i], NULL);
+}
+
 static atomic_int is_forking = 1;
 
 static void *keep_busy(void *unused) {
@@ -193,7 +208,7 @@ static const struct {
     FAULT(deleted),        FAULT(disk_fills),    FAULT(disk_fills_for_a_while), FAULT(read_only),
     FAULT(stalls),         FAULT(file_size),     FAULT(no_descriptors),         FAULT(no_memory),
     FAULT(address_space),  FAULT(changes_folder), FAULT(short_threads),         FAULT(forks),
-    FAULT(jumps),          FAULT(exit_handler),  FAULT(work),
+    FAULT(jumps),          FAULT(exit_handler),  FAULT(busy_threads),          FAULT(work),
 };
 
 int main(int argc, char **argv) {
