@@ -2,7 +2,7 @@
 
 use crate::nccl::{NCCL, build_stand_in};
 use crate::rig::job::{Job, RANKSCOPE, RECORDING, shell_words};
-use crate::rig::mpi::Mpi;
+use crate::rig::mpi::{Mpi, OWN_NETWORK};
 use crate::rig::report::Report;
 
 /// Two commands that differ in ranks and calls, and keep the ledgers `first` and `second`.
@@ -41,6 +41,34 @@ on_mpis! { [openmpi, mpich]:
             job.record(&[], &["sh", "-c", &launch]).expect_success();
         }
         assert_two_worlds(&job);
+    }
+}
+
+/// Open MPI joins processes over TCP, so the job gets a network of its own.
+fn record_dynamic(mpi: &Mpi, what: &str) -> Job {
+    let mut job = mpi.job();
+    job.run_inside(OWN_NETWORK);
+    job.set("OMPI_MCA_btl_tcp_if_include", "lo");
+    let launch = shell_words(&mpi.launch(2, &[mpi.compile(&job, "dynamic.c", &[]), what.into()]));
+    job.record(&[], &["sh", "-c", &launch.replace("self,vader", "self,vader,tcp")])
+        .expect_success();
+    job
+}
+
+on_mpis! { [system]:
+    fn spawned_processes_are_a_world_of_their_own(mpi) {
+        let job = record_dynamic(mpi, "spawn");
+        for (world, ledger) in [("0", "ledger"), ("1", "children")] {
+            let mut report = Report::parse(&job.report_text(&["--json", "--world", world]));
+            let warnings = std::mem::take(&mut report.warnings);
+            let says = "2 sends and receives have their other end outside this world";
+            assert!(matches!(&warnings[..], [only] if only.starts_with(says)), "{warnings:?}");
+            report.assert_exact(&job.ledger_named(ledger));
+        }
+    }
+
+    fn ranks_connect_through_a_port(mpi) {
+        record_dynamic(mpi, "connect").assert_exact();
     }
 }
 
