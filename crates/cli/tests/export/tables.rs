@@ -95,12 +95,12 @@ fn spark_with_two_executors_gets_the_reports_numbers_from_shards() {
     job.set("PYTHONPATH", in_project("python"))
         .set("SPARK_LOCAL_IP", "127.0.0.1")
         .set("SPARK_LOCAL_HOSTNAME", "localhost");
+    // Short-lived JVMs spend most of their time in the optimising compiler.
+    job.set("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC");
     let both_executors =
         "--conf spark.scheduler.minRegisteredResourcesRatio=1 --conf spark.cores.max=2";
-    job.set(
-        "PYSPARK_SUBMIT_ARGS",
-        format!("{both_executors} --conf spark.ui.enabled=false pyspark-shell"),
-    );
+    let small = "--conf spark.ui.enabled=false --conf spark.sql.shuffle.partitions=4";
+    job.set("PYSPARK_SUBMIT_ARGS", format!("{both_executors} {small} pyspark-shell"));
     let runner = "-m rankscope.spark tables profile traffic collective_waits -o results --master local-cluster[2,1,1024]";
     job.execute(&Vec::from_iter([python.to_str().unwrap()].into_iter().chain(runner.split(' '))))
         .expect_success();

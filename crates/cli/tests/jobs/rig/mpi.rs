@@ -77,6 +77,8 @@ impl Mpi {
         let mut job = Job::new();
         job.set("OMPI_ALLOW_RUN_AS_ROOT", "1").set("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
         job.set("UCX_TLS", "self,sm").set("OMP_NUM_THREADS", "1");
+        // Looking for a fabric would take each start a quarter of a second.
+        job.set("OMPI_MCA_pml", "ob1");
 
         let library = match self.family {
             Family::OpenMpi => "libmpi.so.40",
