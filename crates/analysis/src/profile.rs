@@ -35,6 +35,12 @@ pub struct RankRow {
     pub totals: Totals,
 }
 
+impl RankRow {
+    pub fn recorded_ns(&self) -> u128 {
+        (self.wall_ns - self.paused_ns).into()
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub struct CallRow {
     pub rank: u32,

@@ -39,9 +39,7 @@ impl Flood {
         let mut times = BTreeMap::<u32, u128>::new();
         rows.iter().for_each(|row| *times.entry(row.rank).or_default() += row.totals.time_ns);
         // Threads add up, but a rank cannot lose more time than it had.
-        let lost = |rank: &RankRow| {
-            Some((*times.get(&rank.rank)?).min((rank.wall_ns - rank.paused_ns).into()))
-        };
+        let lost = |rank: &RankRow| Some((*times.get(&rank.rank)?).min(rank.recorded_ns()));
         let time: u128 = facts.profile.ranks.iter().filter_map(lost).sum();
         let flood = Self {
             calls: sum(|row| row.totals.count),

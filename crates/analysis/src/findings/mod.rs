@@ -119,9 +119,7 @@ impl Facts<'_> {
     }
 
     fn share(self, time: u64) -> f64 {
-        let alive = || {
-            self.profile.ranks.iter().map(|rank| u128::from(rank.wall_ns - rank.paused_ns)).sum()
-        };
+        let alive = || self.profile.ranks.iter().map(|rank| rank.recorded_ns()).sum();
         let whole = Some(self.waits.whole).filter(|&whole| whole > 0).unwrap_or_else(alive);
         // The whole leaves out start-up, which a rank's own totals do not.
         (time as f64 / whole.max(1) as f64).min(1.0)

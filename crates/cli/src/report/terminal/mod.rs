@@ -104,12 +104,7 @@ impl View<'_> {
     }
 
     fn all_ranks_time(&self) -> u128 {
-        self.results
-            .profile
-            .ranks
-            .iter()
-            .map(|rank| u128::from(rank.wall_ns - rank.paused_ns))
-            .sum()
+        self.results.profile.ranks.iter().map(|rank| rank.recorded_ns()).sum()
     }
 
     fn overview(&self) -> String {
