@@ -22,16 +22,18 @@ static void *one_call(void *crowd) {
     return NULL;
 }
 
-static void on_threads(int count, pthread_barrier_t *crowd) {
+static void run_threads(int count, void *(*body)(void *), void *argument) {
     static pthread_t threads[1000];
     pthread_attr_t small;
     pthread_attr_init(&small);
     pthread_attr_setstacksize(&small, 1 << 17);
     for (int i = 0; i < count; i++)
-        assert(pthread_create(&threads[i], &small, one_call, crowd) == 0);
+        assert(pthread_create(&threads[i], &small, body, argument) == 0);
     for (int i = 0; i < count; i++)
         pthread_join(threads[i], NULL);
 }
+
+static void on_threads(int count, pthread_barrier_t *crowd) { run_threads(count, one_call, crowd); }
 
 static void once(const char *command) {
     CALL(MPI_Barrier(WORLD));
@@ -134,13 +136,7 @@ static void *poll_and_send(void *unused) {
     return NULL;
 }
 
-static void busy_threads(void) {
-    pthread_t threads[16];
-    for (int i = 0; i < 16; i++)
-        pthread_create(&threads[i], NULL, poll_and_send, NULL);
-    for (int i = 0; i < 16; i++)
-        pthread_join(threads[i], NULL);
-}
+static void busy_threads(void) { run_threads(16, poll_and_send, NULL); }
 
 static atomic_int is_forking = 1;
 
