@@ -55,6 +55,8 @@ static void deleted(void) {
 
 static void disk_fills(void) {
     once("cat /dev/zero > disk/ballast 2> /dev/null; true");
+    // The log's last page still has room, and the thread's call must not get into it.
+    work();
     on_threads(1, NULL);
 }
 
