@@ -49,7 +49,7 @@ fn srun_both_ways_round_and_as_shards() {
     ] {
         let report = answer(&sandbox, &format!("report {dir}"));
         let pair = |from, to| json!({ "from": from, "to": to, "messages": 1, "bytes": 4 });
-        assert_eq!(report["traffic"], json!([pair(0, 1), pair(1, 0)]), "{dir}");
+        assert_eq!(report["traffic"], json!([pair(0, 1), pair(1, 0)]), "{dir}: {report:#}");
         assert_eq!((&report["worlds"], &report["warnings"]), (&json!(worlds), &json!([])), "{dir}");
     }
     assert_eq!(

@@ -8,7 +8,9 @@ ip link set lo up
 ip address add 127.0.0.2/8 dev lo
 
 state=$PWD/slurm
-mkdir -p "$state/spool"
+# PMIx and Open MPI name their files by host and job number, which every such Slurm has in common.
+# In /tmp and /dev/shm they would collide: the step does not start, and srun still exits with 0.
+mkdir -p "$state/spool" "$state/tmp"
 (umask 077; head -c 128 /dev/urandom > "$state/key")
 munged --force --key-file "$state/key" --socket "$state/munge" --pid-file "$state/munge.pid" \
     --log-file "$state/munge.log" --seed-file "$state/seed" 2> /dev/null
@@ -21,6 +23,7 @@ CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 AuthInfo=socket=$state/munge
 StateSaveLocation=$state
 SlurmdSpoolDir=$state/spool
+TmpFS=$state/tmp
 SlurmctldPidFile=$state/slurmctld.pid
 SlurmdPidFile=$state/slurmd.pid
 SlurmdParameters=config_overrides
@@ -38,4 +41,5 @@ slurmd -D > "$state/slurmd.log" 2>&1 &
 until [[ $(sinfo --noheader --format %T) = idle ]]; do sleep 0.1; done
 
 export UCX_TLS=self,sysv OMPI_MCA_btl=self,vader OMPI_MCA_mpi_yield_when_idle=1
+export OMPI_MCA_btl_vader_backing_directory=$state/tmp
 "$@"
