@@ -62,5 +62,10 @@ def test_compiled(folder: Path) -> Iterator[str]:
     yield from rig.differences({0: STEPS, 1: STEPS}, collectives(report["gpu_operations"]))
     if collectives(report["calls"])[0] >= STEPS:
         yield "no all-reduce was replayed from a graph"
-    # Replays that follow a plain call have no times, which the report says.
-    yield from (fault for fault in rig.blemishes(report) if "graph" not in fault)
+    for row in report["gpu_operations"]:
+        if row["timed"] != row["count"]:
+            yield f"not all are timed: {row}"
+    for row in report["sites"]:
+        if row["name"] == "ncclAllReduce" and Path(row["file"]).name != "training_job.py":
+            yield f"an all-reduce seems to come from {row['where']}"
+    yield from rig.blemishes(report)

@@ -5,6 +5,7 @@
 
 mod kinds;
 mod python;
+mod python_files;
 mod registry;
 mod unwind;
 

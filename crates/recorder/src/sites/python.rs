@@ -4,6 +4,7 @@
 //! API is off limits. But a thread's own frames cannot change while it is in a native call, so
 //! they are read directly, at offsets taken from each version's headers.
 
+use super::python_files::is_users;
 use crate::loader;
 use crate::process::Process;
 use rankscope_format::definition::Location;
@@ -13,8 +14,6 @@ use rustc_hash::FxHashMap;
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::transmute;
 
-/// Frames in these packages are passed over, to reach the user's line.
-const BINDINGS: [&str; 5] = ["torch", "cupy", "cupyx", "mpi4py", "nccl"];
 const MAX_FRAMES: usize = 64;
 
 const TYPE_OF_OBJECT: usize = 8;
@@ -73,7 +72,7 @@ struct Instruction {
 #[derive(Default)]
 pub struct Lines {
     interpreter: Option<Option<Interpreter>>,
-    /// None for an instruction in a binding.
+    /// None for an instruction that is not the user's.
     known: FxHashMap<(Instruction, FunctionId), Option<SiteId>>,
 }
 
@@ -174,10 +173,7 @@ impl Interpreter {
                 self.layout.file_and_name.map(|at| self.text(field(instruction.code, at)));
             (file?, name?, (self.line_at)(instruction.code, instruction.offset))
         };
-        let package = file.rsplit_once("-packages/").and_then(|(_, path)| path.split('/').next());
-        let is_binding =
-            file.starts_with("<frozen") || package.is_some_and(|name| BINDINGS.contains(&name));
-        (!is_binding).then(|| Location::Source { file, line: line.max(0) as u32, function })
+        is_users(&file).then(|| Location::Source { file, line: line.max(0) as u32, function })
     }
 
     /// # Safety

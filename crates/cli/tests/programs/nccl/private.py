@@ -29,6 +29,14 @@ def all_reduce(count):
 for count in range(1, 4):
     all_reduce(count)
 
+# As torch.compile names what it generates, which depends on the rank's GPU.
+digest = "ab"[me] * 51
+for file in [f"/cache/{digest[:2]}/c{digest}.py", f"<eval_with_key>.{me}"]:
+    source = "lambda: nccl.ncclAllReduce(None, None, c_size_t(1), BFLOAT16, SUM, comm, STREAM)"
+    generated = eval(compile(source, file, "eval"))
+    expect("ncclAllReduce", sent=2, received=2)
+    assert generated() == 0
+
 expect("ncclBcast", sent=20 * (me == 0), received=20 * (me == 1))
 assert nccl.ncclBcast(None, c_size_t(10), BFLOAT16, 0, comm, STREAM) == 0
 
