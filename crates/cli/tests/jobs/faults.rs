@@ -60,6 +60,10 @@ on_mpis! { [openmpi]:
         assert_counted(&record(mpi, "deleted"), &["was deleted while it ran", "were trimmed"]);
     }
 
+    fn the_next_segment_does_not_hide_a_deletion(mpi) {
+        assert_counted(&record(mpi, "logs_deleted"), &["was deleted while it ran", "were trimmed"]);
+    }
+
     fn the_folder_turns_read_only(mpi) {
         let mut job = mpi.job();
         job.run_inside(AS_A_USER);

@@ -87,9 +87,11 @@ impl Segments {
         if !is_passed && !self.allowance.is_full(start..end) {
             return Ok(());
         }
+        // A new file would get in the way of `rm -r`, and hide the deletion from the writer.
+        let rotated =
+            if self.is_deleted() { Err(ErrorKind::NotFound.into()) } else { self.rotate(ledger) };
         // Where no file can be made, as in a folder that has turned read-only, this one goes on.
-        self.rotate(ledger)
-            .or_else(|error| self.allowance.has_room_for(end).then_some(()).ok_or(error))
+        rotated.or_else(|error| self.allowance.has_room_for(end).then_some(()).ok_or(error))
     }
 
     pub fn rotate(&mut self, ledger: &Ledger) -> io::Result<()> {

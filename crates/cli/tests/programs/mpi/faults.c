@@ -49,8 +49,14 @@ static void limit(int resource, rlim_t most) {
 }
 
 static void deleted(void) {
-    once("rm -r recording");
+    // A rank may begin a file after rm has listed the folder.
+    once("rm -r recording || rm -r recording || rm -r recording");
     on_threads(1, NULL);
+}
+
+static void logs_deleted(void) {
+    once("while rm recording/*.log 2> /dev/null; do :; done");
+    work();
 }
 
 static void disk_fills(void) {
@@ -207,6 +213,7 @@ static const struct {
     FAULT(stalls),         FAULT(file_size),     FAULT(no_descriptors),         FAULT(no_memory),
     FAULT(address_space),  FAULT(changes_folder), FAULT(short_threads),         FAULT(forks),
     FAULT(jumps),          FAULT(exit_handler),  FAULT(busy_threads),          FAULT(work),
+    FAULT(logs_deleted),
 };
 
 int main(int argc, char **argv) {
