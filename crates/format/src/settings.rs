@@ -38,8 +38,6 @@ pub const TOOL: &str = "RANKSCOPE_TOOL";
 /// Kokkos's own: the tool that it loads, and the older name for that.
 pub const KOKKOS_TOOL: &str = "KOKKOS_TOOLS_LIBS";
 pub const OLD_KOKKOS_TOOL: &str = "KOKKOS_PROFILE_LIBRARY";
-/// NCCL's own. Unless it is 0, NCCL may fuse broadcasts, and does not report them to its plugin.
-pub const NCCL_ALLGATHERV: &str = "NCCL_ALLGATHERV_ENABLE";
 
 pub const DEFAULT_SEGMENT_SIZE: u64 = 16 << 20;
 pub const DEFAULT_KEEP_LAST: u64 = 1_000_000_000;

@@ -56,10 +56,6 @@ impl Environment<'_> {
             (DURATION, time(settings.duration)),
         ];
         variables.extend(self.plugin_variables());
-        // Otherwise NCCL 2.29 and later report no broadcast, and wrong times after one.
-        if !settings.no_gpu_timing && variable(NCCL_ALLGATHERV).is_none() {
-            variables.push((NCCL_ALLGATHERV, Some("0".into())));
-        }
         variables
     }
 

@@ -27,6 +27,7 @@ mod late_rank;
 mod metrics;
 mod mpi_calls;
 mod nccl;
+mod nccl_broadcasts;
 mod nccl_plugin;
 mod neighbours;
 mod report;

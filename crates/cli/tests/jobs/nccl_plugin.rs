@@ -225,13 +225,6 @@ fn a_start_before_the_call_ends_the_trust_in_channels() {
 }
 
 #[test]
-fn a_broadcast_that_may_be_fused_ends_the_trust_in_channels() {
-    let mut replay = Replay::new(false);
-    replay.job.set("NCCL_ALLGATHERV_ENABLE", "1");
-    assert_eq!(replay.record(&[], 6).durations(false).len(), 3);
-}
-
-#[test]
 fn the_report_has_the_algorithm_and_the_device() {
     let replay = Replay::new(false);
     let heard = replay.record(&[], 5);

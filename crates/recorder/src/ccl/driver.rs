@@ -32,6 +32,10 @@ impl Driver {
         self.current_device.is_some()
     }
 
+    pub fn is_amds() -> bool {
+        loader::find_anywhere(c"cuCtxGetDevice").is_none()
+    }
+
     pub fn current_device(self) -> Option<u32> {
         let mut device = 0;
         // SAFETY: it writes one `int`.
@@ -41,8 +45,7 @@ impl Driver {
     /// How long a tick of the timer that kernels read is. None if HIP will not say.
     pub fn tick_ns(self) -> Option<u64> {
         type Ask = unsafe extern "C" fn(*mut c_int, c_int, u32) -> c_int;
-        let is_amds = loader::find_anywhere(c"cuCtxGetDevice").is_none();
-        let ask = loader::find_anywhere(c"hipDeviceGetAttribute").filter(|_| is_amds);
+        let ask = loader::find_anywhere(c"hipDeviceGetAttribute").filter(|_| Self::is_amds());
         let (Some(ask), mut kilohertz) = (ask, 0) else { return Some(1) };
         // SAFETY: it has this type, and writes one `int`.
         unsafe {

@@ -137,7 +137,7 @@ pub struct CollApi {
     pub function: Text,
     count: usize,
     datatype: Text,
-    root: c_int,
+    pub root: c_int,
     pub stream: usize,
     pub captured: u8,
 }

@@ -1,5 +1,6 @@
 //! Gives a ticket to each call that hands NCCL work. Its operations name that ticket later.
 
+use super::broadcasts::Counted;
 use super::context::Context;
 use super::handle::Handle;
 use super::launches::Source;
@@ -205,6 +206,10 @@ fn announce_to_v4(
         }
         _ => return,
     };
+    let may_go_uncounted = |mode: &super::Mode| mode.counted_broadcasts != Counted::All;
+    if role == Role::Collective(Broadcast) && plugin.mode.get().is_some_and(may_go_uncounted) {
+        plugin.broadcasts.of_any_comm.expect();
+    }
     let buffer = arguments.word(Slot::SendBuffer).or(arguments.word(Slot::RecvBuffer)).unwrap_or(0);
     let stream = arguments.word(Slot::Stream).unwrap_or(0);
     let captured = plugin.mode.get().is_some_and(|mode| mode.driver.is_capturing(stream));

@@ -22,6 +22,8 @@ pub struct Chain {
     next: AtomicPtr<Table>,
     /// NCCL's mask, and the events that we want in it.
     mask: OnceLock<(&'static AtomicI32, c_int)>,
+    /// Those that we have ceased to want.
+    withdrawn: AtomicI32,
     /// What they take for NCCL's mask. They may change it at any time.
     their_mask: AtomicI32,
     links: Mutex<Links>,
@@ -81,9 +83,20 @@ impl Chain {
 
     #[inline(always)]
     pub fn refresh_mask(&self) {
-        if let (Some(_), Some((mask, ours))) = (self.next(), self.mask.get()) {
-            mask.store(ours | self.their_mask.load(Relaxed), Relaxed);
+        if let (Some(_), Some(&(mask, ours))) = (self.next(), self.mask.get()) {
+            self.store_mask(mask, ours);
         }
+    }
+
+    /// Takes events out of our part of the mask, for all later calls on any communicator.
+    pub fn withdraw(&self, kinds: u64) {
+        self.withdrawn.fetch_or(kinds as c_int, Relaxed);
+        self.mask.get().inspect(|&&(mask, ours)| self.store_mask(mask, ours));
+    }
+
+    #[inline(always)]
+    fn store_mask(&self, mask: &AtomicI32, ours: c_int) {
+        mask.store(ours & !self.withdrawn.load(Relaxed) | self.their_mask.load(Relaxed), Relaxed);
     }
 
     /// # Safety
@@ -115,10 +128,10 @@ impl Chain {
                 };
             if result == Some(0) {
                 lock(&self.links).contexts.insert(context, theirs);
-                self.mask.get_or_init(|| (mask, wanted as c_int));
             }
         }
-        mask.store(wanted as c_int | self.their_mask.load(Relaxed), Relaxed);
+        self.mask.get_or_init(|| (mask, wanted as c_int));
+        self.store_mask(mask, wanted as c_int);
     }
 
     /// Returns the handle for NCCL. `ours` is given our handle of the parent.

@@ -9,20 +9,28 @@ use crate::loader::{self, Module};
 use crate::process::Process;
 use std::ffi::{CStr, CString, c_void};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
 use std::{env, fs, ptr};
 
 const TABLE: &str = "ncclProfiler_v";
 /// Generously more than NCCL has had.
 const ANY_VERSION: std::ops::Range<u32> = 1..16;
 
-/// The library for which NCCL was given our table, until it initialises us.
 #[derive(Default)]
-pub struct Offer(AtomicPtr<c_void>);
+pub struct Offer {
+    /// The library for which NCCL was given our table, until it initialises us.
+    library: AtomicPtr<c_void>,
+    newest_asked_for: AtomicU32,
+}
 
 impl Offer {
     pub fn taken(&self) {
-        self.0.store(ptr::null_mut(), Relaxed);
+        self.library.store(ptr::null_mut(), Relaxed);
+    }
+
+    /// It tells NCCL's release, which the version in use does not beside an older plugin.
+    pub fn newest_version(&self) -> u32 {
+        self.newest_asked_for.load(Relaxed)
     }
 }
 
@@ -44,8 +52,9 @@ pub fn library_for(asked: *mut c_void, name: &CStr, caller: usize) -> Option<*mu
     let (us, process) = (Module::ours()?, Process::get());
     let ours = us.pin()?;
     let plugin = &process.ccl.plugin;
+    plugin.offer.newest_asked_for.fetch_max(version, Relaxed);
     // For its second place NCCL tries further libraries, and must not find either plugin again.
-    if ![asked, ptr::null_mut()].contains(&plugin.offer.0.load(Relaxed)) {
+    if ![asked, ptr::null_mut()].contains(&plugin.offer.library.load(Relaxed)) {
         let is_ours_or_next = |table| us.range.contains(&table) || plugin.chain.is_next(table);
         return loader::look_up(asked, name)
             .filter(|&it| is_ours_or_next(it))
@@ -63,7 +72,7 @@ pub fn library_for(asked: *mut c_void, name: &CStr, caller: usize) -> Option<*mu
         // SAFETY: NCCL keeps their library open while it uses a plugin, and `displaced` for good.
         unsafe { plugin.chain.follow_with(table.map_or(ptr::null_mut(), |t| t as _)) };
         if VERSIONS.contains(&version) {
-            plugin.offer.0.store(asked, Relaxed);
+            plugin.offer.library.store(asked, Relaxed);
         }
         Some(ours)
     };

@@ -5,6 +5,7 @@
 //! times of an earlier one, and as finished before it has begun.
 
 use super::abi::Word;
+use super::broadcasts::{GroupRoot, Listing};
 use super::stopwatch::Stopwatch;
 use crate::process::Process;
 use rankscope_format::event::CommId;
@@ -23,6 +24,8 @@ pub struct Context {
     is_capturing: AtomicBool,
     is_in_doubt: AtomicBool,
     is_out_of_step: AtomicBool,
+    pub broadcast_listing: Listing,
+    pub group_root: GroupRoot,
     pub stopwatch: OnceLock<Option<&'static Stopwatch>>,
     explained: Once,
 }
@@ -40,6 +43,8 @@ impl Context {
             is_capturing,
             is_in_doubt,
             is_out_of_step,
+            broadcast_listing: Listing::default(),
+            group_root: GroupRoot::default(),
             stopwatch,
             explained,
         })) as Word
@@ -84,7 +89,7 @@ impl Context {
 
     #[inline(always)]
     pub fn is_in_doubt(&self) -> bool {
-        self.is_in_doubt.load(Relaxed)
+        self.is_in_doubt.load(Relaxed) || self.broadcast_listing.is_awaited() && self.size > 1
     }
 
     #[inline(always)]
@@ -95,16 +100,17 @@ impl Context {
 
     #[inline(always)]
     pub fn is_in_step(&self) -> bool {
-        !self.is_out_of_step.load(Relaxed)
+        !self.is_out_of_step.load(Relaxed) && !self.broadcast_listing.is_awaited()
     }
 
     pub fn explain_missing_times(&self, process: &Process) {
         self.explained.call_once(|| {
             process.note(
                 "some NCCL operations have no GPU time. NCCL's own times are wrong once a \
-                 communicator has sent to itself, as in an all-to-all, or has mixed graph replays \
-                 with plain calls. CUDA events stand in for them, but not around graphs, before \
-                 NCCL 2.28, or with CUDA_DEVICE_MAX_CONNECTIONS below 8. --gpu shows NCCL's kernels"
+                 communicator has sent to itself, as in an all-to-all, has mixed graph replays \
+                 with plain calls, or has made a broadcast that NCCL does not count. CUDA events \
+                 stand in for them, but not around graphs, before NCCL 2.28, or with \
+                 CUDA_DEVICE_MAX_CONNECTIONS below 8. --gpu shows NCCL's kernels"
                     .into(),
             );
         });

@@ -1,6 +1,7 @@
 //! The tables that NCCL loads, and the functions in them.
 
 use super::abi::{Communicator, Descriptor, Init, Logger, Table, Word, kind};
+use super::broadcasts::Counted;
 use super::context::Context;
 use super::handle::Handle;
 use super::{Mode, OF_CALLS_AND_LAUNCHES, abi, calls, launches};
@@ -9,6 +10,7 @@ use crate::process::Process;
 use crate::thread::{self, Thread};
 use rankscope_format::definition::Definition;
 use std::ffi::{c_char, c_int};
+use std::sync::atomic::Ordering::Relaxed;
 
 macro_rules! export {
     ($($name:ident = $version:literal, $init:expr;)*) => {$(
@@ -60,7 +62,7 @@ unsafe extern "C" fn init<const VERSION: u32>(
     let plugin = &process.ccl.plugin;
     plugin.offer.taken();
     let joined = Thread::current().step(|_| {
-        let mode = Mode::choose(VERSION);
+        let mode = Mode::choose(VERSION, plugin.offer.newest_version().max(VERSION));
         let mode = *plugin.mode.get_or_init(|| mode);
         let (size, device) = (size as u32, mode.driver.current_device());
         let comm = comms::define_by_hash(process, hash, rank as u32, size, device);
@@ -104,6 +106,10 @@ unsafe fn start_ours(context: Word, kind: u64, parent: Word, event: &Descriptor)
         kind::P2P_API => start_as::<{ kind::P2P_API }>(context, parent, event),
         kind::COLL => start_as::<{ kind::COLL }>(context, parent, event),
         kind::P2P => start_as::<{ kind::P2P }>(context, parent, event),
+        kind::GROUP_API => {
+            context.group_root.begin_group();
+            0
+        }
         kind::GROUP => {
             context.count_launch();
             if context.is_in_doubt() { Handle::Group.into() } else { 0 }
@@ -138,6 +144,9 @@ fn start(
         if state.ccl.plugin.lap.is_some() {
             state.ccl.plugin.lap = None;
         }
+        if plugin.broadcasts.has_ended_channel_times.load(Relaxed) {
+            context.fall_out_of_step();
+        }
         context.set_capturing(captured != 0);
         captured != 0
     };
@@ -148,8 +157,9 @@ fn start(
             kind::COLL_API => {
                 let call = &event.of.coll_api;
                 let captured = begin_call(call.captured);
-                if mode.may_hide_broadcasts && call.function.bytes() == b"Broadcast" {
-                    context.fall_out_of_step();
+                if mode.counted_broadcasts != Counted::All && call.function.bytes() == b"Broadcast"
+                {
+                    plugin.note_broadcast(mode, context, call.root, captured);
                 }
                 calls::issue(state, call.stream, captured)
             }

@@ -48,7 +48,7 @@ impl Source {
         if is_captured(ticket) != is_capturing {
             context.fall_out_of_step();
         }
-        if context.is_in_step() {
+        if context.is_in_step() && !state.process.ccl.plugin.broadcasts.of_any_comm.is_awaited() {
             return Self::Channels;
         }
         let lap = state.ccl.plugin.lap.as_ref();
@@ -117,6 +117,10 @@ pub fn collective(
         b"Scatter" => Pattern::Scatter,
         _ => return None,
     };
+    if pattern == Pattern::Broadcast {
+        context.broadcast_listing.see();
+        state.process.ccl.plugin.broadcasts.of_any_comm.see();
+    }
     let function = FunctionId::of(b"nccl").then(event.function.bytes());
     let block = Block(size_of_data(event.count, event.datatype));
     let seat = Seat { rank: context.rank as u32, size: context.size, ..Seat::default() };

@@ -7,6 +7,7 @@
 //! Events can come from a CUDA host callback, so only `init` and a kernel's launch may call CUDA.
 
 mod abi;
+mod broadcasts;
 mod calls;
 mod chain;
 pub mod choice;
@@ -22,21 +23,30 @@ mod stopwatch;
 use super::driver::Driver;
 use crate::process::Process;
 use abi::kind;
+use broadcasts::Counted;
+use context::Context;
 use rankscope_format::activity::GpuTime;
 use rankscope_format::settings;
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub use calls::announce;
 pub use local::Local;
 
-const OF_CALLS_AND_LAUNCHES: u64 =
-    kind::COLL_API | kind::P2P_API | kind::COLL | kind::P2P | kind::KERNEL_LAUNCH | kind::GROUP;
+const OF_CALLS_AND_LAUNCHES: u64 = kind::GROUP_API
+    | kind::COLL_API
+    | kind::P2P_API
+    | kind::COLL
+    | kind::P2P
+    | kind::KERNEL_LAUNCH
+    | kind::GROUP;
 
 #[derive(Default)]
 pub struct State {
     /// Set once NCCL has taken us for its plugin.
     mode: OnceLock<Mode>,
     calls: calls::State,
+    broadcasts: broadcasts::State,
     launches: launches::State,
     flights: flights::Flights,
     stopwatches: stopwatch::Stopwatches,
@@ -49,15 +59,14 @@ pub struct State {
 struct Mode {
     version: u32,
     mask: u64,
-    /// NCCL 2.29 and later may carry out broadcasts in a way that they do not report.
-    may_hide_broadcasts: bool,
+    counted_broadcasts: Counted,
     driver: Driver,
     /// NCCL's times are in nanoseconds, and RCCL's in ticks.
     tick_ns: u64,
 }
 
 impl Mode {
-    fn choose(version: u32) -> Self {
+    fn choose(version: u32, newest_version: u32) -> Self {
         let is_set = |name| std::env::var_os(name).is_some();
         let launches = if version > 4 { kind::KERNEL_LAUNCH } else { 0 };
         let driver = Driver::find();
@@ -70,12 +79,10 @@ impl Mode {
         let is_timed = tick_ns.is_some() && !is_set(settings::NO_GPU_TIMING);
         let timing = if is_timed { kind::KERNEL_CH | launches } else { 0 };
         let detail = if is_set(settings::NCCL_DETAIL) { kind::PROXY_STEP } else { 0 };
-        let may_hide_broadcasts = version > 5
-            && std::env::var_os(settings::NCCL_ALLGATHERV).is_none_or(|value| value != "0");
         Self {
             version,
             mask: kind::COLL | kind::P2P | timing | detail,
-            may_hide_broadcasts,
+            counted_broadcasts: Counted::by_release(newest_version, version),
             driver,
             tick_ns: tick_ns.unwrap_or(1),
         }
@@ -93,6 +100,21 @@ impl Mode {
 impl State {
     fn gpu_time(&self, ticks: u64) -> GpuTime {
         GpuTime(ticks.wrapping_mul(self.mode.get().map_or(1, |mode| mode.tick_ns)))
+    }
+
+    #[inline(never)]
+    fn note_broadcast(&self, mode: Mode, context: &Context, root: i32, is_captured: bool) {
+        match mode.counted_broadcasts {
+            Counted::All => {}
+            Counted::IfListed => context.broadcast_listing.expect(),
+            Counted::UnlessFusedOrCaptured => {
+                if context.group_root.add(root) || is_captured {
+                    context.fall_out_of_step();
+                    self.broadcasts.has_ended_channel_times.store(true, Relaxed);
+                    self.chain.withdraw(kind::KERNEL_CH);
+                }
+            }
+        }
     }
 
     /// Says why GPU times will be missing, if NCCL has made a communicator without us.

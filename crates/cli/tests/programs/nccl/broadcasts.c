@@ -1,0 +1,77 @@
+// Plays an NCCL that lists no broadcast: an all-reduce, the broadcasts, and another all-reduce.
+// Usage: broadcasts NEWEST GROUP..., where NEWEST is the latest version of the profiler interface that
+// it knows, and a group has a digit for each broadcast's root. A group that ends in "c" is captured.
+// Prints whether the plugin still asks for the channels' times.
+
+#include "common.h"
+#include "profiler.h"
+
+#include <dlfcn.h>
+#include <string.h>
+#include <time.h>
+
+static Plugin *plugin;
+static void *context, *group, *call;
+static int mask, version;
+static Event announcement;
+
+int cuCtxGetDevice(int *device) { return *device = 0, 0; }
+
+static uint64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+static void *start(Event event) {
+    void *handle = NULL;
+    if (version > 4 || event.type < GROUP_API)
+        plugin->start(context, &handle, &event);
+    return handle;
+}
+
+static void announce(void) { call = start(announcement); }
+
+static void all_reduce(ncclComm_t comm) {
+    int is_timed = mask & KERNEL_CH;
+    group = start((Event){GROUP_API});
+    announcement = (Event){COLL_API, group, .coll_api = {"AllReduce", 1, "ncclInt8", 0, STREAM}};
+    OK(ncclAllReduce(out, in, 1, ncclInt8, ncclSum, comm, STREAM));
+    void *operation = start((Event){COLL, call, .coll = {0, "AllReduce", out, in, 1, 0, "ncclInt8", 1, 0, "RING", "LL"}});
+    void *channel = is_timed ? start((Event){KERNEL_CH, operation, .kernel_ch = {0, now()}}) : NULL;
+    if (channel)
+        plugin->state(channel, 22, &(uint64_t){now()});
+}
+
+static void broadcast(ncclComm_t comm, const char *roots) {
+    bool is_captured = strchr(roots, 'c');
+    OK(ncclGroupStart());
+    group = start((Event){GROUP_API});
+    for (; *roots && *roots != 'c'; roots++) {
+        int root = *roots - '0';
+        announcement = (Event){COLL_API, group, .coll_api = {"Broadcast", 1, "ncclInt8", root, STREAM, is_captured}};
+        OK(ncclBroadcast(out, in, 1, ncclInt8, root, comm, STREAM));
+    }
+    OK(ncclGroupEnd());
+}
+
+int main(int argc, char **argv) {
+    ncclComm_t comm = join(2, 0);
+    void *library = dlopen(getenv("NCCL_PROFILER_PLUGIN"), RTLD_NOW);
+    for (version = atoi(argv[1]) + 1; !plugin && --version;) {
+        char table[32];
+        sprintf(table, "ncclProfiler_v%d", version);
+        plugin = dlsym(library, table);
+    }
+    OK(version > 4 ? plugin->init(&context, 7, &mask, NULL, 1, 2, 0, NULL)
+                   : plugin->init_v4(&context, &mask, NULL, 7, 1, 2, 0, NULL));
+    stand_in_on_enqueue(announce);
+
+    all_reduce(comm);
+    for (int at = 2; at < argc; at++)
+        broadcast(comm, argv[at]);
+    all_reduce(comm);
+    puts(mask & KERNEL_CH ? "asks" : "does not ask");
+    plugin->finalize(context);
+    return ncclCommDestroy(comm);
+}
