@@ -16,6 +16,7 @@ pub mod clock;
 pub mod definition;
 pub mod event;
 pub mod functions;
+pub mod kernels;
 pub mod launch;
 pub mod layout;
 pub mod ledger;

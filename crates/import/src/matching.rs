@@ -4,7 +4,7 @@ use crate::names::{Namer, Names};
 use crate::process::{Call, Fate, Group, Operation, Process};
 use crate::vocabulary;
 use rankscope_format::event::{NO_PEER, NameId, UNKNOWN_SIZE};
-use rankscope_trace::is_communication_kernel;
+use rankscope_format::kernels::is_ccl_kernel;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -21,7 +21,7 @@ pub fn operations_of_kernels(process: &Process, names: &Names) -> Vec<(usize, Op
     let kernels = process.kernels.iter().enumerate().filter_map(|(place, kernel)| {
         let function = functions.entry(kernel.name).or_insert_with(|| {
             let name = rankscope_trace::kernel_name(&names.text(kernel.name));
-            is_communication_kernel(&name).then(|| vocabulary::function(&name))
+            is_ccl_kernel(&name).then(|| vocabulary::function(&name))
         });
         Some((place, kernel, (*function)?))
     });

@@ -1,6 +1,7 @@
-//! The names of GPU kernels: in full, in short, and whose they are.
+//! The names of GPU kernels: in full, and in short.
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+use rankscope_format::kernels::{is_communication_kernel, kernel_path, outside};
 use rustc_hash::FxHashSet;
 use std::fmt;
 
@@ -9,6 +10,7 @@ const LONGEST_NAME: usize = 64 << 10;
 /// CUTLASS nests its templates deeper than the demangler goes by default.
 const DEEPEST_NESTING: u32 = 256;
 const ANONYMOUS: &str = "(anonymous namespace)::";
+const ANONYMOUS_TO_NSIGHT: &str = "<unnamed>::";
 
 /// With return type, template arguments and parameters, spelled as nearly as can be like
 /// `torch.profiler`'s. A symbol that cannot be demangled is its own name.
@@ -18,36 +20,39 @@ pub fn kernel_name(labelled: &str) -> String {
     demangled(symbol).map_or_else(|| labelled.into(), tidy)
 }
 
-/// A [`kernel_name`] in at most `most` characters, without return type, namespaces or parameters.
-/// Template arguments stay as far as they fit: they alone tell PyTorch's kernels apart.
+/// A [`kernel_name`] in at most `most` characters, without return type or parameters. Template
+/// arguments stay as far as they fit: they alone tell PyTorch's kernels apart. Only a communication
+/// kernel keeps its namespaces.
 pub fn short_kernel_name(name: &str, most: usize) -> String {
-    let bare = outside(&name.replace(ANONYMOUS, ""), &['(', '{'], &[')', '}']);
+    let bare = name.replace(ANONYMOUS, "").replace(ANONYMOUS_TO_NSIGHT, "");
+    let bare = outside(&bare, &['(', '{'], &[')', '}']);
     let bare = bare.replace("::operator const", "").replace("::operator", "");
     let short = without_namespaces(bare.strip_prefix("void ").unwrap_or(&bare));
     let short = short.replace(" >", ">");
     let short = if short.trim().is_empty() { name } else { short.trim() };
+    let short = match is_communication_kernel(name) {
+        true => with_namespaces(name, short, most),
+        false => short.into(),
+    };
     let fits = |name: &str| name.chars().nth(most).is_none();
-    let short = if fits(short) { short.into() } else { with_telling_arguments(short) };
+    let short = if fits(&short) { short } else { with_telling_arguments(&short) };
     if fits(&short) {
         return short;
     }
     short.chars().take(most.saturating_sub(3)).chain("...".chars()).collect()
 }
 
-/// Whether a kernel is NCCL's or RCCL's. The symbol may be mangled or not.
-pub fn is_communication_kernel(symbol: &str) -> bool {
-    let name = kernel_name(symbol).replace(ANONYMOUS, "");
-    let path = outside(&name, &['<', '(', '['], &['>', ')', ']']);
-    let path = path.split_whitespace().last().unwrap_or("");
-    let own = match path.strip_prefix("_Z") {
-        Some(mangled) => mangled.trim_start_matches(|c: char| c == 'L' || c.is_ascii_digit()),
-        None => path.rsplit("::").next().unwrap_or(path),
-    };
-    // Early releases put the collective first, as in `ncclAllReduceRingLLKernel_sum_f32`.
-    (own.starts_with("nccl") && own.contains("Kernel"))
-        || ["ncclSym", "rccl", "msccl"].iter().any(|prefix| own.starts_with(prefix))
-        || own == "oneRankReduce"
-        || path.starts_with("mscclpp::")
+/// `dispatch` alone does not tell DeepEP's kernel from any other.
+fn with_namespaces(name: &str, short: &str, most: usize) -> String {
+    let path = kernel_path(name);
+    let Some((own, namespaces)) = path.split_last() else { return short.into() };
+    match namespaces {
+        // What cannot be demangled has its namespaces in it.
+        _ if !short.starts_with(own) => short.into(),
+        [] => short.into(),
+        [library, _, ..] if path.join("::").len() > most => format!("{library}::..::{short}"),
+        _ => format!("{}::{short}", namespaces.join("::")),
+    }
 }
 
 fn demangled(symbol: &str) -> Option<String> {
@@ -128,18 +133,6 @@ fn is_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
-/// What lies outside all of the brackets.
-fn outside(text: &str, opening: &[char], closing: &[char]) -> String {
-    let mut depth = 0usize;
-    let is_outside = |c: &char| {
-        depth += usize::from(opening.contains(c));
-        let is_outside = depth == 0;
-        depth = depth.saturating_sub(closing.contains(c).into());
-        is_outside
-    };
-    text.chars().filter(is_outside).collect()
-}
-
 fn without_namespaces(name: &str) -> String {
     let mut short = String::new();
     for piece in name.split("::") {
@@ -191,30 +184,15 @@ mod tests {
     }
 
     #[test]
-    fn only_a_kernels_own_name_makes_it_communication() {
-        for symbol in [
-            "ncclAllReduceRingLLKernel_sum_f32(ncclColl)",
-            "_Z42ncclKernel_AllReduce_RING_LL_Sum_int8_t_v2P11ncclDevCommmP8ncclWork",
-            "_Z21ncclDevKernel_Generic24ncclDevKernelArgsStorageILm4096EE",
-            "_Z21ncclDevKernel_Generic24ncclDevKernelArgsSto",
-            "ncclDevKernel_Generic_4(ncclDevKernelArgsStorage<4096ul>) [clone .kd]",
-            "_Z42ncclSymkDevKernel_ReduceScatter_LD_sum_f1621ncclSymkDevWorkArgs4K",
-            "_ZN43_GLOBAL__N__d7e99391_10_onerank_cu_24390e2c13oneRankReduceI13FuncPreMulSumIfEEEvPvS3_mmb",
-            "void rccl_main_kernel<2, false>(ncclDevComm*)",
-            "mscclKernel_Sum_half_Simple_false",
-            "void mscclpp::allreduce7<float>(float*)",
+    fn a_communication_kernel_keeps_its_library() {
+        for (name, short) in [
+            ("void deep_ep::intranode::dispatch<8>(int4*)", "deep_ep::intranode::dispatch<8>"),
+            ("void <unnamed>::multimem_reduce_kernel<16>(int)", "multimem_reduce_kernel<16>"),
+            ("lib::kernels::communication::all_reduce_push(int)", "lib::..::all_reduce_push"),
+            ("_ZN7deep_ep9intranode8dispatchILi", "_ZN7deep_ep9intranode8dispatchILi"),
+            ("ncclDevKernel_SendRecv(ncclDevKernelArgsStorage<4096ul>)", "ncclDevKernel_SendRecv"),
         ] {
-            assert!(is_communication_kernel(symbol), "{symbol}");
-        }
-        for symbol in [
-            "_Z4packI21ncclDevKernel_GenericEvPT_",
-            "void pack<ncclDevKernel_Generic, 4>(ncclKernelArgs)",
-            "void rccl_bench::fill(float*)",
-            "nccl_test_fill",
-            "my_ncclKernel",
-            "",
-        ] {
-            assert!(!is_communication_kernel(symbol), "{symbol}");
+            assert_eq!(short_kernel_name(name, 40), short);
         }
     }
 

@@ -37,7 +37,7 @@ pub use clock_errors::ClockErrors;
 pub use departure::{Cause, Departure, Interruption};
 pub use gap::Gap;
 pub use gpu_clock::GpuClock;
-pub use kernel_names::{is_communication_kernel, kernel_name, short_kernel_name};
+pub use kernel_names::{kernel_name, short_kernel_name};
 pub use membership::{Endpoint, Membership, Route};
 pub use process::End;
 pub use recording::{Error, Recording};

@@ -3,7 +3,7 @@
 use super::{Facts, median};
 use crate::annotations::RegionRow;
 use crate::waits::Site;
-use rankscope_trace::is_communication_kernel;
+use rankscope_format::kernels::is_communication_kernel;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;

@@ -1,7 +1,7 @@
 //! Kernels' names. The SDK gives one when its code is loaded, and only an id from then on.
 
 use crate::process::lock;
-use rankscope_vendor::filter::is_communication_kernel;
+use rankscope_format::kernels::may_wait_for_peers;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::ffi::CStr;
 use std::sync::{Arc, Mutex};
@@ -17,7 +17,7 @@ pub struct Symbol {
 
 impl Symbol {
     pub fn communicates(&self) -> bool {
-        is_communication_kernel(&self.name)
+        may_wait_for_peers(&self.name)
     }
 }
 

@@ -3,7 +3,8 @@
 use crate::loader::Module;
 use crate::process::{Process, lock};
 use rankscope_format::event::NameId;
-use rankscope_vendor::filter::{self, is_communication_kernel, is_communication_library};
+use rankscope_format::kernels::may_wait_for_peers;
+use rankscope_vendor::filter::{self, is_communication_library};
 use rustc_hash::FxHashMap;
 use std::ffi::CStr;
 use std::sync::{Arc, Mutex};
@@ -42,7 +43,7 @@ impl Kernels {
                 symbol: symbol.into(),
                 name: Process::get().name(symbol.to_bytes()),
                 is_wanted: self.filter.includes(&text),
-                communicates: is_communication_kernel(&text) || is_inside_communication_library(),
+                communicates: may_wait_for_peers(&text) || is_inside_communication_library(),
             });
             lock(&self.known).insert(function, kernel.clone());
             kernel
