@@ -29,6 +29,7 @@ pub fn warnings(
     }
     warnings.extend(by_rank(world, histories.iter()));
     warnings.extend(partial_gpu_times(world, histories, surveys));
+    warnings.extend(gpu::unmatched_communication(world, histories));
     warnings.extend(filters(world, histories.iter()));
     if traffic.unrouted > 0 {
         warnings.push(format!(

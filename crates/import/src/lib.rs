@@ -19,6 +19,7 @@ mod ranks;
 mod rocprof;
 mod sqlite;
 mod vocabulary;
+mod windows;
 mod write;
 
 use anyhow::{Context, Result, bail};

@@ -3,10 +3,11 @@
 use crate::names::{Namer, Names};
 use crate::process::{Call, Fate, Group, Operation, Process};
 use crate::vocabulary;
+use crate::windows::{self, Round};
 use rankscope_format::event::{NO_PEER, NameId, UNKNOWN_SIZE};
 use rankscope_format::kernels::is_ccl_kernel;
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const BY_ORDER: &str = "the files do not say which collective an NCCL kernel is, so the kernels are \
     matched by their order, as if each involved all ranks. Their sizes are unknown";
@@ -61,16 +62,38 @@ pub fn line_up(ranks: &mut [Process], names: &Names) {
     for rank in ranks.iter_mut() {
         rank.operations.sort_by_key(|operation| (operation.issued(), operation.fate.during()));
     }
-    begin_together(ranks);
-    if is_undescribed && ranks.iter().any(|rank| !rank.operations.is_empty()) {
-        let is_like_first = |rank: &Process| {
-            let mut pairs = rank.operations.iter().zip(&ranks[0].operations);
-            pairs.all(|(one, other)| one.function == other.function)
-        };
-        let are_alike = ranks.iter().all(is_like_first);
-        for rank in ranks {
-            rank.note(if are_alike { BY_ORDER } else { UNLIKE });
-            rank.operations.retain(|_| are_alike);
+    let all = ranks.iter().flat_map(|rank| &rank.operations);
+    let numbered = BTreeSet::from_iter(all.filter(|it| it.number.is_some()).map(|it| it.group));
+    let mut next = BTreeMap::new();
+    for mut round in windows::take_rounds(ranks) {
+        begin_together(&mut round, ranks);
+        if is_undescribed {
+            let are_alike = are_alike(&round);
+            ranks.iter_mut().for_each(|rank| rank.note(if are_alike { BY_ORDER } else { UNLIKE }));
+            round.retain(|_, _| are_alike);
+        }
+        number(&mut round, &numbered, &mut next);
+        round.into_iter().for_each(|(place, own)| ranks[place].operations.extend(own));
+    }
+}
+
+fn are_alike(round: &Round) -> bool {
+    let longest = round.values().max_by_key(|own| own.len()).map_or(&[][..], Vec::as_slice);
+    round.values().all(|own| own.iter().zip(longest).all(|(a, b)| a.function == b.function))
+}
+
+/// All ranks count on from `next`, however many collectives each saw in the rounds before.
+fn number(round: &mut Round, numbered: &BTreeSet<NameId>, next: &mut BTreeMap<NameId, u64>) {
+    let first = next.clone();
+    for own in round.values_mut() {
+        let mut counts = BTreeMap::new();
+        let ran = own.iter_mut().filter(|it| it.is_collective() && it.fate.during().is_some());
+        for operation in ran.filter(|it| !numbered.contains(&it.group)) {
+            let group = operation.group;
+            let count = counts.entry(group).or_insert(first.get(&group).copied().unwrap_or(0));
+            operation.number = Some(*count);
+            *count += 1;
+            next.entry(group).and_modify(|next| *next = (*next).max(*count)).or_insert(*count);
         }
     }
 }
@@ -89,13 +112,13 @@ fn put_in_one_group(ranks: &mut [Process], names: &Names) {
 
 /// Where some ranks saw more of a group's collectives, drops those that were over before the last
 /// rank's first had begun. Equal counts are better evidence than clocks, and are left alone.
-fn begin_together(ranks: &mut [Process]) {
+fn begin_together(round: &mut Round, ranks: &mut [Process]) {
     let unnumbered = |operation: &Operation| {
         operation.fate.during().filter(|_| operation.number.is_none() && operation.is_collective())
     };
     let mut groups = BTreeMap::<NameId, BTreeMap<usize, (u64, usize)>>::new();
-    for (place, rank) in ranks.iter().enumerate() {
-        for operation in &rank.operations {
+    for (&place, own) in &*round {
+        for operation in own {
             if let Some((start, _)) = unnumbered(operation) {
                 groups.entry(operation.group).or_default().entry(place).or_insert((start, 0)).1 +=
                     1;
@@ -113,7 +136,7 @@ fn begin_together(ranks: &mut [Process]) {
                 operation.group == group
                     && unnumbered(operation).is_some_and(|(_, end)| end < last_first)
             };
-            ranks[place].operations.retain(|operation| !is_early(operation));
+            round.entry(place).or_default().retain(|operation| !is_early(operation));
             ranks[place].note(BY_TIME);
         }
     }

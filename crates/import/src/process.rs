@@ -65,6 +65,8 @@ pub struct Process {
     pub operations: Vec<Operation>,
     /// Where the events alone would give too short a one.
     pub life: Option<Range<u64>>,
+    /// The spans of the files that it was joined from, in order.
+    pub windows: Vec<Range<u64>>,
 }
 
 #[derive(Clone, Copy)]
@@ -210,6 +212,7 @@ impl Process {
         self.moments.append(&mut other.moments);
         self.groups.append(&mut other.groups);
         self.operations.append(&mut other.operations);
+        self.windows.append(&mut other.windows);
     }
 }
 

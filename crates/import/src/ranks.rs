@@ -15,9 +15,10 @@ const APART: &str = "import each run on its own";
 /// They are all from one tool, and there is at least one. The result is in the order of ranks.
 pub fn assemble(processes: Vec<Process>) -> Result<Vec<Process>> {
     let mut processes = join_bundles(processes);
-    for process in &processes {
+    for process in &mut processes {
+        process.windows = Vec::from_iter(process.span());
         ensure!(
-            process.span().is_none_or(|span| span.end < LATEST),
+            process.windows.iter().all(|span| span.end < LATEST),
             "{} has a time beyond the year 2100, so it is damaged",
             process.file.display()
         );

@@ -155,8 +155,8 @@ impl fmt::Display for Gap {
             ),
             Self::Paused { calls } => write!(
                 f,
-                "the recording was paused, by the program or by --delay or --duration. Calls that \
-                 are left out: {calls}"
+                "the recording was paused: by the program, by --delay or --duration, or between a \
+                 profiler's windows. That time is in no share. Calls that are left out: {calls}"
             ),
             Self::UnbalancedRegions { ends } => write!(
                 f,

@@ -31,6 +31,7 @@ mod stacks;
 mod suspension;
 mod symbols;
 mod timescale;
+mod untraced;
 mod world;
 
 pub use clock_errors::ClockErrors;

@@ -7,7 +7,7 @@ mod probes;
 pub(crate) mod unions;
 
 pub use breakdown::GpuRow;
-pub(crate) use breakdown::is_partial;
+pub(crate) use breakdown::{is_partial, unmatched_communication};
 pub use kernels::{Counter, CounterRow, KernelName, KernelRow, KernelSummary, Kernels, Sum};
 pub use operations::{InFlightRow, Kind, Measured, OperationRow, Operations, State};
 pub use probes::{ProbeRow, ProbeSums};
@@ -60,8 +60,11 @@ pub struct CopyRow {
 impl GpuWork {
     pub fn of(world: &World, histories: &[History], surveys: &[Survey], symbols: &Symbols) -> Self {
         let each = world.ranks.par_iter().zip(histories).zip(surveys);
-        let gpus =
-            each.flat_map_iter(|((rank, history), survey)| breakdown::rows(rank, history, survey));
+        let has_work = surveys.iter().any(|survey| !survey.arrivals.is_empty());
+        let suspensions = if has_work { world.suspensions() } else { Default::default() };
+        let gpus = each.flat_map_iter(|((rank, history), survey)| {
+            breakdown::rows(rank, history, survey, &suspensions)
+        });
         let mut work = Self {
             gpus: gpus.collect(),
             operations: Operations::of(&world.ranks, histories, symbols),

@@ -11,6 +11,7 @@ use rankscope_format::activity::{Activity, CopyKind};
 use rankscope_format::event::NameId;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::Range;
 
 const STRETCH: u64 = if cfg!(test) { 8 } else { 4096 };
 const MOST_STRAGGLERS: usize = if cfg!(test) { 4 } else { 256 };
@@ -29,11 +30,19 @@ enum Work {
     Copy,
 }
 
+/// What a kernel's time counts as, beside busy.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Class {
+    Compute,
+    Communication,
+    /// A run of a graph, which may hold either.
+    Graph,
+}
+
 /// The first pass.
 #[derive(Default)]
 pub struct Arrivals {
     pub records: u64,
-    pub kernels: u64,
     latest_start: u64,
     /// For each stretch, and without the stragglers.
     earliest_starts: Vec<u64>,
@@ -42,15 +51,19 @@ pub struct Arrivals {
 }
 
 /// The second pass.
-pub struct Sweep<F> {
-    is_communication: F,
+pub struct Sweep<'a, F> {
+    class: F,
+    /// Those that the sweep has not passed.
+    untraced: &'a [Range<u64>],
     heard: u64,
+    kernels: u64,
     /// A live log may have grown since the first pass.
     expected: u64,
     /// The earliest start in each stretch and all after it, last stretch first.
     watermarks: Vec<u64>,
     held: Vec<Interval>,
-    first_start: u64,
+    /// None before the first work.
+    idle: Option<u64>,
     busy: Union,
     compute: Union,
     communication: Union,
@@ -59,6 +72,8 @@ pub struct Sweep<F> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Unions {
+    pub kernels: u64,
+    /// From the first start to the last end, in each stretch that was traced.
     pub span: u64,
     pub busy: u64,
     pub compute: u64,
@@ -93,7 +108,6 @@ impl Arrivals {
             self.earliest_starts.push(u64::MAX);
         }
         self.records += 1;
-        self.kernels += u64::from(matches!(interval.work, Work::Kernel(_)));
         self.latest_start = self.latest_start.max(interval.start);
 
         let lateness = self.latest_start - interval.start;
@@ -108,18 +122,20 @@ impl Arrivals {
         self.earliest_starts[stretch] = self.earliest_starts[stretch].min(start);
     }
 
-    pub fn sweep<F: Fn(NameId) -> bool>(&self, is_communication: F) -> Sweep<F> {
+    pub fn sweep<'a, F>(&self, class: F, untraced: &'a [Range<u64>]) -> Sweep<'a, F> {
         let watermarks = self.earliest_starts.iter().rev().scan(u64::MAX, |earliest, &start| {
             *earliest = start.min(*earliest);
             Some(*earliest)
         });
         Sweep {
-            is_communication,
+            class,
+            untraced,
             heard: 0,
+            kernels: 0,
             expected: self.records,
             watermarks: watermarks.collect(),
             held: self.stragglers.iter().map(|Reverse((.., interval))| *interval).collect(),
-            first_start: u64::MAX,
+            idle: None,
             busy: Union::default(),
             compute: Union::default(),
             communication: Union::default(),
@@ -128,7 +144,7 @@ impl Arrivals {
     }
 }
 
-impl<F: Fn(NameId) -> bool> Sweep<F> {
+impl<F: Fn(NameId) -> Class> Sweep<'_, F> {
     pub fn add(&mut self, interval: Interval) {
         if self.heard == self.expected {
             return;
@@ -139,6 +155,9 @@ impl<F: Fn(NameId) -> bool> Sweep<F> {
             self.advance_to(watermark);
         }
         self.heard += 1;
+        if let Work::Kernel(name) = interval.work {
+            self.kernels += u64::from((self.class)(name) != Class::Graph);
+        }
         self.held.push(interval);
     }
 
@@ -146,7 +165,8 @@ impl<F: Fn(NameId) -> bool> Sweep<F> {
     pub fn finish(mut self) -> Option<Unions> {
         self.advance_to(u64::MAX);
         (self.heard > 0).then(|| Unions {
-            span: self.busy.until - self.first_start,
+            kernels: self.kernels,
+            span: self.busy.length + self.idle.unwrap_or(0),
             busy: self.busy.length,
             compute: self.compute.length,
             communication: self.communication.length,
@@ -159,14 +179,23 @@ impl<F: Fn(NameId) -> bool> Sweep<F> {
         self.held.sort_by_key(|interval| interval.start);
         let ready = self.held.partition_point(|interval| interval.start <= watermark);
         for interval in self.held.drain(..ready) {
-            self.first_start = self.first_start.min(interval.start);
+            let before = self.busy.until..interval.start;
+            while self.untraced.first().is_some_and(|next| next.end < before.start) {
+                self.untraced = &self.untraced[1..];
+            }
+            let is_traced = self.untraced.first().is_none_or(|next| next.start > before.end);
+            let idle = if is_traced { before.end.saturating_sub(before.start) } else { 0 };
+            self.idle = Some(self.idle.map_or(0, |so_far| so_far + idle));
             self.busy.add(interval);
-            match interval.work {
+            let class = match interval.work {
                 Work::Copy => continue,
-                Work::Kernel(name) if (self.is_communication)(name) => {
-                    self.communication.add(interval)
-                }
-                Work::Kernel(_) | Work::Memset => self.compute.add(interval),
+                Work::Memset => Class::Compute,
+                Work::Kernel(name) => (self.class)(name),
+            };
+            match class {
+                Class::Graph => continue,
+                Class::Compute => self.compute.add(interval),
+                Class::Communication => self.communication.add(interval),
             }
             self.either.add(interval);
         }
@@ -193,7 +222,11 @@ mod tests {
     fn swept(intervals: &[Interval]) -> (Option<Unions>, usize) {
         let mut arrivals = Arrivals::default();
         intervals.iter().for_each(|&interval| arrivals.note(interval));
-        let mut sweep = arrivals.sweep(|name| Work::Kernel(name) == COMMUNICATION);
+        let class = |name| match Work::Kernel(name) {
+            COMMUNICATION => Class::Communication,
+            _ => Class::Compute,
+        };
+        let mut sweep = arrivals.sweep(class, &[]);
         let mut most_held = 0;
         for &interval in intervals {
             sweep.add(interval);
@@ -215,6 +248,8 @@ mod tests {
         let length =
             |holds: &dyn Fn(u64) -> bool| (first..last).filter(|&t| holds(t)).count() as u64;
         Some(Unions {
+            kernels: intervals.iter().filter(|it| matches!(it.work, Work::Kernel(_))).count()
+                as u64,
             span: last - first,
             busy: length(&|time| computes(time) || communicates(time) || runs(time, &[Work::Copy])),
             compute: length(&computes),

@@ -138,6 +138,42 @@ fn windows_of_one_run_are_merged_and_other_twins_refused() {
 }
 
 #[test]
+fn the_time_between_windows_is_neither_idle_nor_anybodys_wait() {
+    for details in DETAILS {
+        let (folder, one) = (job(details), job(details).json("report", "in"));
+        for rank in 0..3 {
+            folder.write(&format!("in/later{rank}"), trace(rank, 9000..9020, details).to_string());
+        }
+        let both = folder.json("report", "in");
+        for field in ["span_ns", "busy_ns"] {
+            assert_eq!(both["gpus"][0][field], 2 * one["gpus"][0][field].as_u64().unwrap());
+        }
+        // Its first window has a collective more than the others', and its second lacks two.
+        folder.write("in/z", trace(0, 0..21, details).to_string());
+        folder.write("in/later0", trace(0, 9002..9020, details).to_string());
+        let report = folder.json("report", "in");
+        assert_blames_the_loader(&report, 38);
+        let waits = report["waits"].as_array().unwrap();
+        assert!(waits.iter().all(|row| row["waiting_ns"].as_u64().unwrap() <= 40 * LATE_NS));
+    }
+}
+
+#[test]
+fn other_libraries_kernels_are_communication_but_not_nccls_operations() {
+    let folder = Folder::new();
+    for rank in 0..3 {
+        let trace = trace(rank, 0..20, Details::Nowhere).to_string();
+        let kernel = "void deep_ep::intranode::dispatch<8>(int4*)";
+        folder.write(&rank.to_string(), trace.replace(ALL_REDUCE, kernel));
+    }
+    let report = folder.json("report", ".");
+    let gpu = &columns(&report["gpus"], &["compute_ns", "communication_ns"])[0];
+    assert_eq!(json!([gpu, report["gpu_operations"]]), json!([[0, 120_000_000], []]));
+    assert!(warns(&report, "not matched across ranks"));
+    assert!(folder.rankscope(&["report", "."]).1.contains("deep_ep::intranode::dispatch<8>"));
+}
+
+#[test]
 fn a_cut_off_trace_yields_what_it_holds() {
     let (folder, whole) = (Folder::new(), trace(0, 0..400, Details::OnKernel).to_string());
     folder.write("cut", &whole[..whole.match_indices(ALL_REDUCE).nth(5).unwrap().0]);

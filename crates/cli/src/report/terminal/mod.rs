@@ -125,7 +125,11 @@ impl View<'_> {
             .iter()
             .filter(|(ranks, _)| !ranks.is_empty())
             .map(|(ranks, state)| format!("{} {state}", ranks.describe()));
-        let (size, length) = (counted(ranks.len() as u64, "rank"), duration(longest));
+        let (size, mut length) = (counted(ranks.len() as u64, "rank"), duration(longest));
+        if ranks.iter().any(|rank| rank.paused_ns > 0) {
+            let traced = ranks.iter().map(|rank| rank.recorded_ns()).max().unwrap_or(0);
+            length = format!("{} traced of {length}", duration(traced));
+        }
         let mut overview = match self.opened.world.import() {
             Some(import) if import.is_dump => {
                 return format!("{size}, from {}.\n", text::plain(&import.tool));
