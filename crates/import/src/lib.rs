@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod empty;
 mod flight;
 mod input;
 mod json;
@@ -25,7 +26,7 @@ mod write;
 use anyhow::{Context, Result, bail};
 use input::{Input, Kind};
 use names::{Namer, Names};
-use process::Process;
+use process::{Process, Tool};
 use rayon::prelude::*;
 use std::path::{Path, PathBuf};
 
@@ -54,7 +55,7 @@ impl Files {
         self.0.iter().map(|input| input.bytes).sum()
     }
 
-    /// None if none of them holds a trace.
+    /// None if none of them is of a kind that we know.
     pub fn read(&self, progress: Progress) -> Result<Option<Job>> {
         let names = Names::default();
         let read_one = |input: &Input| {
@@ -65,8 +66,11 @@ impl Files {
         let found: Vec<_> = self.0.par_iter().map(read_one).collect();
         let found = found.into_iter().collect::<Result<Vec<_>>>()?;
         let passed_over = found.iter().filter(|processes| processes.is_empty()).count();
-        let processes = Vec::from_iter(found.into_iter().flatten());
-        let Some(first) = processes.first() else { return Ok(None) };
+        let empty = empty::describe(&found);
+        let processes = Vec::from_iter(found.into_iter().flatten().filter(|it| !it.is_empty()));
+        let Some(first) = processes.first() else {
+            return empty.map_or(Ok(None), |empty| Err(anyhow::Error::msg(empty)));
+        };
         if let Some(other) = processes.iter().find(|other| other.tool != first.tool) {
             bail!(
                 "{} is from {}, and {} is from {}; import one tool's files at a time",
@@ -77,6 +81,9 @@ impl Files {
             );
         }
         let mut ranks = ranks::assemble(processes)?;
+        if let Some(empty) = &empty {
+            ranks.iter_mut().for_each(|rank| rank.note(format!("a file is left out: {empty}")));
+        }
         matching::line_up(&mut ranks, &names);
         Ok(Some(Job { names, ranks, passed_over }))
     }
@@ -88,7 +95,7 @@ impl Job {
     }
 
     pub fn is_dump(&self) -> bool {
-        self.ranks[0].tool == process::Tool::FlightRecorder
+        self.ranks[0].tool == Tool::FlightRecorder
     }
 
     pub fn ranks(&self) -> usize {
@@ -98,15 +105,15 @@ impl Job {
     /// `dir` must not be a recording yet.
     pub fn write(self, dir: &Path) -> Result<()> {
         let names = self.names.into_list();
-        let written = self.ranks.into_par_iter().try_for_each(|rank| write::log(rank, &names, dir));
-        written.with_context(|| format!("cannot write the recording {}", dir.display()))
+        Ok(self.ranks.into_par_iter().try_for_each(|rank| write::log(rank, &names, dir))?)
     }
 }
 
+/// Nothing for a file of no kind that we know. One without events gives an empty process.
 fn read(input: &Input, names: &mut Namer, progress: Progress) -> Result<Vec<Process>> {
     let path = &input.path;
     let Some((kind, content)) = input.open(progress)? else { return Ok(Vec::new()) };
-    let mut processes = match kind {
+    Ok(match kind {
         Kind::Profile => pytorch::read(content, path, names)?,
         Kind::FlightJson => flight::read_json(content, path, names)?,
         Kind::FlightPickle => flight::read_pickle(content, path, names)?,
@@ -115,13 +122,19 @@ fn read(input: &Input, names: &mut Namer, progress: Progress) -> Result<Vec<Proc
         Kind::Npkit => npkit::read(path, names)?,
         Kind::Database => {
             let database = sqlite::Database::open(path, input.bytes)?;
-            let read =
-                if rocprof::rocpd::is_one(&database) { rocprof::rocpd::read } else { nsys::read };
-            read(&database, path, names)?
+            let (tool, mut processes) = if rocprof::rocpd::is_one(&database) {
+                (Tool::Rocprof, rocprof::rocpd::read(&database, path, names)?)
+            } else if nsys::is_one(&database) {
+                (Tool::Nsight, nsys::read(&database, path, names)?)
+            } else {
+                return Ok(Vec::new());
+            };
+            if processes.is_empty() {
+                processes.push(Process::new(tool, path));
+            }
+            processes
         }
-    };
-    processes.retain(|process| !process.is_empty());
-    Ok(processes)
+    })
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use crate::sqlite::{Database, Row};
 use anyhow::Result;
 use rankscope_format::activity::{CopyKind, Kernel, Mark, MemoryCopy, RuntimeCall};
 use rankscope_format::definition::Device;
+use rankscope_format::kernels::graph_run_name;
 use rankscope_format::launch::Launch;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -14,15 +15,26 @@ use std::path::Path;
 const NVTX_MARK: u32 = 34;
 const NVTX_PUSH_POP: u32 = 59;
 const NVTX_START_END: u32 = 60;
+/// The class of a second row for a runtime call, which only adds its backtrace.
+const BACKTRACE: u32 = 67;
 /// A global id has the thread in its low 24 bits, and the process in the next 24.
 const ID_BITS: u32 = 24;
 const ID_MASK: u64 = (1 << ID_BITS) - 1;
+
+const WHOLE_GRAPHS: &str = "CUDA graphs were traced as wholes, so their time is busy, but neither \
+    compute nor communication, and no waiting is found in them. Profile with --cuda-graph-trace=node";
+const NO_GPU_WORK: &str =
+    "the export holds no CUDA kernels or copies. To see them, profile with --trace=cuda";
 
 struct Session<'a> {
     path: &'a Path,
     start_ns: i64,
     strings: FxHashMap<u64, String>,
     processes: BTreeMap<u32, Process>,
+}
+
+pub fn is_one(database: &Database) -> bool {
+    ["StringIds", "META_DATA_EXPORT", "EXPORT_META_DATA"].iter().any(|table| database.has(table))
 }
 
 pub fn read(database: &Database, path: &Path, names: &mut Namer) -> Result<Vec<Process>> {
@@ -36,6 +48,7 @@ pub fn read(database: &Database, path: &Path, names: &mut Namer) -> Result<Vec<P
         session.start_ns = row.or_zero("utcEpochNs")
     })?;
     database.each("CUPTI_ACTIVITY_KIND_KERNEL", |row| _ = session.kernel(row, names))?;
+    database.each("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", |row| _ = session.graph_run(row, names))?;
     database.each("CUPTI_ACTIVITY_KIND_MEMCPY", |row| {
         _ = session.copy(row, copy_kind(row.or_zero("copyKind")))
     })?;
@@ -45,6 +58,11 @@ pub fn read(database: &Database, path: &Path, names: &mut Namer) -> Result<Vec<P
     // A launcher asks about the GPUs, and is no rank for that.
     if session.processes.values().any(|process| !process.kernels.is_empty()) {
         session.processes.retain(|_, process| !process.kernels.is_empty());
+    }
+    for process in session.processes.values_mut() {
+        if process.kernels.is_empty() && process.copies.is_empty() {
+            process.note(NO_GPU_WORK);
+        }
     }
     session.describe(database)?;
     Ok(session.processes.into_values().collect())
@@ -110,6 +128,23 @@ impl Session<'_> {
         Some(())
     }
 
+    fn graph_run(&mut self, row: &Row, names: &mut Namer) -> Option<()> {
+        let ((start, duration), graph) = (self.start_and_duration(row)?, row.or_zero("graphId"));
+        let process = self.owner(row);
+        process.note(WHOLE_GRAPHS);
+        process.kernels.push(Kernel {
+            start,
+            duration,
+            correlation: row.or_zero("correlationId"),
+            name: names.id(&graph_run_name(graph)),
+            device: row.or_zero("deviceId"),
+            stream: row.or_zero("streamId"),
+            graph,
+            ..Kernel::default()
+        });
+        Some(())
+    }
+
     fn copy(&mut self, row: &Row, kind: CopyKind) -> Option<()> {
         let (start, duration) = self.start_and_duration(row)?;
         let [correlation, stream, bytes] =
@@ -129,6 +164,9 @@ impl Session<'_> {
     }
 
     fn runtime_call(&mut self, row: &Row, names: &mut Namer) -> Option<()> {
+        if row.integer("eventClass") == Some(BACKTRACE) {
+            return None;
+        }
         let ((start, duration), name) =
             (self.start_and_duration(row)?, self.string(row, "nameId")?);
         // As in `cudaLaunchKernel_v7000`.

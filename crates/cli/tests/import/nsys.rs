@@ -64,3 +64,46 @@ fn a_report_that_is_not_exported_says_how() {
             .contains("nsys export")
     );
 }
+
+#[test]
+fn a_backtrace_is_no_second_call() {
+    let folder = Folder::new();
+    let more = "ALTER TABLE CUPTI_ACTIVITY_KIND_RUNTIME ADD eventClass DEFAULT 0;
+        INSERT INTO StringIds VALUES (4, 'cudaLaunchKernel');
+        INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (0, 4, 20 << 24 | 20, 4, 67);";
+    folder.database("report", &[TABLES, more].concat());
+    let calls = &folder.json("report", "report")["runtime_calls"];
+    assert_eq!(columns(calls, &["count", "time_ns"]), json!([[1, 2]]));
+}
+
+#[test]
+fn a_graph_that_was_traced_whole_is_busy_time_of_no_known_kind() {
+    let folder = Folder::new();
+    let more = "CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE (start, end, deviceId, globalPid, graphId);
+        INSERT INTO CUPTI_ACTIVITY_KIND_GRAPH_TRACE VALUES (100, 400, 1, 20 << 24, 7), (0, 9, 2, 21 << 24, 7);";
+    folder.database("report", &[TABLES, more].concat());
+    let report = folder.json("report", "report");
+    assert_eq!(
+        columns(&report["gpus"], &["kernels", "compute_ns", "communication_ns", "busy_ns"]),
+        json!([[2, 100, 40, 445], [0, 0, 0, 9]])
+    );
+    let costliest = &columns(&report["kernel_summaries"], &["name", "count"])[0];
+    assert!(*costliest == json!(["(CUDA graph 7)", 2]) && warns(&report, "--cuda-graph-trace"));
+}
+
+#[test]
+fn an_export_without_cuda_work_is_named_as_such() {
+    let folder = Folder::new();
+    folder.database("idle", "CREATE TABLE StringIds (id, value); CREATE TABLE OSRT_API (start);");
+    let words = "idle is an export of Nsight Systems with no CUDA work";
+    assert!(folder.refusal("idle").contains(words));
+    assert!(folder.rankscope(&["report", "idle"]).2.contains(words));
+    folder.database("report", TABLES);
+    assert!(warns(&folder.json("report", "."), words));
+
+    folder.database("unrelated", "CREATE TABLE people (name);");
+    assert!(folder.refusal("unrelated").contains("found no trace"));
+    let none = "DELETE FROM CUPTI_ACTIVITY_KIND_KERNEL; DELETE FROM CUPTI_ACTIVITY_KIND_MEMCPY;";
+    folder.database("ranges", &[TABLES, none].concat());
+    assert!(warns(&folder.json("report", "ranges"), "no CUDA kernels or copies"));
+}

@@ -80,6 +80,40 @@ fn a_csv_that_a_spreadsheet_saved_is_the_same_or_refused() {
 }
 
 #[test]
+fn a_total_is_no_record_and_no_sign_of_a_cut() {
+    let folder = csv_files();
+    let counters = "Correlation_Id,Agent_Id,Kernel_Name,Counter_Name,Counter_Value
+        1,1,\"add(int, int)\",SQ_WAVES,\"16,384.000000\"\n";
+    for last in
+        ["Total,,3,,3,3100303706058052,3100303706058402,128,2048\n", "Total,2,3,,3,5,9,1,1", "Sum"]
+    {
+        folder.write("9_kernel_trace.csv", [KERNELS, last].concat());
+        let report = folder.write("9_counter_collection.csv", counters).json("report", ".");
+        assert!(!warns(&report, "cut off") && !warns(&report, "no records"), "{last}");
+        assert_eq!(
+            json!([report["gpus"][0]["kernels"], report["counters"][0]["sum"]]),
+            json!([2, 16384])
+        );
+    }
+    let folder = csv_files();
+    folder.write("9_kernel_trace.csv", [KERNELS, "Insgesamt,2,3,,3,5,9,1,1\n"].concat());
+    let report = folder.json("report", ".");
+    assert_is_the_run(&report);
+    assert!(warns(&report, "no records, and left out: 1, from line 4"));
+    // A last row that is whole and wrong is as wrong as any other.
+    folder.write("9_kernel_trace.csv", KERNELS.replace("1550151853029301", "soon"));
+    assert!(folder.refusal(".").contains("line 3: its end_timestamp"));
+}
+
+#[test]
+fn a_csv_with_only_a_header_is_named_as_such() {
+    let folder = csv_files();
+    folder.write("9_kernel_trace.csv", KERNELS.lines().next().unwrap());
+    assert!(folder.refusal("9_kernel_trace.csv").contains("rocprofv3 with a header, but no rows"));
+    assert!(!warns(&folder.json("report", "."), "no rows"));
+}
+
+#[test]
 fn json_is_read_with_its_tables_last() {
     let record = |kind, operation, id, start, end| {
         json!({"kind": kind, "operation": operation, "thread_id": 9, "correlation_id": {"internal": id},

@@ -111,3 +111,10 @@ fn nsight_kernels() {
         );
     }
 }
+
+#[test]
+fn nsight_graphs() {
+    let Some(report) = answer("report", "nsys-graphs/graphs.sqlite") else { return };
+    assert_eq!(columns(&report["kernels"], &["count", "time_ns"]), json!([[2, 3104], [3, 3840]]));
+    assert_eq!(columns(&report["gpus"], &["kernels", "compute_ns"]), json!([[3, 3840]]));
+}

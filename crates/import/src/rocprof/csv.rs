@@ -1,12 +1,13 @@
 //! rocprofv3's CSV files, one for each kind of record. Columns vary by release, so they go by name.
 
+use super::number::unformatted;
 use super::{HostSpan, blocks};
 use crate::input::{self, Content};
 use crate::json::CutOff;
 use crate::names::Namer;
 use crate::process::{NO_COPY_SIZES, Process, Tool};
 use crate::vocabulary;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord, Trim};
 use rankscope_format::activity::{CopyKind, Counted, Kernel, MemoryCopy};
 use rustc_hash::FxHashMap;
@@ -18,6 +19,11 @@ const MOST_LINES_ABOVE: usize = 10;
 /// How rocprofv3 ends the names of one process's files.
 const ENDINGS: [&str; 7] =
     ["kernel_trace", "memory_copy_trace", "counter_collection", "hip_", "hsa_", "marker_", "rccl_"];
+
+/// Each kind of file has some of these.
+const NAME_COLUMNS: [&str; 4] = ["kernel_name", "counter_name", "direction", "function"];
+/// Any other row that is no record is left out with a warning.
+const TOTALS: [&str; 5] = ["total", "totals", "subtotal", "sum", "average"];
 
 pub struct Header {
     offset: usize,
@@ -63,34 +69,77 @@ pub fn read(content: Content, path: &Path, names: &mut Namer) -> Result<Vec<Proc
         .delimiter(header.delimiter)
         .flexible(true)
         .trim(Trim::All)
-        .from_reader(content);
+        .from_reader(Lines { content, is_inside_one: false, is_cut_off: false });
     let titles = reader.headers()?.clone();
     let columns = FxHashMap::from_iter(titles.iter().map(str::to_lowercase).zip(0..));
     let width = titles.len() - titles.iter().rev().take_while(|title| title.is_empty()).count();
 
     let mut process = Process { bundle: bundle(path), ..Process::new(Tool::Rocprof, path) };
-    let mut records = reader.into_records().peekable();
-    while let Some(record) = records.next().transpose()? {
+    let (mut record, mut remarks) = (StringRecord::new(), Vec::new());
+    while reader.read_record(&mut record)? {
         if record.iter().all(str::is_empty) || record == titles {
             continue;
         }
         let row = Row { record: &record, columns: &columns };
-        process.pid = process.pid.or(row.number("process_id").ok().flatten());
-        let outcome = match record.len() < width {
-            true => Err(anyhow::anyhow!("it has {} of the {width} columns", record.len())),
-            false => (header.add)(&row, &mut process, names),
-        };
         let line = record.position().map_or(0, |it| it.line()) + header.lines_above as u64;
-        match outcome {
-            Err(error)
-                if records.peek().is_none() && !error.is::<Rounded>() && !process.is_empty() =>
-            {
-                process.note(CutOff)
+        // The reader looks no further than it must, so it meets the end only in the last row.
+        let may_be_cut = reader.get_ref().is_cut_off && !process.is_empty();
+        let outcome = match row.label(width) {
+            Some(label) if is_total(label) => continue,
+            Some(label) if !(may_be_cut && is_kind_or_id(label)) => {
+                remarks.push(line);
+                continue;
             }
-            other => other.with_context(|| format!("line {line}"))?,
+            _ if record.len() < width => {
+                Err(anyhow::anyhow!("it has {} of the {width} columns", record.len()))
+            }
+            _ => (header.add)(&row, &mut process, names),
+        };
+        match outcome {
+            Ok(()) => process.pid = process.pid.or(row.number("process_id").ok().flatten()),
+            Err(error) if may_be_cut && !error.is::<Rounded>() => process.note(CutOff),
+            Err(error) => return Err(error.context(format!("line {line}"))),
         }
     }
+    if let Some(first) = remarks.first() {
+        ensure!(
+            !process.is_empty(),
+            "line {first} is no record of rocprofv3, and nor is any other"
+        );
+        let (file, count) = (path.display(), remarks.len());
+        process.note(format!(
+            "lines of {file} that are no records, and left out: {count}, from line {first} on"
+        ));
+    }
     Ok(vec![process])
+}
+
+/// What rocprofv3 begins a record with, or the start of that.
+fn is_kind_or_id(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
+}
+
+fn is_total(label: &str) -> bool {
+    let mut words = label.split(|it: char| !it.is_alphabetic());
+    words.any(|word| TOTALS.iter().any(|total| word.eq_ignore_ascii_case(total)))
+}
+
+/// Notices whether the content ends in the middle of a line.
+struct Lines<'a> {
+    content: Content<'a>,
+    is_inside_one: bool,
+    is_cut_off: bool,
+}
+
+impl Read for Lines<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.content.read(buffer)?;
+        match buffer[..length].last() {
+            Some(last) => self.is_inside_one = !b"\r\n".contains(last),
+            None => self.is_cut_off = self.is_inside_one,
+        }
+        Ok(length)
+    }
 }
 
 /// Some of the files name no process, so only the beginnings of their names join them.
@@ -113,31 +162,20 @@ impl std::fmt::Display for Rounded {
     }
 }
 
-/// A number without what a spreadsheet adds to it, where that loses nothing.
-fn unformatted(text: &str) -> String {
-    if let Some((mantissa, exponent)) = text.split_once(['e', 'E']) {
-        let digits = mantissa.replace(['.', ','], "");
-        let is_whole = exponent
-            .parse()
-            .is_ok_and(|exponent: usize| digits.len().checked_sub(1) == Some(exponent));
-        return if is_whole { digits } else { text.into() };
-    }
-    let groups =
-        Vec::from_iter(text.split(|it: char| matches!(it, ',' | '.' | '\'') || it.is_whitespace()));
-    match groups[..] {
-        [first, ref rest @ ..]
-            if first.len() <= 3 && first != "0" && rest.iter().all(|it| it.len() == 3) =>
-        {
-            groups.concat()
-        }
-        [whole, fraction] if fraction.bytes().all(|digit| digit == b'0') => whole.into(),
-        _ => text.replace(',', "."),
-    }
-}
-
 impl Row<'_> {
     fn text(&self, column: &str) -> &str {
         self.columns.get(column).and_then(|&place| self.record.get(place)).unwrap_or_default()
+    }
+
+    /// The first text of a row that is no record, such as a total, whose sums may well be valid
+    /// times. A record has a name, or else begins with a kind such as `MARKER_CORE_API`.
+    fn label(&self, width: usize) -> Option<&str> {
+        let mut filled = self.record.iter().filter(|cell| !cell.is_empty());
+        let first = filled.next()?;
+        let name = NAME_COLUMNS.iter().map(|it| self.text(it)).find(|name| !name.is_empty());
+        let is_kind = first.contains('_') && is_kind_or_id(first);
+        let is_label = |name| name == first && 1 + filled.count() < width;
+        (!is_kind && name.is_none_or(is_label)).then_some(first)
     }
 
     /// None without such a column. An agent is `4` or `Agent 4`.
@@ -240,17 +278,4 @@ fn counter(row: &Row, process: &mut Process, names: &mut Namer) -> Result<()> {
     };
     process.count(row.any(&["end_timestamp"])?, counted, row.any(&["counter_value"])?);
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn formatting_is_undone_only_where_nothing_is_lost() {
-        let theirs =
-            ["1,550,151", "1.550.151", "12.0", "16384,000000", "0,25", "1.234E+3", "1.2E+3"];
-        assert_eq!(
-            theirs.map(super::unformatted),
-            ["1550151", "1550151", "12", "16384", "0.25", "1234", "1.2E+3"]
-        );
-    }
 }

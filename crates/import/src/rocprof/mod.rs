@@ -2,6 +2,7 @@
 
 pub mod csv;
 pub mod json;
+mod number;
 pub mod rocpd;
 
 use crate::names::Namer;
