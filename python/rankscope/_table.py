@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import json
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,8 +18,18 @@ if TYPE_CHECKING:
 
 # The file has an apostrophe before any text that a spreadsheet would run.
 GUARD = "'"
+# It spells out what could steer a terminal, and a backslash that would look like that.
+SPELLED = {
+    f"\\u{{{code:x}}}": chr(code)
+    for code in [*range(0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)]
+}
+SPELLING = re.compile(r"\\u\{[0-9a-f]+\}")
 # A stack of C++ functions can be far longer than the csv module allows by default.
 LONGEST_FIELD = 1 << 30
+
+
+def _character(spelling: re.Match[str]) -> str:
+    return SPELLED[spelling[0]]
 
 
 class Table:
@@ -34,7 +45,7 @@ class Table:
         parsers: dict[str, Callable[[str], Value]] = {
             "integer": int,
             "real": float,
-            "text": lambda text: text.removeprefix(GUARD),
+            "text": lambda text: SPELLING.sub(_character, text.removeprefix(GUARD)),
         }
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_FIELD))
         with self._file.open(encoding="utf-8", newline="") as file:
@@ -59,7 +70,8 @@ class Table:
             float_precision="round_trip",
         )
         for name in self._texts():
-            frame[name] = frame[name].str.replace(f"^{GUARD}", "", regex=True)
+            bare = frame[name].str.replace(f"^{GUARD}", "", regex=True)
+            frame[name] = bare.str.replace(SPELLING, _character, regex=True)
         return frame
 
     def to_polars(self) -> polars.DataFrame:
@@ -68,7 +80,8 @@ class Table:
         types = {"integer": polars.Int64, "real": polars.Float64, "text": polars.String}
         schema = {name: types[kind]() for name, kind in self.columns.items()}
         frame = polars.read_csv(self._file, schema=schema)
-        return frame.with_columns(polars.col(self._texts()).str.strip_prefix(GUARD))
+        bare = polars.col(self._texts()).str.strip_prefix(GUARD)
+        return frame.with_columns(bare.str.replace_many(list(SPELLED), list(SPELLED.values())))
 
     def _texts(self) -> list[str]:
         return [name for name, kind in self.columns.items() if kind == "text"]

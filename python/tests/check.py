@@ -43,7 +43,8 @@ class Package(unittest.TestCase):
             pandas = table.to_pandas().astype(object)
             self.assertEqual(list(table), pandas.where(pandas.notna(), None).to_dict("records"))
             self.assertEqual(list(table), table.to_polars().to_dicts())
-        self.assertEqual([row["name"] for row in recording.table("marks")][-5:], ODD_NAMES)
+        marks = [row["name"] for row in recording.table("marks")]
+        self.assertEqual(marks[-len(ODD_NAMES) :], ODD_NAMES)
         self.assertEqual(list(recording.table("marks", start=1000)), [])
 
     def test_mistakes_are_explained(self):

@@ -3,7 +3,7 @@ import threading
 import rankscope
 from mpi4py import MPI
 
-ODD_NAMES = ["=1+1", "'quoted", 'a,"b"\nc', "NA", "é"]
+ODD_NAMES = ["=1+1", "'quoted", 'a,"b"\nc', "NA", "é", "\r\x1b[2J\x9b\u202e", r"\u{1b}\n"]
 
 
 @rankscope.region

@@ -71,7 +71,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     let comparison =
         Comparison { schema: 1, before, after, change_percent, failed, changes, warnings };
     let printed = match options.json {
-        true => serde_json::to_string(&comparison)? + "\n",
+        true => crate::text::json(&comparison)? + "\n",
         false => comparison.text(options.top, options.fail_over),
     };
     io::stdout().write_all(printed.as_bytes())?;

@@ -132,6 +132,8 @@ fn condense(error: &clap::Error) -> String {
 
 /// Unlike `eprintln!`, does not panic when stderr has gone away.
 fn complain(message: impl fmt::Display) {
+    // It may quote a path or a name from a job.
+    let message = Vec::from_iter(message.to_string().split('\n').map(text::plain)).join("\n");
     // One write, so that the lines of ranks that share a stderr stay whole.
     let _ = io::stderr().write_all(format!("rankscope: {message}\n").as_bytes());
 }

@@ -1,12 +1,19 @@
 //! Numbers and names as a person reads them in a terminal.
 
+use rankscope_export::text::steers_terminal;
+pub use rankscope_export::text::write_json;
+
 /// Text from a job, with anything that could steer a terminal spelled out.
 pub fn plain(text: &str) -> String {
-    let steers =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars()
-        .map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() })
+        .map(|c| if steers_terminal(c) { c.escape_default().to_string() } else { c.to_string() })
         .collect()
+}
+
+pub fn json(value: &impl serde::Serialize) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    write_json(&mut bytes, value)?;
+    Ok(String::from_utf8(bytes)?)
 }
 
 pub fn count(number: impl Into<u128>) -> String {

@@ -64,7 +64,7 @@ impl<W: Write> Chrome<W> {
     }
 
     fn text(&mut self, text: &str) -> &mut Self {
-        serde_json::to_writer(&mut self.output.buffer, text).expect("a Vec takes any string");
+        crate::text::write_json(&mut self.output.buffer, text).expect("a Vec takes any string");
         self
     }
 

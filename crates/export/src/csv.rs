@@ -3,6 +3,7 @@
 pub use csv::Writer;
 
 use crate::tables::{Cell, Rows, Table};
+use crate::text::spelled_out;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
@@ -56,9 +57,20 @@ pub fn write_row(file: &mut Writer<impl io::Write>, row: &[Cell]) -> io::Result<
             Cell::Null => file.write_field(""),
             Cell::Integer(value) => file.write_field(itoa::Buffer::new().format(value)),
             Cell::Real(value) => file.write_field(format!("{value:?}")),
-            Cell::Text(text) if text.starts_with(ACTIVE) => file.write_field(format!("'{text}")),
-            Cell::Text(text) => file.write_field(text),
-        }?;
+            Cell::Text(text) if text.starts_with(ACTIVE) => {
+                file.write_field(format!("'{}", spelled_out(text)))
+            }
+            Cell::Text(text) => file.write_field(&*spelled_out(text)),
+        }
+        .map_err(as_io)?;
     }
-    Ok(file.write_record(None::<&str>)?)
+    file.write_record(None::<&str>).map_err(as_io)
+}
+
+/// The crate's own conversion hides that a disk is full.
+fn as_io(error: csv::Error) -> io::Error {
+    match error.kind() {
+        csv::ErrorKind::Io(inner) => io::Error::new(inner.kind(), error),
+        _ => error.into(),
+    }
 }

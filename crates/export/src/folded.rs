@@ -1,5 +1,6 @@
 //! Folded stacks, which flame graphs are drawn from: a line for each stack, with its microseconds.
 
+use crate::text::steers_terminal;
 use crate::timeline::{Cut, Source};
 use rankscope_format::activity::{Activity, ThreadState};
 use rankscope_format::definition::Thread;
@@ -33,7 +34,8 @@ pub fn write(source: &Source, cut: &Cut, file: impl Write) -> io::Result<u64> {
             let thread = if stack.is_main { "main thread" } else { stack.thread };
             let functions = stack.functions.iter().map(|function| function.name);
             let names = [thread].into_iter().chain(functions).chain(state.as_deref());
-            let names = names.map(|name| name.replace(|c: char| c == ';' || c.is_control(), "?"));
+            let names =
+                names.map(|name| name.replace(|c: char| c == ';' || steers_terminal(c), "?"));
             *lines.entry(Vec::from_iter(names).join(";")).or_default() += u128::from(time);
         }
         for (line, time) in lines {

@@ -14,4 +14,5 @@ pub mod perfetto;
 pub mod prometheus;
 pub mod sqlite;
 pub mod tables;
+pub mod text;
 pub mod timeline;

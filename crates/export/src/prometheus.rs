@@ -1,5 +1,6 @@
 //! A job's totals and its verdict, in the text format that Prometheus's node exporter collects.
 
+use crate::text::spelled_out;
 use crate::timeline::Cut;
 use rankscope_analysis::hang::{Diagnosis, Verdict};
 use rankscope_format::activity::{Metric, Unit};
@@ -129,7 +130,7 @@ impl<W: Write> Page<W> {
 }
 
 fn label(name: &str, text: &str) -> String {
-    let escaped = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    let escaped = spelled_out(text).replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
     format!("{name}=\"{escaped}\"")
 }
 

@@ -7,9 +7,9 @@ use rankscope_export::csv::{Writer, write_row};
 use rankscope_export::tables::Cell;
 use rusqlite::Statement;
 use rusqlite::types::ValueRef;
-use serde_json::to_writer;
 
 use crate::report::table;
+use crate::text::{plain, write_json};
 
 /// A table is aligned this many rows at a time, so that a long one starts at once.
 const ROWS_IN_PAGE: usize = 1000;
@@ -20,13 +20,13 @@ pub fn json(statement: &mut Statement, out: &mut impl Write) -> Result<()> {
         out.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
         for (place, (name, cell)) in names.iter().zip(row).enumerate() {
             out.write_all(if place == 0 { b"{" } else { b"," })?;
-            to_writer(&mut *out, name)?;
+            write_json(&mut *out, name)?;
             out.write_all(b":")?;
             match cell {
-                Cell::Null => to_writer(&mut *out, &()),
-                Cell::Integer(value) => to_writer(&mut *out, value),
-                Cell::Real(value) => to_writer(&mut *out, value),
-                Cell::Text(text) => to_writer(&mut *out, text),
+                Cell::Null => write_json(&mut *out, &()),
+                Cell::Integer(value) => write_json(&mut *out, value),
+                Cell::Real(value) => write_json(&mut *out, value),
+                Cell::Text(text) => write_json(&mut *out, text),
             }?;
         }
         Ok(out.write_all(b"}")?)
@@ -36,13 +36,13 @@ pub fn json(statement: &mut Statement, out: &mut impl Write) -> Result<()> {
 
 pub fn csv(statement: &mut Statement, out: &mut impl Write) -> Result<()> {
     let mut file = Writer::from_writer(out);
-    file.write_record(names(statement))?;
+    write_row(&mut file, &Vec::from_iter(statement.column_names().into_iter().map(Cell::Text)))?;
     each_row(statement, |row| Ok(write_row(&mut file, row)?))?;
     Ok(file.flush()?)
 }
 
 pub fn table(statement: &mut Statement, out: &mut impl Write) -> Result<()> {
-    let mut headings = Vec::from_iter(names(statement).iter().map(|name| crate::text::plain(name)));
+    let mut headings = Vec::from_iter(names(statement).iter().map(|name| plain(name)));
     let (mut page, mut has_rows) = (Vec::new(), false);
     let mut print = |headings: &[String], page: Vec<Vec<String>>| {
         write!(out, "{}", table::table(&Vec::from_iter(headings.iter().map(String::as_str)), page))

@@ -125,7 +125,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     if options.json {
         let Opened { number: world, worlds, ref traffic, ref clocks, ref warnings, .. } = opened;
         let json = Json { schema: 1, world, worlds, results: &results, traffic, clocks, warnings };
-        serde_json::to_writer(&mut out, &json)?;
+        crate::text::write_json(&mut out, &json)?;
         writeln!(out)?;
     } else {
         write!(out, "{}", View { opened: &opened, results: &results }.report(options.top))?;

@@ -70,7 +70,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
         status.stacks = options.stacks.then(|| Stacks::read(&dir, &status.world));
         let mut out = BufWriter::new(io::stdout().lock());
         if options.json {
-            serde_json::to_writer(&mut out, &status.json())?;
+            crate::text::write_json(&mut out, &status.json())?;
             writeln!(out)?;
         } else if options.watch && io::stdout().is_terminal() {
             write!(out, "{CLEAR_SCREEN}{}", status.text())?;

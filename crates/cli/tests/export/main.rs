@@ -6,6 +6,7 @@
 mod annotations;
 mod calls;
 mod disorder;
+mod escapes;
 #[allow(dead_code, reason = "the report's tests use the rest")]
 #[path = "../report/generated.rs"]
 mod generated;

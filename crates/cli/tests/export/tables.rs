@@ -165,7 +165,7 @@ fn a_query_keeps_text_as_text_and_explains_its_mistakes() {
     let odd = "SELECT '=1+1' AS a, char(27, 10) || '\"' AS b, NULL AS c, 0.5 AS d";
     assert_eq!(rows(&job, odd), json!([{ "a": "=1+1", "b": "\x1b\n\"", "c": null, "d": 0.5 }]));
     assert_eq!(rows(&job, "SELECT * FROM kernels"), json!([]));
-    assert_eq!(query(&job, &[odd, "--csv"]).stdout, "a,b,c,d\n'=1+1,\"\x1b\n\"\"\",,0.5\n");
+    assert_eq!(query(&job, &[odd, "--csv"]).stdout, "a,b,c,d\n'=1+1,\"\\u{1b}\n\"\"\",,0.5\n");
     assert!(query(&job, &[odd]).stdout.contains(r#"=1+1  \u{1b}\n""#));
 
     for (sql, code, words) in [
