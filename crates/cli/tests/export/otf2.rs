@@ -1,8 +1,12 @@
 //! OTF2 archives, read by `otf2-print`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::rig::job::Job;
+use rankscope_format::activity::{Paused, RegionBegun, RegionEnded, Resumed};
+use serde_json::json;
+
+use crate::generated::{ADD, Recording, columns};
+use crate::rig::job::{Job, RECORDING};
 use crate::rig::mpi::Mpi;
 use crate::rig::tools::require;
 use crate::viewer::export;
@@ -27,11 +31,18 @@ fn events(job: &Job, options: &[&str]) -> Option<Vec<(String, u64, u64, String)>
         Vec::from_iter(printed.stdout.split_once("=== Events")?.1.lines().filter_map(event));
 
     let (mut stacks, mut requests) = (BTreeMap::<u64, Vec<&str>>::new(), BTreeMap::new());
+    let (mut roots, mut rooted) = (BTreeSet::new(), BTreeSet::new());
     for (kind, location, _, rest) in &events {
         let (stack, request) =
             (stacks.entry(*location).or_default(), (*location as u32, rest.rsplit(' ').next()));
         match &**kind {
-            "ENTER" => stack.push(rest),
+            "ENTER" => {
+                if stack.is_empty() {
+                    roots.insert(rest);
+                    assert!(rooted.insert(location), "{rest} is outside the root");
+                }
+                stack.push(rest)
+            }
             "LEAVE" => assert_eq!(stack.pop(), Some(&**rest)),
             "MPI_ISEND" | "MPI_IRECV_REQUEST" | "NON_BLOCKING_COLLECTIVE_REQUEST" => {
                 assert!(requests.insert(request, ()).is_none())
@@ -42,10 +53,10 @@ fn events(job: &Job, options: &[&str]) -> Option<Vec<(String, u64, u64, String)>
             | "NON_BLOCKING_COLLECTIVE_COMPLETE" => {
                 assert!(requests.remove(&request).is_some(), "{kind} {rest}")
             }
-            _ => assert!(!stack.is_empty(), "{kind} is outside any call"),
+            _ => assert!(stack.len() > 1, "{kind} is outside any call"),
         }
     }
-    assert!(stacks.values().all(Vec::is_empty));
+    assert!(stacks.values().all(Vec::is_empty) && roots.len() == 1, "{roots:?}");
     Some(events)
 }
 
@@ -139,4 +150,48 @@ fn regions_nest_with_calls() {
             row["count"]
         );
     }
+}
+
+#[test]
+fn scalasca_can_tell_mpis_regions_and_the_root_lasts_as_long_as_the_rank() {
+    let job = crate::tables::on_six_hosts();
+    let Some(events) = events(&job, &[]) else { return };
+    let printed = job.execute(&["otf2-print", "-G", "archive/traces.otf2"]).expect_success();
+    let regions = Vec::from_iter(printed.stdout.lines().filter(|line| line.starts_with("REGION")));
+    for region in &regions {
+        assert_eq!(region.contains("Name: \"MPI_"), region.contains("File: \"MPI\""), "{region}");
+    }
+    assert!(regions.len() > 2);
+
+    let own = Vec::from_iter(events.iter().filter(|it| it.1 == 0).map(|it| it.2));
+    let wall_ns = job.json()["ranks"][0]["wall_ns"].as_u64().unwrap();
+    // Its clock drifts against the world's.
+    assert!((own[own.len() - 1] - own[0]).abs_diff(wall_ns) < wall_ns / 1000);
+}
+
+#[test]
+fn a_pause_is_neither_a_regions_time_nor_idle() {
+    let (recording, job) = (Recording::new(), Job::new());
+    let mut rank = recording.rank(0, 1);
+    let (kernel, name) = (rank.name(ADD), rank.name("solve"));
+    rank.record(RegionBegun { range: 0, name });
+    rank.kernel(kernel, 100, 10);
+    rank.kernel(kernel, 120, 10);
+    rank.now = 200;
+    rank.record(Paused { is_final: false });
+    rank.kernel(kernel, 300, 10);
+    rank.now = 9000;
+    rank.record(Resumed {});
+    rank.kernel(kernel, 9100, 10);
+    rank.record(RegionEnded { range: 0 });
+    rank.now = 9200;
+    rank.record(Paused { is_final: true });
+    rank.now = 20_000;
+    rank.exit();
+    assert_eq!(columns(&recording.json()["gpus"], "span_ns busy_ns"), json!([[40, 30]]));
+
+    std::os::unix::fs::symlink(recording.0.path(), job.path(RECORDING)).unwrap();
+    let Some(events) = events(&job, &[]) else { return };
+    let off = events.iter().filter(|it| it.1 == 0 && it.3.contains("MEASUREMENT OFF"));
+    assert_eq!(Vec::from_iter(off.map(|it| it.2)), [200, 9000, 9200, 20_000]);
 }

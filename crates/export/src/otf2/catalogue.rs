@@ -22,6 +22,7 @@ const ROLE_ALL_TO_ONE: u8 = 24;
 const ROLE_ALL_TO_ALL: u8 = 25;
 const ROLE_OTHER_COLLECTIVE: u8 = 26;
 const ROLE_POINT_TO_POINT: u8 = 28;
+const ROLE_ARTIFICIAL: u8 = 31;
 /// Of a location, and of the group that it is in.
 const ON_HOST: u8 = 1;
 const ON_GPU: u8 = 2;
@@ -84,6 +85,12 @@ impl Region {
         Self { name: name.into(), role: ROLE_CODE, paradigm: PARADIGM_USER }
     }
 
+    /// Score-P's name for it, which Scalasca and Cube know.
+    pub fn untraced() -> Self {
+        let name = "MEASUREMENT OFF".into();
+        Self { name, role: ROLE_ARTIFICIAL, paradigm: PARADIGM_USER }
+    }
+
     pub fn on_gpu(name: String) -> Self {
         Self { name, role: ROLE_FUNCTION, paradigm: PARADIGM_CUDA }
     }
@@ -97,6 +104,13 @@ impl<'a> Catalogue<'a> {
 
     pub fn region(&mut self, region: Region) -> u32 {
         self.regions.number(region)
+    }
+
+    /// All locations share it, whichever programs they run, since Cube wants one call tree.
+    pub fn root(&mut self) -> u32 {
+        let program = self.source.world.ranks.first().map(|rank| &*rank.identity.program);
+        let name = program.filter(|name| !name.is_empty()).unwrap_or("program").into();
+        self.region(Region { name, role: ROLE_FUNCTION, paradigm: PARADIGM_USER })
     }
 
     /// None unless it is MPI's, and all its members are of this world.
@@ -126,12 +140,14 @@ impl<'a> Catalogue<'a> {
         });
         archive.define(Definition::Clock { length: self.end + 1, unix_ns: start })?;
         let mut strings = Strings { archive, known: Numbered::default() };
-        let name = strings.id("MPI")?;
-        archive.define(Definition::Paradigm { paradigm: PARADIGM_MPI, name })?;
+        let mpi = strings.id("MPI")?;
+        archive.define(Definition::Paradigm { paradigm: PARADIGM_MPI, name: mpi })?;
         self.write_locations(archive, &mut strings)?;
         for (id, &Region { ref name, role, paradigm }) in (0..).zip(&self.regions.all) {
             let (name, description) = (strings.id(name)?, strings.id("")?);
-            archive.define(Definition::Region { id, name, description, role, paradigm })?;
+            // Scalasca knows MPI's regions by this, and not by their paradigm.
+            let file = if paradigm == PARADIGM_MPI { mpi } else { UNDEFINED };
+            archive.define(Definition::Region { id, name, description, role, paradigm, file })?;
         }
         self.write_comms(archive, &mut strings)?;
         Ok(self.locations.values().map(|location| location.events).sum())

@@ -12,6 +12,7 @@ use rankscope_trace::{History, Rank, kernel_name};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 
 /// In the order of `OTF2_CollectiveOp`.
 #[rustfmt::skip]
@@ -42,6 +43,10 @@ struct Scribe<'a, 'c> {
     posted: FxHashMap<u64, bool>,
     /// Its records arrive out of order. By device and stream, which is None for NCCL's operations.
     on_gpus: BTreeMap<(u32, Option<u64>), Vec<Slice>>,
+    root: u32,
+    /// What the window shows of the process's life, and what was not traced.
+    life: Range<u64>,
+    untraced: Vec<Range<u64>>,
     outcome: io::Result<()>,
 }
 
@@ -50,7 +55,7 @@ struct Lane<'a> {
     location: Location,
     writer: Writer<'a>,
     now: u64,
-    /// Each region that is open, with its call's number if it is a call.
+    /// Each region that is open inside the root, with its call's number if it is a call.
     open: Vec<(Option<u32>, Option<u64>)>,
     /// A blocking send that began at `now`. It is held back, since its call may yet fail.
     sending: Option<Envelope>,
@@ -71,7 +76,14 @@ pub fn write<'c>(
         .collect();
     let (functions, kernels, lanes, lane_of_thread, lane_of_call, posted, on_gpus) =
         Default::default();
+    let started = rank.identity.started.ns;
+    let ended = started.saturating_add(history.wall_ns).max(history.ledger.latest);
+    let in_world = |own: Range<u64>| rank.world_time(own.start)..rank.world_time(own.end);
+    let life = in_world(started..ended);
     let mut scribe = Scribe {
+        root: catalogue.root(),
+        life: life.start.max(cut.from)..life.end.min(cut.to),
+        untraced: rank.untraced(history).into_iter().map(in_world).collect(),
         archive,
         catalogue,
         rank,
@@ -88,9 +100,12 @@ pub fn write<'c>(
         outcome: Ok(()),
     };
     rank.replay(&mut scribe);
+    if scribe.lanes.is_empty() {
+        scribe.add_lane("main".into(), None);
+    }
     scribe.write_gpus();
     let end = rank.world_time(history.ledger.latest).min(cut.to);
-    (0..scribe.lanes.len()).for_each(|lane| scribe.leave_down_to(lane, 0, end));
+    (0..scribe.lanes.len()).for_each(|lane| scribe.close(lane, end));
     for Lane { id, location, writer, now, .. } in scribe.lanes {
         archive.close_writer(writer)?;
         scribe.catalogue.locations.insert(id, location);
@@ -100,15 +115,27 @@ pub fn write<'c>(
 }
 
 impl Scribe<'_, '_> {
-    /// The first thread that is heard of gets the rank's own location.
+    /// The first thread that is heard of gets the rank's own location, whose root lasts as long as
+    /// the process. Any other's lasts from its first event to its last.
     fn add_lane(&mut self, name: String, device: Option<u32>) -> Option<usize> {
         let (place, rank) = (self.lanes.len(), self.rank.rank);
-        let number = place as u64 + u64::from(self.lane_of_thread.is_empty() && device.is_some());
         let (id, location) =
-            (number << 32 | u64::from(rank), Location { name, rank, device, events: 0 });
+            ((place as u64) << 32 | u64::from(rank), Location { name, rank, device, events: 0 });
         let writer = self.archive.writer(id).map_err(|error| self.outcome = Err(error)).ok()?;
         self.lanes.push(Lane { id, location, writer, now: 0, open: Vec::new(), sending: None });
+        if place == 0 && !self.life.is_empty() {
+            self.emit(place, self.life.start, Event::Enter(self.root));
+        }
         Some(place)
+    }
+
+    fn close(&mut self, lane: usize, time: u64) {
+        self.leave_down_to(lane, 0, time);
+        if self.lanes[lane].location.events > 0 {
+            let end = if lane == 0 { self.life.end } else { 0 };
+            self.mark_untraced(lane, end);
+            self.emit(lane, end, Event::Leave(self.root));
+        }
     }
 
     fn lane(&mut self, thread: &Thread) -> Option<usize> {
@@ -131,8 +158,35 @@ impl Scribe<'_, '_> {
         }
     }
 
+    fn enter(&mut self, lane: usize, time: u64, region: u32) {
+        if self.lanes[lane].location.events == 0 {
+            self.emit(lane, time, Event::Enter(self.root));
+        }
+        self.mark_untraced(lane, time);
+        self.emit(lane, time, Event::Enter(region));
+    }
+
+    /// Up to `until`, or the region around it would have that time as its own. A call keeps its own.
+    fn mark_untraced(&mut self, lane: usize, until: u64) {
+        let Lane { now, ref open, .. } = self.lanes[lane];
+        let first = self.untraced.partition_point(|stretch| stretch.end <= now);
+        let after = self.untraced.partition_point(|stretch| stretch.start < until);
+        if first >= after || until <= now || open.iter().any(|(_, call)| call.is_some()) {
+            return;
+        }
+        let region = self.catalogue.region(Region::untraced());
+        for at in first..after {
+            let Range { start, end } = self.untraced[at];
+            self.emit(lane, start, Event::Enter(region));
+            self.emit(lane, end.min(until), Event::Leave(region));
+        }
+    }
+
     fn leave_down_to(&mut self, lane: usize, depth: usize, time: u64) {
         while self.lanes[lane].open.len() > depth {
+            if let Some((Some(_), None)) = self.lanes[lane].open.last() {
+                self.mark_untraced(lane, time);
+            }
             if let Some((Some(region), _)) = self.lanes[lane].open.pop() {
                 self.emit(lane, time, Event::Leave(region));
             }
@@ -208,7 +262,7 @@ impl Scribe<'_, '_> {
             for (begin, end, region) in slices {
                 let free = (first..self.lanes.len()).find(|&lane| self.lanes[lane].now <= begin);
                 let lane = free.or_else(|| self.add_lane(name.clone(), Some(device)))?;
-                self.emit(lane, begin, Event::Enter(region));
+                self.enter(lane, begin, region);
                 self.emit(lane, end, Event::Leave(region));
             }
         }
@@ -226,7 +280,7 @@ impl Observer for Scribe<'_, '_> {
         let is_wanted = !call.is_paused && self.is_shown(time);
         let Some(lane) = is_wanted.then(|| self.lane(thread)).flatten() else { return };
         let (region, _) = self.function(call.function);
-        self.emit(lane, time, Event::Enter(region));
+        self.enter(lane, time, region);
         self.lanes[lane].open.push((Some(region), Some(call.number)));
         self.lane_of_call.insert(call.number, lane);
         if call.function.api == Api::Mpi && call.function.mode != Mode::Persistent {
@@ -292,7 +346,7 @@ impl Observer for Scribe<'_, '_> {
         let Some(lane) = self.is_shown(first).then(|| self.lane(thread)).flatten() else { return };
         let (begin, (region, _)) =
             (first.max(self.lanes[lane].now), self.function(tally.function.function()));
-        self.emit(lane, begin, Event::Enter(region));
+        self.enter(lane, begin, region);
         self.emit(
             lane,
             begin.saturating_add(tally.time).min(self.rank.world_time(tally.last)),
@@ -307,7 +361,7 @@ impl Observer for Scribe<'_, '_> {
                 let Some(lane) = self.lane(thread) else { return };
                 let name = Region::of_user(definitions.name(begun.name));
                 let region = self.is_shown(time).then(|| self.catalogue.region(name));
-                region.inspect(|&region| self.emit(lane, time, Event::Enter(region)));
+                region.inspect(|&region| self.enter(lane, time, region));
                 self.lanes[lane].open.push((region, None));
             }
             Activity::RegionEnded(ended) if ended.range == 0 => {

@@ -134,7 +134,7 @@ pub enum Definition<'a> {
     Node { id: u32, name: u32, class: u32, parent: u32 },
     Process { id: u32, name: u32, kind: u8, node: u32, creator: u32 },
     Location { id: u64, name: u32, kind: u8, events: u64, process: u32 },
-    Region { id: u32, name: u32, description: u32, role: u8, paradigm: u8 },
+    Region { id: u32, name: u32, description: u32, role: u8, paradigm: u8, file: u32 },
     Group { id: u32, name: u32, kind: u8, paradigm: u8, members: &'a [u64] },
     Comm { id: u32, name: u32, group: u32, remote: Option<u32> },
 }
@@ -235,7 +235,7 @@ impl Archive {
                 Definition::Location { id, name, kind, events, process } => {
                     api.OTF2_GlobalDefWriter_WriteLocation(to, id, name, kind, events, process)
                 }
-                Definition::Region { id, name, description, role, paradigm } => api
+                Definition::Region { id, name, description, role, paradigm, file } => api
                     .OTF2_GlobalDefWriter_WriteRegion(
                         to,
                         id,
@@ -245,7 +245,7 @@ impl Archive {
                         role,
                         paradigm,
                         0,
-                        UNDEFINED,
+                        file,
                         0,
                         0,
                     ),
