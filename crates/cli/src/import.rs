@@ -1,13 +1,18 @@
 //! `rankscope import`, and the same on the way for commands that are given another tool's files.
 
-use std::path::PathBuf;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::{env, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use indicatif::{ProgressBar, ProgressStyle};
 use rankscope_format::layout;
 use rankscope_import::{FORMATS, Files, Job};
 
+use crate::draft::Draft;
+use crate::export::destination::Folder;
 use crate::{Failure, complain, text};
 
 #[derive(clap::Args)]
@@ -38,12 +43,33 @@ pub fn execute(Options { paths, output }: Options) -> Result<ExitCode> {
     };
     let (ranks, tool) = (text::counted(job.ranks() as u64, "rank"), job.tool());
     let command = if job.is_dump() { "status" } else { "report" };
-    job.write(&output)?;
+    write(job, &output).map_err(|error| {
+        let cause = error.kind();
+        anyhow!("cannot write the recording {shown}: {cause}\n  try: give -o another folder")
+    })?;
     let quoted = shlex::try_quote(&shown).unwrap_or_default();
     complain(format_args!(
         "imported {ranks} from {tool}{passed_over}.\nNext: rankscope {command} {quoted}"
     ));
     Ok(ExitCode::SUCCESS)
+}
+
+/// Half a recording would open, and lack ranks.
+fn write(job: Job, output: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(output)?;
+    let folder = Folder::open(output)?;
+    job.write(folder.draft())?;
+    folder.keep(|_| false)
+}
+
+/// A recording that lasts as long as the command.
+pub fn temporarily(job: Job) -> Result<Draft> {
+    let place = env::temp_dir();
+    let written = Draft::folder(&place).and_then(|draft| job.write(draft.path()).map(|()| draft));
+    written.map_err(|error| {
+        let (place, cause) = (place.display(), error.kind());
+        anyhow!("cannot import the traces to {place}: {cause}\n  try: set TMPDIR to another folder")
+    })
 }
 
 /// None if the paths hold no trace. The bar shows only on a terminal.
@@ -54,5 +80,5 @@ pub fn read(paths: &[PathBuf]) -> Result<Option<Job>> {
     let job = files.read(&|bytes| bar.inc(bytes));
     bar.finish_and_clear();
     // A message may quote a file's name or content.
-    job.map_err(|error| anyhow::anyhow!(text::plain(&format!("{error:#}"))))
+    job.map_err(|error| anyhow!(text::plain(&format!("{error:#}"))))
 }

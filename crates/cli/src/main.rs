@@ -4,6 +4,7 @@
 
 mod diff;
 mod doctor;
+mod draft;
 mod export;
 mod import;
 mod link;

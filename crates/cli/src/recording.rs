@@ -12,8 +12,8 @@ use rankscope_analysis::traffic::Traffic;
 use rankscope_export::timeline::Source;
 use rankscope_format::layout;
 use rankscope_trace::{History, Membership, Recording, Symbols, World};
-use tempfile::TempDir;
 
+use crate::draft::Draft;
 use crate::{Failure, complain, import, progress, text};
 
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub struct Choice {
     #[arg(long, value_name = "N")]
     world: Option<usize>,
     #[arg(skip)]
-    imported: OnceCell<TempDir>,
+    imported: OnceCell<Draft>,
 }
 
 /// One world of a recording, of which only the ends of the logs have been read.
@@ -94,9 +94,7 @@ impl Choice {
             return Err(Failure::usage(message).into());
         }
         let Some(job) = import::read(&self.paths)? else { return Ok(first.clone()) };
-        let folder =
-            TempDir::with_prefix("rankscope-").context("cannot make a temporary folder")?;
-        job.write(folder.path())?;
+        let folder = import::temporarily(job)?;
         Ok(self.imported.get_or_init(|| folder).path().into())
     }
 }

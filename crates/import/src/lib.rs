@@ -103,9 +103,9 @@ impl Job {
     }
 
     /// `dir` must not be a recording yet.
-    pub fn write(self, dir: &Path) -> Result<()> {
+    pub fn write(self, dir: &Path) -> std::io::Result<()> {
         let names = self.names.into_list();
-        Ok(self.ranks.into_par_iter().try_for_each(|rank| write::log(rank, &names, dir))?)
+        self.ranks.into_par_iter().try_for_each(|rank| write::log(rank, &names, dir))
     }
 }
 

@@ -1,16 +1,16 @@
 //! Where an export goes. A file or a folder appears only once it is whole.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
-use tempfile::{NamedTempFile, TempDir};
+
+use crate::draft::Draft;
 
 pub struct Folder {
-    draft: TempDir,
+    draft: Draft,
     path: PathBuf,
 }
 
@@ -21,10 +21,7 @@ impl Folder {
         {
             return Err(error);
         }
-        Ok(Self {
-            draft: tempfile::Builder::new().prefix(".rankscope-").tempdir_in(path)?,
-            path: path.into(),
-        })
+        Ok(Self { draft: Draft::folder(path)?, path: path.into() })
     }
 
     pub fn draft(&self) -> &Path {
@@ -34,15 +31,17 @@ impl Folder {
     /// It replaces files of the same names. Of others, it removes only the stale ones in the folders
     /// that it brings.
     pub fn keep(self, is_stale: impl Fn(&str) -> bool) -> io::Result<()> {
-        for entry in fs::read_dir(&self.draft)? {
-            let (from, to) = entry.map(|it| (it.path(), self.path.join(it.file_name())))?;
-            if from.is_dir() {
-                merge(&from, &to, &is_stale)?;
-            } else {
-                fs::rename(from, to)?;
+        self.draft.finish(|draft| {
+            for entry in fs::read_dir(draft)? {
+                let (from, to) = entry.map(|it| (it.path(), self.path.join(it.file_name())))?;
+                if from.is_dir() {
+                    merge(&from, &to, &is_stale)?;
+                } else {
+                    fs::rename(from, to)?;
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 
@@ -64,7 +63,7 @@ fn merge(from: &Path, to: &Path, is_stale: impl Fn(&str) -> bool) -> io::Result<
 
 pub enum Destination {
     /// Takes the path's place once it is whole.
-    Draft(NamedTempFile, PathBuf),
+    Draft(Draft, PathBuf),
     /// A pipe, a device or a file that the caller has opened, which must not be replaced.
     Stream(File),
 }
@@ -82,9 +81,7 @@ impl Destination {
             return File::create(path).map(Self::Stream);
         }
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-        let mut draft = tempfile::Builder::new();
-        draft.prefix(".rankscope-").permissions(Permissions::from_mode(0o666));
-        Ok(Self::Draft(draft.tempfile_in(path.parent().unwrap_or(&path))?, path))
+        Ok(Self::Draft(Draft::file(path.parent().unwrap_or(&path), 0o666)?, path))
     }
 
     pub fn draft(&self) -> Option<&Path> {
@@ -103,7 +100,7 @@ impl Destination {
 
     pub fn keep(self) -> io::Result<()> {
         if let Self::Draft(draft, path) = self {
-            draft.persist(path)?;
+            draft.finish(|draft| fs::rename(draft, path))?;
         }
         Ok(())
     }

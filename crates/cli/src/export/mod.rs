@@ -8,7 +8,7 @@ pub use options::Options;
 
 use std::io;
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{self, ExitCode};
 use std::thread;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -25,7 +25,7 @@ use self::destination::{Destination, Folder, explain};
 use self::options::Format;
 use crate::recording::{Opened, Picked, warn};
 use crate::status::Status;
-use crate::{Failure, complain, progress, text};
+use crate::{Failure, complain, draft, progress, text};
 
 /// How often a timeline reads each log.
 const PASSES_FOR_TIMELINE: u64 = 4;
@@ -130,7 +130,7 @@ impl Export {
         };
         let (opened, cut) = (self.open()?, &self.cut);
         let rows = self.write(&opened, cut, 1, || {
-            sqlite::write(&opened.source(), cut, self.options.tables(), draft)
+            sqlite::write(&opened.source(), cut, self.options.tables(), draft, &|_| Ok(()))
         })?;
         self.written(destination.keep())?;
         self.conclude(&text::counted(rows, "row"), "")
@@ -142,8 +142,14 @@ impl Export {
         })?;
         let (opened, cut) = (self.open()?, &self.cut);
         let folder = self.written(Folder::open(&self.options.output))?;
+        let output = self.options.output.clone();
+        let abort = Box::new(move |error| {
+            draft::remove_all_for_exit();
+            complain(explain(&output, "-o", error));
+            process::exit(1)
+        });
         let events = self.write(&opened, cut, 1, || {
-            otf2::write(library, &opened.source(), cut, folder.draft())
+            otf2::write(library, &opened.source(), cut, folder.draft(), abort)
         })?;
         self.written(folder.keep(otf2::is_of_location))?;
         self.conclude(&text::counted(events, "event"), "; open traces.otf2 there")

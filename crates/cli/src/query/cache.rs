@@ -1,64 +1,115 @@
-//! The database that queries run on. It is made once, and kept in the recording.
+//! The user's folder of databases, and how much room they may take.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use rankscope_export::sqlite;
-use rankscope_export::tables::Table;
-use rankscope_export::timeline::Cut;
-use rusqlite::{Connection, OpenFlags};
-use tempfile::NamedTempFile;
+use nix::sys::statvfs::statvfs;
+use nix::unistd::{AccessFlags, access};
 
-use crate::progress;
-use crate::recording::{Opened, Picked};
 use crate::run::{library, private};
+use crate::text;
 
-const PREFIX: &str = ".query-";
+const EXTENSION: &str = "sqlite";
+const LONGEST_UNUSED: Duration = Duration::from_secs(7 * 24 * 3600);
 
-pub fn open(picked: Picked) -> Result<Connection> {
-    let name = picked.world.stamp().map(|stamp| format!("{PREFIX}{stamp:016x}.sqlite"));
-    // A recording that is somebody else's, or read-only, gets ours.
-    let own = library::lasting_places().filter_map(|place| private::create(&place).ok());
-    let mut places = [picked.dir.clone()].into_iter().chain(own);
-    let (place, draft) = loop {
-        let place = places
-            .next()
+pub struct Cache {
+    pub folder: PathBuf,
+    most_bytes: u64,
+}
+
+/// A whole database, or one that a query is still writing.
+struct Entry {
+    used: SystemTime,
+    path: PathBuf,
+    bytes: u64,
+}
+
+impl Cache {
+    pub fn open(most_bytes: u64) -> Result<Self> {
+        let folder = library::lasting_places()
+            .filter_map(|place| private::create(&place.join("queries")).ok())
+            .find(|folder| access(folder, AccessFlags::W_OK).is_ok())
             .context("there is nowhere to keep the tables\n  try: set XDG_CACHE_HOME")?;
-        if let Some(kept) = name.as_ref().and_then(|name| connect(&place.join(name)).ok()) {
-            return Ok(kept);
-        }
-        if let Ok(draft) = NamedTempFile::with_prefix_in(PREFIX, &place) {
-            break (place, draft);
-        }
-    };
-    // Each place keeps one. That also rids it of drafts whose makers were killed.
-    earlier_in(&place).for_each(|path| _ = fs::remove_file(path));
+        let cache = Self { folder, most_bytes };
+        let is_old = |entry: &Entry| entry.used.elapsed().is_ok_and(|age| age > LONGEST_UNUSED);
+        cache.remove_if(is_old);
+        Ok(cache)
+    }
 
-    let opened = Opened::read(picked);
-    let load = || sqlite::write(&opened.source(), &Cut::ALL, Table::ALL, draft.path());
-    progress::during("loading", &opened.world.ranks, 1, load).with_context(|| {
-        format!("cannot keep the tables in {}; they take about 150 bytes a call", place.display())
-    })?;
-    let database = connect(draft.path())?;
-    name.map(|name| draft.persist(place.join(name)));
-    Ok(database)
+    /// `source` stands for a world of a recording, and `state` for what its logs hold.
+    pub fn path(&self, source: u64, state: u64) -> PathBuf {
+        self.folder.join(format!("{source:016x}-{state:016x}.{EXTENSION}"))
+    }
+
+    pub fn note_use(&self, path: &Path) {
+        let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
+    }
+
+    pub fn forget(&self, source: u64) {
+        let prefix = self.folder.join(format!("{source:016x}-"));
+        let prefix = prefix.as_os_str().as_encoded_bytes();
+        self.remove_if(|entry| entry.path.as_os_str().as_encoded_bytes().starts_with(prefix));
+    }
+
+    /// For `draft` to grow to `bytes`. The databases that were used longest ago give way to it.
+    ///
+    /// A job may be writing to this disk, so the cache never takes more than it leaves free.
+    pub fn make_room(&self, draft: &Path, bytes: u64) -> io::Result<()> {
+        let entries = self.entries();
+        let disk = statvfs(&self.folder)?;
+        let free = disk.blocks_available().saturating_mul(disk.fragment_size());
+        let held = entries.iter().map(|entry| entry.bytes).sum::<u64>();
+        // Some file systems tell no sizes.
+        let half = if disk.blocks() == 0 { u64::MAX } else { free.saturating_add(held) / 2 };
+
+        let others = entries.into_iter().filter(|entry| entry.path != draft);
+        let (mut whole, drafts): (Vec<_>, Vec<_>) = others.partition(Entry::is_whole);
+        let needed = drafts.iter().map(|entry| entry.bytes).fold(bytes, u64::saturating_add);
+        let Some(mut left) = self.most_bytes.min(half).checked_sub(needed) else {
+            return Err(self.refusal(needed, half));
+        };
+        whole.sort_by_key(|entry| std::cmp::Reverse(entry.used));
+        for entry in whole {
+            match left.checked_sub(entry.bytes) {
+                Some(rest) => left = rest,
+                None => _ = fs::remove_file(entry.path),
+            }
+        }
+        Ok(())
+    }
+
+    fn refusal(&self, needed: u64, half: u64) -> io::Error {
+        let limit = match half < self.most_bytes {
+            true => format!("half of the room on that disk is {}", text::bytes(half)),
+            false => format!("--cache-size is {}", text::bytes(self.most_bytes)),
+        };
+        io::Error::other(format!("they need {} or more, and {limit}", text::bytes(needed)))
+    }
+
+    fn remove_if(&self, is_unwanted: impl Fn(&Entry) -> bool) {
+        let unwanted = self.entries().into_iter().filter(|it| it.is_whole() && is_unwanted(it));
+        unwanted.for_each(|entry| _ = fs::remove_file(entry.path));
+    }
+
+    fn entries(&self) -> Vec<Entry> {
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let described = entries.filter_map(|entry| {
+            let metadata = entry.metadata().ok()?;
+            Some(Entry {
+                used: metadata.modified().ok()?,
+                path: entry.path(),
+                bytes: metadata.len(),
+            })
+        });
+        described.collect()
+    }
 }
 
-/// Leaves out drafts that another query may still be writing.
-fn earlier_in(place: &Path) -> impl Iterator<Item = PathBuf> {
-    let is_abandoned =
-        |path: &Path| Some(path.metadata().ok()?.modified().ok()?.elapsed().ok()?.as_secs() > 3600);
-    let entries = fs::read_dir(place).into_iter().flatten().flatten();
-    let ours = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX));
-    ours.map(|entry| entry.path())
-        .filter(move |path| path.extension().is_some() || is_abandoned(path) == Some(true))
-}
-
-fn connect(path: &Path) -> rusqlite::Result<Connection> {
-    // It never changes, and Lustre may have no locks.
-    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let database =
-        Connection::open_with_flags_and_vfs(Path::new(".").join(path), flags, c"unix-none")?;
-    database.execute_batch("SELECT count(*) FROM warnings").map(|()| database)
+impl Entry {
+    fn is_whole(&self) -> bool {
+        self.path.extension().is_some_and(|extension| extension == EXTENSION)
+    }
 }

@@ -1,6 +1,7 @@
 //! `rankscope query`.
 
 mod cache;
+mod database;
 mod output;
 
 use std::ffi::OsString;
@@ -10,6 +11,7 @@ use std::process::ExitCode;
 use std::thread;
 
 use anyhow::{Result, bail};
+use bytesize::ByteSize;
 use rankscope_export::sqlite;
 use rankscope_export::tables::Table;
 use rusqlite::{Connection, Statement};
@@ -34,6 +36,9 @@ pub struct Options {
     /// Print CSV
     #[arg(long)]
     csv: bool,
+    /// The most that all recordings' tables may take in the cache folder
+    #[arg(long, value_name = "SIZE", env = "RANKSCOPE_CACHE_SIZE", default_value = "4GiB")]
+    cache_size: ByteSize,
 }
 
 fn help() -> String {
@@ -51,7 +56,7 @@ fn columns(table: Table) -> String {
     Vec::from_iter(table.columns().iter().map(|&(name, _)| name)).join(", ")
 }
 
-pub fn execute(Options { first, sql, world, json, csv }: Options) -> Result<ExitCode> {
+pub fn execute(Options { first, sql, world, json, csv, cache_size }: Options) -> Result<ExitCode> {
     // clap can skip a missing first word itself, but then takes no option between the two.
     let (dir, sql) = match (first, sql) {
         (dir, Some(sql)) => (dir.map(PathBuf::from), sql),
@@ -65,7 +70,7 @@ pub fn execute(Options { first, sql, world, json, csv }: Options) -> Result<Exit
     let choice = Choice::new(Vec::from_iter(dir), world);
     let picked = choice.pick()?.with_calls()?;
     picked.mention_other_worlds();
-    let database = cache::open(picked)?;
+    let database = database::open(picked, cache_size.as_u64())?;
     // Sorting, and so grouping, can use more cores.
     database.pragma_update(
         None,

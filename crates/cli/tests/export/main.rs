@@ -5,6 +5,7 @@
 
 mod annotations;
 mod calls;
+mod disk;
 mod disorder;
 mod escapes;
 #[allow(dead_code, reason = "the report's tests use the rest")]

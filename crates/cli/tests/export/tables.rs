@@ -24,7 +24,8 @@ pub fn on_six_hosts() -> Job {
         drift_ppm: 100,
         ..Machine::default()
     };
-    let job = Job::new();
+    let mut job = Job::new();
+    job.set("XDG_CACHE_HOME", job.path("cache"));
     let delays = vec![Delay::of(7, 0.5)];
     simulator::Job { machine, delays, ..simulator::Job::new(program, 40) }
         .record(&job.path(RECORDING))
@@ -145,9 +146,8 @@ fn a_query_gets_the_reports_numbers_and_loads_once() {
     assert_eq!(found.as_array().unwrap().len(), report["calls"].as_array().unwrap().len());
 
     let kept = || {
-        let files = job.path(RECORDING).read_dir().unwrap().map(Result::unwrap);
-        let kept = files.filter(|file| file.file_name().to_str().unwrap().starts_with(".query"));
-        Vec::from_iter(kept.map(|file| file.metadata().unwrap().ino()))
+        let files = job.path("cache/rankscope/queries").read_dir().unwrap();
+        Vec::from_iter(files.map(|file| file.unwrap().metadata().unwrap().ino()))
     };
     let first = kept();
     assert_eq!(rows(&job, "SELECT count(*) AS ranks FROM ranks"), json!([{ "ranks": 12 }]));

@@ -5,7 +5,7 @@ mod events;
 #[allow(unsafe_code)]
 mod sys;
 
-pub use sys::Otf2;
+pub use sys::{Abort, Otf2};
 
 use crate::timeline::{Cut, Source};
 use catalogue::Catalogue;
@@ -13,8 +13,15 @@ use rankscope_format::ranks::MOST_MEMBERS;
 use std::io;
 use std::path::Path;
 
-/// Writes `traces.otf2` and what belongs to it. Returns the number of events.
-pub fn write(library: Otf2, source: &Source, cut: &Cut, folder: &Path) -> io::Result<u64> {
+/// Writes `traces.otf2` and what belongs to it. Returns the number of events. If libotf2 fails, as
+/// on a full disk, it calls `abort` instead.
+pub fn write(
+    library: Otf2,
+    source: &Source,
+    cut: &Cut,
+    folder: &Path,
+    abort: Abort,
+) -> io::Result<u64> {
     let world = source.world;
     let recorded = world.ranks.last().map_or(0, |last| last.rank.saturating_add(1));
     let size = recorded.max(world.size.unwrap_or(0));
@@ -24,6 +31,7 @@ pub fn write(library: Otf2, source: &Source, cut: &Cut, folder: &Path) -> io::Re
         );
         return Err(io::Error::other(why));
     }
+    library.on_error(abort);
     let (archive, mut catalogue) = (library.create(folder, size)?, Catalogue::new(source, size));
     for (rank, history) in world.ranks.iter().zip(source.histories) {
         if cut.includes(rank.rank) {

@@ -1,8 +1,9 @@
 //! libotf2, version 3, loaded at run time.
 
+use crate::text::spelled_out;
 use rankscope_vendor::{Library, functions};
-use std::ffi::{CStr, CString, c_char, c_int};
-use std::io;
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -21,6 +22,7 @@ const MOST_DEFINITION_CHUNK: u64 = 16 << 20;
 functions! {
     struct Api {
         fn OTF2_Error_GetDescription(code: c_int) -> *const c_char;
+        fn OTF2_Error_RegisterCallback(callback: ErrorCallback, data: *const c_void) -> usize;
         fn OTF2_Archive_Open(
             folder: *const c_char, name: *const c_char, mode: u8, event_chunk: u64,
             definition_chunk: u64, substrate: u8, compression: u8,
@@ -83,6 +85,13 @@ functions! {
         ) -> c_int;
     }
 }
+
+/// It takes its data, a source file, line and function, and the code. A message follows, unread.
+type ErrorCallback = extern "C" fn(*const c_void, usize, u64, usize, c_int) -> c_int;
+
+/// Must end the process. After a failed write libotf2 corrupts the heap, before it has returned the
+/// error.
+pub type Abort = Box<dyn Fn(io::Error)>;
 
 #[repr(C)]
 struct Flushing {
@@ -159,6 +168,23 @@ impl Otf2 {
         Api::bind(&found.map_or_else(|| Library::open(NAMES[1]), Ok)?).map(Self)
     }
 
+    pub fn on_error(self, abort: Abort) {
+        extern "C" fn fail(data: *const c_void, _: usize, _: u64, _: usize, code: c_int) -> c_int {
+            use ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+            let of_system = io::Error::last_os_error();
+            // SAFETY: it is what was registered below, and is never freed.
+            let (api, abort) = unsafe { &*data.cast::<(Api, Abort)>() };
+            // Warnings have negative codes.
+            let Err(error) = api.check(code.max(0)) else { return code };
+            let is_full = matches!(of_system.kind(), StorageFull | QuotaExceeded | FileTooLarge);
+            abort(if is_full { of_system } else { error });
+            std::process::abort()
+        }
+        let data = Box::into_raw(Box::new((self.0, abort)));
+        // SAFETY: `fail` has the callback's leading parameters, and expects this data.
+        unsafe { self.0.OTF2_Error_RegisterCallback(fail, data.cast()) };
+    }
+
     pub fn create(self, folder: &Path, ranks: u32) -> io::Result<Archive> {
         extern "C" fn always() -> u8 {
             FLUSH
@@ -221,7 +247,7 @@ impl Archive {
                 Definition::String { id, text } => api.OTF2_GlobalDefWriter_WriteString(
                     to,
                     id,
-                    CString::new(text.replace('\0', r"\0"))?.as_ptr(),
+                    CString::new(&*spelled_out(text))?.as_ptr(),
                 ),
                 Definition::Paradigm { paradigm, name } => {
                     api.OTF2_GlobalDefWriter_WriteParadigm(to, paradigm, name, 0)

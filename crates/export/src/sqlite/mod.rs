@@ -9,17 +9,30 @@ mod record;
 use crate::tables::{self, Cell, Rows, Table};
 use crate::timeline::{Cut, Source};
 use pages::{Leaves, PAGE, Pages};
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 use std::io;
 use std::path::Path;
 
 /// Each part numbers its rows from its own multiple of this.
 const ROWS_IN_PART: u64 = 1 << 38;
 
+/// Is asked before the file grows to so many bytes, and may refuse.
+pub type Room<'a> = &'a (dyn Fn(u64) -> io::Result<()> + Sync);
+
 /// `path` must be an empty file. Returns the number of rows.
-pub fn write(source: &Source, cut: &Cut, wanted: &[Table], path: &Path) -> io::Result<u64> {
-    let roots = create(path, wanted, source.warnings).map_err(io::Error::other)?;
-    let pages = Pages::after(path)?;
+pub fn write(
+    source: &Source,
+    cut: &Cut,
+    wanted: &[Table],
+    path: &Path,
+    room: Room,
+) -> io::Result<u64> {
+    let roots =
+        create(path, wanted, source.warnings).map_err(|error| match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull) => io::ErrorKind::StorageFull.into(),
+            _ => io::Error::other(error),
+        })?;
+    let pages = Pages::after(path, room)?;
     let open = |part| {
         let leaves =
             |table| wanted.contains(table).then(|| Leaves::new(part as u64 * ROWS_IN_PART));
@@ -76,7 +89,7 @@ fn create_tables(database: &Connection, wanted: &[Table]) -> rusqlite::Result<Ve
 }
 
 struct Part<'a> {
-    pages: &'a Pages,
+    pages: &'a Pages<'a>,
     tables: Vec<Option<Leaves>>,
     rows: u64,
 }
@@ -105,7 +118,7 @@ mod tests {
     fn round_trip(parts: &[Vec<Sample>]) -> Vec<Sample> {
         let file = tempfile::NamedTempFile::new().unwrap();
         let roots = create(file.path(), &[Table::Metrics], &[]).unwrap();
-        let pages = Pages::after(file.path()).unwrap();
+        let pages = Pages::after(file.path(), &|_| Ok(())).unwrap();
         let parts = parts.iter().zip(0..).map(|(rows, part)| {
             let mut leaves = Leaves::new(part * ROWS_IN_PART);
             for (integer, real, text) in rows {

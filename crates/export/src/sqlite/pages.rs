@@ -1,5 +1,6 @@
 //! A table's B-tree, built from the leaves up. See <https://sqlite.org/fileformat2.html>.
 
+use super::Room;
 use super::record::{Record, push_varint};
 use crate::tables::Cell;
 use std::fs::File;
@@ -13,6 +14,7 @@ pub const PAGE: usize = 16 << 10;
 pub const MOST_CHILDREN: usize = (PAGE - Page::INTERIOR.1) / (2 + 4 + 8);
 /// SQLite takes its locks on these bytes, and stores nothing there.
 const LOCK_PAGE: u32 = (1 << 30) / PAGE as u32 + 1;
+const PAGES_A_REQUEST: u32 = 64;
 const OFFSET_OF_PAGE_COUNT: u64 = 28;
 /// The most and the least of a long record that stay in its leaf.
 const MOST_LOCAL: usize = PAGE - 35;
@@ -20,8 +22,9 @@ const LEAST_LOCAL: usize = (PAGE - 12) * 32 / 255 - 23;
 const IN_OVERFLOW_PAGE: usize = PAGE - 4;
 
 /// The file, to which any thread may add a page.
-pub struct Pages {
+pub struct Pages<'a> {
     file: File,
+    room: Room<'a>,
     count: AtomicU32,
 }
 
@@ -48,10 +51,10 @@ struct Page {
     first_cell: usize,
 }
 
-impl Pages {
-    pub fn after(path: &Path) -> io::Result<Self> {
+impl<'a> Pages<'a> {
+    pub fn after(path: &Path, room: Room<'a>) -> io::Result<Self> {
         let file = File::options().write(true).open(path)?;
-        Ok(Self { count: ((file.metadata()?.len() / PAGE as u64) as u32).into(), file })
+        Ok(Self { count: ((file.metadata()?.len() / PAGE as u64) as u32).into(), file, room })
     }
 
     /// Joins the runs, which are in order, into the tree under `root`.
@@ -84,9 +87,13 @@ impl Pages {
     }
 
     fn append(&self, page: &[u8]) -> io::Result<u32> {
-        match self.count.fetch_add(1, Relaxed) + 1 {
+        let number = self.count.fetch_add(1, Relaxed) + 1;
+        if number.is_multiple_of(PAGES_A_REQUEST) {
+            (self.room)(u64::from(number + PAGES_A_REQUEST) * PAGE as u64)?;
+        }
+        match number {
             LOCK_PAGE => self.append(page),
-            number => self.write(number, page).map(|()| number),
+            _ => self.write(number, page).map(|()| number),
         }
     }
 
