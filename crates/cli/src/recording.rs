@@ -1,8 +1,9 @@
 //! Choosing and opening a recording, for every command that reads one.
 
 use std::cell::OnceCell;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use rankscope_analysis::clocks::{self, ClockRow};
@@ -11,9 +12,10 @@ use rankscope_analysis::survey::{self, Survey};
 use rankscope_analysis::traffic::Traffic;
 use rankscope_export::timeline::Source;
 use rankscope_format::layout;
-use rankscope_trace::{History, Membership, Recording, Symbols, World};
+use rankscope_trace::{History, Leftovers, Membership, Recording, Symbols, World};
 
 use crate::draft::Draft;
+use crate::run::keep::LEFTOVERS_TIMEOUT;
 use crate::{Failure, complain, import, progress, text};
 
 #[derive(clap::Args)]
@@ -71,6 +73,7 @@ impl Choice {
 
     fn find(&self) -> Result<(Recording, Option<usize>)> {
         let recording = Recording::open(&self.dir()?)?;
+        collect_rings(&recording);
         let worlds = recording.worlds.len();
         if let Some(asked) = self.world.filter(|&asked| asked >= worlds.max(1)) {
             let (has, last) = (text::counted(worlds as u64, "world"), worlds.saturating_sub(1));
@@ -172,6 +175,23 @@ impl Picked {
                 "this is world {number} of {worlds}, counted from 0; --world N picks another"
             ));
         }
+    }
+}
+
+/// Moves the dead rings of this host into their recordings, this one's first.
+fn collect_rings(recording: &Recording) {
+    let homes = recording.ring_dirs();
+    for home in &homes {
+        // A recording that is read-only is read with its rings where they are.
+        let _ = rankscope_trace::rescue_rings(&recording.dir, home);
+    }
+    if let Some(leftovers) = Leftovers::find(homes) {
+        let (under_way, done) = mpsc::channel::<()>();
+        let _ = thread::Builder::new().spawn(move || {
+            leftovers.clear();
+            drop(under_way);
+        });
+        let _ = done.recv_timeout(LEFTOVERS_TIMEOUT);
     }
 }
 

@@ -3,6 +3,7 @@
 //! A recording is one flat folder. Each process owns the files that begin with its stem,
 //! `<host>-<pid>-<nonce>`, so processes never have to agree on anything.
 
+use rustix::fs::Access;
 use std::fs::{DirBuilder, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -11,6 +12,9 @@ use std::path::{Path, PathBuf};
 /// How the file name of any version of the recorder begins.
 pub const RECORDER_NAME: &str = "librankscope_recorder";
 
+pub const SHARED_MEMORY: &str = "/dev/shm";
+/// The folders that each host has its own of, and that every user can write to.
+pub const HOST_DIRS: [&str; 3] = [SHARED_MEMORY, "/tmp", "/var/tmp"];
 /// The ring's folder for a process whose ring is in no file.
 pub const NO_RING_DIR: &str = "/dev/null";
 /// The reason why `run` started a job without the recorder.
@@ -62,11 +66,35 @@ pub fn is_local(dir: &Path) -> bool {
 
 /// The folder for this node's rings while they belong to a live process.
 pub fn ring_dir(recording: &Path) -> PathBuf {
-    match std::env::var_os(crate::settings::RING_DIR) {
-        Some(chosen) if !chosen.is_empty() => chosen.into(),
-        _ if is_local(recording) => recording.into(),
-        _ => "/dev/shm".into(),
+    if chosen_ring_dir().is_none() && is_local(recording) {
+        return recording.into();
     }
+    outside_ring_dir()
+}
+
+/// Where rings go that cannot be in their recording. All of a job's processes on a host must come
+/// to the same answer, so it depends on no file system's free space, nor on `TMPDIR`.
+pub fn outside_ring_dir() -> PathBuf {
+    /// A /dev/shm of this size or less is a container's, and MPI and NCCL may need all of it.
+    const SMALL: u64 = 1 << 30;
+    let is_usable =
+        |dir: &&str| is_local(dir.as_ref()) && rustix::fs::access(*dir, Access::WRITE_OK).is_ok();
+    let size = |dir: &str| match rustix::fs::statfs(dir) {
+        // That of a tmpfs without a limit.
+        Ok(disk) if disk.f_blocks == 0 => u64::MAX,
+        Ok(disk) => disk.f_blocks.saturating_mul(disk.f_bsize as u64),
+        Err(_) => 0,
+    };
+    chosen_ring_dir().unwrap_or_else(|| {
+        let usable = || HOST_DIRS.into_iter().filter(is_usable);
+        let first_large = usable().find(|dir| size(dir) > SMALL);
+        let largest = || usable().max_by_key(|dir| size(dir));
+        first_large.or_else(largest).unwrap_or(SHARED_MEMORY).into()
+    })
+}
+
+fn chosen_ring_dir() -> Option<PathBuf> {
+    std::env::var_os(crate::settings::RING_DIR).filter(|dir| !dir.is_empty()).map(PathBuf::from)
 }
 
 pub fn stem(host: &str, pid: u32, nonce: u32) -> String {

@@ -4,7 +4,7 @@ use crate::process::Process;
 use crate::{World, departure, grouping};
 use rankscope_format::layout;
 use rayon::prelude::*;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -29,6 +29,12 @@ pub struct Recording {
 }
 
 impl Recording {
+    /// The folders outside it in which its ranks had their rings.
+    pub fn ring_dirs(&self) -> BTreeSet<PathBuf> {
+        let ranks = self.worlds.iter().flat_map(|world| &world.ranks);
+        ranks.filter_map(|rank| rank.identity.ring_dir.as_ref().map(PathBuf::from)).collect()
+    }
+
     /// Reads only the two ends of each log.
     pub fn open(dir: &Path) -> Result<Self, Error> {
         let entries = fs::read_dir(dir).map_err(|source| match source.kind() {

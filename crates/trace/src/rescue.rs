@@ -1,16 +1,18 @@
-//! Secures the rings that dead processes have left on this host.
+//! Secures the rings that a recording's dead processes have left on this host.
 
 use crate::process::Process;
 use crate::ring;
 use rankscope_format::layout;
 use rankscope_format::process::Identity;
+use rankscope_format::ring::Origin;
 use std::fs::{self, File};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 /// A witness needs microseconds, unless it was killed along with the job.
-const PATIENCE_WITH_WITNESS: Duration = Duration::from_millis(250);
+pub const WITNESS_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// None if the ring is another recording's, or another host's.
 pub fn owner_of_new_ring(recording: &Path, stem: &str) -> Option<Identity> {
@@ -18,46 +20,90 @@ pub fn owner_of_new_ring(recording: &Path, stem: &str) -> Option<Identity> {
     process.filter(Process::is_on_this_host)?.identity
 }
 
-/// Seals each with a checksum, and moves it into the recording if it is outside. Any number of
-/// rescuers may race.
-pub fn rescue_rings(recording: &Path) -> io::Result<()> {
-    let home = layout::ring_dir(recording);
-    let names = |dir: &Path| {
-        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().into_string().ok())
-    };
-    let open_if_dead = |path: &Path| {
-        File::options().read(true).write(true).open(path).ok().filter(|ring| !ring::is_locked(ring))
-    };
-    let deadline = Instant::now() + PATIENCE_WITH_WITNESS;
-    for name in names(&home) {
-        let path = home.join(&name);
-        let Some(stem) = layout::parse_ring_name(&name).filter(|_| open_if_dead(&path).is_some())
-        else {
-            continue;
-        };
-        let is_own = |name: String| {
-            layout::parse_segment_name(&name).filter(|found| found.0 == stem).map(|found| found.1)
-        };
-        let first_is_there = recording.join(layout::segment_name(stem, 0)).exists();
-        let segment = first_is_there.then_some(0).or_else(|| names(recording).find_map(is_own));
-        // Another host's lock does not show here, and a process locks its ring before it has a log.
+/// Seals each of the recording's dead rings in `home` with a checksum, and moves it into the
+/// recording if it is outside. Any number of rescuers may race.
+pub fn rescue_rings(recording: &Path, home: &Path) -> io::Result<()> {
+    let deadline = Instant::now() + WITNESS_TIMEOUT;
+    for ring in DeadRing::all_in(home) {
+        let segment = any_segment(recording, &ring.stem).ok().flatten();
         let process =
-            segment.and_then(|segment| Process::open(recording, stem.into(), vec![segment]).ok());
-        let is_ours = process.is_some_and(|process| process.is_on_this_host());
-        let Some(mut ring) = open_if_dead(&path).filter(|_| is_ours) else { continue };
-        let awaits_witness = || ring::glance(&path).is_some_and(|ring| ring.is_watched);
-        while !ring::is_sealed(&ring) && awaits_witness() && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(1));
+            segment.and_then(|it| Process::open(recording, ring.stem.clone(), vec![it]).ok());
+        // Another host's lock does not show here, and a process locks its ring before it has a log.
+        if !process.is_some_and(|it| it.is_on_this_host()) || ring::is_locked(&ring.file) {
+            continue;
         }
-        // On a full disk it is read without one.
-        let _ = ring::seal(&ring);
-        if fs::canonicalize(&home)? != fs::canonicalize(recording)? {
-            let mut copy = tempfile::NamedTempFile::new_in(recording)?;
-            io::copy(&mut ring, &mut copy)?;
-            copy.persist(recording.join(&name))?;
-            let _ = fs::remove_file(path);
+        ring.seal(deadline);
+        if fs::canonicalize(home)? != fs::canonicalize(recording)? {
+            ring.copy_into(recording)?;
+            // A copy of the recording must not take the ring from the original.
+            if ring.origin.as_ref().is_none_or(|origin| origin.is(recording)) {
+                ring.remove();
+            }
         }
     }
     Ok(())
+}
+
+/// The number of a segment of this process's log.
+pub fn any_segment(recording: &Path, stem: &str) -> io::Result<Option<u32>> {
+    if recording.join(layout::segment_name(stem, 0)).try_exists()? {
+        return Ok(Some(0));
+    }
+    for entry in fs::read_dir(recording)? {
+        let name = entry?.file_name();
+        match name.to_str().and_then(layout::parse_segment_name) {
+            Some((owner, number)) if owner == stem => return Ok(Some(number)),
+            _ => {}
+        }
+    }
+    Ok(None)
+}
+
+/// One of this user's, which no process of this host has locked.
+pub struct DeadRing {
+    pub path: PathBuf,
+    pub stem: String,
+    pub file: File,
+    /// Without one, it may also be a ring so new that its process has yet to lock it.
+    pub origin: Option<Origin>,
+}
+
+impl DeadRing {
+    pub fn all_in(dir: &Path) -> impl Iterator<Item = Self> {
+        fs::read_dir(dir).into_iter().flatten().flatten().filter_map(|entry| Self::open(&entry))
+    }
+
+    fn open(entry: &fs::DirEntry) -> Option<Self> {
+        let stem = layout::parse_ring_name(entry.file_name().to_str()?)?.to_owned();
+        // Anybody can put a file, a link or a pipe in /dev/shm.
+        let me = rustix::process::geteuid().as_raw();
+        entry.metadata().ok().filter(|file| file.is_file() && file.uid() == me)?;
+        let file = File::options().read(true).write(true).open(entry.path()).ok()?;
+        // The origin first: a process writes it only once it holds the lock.
+        let origin = ring::origin(&file);
+        (!ring::is_locked(&file)).then(|| Self { path: entry.path(), stem, file, origin })
+    }
+
+    /// Until `deadline`, it lets a witness finish its notes first.
+    pub fn seal(&self, deadline: Instant) {
+        let awaits_witness = || ring::glance(&self.path).is_some_and(|ring| ring.is_watched);
+        while !ring::is_sealed(&self.file) && awaits_witness() && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
+        }
+        // On a full disk it is read without one.
+        let _ = ring::seal(&self.file);
+    }
+
+    pub fn copy_into(&self, recording: &Path) -> io::Result<()> {
+        let mut copy = tempfile::NamedTempFile::new_in(recording)?;
+        io::copy(&mut &self.file, &mut copy)?;
+        // A network file system tells of a full disk no sooner, and the ring is about to go.
+        copy.as_file().sync_data()?;
+        copy.persist(recording.join(layout::ring_name(&self.stem)))?;
+        Ok(())
+    }
+
+    pub fn remove(self) {
+        let _ = fs::remove_file(self.path);
+    }
 }

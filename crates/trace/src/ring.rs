@@ -1,7 +1,7 @@
 //! Rings, seen from outside their process.
 
 use rankscope_format::process::Standing;
-use rankscope_format::ring::{Death, HEADER_WORDS, Header, LIFE_WORDS, Lane};
+use rankscope_format::ring::{Death, HEADER_WORDS, Header, LIFE_WORDS, Lane, Origin};
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -30,7 +30,13 @@ pub fn glance(path: &Path) -> Option<Glance> {
 }
 
 pub fn is_locked(ring: &File) -> bool {
-    matches!(ring.try_lock_shared(), Err(TryLockError::WouldBlock))
+    // At once: a process that has only just made the ring is waiting for its own lock.
+    let tried = ring.try_lock_shared().map(|()| ring.unlock());
+    matches!(tried, Err(TryLockError::WouldBlock))
+}
+
+pub fn origin(ring: &File) -> Option<Origin> {
+    Header::open(&read_words(ring, 0, HEADER_WORDS)?)?.origin()
 }
 
 /// Whether a process with this clock ran under the kernel that is running here.

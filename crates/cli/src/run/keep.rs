@@ -13,6 +13,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, kill};
 use nix::unistd::{Pid, setsid};
 use rankscope_format::layout;
+use rankscope_trace::Leftovers;
 
 use super::{sys, witness};
 use crate::complain;
@@ -20,6 +21,9 @@ use crate::complain;
 /// Ranks outlive a killed launcher by a moment, and a ring is only taken from the dead.
 const PAUSES_BEFORE_RESCUES: [Duration; 4] =
     [Duration::ZERO, Duration::from_millis(100), Duration::from_secs(1), Duration::from_secs(4)];
+
+/// How long a command waits for other jobs' rings to be cleared away. Their disk may hang.
+pub const LEFTOVERS_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -44,6 +48,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     if let Some(job) = &options.witness {
         witness::start(&dir, job, None, |_| wait_for_end(process))?;
     }
+    clear_leftovers();
     if is_needed(&dir) {
         sys::fork(|| _ = keep(&dir, process))?;
     }
@@ -59,7 +64,7 @@ fn keep(dir: &Path, process: Pid) -> io::Result<()> {
             break;
         }
         thread::sleep(pause);
-        let _ = rankscope_trace::rescue_rings(dir);
+        let _ = rankscope_trace::rescue_rings(dir, &layout::ring_dir(dir));
     }
     Ok(())
 }
@@ -101,9 +106,24 @@ pub fn start(dir: &Path) {
     }
 }
 
+/// Moves the rings that earlier jobs have left on this host into their recordings.
+pub fn clear_leftovers() {
+    let Some(leftovers) = Leftovers::find([]) else { return };
+    let Ok((done, under_way)) = io::pipe() else { return };
+    let started = sys::fork(move || {
+        if sys::close_inherited_descriptors(Some(under_way.as_fd())).is_ok() {
+            leftovers.clear();
+        }
+    });
+    if started.is_ok() {
+        let timeout = PollTimeout::try_from(LEFTOVERS_TIMEOUT).unwrap_or(PollTimeout::ZERO);
+        let _ = poll(&mut [PollFd::new(done.as_fd(), PollFlags::POLLIN)], timeout);
+    }
+}
+
 /// Saves the rings of this host's dead processes now.
 pub fn rescue(dir: &Path) {
-    if let Err(error) = rankscope_trace::rescue_rings(dir) {
+    if let Err(error) = rankscope_trace::rescue_rings(dir, &layout::ring_dir(dir)) {
         complain(format_args!("cannot save the last calls of ranks that died: {error}"));
     }
 }

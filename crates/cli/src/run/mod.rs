@@ -59,6 +59,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     let run_id =
         (!inside_launcher).then(|| format!("{:x}-{:x}", started.as_nanos(), process::id()));
     let supervisor = Supervisor::take_over_signals()?;
+    keep::clear_leftovers();
     let do_without = |recording: Option<&Path>, error: anyhow::Error| {
         unrecorded::run(&supervisor, &program, recording, error.downcast()?)
     };

@@ -31,6 +31,7 @@ mod nccl_broadcasts;
 mod nccl_plugin;
 mod neighbours;
 mod report;
+mod rings;
 mod rocm;
 mod sampling;
 mod sentry;

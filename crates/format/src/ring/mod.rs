@@ -7,12 +7,14 @@
 mod drain;
 mod lane;
 mod life;
+mod origin;
 mod producer;
 mod record;
 
 pub use drain::{Cursor, drain};
 pub use lane::Lane;
 pub use life::{Death, LIFE_WORDS, Life};
+pub use origin::Origin;
 pub use producer::{MAX_ARGUMENTS, Producer, TallySlot};
 pub use record::{ACTIVITY_WORDS, ENTER_WORDS, EXIT_WORDS, STATUS_WORDS, definition_words};
 
@@ -26,6 +28,8 @@ const MAGIC: u64 = u32::from_le_bytes(*b"RSRG") as u64 | (crate::VERSION as u64)
 const STANDING: usize = 1;
 const LANES: usize = 2;
 const PARTIAL: usize = 6;
+/// How many words of origin follow this one.
+const ORIGIN: usize = 7;
 
 #[derive(Clone, Copy)]
 pub struct Header<'a>(&'a [AtomicU64; HEADER_WORDS]);
@@ -69,6 +73,24 @@ impl<'a> Header<'a> {
 
     pub fn set_partial(&self) {
         self.0[PARTIAL].store(1, Release);
+    }
+
+    /// None for a ring that was made in its recording.
+    pub fn origin(&self) -> Option<Origin> {
+        let words = self.0[ORIGIN + 1..].get(..self.0[ORIGIN].load(Acquire) as usize)?;
+        let bytes = words.iter().flat_map(|word| word.load(Relaxed).to_le_bytes());
+        postcard::from_bytes(&Vec::from_iter(bytes)).ok()
+    }
+
+    /// Does nothing if its path is too long for the header.
+    pub fn set_origin(&self, origin: &Origin) {
+        let mut bytes = postcard::to_allocvec(origin).unwrap_or_default();
+        bytes.resize(bytes.len().next_multiple_of(8), 0);
+        let Some(words) = self.0[ORIGIN + 1..].get(..bytes.len() / 8) else { return };
+        for (word, bytes) in words.iter().zip(bytes.as_chunks().0) {
+            word.store(u64::from_le_bytes(*bytes), Relaxed);
+        }
+        self.0[ORIGIN].store(words.len() as u64, Release);
     }
 }
 

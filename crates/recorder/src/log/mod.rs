@@ -7,6 +7,7 @@ mod allowance;
 mod journal;
 mod pace;
 mod ring_file;
+mod ring_quota;
 mod segments;
 mod tripwire;
 mod writer;
@@ -82,7 +83,7 @@ impl Log {
         let ring_dir = layout::ring_dir(dir);
         identity.ring_dir = (ring_dir != dir).then(|| ring_dir.to_string_lossy().into_owned());
 
-        let ring = RingFile::create(&ring_dir.join(layout::ring_name(&stem)));
+        let ring = RingFile::create(&ring_dir.join(layout::ring_name(&stem)), dir);
         let ringless = ring.as_ref().err().map(|error| {
             identity.ring_dir = Some(layout::NO_RING_DIR.into());
             format!("a kill would lose the last second: no ring in {}: {error}", ring_dir.display())

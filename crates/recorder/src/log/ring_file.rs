@@ -1,9 +1,10 @@
 //! The ring's file and its mappings. What does not fit in the file is kept in plain memory.
 
+use super::ring_quota;
 use crate::descriptor::{self, Inode};
 use crate::memory;
 use crate::process::lock;
-use rankscope_format::ring::{HEADER_WORDS, Header, Lane};
+use rankscope_format::ring::{HEADER_WORDS, Header, Lane, Origin};
 use std::fs::{self, File, OpenOptions};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
@@ -26,7 +27,7 @@ struct Lanes {
 }
 
 impl RingFile {
-    pub fn create(path: &Path) -> io::Result<Self> {
+    pub fn create(path: &Path, recording: &Path) -> io::Result<Self> {
         let file = access().create_new(true).mode(0o600).open(path)?;
         // The mapping keeps this lock for exactly as long as the process lives, which is how a
         // reader on this host knows that it does.
@@ -34,7 +35,13 @@ impl RingFile {
         unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX) };
         let mapped = map(&file, 0, HEADER_WORDS).and_then(|words| Ok((words, file.metadata()?)));
         let (words, metadata) = mapped.inspect_err(|_| drop(fs::remove_file(path)))?;
-        Self::new(words, Some((path.into(), descriptor::inode(&metadata))))
+        let ring = Self::new(words, Some((path.into(), descriptor::inode(&metadata))))?;
+        if path.parent() != Some(recording)
+            && let Ok(origin) = Origin::new(recording)
+        {
+            ring.header.set_origin(&origin);
+        }
+        Ok(ring)
     }
 
     pub fn in_memory() -> io::Result<Self> {
@@ -64,7 +71,13 @@ impl RingFile {
         let mut lanes = lock(&self.lanes);
         let in_file = lanes.end_of_file.zip(self.file.as_ref()).and_then(|(end, (path, inode))| {
             let file = descriptor::reopen(path, &access(), *inode).ok()?;
-            let words = sizes.clone().find_map(|size| map(&file, end, size).ok())?;
+            let dir = path.parent()?;
+            let is_granted = |&size: &usize| {
+                let is_least = size < Lane::HEADER_WORDS + 2 * least;
+                ring_quota::claim(dir, &file, 8 * end as u64, 8 * size as u64, is_least)
+            };
+            let mut granted = sizes.clone().filter(is_granted);
+            let words = granted.find_map(|size| map(&file, end, size).ok())?;
             Some((words, end + words.len()))
         });
         let words = in_file.map(|(words, _)| words).or_else(|| sizes.find_map(map_memory))?;

@@ -1,0 +1,68 @@
+//! Which recording a ring belongs to, for whoever finds it after all who knew have been killed.
+
+use serde::{Deserialize, Serialize};
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+/// A device, and an inode on it.
+type FileId = (u64, u64);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    path: Vec<u8>,
+    folder: FileId,
+    /// Tells a recording that is gone from one that is not mounted, or is another container's.
+    mount_root: FileId,
+    /// See [`crate::clock::name`].
+    pub clock: String,
+}
+
+impl Origin {
+    pub fn new(recording: &Path) -> io::Result<Self> {
+        Ok(Self {
+            path: recording.as_os_str().as_bytes().into(),
+            folder: file_id(recording)?,
+            mount_root: mount_root(recording)?,
+            clock: crate::clock::name(),
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.path))
+    }
+
+    pub fn inode(&self) -> u64 {
+        self.folder.1
+    }
+
+    /// Whether `dir` is the recording's very folder, and not a copy.
+    pub fn is(&self, dir: &Path) -> bool {
+        file_id(dir).is_ok_and(|id| id == self.folder)
+    }
+
+    /// Whether its path leads here to the file system that it did for the process.
+    pub fn is_mounted(&self) -> bool {
+        mount_root(self.path()).is_ok_and(|id| id == self.mount_root)
+    }
+}
+
+fn file_id(path: &Path) -> io::Result<FileId> {
+    path.metadata().map(|file| (file.dev(), file.ino()))
+}
+
+/// The topmost folder on the device of `path`, or of as much of it as exists.
+fn mount_root(path: &Path) -> io::Result<FileId> {
+    let mut root: Option<FileId> = None;
+    for ancestor in path.ancestors() {
+        match file_id(ancestor) {
+            Ok(id) if root.is_some_and(|below| below.0 != id.0) => break,
+            Ok(id) => root = Some(id),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+    }
+    root.ok_or(io::ErrorKind::NotFound.into())
+}
