@@ -11,6 +11,7 @@ pub mod private;
 mod program;
 mod sentry;
 mod settings;
+mod signal_probe;
 mod supervisor;
 #[allow(unsafe_code)]
 pub mod sys;

@@ -2,10 +2,11 @@
 //!
 //! Every signal is blocked and taken from the queue in turn, so there are no handlers and no races.
 
+use std::cell::RefCell;
 use std::ffi::c_int;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 use std::{io, iter};
 
 use libc::{
@@ -15,11 +16,16 @@ use nix::sys::prctl;
 use nix::sys::signal::{SIGXFSZ, SigSet, SigmaskHow};
 use nix::unistd::{Pid, getpgid, getpgrp, getpid, getsid};
 
+use super::signal_probe::SignalProbe;
 use super::sys::{self, Received, Sender};
 use crate::complain;
 
+/// How long the probe remembers a signal that has not come to us: between once and twice this.
+const PROBE_MEMORY: Duration = Duration::from_secs(1);
+
 pub struct Supervisor {
     inherited_mask: SigSet,
+    probe: RefCell<SignalProbe>,
 }
 
 impl Supervisor {
@@ -27,11 +33,16 @@ impl Supervisor {
     pub fn take_over_signals() -> io::Result<Self> {
         // While SIGCHLD is ignored, the kernel discards exit statuses.
         sys::restore_default_action(SIGCHLD);
-        Ok(Self { inherited_mask: SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)? })
+        let inherited_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        Ok(Self { inherited_mask, probe: SignalProbe::start().into() })
     }
 
     pub fn spawn(&self, mut command: Command) -> io::Result<Pid> {
-        sys::start_in_our_place(&mut command, self.inherited_mask);
+        // What came to our group before the job was in it will not be passed on later.
+        let came_to_the_group = self.probe.borrow().reader();
+        // A child that stopped before its exec would leave us waiting for that.
+        let missed = move || came_to_the_group().into_iter().filter(|&it| !is_stop(it)).collect();
+        sys::start_in_our_place(&mut command, self.inherited_mask, missed);
         Ok(Pid::from_raw(command.spawn()?.id().cast_signed()))
     }
 
@@ -45,14 +56,17 @@ impl Supervisor {
         let mut stop_request = None;
         let mut child_is_stopped = false;
         loop {
-            let received = sys::next_signal();
+            let Some(received) = sys::next_signal(PROBE_MEMORY) else {
+                self.probe.borrow_mut().forget_unmatched(child);
+                continue;
+            };
             let came_at = SystemTime::now();
             match received.signal {
-                SIGTSTP | SIGTTIN | SIGTTOU => stop_request = Some(received.signal),
+                signal if is_stop(signal) => stop_request = Some(signal),
                 SIGCONT => stop_request = None,
                 _ => {}
             }
-            if should_pass_on(&received, child) {
+            if self.should_pass_on(&received, child) {
                 sys::send(child, received.signal);
             }
             if matches!(received.signal, SIGHUP | SIGINT | SIGQUIT | SIGTERM) {
@@ -69,10 +83,28 @@ impl Supervisor {
             }
             // The shell watches us, not the job. But whoever stops the job alone will also
             // continue it alone, so we follow it only when we were asked to stop as well.
-            if child_is_stopped && let Some(signal) = stop_request.take() {
+            // Stopping would discard a SIGCONT that has come meanwhile.
+            if child_is_stopped
+                && !sys::is_pending(SIGCONT)
+                && let Some(signal) = stop_request.take()
+            {
                 sys::take_default_action(signal);
             }
         }
+    }
+
+    fn should_pass_on(&self, received: &Received, child: Pid) -> bool {
+        let is_from_the_terminal = match (received.sender, received.signal) {
+            (Sender::Kernel, SIGCHLD) => return false,
+            // A write of our own raised SIGPIPE or SIGXFSZ.
+            (Sender::Process(sender), _) if sender == getpid() => return false,
+            (Sender::Kernel, SIGINT | SIGQUIT | SIGTSTP | SIGTTIN | SIGTTOU | SIGWINCH) => true,
+            // A terminal that hangs up tells only its session's leader.
+            (Sender::Kernel, SIGHUP | SIGCONT) => getsid(None) != Ok(getpid()),
+            _ => false,
+        };
+        let has_reached = self.probe.borrow_mut().has_reached(child, received.signal);
+        !(has_reached || is_from_the_terminal && getpgid(Some(child)) == Ok(getpgrp()))
     }
 
     /// Does `work` in a child, so that no crash or interruption of it can change our exit status.
@@ -86,17 +118,8 @@ impl Supervisor {
     }
 }
 
-fn should_pass_on(received: &Received, child: Pid) -> bool {
-    let sent_to_the_whole_group = match (received.sender, received.signal) {
-        (Sender::Kernel, SIGCHLD) => return false,
-        // A write of our own raised SIGPIPE or SIGXFSZ.
-        (Sender::Process(sender), _) if sender == getpid() => return false,
-        (Sender::Kernel, SIGINT | SIGQUIT | SIGTSTP | SIGTTIN | SIGTTOU | SIGWINCH) => true,
-        // A terminal that hangs up tells only its session's leader.
-        (Sender::Kernel, SIGHUP | SIGCONT) => getsid(None) != Ok(getpid()),
-        _ => false,
-    };
-    !(sent_to_the_whole_group && getpgid(Some(child)) == Ok(getpgrp()))
+fn is_stop(signal: c_int) -> bool {
+    matches!(signal, SIGTSTP | SIGTTIN | SIGTTOU)
 }
 
 /// Dies by the signal that killed the job, or else returns its exit code.

@@ -58,9 +58,10 @@ impl Sandbox {
 
     pub fn command(&self, script: &str) -> Command {
         let binaries = Path::new(env!("CARGO_BIN_EXE_rankscope")).parent().unwrap();
-        let mut command = Command::new("bash");
+        let mut command = Command::new("env");
+        // Under nohup or in a script's background, the tests inherit signals that are ignored.
         command
-            .args(["--norc", "-c", script])
+            .args(["--default-signal", "bash", "--norc", "-c", script])
             .current_dir(self.path(""))
             .stdin(Stdio::null())
             .env_clear()

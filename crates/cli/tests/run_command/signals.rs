@@ -1,8 +1,9 @@
 //! Signals reach the job, and `run` ends as the job did.
 
+use std::fs;
 use std::os::unix::process::ExitStatusExt;
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use crate::sandbox::{Sandbox, eventually, state_of};
@@ -52,6 +53,68 @@ fn signals_to_run_reach_the_job() {
     }
 }
 
+pub fn build_listener(sandbox: &Sandbox) {
+    sandbox.write("listener.c", include_str!("listener.c"));
+    sandbox.run("cc listener.c -o listener");
+}
+
+fn children_of(process: Pid) -> Vec<Pid> {
+    let list = fs::read_to_string(format!("/proc/{process}/task/{process}/children")).unwrap();
+    list.split_whitespace().map(|pid| Pid::from_raw(pid.parse().unwrap())).collect()
+}
+
+/// `send` is given `run`, which is stopped meanwhile. That keeps a second copy from merging with
+/// the first while that is pending.
+#[track_caller]
+fn assert_arrives_once(command: &str, is_direct: bool, send: impl Fn(Pid)) {
+    let sandbox = Sandbox::new();
+    build_listener(&sandbox);
+    let mut run = sandbox.start(&format!("rankscope run -q -- {command}"));
+    assert_eq!(run.line(), "ready");
+    kill(run.pid(), Signal::SIGSTOP).unwrap();
+    eventually("run is stopped", || state_of(run.pid()) == Some('T'));
+    send(run.pid());
+    if !is_direct {
+        kill(run.pid(), Signal::SIGCONT).unwrap();
+    }
+    assert_eq!(run.line(), "got 2");
+    kill(run.pid(), Signal::SIGCONT).unwrap();
+    kill(run.pid(), Signal::SIGTERM).unwrap();
+    assert_eq!(run.line(), "got 15");
+}
+
+fn interrupt(process: Pid) {
+    kill(process, Signal::SIGINT).unwrap();
+}
+
+#[test]
+fn a_signal_to_the_group_arrives_once() {
+    let to_the_group = |run| killpg(run, Signal::SIGINT).unwrap();
+    assert_arrives_once("./listener", true, to_the_group);
+    assert_arrives_once("setsid ./listener", false, to_the_group);
+    // As `timeout` does it.
+    assert_arrives_once("./listener", true, |run| {
+        interrupt(run);
+        to_the_group(run);
+    });
+}
+
+#[test]
+fn a_signal_to_every_process_arrives_once() {
+    assert_arrives_once("./listener", true, |run| {
+        [run].into_iter().chain(children_of(run)).for_each(interrupt)
+    });
+}
+
+#[test]
+fn a_signal_to_every_rankscope_is_passed_on() {
+    let program = |process: &Pid| fs::read_link(format!("/proc/{process}/exe")).ok();
+    assert_arrives_once("./listener", false, |run| {
+        let all = [run].into_iter().chain(children_of(run));
+        all.filter(|process| program(process) == program(&run)).for_each(interrupt)
+    });
+}
+
 #[test]
 fn the_job_inherits_our_mask_and_ignored_signals() {
     let sandbox = Sandbox::new();
@@ -92,4 +155,13 @@ fn a_job_that_is_stopped_and_continued_alone_does_not_strand_run() {
     eventually("the job is stopped", || state_of(job) == Some('T'));
     kill(job, Signal::SIGCONT).unwrap();
     assert_eq!(run.status().code(), Some(9));
+}
+
+#[test]
+fn the_tests_own_ignored_signals_do_not_reach_their_commands() {
+    let tests = std::env::current_exe().unwrap();
+    let given = "env --ignore-signal=HUP,INT --block-signal=TERM";
+    let sandbox = Sandbox::new();
+    let output = sandbox.run(&format!("{given} '{}' signals_to_run_reach", tests.display()));
+    assert!(output.contains("1 passed"), "{output}");
 }

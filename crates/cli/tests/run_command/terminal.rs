@@ -10,34 +10,17 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::sandbox::{Sandbox, eventually, state_of};
+use crate::signals::build_listener;
 
-/// Prints the signals that it gets, until one is SIGHUP or SIGTERM. That is its exit code.
-const WITNESS: &str = r#"
-#include <signal.h>
-#include <stdio.h>
-int main(void) {
-    sigset_t set;
-    int signal = SIGINT;
-    sigemptyset(&set);
-    sigaddset(&set, SIGINT);
-    sigaddset(&set, SIGHUP);
-    sigaddset(&set, SIGTERM);
-    sigprocmask(SIG_BLOCK, &set, NULL);
-    puts("ready");
-    while (signal == SIGINT && sigwait(&set, &signal) == 0) printf("got %d\n", signal);
-    return signal;
-}"#;
-
-/// Starts the witness under a `run` that leads the session of a new terminal.
+/// Starts the listener under a `run` that leads the session of a new terminal.
 fn start_on_a_terminal(sandbox: &Sandbox) -> (Child, BufReader<File>) {
-    sandbox.write("witness.c", WITNESS);
-    sandbox.run("cc witness.c -o witness");
+    build_listener(sandbox);
     let terminal = openpty(None, None).unwrap();
     for end in [&terminal.master, &terminal.slave] {
         fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).unwrap();
     }
     let run = sandbox
-        .command("stty -echo; exec setsid --ctty rankscope run -q -- ./witness")
+        .command("stty -echo; exec setsid --ctty rankscope run -q -- ./listener")
         .stdin(terminal.slave.try_clone().unwrap())
         .stdout(terminal.slave)
         .spawn();

@@ -11,11 +11,13 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::panic::{self, AssertUnwindSafe};
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 use std::{env, fs, io, mem, ptr};
 
 use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
+use nix::sys::time::TimeSpec;
 use nix::unistd::{self, ForkResult, Pid};
 
 /// The signals whose action this process changes, and whether each was ignored when it started.
@@ -50,7 +52,12 @@ pub fn die_on_closed_pipe() {
 }
 
 /// Makes `command` start with `mask` and the signal actions that we were given, and die with us.
-pub fn start_in_our_place(command: &mut Command, mask: SigSet) {
+/// It is sent the signals that `missed` gives, which merge with any that it has got since its fork.
+pub fn start_in_our_place(
+    command: &mut Command,
+    mask: SigSet,
+    missed: impl Fn() -> Vec<c_int> + Send + Sync + 'static,
+) {
     let parent = unistd::getpid();
     let prepare = move || {
         prctl::set_pdeathsig(Signal::SIGKILL)?;
@@ -60,9 +67,10 @@ pub fn start_in_our_place(command: &mut Command, mask: SigSet) {
         for (signal, ignored) in &IGNORED_AT_START {
             set_ignored(*signal, ignored.load(Relaxed));
         }
+        missed().into_iter().for_each(|signal| send(unistd::getpid(), signal));
         Ok(mask.thread_set_mask()?)
     };
-    // SAFETY: `prepare` only makes system calls; it takes no lock and does not allocate.
+    // SAFETY: there is no other thread that could hold a lock.
     unsafe { command.pre_exec(prepare) };
 }
 
@@ -78,20 +86,42 @@ pub enum Sender {
 }
 
 /// Waits for any blocked signal.
-pub fn next_signal() -> Received {
+pub fn next_signal(timeout: Duration) -> Option<Received> {
+    take_signal(SigSet::all().as_ref(), timeout)
+}
+
+/// Discards a blocked `signal`. Returns whether one was pending.
+pub fn take_pending(signal: c_int) -> bool {
+    take_signal(&set_of(signal), Duration::ZERO).is_some()
+}
+
+fn take_signal(set: &libc::sigset_t, timeout: Duration) -> Option<Received> {
     loop {
-        // SAFETY: all zeros are a valid `siginfo_t`, and both pointers outlive the call. `si_pid`
+        // SAFETY: all zeros are a valid `siginfo_t`, and the pointers outlive the call. `si_pid`
         // reads an integer of a union that is initialised throughout.
         let (signal, code, pid) = unsafe {
             let mut info: libc::siginfo_t = mem::zeroed();
-            (libc::sigwaitinfo(SigSet::all().as_ref(), &mut info), info.si_code, info.si_pid())
+            let signal = libc::sigtimedwait(set, &mut info, TimeSpec::from(timeout).as_ref());
+            (Errno::result(signal), info.si_code, info.si_pid())
         };
-        if signal > 0 {
-            let sender =
-                if code > 0 { Sender::Kernel } else { Sender::Process(Pid::from_raw(pid)) };
-            return Received { signal, sender };
+        let sender = if code > 0 { Sender::Kernel } else { Sender::Process(Pid::from_raw(pid)) };
+        if signal != Err(Errno::EINTR) {
+            return Some(Received { signal: signal.ok()?, sender });
         }
     }
+}
+
+pub fn is_pending(signal: c_int) -> bool {
+    let mut pending = *SigSet::empty().as_ref();
+    // SAFETY: `pending` is an initialised set.
+    unsafe { libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal) == 1 }
+}
+
+fn set_of(signal: c_int) -> libc::sigset_t {
+    let mut set = *SigSet::empty().as_ref();
+    // SAFETY: `set` is initialised.
+    unsafe { libc::sigaddset(&mut set, signal) };
+    set
 }
 
 pub fn send(process: Pid, signal: c_int) {
@@ -103,10 +133,9 @@ pub fn send(process: Pid, signal: c_int) {
 pub fn take_default_action(signal: c_int) {
     restore_default_action(signal);
     send(unistd::getpid(), signal);
-    let mut only = *SigSet::empty().as_ref();
+    let only = set_of(signal);
     // SAFETY: `only` is an initialised set, and the old mask is not asked for.
     unsafe {
-        libc::sigaddset(&mut only, signal);
         libc::sigprocmask(libc::SIG_UNBLOCK, &only, ptr::null_mut());
         libc::sigprocmask(libc::SIG_BLOCK, &only, ptr::null_mut());
     }

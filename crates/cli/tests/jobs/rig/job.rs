@@ -15,8 +15,10 @@ use super::report::Report;
 pub const RANKSCOPE: &str = env!("CARGO_BIN_EXE_rankscope");
 pub const RECORDING: &str = "recording";
 
-/// Turns a hang into a failure. No test comes near it.
-const DEADLINE: &[&str] = &["timeout", "--verbose", "--kill-after=10", "240"];
+/// Turns a hang into a failure. No test comes near it. Signals that the tests inherit ignored or
+/// blocked, as under nohup, are reset first.
+const DEADLINE: &[&str] =
+    &["env", "--default-signal", "timeout", "--verbose", "--kill-after=10", "240"];
 
 pub fn program(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs").join(name)
