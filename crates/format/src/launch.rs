@@ -61,6 +61,19 @@ impl Launch {
             .unwrap_or_default();
         Self { key, rank, size, is_torch }
     }
+
+    /// Under torchrun, the key without its count of restarts. That count is each agent's own, so it
+    /// can differ within an attempt, and be the same in the next.
+    pub fn elastic_job(&self) -> Option<String> {
+        let (rest, port) = self.key.strip_prefix("torchrun ")?.rsplit_once(' ')?;
+        let (id, restarts) = rest.rsplit_once(' ')?;
+        restarts.parse::<u32>().is_ok().then(|| format!("torchrun {id} {port}"))
+    }
+
+    /// The same on all of a job's processes.
+    pub fn job(&self) -> String {
+        self.elastic_job().unwrap_or_else(|| self.key.clone())
+    }
 }
 
 /// MPICH's launcher names its launch in no variable, but every proxy of one launch is told the
@@ -116,5 +129,6 @@ mod tests {
         assert_eq!((launch(step).rank, launch(step).size), (Some(1), Some(2)));
         assert_eq!((worker(0).rank, worker(0).size), (Some(9), Some(16)));
         assert_ne!(worker(0).key, worker(1).key);
+        assert_eq!(worker(0).job(), worker(1).job());
     }
 }

@@ -28,40 +28,48 @@ struct Group {
     hosts: HashSet<String>,
     /// In real time.
     life: RangeInclusive<u64>,
+    /// The end of `life`, without what may have gone unseen after a last beat.
+    surely_lived_until: u64,
     has_failure: bool,
 }
 
 pub fn sort_into_worlds(processes: Vec<Process>) -> Vec<World> {
     let mut launches = BTreeMap::<String, Vec<Applicant>>::new();
     for applicant in applicants(processes) {
-        launches.entry(applicant.identity.launch.key.clone()).or_default().push(applicant);
+        launches.entry(applicant.identity.launch.job()).or_default().push(applicant);
     }
     let (mut groups, mut unnumbered, mut idle) = (Vec::new(), Vec::new(), Vec::new());
     for mut applicants in launches.into_values() {
         applicants.sort_by_key(|applicant| applicant.identity.unix_ns);
+        let is_elastic = applicants[0].identity.launch.elastic_job().is_some();
         let trust_launcher = !tasks_have_workers(&applicants);
         let each = applicants.into_iter().map(|applicant| Group::of_one(applicant, trust_launcher));
-        let (mut members, others): (Vec<_>, Vec<_>) = each.partition(Group::communicates);
+        let (members, others): (Vec<_>, Vec<_>) = each.partition(Group::communicates);
         let (gpu_users, mut askers): (Vec<_>, Vec<_>) =
             others.into_par_iter().partition(Group::has_work);
-        let (mut numbered, rest): (Vec<_>, Vec<_>) =
+        let (numbered, rest): (Vec<_>, Vec<_>) =
             gpu_users.into_iter().partition(|user| trust_launcher && user.is_one_of_several());
         unnumbered.extend(rest);
-        // Where others communicate, GPU work gives first claim to a rank, but starts no world.
-        if members.is_empty() {
-            // A rank's children inherit its number.
-            for process in numbered {
-                let is_parent =
-                    |earlier: &Group| earlier.taken == process.taken && earlier.outlives(&process);
-                if members.iter().any(is_parent) { &mut askers } else { &mut members }
-                    .push(process);
-            }
-        } else {
-            numbered.append(&mut askers);
-            askers = numbered;
+        let split =
+            if is_elastic { split_attempts } else { |members| join_runs(split_runs(members)) };
+        let mut launch = split(members);
+        // Where others communicate, GPU work gives first claim to a rank, but starts no world. An
+        // attempt may fail before any of its ranks has communicated.
+        let is_alone = |user: &Group| match is_elastic {
+            true => !launch.iter().any(|attempt| attempt.was_joined_by(user)),
+            false => launch.is_empty(),
+        };
+        let (alone, mut beside): (Vec<_>, Vec<_>) = numbered.into_iter().partition(is_alone);
+        let mut members: Vec<Group> = Vec::new();
+        // A rank's children inherit its number.
+        for process in alone {
+            let is_parent =
+                |earlier: &Group| earlier.taken == process.taken && earlier.outlives(&process);
+            if members.iter().any(is_parent) { &mut askers } else { &mut members }.push(process);
         }
-        let mut launch = join_runs(split_runs(members));
-        idle.extend(askers.into_iter().filter_map(|asker| place_asker(&mut launch, asker)));
+        launch.extend(split(members));
+        beside.append(&mut askers);
+        idle.extend(beside.into_iter().filter_map(|it| place_asker(&mut launch, it, is_elastic)));
         groups.append(&mut launch);
     }
     let own_worlds = number_by_start(unnumbered, &mut groups);
@@ -123,10 +131,48 @@ fn join_runs(mut groups: Vec<Group>) -> Vec<Group> {
     joined
 }
 
+/// torchrun ends all of a job's workers, and then starts the next attempt's together on all hosts.
+/// Those of one `run` are put together first, since other jobs of the same name may run beside it.
+fn split_attempts(members: Vec<Group>) -> Vec<Group> {
+    let mut runs = BTreeMap::<String, Vec<Group>>::new();
+    for member in members {
+        runs.entry(member.run().into()).or_default().push(member);
+    }
+    join_runs(join_nearest(runs.into_values().flat_map(join_nearest).collect()))
+}
+
+/// Joins neighbours in the order of starts, the closest first. So attempts part at the longest
+/// pause, also where one of them lacks the rank that starts first in the other.
+fn join_nearest(mut groups: Vec<Group>) -> Vec<Group> {
+    groups.sort_by(|a, b| (a.life.start(), a.key()).cmp(&(b.life.start(), b.key())));
+    let mut places = Vec::from_iter(1..groups.len());
+    places.sort_by_key(|&place| groups[place].life.start() - groups[place - 1].life.start());
+    let mut groups = BTreeMap::from_iter(groups.into_iter().enumerate());
+    for place in places {
+        let later = groups.remove(&place).expect("each place is visited once");
+        let (_, earlier) = groups.range_mut(..place).next_back().expect("the first group stays");
+        let is_same_launch = (earlier.run(), earlier.key()) == (later.run(), later.key());
+        if earlier.can_hold(&later)
+            && (earlier.overlaps(&later) || is_same_launch && !earlier.has_failure)
+        {
+            earlier.absorb(later);
+        } else {
+            groups.insert(place, later);
+        }
+    }
+    groups.into_values().collect()
+}
+
 /// A process that did not communicate takes its rank in the world of its time, if that is free.
 /// Returns it if its launch has no world.
-fn place_asker(launch: &mut [Group], asker: Group) -> Option<Group> {
-    let of_its_time = launch.iter().rposition(|group| group.life.start() <= asker.life.end());
+fn place_asker(launch: &mut [Group], asker: Group, is_elastic: bool) -> Option<Group> {
+    let distance =
+        |group: &Group| (!group.overlaps(&asker), group.life.start().abs_diff(*asker.life.start()));
+    let of_its_time = match is_elastic {
+        // One that was killed may seem to have lived into the next attempt.
+        true => (0..launch.len()).min_by_key(|&place| distance(&launch[place])),
+        false => launch.iter().rposition(|group| group.life.start() <= asker.life.end()),
+    };
     let Some(group) = launch.get_mut(of_its_time.unwrap_or(0)) else { return Some(asker) };
     if group.can_hold(&asker) && group.overlaps(&asker) {
         group.absorb(asker);
@@ -179,6 +225,7 @@ impl Group {
             taken: [rank].into(),
             hosts: [identity.host.clone()].into(),
             life: unix(identity.started.ns)..=last_seen.saturating_add(unseen),
+            surely_lived_until: if unseen == u64::MAX { unseen } else { last_seen },
             has_failure: process.is_alive == Some(false) && process.end() == End::Unfinished,
             world: World {
                 ranks: vec![Rank::new(rank, identity, process)],
@@ -190,6 +237,10 @@ impl Group {
 
     fn run(&self) -> &str {
         &self.world.ranks[0].identity.run
+    }
+
+    fn key(&self) -> &str {
+        &self.world.ranks[0].identity.launch.key
     }
 
     fn communicates(&self) -> bool {
@@ -222,6 +273,14 @@ impl Group {
             <= self.life.end().min(other.life.end()).saturating_add(slack)
     }
 
+    /// Attempts follow each other so closely that they seem to overlap. So a process whose rank is
+    /// taken must have been seen beside this one.
+    fn was_joined_by(&self, other: &Self) -> bool {
+        let later_start = *self.life.start().max(other.life.start());
+        self.overlaps(other) && self.can_hold(other)
+            || later_start <= self.surely_lived_until.min(other.surely_lived_until)
+    }
+
     fn outlives(&self, other: &Self) -> bool {
         self.run() == other.run()
             && self.hosts == other.hosts
@@ -235,6 +294,7 @@ impl Group {
         self.hosts.extend(other.hosts);
         self.life =
             *self.life.start().min(other.life.start())..=*self.life.end().max(other.life.end());
+        self.surely_lived_until = self.surely_lived_until.max(other.surely_lived_until);
         self.has_failure |= other.has_failure;
     }
 }

@@ -27,7 +27,7 @@ impl Folder {
                 Self { path: path.into(), provisional: is_new }
             }
             (Some(path), Some(_)) => Self { path: path.into(), provisional: false },
-            (None, Some(_)) => Self { path: name_for_launch(&launch.key), provisional: false },
+            (None, Some(_)) => Self { path: name_for_launch(&launch.job()), provisional: false },
             (None, None) => Self { path: claim_dated_name()?, provisional: true },
         };
         folder.path = prepare(&folder.path).map_err(|error| unusable(&folder.path, &error))?;

@@ -8,6 +8,7 @@ mod gpus;
 mod hostile;
 mod html;
 mod metrics;
+mod restarts;
 #[allow(dead_code, unused_macros, reason = "the recorder's tests use the rest")]
 #[path = "../jobs/rig/mod.rs"]
 mod rig;
