@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use super::check::{Check, Status};
 use super::probe::{Probe, Prober};
 use crate::run::library::Library;
+use crate::run::load_path::is_open_on_other_hosts;
 use crate::text;
 
 /// About 170 million calls, or the rings of 400 ranks.
@@ -63,21 +64,24 @@ fn recorder(dir: &Path, trial: Option<&Path>, prober: Prober) -> Vec<Check> {
             return vec![Check::new("recorder", Status::Problem, text, next_step)];
         }
     };
-    let failures = prober.ask(Probe::Recorder, library.path());
+    let failures = prober.ask(Probe::Recorder, library.file());
     if !failures.is_empty() {
         return failures;
     }
-    if trial.is_some_and(|trial| library.path().starts_with(trial)) {
+    if trial.is_some_and(|trial| library.file().starts_with(trial)) {
         return vec![Check::ok("recorder", "unpacks into the recording, and loads")];
+    }
+    let place = library.file().parent().unwrap_or(dir);
+    if is_open_on_other_hosts(dir) && !is_open_on_other_hosts(place) {
+        return vec![Check::ok("recorder", format!("unpacks into {}, and loads", place.display()))];
     }
     let is_noexec = statvfs(dir).is_ok_and(|it| it.flags().contains(FsFlags::ST_NOEXEC));
     let why =
         if is_noexec { "is mounted noexec" } else { "is not private, writable and plainly named" };
-    let place = library.path().parent().unwrap_or(dir).display();
     vec![Check::new(
         "recorder",
         Status::Limited,
-        format!("loads, but from {place}, since the folder {why}"),
+        format!("loads, but from {}, since the folder {why}", place.display()),
         "if other hosts cannot see that place, put `rankscope run` inside the launcher",
     )]
 }

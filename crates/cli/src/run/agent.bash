@@ -1,14 +1,25 @@
 # Part of the script that `rankscope run` writes for Open MPI's ranks. Its variables are local and
 # oddly named, because assigning to one that the job exports would change the job's environment.
-prepare_rank() {
-    local _library=$1 _rankscope=$2 _name_prefix=$3 _asan_option=$4 _launching_host=$5 _entry
 
-    # Returns at once, having left behind a witness, and a keeper if this host needs one. `run`
-    # sees to its own host.
-    if [[ $HOSTNAME != "$_launching_host" && -x $_rankscope ]]; then
+# Returns at once, having left behind a witness, and a keeper if this host needs one. `run` sees to
+# its own host. The arguments after the first are those of `is_trusted`.
+prepare_host() {
+    local _launching_host=$1 _rankscope=$2
+    if [[ $HOSTNAME != "$_launching_host" && -x $_rankscope ]] && is_trusted "${@:2}"; then
         LD_PRELOAD='' "$_rankscope" keep "$RANKSCOPE_OUTPUT" $$ --witness "$RANKSCOPE_RUN" \
             </dev/null >/dev/null 2>&1
     fi
+}
+
+# The arguments after the fourth are the variables by which libraries load the recorder as a plugin.
+prepare_rank() {
+    local _file=$1 _library=$2 _name_prefix=$3 _asan_option=$4 _entry
+
+    # The file lies beside this script, so this host has been found to have the true one.
+    [[ $_library -ef $_file ]] || _library=$_file
+    for _entry in "${@:5}"; do
+        export "$_entry=$_library"
+    done
 
     local _preload=$_library
     set -f

@@ -2,12 +2,15 @@
 //!
 //! Open MPI can start each rank through an agent. Ours is a line of bash that reads a generated
 //! script, which sets up the environment and execs the rank. A missing agent would stop the
-//! launch, so on a host that cannot see the script the line starts the rank unrecorded.
+//! launch, so the line starts the rank unrecorded on a host that cannot see the script, or where
+//! another user could have put it there.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -34,7 +37,9 @@ const EXEC_RANK: &str = r#"exec -a "$1" "$(PATH=${OMPI_exec_path:+$OMPI_exec_pat
 const EXEC_IF_FOUND: &str =
     r#"[[ -z $OMPI_exec_path ]] && type -P -- "$1" >/dev/null && exec -- "$@""#;
 
-const WARN_UNRECORDED: &str = r#"[[ $OMPI_COMM_WORLD_LOCAL_RANK = 0 ]] && echo "rankscope: the ranks on $HOSTNAME are not recorded: it cannot see the recorder; try -o with a shared folder" >&2"#;
+const WARN_UNRECORDED: &str = r#"[[ $OMPI_COMM_WORLD_LOCAL_RANK = 0 ]] && echo "rankscope: the ranks on $HOSTNAME are not recorded: it cannot see the recorder, or other users can change it there; try -o with a shared folder" >&2"#;
+
+const IS_TRUSTED: &str = include_str!("is_trusted.bash");
 
 pub struct Agent {
     script: TempPath,
@@ -46,7 +51,7 @@ impl Agent {
         if !Path::new(BASH).exists() {
             return Ok(None);
         }
-        let dir = environment.library.parent().expect("the library is in a folder");
+        let dir = environment.library.file().parent().expect("the library is in a folder");
         let write = || -> io::Result<TempPath> {
             let mut file = tempfile::Builder::new().prefix("agent-").tempfile_in(dir)?;
             file.write_all(&script(environment))?;
@@ -68,15 +73,17 @@ impl Agent {
     }
 
     /// Open MPI splits this at spaces, so the code's words are separated by tabs. It also sends it
-    /// through a remote shell in double quotes, so the fallback's `$` and `"` are spelt in octal.
+    /// through a remote shell in double quotes, so most of the code is spelt for `printf`.
     fn command_line(&self) -> OsString {
         let script = quote(self.script.as_os_str());
         let fallback = escape_for_printf(&format!("{WARN_UNRECORDED};{EXEC_RANK}"));
+        let code = IS_TRUSTED.lines().map(str::trim).filter(|line| !line.starts_with('#'));
+        let check = escape_for_printf(&Vec::from_iter(code).join("\n"));
         // With --norc and -p, bash reads neither ~/.bashrc under sshd nor BASH_ENV.
         let parts: [&[u8]; 6] = [
-            &format!("{BASH} --norc -pc test\t-O\t").into_bytes(),
-            &script,
-            b"&&.\t",
+            &format!("{BASH} --norc -pc (.\t<(printf\t'{check}');is_trusted\t").into_bytes(),
+            &trust_arguments(&self.script).join(&b'\t'),
+            b")&&.\t",
             &script,
             &format!(";.\t<(printf\t'{fallback}') ").into_bytes(),
             NAME.as_bytes(),
@@ -94,27 +101,40 @@ fn users_agent(inherited: &OsStr) -> OsString {
 }
 
 fn script(environment: &Environment) -> Vec<u8> {
-    let mut lines = Vec::new();
+    let library = environment.library;
+    let (mut lines, mut plugin_variables) = (Vec::new(), Vec::new());
     for (name, value) in environment.recorder_variables() {
-        lines.push(match value {
-            Some(value) => [b"export ", name.as_bytes(), b"=", &quote(&value)].concat(),
-            None => format!("unset {name}").into_bytes(),
-        });
+        match value {
+            Some(value) if value == library.load_path() => plugin_variables.push(OsStr::new(name)),
+            Some(value) => lines.push([b"export ", name.as_bytes(), b"=", &quote(&value)].concat()),
+            None => lines.push(format!("unset {name}").into_bytes()),
+        }
     }
-    let rankscope = env::current_exe().unwrap_or_default();
-    let host = nix::unistd::gethostname().unwrap_or_default();
-    let arguments = [
-        environment.library,
-        &rankscope,
-        RECORDER_NAME.as_ref(),
-        ASAN_OPTION.as_ref(),
-        host.as_ref(),
-    ];
-    let arguments = arguments.map(|argument| quote(argument.as_os_str())).join(&b' ');
-    lines.push(include_bytes!("agent.bash").into());
-    lines.push([b"prepare_rank ", &arguments[..]].concat());
+    lines.extend([IS_TRUSTED.into(), include_bytes!("agent.bash").into()]);
+
+    let host = quote(&nix::unistd::gethostname().unwrap_or_default());
+    let rankscope = trust_arguments(&env::current_exe().unwrap_or_default()).join(&b' ');
+    lines.push([&b"prepare_host"[..], &host, &rankscope].join(&b' '));
+
+    let paths = [library.file(), library.load_path()].map(Path::as_os_str);
+    let words = [RECORDER_NAME, ASAN_OPTION].map(OsStr::new);
+    let arguments = paths.into_iter().chain(words).chain(plugin_variables).map(quote);
+    lines.push([b"prepare_rank ", &Vec::from_iter(arguments).join(&b' ')[..]].concat());
     lines.push(format!("{EXEC_IF_FOUND}\n{EXEC_RANK}\n").into_bytes());
     lines.join(&b'\n')
+}
+
+/// Those of `is_trusted`. Other hosts trust root, and whoever can change the file on this one.
+fn trust_arguments(file: &Path) -> [Vec<u8>; 3] {
+    let (mut users, mut groups) = (BTreeSet::from([0]), BTreeSet::new());
+    for metadata in file.ancestors().filter_map(|path| path.metadata().ok()) {
+        users.insert(metadata.uid());
+        if metadata.mode() & (libc::S_IWGRP | libc::S_ISVTX) == libc::S_IWGRP {
+            groups.insert(metadata.gid());
+        }
+    }
+    let list = |ids: BTreeSet<u32>| Vec::from_iter(ids.iter().map(u32::to_string)).join(",");
+    [file.as_os_str(), list(users).as_ref(), list(groups).as_ref()].map(quote)
 }
 
 fn quote(text: &OsStr) -> Vec<u8> {
@@ -124,7 +144,9 @@ fn quote(text: &OsStr) -> Vec<u8> {
 
 fn escape_for_printf(code: &str) -> String {
     let escape = |c| match c {
-        ' ' | '=' | '$' | '"' | '%' | '\'' | '`' | '\\' | '!' => format!("\\{:03o}", c as u8),
+        ' ' | '\n' | '=' | '$' | '"' | '%' | '\'' | '`' | '\\' | '!' => {
+            format!("\\{:03o}", c as u8)
+        }
         _ => String::from(c),
     };
     code.chars().map(escape).collect()

@@ -10,6 +10,7 @@ use std::time::Duration;
 use rankscope_format::layout::RECORDER_NAME;
 use rankscope_format::settings::*;
 
+use super::library::Library;
 use super::options::{CONFIG, KILL_STUCK, STUCK_AFTER, variable};
 use super::settings::Settings;
 
@@ -19,7 +20,7 @@ pub const ASAN_OPTION: &str = "verify_asan_link_order=0";
 pub struct Environment<'a> {
     pub settings: &'a Settings,
     pub output: &'a Path,
-    pub library: &'a Path,
+    pub library: &'a Library,
     pub run_id: Option<String>,
 }
 
@@ -70,7 +71,7 @@ impl Environment<'_> {
         ]
         .into_iter()
         .filter(|(name, _)| variable(name).is_none_or(|tool| is_recorder(tool.as_bytes())))
-        .map(|(name, is_wanted)| (name, is_wanted.then(|| self.library.into())))
+        .map(|(name, is_wanted)| (name, is_wanted.then(|| self.library.load_path().into())))
     }
 
     pub fn apply(&self, command: &mut Command) {
@@ -88,7 +89,7 @@ impl Environment<'_> {
     /// Ours, then the job's own. The recorder of an outer `run` would count each call again.
     fn preload(&self) -> OsString {
         let inherited = env::var_os("LD_PRELOAD").unwrap_or_default();
-        let mut entries = vec![self.library.as_os_str().as_bytes()];
+        let mut entries = vec![self.library.load_path().as_os_str().as_bytes()];
         for entry in inherited.as_bytes().split(|byte| b" :".contains(byte)) {
             if !entry.is_empty() && !is_recorder(entry) && !entries.contains(&entry) {
                 entries.push(entry);

@@ -12,6 +12,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
 use tempfile::{NamedTempFile, TempDir};
 
+use super::load_path::{self, LoadPath};
 use super::options::variable;
 use super::{private, unrecorded};
 
@@ -23,20 +24,25 @@ const FILE_NAME: &str = concat!("librankscope_recorder-", env!("RECORDER_HASH"),
 const FORBIDDEN_IN_PATH: &[u8] = b" :$\t\n\"'`\\!";
 
 pub struct Library {
-    path: PathBuf,
+    file: PathBuf,
+    load_path: LoadPath,
     _removed_with_the_job: Option<TempDir>,
 }
 
 impl Library {
-    /// Prefers `recording`, the one place that every host is known to see.
+    /// Prefers `recording`, the one place that every host is known to see. But a place that the
+    /// job can be told by its own name comes before any that it cannot.
     pub fn unpack(recording: Option<&Path>) -> Result<Self> {
-        if let Some(Ok(library)) = recording.map(Self::unpack_for_one_run) {
-            return Ok(library);
-        }
+        let mut places =
+            Vec::from_iter(recording.map(PathBuf::from).into_iter().chain(lasting_places()));
+        places.sort_by_cached_key(|dir| load_path::is_open_on_other_hosts(dir));
         let (mut reasons, mut errors) = (Vec::new(), Vec::new());
-        for dir in lasting_places() {
-            match unpack_into(&dir) {
-                Ok(path) => return Ok(Self { path, _removed_with_the_job: None }),
+        for dir in places {
+            let is_recording = Some(&*dir) == recording;
+            match if is_recording { Self::unpack_for_one_run(&dir) } else { Self::new(&dir, None) }
+            {
+                Ok(library) => return Ok(library),
+                Err(_) if is_recording => {}
                 Err(error) => {
                     reasons.push(format!("{}: {error}", dir.display()));
                     errors.push(error);
@@ -49,15 +55,30 @@ impl Library {
     }
 
     fn unpack_for_one_run(recording: &Path) -> io::Result<Self> {
+        // Nobody else may take the folder's name once we have removed it: the job may have left
+        // programs running that still preload from there.
         let dir = tempfile::Builder::new()
             .prefix(".run-")
             .permissions(Permissions::from_mode(0o700))
-            .tempdir_in(recording)?;
-        Ok(Self { path: unpack_into(dir.path())?, _removed_with_the_job: Some(dir) })
+            .tempdir_in(private::create(recording)?)?;
+        let path = dir.path().to_owned();
+        Self::new(&path, Some(dir))
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    fn new(dir: &Path, removed_with_the_job: Option<TempDir>) -> io::Result<Self> {
+        let file = unpack_into(dir)?;
+        let load_path = LoadPath::of(&file)?;
+        Ok(Self { file, load_path, _removed_with_the_job: removed_with_the_job })
+    }
+
+    /// Where it is. On another host, this path may lead to anything.
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    /// What the job is told.
+    pub fn load_path(&self) -> &Path {
+        self.load_path.path()
     }
 }
 

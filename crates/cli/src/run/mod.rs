@@ -6,6 +6,7 @@ mod environment;
 pub mod folder;
 pub mod keep;
 pub mod library;
+pub mod load_path;
 mod options;
 pub mod private;
 mod program;
@@ -44,7 +45,7 @@ use self::witness::Witness;
 use crate::{complain, doctor};
 
 pub fn execute(options: Options) -> Result<ExitCode> {
-    let (settings, command) = options.resolve()?;
+    let (mut settings, command) = options.resolve()?;
     if let Some(list) = &settings.counters {
         doctor::counters::vet::before_job(list, settings.cupti.as_deref())?;
     }
@@ -55,6 +56,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     let launch = place_in_launch(&command[0]);
     let inside_launcher = launch.rank.is_some();
     let program = Program::find(&command, inside_launcher)?;
+    let load_paths = (!inside_launcher).then(|| settings.use_load_paths()).transpose()?;
 
     let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let run_id =
@@ -75,7 +77,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     let environment = Environment {
         settings: &settings,
         output: folder.path(),
-        library: library.path(),
+        library: &library,
         run_id: run_id.clone(),
     };
     let agent = match if inside_launcher { Ok(None) } else { Agent::write(&environment) } {
@@ -115,7 +117,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
         was_interrupted = true;
     });
     let was_killed_stuck = sentry.is_some_and(Sentry::relieve);
-    drop((witness, agent, library));
+    drop((witness, agent, library, load_paths));
 
     let summary = if settings.quiet || was_killed_stuck {
         Summary::None

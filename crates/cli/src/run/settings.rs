@@ -1,8 +1,8 @@
 //! The options in force, checked before the job starts.
 
-use std::fs;
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use bytesize::ByteSize;
 use nix::unistd::{AccessFlags, eaccess};
@@ -10,6 +10,7 @@ use rankscope_format::functions::Selection;
 use rankscope_vendor::filter::{Dispatches, listed};
 use rankscope_vendor::nvidia::cupti::Cupti;
 
+use super::load_path::LoadPath;
 use super::options::Layer;
 use super::tools;
 use super::values::{KeepLast, Patience, Rate, Span};
@@ -39,6 +40,16 @@ pub struct Settings {
     pub segment_size: Option<u64>,
     /// Absolute.
     pub ring_dir: Option<PathBuf>,
+}
+
+impl Settings {
+    /// Names the user's tools and CUPTI as safely as the recorder, for as long as the result lives.
+    pub fn use_load_paths(&mut self) -> io::Result<Vec<LoadPath>> {
+        let rename = |file: &mut PathBuf| {
+            LoadPath::of(file).inspect(|load_path| *file = load_path.path().into())
+        };
+        self.tools.iter_mut().chain(&mut self.cupti).map(rename).collect()
+    }
 }
 
 impl Layer {

@@ -75,7 +75,8 @@ fn the_jobs_preloads_follow_ours_once_each_even_when_runs_nest() {
     let sandbox = Sandbox::new();
     let preload = sandbox.run(
         "LD_PRELOAD='libm.so.6 libdl.so.2:libm.so.6' \
-         rankscope run -o outer -- rankscope run -o inner -- printenv LD_PRELOAD",
+         rankscope run -o outer -- rankscope run -o inner -- \
+         sh -c 'echo $(realpath ${LD_PRELOAD%%:*}):${LD_PRELOAD#*:}'",
     );
     let (ours, theirs) = preload.split_once(':').unwrap();
     assert!(PathBuf::from(ours).starts_with(sandbox.path("inner")), "{preload}");

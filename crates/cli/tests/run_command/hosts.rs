@@ -4,18 +4,18 @@ use serde_json::{Value, json};
 
 use crate::sandbox::{Sandbox, eventually};
 
-struct Mpi {
+pub struct Mpi {
     compiler: &'static str,
-    launcher: &'static str,
+    pub launcher: &'static str,
 }
 
-const OPEN_MPI: Mpi = Mpi {
+pub const OPEN_MPI: Mpi = Mpi {
     compiler: "mpicc.openmpi",
     launcher: "mpirun.openmpi --mca plm_rsh_agent $PWD/ssh --mca btl self,tcp --bind-to none \
                --host 10.0.0.1,10.0.0.2 -x LD_PRELOAD=libm.so.6 -n 2",
 };
 
-const MPICH: Mpi = Mpi {
+pub const MPICH: Mpi = Mpi {
     compiler: "mpicc.mpich",
     launcher: "mpiexec.mpich -launcher ssh -launcher-exec $PWD/ssh -iface eth0 \
                -hosts 10.0.0.1,10.0.0.2 -n 2",
@@ -23,7 +23,7 @@ const MPICH: Mpi = Mpi {
 
 const ISOLATED: &str = "unshare --map-root-user --net --uts --mount";
 
-fn prepare(mpi: &Mpi) -> Option<Sandbox> {
+pub fn prepare(mpi: &Mpi) -> Option<Sandbox> {
     let sandbox = Sandbox::new();
     let probe = format!("{ISOLATED} sh -c 'ip link add type veth && mount -t sysfs sysfs /sys'");
     if !sandbox.has("namespaces", &probe)

@@ -7,6 +7,7 @@ mod hosts;
 mod keeper;
 mod manners;
 mod options;
+mod other_users;
 mod sandbox;
 mod signals;
 mod slurm;
