@@ -117,8 +117,11 @@ fn agenda(process: &mut Process, start: u64) -> Agenda {
     for (operation, place) in process.operations.iter().zip(0..) {
         let issued = operation.issued().max(free_at);
         free_at = operation.call.as_ref().map_or(issued, |call| call.during.end.max(issued));
-        agenda.extend([(issued, place, Event::Issue), (free_at, place, Event::Return)]);
+        let has_returned = !operation.is_on_host() || operation.fate == Fate::Over;
+        agenda.push((issued, place, Event::Issue));
+        agenda.extend(has_returned.then_some((free_at, place, Event::Return)));
         let [started, finished] = match operation.fate {
+            _ if operation.is_on_host() => [None, None],
             Fate::Ran { start, duration } => [Some(start), Some(start + duration)],
             Fate::Over => [None, Some(issued)],
             Fate::Running => [Some(issued), None],
@@ -270,7 +273,9 @@ impl Scribe<'_> {
                     is_timed: true,
                     ..Enqueued::default()
                 };
-                self.activity(thread, time, what);
+                if !it.is_on_host() {
+                    self.activity(thread, time, what);
+                }
             }
             Event::Return if it.call.is_some() => {
                 self.author.events().exit(lane, &Exit { time, ..Exit::default() })

@@ -153,3 +153,40 @@ fn the_default_group_needs_no_list_of_ranks() {
     folder.write("postgres.json", r#"{"pg_config": "/usr/bin/pg_config"}"#);
     assert_eq!(verdict(&folder, "."), json!(["absent", [1]]));
 }
+
+/// Rank 1 has not come to the last two of five collectives. `edit` learns whether an entry is over.
+fn dumps_edited(edit: impl Fn(&mut Value, bool)) -> Folder {
+    dumps([5, 3, 5, 5].map(|last| {
+        let mut entries = open(0, 1..=last);
+        (1..).zip(&mut entries).for_each(|(number, entry)| edit(entry, number <= 3));
+        entries
+    }))
+}
+
+#[test]
+fn gloos_entries_are_over_once_retired_and_are_on_no_gpu() {
+    let folder = dumps_edited(|entry, is_over| {
+        (entry["profiling_name"], entry["retired"]) = (json!("gloo:all_reduce"), json!(is_over));
+    });
+    assert_eq!(verdict(&folder, "json"), json!(["absent", [1]]));
+    let status = folder.json("status", "json");
+    assert!(
+        status["text"].as_str().unwrap().contains("never entered gloo:all_reduce #4"),
+        "{status}"
+    );
+    assert_eq!(
+        columns(&status["ranks"], &["state", "call"])[0],
+        json!(["calling", "gloo:all_reduce"])
+    );
+    assert_eq!(folder.json("report", "json")["gpu_operation_summaries"], json!([]));
+}
+
+#[test]
+fn an_unknown_state_is_named_and_does_not_reopen_what_is_retired() {
+    let folder = dumps_edited(|entry, is_over| {
+        (entry["state"], entry["retired"]) = (json!("settled"), json!(is_over));
+    });
+    assert_eq!(verdict(&folder, "json"), json!(["absent", [1]]));
+    let warnings = folder.json("status", "json")["warnings"].to_string();
+    assert!(warnings.contains("unknown state") && warnings.contains("settled"), "{warnings}");
+}

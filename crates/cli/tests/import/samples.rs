@@ -75,6 +75,7 @@ fn hangs() {
         ("flight-recorder-4rank/json", json!(["absent", [1]])),
         ("flight-recorder-4rank/pickle", json!(["absent", [1]])),
         ("flight-recorder-4rank", json!(["absent", [1]])),
+        ("flight-recorder-gloo", json!(["absent", [1]])),
         ("nvrx/lock_gil_1st", json!(["absent", [9, 14]])),
         ("nvrx/gpu_error_1st", json!(["stalled", [12, 14]])),
     ];

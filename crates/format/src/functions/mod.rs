@@ -179,6 +179,20 @@ pub fn named(name: &str) -> Option<&'static Function> {
 /// No library has it, so it is in no list.
 const UNNAMED_COLLECTIVE: &str = "(NCCL kernel)";
 
+/// Nor are these, which only imports have. The last stands for any other.
+pub const GLOO_COLLECTIVES: [(&str, Pattern); 10] = [
+    ("gloo:barrier", Pattern::Barrier),
+    ("gloo:broadcast", Pattern::Broadcast),
+    ("gloo:gather", Pattern::Gather),
+    ("gloo:scatter", Pattern::Scatter),
+    ("gloo:all_gather", Pattern::AllGather),
+    ("gloo:all_to_all", Pattern::AllToAll),
+    ("gloo:reduce", Pattern::Reduce),
+    ("gloo:all_reduce", Pattern::AllReduce),
+    ("gloo:reduce_scatter", Pattern::ReduceScatter),
+    ("gloo:collective", Pattern::Custom),
+];
+
 impl FunctionId {
     /// For an imported kernel of NCCL's whose name does not tell what it did.
     pub const UNNAMED_COLLECTIVE: Self = Self::of(UNNAMED_COLLECTIVE.as_bytes());
@@ -198,12 +212,15 @@ impl FunctionId {
 
     /// The function with this id, or a stand-in if only a later release knows it.
     pub fn function(self) -> &'static Function {
-        static UNNAMED: LazyLock<Function> = LazyLock::new(|| {
-            let role = Role::Collective(Pattern::Custom);
-            Function::new(Api::Ccl, UNNAMED_COLLECTIVE.into(), "", role, Mode::Blocking)
+        static IMPORTED: LazyLock<Vec<Function>> = LazyLock::new(|| {
+            let all = GLOO_COLLECTIVES.into_iter().chain([(UNNAMED_COLLECTIVE, Pattern::Custom)]);
+            let function = |(name, pattern): (&str, _)| {
+                Function::new(Api::Ccl, name.into(), "", Role::Collective(pattern), Mode::Blocking)
+            };
+            all.map(function).collect()
         });
         static BY_ID: LazyLock<FxHashMap<FunctionId, &Function>> = LazyLock::new(|| {
-            ALL.iter().chain([&*UNNAMED]).map(|function| (function.id, function)).collect()
+            ALL.iter().chain(&*IMPORTED).map(|function| (function.id, function)).collect()
         });
         static UNKNOWN: LazyLock<Function> = LazyLock::new(|| {
             Function::new(Api::Mpi, "(unknown)".into(), "", Role::Other, Mode::Blocking)

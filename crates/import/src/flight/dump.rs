@@ -1,5 +1,6 @@
 //! What a dump's entries and counts mean, whether it was a pickle or JSON.
 
+use super::gloo;
 use crate::names::Namer;
 use crate::process::{Call, Fate, Group, Operation, Process, Tool, place_in};
 use crate::vocabulary;
@@ -15,6 +16,9 @@ use std::path::Path;
 
 const NO_TIMES: &str = "a flight-recorder dump has no durations, and only a rank's last \
     collectives. Its times are unknown, and it serves `rankscope status`";
+const STATES: [&str; 3] = ["scheduled", "started", "completed"];
+const MOST_STATES_NAMED: usize = 4;
+const LONGEST_STATE: usize = 40;
 
 #[derive(Default)]
 pub struct Dump {
@@ -38,6 +42,7 @@ pub struct Entry {
     time_created_ns: u64,
     time_discovered_started_ns: Option<u64>,
     state: String,
+    retired: Option<bool>,
     input_sizes: Vec<Vec<u64>>,
     output_sizes: Vec<Vec<u64>>,
     input_dtypes: Vec<String>,
@@ -108,7 +113,8 @@ impl Dump {
             .entries
             .iter()
             .any(|it| it.state == "started" || it.time_discovered_started_ns > Some(0));
-        let lists_only_open = self.entries.iter().all(|entry| entry.state != "completed");
+        self.note_unknown_states(&mut process);
+        let lists_only_open = !self.entries.iter().any(|entry| self.is_over(entry));
         // A batch has an entry for each of its parts, and then one for the whole, which alone ends.
         let mut batches = BTreeMap::<_, Vec<&Entry>>::new();
         for entry in &self.entries {
@@ -134,8 +140,7 @@ impl Dump {
             let lost_its_whole =
                 lists_only_open && last.is_p2p && (batch.len() > 1 || is_overtaken);
             let fate = match &*last.state {
-                _ if lost_its_whole => Fate::Over,
-                "completed" => Fate::Over,
+                _ if lost_its_whole || self.is_over(last) => Fate::Over,
                 "scheduled" if tracks_starts => Fate::Queued,
                 _ => Fate::Running,
             };
@@ -155,6 +160,30 @@ impl Dump {
             process.groups.insert(names.id(name), Group { members, next: next.get(name).copied() });
         }
         Ok(process)
+    }
+
+    fn note_unknown_states(&self, process: &mut Process) {
+        let states = BTreeSet::from_iter(self.entries.iter().map(|entry| entry.state.as_str()));
+        for state in states.iter().filter(|state| !STATES.contains(state)).take(MOST_STATES_NAMED) {
+            let state = String::from_iter(state.chars().take(LONGEST_STATE));
+            process.note(format!(
+                "the dump has entries in the unknown state {state:?}, so the verdict may be wrong. \
+                 They are taken to be over if `retired` says so or, without that, `pg_status`"
+            ));
+        }
+    }
+
+    /// Gloo leaves every state at `scheduled`. NCCL also retires an entry that has timed out.
+    fn is_over(&self, entry: &Entry) -> bool {
+        if STATES.contains(&&*entry.state) && gloo::function(&entry.profiling_name).is_none() {
+            return entry.state == "completed";
+        }
+        let is_passed = |counts: &Counts| {
+            !entry.is_message()
+                && count(&counts.last_completed_collective) >= entry.collective_seq_id
+        };
+        let by_counts = || self.counts.get(&entry.pg_id.to_string()).is_some_and(is_passed);
+        entry.state == "completed" || entry.retired.unwrap_or_else(by_counts)
     }
 
     /// Counts and configurations are both in the order in which the groups were made, where groups
@@ -239,11 +268,21 @@ impl Entry {
             true => self.ends().filter(|&(own, _)| members.get(own).unwrap_or(own) == rank)?.1,
             false => NO_PEER,
         };
-        let function = vocabulary::function(&self.profiling_name);
+        let of_gloo = gloo::function(&self.profiling_name);
+        let function = of_gloo.unwrap_or_else(|| vocabulary::function(&self.profiling_name));
+        let thread = match of_gloo {
+            Some(_) if self.is_message() => return None,
+            Some(_) if fate == Fate::Over => gloo::THREAD_OF_FINISHED,
+            Some(_) => gloo::thread_of_open(self.pg_id, self.collective_seq_id),
+            None => 0,
+        };
         let sizes =
             [(&self.input_sizes, &self.input_dtypes), (&self.output_sizes, &self.output_dtypes)];
         let (function, [sent, received]) = match function.function().role {
             // PyTorch has one name for even and uneven ones.
+            Role::Collective(Pattern::AllToAll) if of_gloo.is_some() => {
+                (function, [UNKNOWN_SIZE; 2])
+            }
             Role::Collective(Pattern::AllToAll) => {
                 (FunctionId::of(b"ncclAlltoAllv"), sizes.map(bytes))
             }
@@ -262,7 +301,7 @@ impl Entry {
             received,
             number: (!self.is_message()).then_some(self.collective_seq_id),
             device: None,
-            call: Some(Call { thread: 0, during, site: self.site.clone() }),
+            call: Some(Call { thread, during, site: self.site.clone() }),
             fate,
         })
     }

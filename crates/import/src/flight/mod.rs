@@ -1,6 +1,7 @@
 //! The dumps of PyTorch's flight recorder: a rank's last collectives, and which of them are over.
 
 mod dump;
+mod gloo;
 mod pickle;
 
 use crate::input::Content;
