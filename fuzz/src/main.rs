@@ -43,7 +43,7 @@ fn read(bundle: &[u8], dir: &Path) {
         &imported
     };
     for world in Recording::open(dir).into_iter().flat_map(|recording| recording.worlds) {
-        let glimpses = world.glimpses();
+        let glimpses = world.glimpses(hang::DEFAULT_STUCK_AFTER_NS);
         black_box((
             hang::diagnose(&world, &glimpses, None),
             evidence::of_glimpses(&world, &glimpses),

@@ -26,7 +26,7 @@ pub struct Departure {
     pub from_outside: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
     Exit(i32),
     Signal(i32),

@@ -88,7 +88,8 @@ impl Process {
 
     pub fn end(&self) -> End {
         let exit = self.last_beat.as_ref().and_then(|beat| beat.exit);
-        let is_finished = match (self.standing.source, exit) {
+        let failure = self.death.and_then(|death| death.status).filter(|&status| status != 0);
+        let is_finished = match (self.standing.source, exit.or(failure)) {
             (RankSource::None | RankSource::Ccl, Some(status)) => status == 0,
             _ => self.standing.closed,
         };

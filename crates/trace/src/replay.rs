@@ -9,7 +9,6 @@ use self::reader::Reader;
 use crate::process::{CHASES, Process};
 use crate::ring::Snapshot;
 use crate::{Gap, GpuClock, blocks};
-use rankscope_format::event::Sink;
 use rankscope_format::ledger::{Ledger, Observer};
 use rankscope_format::log::{Decoder, Found, Malformed};
 use rankscope_format::process::{Bookmark, Identity};
@@ -215,6 +214,7 @@ impl<'a> Player<'a> {
         let of_the_dead =
             || (is_alive == Some(false) && !has_exited).then(|| take_snapshot(self.process))?;
         match self.snapshot.take().or_else(of_the_dead).filter(|_| !has_exited) {
+            _ if self.reader.cutoff.is_reached => {}
             Some(snapshot) => {
                 self.gaps.extend(self.reader.read_ring(&snapshot, self.identity, observer));
                 let is_lost = snapshot.is_partial && is_alive != Some(true);
@@ -225,8 +225,7 @@ impl<'a> Player<'a> {
             None if self.identity.import.is_some() => {}
             None => self.gaps.push(Gap::RingMissing),
         }
-        let Reader { ledger, pending, .. } = &mut self.reader;
-        pending.iter().for_each(|(lane, tally)| ledger.replay(observer).tally(*lane, tally));
+        self.reader.play_pending(observer);
         self.is_at_end = true;
     }
 

@@ -3,18 +3,15 @@
 //! A process that runs has a heartbeat every second, whatever its own threads wait for. So a longer
 //! stretch without a beat or an event is one in which it did not run.
 
-use crate::{Rank, World, blocks};
+use crate::{Rank, World};
 use rankscope_format::ledger::Ledger;
-use rankscope_format::log::{Block, Found, Kind, Malformed};
+use rankscope_format::log::{Block, Malformed};
 use rayon::prelude::*;
 use std::cmp::Reverse;
-use std::ops::ControlFlow::Continue;
 use std::ops::Range;
 
 /// A heartbeat, and half as much again for a busy host.
 pub const SHORTEST_SUSPENSION_NS: u64 = 1_500_000_000;
-const FIRST_LOOK: u64 = 16 << 10;
-const READ_AT_ONCE: usize = 64 << 10;
 
 /// Stretches of time, in order and apart. Each runs from the last sign of life to the next, so it
 /// may begin up to a heartbeat too early.
@@ -63,15 +60,17 @@ impl World {
             let convert = |span: Range<u64>| rank.world_time(span.start)..rank.world_time(span.end);
             Suspensions(spans.into_iter().map(convert).filter(|span| !span.is_empty()).collect())
         };
-        let candidates = in_world_time(first, first.heartbeats(u64::MAX).silences);
+        let candidates = in_world_time(first, first.heartbeats().into_suspensions().0);
         if candidates.is_empty() {
             return candidates;
         }
         // A rank that had not started, or had ended, did not run either.
         let not_running = |rank: &Rank| {
-            let Heartbeats { first, seen, mut silences, .. } = rank.heartbeats(u64::MAX);
-            silences.insert(0, 0..first.unwrap_or(0));
-            silences.push(seen..u64::MAX);
+            let heartbeats = rank.heartbeats();
+            let (first, last) = (heartbeats.first.unwrap_or(0), heartbeats.beat_time);
+            let mut silences = heartbeats.into_suspensions().0;
+            silences.insert(0, 0..first);
+            silences.push(last..u64::MAX);
             in_world_time(rank, silences)
         };
         self.ranks.par_iter().map(not_running).reduce(|| candidates.clone(), Suspensions::intersect)
@@ -79,54 +78,19 @@ impl World {
 }
 
 impl Rank {
-    /// Those that have ended since `time`, on the rank's own clock, as far as the last `most_bytes`
-    /// of its log show them.
-    pub fn suspensions_since(&self, time: u64, most_bytes: u64) -> Suspensions {
-        let (mut bytes, most_bytes) = (FIRST_LOOK, most_bytes.min(self.log_bytes()));
-        loop {
-            let Heartbeats { first, mut silences, .. } = self.heartbeats(bytes);
-            if bytes >= most_bytes || first.is_some_and(|first| first <= time) {
-                silences.retain(|span| span.end > time);
-                return Suspensions(silences);
-            }
-            bytes = bytes.saturating_mul(4).min(most_bytes);
+    fn heartbeats(&self) -> Heartbeats {
+        let mut heartbeats = Heartbeats::of(self);
+        if heartbeats.are_regular {
+            self.process.walk_tail(u64::MAX, |batch| _ = heartbeats.read(batch));
         }
-    }
-
-    /// From the last `bytes` of the log.
-    fn heartbeats(&self, mut bytes: u64) -> Heartbeats {
-        let mut heartbeats = Heartbeats::default();
-        // Such logs were written after the fact, and have a beat only for each batch of events.
-        if self.identity.import.is_some() || self.identity.clock.is_empty() {
-            return heartbeats;
-        }
-        let tail = |number| {
-            let path = self.process.segment_path(number);
-            let length = path.metadata().map_or(0, |file| file.len());
-            let start = length.saturating_sub(bytes);
-            bytes -= length - start;
-            (path, start..length)
-        };
-        let tails = Vec::from_iter(self.process.current_segments().into_iter().rev().map(tail));
-        for (path, range) in tails.into_iter().rev().filter(|(_, range)| !range.is_empty()) {
-            // What cannot be read leaves a hole in the beats' numbers.
-            let _ = blocks::walk(&path, range, READ_AT_ONCE, |found| {
-                if let Found::Block(block) = found
-                    && block.kind == Kind::Batch
-                {
-                    let _ = heartbeats.read(&block);
-                }
-                Continue(())
-            });
-        }
-        heartbeats.saw_life(heartbeats.beat_time);
         heartbeats
     }
 }
 
 #[derive(Default)]
-struct Heartbeats {
-    first: Option<u64>,
+pub(crate) struct Heartbeats {
+    are_regular: bool,
+    pub first: Option<u64>,
     /// The latest sign of life.
     seen: u64,
     /// The last beat's. It counts only after its events, which may fill further batches.
@@ -136,7 +100,18 @@ struct Heartbeats {
 }
 
 impl Heartbeats {
-    fn read(&mut self, batch: &Block) -> Result<(), Malformed> {
+    pub fn of(rank: &Rank) -> Self {
+        // Any other log was written after the fact, and has a beat only for each batch of events.
+        let are_regular = rank.identity.import.is_none() && !rank.identity.clock.is_empty();
+        Self { are_regular, ..Self::default() }
+    }
+
+    pub fn into_suspensions(mut self) -> Suspensions {
+        self.saw_life(self.beat_time);
+        Suspensions(if self.are_regular { self.silences } else { Vec::new() })
+    }
+
+    pub fn read(&mut self, batch: &Block) -> Result<(), Malformed> {
         let beat = batch.beat()?;
         if beat.now.ns != self.beat_time {
             self.saw_life(self.beat_time);
@@ -168,7 +143,7 @@ impl Heartbeats {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Recording;
+    use crate::{RecentPast, Recording};
     use rankscope_format::activity::{Activity, Mark};
     use rankscope_format::clock::Anchor;
     use rankscope_format::event::{LaneId, Sink};
@@ -229,13 +204,16 @@ mod tests {
     }
 
     #[test]
-    fn a_rank_is_read_back_only_as_far_as_is_asked() {
-        let (_dir, world) = world(&[&format!("b....{}....b", "b".repeat(2000))]);
-        let since =
-            |second, bytes| seconds(world.ranks[0].suspensions_since(second * SECOND, bytes));
-        assert_eq!(since(0, u64::MAX), [(0, 5), (2004, 2009)]);
-        assert_eq!(since(5, u64::MAX), [(2004, 2009)]);
-        assert_eq!(since(0, FIRST_LOOK), [(2004, 2009)]);
+    fn a_rank_is_read_back_only_as_far_as_is_needed() {
+        let (_dir, world) = world(&[&format!("b....{}....b", "b".repeat(4000))]);
+        let since = |second: u64, patience: u64| {
+            let mut past = RecentPast::default();
+            past.look_back(&world.ranks[0], second * SECOND, 4009 * SECOND, patience * SECOND);
+            seconds(past.suspensions)
+        };
+        assert_eq!(since(0, 5000), [(0, 5), (4004, 4009)]);
+        assert_eq!(since(4000, 5000), [(4004, 4009)]);
+        assert_eq!(since(0, 30), [(4004, 4009)]);
     }
 
     #[test]

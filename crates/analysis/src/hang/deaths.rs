@@ -13,6 +13,7 @@ const FASTEST_REACTION_NS: u64 = 1_000_000;
 /// One signal to all ranks ends them within this, on a busy host too.
 const SLOWEST_SWEEP_NS: u64 = 250_000_000;
 
+const SIGABRT: i32 = 6;
 const SIGKILL: i32 = 9;
 /// HUP, INT, QUIT, USR1, USR2, TERM and XCPU: what people, launchers and schedulers send.
 const REQUESTS_TO_END: [i32; 7] = [1, 2, 3, 10, 12, 15, 24];
@@ -80,6 +81,14 @@ impl Death {
         self.manner != Manner::Unknown && !self.was_asked() && self.signal() != Some(SIGKILL)
     }
 
+    /// It ended itself, as a watchdog or an uncaught exception makes it do.
+    pub fn may_be_a_timeout(&self) -> bool {
+        match self.signal() {
+            Some(signal) => signal == SIGABRT,
+            None => self.is_own_doing() && self.manner != Manner::Known(Cause::Exit(0)),
+        }
+    }
+
     /// A rank often exits because it has noticed another's death.
     fn may_be_a_reaction(&self) -> bool {
         self.was_asked() || matches!(self.manner, Manner::Known(Cause::Exit(_)))
@@ -90,8 +99,11 @@ impl Death {
         let Some(second) = others.iter().map(|other| other.earliest).min() else { return false };
         let lead = second.saturating_sub(self.latest);
         let spread = others.iter().map(|other| other.latest - second).max().unwrap_or(0);
+        // On a busy host, the launcher collects some statuses before the witness has read them.
+        let mut known = others.iter().filter(|other| other.manner != Manner::Unknown);
         let is_unlike = self.manner != Manner::Unknown
-            && others.iter().all(|other| ![self.manner, Manner::Unknown].contains(&other.manner));
+            && known.clone().count() * 2 > others.len()
+            && known.all(|other| other.manner != self.manner);
         let stands_apart = lead >= FASTEST_REACTION_NS.max(spread);
         let is_one_of_a_sweep =
             self.has_polite_launcher && others.iter().any(|other| other.signal() == Some(SIGKILL));
@@ -160,11 +172,15 @@ impl Deaths {
 mod tests {
     use super::*;
 
-    /// Each death is a signal and a time in microseconds.
+    /// Each death is a signal, or 0 if that is unknown, and a time in microseconds.
     fn leads(has_polite_launcher: bool, deaths: &[(i32, u64)]) -> bool {
         let death = |&(signal, time): &(i32, u64)| Death {
             rank: 0,
-            manner: Manner::Known(Cause::Signal(signal)),
+            manner: if signal == 0 {
+                Manner::Unknown
+            } else {
+                Manner::Known(Cause::Signal(signal))
+            },
             outlived_ns: None,
             earliest: 1000 * time,
             latest: 1000 * time,
@@ -179,6 +195,7 @@ mod tests {
     fn a_launcher_reacts_to_one_death() {
         assert!(leads(false, &[(9, 0), (9, 4000), (9, 4100)]));
         assert!(leads(true, &[(9, 0), (15, 500), (15, 9000)]));
+        assert!(leads(true, &[(9, 0), (15, 500), (15, 2000), (0, 4000)]));
         assert!(leads(true, &[(15, 0), (15, 1_000_000), (15, 1_000_100)]));
     }
 

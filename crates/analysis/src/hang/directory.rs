@@ -37,6 +37,7 @@ pub struct Communicator<'a> {
     pub is_lossy: bool,
     members: OnceCell<Vec<Member>>,
     fewest_begun: OnceCell<u64>,
+    fewest_enqueued: OnceCell<u64>,
 }
 
 impl Communicator<'_> {
@@ -49,6 +50,12 @@ impl Communicator<'_> {
         let counts = self.seats.values().map(|seat| seat.called.collectives);
         let is_whole = self.seats.len() >= self.comm.size as usize;
         *self.fewest_begun.get_or_init(|| counts.min().filter(|_| is_whole).unwrap_or(0))
+    }
+
+    /// The same on the GPUs, of the members for which NCCL has reported any.
+    pub fn fewest_enqueued(&self) -> u64 {
+        let counts = self.seats.values().map(|seat| seat.on_gpu.enqueued);
+        *self.fewest_enqueued.get_or_init(|| counts.filter(|&count| count > 0).min().unwrap_or(0))
     }
 }
 
@@ -110,8 +117,18 @@ impl<'a> Directory<'a> {
                 && !std::mem::replace(&mut has_world, true);
             let number = self.comms.len() as u32;
             let known = self.comms.entry(key).or_insert_with(|| {
-                let (seats, is_lossy, members, fewest_begun) = Default::default();
-                Communicator { key, number, comm, is_world, seats, is_lossy, members, fewest_begun }
+                let (seats, is_lossy, members, fewest_begun, fewest_enqueued) = Default::default();
+                Communicator {
+                    key,
+                    number,
+                    comm,
+                    is_world,
+                    seats,
+                    is_lossy,
+                    members,
+                    fewest_begun,
+                    fewest_enqueued,
+                }
             });
             known.is_lossy |= subject.has_lost_events();
             let first = Seat { called: entry, on_gpu: entry };

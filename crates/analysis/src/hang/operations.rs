@@ -6,11 +6,8 @@ use super::graph::{Id, Needs};
 use super::subject::{On, Subject};
 use super::web::{Need, Web};
 use super::{Peer, Sought};
-use rankscope_format::event::CommId;
-use rankscope_format::functions::{FunctionId, Role};
+use rankscope_format::functions::Role;
 use rankscope_format::ledger::{Direction, Operation, Transfer};
-
-const RECV: FunctionId = FunctionId::of(b"ncclRecv");
 
 impl<'a> Web<'a> {
     /// `count` is how many are in flight to or from its peer. None if it waits for work on its own
@@ -46,10 +43,10 @@ impl<'a> Web<'a> {
                 self.collective(view, function, what.peer, Track::Gpu, number)
             }
             // It is not waiting for its peers yet, but it will if they have not even issued it.
-            (Some(number), _) => {
-                let number = called.unwrap_or(number);
-                let lack = self.collective(view, function, what.peer, Track::Calls, number);
-                Some(lack).filter(|lack| called.is_some() && !lack.is_stalled)?
+            (Some(number), _) if operation.is_replay => self.lack_of_replay(view, number)?,
+            (Some(_), _) => {
+                let lack = self.collective(view, function, what.peer, Track::Calls, called?);
+                Some(lack).filter(|lack| !lack.is_stalled)?
             }
             (None, other) => {
                 let other = other.filter(|_| operation.start.is_some())?;
@@ -141,34 +138,5 @@ impl<'a> Web<'a> {
             ..Sought::new(transfer.function.function(), view)
         };
         Some(Need { lack, sought, points: [None; 2] })
-    }
-
-    /// Where the GPU is not seen, only the counts speak: what a peer has not issued cannot have ended.
-    pub(super) fn needs_of_untimed(
-        &mut self,
-        subject: &'a Subject<'a>,
-        comm: CommId,
-    ) -> Vec<Need<'a>> {
-        let view = self.directory.view(subject, comm).filter(|view| !view.shared.is_lossy);
-        let Some((view, entry)) = view.zip(subject.ledger.definitions.comms.get(&comm)) else {
-            return Vec::new();
-        };
-        let mut needs = Vec::new();
-        let number = view.shared.fewest_begun();
-        if number < entry.collectives
-            && let Some((_, first)) = entry.last_begun.runs().find(|run| run.0.end > number)
-        {
-            let function = first.function.function();
-            let lack = self.collective(view, function, first.root, Track::Calls, number);
-            let sought = Sought { number: Some(number), ..Sought::new(function, Some(view)) };
-            needs.push(Need { lack, sought, points: [Some((view, Track::Calls, number)), None] });
-        }
-        for other in self.mail.debtors(view.shared.key, view.me) {
-            let lack = self.lack_of_calls(Needs::All, [other], view.shared.key, false);
-            let peer = Peer { direction: Direction::Received, rank: other.rank, is_any: false };
-            let sought = Sought { peer: Some(peer), ..Sought::new(RECV.function(), Some(view)) };
-            needs.push(Need { lack, sought, points: [None; 2] });
-        }
-        needs
     }
 }

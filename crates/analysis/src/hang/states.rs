@@ -5,7 +5,7 @@ use super::subject::{On, Subject};
 use super::web::{Need, Web};
 use rankscope_format::event::{NameId, SiteId};
 use rankscope_format::functions::{Function, Mode};
-use rankscope_trace::Presence;
+use rankscope_trace::{Cause, Presence};
 use std::sync::Arc;
 
 pub struct RankState {
@@ -13,7 +13,11 @@ pub struct RankState {
     /// Its place in the world's ranks. None if it has no recording.
     pub index: Option<usize>,
     pub presence: Option<Presence>,
+    /// How it ended, if it has and that is known.
+    pub cause: Option<Cause>,
     pub doing: Doing,
+    /// Some of its NCCL operations have no GPU times, or were never reported.
+    pub has_unseen_gpu_work: bool,
     /// What it is in.
     pub call: Option<(&'static Function, SiteId)>,
     /// The last call that it left, other than a query or an empty poll.
@@ -68,7 +72,9 @@ pub(super) fn of_ranks(web: &Web) -> Vec<RankState> {
             rank,
             index,
             presence,
+            cause: None,
             doing,
+            has_unseen_gpu_work: false,
             call,
             left,
             sought,
@@ -86,10 +92,14 @@ pub(super) fn of_ranks(web: &Web) -> Vec<RankState> {
 
 fn fill_in(mut state: RankState, subject: &Subject, needs: &[Vec<Need>]) -> RankState {
     state.presence = Some(subject.glimpse.presence);
+    // An import's log is closed as if its process had exited.
+    let departure = subject.rank.departure().filter(|_| subject.rank.identity.import.is_none());
+    state.cause = departure.and_then(|gone| gone.cause);
+    state.has_unseen_gpu_work = subject.has_unseen_gpu_work;
     state.left =
         subject.foremost().and_then(|open| open.left).map(|left| (left.function, left.site));
     state.region = subject.ledger.region_on(subject.rank.identity.pid);
-    state.quiet_ns = subject.age(subject.progressed());
+    state.quiet_ns = subject.age(subject.progressed().max(subject.glimpse.past.enqueued_at));
     state.doing = if subject.is_finished { Doing::Finished } else { Doing::Outside };
     let waits = subject.waits.iter().zip(needs);
     let waits =

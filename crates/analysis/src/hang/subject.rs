@@ -1,11 +1,12 @@
 //! What one rank is waiting for, in its threads and on its GPUs, with no regard to the others.
 
-use rankscope_format::definition::{Comm, CommKind};
+use super::polling::Polling;
+use rankscope_format::definition::Comm;
 use rankscope_format::event::{ANY_PEER, CommId, SiteId, Token};
-use rankscope_format::functions::{Api, Completes, Function, FunctionId, Mode, Role};
+use rankscope_format::functions::{Completes, Function, FunctionId, Mode, Role};
 use rankscope_format::ledger::{Call, Envelope, Ledger, OpenThread, Operation, Transfer};
 use rankscope_format::process::RankSource;
-use rankscope_trace::{Cause, End, Gap, Glimpse, Presence, Rank};
+use rankscope_trace::{Cause, End, Gap, Glimpse, Rank};
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
 
@@ -22,6 +23,10 @@ pub struct Subject<'a> {
     main: Option<usize>,
     /// The main thread's first, and those on a GPU last, oldest first.
     pub waits: Vec<Wait<'a>>,
+    /// When any of its threads or GPUs last did anything but poll.
+    pub moved_at: u64,
+    /// Some of its NCCL operations have no GPU times, or were never reported.
+    pub has_unseen_gpu_work: bool,
 }
 
 pub struct Wait<'a> {
@@ -31,6 +36,8 @@ pub struct Wait<'a> {
     pub thread: Option<u32>,
     pub since: u64,
     pub on: On<'a>,
+    /// For a loop of MPI's polls.
+    pub polling: Option<Polling>,
 }
 
 pub enum On<'a> {
@@ -43,24 +50,68 @@ pub enum On<'a> {
     Untimed(CommId),
 }
 
+impl<'a> Wait<'a> {
+    pub fn on_gpu(function: &'static Function, site: SiteId, since: u64, on: On<'a>) -> Self {
+        Self { function, site, thread: None, since, on, polling: None }
+    }
+
+    /// Whether the thread is known to do nothing but wait.
+    pub fn is_sure(&self) -> bool {
+        self.polling.is_none_or(|polling| polling == Polling::Constant)
+    }
+
+    /// Whether a message from anybody would end it.
+    pub fn is_for_anybody(&self) -> bool {
+        let On::Transfers(choices) = &self.on else { return false };
+        choices.iter().flatten().any(|transfer| transfer.from.peer == ANY_PEER)
+    }
+}
+
 impl<'a> Subject<'a> {
     pub fn new(rank: &'a Rank, glimpse: &'a Glimpse) -> Self {
+        let (standing, departure) = (glimpse.standing, rank.departure());
+        let was_told = departure.is_some_and(|gone| gone.from_outside);
+        let is_finished = match departure.and_then(|gone| gone.cause) {
+            // A handler for the signal that ends a stuck job may well exit with 0.
+            Some(Cause::Exit(0)) if was_told && standing.source == RankSource::Ccl => {
+                standing.closed
+            }
+            // Python's `multiprocessing` ends its workers with `_exit`.
+            Some(Cause::Exit(0)) if standing.source < RankSource::MpiPending => true,
+            Some(Cause::Exit(0)) | None => rank.end == End::Finished,
+            Some(_) => false,
+        };
+        Self::of(rank, glimpse, is_finished)
+    }
+
+    /// For a glimpse of its past.
+    pub fn unfinished(rank: &'a Rank, glimpse: &'a Glimpse) -> Self {
+        Self::of(rank, glimpse, false)
+    }
+
+    fn of(rank: &'a Rank, glimpse: &'a Glimpse, is_finished: bool) -> Self {
         let ledger = &glimpse.history.ledger;
         let mut threads = Vec::from_iter(ledger.threads());
         let is_main = |open: &OpenThread| open.thread.id == rank.identity.pid;
         threads.sort_by_key(|open| (!is_main(open), open.thread.id));
         let main = threads.first().is_some_and(is_main).then_some(0);
-        // Python's `multiprocessing` ends its workers with `_exit`.
-        let has_left_well = glimpse.standing.source < RankSource::MpiPending
-            && rank.departure().is_some_and(|gone| gone.cause == Some(Cause::Exit(0)));
-        let is_finished = rank.end == End::Finished || has_left_well;
-        let mut subject =
-            Self { rank, glimpse, ledger, is_finished, threads, main, waits: Vec::new() };
+        let (waits, moved_at, has_unseen_gpu_work) = Default::default();
+        let mut subject = Self {
+            rank,
+            glimpse,
+            ledger,
+            is_finished,
+            threads,
+            main,
+            waits,
+            moved_at,
+            has_unseen_gpu_work,
+        };
+        subject.moved_at = subject.last_move();
         if !is_finished {
             let of_threads = subject.threads.iter().filter_map(|open| subject.wait_of(open));
-            let mut waits = Vec::from_iter(of_threads.filter(|wait| !subject.is_listener(wait)));
-            waits.extend(subject.operations().into_iter().chain(subject.untimed()));
-            subject.waits = waits;
+            subject.waits = of_threads.filter(|wait| !subject.is_listener(wait)).collect();
+            subject.add_gpu_waits();
         }
         subject
     }
@@ -72,19 +123,6 @@ impl<'a> Subject<'a> {
     /// The thread that speaks for the process.
     pub fn foremost(&self) -> Option<&OpenThread<'a>> {
         self.main().or_else(|| self.threads.iter().max_by_key(|open| open.progressed))
-    }
-
-    pub fn age(&self, time: u64) -> u64 {
-        self.glimpse.now.saturating_sub(time.max(self.rank.identity.started.ns))
-    }
-
-    /// When it last got anywhere. Other threads do not count, so that they cannot mask a hang.
-    pub fn progressed(&self) -> u64 {
-        self.foremost().map_or(0, |open| open.progressed)
-    }
-
-    pub fn gpu_progressed(&self) -> u64 {
-        self.ledger.definitions.comms.values().map(|entry| entry.finished_at).max().unwrap_or(0)
     }
 
     pub fn comm(&self, id: CommId) -> Option<&'a Comm> {
@@ -136,8 +174,7 @@ impl<'a> Subject<'a> {
 
     /// A thread that stands by for a message from anybody is not held up when none comes.
     fn is_listener(&self, wait: &Wait) -> bool {
-        let On::Transfers(choices) = &wait.on else { return false };
-        self.is_in_background(wait) && choices.iter().flatten().any(|t| t.from.peer == ANY_PEER)
+        self.is_in_background(wait) && wait.is_for_anybody()
     }
 
     fn wait_of(&self, open: &OpenThread) -> Option<Wait<'a>> {
@@ -150,7 +187,7 @@ impl<'a> Subject<'a> {
                 let first = *polls.peek()?;
                 let pause = open.last_polled.saturating_sub(first.enter.time);
                 let pause = pause.clamp(*PAUSE_NS.start(), *PAUSE_NS.end());
-                if inside.is_none() && self.pause_since(open.last_polled) > pause {
+                if inside.is_none() && self.ran_since(open.last_polled) > pause {
                     return None;
                 }
                 let mut choices = Vec::from_iter(polls.flat_map(|call| self.choices(open, call)));
@@ -162,15 +199,10 @@ impl<'a> Subject<'a> {
         };
         let (function, site, since) = (call.function, call.enter.site, call.enter.time);
         let (thread, on) = (Some(open.thread.id), On::Transfers(choices));
-        Some(Wait { function, site, thread, since, on })
-    }
-
-    /// A process that is held cannot poll, and has not given up for that.
-    fn pause_since(&self, time: u64) -> u64 {
-        match self.glimpse.presence {
-            Presence::Stopped => self.ledger.latest.saturating_sub(time),
-            _ => self.age(time),
-        }
+        let wait = Wait { function, site, thread, since, on, polling: None };
+        let is_loop = function.mode == Mode::Poll && !open.polls.is_empty();
+        let polling = is_loop.then(|| Polling::of(self, open, call, wait.is_for_anybody()));
+        Some(Wait { polling, ..wait })
     }
 
     fn choices(&self, open: &OpenThread, call: &Call) -> Vec<Vec<Transfer>> {
@@ -197,59 +229,5 @@ impl<'a> Subject<'a> {
         let by_handle = FxHashMap::from_iter(handles);
         let listed = call.arguments.iter().filter_map(|&word| by_handle.get(&Token(word).handle()));
         listed.map(|&&transfer| transfer).collect()
-    }
-
-    fn operations(&self) -> Vec<Wait<'a>> {
-        let definitions = &self.ledger.definitions;
-        let mut oldest = FxHashMap::<_, (&Operation, u64)>::default();
-        for operation in self.ledger.activities.operations.in_flight() {
-            let what = &operation.what;
-            let peer = operation.sequence.is_none().then_some((what.function, what.peer));
-            let (first, count) = oldest.entry((what.comm, peer)).or_insert((operation, 0));
-            *count += 1;
-            if what.operation < first.what.operation {
-                *first = operation;
-            }
-        }
-        let mut oldest = Vec::from_iter(oldest.into_values());
-        oldest.sort_by_key(|(operation, _)| operation.what.operation);
-        let wait = |(operation, count): (&'a Operation, u64)| {
-            let entry = definitions.comms.get(&operation.what.comm)?;
-            // A rank that has aborted a communicator, and lives, is rid of its operations.
-            if self.glimpse.presence != Presence::Ended
-                && definitions.freed().contains(&operation.what.comm)
-            {
-                return None;
-            }
-            let ready = operation.start.map_or_else(|| self.gpu_progressed(), |start| start.host);
-            Some(Wait {
-                function: operation.what.function.function(),
-                site: operation.origin.map(|origin| origin.site).unwrap_or_default(),
-                thread: None,
-                since: ready.max(operation.enqueued).max(entry.finished_at),
-                on: On::Operation(operation, count),
-            })
-        };
-        oldest.into_iter().filter_map(wait).collect()
-    }
-
-    fn untimed(&self) -> Vec<Wait<'a>> {
-        let definitions = &self.ledger.definitions;
-        let of_gpus = || definitions.comms.iter().filter(|(_, e)| e.comm.kind == CommKind::Ccl);
-        let timed = Vec::from_iter(of_gpus().filter(|(_, e)| e.is_timed).map(|(_, e)| e.comm.key));
-        let mut untimed = Vec::from_iter(of_gpus().filter(|(id, entry)| {
-            !timed.contains(&entry.comm.key) && !definitions.freed().contains(id)
-        }));
-        untimed.sort_by_key(|(id, _)| **id);
-        let issuer = self.threads.iter().max_by_key(|open| {
-            (self.comm(open.comm).is_some_and(|comm| comm.kind == CommKind::Ccl), open.progressed)
-        });
-        let wait = |(&id, _): (&CommId, _)| {
-            let (issuer, left) = (issuer?, issuer?.left?);
-            let site = if left.function.api == Api::Ccl { left.site } else { SiteId::default() };
-            let (function, since) = (left.function, issuer.progressed);
-            Some(Wait { function, site, thread: None, since, on: On::Untimed(id) })
-        };
-        untimed.into_iter().filter_map(wait).collect()
     }
 }

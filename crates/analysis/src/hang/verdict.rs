@@ -2,9 +2,11 @@
 
 use super::agreement::{self, Track};
 use super::graph::Id;
+use super::subject::On;
 use super::web::{Need, Part, Web};
-use super::{Finding, Sought, Verdict};
+use super::{Finding, Sought, Standstill, Verdict};
 use rankscope_format::functions::{Lineage, Role};
+use rankscope_trace::Presence;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,6 +22,20 @@ pub struct Hang {
     pub quiet_ns: u64,
     /// The part of that which is beyond the threshold.
     pub overdue_ns: u64,
+    /// Every wait that is overdue is for a message from anybody.
+    pub is_only_listening: bool,
+}
+
+impl Hang {
+    /// Whether it would not resolve, however long one waited.
+    pub fn is_certain(&self) -> bool {
+        matches!(self.verdict, Verdict::Deadlock | Verdict::Mismatch)
+    }
+
+    pub fn standstill(&self, is_dump: bool) -> Standstill {
+        let behind = self.waiters.difference(&self.culprits).count() - self.direct;
+        Standstill { ns: (!is_dump).then_some(self.quiet_ns), direct: self.direct, behind }
+    }
 }
 
 /// Where the chains of waiting end.
@@ -38,7 +54,9 @@ struct Reading<'a> {
 }
 
 pub fn find_hang(web: &Web) -> Option<Hang> {
-    let reading = Reading { web, stuck: web.graph.stuck(web.waits().map(|(id, ..)| id)) };
+    let roots = || web.overdue(web.is_lenient());
+    let reading = Reading { web, stuck: web.graph.stuck(roots().map(|(id, ..)| id)) };
+    let stuck_roots = || roots().filter(|&(id, ..)| reading.stuck[id]);
     let rank = |subject: usize| web.directory.subjects[subject].rank.rank;
     let waiters = BTreeSet::from_iter(reading.needs().map(|(subject, _)| rank(subject)));
     if waiters.is_empty() {
@@ -49,9 +67,19 @@ pub fn find_hang(web: &Web) -> Option<Hang> {
         .unwrap_or_else(|| reading.follow_chains());
     let direct = reading.needs_of(&culprits).map(|(subject, _)| rank(subject));
     let direct = FxHashSet::from_iter(direct.filter(|rank| !culprits.contains(rank))).len();
-    let quiet_ns = reading.quiet_ns();
+    let quiet_ns = stuck_roots().map(|(_, subject, wait)| subject.ran_since(wait.since)).min()?;
+    let is_only_listening = stuck_roots().all(|(.., wait)| wait.is_for_anybody());
     let overdue_ns = quiet_ns.saturating_sub(web.patience);
-    Some(Hang { verdict, culprits, finding, waiters, direct, quiet_ns, overdue_ns })
+    Some(Hang {
+        verdict,
+        culprits,
+        finding,
+        waiters,
+        direct,
+        quiet_ns,
+        overdue_ns,
+        is_only_listening,
+    })
 }
 
 pub type Ruling = (Verdict, BTreeSet<u32>, Finding);
@@ -148,9 +176,15 @@ impl<'a> Reading<'a> {
             let finding = Finding::Wanted(self.sought_of(&ranks));
             (verdict, ranks, finding)
         };
+        let behind = self.behind_on_unseen_gpus(&idle);
+        idle.retain(|rank| !behind.contains(rank));
         match stalled {
             _ if !gone.is_empty() => wanted(Verdict::Died, gone),
             _ if !idle.is_empty() => wanted(Verdict::Absent, idle),
+            _ if !behind.is_empty() => {
+                let sought = self.sought_of(&behind).map(|(sought, _)| sought);
+                (Verdict::Stalled, BTreeSet::new(), Finding::Behind(Vec::from_iter(behind), sought))
+            }
             _ if !unseen.is_empty() => {
                 let sought = self.sought_of(&unseen_ranks).map(|(sought, _)| sought);
                 let sought = sought.or_else(|| self.needs().next().map(|(_, need)| need.sought));
@@ -167,6 +201,24 @@ impl<'a> Reading<'a> {
         }
     }
 
+    /// Those of the `idle` that may as well be victims. A host can be waiting for an earlier operation,
+    /// which another rank's GPU holds up, while hosts that do not wait for their GPUs issue more.
+    fn behind_on_unseen_gpus(&self, idle: &BTreeSet<u32>) -> BTreeSet<u32> {
+        let (web, mut lacks) = (self.web, FxHashMap::default());
+        for (_, need) in self.needs().filter(|(subject, _)| web.ahead_of_gpu.contains(subject)) {
+            lacks.insert(need.lack.node, &need.lack.ranks);
+        }
+        let may_wait_for_gpu = |&rank: &u32| {
+            web.directory.subject(Some(rank)).is_some_and(|subject| {
+                subject.has_unseen_gpu_work
+                    && subject.glimpse.presence != Presence::Stopped
+                    && subject.waits.iter().all(|wait| matches!(wait.on, On::Untimed(_)))
+            })
+        };
+        let lacked = lacks.into_values().flat_map(|ranks| ranks.iter().copied());
+        lacked.filter(|rank| idle.contains(rank) && may_wait_for_gpu(rank)).collect()
+    }
+
     fn stuck_parts(&self) -> impl Iterator<Item = (&'a Part, bool)> {
         let nodes = self.web.graph.0.iter().zip(&self.stuck).filter(|(_, is_stuck)| **is_stuck);
         nodes.map(|(node, _)| (&node.label, node.children.is_empty()))
@@ -177,7 +229,7 @@ impl<'a> Reading<'a> {
         for (part, _) in self.stuck_parts().filter(|(_, is_end)| *is_end) {
             let (ranks, subject) = match *part {
                 Part::Host(subject) if subjects[subject].is_finished => (&mut ends.gone, subject),
-                Part::Host(subject) | Part::Wait(subject, _) => (&mut ends.idle, subject),
+                Part::Host(subject) | Part::Wait(subject) => (&mut ends.idle, subject),
                 Part::Held(subject) => (&mut ends.held, subject),
                 Part::Unseen(rank) => {
                     ends.unseen.insert(rank);
@@ -192,17 +244,5 @@ impl<'a> Reading<'a> {
             ranks.insert(subjects[subject].rank.rank);
         }
         ends
-    }
-
-    fn quiet_ns(&self) -> u64 {
-        let subjects = self.web.directory.subjects;
-        let ages = self.stuck_parts().filter_map(|(part, _)| match *part {
-            Part::Wait(subject, wait) => {
-                let wait = &subjects[subject].waits[wait];
-                Some(subjects[subject].age(wait.since))
-            }
-            _ => None,
-        });
-        ages.min().unwrap_or(0)
     }
 }

@@ -16,12 +16,12 @@ use std::sync::Arc;
 /// Stands for whatever is making progress.
 const MOVING: Id = 0;
 
-/// What a node stands for. The first number is a subject's place.
+/// What a node stands for. The number is a subject's place.
 #[derive(Clone, Debug)]
 pub enum Part {
     /// The rank's next call.
     Host(usize),
-    Wait(usize, usize),
+    Wait(usize),
     /// The rank is stopped or silent, whatever else it waits for.
     Held(usize),
     /// A member that has no recording, or whose last steps are missing from it.
@@ -55,6 +55,7 @@ pub enum Meeting {
     Collective(u64, Track, u64, Needs),
     /// So many calls of a function that has no number on its communicator.
     Calls(u64, FunctionId, u64),
+    Replay(u64, u64),
     Anybody(u64),
     World(FunctionId),
 }
@@ -68,23 +69,43 @@ pub struct Web<'a> {
     /// Each subject's [`Part::Host`]. Its waits follow it.
     hosts: Vec<Id>,
     pub patience: u64,
+    /// Gives ranks the benefit of the doubt. See [`Subject::may_be_busy`].
+    lately: Option<u64>,
     meetings: FxHashMap<Meeting, Lack>,
     /// The collectives that a call or a request is open on: communicator, number and rank.
     pub entered: FxHashSet<(u64, u64, u32)>,
+    /// Subjects that have issued a collective behind one that cannot have ended, unseen on the GPU.
+    pub ahead_of_gpu: FxHashSet<usize>,
 }
 
 impl<'a> Web<'a> {
     /// Whatever has happened within `patience` nanoseconds is moving.
-    pub fn new(directory: &'a Directory<'a>, mail: &'a Mail, patience: u64) -> Self {
-        let (needs, hosts, meetings, entered) = Default::default();
+    pub fn new(
+        directory: &'a Directory<'a>,
+        mail: &'a Mail,
+        patience: u64,
+        lately: Option<u64>,
+    ) -> Self {
+        let (needs, hosts, meetings, entered, ahead_of_gpu) = Default::default();
         let graph = Graph(Vec::new());
-        let mut web = Self { directory, mail, graph, needs, hosts, patience, meetings, entered };
+        let mut web = Self {
+            directory,
+            mail,
+            graph,
+            needs,
+            hosts,
+            patience,
+            lately,
+            meetings,
+            entered,
+            ahead_of_gpu,
+        };
         web.graph.add(Part::Joint, Needs::All, Vec::new());
         web.graph.0[MOVING].is_moving = true;
         for (index, subject) in directory.subjects.iter().enumerate() {
             web.hosts.push(web.graph.add(Part::Host(index), Needs::All, Vec::new()));
-            for wait in 0..subject.waits.len() {
-                web.graph.add(Part::Wait(index, wait), Needs::Any, Vec::new());
+            for _ in &subject.waits {
+                web.graph.add(Part::Wait(index), Needs::Any, Vec::new());
             }
             web.entered.extend(subject.open_transfers().filter_map(|open| {
                 Some((directory.key(subject.comm(open.comm)?), open.collective?, subject.rank.rank))
@@ -111,6 +132,21 @@ impl<'a> Web<'a> {
         each.filter(|(_, _, needs)| !needs.is_empty())
     }
 
+    /// The waits that have lasted too long in a process that ran, or only the `sure` ones of them.
+    pub fn overdue(&self, sure: bool) -> impl Iterator<Item = (Id, &'a Subject<'a>, &'a Wait<'a>)> {
+        let waits = self.waits().map(|(id, index, _)| {
+            let subject = &self.directory.subjects[index];
+            (id, subject, &subject.waits[id - self.wait_node(index, 0)])
+        });
+        waits.filter(move |(_, subject, wait)| {
+            subject.ran_since(wait.since) >= self.patience && (wait.is_sure() || !sure)
+        })
+    }
+
+    pub fn is_lenient(&self) -> bool {
+        self.lately.is_some()
+    }
+
     fn is_recent(&self, subject: &Subject, time: u64) -> bool {
         subject.age(time) < self.patience
     }
@@ -125,7 +161,7 @@ impl<'a> Web<'a> {
             On::Operation(operation, count) => {
                 vec![Vec::from_iter(self.need_of_operation(index, place, operation, *count))]
             }
-            On::Untimed(comm) => vec![self.needs_of_untimed(subject, *comm)],
+            On::Untimed(comm) => vec![self.needs_of_untimed(index, *comm)],
         };
         // What has all it needs is done, or would be by now, unless there is nothing else.
         if choices.iter().flatten().any(|need| !need.lack.is_stalled) {
@@ -170,7 +206,8 @@ impl<'a> Web<'a> {
         let is_in_call = main.is_some() && subject.waits.iter().any(|wait| wait.thread == main);
         let is_idle = of_threads.is_empty() && of_gpus.is_empty();
         let mut is_moving = self.is_recent(subject, subject.progressed()) && !is_in_call
-            || self.is_recent(subject, subject.gpu_progressed()) && is_idle;
+            || self.is_recent(subject, subject.gpu_progressed()) && is_idle
+            || self.lately.is_some_and(|lately| subject.may_be_busy(lately));
         let mut children = match of_threads.is_empty() {
             _ if subject.has_retired() || is_parting => Vec::new(),
             _ if is_idle && subject.is_out_of_sight() => vec![self.unseen(Some(subject.rank.rank))],

@@ -1,10 +1,10 @@
 //! `status --json`.
 
-use rankscope_analysis::hang::{Doing, RankState, Verdict};
-use rankscope_trace::Presence;
+use rankscope_analysis::hang::{Doing, Finding, RankState, Verdict};
+use rankscope_trace::{Cause, Presence};
 use serde::Serialize;
 
-use super::{Stacks, Status};
+use super::{Stacks, Status, endings};
 use crate::text;
 
 /// When half of a large job waits for the other half, whole lists would run to gigabytes. All
@@ -19,6 +19,7 @@ struct Json<'a> {
     worlds: usize,
     verdict: Verdict,
     culprits: &'a [u32],
+    suspects: &'a [u32],
     stuck_ns: Option<u64>,
     text: String,
     warnings: &'a [String],
@@ -33,6 +34,8 @@ struct Row<'a> {
     host: Option<&'a str>,
     pid: Option<u32>,
     process: Option<&'static str>,
+    exit_status: Option<i32>,
+    signal: Option<String>,
     state: Doing,
     call: Option<&'a str>,
     #[serde(rename = "where")]
@@ -53,6 +56,10 @@ impl Status {
             worlds: *worlds,
             verdict: diagnosis.verdict,
             culprits: &diagnosis.culprits,
+            suspects: match &diagnosis.finding {
+                Finding::Behind(ranks, _) => ranks,
+                _ => &[],
+            },
             stuck_ns: diagnosis.standstill.as_ref().and_then(|standstill| standstill.ns),
             text: Vec::from_iter(self.prose().iter().map(|line| text::plain(line))).join("\n"),
             warnings,
@@ -67,6 +74,11 @@ impl Status {
         let mut waits_for = state.waits_for(most + 1);
         let waits_for_more = waits_for.len() > most;
         waits_for.truncate(most);
+        let (exit_status, signal) = match state.cause {
+            Some(Cause::Exit(code)) => (Some(code), None),
+            Some(Cause::Signal(number)) => (None, Some(endings::signal_name(number))),
+            None => (None, None),
+        };
         Row {
             rank: state.rank,
             host: identity.map(|identity| identity.host.as_str()),
@@ -77,6 +89,8 @@ impl Status {
                 Presence::Silent => "silent",
                 Presence::Ended => "ended",
             }),
+            exit_status,
+            signal,
             state: state.doing,
             call: state.call.map(|(function, _)| function.name.as_str()),
             place: format!("{}{}", self.place(state, site), self.region(state)),

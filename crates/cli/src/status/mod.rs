@@ -1,12 +1,15 @@
 //! `rankscope status`, and the diagnosis that `run` prints.
 
+mod endings;
 mod graph;
 mod groups;
 mod json;
 mod names;
 mod prose;
 mod stacks;
+mod undecided;
 
+pub use endings::failures;
 pub use graph::Graph;
 pub use stacks::HOW_TO_ALLOW_STACKS;
 
@@ -91,8 +94,8 @@ pub fn execute(options: Options) -> Result<ExitCode> {
 impl Status {
     pub fn of(picked: Picked, stuck_after: Option<Duration>) -> Self {
         let Picked { dir, world, number, worlds, mut warnings } = picked;
-        let mut glimpses = world.glimpses();
         let stuck_after = stuck_after.map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX));
+        let mut glimpses = world.glimpses(stuck_after.unwrap_or(hang::DEFAULT_STUCK_AFTER_NS));
         let diagnosis = hang::diagnose(&world, &glimpses, stuck_after);
 
         for (state, index) in diagnosis.ranks.iter().filter_map(|one| Some((one, one.index?))) {

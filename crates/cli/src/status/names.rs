@@ -4,7 +4,7 @@ use rankscope_analysis::RankSet;
 use rankscope_analysis::hang::{CommName, Mismatch, Peer, RankState, Sought};
 use rankscope_format::definition::CommKind;
 use rankscope_format::event::{ANY_TAG, SiteId};
-use rankscope_format::functions::Function;
+use rankscope_format::functions::{Function, FunctionId};
 use rankscope_format::ledger::Direction;
 use rankscope_trace::Place;
 
@@ -90,7 +90,9 @@ pub fn operation(sought: &Sought) -> String {
             None => format!(" {way} an unknown rank"),
         }
     });
-    format!("{}{number}{}{}", sought.function.name, peer.unwrap_or_default(), envelope(sought))
+    let is_unnamed = sought.function.id == FunctionId::UNNAMED_COLLECTIVE;
+    let name = if is_unnamed { "collective" } else { &sought.function.name };
+    format!("{name}{number}{}{}", peer.unwrap_or_default(), envelope(sought))
 }
 
 /// ` with tag 7 on MPI_COMM_WORLD`.

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use nix::sys::signal::Signal;
-use rankscope_analysis::RankSet;
-use rankscope_analysis::hang::{Death, Doing, Finding, Manner, Sought, Variant, Verdict};
+use rankscope_analysis::hang::{
+    Death, Doing, Finding, Manner, RankState, Sought, Variant, Verdict,
+};
 use rankscope_format::ledger::Direction;
-use rankscope_trace::{Cause, Gap, Presence};
+use rankscope_trace::{Gap, Presence};
 
-use super::Status;
 use super::names::{self, described, operation};
+use super::{Status, endings};
 use crate::text;
 
 /// Of the ranks on a cycle, the ways into a collective, or the first to die.
-const MOST_LISTED: usize = 6;
+pub const MOST_LISTED: usize = 6;
+const WORTH_TELLING_NS: u64 = 1_000_000_000;
 
 impl Status {
     pub(super) fn prose(&self) -> Vec<String> {
@@ -35,12 +36,15 @@ impl Status {
             Finding::Stalled(sought) => self.stalled(&culprits, sought),
             Finding::Unseen(ranks, sought) => vec![self.unseen(ranks, sought.as_ref())],
             Finding::FirstToGo(deaths) => self.died(&culprits, deaths),
-            Finding::NoWitness => vec![
-                "UNKNOWN: the job ended without finishing, and was not stuck. Its ranks were last \
-                 seen within a heartbeat of each other, and nothing recorded how they ended, so \
-                 either one died first or all were killed."
-                    .into(),
-            ],
+            Finding::Behind(ranks, sought) => self.behind(ranks, sought.as_ref()),
+            Finding::Doubted(doubt, waiters) => self.doubted(*doubt, waiters),
+            Finding::NoProgress(gave_up) => self.no_progress(gave_up),
+            Finding::NoWitness => vec![format!(
+                "UNKNOWN: the job ended without finishing, {}. Its ranks were last seen within a \
+                 heartbeat of each other, and nothing recorded how they ended, so either one died \
+                 first or all were killed.",
+                self.state_at_end()
+            )],
             Finding::AllStopped => vec![
                 "UNKNOWN: every rank that is left is stopped, by a signal or a debugger. Continue \
                  the job, and ask again."
@@ -61,6 +65,7 @@ impl Status {
             lines.push(format!("Its results may be wrong, since ranks differed at {place}."));
             lines.extend(listed(&mismatch.variants, variant));
         }
+        lines.extend(self.endings());
         lines.extend(self.held());
         lines.push(self.evidence());
         lines
@@ -70,7 +75,7 @@ impl Status {
         if self.diagnosis.culprits.len() == 1 { one } else { several }
     }
 
-    fn opening(&self) -> String {
+    pub(super) fn opening(&self) -> String {
         let standstill = self.diagnosis.standstill.as_ref();
         match (standstill.map(|it| it.ns.map(names::span)), self.diagnosis.is_live) {
             (Some(Some(span)), true) => format!("STUCK for {span}"),
@@ -83,17 +88,32 @@ impl Status {
     fn plain_verdict(&self) -> String {
         let ranks = &self.diagnosis.ranks;
         let waiting = ranks.iter().filter(|state| state.sought.is_some());
-        match (self.diagnosis.verdict, waiting.max_by_key(|state| state.quiet_ns)) {
+        let (verdict, still_ns) = (self.diagnosis.verdict, self.diagnosis.still_ns);
+        let mut recorded = ranks.iter().filter(|state| state.index.is_some());
+        match (verdict, waiting.max_by_key(|state| state.quiet_ns)) {
+            (Verdict::Finished, _) if recorded.any(|state| state.cause.is_none()) => {
+                "FINISHED: every recorded rank closed its communicators, and has ended.".into()
+            }
             (Verdict::Finished, _) => "FINISHED: every recorded rank ended normally.".into(),
             (Verdict::Killed, _) => {
-                "KILLED: the job was ended from outside, and was not stuck.".into()
+                format!("KILLED: the job was ended from outside, {}.", self.state_at_end())
             }
-            (_, Some(longest)) if longest.quiet_ns >= 1_000_000_000 => format!(
+            (_, Some(longest)) if longest.quiet_ns >= WORTH_TELLING_NS => format!(
                 "RUNNING: no rank is stuck. The longest wait is rank {}'s, {} so far.",
                 longest.rank,
                 names::span(longest.quiet_ns)
             ),
+            _ if still_ns >= WORTH_TELLING_NS => {
+                format!("RUNNING: the last progress was {} ago.", names::span(still_ns))
+            }
             _ => "RUNNING: no rank is stuck.".into(),
+        }
+    }
+
+    fn state_at_end(&self) -> String {
+        match self.diagnosis.still_ns {
+            ..WORTH_TELLING_NS => "while it made progress".into(),
+            ns => format!("{} after its last progress", names::span(ns)),
         }
     }
 
@@ -135,7 +155,17 @@ impl Status {
                 _ => format!("Rank {} was last seen {seen}.", state.rank),
             }
         });
-        vec![headline, Vec::from_iter(whereabouts.into_iter().chain(self.waiters())).join(" ")]
+        let details = Vec::from_iter(whereabouts.into_iter().chain(self.waiters())).join(" ");
+        let is_unseen = |state: &RankState| {
+            state.has_unseen_gpu_work
+                && state.doing == Doing::Outside
+                && state.presence != Some(Presence::Stopped)
+        };
+        let caveat = first.is_some_and(is_unseen).then(|| {
+            let it = self.agreeing("it", "they");
+            format!("GPU times are missing, so {it} may be waiting for an earlier operation.")
+        });
+        [headline, details].into_iter().chain(caveat).collect()
     }
 
     fn waiters(&self) -> Option<String> {
@@ -192,24 +222,11 @@ impl Status {
         lines
     }
 
-    fn unseen(&self, ranks: &RankSet, sought: Option<&Sought>) -> String {
-        let place = sought.map(|sought| format!(" in {}", operation(sought))).unwrap_or_default();
-        let end = match ranks.is_empty() {
-            true => "a member that has no recording, and whose rank is unknown".into(),
-            false => format!("{}, whose recording is missing or lacks its end", ranks.describe()),
-        };
-        format!("{}, cause unknown: the waiting{place} leads to {end}.", self.opening())
-    }
-
     fn died(&self, culprits: &str, deaths: &[Death]) -> Vec<String> {
         let death = |death: &Death| {
             let manner = match death.manner {
                 Manner::Aborted => "aborted the job".into(),
-                Manner::Known(Cause::Exit(code)) => format!("exited with status {code}"),
-                Manner::Known(Cause::Signal(number)) => match Signal::try_from(number) {
-                    Ok(signal) => format!("was ended by {signal}"),
-                    Err(_) => format!("was ended by signal {number}"),
-                },
+                Manner::Known(cause) => endings::ended(cause, 1),
                 Manner::Unknown => "ended".into(),
             };
             let state = self.state(death.rank);
@@ -251,6 +268,9 @@ impl Status {
             (lost > 0).then(|| format!("{} lost", text::counted(lost, "event"))),
             (incomplete > 0)
                 .then(|| format!("{} incomplete", text::counted(incomplete as u64, "log"))),
+            self.diagnosis.ranks.iter().any(|state| state.has_unseen_gpu_work).then(|| {
+                "some NCCL operations have no GPU times, so only their counts are known".into()
+            }),
             is_filtered.then(|| "filtered, so a rank may be in a call that is not shown".into()),
         ];
         let flaws = flaws.into_iter().flatten().reduce(|a, b| format!("{a}, {b}"));
@@ -276,6 +296,6 @@ fn listed<T>(items: &[T], line: impl Fn(&T) -> String) -> Vec<String> {
     shown.iter().map(line).chain(more).map(|line| format!("  {line}")).collect()
 }
 
-fn capital(ranks: &str) -> String {
+pub fn capital(ranks: &str) -> String {
     ranks.replacen("rank", "Rank", 1)
 }

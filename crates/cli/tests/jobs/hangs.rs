@@ -208,7 +208,7 @@ on_mpis! { [openmpi, mpich]:
     }
 
     fn the_busy_do_not_mask_a_hang(mpi) {
-        assert_hang(mpi, "busy_thread", "deadlock", &[0, 1]);
+        assert_says(&assert_hang(mpi, "busy_thread", "unknown", &[]).1, "may be stuck");
         assert_hang(mpi, "busy_pair", "deadlock", &[0, 1]);
     }
 

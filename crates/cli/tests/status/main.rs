@@ -1,5 +1,7 @@
 //! `rankscope status` on generated recordings: GPUs, many hosts, and flawed evidence.
 
+mod endings;
+mod progress;
 mod story;
 
 use rankscope_format::event::CommId;
@@ -191,16 +193,6 @@ fn a_group_blocks_while_it_connects() {
     });
     let status = story.expect("absent", &[2], "2 ranks wait for it.");
     assert_eq!(status["ranks"][1]["waits_for"], json!([2]));
-}
-
-#[test]
-fn without_gpu_times_the_counts_speak() {
-    let story = Story::of(3, LONG, |actor| {
-        let comm = actor.join(1);
-        actor.is_timed = false;
-        (0..if actor.rank == 0 { 5 } else { 7 }).for_each(|_| _ = actor.enqueue(SUM, comm));
-    });
-    story.expect("absent", &[0], "never entered ncclAllReduce #5");
 }
 
 #[test]

@@ -10,6 +10,7 @@ use rankscope_format::functions::FunctionId;
 use rankscope_format::launch::Launch;
 use rankscope_format::log::Author;
 use rankscope_format::process::{Identity, RankSource, Standing};
+use rankscope_trace::Interruption;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -26,6 +27,7 @@ pub struct Actor {
     author: Author,
     now: u64,
     serial: u64,
+    lane: LaneId,
     /// What its next calls are given.
     pub peer: i32,
     pub bytes: u64,
@@ -49,17 +51,28 @@ impl Story {
 
     /// Hosts' clocks have nothing in common.
     pub fn actor(&self, rank: u32, size: u32) -> Actor {
-        let now = u64::from(rank * 7 % 5 + 1) * 1000 * SECOND;
+        self.actor_beside(rank, rank, size)
+    }
+
+    pub fn actor_beside(&self, host: u32, rank: u32, size: u32) -> Actor {
+        let now = u64::from(host * 7 % 5 + 1) * 1000 * SECOND;
         let (started, pid) = (Anchor { ticks: now, ns: now }, 100 + rank);
         let launch =
             Launch { key: "job".into(), rank: Some(rank), size: Some(size), is_torch: true };
-        let (host, opened) = (format!("node{rank}\x1b[2J"), started);
-        let identity = Identity { host, pid, launch, started, opened, ..Identity::default() };
+        let (host, clock, opened) = (format!("node{host}\x1b[2J"), format!("boot {host}"), started);
+        let identity =
+            Identity { host, clock, pid, launch, started, opened, ..Identity::default() };
         let standing = Standing { source: RankSource::Ccl, rank, size, closed: false };
         let mut author = Author::create(self.0.path(), identity, standing).unwrap();
         author.events().define(LANE, &Definition::Thread(Thread { id: pid, name: "main".into() }));
         let (serial, peer, bytes, stream, is_timed) = (0, NO_PEER, 4096, 1, true);
-        Actor { rank, size, author, now, serial, peer, bytes, stream, is_timed }
+        Actor { rank, size, author, now, serial, lane: LANE, peer, bytes, stream, is_timed }
+    }
+
+    /// Tells the job's first host to end it, this long after its start.
+    pub fn interrupt(&self, after: u64) {
+        let (host, run) = ("node0\x1b[2J".into(), String::new());
+        Interruption { unix_ns: after, signal: 15, host, run }.save(self.0.path()).unwrap();
     }
 
     pub fn status(&self, options: &[&str]) -> (Option<i32>, String) {
@@ -85,7 +98,34 @@ impl Actor {
     }
 
     pub fn vanish(mut self, quiet: u64) {
-        self.author.beat(self.now + quiet).unwrap();
+        self.run_for(quiet);
+    }
+
+    /// With a heartbeat each second, and nothing else.
+    pub fn run_for(&mut self, time: u64) {
+        let end = self.now + time;
+        self.author.beat(self.now).unwrap();
+        while self.now < end {
+            self.now = end.min(self.now + SECOND);
+            self.author.beat(self.now).unwrap();
+        }
+    }
+
+    pub fn be_suspended(&mut self, time: u64) {
+        self.now += time;
+        self.author.beat(self.now).unwrap();
+    }
+
+    pub fn on_other_thread(&mut self, part: impl Fn(&mut Self)) {
+        self.lane = LaneId(1);
+        let thread = Thread { id: 1000 + self.rank, name: "other".into() };
+        self.author.events().define(self.lane, &Definition::Thread(thread));
+        part(self);
+        self.lane = LANE;
+    }
+
+    pub fn close(&mut self) {
+        self.author.standing.closed = true;
     }
 
     pub fn exit(self, status: i32) {
@@ -123,12 +163,12 @@ impl Actor {
         let Self { now: time, peer, bytes, .. } = *self;
         let (function, sent, received) = (FunctionId::of(name.as_bytes()), bytes, bytes);
         let enter = Enter { time, function, comm, peer, sent, received, ..Enter::default() };
-        self.author.events().enter(LANE, &enter, &[]);
+        self.author.events().enter(self.lane, &enter, &[]);
     }
 
     pub fn leave(&mut self) {
         self.now += STEP;
-        self.author.events().exit(LANE, &Exit { time: self.now, ..Exit::default() });
+        self.author.events().exit(self.lane, &Exit { time: self.now, ..Exit::default() });
     }
 
     pub fn call(&mut self, name: &str, comm: CommId) {
@@ -139,23 +179,40 @@ impl Actor {
     pub fn lose(&mut self, name: &str) {
         let (function, first, last) = (FunctionId::of(name.as_bytes()), self.now, self.now);
         let tally = Tally { function, first, last, calls: 1, lost: 1, ..Tally::default() };
-        self.author.events().tally(LANE, &tally);
+        self.author.events().tally(self.lane, &tally);
     }
 
     fn record(&mut self, activity: impl Into<Activity>) {
         self.now += STEP;
-        self.author.events().activity(LANE, self.now, &activity.into());
+        self.author.events().activity(self.lane, self.now, &activity.into());
+    }
+
+    /// Enters the call, and returns its ticket.
+    fn issue(&mut self, name: &str, comm: CommId, captured: bool) -> u64 {
+        self.serial += 1;
+        self.enter(name, comm);
+        self.record(Issued { ticket: self.serial, stream: self.stream, captured });
+        self.serial
+    }
+
+    pub fn capture(&mut self, name: &str, comm: CommId) -> u64 {
+        let ticket = self.issue(name, comm, true);
+        self.leave();
+        ticket
+    }
+
+    pub fn launch(&mut self, name: &str, comm: CommId, ticket: u64) -> u64 {
+        self.serial += 1;
+        let Self { serial: operation, peer, bytes, is_timed, .. } = *self;
+        let (function, comm) = (FunctionId::of(name.as_bytes()), CommId(comm.0 + 1));
+        let blank = Enqueued::default();
+        self.record(Enqueued { operation, ticket, function, comm, peer, bytes, is_timed, ..blank });
+        operation
     }
 
     pub fn enqueue(&mut self, name: &str, comm: CommId) -> u64 {
-        self.serial += 1;
-        let Self { serial: operation, peer, bytes, stream, is_timed, .. } = *self;
-        self.enter(name, comm);
-        self.record(Issued { ticket: operation, stream, captured: false });
-        let (function, comm, ticket) =
-            (FunctionId::of(name.as_bytes()), CommId(comm.0 + 1), operation);
-        let blank = Enqueued::default();
-        self.record(Enqueued { operation, ticket, function, comm, peer, bytes, is_timed, ..blank });
+        let ticket = self.issue(name, comm, false);
+        let operation = self.launch(name, comm, ticket);
         self.leave();
         operation
     }

@@ -1,9 +1,10 @@
 //! Takes blocks into a ledger, and accounts for those that are missing.
 
 use crate::Gap;
+use crate::cutoff::Cutoff;
 use crate::ring::Snapshot;
 use rankscope_format::clock::Line;
-use rankscope_format::event::{LaneId, Tally};
+use rankscope_format::event::{LaneId, Sink, Tally};
 use rankscope_format::ledger::{Ledger, Limits, Observer};
 use rankscope_format::log::{Block, Decoder, Kind, Malformed};
 use rankscope_format::process::{Beat, Identity};
@@ -33,16 +34,27 @@ pub struct Reader {
     pub is_behind: bool,
     /// There are bad bytes since the last good batch.
     pub ends_badly: bool,
+    pub cutoff: Cutoff,
 }
 
 impl Reader {
     pub fn play(&mut self, events: &mut Decoder, time: u64, observer: &mut impl Observer) {
         let mut sink = self.ledger.replay(observer);
+        if self.cutoff.is_set() {
+            let mut sink = self.cutoff.apply(sink);
+            while !events.is_finished() && events.read_one(&mut sink).is_ok() {}
+            return *events = Decoder::default();
+        }
         while !events.is_finished() && sink.latest() <= time {
             if events.read_one(&mut sink).is_err() {
                 (*events, self.ends_badly) = (Decoder::default(), true);
             }
         }
+    }
+
+    pub fn play_pending(&mut self, observer: &mut impl Observer) {
+        let mut sink = self.cutoff.apply(self.ledger.replay(observer));
+        self.pending.iter().for_each(|(lane, tally)| sink.tally(*lane, tally));
     }
 
     /// Returns a batch's events, for the caller to play.
@@ -52,6 +64,7 @@ impl Reader {
         observer: &mut impl Observer,
     ) -> Result<Option<Decoder>, Malformed> {
         match block.kind {
+            _ if self.cutoff.is_reached => Ok(None),
             Kind::Identity => Ok(None),
             // A ledger that has seen everything is kept: it has merged less than the recorder's.
             Kind::Checkpoint
@@ -141,7 +154,8 @@ impl Reader {
             identity.started,
             self.last_beat.as_ref().map_or(identity.opened, |beat| beat.now),
         );
-        ring::drain(&mut cursors, u64::MAX, &line, u64::MAX, &mut self.ledger.replay(observer));
+        let mut sink = self.cutoff.apply(self.ledger.replay(observer));
+        ring::drain(&mut cursors, u64::MAX, &line, u64::MAX, &mut sink);
         let is_current = |id: LaneId| {
             cursors.get(id.0 as usize).is_some_and(|cursor| cursor.position == cursor.lane.head())
         };

@@ -1,0 +1,108 @@
+//! What a ledger does not keep of a rank's last minutes: when it was suspended, when its GPU last
+//! got work or finished some, and whether it has been asleep.
+
+use crate::cutoff::Cutoff;
+use crate::suspension::Heartbeats;
+use crate::{Rank, Suspensions, tail};
+use rankscope_format::activity::{Activity, Kernel, MemoryCopy, Metric, Sample};
+use rankscope_format::definition::Thread;
+use rankscope_format::ledger::{Ledger, Observer};
+use std::collections::VecDeque;
+
+/// Some minutes of a rank that stands still.
+const USUAL_LOOK: u64 = 64 << 10;
+const LONGEST_LOOK: u64 = 16 << 20;
+const USAGE_SAMPLES: usize = 8;
+
+#[derive(Default)]
+pub struct RecentPast {
+    /// Those that are over.
+    pub suspensions: Suspensions,
+    /// When NCCL last enqueued an operation, which for a graph's replay is all that is seen of it.
+    pub enqueued_at: u64,
+    /// When a kernel, a copy or one of the program's steps last ended.
+    pub worked_at: u64,
+    usage: VecDeque<Usage>,
+    next_usage: Usage,
+}
+
+/// The process's totals at one moment.
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    time: u64,
+    user_ns: u64,
+    system_ns: u64,
+    sleeps: u64,
+    preemptions: u64,
+}
+
+impl RecentPast {
+    /// Whether the process has mostly slept of late. False if there are too few samples since `time`.
+    pub fn has_slept_since(&self, time: u64) -> bool {
+        let first = self.usage.iter().find(|usage| usage.time >= time);
+        let Some((first, last)) = first.zip(self.usage.back()) else { return false };
+        let rise = |total: fn(&Usage) -> u64| total(last).saturating_sub(total(first));
+        let elapsed =
+            rise(|it| it.time).saturating_sub(self.suspensions.within(first.time..last.time));
+        let on_core = rise(|it| it.user_ns).saturating_add(rise(|it| it.system_ns));
+        // A process that computes on a crowded host also gets little time, but has it taken away.
+        on_core < elapsed / 4 && rise(|it| it.sleeps) >= rise(|it| it.preemptions)
+    }
+
+    /// Adds what the log has from `since` to `until`. Where that is much, it looks back over at least
+    /// `patience` nanoseconds in which the process ran.
+    pub(crate) fn look_back(&mut self, rank: &Rank, since: u64, until: u64, patience: u64) {
+        for bytes in tail::ever_longer() {
+            let (mut heartbeats, mut ledger) = (Heartbeats::of(rank), Ledger::default());
+            let (mut past, mut cutoff) = (Self::default(), Cutoff::after(until));
+            let is_whole = rank.process.walk_tail(bytes, |batch| {
+                let _ = heartbeats.read(batch);
+                let Ok((_, mut events)) = batch.batch() else { return };
+                let mut sink = cutoff.apply(ledger.replay(&mut past));
+                while !events.is_finished() && events.read_one(&mut sink).is_ok() {}
+            });
+            let first = heartbeats.first.unwrap_or(until);
+            (self.suspensions, self.usage) = (heartbeats.into_suspensions(), past.usage);
+            self.enqueued_at = self.enqueued_at.max(past.enqueued_at);
+            self.worked_at = self.worked_at.max(past.worked_at);
+            let ran = until.saturating_sub(first) - self.suspensions.within(first..until);
+            let is_enough = bytes >= LONGEST_LOOK || bytes >= USUAL_LOOK && ran >= patience;
+            if is_whole || is_enough || first <= since.max(self.enqueued_at) {
+                break;
+            }
+        }
+    }
+
+    fn sample(&mut self, time: u64, &Sample { metric, value, .. }: &Sample) {
+        match metric {
+            Metric::UserTime => self.next_usage.user_ns = value,
+            Metric::SystemTime => self.next_usage.system_ns = value,
+            Metric::VoluntarySwitches => self.next_usage.sleeps = value,
+            // The recorder writes this one last.
+            Metric::InvoluntarySwitches => {
+                if self.usage.len() == USAGE_SAMPLES {
+                    self.usage.pop_front();
+                }
+                self.usage.push_back(Usage { time, preemptions: value, ..self.next_usage });
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Observer for RecentPast {
+    const HEARS_CALLS: bool = false;
+
+    fn activity(&mut self, _: &Thread, time: u64, activity: &Activity) {
+        match activity {
+            Activity::Enqueued(_) => self.enqueued_at = self.enqueued_at.max(time),
+            Activity::Step(_) => self.worked_at = self.worked_at.max(time),
+            Activity::Kernel(Kernel { start, duration, .. })
+            | Activity::MemoryCopy(MemoryCopy { start, duration, .. }) => {
+                self.worked_at = self.worked_at.max(start.saturating_add(*duration))
+            }
+            Activity::Sample(sample) => self.sample(time, sample),
+            _ => {}
+        }
+    }
+}
