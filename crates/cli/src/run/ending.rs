@@ -11,8 +11,8 @@ use rankscope_format::process::Identity;
 use rankscope_trace::{End, Recording, World};
 
 use crate::recording::Picked;
-use crate::status::Status;
-use crate::{report, text};
+use crate::status::{self, Status};
+use crate::{complain, report, text};
 
 /// Inside a launcher, the other ranks end a moment after the one that prints the summary.
 const PATIENCE_WITH_OTHER_RANKS: Duration = Duration::from_millis(500);
@@ -21,6 +21,7 @@ const NAP: Duration = Duration::from_millis(5);
 #[derive(Clone, Copy, PartialEq)]
 pub enum Summary {
     None,
+    /// After the diagnosis, if a rank turns out to have failed.
     Profile,
     /// Or the profile, if the ranks turn out to have finished.
     Diagnosis {
@@ -48,13 +49,23 @@ pub fn conclude(dir: &Path, is_ours: impl Fn(&Identity) -> bool, summary: Summar
 
     let worlds = worlds_of(&recording, &is_ours);
     let mut is_all_said = summary == Summary::None;
-    if let (Summary::Diagnosis { stuck_after }, Some(&last)) = (summary, worlds.last()) {
-        // Without a threshold, the diagnosis allows for a job that was cut short.
-        let shorter = stuck_after.filter(|time| time.as_nanos() < DEFAULT_STUCK_AFTER_NS.into());
-        let status = Status::of(Picked::from(Recording::open(dir)?, Some(last)), shorter);
-        if status.is_in_trouble() {
-            announce(&status, dir);
-            is_all_said = true;
+    if let Some((&last, earlier)) = worlds.split_last().filter(|_| !is_all_said) {
+        for &number in earlier {
+            let failures = status::failures(&recording.worlds[number]);
+            if !failures.is_empty() {
+                complain(format_args!("world {number} ended badly. {}", failures.join(" ")));
+            }
+        }
+        let diagnose = |stuck_after| {
+            let status = Status::of(Picked::from(Recording::open(dir)?, Some(last)), stuck_after);
+            anyhow::Ok(status.is_in_trouble().then(|| announce(&status, dir)).is_some())
+        };
+        if let Summary::Diagnosis { stuck_after } = summary {
+            // Without a threshold, the diagnosis allows for a job that was cut short.
+            let is_short = |time: &Duration| time.as_nanos() < DEFAULT_STUCK_AFTER_NS.into();
+            is_all_said = diagnose(stuck_after.filter(is_short))?;
+        } else if !status::failures(&recording.worlds[last]).is_empty() {
+            diagnose(None)?;
         }
     }
     report::conclude(recording, worlds, is_all_said)

@@ -25,7 +25,7 @@ fn assert_rank_1_was_first(job: &Job, cause: Cause) {
     assert!(first.cause == Some(cause) || first.cause.is_none() && !keeps_statuses(), "{first:?}");
 }
 
-fn keeps_statuses() -> bool {
+pub fn keeps_statuses() -> bool {
     let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
     let mut numbers = release.split(['.', '-']).map(|number| number.parse::<u32>().ok());
     (numbers.next(), numbers.next()) >= (Some(Some(6)), Some(Some(15)))

@@ -21,6 +21,7 @@ mod faults;
 mod filters;
 mod hangs;
 mod kernels;
+mod kill_stuck;
 mod kills;
 mod languages;
 mod late_rank;

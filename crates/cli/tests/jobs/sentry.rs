@@ -6,7 +6,9 @@ use std::path::Path;
 use std::thread;
 
 use rankscope_trace::{End, Recording};
+use serde_json::{Value, json};
 
+use crate::nccl::{NCCL, build_stand_in};
 use crate::rig::job::{Job, Outcome, RANKSCOPE, RECORDING, eventually, shell_words};
 use crate::rig::mpi::Mpi;
 
@@ -89,5 +91,24 @@ on_mpis! { [mpich]:
         let outcome = job.record(&KILL_STUCK, &in_shell(&format!("{launch} & wait")));
         assert_eq!(outcome.code, Some(124), "{}", outcome.stderr);
         assert_ended_for_one_hang(&job, &outcome);
+    }
+}
+
+#[test]
+fn a_watchdogs_abort_is_told_though_the_launcher_succeeds() {
+    let job = Job::new();
+    build_stand_in(&job, NCCL);
+    job.compile("cc", "nccl/watchdog.c", &[NCCL, "-Wl,-rpath,$ORIGIN"]);
+    let script = "export WORLD_SIZE=2; RANK=1 ./watchdog & RANK=0 ./watchdog; kill $!; wait";
+    let said = job.record(&[], &in_shell(script)).expect_success().stderr;
+    assert!(said.contains("never entered ncclAllReduce #2"), "{said}");
+
+    let status: Value =
+        job.execute(&[RANKSCOPE, "status", RECORDING, "--json"]).stdout.parse().unwrap();
+    assert_eq!(json!([status["verdict"], status["culprits"]]), json!(["absent", [1]]));
+    assert_ne!(status["ranks"][0]["state"], "finished");
+    if crate::departures::keeps_statuses() {
+        assert!(said.contains("Rank 0 was ended by SIGABRT."), "{said}");
+        assert_eq!(status["ranks"][0]["signal"], "SIGABRT");
     }
 }

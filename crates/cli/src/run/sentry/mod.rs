@@ -11,17 +11,17 @@ use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::thread;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{Pid, getpid, getppid};
-use rankscope_analysis::hang::{Diagnosis, Verdict};
+use rankscope_analysis::hang::{Diagnosis, RankState, Verdict};
 use rankscope_format::launch::Launch;
 use rankscope_format::process::Identity;
-use rankscope_trace::{End, Rank, Recording};
+use rankscope_trace::{End, Presence, Rank, Recording};
 
 use self::family::Family;
 use self::order::Inbox;
@@ -38,10 +38,8 @@ const LOOKS_IN_THRESHOLD: u32 = 5;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 /// So we take at most about a twentieth of a core, however large the job is.
 const PAUSE_FOR_WORK: u32 = 20;
-/// A job that was suspended looks stuck as it wakes. After a heartbeat it no longer does.
+/// A look can fall between a job's waking and its first heartbeat, which tells of the suspension.
 const SECOND_LOOK_AFTER: Duration = Duration::from_millis(1500);
-/// Of the ranks that each waits for, enough to find a dead one among.
-const MOST_AWAITED: usize = 64;
 /// Every rank's `run` looks for orders, on a file system that they all share.
 const SHORTEST_PAUSE_FOR_ORDERS: Duration = Duration::from_secs(1);
 
@@ -61,10 +59,41 @@ pub struct Sentry {
     line: PipeReader,
 }
 
-/// A run of looks that all found a world stuck.
-struct Hang {
-    first_seen: Instant,
-    is_announced: bool,
+/// A run of looks that all found a world in trouble.
+#[derive(Default)]
+struct Streak {
+    /// The last look's.
+    verdict: Option<Verdict>,
+    /// Whether a verdict was announced that is `unknown`, or one that is not.
+    told_doubt: bool,
+    told_hang: bool,
+    /// Since the first of the looks in a row that found no hope. It adds up the pauses that were
+    /// asked for, since we may have been suspended with the job.
+    hopeless_for: Option<Duration>,
+}
+
+impl Streak {
+    /// Returns whether to announce the diagnosis, and whether nothing can be expected of the job.
+    fn add(
+        &mut self,
+        diagnosis: &Diagnosis,
+        pause: Duration,
+        stuck_after: Duration,
+    ) -> (bool, bool) {
+        let is_confirmed = self.verdict.replace(diagnosis.verdict) == Some(diagnosis.verdict);
+        let so_far = self.hopeless_for.map_or(Duration::ZERO, |time| time + pause);
+        self.hopeless_for = diagnosis.is_hopeless.then_some(so_far);
+        // A scheduler suspends and resumes one host after another.
+        let is_held =
+            |rank: &RankState| matches!(rank.presence, Some(Presence::Stopped | Presence::Silent));
+        let needed = if diagnosis.ranks.iter().any(is_held) { stuck_after } else { pause };
+        let is_told = match diagnosis.verdict {
+            Verdict::Unknown => &mut self.told_doubt,
+            _ => &mut self.told_hang,
+        };
+        let is_news = is_confirmed && !std::mem::replace(is_told, true);
+        (is_news, is_confirmed && self.hopeless_for >= Some(needed))
+    }
 }
 
 impl Sentry {
@@ -109,26 +138,22 @@ impl Duty<'_> {
 
     /// Returns when the job is to be ended.
     fn watch(&self) {
-        let (mut hangs, mut pause) = (HashMap::<usize, Hang>::new(), self.pause());
+        let (mut streaks, mut pause) = (HashMap::<usize, Streak>::new(), self.pause());
         loop {
             thread::sleep(pause);
-            let (began, mut earlier) = (cpu_time(), std::mem::take(&mut hangs));
+            let (began, mut earlier) = (cpu_time(), std::mem::take(&mut streaks));
             let mut is_second_look_due = false;
-            for (world, status) in self.look() {
-                let Some(lacking) = self.time_until_stuck(&status.diagnosis) else { continue };
-                let Some(mut hang) = earlier.remove(&world) else {
-                    hangs.insert(world, Hang { first_seen: Instant::now(), is_announced: false });
-                    is_second_look_due |= lacking.is_zero();
-                    continue;
-                };
-                if !hang.is_announced && hang.first_seen.elapsed() >= lacking {
-                    hang.is_announced = true;
+            for (world, status) in self.look().filter(|(_, it)| stands_still(&it.diagnosis)) {
+                is_second_look_due |= !earlier.contains_key(&world);
+                let mut streak = earlier.remove(&world).unwrap_or_default();
+                let (is_news, is_lost) = streak.add(&status.diagnosis, pause, self.stuck_after);
+                if is_news {
                     ending::announce(&status, self.dir);
-                    if self.may_kill {
-                        return self.sentence(world);
-                    }
                 }
-                hangs.insert(world, hang);
+                if is_lost && self.may_kill {
+                    return self.sentence(world);
+                }
+                streaks.insert(world, streak);
             }
             pause = match is_second_look_due {
                 true => self.pause().min(SECOND_LOOK_AFTER),
@@ -160,20 +185,6 @@ impl Duty<'_> {
         worlds
     }
 
-    /// None if the world is not on its way to being stuck. A death is reported at once, but those
-    /// that wait for the dead get the same time as any others.
-    fn time_until_stuck(&self, diagnosis: &Diagnosis) -> Option<Duration> {
-        let mut awaited = diagnosis.ranks.iter().flat_map(|rank| rank.waits_for(MOST_AWAITED));
-        match (&diagnosis.standstill, diagnosis.verdict) {
-            _ if !diagnosis.is_live => None,
-            (Some(_), _) => Some(Duration::ZERO),
-            (None, Verdict::Died) if awaited.any(|rank| diagnosis.culprits.contains(&rank)) => {
-                Some(self.stuck_after)
-            }
-            _ => None,
-        }
-    }
-
     fn sentence(&self, world: usize) {
         complain("ending the stuck job, as --kill-stuck asks");
         if self.launch.rank.is_some()
@@ -193,6 +204,11 @@ impl Duty<'_> {
             thread::sleep(self.pause().max(SHORTEST_PAUSE_FOR_ORDERS));
         }
     }
+}
+
+/// A death counts only once others have waited in vain for as long as they would for the living.
+fn stands_still(diagnosis: &Diagnosis) -> bool {
+    diagnosis.is_live && (diagnosis.standstill.is_some() || diagnosis.is_hopeless)
 }
 
 fn cpu_time() -> Duration {

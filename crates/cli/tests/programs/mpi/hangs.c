@@ -116,6 +116,9 @@ int main(int argc, char **argv) {
                 MPI_Test(requests, &done, IGNORE);
         while (me == 1 && !done)
             MPI_Iprobe(0, 0, WORLD, &done, IGNORE);
+    } else if (IS("spinning")) {
+        for (MPI_Irecv(in, 1, MPI_INT, me ^ 1, 0, WORLD, requests); !done; me ? usleep(200) : 0)
+            MPI_Test(requests, &done, IGNORE);
     } else if (IS("long_list")) {
         for (int at = 0; me == 0 && at < 40; at++)
             MPI_Irecv(in + at, 1, MPI_INT, 1 + at % 2, at, WORLD, &requests[at]);

@@ -1,0 +1,54 @@
+// Two healthy ranks that can look stuck. They go on until there is a file named go.
+// Usage: busy threads|named_threads|probes|tests|steps
+
+#include <pthread.h>
+#include <time.h>
+
+#include "common.h"
+
+static MPI_Comm work;
+
+static int is_over(void) { return access("go", F_OK) == 0; }
+
+static void agree_on_the_end(void) {
+    for (int all = 0, own; !all; usleep(20000)) {
+        own = is_over();
+        MPI_Allreduce(&own, &all, 1, MPI_INT, MPI_LAND, work);
+    }
+}
+
+static void *work_and_report(void *unused) {
+    agree_on_the_end();
+    MPI_Send(&me, 1, MPI_INT, 1 - me, 0, WORLD);
+    return NULL;
+}
+
+static void compute(void) {
+    for (clock_t end = clock() + CLOCKS_PER_SEC / 1000; clock() < end;)
+        ;
+}
+
+int main(int argc, char **argv) {
+    int level, word, found;
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
+    MPI_Comm_rank(WORLD, &me);
+    MPI_Comm_dup(WORLD, &work);
+    if (strstr(argv[1], "threads")) {
+        pthread_t worker;
+        pthread_create(&worker, NULL, work_and_report, NULL);
+        MPI_Recv(&word, 1, MPI_INT, strstr(argv[1], "named") ? 1 - me : MPI_ANY_SOURCE, 0, WORLD, IGNORE);
+        pthread_join(worker, NULL);
+    } else if (strcmp(argv[1], "probes") == 0) {
+        for (; !is_over(); usleep(50000))
+            MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, IGNORE);
+    } else if (strcmp(argv[1], "tests") == 0) {
+        MPI_Request stop;
+        for (MPI_Irecv(&word, 1, MPI_INT, 1 - me, 0, WORLD, &stop); !is_over(); compute())
+            MPI_Test(&stop, &found, IGNORE);
+        MPI_Send(&me, 1, MPI_INT, 1 - me, 0, WORLD);
+        MPI_Wait(&stop, IGNORE);
+    } else {
+        agree_on_the_end();
+    }
+    MPI_Finalize();
+}
