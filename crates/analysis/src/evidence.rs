@@ -53,6 +53,31 @@ pub fn of_glimpses(world: &World, glimpses: &[Glimpse]) -> Vec<String> {
     of_ranks.chain(filters(world, histories())).collect()
 }
 
+pub(crate) fn lacks_ranks(world: &World, membership: &Membership) -> bool {
+    world.size.is_some_and(|size| size as usize > world.ranks.len())
+        || membership.most_unrecorded().is_some()
+}
+
+/// Whether `--only` or `--skip` hid MPI calls in which a rank may have waited, or NCCL calls that
+/// have no operations to stand for them.
+pub(crate) fn filter_hides_waits(world: &World, histories: &[History]) -> bool {
+    let each = world.ranks.iter().zip(histories);
+    let mut filtered =
+        each.filter(|(rank, _)| !(rank.identity.only.is_empty() && rank.identity.skip.is_empty()));
+    filtered.any(|(rank, History { ledger, .. })| {
+        let uses = |kind| ledger.definitions.comms.values().any(|entry| entry.comm.kind == kind);
+        let uses_mpi = uses(CommKind::Mpi);
+        let needs_ccl = uses(CommKind::Ccl) && ledger.activities.operations.totals.is_empty();
+        let selection = Selection::new(&rank.identity.only, &rank.identity.skip);
+        functions::all().iter().any(|function| {
+            let may_wait = function.is_needed_for_matching()
+                || matches!(function.role, Role::Collective(_) | Role::Complete(_));
+            let is_needed = if function.api == Api::Mpi { uses_mpi } else { needs_ccl };
+            may_wait && is_needed && !selection.includes(function)
+        })
+    })
+}
+
 fn unrecorded(world: &World) -> Option<String> {
     let recorded: RankSet = world.ranks.iter().map(|rank| rank.rank).collect();
     let missing = recorded.complement(world.size.unwrap_or(0));

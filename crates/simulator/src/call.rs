@@ -59,9 +59,9 @@ pub fn ccl_arguments(enter: &Enter) -> Vec<u64> {
     }
 }
 
-pub fn enqueued(enter: &Enter, operation: u64) -> Enqueued {
+pub fn enqueued(enter: &Enter, operation: u64, is_timed: bool) -> Enqueued {
     let &Enter { function, comm, peer, sent, received, .. } = enter;
-    let (ticket, bytes, channels, is_timed) = (operation, sent.max(received), 2, true);
+    let (ticket, bytes, channels) = (operation, sent.max(received), 2);
     let (algorithm, protocol) = Default::default();
     Enqueued {
         operation,

@@ -37,8 +37,20 @@ pub struct Recorder {
     /// Each rank loses a random number of its first segments, up to this share of them.
     pub trimmed: f64,
     pub unrecorded: Vec<u32>,
+    /// This rank's ring is full in these rounds, so their calls are only counted.
+    pub lost: Option<(u32, Range<u64>)>,
+    /// A rank's operations go through these in turn.
+    pub nccl: Vec<Nccl>,
     /// A stuck job is killed after this long.
     pub patience: u64,
+}
+
+/// What NCCL tells its plugin of an operation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Nccl {
+    Timed,
+    Untimed,
+    Unreported,
 }
 
 impl Default for Recorder {
@@ -48,6 +60,8 @@ impl Default for Recorder {
             events_a_segment: 4 << 20,
             trimmed: 0.0,
             unrecorded: Vec::new(),
+            lost: None,
+            nccl: vec![Nccl::Timed],
             patience: 40 * SECOND,
         }
     }

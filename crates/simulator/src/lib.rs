@@ -25,7 +25,7 @@ mod rank;
 mod stream;
 mod truth;
 
-pub use job::{Delay, Job, Recorder};
+pub use job::{Delay, Job, Nccl, Recorder};
 pub use machine::{Machine, SlowLink};
 pub use program::{Action, Collective, Message, Program, Shape};
 pub use rankscope_format::definition::CommKind;

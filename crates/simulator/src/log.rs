@@ -26,6 +26,8 @@ pub struct Log<'a> {
     clock: Clock,
     latest: u64,
     next_beat: u64,
+    /// While events are lost: the calls so far, and the time in calls before them.
+    losing: Option<(Tally, u64)>,
     pub events: u64,
     pub calls: u64,
 }
@@ -73,7 +75,7 @@ impl<'a> Log<'a> {
         };
         let file = dir.filter(|_| !job.recorder.unrecorded.contains(&rank)).map(create);
         let (file, next_beat) = (file.transpose()?, SECOND);
-        Ok(Self { job, file, clock, latest: start, next_beat, events: 0, calls: 0 })
+        Ok(Self { job, file, clock, latest: start, next_beat, losing: None, events: 0, calls: 0 })
     }
 
     pub fn define(&mut self, definition: Definition) {
@@ -84,6 +86,10 @@ impl<'a> Log<'a> {
 
     pub fn enter(&mut self, enter: Enter, arguments: &[u64]) -> io::Result<()> {
         self.calls += 1;
+        if let Some((tally, _)) = &mut self.losing {
+            (tally.site, tally.function, tally.calls) =
+                (enter.site, enter.function, tally.calls + 1);
+        }
         self.write(enter.time, |to, time| {
             to.events().enter(MAIN, &Enter { time, ..enter }, arguments)
         })
@@ -102,6 +108,15 @@ impl<'a> Log<'a> {
         self.write(tally.last, |to, last| to.events().tally(MAIN, &Tally { first, last, ..tally }))
     }
 
+    pub fn set_losing(&mut self, is_losing: bool, now: u64, in_calls: u64) -> io::Result<()> {
+        if is_losing {
+            self.losing.get_or_insert((Tally { first: now, ..Tally::default() }, in_calls));
+        } else if let Some((tally, before)) = self.losing.take() {
+            self.tally(Tally { last: now, time: in_calls - before, lost: tally.calls, ..tally })?;
+        }
+        Ok(())
+    }
+
     pub fn activity(&mut self, lane: LaneId, time: u64, activity: Activity) -> io::Result<()> {
         self.write(time, |to, time| to.events().activity(lane, time, &activity))
     }
@@ -111,7 +126,9 @@ impl<'a> Log<'a> {
         self.latest = self.latest.max(time);
         self.beat_until(self.latest)?;
         self.events += 1;
-        let Some(File { author, .. }) = &mut self.file else { return Ok(()) };
+        let (Some(File { author, .. }), None) = (&mut self.file, self.losing) else {
+            return Ok(());
+        };
         let now = self.clock.read(self.latest);
         event(author, now);
         if self.events.is_multiple_of(self.job.recorder.events_a_segment) {

@@ -5,7 +5,7 @@ use crate::network::{Network, Post, RequestId};
 use crate::program::Step;
 use crate::stream::{Launch, Stream};
 use crate::truth::Kind;
-use crate::{Action, Collective, Job, MILLISECOND, Program, RankTruth, Shape, call};
+use crate::{Action, Collective, Job, MILLISECOND, Nccl, Program, RankTruth, Shape, call};
 use fastrand::Rng;
 use rankscope_format::activity::Issued;
 use rankscope_format::definition::{Comm, CommKind, Definition, Location};
@@ -143,6 +143,9 @@ impl<'a> Rank<'a> {
         loop {
             if self.next_step == steps.len() {
                 (self.round, self.next_step) = (self.round + 1, 0);
+                let lost = self.job.recorder.lost.as_ref().filter(|(rank, _)| *rank == self.rank);
+                let is_losing = lost.is_some_and(|(_, rounds)| rounds.contains(&self.round));
+                self.log.set_losing(is_losing, self.now, self.in_calls)?;
             }
             if self.job.absent == Some((self.rank, self.round)) {
                 return Ok(());
@@ -179,7 +182,7 @@ impl<'a> Rank<'a> {
             }
             Synchronize => return Ok(Some(State::Synchronizing)),
             Kernel(work) => {
-                self.stream.launch(Launch { action: Kernel(real(work)), operation: 0, post });
+                self.stream.launch(Launch { action: Kernel(real(work)), operation: None, post });
                 return Ok(None);
             }
             CclSend(_) | CclRecv(_) | CclAllReduce(_) => {
@@ -219,9 +222,18 @@ impl<'a> Rank<'a> {
         let operation = self.operations;
         let issued = Issued { ticket: operation, stream: call::STREAM, captured: false };
         self.log.enter(enter, &call::ccl_arguments(&enter))?;
-        self.log.activity(MAIN, self.now, issued.into())?;
-        self.log.activity(MAIN, self.now, call::enqueued(&enter, operation).into())?;
-        self.stream.launch(Launch { action, operation, post });
+        let reports = &self.job.recorder.nccl;
+        let report = reports[operation as usize % reports.len()];
+        let is_timed = report == Nccl::Timed;
+        if report != Nccl::Unreported {
+            self.log.activity(MAIN, self.now, issued.into())?;
+            self.log.activity(
+                MAIN,
+                self.now,
+                call::enqueued(&enter, operation, is_timed).into(),
+            )?;
+        }
+        self.stream.launch(Launch { action, operation: is_timed.then_some(operation), post });
         self.return_at_once(Token::NONE)
     }
 

@@ -26,7 +26,8 @@ pub struct Stream {
 pub struct Launch {
     /// A kernel, with its real duration, or one of NCCL's.
     pub action: Action,
-    pub operation: u64,
+    /// None unless its start and its end are recorded.
+    pub operation: Option<u64>,
     pub post: Post,
 }
 
@@ -87,6 +88,7 @@ impl Stream {
             self.queue.pop_front();
             (self.state, self.free_at) = (State::Idle, now);
             let duration = self.timer.read(now) - start.0;
+            let Some(operation) = operation else { return Ok(()) };
             return log.activity(PROXY, seen, Finished { operation, start, duration }.into());
         }
         let post = Post { time: now, ..post };
@@ -96,6 +98,7 @@ impl Stream {
             Action::CclAllReduce(collective) => network.join(post, collective),
             _ => unreachable!("{action:?} is no operation of NCCL's"),
         });
+        let Some(operation) = operation else { return Ok(()) };
         log.activity(PROXY, seen, Started { operation, start }.into())
     }
 }

@@ -3,7 +3,7 @@
 //! Some rank is last to every collective, so all cause some waiting. A culprit is one that causes a
 //! notable amount, and far more than the others do.
 
-use super::{ExtraTime, Facts, Finding, Habit, NOTABLE, What, median};
+use super::{Doubt, ExtraTime, Facts, Finding, Habit, NOTABLE, What, median};
 use crate::waits::{PartyTotals, Timeline};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -37,9 +37,11 @@ pub fn find(facts: Facts) -> Vec<Finding> {
             );
         }
     }
+    culprits.retain(|&party| is_not_just_its_clock(facts, party));
     let mut findings = slow_hosts(facts, &mut culprits);
     findings.extend(culprits.into_iter().filter_map(|party| late_rank(facts, party)));
-    if findings.is_empty() {
+    // That no rank stands out can only be said where all waiting is seen.
+    if findings.is_empty() && !facts.waits.blind_spots.work_is_unknown {
         findings.extend(shifting_imbalance(facts));
     }
     findings
@@ -61,6 +63,20 @@ fn has_worked_more(facts: Facts, party: usize) -> bool {
         let extra = ExtraTime::time_ns(facts, party);
         extra.saturating_mul(totals.victims.into()) >= totals.caused.total() / 2
     })
+}
+
+/// Operations without times do not align the hosts' clocks. One that is ahead makes all of its ranks
+/// seem late alike, so a late rank must be late beside those too.
+fn is_not_just_its_clock(facts: Facts, party: usize) -> bool {
+    let Some(totals) = &facts.waits.totals[party] else { return false };
+    let clock = |party: usize| facts.world.ranks[facts.waits.parties[party].index].clock();
+    let beside = facts.waits.active().filter(|&(it, _)| it != party && clock(it) == clock(party));
+    let (caused, victims) = (totals.caused.total(), u64::from(totals.victims.max(1)));
+    let proved = caused.saturating_sub(totals.caused_unaligned);
+    proved >= caused / 2
+        || proved
+            .checked_div(beside.count() as u64)
+            .is_some_and(|each| each >= caused / victims / 2)
 }
 
 fn late_rank(facts: Facts, index: usize) -> Option<Finding> {
@@ -86,12 +102,23 @@ fn late_rank(facts: Facts, index: usize) -> Option<Finding> {
         }
     });
     let site = latest.map(|(&site, _)| facts.waits.sites[site as usize].clone());
-    let device = party.device.filter(|_| latest.is_some_and(|(_, late)| late.on_gpu));
+    let doubt = doubt(facts, totals);
+    let on_gpu = latest.is_some_and(|(_, late)| late.on_gpu) && doubt != Some(Doubt::HostTimes);
+    let device = party.device.filter(|_| on_gpu);
     let (extra, during) = (ExtraTime::of(facts, index), during(facts, totals));
     // A single wait ends at one moment, whenever it was earned.
     let during = during.filter(|_| habit.is_some_and(|habit| habit.occasions > 1));
     let what = What::LateRank { victims: totals.victims, habit, extra, during };
-    Some(facts.finding(party.rank, device, cost, site, what))
+    Some(Finding { doubt, ..facts.finding(party.rank, device, cost, site, what) })
+}
+
+fn doubt(facts: Facts, totals: &PartyTotals) -> Option<Doubt> {
+    let caused = totals.caused.total();
+    if totals.caused_by_estimate > caused / 2 {
+        return Some(Doubt::HostTimes);
+    }
+    let may_have_waited = totals.unseen_work().saturating_mul(totals.victims.into()) > caused / 2;
+    (may_have_waited || facts.waits.blind_spots.is_filtered).then_some(Doubt::OwnWaitUnseen)
 }
 
 /// When all but the first and last 2% of the waiting that it caused took place.
@@ -121,14 +148,16 @@ fn slow_hosts(facts: Facts, culprits: &mut BTreeSet<usize>) -> Vec<Finding> {
             BTreeSet::from_iter(parties.iter().map(|&(party, _)| facts.waits.parties[party].rank));
         let work = work_of(parties);
         let (least, most) = (work.iter().min()?.checked_sub(usual)?, work.iter().max()? - usual);
-        let cost = parties.iter().fold(0, |sum, (_, it)| it.caused.total().saturating_add(sum));
+        let proved = |it: &PartyTotals| it.caused.total().saturating_sub(it.caused_unaligned);
+        let cost = parties.iter().fold(0, |sum, (_, it)| proved(it).saturating_add(sum));
         let slower_by = least as f64 / usual.max(1) as f64;
         let is_slow = ranks.len() > 1 && least >= most / 2 && slower_by >= 2.0 * NOTABLE;
         (is_slow && cost >= LEAST_COST_NS && facts.share(cost) >= NOTABLE).then_some(())?;
         parties.iter().for_each(|(party, _)| _ = culprits.remove(party));
         let what = What::SlowHost { ranks: ranks.len() as u32, slower_by };
-        let (worst, _) = parties.iter().max_by_key(|(_, totals)| totals.caused.total())?;
-        Some(facts.finding(facts.waits.parties[*worst].rank, None, cost, None, what))
+        let (worst, totals) = parties.iter().max_by_key(|(_, totals)| totals.caused.total())?;
+        let finding = facts.finding(facts.waits.parties[*worst].rank, None, cost, None, what);
+        Some(Finding { doubt: doubt(facts, totals), ..finding })
     });
     slow.collect()
 }

@@ -37,7 +37,7 @@ pub fn find(facts: Facts) -> Vec<Finding> {
         }
         let cost = messages.saturating_mul(quickest_ns - usual_ns);
         let min_bytes = size_class_floor(size.into());
-        let what = What::SlowLink { to: rank(to).rank, min_bytes, quickest_ns, usual_ns };
+        let what = What::SlowLink { to: rank(to).rank, min_bytes, quickest_ns, usual_ns, more: 0 };
         let (device, site) =
             (waits.parties[from as usize].device, waits.sites[site as usize].clone());
         let finding = facts.finding(rank(from).rank, device, cost, Some(site), what);
@@ -51,6 +51,10 @@ pub fn find(facts: Facts) -> Vec<Finding> {
     let mut findings =
         Vec::from_iter(slow.into_values().filter(|finding| finding.cost_ns as f64 >= least));
     findings.sort_by_key(|finding| (Reverse(finding.cost_ns), finding.rank));
+    let left_out = findings.len().saturating_sub(MOST_FINDINGS);
     findings.truncate(MOST_FINDINGS);
+    if let Some(Finding { what: What::SlowLink { more, .. }, .. }) = findings.last_mut() {
+        *more = left_out;
+    }
     findings
 }

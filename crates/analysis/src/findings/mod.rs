@@ -31,6 +31,17 @@ pub struct Finding {
     pub share: f64,
     pub site: Option<Site>,
     pub what: What,
+    /// None if all that it rests on was measured.
+    pub doubt: Option<Doubt>,
+}
+
+/// Why a rank that seems late may not be to blame.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doubt {
+    /// Most of the waiting is estimated from the hosts' calls.
+    HostTimes,
+    /// For much of its extra time, it may have been waiting itself.
+    OwnWaitUnseen,
 }
 
 #[derive(Debug)]
@@ -56,6 +67,8 @@ pub enum What {
         min_bytes: u64,
         quickest_ns: u64,
         usual_ns: u64,
+        /// For the last that is given: how many more are slow.
+        more: usize,
     },
     ThrottledGpu {
         reasons: Vec<&'static str>,
@@ -133,7 +146,7 @@ impl Facts<'_> {
         site: Option<Site>,
         what: What,
     ) -> Finding {
-        Finding { rank, device, cost_ns, share: self.share(cost_ns), site, what }
+        Finding { rank, device, cost_ns, share: self.share(cost_ns), site, what, doubt: None }
     }
 }
 

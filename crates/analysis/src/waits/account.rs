@@ -5,6 +5,7 @@ use super::path::{Chain, Doing};
 use super::step::{Blocked, PartyId, SiteIndex, Step};
 use super::{Split, Timeline};
 use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
 
 /// Shorter stretches of the critical path, and of a party's work, go with the next one.
 const GRAIN_NS: u64 = 20_000;
@@ -21,6 +22,12 @@ pub struct Arrival {
 }
 
 impl Arrival {
+    #[cfg(test)]
+    pub fn bare(party: PartyId, time: u64) -> Self {
+        let (progress, path) = (Progress::default(), Chain::begin(party, time));
+        Self { time, party, site: 0, on_gpu: false, progress, path }
+    }
+
     /// Whether a call that could have ended from `ready` on did so soon after this, at `end`.
     pub fn has_ended_wait(&self, ready: u64, end: u64) -> bool {
         ready < self.time && self.time <= end && end - self.time < (self.time - ready) / 2
@@ -33,7 +40,7 @@ pub struct Account {
     pub totals: PartyTotals,
     /// When it last entered a wait after some work, and the collectives that it is in.
     pub attended: Option<Arrival>,
-    pub meetings: Vec<(u64, u64)>,
+    pub meetings: VecDeque<(u64, u64)>,
     /// A party that it is already counted as a victim of.
     pub last_cause: Option<PartyId>,
     /// See [`super::roles`].
@@ -52,6 +59,10 @@ pub struct Account {
     gpu_floor: u64,
     /// In a pause: its start, and `totals.split` then.
     before_pause: Option<(u64, Split)>,
+    /// The id of its latest operation without times, and since when no later one has had any.
+    untimed: Option<(u64, u64)>,
+    /// Where its last gap ended.
+    gap_end: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -71,6 +82,21 @@ pub struct PartyTotals {
     pub postings: FxHashMap<SiteIndex, Postings>,
     /// How many parties have waited because of it, counting each once.
     pub victims: u32,
+    /// The parts of its own waiting, and of `caused`, that are estimated from the hosts' calls.
+    pub estimated: u64,
+    pub caused_by_estimate: u64,
+    /// The part of the last that a wrong clock could explain.
+    pub caused_unaligned: u64,
+    pub unseen: Unseen,
+}
+
+/// Time that passes for work, though the party may have been waiting.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unseen {
+    /// From each operation without GPU times to the start of the next with them.
+    pub untimed: u64,
+    /// In gaps of its log.
+    pub lost: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -108,6 +134,12 @@ impl PartyTotals {
         self.end.saturating_sub(self.begin).saturating_sub(self.paused)
     }
 
+    /// The part of [`Self::useful`] that may have been waiting.
+    pub fn unseen_work(&self) -> u64 {
+        let untimed = self.unseen.untimed.saturating_sub(self.estimated);
+        untimed.saturating_add(self.unseen.lost).min(self.useful())
+    }
+
     pub fn useful(&self) -> u64 {
         self.span().saturating_sub(self.split.total())
     }
@@ -122,7 +154,7 @@ impl Account {
             path: Chain::begin(party, time),
             totals,
             attended: None,
-            meetings: Vec::new(),
+            meetings: VecDeque::new(),
             last_cause: None,
             excused,
             credit,
@@ -132,6 +164,8 @@ impl Account {
             gpu_latest: None,
             gpu_floor: time,
             before_pause: None,
+            untimed: None,
+            gap_end: time,
         }
     }
 
@@ -144,7 +178,8 @@ impl Account {
 
     /// Threads' overheads are booked without their times, so side by side they can add up to more
     /// time than there was.
-    pub fn close(self) -> PartyTotals {
+    pub fn close(mut self) -> PartyTotals {
+        self.regain_sight(u64::MAX, self.totals.end);
         let mut totals = self.totals;
         let room = totals.span().saturating_sub(totals.split.waiting());
         totals.split.transfer_ns = totals.split.transfer_ns.min(room);
@@ -156,6 +191,7 @@ impl Account {
     }
 
     pub fn pause(&mut self, time: u64) {
+        self.regain_sight(u64::MAX, time);
         self.before_pause.get_or_insert((time.max(self.totals.end), self.totals.split));
     }
 
@@ -209,6 +245,7 @@ impl Account {
         (postings.count, postings.last) =
             (postings.count + u64::from(self.before_pause.is_none()), time);
         if on_gpu {
+            self.regain_sight(id, time);
             self.gpu_open.extend(self.gpu_latest.replace((id, self.totals.split)));
         }
         self.as_arrival(step)
@@ -223,6 +260,35 @@ impl Account {
         let PartyTotals { begin, split, .. } = &mut self.totals;
         let overhead = step.overhead.min(step.time.saturating_sub(*begin));
         split.transfer_ns = split.transfer_ns.saturating_add(overhead);
+    }
+
+    pub fn add_gap(&mut self, since: u64, end: u64) {
+        let time = if self.is_paused() { 0 } else { end.saturating_sub(since.max(self.gap_end)) };
+        self.totals.unseen.lost = self.totals.unseen.lost.saturating_add(time);
+        self.gap_end = self.gap_end.max(end);
+        // Their requests were given up.
+        self.meetings.clear();
+    }
+
+    /// For a posted operation whose end is not known. Returns the time in communication before it.
+    pub fn lose_sight_of(&mut self, id: u64, time: u64) -> u64 {
+        if !self.is_paused() {
+            self.untimed = Some((id, self.untimed.map_or(time, |(_, since)| since)));
+        }
+        self.end_on_gpu(id).unwrap_or(self.totals.split).total()
+    }
+
+    fn regain_sight(&mut self, id: u64, time: u64) {
+        if let Some((_, since)) = self.untimed.take_if(|(untimed, _)| *untimed < id) {
+            let unseen = &mut self.totals.unseen.untimed;
+            *unseen = unseen.saturating_add(time.saturating_sub(since));
+        }
+    }
+
+    /// The wait from `since` to `relief`, less all communication beyond `booked`, which may overlap it.
+    pub fn estimate(&self, since: u64, relief: u64, booked: u64) -> u64 {
+        let beside = self.totals.split.total().saturating_sub(booked);
+        relief.saturating_sub(since.max(self.gpu_floor)).saturating_sub(beside)
     }
 
     fn end_on_gpu(&mut self, id: u64) -> Option<Split> {

@@ -4,25 +4,30 @@
 //! step, and missing ranks or events can hide a wait, but cannot stop the analysis.
 
 use super::account::Account;
+use super::caps::Dropped;
+use super::comparisons::Comparisons;
+use super::estimates::Lead;
 use super::keepers::Keeper;
 use super::lateness::{self, Progress, Share, Stretch};
 use super::links::Links;
 use super::meetings::{Attendee, Meetings};
 use super::messages::Messages;
+use super::numbering::Numbering;
 use super::path::Doing;
 use super::roles::Idleness;
 use super::roster::{FINALE, Party, Roster};
 use super::step::{Blocked, Exchange, Kind, Needs, Part, PartyId, SiteIndex, Step};
 use super::{Period, Reason, SiteTotals, Timeline};
 use rankscope_trace::World;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
+use std::ops::Range;
 
 /// Shorter waits are counted, but say nothing about who is late.
 const NOISE_NS: u64 = 1000;
-const MOST_ATTENDED: usize = 64;
+/// Each of a party's waits looks at all of its open collectives, up to this many.
+const MOST_ATTENDED: usize = 1024;
 /// A party is a victim of those that cause at least one part in this many of a wait.
 const VICTIMS_SHARE: u64 = 10;
-const MOST_PAIRS: usize = 1 << 20;
 
 pub struct Engine<'a> {
     /// None until a party's first step.
@@ -31,6 +36,10 @@ pub struct Engine<'a> {
     pub messages: Messages,
     pub links: Links,
     pub meetings: Meetings<'a>,
+    /// For each party.
+    pub leads: Vec<Vec<Lead>>,
+    /// Only if some rank has lost events.
+    pub numbering: Option<Numbering>,
     pub world: &'a World,
     pub parties: &'a [Party],
     period: Period,
@@ -41,11 +50,31 @@ pub struct Engine<'a> {
     /// The ends so far of the call whose return is yet to come. Nothing comes between them.
     ended: Vec<Exchange>,
     /// For each party and communicator: its progress at its last two collectives.
-    seats: FxHashMap<(PartyId, u64), [Progress; 2]>,
+    seats: Comparisons<(PartyId, u64)>,
     /// For each waiter, party waited for and site: the progress of both when that last happened.
-    pairs: FxHashMap<(PartyId, PartyId, SiteIndex), [Progress; 2]>,
+    pairs: Comparisons<(PartyId, PartyId, SiteIndex)>,
     victims: FxHashSet<(PartyId, PartyId)>,
     shares: Vec<Share>,
+    dropped: Dropped,
+}
+
+/// A stretch in which a party was blocked, and what is to be booked of it.
+pub struct Wait {
+    pub since: u64,
+    /// When its partner came.
+    pub relief: u64,
+    pub end: u64,
+    pub wait: u64,
+    pub transfer: u64,
+    pub basis: Basis,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Basis {
+    Measured,
+    HostTimes,
+    /// The two hosts' clocks may be off by much of the wait.
+    UnalignedHostTimes,
 }
 
 impl<'a> Engine<'a> {
@@ -57,7 +86,7 @@ impl<'a> Engine<'a> {
         idleness: &[Idleness],
         keep_path_from: u64,
     ) -> Self {
-        let (messages, links, ended, seats, pairs, victims, shares) = Default::default();
+        let (messages, links, ended, victims, shares, dropped) = Default::default();
         Self {
             accounts: roster.parties.iter().map(|_| None).collect(),
             sites: vec![SiteTotals::default(); roster.sites.len()],
@@ -74,18 +103,34 @@ impl<'a> Engine<'a> {
             is_paused: vec![false; roster.parties.len()],
             keep_path_from,
             meetings: Meetings::new(&roster.attendance),
+            leads: roster.parties.iter().map(|_| Vec::new()).collect(),
+            numbering: None,
             ended,
-            seats,
-            pairs,
+            seats: Comparisons::new(),
+            pairs: Comparisons::new(),
             victims,
             shares,
+            dropped,
+        }
+    }
+
+    pub fn dropped(&self) -> Dropped {
+        Dropped {
+            collectives: self.meetings.dropped,
+            comparisons: self.seats.dropped + self.pairs.dropped,
+            returns: self.dropped.returns,
+            causeless_ns: self.dropped.causeless_ns,
+            ..self.messages.dropped()
         }
     }
 
     pub fn take(&mut self, step: &Step) {
         match step.kind {
-            Kind::Gap => return self.messages.forget(),
+            Kind::Gap { since } => return self.gap(step, since),
             Kind::Pause(is_paused) => return self.pause(step, is_paused),
+            Kind::Post(_) | Kind::Toss(_) if !self.leads[step.party as usize].is_empty() => {
+                self.settle_leads(step);
+            }
             _ => {}
         }
         let account = self.accounts[step.party as usize].get_or_insert_with(|| {
@@ -105,7 +150,7 @@ impl<'a> Engine<'a> {
         }
         account.add_overhead(step);
         match step.kind {
-            Kind::Tick | Kind::Gap | Kind::Pause(_) => {}
+            Kind::Tick | Kind::Gap { .. } | Kind::Pause(_) => {}
             Kind::Attend => {
                 let arrival = account.arrive(step, 0, self.keep_path_from);
                 for &(comm, number) in &account.meetings {
@@ -117,17 +162,33 @@ impl<'a> Engine<'a> {
             Kind::Toss(exchange) => self.post(step, exchange, false),
             Kind::Withdraw(exchange) => self.messages.withdraw(exchange),
             Kind::Done(exchange) => self.ended.push(exchange),
+            Kind::Untimed(exchange) => self.begin_untimed(step, exchange),
             Kind::Return(blocked) => self.end_call(step, blocked),
         }
     }
 
-    /// For all of the rank's parties. The host's is the first.
+    /// All parties of the rank whose host has taken the step. The host's is the first.
+    fn parties_of_rank(&self, step: &Step) -> Range<usize> {
+        let first = step.party as usize;
+        let is_own = |party: &&Party| party.index == self.parties[first].index;
+        first..first + self.parties[first..].iter().take_while(is_own).count()
+    }
+
+    #[cold]
+    fn gap(&mut self, step: &Step, since: u64) {
+        for party in self.parties_of_rank(step) {
+            self.messages.channels.note_gap(party as PartyId, step.time);
+            let Some(account) = &mut self.accounts[party] else { continue };
+            account.add_gap(since, step.time);
+            if party == step.party as usize {
+                account.add_overhead(step);
+            }
+        }
+    }
+
     #[cold]
     fn pause(&mut self, step: &Step, is_paused: bool) {
-        let (first, parties) = (step.party as usize, self.parties);
-        for party in
-            (first..parties.len()).take_while(|&at| parties[at].index == parties[first].index)
-        {
+        for party in self.parties_of_rank(step) {
             self.is_paused[party] = is_paused;
             let Some(account) = &mut self.accounts[party] else { continue };
             if is_paused {
@@ -142,6 +203,23 @@ impl<'a> Engine<'a> {
         }
     }
 
+    /// An exchange that the party has posted, under the number that its peers have for it.
+    pub fn renumbered(&self, party: PartyId, mut exchange: Exchange) -> Exchange {
+        if let (Some(numbering), Part::Collective { number, .. }) =
+            (&self.numbering, &mut exchange.part)
+        {
+            *number = numbering.entered(party, exchange.comm, *number);
+        }
+        exchange
+    }
+
+    /// Some member has left this collective.
+    pub fn pass(&mut self, comm: u64, number: u64, needs: Needs) {
+        if let Some(numbering) = self.numbering.as_mut().filter(|_| needs == Needs::Everyone) {
+            numbering.pass(comm, number);
+        }
+    }
+
     fn post(&mut self, step: &Step, Exchange { id, comm, part }: Exchange, is_open: bool) {
         let Some(account) = &mut self.accounts[step.party as usize] else { return };
         let arrival = account.arrive(step, id, self.keep_path_from);
@@ -151,21 +229,31 @@ impl<'a> Engine<'a> {
         }
         match part {
             // With no way to tell which of these were received, it is better to know none of them.
-            Part::Send(..) if self.messages.is_loose && !is_counted => {}
+            Part::Send(envelope, ..)
+                if !is_counted && self.messages.channels.is_uncounted(comm, envelope) => {}
             Part::Send(envelope, ..) => {
                 self.messages.post_send(comm, envelope, id, is_open, arrival)
             }
             Part::Receive(envelope, _) => self.messages.post_receive(comm, envelope, id, arrival),
-            Part::Collective { number, needs } if is_counted => {
+            Part::Collective { mut number, needs, members } if is_counted => {
+                if let Some(numbering) = &mut self.numbering
+                    && self.messages.channels.has_gap(step.party)
+                {
+                    number = numbering.enter(step.party, comm, number);
+                }
                 let mut in_step = Progress::default();
                 if needs == Needs::Everyone {
-                    let seat = self.seats.entry((step.party, comm)).or_default();
+                    let seat = self.seats.at((step.party, comm), step.time);
                     seat[0] = std::mem::replace(&mut seat[1], arrival.progress.clone());
                     in_step = seat[0].clone();
-                } else if !step.on_gpu && account.meetings.len() < MOST_ATTENDED {
-                    account.meetings.push((comm, number));
+                } else if !step.on_gpu {
+                    account.meetings.push_back((comm, number));
+                    if account.meetings.len() > MOST_ATTENDED {
+                        account.meetings.pop_front();
+                        self.dropped.returns += 1;
+                    }
                 }
-                self.meetings.join(comm, number, needs, Attendee { arrival, in_step });
+                self.meetings.join(comm, number, needs, members, Attendee { arrival, in_step });
             }
             Part::Collective { .. } | Part::Probe(_) | Part::Unseen => {}
         }
@@ -179,14 +267,28 @@ impl<'a> Engine<'a> {
         self.ended = ended;
         let Some(account) = &mut self.accounts[step.party as usize] else { return };
         let (wait, transfer) = account.measure(step, last.id, blocked, relief);
+        let since = blocked.since;
+        let end = if last.comm == FINALE { relief.unwrap_or(since) } else { step.time };
+        let relief = relief.unwrap_or(step.time);
+        self.book(
+            step,
+            Wait { since, relief, end, wait, transfer, basis: Basis::Measured },
+            keeper,
+        );
+    }
+
+    pub fn book(&mut self, step: &Step, blocked: Wait, keeper: Option<Keeper>) {
+        let Wait { since, relief, end, wait, transfer, basis } = blocked;
+        let Some(account) = &mut self.accounts[step.party as usize] else { return };
         let reason = keeper.as_ref().map_or(Reason::Collective, |keeper| keeper.reason);
         account.totals.split.add(reason, wait, transfer);
         let is_counted = self.period.has(step.time) && !account.is_paused();
         if is_counted {
             self.sites[step.site as usize].split.add(reason, wait, transfer);
-            account.totals.waited.spread(self.period, relief.unwrap_or(step.time), wait);
+            account.totals.waited.spread(self.period, relief, wait);
+            let estimated = &mut account.totals.estimated;
+            *estimated = estimated.saturating_add(if basis == Basis::Measured { 0 } else { wait });
         }
-        let end = if last.comm == FINALE { relief.unwrap_or(blocked.since) } else { step.time };
         account.catch_up(end, step.site);
 
         let doing = |party, site, is_transfer| Doing { party, site, is_transfer };
@@ -197,38 +299,43 @@ impl<'a> Engine<'a> {
                 let last_stretch = doing(arrival.party, arrival.site, false);
                 account.extend_path(last_stretch, arrival.time.min(end), self.keep_path_from);
             }
-            None => account.follow_path(
-                doing(step.party, step.site, false),
-                blocked.since,
-                self.keep_path_from,
-            ),
+            None => {
+                account.follow_path(doing(step.party, step.site, false), since, self.keep_path_from)
+            }
         }
         account.follow_path(doing(step.party, step.site, true), end, self.keep_path_from);
         if let Some(keeper) = keeper.filter(|_| is_counted) {
-            self.blame(step, keeper, wait);
+            self.blame(step, keeper, wait, basis);
         }
     }
 
-    fn blame(&mut self, step: &Step, Keeper { arrival, together, .. }: Keeper, wait: u64) {
-        // Any pair was in step at the start, too.
-        if self.pairs.len() > MOST_PAIRS {
-            self.pairs.clear();
-        }
+    fn blame(&mut self, step: &Step, keeper: Keeper, wait: u64, basis: Basis) {
+        let Keeper { arrival, together, .. } = keeper;
+        let pair = (step.party, arrival.party, step.site);
+        // The waits in a gap are missing from a comparison across it, so that only sets the next one up.
+        let [own_gap, their_gap] = [pair.0, pair.1].map(|it| self.messages.channels.gap_end(it));
+        let gap_end = own_gap.max(their_gap);
+        let spans_gap = gap_end > 0 && together.is_none() && self.pairs.last_use(&pair) < gap_end;
         let Some(account) = &mut self.accounts[step.party as usize] else { return };
         let (own_before, own_next, their_before) = match &together {
             Some((comm, theirs)) => {
-                let [before, next] = self.seats.entry((step.party, *comm)).or_default();
+                let [before, next] = self.seats.at((step.party, *comm), step.time);
                 (before.clone(), next, theirs.clone())
             }
             None => {
-                let [own, theirs] =
-                    self.pairs.entry((step.party, arrival.party, step.site)).or_default();
+                let [own, theirs] = self.pairs.at(pair, step.time);
                 (std::mem::take(own), own, std::mem::replace(theirs, arrival.progress.clone()))
             }
         };
+        if spans_gap {
+            return *own_next = account.progress.clone();
+        }
         let waiter = Stretch { party: step.party, from: &own_before, to: &account.progress };
         let late = Stretch { party: arrival.party, from: &their_before, to: &arrival.progress };
         lateness::apportion(wait, waiter, late, together.is_some(), &mut self.shares);
+        let explained = self.shares.iter().fold(0, |sum, share| share.time.saturating_add(sum));
+        let causeless = wait.saturating_sub(explained).min(late.forgotten());
+        self.dropped.causeless_ns = self.dropped.causeless_ns.saturating_add(causeless);
         account.progress.carry(&self.shares);
         *own_next = account.progress.clone();
 
@@ -240,6 +347,12 @@ impl<'a> Engine<'a> {
             let may_be_new = Some(cause) != known_cause && cost >= wait / VICTIMS_SHARE;
             let Some(Account { totals, .. }) = &mut self.accounts[cause as usize] else { continue };
             totals.caused.add(self.period, step.time, cost);
+            if basis == Basis::UnalignedHostTimes {
+                totals.caused_unaligned = totals.caused_unaligned.saturating_add(cost);
+            }
+            if basis != Basis::Measured {
+                totals.caused_by_estimate = totals.caused_by_estimate.saturating_add(cost);
+            }
             totals.victims += u32::from(may_be_new && self.victims.insert((cause, step.party)));
             if cause == arrival.party {
                 totals.late_at.entry(arrival.site).or_default().add(&arrival, cost);

@@ -4,7 +4,7 @@ use super::roster::Seat;
 use super::step::{Envelope, Exchange, Needs, Part, Protocol};
 use rankscope_format::event::{NO_PEER, ROOT_PEER};
 use rankscope_format::functions::{Function, FunctionId, Mode, Pattern, Role};
-use rankscope_format::ledger::{Operation, Transfer, size_class};
+use rankscope_format::ledger::{Transfer, size_class};
 
 const EAGER_BYTES: u64 = 4096;
 const SYNCHRONOUS: [FunctionId; 6] = [
@@ -58,7 +58,8 @@ impl Seat {
             _ if function.mode != Mode::Blocking => Needs::AllOthers,
             _ => Needs::Everyone,
         };
-        Exchange { id, comm: self.comm, part: Part::Collective { number, needs } }
+        let part = Part::Collective { number, needs, members: self.uncounted_members };
+        Exchange { id, comm: self.comm, part }
     }
 
     #[inline]
@@ -76,13 +77,28 @@ impl Seat {
         }
     }
 
-    pub fn in_operation(&self, id: u64, operation: &Operation) -> Exchange {
-        let (function, peer) = (operation.what.function.function(), operation.what.peer);
+    /// `peer` is the other end or the root, and `number` a collective's.
+    pub fn on_gpu(
+        &self,
+        id: u64,
+        function: FunctionId,
+        peer: i32,
+        bytes: u64,
+        number: Option<u64>,
+    ) -> Exchange {
+        let function = function.function();
         let exchange = match function.role {
-            Role::Send => self.send(id, peer, 0, operation.what.bytes, false),
-            Role::Recv => self.receive(id, peer, 0, operation.what.bytes),
-            _ => operation.sequence.map(|number| self.collective(id, number, function, peer)),
+            _ if self.is_alone_in(function.id, peer) => None,
+            Role::Send => self.send(id, peer, 0, bytes, false),
+            Role::Recv => self.receive(id, peer, 0, bytes),
+            _ => number.map(|number| self.collective(id, number, function, peer)),
         };
         exchange.unwrap_or(Exchange { id, comm: self.comm, part: Part::Unseen })
+    }
+
+    /// Whether one of NCCL's operations has no partner to wait for.
+    pub fn is_alone_in(&self, function: FunctionId, peer: i32) -> bool {
+        let is_message = matches!(function.function().role, Role::Send | Role::Recv);
+        self.size == 1 || (is_message && peer == self.rank)
     }
 }

@@ -4,9 +4,10 @@ use super::gpu_feed::GpuFeed;
 use super::listeners::Listeners;
 use super::queue::Queue;
 use super::roster::{FINALE, Glossary};
-use super::step::{Blocked, Exchange, Kind, Needs, Part, SiteIndex, Step};
+use super::seats::Seats;
+use super::step::{Blocked, Exchange, Kind, Needs, Part, Series, SiteIndex, Step};
 use rankscope_format::activity::Activity;
-use rankscope_format::definition::Thread;
+use rankscope_format::definition::{Definition, Thread};
 use rankscope_format::event::{CommId, Tally};
 use rankscope_format::functions::{Api, Mode, Role};
 use rankscope_format::ledger::{Call, Ending, Moment, Observer, Operation, Transfer};
@@ -17,8 +18,6 @@ use rustc_hash::FxHashMap;
 const AT_ONCE_NS: u64 = 2000;
 /// Less work than this between two calls holds up no transfer.
 const AWAY_NS: u64 = 100_000;
-/// Sets the numbers of collective file accesses apart from those of other collectives.
-const OF_FILE: u64 = 1 << 63;
 /// With fewer empty polls in a row, the program was doing its own work between them.
 const POLLS_OF_A_WAIT: u64 = 3;
 /// Polls that follow each other this closely leave no time for work.
@@ -27,6 +26,7 @@ const TIGHT_LOOP_NS: u64 = 5000;
 pub struct Feed<'a> {
     pub host: Queue,
     pub gpu: GpuFeed<'a>,
+    pub seats: Seats<'a>,
     rank: &'a Rank,
     glossary: &'a Glossary,
     slack: u64,
@@ -41,6 +41,10 @@ pub struct Feed<'a> {
     polling: Vec<(u32, Polling)>,
     listeners: Listeners,
     last_exit: u64,
+    /// The time of the last call's entry, or activity.
+    latest: u64,
+    /// Since when events are missing, if none has come after them yet.
+    gap_since: Option<u64>,
     file_accesses: FxHashMap<CommId, u64>,
 }
 
@@ -55,10 +59,11 @@ struct Polling {
 impl<'a> Feed<'a> {
     pub fn new(rank: &'a Rank, glossary: &'a Glossary, gpu: GpuFeed<'a>, slack: u64) -> Self {
         let (host, first_call, has_begun, overhead, site, done, polling) = Default::default();
-        let (last_exit, file_accesses) = Default::default();
+        let (last_exit, latest, gap_since, file_accesses) = Default::default();
         Self {
             host,
             gpu,
+            seats: Seats::new(glossary),
             rank,
             glossary,
             slack,
@@ -70,6 +75,8 @@ impl<'a> Feed<'a> {
             polling,
             listeners: Listeners::of(rank.identity.pid),
             last_exit,
+            latest,
+            gap_since,
             file_accesses,
         }
     }
@@ -90,10 +97,23 @@ impl<'a> Feed<'a> {
         self.push(own_time, Kind::Pause(is_paused));
     }
 
+    fn push_gap(&mut self, since: u64, end: u64) {
+        self.push(end, Kind::Gap { since: self.rank.world_time(since) });
+    }
+
+    /// A gap takes its turn where it ends, after all that its peers did meanwhile.
+    #[inline]
+    fn seen_at(&mut self, own_time: u64) {
+        self.latest = own_time;
+        if let Some(since) = self.gap_since.take() {
+            self.push_gap(since, own_time);
+        }
+    }
+
     /// NCCL's calls only enqueue. Their exchanges take place on the GPU.
     #[inline]
     fn exchanges(&self, transfer: &Transfer) -> impl Iterator<Item = Exchange> + use<> {
-        let seat = self.glossary.seats.get(&transfer.comm).filter(|seat| !seat.is_on_gpu);
+        let seat = self.seats.get(transfer.comm).filter(|seat| !seat.is_on_gpu);
         seat.map(|seat| seat.in_transfer(transfer)).unwrap_or_default().into_iter().flatten()
     }
 
@@ -148,11 +168,13 @@ impl<'a> Feed<'a> {
     fn file_access(&mut self, call: &Call, is_entry: bool) -> Option<Exchange> {
         let name = call.function.name.trim_end_matches("_c");
         let is_collective = name.ends_with("_all") || name.ends_with("_ordered");
-        let seat = self.glossary.seats.get(&call.enter.comm);
+        let seat = self.seats.get(call.enter.comm);
         let seat = seat.filter(|_| is_collective && call.function.mode == Mode::Blocking)?;
         let count = self.file_accesses.entry(call.enter.comm).or_default();
         *count += u64::from(is_entry);
-        let part = Part::Collective { number: OF_FILE | *count, needs: Needs::Nobody };
+        let number = Series::FileAccesses.number(*count);
+        let part =
+            Part::Collective { number, needs: Needs::Nobody, members: seat.uncounted_members };
         Some(Exchange { id: 0, comm: seat.comm, part })
     }
 
@@ -172,16 +194,35 @@ impl<'a> Feed<'a> {
     }
 }
 
+fn is_mpi_exchange(transfer: &Transfer) -> bool {
+    let function = transfer.function.function();
+    let has_partner = function.is_collective() || function.is_needed_for_matching();
+    function.api == Api::Mpi && has_partner && transfer.comm != CommId::NONE
+}
+
 fn finale(call: &Call) -> Option<Exchange> {
-    let part = Part::Collective { number: 0, needs: Needs::Everyone };
+    let part = Part::Collective { number: 0, needs: Needs::Everyone, members: 0 };
     let is_finale = call.function.role == Role::Finalize && call.function.name == "MPI_Finalize";
     is_finale.then_some(Exchange { id: 0, comm: FINALE, part })
 }
 
 impl Observer for Feed<'_> {
+    fn defined(&mut self, definition: &Definition) {
+        match definition {
+            Definition::Comm(id, comm) => self.seats.define(*id, comm),
+            Definition::CommFreed(id) => {
+                self.seats.free(*id);
+                self.file_accesses.remove(id);
+            }
+            _ => {}
+        }
+    }
+
     #[inline]
     fn entered(&mut self, thread: &Thread, call: &Call) {
         let function = call.function;
+        self.seen_at(call.enter.time);
+        self.gpu.entered(thread, call);
         if function.api != Api::Mpi || function.mode == Mode::Poll {
             return;
         }
@@ -213,6 +254,9 @@ impl Observer for Feed<'_> {
             self.post(transfer);
         }
         if completed.is_some() {
+            if self.seats.get(transfer.comm).is_none() && is_mpi_exchange(transfer) {
+                self.gpu.counts.unplaced += 1;
+            }
             let exchanges = self.exchanges(transfer);
             self.done.extend(exchanges);
         }
@@ -241,10 +285,15 @@ impl Observer for Feed<'_> {
                 return self.push(end, Kind::Tick);
             }
             (Role::Create(_), _) if function.api == Api::Ccl => {}
+            (_, Ending::Returned { result, .. })
+                if function.api == Api::Ccl && !function.succeeded(result) =>
+            {
+                return self.gpu.unreported.failed(call);
+            }
             // It may block while its GPU is hard at work.
             _ if function.api == Api::Ccl => return,
             (Role::Probe | Role::MatchedProbe, _) => {
-                let found = call.status.zip(self.glossary.seats.get(&call.enter.comm));
+                let found = call.status.zip(self.seats.get(call.enter.comm));
                 self.done.extend(found.map(|(status, seat)| seat.probe(status.source, status.tag)));
             }
             (_, Ending::Returned { result, .. })
@@ -279,7 +328,10 @@ impl Observer for Feed<'_> {
 
     fn tally(&mut self, thread: &Thread, tally: &Tally) {
         if tally.lost != 0 {
-            self.push(tally.last, Kind::Gap);
+            if tally.function.function().api == Api::Mpi {
+                self.overhead = self.overhead.saturating_add(tally.time);
+            }
+            self.push_gap(tally.first, tally.last);
         } else if tally.function.function().api == Api::Mpi {
             self.add_polls(
                 thread.id,
@@ -289,15 +341,17 @@ impl Observer for Feed<'_> {
     }
 
     fn gap(&mut self) {
-        self.push(0, Kind::Gap);
+        self.gap_since.get_or_insert(self.latest.max(self.last_exit));
     }
 
     fn enqueued(&mut self, operation: &Operation) {
         self.gpu.enqueued(operation);
     }
 
-    fn activity(&mut self, _: &Thread, time: u64, activity: &Activity) {
+    fn activity(&mut self, thread: &Thread, time: u64, activity: &Activity) {
+        self.seen_at(time);
         match activity {
+            Activity::Issued(issued) if issued.captured => self.gpu.unreported.captured(thread),
             Activity::Started(started) => self.gpu.started(started.operation, started.start),
             Activity::Paused(_) => self.pause(time, true),
             Activity::Resumed(_) => self.pause(time, false),

@@ -34,7 +34,7 @@ struct Ending<'a> {
 }
 
 impl Keeper {
-    fn paired(arrival: Arrival, reason: Reason) -> Self {
+    pub fn paired(arrival: Arrival, reason: Reason) -> Self {
         Self { arrival, reason, together: None }
     }
 }
@@ -62,17 +62,19 @@ impl Engine<'_> {
         (relief > since).then_some((last, relief))
     }
 
-    fn end(&mut self, Exchange { id, comm, part }: Exchange, call: Ending) -> Option<Keeper> {
+    fn end(&mut self, exchange: Exchange, call: Ending) -> Option<Keeper> {
         let Ending { step, since, is_alone } = call;
+        let Exchange { id, comm, part } = self.renumbered(step.party, exchange);
         match part {
             Part::Unseen => None,
             Part::Send(envelope, size, protocol) => {
-                let receive = self.messages.end_send(comm, envelope, id)?;
+                let receive = self.messages.end_send(comm, envelope, id, protocol)?;
                 let arrival = self.holding_up(receive, size, protocol, call)?;
                 Some(Keeper::paired(arrival, Reason::LateReceiver))
             }
             Part::Receive(envelope, size) => {
-                let (send, posted) = self.messages.end_receive(comm, envelope, id, step.time)?;
+                let (send, posted) =
+                    self.messages.end_receive(step.party, comm, envelope, id, step.time)?;
                 // Only a receiver that was there for most of it has seen how long the message took.
                 let start = posted.map(|posted| posted.max(send.time));
                 if let Some(start) = start.filter(|&start| start.midpoint(step.time) >= since) {
@@ -85,7 +87,8 @@ impl Engine<'_> {
             Part::Probe(envelope) => {
                 Some(Keeper::paired(self.messages.peek(comm, envelope)?, Reason::LateSender))
             }
-            Part::Collective { number, needs } => {
+            Part::Collective { number, needs, .. } => {
+                self.pass(comm, number, needs);
                 let account = self.accounts[step.party as usize].as_mut()?;
                 account.meetings.retain(|&meeting| meeting != (comm, number));
                 let Attendee { arrival, in_step } =
@@ -133,7 +136,7 @@ impl Engine<'_> {
         back.cloned().unwrap_or(posted)
     }
 
-    fn clock_error(&self, a: PartyId, b: PartyId) -> u64 {
+    pub fn clock_error(&self, a: PartyId, b: PartyId) -> u64 {
         let [a, b] = [a, b].map(|party| &self.world.ranks[self.parties[party as usize].index]);
         self.world.clock_error_ns(a, b).unwrap_or(u64::MAX)
     }

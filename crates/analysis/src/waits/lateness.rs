@@ -21,7 +21,11 @@ pub struct Progress {
 }
 
 #[derive(Clone, Default)]
-struct Losses([Loss; CAUSES]);
+struct Losses {
+    causes: [Loss; CAUSES],
+    /// What it had lately lost to the causes that have given way.
+    forgotten: u64,
+}
 
 #[derive(Clone, Copy, Default)]
 struct Loss {
@@ -41,7 +45,7 @@ pub struct Stretch<'a> {
 
 impl Progress {
     fn losses(&self) -> impl Iterator<Item = &Loss> {
-        self.losses.iter().flat_map(|losses| &losses.0).take_while(|loss| loss.total != 0)
+        self.losses.iter().flat_map(|losses| &losses.causes).take_while(|loss| loss.total != 0)
     }
 
     fn lost_to(&self, cause: PartyId) -> u64 {
@@ -60,13 +64,15 @@ impl Progress {
     }
 
     fn lose(&mut self, shares: impl IntoIterator<Item = (PartyId, u64)>) {
-        let Losses(losses) = Rc::make_mut(self.losses.get_or_insert_default());
+        let Losses { causes: losses, forgotten } =
+            Rc::make_mut(self.losses.get_or_insert_default());
         losses.iter_mut().for_each(|loss| loss.weight *= FADING);
         for (cause, time) in shares {
             let own = losses.iter().position(|loss| loss.cause == cause || loss.total == 0);
             let lightest = || (0..CAUSES).min_by_key(|&place| losses[place].weight.to_bits());
             let loss = &mut losses[own.or_else(lightest).unwrap_or(0)];
             if loss.cause != cause {
+                *forgotten = forgotten.saturating_add(loss.weight as u64);
                 *loss = Loss { cause, ..Loss::default() };
             }
             (loss.weight, loss.total) =
@@ -76,6 +82,12 @@ impl Progress {
 }
 
 impl Stretch<'_> {
+    /// About how much of the party's losses in it can no longer be traced to their causes.
+    pub fn forgotten(self) -> u64 {
+        let by = |progress: &Progress| progress.losses.as_ref().map_or(0, |it| it.forgotten);
+        by(self.to).saturating_sub(by(self.from))
+    }
+
     fn work(self) -> i128 {
         i128::from(self.to.work) - i128::from(self.from.work)
     }
@@ -172,5 +184,7 @@ mod tests {
             (0..20).for_each(|other| progress.lose([(10 + (round + other) % 500, 3)]));
         }
         assert_eq!(progress.lost_to(5), 100_000);
+        let stretch = Stretch { party: 0, from: &Progress::default(), to: &progress };
+        assert!((30_000..=60_000).contains(&stretch.forgotten()), "{}", stretch.forgotten());
     }
 }

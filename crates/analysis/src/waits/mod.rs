@@ -3,10 +3,16 @@
 //! Each rank's log becomes [`step`]s, which [`stream`] merges by time. The [`engine`] matches them
 //! ([`messages`], [`meetings`]), finds whom each call waited for ([`keepers`]), books that
 //! ([`account`]), passes it to its root causes ([`lateness`]), and carries the critical [`path`]
-//! along. It is one pass, for MPI and NCCL alike.
+//! along. It is one pass, for MPI and NCCL alike. Where a GPU gave no times it makes [`estimates`],
+//! and [`blind_spots`] says what it could not see.
 
 mod account;
+mod blind_spots;
+mod caps;
+mod channels;
+mod comparisons;
 mod engine;
+mod estimates;
 mod exchanges;
 mod feed;
 mod gpu_feed;
@@ -16,6 +22,7 @@ mod links;
 mod listeners;
 mod meetings;
 mod messages;
+mod numbering;
 mod over_time;
 mod path;
 mod postings;
@@ -23,17 +30,22 @@ mod queue;
 mod roles;
 mod roster;
 mod rows;
+mod seats;
 mod step;
 mod stream;
+mod unreported;
 
 pub(crate) use account::PartyTotals;
+pub use blind_spots::BlindSpots;
 pub(crate) use links::{Link, Links};
 pub use over_time::OverTime;
 pub use path::{Doing, Leg};
 pub use roster::{Party, Site};
 pub use rows::{CriticalPath, Efficiency, WaitRows};
 
+use blind_spots::Missing;
 use engine::Engine;
+use numbering::Numbering;
 use rankscope_trace::{History, Membership, Symbols, World};
 use roles::Idleness;
 use roster::Roster;
@@ -45,6 +57,7 @@ pub struct Waits {
     pub sites: Vec<Site>,
     /// The critical path from the time that was asked for, in order. It may begin earlier.
     pub legs: Vec<Leg>,
+    pub blind_spots: BlindSpots,
     /// In the order of `parties`. None for one that never communicated.
     pub(crate) totals: Vec<Option<PartyTotals>>,
     pub(crate) site_totals: Vec<SiteTotals>,
@@ -118,11 +131,11 @@ impl Waits {
             &Idleness::of_all(&roster, histories),
             legs_from.unwrap_or(u64::MAX),
         );
-        engine.messages.is_loose = stream.is_loose;
-        for &(exchange, count) in stream.earlier.iter().filter(|_| !stream.is_loose) {
-            engine.messages.add_earlier(exchange, count);
-        }
-        stream.for_each(|step| engine.take(step));
+        let mut missing = Missing::of(world, histories, membership);
+        engine.numbering = (!missing.ranks_with_gaps.is_empty()).then(Numbering::default);
+        engine.messages.take_up(&stream.earlier, &stream.uncounted);
+        missing.counts = stream.for_each(|step| engine.take(step));
+        missing.dropped = engine.dropped();
 
         let Engine { mut accounts, sites: site_totals, messages, links, .. } = engine;
         accounts.iter_mut().flatten().for_each(|account| account.resume());
@@ -145,10 +158,11 @@ impl Waits {
             .collect();
         let whole = totals.iter().flatten().map(|totals| u128::from(totals.span())).sum();
         let (Roster { parties, sites, .. }, clock_violations) = (roster, messages.violations);
-        Self {
+        let waits = Self {
             parties,
             sites,
             legs,
+            blind_spots: BlindSpots::default(),
             totals,
             site_totals,
             links,
@@ -156,7 +170,8 @@ impl Waits {
             whole,
             path,
             clock_violations,
-        }
+        };
+        Self { blind_spots: BlindSpots::of(&waits, world, &missing), ..waits }
     }
 
     /// Those that communicated, each with its number.

@@ -1,11 +1,8 @@
-//! A channel's sends, or its receives, in order. There is rarely more than one, so the first is
-//! kept in place.
+//! A channel's sends, or its receives, in the order of their ids. There is rarely more than one, so
+//! the first is kept in place.
 
 use super::account::Arrival;
 use std::collections::VecDeque;
-
-/// Postings are nearly always in the order of their ids. One that is not is looked for this far.
-const SEARCHED: usize = 64;
 
 pub struct Posting {
     pub id: u64,
@@ -43,9 +40,12 @@ impl Postings {
         }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Posting> {
+        self.first.iter().chain(self.rest.iter().flat_map(|rest| rest.iter()))
+    }
+
     pub fn find(&self, id: u64) -> Option<usize> {
-        let has_id = |&place: &usize| self.get(place).is_some_and(|posting| posting.id == id);
-        Some(self.before(id)).filter(has_id).or_else(|| (0..self.len().min(SEARCHED)).find(has_id))
+        Some(self.before(id)).filter(|&place| self.get(place).is_some_and(|it| it.id == id))
     }
 
     /// How many have a lower id.
@@ -55,20 +55,18 @@ impl Postings {
         self.first.as_ref().filter(|first| is_earlier(first)).map_or(0, others)
     }
 
-    pub fn push(&mut self, posting: Posting) {
-        match self.first {
-            None => self.first = Some(posting),
-            Some(_) => self.rest.get_or_insert_default().push_back(posting),
-        }
-    }
-
-    /// By its id.
     pub fn insert(&mut self, posting: Posting) {
         let (place, later) = match self.before(posting.id).checked_sub(1) {
             None => (0, self.first.replace(posting)),
             Some(place) => (place, Some(posting)),
         };
         later.into_iter().for_each(|later| self.rest.get_or_insert_default().insert(place, later));
+    }
+
+    pub fn remove_before(&mut self, time: u64) {
+        while self.first.as_ref().is_some_and(|first| first.arrival.time < time) {
+            self.remove(0);
+        }
     }
 
     pub fn remove(&mut self, place: usize) -> Option<Posting> {

@@ -4,7 +4,8 @@
 //! credited with the work that it lacks beside the median rank.
 
 use super::roster::Roster;
-use rankscope_format::functions::Role;
+use rankscope_format::functions::{Api, Role};
+use rankscope_format::ledger::SiteTotals;
 use rankscope_trace::History;
 
 /// Of the median rank's work: for a rank with calls of its own, and for one like any other.
@@ -48,7 +49,12 @@ impl Idleness {
         let usual = sorted.get(sorted.len() / 2).copied().unwrap_or(0);
         let each = times.into_iter().zip(histories).map(|((all, own), history)| {
             // A host's time in calls says nothing of its GPU's.
-            let has_gpu = !history.ledger.activities.operations.totals.is_empty();
+            let is_on_gpu = |site: &SiteTotals| {
+                site.function.api == Api::Ccl
+                    && matches!(site.function.role, Role::Collective(_) | Role::Send | Role::Recv)
+            };
+            let has_gpu = !history.ledger.activities.operations.totals.is_empty()
+                || history.ledger.all_sites().any(is_on_gpu);
             let extra = if has_gpu { 0 } else { all.saturating_sub(usual) };
             Self { usual, extra, has_own_role: own >= extra / 2 }
         });

@@ -1,6 +1,7 @@
 //! Gives parties, call sites and communicators the numbers by which steps name them.
 
 use super::step::{PartyId, SiteIndex};
+use crate::evidence;
 use rankscope_format::definition::{Comm, CommKind};
 use rankscope_format::event::{CommId, SiteId};
 use rankscope_format::functions::FunctionId;
@@ -41,6 +42,9 @@ pub struct Glossary {
 pub struct Seat {
     pub comm: u64,
     pub rank: i32,
+    pub size: u32,
+    /// Its members, if it was retired before the log's end and so is not in the roster. Otherwise 0.
+    pub uncounted_members: u32,
     /// Between two groups, equal ranks mean different members, so each direction is a communicator.
     pub outward: u64,
     pub inward: u64,
@@ -74,8 +78,7 @@ impl Roster {
         let mut roster = Self { parties, sites: vec![no_site], glossaries, attendance };
         roster.attendance.insert(FINALE, world.ranks.len() as u32);
         let is_recorded = |rank| world.ranks.binary_search_by_key(&rank, |rank| rank.rank).is_ok();
-        let lacks_ranks = world.size.is_some_and(|size| size as usize > world.ranks.len())
-            || membership.most_unrecorded().is_some();
+        let lacks_ranks = evidence::lacks_ranks(world, membership);
         let mut site_numbers = FxHashMap::default();
 
         for (index, (rank, history)) in world.ranks.iter().zip(histories).enumerate() {
@@ -131,6 +134,11 @@ impl Roster {
 }
 
 impl Seat {
+    pub fn retired(comm: &Comm, party: PartyId) -> Self {
+        let uncounted_members = comm.size.saturating_add(comm.remote.len());
+        Self { uncounted_members, ..Self::of(comm, comm.key, party) }
+    }
+
     fn of(comm: &Comm, key: u64, party: PartyId) -> Self {
         let is_between_groups = !comm.remote.is_empty();
         let (outward, inward) = match is_between_groups {
@@ -143,6 +151,8 @@ impl Seat {
         Self {
             comm: key,
             rank,
+            size: comm.size,
+            uncounted_members: 0,
             outward,
             inward,
             is_between_groups,

@@ -10,7 +10,7 @@ pub struct WaitRows {
     pub waits: Vec<PartyRow>,
     /// Over all ranks, with the most waiting first.
     pub wait_sites: Vec<SiteRow>,
-    /// None if no rank communicated.
+    /// None if no rank communicated, or if work cannot be told from waiting.
     pub efficiency: Option<Efficiency>,
     pub critical_path: CriticalPath,
     /// Messages that arrived before they were sent, by the clocks as they were fitted.
@@ -26,6 +26,10 @@ pub struct PartyRow {
     #[serde(flatten)]
     pub split: Split,
     pub caused_ns: u64,
+    /// The part of its waiting that is estimated from the hosts' calls.
+    pub estimated_ns: u64,
+    /// The part of its useful time in which it may have been waiting.
+    pub unseen_ns: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -80,6 +84,8 @@ impl Waits {
             waiting_ns: totals.split.waiting(),
             split: totals.split,
             caused_ns: totals.caused.total(),
+            estimated_ns: totals.estimated,
+            unseen_ns: totals.unseen_work(),
         });
         let sites =
             self.sites.iter().zip(&self.site_totals).filter(|(_, totals)| totals.split.total() > 0);
@@ -92,7 +98,7 @@ impl Waits {
         WaitRows {
             waits: waits.collect(),
             wait_sites,
-            efficiency: self.efficiency(),
+            efficiency: self.efficiency().filter(|_| !self.blind_spots.work_is_unknown),
             critical_path: self.critical_path(),
             clock_violations: self.clock_violations,
         }

@@ -20,8 +20,10 @@ pub struct Step {
 pub enum Kind {
     /// Only its time and its overhead count. The first is the end of start-up.
     Tick,
-    /// Events are missing here.
-    Gap,
+    /// Its rank's events are missing from then up to here.
+    Gap {
+        since: u64,
+    },
     /// Its rank's recording is paused from here, or resumed.
     Pause(bool),
     /// The party is ready for its part in an exchange.
@@ -32,6 +34,8 @@ pub enum Kind {
     Toss(Exchange),
     Withdraw(Exchange),
     Done(Exchange),
+    /// Follows the `Post` of an operation on a GPU whose end is not known.
+    Untimed(Exchange),
     /// Follows the `Done` of each exchange that one call has ended.
     Return(Blocked),
 }
@@ -63,7 +67,29 @@ pub enum Part {
     Collective {
         number: u64,
         needs: Needs,
+        /// 0 where [`super::roster::Roster::attendance`] has them all.
+        members: u32,
     },
+}
+
+/// Collectives that are counted apart from a communicator's others. It is in their numbers' top bits.
+#[derive(Clone, Copy)]
+pub enum Series {
+    /// NCCL's calls that have no operation.
+    Calls = 1,
+    FileAccesses = 2,
+}
+
+impl Series {
+    const SHIFT: u32 = 62;
+
+    pub fn number(self, count: u64) -> u64 {
+        (self as u64) << Self::SHIFT | count
+    }
+
+    pub fn of(number: u64) -> u64 {
+        number >> Self::SHIFT
+    }
 }
 
 impl Part {

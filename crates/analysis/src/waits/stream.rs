@@ -1,9 +1,10 @@
 //! All ranks' steps in the order of time, read a little of each log at a time.
 
+use super::blind_spots::Counts;
 use super::feed::Feed;
 use super::gpu_feed::GpuFeed;
 use super::queue::Queue;
-use super::roster::{Glossary, Roster};
+use super::roster::Roster;
 use super::step::{Exchange, Step};
 use rankscope_format::ledger::{Direction, MERGED_TAGS, Observer};
 use rankscope_trace::{History, Player, Rank, World};
@@ -15,8 +16,6 @@ const ROUND: usize = 1 << 16;
 const FEWEST_OF_A_RANK: usize = 96;
 /// For the fit between hosts, which may leave a message arriving just before it was sent.
 const HOST_SLACK_NS: u64 = 20_000;
-/// The log hears of a GPU's moment late by up to this much.
-const GPU_LAG_NS: u64 = 100_000_000;
 
 pub struct Stream<'a> {
     sources: Vec<Source<'a>>,
@@ -24,13 +23,17 @@ pub struct Stream<'a> {
     pub start: u64,
     /// The messages that were over before a trimmed log begins, with their number.
     pub earlier: Vec<(Exchange, u64)>,
-    /// Those are not known tag by tag.
-    pub is_loose: bool,
+    /// Those among them whose pair of ranks has no true count for each tag.
+    pub uncounted: Vec<Exchange>,
     /// For each of the world's ranks: about how much work it had done when its log begins.
     pub head_starts: Vec<u64>,
+    /// The same, of those whose logs have ended.
+    counts: Vec<Counts>,
 }
 
 struct Source<'a> {
+    /// Among the world's ranks.
+    index: usize,
     rank: &'a Rank,
     /// None once it has ended.
     player: Option<Player<'a>>,
@@ -45,31 +48,29 @@ impl<'a> Stream<'a> {
         let has_one_clock = world.ranks.windows(2).all(|pair| pair[0].clock() == pair[1].clock());
         let slack = if has_one_clock { 0 } else { HOST_SLACK_NS };
         let quota = (ROUND / world.ranks.len().max(1)).max(FEWEST_OF_A_RANK);
-        let each = world.ranks.par_iter().zip(histories).zip(&roster.glossaries);
-        let sources = each.map(|((rank, history), glossary)| {
+        let each = world.ranks.par_iter().zip(histories).zip(&roster.glossaries).enumerate();
+        let sources = each.map(|(index, ((rank, history), glossary))| {
             let feed =
                 Feed::new(rank, glossary, GpuFeed::new(rank, history, glossary, slack), slack);
             let mut player = rank.player();
             player.cue(&mut ());
-            Source { rank, player: Some(player), feed, quota, reached: 0 }
+            Source { index, rank, player: Some(player), feed, quota, reached: 0 }
         });
         let mut sources: Vec<_> = sources.collect();
         let mut stream = Self {
             sources: Vec::new(),
             start: 0,
             earlier: Vec::new(),
-            is_loose: false,
+            uncounted: Vec::new(),
             head_starts: Vec::new(),
+            counts: vec![Counts::default(); sources.len()],
         };
-        sources
-            .iter_mut()
-            .zip(&roster.glossaries)
-            .for_each(|(source, glossary)| stream.take_up(source, glossary));
+        sources.iter_mut().for_each(|source| stream.take_up(source));
         Self { sources, ..stream }
     }
 
     /// Takes over from the checkpoint with which a trimmed log begins.
-    fn take_up(&mut self, Source { rank, player, feed, .. }: &mut Source, glossary: &Glossary) {
+    fn take_up(&mut self, Source { rank, player, feed, .. }: &mut Source) {
         let ledger = player.as_ref().map(Player::ledger);
         if let Some(ledger) = ledger.filter(|ledger| ledger.activities.pauses.is_on()) {
             feed.pause(ledger.latest, true);
@@ -83,27 +84,30 @@ impl<'a> Stream<'a> {
         self.head_starts.push(communicating.fold(lived, u64::saturating_sub));
         (feed.first_call, self.start) =
             (ledger.calls, self.start.max(rank.world_time(ledger.latest)));
+        ledger.definitions.comms.iter().for_each(|(&id, it)| feed.seats.define(id, &it.comm));
         let mut in_flight = Vec::from_iter(ledger.activities.operations.in_flight());
         in_flight.sort_by_key(|operation| operation.enqueued);
         in_flight.iter().for_each(|operation| feed.enqueued(operation));
         for (channel, volume) in ledger.channels() {
-            let Some(seat) = glossary.seats.get(&channel.comm) else { continue };
+            let Some(seat) = feed.seats.get(channel.comm) else { continue };
             let exchange = match channel.direction {
                 Direction::Sent => seat.send(0, channel.peer, channel.tag, 0, true),
                 Direction::Received => seat.receive(0, channel.peer, channel.tag, 0),
             };
             self.earlier.extend(exchange.map(|exchange| (exchange, volume.messages)));
             // NCCL's are counted when they are called, which is not when they take place.
-            self.is_loose |= channel.tag == MERGED_TAGS || seat.is_on_gpu;
+            self.uncounted
+                .extend(exchange.filter(|_| channel.tag == MERGED_TAGS || seat.is_on_gpu));
         }
     }
 
-    /// Reads on other threads, while this one takes the steps.
-    pub fn for_each(mut self, mut take: impl FnMut(&Step)) {
+    /// Reads on other threads, while this one takes the steps. Returns each rank's counts.
+    pub fn for_each(mut self, mut take: impl FnMut(&Step)) -> Vec<Counts> {
         let ((sender, rounds), (hand_back, spent)) = (mpsc::sync_channel(1), mpsc::channel());
         std::thread::scope(|scope| {
+            let stream = &mut self;
             scope.spawn(move || {
-                let mut next = || self.next_round(spent.try_recv().unwrap_or_default());
+                let mut next = || stream.next_round(spent.try_recv().unwrap_or_default());
                 while next().is_some_and(|round| sender.send(round).is_ok()) {}
             });
             for mut steps in rounds {
@@ -112,6 +116,7 @@ impl<'a> Stream<'a> {
                 let _ = hand_back.send(steps);
             }
         });
+        self.counts
     }
 
     /// Fills `steps` with those up to the moment that every log has reached.
@@ -119,8 +124,9 @@ impl<'a> Stream<'a> {
         self.sources.par_iter_mut().for_each(Source::fill);
         let horizon = self.sources.iter().map(|source| source.reached).min()?;
         let feeds = self.sources.iter_mut().map(|source| &mut source.feed);
-        let mut queues =
-            Vec::from_iter(feeds.flat_map(|feed| [&mut feed.host, &mut feed.gpu.queue]));
+        let mut queues = Vec::from_iter(
+            feeds.flat_map(|Feed { host, gpu, .. }| [host, &mut gpu.timed, &mut gpu.untimed]),
+        );
         let mut turns = Vec::new();
         for (number, queue) in (0u32..).zip(&mut queues) {
             let due = queue.turns.drain(..queue.due(horizon));
@@ -138,27 +144,33 @@ impl<'a> Stream<'a> {
         {
             slowest.quota = ROUND.min(2 * slowest.quota);
         }
-        self.sources.retain(|source| source.player.is_some() || !source.is_drained());
+        for ended in self.sources.extract_if(.., |source| source.has_ended()) {
+            self.counts[ended.index] = ended.feed.gpu.counts;
+        }
         Some(steps)
     }
 }
 
 impl Source<'_> {
-    fn is_drained(&self) -> bool {
-        self.feed.host.steps.is_empty() && self.feed.gpu.queue.steps.is_empty()
+    fn has_ended(&self) -> bool {
+        self.player.is_none() && queues(&self.feed).iter().all(|queue| queue.steps.is_empty())
     }
 
     fn fill(&mut self) {
         let Some(player) = &mut self.player else { return };
-        let (rank, quota) = (self.rank, self.quota);
-        let lag = if self.feed.gpu.has_times() { GPU_LAG_NS } else { 0 };
-        let reached = |latest| rank.world_time(latest).saturating_sub(lag);
+        let quota = self.quota;
         let wants_more = |feed: &Feed, latest| {
-            let has_quota = |queue: &Queue| queue.has(quota, || reached(latest));
-            !has_quota(&feed.host) && !has_quota(&feed.gpu.queue)
+            !queues(feed).iter().any(|queue| queue.has(quota, || feed.gpu.reached(latest)))
         };
-        let has_more = player.play_while(&mut self.feed, wants_more);
-        self.reached = if has_more { reached(player.ledger().latest) } else { u64::MAX };
-        self.player.take_if(|_| !has_more);
+        if player.play_while(&mut self.feed, wants_more) {
+            self.reached = self.feed.gpu.reached(player.ledger().latest);
+        } else {
+            self.feed.gpu.finish();
+            (self.reached, self.player) = (u64::MAX, None);
+        }
     }
+}
+
+fn queues<'a>(feed: &'a Feed) -> [&'a Queue; 3] {
+    [&feed.host, &feed.gpu.timed, &feed.gpu.untimed]
 }

@@ -1,6 +1,6 @@
 //! Findings in plain words.
 
-use rankscope_analysis::findings::{ExtraFunction, ExtraTime, Finding, Habit, What};
+use rankscope_analysis::findings::{Doubt, ExtraFunction, ExtraTime, Finding, Habit, What};
 use rankscope_analysis::waits::Site;
 use rankscope_trace::{Place, World, short_kernel_name};
 use serde::Serialize;
@@ -21,13 +21,16 @@ pub struct Worded {
     place: String,
     region: Option<String>,
     functions: Vec<ExtraFunction>,
+    /// It rests on an estimate, or on time that was not seen.
+    tentative: bool,
     pub text: String,
 }
 
 impl Worded {
     pub fn new(finding: &Finding, world: &World) -> Self {
         let &Finding { rank, device, cost_ns, .. } = finding;
-        let (host, place, text) = (host(world, rank).into(), place(finding), text(finding, world));
+        let (host, place, text) =
+            (host(world, rank).into(), place(finding), text(finding, world) + caveat(finding));
         let (region, functions) = match &finding.what {
             What::LateRank { extra, .. } => (extra.region.clone(), extra.functions.clone()),
             _ => Default::default(),
@@ -41,6 +44,7 @@ impl Worded {
             place,
             region,
             functions,
+            tentative: finding.doubt.is_some(),
             text,
         }
     }
@@ -64,6 +68,19 @@ fn place(finding: &Finding) -> String {
     format!("{region}{call}{}", after.unwrap_or_default())
 }
 
+fn caveat(finding: &Finding) -> &'static str {
+    match finding.doubt {
+        None => "",
+        Some(Doubt::HostTimes) => {
+            " This is an estimate from the hosts' calls, without GPU times. A host may run ahead of \
+             its GPU, so the others may still have had work to do."
+        }
+        Some(Doubt::OwnWaitUnseen) => {
+            " Not all of its own waiting could be seen, so it may have been held up by another."
+        }
+    }
+}
+
 fn at(site: &Site) -> String {
     if site.place == Place::default().to_string() {
         site.name.into()
@@ -81,6 +98,7 @@ fn text(finding: &Finding, world: &World) -> String {
     let gpu = device.map_or(String::new(), |device| format!(", GPU {device}"));
     let who = format!("{rank} ({}{gpu})", host(world, rank));
     let cost = format!("{} of the run", share(finding.share));
+    let kept = if finding.doubt.is_some() { "may have kept" } else { "kept" };
     let mostly = finding
         .site
         .as_ref()
@@ -91,13 +109,13 @@ fn text(finding: &Finding, world: &World) -> String {
                 format!(", between {} and {}", duration(from), duration(to))
             });
             let opening =
-                format!("Rank {who} kept {} waiting, {cost}{during}.", counted(*victims, "rank"));
+                format!("Rank {who} {kept} {} waiting, {cost}{during}.", counted(*victims, "rank"));
             opening
                 + &lateness(finding.site.as_ref().zip(*habit), extra)
                 + &sampled(&extra.functions)
         }
         What::SlowHost { ranks, slower_by } => format!(
-            "Host {} kept the others waiting, {cost}. Each of its {ranks} ranks took at least {} longer over its work than those of other hosts.",
+            "Host {} {kept} the others waiting, {cost}. Each of its {ranks} ranks took at least {} longer over its work than those of other hosts.",
             host(world, rank),
             share(*slower_by),
         ),
@@ -105,13 +123,18 @@ fn text(finding: &Finding, world: &World) -> String {
             "Waiting for uneven work took {cost}{mostly}. No rank stands out: {} took turns at being last.",
             counted(*ranks, "rank"),
         ),
-        What::SlowLink { to, min_bytes, quickest_ns, usual_ns } => format!(
-            "The link from rank {who} to rank {to} ({}) is slow. Its messages of about {} took at least {}, where others' took {}. That adds up to {}.",
+        What::SlowLink { to, min_bytes, quickest_ns, usual_ns, more } => format!(
+            "The link from rank {who} to rank {to} ({}) is slow. Its messages of about {} took at least {}, where others' took {}. That adds up to {}.{}",
             host(world, *to),
             bytes(*min_bytes),
             duration(*quickest_ns),
             duration(*usual_ns),
             duration(finding.cost_ns),
+            if *more == 0 {
+                String::new()
+            } else {
+                format!(" Slow links that are not listed: {more}.")
+            },
         ),
         What::ThrottledGpu { reasons, of_samples, clock_mhz, usual_mhz } => format!(
             "The GPU of rank {who} was throttled ({}) in {} of the samples. It averaged {clock_mhz:.0} MHz, against {usual_mhz:.0}.",

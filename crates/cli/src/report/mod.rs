@@ -54,6 +54,10 @@ pub struct Options {
 #[derive(Serialize)]
 struct Results {
     findings: Vec<Worded>,
+    /// Why the findings may lack a rank that kept the others waiting.
+    undecided: Vec<String>,
+    /// The recording's, and those of the analysis.
+    warnings: Vec<String>,
     #[serde(flatten)]
     waits: Option<WaitRows>,
     #[serde(flatten)]
@@ -89,8 +93,17 @@ impl Results {
             Facts { world, waits, profile, gpu, annotations, metrics, samples: &samples }.findings()
         });
         let findings = findings.map(|finding| Worded::new(&finding, world)).collect();
+        let mut warnings = opened.warnings.clone();
+        warnings.extend(waits.iter().flat_map(|waits| waits.blind_spots.warnings.clone()));
+        let undecided = match &waits {
+            Some(waits) => waits.blind_spots.undecided.clone(),
+            None if world.is_dump() => vec!["a dump has no times".into()],
+            None => vec!["the job made so many calls that this is left to the report".into()],
+        };
         Self {
             findings,
+            undecided,
+            warnings,
             waits: waits.as_ref().map(Waits::rows),
             profile,
             gpu,
@@ -98,6 +111,19 @@ impl Results {
             samples,
             metrics,
             analysis: waits,
+        }
+    }
+
+    /// What is to be said of the ranks that no finding names.
+    fn conclusion(&self) -> Option<String> {
+        let has_compared = self.waits.as_ref().is_some_and(|rows| rows.waits.len() > 1);
+        match (self.undecided.join("; "), self.findings.is_empty()) {
+            (reasons, is_alone) if reasons.is_empty() => (is_alone && has_compared)
+                .then(|| "No rank stands out as keeping the others waiting.".into()),
+            (reasons, true) => {
+                Some(format!("Cannot tell whether a rank kept the others waiting: {reasons}."))
+            }
+            (reasons, false) => Some(format!("Other causes cannot be ruled out: {reasons}.")),
         }
     }
 }
@@ -112,7 +138,6 @@ struct Json<'a> {
     #[serde(flatten)]
     traffic: &'a Traffic,
     clocks: &'a [ClockRow],
-    warnings: &'a [String],
 }
 
 pub fn execute(options: Options) -> Result<ExitCode> {
@@ -123,8 +148,8 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     let results = Results::of(&opened, true);
     let mut out = BufWriter::new(io::stdout().lock());
     if options.json {
-        let Opened { number: world, worlds, ref traffic, ref clocks, ref warnings, .. } = opened;
-        let json = Json { schema: 1, world, worlds, results: &results, traffic, clocks, warnings };
+        let Opened { number: world, worlds, ref traffic, ref clocks, .. } = opened;
+        let json = Json { schema: 1, world, worlds, results: &results, traffic, clocks };
         crate::text::write_json(&mut out, &json)?;
         writeln!(out)?;
     } else {

@@ -44,6 +44,9 @@ fn collectives_on_nccl() {
     let job = record_linked("collectives.c", NCCL, Some(3));
     job.assert_exact();
     job.assert_files_of(3);
+    // The stand-in reports no operations, so nothing shows that no rank waited.
+    assert!(job.report_text(&[]).contains("NCCL operations have no GPU times"));
+    assert!(job.json()["efficiency"].is_null());
 }
 
 #[test]

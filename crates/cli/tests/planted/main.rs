@@ -3,6 +3,7 @@
 //! Every case comes from a seed. One that fails leaves its recording behind, and says where.
 
 mod absent_ranks;
+mod blind_spots;
 mod cases;
 mod late_ranks;
 mod other_causes;

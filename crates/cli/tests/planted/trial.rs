@@ -17,6 +17,7 @@ pub struct Trial {
 #[derive(Deserialize)]
 pub struct Report {
     pub findings: Vec<Finding>,
+    pub undecided: Vec<String>,
     pub waits: Vec<Waits>,
     pub efficiency: Option<Efficiency>,
     pub critical_path: Option<CriticalPath>,
@@ -28,6 +29,7 @@ pub struct Finding {
     pub kind: String,
     pub rank: Option<u32>,
     pub cost_ns: u64,
+    pub tentative: bool,
     pub text: String,
 }
 
@@ -130,6 +132,7 @@ impl Trial {
 
     pub fn expect_no_findings(&mut self) {
         self.expect(self.report.findings.is_empty(), "there is nothing to find".into());
+        self.expect(self.report.undecided.is_empty(), "all of it was seen".into());
     }
 
     fn complaint(self) -> Option<String> {

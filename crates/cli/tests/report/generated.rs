@@ -6,7 +6,7 @@ use rankscope_format::activity::{Activity, Enqueued, Finished, GpuTime, Issued, 
 use rankscope_format::activity::{Metric, Sample};
 use rankscope_format::clock::Anchor;
 use rankscope_format::definition::{Comm, CommKind, Definition};
-use rankscope_format::event::{CommId, LaneId, NameId, Sink};
+use rankscope_format::event::{CommId, Enter, Exit, LaneId, NO_PEER, NameId, Sink, SiteId};
 use rankscope_format::functions;
 use rankscope_format::launch::Launch;
 use rankscope_format::log::Author;
@@ -18,7 +18,7 @@ pub const SECOND: u64 = 1_000_000_000;
 pub const ALL_REDUCE: &str =
     "_Z40ncclDevKernel_AllReduce_Sum_bf16_RING_LL24ncclDevKernelArgsStorageILm4096EE";
 pub const ADD: &str = "_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_15CUDAFunctor_addIfEESt5arrayIPcLm3EEEEviT0_T1_";
-const COMM: CommId = CommId(1);
+pub const COMM: CommId = CommId(1);
 /// How far the GPU's timer is ahead of the host's clock.
 pub const GPU_AHEAD: u64 = 1000 * SECOND;
 
@@ -67,6 +67,15 @@ impl Recording {
         process
     }
 
+    /// A member of `MPI_COMM_WORLD`, which has left `MPI_Init`.
+    pub fn mpi_rank(&self, rank: u32, size: u32) -> Process {
+        let mut process = self.process("node0", rank, 0, Launch::default());
+        process.author.standing = Standing { source: RankSource::Mpi, rank, size, closed: true };
+        process.call("MPI_Init", CommId::NONE, 1, |_| {});
+        process.define_mpi_comm(COMM);
+        process
+    }
+
     pub fn text(&self, options: &[&str]) -> String {
         let mut command = Command::new(env!("CARGO_BIN_EXE_rankscope"));
         let output = command.arg("report").arg(self.0.path()).args(options).output().unwrap();
@@ -86,6 +95,27 @@ pub fn torchrun(rank: u32, size: u32) -> Launch {
 impl Process {
     pub fn define(&mut self, definition: Definition) {
         self.author.events().define(LaneId(0), &definition);
+    }
+
+    /// One that has all ranks.
+    pub fn define_mpi_comm(&mut self, id: CommId) {
+        let Standing { rank, size, .. } = self.author.standing;
+        let (members, (alias, remote, device)) = ((0..size as i32).collect(), Default::default());
+        let (kind, key) = (CommKind::Mpi, id.0.into());
+        self.define(Definition::Comm(
+            id,
+            Comm { kind, key, alias, rank, size, members, remote, device },
+        ));
+    }
+
+    /// A collective of 8 bytes, in which `inside` happens.
+    pub fn call(&mut self, function: &str, comm: CommId, end: u64, inside: impl FnOnce(&mut Self)) {
+        let (function, site) = (functions::named(function).unwrap().id, SiteId(1));
+        let enter = Enter { time: self.now, site, function, comm, ..Enter::default() };
+        self.author.events().enter(LaneId(0), &Enter { peer: NO_PEER, sent: 8, ..enter }, &[]);
+        inside(self);
+        self.now = self.now.max(end);
+        self.author.events().exit(LaneId(0), &Exit { time: self.now, ..Exit::default() });
     }
 
     pub fn name(&mut self, text: &str) -> NameId {

@@ -1,5 +1,6 @@
 //! `rankscope report` on generated recordings, whose answers are known.
 
+mod blind_spots;
 mod diff;
 mod generated;
 mod gpus;

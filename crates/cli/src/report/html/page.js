@@ -25,8 +25,11 @@ function findings(excerpts) {
   const opener = at => (excerpts && at < job.excerpts.list.length ? button("Timeline", () => excerpts.open(at)) : null);
   const cards = job.findings.map(({ text }, at) => card("finding", text, opener(at)));
   if (job.stuck) cards.unshift(card("verdict", job.stuck.text.map(line => element("p", {}, line))));
-  if (!cards.length && job.ranks) cards.push(card("calm", "No rank, link or habit stands out as a cause of waiting."));
-  return [...cards, ...job.warnings.map(warning => card("calm", `Warning: ${warning}.`))];
+  else if (job.conclusion) cards.push(card("calm", job.conclusion));
+  if (!cards.length && job.ranks) cards.push(card("calm", "No exchange between ranks was recorded."));
+  cards.push(...job.warnings.map(warning => card("calm", `Warning: ${warning}.`)));
+  if (job.not_shown) cards.push(card("calm", `rankscope report has ${count(job.not_shown)} more findings and warnings.`));
+  return cards;
 }
 
 function setTheme(isDark) {
@@ -44,6 +47,7 @@ const main = element("main", {},
   section("Who waits for whom", job.stuck?.nodes.length, waitForGraph),
   pair(section("Time per rank", hasTimes, timePerRank), section("Waiting over time", hasTimes, heatMap)),
   job.stuck && hasTimes ? note("These two end where the job got stuck: they leave out the calls that never returned.") : null,
+  job.work_is_unknown && hasTimes ? note("Not all waiting could be seen, so some of what these two show as compute may be waiting.") : null,
   section("Timeline", excerpts, () => excerpts.nodes),
   pair(section("Messages", job.matrix.cells.length, matrix), section("Bandwidth", job.bandwidth.length, bandwidth)),
   section("Ranks", hasTimes, rankTable),

@@ -169,7 +169,7 @@ impl View<'_> {
     }
 
     fn warnings(&self, most: usize) -> String {
-        let warnings = &self.opened.warnings;
+        let warnings = &self.results.warnings;
         let more = (warnings.len() > most)
             .then(|| format!("and {} more in the report\n", warnings.len() - most));
         let lines = warnings

@@ -1,6 +1,6 @@
 //! Findings, and the waiting behind them.
 
-use rankscope_analysis::waits::Party;
+use rankscope_analysis::waits::{Party, WaitRows};
 
 use super::{View, section, shortened};
 use crate::text::{self, count, duration, percent};
@@ -15,12 +15,9 @@ impl View<'_> {
         let texts = findings.iter().take(most).map(|finding| finding.text.clone());
         let more = (findings.len() > most)
             .then(|| format!("There are {} more findings.", findings.len() - most));
-        let has_compared = self.results.waits.as_ref().is_some_and(|rows| rows.waits.len() > 1);
-        let none = (findings.is_empty() && has_compared)
-            .then(|| "No rank stands out as keeping the others waiting.".into());
         let paragraphs = texts
             .chain(more)
-            .chain(none)
+            .chain(self.results.conclusion())
             .map(|text| textwrap::fill(&text::plain(&text), wrapping()) + "\n");
         paragraphs.collect::<Vec<_>>().join("\n")
     }
@@ -64,11 +61,17 @@ impl View<'_> {
             "Transfer",
             "<Called from",
         ];
-        section("Waiting (over all ranks)", &headings, cells, top)
+        let title = match rows.waits.iter().any(|row| row.estimated_ns > 0) {
+            true => "Waiting (over all ranks; estimated where NCCL gave no GPU times)",
+            false => "Waiting (over all ranks)",
+        };
+        section(title, &headings, cells, top)
     }
 
     pub(super) fn critical_path(&self, top: usize) -> String {
-        let Some(rows) = self.results.waits.as_ref().filter(|rows| rows.waits.len() > 1) else {
+        // Like the efficiency, it needs work to be told from waiting.
+        let is_known = |rows: &&WaitRows| rows.waits.len() > 1 && rows.efficiency.is_some();
+        let Some(rows) = self.results.waits.as_ref().filter(is_known) else {
             return String::new();
         };
         let (path, top) =
