@@ -95,6 +95,7 @@ impl Results {
         let findings = findings.map(|finding| Worded::new(&finding, world)).collect();
         let mut warnings = opened.warnings.clone();
         warnings.extend(waits.iter().flat_map(|waits| waits.blind_spots.warnings.clone()));
+        warnings.extend(annotations.steps.warning());
         let undecided = match &waits {
             Some(waits) => waits.blind_spots.undecided.clone(),
             None if world.is_dump() => vec!["a dump has no times".into()],

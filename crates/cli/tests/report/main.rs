@@ -13,6 +13,7 @@ mod restarts;
 #[allow(dead_code, unused_macros, reason = "the recorder's tests use the rest")]
 #[path = "../jobs/rig/mod.rs"]
 mod rig;
+mod steps;
 mod terminal;
 mod versions;
 mod worlds;
