@@ -1,17 +1,23 @@
 //! Real jobs with a planted slow rank. See `programs/mpi/late_rank.c`.
+//!
+//! On a busy machine other ranks really are late too. So each job runs once, and its report is held
+//! against the times that the program has measured, and not against the plan.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::sync::{Mutex, PoisonError};
+use std::fs;
+use std::ops::{Range, RangeInclusive};
 
 use serde_json::Value;
 
+use crate::rig::job::Job;
 use crate::rig::mpi::Mpi;
 
 const RANKS: u32 = 4;
 const ROUNDS: u64 = 6;
 const MILLISECOND: u64 = 1_000_000;
-const ATTEMPTS: u32 = 4;
+/// The program reads the clock just outside the recorder, and may lose its core in between.
+const SLACK: u64 = 30 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug)]
 enum Pattern {
@@ -35,10 +41,14 @@ struct Plan {
     unrecorded: Option<u32>,
 }
 
-/// What the program measured.
-struct Timings {
-    elapsed: u64,
-    delays: BTreeMap<u32, u64>,
+/// What one rank has measured.
+#[derive(Debug)]
+struct Times {
+    /// From `MPI_Init` to `MPI_Finalize`.
+    calls: Vec<Range<u64>>,
+    delays: Vec<Range<u64>>,
+    /// Its time outside calls, beyond the work that every rank has.
+    extra: u64,
 }
 
 impl Plan {
@@ -50,22 +60,51 @@ impl Plan {
         Self { pattern, work_ms: 80, delay_ms: 0, slow: [RANKS; 2], unrecorded: None }
     }
 
-    /// A wrong answer counts only if the job went as planned. On a busy machine other ranks may
-    /// really have been late.
     fn check(self, mpi: &Mpi) {
-        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-        for _ in 0..ATTEMPTS {
-            let (timings, report) = self.record(mpi);
-            let Some(fault) = self.fault(&timings, &report) else { return };
-            let overrun = timings.elapsed as f64 / self.ideal_time(&timings) as f64 - 1.0;
-            assert!(overrun > 0.025, "{self:?}: {fault}\n{:#}", report["findings"]);
-            eprintln!("{self:?} was disturbed, and took {:.0}% longer: {fault}", 100.0 * overrun);
+        let job = self.record(mpi, &[]);
+        let recorded = (0..RANKS).filter(|&rank| Some(rank) != self.unrecorded);
+        let work = ROUNDS * self.work_ms * MILLISECOND;
+        let times = BTreeMap::from_iter(recorded.map(|rank| (rank, Times::read(&job, rank, work))));
+        let costs = BTreeMap::from_iter(times.keys().map(|&rank| (rank, cost_of(rank, &times))));
+
+        let report = job.json();
+        let findings = report["findings"].as_array().unwrap().iter();
+        let blamed = by_rank(findings.filter(|finding| finding["kind"] == "late_rank"), "cost_ns");
+        let caused = by_rank(report["waits"].as_array().unwrap().iter(), "caused_ns");
+        let story = format!(
+            "{self:?}\nmeasured {costs:?}\ncaused {caused:?}\nblamed {blamed:?}\n{times:?}"
+        );
+        assert!(caused.keys().eq(costs.keys()), "{story}");
+        let is_right = |(rank, &cost): (&u32, &u64)| {
+            (*costs[rank].start()..=costs[rank].end() + self.filling()).contains(&cost)
+        };
+        assert!(caused.iter().all(is_right), "{story}");
+
+        // The manual's rules: one that costs a tenth of the run, and twice as much as the median
+        // of the others, is named. One whose extra time explains under half of its cost is not.
+        let whole: u64 = times.values().map(Times::length).sum();
+        for (rank, cost) in &costs {
+            let others = costs.iter().filter(|(other, _)| *other != rank);
+            let mut others = Vec::from_iter(others.map(|(_, cost)| cost.end() + self.filling()));
+            others.sort_unstable();
+            let stands_out = *cost.start() >= (whole / 10).max(2 * others[(others.len() - 1) / 2]);
+            match blamed.get(rank) {
+                Some(blame) => {
+                    assert!(*blame == caused[rank] && *blame <= 2 * cost.end(), "{story}")
+                }
+                None => assert!(!stands_out, "rank {rank} is not named: {story}"),
+            }
         }
-        eprintln!("skipped: this machine is too busy for {self:?}");
+        assert!(blamed.keys().all(|rank| costs.contains_key(rank)), "{story}");
     }
 
-    fn record(&self, mpi: &Mpi) -> (Timings, Value) {
+    /// A pipeline's stage is one round's work ahead of each later one when that first waits for it.
+    fn filling(&self) -> u64 {
+        let is_pipeline = matches!(self.pattern, Pattern::Pipeline | Pattern::SynchronousPipeline);
+        u64::from(is_pipeline) * u64::from(RANKS - 1) * self.work_ms * MILLISECOND
+    }
+
+    fn record(&self, mpi: &Mpi, options: &[&str]) -> Job {
         let job = mpi.job();
         let Self { pattern, work_ms, delay_ms, slow: [first, second], unrecorded } = *self;
         let script = format!(
@@ -75,49 +114,52 @@ impl Plan {
         );
         let program = mpi.compile(&job, "late_rank.c", &["-rdynamic", "-ldl"]);
         let words: [OsString; 4] = ["sh".into(), "-c".into(), script.into(), program.into()];
-        let outcome = job.record(&["--quiet"], &mpi.launch(RANKS, &words)).expect_success();
-        let report = serde_json::from_str(&job.report_text(&["--json"])).unwrap();
-        (Timings::parse(&outcome.stdout), report)
-    }
-
-    fn ideal_time(&self, timings: &Timings) -> u64 {
-        let filling = match self.pattern {
-            Pattern::Pipeline | Pattern::SynchronousPipeline => u64::from(RANKS) - 1,
-            _ => 0,
-        };
-        (ROUNDS + filling) * self.work_ms * MILLISECOND + timings.delays.values().sum::<u64>()
-    }
-
-    /// In each of these patterns a delay holds up every other rank, if only in `MPI_Finalize`.
-    fn fault(&self, timings: &Timings, report: &Value) -> Option<String> {
-        let recorded = u64::from(RANKS) - u64::from(self.unrecorded.is_some());
-        assert_eq!(report["ranks"].as_array().unwrap().len() as u64, recorded);
-        let is_recorded = |rank: &u32| Some(*rank) != self.unrecorded;
-        let delays = timings.delays.iter().filter(|(rank, _)| is_recorded(rank));
-        let costs =
-            BTreeMap::from_iter(delays.map(|(&rank, delay)| (rank, delay * (recorded - 1))));
-
-        let findings = report["findings"].as_array().unwrap().iter();
-        let blamed: BTreeMap<_, _> = findings
-            .filter(|finding| finding["kind"] == "late_rank")
-            .map(|late| (late["rank"].as_u64().unwrap() as u32, late["cost_ns"].as_u64().unwrap()))
-            .filter(|(rank, _)| is_recorded(rank))
-            .collect();
-        let is_right = blamed.keys().eq(costs.keys())
-            && costs.iter().all(|(rank, &cost)| blamed[rank].abs_diff(cost) <= cost / 10);
-        (!is_right).then(|| format!("the costs are {blamed:?}, and should be {costs:?}"))
+        job.record(options, &mpi.launch(RANKS, &words)).expect_success();
+        job
     }
 }
 
-impl Timings {
-    fn parse(stdout: &str) -> Self {
-        let numbers = Vec::from_iter(stdout.split_whitespace().map(|word| word.parse().unwrap()));
-        let rows: &[[u64; 4]] = numbers.as_chunks().0;
-        assert_eq!(rows.len(), RANKS as usize, "{stdout}");
-        let began = rows.iter().map(|&[_, began, ..]| began).min().unwrap();
-        let ended = rows.iter().map(|&[_, _, ended, _]| ended).max().unwrap();
-        let delays = rows.iter().map(|&[rank, .., delay]| (rank as u32, delay));
-        Self { elapsed: ended - began, delays: delays.filter(|&(_, delay)| delay > 0).collect() }
+fn by_rank<'a>(rows: impl Iterator<Item = &'a Value>, key: &str) -> BTreeMap<u32, u64> {
+    rows.map(|row| (row["rank"].as_u64().unwrap() as u32, row[key].as_u64().unwrap())).collect()
+}
+
+/// The least and the most waiting that a rank can have caused.
+///
+/// It cannot have held up any other for longer than its own extra time. And it has held up each one
+/// that sat in a call until a delay of its own was over, but for the others' unplanned time.
+fn cost_of(rank: u32, times: &BTreeMap<u32, Times>) -> RangeInclusive<u64> {
+    let own = &times[&rank];
+    let others = || times.iter().filter(|(other, _)| **other != rank).map(|(_, times)| times);
+    let victims = others().count() as u64;
+    let held: u64 = others().flat_map(|other| own.delays.iter().map(|it| other.held_by(it))).sum();
+    let explained = victims * others().map(Times::unplanned).sum::<u64>();
+    held.saturating_sub(explained + victims * SLACK)..=victims * (own.extra + SLACK)
+}
+
+impl Times {
+    fn read(job: &Job, rank: u32, work: u64) -> Self {
+        let text = fs::read_to_string(job.path(format!("times.{rank}"))).unwrap();
+        let spans = |kind: &str| {
+            let lines = text.lines().filter_map(|line| line.strip_prefix(kind)?.split_once(' '));
+            Vec::from_iter(lines.map(|(start, end)| start.parse().unwrap()..end.parse().unwrap()))
+        };
+        let (calls, delays): (Vec<Range<u64>>, _) = (spans("call "), spans("delay "));
+        let outside: u64 = calls.windows(2).map(|pair| pair[1].start - pair[0].end).sum();
+        let naps: u64 = spans("nap ").iter().map(|nap| nap.end - nap.start).sum();
+        Self { calls, delays, extra: outside + naps - work }
+    }
+
+    fn unplanned(&self) -> u64 {
+        self.extra - self.delays.iter().map(|delay| delay.end - delay.start).sum::<u64>()
+    }
+
+    fn length(&self) -> u64 {
+        self.calls[self.calls.len() - 1].end - self.calls[0].end
+    }
+
+    fn held_by(&self, delay: &Range<u64>) -> u64 {
+        let call = self.calls[1..].iter().find(|call| call.contains(&delay.end));
+        call.map_or(0, |call| delay.end - call.start.max(delay.start))
     }
 }
 
@@ -161,6 +203,12 @@ on_mpis! { [openmpi, mpich]:
 
     fn beside_an_unrecorded_rank(mpi) {
         Plan { unrecorded: Some(0), ..Plan::slow(Pattern::AllReduce, 2) }.check(mpi);
+    }
+
+    fn in_calls_that_are_left_out(mpi) {
+        let report = Plan::slow(Pattern::AllReduce, 1).record(mpi, &["--skip", "MPI_Allreduce"]).json();
+        assert!(report["undecided"].to_string().contains("--skip"), "{}", report["undecided"]);
+        assert!(report["efficiency"].is_null());
     }
 
     fn without_a_recording_of_its_own(mpi) {
