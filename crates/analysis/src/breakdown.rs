@@ -1,5 +1,6 @@
 //! A run's time by function, collective, size, region and kernel, and how evenly each was spent.
 
+use crate::running_time::RunningTime;
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::Thread;
 use rankscope_format::event::{CommId, NO_PEER, NameId, Tally, UNKNOWN_SIZE};
@@ -21,6 +22,8 @@ pub struct Breakdown {
     /// The longest that a rank ran, outside pauses and MPI's start and end. Those two take what the
     /// launcher makes them take.
     pub run_ns: u64,
+    /// For how long the whole job was suspended. That is in none of the other times.
+    pub suspended_ns: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -69,7 +72,10 @@ enum Key {
 }
 
 struct Sorter<'a> {
-    rank: &'a Rank,
+    clock: RunningTime<'a>,
+    /// The suspended time in MPI's start and end, and in pauses.
+    suspended_outside_run: u64,
+    paused_since: u64,
     history: &'a History,
     bin_width: u64,
     series: FxHashMap<Key, Series>,
@@ -82,13 +88,15 @@ struct Sorter<'a> {
 impl Breakdown {
     pub fn of(world: &World, histories: &[History]) -> Self {
         let each = || world.ranks.par_iter().zip(histories);
-        let end = each().map(|(rank, history)| rank.world_time(history.ledger.latest)).max();
+        let suspensions = &world.suspensions();
+        let clock = |rank| RunningTime { rank, suspensions };
+        let end = each().map(|(rank, history)| clock(rank).at(history.ledger.latest)).max();
         let bin_width = end.unwrap_or(0) / BINS as u64 + 1;
-        let subjects = each()
-            .map(|(rank, history)| Sorter::read(rank, history, bin_width))
-            .reduce(BTreeMap::new, merged);
-        let run_ns = each().map(|(rank, history)| own_run_time(rank, history)).max().unwrap_or(0);
-        Self { subjects, ranks: world.ranks.len() as u64, run_ns }
+        let (subjects, run_ns) = each()
+            .map(|(rank, history)| Sorter::read(clock(rank), history, bin_width))
+            .reduce(Default::default, |all, more| (merged(all.0, more.0), all.1.max(more.1)));
+        let suspended_ns = suspensions.within(0..u64::MAX);
+        Self { subjects, ranks: world.ranks.len() as u64, run_ns, suspended_ns }
     }
 }
 
@@ -137,20 +145,38 @@ impl Series {
 }
 
 impl<'a> Sorter<'a> {
-    fn read(rank: &'a Rank, history: &'a History, bin_width: u64) -> BTreeMap<Subject, Series> {
-        let (series, ended, busy_until) = Default::default();
-        let mut sorter = Self { rank, history, bin_width, series, ended, busy_until };
-        rank.replay(&mut sorter);
+    /// Returns the rank's run time too.
+    fn read(
+        clock: RunningTime<'a>,
+        history: &'a History,
+        bin_width: u64,
+    ) -> (BTreeMap<Subject, Series>, u64) {
+        let (suspended_outside_run, paused_since, series, ended, busy_until) = Default::default();
+        let mut sorter = Self {
+            clock,
+            suspended_outside_run,
+            paused_since,
+            history,
+            bin_width,
+            series,
+            ended,
+            busy_until,
+        };
+        clock.rank.replay(&mut sorter);
+        let start = clock.rank.identity.started.ns;
+        let end = start.saturating_add(history.wall_ns);
         if let Some(last) = sorter.busy_until.filter(|_| !history.ledger.activities.pauses.is_on())
         {
-            let end = rank.identity.started.ns.saturating_add(history.wall_ns);
-            sorter.add(Key::Work("after the last call"), last, 1, end.saturating_sub(last), 0);
+            sorter.add(Key::Work("after the last call"), last, 1, clock.between(last, end), 0);
         }
+        if history.ledger.activities.pauses.is_on() {
+            sorter.leave_out(sorter.paused_since, end);
+        }
+        let suspended = clock.suspended(start, end).saturating_sub(sorter.suspended_outside_run);
         let series = std::mem::take(&mut sorter.series);
-        merged(
-            BTreeMap::new(),
-            series.into_iter().map(|(key, series)| (sorter.subject(key), series)),
-        )
+        let subjects = series.into_iter().map(|(key, series)| (sorter.subject(key), series));
+        let run_time = own_run_time(clock.rank, history).saturating_sub(suspended);
+        (merged(BTreeMap::new(), subjects), run_time)
     }
 
     fn subject(&self, key: Key) -> Subject {
@@ -186,7 +212,7 @@ impl<'a> Sorter<'a> {
 
     fn add(&mut self, key: Key, start: u64, count: u64, time: u64, bytes: u64) {
         let (series, bin) =
-            (self.series.entry(key).or_default(), self.rank.world_time(start) / self.bin_width);
+            (self.series.entry(key).or_default(), self.clock.at(start) / self.bin_width);
         let bin = &mut series.bins[(bin as usize).min(BINS - 1)];
         (bin.count, bin.time) = (bin.count + u128::from(count), bin.time + u128::from(time));
         series.bytes += u128::from(bytes);
@@ -210,17 +236,21 @@ impl<'a> Sorter<'a> {
         }
     }
 
+    fn leave_out(&mut self, start: u64, end: u64) {
+        let suspended = self.clock.suspended(start, end);
+        self.suspended_outside_run = self.suspended_outside_run.saturating_add(suspended);
+    }
+
     /// Takes the time since the last call for work. `inside` of the stretch itself was not.
     fn work_before(&mut self, [begin, end]: [u64; 2], inside: u64, is_shown: bool) {
         let (name, since) = match self.busy_until {
             Some(since) => ("between calls", since),
-            None => ("before the first call", self.rank.identity.started.ns),
+            None => ("before the first call", self.clock.rank.identity.started.ns),
         };
         self.busy_until = Some(since.max(end));
         if is_shown {
-            let work = begin
-                .saturating_sub(since)
-                .saturating_add(end.saturating_sub(begin.max(since)).saturating_sub(inside));
+            let around = self.clock.between(begin.max(since), end).saturating_sub(inside);
+            let work = self.clock.between(since, begin).saturating_add(around);
             self.add(Key::Work(name), since, 1, work, 0);
         }
     }
@@ -239,7 +269,10 @@ impl Observer for Sorter<'_> {
     }
 
     fn call(&mut self, _: &Thread, call: &Call, ending: Ending) {
-        let (start, time) = (call.enter.time, ending.time().saturating_sub(call.enter.time));
+        let (start, time) = (call.enter.time, self.clock.between(call.enter.time, ending.time()));
+        if starts_or_ends(call.function) && !call.is_paused {
+            self.leave_out(start, ending.time());
+        }
         self.work_before([start, ending.time()], time, !call.is_paused);
         if call.is_paused {
             return self.ended.clear();
@@ -252,25 +285,40 @@ impl Observer for Sorter<'_> {
     }
 
     fn tally(&mut self, _: &Thread, tally: &Tally) {
-        self.work_before([tally.first, tally.last], tally.time, true);
-        self.add(Key::Function(tally.function), tally.first, tally.calls, tally.time, 0);
+        let time = tally.time.min(self.clock.between(tally.first, tally.last));
+        self.work_before([tally.first, tally.last], time, true);
+        self.add(Key::Function(tally.function), tally.first, tally.calls, time, 0);
     }
 
     fn operation(&mut self, operation: &Operation) {
         if let Some(time) = operation.duration().filter(|_| !operation.is_paused) {
-            let what = operation.what;
+            let (what, end) = (operation.what, operation.end.map_or(0, |end| end.host));
+            let time = self.clock.between(end.saturating_sub(time), end.max(time));
             self.transfer(what.function, what.comm, operation.enqueued, time, what.bytes);
         }
     }
 
     fn region(&mut self, region: &Region, end: u64) {
-        self.add(Key::Region(region.name), region.start, 1, end.saturating_sub(region.start), 0);
+        self.add(
+            Key::Region(region.name),
+            region.start,
+            1,
+            self.clock.between(region.start, end),
+            0,
+        );
     }
 
     fn activity(&mut self, _: &Thread, time: u64, activity: &Activity) {
         match activity {
-            Activity::Kernel(it) => self.add(Key::Kernel(it.name), it.start, 1, it.duration, 0),
-            Activity::Resumed(_) => self.busy_until = Some(time),
+            Activity::Kernel(it) => {
+                let time = self.clock.between(it.start, it.start.saturating_add(it.duration));
+                self.add(Key::Kernel(it.name), it.start, 1, time, 0);
+            }
+            Activity::Paused(_) => self.paused_since = time,
+            Activity::Resumed(_) => {
+                self.leave_out(self.paused_since, time);
+                self.busy_until = Some(time);
+            }
             _ => {}
         }
     }

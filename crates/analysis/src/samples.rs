@@ -2,8 +2,11 @@
 
 use crate::Spread;
 use rankscope_format::activity::ThreadState;
+use rankscope_format::event::FrameId;
+use rankscope_format::ledger::Definitions;
 use rankscope_trace::{History, StackFunction, Symbols, World};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -53,8 +56,16 @@ pub struct FunctionTimes {
 impl Samples {
     pub fn of(world: &World, histories: &[History], symbols: &Symbols) -> Self {
         let each = world.ranks.par_iter().zip(histories);
-        let rows: Vec<_> =
-            each.flat_map_iter(|(rank, history)| rows(rank.rank, history, symbols)).collect();
+        let rows: Vec<_> = each
+            .flat_map_iter(|(rank, history)| {
+                rows(
+                    rank.rank,
+                    &history.ledger.activities.stacks,
+                    &history.ledger.definitions,
+                    symbols,
+                )
+            })
+            .collect();
 
         let mut names = BTreeMap::<&str, (FunctionTimes, Vec<(u32, u64)>)>::new();
         for row in &rows {
@@ -76,10 +87,16 @@ impl Samples {
     }
 }
 
-fn rows(rank: u32, History { ledger, .. }: &History, symbols: &Symbols) -> Vec<FunctionRow> {
+/// `stacks` has the time by innermost frame.
+pub(crate) fn rows(
+    rank: u32,
+    stacks: &FxHashMap<(FrameId, ThreadState), u64>,
+    definitions: &Definitions,
+    symbols: &Symbols,
+) -> Vec<FunctionRow> {
     let mut rows = BTreeMap::new();
-    for (&(innermost, state), &time_ns) in &ledger.activities.stacks {
-        let stack = symbols.stack(&ledger.definitions, innermost);
+    for (&(innermost, state), &time_ns) in stacks {
+        let stack = symbols.stack(definitions, innermost);
         let label = format!("({})", state.name());
         let stackless = [StackFunction { name: &label, is_system: false }];
         let functions = if stack.functions.is_empty() { &stackless[..] } else { &stack.functions };

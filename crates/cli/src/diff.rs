@@ -59,6 +59,7 @@ struct Run {
     worlds: usize,
     ranks: u64,
     run_ns: u64,
+    suspended_ns: u64,
 }
 
 pub fn execute(options: Options) -> Result<ExitCode> {
@@ -98,6 +99,10 @@ fn read(
     if histories.iter().any(|history| !history.gaps.is_empty()) {
         warnings.push(format!("{name}: the tables compare only the events that are in its logs"));
     }
+    if breakdown.suspended_ns > 0 {
+        let time = text::duration(breakdown.suspended_ns);
+        warnings.push(format!("{name}: the job was suspended for about {time}, which is left out"));
+    }
     Ok((
         Run {
             name,
@@ -105,6 +110,7 @@ fn read(
             worlds: *worlds,
             ranks: breakdown.ranks,
             run_ns: breakdown.run_ns,
+            suspended_ns: breakdown.suspended_ns,
         },
         breakdown,
     ))

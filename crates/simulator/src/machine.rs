@@ -17,6 +17,8 @@ pub struct Machine {
     /// Each host's clocks run fast or slow by up to this much.
     pub drift_ppm: i64,
     pub slow_link: Option<SlowLink>,
+    /// At this time all stands still for this long. Only the clocks show it.
+    pub suspension: (u64, u64),
 }
 
 /// Messages between two ranks take longer, in both directions.
@@ -37,6 +39,7 @@ impl Default for Machine {
             clock_error: 0,
             drift_ppm: 0,
             slow_link: None,
+            suspension: (0, 0),
         }
     }
 }
@@ -67,7 +70,7 @@ impl Machine {
         let ppm = random.i64(-self.drift_ppm..=self.drift_ppm);
         let uptime = random.u64(100 * SECOND..1_000_000 * SECOND);
         let unix = UNIX_TIME - self.clock_error + random.u64(..=2 * self.clock_error);
-        [uptime, unix].map(|origin| Clock { origin, ppm })
+        [uptime, unix].map(|origin| Clock { origin, ppm, suspension: self.suspension })
     }
 }
 
@@ -75,11 +78,14 @@ impl Machine {
 pub(crate) struct Clock {
     pub origin: u64,
     pub ppm: i64,
+    pub suspension: (u64, u64),
 }
 
 impl Clock {
     /// What it shows at a true time.
     pub fn read(self, time: u64) -> u64 {
+        let (at, length) = self.suspension;
+        let time = if time > at { time + length } else { time };
         (self.origin + time).wrapping_add_signed(time as i64 * self.ppm / 1_000_000)
     }
 }

@@ -83,7 +83,7 @@ impl<'a> Rank<'a> {
             uses_mpi: source == RankSource::Mpi,
             seats,
             log: Log::create(job, dir, rank, source, now)?,
-            stream: Stream::new(&mut random),
+            stream: Stream::new(&job.machine, &mut random),
             random,
             now,
             began: 0,

@@ -3,7 +3,7 @@
 use crate::log::{Log, PROXY};
 use crate::machine::Clock;
 use crate::network::{Network, Post, RequestId};
-use crate::{Action, MICROSECOND, SECOND, Waiting};
+use crate::{Action, MICROSECOND, Machine, SECOND, Waiting};
 use fastrand::Rng;
 use rankscope_format::activity::{Finished, GpuTime, Started};
 use std::collections::VecDeque;
@@ -42,8 +42,9 @@ enum State {
 }
 
 impl Stream {
-    pub fn new(random: &mut Rng) -> Self {
-        let timer = Clock { origin: random.u64(SECOND..1 << 60), ppm: random.i64(-30..=30) };
+    pub fn new(machine: &Machine, random: &mut Rng) -> Self {
+        let (origin, ppm) = (random.u64(SECOND..1 << 60), random.i64(-30..=30));
+        let timer = Clock { origin, ppm, suspension: machine.suspension };
         let (queue, free_at, waiting) = Default::default();
         Self { timer, queue, state: State::Idle, free_at, waiting }
     }

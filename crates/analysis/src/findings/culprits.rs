@@ -128,7 +128,8 @@ fn during(facts: Facts, totals: &PartyTotals) -> Option<(u64, u64)> {
     let first = (0..Timeline::BINS).find(|&bin| caused.sum(0..bin + 1) > fringe)?;
     let last = (0..Timeline::BINS).rfind(|&bin| caused.sum(bin..Timeline::BINS) > fringe)?;
     let (from, to) = (period.time_of(first), period.time_of(last + 1));
-    (to.saturating_sub(from) < totals.span() / 4 * 3).then_some((from, to))
+    (to.saturating_sub(from) < totals.span() / 4 * 3)
+        .then(|| (facts.waits.world_time(from), facts.waits.world_time(to)))
 }
 
 /// Takes the culprits of those hosts out of `culprits`.

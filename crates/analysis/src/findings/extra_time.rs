@@ -44,7 +44,9 @@ impl ExtraTime {
         // Its peers' waiting would hide what it did in the same region.
         let regions =
             facts.annotations.regions.iter().map(|RegionRow { named, in_calls_ns, .. }| {
-                (named.rank, &*named.name, named.times.time_ns.saturating_sub(*in_calls_ns) as u64)
+                let work = named.times.time_ns.saturating_sub(*in_calls_ns) as u64;
+                let suspended = facts.waits.suspended.in_region(named.rank, &named.name);
+                (named.rank, &*named.name, work.saturating_sub(suspended))
             });
         // Every region around it has the excess too, and the innermost is the shortest.
         let regions =
@@ -117,7 +119,13 @@ fn functions(facts: Facts, rank: u32, among: Among, least: u64) -> Vec<ExtraFunc
     let own = FxHashMap::from_iter(
         rows.clone().filter(|row| row.rank == rank).map(|row| (&*row.name, row)),
     );
-    let times = rows.map(|row| (row.rank, &*row.name, row.times.time_ns));
+    let times = rows.map(|row| {
+        (
+            row.rank,
+            &*row.name,
+            row.times.time_ns.saturating_sub(facts.waits.suspended.in_function(row)),
+        )
+    });
     let mut found = excesses(rank, facts.world.ranks.len(), times);
     found.retain(|&(_, excess, _)| excess >= least);
     found.sort_by_key(|&(name, excess, _)| (Reverse(excess), own[name].depth, name));

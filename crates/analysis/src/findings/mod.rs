@@ -118,10 +118,14 @@ impl Facts<'_> {
         let mut findings = culprits::find(self);
         // Waiting takes other forms too. What a rank has been blamed for is not counted again.
         let blamed = findings.iter().fold(0, |sum, finding| finding.cost_ns.saturating_add(sum));
+        // The totals of calls and kernels have the suspensions in them.
+        let suspended = self.waits.suspensions.within(0..u64::MAX);
+        let explained =
+            blamed.saturating_add(suspended.saturating_mul(self.world.ranks.len() as u64));
         let further = [
             slowdown::find(self, blamed),
-            habits::exposed_communication(self, blamed),
-            habits::polling(self, blamed),
+            habits::exposed_communication(self, explained),
+            habits::polling(self, explained),
             habits::tiny_messages(self),
         ];
         findings.extend(further.into_iter().flatten().filter(|finding| finding.share >= NOTABLE));

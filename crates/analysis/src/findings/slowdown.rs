@@ -51,7 +51,7 @@ pub fn find(facts: Facts, blamed: u64) -> Option<Finding> {
     let lost = (1.0 - 1.0 / factor) * after.len() as f64 * waits.period.width as f64 * parties;
     let unexplained = lost - blamed as f64 * parties / (parties - 1.0).max(1.0);
     let (busiest, _) = waits.active().max_by_key(|(_, totals)| totals.useful())?;
-    let what = What::Slowdown { from: waits.period.time_of(first + at), factor };
+    let what = What::Slowdown { from: waits.world_time(waits.period.time_of(first + at)), factor };
     let site = Some(waits.sites[site].clone());
     (unexplained >= lost / 2.0)
         .then(|| facts.finding(waits.parties[busiest].rank, None, unexplained as u64, site, what))

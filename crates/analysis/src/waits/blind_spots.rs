@@ -4,7 +4,8 @@ use super::caps::Dropped;
 use super::{PartyTotals, Waits};
 use crate::RankSet;
 use crate::evidence;
-use rankscope_trace::{End, Gap, History, Membership, World};
+use crate::running_time::RunningTime;
+use rankscope_trace::{End, Gap, History, Membership, Suspensions, World};
 
 /// A smaller share of the time could hide no finding.
 const NEGLIGIBLE: f64 = 0.02;
@@ -56,7 +57,12 @@ impl Counts {
 }
 
 impl Missing {
-    pub fn of(world: &World, histories: &[History], membership: &Membership) -> Self {
+    pub fn of(
+        world: &World,
+        histories: &[History],
+        membership: &Membership,
+        suspensions: &Suspensions,
+    ) -> Self {
         let has_lost = |gap: &Gap| {
             use Gap::*;
             matches!(gap, Overtaken { .. } | Damaged { .. } | Recovered { .. } | Dropped { .. })
@@ -67,7 +73,11 @@ impl Missing {
             rank.end != End::Finished && !ledger.activities.pauses.is_on()
         });
         let last_seen = unfinished.map(|(rank, history)| {
-            rank.world_time(rank.identity.started.ns.saturating_add(history.wall_ns))
+            RunningTime { rank, suspensions }.at(rank
+                .identity
+                .started
+                .ns
+                .saturating_add(history.wall_ns))
         });
         let with_gaps = each.filter(|(_, history)| history.gaps.iter().any(has_lost));
         Self {

@@ -6,12 +6,12 @@ use super::queue::Queue;
 use super::roster::{FINALE, Glossary};
 use super::seats::Seats;
 use super::step::{Blocked, Exchange, Kind, Needs, Part, Series, SiteIndex, Step};
+use crate::running_time::RunningTime;
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::{Definition, Thread};
 use rankscope_format::event::{CommId, Tally};
 use rankscope_format::functions::{Api, Mode, Role};
 use rankscope_format::ledger::{Call, Ending, Moment, Observer, Operation, Transfer};
-use rankscope_trace::Rank;
 use rustc_hash::FxHashMap;
 
 /// A send that returns this soon has waited for nobody.
@@ -27,7 +27,7 @@ pub struct Feed<'a> {
     pub host: Queue,
     pub gpu: GpuFeed<'a>,
     pub seats: Seats<'a>,
-    rank: &'a Rank,
+    clock: RunningTime<'a>,
     glossary: &'a Glossary,
     slack: u64,
     /// Calls before this one were made before the log begins.
@@ -57,14 +57,19 @@ struct Polling {
 }
 
 impl<'a> Feed<'a> {
-    pub fn new(rank: &'a Rank, glossary: &'a Glossary, gpu: GpuFeed<'a>, slack: u64) -> Self {
+    pub fn new(
+        clock: RunningTime<'a>,
+        glossary: &'a Glossary,
+        gpu: GpuFeed<'a>,
+        slack: u64,
+    ) -> Self {
         let (host, first_call, has_begun, overhead, site, done, polling) = Default::default();
         let (last_exit, latest, gap_since, file_accesses) = Default::default();
         Self {
             host,
             gpu,
             seats: Seats::new(glossary),
-            rank,
+            clock,
             glossary,
             slack,
             first_call,
@@ -73,7 +78,7 @@ impl<'a> Feed<'a> {
             site,
             done,
             polling,
-            listeners: Listeners::of(rank.identity.pid),
+            listeners: Listeners::of(clock.rank.identity.pid),
             last_exit,
             latest,
             gap_since,
@@ -83,7 +88,7 @@ impl<'a> Feed<'a> {
 
     #[inline]
     fn push(&mut self, own_time: u64, kind: Kind) {
-        self.push_at(self.rank.world_time(own_time), kind);
+        self.push_at(self.clock.at(own_time), kind);
     }
 
     #[inline]
@@ -98,7 +103,7 @@ impl<'a> Feed<'a> {
     }
 
     fn push_gap(&mut self, since: u64, end: u64) {
-        self.push(end, Kind::Gap { since: self.rank.world_time(since) });
+        self.push(end, Kind::Gap { since: self.clock.at(since) });
     }
 
     /// A gap takes its turn where it ends, after all that its peers did meanwhile.
@@ -146,22 +151,23 @@ impl<'a> Feed<'a> {
 
     /// For how long a call that has completed something kept its thread from other work.
     fn blocked(&mut self, thread: u32, call: &Call, end: u64) -> Blocked {
-        let (mut since, mut inside) = (call.enter.time, end.saturating_sub(call.enter.time));
+        let (mut since, mut inside) = (call.enter.time, self.clock.between(call.enter.time, end));
         match self.end_polling(thread) {
             Some(run) if run.polls >= POLLS_OF_A_WAIT => {
-                let span = end.saturating_sub(run.since);
+                let span = self.clock.between(run.since, end);
                 let is_tight = span.saturating_sub(run.inside) / run.polls <= TIGHT_LOOP_NS;
                 (since, inside) =
                     (run.since, if is_tight { span } else { inside.saturating_add(run.inside) });
             }
             run => self.overhead = self.overhead.saturating_add(run.map_or(0, |run| run.inside)),
         }
+        let (mut since, end) = (self.clock.at(since), self.clock.at(end));
         if self.listeners.is_listening(thread, since, end) {
             (since, inside) = (end, 0);
         }
         // What `MPI_Finalize` does once all have come is no part of the run.
         let inside = if call.function.role == Role::Finalize { 0 } else { inside };
-        Blocked { since: self.rank.world_time(since), inside }
+        Blocked { since, inside }
     }
 
     /// The ledger does not number these, since they move no data between ranks as a rule.
@@ -270,7 +276,7 @@ impl Observer for Feed<'_> {
     #[inline]
     fn call(&mut self, thread: &Thread, call: &Call, ending: Ending) {
         let (function, end) = (call.function, ending.time());
-        let duration = end.saturating_sub(call.enter.time);
+        let duration = self.clock.between(call.enter.time, end);
         self.last_exit = end;
         match (function.role, ending) {
             (Role::Query, _) | (_, Ending::StillOpen { .. }) => return,
@@ -319,7 +325,7 @@ impl Observer for Feed<'_> {
             }
         } else {
             self.turn_to_site(call);
-            let (blocked, end) = (self.blocked(thread.id, call, end), self.rank.world_time(end));
+            let (blocked, end) = (self.blocked(thread.id, call, end), self.clock.at(end));
             (0..self.done.len()).for_each(|place| self.push_at(end, Kind::Done(self.done[place])));
             self.push_at(end, Kind::Return(blocked));
             self.done.clear();
@@ -327,16 +333,14 @@ impl Observer for Feed<'_> {
     }
 
     fn tally(&mut self, thread: &Thread, tally: &Tally) {
+        let inside = tally.time.min(self.clock.between(tally.first, tally.last));
         if tally.lost != 0 {
             if tally.function.function().api == Api::Mpi {
-                self.overhead = self.overhead.saturating_add(tally.time);
+                self.overhead = self.overhead.saturating_add(inside);
             }
             self.push_gap(tally.first, tally.last);
         } else if tally.function.function().api == Api::Mpi {
-            self.add_polls(
-                thread.id,
-                Polling { since: tally.first, polls: tally.calls, inside: tally.time },
-            );
+            self.add_polls(thread.id, Polling { since: tally.first, polls: tally.calls, inside });
         }
     }
 

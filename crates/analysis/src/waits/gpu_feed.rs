@@ -8,12 +8,13 @@ use super::queue::Queue;
 use super::roster::{Glossary, Seat};
 use super::step::{Blocked, Exchange, Kind, Part, Series, SiteIndex, Step};
 use super::unreported::{Pending, Unreported};
+use crate::running_time::RunningTime;
 use rankscope_format::activity::GpuTime;
 use rankscope_format::definition::Thread;
 use rankscope_format::event::SiteId;
 use rankscope_format::functions::FunctionId;
 use rankscope_format::ledger::{Call, Operation, Seen};
-use rankscope_trace::{End, GpuClock, History, Rank};
+use rankscope_trace::{End, GpuClock, History};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -30,9 +31,9 @@ pub struct GpuFeed<'a> {
     pub untimed: Queue,
     pub unreported: Unreported,
     pub counts: Counts,
-    rank: &'a Rank,
+    clock: RunningTime<'a>,
     glossary: &'a Glossary,
-    clocks: &'a BTreeMap<u32, GpuClock>,
+    timers: &'a BTreeMap<u32, GpuClock>,
     slack: u64,
     last_id: u64,
     open: FxHashMap<u64, Open<'a>>,
@@ -45,7 +46,7 @@ struct Open<'a> {
     exchange: Exchange,
     seat: &'a Seat,
     site: SiteIndex,
-    /// Its start, on the GPU and in the world.
+    /// Its start, on the GPU's timer and on the job's clock.
     posted: Option<(GpuTime, u64)>,
 }
 
@@ -60,15 +61,20 @@ struct Backlog<'a> {
 }
 
 impl<'a> GpuFeed<'a> {
-    pub fn new(rank: &'a Rank, history: &'a History, glossary: &'a Glossary, slack: u64) -> Self {
+    pub fn new(
+        clock: RunningTime<'a>,
+        history: &'a History,
+        glossary: &'a Glossary,
+        slack: u64,
+    ) -> Self {
         Self {
             timed: Queue::default(),
             untimed: Queue::default(),
             unreported: Unreported::default(),
             counts: Counts::default(),
-            rank,
+            clock,
             glossary,
-            clocks: history.gpu_clocks(),
+            timers: history.gpu_clocks(),
             slack: slack + SLACK_NS,
             last_id: 0,
             open: FxHashMap::default(),
@@ -76,15 +82,15 @@ impl<'a> GpuFeed<'a> {
         }
     }
 
-    /// A world time before which it has no further steps, once the log is read up to `latest`.
+    /// A time before which it has no further steps, once the log is read up to `latest`.
     pub fn reached(&self, latest: u64) -> u64 {
         let pending = self.unreported.pending_since().map_or(latest, |since| since.min(latest));
-        let lag = if self.clocks.is_empty() { 0 } else { LAG_NS };
-        self.rank.world_time(pending).saturating_sub(lag)
+        let lag = if self.timers.is_empty() { 0 } else { LAG_NS };
+        self.clock.at(pending).saturating_sub(lag)
     }
 
-    fn world_time(&self, seat: &Seat, time: GpuTime) -> Option<u64> {
-        Some(self.rank.world_time(self.clocks.get(&seat.device)?.host_time(time)))
+    fn fitted(&self, seat: &Seat, time: GpuTime) -> Option<u64> {
+        Some(self.clock.at(self.timers.get(&seat.device)?.host_time(time)))
     }
 
     fn site(&self, site: SiteId, function: FunctionId) -> SiteIndex {
@@ -118,7 +124,7 @@ impl<'a> GpuFeed<'a> {
                 let exchange = seat.on_gpu(id, enter.function, enter.peer, bytes, number);
                 let site = self.site(enter.site, enter.function);
                 self.counts.unreported += u64::from(!is_paused);
-                let called = self.rank.world_time(enter.time);
+                let called = self.clock.at(enter.time);
                 self.line_up(Open { exchange, seat, site, posted: None }, called);
             }
         }
@@ -152,7 +158,7 @@ impl<'a> GpuFeed<'a> {
         let Some(&open) = self.open.get(&operation).filter(|open| open.posted.is_none()) else {
             return;
         };
-        if let Some(time) = self.world_time(open.seat, start) {
+        if let Some(time) = self.fitted(open.seat, start) {
             self.push(open, time, Kind::Post(open.exchange));
             self.open.insert(operation, Open { posted: Some((start, time)), ..open });
         }
@@ -160,11 +166,11 @@ impl<'a> GpuFeed<'a> {
 
     pub fn ended(&mut self, operation: &Operation) {
         let Some(open) = self.open.remove(&operation.what.operation) else { return };
-        let fitted = |seen: Option<Seen>| match (seen?.gpu, open.posted) {
+        let time_of = |seen: Option<Seen>| match (seen?.gpu, open.posted) {
             (time, Some((start, known))) if time == start => Some(known),
-            (time, _) => self.world_time(open.seat, time),
+            (time, _) => self.fitted(open.seat, time),
         };
-        let times = fitted(operation.start).zip(fitted(operation.end));
+        let times = time_of(operation.start).zip(time_of(operation.end));
         let backlog = self.backlogs.entry(open.seat.comm).or_default();
         backlog.timed.remove(&open.exchange.id);
         if let Some((since, end)) = times {
@@ -184,7 +190,7 @@ impl<'a> GpuFeed<'a> {
 
     fn ended_untimed(&mut self, open: Open<'a>, operation: &Operation) {
         let call = operation.origin.filter(|_| !operation.is_replay);
-        let called = self.rank.world_time(call.map_or(operation.enqueued, |call| call.entered));
+        let called = self.clock.at(call.map_or(operation.enqueued, |call| call.entered));
         let is_alone = open.seat.is_alone_in(operation.what.function, operation.what.peer);
         self.counts.untimed += u64::from(!operation.is_paused && !is_alone);
         match open.posted {
@@ -217,7 +223,7 @@ impl<'a> GpuFeed<'a> {
 
     /// Where the log ends.
     pub fn finish(&mut self) {
-        self.unreported.finish(self.rank.end == End::Finished);
+        self.unreported.finish(self.clock.rank.end == End::Finished);
         self.take_unreported();
         self.counts.untimed += self.open.len() as u64;
         self.counts.never_replayed = self.unreported.never_replayed();

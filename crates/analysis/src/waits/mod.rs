@@ -43,10 +43,12 @@ pub use path::{Doing, Leg};
 pub use roster::{Party, Site};
 pub use rows::{CriticalPath, Efficiency, WaitRows};
 
+use crate::running_time::{self, RunningTime};
+use crate::suspended::Suspended;
 use blind_spots::Missing;
 use engine::Engine;
 use numbering::Numbering;
-use rankscope_trace::{History, Membership, Symbols, World};
+use rankscope_trace::{History, Membership, Suspensions, Symbols, World};
 use roles::Idleness;
 use roster::Roster;
 use serde::Serialize;
@@ -58,6 +60,9 @@ pub struct Waits {
     /// The critical path from the time that was asked for, in order. It may begin earlier.
     pub legs: Vec<Leg>,
     pub blind_spots: BlindSpots,
+    /// Times in here leave these out, but for those of `legs`. See [`Waits::world_time`].
+    pub suspensions: Suspensions,
+    pub(crate) suspended: Suspended,
     /// In the order of `parties`. None for one that never communicated.
     pub(crate) totals: Vec<Option<PartyTotals>>,
     pub(crate) site_totals: Vec<SiteTotals>,
@@ -92,7 +97,7 @@ pub(crate) struct SiteTotals {
     pub pace: Timeline,
 }
 
-/// The stretch of world time that all logs cover.
+/// The stretch of running time that all logs cover.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Period {
     pub start: u64,
@@ -114,12 +119,14 @@ impl Waits {
         legs_from: Option<u64>,
     ) -> Self {
         let roster = Roster::of(world, histories, membership, symbols);
-        let stream = Stream::open(world, histories, &roster);
+        let suspensions = &world.suspensions();
+        let suspended = Suspended::of(world, suspensions, symbols);
+        let stream = Stream::open(world, histories, &roster, suspensions);
         let ends = world
             .ranks
             .iter()
             .zip(histories)
-            .map(|(rank, history)| rank.world_time(history.ledger.latest));
+            .map(|(rank, history)| RunningTime { rank, suspensions }.at(history.ledger.latest));
         let length = ends.max().unwrap_or(0).saturating_sub(stream.start);
         let period = Period { start: stream.start, width: length / Timeline::BINS as u64 + 1 };
 
@@ -128,10 +135,10 @@ impl Waits {
             &roster,
             period,
             &stream.head_starts,
-            &Idleness::of_all(&roster, histories),
-            legs_from.unwrap_or(u64::MAX),
+            &Idleness::of_all(&roster, histories, &suspended),
+            legs_from.map_or(u64::MAX, |time| running_time::from_world(suspensions, time)),
         );
-        let mut missing = Missing::of(world, histories, membership);
+        let mut missing = Missing::of(world, histories, membership, suspensions);
         engine.numbering = (!missing.ranks_with_gaps.is_empty()).then(Numbering::default);
         engine.messages.take_up(&stream.earlier, &stream.uncounted);
         missing.counts = stream.for_each(|step| engine.take(step));
@@ -150,6 +157,9 @@ impl Waits {
         );
         legs.retain(|leg| leg.doing.site != Doing::PAUSED);
         legs.reverse();
+        for time in legs.iter_mut().flat_map(|leg| [&mut leg.start, &mut leg.end]) {
+            *time = running_time::to_world(suspensions, *time);
+        }
         let totals: Vec<_> = accounts
             .into_iter()
             .map(|account| {
@@ -163,6 +173,8 @@ impl Waits {
             sites,
             legs,
             blind_spots: BlindSpots::default(),
+            suspensions: suspensions.clone(),
+            suspended,
             totals,
             site_totals,
             links,
@@ -172,6 +184,10 @@ impl Waits {
             clock_violations,
         };
         Self { blind_spots: BlindSpots::of(&waits, world, &missing), ..waits }
+    }
+
+    pub(crate) fn world_time(&self, running_time: u64) -> u64 {
+        running_time::to_world(&self.suspensions, running_time)
     }
 
     /// Those that communicated, each with its number.

@@ -3,7 +3,7 @@
 use super::{Party, Timeline, Waits};
 use std::cmp::Reverse;
 
-/// The run in equal parts.
+/// The run in equal parts, without its suspensions.
 pub struct OverTime<'a> {
     pub start_ns: u64,
     pub width_ns: u64,
@@ -31,7 +31,7 @@ impl Waits {
         let mut waiters = Vec::from_iter(self.active());
         waiters.sort_by_key(|(_, totals)| Reverse(totals.waited.0[bin]));
         let moment = self.period.time_of(bin).saturating_add(self.period.width / 2);
-        (moment, waiters.into_iter().map(|(place, _)| party(place).rank).collect())
+        (self.world_time(moment), waiters.into_iter().map(|(place, _)| party(place).rank).collect())
     }
 }
 

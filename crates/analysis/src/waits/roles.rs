@@ -4,6 +4,7 @@
 //! credited with the work that it lacks beside the median rank.
 
 use super::roster::Roster;
+use crate::suspended::Suspended;
 use rankscope_format::functions::{Api, Role};
 use rankscope_format::ledger::SiteTotals;
 use rankscope_trace::History;
@@ -23,7 +24,7 @@ pub struct Idleness {
 
 impl Idleness {
     /// For each of the world's ranks.
-    pub fn of_all(roster: &Roster, histories: &[History]) -> Vec<Self> {
+    pub fn of_all(roster: &Roster, histories: &[History], suspended: &Suspended) -> Vec<Self> {
         let mut callers = vec![0; roster.sites.len()];
         let sites = roster.glossaries.iter().flat_map(|glossary| glossary.sites.values());
         sites.for_each(|&site| callers[site as usize] += 1);
@@ -34,14 +35,17 @@ impl Idleness {
                     |role| !matches!(role, Role::Init | Role::Read | Role::Write);
                 let sites =
                     history.ledger.all_sites().filter(|site| is_communication(site.function.role));
+                let rank = roster.parties[glossary.host as usize].rank;
                 sites.fold((0u64, 0u64), |(all, own), site| {
                     let index = glossary.sites.get(&(site.site, site.function.id));
                     let is_own =
                         index.is_some_and(|&index| 2 * callers[index as usize] < histories.len());
-                    (
-                        all.saturating_add(site.time),
-                        own.saturating_add(site.time * u64::from(is_own)),
-                    )
+                    let time = site.time.saturating_sub(suspended.at_site(
+                        rank,
+                        site.site,
+                        site.function.id,
+                    ));
+                    (all.saturating_add(time), own.saturating_add(time * u64::from(is_own)))
                 })
             }));
         let mut sorted = Vec::from_iter(times.iter().map(|&(all, _)| all));

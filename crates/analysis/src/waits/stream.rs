@@ -6,8 +6,9 @@ use super::gpu_feed::GpuFeed;
 use super::queue::Queue;
 use super::roster::Roster;
 use super::step::{Exchange, Step};
+use crate::running_time::RunningTime;
 use rankscope_format::ledger::{Direction, MERGED_TAGS, Observer};
-use rankscope_trace::{History, Player, Rank, World};
+use rankscope_trace::{History, Player, Suspensions, World};
 use rayon::prelude::*;
 use std::sync::mpsc;
 
@@ -34,7 +35,7 @@ pub struct Stream<'a> {
 struct Source<'a> {
     /// Among the world's ranks.
     index: usize,
-    rank: &'a Rank,
+    clock: RunningTime<'a>,
     /// None once it has ended.
     player: Option<Player<'a>>,
     feed: Feed<'a>,
@@ -44,17 +45,23 @@ struct Source<'a> {
 }
 
 impl<'a> Stream<'a> {
-    pub fn open(world: &'a World, histories: &'a [History], roster: &'a Roster) -> Self {
+    pub fn open(
+        world: &'a World,
+        histories: &'a [History],
+        roster: &'a Roster,
+        suspensions: &'a Suspensions,
+    ) -> Self {
         let has_one_clock = world.ranks.windows(2).all(|pair| pair[0].clock() == pair[1].clock());
         let slack = if has_one_clock { 0 } else { HOST_SLACK_NS };
         let quota = (ROUND / world.ranks.len().max(1)).max(FEWEST_OF_A_RANK);
         let each = world.ranks.par_iter().zip(histories).zip(&roster.glossaries).enumerate();
         let sources = each.map(|(index, ((rank, history), glossary))| {
-            let feed =
-                Feed::new(rank, glossary, GpuFeed::new(rank, history, glossary, slack), slack);
+            let clock = RunningTime { rank, suspensions };
+            let gpu = GpuFeed::new(clock, history, glossary, slack);
+            let feed = Feed::new(clock, glossary, gpu, slack);
             let mut player = rank.player();
             player.cue(&mut ());
-            Source { index, rank, player: Some(player), feed, quota, reached: 0 }
+            Source { index, clock, player: Some(player), feed, quota, reached: 0 }
         });
         let mut sources: Vec<_> = sources.collect();
         let mut stream = Self {
@@ -70,7 +77,7 @@ impl<'a> Stream<'a> {
     }
 
     /// Takes over from the checkpoint with which a trimmed log begins.
-    fn take_up(&mut self, Source { rank, player, feed, .. }: &mut Source) {
+    fn take_up(&mut self, Source { clock, player, feed, .. }: &mut Source) {
         let ledger = player.as_ref().map(Player::ledger);
         if let Some(ledger) = ledger.filter(|ledger| ledger.activities.pauses.is_on()) {
             feed.pause(ledger.latest, true);
@@ -80,10 +87,9 @@ impl<'a> Stream<'a> {
         };
         let on_gpu = ledger.activities.operations.totals.values().map(|totals| totals.timed.time);
         let communicating = ledger.all_sites().map(|site| site.time).chain(on_gpu);
-        let lived = ledger.latest.saturating_sub(rank.identity.started.ns);
+        let lived = ledger.latest.saturating_sub(clock.rank.identity.started.ns);
         self.head_starts.push(communicating.fold(lived, u64::saturating_sub));
-        (feed.first_call, self.start) =
-            (ledger.calls, self.start.max(rank.world_time(ledger.latest)));
+        (feed.first_call, self.start) = (ledger.calls, self.start.max(clock.at(ledger.latest)));
         ledger.definitions.comms.iter().for_each(|(&id, it)| feed.seats.define(id, &it.comm));
         let mut in_flight = Vec::from_iter(ledger.activities.operations.in_flight());
         in_flight.sort_by_key(|operation| operation.enqueued);

@@ -2,6 +2,7 @@
 
 mod findings;
 mod html;
+mod suspensions;
 pub mod table;
 mod terminal;
 
@@ -25,6 +26,7 @@ use serde::Serialize;
 use crate::progress;
 use crate::recording::{Choice, Opened, Picked};
 use findings::Worded;
+use suspensions::SuspensionRows;
 use terminal::View;
 
 /// `run` leaves the analysis of more calls than this to `report`: the job's nodes are still paid for.
@@ -58,6 +60,8 @@ struct Results {
     undecided: Vec<String>,
     /// The recording's, and those of the analysis.
     warnings: Vec<String>,
+    #[serde(flatten)]
+    suspensions: SuspensionRows,
     #[serde(flatten)]
     waits: Option<WaitRows>,
     #[serde(flatten)]
@@ -101,8 +105,11 @@ impl Results {
             None if world.is_dump() => vec!["a dump has no times".into()],
             None => vec!["the job made so many calls that this is left to the report".into()],
         };
+        let suspensions =
+            waits.as_ref().map_or_else(|| world.suspensions(), |it| it.suspensions.clone());
         Self {
             findings,
+            suspensions: SuspensionRows::of(&suspensions),
             undecided,
             warnings,
             waits: waits.as_ref().map(Waits::rows),

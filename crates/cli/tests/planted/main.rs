@@ -7,5 +7,6 @@ mod blind_spots;
 mod cases;
 mod late_ranks;
 mod other_causes;
+mod suspensions;
 mod trial;
 mod waits;

@@ -22,6 +22,7 @@ pub struct Report {
     pub efficiency: Option<Efficiency>,
     pub critical_path: Option<CriticalPath>,
     pub clock_violations: u64,
+    pub suspended_ns: u64,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -131,7 +131,7 @@ fn waiting_is_seen_on_communicators_that_the_ledger_has_retired() {
             process.begin_step(step, rank);
             process.call("MPI_Barrier", comm, step * STEP + 31 * MILLISECOND, |_| {});
             process.define(Definition::CommFreed(comm));
-            if step % 100 == 0 {
+            if step % 20 == 0 {
                 process.author.beat(process.now).unwrap();
             }
         }

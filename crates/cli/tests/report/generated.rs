@@ -37,9 +37,15 @@ impl Recording {
 
     /// One that has not communicated.
     pub fn process(&self, host: &str, pid: u32, start: u64, launch: Launch) -> Process {
+        self.process_on("", host, pid, start, launch)
+    }
+
+    /// Readers go by the heartbeats of a process whose clock has a name.
+    fn process_on(&self, clock: &str, host: &str, pid: u32, start: u64, launch: Launch) -> Process {
         let started = Anchor { ticks: start, ns: start };
         let (host, program, run) = (host.into(), "python".into(), "run".into());
         let identity = Identity {
+            clock: clock.into(),
             host,
             pid,
             program,
@@ -69,7 +75,7 @@ impl Recording {
 
     /// A member of `MPI_COMM_WORLD`, which has left `MPI_Init`.
     pub fn mpi_rank(&self, rank: u32, size: u32) -> Process {
-        let mut process = self.process("node0", rank, 0, Launch::default());
+        let mut process = self.process_on("boot", "node0", rank, 0, Launch::default());
         process.author.standing = Standing { source: RankSource::Mpi, rank, size, closed: true };
         process.call("MPI_Init", CommId::NONE, 1, |_| {});
         process.define_mpi_comm(COMM);

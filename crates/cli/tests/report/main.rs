@@ -14,6 +14,7 @@ mod restarts;
 #[path = "../jobs/rig/mod.rs"]
 mod rig;
 mod steps;
+mod suspensions;
 mod terminal;
 mod versions;
 mod worlds;

@@ -48,6 +48,7 @@ pub fn of(name: &str, opened: &Opened, results: &Results, graph: Option<Graph>) 
         "world": [opened.number, opened.worlds],
         "efficiency": waits.as_ref().map(|waits| waits.efficiency),
         "findings": Vec::from_iter(findings),
+        "suspended": results.suspensions.text(),
         "conclusion": results.conclusion().map(|it| cut(&it, LONGEST_TEXT)),
         "warnings": Vec::from_iter(results.warnings.iter().take(MOST_FINDINGS).map(|it| cut(it, LONGEST_TEXT))),
         "not_shown": results.findings.len().saturating_sub(MOST_FINDINGS) + results.warnings.len().saturating_sub(MOST_FINDINGS),

@@ -27,6 +27,7 @@ function findings(excerpts) {
   if (job.stuck) cards.unshift(card("verdict", job.stuck.text.map(line => element("p", {}, line))));
   else if (job.conclusion) cards.push(card("calm", job.conclusion));
   if (!cards.length && job.ranks) cards.push(card("calm", "No exchange between ranks was recorded."));
+  if (job.suspended) cards.push(card("calm", job.suspended));
   cards.push(...job.warnings.map(warning => card("calm", `Warning: ${warning}.`)));
   if (job.not_shown) cards.push(card("calm", `rankscope report has ${count(job.not_shown)} more findings and warnings.`));
   return cards;
@@ -48,6 +49,7 @@ const main = element("main", {},
   pair(section("Time per rank", hasTimes, timePerRank), section("Waiting over time", hasTimes, heatMap)),
   job.stuck && hasTimes ? note("These two end where the job got stuck: they leave out the calls that never returned.") : null,
   job.work_is_unknown && hasTimes ? note("Not all waiting could be seen, so some of what these two show as compute may be waiting.") : null,
+  job.suspended && hasTimes ? note("The clock of these two stands still while the job is suspended.") : null,
   section("Timeline", excerpts, () => excerpts.nodes),
   pair(section("Messages", job.matrix.cells.length, matrix), section("Bandwidth", job.bandwidth.length, bandwidth)),
   section("Ranks", hasTimes, rankTable),

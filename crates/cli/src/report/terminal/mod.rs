@@ -21,6 +21,7 @@ use super::table::{remainder, table};
 use crate::recording::Opened;
 use crate::text::{self, counted, duration, percent};
 
+const WIDTH: usize = 100;
 const SUMMARY_ROWS: usize = 5;
 const SUMMARY_GPU_ROWS: usize = 3;
 const SUMMARY_FINDINGS: usize = 2;
@@ -143,6 +144,7 @@ impl View<'_> {
             ),
         };
         overview += &(self.time_in_calls() + &self.time_on_gpus());
+        overview.extend(self.results.suspensions.text().map(|text| paragraph(&text)));
         if *worlds > 1 {
             overview += &format!(
                 "This is world {number} of {worlds} launches; --world 0 to {} chooses.\n",
@@ -178,6 +180,14 @@ impl View<'_> {
             .map(|warning| format!("Warning: {}.\n", text::plain(warning)));
         lines.chain(more).collect()
     }
+}
+
+/// Safe to show, and wrapped.
+fn paragraph(text: &str) -> String {
+    let wrapping = textwrap::Options::new(WIDTH)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(&text::plain(text), wrapping) + "\n"
 }
 
 fn paragraphs(mut parts: Vec<String>) -> String {

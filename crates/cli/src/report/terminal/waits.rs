@@ -2,10 +2,9 @@
 
 use rankscope_analysis::waits::{Party, WaitRows};
 
-use super::{View, section, shortened};
-use crate::text::{self, count, duration, percent};
+use super::{View, paragraph, section, shortened};
+use crate::text::{count, duration, percent};
 
-const WIDTH: usize = 100;
 /// The critical path's tail is long, and says little.
 const PATH_ROWS: usize = 6;
 
@@ -15,10 +14,8 @@ impl View<'_> {
         let texts = findings.iter().take(most).map(|finding| finding.text.clone());
         let more = (findings.len() > most)
             .then(|| format!("There are {} more findings.", findings.len() - most));
-        let paragraphs = texts
-            .chain(more)
-            .chain(self.results.conclusion())
-            .map(|text| textwrap::fill(&text::plain(&text), wrapping()) + "\n");
+        let paragraphs =
+            texts.chain(more).chain(self.results.conclusion()).map(|text| paragraph(&text));
         paragraphs.collect::<Vec<_>>().join("\n")
     }
 
@@ -101,10 +98,4 @@ impl View<'_> {
 
 fn who(Party { rank, device, .. }: Party) -> String {
     device.map_or(rank.to_string(), |device| format!("{rank} GPU {device}"))
-}
-
-fn wrapping() -> textwrap::Options<'static> {
-    textwrap::Options::new(WIDTH)
-        .break_words(false)
-        .word_splitter(textwrap::WordSplitter::NoHyphenation)
 }
