@@ -4,11 +4,11 @@
 //! step, and missing ranks or events can hide a wait, but cannot stop the analysis.
 
 use super::account::Account;
+use super::booking::{Basis, Wait};
 use super::caps::Dropped;
 use super::comparisons::Comparisons;
 use super::estimates::Lead;
-use super::keepers::Keeper;
-use super::lateness::{self, Progress, Share, Stretch};
+use super::lateness::{Progress, Share};
 use super::links::Links;
 use super::meetings::{Attendee, Meetings};
 use super::messages::Messages;
@@ -17,17 +17,13 @@ use super::path::Doing;
 use super::roles::Idleness;
 use super::roster::{FINALE, Party, Roster};
 use super::step::{Blocked, Exchange, Kind, Needs, Part, PartyId, SiteIndex, Step};
-use super::{Period, Reason, SiteTotals, Timeline};
+use super::{Period, SiteTotals, Timeline};
 use rankscope_trace::World;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 
-/// Shorter waits are counted, but say nothing about who is late.
-const NOISE_NS: u64 = 1000;
 /// Each of a party's waits looks at all of its open collectives, up to this many.
 const MOST_ATTENDED: usize = 1024;
-/// A party is a victim of those that cause at least one part in this many of a wait.
-const VICTIMS_SHARE: u64 = 10;
 
 pub struct Engine<'a> {
     /// None until a party's first step.
@@ -42,39 +38,21 @@ pub struct Engine<'a> {
     pub numbering: Option<Numbering>,
     pub world: &'a World,
     pub parties: &'a [Party],
-    period: Period,
+    pub period: Period,
     /// For each party.
     openings: Vec<(u64, Idleness)>,
     is_paused: Vec<bool>,
-    keep_path_from: u64,
+    pub keep_path_from: u64,
     /// The ends so far of the call whose return is yet to come. Nothing comes between them.
     ended: Vec<Exchange>,
     /// For each party and communicator: its progress at its last two collectives.
-    seats: Comparisons<(PartyId, u64)>,
+    pub seats: Comparisons<(PartyId, u64)>,
     /// For each waiter, party waited for and site: the progress of both when that last happened.
-    pairs: Comparisons<(PartyId, PartyId, SiteIndex)>,
-    victims: FxHashSet<(PartyId, PartyId)>,
-    shares: Vec<Share>,
-    dropped: Dropped,
-}
-
-/// A stretch in which a party was blocked, and what is to be booked of it.
-pub struct Wait {
-    pub since: u64,
-    /// When its partner came.
-    pub relief: u64,
-    pub end: u64,
-    pub wait: u64,
-    pub transfer: u64,
-    pub basis: Basis,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Basis {
-    Measured,
-    HostTimes,
-    /// The two hosts' clocks may be off by much of the wait.
-    UnalignedHostTimes,
+    pub pairs: Comparisons<(PartyId, PartyId, SiteIndex)>,
+    pub victims: FxHashSet<(PartyId, PartyId)>,
+    pub shares: Vec<Share>,
+    /// Only what the engine itself has dropped.
+    pub dropped: Dropped,
 }
 
 impl<'a> Engine<'a> {
@@ -114,7 +92,7 @@ impl<'a> Engine<'a> {
         }
     }
 
-    pub fn dropped(&self) -> Dropped {
+    pub fn all_dropped(&self) -> Dropped {
         Dropped {
             collectives: self.meetings.dropped,
             comparisons: self.seats.dropped + self.pairs.dropped,
@@ -275,88 +253,5 @@ impl<'a> Engine<'a> {
             Wait { since, relief, end, wait, transfer, basis: Basis::Measured },
             keeper,
         );
-    }
-
-    pub fn book(&mut self, step: &Step, blocked: Wait, keeper: Option<Keeper>) {
-        let Wait { since, relief, end, wait, transfer, basis } = blocked;
-        let Some(account) = &mut self.accounts[step.party as usize] else { return };
-        let reason = keeper.as_ref().map_or(Reason::Collective, |keeper| keeper.reason);
-        account.totals.split.add(reason, wait, transfer);
-        let is_counted = self.period.has(step.time) && !account.is_paused();
-        if is_counted {
-            self.sites[step.site as usize].split.add(reason, wait, transfer);
-            account.totals.waited.spread(self.period, relief, wait);
-            let estimated = &mut account.totals.estimated;
-            *estimated = estimated.saturating_add(if basis == Basis::Measured { 0 } else { wait });
-        }
-        account.catch_up(end, step.site);
-
-        let doing = |party, site, is_transfer| Doing { party, site, is_transfer };
-        let keeper = keeper.filter(|_| wait >= NOISE_NS);
-        match &keeper {
-            Some(Keeper { arrival, .. }) => {
-                account.path = arrival.path.clone();
-                let last_stretch = doing(arrival.party, arrival.site, false);
-                account.extend_path(last_stretch, arrival.time.min(end), self.keep_path_from);
-            }
-            None => {
-                account.follow_path(doing(step.party, step.site, false), since, self.keep_path_from)
-            }
-        }
-        account.follow_path(doing(step.party, step.site, true), end, self.keep_path_from);
-        if let Some(keeper) = keeper.filter(|_| is_counted) {
-            self.blame(step, keeper, wait, basis);
-        }
-    }
-
-    fn blame(&mut self, step: &Step, keeper: Keeper, wait: u64, basis: Basis) {
-        let Keeper { arrival, together, .. } = keeper;
-        let pair = (step.party, arrival.party, step.site);
-        // The waits in a gap are missing from a comparison across it, so that only sets the next one up.
-        let [own_gap, their_gap] = [pair.0, pair.1].map(|it| self.messages.channels.gap_end(it));
-        let gap_end = own_gap.max(their_gap);
-        let spans_gap = gap_end > 0 && together.is_none() && self.pairs.last_use(&pair) < gap_end;
-        let Some(account) = &mut self.accounts[step.party as usize] else { return };
-        let (own_before, own_next, their_before) = match &together {
-            Some((comm, theirs)) => {
-                let [before, next] = self.seats.at((step.party, *comm), step.time);
-                (before.clone(), next, theirs.clone())
-            }
-            None => {
-                let [own, theirs] = self.pairs.at(pair, step.time);
-                (std::mem::take(own), own, std::mem::replace(theirs, arrival.progress.clone()))
-            }
-        };
-        if spans_gap {
-            return *own_next = account.progress.clone();
-        }
-        let waiter = Stretch { party: step.party, from: &own_before, to: &account.progress };
-        let late = Stretch { party: arrival.party, from: &their_before, to: &arrival.progress };
-        lateness::apportion(wait, waiter, late, together.is_some(), &mut self.shares);
-        let explained = self.shares.iter().fold(0, |sum, share| share.time.saturating_add(sum));
-        let causeless = wait.saturating_sub(explained).min(late.forgotten());
-        self.dropped.causeless_ns = self.dropped.causeless_ns.saturating_add(causeless);
-        account.progress.carry(&self.shares);
-        *own_next = account.progress.clone();
-
-        let shares = self.shares.iter().filter(|share| share.time >= NOISE_NS);
-        let main = shares.clone().max_by_key(|share| share.time);
-        let main_cause = main.filter(|it| it.time >= wait / VICTIMS_SHARE).map(|it| it.cause);
-        let known_cause = std::mem::replace(&mut account.last_cause, main_cause);
-        for &Share { cause, time: cost, .. } in shares {
-            let may_be_new = Some(cause) != known_cause && cost >= wait / VICTIMS_SHARE;
-            let Some(Account { totals, .. }) = &mut self.accounts[cause as usize] else { continue };
-            totals.caused.add(self.period, step.time, cost);
-            if basis == Basis::UnalignedHostTimes {
-                totals.caused_unaligned = totals.caused_unaligned.saturating_add(cost);
-            }
-            if basis != Basis::Measured {
-                totals.caused_by_estimate = totals.caused_by_estimate.saturating_add(cost);
-            }
-            totals.victims += u32::from(may_be_new && self.victims.insert((cause, step.party)));
-            if cause == arrival.party {
-                totals.late_at.entry(arrival.site).or_default().add(&arrival, cost);
-            }
-        }
     }
 }

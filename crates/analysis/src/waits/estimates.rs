@@ -9,7 +9,8 @@
 //! a partner that falls behind a little with each call may be keeping pace with its GPU.
 
 use super::Reason;
-use super::engine::{Basis, Engine, Wait};
+use super::booking::{Basis, Wait};
+use super::engine::Engine;
 use super::keepers::Keeper;
 use super::step::{Exchange, Needs, Part, PartyId, SiteIndex, Step};
 use std::collections::VecDeque;

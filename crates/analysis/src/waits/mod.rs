@@ -2,12 +2,13 @@
 //!
 //! Each rank's log becomes [`step`]s, which [`stream`] merges by time. The [`engine`] matches them
 //! ([`messages`], [`meetings`]), finds whom each call waited for ([`keepers`]), books that
-//! ([`account`]), passes it to its root causes ([`lateness`]), and carries the critical [`path`]
+//! ([`booking`]), passes it to its root causes ([`lateness`]), and carries the critical [`path`]
 //! along. It is one pass, for MPI and NCCL alike. Where a GPU gave no times it makes [`estimates`],
 //! and [`blind_spots`] says what it could not see.
 
 mod account;
 mod blind_spots;
+mod booking;
 mod caps;
 mod channels;
 mod comparisons;
@@ -142,7 +143,7 @@ impl Waits {
         engine.numbering = (!missing.ranks_with_gaps.is_empty()).then(Numbering::default);
         engine.messages.take_up(&stream.earlier, &stream.uncounted);
         missing.counts = stream.for_each(|step| engine.take(step));
-        missing.dropped = engine.dropped();
+        missing.dropped = engine.all_dropped();
 
         let Engine { mut accounts, sites: site_totals, messages, links, .. } = engine;
         accounts.iter_mut().flatten().for_each(|account| account.resume());
