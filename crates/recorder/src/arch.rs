@@ -237,7 +237,9 @@ pub fn thread_word() -> usize {
     word
 }
 
-pub fn set_thread_word(word: usize) {
+/// # Safety
+/// The word must be what [`crate::thread`] expects to read.
+pub unsafe fn set_thread_word(word: usize) {
     // SAFETY: it writes the word that is defined above.
     unsafe {
         asm!(
@@ -259,6 +261,50 @@ pub unsafe fn is_direct_call(pc: usize) -> bool {
     let before = unsafe { *((pc - 6) as *const [u8; 2]) };
     // `call [rip + offset]` and `call offset`.
     matches!(before, [0xff, 0x15] | [_, 0xe8])
+}
+
+/// Which floating-point exceptions trap, how results are rounded, and the flags raised so far.
+#[derive(Clone, Copy)]
+pub struct FloatState(u32);
+
+impl FloatState {
+    const DEFAULT: Self = Self(0x1f80);
+
+    /// Covers `float` and `double`, which are all that our own code uses.
+    pub fn replace_with_default() -> Self {
+        let mut before = 0;
+        // SAFETY: it writes four bytes.
+        unsafe { asm!("stmxcsr [{}]", in(reg) &mut before, options(nostack, preserves_flags)) };
+        Self::DEFAULT.restore();
+        Self(before)
+    }
+
+    pub fn restore(self) {
+        // SAFETY: it is the state that Rust assumes, or the job's own on the way back to it.
+        unsafe { asm!("ldmxcsr [{}]", in(reg) &self.0, options(nostack, readonly)) };
+    }
+
+    /// Also covers `long double`, and cannot be undone.
+    pub fn reset() {
+        Self::DEFAULT.restore();
+        // SAFETY: the x87's registers are empty between calls.
+        unsafe { asm!("fninit", clobber_abi("C"), options(nostack, nomem)) };
+    }
+}
+
+/// Valgrind's answer. On a real processor these instructions do nothing, and it is 0.
+pub fn valgrind_request(request: usize, argument: usize) -> usize {
+    let (words, mut answer) = ([request, argument, 0, 0, 0, 0], 0);
+    // SAFETY: the rotations add up to two whole turns, so no register but the answer's changes.
+    unsafe {
+        asm!(
+            "rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
+            in("rax") words.as_ptr(),
+            inout("rdx") answer,
+            options(nostack),
+        );
+    }
+    answer
 }
 
 #[inline(always)]

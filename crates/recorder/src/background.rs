@@ -1,7 +1,8 @@
 //! Threads of our own, which the job must not notice.
 
+use crate::isolation::{self, STACK};
 use crate::loader::image;
-use crate::signals;
+use crate::{checkers, lifecycle, signals};
 use rankscope_format::stat::Stat;
 use rustix::thread::futex;
 use std::ffi::{CStr, c_void};
@@ -12,27 +13,34 @@ use std::{fs, io, ptr, thread};
 
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
 
-/// Vendor libraries' frames are deep, and untouched stack costs nothing.
-const STACK: usize = 1 << 20;
-
 pub fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<thread::Thread> {
-    let builder = thread::Builder::new().name(name.into()).stack_size(STACK);
-    Ok(signals::with_all_blocked(|| builder.spawn(|| counted(run)))?.thread().clone())
+    check_allowed()?;
+    let builder = thread::Builder::new().name(name.into()).stack_size(stack_size());
+    Ok(signals::with_all_blocked(|| builder.spawn(|| run_thread(run)))?.thread().clone())
 }
 
 /// The same without Rust's set-up, which calls `malloc`: see [`crate::memory`]. `run` must not panic.
-pub fn spawn_bare<F: FnOnce() + Send + 'static>(name: &'static CStr, run: F) -> io::Result<()> {
+pub fn spawn_bare(name: &'static CStr, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    spawn_with_stack(name, Some(stack_size()), run)
+}
+
+/// Like [`spawn_bare`], and asks the loader nothing. None is glibc's default size.
+pub fn spawn_with_stack<F: FnOnce() + Send + 'static>(
+    name: &'static CStr,
+    stack: Option<usize>,
+    run: F,
+) -> io::Result<()> {
     extern "C" fn start<F: FnOnce()>(task: *mut c_void) -> *mut c_void {
-        // SAFETY: `spawn_bare` leaked it for this thread alone.
-        let (name, run) = *unsafe { Box::from_raw(task.cast::<(&CStr, F)>()) };
-        let _ = rustix::thread::set_name(name);
-        counted(run);
+        run_thread(|| {
+            // SAFETY: `spawn_with_stack` leaked it for this thread alone.
+            let (name, run) = *unsafe { Box::from_raw(task.cast::<(&CStr, F)>()) };
+            let _ = rustix::thread::set_name(name);
+            run();
+        });
         ptr::null_mut()
     }
 
-    // glibc takes the job's thread-local variables out of the stack, and Fortran's can be huge.
-    let mut stack = STACK;
-    image::each(|image, _| stack += image.spans(libc::PT_TLS).map(|it| it.len()).sum::<usize>());
+    check_allowed()?;
     let task = Box::into_raw(Box::new((name, run)));
     let (mut attributes, mut id) = (MaybeUninit::uninit(), 0);
     let attributes = attributes.as_mut_ptr();
@@ -40,7 +48,7 @@ pub fn spawn_bare<F: FnOnce() + Send + 'static>(name: &'static CStr, run: F) -> 
     unsafe {
         libc::pthread_attr_init(attributes);
         libc::pthread_attr_setdetachstate(attributes, libc::PTHREAD_CREATE_DETACHED);
-        libc::pthread_attr_setstacksize(attributes, stack);
+        stack.map(|size| libc::pthread_attr_setstacksize(attributes, size));
         let create = || libc::pthread_create(&mut id, attributes, start::<F>, task.cast());
         let error = signals::with_all_blocked(create);
         libc::pthread_attr_destroy(attributes);
@@ -52,10 +60,37 @@ pub fn spawn_bare<F: FnOnce() + Send + 'static>(name: &'static CStr, run: F) -> 
     Ok(())
 }
 
-fn counted(run: impl FnOnce()) {
+fn check_allowed() -> io::Result<()> {
+    if checkers::is_thread_sanitizer() && lifecycle::was_forked() {
+        return Err(io::Error::other("ThreadSanitizer ends a forked child that starts one"));
+    }
+    Ok(())
+}
+
+/// glibc takes the job's thread-local variables out of the stack, and Fortran's can be huge.
+fn stack_size() -> usize {
+    let mut size = STACK;
+    image::each(|image, _| size += image.spans(libc::PT_TLS).map(|it| it.len()).sum::<usize>());
+    size
+}
+
+fn run_thread(run: impl FnOnce()) {
+    isolation::adopt_thread();
+    let _unchecked = checkers::Unchecked::new();
     RUNNING.fetch_add(1, Relaxed);
     run();
     RUNNING.fetch_sub(1, Relaxed);
+}
+
+/// Valgrind complains of a thread that the exit cuts short, and counts its memory as leaked.
+pub fn wait_for_threads_to_end() {
+    let is_ours = |thread: fs::DirEntry| {
+        thread.file_name() != *std::process::id().to_string()
+            && fs::read(thread.path().join("comm")).is_ok_and(|it| it.starts_with(b"rankscope"))
+    };
+    let have_ended =
+        || !fs::read_dir("/proc/self/task").into_iter().flatten().flatten().any(is_ours);
+    isolation::retry(Duration::from_secs(2), have_ended);
 }
 
 /// Wakes a thread of ours. It takes no lock, so an exit from a signal handler may ring it.

@@ -2,7 +2,7 @@
 
 use rustix::process::{Resource, getrlimit};
 use std::cell::Cell;
-use std::fs::{File, Metadata, OpenOptions};
+use std::fs::{self, File, Metadata, OpenOptions};
 use std::io;
 use std::mem::ManuallyDrop;
 use std::os::unix::fs::MetadataExt;
@@ -12,8 +12,17 @@ use std::path::{Path, PathBuf};
 /// grow the table, which stalls every thread for milliseconds.
 const LOWEST: i32 = 56;
 
+/// The table of descriptors that a thread of ours has.
+#[derive(Clone, Copy, PartialEq)]
+enum Table {
+    Shared,
+    Own,
+    /// The job's, in which the job closes what is not its own.
+    Unsafe,
+}
+
 thread_local! {
-    static HAS_OWN_TABLE: Cell<bool> = const { Cell::new(false) };
+    static TABLE: Cell<Table> = const { Cell::new(Table::Shared) };
 }
 
 pub type Inode = (u64, u64);
@@ -63,6 +72,7 @@ impl Kept {
             self.file = None;
             leave_the_jobs_table();
         }
+        check_usable()?;
         Ok(match &mut self.file {
             Some(file) => file,
             lost => lost.insert(out_of_the_way(reopen(&self.path, &self.options, self.inode)?)),
@@ -90,18 +100,63 @@ fn out_of_the_way(file: File) -> ManuallyDrop<File> {
 }
 
 /// A job that has closed our descriptor may do so again, between any check and the use. So the
-/// thread takes an empty table of its own, which needs Linux 5.9. It does not do so from the start,
-/// since libraries that intercept I/O or `munmap` take all threads to share one.
+/// thread takes an empty table of its own. It does not do so from the start, since libraries that
+/// intercept I/O or `munmap` take all threads to share one.
 fn leave_the_jobs_table() {
-    if !HAS_OWN_TABLE.get() {
+    if TABLE.get() == Table::Shared {
         // SAFETY: the thread has no other file open, and the job's table is left as it is.
         let result =
             unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) };
-        HAS_OWN_TABLE.set(result == 0);
+        let has_left = result == 0 || unshare_and_close_all().is_ok();
+        TABLE.set(if has_left { Table::Own } else { Table::Unsafe });
     }
 }
 
-/// If so, the thread and any that it starts must not call a library that the job uses.
-pub fn has_own_table() -> bool {
-    HAS_OWN_TABLE.get()
+/// The same as `close_range`, before Linux 5.9.
+fn unshare_and_close_all() -> io::Result<()> {
+    const DESCRIPTORS: &str = "/proc/thread-self/fd";
+    // Copies that could not be closed would keep the job's pipes and sockets open.
+    fs::metadata(DESCRIPTORS)?;
+    // SAFETY: the thread has no other file open, and the job's table is left as it is.
+    unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::FILES) }?;
+    // SAFETY: the copies are nobody's. It bypasses libc, lest a library take the job's for closed.
+    let close = |descriptor: i32| unsafe { libc::syscall(libc::SYS_close, descriptor) };
+    // The table may be full, and listing it takes a descriptor.
+    close(0);
+    let number = |entry: fs::DirEntry| entry.file_name().to_str()?.parse().ok();
+    let open = Vec::from_iter(fs::read_dir(DESCRIPTORS)?.flatten().filter_map(number));
+    open.into_iter().for_each(|descriptor| _ = close(descriptor));
+    Ok(())
+}
+
+/// If not, the thread and any that it starts must not call a library that the job uses.
+pub fn shares_the_jobs_table() -> bool {
+    TABLE.get() == Table::Shared
+}
+
+/// Fails if the thread must open no more files, since it might use or close one of the job's.
+pub fn check_usable() -> io::Result<()> {
+    if TABLE.get() == Table::Unsafe {
+        return Err(io::Error::other(
+            "the job closes descriptors that are not its own, and this system allows neither \
+             close_range nor unshare",
+        ));
+    }
+    Ok(())
+}
+
+/// For a thread that keeps no file open: it shows when the job starts closing descriptors.
+pub struct Canary(Option<Kept>);
+
+impl Canary {
+    pub fn open() -> Self {
+        let (path, options) = ("/proc/thread-self/comm", File::options().read(true).clone());
+        Self(options.open(path).and_then(|file| Kept::new(file, path.into(), options)).ok())
+    }
+
+    /// Call it before opening files.
+    pub fn check(&mut self) -> io::Result<()> {
+        self.0.as_mut().map(Kept::file);
+        check_usable()
+    }
 }

@@ -8,7 +8,7 @@ use crate::log::Journal;
 use crate::pauses::{self, Change, Switch};
 use crate::sites::Origin;
 use crate::thread::{MAX_DEPTH, State, Thread};
-use crate::{ccl, loader, tools, warn};
+use crate::{ccl, loader, slow_path, tools, unnoticed, warn};
 use rankscope_format::event::{Enter, NO_PEER, SiteId};
 use rankscope_format::functions::{Api, Role, Slot};
 use std::sync::Once;
@@ -27,9 +27,10 @@ pub unsafe extern "C-unwind" fn dispatch<const FORM: usize>(
     frame: Frame,
     export: Export,
 ) -> Returned {
-    let thread = Thread::current();
     // SAFETY: each hook is bound to `export`, and so to the function that `frame` is a call of.
+    // `thread` is used only within this call.
     unsafe {
+        let thread = Thread::current();
         match thread
             .step(
                 #[inline(always)]
@@ -137,7 +138,7 @@ fn obey(state: &mut State, pcontrol: Arguments) {
 #[cold]
 fn open_journal(state: &State, hook: &Hook, site: SiteId) -> Option<Journal> {
     let log = state.process.log()?;
-    let journal = if state.broken { None } else { Journal::open(log, true) };
+    let journal = if state.broken { None } else { slow_path(|| Journal::open(log, true)) };
     if journal.is_none() && hook.selected {
         log.count_unlogged(site, hook.function.id);
     }
@@ -185,10 +186,10 @@ unsafe fn forward_unbound(frame: Frame, export: Export) -> Returned {
         }
         real.map(|real| (real, Form::of(export.function()).stack_words))
     };
-    match std::panic::catch_unwind(find).ok().flatten() {
+    match unnoticed(|| slow_path(find)).flatten() {
         // SAFETY: the loader found it under the name that was called.
         Some((real, stack_words)) => unsafe { frame.forward(real, stack_words) },
-        None => unsupported(export),
+        None => slow_path(|| unsupported(export)),
     }
 }
 

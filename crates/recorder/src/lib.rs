@@ -15,14 +15,17 @@ mod arguments;
 mod background;
 mod call;
 mod ccl;
+mod checkers;
 mod clock;
 mod cuda;
 mod descriptor;
 mod dispatch;
+mod fork_guard;
 mod form;
 mod gpu;
 mod hook;
 mod identity;
+mod isolation;
 mod lifecycle;
 mod lineage;
 mod loader;
@@ -41,24 +44,15 @@ mod sizes;
 mod thread;
 mod tools;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use isolation::{slow_path, unnoticed};
 
 /// Tells the user of a failure of ours. It bypasses Rust's stderr lock, which a fork can strand.
 fn warn(message: &str) {
     let line = format!("rankscope: {message}\n");
-    signals::write_harmlessly(|| {
+    let write = || {
         // SAFETY: the buffer is valid for its length.
         let written = unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
         usize::try_from(written).map_err(|_| std::io::Error::last_os_error())
-    });
-}
-
-/// Keeps errno and catches a panic.
-fn unnoticed<T>(step: impl FnOnce() -> T) -> Option<T> {
-    // SAFETY: this is the calling thread's own errno.
-    let saved = unsafe { *libc::__errno_location() };
-    let result = catch_unwind(AssertUnwindSafe(step)).ok();
-    // SAFETY: as above.
-    unsafe { *libc::__errno_location() = saved };
-    result
+    };
+    slow_path(|| signals::write_harmlessly(write));
 }

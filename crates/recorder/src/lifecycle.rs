@@ -1,7 +1,8 @@
 //! Load, fork and exit.
 
 use crate::process::Process;
-use crate::{annotations, background, clock, loader, memory, thread};
+use crate::{annotations, background, checkers, clock, fork_guard, loader, memory, thread};
+use crate::{slow_path, unnoticed};
 use rankscope_format::clock::Anchor;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -22,7 +23,7 @@ extern "C" fn at_load() {
     mark_start();
     loader::note_first_modules();
     annotations::kokkos::make_way();
-    let _ = std::panic::catch_unwind(loader::weak::correct_new_modules);
+    unnoticed(loader::weak::correct_new_modules);
     // A handler that is registered this early runs after the program's own and after every
     // destructor, so it sees an `MPI_Finalize` that is called from those.
     // SAFETY: both handlers stay loaded, since the library is linked with `nodelete`.
@@ -52,25 +53,34 @@ pub fn was_forked() -> bool {
 }
 
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
-    let _ = std::panic::catch_unwind(|| Process::existing().map(|process| process.close(status)));
+    let Some(process) = Process::existing() else { return };
+    unnoticed(|| {
+        process.close(status);
+        if checkers::is_valgrind() {
+            slow_path(background::wait_for_threads_to_end);
+        }
+    });
 }
 
-/// In this order, since a walk allocates.
+/// In this order, since a slow path allocates.
 extern "C" fn before_fork() {
-    loader::turnstile::before_fork();
+    fork_guard::before_fork();
     memory::lock();
 }
 
 extern "C" fn in_parent() {
-    memory::unlock();
-    loader::turnstile::in_parent();
+    // SAFETY: `before_fork` has locked it, on this thread.
+    unsafe { memory::unlock() };
+    fork_guard::in_parent();
 }
 
 /// The child has neither the ring nor the writer, and any lock may be held by a thread that it
 /// lacks. So it drops nothing and forgets everything, and starts afresh if it makes a traced call.
 extern "C" fn in_forked_child() {
-    memory::unlock();
-    loader::turnstile::in_child();
+    // SAFETY: `before_fork` has locked it, on the thread that this one is a copy of.
+    unsafe { memory::unlock() };
+    fork_guard::in_child();
+    loader::after_fork::in_child();
     WAS_FORKED.store(true, Relaxed);
     background::forget();
     thread::forget();

@@ -2,7 +2,9 @@
 //!
 //! It is the job's `malloc`, with a reserve for when that fails. But glibc gives each thread that
 //! calls `malloc` 64 MiB of address space. So under a tight `ulimit -v`, all comes from our own heap.
+//! So it does under valgrind, which cannot be told otherwise that our blocks are no leaks.
 
+use crate::{checkers, isolation};
 use dlmalloc::{Allocator, Dlmalloc};
 use rustix::process::{Resource, getrlimit};
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -35,6 +37,10 @@ pub fn is_tight() -> bool {
     *IS_TIGHT
 }
 
+fn is_all_own() -> bool {
+    is_tight() || checkers::is_valgrind()
+}
+
 /// Within `work`, the thread waits for memory, and leaves the reserve to the job's threads.
 /// It must hold no lock that they take.
 pub fn patiently<T>(work: impl FnOnce() -> T) -> T {
@@ -46,12 +52,12 @@ pub fn patiently<T>(work: impl FnOnce() -> T) -> T {
 
 /// A fork holds the lock too, so that the child finds the heap whole.
 pub fn lock() {
-    while HEAP.is_locked.swap(true, Acquire) {
-        thread::sleep(Duration::from_micros(20));
-    }
+    isolation::retry(Duration::MAX, || !HEAP.is_locked.swap(true, Acquire));
 }
 
-pub fn unlock() {
+/// # Safety
+/// The calling thread must hold the [`lock`].
+pub unsafe fn unlock() {
     HEAP.is_locked.store(false, Release);
 }
 
@@ -67,21 +73,24 @@ impl Heap {
     fn with_own<T>(&self, work: impl FnOnce(&mut Dlmalloc<Pages>) -> T) -> T {
         lock();
         // SAFETY: we hold the lock.
-        let result = work(unsafe { &mut *self.own.get() });
-        unlock();
-        result
+        unsafe {
+            let result = work(&mut *self.own.get());
+            unlock();
+            result
+        }
     }
 
     fn owns(address: *mut u8) -> bool {
-        is_tight() || address.addr().wrapping_sub((&raw const RESERVED).addr()) < RESERVE
+        is_all_own() || address.addr().wrapping_sub((&raw const RESERVED).addr()) < RESERVE
     }
 }
 
 // SAFETY: each block goes back to the allocator that it came from, which `owns` tells.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let _unchecked = checkers::are_present().then(checkers::Unchecked::new);
         loop {
-            let mut block = match is_tight() {
+            let mut block = match is_all_own() {
                 true => ptr::null_mut(),
                 // SAFETY: the layout is the caller's.
                 false => unsafe { System.alloc(layout) },
@@ -98,6 +107,7 @@ unsafe impl GlobalAlloc for Heap {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        let _unchecked = checkers::are_present().then(checkers::Unchecked::new);
         // SAFETY: the block and its layout are the caller's.
         unsafe {
             match Self::owns(block) {
@@ -116,7 +126,7 @@ struct Pages {
 // SAFETY: what `alloc` returns is fresh, zeroed and writable, and is never unmapped.
 unsafe impl Allocator for Pages {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
-        if let Some(pages) = is_tight().then(|| map(size)).flatten() {
+        if let Some(pages) = is_all_own().then(|| map(size)).flatten() {
             return (pages, size, 0);
         }
         let used = self.reserve_used.get();

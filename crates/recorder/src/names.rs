@@ -1,6 +1,7 @@
 //! Gives each name of a kernel, a region or the like an id, and defines it once.
 
 use crate::process::{Process, lock};
+use crate::slow_path;
 use rankscope_format::definition::Definition;
 use rankscope_format::event::NameId;
 use rustc_hash::FxHashMap;
@@ -82,10 +83,12 @@ impl Names {
 
     pub fn id(&self, process: &Process, kind: Kind, name: &[u8]) -> NameId {
         let name = &name[..name.len().min(LONGEST)];
+        let known = lock(&self.0).ids.get(name).copied();
+        known.unwrap_or_else(|| slow_path(|| self.define(process, kind, name)))
+    }
+
+    fn define(&self, process: &Process, kind: Kind, name: &[u8]) -> NameId {
         let mut table = lock(&self.0);
-        if let Some(&id) = table.ids.get(name) {
-            return id;
-        }
         let (names, bytes) = table.spent[kind as usize];
         let is_full = is_spent(names, bytes);
         let name = if is_full { kind.the_rest().to_bytes() } else { name };

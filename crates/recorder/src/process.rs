@@ -6,7 +6,7 @@ use crate::names::{self, Names};
 use crate::pauses::Pauses;
 use crate::sites::Sites;
 use crate::tools::Tools;
-use crate::{ccl, mpi, rocm, warn};
+use crate::{ccl, mpi, rocm, slow_path, warn};
 use rankscope_format::definition::Definition;
 use rankscope_format::event::NameId;
 use rankscope_format::functions::Selection;
@@ -38,10 +38,9 @@ pub struct Process {
 impl Process {
     #[inline(always)]
     pub fn get() -> &'static Self {
-        Self::current().unwrap_or_else(Self::create)
+        Self::current().unwrap_or_else(|| slow_path(Self::create))
     }
 
-    #[cold]
     fn create() -> &'static Self {
         let setting = |name| env::var(name).unwrap_or_default();
         let selection = Selection::new(&setting(settings::ONLY), &setting(settings::SKIP));
@@ -69,16 +68,19 @@ impl Process {
     }
 
     /// Opens the log on first use. None if this process is not to be recorded, or cannot be.
+    #[inline]
     pub fn log(&self) -> Option<&'static Log> {
-        *self.log.get_or_init(|| {
-            let dir = std::path::absolute(env::var_os(settings::OUTPUT)?).ok()?;
-            let failed = |error| {
-                warn(&format!("process {} is not recorded: {}: {error}", self.pid, dir.display()));
-            };
-            let log = Log::open(&dir, &Self::get().pauses).map_err(failed).ok()?;
-            crate::cuda::notes_on_variables().for_each(|note| log.define(&Definition::Note(note)));
-            Some(log)
-        })
+        *self.log.get().unwrap_or_else(|| slow_path(|| self.log.get_or_init(|| self.open_log())))
+    }
+
+    fn open_log(&self) -> Option<&'static Log> {
+        let dir = std::path::absolute(env::var_os(settings::OUTPUT)?).ok()?;
+        let failed = |error| {
+            warn(&format!("process {} is not recorded: {}: {error}", self.pid, dir.display()));
+        };
+        let log = Log::open(&dir, &Self::get().pauses).map_err(failed).ok()?;
+        crate::cuda::notes_on_variables().for_each(|note| log.define(&Definition::Note(note)));
+        Some(log)
     }
 
     pub fn define(&self, definition: &Definition) {

@@ -3,7 +3,7 @@
 use crate::call::Call;
 use crate::log::Journal;
 use crate::process::Process;
-use crate::{annotations, arch, ccl, mpi, sites, tools};
+use crate::{annotations, arch, ccl, checkers, mpi, sites, slow_path, tools, unnoticed};
 use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,6 +20,7 @@ fn current() -> *const Thread {
 
 pub struct Thread {
     errno: *mut c_int,
+    has_checkers: bool,
     state: RefCell<State>,
     /// Tools use it from inside a step.
     pub tools: tools::Local,
@@ -41,43 +42,50 @@ pub struct State {
 }
 
 impl Thread {
-    /// The reference must not outlive the traced call that asks for it.
+    /// # Safety
+    /// The reference must not be kept beyond the call from the job that asks for it.
     #[inline(always)]
-    pub fn current<'a>() -> &'a Self {
-        // SAFETY: it is null or from `start`, and is freed only once the thread's code has ended.
-        unsafe { current().as_ref() }.unwrap_or_else(Self::start)
+    pub unsafe fn current<'a>() -> &'a Self {
+        // SAFETY: it is from `start`, and is freed only once the thread's code has ended.
+        unsafe { current().as_ref().unwrap_or_else(|| &*slow_path(Self::start)) }
     }
 
-    #[cold]
-    fn start<'a>() -> &'a Self {
+    /// Lends the calling thread's own to `work`.
+    #[inline(always)]
+    pub fn with<T>(work: impl FnOnce(&Self) -> T) -> T {
+        // SAFETY: `work` cannot keep it.
+        work(unsafe { Self::current() })
+    }
+
+    fn start() -> *const Self {
         static END: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
-        // SAFETY: errno's address is valid for the thread's life, and the key's value is the
-        // pointer that `end` expects.
+        let state = State {
+            process: Process::get(),
+            callers: sites::Callers::default(),
+            comms: mpi::CommCache::default(),
+            ccl: ccl::Local::default(),
+            annotations: annotations::Local::default(),
+            journal: None,
+            calls: Default::default(),
+            depth: 0,
+            broken: false,
+        };
+        // SAFETY: errno's address is valid for the thread's life. The key's value and the thread's
+        // word are the pointer that `end` and `current` expect.
         unsafe {
-            let errno = libc::__errno_location();
-            let saved = *errno;
-            let (callers, comms, ccl, annotations, calls, tools) = Default::default();
-            let process = Process::get();
-            let state = State {
-                process,
-                callers,
-                comms,
-                ccl,
-                annotations,
-                journal: None,
-                calls,
-                depth: 0,
-                broken: false,
-            };
-            let thread = Box::into_raw(Box::new(Self { errno, state: RefCell::new(state), tools }));
+            let thread = Box::into_raw(Box::new(Self {
+                errno: libc::__errno_location(),
+                has_checkers: checkers::are_present(),
+                state: RefCell::new(state),
+                tools: tools::Local::default(),
+            }));
             let key = END.get_or_init(|| {
                 let mut key = 0;
                 (libc::pthread_key_create(&mut key, Some(end)) == 0).then_some(key)
             });
             key.map(|key| libc::pthread_setspecific(key, thread.cast()));
             arch::set_thread_word(thread as usize);
-            *errno = saved;
-            &*thread
+            thread
         }
     }
 
@@ -88,6 +96,7 @@ impl Thread {
         let mut state = self.state.try_borrow_mut().ok()?;
         // SAFETY: this is the calling thread's own errno.
         let saved = unsafe { *self.errno };
+        let _unchecked = self.has_checkers.then(checkers::Unchecked::new);
         let result = catch_unwind(AssertUnwindSafe(
             #[inline(always)]
             || step(&mut state),
@@ -102,11 +111,18 @@ impl Thread {
     }
 }
 
+/// [`Thread::step`], on the calling thread.
+#[inline(always)]
+pub fn step<T>(step: impl FnOnce(&mut State) -> T) -> Option<T> {
+    // SAFETY: the reference ends here.
+    unsafe { Thread::current() }.step(step)
+}
+
 /// Lets `write` record activities on the calling thread, from any callback or thread of ours.
 /// None if the process is not recorded.
 #[inline(always)]
 pub fn record<T>(write: impl FnOnce(&'static Process, &mut Journal) -> T) -> Option<T> {
-    Thread::current().step(|state| Some(write(state.process, state.journal()?))).flatten()
+    step(|state| Some(write(state.process, state.journal()?))).flatten()
 }
 
 /// The kernel's id for the calling thread.
@@ -120,7 +136,8 @@ impl State {
     #[inline(always)]
     pub fn journal(&mut self) -> Option<&mut Journal> {
         if self.journal.is_none() && !self.broken {
-            self.journal = Journal::open(self.process.log()?, id() == std::process::id());
+            let log = self.process.log()?;
+            self.journal = slow_path(|| Journal::open(log, id() == std::process::id()));
         }
         self.journal.as_mut()
     }
@@ -137,9 +154,11 @@ impl State {
 unsafe extern "C" fn end(thread: *mut c_void) {
     // After a fork, the key still holds the thread that `forget` gave up.
     if current() == thread.cast() {
-        arch::set_thread_word(0);
-        // SAFETY: `start` leaked it, and nothing refers to it any more.
-        drop(unsafe { Box::from_raw(thread.cast::<Thread>()) });
+        // SAFETY: `start` leaked it, and nothing refers to it once the word is null.
+        unnoticed(|| unsafe {
+            arch::set_thread_word(0);
+            drop(Box::from_raw(thread.cast::<Thread>()));
+        });
     }
 }
 
@@ -147,7 +166,8 @@ unsafe extern "C" fn end(thread: *mut c_void) {
 pub fn forget() {
     // SAFETY: see `Thread::current`.
     if let Some(thread) = unsafe { current().as_ref() } {
-        arch::set_thread_word(0);
+        // SAFETY: null stands for none.
+        unsafe { arch::set_thread_word(0) };
         // The fork may have come from inside a traced call, whose last step must now do nothing.
         std::mem::forget(thread.state.try_borrow_mut());
     }

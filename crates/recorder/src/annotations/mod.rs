@@ -8,7 +8,7 @@ pub mod roctx;
 
 use crate::names;
 use crate::pauses::{self, Change};
-use crate::thread::{State, Thread};
+use crate::thread::{self, State};
 use crate::tools::{self, Annotation, Tools};
 use rankscope_format::activity::{Activity, Gauge, Mark, Number, RegionBegun, RegionEnded, Step};
 use rankscope_format::event::NameId;
@@ -40,7 +40,7 @@ unsafe fn terminated<'a>(name: *const c_char) -> &'a [u8] {
 /// Records what `make` returns, and tells the tools that want to know.
 #[inline(always)]
 fn annotate<A: Into<Activity>>(name: Option<&[u8]>, make: impl FnOnce(NameId) -> (A, Annotation)) {
-    Thread::current().step(
+    thread::step(
         #[inline(always)]
         |state| {
             let tools = Tools::of(state.process);
@@ -82,7 +82,7 @@ fn step() {
 }
 
 fn change_pause(change: Change) {
-    Thread::current().step(|state| {
+    thread::step(|state| {
         let tools = Tools::of(state.process);
         pauses::change(state, change)?;
         let pauses = matches!(change, Change::Pause | Change::Set(_, true));

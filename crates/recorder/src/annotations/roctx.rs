@@ -4,7 +4,8 @@
 use super::{NESTED, begin, change_pause, end, mark, terminated};
 use crate::loader;
 use crate::pauses::{Change, Switch};
-use crate::thread::Thread;
+use crate::process::Process;
+use crate::{slow_path, unnoticed};
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
@@ -59,9 +60,9 @@ fn real(number: usize) -> Option<unsafe extern "C" fn(u64) -> u64> {
     let (address, unloads) = &FOUND[number];
     if address.load(Relaxed) == 0 || unloads.load(Relaxed) != loader::unloads() {
         let name = CStr::from_bytes_with_nul(NAMES[number].as_bytes()).ok()?;
-        // Unloads are counted only once the thread has been met.
-        Thread::current();
-        let found = crate::unnoticed(|| loader::resolve_name(name, &ASKED_FOR[number], 0));
+        // Unloads are counted only once there is a `Process`.
+        Process::get();
+        let found = unnoticed(|| slow_path(|| loader::resolve_name(name, &ASKED_FOR[number], 0)));
         address.store(found.flatten().unwrap_or(0), Relaxed);
         unloads.store(loader::unloads(), Relaxed);
     }

@@ -1,6 +1,6 @@
 //! What the kernels that a thread is launching will carry out: one call's work, or a whole group's.
 
-use crate::thread::Thread;
+use crate::thread;
 use rankscope_format::event::{Enter, UNKNOWN_SIZE};
 use rankscope_format::functions::{Api, Pattern, Role};
 use std::fmt;
@@ -51,7 +51,7 @@ impl Cargo {
 
     /// None outside RCCL's calls.
     pub fn of_this_thread() -> Option<Self> {
-        Thread::current().step(|state| {
+        thread::step(|state| {
             let call = state.calls[..state.depth].last()?;
             (call.hook?.function.api == Api::Ccl).then_some(state.ccl.cargo)
         })?

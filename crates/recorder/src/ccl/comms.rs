@@ -9,6 +9,7 @@ use crate::call::Call;
 use crate::lineage::{Births, hash, next_comm_id};
 use crate::process::{Process, lock};
 use crate::sizes::Seat;
+use crate::slow_path;
 use rankscope_format::definition::{Comm, CommKind, Definition};
 use rankscope_format::event::CommId;
 use rankscope_format::functions::{Lineage, Role, Slot, Type};
@@ -150,7 +151,7 @@ impl State {
         }
         drop(table);
         // SAFETY: the program is about to use it.
-        unsafe { self.describe(ccl, process, handle) }
+        slow_path(|| unsafe { self.describe(ccl, process, handle) })
     }
 
     /// Completes a definition with NCCL's own answers.

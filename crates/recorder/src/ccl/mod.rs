@@ -16,6 +16,7 @@ use crate::log::Ending;
 use crate::process::Process;
 use crate::rocm::rccl_table;
 use crate::sizes::{self, Buffer, Seat};
+use crate::slow_path;
 use rankscope_format::event::{NO_PEER, UNKNOWN_SIZE};
 use rankscope_format::functions::{
     CCL_IN_PROGRESS, Mode, Pattern, Role, Slot, Type, ccl_data_type,
@@ -116,7 +117,7 @@ impl Ccl {
             .unwrap_or_default();
         call.enter.comm = id;
         if let Role::Create(_) = role {
-            process.ccl.comms.before_create(process, arguments, call);
+            slow_path(|| process.ccl.comms.before_create(process, arguments, call));
         } else if let Some(datatype) =
             arguments.int(Slot::SendType).filter(|_| arguments.has(Slot::Comm))
         {

@@ -4,12 +4,13 @@
 //! it. One that fetches a function from a library's handle, as `ctypes` does, must get our export.
 //! Both are arranged by swapping the handle, so glibc still does the look-up and sets `dlerror`.
 
-use super::{ASKED_FOR, Module, look_up, may_be_traced, next_definition, resolve_in_view, weak};
+use super::{ASKED_FOR, Module, after_fork, weak};
+use super::{find_anywhere, look_up, may_be_traced, next_definition, resolve_in_view};
 use crate::annotations::roctx;
 use crate::arch::Returned;
 use crate::cuda::other_tools;
 use crate::hook::Export;
-use crate::{gpu, rocm};
+use crate::{gpu, rocm, slow_path, unnoticed};
 use rankscope_vendor::amd::sdk::CONFIGURE;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::*};
@@ -28,19 +29,27 @@ pub unsafe extern "C" fn redirect(
     let name = unsafe { CStr::from_ptr(name) };
     if name == CONFIGURE
         && handle == libc::RTLD_DEFAULT
-        && let Some(configure) = crate::unnoticed(|| rocm::offer(caller)).flatten()
+        && let Some(configure) = unnoticed(|| rocm::offer(caller)).flatten()
     {
         return Returned(answer_with as *const () as usize, configure);
     }
+    let next = next_definition(c"dlsym", &NEXT);
     let swap = || {
-        // Not for every name: looking takes a lock that a forked child may find taken for good.
-        if name.to_bytes().starts_with(b"PyInit_") || may_be_traced(name) {
-            weak::correct_new_modules();
+        weak::correct_new_modules();
+        may_be_traced(name).then_some(())?;
+        if after_fork::is_half_changed() {
+            // No other handle can be had, so the most that we can do is not to mislead.
+            return find_anywhere(name)
+                .is_none()
+                .then_some(Returned(answer_with as *const () as _, 0));
         }
-        may_be_traced(name).then(|| other_handle(handle, name, caller))?
+        // SAFETY: the handle is the one that `dlsym` was given.
+        Some(Returned(next, unsafe { other_handle(handle, name, caller) }? as usize))
     };
-    let handle = std::panic::catch_unwind(swap).ok().flatten().unwrap_or(handle);
-    Returned(next_definition(c"dlsym", &NEXT), handle as usize)
+    // Any other name is left alone: allocators and sanitizers call `dlsym` while they start.
+    let is_of_interest = name.to_bytes().starts_with(b"PyInit_") || may_be_traced(name);
+    let swapped = is_of_interest.then(|| unnoticed(|| slow_path(swap)).flatten());
+    swapped.flatten().unwrap_or(Returned(next, handle as usize))
 }
 
 /// Stands in for `dlsym`, and is given the answer in place of the handle.
@@ -48,15 +57,20 @@ extern "C" fn answer_with(address: usize) -> usize {
     address
 }
 
-fn other_handle(handle: *mut c_void, name: &CStr, caller: usize) -> Option<*mut c_void> {
+/// # Safety
+/// `handle` must be one that `dlsym` takes.
+unsafe fn other_handle(handle: *mut c_void, name: &CStr, caller: usize) -> Option<*mut c_void> {
     let export = Export::named(name.to_str().ok()?);
     let asked_for = export.map(|export| &ASKED_FOR[export.0 as usize]);
     let of_cupti = other_tools::asked_for(name);
     let Some(asked_for) = asked_for.or(of_cupti).or_else(|| roctx::asked_for(name)) else {
-        return crate::ccl::plugin::choice::library_for(handle, name, caller);
+        // SAFETY: the caller's promise.
+        return unsafe { crate::ccl::plugin::choice::library_for(handle, name, caller) };
     };
     let in_view = resolve_in_view(name, caller);
-    let found = look_up(if handle == libc::RTLD_NEXT { libc::RTLD_DEFAULT } else { handle }, name)?;
+    let scope = if handle == libc::RTLD_NEXT { libc::RTLD_DEFAULT } else { handle };
+    // SAFETY: the caller's promise.
+    let found = unsafe { look_up(scope, name) }?;
     let ours = Module::ours()?;
     if ours.range.contains(&found) {
         return in_view.is_none().then(super::library_without_exports)?;

@@ -1,6 +1,8 @@
 //! A loaded module's memory, as ELF describes it. Nothing here allocates.
 
-use super::turnstile;
+use super::after_fork;
+use crate::checkers::Unchecked;
+use crate::fork_guard::ForkGuard;
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
 use std::slice;
@@ -54,9 +56,14 @@ pub fn each(mut visit: impl FnMut(Image, Counts)) {
         0
     }
 
+    let _guards = (ForkGuard::new(), Unchecked::new());
+    if after_fork::is_lock_stuck() {
+        // SAFETY: the lock is stuck, so the list can no longer change.
+        return unsafe { after_fork::images() }.for_each(|image| visit(image, Counts::default()));
+    }
     let mut visit: Visit = &mut visit;
     // SAFETY: `call` expects exactly this argument.
-    turnstile::pass(|| unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visit).cast()) });
+    unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visit).cast()) };
 }
 
 impl<'a> Image<'a> {

@@ -1,10 +1,10 @@
 //! Finding the real functions: those that the job would have reached without us.
 
+pub mod after_fork;
 pub mod dlsym;
 mod dynamic;
 pub mod image;
 mod module;
-pub mod turnstile;
 pub mod weak;
 
 pub use module::Module;
@@ -96,7 +96,7 @@ fn definitions(name: &CStr) -> Vec<Definition> {
 /// extensions privately, so their libraries are seen only from inside.
 fn resolve_in_view(name: &CStr, caller: usize) -> Option<usize> {
     let linked = || Module::containing(caller)?.symbol(name);
-    match look_up(libc::RTLD_NEXT, name) {
+    match look_up_next(name) {
         Some(global) if is_cuptis(name, global) => linked().or(Some(global)),
         global => global.or_else(linked),
     }
@@ -116,6 +116,7 @@ pub fn find_anywhere(name: &CStr) -> Option<usize> {
 
 /// Loads a library for good.
 pub fn load(name: &CStr) -> Option<*mut c_void> {
+    after_fork::can_load().then_some(())?;
     // SAFETY: the name is terminated. The job must not find an error of ours.
     unsafe {
         let handle = libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
@@ -129,8 +130,22 @@ pub fn library_without_exports() -> Option<*mut c_void> {
     Module::containing(libc::getpid as *const () as usize)?.pin()
 }
 
-pub fn look_up(handle: *mut c_void, name: &CStr) -> Option<usize> {
-    // SAFETY: the name is terminated, and the handle is one that `dlsym` takes.
+/// The first definition that all modules can see, ours included.
+pub fn look_up_global(name: &CStr) -> Option<usize> {
+    // SAFETY: this handle is always valid.
+    unsafe { look_up(libc::RTLD_DEFAULT, name) }
+}
+
+/// The first that all modules can see, after ours.
+fn look_up_next(name: &CStr) -> Option<usize> {
+    // SAFETY: this handle is always valid.
+    unsafe { look_up(libc::RTLD_NEXT, name) }
+}
+
+/// # Safety
+/// `handle` must be one that `dlsym` takes.
+pub unsafe fn look_up(handle: *mut c_void, name: &CStr) -> Option<usize> {
+    // SAFETY: the name is terminated, and the handle is the caller's promise.
     unsafe {
         let address = glibc_dlsym()(handle, name.as_ptr());
         // The job must not find an error of ours.
@@ -173,7 +188,7 @@ unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the caller's argument is forwarded untouched.
     let result = unsafe { next_dlclose()(handle) };
     if Process::existing().is_some() {
-        UNLOADS.store(image::census().1.unloads, Relaxed);
+        crate::unnoticed(|| UNLOADS.store(image::census().1.unloads, Relaxed));
     }
     result
 }

@@ -2,7 +2,7 @@
 
 use super::dynamic::Dynamic;
 use super::image::{self, Image};
-use super::{look_up, next_dlclose};
+use super::{after_fork, look_up, next_dlclose};
 use std::ffi::{CStr, CString, c_void};
 use std::ops::Range;
 
@@ -69,6 +69,9 @@ impl Module {
 
     /// Waits if another thread is still loading it.
     pub fn open(&self) -> Option<Handle> {
+        if after_fork::is_half_changed() {
+            return None;
+        }
         // SAFETY: the name is terminated, and `RTLD_NOLOAD` loads nothing.
         let handle =
             unsafe { libc::dlopen(self.name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
@@ -84,7 +87,9 @@ impl Module {
 
     /// Asks the loader for a symbol of this module or of those that it depends on, other than ours.
     pub fn symbol(&self, name: &CStr) -> Option<usize> {
-        let address = look_up(self.open()?.0, name);
+        let handle = self.open()?;
+        // SAFETY: the handle is open.
+        let address = unsafe { look_up(handle.0, name) };
         address.filter(|&address| !Self::containing(address).is_some_and(|home| home.is_ours()))
     }
 

@@ -17,9 +17,9 @@ pub use pace::ask_for_prompt_turns;
 
 use crate::background::{Bell, News};
 use crate::clock::Clock;
-use crate::identity;
 use crate::pauses::Pauses;
 use crate::process::lock;
+use crate::{identity, slow_path};
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::Definition;
 use rankscope_format::event::SiteId;
@@ -140,8 +140,8 @@ impl Log {
         if !lane.find_room(words) {
             let capacity = (2 * words.max(lane.capacity())).next_power_of_two();
             // A writer that is failing for good would let it grow without end.
-            let larger =
-                (!self.failing.load(Relaxed)).then(|| self.ring.add_lane(capacity, capacity));
+            let add_lane = || self.ring.add_lane(capacity, capacity);
+            let larger = (!self.failing.load(Relaxed)).then(|| slow_path(add_lane));
             let Some(Some(larger)) = larger else {
                 let tally =
                     lane.tally(SiteId::default(), FunctionId::default(), self.clock.ticks());

@@ -121,6 +121,7 @@ impl Segment {
         identity: &Identity,
         ledger: &Ledger,
     ) -> io::Result<Self> {
+        descriptor::check_usable()?;
         let path = dir.join(layout::segment_name(stem, number));
         let file = layout::private_file().create_new(true).open(&path)?;
         let mut opening = Vec::new();

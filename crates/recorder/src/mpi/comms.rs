@@ -11,6 +11,7 @@ use crate::lifecycle;
 use crate::lineage::{Births, hash, next_comm_id};
 use crate::process::{Process, lock};
 use crate::sizes::Seat;
+use crate::slow_path;
 use rankscope_format::definition::{Comm, CommKind, Definition};
 use rankscope_format::event::CommId;
 use rankscope_format::functions::{Lineage, Slot};
@@ -92,7 +93,7 @@ impl Mpi {
             Some(&known) => known,
             None => {
                 let known = lock(&self.comms.live).get(&handle).map(|entry| entry.known);
-                let known = known.or_else(|| self.adopt(process, handle))?;
+                let known = known.or_else(|| slow_path(|| self.adopt(process, handle)))?;
                 *cache.others.entry(handle).or_insert(known)
             }
         };

@@ -14,6 +14,7 @@ use crate::call::Call;
 use crate::loader::{self, Module};
 use crate::log::Ending;
 use crate::process::{Process, lock};
+use crate::slow_path;
 use abi::Abi;
 use queries::Queries;
 use rankscope_format::event::{Enter, NO_PEER};
@@ -45,7 +46,7 @@ impl State {
     pub fn library(&self, real: usize) -> Option<&'static Mpi> {
         let home = Module::containing(real)?;
         let inside = home.definition(SIGN_OF_MPI).or_else(|| home.symbol(SIGN_OF_MPI));
-        let inside = inside.or_else(|| loader::look_up(libc::RTLD_DEFAULT, SIGN_OF_MPI));
+        let inside = inside.or_else(|| loader::look_up_global(SIGN_OF_MPI));
         let library = Module::containing(inside?)?;
         let find = |libraries: &[&'static Mpi]| {
             libraries.iter().copied().find(|mpi| mpi.home == library.range)
@@ -60,7 +61,6 @@ impl State {
             let mpi = Mpi {
                 home: library.range.clone(),
                 abi,
-
                 queries,
                 predefined,
                 world,
@@ -190,7 +190,7 @@ impl Mpi {
             Role::Start if succeeded => self.record_replacements(arguments, call, ending),
             Role::FreeRequest if succeeded => self.record_freed(call, ending),
             Role::Init | Role::Finalize | Role::Create(_) | Role::Free if succeeded => {
-                self.keep_books(process, arguments, call)
+                slow_path(|| self.keep_books(process, arguments, call))
             }
             _ if arguments.has(Slot::Status) => self.record_own_status(arguments, call, ending),
             _ => {}
@@ -203,7 +203,6 @@ impl Mpi {
         ending.finish(call);
     }
 
-    #[cold]
     fn keep_books(&self, process: &Process, arguments: Arguments, call: &Call) {
         match arguments.form.role {
             Role::Init => {

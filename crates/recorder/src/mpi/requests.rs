@@ -138,6 +138,9 @@ impl Mpi {
                 // Under user-level threads, a call that has yielded may still hold the old one.
                 std::mem::replace(&mut call.statuses, vec![0; 2 * words]).leak();
             }
+            if self.can_hide_errors(arguments, call) {
+                call.statuses[..words].fill(0);
+            }
             arguments.replace(Slot::Status, call.statuses.as_mut_ptr() as usize);
         } else if needs_clearing {
             const PUBLIC_INTS: usize = 3;
@@ -195,18 +198,22 @@ impl Mpi {
                 continue;
             };
             let place = self.status_at(arguments, position);
-            // SAFETY: there is a status for each request that has ended.
-            let (mut status, error) = unsafe {
-                (self.read_status(place, request), *place.add(self.abi.status_source + 2))
+            let error = place.wrapping_add(self.abi.status_source + 2);
+            // SAFETY: there is a status for each request. MPI sets its error only in this case.
+            let class = errors_are_in_statuses.then(|| self.class_of(unsafe { *error }));
+            let status = match class.filter(|&class| class != 0) {
+                Some(class) if class == self.abi.error_pending => continue,
+                Some(class) if class != self.abi.error_truncate => {
+                    self.cancelled.take(request);
+                    Status { request, outcome: Outcome::Failed, ..Status::default() }
+                }
+                // SAFETY: the request has ended well, or truncated, and so has a status.
+                _ => unsafe { self.read_status(place, request) },
             };
-            if result == 0 && error != 0 && which == Completes::All {
-                self.own_up_to_hidden_error(process, arguments, call, error);
-            }
-            if errors_are_in_statuses && error != 0 {
-                match self.class_of(error) {
-                    class if class == self.abi.error_pending => continue,
-                    class if class == self.abi.error_truncate => {}
-                    _ => status.outcome = Outcome::Failed,
+            if result == 0 && self.can_hide_errors(arguments, call) {
+                // SAFETY: this status is lent, and `lend_statuses` has cleared its error.
+                if unsafe { *error } == self.abi.error_truncate {
+                    own_up_to_hidden_error(process);
                 }
             }
             ending.status(call, status);
@@ -233,23 +240,12 @@ impl Mpi {
     }
 
     /// Open MPI's `MPI_Waitall` can miss a persistent request's error, unless it gets no statuses.
-    #[cold]
-    fn own_up_to_hidden_error(
-        &self,
-        process: &Process,
-        arguments: Arguments,
-        call: &Call,
-        error: c_int,
-    ) {
-        if self.abi.family == Family::OpenMpi
+    #[inline(always)]
+    fn can_hide_errors(&self, arguments: Arguments, call: &Call) -> bool {
+        arguments.form.role == Role::Complete(Completes::All)
             && arguments.form.mode != Mode::Poll
+            && self.abi.family == Family::OpenMpi
             && call.programs_statuses == self.abi.status_ignore
-            && error == self.abi.error_truncate
-        {
-            let note = "a persistent receive was truncated. Without rankscope, Open MPI would have \
-                        failed that MPI_Waitall";
-            process.note(note.into()).then(|| warn(note));
-        }
     }
 
     /// Open MPI starts a buffered send anew, under another handle, while the last is in flight.
@@ -374,4 +370,11 @@ impl Mpi {
         // SAFETY: every code that comes here is from MPI.
         unsafe { self.queries.error_class(code) }.unwrap_or(code)
     }
+}
+
+#[cold]
+fn own_up_to_hidden_error(process: &Process) {
+    let note = "a persistent receive was truncated. Without rankscope, Open MPI would have failed \
+                that MPI_Waitall";
+    process.note(note.into()).then(|| warn(note));
 }

@@ -3,6 +3,7 @@
 //! An exit would tear the library down beneath the call. The child of a fork would find the
 //! library's locks, or the loader's, taken for good.
 
+use crate::isolation::retry;
 use crate::thread;
 use rankscope_format::clock::monotonic_ns as now;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
@@ -65,9 +66,7 @@ fn watch_for_forks() {
 
 fn wait_for_call() {
     // The library itself may be the one that forks or exits.
-    while now() < DEADLINE.load(SeqCst) && CALLER.load(SeqCst) != thread::id() {
-        sleep(NAP);
-    }
+    retry(Duration::MAX, || now() >= DEADLINE.load(SeqCst) || CALLER.load(SeqCst) == thread::id());
 }
 
 extern "C" fn before_exit() {

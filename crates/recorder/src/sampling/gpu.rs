@@ -1,7 +1,7 @@
 //! The thread that samples GPUs, and what it asks of a vendor.
 
 use super::{amd, gate, nvidia, record};
-use crate::loader::Module;
+use crate::loader::{Module, after_fork};
 use crate::process::Process;
 use crate::{background, descriptor};
 use rankscope_format::activity::Metric;
@@ -56,7 +56,7 @@ impl Watcher {
 }
 
 fn spawn() -> Option<SyncSender<()>> {
-    if descriptor::has_own_table() {
+    if !descriptor::shares_the_jobs_table() || !after_fork::can_load() {
         return None;
     }
     let loaded = |vendor: &'static Vendor| {

@@ -79,10 +79,12 @@ fn run(told_to_stop: Receiver<()>) {
     let mut sample_host = || {
         // First, since it notices a job that closes descriptors.
         record(0, usage.read());
-        if !descriptor::has_own_table() {
+        if descriptor::shares_the_jobs_table() {
             record(0, counters.read());
         }
-        record(0, network.read());
+        if descriptor::check_usable().is_ok() {
+            record(0, network.read());
+        }
     };
     sample_host();
     let mut is_last = false;

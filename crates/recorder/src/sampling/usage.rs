@@ -1,6 +1,6 @@
 //! What the process has used, by the kernel's count.
 
-use crate::descriptor::Kept;
+use crate::descriptor::{self, Kept};
 use rankscope_format::activity::{Activity, Metric, Sample};
 use std::fs::File;
 use std::mem;
@@ -28,7 +28,7 @@ impl Usage {
         // SAFETY: `usage` is valid for the write.
         unsafe { libc::getrusage(libc::RUSAGE_SELF, &mut usage) };
         let resident = self.resident_bytes();
-        if resident.is_none() {
+        if resident.is_none() && descriptor::check_usable().is_ok() {
             *self = Self::open();
         }
         totals(&usage).into_iter().chain(resident.map(|bytes| (Metric::ResidentMemory, bytes)))

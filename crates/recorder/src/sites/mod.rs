@@ -6,6 +6,7 @@
 mod kinds;
 mod python;
 mod python_files;
+mod python_lines;
 mod registry;
 mod unwind;
 
@@ -15,6 +16,7 @@ use crate::arch::{self, Registers};
 use crate::hook::{Export, Hook};
 use crate::loader::{self, Module};
 use crate::process::Process;
+use crate::slow_path;
 use kinds::Kind;
 use rankscope_format::event::SiteId;
 use rustc_hash::FxHashMap;
@@ -52,7 +54,7 @@ const INTERNAL: u64 = 1 << 63;
 pub struct Callers {
     recent: [Option<Recent>; RECENT],
     known: FxHashMap<u64, Caller>,
-    python: python::Lines,
+    python: python_lines::Lines,
     unloads: u64,
 }
 
@@ -117,7 +119,7 @@ impl Callers {
         outer: Option<&Hook>,
     ) -> Option<(&'static Hook, Origin)> {
         if self.unloads != loader::unloads() {
-            *self = Self::default();
+            slow_path(|| *self = Self::default());
         }
         // SAFETY: here and below, `frame` is a live frame of this thread, so its code is loaded.
         let mut caller = unsafe {
@@ -166,7 +168,8 @@ impl Callers {
             .then(|| self.python.site(process, hook.function.id));
         let site = in_python.flatten().or(caller.site).unwrap_or_else(|| {
             // SAFETY: as above.
-            let site = unsafe { process.sites.native(process, frame.pc, hook.function.id) };
+            let define = || unsafe { process.sites.native(process, frame.pc, hook.function.id) };
+            let site = slow_path(define);
             self.known.insert(key(frame.pc, export), Caller { site: Some(site), ..caller });
             site
         });
@@ -189,9 +192,11 @@ impl Callers {
         if let Some(&known) = self.known.get(&key(pc, export)) {
             return Some(known);
         }
-        let hook = bind()?;
-        // SAFETY: the caller's promise keeps the module loaded.
-        let kind = unsafe { Kind::of(Module::containing(pc).as_ref(), pc, export, hook) };
-        Some(*self.known.entry(key(pc, export)).or_insert(Caller { hook, kind, site: None }))
+        slow_path(|| {
+            let hook = bind()?;
+            // SAFETY: the caller's promise keeps the module loaded.
+            let kind = unsafe { Kind::of(Module::containing(pc).as_ref(), pc, export, hook) };
+            Some(*self.known.entry(key(pc, export)).or_insert(Caller { hook, kind, site: None }))
+        })
     }
 }

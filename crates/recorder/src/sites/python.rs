@@ -1,24 +1,21 @@
-//! The line of Python that a call comes from.
+//! The calling thread's Python frames.
 //!
 //! Bindings release the interpreter's lock around MPI and NCCL, and without it most of Python's
 //! API is off limits. But a thread's own frames cannot change while it is in a native call, so
 //! they are read directly, at offsets taken from each version's headers.
 
-use super::python_files::is_users;
 use crate::loader;
-use crate::process::Process;
-use rankscope_format::definition::Location;
-use rankscope_format::event::SiteId;
-use rankscope_format::functions::FunctionId;
-use rustc_hash::FxHashMap;
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::transmute;
+use std::slice;
 
 const MAX_FRAMES: usize = 64;
 
 const TYPE_OF_OBJECT: usize = 8;
-const LENGTH_OF_STRING: usize = 16;
+/// Of a string or of bytes.
+const LENGTH: usize = 16;
 const STATE_OF_STRING: usize = 32;
+const CONTENT_OF_BYTES: usize = 32;
 
 struct Layout {
     /// Followed from the thread's state, these lead to its innermost frame.
@@ -27,6 +24,7 @@ struct Layout {
     code: usize,
     position: Position,
     file_and_name: [usize; 2],
+    line_table: usize,
     /// Where the characters of an ASCII string begin, and those of any other.
     characters: [usize; 2],
 }
@@ -42,62 +40,44 @@ enum Position {
 fn layout(minor: u32) -> Option<Layout> {
     use Position::*;
     Some(match minor {
-        9 => Layout { to_frame: &[24], previous_frame: 24, code: 32, position: Index { at: 104, unit: 1 }, file_and_name: [104, 112], characters: [48, 72] },
-        10 => Layout { to_frame: &[24], previous_frame: 24, code: 32, position: Index { at: 96, unit: 2 }, file_and_name: [104, 112], characters: [48, 72] },
-        11 => Layout { to_frame: &[56, 8], previous_frame: 48, code: 32, position: Pointer { at: 56, bytecode: 184, owner: 69 }, file_and_name: [112, 120], characters: [48, 72] },
-        12 => Layout { to_frame: &[56, 0], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 192, owner: 70 }, file_and_name: [112, 120], characters: [40, 56] },
-        13 => Layout { to_frame: &[72], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 200, owner: 70 }, file_and_name: [112, 120], characters: [40, 56] },
-        14 => Layout { to_frame: &[72], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 208, owner: 74 }, file_and_name: [112, 120], characters: [40, 56] },
+        9 => Layout { to_frame: &[24], previous_frame: 24, code: 32, position: Index { at: 104, unit: 1 }, file_and_name: [104, 112], line_table: 120, characters: [48, 72] },
+        10 => Layout { to_frame: &[24], previous_frame: 24, code: 32, position: Index { at: 96, unit: 2 }, file_and_name: [104, 112], line_table: 120, characters: [48, 72] },
+        11 => Layout { to_frame: &[56, 8], previous_frame: 48, code: 32, position: Pointer { at: 56, bytecode: 184, owner: 69 }, file_and_name: [112, 120], line_table: 136, characters: [48, 72] },
+        12 => Layout { to_frame: &[56, 0], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 192, owner: 70 }, file_and_name: [112, 120], line_table: 136, characters: [40, 56] },
+        13 => Layout { to_frame: &[72], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 200, owner: 70 }, file_and_name: [112, 120], line_table: 136, characters: [40, 56] },
+        14 => Layout { to_frame: &[72], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 208, owner: 74 }, file_and_name: [112, 120], line_table: 136, characters: [40, 56] },
         _ => return None,
     })
 }
 
-struct Interpreter {
+pub struct Interpreter {
     layout: Layout,
     is_initialized: unsafe extern "C" fn() -> c_int,
     thread_state: unsafe extern "C" fn() -> usize,
     line_at: unsafe extern "C" fn(usize, c_int) -> c_int,
     code_type: usize,
     string_type: usize,
+    bytes_type: usize,
 }
 
-/// One instruction. Code objects are freed and their memory reused, so the file is part of it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Instruction {
-    code: usize,
-    file: usize,
-    offset: c_int,
+/// Where a live frame stands.
+#[derive(Clone, Copy)]
+pub struct Instruction<'a> {
+    python: &'a Interpreter,
+    /// The address of the code object, which another may have once this one is freed.
+    pub code: usize,
+    pub offset: c_int,
 }
 
-#[derive(Default)]
-pub struct Lines {
-    interpreter: Option<Option<Interpreter>>,
-    /// None for an instruction that is not the user's.
-    known: FxHashMap<(Instruction, FunctionId), Option<SiteId>>,
-}
-
-impl Lines {
-    /// None if this thread is running no Python of the user's, as in PyTorch's backward pass.
-    pub fn site(&mut self, process: &Process, function: FunctionId) -> Option<SiteId> {
-        let python = self.interpreter.get_or_insert_with(Interpreter::find).as_ref()?;
-        // SAFETY: the frames are this thread's own, and they keep their code objects alive.
-        unsafe {
-            let frames = std::iter::successors(python.innermost_frame(), |&frame| {
-                pointer(frame, python.layout.previous_frame)
-            });
-            let mut instructions =
-                frames.take(MAX_FRAMES).filter_map(|frame| python.instruction(frame));
-            instructions.find_map(|instruction| {
-                *self.known.entry((instruction, function)).or_insert_with(|| {
-                    Some(process.sites.at(process, python.users_line(instruction)?, function))
-                })
-            })
-        }
-    }
+/// A string's characters as Python keeps them, each `width` bytes long.
+#[derive(Clone, Copy)]
+pub struct Text<'a> {
+    pub bytes: &'a [u8],
+    width: usize,
 }
 
 impl Interpreter {
-    fn find() -> Option<Self> {
+    pub fn find() -> Option<Self> {
         let symbol = loader::find_anywhere;
         // SAFETY: these are the types that Python's stable headers give them.
         unsafe {
@@ -125,7 +105,21 @@ impl Interpreter {
                 )?),
                 code_type: symbol(c"PyCode_Type")?,
                 string_type: symbol(c"PyUnicode_Type")?,
+                bytes_type: symbol(c"PyBytes_Type")?,
             })
+        }
+    }
+
+    /// From the innermost frame outwards.
+    ///
+    /// # Safety
+    /// They must be used only within the native call that this thread is in.
+    pub unsafe fn instructions(&self) -> impl Iterator<Item = Instruction<'_>> {
+        // SAFETY: the frames are this thread's own, and they keep their code objects alive.
+        unsafe {
+            let previous = |&frame: &usize| pointer(frame, self.layout.previous_frame);
+            let frames = std::iter::successors(self.innermost_frame(), previous);
+            frames.take(MAX_FRAMES).filter_map(|frame| self.instruction(frame))
         }
     }
 
@@ -140,7 +134,7 @@ impl Interpreter {
 
     /// # Safety
     /// `frame` must be one of this thread's.
-    unsafe fn instruction(&self, frame: usize) -> Option<Instruction> {
+    unsafe fn instruction(&self, frame: usize) -> Option<Instruction<'_>> {
         // SAFETY: the offsets are this version's, and the object's type is checked before use.
         unsafe {
             if let Position::Pointer { owner, .. } = self.layout.position
@@ -159,47 +153,65 @@ impl Interpreter {
                     field::<usize>(frame, at).wrapping_sub(code + bytecode) as isize
                 }
             };
-            let file = field(code, self.layout.file_and_name[0]);
-            Some(Instruction { code, file, offset: offset.try_into().ok()? })
+            Some(Instruction { python: self, code, offset: offset.try_into().ok()? })
+        }
+    }
+}
+
+impl<'a> Instruction<'a> {
+    pub fn file(self) -> Option<Text<'a>> {
+        self.text(self.python.layout.file_and_name[0])
+    }
+
+    pub fn function(self) -> Option<Text<'a>> {
+        self.text(self.python.layout.file_and_name[1])
+    }
+
+    /// It takes time in proportion to the offset.
+    pub fn line(self) -> c_int {
+        // SAFETY: the frame keeps the code object alive, and `PyCode_Addr2Line` only reads it.
+        unsafe { (self.python.line_at)(self.code, self.offset) }
+    }
+
+    pub fn first_line(self) -> c_int {
+        Self { offset: -1, ..self }.line()
+    }
+
+    /// With the first line, it decides the line of every offset.
+    pub fn line_table(self) -> Option<&'a [u8]> {
+        // SAFETY: the frame keeps the code object alive, and the table's type is checked.
+        unsafe {
+            let table = pointer(self.code, self.python.layout.line_table)?;
+            (field::<usize>(table, TYPE_OF_OBJECT) == self.python.bytes_type).then(|| {
+                slice::from_raw_parts((table + CONTENT_OF_BYTES) as _, field(table, LENGTH))
+            })
         }
     }
 
-    /// # Safety
-    /// `instruction` must be from a live frame.
-    unsafe fn users_line(&self, instruction: Instruction) -> Option<Location> {
-        // SAFETY: the frame keeps the code object alive, and `PyCode_Addr2Line` only reads it.
-        let (file, function, line) = unsafe {
-            let [file, name] =
-                self.layout.file_and_name.map(|at| self.text(field(instruction.code, at)));
-            (file?, name?, (self.line_at)(instruction.code, instruction.offset))
-        };
-        is_users(&file).then(|| Location::Source { file, line: line.max(0) as u32, function })
-    }
-
-    /// # Safety
-    /// `object` must be a live Python object.
-    unsafe fn text(&self, object: usize) -> Option<String> {
+    fn text(self, place_in_code: usize) -> Option<Text<'a>> {
         const COMPACT: u32 = 0x20;
         const ASCII: u32 = 0x40;
-        // SAFETY: it is checked to be a compact string, whose characters follow its header.
+        // SAFETY: the frame keeps it alive. It is checked to be a compact string, whose characters
+        // follow its header.
         unsafe {
-            let is_string = field::<usize>(object, TYPE_OF_OBJECT) == self.string_type;
+            let object = pointer(self.code, place_in_code)?;
+            let is_string = field::<usize>(object, TYPE_OF_OBJECT) == self.python.string_type;
             let state = is_string
                 .then(|| field::<u32>(object, STATE_OF_STRING))
                 .filter(|state| state & COMPACT != 0)?;
-            let start = self.layout.characters[usize::from(state & ASCII == 0)];
-            let character = |index: usize| match state >> 2 & 7 {
-                1 => field::<u8>(object, start + index).into(),
-                2 => field::<u16>(object, start + 2 * index).into(),
-                _ => field::<u32>(object, start + 4 * index),
-            };
-            let characters = (0..field(object, LENGTH_OF_STRING)).map(character);
-            Some(
-                characters
-                    .map(|code| char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER))
-                    .collect(),
-            )
+            let start = object + self.python.layout.characters[usize::from(state & ASCII == 0)];
+            let width = (state >> 2 & 7) as usize;
+            let bytes = slice::from_raw_parts(start as _, width * field::<usize>(object, LENGTH));
+            Some(Text { bytes, width })
         }
+    }
+}
+
+impl Text<'_> {
+    pub fn decode(self) -> String {
+        let code = |bytes: &[u8]| bytes.iter().rfold(0, |code, &byte| code << 8 | u32::from(byte));
+        let codes = self.bytes.chunks(self.width.max(1)).map(code);
+        codes.map(|code| char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
     }
 }
 

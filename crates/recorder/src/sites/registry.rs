@@ -8,6 +8,9 @@ use rankscope_format::functions::FunctionId;
 use rustc_hash::FxHashMap;
 use std::sync::Mutex;
 
+/// Every checkpoint holds all sites, and Python can make up new files without end.
+const MOST_SITES: usize = 1 << 16;
+
 #[derive(Default)]
 pub struct Sites {
     sites: Mutex<FxHashMap<(Location, FunctionId), SiteId>>,
@@ -25,6 +28,25 @@ impl Sites {
             Location::Native { module, address: pc.wrapping_sub(loaded.image().bias) as u64 }
         });
         self.at(process, location, function)
+    }
+
+    /// None for a new one once there are too many.
+    pub fn in_source(
+        &self,
+        process: &Process,
+        location: Location,
+        function: FunctionId,
+    ) -> Option<SiteId> {
+        let key = (location, function);
+        let sites = lock(&self.sites);
+        let is_allowed = sites.len() < MOST_SITES || sites.contains_key(&key);
+        drop(sites);
+        if !is_allowed {
+            process.note(format!(
+                "it has over {MOST_SITES} call sites, so later lines of Python are not told apart"
+            ));
+        }
+        is_allowed.then(|| self.at(process, key.0, function))
     }
 
     /// The definition is written under the lock, so no thread can use the id before it.

@@ -1,10 +1,10 @@
 //! The functions that tools call. A handle is the address of a `Context` or a `Buffer` that is
 //! never freed. Every pointer may be null, and is otherwise as the header describes it.
 
+use super::Local;
 use super::values::Values;
 use super::{Buffer, Context, Draft, catalogue};
 use crate::process::Process;
-use crate::thread::Thread;
 use crate::unnoticed;
 use rankscope_format::clock::monotonic_ns;
 use rankscope_format::launch::Launch;
@@ -41,9 +41,11 @@ fn answer(work: impl FnOnce() -> Option<Status>) -> Status {
 }
 
 fn drafting(work: impl FnOnce(&mut Draft) -> Option<()>) -> Status {
-    answer(|| match &mut *Thread::current().tools.draft.borrow_mut() {
-        Some(draft) => work(draft).map(|()| abi::OK),
-        None => Some(abi::NOT_NOW),
+    answer(|| {
+        Local::with(|local| match &mut *local.draft.borrow_mut() {
+            Some(draft) => work(draft).map(|()| abi::OK),
+            None => Some(abi::NOT_NOW),
+        })
     })
 }
 
@@ -133,7 +135,7 @@ unsafe extern "C" fn flush(buffer: abi::Buffer) -> Status {
         // A forked child lacks the buffer's thread.
         let has_thread =
             Process::existing().is_some_and(|it| matches!(it.tools.get(), Some(Some(_))));
-        if !has_thread || Thread::current().tools.is_delivering.get() {
+        if !has_thread || Local::with(|local| local.is_delivering.get()) {
             return Some(abi::NOT_NOW);
         }
         buffer.flush();
@@ -145,7 +147,7 @@ unsafe extern "C" fn push_external(context: abi::Context, id: u64) -> Status {
     answer(|| {
         // SAFETY: the tool's promise.
         let context = unsafe { behind(context) }?;
-        Thread::current().tools.change_externals(context, |ids| ids.push(id));
+        Local::with(|local| local.change_externals(context, |ids| ids.push(id)));
         Some(abi::OK)
     })
 }
@@ -154,7 +156,7 @@ unsafe extern "C" fn pop_external(context: abi::Context, out: *mut u64) -> Statu
     answer(|| {
         // SAFETY: the tool's promise.
         let (context, out) = unsafe { (behind(context)?, out.as_mut()) };
-        let Some(id) = Thread::current().tools.change_externals(context, Vec::pop) else {
+        let Some(id) = Local::with(|local| local.change_externals(context, Vec::pop)) else {
             return Some(abi::NONE);
         };
         out.into_iter().for_each(|out| *out = id);

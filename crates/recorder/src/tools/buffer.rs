@@ -1,8 +1,9 @@
 //! Collects records, and hands them to a tool in batches on a thread of its own.
 
+use super::Local;
 use crate::background;
 use crate::process::lock;
-use crate::thread::Thread;
+use crate::thread;
 use rankscope_sdk::abi::{self, Record};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -50,9 +51,8 @@ impl Buffer {
             has_moved,
         }));
         let run = move || {
-            let thread = Thread::current();
-            thread.tools.is_delivering.set(true);
-            thread.step(|_| buffer.serve(deliver, data as abi::Data));
+            Local::with(|local| local.is_delivering.set(true));
+            thread::step(|_| buffer.serve(deliver, data as abi::Data));
             lock(&buffer.state).is_closed = true;
             buffer.has_moved.notify_all();
         };
@@ -87,7 +87,7 @@ impl Buffer {
         state.is_closing = true;
         self.is_due.notify_one();
         // A delivery may be what has called `exit`.
-        let can_wait = !Thread::current().tools.is_delivering.get();
+        let can_wait = !Local::with(|local| local.is_delivering.get());
         drop(self.wait_while(state, |_| can_wait));
     }
 

@@ -2,9 +2,9 @@
 //! itself, up to a second after it has ended, with the ids that its launch had.
 
 use super::values::{Value, Values};
-use super::{Operation, Tools, Watch};
+use super::{Local, Operation, Tools, Watch};
 use crate::process::{Process, lock};
-use crate::thread::Thread;
+use crate::thread::{self, Thread};
 use rankscope_format::activity::{Activity, CopyKind, Kernel, MemoryCopy};
 use rankscope_sdk::abi::{self, DOMAIN_COPY, DOMAIN_KERNEL};
 use rustc_hash::FxHashMap;
@@ -68,7 +68,8 @@ impl Shared {
 }
 
 pub fn launching(launch: Launch) {
-    let (thread, process) = (Thread::current(), Process::get());
+    // SAFETY: the reference ends with this function.
+    let (thread, process) = (unsafe { Thread::current() }, Process::get());
     let origin = thread.step(|state| {
         let tools = Tools::of(process)?;
         let local = &thread.tools;
@@ -98,7 +99,7 @@ pub fn launching(launch: Launch) {
                 .find(|seat| seat.context.number == context.number);
             (context.number, seat.map_or_else(|| local.external(context), |seat| seat.external))
         });
-        let (seats, thread) = (seats.collect(), crate::thread::id());
+        let (seats, thread) = (seats.collect(), thread::id());
         let origin =
             Origin { correlation: correlation.unwrap_or_else(|| local.new_id()), thread, seats };
         local.launches.borrow_mut().push(watch);
@@ -110,9 +111,8 @@ pub fn launching(launch: Launch) {
 }
 
 pub fn launched(launch: Launch, result: i64) {
-    let thread = Thread::current();
-    thread.step(|_| {
-        let watch = thread.tools.launches.borrow_mut().pop();
+    thread::step(|_| {
+        let watch = Local::with(|local| local.launches.borrow_mut().pop());
         let values = [(c"function", Value::Text(launch.function))];
         watch.map(|mut watch| watch.end(&Values::Listed(&values), result))
     });
@@ -165,7 +165,7 @@ pub fn worked(process: &Process, activity: &Activity) -> Option<()> {
         bytes_sent: bytes,
         bytes_received: bytes,
     };
-    Thread::current().tools.inside(|_| {
+    let add_to_buffers = |_| {
         for context in &operation.contexts {
             let external = match &origin {
                 Some(origin) => {
@@ -177,6 +177,7 @@ pub fn worked(process: &Process, activity: &Activity) -> Option<()> {
                 buffer.add(abi::Record { external, ..record });
             }
         }
-    });
+    };
+    Local::with(|local| local.inside(add_to_buffers));
     Some(())
 }

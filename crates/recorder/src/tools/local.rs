@@ -1,6 +1,7 @@
 //! What each thread keeps for tools.
 
 use super::{Context, Draft, Watch};
+use crate::isolation::Isolated;
 use crate::process::lock;
 use crate::thread::{self, Thread};
 use std::cell::{Cell, OnceCell, RefCell};
@@ -36,6 +37,11 @@ struct Presence {
 }
 
 impl Local {
+    #[inline(always)]
+    pub(super) fn with<T>(work: impl FnOnce(&Self) -> T) -> T {
+        Thread::with(|thread| work(&thread.tools))
+    }
+
     /// Runs tools' code, given the thread's id, unless they are being finalised.
     #[inline(always)]
     pub(super) fn inside(&self, run: impl FnOnce(u32)) {
@@ -44,6 +50,7 @@ impl Local {
         // `end_all_callbacks` makes up for the processor's fence, which would cost each call more.
         compiler_fence(SeqCst);
         if !ARE_OVER.load(Relaxed) {
+            let _isolated = Isolated::new();
             run(presence.thread);
         }
         presence.is_inside.store(false, Release);
@@ -90,10 +97,12 @@ fn enrol() -> Arc<Presence> {
 /// Once it has returned, no other thread is in a callback or adds to a buffer.
 pub(super) fn end_all_callbacks() {
     ARE_OVER.store(true, SeqCst);
-    let own = Thread::current().tools.presence.get();
+    let own = Local::with(|local| local.presence.get().cloned());
     let threads: Vec<Arc<Presence>> = lock(&THREADS).iter().filter_map(Weak::upgrade).collect();
-    let mut others =
-        threads.iter().filter(|&other| own.is_none_or(|own| !Arc::ptr_eq(own, other))).peekable();
+    let mut others = threads
+        .iter()
+        .filter(|&other| own.as_ref().is_none_or(|own| !Arc::ptr_eq(own, other)))
+        .peekable();
     // SAFETY: neither command takes a pointer.
     let barrier =
         |command: libc::c_int| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 };

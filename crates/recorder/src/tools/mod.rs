@@ -17,10 +17,9 @@ pub use local::Local;
 pub use watch::Watch;
 
 use crate::arguments::Arguments;
-use crate::loader::Module;
+use crate::loader::{Module, after_fork};
 use crate::process::{Process, lock};
-use crate::thread::Thread;
-use crate::{cuda, unnoticed, warn};
+use crate::{cuda, slow_path, thread, unnoticed, warn};
 use buffer::Buffer;
 use catalogue::Entry;
 use rankscope_format::functions::{Api, Function};
@@ -78,10 +77,9 @@ impl Tools {
     /// Initialises them on first use, which must be inside a step. None if there are none.
     #[inline(always)]
     pub fn of(process: &'static Process) -> Option<&'static Self> {
-        process.tools.get().unwrap_or_else(|| Self::start(process)).as_ref()
+        process.tools.get().unwrap_or_else(|| slow_path(|| Self::start(process))).as_ref()
     }
 
-    #[cold]
     fn start(process: &'static Process) -> &'static Option<Self> {
         // A forked child has the memory of tools that its parent has initialised, and does without.
         static HAVE_STARTED: AtomicBool = AtomicBool::new(false);
@@ -96,12 +94,12 @@ impl Tools {
         }
         process.tools.get_or_init(|| {
             let is_first = !loaded.is_empty() && !HAVE_STARTED.swap(true, Relaxed);
-            is_first.then(|| Self::initialize(process, &loaded))
+            is_first.then(|| Local::with(|local| Self::initialize(process, local, &loaded)))
         })
     }
 
-    fn initialize(process: &Process, loaded: &[Loaded]) -> Self {
-        let (local, mut finalizers) = (&Thread::current().tools, Vec::new());
+    fn initialize(process: &Process, local: &Local, loaded: &[Loaded]) -> Self {
+        let mut finalizers = Vec::new();
         let mut draft = Draft::default();
         for Loaded { path, description, .. } in loaded {
             let selected = draft.selections.len();
@@ -165,12 +163,8 @@ extern "C" fn at_exit() {
         return;
     };
     // A tool's callback may be what has called `exit`, and a step is under way then.
-    let mut is_done = false;
-    Thread::current().step(|_| {
-        is_done = true;
-        tools.finalize();
-    });
-    unnoticed(|| (!is_done).then(|| tools.finalize()));
+    let finalize = || unnoticed(|| tools.finalize());
+    thread::step(|_| finalize()).unwrap_or_else(finalize);
 }
 
 struct Loaded {
@@ -181,6 +175,9 @@ struct Loaded {
 
 fn load(process: &Process, path: PathBuf) -> Option<Loaded> {
     let find = || {
+        if !after_fork::can_load() {
+            return Err("this process was forked while its parent was loading a library".into());
+        }
         let symbol = Library::open(&path).and_then(|library| library.function(abi::SYMBOL));
         let address = symbol.map_err(|error| error.to_string())?.as_ptr() as usize;
         // SAFETY: it is that symbol, and a `Library` is never unloaded.

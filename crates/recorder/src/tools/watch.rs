@@ -39,7 +39,8 @@ impl Watch {
         values: &Values,
         around: Option<&Self>,
     ) {
-        let local = &Thread::current().tools;
+        // SAFETY: the reference ends with this function.
+        let local = &unsafe { Thread::current() }.tools;
         self.seats.clear();
         (self.name, self.start) = (name, None);
         self.operation = (operation.entry.domain, operation.entry.id);
@@ -75,7 +76,8 @@ impl Watch {
     #[inline(always)]
     pub(super) fn end(&mut self, values: &Values, result: i64) {
         let times = self.start.map(|start| (start, monotonic_ns()));
-        Thread::current().tools.inside(|_| {
+        // SAFETY: the reference ends with this function.
+        unsafe { Thread::current() }.tools.inside(|_| {
             let mut call = self.call(abi::EXIT, values, result);
             for Seat { context, external, slot } in self.seats.iter_mut().rev() {
                 call.external = *external;

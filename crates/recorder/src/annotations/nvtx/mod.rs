@@ -85,25 +85,30 @@ unsafe extern "C" fn InitializeInjectionNvtx2(
     1
 }
 
+// NVTX calls these with the job's arguments, which must be what its header says that they are.
 impl Domain {
-    extern "C" fn create<T: Text>(name: T) -> Self {
-        Self(Narrow::lasting(&name.bytes()))
+    unsafe extern "C" fn create<T: Text>(name: T) -> Self {
+        // SAFETY: the job's argument lasts for this call.
+        Self(Narrow::lasting(&unsafe { name.bytes() }))
     }
 
-    extern "C" fn register<T: Text>(self, text: T) -> Narrow {
-        Narrow::lasting(&text.bytes())
+    unsafe extern "C" fn register<T: Text>(self, text: T) -> Narrow {
+        // SAFETY: as above.
+        Narrow::lasting(&unsafe { text.bytes() })
     }
 
-    extern "C" fn mark<T: Text>(self, text: T) {
+    unsafe extern "C" fn mark<T: Text>(self, text: T) {
         if self.is_wanted() {
-            mark(&self.name(text));
+            // SAFETY: as above.
+            mark(&self.qualify(&unsafe { text.bytes() }));
         }
     }
 
-    extern "C" fn start<T: Text>(self, text: T) -> u64 {
+    unsafe extern "C" fn start<T: Text>(self, text: T) -> u64 {
         let range = new_range();
         if self.is_wanted() {
-            begin(range, &self.name(text));
+            // SAFETY: as above.
+            begin(range, &self.qualify(&unsafe { text.bytes() }));
         }
         range
     }
@@ -118,7 +123,7 @@ impl Domain {
     ///
     /// Each domain has a stack of its own, and a recording has one for each thread. That goes to
     /// one domain at a time, and the others' ranges are free to overlap it.
-    extern "C" fn push<T: Text>(self, text: T) -> c_int {
+    unsafe extern "C" fn push<T: Text>(self, text: T) -> c_int {
         self.with_stacks(|stacks, place| {
             let is_free = stacks.iter().all(|stack| stack.ranges[0] != NESTED);
             let nests = place.map_or(is_free, |place| stacks[place].ranges[0] == NESTED);
@@ -131,7 +136,8 @@ impl Domain {
             if stack.ranges.len() < DEEPEST {
                 let range = if nests { NESTED } else { new_range() };
                 stack.ranges.push(range);
-                begin(range, &self.name(text));
+                // SAFETY: the job's argument lasts for this call.
+                begin(range, &self.qualify(&unsafe { text.bytes() }));
             } else {
                 stack.too_deep += 1;
             }
@@ -160,7 +166,7 @@ impl Domain {
     fn with_stacks(self, change: impl FnOnce(&mut Vec<Stack>, Option<usize>) -> c_int) -> c_int {
         let attempt = |stacks: &RefCell<Vec<Stack>>| {
             let mut stacks = stacks.try_borrow_mut().ok()?;
-            let place = stacks.iter().position(|stack| stack.domain.0.bytes() == self.0.bytes());
+            let place = stacks.iter().position(|stack| stack.domain.name() == self.name());
             Some(change(&mut stacks, place))
         };
         self.is_wanted().then(|| PUSHED.try_with(attempt).ok()?).flatten().unwrap_or(NOT_TRACKED)
@@ -168,15 +174,19 @@ impl Domain {
 
     /// NCCL's ranges repeat its calls, which are recorded already.
     fn is_wanted(self) -> bool {
-        *self.0.bytes() != *b"NCCL"
+        *self.name() != *b"NCCL"
     }
 
-    fn name<'a>(self, text: impl Text) -> Cow<'a, [u8]> {
-        let text = Some(text.bytes()).filter(|text| !text.is_empty());
-        let text = text.unwrap_or(Cow::Borrowed(b"(unnamed)"));
-        match &*self.0.bytes() {
-            b"" => text,
-            domain => [domain, b": ", &text].concat().into(),
+    fn name(self) -> Cow<'static, [u8]> {
+        // SAFETY: a domain is the default one, or is from `create`, whose copy lasts for good.
+        unsafe { self.0.bytes() }
+    }
+
+    fn qualify(self, text: &[u8]) -> Cow<'_, [u8]> {
+        let text = if text.is_empty() { b"(unnamed)" } else { text };
+        match &*self.name() {
+            b"" => text.into(),
+            domain => [domain, b": ", text].concat().into(),
         }
     }
 }
@@ -187,20 +197,23 @@ impl Stack {
     }
 }
 
-extern "C" fn plain_mark<T: Text>(text: T) {
-    DEFAULT.mark(text);
+unsafe extern "C" fn plain_mark<T: Text>(text: T) {
+    // SAFETY: the job's argument is passed on.
+    unsafe { DEFAULT.mark(text) }
 }
 
-extern "C" fn plain_start<T: Text>(text: T) -> u64 {
-    DEFAULT.start(text)
+unsafe extern "C" fn plain_start<T: Text>(text: T) -> u64 {
+    // SAFETY: the job's argument is passed on.
+    unsafe { DEFAULT.start(text) }
 }
 
 extern "C" fn plain_end(range: u64) {
     DEFAULT.end(range);
 }
 
-extern "C" fn plain_push<T: Text>(text: T) -> c_int {
-    DEFAULT.push(text)
+unsafe extern "C" fn plain_push<T: Text>(text: T) -> c_int {
+    // SAFETY: the job's argument is passed on.
+    unsafe { DEFAULT.push(text) }
 }
 
 extern "C" fn plain_pop() -> c_int {

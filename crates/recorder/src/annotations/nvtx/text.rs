@@ -1,5 +1,6 @@
 //! The forms in which NVTX takes a text.
 
+use crate::checkers::Unchecked;
 use crate::names::{self, Kind};
 use rustc_hash::FxHashSet;
 use std::borrow::Cow;
@@ -11,9 +12,11 @@ const NARROW: i32 = 1;
 const WIDE: i32 = 2;
 const REGISTERED: i32 = 3;
 
-/// An argument of the job's, which is null or what NVTX's header says that it is.
+/// An argument of the job's.
 pub trait Text: Copy {
-    fn bytes<'a>(self) -> Cow<'a, [u8]>;
+    /// # Safety
+    /// It must be null or what NVTX's header says that it is, and last for `'a`.
+    unsafe fn bytes<'a>(self) -> Cow<'a, [u8]>;
 }
 
 #[derive(Clone, Copy)]
@@ -45,6 +48,7 @@ impl Narrow {
         static KEPT: RwLock<Option<FxHashSet<&'static CStr>>> = RwLock::new(None);
         static COPIES: AtomicUsize = AtomicUsize::new(0);
         static BYTES: AtomicUsize = AtomicUsize::new(0);
+        let _unchecked = Unchecked::new();
         let text = CString::new(&text[..text.len().min(names::LONGEST)]).unwrap_or_default();
         // A second copy does no harm. Waiting would, in a child that was forked under this lock.
         let known = KEPT.try_read().ok().and_then(|kept| kept.as_ref()?.get(&*text).copied());
@@ -64,14 +68,14 @@ impl Narrow {
 }
 
 impl Text for Narrow {
-    fn bytes<'a>(self) -> Cow<'a, [u8]> {
+    unsafe fn bytes<'a>(self) -> Cow<'a, [u8]> {
         // SAFETY: it is terminated.
         if self.0.is_null() { c"" } else { unsafe { CStr::from_ptr(self.0) } }.to_bytes().into()
     }
 }
 
 impl Text for Wide {
-    fn bytes<'a>(self) -> Cow<'a, [u8]> {
+    unsafe fn bytes<'a>(self) -> Cow<'a, [u8]> {
         // SAFETY: it is terminated, and nothing past that is read.
         let at = |index| if self.0.is_null() { 0 } else { unsafe { *self.0.add(index) } };
         let codes = (0..).map(at).take_while(|&code| code != 0);
@@ -81,17 +85,20 @@ impl Text for Wide {
 }
 
 impl Text for Attributes {
-    fn bytes<'a>(self) -> Cow<'a, [u8]> {
+    unsafe fn bytes<'a>(self) -> Cow<'a, [u8]> {
         // SAFETY: every version begins with its size, and the rest is read only if it is there.
         let message = unsafe {
             let is_whole =
                 !self.0.is_null() && usize::from((*self.0).size) >= size_of::<EventAttributes>();
             is_whole.then(|| ((*self.0).message_type, (*self.0).message))
         };
-        match message {
-            Some((NARROW | REGISTERED, text)) => Narrow(text as _).bytes(),
-            Some((WIDE, text)) => Wide(text as _).bytes(),
-            _ => Cow::default(),
+        // SAFETY: the message is of the type that stands beside it.
+        unsafe {
+            match message {
+                Some((NARROW | REGISTERED, text)) => Narrow(text as _).bytes(),
+                Some((WIDE, text)) => Wide(text as _).bytes(),
+                _ => Cow::default(),
+            }
         }
     }
 }

@@ -39,7 +39,10 @@ fn table_name(version: u32) -> CString {
 }
 
 /// The library in which `dlsym` should look for `name`, if that is a plugin's table.
-pub fn library_for(asked: *mut c_void, name: &CStr, caller: usize) -> Option<*mut c_void> {
+///
+/// # Safety
+/// `asked` must be a handle that `dlsym` takes.
+pub unsafe fn library_for(asked: *mut c_void, name: &CStr, caller: usize) -> Option<*mut c_void> {
     let version: u32 = name.to_str().ok()?.strip_prefix(TABLE)?.parse().ok()?;
     // A plugin that loads further ones must get those.
     let is_plugin =
@@ -56,13 +59,15 @@ pub fn library_for(asked: *mut c_void, name: &CStr, caller: usize) -> Option<*mu
     // For its second place NCCL tries further libraries, and must not find either plugin again.
     if ![asked, ptr::null_mut()].contains(&plugin.offer.library.load(Relaxed)) {
         let is_ours_or_next = |table| us.range.contains(&table) || plugin.chain.is_next(table);
-        return loader::look_up(asked, name)
+        // SAFETY: the caller's promise.
+        return unsafe { loader::look_up(asked, name) }
             .filter(|&it| is_ours_or_next(it))
             .and_then(|_| loader::library_without_exports());
     }
     let theirs = if asked == ours { displaced() } else { Some(asked) };
     let table = |version| {
-        let found = loader::look_up(theirs?, &table_name(version));
+        // SAFETY: it is the caller's handle, or one that is never closed.
+        let found = unsafe { loader::look_up(theirs?, &table_name(version)) };
         // Asked of the whole program, the loader finds ours before a library's.
         let behind_ours = || loader::find_anywhere(&table_name(version));
         found.and_then(|found| if us.range.contains(&found) { behind_ours() } else { Some(found) })

@@ -6,8 +6,9 @@ use super::context::Context;
 use super::handle::Handle;
 use super::{Mode, OF_CALLS_AND_LAUNCHES, abi, calls, launches};
 use crate::ccl::comms;
+use crate::isolation::Isolated;
 use crate::process::Process;
-use crate::thread::{self, Thread};
+use crate::thread;
 use rankscope_format::definition::Definition;
 use std::ffi::{c_char, c_int};
 use std::sync::atomic::Ordering::Relaxed;
@@ -61,7 +62,8 @@ unsafe extern "C" fn init<const VERSION: u32>(
     let process = Process::get();
     let plugin = &process.ccl.plugin;
     plugin.offer.taken();
-    let joined = Thread::current().step(|_| {
+    let joined = thread::step(|_| {
+        let _isolated = Isolated::new();
         let mode = Mode::choose(VERSION, plugin.offer.newest_version().max(VERSION));
         let mode = *plugin.mode.get_or_init(|| mode);
         let (size, device) = (size as u32, mode.driver.current_device());
@@ -122,7 +124,7 @@ unsafe fn start_ours(context: Word, kind: u64, parent: Word, event: &Descriptor)
 /// Each kind gets code of its own, which is short and has few branches.
 #[inline(never)]
 fn start_as<const KIND: u64>(context: &Context, parent: Word, event: &Descriptor) -> Word {
-    let step = Thread::current().step(
+    let step = thread::step(
         #[inline(always)]
         |state| start(state, context, KIND, parent.into(), event).map_or(0, Word::from),
     );
@@ -224,7 +226,7 @@ unsafe extern "C" fn record_event_state(handle: Word, state: c_int, argument: *m
             });
         }
         (Handle::Proxy(step), Some(&bytes)) => {
-            Thread::current().step(|_| plugin.proxy.advance(step, state, bytes));
+            thread::step(|_| plugin.proxy.advance(step, state, bytes));
         }
         _ => {}
     }
@@ -241,7 +243,7 @@ extern "C" fn stop_event(handle: Word) -> c_int {
 
 #[inline(never)]
 fn stop(handle: Handle) {
-    Thread::current().step(|state| {
+    thread::step(|state| {
         let (plugin, lap) = (&state.process.ccl.plugin, &mut state.ccl.plugin.lap);
         match handle {
             // SAFETY: NCCL stops the event just after the launch.
@@ -260,7 +262,8 @@ extern "C" fn finalize(context: Word) -> c_int {
     plugin.chain.finalize(context);
     // SAFETY: NCCL finalises in the process where it initialised.
     if let Some(context) = unsafe { Context::at(context) } {
-        Thread::current().step(|state| {
+        thread::step(|state| {
+            let _isolated = Isolated::new();
             plugin.stopwatches.leave(context);
             for finished in plugin.flights.forget(context.comm) {
                 state.journal().into_iter().for_each(|journal| journal.activity(finished));

@@ -7,6 +7,7 @@
 mod subject;
 mod tree;
 
+use crate::descriptor::Canary;
 use crate::log::ask_for_prompt_turns;
 use crate::process::Process;
 use crate::{background, thread};
@@ -34,7 +35,12 @@ pub fn run(told_to_stop: Receiver<()>) {
     let (mut subjects, mut tree) =
         (FxHashMap::<u32, Option<Subject>>::default(), Tree::new(process));
     let (mut samples, mut next_round, mut is_last) = (Vec::new(), 0, false);
+    let mut canary = Canary::open();
     loop {
+        if let Err(error) = canary.check() {
+            process.note(format!("call stacks are no longer sampled: {error}"));
+            return;
+        }
         let now = monotonic_ns();
         let is_round = is_last || now >= next_round;
         if is_round {

@@ -7,8 +7,9 @@ mod events;
 mod reader;
 
 use super::context::Context;
-use crate::background;
+use crate::isolation::Isolated;
 use crate::process::{Process, lock};
+use crate::{background, unnoticed};
 use events::{Cuda, Event, Pool};
 use rankscope_format::activity::GpuTime;
 use rankscope_format::clock::monotonic_ns as now;
@@ -67,6 +68,7 @@ impl Stopwatches {
     /// # Safety
     /// NCCL must be about to launch on `stream`, which is not being captured.
     pub unsafe fn start(&self, context: &Context, stream: usize) -> Option<Lap> {
+        let _isolated = Isolated::new();
         let stopwatch = (*context.stopwatch.get_or_init(|| self.of_current_context()))?;
         if stopwatch.is_stopped.load(Relaxed) {
             return None;
@@ -130,7 +132,7 @@ impl Stopwatches {
 }
 
 extern "C" fn at_exit() {
-    let _ = std::panic::catch_unwind(|| {
+    unnoticed(|| {
         let Some(process) = Process::existing() else { return };
         let in_use = std::mem::take(&mut lock(&process.ccl.plugin.stopwatches.0).in_use);
         in_use.into_iter().for_each(|stopwatch| stopwatch.close(None));
@@ -151,6 +153,7 @@ impl Lap {
     /// # Safety
     /// NCCL must have just made the launch for which this was started.
     pub unsafe fn stop(mut self) -> Option<Self> {
+        let _isolated = Isolated::new();
         // SAFETY: the caller's promise keeps the stream alive, and the context current.
         self.end = Some(unsafe { self.stopwatch.ends.record(self.stream)? });
         // On an idle stream the first event has passed by now, which pins it to the host's clock.

@@ -1,0 +1,75 @@
+//! Keeps valgrind and the sanitizers from reporting us, which would fail a job that is clean.
+//!
+//! They see our calls of `malloc`, `memcpy` and the like, but not our locks. They take what we keep
+//! for good for a leak. And we copy words that MPI may leave undefined, such as a send's status.
+
+use crate::arch::valgrind_request;
+use std::arch::global_asm;
+
+type Switch = Option<extern "C" fn()>;
+
+#[repr(C)]
+struct Sanitizer {
+    /// Both are for the calling thread, and nest. Both are null if the job does not have it.
+    off: Switch,
+    on: Switch,
+}
+
+// Stable Rust has no weak references.
+global_asm!(
+    ".pushsection .data.rel.ro, \"aw\"",
+    ".globl rankscope_sanitizers",
+    ".hidden rankscope_sanitizers",
+    ".balign 8",
+    "rankscope_sanitizers:",
+    concat!(
+        ".irp function, __tsan_ignore_thread_begin, __tsan_ignore_thread_end, ",
+        "__lsan_disable, __lsan_enable, ",
+        "__msan_scoped_disable_interceptor_checks, __msan_scoped_enable_interceptor_checks",
+    ),
+    ".weak \\function",
+    ".quad \\function",
+    ".endr",
+    ".popsection",
+);
+
+unsafe extern "C" {
+    #[link_name = "rankscope_sanitizers"]
+    safe static SANITIZERS: [Sanitizer; 3];
+}
+
+// From `valgrind.h`.
+const RUNNING_ON_VALGRIND: usize = 0x1001;
+const CHANGE_ERR_DISABLEMENT: usize = 0x1801;
+
+pub fn is_valgrind() -> bool {
+    valgrind_request(RUNNING_ON_VALGRIND, 0) != 0
+}
+
+pub fn is_thread_sanitizer() -> bool {
+    SANITIZERS[0].off.is_some()
+}
+
+pub fn are_present() -> bool {
+    SANITIZERS.iter().any(|sanitizer| sanitizer.off.is_some()) || is_valgrind()
+}
+
+/// While it lives, nothing that this thread does or allocates is reported.
+pub struct Unchecked(());
+
+impl Unchecked {
+    #[inline(never)]
+    pub fn new() -> Self {
+        SANITIZERS.iter().filter_map(|sanitizer| sanitizer.off).for_each(|off| off());
+        valgrind_request(CHANGE_ERR_DISABLEMENT, 1);
+        Self(())
+    }
+}
+
+impl Drop for Unchecked {
+    #[inline(never)]
+    fn drop(&mut self) {
+        valgrind_request(CHANGE_ERR_DISABLEMENT, usize::MAX);
+        SANITIZERS.iter().filter_map(|sanitizer| sanitizer.on).for_each(|on| on());
+    }
+}
