@@ -28,6 +28,7 @@ const TEST_PACKAGES: &[&str] = &[
     "slurm-client",
     "slurmctld",
     "slurmd",
+    "valgrind",
 ];
 
 pub fn for_tests(sh: &Shell) -> Result<()> {

@@ -197,13 +197,6 @@ fn on_stand_in(job: &Job, source: &str) -> String {
 }
 
 #[test]
-fn the_job_closes_every_descriptor() {
-    let job = Job::new();
-    job.record(SMALL_SEGMENTS, &[on_stand_in(&job, "nccl/descriptors.c")]).expect_success();
-    job.assert_exact();
-}
-
-#[test]
 fn process_ids_repeat_across_containers() {
     let job = Job::new();
     let rank = on_stand_in(&job, "nccl/rank.c");

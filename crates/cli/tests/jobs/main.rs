@@ -20,6 +20,7 @@ mod endings;
 mod faults;
 mod filters;
 mod hangs;
+mod harm;
 mod kernels;
 mod kill_stuck;
 mod kills;

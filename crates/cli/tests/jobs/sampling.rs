@@ -54,8 +54,10 @@ fn a_late_ranks_functions_are_named_with_and_without_frame_pointers() {
 fn without_perf_events_it_says_so_and_still_sees_sleep() {
     let Some(mpi) = Mpi::openmpi() else { return };
     let job = mpi.job();
-    let (denier, program) =
-        (job.compile("cc", "without_perf.c", &[]), mpi.compile(&job, "sampled.c", &[]));
+    let (denier, program) = (
+        job.compile("cc", "without_syscall.c", &["-DDENIED=SYS_perf_event_open"]),
+        mpi.compile(&job, "sampled.c", &[]),
+    );
     job.record(&["--sample"], &mpi.launch(2, &[denier, program])).expect_success();
     job.report()
         .assert_warns_of("perf events failed (Operation not permitted (os error 1)); try: ");

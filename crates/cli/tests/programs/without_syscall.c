@@ -1,4 +1,4 @@
-// Runs a command for which perf events are denied, as they are in a container.
+// Runs a command for which the system call DENIED fails, as in a container or on an old kernel.
 
 #include <errno.h>
 #include <linux/filter.h>
@@ -10,7 +10,7 @@
 int main(int argc, char **argv) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 0, 1),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, DENIED, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
