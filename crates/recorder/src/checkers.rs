@@ -54,6 +54,16 @@ pub fn are_present() -> bool {
     SANITIZERS.iter().any(|sanitizer| sanitizer.off.is_some()) || is_valgrind()
 }
 
+/// Valgrind reports leaks whenever they were allocated. GCC's `-static-libasan` exports no switch,
+/// and shows only by a `malloc` that lies in the executable.
+pub fn may_report_our_blocks() -> bool {
+    const LARGEST_EXECUTABLE: usize = 1 << 31;
+    // SAFETY: it takes no pointer.
+    let executable = unsafe { libc::getauxval(libc::AT_PHDR) } as usize;
+    let malloc = libc::malloc as *const () as usize;
+    is_valgrind() || (malloc.wrapping_sub(executable) < LARGEST_EXECUTABLE && !are_present())
+}
+
 /// While it lives, nothing that this thread does or allocates is reported.
 pub struct Unchecked(());
 

@@ -2,7 +2,7 @@
 //!
 //! It is the job's `malloc`, with a reserve for when that fails. But glibc gives each thread that
 //! calls `malloc` 64 MiB of address space. So under a tight `ulimit -v`, all comes from our own heap.
-//! So it does under valgrind, which cannot be told otherwise that our blocks are no leaks.
+//! So it does under a leak checker that cannot be told to pass over our blocks.
 
 use crate::{checkers, isolation};
 use dlmalloc::{Allocator, Dlmalloc};
@@ -38,7 +38,9 @@ pub fn is_tight() -> bool {
 }
 
 fn is_all_own() -> bool {
-    is_tight() || checkers::is_valgrind()
+    static IS_ALL_OWN: LazyLock<bool> =
+        LazyLock::new(|| is_tight() || checkers::may_report_our_blocks());
+    *IS_ALL_OWN
 }
 
 /// Within `work`, the thread waits for memory, and leaves the reserve to the job's threads.

@@ -72,6 +72,10 @@ on_mpis! { [mpich]:
     fn address_sanitizer(mpi) {
         check_under(mpi, &["-fsanitize=address"], &[], "checked.c");
     }
+
+    fn address_sanitizer_linked_statically(mpi) {
+        check_under(mpi, &["-fsanitize=address", "-static-libasan"], &[], "checked.c");
+    }
 }
 
 on_mpis! { [openmpi]:
