@@ -9,6 +9,7 @@ use crate::project;
 
 const TEST_PACKAGES: &[&str] = &[
     "chromium",
+    "clang",
     "g++",
     "gfortran",
     "hipcc",
@@ -17,6 +18,7 @@ const TEST_PACKAGES: &[&str] = &[
     "lammps",
     "lammps-examples",
     "libamdhip64-dev",
+    "libclang-rt-dev",
     "libmpich-dev",
     "libopenmpi-dev",
     "mpich",

@@ -5,12 +5,17 @@
 
 use crate::arch::valgrind_request;
 use std::arch::global_asm;
+use std::ffi::{c_char, c_int};
 
-type Switch = Option<extern "C" fn()>;
+/// ThreadSanitizer's take a file and a line, and the others ignore them.
+type Switch = Option<extern "C" fn(*const c_char, c_int)>;
 
+/// Each is null if the job does not have it.
 #[repr(C)]
 struct Sanitizer {
-    /// Both are for the calling thread, and nest. Both are null if the job does not have it.
+    /// Only the real one has this. Libraries define ThreadSanitizer's switches as stubs.
+    marker: usize,
+    /// Both are for the calling thread, and nest.
     off: Switch,
     on: Switch,
 }
@@ -23,8 +28,8 @@ global_asm!(
     ".balign 8",
     "rankscope_sanitizers:",
     concat!(
-        ".irp function, __tsan_ignore_thread_begin, __tsan_ignore_thread_end, ",
-        "__lsan_disable, __lsan_enable, ",
+        ".irp function, __tsan_init, AnnotateIgnoreReadsBegin, AnnotateIgnoreReadsEnd, ",
+        "__lsan_do_leak_check, __lsan_disable, __lsan_enable, __msan_init, ",
         "__msan_scoped_disable_interceptor_checks, __msan_scoped_enable_interceptor_checks",
     ),
     ".weak \\function",
@@ -47,11 +52,15 @@ pub fn is_valgrind() -> bool {
 }
 
 pub fn is_thread_sanitizer() -> bool {
-    SANITIZERS[0].off.is_some()
+    SANITIZERS[0].marker != 0
 }
 
 pub fn are_present() -> bool {
-    SANITIZERS.iter().any(|sanitizer| sanitizer.off.is_some()) || is_valgrind()
+    sanitizers().next().is_some() || is_valgrind()
+}
+
+fn sanitizers() -> impl Iterator<Item = &'static Sanitizer> {
+    SANITIZERS.iter().filter(|sanitizer| sanitizer.marker != 0)
 }
 
 /// Valgrind reports leaks whenever they were allocated. GCC's `-static-libasan` exports no switch,
@@ -70,7 +79,7 @@ pub struct Unchecked(());
 impl Unchecked {
     #[inline(never)]
     pub fn new() -> Self {
-        SANITIZERS.iter().filter_map(|sanitizer| sanitizer.off).for_each(|off| off());
+        sanitizers().filter_map(|sanitizer| sanitizer.off).for_each(|off| off(c"".as_ptr(), 0));
         valgrind_request(CHANGE_ERR_DISABLEMENT, 1);
         Self(())
     }
@@ -80,6 +89,6 @@ impl Drop for Unchecked {
     #[inline(never)]
     fn drop(&mut self) {
         valgrind_request(CHANGE_ERR_DISABLEMENT, usize::MAX);
-        SANITIZERS.iter().filter_map(|sanitizer| sanitizer.on).for_each(|on| on());
+        sanitizers().filter_map(|sanitizer| sanitizer.on).for_each(|on| on(c"".as_ptr(), 0));
     }
 }

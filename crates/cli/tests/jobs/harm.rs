@@ -52,8 +52,10 @@ fn thread_local_variables_are_larger_than_our_stacks() {
 }
 
 /// The checker must pass the clean program, and still find the fault in the other.
-fn check_under(mpi: &Mpi, flags: &[&str], checker: &[&str], fault: &str) {
+fn check_under(mpi: &Mpi, compiler: &str, flags: &[&str], checker: &[&str], fault: &str) {
+    let Some(compiler) = tools::require(compiler) else { return };
     let mut job = mpi.job();
+    job.set("OMPI_CC", &compiler).set("MPICH_CC", &compiler);
     // UCX patches `mmap`, which neither valgrind nor ThreadSanitizer survives.
     job.set("UCX_MEM_EVENTS", "no").set("UCX_ERROR_SIGNALS", "");
     let program = mpi.compile(&job, "checked.c", &[flags, &[&include()]].concat());
@@ -70,17 +72,21 @@ fn check_under(mpi: &Mpi, flags: &[&str], checker: &[&str], fault: &str) {
 
 on_mpis! { [mpich]:
     fn address_sanitizer(mpi) {
-        check_under(mpi, &["-fsanitize=address"], &[], "checked.c");
+        check_under(mpi, "gcc", &["-fsanitize=address"], &[], "checked.c");
     }
 
     fn address_sanitizer_linked_statically(mpi) {
-        check_under(mpi, &["-fsanitize=address", "-static-libasan"], &[], "checked.c");
+        check_under(mpi, "gcc", &["-fsanitize=address", "-static-libasan"], &[], "checked.c");
     }
 }
 
 on_mpis! { [openmpi]:
     fn thread_sanitizer(mpi) {
-        check_under(mpi, &["-fsanitize=thread"], &["setarch", "-R"], "unguarded");
+        check_under(mpi, "gcc", &["-fsanitize=thread"], &["setarch", "-R"], "unguarded");
+    }
+
+    fn clangs_thread_sanitizer(mpi) {
+        check_under(mpi, "clang", &["-fsanitize=thread"], &["setarch", "-R"], "unguarded");
     }
 }
 
@@ -89,7 +95,7 @@ on_mpis! { [mpich_wheel]:
         if tools::require("valgrind").is_some() {
             let known = format!("--suppressions={}", program("mpi/checked.supp").display());
             let valgrind = ["valgrind", "-q", "--leak-check=full", "--error-exitcode=9", &known];
-            check_under(mpi, &[], &valgrind, "checked.c");
+            check_under(mpi, "gcc", &[], &valgrind, "checked.c");
         }
     }
 }
