@@ -3,6 +3,7 @@
 use std::thread;
 
 use anyhow::Result;
+use rankscope_testkit::skip;
 use xshell::{Shell, cmd};
 
 use crate::setup;
@@ -24,8 +25,13 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo clippy --workspace --all-targets --locked -- --deny warnings").run()?;
 
     // Everything is installed now, so a test that misses a tool must fail rather than skip.
-    cmd!(sh, "cargo test --workspace --locked --no-fail-fast")
-        .env("RANKSCOPE_TEST_STRICT", "1")
-        .run()?;
-    Ok(())
+    let folder = sh.create_temp_dir()?;
+    let skips = folder.path().join("skips");
+    sh.write_file(&skips, "")?;
+    let outcome = cmd!(sh, "cargo test --workspace --locked --no-fail-fast")
+        .env(skip::STRICT, "1")
+        .env(skip::LIST, &skips)
+        .run();
+    print!("{}", skip::summary(&sh.read_file(skips)?));
+    Ok(outcome?)
 }

@@ -1,10 +1,7 @@
 //! Holds the function table against real headers and libraries, in both directions.
 
-#[allow(dead_code)]
-#[path = "../../cli/tests/jobs/rig/tools.rs"]
-mod tools;
-
 use rankscope_format::functions::{self, Api, Function, Type};
+use rankscope_testkit::tools;
 use regex_lite::Regex;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

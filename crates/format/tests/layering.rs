@@ -9,7 +9,9 @@ fn the_recorder_knows_no_reader() {
         include_str!("../../sdk/Cargo.toml"),
         include_str!("../../stacks/Cargo.toml"),
     ];
-    let ours = manifests.iter().flat_map(|manifest| manifest.lines());
+    let ours = manifests
+        .iter()
+        .flat_map(|manifest| manifest.lines().take_while(|&line| line != "[dev-dependencies]"));
     let ours = ours.filter_map(|line| line.strip_prefix("rankscope-")?.split(['.', ' ']).next());
     let mut ours = Vec::from_iter(ours);
     ours.sort();

@@ -1,10 +1,7 @@
 //! The kernel, the probes' header and its example compile for both vendors. No GPU is needed.
 
-#[allow(dead_code)]
-#[path = "../../cli/tests/jobs/rig/tools.rs"]
-mod tools;
-
 use rankscope_link::{Compiler, Vendor};
+use rankscope_testkit::tools;
 use rankscope_vendor::Library;
 use std::path::Path;
 use std::process::Command;

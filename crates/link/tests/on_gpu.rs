@@ -11,7 +11,9 @@ fn on_gpu(test: impl FnOnce(&Gpu)) {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     match Machine::open() {
-        Err(error @ Error::NoGpu(_)) => eprintln!("skipped: {error}"),
+        Err(error @ Error::NoGpu(_)) => {
+            rankscope_testkit::skip::needs_hardware(&format!("a GPU ({error})"))
+        }
         machine => test(&machine.unwrap().gpus[0]),
     }
 }

@@ -90,7 +90,7 @@ fn network_totals(interfaces: &[(&str, &str)]) -> Option<[u64; 4]> {
     }
     job.run_inside(OWN_SYS);
     if !job.execute(&["true"]).succeeded() {
-        eprintln!("skipped: this user may not make a mount namespace");
+        crate::rig::skip::needs("the right to make a mount namespace");
         return None;
     }
     let read_last = format!("before/{port}/port_rcv_data");

@@ -63,7 +63,9 @@ on_mpis! { [openmpi, mpich, standard_abi]:
     fn calls_from_callbacks(mpi) {
         mpi.record("callbacks.c", &[], 2).assert_exact();
     }
+}
 
+on_mpis! { [mpi_4, standard_abi]:
     fn sessions(mpi) {
         check_if_present(mpi, "MPI_Session_init", "sessions.c", &[], 2);
     }

@@ -29,7 +29,7 @@ fn time_in(stacks: &BTreeMap<String, u64>, calls: &str, ending: &str) -> u64 {
 fn a_late_ranks_functions_are_named_with_and_without_frame_pointers() {
     let Some(mpi) = Mpi::openmpi() else { return };
     if let Err(error) = Sampler::open(0, 1 << 30) {
-        return eprintln!("skipped: perf events fail here: {error}");
+        return crate::rig::skip::needs(&format!("perf events ({error})"));
     }
     for flags in [&["-O0"][..], &["-O2", "-fomit-frame-pointer"]] {
         let job = mpi.job();

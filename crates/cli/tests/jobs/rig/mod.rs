@@ -4,7 +4,8 @@ pub mod job;
 pub mod ledger;
 pub mod mpi;
 pub mod report;
-pub mod tools;
+
+pub use rankscope_testkit::{skip, tools};
 
 /// Turns each function of an [`mpi::Mpi`] into a module with one test for each MPI named.
 macro_rules! on_mpis {

@@ -34,6 +34,11 @@ impl Mpi {
         Mpi::find(Family::Mpich, ("".into(), ".mpich"), "mpiexec.mpich".into(), "")
     }
 
+    /// One that has the functions of MPI 4, which the distribution's Open MPI lacks.
+    pub fn mpi_4() -> Option<Mpi> {
+        Mpi::mpich().or_else(Mpi::openmpi)
+    }
+
     /// PyPI's MPICH, which has the library name that mpi4py's wheel is linked to.
     pub fn mpich_wheel() -> Option<Mpi> {
         let bin = in_test_environment("bin");
@@ -126,7 +131,7 @@ impl Mpi {
         std::fs::write(job.path("probe.c"), source).unwrap();
         let links = job.execute(&[self.wrapper("mpicc"), "probe.c".into()]).succeeded();
         if !links {
-            eprintln!("skipped: this MPI has no {function}");
+            super::skip::needs(&format!("an MPI that has {function}"));
         }
         links
     }

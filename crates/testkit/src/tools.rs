@@ -1,7 +1,7 @@
 //! Finds the programs that tests depend on.
 
+use crate::skip;
 use std::env;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 /// A file in the Python environment that `cargo xtask setup` makes.
@@ -27,9 +27,7 @@ pub fn require(tool: impl AsRef<Path>) -> Option<PathBuf> {
     let search_path = env::var_os("PATH").unwrap_or_default();
     let found = env::split_paths(&search_path).map(|dir| dir.join(tool)).find(|path| path.exists());
     if found.is_none() {
-        let reason = format!("{} is missing; `cargo xtask setup` installs it", tool.display());
-        assert!(env::var_os("RANKSCOPE_TEST_STRICT").is_none(), "{reason}");
-        eprintln!("skipped: {reason}");
+        skip::needs(&format!("{}, which `cargo xtask setup` installs", tool.display()));
     }
     found
 }
@@ -46,8 +44,7 @@ pub fn sample(name: &str) -> Option<PathBuf> {
     let path =
         Path::new(&env::var_os("RANKSCOPE_TEST_SAMPLES").unwrap_or(beside.into())).join(name);
     if !path.exists() {
-        // The harness hides what `eprintln!` writes.
-        let _ = writeln!(std::io::stderr(), "skipped: there is no sample {name}");
+        skip::needs_sample(name);
     }
     path.exists().then_some(path)
 }
