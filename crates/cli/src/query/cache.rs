@@ -68,9 +68,15 @@ impl Cache {
         let others = entries.into_iter().filter(|entry| entry.path != draft);
         let (mut whole, drafts): (Vec<_>, Vec<_>) = others.partition(Entry::is_whole);
         let needed = drafts.iter().map(|entry| entry.bytes).fold(bytes, u64::saturating_add);
-        let Some(mut left) = self.most_bytes.min(half).checked_sub(needed) else {
-            return Err(self.refusal(needed, half));
-        };
+        if needed > half {
+            let [needed, half] = [needed, half].map(text::bytes);
+            return Err(io::Error::other(format!(
+                "they need {needed} or more, and half of the room on that disk is {half}"
+            )));
+        }
+        // One that will not be kept needs the others' room on the disk, but not in the cache.
+        let limit = if self.can_keep(bytes) { self.most_bytes.min(half) } else { half };
+        let mut left = limit.saturating_sub(needed);
         whole.sort_by_key(|entry| std::cmp::Reverse(entry.used));
         for entry in whole {
             match left.checked_sub(entry.bytes) {
@@ -81,12 +87,8 @@ impl Cache {
         Ok(())
     }
 
-    fn refusal(&self, needed: u64, half: u64) -> io::Error {
-        let limit = match half < self.most_bytes {
-            true => format!("half of the room on that disk is {}", text::bytes(half)),
-            false => format!("--cache-size is {}", text::bytes(self.most_bytes)),
-        };
-        io::Error::other(format!("they need {} or more, and {limit}", text::bytes(needed)))
+    pub fn can_keep(&self, bytes: u64) -> bool {
+        bytes <= self.most_bytes
     }
 
     fn remove_if(&self, is_unwanted: impl Fn(&Entry) -> bool) {

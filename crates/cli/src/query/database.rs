@@ -1,4 +1,4 @@
-//! The database that queries run on. It is made once, and kept in the cache.
+//! The database that queries run on. It is made once, and kept if the cache can hold it.
 
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -45,12 +45,13 @@ pub fn open(picked: Picked, cache_size: u64) -> Result<Connection> {
         };
         anyhow!(
             "cannot keep the tables in {}: {cause}\n  try: set XDG_CACHE_HOME to a disk with room, \
-             and raise --cache-size; or export --format sqlite with --tables, --ranks, --from or --to",
+             or export --format sqlite with --tables, --ranks, --from or --to",
             cache.folder.display()
         )
     })?;
     let database = connect(draft.path())?;
-    if let Some(path) = path {
+    let bytes = draft.as_file().metadata()?.len();
+    if let Some(path) = path.filter(|_| cache.can_keep(bytes)) {
         // This query does without.
         let _ = draft.finish(|draft| fs::rename(draft, path));
     }

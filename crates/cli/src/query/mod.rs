@@ -36,7 +36,7 @@ pub struct Options {
     /// Print CSV
     #[arg(long)]
     csv: bool,
-    /// The most that all recordings' tables may take in the cache folder
+    /// The most that all recordings' tables may keep in the cache folder
     #[arg(long, value_name = "SIZE", env = "RANKSCOPE_CACHE_SIZE", default_value = "4GiB")]
     cache_size: ByteSize,
 }

@@ -198,7 +198,7 @@ fn hosts_that_exchange_messages_need_no_warning_about_their_clocks() {
     let job = mpi.job();
     let own_names = ["unshare", "--map-root-user", "--uts", "true"];
     if !job.execute(&own_names).succeeded() {
-        return eprintln!("skipped: no namespaces");
+        return crate::rig::skip::needs("namespaces");
     }
     let program = mpi.compile(&job, "timeline.c", &[]);
     let loopback = "ip link set lo up && exec \"$@\"";

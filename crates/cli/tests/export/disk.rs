@@ -178,7 +178,8 @@ fn the_cache_is_private_and_bounded() {
     assert_eq!(modes.map(|path| path.metadata().unwrap().mode() & 0o777), [0o600, 0o700]);
 
     job.execute(&["cp", "-r", RECORDING, "copy"]).expect_success();
-    assert_fails_cleanly(&query("copy", size / 2), "--cache-size is");
+    query("copy", size / 2).expect_success();
+    assert!(cached().iter().all(|kept| kept == first), "too large to keep: {:?}", cached());
     query("copy", size + 2 * MIB).expect_success();
     assert!(cached().len() == 1 && !first.exists(), "{:?}", cached());
 }

@@ -1,7 +1,7 @@
 //! Records real programs, exports them, and reads the result with each format's own tools.
 //!
-//! `cargo xtask setup` installs the tools. A test whose tool is missing says so and passes, unless
-//! `RANKSCOPE_TEST_STRICT` is set.
+//! `cargo xtask setup` installs the tools. A test whose tool is missing is skipped, as
+//! [`rankscope_testkit::skip`] describes.
 
 mod annotations;
 mod calls;

@@ -9,10 +9,8 @@ mod nsys;
 mod pytorch;
 mod rocprof;
 mod samples;
-#[allow(dead_code)]
-#[path = "../jobs/rig/tools.rs"]
-mod tools;
 
+use rankscope_testkit::tools;
 use serde_json::Value;
 use std::fs;
 use std::path::PathBuf;

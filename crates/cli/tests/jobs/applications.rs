@@ -54,7 +54,7 @@ fn lammps_melt() {
     assert_none(&differences(&monitored_traffic(&job), &ledger.traffic));
 
     if !outcome.stdout.contains(COUNTED_LAMMPS) {
-        return eprintln!("call counts not checked: they are those of {COUNTED_LAMMPS}");
+        return crate::rig::skip::needs(&format!("{COUNTED_LAMMPS}, to check the call counts"));
     }
     assert_eq!(ledger.traffic[&(0, 1)], Traffic { messages: 1056, bytes: 30_074_996 });
     assert_eq!(ledger.traffic[&(1, 0)], Traffic { messages: 1056, bytes: 30_072_412 });

@@ -159,12 +159,6 @@ on_mpis! { [openmpi, mpich]:
         assert_hang(mpi, "two_groups", "absent", &[3]);
     }
 
-    fn a_persistent_collective_is_not_started_again(mpi) {
-        if mpi.has("MPI_Allreduce_init") {
-            assert_hang(mpi, "persistent", "absent", &[2]);
-        }
-    }
-
     fn watching_goes_on_until_the_job_has_ended(mpi) {
         let mut planted = Planted::start(mpi, "absent");
         let is_stuck = |status: &Value| ruling(status) == json!(["absent", [2]]);
@@ -282,11 +276,19 @@ fn main_stacks(planted: &Planted, language: &str) -> Vec<String> {
     groups
 }
 
+on_mpis! { [mpi_4]:
+    fn a_persistent_collective_is_not_started_again(mpi) {
+        if mpi.has("MPI_Allreduce_init") {
+            assert_hang(mpi, "persistent", "absent", &[2]);
+        }
+    }
+}
+
 fn may_look_into_processes() -> bool {
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let may = matches!(scope.trim(), "" | "0") || nix::unistd::geteuid().is_root();
     if !may {
-        eprintln!("skipped: kernel.yama.ptrace_scope forbids it");
+        crate::rig::skip::needs("a kernel.yama.ptrace_scope of 0, or to be root");
     }
     may
 }

@@ -1,8 +1,8 @@
 //! Records real programs with the real binary, and holds `report --json` against what each program
 //! says that it did (see `programs/ledger.h`).
 //!
-//! `cargo xtask setup` installs the tools. A test whose tool is missing says so and passes, unless
-//! `RANKSCOPE_TEST_STRICT` is set. `RANKSCOPE_TEST_MPI=<prefix>` runs the MPI tests on the
+//! `cargo xtask setup` installs the tools. A test whose tool is missing is skipped, as
+//! [`rankscope_testkit::skip`] describes. `RANKSCOPE_TEST_MPI=<prefix>` runs the MPI tests on the
 //! installation under that prefix, and on no other.
 
 #[macro_use]

@@ -1,6 +1,6 @@
 //! An empty folder and a bare environment to run shell commands in.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
@@ -100,10 +100,7 @@ impl Sandbox {
     pub fn has(&self, what: &str, probe: &str) -> bool {
         let found = self.attempt(probe).status.success();
         if !found {
-            // Unlike `eprintln!`, this is not captured by the test harness.
-            let test = thread::current().name().unwrap_or_default().to_owned();
-            let notice = format!("skipped {test}: it needs {what}\n");
-            io::stderr().write_all(notice.as_bytes()).unwrap();
+            rankscope_testkit::skip::needs(what);
         }
         found
     }

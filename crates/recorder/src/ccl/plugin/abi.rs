@@ -125,8 +125,10 @@ pub union Details {
 pub struct Text(*const c_char);
 
 impl Text {
-    pub fn bytes(&self) -> &[u8] {
-        // SAFETY: only a descriptor holds one, and NCCL's strings outlive their descriptor.
+    /// # Safety
+    /// It must be from the descriptor of an event that NCCL is starting.
+    pub unsafe fn bytes(&self) -> &[u8] {
+        // SAFETY: NCCL's strings outlive their descriptor.
         if self.0.is_null() { b"" } else { unsafe { CStr::from_ptr(self.0) }.to_bytes() }
     }
 }

@@ -1,7 +1,7 @@
 //! Records an operation when NCCL launches it: once for a call, and once for each replay.
 
 use super::Mode;
-use super::abi::{Coll, P2p, Text};
+use super::abi::{Coll, P2p};
 use super::calls::{Likeness, is_captured};
 use super::context::Context;
 use super::handle::Handle;
@@ -98,15 +98,22 @@ struct Launch {
     sizes: (u64, u64),
 }
 
+/// # Safety
+/// NCCL must be starting `event`.
 #[inline(always)]
-pub fn collective(
+pub unsafe fn collective(
     state: &mut thread::State,
     mode: Mode,
     context: &Context,
     parent: Handle,
     event: &Coll,
 ) -> Option<Handle> {
-    let pattern = match event.function.bytes() {
+    // SAFETY: by the caller's promise.
+    let (name, datatype, algorithm, protocol) = unsafe {
+        let Coll { function, datatype, algorithm, protocol, .. } = event;
+        (function.bytes(), datatype.bytes(), algorithm.bytes(), protocol.bytes())
+    };
+    let pattern = match name {
         b"AllReduce" => Pattern::AllReduce,
         b"AllGather" => Pattern::AllGather,
         b"ReduceScatter" => Pattern::ReduceScatter,
@@ -121,13 +128,12 @@ pub fn collective(
         context.broadcast_listing.see();
         state.process.ccl.plugin.broadcasts.of_any_comm.see();
     }
-    let function = FunctionId::of(b"nccl").then(event.function.bytes());
-    let block = Block(size_of_data(event.count, event.datatype));
+    let function = FunctionId::of(b"nccl").then(name);
+    let block = Block(size_of_data(event.count, datatype));
     let seat = Seat { rank: context.rank as u32, size: context.size, ..Seat::default() };
     let sizes = sizes::of_collective(pattern, &seat, event.root, &block, &block);
     let is_rooted = matches!(pattern, Pattern::Broadcast | Pattern::Reduce);
     // Kernels for symmetric memory have no channels. Collectives in the network have uncounted ones.
-    let algorithm = event.algorithm.bytes();
     let has_channels =
         event.channels > 0 || algorithm.starts_with(b"COLLNET") || algorithm.starts_with(b"NVLS");
     let what = Enqueued {
@@ -136,7 +142,7 @@ pub fn collective(
         peer: if is_rooted { event.root } else { NO_PEER },
         bytes: sizes.0.max(sizes.1),
         algorithm: state.ccl.plugin.name(state.process, algorithm),
-        protocol: state.ccl.plugin.name(state.process, event.protocol.bytes()),
+        protocol: state.ccl.plugin.name(state.process, protocol),
         channels: event.channels.into(),
         is_timed: has_channels,
         ..Enqueued::default()
@@ -156,15 +162,19 @@ pub fn collective(
     )
 }
 
+/// # Safety
+/// NCCL must be starting `event`.
 #[inline(always)]
-pub fn p2p(
+pub unsafe fn p2p(
     state: &mut thread::State,
     mode: Mode,
     context: &Context,
     parent: Handle,
     event: &P2p,
 ) -> Option<Handle> {
-    let (bytes, peer) = (size_of_data(event.count, event.datatype), event.peer);
+    // SAFETY: by the caller's promise.
+    let (name, datatype) = unsafe { (event.function.bytes(), event.datatype.bytes()) };
+    let (bytes, peer) = (size_of_data(event.count, datatype), event.peer);
     // A message to oneself is a plain copy, which the host does not count among a channel's work.
     // Nor does it count a channel that is left without data.
     let is_timed = peer != context.rank;
@@ -176,7 +186,7 @@ pub fn p2p(
         let (source, operation) = enqueue_part(state, mode, context, ticket, reporting)?;
         return Some(source.handle(operation));
     }
-    let (function, role, sizes) = match event.function.bytes() {
+    let (function, role, sizes) = match name {
         b"Send" => (SEND, Role::Send, (bytes, 0)),
         _ => (RECV, Role::Recv, (0, bytes)),
     };
@@ -258,8 +268,8 @@ fn enqueue_part(
 
 /// NCCL has no name for `ncclUint8`, and RCCL has its own for the other types of one byte.
 #[inline(always)]
-fn size_of_data(count: usize, datatype: Text) -> u64 {
-    let size = match datatype.bytes() {
+fn size_of_data(count: usize, datatype: &[u8]) -> u64 {
+    let size = match datatype {
         [.., b'1', b'6'] => 2,
         [.., b'3', b'2'] => 4,
         [.., b'6', b'4'] => 8,
