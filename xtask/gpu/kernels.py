@@ -123,8 +123,10 @@ def test_long_kernel_keeps_its_times(folder: Path) -> Iterator[str]:
     found = report(folder)
     yield from blemishes(found)
     yield from differences({"empty": 105, "spin": 51, "stuck": 2}, counts(found, "kernels"))
-    if counts(found, "kernels", figure="time_ns")["stuck"] < 2e9:
-        yield "the long kernel lost its time"
+    # It spins for 2 s of the GPU's timer, and is measured on the host's clock. Their rates differ.
+    measured = counts(found, "kernels", figure="time_ns")["stuck"]
+    if abs(measured - 2e9) > 1e6:
+        yield f"the long kernel took {measured} ns, and not 2 s"
 
 
 def test_memory_stays_flat(folder: Path) -> Iterator[str]:
