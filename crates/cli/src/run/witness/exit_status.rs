@@ -6,14 +6,20 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::thread;
 use std::time::Duration;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 use rankscope_format::stat::Stat;
 
 use crate::run::sys;
 
 /// The kernel may take a moment to tell the process's first thread.
-const LOOKS: usize = 20;
-const BETWEEN_LOOKS: Duration = Duration::from_micros(500);
+const FIRST_PAUSE: Duration = Duration::from_micros(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+const PF_EXITING: u64 = 4;
+/// This field of `stat` has this value if we may not look into the process, as after a setuid `exec`.
+const START_OF_CODE: usize = 26;
+const HIDDEN_ADDRESS: u64 = 1;
 
 /// Both descriptors stay with the process, whoever gets its id next.
 pub struct ExitStatusSource {
@@ -32,26 +38,40 @@ impl ExitStatusSource {
         String::from_utf8_lossy(&maps).contains(ring).then_some(Self { stat, pidfd })
     }
 
-    /// The wait status of a process that has begun to die.
+    /// The wait status of a process that has left its ring. If it did so by `exec`, this waits for
+    /// the end of the new program.
     pub fn read(self) -> Option<i32> {
-        for _ in 0..LOOKS {
-            match self.status_in_stat() {
-                Ok(None) => thread::sleep(BETWEEN_LOOKS),
-                Ok(status) => return status,
-                Err(_) => break,
+        let (mut pause, mut is_hidden) = (FIRST_PAUSE, false);
+        while let Ok(stat) = self.stat() {
+            // The field also holds the signal that stopped a process. It is 0 until the status is
+            // set, and if we may not read it.
+            let status = stat.field(Stat::EXIT_STATUS);
+            let is_exiting = stat.field(Stat::FLAGS).is_some_and(|it: u64| it & PF_EXITING != 0);
+            let is_over =
+                (stat.field(Stat::STATE), stat.field(Stat::THREADS)) == (Some('Z'), Some(1));
+            is_hidden |= stat.field(START_OF_CODE) == Some(HIDDEN_ADDRESS);
+            if is_exiting && status.is_some_and(|status| status != 0) || is_over {
+                return status.filter(|&status| status != 0 || !is_hidden);
             }
+            self.wait_for_end(pause);
+            pause = (pause * 2).min(LONGEST_PAUSE);
         }
         sys::pidfd_status(self.pidfd?.as_fd())
     }
 
-    /// The field also holds the signal that stopped a process, and is 0 if we may not read it.
-    fn status_in_stat(&self) -> io::Result<Option<i32>> {
-        const PF_EXITING: u64 = 4;
+    fn wait_for_end(&self, longest: Duration) {
+        match (&self.pidfd, PollTimeout::try_from(longest)) {
+            (Some(pidfd), Ok(timeout)) if timeout != PollTimeout::ZERO => {
+                let _ = poll(&mut [PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)], timeout);
+            }
+            _ => thread::sleep(longest),
+        }
+    }
+
+    fn stat(&self) -> io::Result<Stat> {
         let (mut stat, mut bytes) = (&self.stat, Vec::new());
         stat.rewind()?;
         stat.read_to_end(&mut bytes)?;
-        let stat = Stat::parse(&bytes);
-        let is_exiting = stat.field(Stat::FLAGS).is_some_and(|flags: u64| flags & PF_EXITING != 0);
-        Ok(stat.field(Stat::EXIT_STATUS).filter(|&status| is_exiting && status != 0))
+        Ok(Stat::parse(&bytes))
     }
 }
