@@ -8,6 +8,7 @@ pub mod breakdown;
 pub mod clocks;
 pub mod diff;
 pub mod evidence;
+pub mod exit;
 pub mod findings;
 pub mod gpu;
 pub mod hang;

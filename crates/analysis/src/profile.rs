@@ -1,6 +1,7 @@
 //! Time, counts and bytes: by rank, by function and by call site.
 
 use crate::Spread;
+use crate::exit::Exit;
 use rankscope_format::functions::{Function, Role};
 use rankscope_format::ledger::{SiteTotals, size_class_floor};
 use rankscope_trace::{End, History, Place, Symbols, World};
@@ -31,6 +32,8 @@ pub struct RankRow {
     pub paused_ns: u64,
     pub lost_events: u64,
     pub end: End,
+    #[serde(flatten)]
+    pub exit: Exit,
     #[serde(flatten)]
     pub totals: Totals,
 }
@@ -166,6 +169,12 @@ impl Profile {
                     .lost
                     .saturating_add(history.ledger.activities.discarded),
                 end: rank.end,
+                // An import's log is closed as if its process had exited.
+                exit: Exit::of(
+                    rank.departure()
+                        .and_then(|gone| gone.cause)
+                        .filter(|_| rank.identity.import.is_none()),
+                ),
                 totals,
             });
         }

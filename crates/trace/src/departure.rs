@@ -3,7 +3,7 @@
 use crate::Rank;
 use crate::process::Process;
 use rankscope_format::layout;
-use rankscope_format::process::Identity;
+use rankscope_format::process::{Identity, RankSource};
 use std::collections::HashMap;
 use std::fs;
 use std::io::{self, Write};
@@ -73,6 +73,11 @@ pub(crate) fn attach_interruptions(dir: &Path, names: &[String], processes: &mut
 }
 
 impl Rank {
+    /// It has finalised MPI, whatever became of it afterwards.
+    pub fn has_finalized(&self) -> bool {
+        self.process.standing.closed && self.process.standing.source == RankSource::Mpi
+    }
+
     /// None while the rank lives, and if it died with no witness on its host.
     pub fn departure(&self) -> Option<Departure> {
         let Self { process, identity, .. } = self;

@@ -48,7 +48,7 @@ pub use membership::{Endpoint, Membership, Route};
 pub use process::End;
 pub use recent_past::RecentPast;
 pub use recording::{Error, Recording};
-pub use replay::{Glimpse, History, Player, Presence, bytes_played};
+pub use replay::{BusyThreads, Glimpse, History, Player, Presence, bytes_played};
 pub use rescue::{owner_of_new_ring, rescue_rings};
 pub use stacks::{Stack, StackFunction, as_called};
 pub use suspension::{SHORTEST_SUSPENSION_NS, Suspensions};

@@ -15,7 +15,7 @@ pub const CHASES: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum End {
-    /// It finalised MPI or, if it used none, exited with status 0.
+    /// It finalised MPI and is not known to have failed or, if it used none, exited with status 0.
     Finished,
     Unfinished,
     Running,
@@ -87,11 +87,11 @@ impl Process {
     }
 
     pub fn end(&self) -> End {
-        let exit = self.last_beat.as_ref().and_then(|beat| beat.exit);
+        let exit = self.last_beat.as_ref().and_then(|beat| beat.exit).map(|code| code & 0xff);
         let failure = self.death.and_then(|death| death.status).filter(|&status| status != 0);
         let is_finished = match (self.standing.source, exit.or(failure)) {
             (RankSource::None | RankSource::Ccl, Some(status)) => status == 0,
-            _ => self.standing.closed,
+            (_, status) => self.standing.closed && status.is_none_or(|status| status == 0),
         };
         match self.is_alive {
             Some(true) => End::Running,

@@ -13,6 +13,8 @@ use std::collections::VecDeque;
 const USUAL_LOOK: u64 = 64 << 10;
 const LONGEST_LOOK: u64 = 16 << 20;
 const USAGE_SAMPLES: usize = 8;
+/// The kernel counts time on a core in ticks, which would swamp a shorter span.
+const SHORTEST_SAMPLING_NS: u64 = 250_000_000;
 
 #[derive(Default)]
 pub struct RecentPast {
@@ -47,6 +49,15 @@ impl RecentPast {
         let on_core = rise(|it| it.user_ns).saturating_add(rise(|it| it.system_ns));
         // A process that computes on a crowded host also gets little time, but has it taken away.
         on_core < elapsed / 4 && rise(|it| it.sleeps) >= rise(|it| it.preemptions)
+    }
+
+    /// How many cores the process has kept busy of late. 0 if there are too few samples since `time`.
+    pub fn cores_since(&self, time: u64) -> f64 {
+        let first = self.usage.iter().find(|usage| usage.time >= time);
+        let Some((first, last)) = first.zip(self.usage.back()) else { return 0.0 };
+        let on_core = |usage: &Usage| usage.user_ns.saturating_add(usage.system_ns);
+        let elapsed = last.time.saturating_sub(first.time).max(SHORTEST_SAMPLING_NS);
+        on_core(last).saturating_sub(on_core(first)) as f64 / elapsed as f64
     }
 
     /// Adds what the log has from `since` to `until`. Where that is much, it looks back over at least

@@ -3,7 +3,7 @@
 mod glimpse;
 mod reader;
 
-pub use glimpse::{Glimpse, Presence};
+pub use glimpse::{BusyThreads, Glimpse, Presence};
 
 use self::reader::Reader;
 use crate::process::{CHASES, Process};

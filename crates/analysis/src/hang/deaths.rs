@@ -5,7 +5,7 @@ use rankscope_format::functions::FunctionId;
 use rankscope_trace::{Cause, Presence};
 use std::collections::BTreeMap;
 
-const ABORT: FunctionId = FunctionId::of(b"MPI_Abort");
+pub const ABORT: FunctionId = FunctionId::of(b"MPI_Abort");
 /// Without a witness, a process may have lived for this long after it was last seen.
 const UNSEEN_NS: u64 = 1_250_000_000;
 /// No launcher ends the survivors sooner than this after a death.
@@ -15,6 +15,7 @@ const SLOWEST_SWEEP_NS: u64 = 250_000_000;
 
 const SIGABRT: i32 = 6;
 const SIGKILL: i32 = 9;
+const SIGALRM: i32 = 14;
 /// HUP, INT, QUIT, USR1, USR2, TERM and XCPU: what people, launchers and schedulers send.
 const REQUESTS_TO_END: [i32; 7] = [1, 2, 3, 10, 12, 15, 24];
 
@@ -40,7 +41,7 @@ pub struct Death {
 }
 
 impl Death {
-    fn of(subject: &Subject) -> Self {
+    pub(super) fn of(subject: &Subject) -> Self {
         let (departure, now) = (subject.rank.departure(), subject.glimpse.now);
         let abort = subject.open_calls().find(|call| call.function.id == ABORT);
         let (manner, earliest, latest) = match (abort, departure) {
@@ -81,10 +82,10 @@ impl Death {
         self.manner != Manner::Unknown && !self.was_asked() && self.signal() != Some(SIGKILL)
     }
 
-    /// It ended itself, as a watchdog or an uncaught exception makes it do.
+    /// It ended itself, as a watchdog, an alarm or an uncaught exception makes it do.
     pub fn may_be_a_timeout(&self) -> bool {
         match self.signal() {
-            Some(signal) => signal == SIGABRT,
+            Some(signal) => matches!(signal, SIGABRT | SIGALRM),
             None => self.is_own_doing() && self.manner != Manner::Known(Cause::Exit(0)),
         }
     }
@@ -139,12 +140,19 @@ impl Deaths {
         let all = || by_clock.values().flatten();
         let was_ordered = all().any(|death| death.was_told);
 
+        // No launcher reacts to a rank that outlives all others, so there is nobody for it to lead.
+        let unfinished = Vec::from_iter(subjects.iter().filter(|subject| !subject.is_finished));
+        let is_only_failure = subjects.len() > 1
+            && matches!(unfinished[..], [only] if only.glimpse.standing.closed)
+            && all().all(|death| death.manner != Manner::Unknown);
+
         let mut first = Vec::new();
         for deaths in by_clock.values() {
             let (at_once, others) =
                 deaths.split_at(deaths.partition_point(|d| d.latest == deaths[0].latest));
             let is_alone = at_once.len() == 1
-                && (deaths[0].leads(others)
+                && (is_only_failure
+                    || deaths[0].leads(others)
                     || (was_ordered
                         && is_inside_launcher
                         && others.iter().all(|other| other.was_told)

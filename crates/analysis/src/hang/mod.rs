@@ -21,13 +21,16 @@ mod search;
 mod states;
 mod subject;
 mod teardown;
+mod unended;
 mod verdict;
 mod web;
+mod workers;
 
 pub use agreement::{Mismatch, Variant};
 pub use deaths::{Death, Manner};
 pub use ruling::diagnose;
 pub use states::{Doing, RankState};
+pub(crate) use unended::longest_unended_wait_ns;
 
 use crate::RankSet;
 use directory::View;
@@ -79,6 +82,7 @@ pub struct Diagnosis {
     /// Some rank is known to exist still.
     pub is_live: bool,
     /// The job runs, and has a deadlock or a mismatch, or else ranks wait and none can move.
+    /// That does not rest on a loop of probes.
     pub is_hopeless: bool,
     /// Every rank of the job, recorded or not.
     pub ranks: Vec<RankState>,
@@ -113,6 +117,8 @@ pub enum Finding {
     FirstToGo(Vec<Death>),
     /// The ranks ended within a heartbeat of each other, and nothing saw how.
     NoWitness,
+    /// All ranks closed their communicators, but the witness could not learn how some then ended.
+    NoExitStatus,
     AllStopped,
     /// Another tool's files, in which nothing is seen to wait.
     Imported,
@@ -123,7 +129,7 @@ pub enum Finding {
 pub enum Doubt {
     /// Ranks poll only now and then, or work in between.
     Polling,
-    /// The ranks that are waited for have other threads, which make progress.
+    /// The ranks that are waited for have other threads, which make progress or compute.
     OtherThreads,
 }
 

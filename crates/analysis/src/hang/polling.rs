@@ -2,6 +2,7 @@
 //! message, makes the same calls as one that waits.
 
 use super::subject::Subject;
+use rankscope_format::functions::Role;
 use rankscope_format::ledger::{Call, OpenThread, SiteTotals};
 
 /// A loop that spins spends no more than this between its rounds of polls, and no more than this
@@ -16,9 +17,9 @@ const LONGEST_NAP_NS: f64 = 5_000_000.0;
 pub enum Polling {
     /// It spins, or takes short naps while it polls for ranks that it names.
     Constant,
-    /// It sleeps between polls.
+    /// It sleeps between its tests of requests.
     Occasional,
-    /// It is not seen to sleep between polls.
+    /// It is not seen to sleep between polls, or only probes now and then.
     BetweenWork,
 }
 
@@ -47,8 +48,16 @@ impl Polling {
             Self::BetweenWork
         } else if pause_ns <= LONGEST_NAP_NS && !is_for_anybody {
             Self::Constant
+        } else if only_probes(open) {
+            Self::BetweenWork
         } else {
             Self::Occasional
         }
     }
+}
+
+/// A request has to be completed some day, but a loop of probes may end with no message.
+pub fn only_probes(open: &OpenThread) -> bool {
+    let is_probe = |call: &Call| matches!(call.function.role, Role::Probe | Role::MatchedProbe);
+    !open.polls.is_empty() && open.polls.iter().all(is_probe)
 }

@@ -54,7 +54,7 @@ impl Subject<'_> {
     }
 
     /// Whether it may yet do its part, whatever its main thread waits for: another thread has made
-    /// progress within `lately`, or it works between its polls.
+    /// progress within `lately` or computes, or it works between its polls.
     pub fn may_be_busy(&self, lately: u64) -> bool {
         let main = self.main().map(|main| main.thread.id);
         let is_busy = |open: &OpenThread| {
@@ -62,12 +62,16 @@ impl Subject<'_> {
                 && open.progressed != 0
                 && self.age(open.progressed) < lately
         };
-        !self.is_finished && (self.threads.iter().any(is_busy) || self.works_between_polls())
+        !self.is_finished && (self.threads.iter().any(is_busy) || self.works_unseen())
     }
 
     /// Whether anything in it has moved within `patience`, or may be moving unseen.
     pub fn may_move(&self, patience: u64) -> bool {
-        self.still_ns() < patience || self.works_between_polls()
+        self.still_ns() < patience || self.works_unseen()
+    }
+
+    fn works_unseen(&self) -> bool {
+        self.has_worker || self.works_between_polls()
     }
 
     /// The time on a core is the whole process's. It is not taken for that of a thread which has

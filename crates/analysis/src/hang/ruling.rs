@@ -64,9 +64,10 @@ pub fn diagnose(world: &World, glimpses: &[Glimpse], stuck_after_ns: Option<u64>
     let may_move = |subject: &Subject| subject.is_running() && subject.may_move(patience);
     let is_hopeless = is_hang
         && subjects.iter().any(Subject::is_running)
-        && (is_certain || has_waiter && !subjects.iter().any(may_move));
-    let may_have_differed =
-        verdict == Verdict::Finished || matches!(finding, Finding::NoProgress(_));
+        && (is_certain || has_waiter && !subjects.iter().any(may_move))
+        && !rests_on_probes(world, &subjects, patience);
+    let may_have_differed = verdict == Verdict::Finished
+        || matches!(finding, Finding::NoProgress(_) | Finding::NoExitStatus);
     Diagnosis {
         verdict,
         culprits: culprits.into_iter().collect(),
@@ -78,6 +79,20 @@ pub fn diagnose(world: &World, glimpses: &[Glimpse], stuck_after_ns: Option<u64>
         is_hopeless,
         ranks: ranks.unwrap_or_else(|| states::of_ranks(&web)),
     }
+}
+
+/// Whether the job might go on if its loops of probes ended, as they may with no message.
+fn rests_on_probes(world: &World, subjects: &[Subject], patience: u64) -> bool {
+    let probes = |subject: &Subject| {
+        subject.waits.iter().any(|wait| wait.is_probing && !subject.is_in_background(wait))
+    };
+    if !subjects.iter().any(probes) {
+        return false;
+    }
+    let doubting = subjects.iter().map(|it| Subject::new(it.rank, it.glimpse).doubting_probes());
+    let doubting = Vec::from_iter(doubting);
+    let search = Search::new(world, &doubting);
+    !search.hang_after(patience).is_some_and(|hang| hang.is_certain())
 }
 
 fn are_all_stopped(subjects: &[Subject]) -> bool {
@@ -115,7 +130,12 @@ fn without_hang(web: &Web, deaths: Deaths, doubted: Option<&Hang>, still_ns: u64
     if subjects.is_empty() {
         unknown(Finding::NothingRecorded)
     } else if subjects.iter().all(|subject| subject.is_finished) {
-        innocent(Verdict::Finished)
+        let lacks_status =
+            |it: &Subject| it.rank.departure().is_some_and(|gone| gone.cause.is_none());
+        match subjects.iter().any(lacks_status) {
+            true => unknown(Finding::NoExitStatus),
+            false => innocent(Verdict::Finished),
+        }
     } else if may_have_timed_out_unseen(web, &deaths.first, still_ns) {
         unknown(Finding::NoProgress(deaths.first))
     } else if !deaths.first.is_empty() {

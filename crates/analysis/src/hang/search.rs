@@ -66,7 +66,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn hang_after(&'a self, patience: u64) -> Option<Hang> {
+    pub fn hang_after(&'a self, patience: u64) -> Option<Hang> {
         self.find(&self.web(patience))?.hang()
     }
 

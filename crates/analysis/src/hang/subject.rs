@@ -1,12 +1,15 @@
 //! What one rank is waiting for, in its threads and on its GPUs, with no regard to the others.
 
-use super::polling::Polling;
+use super::deaths::{ABORT, Death};
+use super::polling::{self, Polling};
+use super::search::SHORTEST_STANDSTILL_NS;
+use super::workers;
 use rankscope_format::definition::Comm;
 use rankscope_format::event::{ANY_PEER, CommId, SiteId, Token};
 use rankscope_format::functions::{Completes, Function, FunctionId, Mode, Role};
 use rankscope_format::ledger::{Call, Envelope, Ledger, OpenThread, Operation, Transfer};
 use rankscope_format::process::RankSource;
-use rankscope_trace::{Cause, End, Gap, Glimpse, Rank};
+use rankscope_trace::{Cause, End, Gap, Glimpse, Presence, Rank};
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
 
@@ -27,6 +30,8 @@ pub struct Subject<'a> {
     pub moved_at: u64,
     /// Some of its NCCL operations have no GPU times, or were never reported.
     pub has_unseen_gpu_work: bool,
+    /// While one of its threads waits, another is seen to compute.
+    pub has_worker: bool,
 }
 
 pub struct Wait<'a> {
@@ -38,6 +43,8 @@ pub struct Wait<'a> {
     pub on: On<'a>,
     /// For a loop of MPI's polls.
     pub polling: Option<Polling>,
+    /// It is a loop of nothing but probes.
+    pub is_probing: bool,
 }
 
 pub enum On<'a> {
@@ -52,7 +59,7 @@ pub enum On<'a> {
 
 impl<'a> Wait<'a> {
     pub fn on_gpu(function: &'static Function, site: SiteId, since: u64, on: On<'a>) -> Self {
-        Self { function, site, thread: None, since, on, polling: None }
+        Self { function, site, thread: None, since, on, polling: None, is_probing: false }
     }
 
     /// Whether the thread is known to do nothing but wait.
@@ -89,6 +96,14 @@ impl<'a> Subject<'a> {
         Self::of(rank, glimpse, false)
     }
 
+    /// Takes each loop of probes, however tight, for work that will end by itself.
+    pub fn doubting_probes(mut self) -> Self {
+        for wait in self.waits.iter_mut().filter(|wait| wait.is_probing) {
+            wait.polling = Some(Polling::BetweenWork);
+        }
+        self
+    }
+
     fn of(rank: &'a Rank, glimpse: &'a Glimpse, is_finished: bool) -> Self {
         let ledger = &glimpse.history.ledger;
         let mut threads = Vec::from_iter(ledger.threads());
@@ -106,11 +121,16 @@ impl<'a> Subject<'a> {
             waits,
             moved_at,
             has_unseen_gpu_work,
+            has_worker: false,
         };
         subject.moved_at = subject.last_move();
         if !is_finished {
             let of_threads = subject.threads.iter().filter_map(|open| subject.wait_of(open));
-            subject.waits = of_threads.filter(|wait| !subject.is_listener(wait)).collect();
+            let mut waits = Vec::from_iter(of_threads);
+            let waiting = Vec::from_iter(waits.iter().filter_map(|wait| wait.thread));
+            waits.retain(|wait| !subject.is_listener(wait));
+            subject.waits = waits;
+            subject.has_worker = workers::has_worker(&subject, &waiting);
             subject.add_gpu_waits();
         }
         subject
@@ -177,7 +197,22 @@ impl<'a> Subject<'a> {
         self.is_in_background(wait) && wait.is_for_anybody()
     }
 
+    /// A thread that aborts out of a long wait, or from a signal handler in one, is shown in that wait.
     fn wait_of(&self, open: &OpenThread) -> Option<Wait<'a>> {
+        let abort = open.calls.split_last().filter(|(last, _)| last.function.id == ABORT);
+        let given_up = abort.and_then(|(abort, calls)| {
+            let wait = self.innermost_wait(&OpenThread { calls, ..*open })?;
+            let waited = self.age(wait.since).saturating_sub(self.age(abort.enter.time));
+            (waited >= SHORTEST_STANDSTILL_NS && wait.is_sure()).then_some(wait)
+        });
+        given_up.or_else(|| self.innermost_wait(open))
+    }
+
+    fn may_have_given_up(&self) -> bool {
+        self.glimpse.presence == Presence::Ended && Death::of(self).may_be_a_timeout()
+    }
+
+    fn innermost_wait(&self, open: &OpenThread) -> Option<Wait<'a>> {
         let can_wait = |call: &&Call| call.function.role != Role::Query;
         let inside = open.calls.last().filter(can_wait);
         let (call, choices) = match inside {
@@ -199,10 +234,15 @@ impl<'a> Subject<'a> {
         };
         let (function, site, since) = (call.function, call.enter.site, call.enter.time);
         let (thread, on) = (Some(open.thread.id), On::Transfers(choices));
-        let wait = Wait { function, site, thread, since, on, polling: None };
+        let wait = Wait { function, site, thread, since, on, polling: None, is_probing: false };
         let is_loop = function.mode == Mode::Poll && !open.polls.is_empty();
         let polling = is_loop.then(|| Polling::of(self, open, call, wait.is_for_anybody()));
-        Some(Wait { polling, ..wait })
+        // Sleeping between tests and then failing is what a wait with a timeout looks like.
+        let has_timed_out = polling == Some(Polling::Occasional)
+            && !wait.is_for_anybody()
+            && self.may_have_given_up();
+        let polling = if has_timed_out { Some(Polling::Constant) } else { polling };
+        Some(Wait { polling, is_probing: is_loop && polling::only_probes(open), ..wait })
     }
 
     fn choices(&self, open: &OpenThread, call: &Call) -> Vec<Vec<Transfer>> {

@@ -3,14 +3,16 @@
 use super::caps::Dropped;
 use super::{PartyTotals, Waits};
 use crate::RankSet;
-use crate::evidence;
 use crate::running_time::RunningTime;
+use crate::{evidence, hang};
 use rankscope_trace::{End, Gap, History, Membership, Suspensions, World};
 
 /// A smaller share of the time could hide no finding.
 const NEGLIGIBLE: f64 = 0.02;
 /// A job that has been quiet for longer than this, and a tenth of its run, may be stuck.
 const QUIET_NS: u64 = 5_000_000_000;
+/// A wait in which a rank ended counts from a notable share of the run, within these bounds.
+const UNENDED_WAIT_NS: (u64, u64) = (250_000_000, 2_000_000_000);
 
 /// Of one rank, outside its pauses.
 #[derive(Clone, Copy, Debug, Default)]
@@ -70,7 +72,7 @@ impl Missing {
         };
         let each = world.ranks.iter().zip(histories);
         let unfinished = each.clone().filter(|(rank, History { ledger, .. })| {
-            rank.end != End::Finished && !ledger.activities.pauses.is_on()
+            rank.end != End::Finished && !rank.has_finalized() && !ledger.activities.pauses.is_on()
         });
         let last_seen = unfinished.map(|(rank, history)| {
             RunningTime { rank, suspensions }.at(rank
@@ -119,11 +121,16 @@ impl BlindSpots {
         }
         let last_exchange = waits.active().map(|(_, it)| it.end).max().unwrap_or(u64::MAX);
         let quiet = missing.last_unfinished.saturating_sub(last_exchange);
+        let notable = (NEGLIGIBLE * waits.runtime() as f64) as u64;
         if quiet > QUIET_NS.max(waits.runtime() / 10) {
             spots.undecided.push(format!(
                 "no exchange ended in the last {} s, and waits that never ended are for `rankscope status`",
                 quiet / 1_000_000_000
             ));
+        } else if hang::longest_unended_wait_ns(world)
+            >= notable.clamp(UNENDED_WAIT_NS.0, UNENDED_WAIT_NS.1)
+        {
+            spots.undecided.push("ranks ended while they waited, and waits that never ended are for `rankscope status`".into());
         }
         spots.add_dropped(dropped, unplaced, waits.whole);
         spots

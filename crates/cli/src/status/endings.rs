@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nix::sys::signal::Signal;
+use rankscope_analysis::exit::signal_name;
 use rankscope_analysis::hang::{Finding, Manner, Verdict};
 use rankscope_trace::{Cause, Presence, World};
 
@@ -62,8 +62,4 @@ pub fn ended(cause: Cause, ranks: usize) -> String {
             format!("{} ended by {}", if ranks == 1 { "was" } else { "were" }, signal_name(number))
         }
     }
-}
-
-pub fn signal_name(number: i32) -> String {
-    Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |it| it.to_string())
 }

@@ -1,10 +1,11 @@
 //! `status --json`.
 
+use rankscope_analysis::exit::Exit;
 use rankscope_analysis::hang::{Doing, Finding, RankState, Verdict};
-use rankscope_trace::{Cause, Presence};
+use rankscope_trace::Presence;
 use serde::Serialize;
 
-use super::{Stacks, Status, endings};
+use super::{Stacks, Status};
 use crate::text;
 
 /// When half of a large job waits for the other half, whole lists would run to gigabytes. All
@@ -74,11 +75,7 @@ impl Status {
         let mut waits_for = state.waits_for(most + 1);
         let waits_for_more = waits_for.len() > most;
         waits_for.truncate(most);
-        let (exit_status, signal) = match state.cause {
-            Some(Cause::Exit(code)) => (Some(code), None),
-            Some(Cause::Signal(number)) => (None, Some(endings::signal_name(number))),
-            None => (None, None),
-        };
+        let Exit { exit_status, signal } = Exit::of(state.cause);
         Row {
             rank: state.rank,
             host: identity.map(|identity| identity.host.as_str()),

@@ -1,5 +1,6 @@
 //! `rankscope status`, and the diagnosis that `run` prints.
 
+mod busy_threads;
 mod endings;
 mod graph;
 mod groups;
@@ -96,7 +97,10 @@ impl Status {
         let Picked { dir, world, number, worlds, mut warnings } = picked;
         let stuck_after = stuck_after.map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX));
         let mut glimpses = world.glimpses(stuck_after.unwrap_or(hang::DEFAULT_STUCK_AFTER_NS));
-        let diagnosis = hang::diagnose(&world, &glimpses, stuck_after);
+        let mut diagnosis = hang::diagnose(&world, &glimpses, stuck_after);
+        if diagnosis.standstill.is_some() && busy_threads::look(&world, &mut glimpses) {
+            diagnosis = hang::diagnose(&world, &glimpses, stuck_after);
+        }
 
         for (state, index) in diagnosis.ranks.iter().filter_map(|one| Some((one, one.index?))) {
             let is_shown = |id| [state.call, state.left].iter().flatten().any(|call| call.1 == id);

@@ -45,6 +45,11 @@ impl Status {
                  first or all were killed.",
                 self.state_at_end()
             )],
+            Finding::NoExitStatus => vec![
+                "UNKNOWN: every recorded rank closed its communicators, but some may have failed \
+                 afterwards."
+                    .into(),
+            ],
             Finding::AllStopped => vec![
                 "UNKNOWN: every rank that is left is stopped, by a signal or a debugger. Continue \
                  the job, and ask again."

@@ -36,7 +36,7 @@ impl Status {
             names::span(self.diagnosis.standstill.as_ref().and_then(|it| it.ns).unwrap_or(0));
         let reason = match doubt {
             Doubt::Polling => "Ranks that poll only now and then may be working in between.",
-            Doubt::OtherThreads => "Other threads make progress, and may yet do what is lacking.",
+            Doubt::OtherThreads => "Other threads are at work, and may yet do what is lacking.",
         };
         let waiters = described(waiters);
         vec![format!("UNKNOWN: {waiters} may be stuck, after {span} without an answer. {reason}")]

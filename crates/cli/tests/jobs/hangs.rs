@@ -258,6 +258,21 @@ on_mpis! { [openmpi, mpich]:
         assert_eq!(ruling(&planted.status(&["--stuck-after", "1m"])), json!(["killed", []]));
     }
 
+    fn a_rank_that_gives_up_is_a_victim(mpi) {
+        thread::scope(|scope| {
+            for how in ["give_up", "alarm", "alarm_handler"] {
+                scope.spawn(move || assert_ending(mpi, how, json!(["absent", [2]]), "never entered"));
+            }
+        });
+    }
+
+    fn late_and_empty_statuses_are_witnessed(mpi) {
+        if crate::departures::keeps_statuses() {
+            assert_ending(mpi, "exec_at_the_end", json!(["died", [2]]), "Rank 2 exited with status 6");
+            assert_ending(mpi, "slow_parent", json!(["finished", []]), "every recorded rank ended normally");
+        }
+    }
+
     fn endings(mpi) {
         assert_ending(mpi, "well", json!(["finished", []]), "FINISHED");
         assert_ending(mpi, "crash", json!(["died", [2]]), "Rank 2 ");

@@ -146,6 +146,26 @@ on_mpis! { [openmpi]:
         assert_spared(mpi, "probes", "unknown");
     }
 
+    fn a_worker_computes_before_its_first_call(mpi) {
+        assert_spared(mpi, "silent_threads", "unknown");
+    }
+
+    fn a_rank_that_is_waited_for_probes_now_and_then(mpi) {
+        assert_spared(mpi, "slow_probes", "unknown");
+    }
+
+    fn a_tight_loop_of_probes_may_end_by_itself(mpi) {
+        let mut watched = Watched::start(mpi, "busy.c", 2, "tight_probes");
+        eventually("the standstill is announced", || watched.said().contains("Evidence").then_some(()));
+        thread::sleep(THRESHOLD);
+        fs::write(watched.job.path("go"), "").unwrap();
+        assert_eq!(watched.run.wait().unwrap().code(), Some(0), "{}", watched.said());
+    }
+
+    fn helper_threads_do_not_save_a_deadlock(mpi) {
+        Watched::start(mpi, "hangs.c", 2, "receives").assert_killed("deadlock. Ranks 0-1");
+    }
+
     fn ranks_compute_between_their_tests(mpi) {
         assert_spared(mpi, "tests", "unknown");
     }

@@ -2,7 +2,7 @@
 
 use rankscope_format::activity::{Enqueued, Finished, GpuTime, Issued};
 use rankscope_format::definition::Definition;
-use rankscope_format::event::{CommId, NO_PEER};
+use rankscope_format::event::{CommId, Enter, LaneId, NO_PEER, Sink};
 use rankscope_format::functions::FunctionId;
 use serde_json::json;
 
@@ -170,4 +170,37 @@ fn what_the_analysis_leaves_out_is_declared() {
         assert_warns_of(&report, words);
         assert!(text.contains(words) && text.starts_with("Cannot tell"), "{text}");
     }
+}
+
+#[test]
+fn a_job_that_ended_in_a_short_wait_gets_no_all_clear() {
+    let recording = |steps_in_the_wait| {
+        let recording = Recording::new();
+        for rank in 0..2 {
+            let mut process = recording.mpi_rank(rank, 2);
+            process.call("MPI_Barrier", COMM, STEP, |_| {});
+            process.author.standing.closed = false;
+            let (function, peer) = (FunctionId::of(b"MPI_Recv"), 1 - rank as i32);
+            let enter = Enter { time: STEP, function, comm: COMM, peer, ..Enter::default() };
+            process.author.events().enter(LaneId(0), &enter, &[]);
+            (0..=steps_in_the_wait)
+                .for_each(|step| process.author.beat((1 + step) * STEP).unwrap());
+        }
+        recording
+    };
+    assert!(recording(25).text(&[]).starts_with("Cannot tell"));
+    assert_eq!(recording(1).json()["undecided"], json!([]));
+}
+
+#[test]
+fn a_failure_after_finalize_is_told() {
+    let recording = Recording::new();
+    for rank in 0..2 {
+        let mut process = recording.mpi_rank(rank, 2);
+        process.call("MPI_Barrier", COMM, STEP, |_| {});
+        process.author.exit(STEP, 3 * rank as i32).unwrap();
+    }
+    let ranks = columns(&recording.json()["ranks"], "end exit_status signal");
+    assert_eq!(ranks, json!([["finished", 0, null], ["unfinished", 3, null]]));
+    assert!(recording.text(&[]).contains("Rank 1 exited with status 3."));
 }

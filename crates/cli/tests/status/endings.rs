@@ -145,3 +145,18 @@ fn a_failure_after_finalize_is_not_a_normal_end() {
     let status = story.expect("died", &[1], "Rank 1 exited with status 3 after MPI_Finalize");
     assert_eq!([0, 1].map(|rank| status["ranks"][rank]["exit_status"].clone()), [0, 3]);
 }
+
+#[test]
+fn a_rank_that_alone_is_killed_after_finalize_has_died() {
+    const KILLED: i32 = 137;
+    let story = Story::empty();
+    for (rank, status) in [(0, 0), (1, KILLED), (2, 0)] {
+        let finalize = |actor: &mut Actor| {
+            actor.mpi_world();
+            actor.call("MPI_Finalize", WORLD);
+            actor.close();
+        };
+        story.actor_beside(0, rank, 3).play(finalize).exit(status);
+    }
+    story.expect("died", &[1], "Rank 1 exited with status 137 after MPI_Finalize");
+}

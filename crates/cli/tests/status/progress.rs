@@ -1,8 +1,9 @@
 //! Suspensions, GPUs whose work is not seen, and jobs in which nothing moves.
 
+use rankscope_format::event::CommId;
 use serde_json::{Value, json};
 
-use crate::story::{SECOND, Story};
+use crate::story::{SECOND, Story, WORLD};
 use crate::{LONG, SUM, warm_up};
 
 #[test]
@@ -67,4 +68,24 @@ fn replays_are_counted_whether_or_not_times_were_promised() {
         story(0, LONG).expect("unknown", &[], "no rank had moved for 94 s");
         story(1, 0).expect("unknown", &[], "while it made progress");
     }
+}
+
+#[test]
+fn a_second_busy_core_may_be_a_thread_that_will_send() {
+    let story = |init, cores, uses_nccl| {
+        Story::of(2, 0, move |actor| {
+            actor.mpi_world();
+            actor.call(init, CommId::NONE);
+            if uses_nccl {
+                warm_up(actor);
+            }
+            actor.peer = 1 - actor.rank as i32;
+            actor.enter("MPI_Recv", WORLD);
+            actor.compute_for(40, cores);
+        })
+    };
+    story("MPI_Init_thread", 2, false).expect("unknown", &[], "Other threads are at work");
+    story("MPI_Init_thread", 1, false).expect("deadlock", &[0, 1], "");
+    story("MPI_Init_thread", 2, true).expect("deadlock", &[0, 1], "");
+    story("MPI_Init", 2, false).expect("deadlock", &[0, 1], "");
 }

@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use rankscope_format::activity::{Activity, Enqueued, Finished, GpuTime, Issued, Started};
+use rankscope_format::activity::{
+    Activity, Enqueued, Finished, GpuTime, Issued, Metric, Sample, Started,
+};
 use rankscope_format::clock::Anchor;
 use rankscope_format::definition::{Comm, CommKind, Definition, Thread};
 use rankscope_format::event::{CommId, Enter, Exit, LaneId, NO_PEER, Sink, Tally};
@@ -122,6 +124,18 @@ impl Actor {
         self.author.events().define(self.lane, &Definition::Thread(thread));
         part(self);
         self.lane = LANE;
+    }
+
+    /// Like `run_for`, and samples the process's time on so many cores.
+    pub fn compute_for(&mut self, seconds: u64, cores: u64) {
+        for second in 0..seconds {
+            let totals =
+                [(Metric::UserTime, second * cores * SECOND), (Metric::InvoluntarySwitches, 0)];
+            for (metric, value) in totals {
+                self.record(Sample { metric, value, ..Sample::default() });
+            }
+            self.run_for(SECOND);
+        }
     }
 
     pub fn close(&mut self) {

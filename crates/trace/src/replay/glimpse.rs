@@ -28,6 +28,14 @@ pub struct Glimpse {
     /// How long before `now` it stopped running, if it has not run since.
     pub suspended_ns: u64,
     pub past: RecentPast,
+    /// The threads that are at work, if somebody on its host has looked.
+    pub busy_threads: Option<BusyThreads>,
+}
+
+pub struct BusyThreads {
+    pub ids: Vec<u32>,
+    /// MPI was told to keep a thread of its own spinning.
+    pub has_progress_thread: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,7 +71,15 @@ impl Rank {
         player.play_until(u64::MAX, &mut past);
         let history = Some(player.into_history()).filter(|it| it.ledger.latest <= now)?;
         let standing = Standing { closed: false, ..latest.standing };
-        let glimpse = Glimpse { history, standing, now, suspended_ns: 0, past, ..*latest };
+        let glimpse = Glimpse {
+            history,
+            standing,
+            now,
+            suspended_ns: 0,
+            past,
+            busy_threads: None,
+            ..*latest
+        };
         Some(self.with_past(glimpse, patience))
     }
 
@@ -131,6 +147,7 @@ impl Rank {
             now,
             suspended_ns: if is_suspended { now - last_seen } else { 0 },
             past,
+            busy_threads: None,
         };
         self.with_past(glimpse, patience)
     }

@@ -143,6 +143,8 @@ impl View<'_> {
                 states.reduce(|a, b| format!("{a}, {b}")).unwrap_or("finished".into()),
             ),
         };
+        overview
+            .extend(crate::status::failures(&self.opened.world).iter().map(|line| paragraph(line)));
         overview += &(self.time_in_calls() + &self.time_on_gpus());
         overview.extend(self.results.suspensions.text().map(|text| paragraph(&text)));
         if *worlds > 1 {

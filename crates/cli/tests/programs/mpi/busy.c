@@ -1,5 +1,5 @@
 // Two healthy ranks that can look stuck. They go on until there is a file named go.
-// Usage: busy threads|named_threads|probes|tests|steps
+// Usage: busy threads|named_threads|silent_threads|probes|tight_probes|slow_probes|tests|steps
 
 #include <pthread.h>
 #include <time.h>
@@ -28,6 +28,13 @@ static void compute(void) {
         ;
 }
 
+static void *compute_and_report(void *unused) {
+    while (!is_over())
+        compute();
+    MPI_Send(&me, 1, MPI_INT, 1 - me, 0, WORLD);
+    return NULL;
+}
+
 int main(int argc, char **argv) {
     int level, word, found;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
@@ -35,12 +42,19 @@ int main(int argc, char **argv) {
     MPI_Comm_dup(WORLD, &work);
     if (strstr(argv[1], "threads")) {
         pthread_t worker;
-        pthread_create(&worker, NULL, work_and_report, NULL);
-        MPI_Recv(&word, 1, MPI_INT, strstr(argv[1], "named") ? 1 - me : MPI_ANY_SOURCE, 0, WORLD, IGNORE);
+        pthread_create(&worker, NULL, strstr(argv[1], "silent") ? compute_and_report : work_and_report, NULL);
+        MPI_Recv(&word, 1, MPI_INT, strchr(argv[1], '_') ? 1 - me : MPI_ANY_SOURCE, 0, WORLD, IGNORE);
         pthread_join(worker, NULL);
     } else if (strcmp(argv[1], "probes") == 0) {
         for (; !is_over(); usleep(50000))
             MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, IGNORE);
+    } else if (strcmp(argv[1], "tight_probes") == 0) {
+        while (!is_over())
+            MPI_Iprobe(1 - me, 0, WORLD, &found, IGNORE);
+    } else if (strcmp(argv[1], "slow_probes") == 0) {
+        for (; me == 1 && !is_over(); usleep(100000))
+            MPI_Iprobe(0, 9, WORLD, &found, IGNORE);
+        me == 1 ? MPI_Send(&me, 1, MPI_INT, 0, 0, WORLD) : MPI_Recv(&word, 1, MPI_INT, 1, 0, WORLD, IGNORE);
     } else if (strcmp(argv[1], "tests") == 0) {
         MPI_Request stop;
         for (MPI_Irecv(&word, 1, MPI_INT, 1 - me, 0, WORLD, &stop); !is_over(); compute())

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define WORLD MPI_COMM_WORLD
@@ -22,9 +23,29 @@ static void be_shot(void) {
     raise(SIGKILL);
 }
 
+// The child goes on as the rank, and its parent is slow to collect its status.
+static void get_a_slow_parent(void) {
+    siginfo_t info;
+    pid_t child = fork();
+    if (child != 0)
+        waitid(P_PID, child, &info, WEXITED | WNOWAIT), sleep(1), _exit(0);
+}
+
 static void stay_away(void) {
     for (;;)
         pause();
+}
+
+static void abort_the_job(int number) { MPI_Abort(WORLD, 9); }
+
+// Only rank 0 loses its patience.
+static void test_and_give_up(void) {
+    int done;
+    MPI_Request request;
+    MPI_Ibarrier(WORLD, &request);
+    for (double end = MPI_Wtime() + 6; me != 0 || MPI_Wtime() < end; usleep(10000))
+        MPI_Test(&request, &done, IGNORE);
+    MPI_Abort(WORLD, 2);
 }
 
 static void receive(int from) { MPI_Recv(in, 1, MPI_INT, from, 7, WORLD, IGNORE); }
@@ -58,6 +79,8 @@ int main(int argc, char **argv) {
     int provided, done = 0;
     pthread_t thread;
     MPI_Request requests[40];
+    if (IS("slow_parent"))
+        get_a_slow_parent();
     MPI_Init_thread(&argc, &argv, strstr(argv[1], "thread") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
     MPI_Comm_rank(WORLD, &me);
     MPI_Comm_dup(WORLD, &other);
@@ -151,10 +174,20 @@ int main(int argc, char **argv) {
         me == 2 ? (void)raise(SIGSEGV) : sum(WORLD);
     } else if (IS("abort")) {
         me == 2 ? (void)MPI_Abort(WORLD, 5) : sum(WORLD);
+    } else if (IS("give_up")) {
+        me == 2 ? stay_away() : test_and_give_up();
+    } else if (IS("alarm") || IS("alarm_handler")) {
+        signal(SIGALRM, IS("alarm") ? SIG_DFL : abort_the_job);
+        alarm(me == 0 ? 6 : 0);
+        me == 2 ? stay_away() : sum(WORLD);
     } else if (IS("exit")) {
         me == 2 ? exit(0) : sum(WORLD);
     } else if (IS("shot")) {
         me == 2 ? be_shot() : sum(WORLD);
     }
     MPI_Finalize();
+    if (IS("slow_parent"))
+        _exit(0);
+    if (IS("exec_at_the_end") && me == 2)
+        execl("/bin/sh", "sh", "-c", "sleep 1; exit 6", NULL);
 }
