@@ -35,8 +35,8 @@ fn prebuilt() -> Option<PathBuf> {
 }
 
 fn build(out_dir: &Path) -> PathBuf {
-    let crates =
-        ["recorder", "format", "sdk", "stacks", "vendor"].map(|name| format!("crates/{name}"));
+    let crates = ["recorder", "format", "ledger", "sdk", "stacks", "vendor"]
+        .map(|name| format!("crates/{name}"));
     for input in crates.iter().map(String::as_str).chain(["Cargo.toml", "Cargo.lock"]) {
         println!("cargo::rerun-if-changed={}", workspace().join(input).display());
     }

@@ -13,7 +13,7 @@ static atomic_uint_fast64_t entered;
 /* Only the buffer's thread writes these. */
 static uint64_t ended, time_ns;
 
-static void heard(const rankscope_call *call, uint64_t *slot, void *data) {
+static void on_call(const rankscope_call *call, uint64_t *slot, void *data) {
     (void)slot, (void)data;
     entered += call->phase == RANKSCOPE_ENTER;
 }
@@ -27,7 +27,7 @@ static void deliver(const rankscope_record *const *records, size_t count, uint64
 
 static int initialize(const rankscope_api *given) {
     rankscope_buffer_options buffer = {sizeof buffer, 4096, 1024, RANKSCOPE_LOSSLESS, deliver, NULL};
-    rankscope_context_options options = {sizeof options, heard, NULL, NULL, NULL};
+    rankscope_context_options options = {sizeof options, on_call, NULL, NULL, NULL};
     rankscope_context *context;
     api = given;
     return api->create_buffer(&buffer, &options.buffer) || api->create_context(&options, &context) ||

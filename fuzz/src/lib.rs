@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod hostile;
+
 use fastrand::Rng;
 use memchr::memmem;
 use std::path::Path;

@@ -4,16 +4,11 @@
 
 #![cfg_attr(fuzzing, no_main)]
 
-use rankscope_analysis::annotations::Annotations;
-use rankscope_analysis::findings::Facts;
-use rankscope_analysis::gpu::GpuWork;
-use rankscope_analysis::profile::Profile;
-use rankscope_analysis::samples::Samples;
-use rankscope_analysis::traffic::Traffic;
-use rankscope_analysis::waits::Waits;
-use rankscope_analysis::{clocks, evidence, hang, metrics, survey};
+use rankscope_analysis::Report;
+use rankscope_analysis::hang::Diagnosis;
 use rankscope_format::layout;
-use rankscope_trace::{Membership, Recording, Symbols, World};
+use rankscope_model::{Model, Snapshot};
+use rankscope_trace::Recording;
 use std::hint::black_box;
 use std::path::Path;
 
@@ -42,32 +37,11 @@ fn read(bundle: &[u8], dir: &Path) {
         let _ = job.map(|job| job.map(|job| job.write(&imported)));
         &imported
     };
-    for world in Recording::open(dir).into_iter().flat_map(|recording| recording.worlds) {
-        let glimpses = world.glimpses(hang::DEFAULT_STUCK_AFTER_NS);
-        black_box((
-            hang::diagnose(&world, &glimpses, None),
-            evidence::of_glimpses(&world, &glimpses),
-        ));
-        report(world, dir);
+    let worlds = || Recording::open(dir).into_iter().flat_map(|recording| recording.worlds);
+    for world in worlds() {
+        black_box(Diagnosis::of(&Snapshot::of(world, None)));
     }
-}
-
-fn report(mut world: World, dir: &Path) {
-    let (histories, mut surveys) = survey::read(&world);
-    clocks::align(&mut world, &histories, &mut surveys);
-    let (world, histories, surveys) = (&world, &histories, &surveys);
-    let membership = &Membership::new(world, histories);
-    let symbols = &Symbols::resolve(dir, histories.iter().map(|it| &it.ledger.definitions));
-    let traffic = &Traffic::of(world, histories, membership);
-    black_box(evidence::warnings(world, histories, surveys, membership, traffic));
-    let profile = &Profile::of(world, histories, symbols);
-    let gpu = &GpuWork::of(world, histories, surveys, symbols);
-    let annotations = &Annotations::of(world, histories);
-    let samples = &Samples::of(world, histories, symbols);
-    let metrics = &metrics::rows(world, histories, surveys);
-    if !world.is_dump() {
-        let waits = &Waits::of(world, histories, membership, symbols, None);
-        let facts = Facts { world, waits, profile, gpu, annotations, metrics, samples };
-        black_box((facts.findings(), waits.rows()));
+    for world in worlds() {
+        black_box(Report::of(&Model::of(world)));
     }
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 import rig
-from nccl import scribe
+from nccl import event_logger
 
 
 def main() -> None:
@@ -20,7 +20,7 @@ def main() -> None:
         program = rig.compile_cuda(folder, "bench_nccl.cu", ["-lnccl"])
         tools = {
             "bare": [],
-            "empty plugin": ["env", f"NCCL_PROFILER_PLUGIN={scribe(folder, 5)}"],
+            "empty plugin": ["env", f"NCCL_PROFILER_PLUGIN={event_logger(folder, 5)}"],
             "rankscope": [rig.RANKSCOPE, "run", "--quiet", "--"],
         }
         times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))

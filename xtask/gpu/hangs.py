@@ -20,7 +20,7 @@ PLANTED = {
     "chain": ("absent", [2]),
     "pipeline": ("absent", [0]),
 }
-PATIENCE = 45
+VERDICT_TIMEOUT = 45
 
 
 def status(folder: Path, name: str) -> Report:
@@ -39,7 +39,7 @@ def faults(folder: Path, program: Path, hang: str) -> list[str]:
     environment = {**os.environ, **rig.LOOPBACK_ONLY, "TMPDIR": str(folder)}
     run = [*rig.DEADLINE, rig.RANKSCOPE, "run", "--quiet", "-o", "recording", "--"]
     job = subprocess.Popen([*run, *rig.mpirun(3), program, hang], cwd=folder, env=environment)
-    deadline, live = time.monotonic() + PATIENCE, {}
+    deadline, live = time.monotonic() + VERDICT_TIMEOUT, {}
     try:
         while time.monotonic() < deadline and job.poll() is None:
             time.sleep(1)
@@ -52,7 +52,7 @@ def faults(folder: Path, program: Path, hang: str) -> list[str]:
         job.terminate()
         job.wait()
     # A launcher can end before its ranks have.
-    deadline, killed = time.monotonic() + PATIENCE, status(folder, "killed")
+    deadline, killed = time.monotonic() + VERDICT_TIMEOUT, status(folder, "killed")
     while time.monotonic() < deadline and any(r["process"] != "ended" for r in killed["ranks"]):
         time.sleep(0.2)
         killed = status(folder, "killed")

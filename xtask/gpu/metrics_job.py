@@ -58,9 +58,9 @@ before, began = sampler_cpu_ns(), time.monotonic()
 keep_busy(graph, 3)
 for _ in range(100):
     graph.replay()
-witness = ask_nvidia_smi()
+smi_readings = ask_nvidia_smi()
 keep_busy(graph, 1)
 seconds = time.monotonic() - began
 cost = {name: round((ns - before.get(name, 0)) / seconds) for name, ns in sampler_cpu_ns().items()}
-print(json.dumps({"nvidia-smi": witness, "cpu_ns": time.process_time_ns(), "cost": cost}))
+print(json.dumps({"nvidia-smi": smi_readings, "cpu_ns": time.process_time_ns(), "cost": cost}))
 dist.destroy_process_group()

@@ -39,10 +39,10 @@ def job(folder: Path, library: str = "-lnccl") -> list[str | Path]:
     return [*rig.mpirun(2), rig.compile_cuda(folder, "nccl_operations.cu", [library])]
 
 
-def scribe(folder: Path, version: int, mask: str = OUR_MASK) -> str:
-    plugin = folder / f"scribe-{version}.so"
+def event_logger(folder: Path, version: int, mask: str = OUR_MASK) -> str:
+    plugin = folder / f"event_logger-{version}.so"
     flags = ["-O2", "-shared", "-fPIC", f"-DSPEAKS={version}", f"-DMASK=({mask})"]
-    rig.execute(folder, ["cc", HERE / "scribe.c", *flags, "-o", plugin])
+    rig.execute(folder, ["cc", HERE / "event_logger.c", *flags, "-o", plugin])
     return str(plugin)
 
 
@@ -143,9 +143,9 @@ def beside_scribe(folder: Path, version: int) -> Iterator[str]:
         return Counter(line.split()[2] for line in lines if line.startswith("start"))
 
     command = job(folder)
-    env = {"NCCL_PROFILER_PLUGIN": scribe(folder, version, "COLL|P2P|KERNEL_CH|PROXY_STEP")}
-    rig.execute(folder, command, {**env, "SCRIBE": "alone"})
-    rig.record(folder, command, env={**env, "SCRIBE": "beside"})
+    env = {"NCCL_PROFILER_PLUGIN": event_logger(folder, version, "COLL|P2P|KERNEL_CH|PROXY_STEP")}
+    rig.execute(folder, command, {**env, "EVENT_LOG": "alone"})
+    rig.record(folder, command, env={**env, "EVENT_LOG": "beside"})
     yield from rig.differences(started("alone"), started("beside"))
     yield from faults(rig.report(folder), operations(version > 4, version > 4))
 

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use xshell::{Shell, cmd};
 
-use crate::{project, setup};
+use crate::{project, setup, test};
 
 const FORMATS: [&str; 6] = ["recording", "pytorch", "flight", "nsys", "rocprof", "npkit"];
 /// An input that goes beyond the first three is a finding.
@@ -26,7 +26,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     }
     let folder = project::output("fuzz");
     let corpora = folder.join("corpus");
-    let tests = || cmd!(sh, "cargo test --workspace --test import --test report");
+    let tests = || test::cargo_test(sh).args(["--test", "import", "--test", "report"]);
     if !corpora.exists() {
         tests().env("RANKSCOPE_TEST_SEEDS", &corpora).run()?;
     }

@@ -13,7 +13,7 @@ pub fn bundle(sh: &Shell) -> Result<()> {
     sh.create_dir(&bundle)?;
 
     cmd!(sh, "strip {rankscope} -o {bundle}/rankscope").run()?;
-    for shared in ["ledger.py", "nccl/profiler.h", "nccl/scribe.c"] {
+    for shared in ["ledger.py", "nccl/profiler.h", "nccl/event_logger.c"] {
         sh.copy_file(format!("crates/cli/tests/programs/{shared}"), &bundle)?;
     }
     let link_tests = link_tests(sh)?;

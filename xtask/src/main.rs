@@ -24,6 +24,8 @@ enum Task {
     Demo,
     /// Install what the tests need, then check formatting and lints and run every test
     Test,
+    /// Check formatting, and run the tests that take seconds
+    Quick,
     /// Only install what the tests need
     Setup,
     /// Measure what recording costs, and how fast large recordings are read
@@ -47,6 +49,7 @@ fn main() -> Result<()> {
     match task {
         Task::Demo => demo::run(&sh),
         Task::Test => test::run(&sh),
+        Task::Quick => test::quick(&sh),
         Task::Setup => setup::for_tests(&sh),
         Task::Bench(options) => bench::run(&sh, &options),
         Task::Fuzz(options) => fuzz::run(&sh, &options),

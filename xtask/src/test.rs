@@ -1,18 +1,31 @@
-//! All of CI.
+//! All of CI, and the quick tier for developers.
 
 use std::thread;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rankscope_testkit::skip;
-use xshell::{Shell, cmd};
+use serde_json::Value;
+use xshell::{Cmd, Shell, cmd};
 
 use crate::setup;
+
+/// Of this package's suites, the quick tier runs only what is named here.
+const COMMAND_PACKAGE: &str = "rankscope";
+/// The tests of the HTML page start a browser.
+const FAST_SUITES: [&str; 6] = ["--test", "import", "--test", "report", "--", "--skip=html::"];
+const SMOKE_TESTS: [&str; 2] =
+    ["mpi_calls::blocking_messages::openmpi", "hangs::a_chain_ends_at_the_absent_rank::openmpi"];
+
+/// With any other packages or flags, cargo would choose other features, and build everything again.
+pub fn cargo_test(sh: &Shell) -> Cmd<'_> {
+    cmd!(sh, "cargo test --workspace --locked --no-fail-fast")
+}
 
 pub fn run(sh: &Shell) -> Result<()> {
     // Installing mostly waits for the network, and building needs none of what it brings.
     let its_shell = sh.clone();
     let installing = thread::spawn(move || setup::for_tests(&its_shell));
-    let built = cmd!(sh, "cargo test --workspace --locked --no-run").run();
+    let built = cargo_test(sh).arg("--no-run").run();
     installing.join().expect("installing does not panic")?;
     built?;
 
@@ -23,15 +36,39 @@ pub fn run(sh: &Shell) -> Result<()> {
     let mypy = setup::test_environment().join("bin/mypy");
     cmd!(sh, "{mypy}").run()?;
     cmd!(sh, "cargo clippy --workspace --all-targets --locked -- --deny warnings").run()?;
+    cmd!(sh, "cargo doc --workspace --lib --no-deps --document-private-items --locked")
+        .env("RUSTDOCFLAGS", "--deny warnings --allow rustdoc::private_intra_doc_links")
+        .run()?;
 
     // Everything is installed now, so a test that misses a tool must fail rather than skip.
+    // Without a choice of targets, cargo also runs the examples in the rustdoc.
+    run_and_list_skips(sh, [cargo_test(sh).env(skip::STRICT, "1")])
+}
+
+/// It installs nothing, so a test that misses a tool is skipped.
+pub fn quick(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    let libraries = cargo_test(sh).args(["--lib", "--bins"]).args(library_suites(sh)?);
+    let smoke = cargo_test(sh).args(["--test", "jobs", "--", "--exact"]).args(SMOKE_TESTS);
+    run_and_list_skips(sh, [libraries, cargo_test(sh).args(FAST_SUITES), smoke])
+}
+
+/// The flags that choose each suite in a `tests` folder, except for the command's.
+fn library_suites(sh: &Shell) -> Result<Vec<String>> {
+    let metadata: Value =
+        cmd!(sh, "cargo metadata --no-deps --format-version 1").read()?.parse()?;
+    let packages = metadata["packages"].as_array().context("cargo lists no packages")?;
+    let libraries = packages.iter().filter(|package| package["name"] != COMMAND_PACKAGE);
+    let targets = libraries.filter_map(|package| package["targets"].as_array()).flatten();
+    let suites = targets.filter(|target| target["kind"][0] == "test");
+    Ok(suites.filter_map(|suite| Some(format!("--test={}", suite["name"].as_str()?))).collect())
+}
+
+fn run_and_list_skips<'a>(sh: &Shell, tests: impl IntoIterator<Item = Cmd<'a>>) -> Result<()> {
     let folder = sh.create_temp_dir()?;
     let skips = folder.path().join("skips");
     sh.write_file(&skips, "")?;
-    let outcome = cmd!(sh, "cargo test --workspace --locked --no-fail-fast")
-        .env(skip::STRICT, "1")
-        .env(skip::LIST, &skips)
-        .run();
+    let outcome = tests.into_iter().try_for_each(|test| test.env(skip::LIST, &skips).run());
     print!("{}", skip::summary(&sh.read_file(skips)?));
     Ok(outcome?)
 }

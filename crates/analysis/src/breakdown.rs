@@ -1,14 +1,16 @@
 //! A run's time by function, collective, size, region and kernel, and how evenly each was spent.
 
-use crate::running_time::RunningTime;
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::Thread;
-use rankscope_format::event::{CommId, NO_PEER, NameId, Tally, UNKNOWN_SIZE};
-use rankscope_format::functions::{self, Api, Function, FunctionId, Role};
-use rankscope_format::ledger::{
-    Call, Ending, Moment, Observer, Operation, Region, Transfer, size_class, size_class_floor,
+use rankscope_format::event::{CommId, NameId, Tally, known_size};
+use rankscope_format::functions::{self, Function, FunctionId, Role};
+use rankscope_format::rank::CommRank;
+use rankscope_format::time::LocalTime;
+use rankscope_ledger::{
+    Call, CallEnd, CallPoint, Observer, Operation, Region, Transfer, size_class, size_class_floor,
 };
-use rankscope_trace::{History, Rank, World, kernel_name};
+use rankscope_model::{Model, Rank, RunningClock};
+use rankscope_trace::kernel_name;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -28,7 +30,7 @@ pub struct Breakdown {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Subject {
-    pub kind: Kind,
+    pub kind: SubjectKind,
     pub name: String,
     /// The size of a collective's communicator.
     pub ranks: Option<u32>,
@@ -38,7 +40,7 @@ pub struct Subject {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum SubjectKind {
     Work,
     Function,
     Collective,
@@ -71,47 +73,48 @@ enum Key {
     Kernel(NameId),
 }
 
-struct Sorter<'a> {
-    clock: RunningTime<'a>,
+/// Sorts one rank's time by subject, as its log is read.
+pub(crate) struct RankBreakdown<'a> {
+    /// It keeps only the subjects of [`SubjectKind::Size`], which are few on any rank.
+    sizes_only: bool,
+    clock: RunningClock<'a>,
+    bin_width: u64,
     /// The suspended time in MPI's start and end, and in pauses.
     suspended_outside_run: u64,
-    paused_since: u64,
-    history: &'a History,
-    bin_width: u64,
+    paused_since: LocalTime,
     series: FxHashMap<Key, Series>,
     /// The transfers that the call under way has ended. They share its time.
     ended: Vec<(Transfer, u64)>,
     /// None before the first call.
-    busy_until: Option<u64>,
+    busy_until: Option<LocalTime>,
 }
 
 impl Breakdown {
-    pub fn of(world: &World, histories: &[History]) -> Self {
-        let each = || world.ranks.par_iter().zip(histories);
-        let suspensions = &world.suspensions();
-        let clock = |rank| RunningTime { rank, suspensions };
-        let end = each().map(|(rank, history)| clock(rank).at(history.ledger.latest)).max();
-        let bin_width = end.unwrap_or(0) / BINS as u64 + 1;
-        let (subjects, run_ns) = each()
-            .map(|(rank, history)| Sorter::read(clock(rank), history, bin_width))
+    /// Reads the logs once.
+    pub fn of(model: &Model) -> Self {
+        let suspensions = &model.suspensions;
+        let clocks = || model.ranks.par_iter().map(|rank| RunningClock { rank, suspensions });
+        let end = clocks().map(|clock| clock.at(clock.rank.ledger.latest)).max();
+        let bin_width = end.unwrap_or_default().0 / BINS as u64 + 1;
+        let (subjects, run_ns) = clocks()
+            .map(|clock| RankBreakdown::read(clock, bin_width))
             .reduce(Default::default, |all, more| (merged(all.0, more.0), all.1.max(more.1)));
-        let suspended_ns = suspensions.within(0..u64::MAX);
-        Self { subjects, ranks: world.ranks.len() as u64, run_ns, suspended_ns }
+        let (ranks, suspended_ns) = (model.ranks.len() as u64, suspensions.total_ns());
+        Self { subjects, ranks, run_ns, suspended_ns }
     }
 }
 
-fn own_run_time(rank: &Rank, History { ledger, wall_ns, .. }: &History) -> u64 {
-    let ends = ledger.sites().filter(|site| starts_or_ends(site.function));
-    let end = rank.identity.started.ns.saturating_add(*wall_ns);
-    let recorded = wall_ns.saturating_sub(ledger.activities.pauses.time_until(end));
-    ends.fold(recorded, |rest, site| rest.saturating_sub(site.time))
+fn own_run_time(rank: &Rank) -> u64 {
+    let ends = rank.ledger.sites().filter(|site| starts_or_ends(site.function));
+    let paused = rank.ledger.activities.pauses.time_until(rank.last_seen());
+    ends.fold(rank.wall_ns.saturating_sub(paused), |rest, site| rest.saturating_sub(site.time))
 }
 
 fn starts_or_ends(function: &Function) -> bool {
     matches!(function.role, Role::Init | Role::Finalize)
 }
 
-fn merged(
+pub(crate) fn merged(
     mut all: BTreeMap<Subject, Series>,
     more: impl IntoIterator<Item = (Subject, Series)>,
 ) -> BTreeMap<Subject, Series> {
@@ -129,7 +132,7 @@ impl Subject {
     /// Its time depends on how far apart the launcher happened to start and end the ranks.
     pub fn is_up_to_launcher(&self) -> bool {
         let function =
-            (self.kind == Kind::Function).then(|| functions::named(&self.name)).flatten();
+            (self.kind == SubjectKind::Function).then(|| functions::named(&self.name)).flatten();
         function.is_some_and(starts_or_ends)
     }
 }
@@ -144,39 +147,39 @@ impl Series {
     }
 }
 
-impl<'a> Sorter<'a> {
-    /// Returns the rank's run time too.
-    fn read(
-        clock: RunningTime<'a>,
-        history: &'a History,
-        bin_width: u64,
-    ) -> (BTreeMap<Subject, Series>, u64) {
-        let (suspended_outside_run, paused_since, series, ended, busy_until) = Default::default();
-        let mut sorter = Self {
+impl<'a> RankBreakdown<'a> {
+    /// The whole run is one bin.
+    pub fn of_sizes(clock: RunningClock<'a>) -> Self {
+        Self {
+            sizes_only: true,
             clock,
-            suspended_outside_run,
-            paused_since,
-            history,
-            bin_width,
-            series,
-            ended,
-            busy_until,
-        };
-        clock.rank.replay(&mut sorter);
-        let start = clock.rank.identity.started.ns;
-        let end = start.saturating_add(history.wall_ns);
-        if let Some(last) = sorter.busy_until.filter(|_| !history.ledger.activities.pauses.is_on())
-        {
-            sorter.add(Key::Work("after the last call"), last, 1, clock.between(last, end), 0);
+            bin_width: u64::MAX,
+            suspended_outside_run: 0,
+            paused_since: LocalTime::ZERO,
+            series: FxHashMap::default(),
+            ended: Vec::new(),
+            busy_until: None,
         }
-        if history.ledger.activities.pauses.is_on() {
-            sorter.leave_out(sorter.paused_since, end);
+    }
+
+    pub fn into_subjects(mut self) -> impl Iterator<Item = (Subject, Series)> {
+        let series = std::mem::take(&mut self.series);
+        series.into_iter().map(move |(key, series)| (self.subject(key), series))
+    }
+
+    /// Returns the rank's run time too.
+    fn read(clock: RunningClock<'a>, bin_width: u64) -> (BTreeMap<Subject, Series>, u64) {
+        let mut own = Self { sizes_only: false, bin_width, ..Self::of_sizes(clock) };
+        clock.rank.log.read(&mut own);
+        let (start, end) = (clock.rank.started(), clock.rank.last_seen());
+        if clock.rank.ledger.activities.pauses.is_on() {
+            own.leave_out(own.paused_since, end);
+        } else if let Some(last) = own.busy_until {
+            own.add(Key::Work("after the last call"), last, 1, clock.between(last, end), 0);
         }
-        let suspended = clock.suspended(start, end).saturating_sub(sorter.suspended_outside_run);
-        let series = std::mem::take(&mut sorter.series);
-        let subjects = series.into_iter().map(|(key, series)| (sorter.subject(key), series));
-        let run_time = own_run_time(clock.rank, history).saturating_sub(suspended);
-        (merged(BTreeMap::new(), subjects), run_time)
+        let suspended = clock.suspended(start, end).saturating_sub(own.suspended_outside_run);
+        let run_time = own_run_time(clock.rank).saturating_sub(suspended);
+        (merged(BTreeMap::new(), own.into_subjects()), run_time)
     }
 
     fn subject(&self, key: Key) -> Subject {
@@ -187,68 +190,71 @@ impl<'a> Sorter<'a> {
             min_bytes: None,
             max_bytes: None,
         };
-        let (of, text) = (
-            |kind, id: FunctionId| named(kind, &id.function().name),
-            |id| self.history.ledger.definitions.name(id),
-        );
+        let of = |kind, id: FunctionId| named(kind, &id.function().name);
+        let text = |id| self.clock.rank.definitions().name(id);
         match key {
-            Key::Work(name) => named(Kind::Work, name),
-            Key::Function(id) => of(Kind::Function, id),
+            Key::Work(name) => named(SubjectKind::Work, name),
+            Key::Function(id) => of(SubjectKind::Function, id),
             Key::Collective(id, ranks) => {
-                Subject { ranks: Some(ranks), ..of(Kind::Collective, id) }
+                Subject { ranks: Some(ranks), ..of(SubjectKind::Collective, id) }
             }
             Key::Size(id, class) => {
                 let least = size_class_floor(class);
                 Subject {
                     min_bytes: Some(least),
                     max_bytes: Some(least + least.saturating_sub(1)),
-                    ..of(Kind::Size, id)
+                    ..of(SubjectKind::Size, id)
                 }
             }
-            Key::Region(name) => named(Kind::Region, text(name)),
-            Key::Kernel(name) => named(Kind::Kernel, &kernel_name(text(name))),
+            Key::Region(name) => named(SubjectKind::Region, text(name)),
+            Key::Kernel(name) => named(SubjectKind::Kernel, &kernel_name(text(name))),
         }
     }
 
-    fn add(&mut self, key: Key, start: u64, count: u64, time: u64, bytes: u64) {
-        let (series, bin) =
-            (self.series.entry(key).or_default(), self.clock.at(start) / self.bin_width);
+    fn add(&mut self, key: Key, start: LocalTime, count: u64, time: u64, bytes: u64) {
+        if self.sizes_only && !matches!(key, Key::Size(..)) {
+            return;
+        }
+        let series = self.series.entry(key).or_default();
+        let bin = self.clock.at(start).0 / self.bin_width;
         let bin = &mut series.bins[(bin as usize).min(BINS - 1)];
         (bin.count, bin.time) = (bin.count + u128::from(count), bin.time + u128::from(time));
         series.bytes += u128::from(bytes);
     }
 
-    fn transfer(&mut self, function: FunctionId, comm: CommId, start: u64, time: u64, bytes: u64) {
-        let comm = || self.history.ledger.definitions.comms.get(&comm);
-        let is_collective = matches!(function.function().role, Role::Collective(_));
-        let known = Some(bytes).filter(|&bytes| bytes != UNKNOWN_SIZE);
-        if let Some(entry) = is_collective.then(comm).flatten() {
-            self.add(
-                Key::Collective(function, entry.comm.size),
-                start,
-                1,
-                time,
-                known.unwrap_or(0),
-            );
+    fn transfer(
+        &mut self,
+        function: FunctionId,
+        comm: CommId,
+        start: LocalTime,
+        time: u64,
+        bytes: u64,
+    ) {
+        let known = known_size(bytes);
+        if matches!(function.function().role, Role::Collective(_))
+            && let Some(comm) = self.clock.rank.definitions().comm(comm)
+        {
+            self.add(Key::Collective(function, comm.size), start, 1, time, known.unwrap_or(0));
         }
         if let Some(bytes) = known {
             self.add(Key::Size(function, size_class(bytes)), start, 1, time, bytes);
         }
     }
 
-    fn leave_out(&mut self, start: u64, end: u64) {
+    fn leave_out(&mut self, start: LocalTime, end: LocalTime) {
         let suspended = self.clock.suspended(start, end);
         self.suspended_outside_run = self.suspended_outside_run.saturating_add(suspended);
     }
 
-    /// Takes the time since the last call for work. `inside` of the stretch itself was not.
-    fn work_before(&mut self, [begin, end]: [u64; 2], inside: u64, is_shown: bool) {
+    /// Counts the time since the last call as work, up to `end`. From `begin` on, `inside` of it was
+    /// spent in calls.
+    fn work_before(&mut self, [begin, end]: [LocalTime; 2], inside: u64, is_counted: bool) {
         let (name, since) = match self.busy_until {
             Some(since) => ("between calls", since),
-            None => ("before the first call", self.clock.rank.identity.started.ns),
+            None => ("before the first call", self.clock.rank.started()),
         };
         self.busy_until = Some(since.max(end));
-        if is_shown {
+        if is_counted {
             let around = self.clock.between(begin.max(since), end).saturating_sub(inside);
             let work = self.clock.between(since, begin).saturating_add(around);
             self.add(Key::Work(name), since, 1, work, 0);
@@ -256,19 +262,20 @@ impl<'a> Sorter<'a> {
     }
 }
 
-impl Observer for Sorter<'_> {
-    fn settled(&mut self, transfer: &Transfer, completed: Option<Moment>) {
+impl Observer for RankBreakdown<'_> {
+    fn transfer_ended(&mut self, transfer: &Transfer, completed: Option<CallPoint>) {
         let (function, bytes) =
             (transfer.function.function(), transfer.sent.max(transfer.received));
         let moves = bytes > 0
-            || transfer.to.peer != NO_PEER
+            || transfer.to.rank != CommRank::NONE
             || matches!(function.role, Role::Collective(_));
-        if completed.is_some() && moves && function.api == Api::Mpi {
+        // A transfer on a GPU takes its time there, as an operation.
+        if completed.is_some() && moves && !function.api.runs_on_gpu() {
             self.ended.push((*transfer, bytes));
         }
     }
 
-    fn call(&mut self, _: &Thread, call: &Call, ending: Ending) {
+    fn call(&mut self, _: &Thread, call: &Call, ending: CallEnd) {
         let (start, time) = (call.enter.time, self.clock.between(call.enter.time, ending.time()));
         if starts_or_ends(call.function) && !call.is_paused {
             self.leave_out(start, ending.time());
@@ -292,26 +299,22 @@ impl Observer for Sorter<'_> {
 
     fn operation(&mut self, operation: &Operation) {
         if let Some(time) = operation.duration().filter(|_| !operation.is_paused) {
-            let (what, end) = (operation.what, operation.end.map_or(0, |end| end.host));
-            let time = self.clock.between(end.saturating_sub(time), end.max(time));
+            let (what, start) =
+                (operation.what, operation.end.map_or(LocalTime::ZERO, |end| end.host - time));
+            let time = self.clock.between(start, start + time);
             self.transfer(what.function, what.comm, operation.enqueued, time, what.bytes);
         }
     }
 
-    fn region(&mut self, region: &Region, end: u64) {
-        self.add(
-            Key::Region(region.name),
-            region.start,
-            1,
-            self.clock.between(region.start, end),
-            0,
-        );
+    fn region(&mut self, region: &Region, end: LocalTime) {
+        let time = self.clock.between(region.start, end);
+        self.add(Key::Region(region.name), region.start, 1, time, 0);
     }
 
-    fn activity(&mut self, _: &Thread, time: u64, activity: &Activity) {
+    fn activity(&mut self, _: &Thread, time: LocalTime, activity: &Activity) {
         match activity {
             Activity::Kernel(it) => {
-                let time = self.clock.between(it.start, it.start.saturating_add(it.duration));
+                let time = self.clock.between(it.start, it.start + it.duration);
                 self.add(Key::Kernel(it.name), it.start, 1, time, 0);
             }
             Activity::Paused(_) => self.paused_since = time,

@@ -46,7 +46,7 @@ pub enum Verdict {
 
 /// How far a run's time for one subject could be from another's by chance, for each rank.
 #[derive(Default)]
-struct Doubt {
+struct Variation {
     variance: f64,
     /// What its worst part took beyond the rate of its neighbours: a stall, or a first call's set-up.
     stall: f64,
@@ -92,7 +92,7 @@ pub fn changes(before: &Breakdown, after: &Breakdown) -> Vec<Change> {
     changes
 }
 
-fn measure(series: &Series, ranks: f64) -> (Amount, Doubt) {
+fn measure(series: &Series, ranks: f64) -> (Amount, Variation) {
     let time = series.time() as f64 / ranks;
     let amount = Amount {
         count: series.count() as f64 / ranks,
@@ -103,19 +103,19 @@ fn measure(series: &Series, ranks: f64) -> (Amount, Doubt) {
     if bins.len() < FEWEST_BINS {
         return (
             amount,
-            Doubt { variance: (UNKNOWN_SPREAD * time / STANDARD_ERRORS).powi(2), stall: 0.0 },
+            Variation { variance: (UNKNOWN_SPREAD * time / STANDARD_ERRORS).powi(2), stall: 0.0 },
         );
     }
     // Parts are held against their neighbours, so that a slowdown which begins partway is no noise.
     let rate =
         |at: usize| bins.get(at).map_or(0.0, |bin| bin.time as f64 / bin.count as f64 / ranks);
     let count = |at: usize| bins[at].count as f64;
-    let step = |at| ((rate(at) - rate(at - 1)) * count(at).min(count(at - 1))).powi(2) / 2.0;
-    let mut steps = Vec::from_iter((1..bins.len()).map(step));
-    steps.sort_by(f64::total_cmp);
-    // A stall makes two large steps, and is counted apart.
-    steps.truncate(steps.len() - 2);
+    let jump = |at| ((rate(at) - rate(at - 1)) * count(at).min(count(at - 1))).powi(2) / 2.0;
+    let mut jumps = Vec::from_iter((1..bins.len()).map(jump));
+    jumps.sort_by(f64::total_cmp);
+    // A stall makes two large jumps, and is counted apart.
+    jumps.truncate(jumps.len() - 2);
     let peak = |at: usize| (rate(at) - rate(at + 1).max(rate(at.wrapping_sub(1)))) * count(at);
-    let variance = steps.iter().sum::<f64>() / steps.len() as f64 * bins.len() as f64;
-    (amount, Doubt { variance, stall: (0..bins.len()).map(peak).fold(0.0, f64::max) })
+    let variance = jumps.iter().sum::<f64>() / jumps.len() as f64 * bins.len() as f64;
+    (amount, Variation { variance, stall: (0..bins.len()).map(peak).fold(0.0, f64::max) })
 }

@@ -1,6 +1,6 @@
 //! How a process ended, as the JSON of every command gives it.
 
-use rankscope_trace::Cause;
+use rankscope_trace::ExitCause;
 use serde::Serialize;
 
 /// Linux's signals from 1, without their `SIG`.
@@ -18,10 +18,10 @@ pub struct Exit {
 }
 
 impl Exit {
-    pub fn of(cause: Option<Cause>) -> Self {
+    pub fn of(cause: Option<ExitCause>) -> Self {
         let (exit_status, signal) = match cause {
-            Some(Cause::Exit(code)) => (Some(code), None),
-            Some(Cause::Signal(number)) => (None, Some(signal_name(number))),
+            Some(ExitCause::Exit(code)) => (Some(code), None),
+            Some(ExitCause::Signal(number)) => (None, Some(signal_name(number))),
             None => (None, None),
         };
         Self { exit_status, signal }

@@ -1,30 +1,29 @@
-//! Pure functions from a trace to results. Nothing here knows of files, terminals or vendors.
+//! Answers about a job, from its [`Model`](rankscope_model::Model). Nothing here knows of files,
+//! terminals or vendors.
 //!
-//! Throughout, `histories` holds one history for each of the world's ranks, in the same order.
+//! [`Report::of`] says what made a job slow, and [`hang`] why it is stuck. [`diff`] compares the
+//! [`breakdown`]s of two runs.
 #![forbid(unsafe_code)]
 
 pub mod annotations;
 pub mod breakdown;
-pub mod clocks;
 pub mod diff;
-pub mod evidence;
 pub mod exit;
 pub mod findings;
 pub mod gpu;
 pub mod hang;
 pub mod metrics;
-pub mod pairing;
 pub mod profile;
-mod rank_set;
-mod running_time;
+mod report;
 pub mod samples;
+mod second_pass;
 mod spread;
-pub mod survey;
 mod suspended;
 mod times;
-pub mod traffic;
+pub mod units;
 pub mod waits;
 
-pub use rank_set::RankSet;
+pub use report::Report;
+pub use second_pass::Depth;
 pub use spread::Spread;
-pub use times::Times;
+pub use times::{NamedRow, NamedSummary, Times};

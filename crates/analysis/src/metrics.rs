@@ -1,16 +1,16 @@
 //! Sampled values of processes, their hosts and their GPUs.
 
-use crate::survey::{Survey, Throttling};
 use rankscope_format::activity::{Metric, Throttle, Unit};
-use rankscope_format::ledger::MetricTotals;
-use rankscope_trace::{History, World};
+use rankscope_format::rank::WorldRank;
+use rankscope_ledger::MetricTotals;
+use rankscope_model::{Model, Rank};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-/// A running total has `total`, throttling has `reasons`, and any other metric has the three between.
+/// A running total has `total`, throttling has `reasons`, and any other metric has `min`, `mean` and `max`.
 #[derive(Debug, Serialize)]
 pub struct MetricRow {
-    pub rank: u32,
+    pub rank: WorldRank,
     pub device: Option<u32>,
     pub name: &'static str,
     #[serde(skip)]
@@ -44,26 +44,25 @@ pub struct Reason {
 }
 
 /// By rank, device and name.
-pub fn rows(world: &World, histories: &[History], surveys: &[Survey]) -> Vec<MetricRow> {
+pub(crate) fn rows(model: &Model) -> Vec<MetricRow> {
     let mut rows = Vec::new();
-    for ((rank, history), survey) in world.ranks.iter().zip(histories).zip(surveys) {
-        let metrics = history.ledger.activities.metrics.iter();
+    for rank in &model.ranks {
+        let metrics = rank.ledger.activities.metrics.iter();
         let known = metrics.filter(|((_, metric), _)| *metric != Metric::Unknown);
-        rows.extend(known.map(|(&(device, metric), totals)| {
-            MetricRow::of(rank.rank, device, metric, totals, survey.throttling.get(&device))
-        }));
+        rows.extend(
+            known.map(|(&(device, metric), totals)| MetricRow::of(rank, device, metric, totals)),
+        );
     }
     rows.sort_by_key(|row| (row.rank, row.device, row.name));
     rows
 }
 
 /// The sum of a running total over the job. A host counts once, by the rank that saw the most.
-pub fn job_total(world: &World, rows: &[MetricRow], metric: Metric) -> Option<u128> {
+pub fn job_total(model: &Model, rows: &[MetricRow], metric: Metric) -> Option<u128> {
     let mut owners = BTreeMap::<_, u64>::new();
     for row in rows.iter().filter(|row| row.metric == metric) {
-        let Some(total) = row.total else { continue };
-        let rank = &world.ranks[world.ranks.partition_point(|rank| rank.rank < row.rank)];
-        let owner = (&rank.identity.host, (row.scope != Scope::Host).then_some(row.rank));
+        let Some((total, rank)) = row.total.zip(model.rank(row.rank)) else { continue };
+        let owner = (&rank.log.identity.host, (row.scope != Scope::Host).then_some(row.rank));
         let most = owners.entry(owner).or_default();
         *most = total.max(*most);
     }
@@ -71,13 +70,9 @@ pub fn job_total(world: &World, rows: &[MetricRow], metric: Metric) -> Option<u1
 }
 
 impl MetricRow {
-    fn of(
-        rank: u32,
-        device: u32,
-        metric: Metric,
-        totals: &MetricTotals,
-        throttling: Option<&Throttling>,
-    ) -> Self {
+    fn of(rank: &Rank, device: u32, metric: Metric, totals: &MetricTotals) -> Self {
+        let throttling = rank.notes.gpus.throttling.get(&device);
+        let ((first_time, first), (last_time, last)) = (totals.first, totals.last);
         let (name, unit) = metric.name_and_unit();
         let level = Some(totals).filter(|_| !metric.is_cumulative() && unit != Unit::Reasons);
         let has_total = metric.is_cumulative() && totals.samples > 1;
@@ -87,20 +82,16 @@ impl MetricRow {
             Reason { name, share }
         };
         Self {
-            rank,
+            rank: rank.id,
             device: metric.is_of_gpu().then_some(device),
             name,
             metric,
             unit: unit_name(unit),
             scope: Scope::of(metric),
             samples: totals.samples,
-            span_ns: totals.last.0.saturating_sub(totals.first.0),
+            span_ns: last_time.since(first_time),
             // A counter that went back was reset, and what it had counted until then is unknown.
-            total: totals
-                .last
-                .1
-                .checked_sub(totals.first.1)
-                .filter(|_| has_total && totals.last.1 == totals.max),
+            total: last.checked_sub(first).filter(|_| has_total && last == totals.max),
             min: level.map(|level| level.min),
             mean: level.map(|level| level.sum as f64 / level.samples as f64),
             max: level.map(|level| level.max),

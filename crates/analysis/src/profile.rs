@@ -1,10 +1,12 @@
 //! Time, counts and bytes: by rank, by function and by call site.
 
-use crate::Spread;
 use crate::exit::Exit;
+use crate::spread::{Spread, TimeByRank, all_ranks};
 use rankscope_format::functions::{Function, Role};
-use rankscope_format::ledger::{SiteTotals, size_class_floor};
-use rankscope_trace::{End, History, Place, Symbols, World};
+use rankscope_format::rank::WorldRank;
+use rankscope_ledger::{SiteTotals, size_class_floor};
+use rankscope_model::{Model, Rank};
+use rankscope_trace::{End, Place};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -24,7 +26,7 @@ pub struct Profile {
 
 #[derive(Debug, Serialize)]
 pub struct RankRow {
-    pub rank: u32,
+    pub rank: WorldRank,
     pub host: String,
     pub pid: Option<u32>,
     pub program: String,
@@ -39,6 +41,25 @@ pub struct RankRow {
 }
 
 impl RankRow {
+    fn of(rank: &Rank, totals: Totals) -> Self {
+        let &Rank { id, ref log, ref ledger, wall_ns, .. } = rank;
+        // An import's log is closed as if its process had exited.
+        let cause =
+            log.exit().and_then(|exit| exit.cause).filter(|_| log.identity.import.is_none());
+        Self {
+            rank: id,
+            host: log.identity.host.clone(),
+            pid: log.identity.known_pid(),
+            program: log.identity.program.clone(),
+            wall_ns,
+            paused_ns: ledger.activities.pauses.time_until(rank.last_seen()).min(wall_ns),
+            lost_events: ledger.lost.saturating_add(ledger.activities.discarded),
+            end: log.end,
+            exit: Exit::of(cause),
+            totals,
+        }
+    }
+
     pub fn recorded_ns(&self) -> u128 {
         (self.wall_ns - self.paused_ns).into()
     }
@@ -46,7 +67,7 @@ impl RankRow {
 
 #[derive(Debug, Serialize)]
 pub struct CallRow {
-    pub rank: u32,
+    pub rank: WorldRank,
     #[serde(flatten)]
     pub subject: Subject,
     #[serde(flatten)]
@@ -116,27 +137,22 @@ pub enum TransferKind {
 }
 
 impl Profile {
-    /// Leaves out the tables that would show unknown times as 0.
-    pub fn forget_times(&mut self) {
-        (self.calls, self.sites, self.functions, self.site_summaries) = Default::default();
-    }
-
-    pub fn of(world: &World, histories: &[History], symbols: &Symbols) -> Self {
+    pub(crate) fn of(model: &Model) -> Self {
         let mut profile = Self::default();
         let mut sizes = BTreeMap::<_, u128>::new();
-        // The one around all of a site's calls on all ranks, or none.
+        // The region around all of a site's calls on all ranks. Empty if there is no such one.
         let mut regions = BTreeMap::<Subject, &str>::new();
-        for (rank, history) in world.ranks.iter().zip(histories) {
-            let (mut calls, mut sites) =
-                (BTreeMap::<_, Totals>::new(), BTreeMap::<_, Totals>::new());
+        for rank in &model.ranks {
+            let mut calls = BTreeMap::<_, Totals>::new();
+            let mut sites = BTreeMap::<_, Totals>::new();
             let mut totals = Totals::default();
-            for site in history.ledger.sites().filter(|site| site.calls > 0) {
+            for site in rank.ledger.sites().filter(|site| site.calls > 0) {
                 let (name, own) = (site.function.name.as_str(), Totals::from(site));
-                let place = Site::from(symbols.place(&history.ledger.definitions, site.site));
+                let place = Site::from(model.symbols.place(rank.definitions(), site.site));
                 calls.entry(Subject { name, site: None }).or_default().add(&own);
                 // The compiler may have made several calls out of one line.
                 let subject = Subject { name, site: Some(place) };
-                let region = history.ledger.definitions.name(site.region);
+                let region = rank.definitions().name(site.region);
                 let common = regions.entry(subject.clone()).or_insert(region);
                 *common = if *common == region { region } else { "" };
                 sites.entry(subject).or_default().add(&own);
@@ -148,35 +164,10 @@ impl Profile {
                         u128::from(count);
                 }
             }
-            let row = |(subject, totals)| CallRow { rank: rank.rank, subject, totals };
+            let row = |(subject, totals)| CallRow { rank: rank.id, subject, totals };
             profile.calls.extend(calls.into_iter().map(row));
             profile.sites.extend(sites.into_iter().map(row));
-            let last_seen = rank.identity.started.ns.saturating_add(history.wall_ns);
-            profile.ranks.push(RankRow {
-                rank: rank.rank,
-                host: rank.identity.host.clone(),
-                pid: rank.identity.known_pid(),
-                program: rank.identity.program.clone(),
-                wall_ns: history.wall_ns,
-                paused_ns: history
-                    .ledger
-                    .activities
-                    .pauses
-                    .time_until(last_seen)
-                    .min(history.wall_ns),
-                lost_events: history
-                    .ledger
-                    .lost
-                    .saturating_add(history.ledger.activities.discarded),
-                end: rank.end,
-                // An import's log is closed as if its process had exited.
-                exit: Exit::of(
-                    rank.departure()
-                        .and_then(|gone| gone.cause)
-                        .filter(|_| rank.identity.import.is_none()),
-                ),
-                totals,
-            });
+            profile.ranks.push(RankRow::of(rank, totals));
         }
         for CallRow { subject, .. } in &mut profile.sites {
             let region = regions.get(subject).filter(|region| !region.is_empty());
@@ -184,9 +175,13 @@ impl Profile {
                 site.text = format!("{region}: {}", site.text);
             }
         }
-        let ranks: Vec<_> = world.ranks.iter().map(|rank| rank.rank).collect();
-        profile.functions = summarise(&ranks, &profile.calls);
-        profile.site_summaries = summarise(&ranks, &profile.sites);
+        // These tables would show a dump's unknown times as 0.
+        if model.world.is_dump() {
+            profile.calls.clear();
+            profile.sites.clear();
+        }
+        profile.functions = summarise(model, &profile.calls);
+        profile.site_summaries = summarise(model, &profile.sites);
         profile.sizes = Vec::from_iter(sizes.into_iter().map(|((name, class, kind), count)| {
             let min_bytes = size_class_floor(class);
             SizeRow {
@@ -201,16 +196,19 @@ impl Profile {
     }
 }
 
-fn summarise(ranks: &[u32], rows: &[CallRow]) -> Vec<SummaryRow> {
-    let mut subjects = BTreeMap::<&Subject, (Totals, Vec<_>)>::new();
+fn summarise(model: &Model, rows: &[CallRow]) -> Vec<SummaryRow> {
+    let mut subjects = BTreeMap::<&Subject, (Totals, TimeByRank)>::new();
     for row in rows {
         let (totals, times) = subjects.entry(&row.subject).or_default();
         totals.add(&row.totals);
-        times.push((row.rank, row.totals.time_ns.try_into().unwrap_or(u64::MAX)));
+        times.add(row.rank, row.totals.time_ns);
     }
-    let mut summaries = Vec::from_iter(subjects.into_iter().map(|(subject, (totals, times))| {
-        SummaryRow { subject: subject.clone(), totals, time_per_rank: Spread::of(ranks, &times) }
-    }));
+    let mut summaries =
+        Vec::from_iter(subjects.into_iter().map(|(subject, (totals, times))| SummaryRow {
+            subject: subject.clone(),
+            totals,
+            time_per_rank: times.spread(all_ranks(model)),
+        }));
     summaries.sort_by_key(|row| Reverse(row.totals.time_ns));
     summaries
 }

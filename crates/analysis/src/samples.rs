@@ -1,10 +1,11 @@
 //! Sampled time, by function.
 
-use crate::Spread;
+use crate::spread::{Spread, TimeByRank, all_ranks};
 use rankscope_format::activity::ThreadState;
 use rankscope_format::event::FrameId;
-use rankscope_format::ledger::Definitions;
-use rankscope_trace::{History, StackFunction, Symbols, World};
+use rankscope_format::rank::WorldRank;
+use rankscope_model::{Model, Rank};
+use rankscope_trace::StackFunction;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -21,7 +22,7 @@ pub struct Samples {
 
 #[derive(Debug, Serialize)]
 pub struct FunctionRow {
-    pub rank: u32,
+    pub rank: WorldRank,
     pub main_thread: bool,
     pub name: String,
     #[serde(flatten)]
@@ -54,33 +55,22 @@ pub struct FunctionTimes {
 }
 
 impl Samples {
-    pub fn of(world: &World, histories: &[History], symbols: &Symbols) -> Self {
-        let each = world.ranks.par_iter().zip(histories);
-        let rows: Vec<_> = each
-            .flat_map_iter(|(rank, history)| {
-                rows(
-                    rank.rank,
-                    &history.ledger.activities.stacks,
-                    &history.ledger.definitions,
-                    symbols,
-                )
-            })
-            .collect();
+    pub(crate) fn of(model: &Model) -> Self {
+        let of_rank = |rank: &Rank| rows(model, rank, &rank.ledger.activities.stacks);
+        let rows: Vec<_> = model.ranks.par_iter().flat_map_iter(of_rank).collect();
 
-        let mut names = BTreeMap::<&str, (FunctionTimes, Vec<(u32, u64)>)>::new();
+        let mut names = BTreeMap::<&str, (FunctionTimes, TimeByRank)>::new();
         for row in &rows {
             let own = if row.main_thread { row.times } else { row.times.awake() };
             let (times, by_rank) = names.entry(&row.name).or_default();
             times.add(own);
-            let earlier = by_rank.pop_if(|last| last.0 == row.rank).map_or(0, |(_, time)| time);
-            by_rank.push((row.rank, own.self_ns.saturating_add(earlier)));
+            by_rank.add(row.rank, own.self_ns);
         }
-        let ranks = Vec::from_iter(world.ranks.iter().map(|rank| rank.rank));
         let busy = names.into_iter().filter(|(_, (times, _))| times.time_ns > 0);
         let mut summaries = Vec::from_iter(busy.map(|(name, (times, by_rank))| FunctionSummary {
             name: name.into(),
             times,
-            self_per_rank: Spread::of(&ranks, &by_rank),
+            self_per_rank: by_rank.spread(all_ranks(model)),
         }));
         summaries.sort_by_key(|row| Reverse((row.times.self_ns, row.times.time_ns)));
         Self { sampled_functions: rows, sampled_function_summaries: summaries }
@@ -89,14 +79,13 @@ impl Samples {
 
 /// `stacks` has the time by innermost frame.
 pub(crate) fn rows(
-    rank: u32,
+    model: &Model,
+    rank: &Rank,
     stacks: &FxHashMap<(FrameId, ThreadState), u64>,
-    definitions: &Definitions,
-    symbols: &Symbols,
 ) -> Vec<FunctionRow> {
     let mut rows = BTreeMap::new();
     for (&(innermost, state), &time_ns) in stacks {
-        let stack = symbols.stack(definitions, innermost);
+        let stack = model.symbols.stack(rank.definitions(), innermost);
         let label = format!("({})", state.name());
         let stackless = [StackFunction { name: &label, is_system: false }];
         let functions = if stack.functions.is_empty() { &stackless[..] } else { &stack.functions };
@@ -111,7 +100,7 @@ pub(crate) fn rows(
                 if owner == Some(function) { (time_ns, asleep_ns) } else { (0, 0) };
             let (main_thread, times) = (stack.is_main, FunctionTimes::default());
             let row = rows.entry((!main_thread, name.to_owned())).or_insert_with(|| FunctionRow {
-                rank,
+                rank: rank.id,
                 main_thread,
                 name: name.into(),
                 times,

@@ -4,20 +4,17 @@
 //! idleness, or for extra work.
 
 use crate::annotations;
-use crate::running_time::RunningTime;
 use crate::samples::{self, FunctionRow};
-use rankscope_format::activity::{Activity, ThreadState};
-use rankscope_format::definition::Thread;
-use rankscope_format::event::{FrameId, NameId, SiteId, Tally};
+use rankscope_format::event::SiteId;
 use rankscope_format::functions::FunctionId;
-use rankscope_format::ledger::{Call, Ending, Observer, Region};
-use rankscope_trace::{Suspensions, Symbols, World};
-use rayon::prelude::*;
+use rankscope_format::rank::WorldRank;
+use rankscope_model::first_pass::{LongSpan, SpanKind};
+use rankscope_model::{Model, Rank, RunningClock};
 use rustc_hash::FxHashMap;
 
 /// By rank. Empty if the job was never suspended.
 #[derive(Default)]
-pub struct Suspended(FxHashMap<u32, OfRank>);
+pub struct SuspendedTime(FxHashMap<WorldRank, OfRank>);
 
 #[derive(Default)]
 struct OfRank {
@@ -27,42 +24,17 @@ struct OfRank {
     functions: Vec<FunctionRow>,
 }
 
-struct Overlaps<'a> {
-    clock: RunningTime<'a>,
-    /// The thread, the start and the suspended time of each call that has any.
-    calls: Vec<(u32, u64, u64)>,
-    sites: FxHashMap<(SiteId, FunctionId), u64>,
-    regions: FxHashMap<NameId, u64>,
-    stacks: FxHashMap<(FrameId, ThreadState), u64>,
-}
-
-impl Suspended {
-    /// Reads the logs once more, if there were any suspensions.
-    pub fn of(world: &World, suspensions: &Suspensions, symbols: &Symbols) -> Self {
-        let ranks = world.ranks.par_iter().filter(|_| !suspensions.is_empty());
-        let each = ranks.map(|rank| {
-            let (clock, (calls, sites, regions, stacks)) =
-                (RunningTime { rank, suspensions }, Default::default());
-            let mut overlaps = Overlaps { clock, calls, sites, regions, stacks };
-            let definitions = rank.replay(&mut overlaps).ledger.definitions;
-            let functions = samples::rows(rank.rank, &overlaps.stacks, &definitions, symbols);
-            let mut own = OfRank { sites: overlaps.sites, functions, ..OfRank::default() };
-            for (id, time) in overlaps.regions {
-                add(
-                    own.regions.entry(annotations::name(&definitions, id).into()).or_default(),
-                    time,
-                );
-            }
-            (rank.rank, own)
-        });
-        Self(each.collect())
+impl SuspendedTime {
+    pub fn of(model: &Model) -> Self {
+        let ranks = model.ranks.iter().filter(|_| !model.suspensions.spans().is_empty());
+        Self(ranks.map(|rank| (rank.id, OfRank::of(model, rank))).collect())
     }
 
-    pub fn at_site(&self, rank: u32, site: SiteId, function: FunctionId) -> u64 {
+    pub fn at_site(&self, rank: WorldRank, site: SiteId, function: FunctionId) -> u64 {
         self.0.get(&rank).and_then(|own| own.sites.get(&(site, function)).copied()).unwrap_or(0)
     }
 
-    pub fn in_region(&self, rank: u32, name: &str) -> u64 {
+    pub fn in_region(&self, rank: WorldRank, name: &str) -> u64 {
         self.0.get(&rank).and_then(|own| own.regions.get(name).copied()).unwrap_or(0)
     }
 
@@ -73,46 +45,43 @@ impl Suspended {
     }
 }
 
-fn add(sum: &mut u64, time: u64) {
-    *sum = sum.saturating_add(time);
+impl OfRank {
+    fn of(model: &Model, rank: &Rank) -> Self {
+        let clock = RunningClock { rank, suspensions: &model.suspensions };
+        let (mut own, mut stacks) = (Self::default(), FxHashMap::default());
+        // The thread, the start and the suspended time of each outermost call.
+        let mut calls = Vec::new();
+        for &LongSpan { start, end, thread, ref kind } in &rank.notes.long_spans {
+            let suspended = clock.suspended(start, end);
+            match *kind {
+                _ if suspended == 0 => {}
+                SpanKind::Call { site, function, is_outermost } => {
+                    add(own.sites.entry((site, function)).or_default(), suspended);
+                    calls.extend(is_outermost.then_some((thread, start, suspended)));
+                }
+                // Polls have more time than there was only if they were suspended inside.
+                SpanKind::Polls { site, function, inside }
+                    if inside > clock.between(start, end) =>
+                {
+                    add(own.sites.entry((site, function)).or_default(), suspended);
+                    calls.push((thread, start, suspended));
+                }
+                SpanKind::Polls { .. } => {}
+                SpanKind::Region(name) => {
+                    let inside = calls.iter().filter(|call| call.0 == thread && call.1 >= start);
+                    let outside = inside.map(|call| call.2).fold(suspended, u64::saturating_sub);
+                    let name = annotations::name(rank.definitions(), name);
+                    add(own.regions.entry(name.into()).or_default(), outside);
+                }
+                SpanKind::StackSample(frame, state) => {
+                    add(stacks.entry((frame, state)).or_default(), suspended)
+                }
+            }
+        }
+        Self { functions: samples::rows(model, rank, &stacks), ..own }
+    }
 }
 
-impl Observer for Overlaps<'_> {
-    fn call(&mut self, thread: &Thread, call: &Call, ending: Ending) {
-        if let suspended @ 1.. = self.clock.suspended(call.enter.time, ending.time()) {
-            add(self.sites.entry((call.enter.site, call.function.id)).or_default(), suspended);
-            self.calls.extend((call.enter.depth == 0).then_some((
-                thread.id,
-                call.enter.time,
-                suspended,
-            )));
-        }
-    }
-
-    /// Polls have more time than there was only if they were suspended inside.
-    fn tally(&mut self, thread: &Thread, tally: &Tally) {
-        let suspended = self.clock.suspended(tally.first, tally.last);
-        if suspended > 0 && tally.time > self.clock.between(tally.first, tally.last) {
-            add(self.sites.entry((tally.site, tally.function)).or_default(), suspended);
-            self.calls.push((thread.id, tally.first, suspended));
-        }
-    }
-
-    fn region(&mut self, region: &Region, end: u64) {
-        if let suspended @ 1.. = self.clock.suspended(region.start, end) {
-            let is_inside =
-                |&&(thread, start, _): &&_| thread == region.thread && start >= region.start;
-            let in_calls = self.calls.iter().filter(is_inside).map(|&(.., time)| time);
-            let outside = in_calls.fold(suspended, u64::saturating_sub);
-            add(self.regions.entry(region.name).or_default(), outside);
-        }
-    }
-
-    fn activity(&mut self, _: &Thread, _: u64, activity: &Activity) {
-        if let Activity::StackSample(it) = activity
-            && let time @ 1.. = self.clock.suspended(it.start, it.start.saturating_add(it.duration))
-        {
-            add(self.stacks.entry((it.innermost, it.state)).or_default(), time);
-        }
-    }
+fn add(sum: &mut u64, time: u64) {
+    *sum = sum.saturating_add(time);
 }

@@ -5,14 +5,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use rankscope_analysis::breakdown::{Breakdown, Kind, Subject};
+use rankscope_analysis::breakdown::{Breakdown, Subject, SubjectKind};
 use rankscope_analysis::diff::{self, Change, Verdict};
+use rankscope_export::Cut;
 use rankscope_trace::short_kernel_name;
 use serde::Serialize;
 
-use crate::recording::{Choice, Opened};
-use crate::report::table::{remainder, table};
-use crate::{progress, text};
+use crate::progress::Progress;
+use crate::recording::{Choice, mention_other_worlds, read_model};
+use crate::report::table::section;
+use crate::text;
 
 const EXIT_SLOWER: u8 = 3;
 const LONGEST_NAME: usize = 60;
@@ -72,7 +74,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     let comparison =
         Comparison { schema: 1, before, after, change_percent, failed, changes, warnings };
     let printed = match options.json {
-        true => crate::text::json(&comparison)? + "\n",
+        true => text::json(&comparison)? + "\n",
         false => comparison.text(options.top, options.fail_over),
     };
     io::stdout().write_all(printed.as_bytes())?;
@@ -85,35 +87,23 @@ fn read(
     warnings: &mut Vec<String>,
 ) -> Result<(Run, Breakdown)> {
     let (name, choice) = (path.display().to_string(), Choice::new(vec![path], world));
-    let picked = choice.pick()?.with_calls()?;
-    ensure!(
-        !picked.world.is_dump(),
-        "{name} is a dump, which has no times\n  try: rankscope status"
-    );
-    picked.mention_other_worlds();
-    let opened = Opened::read(picked);
-    let Opened { world, histories, number, worlds, .. } = &opened;
+    let world = choice.pick_with_calls()?;
+    ensure!(!world.info.is_dump(), "{name} is a dump, which has no times\n  try: rankscope status");
+    mention_other_worlds(&world.info);
+    let model = read_model(world);
     let breakdown =
-        progress::during("comparing", &world.ranks, 1, || Breakdown::of(world, histories));
-    warnings.extend(opened.warnings.iter().map(|warning| format!("{name}: {warning}")));
-    if histories.iter().any(|history| !history.gaps.is_empty()) {
+        Progress::of("comparing", &model, &Cut::ALL, 1).during(|| Breakdown::of(&model));
+    warnings.extend(model.warnings.iter().map(|warning| format!("{name}: {warning}")));
+    if model.ranks.iter().any(|rank| !rank.gaps.is_empty()) {
         warnings.push(format!("{name}: the tables compare only the events that are in its logs"));
     }
     if breakdown.suspended_ns > 0 {
         let time = text::duration(breakdown.suspended_ns);
         warnings.push(format!("{name}: the job was suspended for about {time}, which is left out"));
     }
-    Ok((
-        Run {
-            name,
-            world: *number,
-            worlds: *worlds,
-            ranks: breakdown.ranks,
-            run_ns: breakdown.run_ns,
-            suspended_ns: breakdown.suspended_ns,
-        },
-        breakdown,
-    ))
+    let Breakdown { ranks, run_ns, suspended_ns, .. } = breakdown;
+    let (world, worlds) = (model.world.number, model.world.worlds);
+    Ok((Run { name, world, worlds, ranks, run_ns, suspended_ns }, breakdown))
 }
 
 impl Comparison {
@@ -138,12 +128,13 @@ impl Comparison {
         let real = having(&[Verdict::Slower, Verdict::Faster]);
         out += &match real.is_empty() {
             true => "\nNo time has changed by more than noise, and by 2% of the run.\n".into(),
-            false => section("Time for each rank", &real, top),
+            false => changes_table("Time for each rank", &real, top),
         };
         let mut recounted = having(&[Verdict::Minor, Verdict::Noise]);
-        recounted.retain(|it| it.subject.kind != Kind::Work && it.before.count != it.after.count);
+        recounted
+            .retain(|it| it.subject.kind != SubjectKind::Work && it.before.count != it.after.count);
         if !recounted.is_empty() {
-            out += &section("Other counts that differ", &recounted, top);
+            out += &changes_table("Other counts that differ", &recounted, top);
         }
         if let [largest, ..] = having(&[Verdict::Noise])[..] {
             let (name, change) = (text::plain(&name(&largest.subject)), signed(largest.change_ns));
@@ -161,7 +152,7 @@ impl Comparison {
     }
 }
 
-fn section(title: &str, changes: &[&Change], top: usize) -> String {
+fn changes_table(title: &str, changes: &[&Change], top: usize) -> String {
     let row = |&&Change { ref subject, before, after, change_ns, noise_ns, .. }: &&Change| {
         let [old, new] = [before, after].map(|it| match it.count.fract() {
             0.0 => text::count(it.count as u64),
@@ -180,11 +171,7 @@ fn section(title: &str, changes: &[&Change], top: usize) -> String {
         ]
     };
     let headings = ["<by", "<what", "count", "before", "after", "change", "noise"];
-    format!(
-        "\n{title}\n{}{}",
-        table(&headings, changes.iter().take(top).map(row)),
-        remainder(changes.len(), top)
-    )
+    format!("\n{}", section(title, &headings, changes.iter().map(row), top))
 }
 
 fn name(Subject { kind, name, ranks, min_bytes, .. }: &Subject) -> String {
@@ -192,7 +179,7 @@ fn name(Subject { kind, name, ranks, min_bytes, .. }: &Subject) -> String {
         (Some(ranks), _) => format!("{name} on {}", text::counted(*ranks, "rank")),
         (_, Some(0)) => format!("{name} of 0 B"),
         (_, Some(least)) => format!("{name} from {}", text::bytes(*least)),
-        _ if *kind == Kind::Kernel => short_kernel_name(name, LONGEST_NAME),
+        _ if *kind == SubjectKind::Kernel => short_kernel_name(name, LONGEST_NAME),
         _ => name.clone(),
     }
 }

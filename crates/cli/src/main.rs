@@ -24,6 +24,13 @@ use std::{env, fmt};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use nix::sys::signal::{SIGXFSZ, SigSet};
+use rankscope_launch::library::EmbeddedRecorder;
+use rankscope_launch::{CannotStart, ring_rescuer};
+
+static RECORDER: EmbeddedRecorder = EmbeddedRecorder {
+    bytes: include_bytes!(concat!(env!("OUT_DIR"), "/librankscope_recorder.so")),
+    file_name: concat!("librankscope_recorder-", env!("RECORDER_HASH"), ".so"),
+};
 
 /// Tells you which rank made an MPI or NCCL/RCCL job slow or stuck, and where
 #[derive(Parser)]
@@ -68,18 +75,21 @@ enum Command {
     #[command(hide = true)]
     VetCounters(doctor::counters::vet::Options),
     #[command(hide = true)]
-    VetTool(run::tools::Options),
-    #[command(hide = true)]
-    Keep(run::keep::Options),
+    VetTool(doctor::tools::Options),
+    #[command(hide = true, name = ring_rescuer::SUBCOMMAND)]
+    RingRescuer(run::RescuerOptions),
 }
 
 fn main() -> ExitCode {
     // Like other filters, end quietly when the reader of our output has seen enough.
-    run::sys::die_on_closed_pipe();
+    rankscope_launch::die_on_closed_pipe();
 
     parse().and_then(execute).unwrap_or_else(|error| {
         complain(format_args!("{error:#}"));
-        error.downcast_ref().map_or(ExitCode::FAILURE, |failure: &Failure| failure.code.into())
+        match (error.downcast_ref(), error.downcast_ref()) {
+            (Some(Failure { code, .. }), _) | (_, Some(CannotStart { code, .. })) => (*code).into(),
+            _ => ExitCode::FAILURE,
+        }
     })
 }
 
@@ -102,8 +112,8 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Man => manual::man(),
         Command::Probe(options) => doctor::probe::execute(options),
         Command::VetCounters(options) => doctor::counters::vet::execute(options),
-        Command::VetTool(options) => run::tools::execute(options),
-        Command::Keep(options) => run::keep::execute(options),
+        Command::VetTool(options) => doctor::tools::execute(options),
+        Command::RingRescuer(options) => run::rescue_rings(options),
     }
 }
 
@@ -116,7 +126,7 @@ fn parse() -> anyhow::Result<Command> {
     })
 }
 
-/// Turns clap's paragraphs into the cause on one line, and the next step.
+/// Turns clap's paragraphs into the cause on one line, and what to try.
 fn condense(error: &clap::Error) -> String {
     let text = error.to_string();
     let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
@@ -140,7 +150,8 @@ fn complain(message: impl fmt::Display) {
 }
 
 /// An error that asks for a particular exit code. Any other error exits with 1.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 struct Failure {
     code: u8,
     message: String,
@@ -151,11 +162,3 @@ impl Failure {
         Self { code: 2, message }
     }
 }
-
-impl fmt::Display for Failure {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Failure {}

@@ -6,17 +6,14 @@ use std::sync::mpsc;
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use rankscope_analysis::clocks::{self, ClockRow};
-use rankscope_analysis::evidence;
-use rankscope_analysis::survey::{self, Survey};
-use rankscope_analysis::traffic::Traffic;
-use rankscope_export::timeline::Source;
 use rankscope_format::layout;
-use rankscope_trace::{History, Leftovers, Membership, Recording, Symbols, World};
+use rankscope_launch::LEFTOVERS_TIMEOUT;
+use rankscope_model::Model;
+use rankscope_trace::{Error, Leftovers, Recording, World, WorldInfo};
 
 use crate::draft::Draft;
-use crate::run::keep::LEFTOVERS_TIMEOUT;
-use crate::{Failure, complain, import, progress, text};
+use crate::progress::Progress;
+use crate::{Failure, complain, import, text};
 
 #[derive(clap::Args)]
 pub struct Choice {
@@ -30,38 +27,30 @@ pub struct Choice {
     imported: OnceCell<Draft>,
 }
 
-/// One world of a recording, of which only the ends of the logs have been read.
-pub struct Picked {
-    pub dir: PathBuf,
-    pub world: World,
-    pub number: usize,
-    pub worlds: usize,
-    pub warnings: Vec<String>,
-}
-
-/// One world of a recording, read through once.
-pub struct Opened {
-    pub dir: PathBuf,
-    pub world: World,
-    pub number: usize,
-    pub worlds: usize,
-    pub histories: Vec<History>,
-    pub surveys: Vec<Survey>,
-    pub clocks: Vec<ClockRow>,
-    pub membership: Membership,
-    pub symbols: Symbols,
-    pub traffic: Traffic,
-    /// The gaps in the evidence.
-    pub warnings: Vec<String>,
-}
-
 impl Choice {
     pub fn new(paths: Vec<PathBuf>, world: Option<usize>) -> Self {
         Self { paths, world, imported: OnceCell::new() }
     }
 
-    pub fn pick(&self) -> Result<Picked> {
-        self.find().map(|(recording, world)| Picked::from(recording, world))
+    /// Reads only the ends of the logs. This takes up to 2.5 s if a rank on another host is silent.
+    pub fn pick(&self) -> Result<World> {
+        let recording = Recording::open(&self.dir()?)?;
+        collect_rings(&recording);
+        recording.into_world(self.world).map_err(|error| match error {
+            Error::NoSuchWorld { .. } => Failure::usage(error.to_string()).into(),
+            error => error.into(),
+        })
+    }
+
+    /// For commands that make nothing of an empty recording.
+    pub fn pick_with_calls(&self) -> Result<World> {
+        let world = self.pick()?;
+        let dir = world.info.dir.display();
+        ensure!(
+            !world.ranks.is_empty(),
+            "{dir} holds no calls\n  try: rankscope report {dir}, which gives the likely cause"
+        );
+        Ok(world)
     }
 
     /// That of the first path given, which is not the recording's own if it had to be imported.
@@ -69,20 +58,6 @@ impl Choice {
         let path = self.paths.first().map_or(dir, PathBuf::as_path);
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
         path.file_name().unwrap_or_default().to_string_lossy().into()
-    }
-
-    fn find(&self) -> Result<(Recording, Option<usize>)> {
-        let recording = Recording::open(&self.dir()?)?;
-        collect_rings(&recording);
-        let worlds = recording.worlds.len();
-        if let Some(asked) = self.world.filter(|&asked| asked >= worlds.max(1)) {
-            let (has, last) = (text::counted(worlds as u64, "world"), worlds.saturating_sub(1));
-            let message = format!(
-                "there is no world {asked}: the recording has {has}, and the last is --world {last}"
-            );
-            return Err(Failure::usage(message).into());
-        }
-        Ok((recording, self.world))
     }
 
     fn dir(&self) -> Result<PathBuf> {
@@ -102,79 +77,15 @@ impl Choice {
     }
 }
 
-impl Opened {
-    pub fn read(Picked { dir, mut world, number, worlds, mut warnings }: Picked) -> Self {
-        let (histories, mut surveys) =
-            progress::during("reading", &world.ranks, 1, || survey::read(&world));
-        let clocks = clocks::align(&mut world, &histories, &mut surveys);
-        let membership = Membership::new(&world, &histories);
-        let symbols =
-            Symbols::resolve(&dir, histories.iter().map(|history| &history.ledger.definitions));
-        // The program may be rebuilt next. A recording that is read-only does without.
-        let _ = symbols.save(&dir);
-        let traffic = Traffic::of(&world, &histories, &membership);
-        if worlds > 0 {
-            warnings.extend(evidence::warnings(
-                &world,
-                &histories,
-                &surveys,
-                &membership,
-                &traffic,
-            ));
-        } else if warnings.is_empty() {
-            warnings.push(evidence::NOTHING_RECORDED.into());
-        }
-        warnings.extend(symbols.warnings.iter().cloned());
-        Self {
-            dir,
-            world,
-            number,
-            worlds,
-            histories,
-            surveys,
-            clocks,
-            membership,
-            symbols,
-            traffic,
-            warnings,
-        }
-    }
-
-    pub fn source(&self) -> Source<'_> {
-        let Self { world, histories, membership, symbols, warnings, .. } = self;
-        Source { world, histories, membership, symbols, warnings }
-    }
+pub fn read_model(world: World) -> Model {
+    Progress::new("reading", &world.ranks, 1).during(|| Model::of(world))
 }
 
-impl Picked {
-    /// `number` must be one of the recording's worlds. None is the last. This takes up to 2.5 s if
-    /// a rank on another host is silent.
-    pub fn from(recording: Recording, number: Option<usize>) -> Self {
-        let Recording { dir, worlds: all, warnings } = recording;
-        let worlds = all.len();
-        let number = number.unwrap_or(worlds.saturating_sub(1));
-        let mut world = all.into_iter().nth(number).unwrap_or_default();
-        world.listen_for_heartbeats();
-        Self { dir, world, number, worlds, warnings }
-    }
-
-    /// For commands that make nothing of an empty recording.
-    pub fn with_calls(self) -> Result<Self> {
-        let dir = self.dir.display();
-        ensure!(
-            !self.world.ranks.is_empty(),
-            "{dir} holds no calls\n  try: rankscope report {dir}, which gives the likely cause"
-        );
-        Ok(self)
-    }
-
-    pub fn mention_other_worlds(&self) {
-        let Self { number, worlds, .. } = self;
-        if *worlds > 1 {
-            complain(format_args!(
-                "this is world {number} of {worlds}, counted from 0; --world N picks another"
-            ));
-        }
+pub fn mention_other_worlds(WorldInfo { number, worlds, .. }: &WorldInfo) {
+    if *worlds > 1 {
+        complain(format_args!(
+            "this is world {number} of {worlds}, counted from 0; --world N picks another"
+        ));
     }
 }
 

@@ -1,4 +1,4 @@
-//! Writes a trace in other tools' formats: a module for each, which knows nothing of the others.
+//! Writes a model in other tools' formats: a module for each, which knows nothing of the others.
 //!
 //! [`timeline`] decides what a picture of a job shows. [`perfetto`] and [`chrome`] only spell it.
 //! [`tables`] does the same for [`csv`], [`parquet`] and [`sqlite`].
@@ -6,7 +6,9 @@
 
 pub mod chrome;
 pub mod csv;
+mod cut;
 pub mod folded;
+mod names;
 pub mod otf2;
 mod output;
 pub mod parquet;
@@ -16,3 +18,5 @@ pub mod sqlite;
 pub mod tables;
 pub mod text;
 pub mod timeline;
+
+pub use cut::Cut;

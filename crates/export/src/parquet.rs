@@ -1,13 +1,14 @@
 //! The tables as folders of Parquet files, each file holding a run of ranks.
 
+use crate::Cut;
 use crate::tables::{self, Cell, Kind, Rows, Table};
-use crate::timeline::{Cut, Source};
 use parquet::basic::{Compression, ConvertedType, Encoding, Repetition, Type as Physical};
 use parquet::data_type::{ByteArray, ByteArrayType, DoubleType, Int64Type};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::Type;
+use rankscope_model::Model;
 use rustc_hash::FxHashMap;
 use std::fs::{self, File};
 use std::io;
@@ -44,7 +45,7 @@ impl Shard {
 
 /// Returns the number of rows.
 pub fn write(
-    source: &Source,
+    model: &Model,
     cut: &Cut,
     wanted: &[Table],
     shard: Shard,
@@ -62,7 +63,7 @@ pub fn write(
     let close = |Part(sheets)| {
         sheets.into_iter().flatten().map(Sheet::close).sum::<Result<u64>>().map_err(as_io)
     };
-    Ok(tables::fill_in_parts(source, cut, open, close)?.into_iter().sum())
+    Ok(tables::fill_in_parts(model, cut, open, close)?.into_iter().sum())
 }
 
 /// By table.

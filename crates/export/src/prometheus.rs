@@ -1,11 +1,12 @@
 //! A job's totals and its verdict, in the text format that Prometheus's node exporter collects.
 
+use crate::Cut;
 use crate::text::spelled_out;
-use crate::timeline::Cut;
 use rankscope_analysis::hang::{Diagnosis, Verdict};
 use rankscope_format::activity::{Metric, Unit};
-use rankscope_format::ledger::{Ledger, SiteTotals};
-use rankscope_trace::{End, Glimpse, World};
+use rankscope_ledger::SiteTotals;
+use rankscope_model::{Snapshot, SnapshotOfRank};
+use rankscope_trace::End;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
@@ -13,9 +14,7 @@ use std::io::{self, BufWriter, Write};
 pub struct Job<'a> {
     /// Tells this job's series from those of others on the node.
     pub name: &'a str,
-    pub world: &'a World,
-    /// One for each of the world's ranks.
-    pub glimpses: &'a [Glimpse],
+    pub snapshot: &'a Snapshot,
     pub diagnosis: &'a Diagnosis,
 }
 
@@ -45,48 +44,32 @@ pub fn write(job: &Job, cut: &Cut, out: impl Write) -> io::Result<u64> {
     let stuck = diagnosis.standstill.as_ref().and_then(|it| it.ns).unwrap_or(0);
     page.family("stuck_seconds", "How long the job has stood still.", [("", seconds(stuck))])?;
 
-    let ranks =
-        job.world.ranks.iter().zip(job.glimpses).filter(|(rank, _)| cut.includes(rank.rank));
-    let ranks = Vec::from_iter(ranks.map(|(rank, glimpse)| {
-        (
-            format!(",rank=\"{}\",{}", rank.rank, label("host", &rank.identity.host)),
-            rank,
-            &glimpse.history,
-        )
+    let ranks = job.snapshot.ranks.iter().filter(|rank| cut.includes(rank.log.rank));
+    let ranks = Vec::from_iter(ranks.map(|SnapshotOfRank { log, state }| {
+        let labels = format!(",rank=\"{}\",{}", log.rank, label("host", &log.identity.host));
+        (labels, log, &state.summary)
     }));
-    let is_culprit = |rank| diagnosis.culprits.binary_search(rank).is_ok();
-    let each = ranks.iter();
-    page.family(
-        "culprit",
-        "1 if the verdict blames the rank.",
-        each.clone().map(|(at, rank, _)| (at, u8::from(is_culprit(&rank.rank)))),
-    )?;
-    page.family(
-        "running",
-        "1 while the rank runs.",
-        each.clone().map(|(at, rank, _)| (at, u8::from(rank.end == End::Running))),
-    )?;
-    page.family(
-        "wall_seconds_total",
-        "How long the rank has run.",
-        each.clone().map(|(at, _, history)| (at, seconds(history.wall_ns))),
-    )?;
-    let lost = |ledger: &Ledger| ledger.lost.saturating_add(ledger.activities.discarded);
-    page.family(
-        "lost_events_total",
-        "Events that are not in the recording.",
-        each.clone().map(|(at, _, history)| (at, lost(&history.ledger))),
-    )?;
+    let is_culprit = |rank| diagnosis.culprits.binary_search(&rank).is_ok();
+    let culprit = ranks.iter().map(|(labels, log, _)| (labels, u8::from(is_culprit(log.rank))));
+    page.family("culprit", "1 if the verdict blames the rank.", culprit)?;
+    let running = ranks.iter().map(|(labels, log, _)| (labels, u8::from(log.end == End::Running)));
+    page.family("running", "1 while the rank runs.", running)?;
+    let wall = ranks.iter().map(|(labels, _, summary)| (labels, seconds(summary.wall_ns)));
+    page.family("wall_seconds_total", "How long the rank has run.", wall)?;
+    let lost = ranks.iter().map(|(labels, _, summary)| {
+        (labels, summary.ledger.lost.saturating_add(summary.ledger.activities.discarded))
+    });
+    page.family("lost_events_total", "Events that are not in the recording.", lost)?;
 
     for (name, help, of_site, show) in OF_CALLS {
-        let series = each.clone().flat_map(|(at, _, history)| {
+        let series = ranks.iter().flat_map(|(labels, _, summary)| {
             let mut sums = BTreeMap::<&str, u64>::new();
-            for site in history.ledger.sites().filter(|site| site.calls > 0) {
+            for site in summary.ledger.sites().filter(|site| site.calls > 0) {
                 let sum = sums.entry(&site.function.name).or_default();
                 *sum = sum.saturating_add(of_site(site));
             }
             sums.into_iter().map(move |(function, sum)| {
-                (format!("{at},{}", label("function", function)), show(sum))
+                (format!("{labels},{}", label("function", function)), show(sum))
             })
         });
         page.family(name, help, series)?;
@@ -94,11 +77,11 @@ pub fn write(job: &Job, cut: &Cut, out: impl Write) -> io::Result<u64> {
     for &metric in Metric::ALL.iter().filter(|&&it| it.is_of_gpu() && it != Metric::GpuThrottle) {
         let (name, unit) = metric.name_and_unit();
         let (unit, scale) = base_unit(unit);
-        let series = each.clone().flat_map(|(at, _, history)| {
+        let series = ranks.iter().flat_map(|(labels, _, summary)| {
             let own =
-                history.ledger.activities.metrics.iter().filter(move |((_, it), _)| *it == metric);
+                summary.ledger.activities.metrics.iter().filter(move |((_, it), _)| *it == metric);
             own.map(move |((device, _), totals)| {
-                (format!("{at},device=\"{device}\""), totals.last.1 as f64 * scale)
+                (format!("{labels},device=\"{device}\""), totals.last.1 as f64 * scale)
             })
         });
         page.family(&format!("{name}_{unit}"), "The latest sample.", series)?;

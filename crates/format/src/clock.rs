@@ -1,5 +1,6 @@
 //! From the ticks that hooks read to the nanoseconds that the log holds.
 
+use crate::time::{LocalTime, Ticks};
 use serde::{Deserialize, Serialize};
 
 /// Why this machine's cycle counter will not do for ticks, if it will not.
@@ -24,21 +25,28 @@ pub fn name() -> String {
     format!("{} {}", boot.trim(), time_namespace.display())
 }
 
-pub fn monotonic_ns() -> u64 {
+pub fn now() -> LocalTime {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+    LocalTime(now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64)
 }
 
 /// The tick counter and `CLOCK_MONOTONIC`, read at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Anchor {
-    pub ticks: u64,
-    pub ns: u64,
+    pub ticks: Ticks,
+    pub time: LocalTime,
+}
+
+impl Anchor {
+    /// For a log that no recorder wrote, whose ticks are nanoseconds.
+    pub fn at(time: LocalTime) -> Self {
+        Self { ticks: Ticks(time.0), time }
+    }
 }
 
 /// A straight line from ticks to nanoseconds.
 #[derive(Clone, Copy, Debug)]
-pub struct Line {
+pub struct TickScale {
     through: Anchor,
     /// Nanoseconds a tick, in fixed point.
     slope: i64,
@@ -47,17 +55,18 @@ pub struct Line {
 /// Leaves room for ticks of up to 128 ns.
 const FRACTION_BITS: u32 = 56;
 
-impl Line {
+impl TickScale {
     pub fn between(earlier: Anchor, later: Anchor) -> Self {
-        let rise = u128::from(later.ns.saturating_sub(earlier.ns)) << FRACTION_BITS;
-        let run = u128::from(later.ticks.saturating_sub(earlier.ticks));
+        let rise = u128::from(later.time.since(earlier.time)) << FRACTION_BITS;
+        let run = u128::from(later.ticks.since(earlier.ticks));
         let slope = rise.checked_div(run).map_or(1 << FRACTION_BITS, |slope| slope as i64);
         Self { through: later, slope }
     }
 
     #[inline(always)]
-    pub fn time(&self, ticks: u64) -> u64 {
-        self.through.ns.wrapping_add(self.duration(ticks.wrapping_sub(self.through.ticks)))
+    pub fn time(&self, ticks: Ticks) -> LocalTime {
+        let duration = self.duration(ticks.0.wrapping_sub(self.through.ticks.0));
+        LocalTime(self.through.time.0.wrapping_add(duration))
     }
 
     /// Signed, in two's complement. The answer is the upper half of one multiplication.
@@ -74,11 +83,13 @@ mod tests {
 
     #[test]
     fn a_line_holds_on_both_sides_of_its_anchors() {
-        let at =
-            |second: u64| Anchor { ticks: 5 + second * 3_000_000_000, ns: second * 1_000_000_000 };
-        let line = Line::between(at(600_000), at(600_001));
+        let at = |second: u64| Anchor {
+            ticks: Ticks(5 + second * 3_000_000_000),
+            time: LocalTime(second * 1_000_000_000),
+        };
+        let line = TickScale::between(at(600_000), at(600_001));
         for second in 599_999..600_004 {
-            assert!(line.time(at(second).ticks).abs_diff(at(second).ns) <= 2);
+            assert!(line.time(at(second).ticks).0.abs_diff(at(second).time.0) <= 2);
         }
     }
 }

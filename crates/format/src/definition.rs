@@ -1,14 +1,15 @@
 //! The rare events that give meaning to the ids in the frequent ones.
 
 use crate::event::{CommId, FrameId, ModuleId, NameId, SiteId};
-use crate::ranks::Ranks;
+use crate::members::Members;
+use crate::rank::{self, CommRank, WorldRank};
 use serde::{Deserialize, Serialize};
 
 /// Variants are stored by position: add new ones at the end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Definition {
     Module(ModuleId, Module),
-    Site(SiteId, Location),
+    Site(SiteId, CodeLocation),
     /// The lane that carries this definition belongs to a new thread from here on.
     Thread(Thread),
     /// A later definition of the same id replaces this one, once more is known.
@@ -36,7 +37,7 @@ pub enum Frame {
     },
     Code {
         caller: FrameId,
-        location: Location,
+        location: CodeLocation,
     },
     /// Stands for frames that could not be unwound, or that there was no room for.
     Missing {
@@ -68,7 +69,7 @@ pub struct Module {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Location {
+pub enum CodeLocation {
     /// A return address, as the module's own file numbers it.
     Native { module: ModuleId, address: u64 },
     /// A line of an interpreted program.
@@ -86,16 +87,17 @@ pub struct Thread {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Comm {
     pub kind: CommKind,
-    /// The same in every member, though they never compare notes: a hash of how it was made.
+    /// The same in every member, though they never communicate about it: a hash of how it was made.
     pub key: u64,
     /// The key by which members that joined through `ncclCommGrow` know it.
     pub alias: Option<u64>,
-    pub rank: u32,
+    #[serde(with = "rank::unsigned")]
+    pub rank: CommRank,
     pub size: u32,
-    /// Empty for NCCL, whose members are found by laying all processes' definitions side by side.
-    pub members: Ranks,
+    /// Empty unless its API [lists them](crate::functions::ApiProperties::lists_members).
+    pub members: Members,
     /// The other group of an intercommunicator.
-    pub remote: Ranks,
+    pub remote: Members,
     pub device: Option<u32>,
 }
 
@@ -108,9 +110,28 @@ pub enum CommKind {
 }
 
 impl Comm {
-    /// The world rank that an MPI call on this communicator means by `peer`.
-    pub fn world_rank(&self, peer: i32) -> Option<u32> {
-        let peers = if self.remote.is_empty() { &self.members } else { &self.remote };
-        peers.get(peer.try_into().ok()?)
+    /// The world rank that a call on this communicator means by `peer`, if it lists its members.
+    pub fn world_rank(&self, peer: CommRank) -> Option<WorldRank> {
+        self.peers().get(peer.position()?)
+    }
+
+    /// Those that its messages go to.
+    pub fn peers(&self) -> &Members {
+        if self.is_inter() { &self.remote } else { &self.members }
+    }
+
+    /// Whether it is an intercommunicator, which joins two groups.
+    pub fn is_inter(&self) -> bool {
+        !self.remote.is_empty()
+    }
+
+    /// Whether this process is the root of a collective to which it has given `root`.
+    pub fn is_root(&self, root: CommRank) -> bool {
+        root == if self.is_inter() { CommRank::ROOT } else { self.rank }
+    }
+
+    /// Whether its data moves in operations on a GPU.
+    pub fn runs_on_gpu(&self) -> bool {
+        self.kind.api().runs_on_gpu()
     }
 }

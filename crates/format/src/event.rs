@@ -1,11 +1,13 @@
 //! What a process does, as the ring and the log both carry it.
 //!
-//! A call is an [`Enter`], then any [`Status`]es, then an [`Exit`]. Times are ticks in the ring
-//! and nanoseconds of `CLOCK_MONOTONIC` everywhere after it.
+//! A call is an [`Enter`], then any [`Status`]es, then an [`Exit`]. They are in
+//! [`Ticks`](crate::time::Ticks) on their way into the ring, and in [`LocalTime`] ever after.
 
 use crate::activity::Activity;
 use crate::definition::Definition;
 use crate::functions::FunctionId;
+use crate::rank::CommRank;
+use crate::time::LocalTime;
 use serde::{Deserialize, Serialize};
 
 macro_rules! ids {
@@ -36,12 +38,6 @@ impl CommId {
     pub const NONE: Self = Self(0);
 }
 
-/// The peer of a call that has none, or `MPI_PROC_NULL`.
-pub const NO_PEER: i32 = -1;
-/// `MPI_ANY_SOURCE`.
-pub const ANY_PEER: i32 = -2;
-/// `MPI_ROOT`: this process is the root, on an intercommunicator.
-pub const ROOT_PEER: i32 = -3;
 /// `MPI_ANY_TAG`.
 pub const ANY_TAG: i32 = -1;
 /// The size of data whose type the recorder does not know.
@@ -52,8 +48,8 @@ pub fn known_size(bytes: u64) -> Option<u64> {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Enter {
-    pub time: u64,
+pub struct Enter<Time = LocalTime> {
+    pub time: Time,
     pub site: SiteId,
     pub function: FunctionId,
     /// How many traced calls of this thread are open around this one. Deeper ones that never
@@ -61,7 +57,7 @@ pub struct Enter {
     pub depth: u8,
     pub comm: CommId,
     /// The destination, source, root or target, as a rank in `comm`.
-    pub peer: i32,
+    pub peer: CommRank,
     pub tag: i32,
     pub sent: u64,
     /// For a receive or a read, the room offered: its status says how much arrived.
@@ -69,8 +65,8 @@ pub struct Enter {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Exit {
-    pub time: u64,
+pub struct Exit<Time = LocalTime> {
+    pub time: Time,
     pub depth: u8,
     /// The function's own result code; 0 for functions that return something else.
     pub result: i32,
@@ -80,12 +76,12 @@ pub struct Exit {
 
 /// The end of a request, or with [`Token::NONE`] what the open call itself received.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Status {
-    pub time: u64,
+pub struct Status<Time = LocalTime> {
+    pub time: Time,
     pub request: Token,
     pub outcome: Outcome,
     /// These three mean nothing for a send: only the ledger knows which requests are receives.
-    pub source: i32,
+    pub source: CommRank,
     pub tag: i32,
     pub bytes: u64,
 }
@@ -133,8 +129,8 @@ impl Token {
 pub struct Tally {
     pub site: SiteId,
     pub function: FunctionId,
-    pub first: u64,
-    pub last: u64,
+    pub first: LocalTime,
+    pub last: LocalTime,
     pub calls: u64,
     /// The time spent inside those calls.
     pub time: u64,
@@ -154,7 +150,7 @@ pub trait Sink {
     fn exit(&mut self, lane: LaneId, exit: &Exit);
     fn tally(&mut self, lane: LaneId, tally: &Tally);
     fn define(&mut self, lane: LaneId, definition: &Definition);
-    fn activity(&mut self, lane: LaneId, time: u64, activity: &Activity);
+    fn activity(&mut self, lane: LaneId, time: LocalTime, activity: &Activity);
 
     /// An entry without arguments, and its exit with nothing in between. Most calls are such.
     #[inline(always)]
@@ -170,7 +166,7 @@ pub trait Sink {
         lane: LaneId,
         enter: &Enter,
         exit: &Exit,
-        times: impl Iterator<Item = [u64; 2]>,
+        times: impl Iterator<Item = [LocalTime; 2]>,
     ) {
         for [start, end] in times {
             self.whole_call(lane, &Enter { time: start, ..*enter }, &Exit { time: end, ..*exit });

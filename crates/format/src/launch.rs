@@ -1,5 +1,6 @@
 //! What a process's launcher says about it: which launch it belongs to, and its rank there.
 
+use crate::rank::WorldRank;
 use crate::stat::Stat;
 use serde::{Deserialize, Serialize};
 use std::fs;
@@ -8,7 +9,7 @@ use std::fs;
 pub struct Launch {
     /// Equal on all ranks of one launch, and as different between launches as the launcher allows.
     pub key: String,
-    pub rank: Option<u32>,
+    pub rank: Option<WorldRank>,
     pub size: Option<u32>,
     /// The rank is PyTorch's. Such a launcher starts no MPI, so any MPI in its ranks runs alone.
     pub is_torch: bool,
@@ -40,7 +41,7 @@ impl Launch {
             .map(|&(rank, size)| (rank, number(rank), number(size)))
             // `RANK` is a common word, and a batch script has `SLURM_PROCID` without being a rank.
             .filter(|(name, _, size)| size.is_some() || !matches!(*name, "RANK" | "SLURM_PROCID"))
-            .find_map(|(name, rank, size)| Some((Some(rank?), size, name == "RANK")))
+            .find_map(|(name, rank, size)| Some((Some(WorldRank(rank?)), size, name == "RANK")))
             .unwrap_or_default();
 
         // The first name must be set. The others tell more launches apart where they are.
@@ -126,8 +127,8 @@ mod tests {
                 "{step} RANK=9 WORLD_SIZE=16 TORCHELASTIC_RUN_ID=a TORCHELASTIC_RESTART_COUNT={restart}"
             ))
         };
-        assert_eq!((launch(step).rank, launch(step).size), (Some(1), Some(2)));
-        assert_eq!((worker(0).rank, worker(0).size), (Some(9), Some(16)));
+        assert_eq!((launch(step).rank, launch(step).size), (Some(WorldRank(1)), Some(2)));
+        assert_eq!((worker(0).rank, worker(0).size), (Some(WorldRank(9)), Some(16)));
         assert_ne!(worker(0).key, worker(1).key);
         assert_eq!(worker(0).job(), worker(1).job());
     }

@@ -1,11 +1,10 @@
 //! The bytes of a recording, and the table of traced functions.
 //!
-//! This crate is the only bridge between the recorder and everything that reads. A call travels
-//! through it like this:
+//! Together with the ledger, this crate is the only bridge between the recorder and everything that
+//! reads. A call travels through it like this:
 //!
 //! ```text
-//! hook ── ring ── log::Packer ──┬── batches ── log::Decoder ── the reader's Ledger
-//!                               └── the recorder's Ledger ── checkpoints
+//! hook ── ring ── log::Encoder ── batches ── log::Decoder
 //! ```
 //!
 //! Every stage speaks [`event::Sink`]. `docs/format.md` describes the bytes.
@@ -19,18 +18,20 @@ pub mod functions;
 pub mod kernels;
 pub mod launch;
 pub mod layout;
-pub mod ledger;
 pub mod log;
+pub mod members;
 pub mod probes;
 pub mod process;
-pub mod ranks;
+pub mod rank;
 pub mod ring;
 pub mod settings;
 pub mod stat;
-mod table;
+pub mod table;
+pub mod time;
 
-/// The version of the log and of the ring. A reader opens every version up to its own.
-pub const VERSION: u32 = 1;
+/// The version of the log. Version 2 differs from 1 only in its checkpoints.
+/// A reader opens every version up to its own.
+pub const VERSION: u32 = 2;
 
-#[cfg(test)]
-mod testing;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;

@@ -2,6 +2,7 @@
 
 use crate::activity::{Activity, ClockReading, GpuTime, Probed, ProbesDropped};
 use crate::event::{CommId, NameId};
+use crate::time::LocalTime;
 
 /// A start, a size, a value, and a tag that packs the rest.
 pub type Record = [u64; 4];
@@ -12,7 +13,7 @@ pub type Reading = [u64; 3];
 pub const MOST_NAMES: usize = 2047;
 
 /// A buffer's contents, on the host. It has a lane for each group of each block.
-pub struct Harvest<'a> {
+pub struct ProbeBuffer<'a> {
     pub kernel: NameId,
     pub names: &'a [NameId],
     pub device: u32,
@@ -25,7 +26,7 @@ pub struct Harvest<'a> {
     pub readings: &'a [Reading],
 }
 
-impl Harvest<'_> {
+impl ProbeBuffer<'_> {
     fn lanes(&self) -> impl Iterator<Item = &[Record]> {
         let room = self.records.len() / self.counts.len().saturating_sub(1).max(1);
         let lanes = self.records.chunks_exact(room.max(1)).zip(self.counts);
@@ -39,7 +40,8 @@ impl Harvest<'_> {
 
     pub fn activities(&self) -> impl Iterator<Item = Activity> {
         let (device, records) = (self.device, self.dropped());
-        let readings = self.readings.iter().map(move |&[gpu, not_before, not_after]| {
+        let readings = self.readings.iter().map(move |&[gpu, before, after]| {
+            let (not_before, not_after) = (LocalTime(before), LocalTime(after));
             ClockReading { gpu: GpuTime(gpu), not_before, not_after, comm: CommId::NONE, device }
         });
         let spans = (0..).zip(self.lanes()).flat_map(move |(lane, records)| {

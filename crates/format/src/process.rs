@@ -3,6 +3,7 @@
 use crate::clock::Anchor;
 use crate::event::{LaneId, Tally};
 use crate::launch::Launch;
+use crate::rank::WorldRank;
 use serde::{Deserialize, Serialize};
 
 /// What is known of a process when it makes its first traced call. It opens every segment.
@@ -46,11 +47,11 @@ impl Identity {
     }
 }
 
-/// Where a process stands in its job. It is one word, so that the ring can hold it too.
+/// A process's rank, and how that is known. It fits in one word, so that the ring can hold it too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct RankInfo {
     pub source: RankSource,
-    pub rank: u32,
+    pub rank: WorldRank,
     pub size: u32,
     /// It has finalised MPI, and destroyed every NCCL communicator that it made.
     pub closed: bool,
@@ -70,34 +71,34 @@ pub enum RankSource {
 
 const FIELD: u64 = (1 << 30) - 1;
 
-impl Standing {
+impl RankInfo {
     pub fn to_word(self) -> u64 {
         let flags = (self.source as u64) << 1 | u64::from(self.closed);
-        flags << 60 | (u64::from(self.size) & FIELD) << 30 | u64::from(self.rank) & FIELD
+        flags << 60 | (u64::from(self.size) & FIELD) << 30 | u64::from(self.rank.0) & FIELD
     }
 
     pub fn from_word(word: u64) -> Self {
         use RankSource::*;
         Self {
             source: [None, Ccl, MpiPending, Mpi][(word >> 61) as usize & 3],
-            rank: (word & FIELD) as u32,
+            rank: WorldRank((word & FIELD) as u32),
             size: (word >> 30 & FIELD) as u32,
             closed: word >> 60 & 1 == 1,
         }
     }
 }
 
-/// The heartbeat: it heads every batch of events, and is written each second without any.
+/// It heads every batch of events, and is written each second without any.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Beat {
+pub struct Heartbeat {
     /// Counts this process's beats from 0, so a missing one shows.
     pub number: u64,
     pub now: Anchor,
-    pub standing: Standing,
+    pub rank_info: RankInfo,
     /// Calls in all earlier batches, so that a damaged batch can be declared exactly.
     pub calls_before: u64,
     /// The last checkpoint before this batch.
-    pub checkpoint: Bookmark,
+    pub checkpoint: LogPosition,
     /// How far this batch took each lane that it took from.
     pub drained: Vec<(LaneId, u64)>,
     /// Tallies that are still growing. They count only if nothing later survives.
@@ -108,7 +109,7 @@ pub struct Beat {
 
 /// A place in a process's log from which it can be read. The default is the log's start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Bookmark {
+pub struct LogPosition {
     pub segment: u32,
     pub offset: u64,
 }

@@ -76,9 +76,24 @@ impl<K: Serialize, V: Serialize> Serialize for Table<K, V> {
 
 impl<'a, K: Key + Deserialize<'a>, V: Deserialize<'a>> Deserialize<'a> for Table<K, V> {
     fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Self, D::Error> {
-        let entries = Vec::<(K, V)>::deserialize(from)?;
+        Vec::deserialize(from).map(Self::from_iter)
+    }
+}
+
+impl<K: Key, V> FromIterator<(K, V)> for Table<K, V> {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        let entries = Vec::from_iter(entries);
         let rows = entries.iter().map(|(key, _)| *key).zip(0..).collect();
-        Ok(Self { entries, rows, ..Self::default() })
+        Self { entries, rows, ..Self::default() }
+    }
+}
+
+impl<K, V> IntoIterator for Table<K, V> {
+    type Item = (K, V);
+    type IntoIter = std::vec::IntoIter<(K, V)>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.entries.into_iter()
     }
 }
 

@@ -4,20 +4,13 @@ use crate::activity::Activity;
 use crate::definition::Definition;
 use crate::event::*;
 use crate::functions::{self, FunctionId};
-use crate::ledger::Ledger;
+use crate::rank::CommRank;
+use crate::time::LocalTime;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}
-
-/// A ledger's totals, in a form that can be compared.
-pub fn summary(ledger: &Ledger) -> (u64, u64, u64, Vec<String>) {
-    let mut rows = Vec::from_iter(ledger.channels().map(|channel| format!("{channel:?}")));
-    rows.extend(ledger.sites().map(|site| format!("{site:?}")));
-    rows.sort();
-    (ledger.calls, ledger.lost, ledger.latest, rows)
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,7 +21,7 @@ pub enum Event {
     Exit(Exit),
     Tally(Tally),
     Define(Definition),
-    Activity(u64, Activity),
+    Activity(LocalTime, Activity),
 }
 
 pub type Events = Vec<(LaneId, Event)>;
@@ -72,7 +65,7 @@ impl Sink for Events {
         self.push((lane, Event::Define(definition.clone())));
     }
 
-    fn activity(&mut self, lane: LaneId, time: u64, activity: &Activity) {
+    fn activity(&mut self, lane: LaneId, time: LocalTime, activity: &Activity) {
         self.push((lane, Event::Activity(time, *activity)));
     }
 }
@@ -95,7 +88,8 @@ pub fn any_events(most: usize) -> impl Strategy<Value = Events> {
 
 fn event_from(kind: u8, function: FunctionId, numbers: [u64; 8], arguments: Vec<u64>) -> Event {
     let [time, a, b, c, d, e, sent, received] = numbers;
-    let (site, depth, peer, tag) = (SiteId(a as u32), b as u8 & 15, c as i32, d as i32);
+    let time = LocalTime(time);
+    let (site, depth, peer, tag) = (SiteId(a as u32), b as u8 & 15, CommRank(c as i32), d as i32);
     let token = Token(e.rotate_left(16));
     match kind {
         0 => {
@@ -113,7 +107,7 @@ fn event_from(kind: u8, function: FunctionId, numbers: [u64; 8], arguments: Vec<
         3 => Event::Tally(Tally {
             site,
             function,
-            first: b,
+            first: LocalTime(b),
             last: time,
             calls: c,
             time: d,

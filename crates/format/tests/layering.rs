@@ -1,9 +1,10 @@
-//! The format is the only bridge between the library in the job and everything that reads.
+//! The library in the job shares only the format and the ledger with everything that reads.
 
 #[test]
 fn the_recorder_knows_no_reader() {
     let manifests = [
         include_str!("../Cargo.toml"),
+        include_str!("../../ledger/Cargo.toml"),
         include_str!("../../vendor/Cargo.toml"),
         include_str!("../../recorder/Cargo.toml"),
         include_str!("../../sdk/Cargo.toml"),
@@ -16,5 +17,5 @@ fn the_recorder_knows_no_reader() {
     let mut ours = Vec::from_iter(ours);
     ours.sort();
     ours.dedup();
-    assert_eq!(ours, ["format", "sdk", "stacks", "vendor"]);
+    assert_eq!(ours, ["format", "ledger", "sdk", "stacks", "vendor"]);
 }

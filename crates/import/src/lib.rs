@@ -2,7 +2,7 @@
 //!
 //! [`input`] finds the files and their kinds. A module for each format reads them into
 //! [`process::Process`]es. [`ranks`] makes those one job, [`matching`] lines up its collectives, and
-//! [`write`] logs each rank as the recorder would have.
+//! [`mod@write`] logs each rank as the recorder would have.
 
 #![forbid(unsafe_code)]
 

@@ -1,11 +1,12 @@
 //! Lines up the ranks' collectives, where the tool has not numbered them.
 
 use crate::names::{Namer, Names};
-use crate::process::{Call, Fate, Group, Operation, Process};
+use crate::process::{Call, Group, Operation, Process, Progress};
 use crate::vocabulary;
 use crate::windows::{self, Round};
-use rankscope_format::event::{NO_PEER, NameId, UNKNOWN_SIZE};
+use rankscope_format::event::{NameId, UNKNOWN_SIZE};
 use rankscope_format::kernels::is_ccl_kernel;
+use rankscope_format::rank::CommRank;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -35,19 +36,19 @@ pub fn operations_of_kernels(process: &Process, names: &Names) -> Vec<(usize, Op
     let each = kernels.into_iter().map(|(place, kernel, function)| {
         let call = launches[&kernel.correlation].map(|launch| Call {
             thread: launch.thread,
-            during: launch.start..launch.start.saturating_add(launch.duration),
+            during: launch.start.0..(launch.start + launch.duration).0,
             site: None,
         });
         let operation = Operation {
             group: NameId::default(),
             function,
-            peer: NO_PEER,
+            peer: CommRank::NONE,
             sent: UNKNOWN_SIZE,
             received: UNKNOWN_SIZE,
             number: None,
             device: Some(kernel.device),
             call,
-            fate: Fate::Ran { start: kernel.start, duration: kernel.duration },
+            progress: Progress::Ran { start: kernel.start.0, duration: kernel.duration },
         };
         (place, operation)
     });
@@ -60,7 +61,7 @@ pub fn line_up(ranks: &mut [Process], names: &Names) {
         put_in_one_group(ranks, names);
     }
     for rank in ranks.iter_mut() {
-        rank.operations.sort_by_key(|operation| (operation.issued(), operation.fate.during()));
+        rank.operations.sort_by_key(|operation| (operation.issued(), operation.progress.during()));
     }
     let all = ranks.iter().flat_map(|rank| &rank.operations);
     let numbered = BTreeSet::from_iter(all.filter(|it| it.number.is_some()).map(|it| it.group));
@@ -87,7 +88,7 @@ fn number(round: &mut Round, numbered: &BTreeSet<NameId>, next: &mut BTreeMap<Na
     let first = next.clone();
     for own in round.values_mut() {
         let mut counts = BTreeMap::new();
-        let ran = own.iter_mut().filter(|it| it.is_collective() && it.fate.during().is_some());
+        let ran = own.iter_mut().filter(|it| it.is_collective() && it.progress.during().is_some());
         for operation in ran.filter(|it| !numbered.contains(&it.group)) {
             let group = operation.group;
             let count = counts.entry(group).or_insert(first.get(&group).copied().unwrap_or(0));
@@ -114,7 +115,10 @@ fn put_in_one_group(ranks: &mut [Process], names: &Names) {
 /// rank's first had begun. Equal counts are better evidence than clocks, and are left alone.
 fn begin_together(round: &mut Round, ranks: &mut [Process]) {
     let unnumbered = |operation: &Operation| {
-        operation.fate.during().filter(|_| operation.number.is_none() && operation.is_collective())
+        operation
+            .progress
+            .during()
+            .filter(|_| operation.number.is_none() && operation.is_collective())
     };
     let mut groups = BTreeMap::<NameId, BTreeMap<usize, (u64, usize)>>::new();
     for (&place, own) in &*round {
@@ -142,7 +146,7 @@ fn begin_together(round: &mut Round, ranks: &mut [Process]) {
     }
 }
 
-impl Fate {
+impl Progress {
     fn during(self) -> Option<(u64, u64)> {
         match self {
             Self::Ran { start, duration } => Some((start, start.saturating_add(duration))),

@@ -5,6 +5,7 @@ use crate::process::{NO_THREAD, Process, Region, Tool};
 use anyhow::{Context, Result, ensure};
 use rankscope_format::activity::{GpuTime, Probed};
 use rankscope_format::event::NameId;
+use rankscope_format::rank::WorldRank;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::fs;
@@ -85,7 +86,7 @@ pub fn read(anchor: &Path, names: &mut Namer) -> Result<Vec<Process>> {
         (first..).step_by(2).zip(rest.split_whitespace().map(move |it| [prefix, it].concat()))
     });
     let mut rank = Rank {
-        process: Process { rank: Some(number), ..Process::new(Tool::Npkit, anchor) },
+        process: Process { rank: Some(WorldRank(number)), ..Process::new(Tool::Npkit, anchor) },
         spans: spans.map(|(id, name)| (id, names.id(&name))).collect(),
         cpu_period: [numerator? as u64, denominator? as u64],
         gpu_khz: figure(name(anchor).into())?,
@@ -188,9 +189,10 @@ impl Rank {
             let last = run[1..].iter().max_by_key(|event| event.time).unwrap_or(first);
             let (end, whole) = span(self, first, last);
             spans.push(whole);
-            spans.into_iter().for_each(|span| self.process.moment(end, NO_THREAD, span));
-            let life = self.process.life.take().unwrap_or(start..end);
-            (self.process.life, ended) = (Some(life.start.min(start)..life.end.max(end)), end);
+            spans.into_iter().for_each(|span| self.process.point_event(end, NO_THREAD, span));
+            let lifetime = self.process.lifetime.take().unwrap_or(start..end);
+            (self.process.lifetime, ended) =
+                (Some(lifetime.start.min(start)..lifetime.end.max(end)), end);
         }
     }
 

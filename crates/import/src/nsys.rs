@@ -8,6 +8,7 @@ use rankscope_format::activity::{CopyKind, Kernel, Mark, MemoryCopy, RuntimeCall
 use rankscope_format::definition::Device;
 use rankscope_format::kernels::graph_run_name;
 use rankscope_format::launch::Launch;
+use rankscope_format::time::LocalTime;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -38,9 +39,13 @@ pub fn is_one(database: &Database) -> bool {
 }
 
 pub fn read(database: &Database, path: &Path, names: &mut Namer) -> Result<Vec<Process>> {
-    let (strings, processes) = Default::default();
     // Without its real start, times from just before the session still need room.
-    let mut session = Session { path, start_ns: 1 << 40, strings, processes };
+    let mut session = Session {
+        path,
+        start_ns: 1 << 40,
+        strings: FxHashMap::default(),
+        processes: BTreeMap::new(),
+    };
     database.each("StringIds", |row| {
         session.strings.insert(row.or_zero("id"), row.text("value").unwrap_or_default().into());
     })?;
@@ -100,9 +105,9 @@ impl Session<'_> {
         self.start_ns.checked_add(row.integer(column)?)?.try_into().ok()
     }
 
-    fn start_and_duration(&self, row: &Row) -> Option<(u64, u64)> {
+    fn start_and_duration(&self, row: &Row) -> Option<(LocalTime, u64)> {
         let start = self.time(row, "start")?;
-        Some((start, self.time(row, "end")?.saturating_sub(start)))
+        Some((LocalTime(start), self.time(row, "end")?.saturating_sub(start)))
     }
 
     fn kernel(&mut self, row: &Row, names: &mut Namer) -> Option<()> {
@@ -199,7 +204,7 @@ impl Session<'_> {
         let (name, start, thread) =
             (names.id(name), self.time(row, "start")?, process_and_thread(row).1);
         match (kind, self.time(row, "end")) {
-            (NVTX_MARK, _) => self.owner(row).moment(start, thread, Mark { name }),
+            (NVTX_MARK, _) => self.owner(row).point_event(start, thread, Mark { name }),
             (_, Some(end)) => {
                 self.owner(row).regions.push(Region { start, end: end.max(start), name, thread })
             }

@@ -1,12 +1,17 @@
-//! What a file says of one process, in no tool's terms and in no order. Times are nanoseconds.
+//! What a file says of one process, in no tool's terms and in no order.
+//!
+//! Times that are plain numbers are nanoseconds on the file's clock, which becomes the process's
+//! [`LocalTime`].
 
 use rankscope_format::activity::{
     Activity, Counted, Kernel, Mark, MemoryCopy, Number, RuntimeCall,
 };
-use rankscope_format::definition::{Device, Location};
+use rankscope_format::definition::{CodeLocation, Device};
 use rankscope_format::event::NameId;
 use rankscope_format::functions::FunctionId;
-use rankscope_format::ranks::Ranks;
+use rankscope_format::members::Members;
+use rankscope_format::rank::{CommRank, WorldRank};
+use rankscope_format::time::LocalTime;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -46,7 +51,7 @@ pub struct Process {
     pub file: PathBuf,
     /// Files with the same one hold different kinds of one process's events.
     pub bundle: Option<PathBuf>,
-    pub rank: Option<u32>,
+    pub rank: Option<WorldRank>,
     pub size: Option<u32>,
     pub host: Option<String>,
     pub pid: Option<u32>,
@@ -59,12 +64,12 @@ pub struct Process {
     pub copies: Vec<MemoryCopy>,
     pub runtime_calls: Vec<RuntimeCall>,
     pub regions: Vec<Region>,
-    pub moments: Vec<Moment>,
+    pub point_events: Vec<PointEvent>,
     /// By the name that all of a group's members know it by.
     pub groups: BTreeMap<NameId, Group>,
     pub operations: Vec<Operation>,
     /// Where the events alone would give too short a one.
-    pub life: Option<Range<u64>>,
+    pub lifetime: Option<Range<u64>>,
     /// The spans of the files that it was joined from, in order.
     pub windows: Vec<Range<u64>>,
 }
@@ -79,7 +84,7 @@ pub struct Region {
 
 /// An activity whose time is in none of its fields, or is a GPU's. A time of 0 is unknown.
 #[derive(Clone, Copy)]
-pub struct Moment {
+pub struct PointEvent {
     pub time: u64,
     pub thread: u32,
     pub activity: Activity,
@@ -88,7 +93,7 @@ pub struct Moment {
 #[derive(Clone, Default)]
 pub struct Group {
     /// Empty stands for all ranks, until their number is known.
-    pub members: Ranks,
+    pub members: Members,
     /// The number of the first collective that this rank has not issued.
     pub next: Option<u64>,
 }
@@ -97,26 +102,25 @@ pub struct Group {
 pub struct Operation {
     pub group: NameId,
     pub function: FunctionId,
-    /// As a rank in the group.
-    pub peer: i32,
+    pub peer: CommRank,
     pub sent: u64,
     pub received: u64,
     /// The tool's own number for a collective, which is the same on all ranks.
     pub number: Option<u64>,
     pub device: Option<u32>,
     pub call: Option<Call>,
-    pub fate: Fate,
+    pub progress: Progress,
 }
 
 #[derive(Clone)]
 pub struct Call {
     pub thread: u32,
     pub during: Range<u64>,
-    pub site: Option<Location>,
+    pub site: Option<CodeLocation>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Fate {
+pub enum Progress {
     Ran {
         start: u64,
         duration: u64,
@@ -129,9 +133,9 @@ pub enum Fate {
 
 impl Operation {
     pub fn issued(&self) -> u64 {
-        match (&self.call, self.fate) {
+        match (&self.call, self.progress) {
             (Some(call), _) => call.during.start,
-            (None, Fate::Ran { start, .. }) => start,
+            (None, Progress::Ran { start, .. }) => start,
             (None, _) => 0,
         }
     }
@@ -151,26 +155,26 @@ impl Process {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.spans().next().is_none() && self.moments.is_empty() && self.groups.is_empty()
+        self.spans().next().is_none() && self.point_events.is_empty() && self.groups.is_empty()
     }
 
     /// Tools write a mark as a range without a length.
     pub fn region_or_mark(&mut self, thread: u32, name: NameId, Range { start, end }: Range<u64>) {
         match end > start {
             true => self.regions.push(Region { start, end, name, thread }),
-            false => self.moment(start, thread, Mark { name }),
+            false => self.point_event(start, thread, Mark { name }),
         }
     }
 
-    pub fn moment(&mut self, time: u64, thread: u32, activity: impl Into<Activity>) {
-        self.moments.push(Moment { time, thread, activity: activity.into() });
+    pub fn point_event(&mut self, time: u64, thread: u32, activity: impl Into<Activity>) {
+        self.point_events.push(PointEvent { time, thread, activity: activity.into() });
     }
 
     /// Tools write every counter as a real number. One that is whole is kept exact.
     pub fn count(&mut self, time: u64, counted: Counted, value: f64) {
         let is_whole = value as u64 as f64 == value;
         let value = if is_whole { Number::Integer(value as u64) } else { Number::Real(value) };
-        self.moment(time, NO_THREAD, Counted { value, ..counted });
+        self.point_event(time, NO_THREAD, Counted { value, ..counted });
     }
 
     /// From the first event to the last.
@@ -179,23 +183,23 @@ impl Process {
     }
 
     fn spans(&self) -> impl Iterator<Item = Range<u64>> {
-        let lasting = |start: u64, duration: u64| start..start.saturating_add(duration);
+        let lasting = |start: LocalTime, duration: u64| start.0..(start + duration).0;
         (self.kernels.iter().map(move |it| lasting(it.start, it.duration)))
             .chain(self.copies.iter().map(move |it| lasting(it.start, it.duration)))
             .chain(self.runtime_calls.iter().map(move |it| lasting(it.start, it.duration)))
             .chain(self.regions.iter().map(|it| it.start..it.end))
-            .chain(self.moments.iter().filter(|it| it.time > 0).map(|it| it.time..it.time))
+            .chain(self.point_events.iter().filter(|it| it.time > 0).map(|it| it.time..it.time))
             .chain(self.operations.iter().filter_map(|it| Some(it.call.as_ref()?.during.clone())))
-            .chain(self.life.clone())
+            .chain(self.lifetime.clone())
     }
 
     /// Must come before operations are added.
     pub fn shift(&mut self, later: u64) {
-        let starts = (self.kernels.iter_mut().map(|it| &mut it.start))
-            .chain(self.copies.iter_mut().map(|it| &mut it.start))
-            .chain(self.runtime_calls.iter_mut().map(|it| &mut it.start))
+        let starts = (self.kernels.iter_mut().map(|it| &mut it.start.0))
+            .chain(self.copies.iter_mut().map(|it| &mut it.start.0))
+            .chain(self.runtime_calls.iter_mut().map(|it| &mut it.start.0))
             .chain(self.regions.iter_mut().flat_map(|it| [&mut it.start, &mut it.end]))
-            .chain(self.moments.iter_mut().map(|it| &mut it.time));
+            .chain(self.point_events.iter_mut().map(|it| &mut it.time));
         starts.for_each(|time| *time = time.saturating_add(later));
     }
 
@@ -209,13 +213,13 @@ impl Process {
         self.copies.append(&mut other.copies);
         self.runtime_calls.append(&mut other.runtime_calls);
         self.regions.append(&mut other.regions);
-        self.moments.append(&mut other.moments);
+        self.point_events.append(&mut other.point_events);
         self.groups.append(&mut other.groups);
         self.operations.append(&mut other.operations);
         self.windows.append(&mut other.windows);
     }
 }
 
-pub fn place_in(members: &Ranks, rank: u32) -> Option<u32> {
-    (0..members.len()).find(|&place| members.get(place) == Some(rank))
+pub fn rank_in(members: &Members, rank: WorldRank) -> Option<CommRank> {
+    members.iter().position(|member| member == Some(rank)).map(|position| CommRank(position as i32))
 }

@@ -5,6 +5,7 @@ use crate::process::{LATEST, NO_THREAD, Process, Tool};
 use crate::vocabulary::MOST_RANKS;
 use anyhow::{Result, bail, ensure};
 use rankscope_format::activity::{Paused, Resumed};
+use rankscope_format::rank::WorldRank;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -91,7 +92,7 @@ fn number(processes: &mut [Process]) -> Result<()> {
         BTreeMap::from_iter(each.map(|(place, process)| (identity(place, process), 0)));
     numbers.values_mut().zip(0..).for_each(|(number, next)| *number = next);
     for (place, process) in processes.iter_mut().enumerate() {
-        process.rank = Some(numbers[&identity(place, process)]);
+        process.rank = Some(WorldRank(numbers[&identity(place, process)]));
         if numbers.len() > 1 {
             process.note("the files name no ranks, so the processes are numbered by host, GPU and process id");
         }
@@ -112,7 +113,7 @@ fn size(processes: &[Process]) -> Result<u32> {
     }
     let members = processes.iter().flat_map(|process| process.groups.values());
     let ranks =
-        processes.iter().filter_map(|process| process.rank).map(|rank| rank.saturating_add(1));
+        processes.iter().filter_map(|process| process.rank).map(|rank| rank.0.saturating_add(1));
     let size =
         ranks.chain(members.map(|group| group.members.len())).chain(first.map(|(size, _)| size));
     let size = size.max().unwrap_or(1);
@@ -125,7 +126,7 @@ fn join_windows(earlier: &mut Process, later: Process) -> Result<()> {
         "{} and {} are both rank {}",
         earlier.file.display(),
         later.file.display(),
-        later.rank.unwrap_or(0)
+        later.rank.unwrap_or_default()
     );
     if earlier.tool == Tool::FlightRecorder {
         ensure!(flight::join(earlier, later), "{both}, and are not of one run; {APART}");
@@ -136,8 +137,8 @@ fn join_windows(earlier: &mut Process, later: Process) -> Result<()> {
     let [Range { end, .. }, Range { start, .. }] =
         [&*earlier, &later].map(|it| it.span().unwrap_or_default());
     ensure!(end <= start, "{both}, and cover the same time; if one is a copy, name only the other");
-    earlier.moment(end, NO_THREAD, Paused { is_final: false });
-    earlier.moment(start, NO_THREAD, Resumed {});
+    earlier.point_event(end, NO_THREAD, Paused { is_final: false });
+    earlier.point_event(start, NO_THREAD, Resumed {});
     earlier.absorb(later);
     Ok(())
 }

@@ -3,7 +3,7 @@
 use rankscope_format::activity::CopyKind;
 use rankscope_format::event::UNKNOWN_SIZE;
 use rankscope_format::functions::FunctionId;
-use rankscope_format::ranks::Ranks;
+use rankscope_format::members::Members;
 
 /// Many more than any job has.
 pub const MOST_RANKS: u32 = 1 << 20;
@@ -73,7 +73,7 @@ pub fn bytes(elements: Option<u64>, scalar_type: &str) -> u64 {
 }
 
 /// From `[0, 1, 2]`. None for a list that is empty or abridged.
-pub fn members(list: &str) -> Option<Ranks> {
+pub fn members(list: &str) -> Option<Members> {
     let each = list.trim().strip_prefix('[')?.strip_suffix(']')?.split(',');
     each.map(|rank| rank.trim().parse().ok().filter(|rank| (0..MOST_RANKS as i32).contains(rank)))
         .collect()

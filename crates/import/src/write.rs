@@ -1,16 +1,17 @@
 //! Writes a process as a log: its events in the order of time, each on its thread's lane.
 
-use crate::process::{Fate, NO_THREAD, Process, Region, Tool, place_in};
+use crate::process::{NO_THREAD, Process, Progress, Region, Tool, rank_in};
 use rankscope_format::activity::{
     Activity, ClockReading, Enqueued, Finished, GpuTime, RegionBegun, RegionEnded, Started,
 };
 use rankscope_format::clock::Anchor;
-use rankscope_format::definition::{Comm, CommKind, Definition, Location, Thread};
+use rankscope_format::definition::{CodeLocation, Comm, CommKind, Definition, Thread};
 use rankscope_format::event::{CommId, Enter, Exit, LaneId, NameId, Sink, SiteId};
 use rankscope_format::functions::{FunctionId, Role};
 use rankscope_format::launch::Launch;
-use rankscope_format::log::Author;
-use rankscope_format::process::{Identity, Import, RankSource, Standing};
+use rankscope_format::process::{Identity, Import, RankInfo, RankSource};
+use rankscope_format::time::LocalTime;
+use rankscope_ledger::log::LogWriter;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -23,13 +24,13 @@ use std::sync::Arc;
 const EVENTS_A_BATCH: usize = 1 << 16;
 const FIRST_LANE: LaneId = LaneId(0);
 
-/// Each has a place in one of the process's lists.
+/// Each has an index into one of the process's lists.
 #[derive(Clone, Copy)]
 enum Event {
     Kernel,
     Copy,
     RuntimeCall,
-    Moment,
+    Point,
     Begin { is_nested: bool },
     End { is_nested: bool },
     Issue,
@@ -38,45 +39,55 @@ enum Event {
     Finish,
 }
 
-type Agenda = Vec<(u64, u32, Event)>;
+/// Each event with its time and its index.
+type Timeline = Vec<(u64, u32, Event)>;
 
-struct Scribe<'a> {
+struct ProcessWriter<'a> {
     process: &'a Process,
     names: &'a [Arc<str>],
-    author: Author,
+    log: LogWriter,
     named: FxHashSet<NameId>,
     lanes: FxHashMap<u32, LaneId>,
-    sites: FxHashMap<(FunctionId, Location), SiteId>,
+    sites: FxHashMap<(FunctionId, CodeLocation), SiteId>,
     /// By group, with the number that its next collective would get.
     comms: FxHashMap<NameId, (CommId, u64)>,
 }
 
 pub fn log(mut process: Process, names: &[Arc<str>], dir: &Path) -> io::Result<()> {
-    let life = process.span().unwrap_or_default();
-    let agenda = agenda(&mut process, life.start);
-    let (rank, size) = (process.rank.unwrap_or(0), process.size.unwrap_or(1));
-    let standing = Standing { source: RankSource::Ccl, rank, size, closed: false };
-    let author = Author::create(dir, identity(&process, life.start), standing)?;
-    let (named, lanes, sites, comms) = Default::default();
-    let mut scribe = Scribe { process: &process, names, author, named, lanes, sites, comms };
-    scribe.begin(&life);
-    for batch in agenda.chunks(EVENTS_A_BATCH) {
-        batch.iter().for_each(|&(time, place, event)| scribe.write(time, place as usize, event));
-        scribe.author.beat(batch[batch.len() - 1].0)?;
+    let lifetime = process.span().unwrap_or_default();
+    let timeline = timeline(&mut process, lifetime.start);
+    let (rank, size) = (process.rank.unwrap_or_default(), process.size.unwrap_or(1));
+    let rank_info = RankInfo { source: RankSource::Ccl, rank, size, closed: false };
+    let log = LogWriter::create(dir, identity(&process, lifetime.start), rank_info)?;
+    let mut writer = ProcessWriter {
+        process: &process,
+        names,
+        log,
+        named: FxHashSet::default(),
+        lanes: FxHashMap::default(),
+        sites: FxHashMap::default(),
+        comms: FxHashMap::default(),
+    };
+    writer.begin(&lifetime);
+    for batch in timeline.chunks(EVENTS_A_BATCH) {
+        batch
+            .iter()
+            .for_each(|&(time, index, event)| writer.write(LocalTime(time), index as usize, event));
+        writer.log.heartbeat(LocalTime(batch[batch.len() - 1].0))?;
     }
     for (name, group) in &process.groups {
-        scribe.count_from(*name, group.next);
+        writer.count_from(*name, group.next);
     }
-    let end = agenda.last().map_or(0, |&(time, ..)| time).max(life.end);
+    let end = LocalTime(timeline.last().map_or(0, |&(time, ..)| time).max(lifetime.end));
     match process.tool {
         // What it had not finished must stay open.
-        Tool::FlightRecorder => scribe.author.beat(end),
-        _ => scribe.author.exit(end, 0),
+        Tool::FlightRecorder => writer.log.heartbeat(end),
+        _ => writer.log.exit(end, 0),
     }
 }
 
 fn identity(process: &Process, start: u64) -> Identity {
-    let (started, rank) = (Anchor { ticks: start, ns: start }, process.rank.unwrap_or(0));
+    let (started, rank) = (Anchor::at(LocalTime(start)), process.rank.unwrap_or_default());
     Identity {
         host: process.host.clone().unwrap_or_else(|| "unknown host".into()),
         pid: process.pid.unwrap_or(0),
@@ -101,62 +112,62 @@ fn identity(process: &Process, start: u64) -> Identity {
     }
 }
 
-fn agenda(process: &mut Process, start: u64) -> Agenda {
-    let mut agenda = Agenda::new();
-    nest(&mut process.regions, &mut agenda);
+fn timeline(process: &mut Process, start: u64) -> Timeline {
+    let mut timeline = Timeline::new();
+    nest(&mut process.regions, &mut timeline);
     let mut add = |event, times: &mut dyn Iterator<Item = u64>| {
-        agenda.extend(times.zip(0..).map(|(time, place)| (time.max(start), place, event)));
+        timeline.extend(times.zip(0..).map(|(time, index)| (time.max(start), index, event)));
     };
-    add(Event::Kernel, &mut process.kernels.iter().map(|it| it.start + it.duration));
-    add(Event::Copy, &mut process.copies.iter().map(|it| it.start + it.duration));
-    add(Event::RuntimeCall, &mut process.runtime_calls.iter().map(|it| it.start + it.duration));
-    add(Event::Moment, &mut process.moments.iter().map(|it| it.time));
+    add(Event::Kernel, &mut process.kernels.iter().map(|it| (it.start + it.duration).0));
+    add(Event::Copy, &mut process.copies.iter().map(|it| (it.start + it.duration).0));
+    add(Event::RuntimeCall, &mut process.runtime_calls.iter().map(|it| (it.start + it.duration).0));
+    add(Event::Point, &mut process.point_events.iter().map(|it| it.time));
 
     // A thread's calls cannot overlap, though one launch of a graph has many operations.
     let mut free_at = 0;
-    for (operation, place) in process.operations.iter().zip(0..) {
+    for (operation, index) in process.operations.iter().zip(0..) {
         let issued = operation.issued().max(free_at);
         free_at = operation.call.as_ref().map_or(issued, |call| call.during.end.max(issued));
-        let has_returned = !operation.is_on_host() || operation.fate == Fate::Over;
-        agenda.push((issued, place, Event::Issue));
-        agenda.extend(has_returned.then_some((free_at, place, Event::Return)));
-        let [started, finished] = match operation.fate {
+        let has_returned = !operation.is_on_host() || operation.progress == Progress::Over;
+        timeline.push((issued, index, Event::Issue));
+        timeline.extend(has_returned.then_some((free_at, index, Event::Return)));
+        let [started, finished] = match operation.progress {
             _ if operation.is_on_host() => [None, None],
-            Fate::Ran { start, duration } => [Some(start), Some(start + duration)],
-            Fate::Over => [None, Some(issued)],
-            Fate::Running => [Some(issued), None],
-            Fate::Queued => [None, None],
+            Progress::Ran { start, duration } => [Some(start), Some(start + duration)],
+            Progress::Over => [None, Some(issued)],
+            Progress::Running => [Some(issued), None],
+            Progress::Queued => [None, None],
         };
-        agenda.extend(started.map(|time| (time.max(issued), place, Event::Start)));
-        agenda.extend(finished.map(|time| (time.max(issued), place, Event::Finish)));
+        timeline.extend(started.map(|time| (time.max(issued), index, Event::Start)));
+        timeline.extend(finished.map(|time| (time.max(issued), index, Event::Finish)));
     }
-    agenda.sort_by_key(|&(time, ..)| time);
-    agenda
+    timeline.sort_by_key(|&(time, ..)| time);
+    timeline
 }
 
 /// A region that outlasts the one around it is a range of its own.
-fn nest(regions: &mut [Region], agenda: &mut Agenda) {
+fn nest(regions: &mut [Region], timeline: &mut Timeline) {
     regions.sort_by_key(|region| (region.thread, region.start, Reverse(region.end)));
     let mut open = Vec::<(Region, u32)>::new();
     let end =
-        |(region, place): (Region, u32), is_nested| (region.end, place, Event::End { is_nested });
-    for (&region, place) in regions.iter().zip(0..) {
+        |(region, index): (Region, u32), is_nested| (region.end, index, Event::End { is_nested });
+    for (&region, index) in regions.iter().zip(0..) {
         let is_over = |(around, _): &mut (Region, u32)| {
             around.thread != region.thread || around.end <= region.start
         };
-        agenda.extend(std::iter::from_fn(|| open.pop_if(is_over)).map(|over| end(over, true)));
+        timeline.extend(std::iter::from_fn(|| open.pop_if(is_over)).map(|over| end(over, true)));
         let is_nested = open.last().is_none_or(|(around, _)| region.end <= around.end);
-        agenda.push((region.start, place, Event::Begin { is_nested }));
+        timeline.push((region.start, index, Event::Begin { is_nested }));
         match is_nested {
-            true => open.push((region, place)),
-            false => agenda.push(end((region, place), false)),
+            true => open.push((region, index)),
+            false => timeline.push(end((region, index), false)),
         }
     }
-    agenda.extend(open.into_iter().rev().map(|over| end(over, true)));
+    timeline.extend(open.into_iter().rev().map(|over| end(over, true)));
 }
 
-impl Scribe<'_> {
-    fn begin(&mut self, life: &Range<u64>) {
+impl ProcessWriter<'_> {
+    fn begin(&mut self, lifetime: &Range<u64>) {
         let process = self.process;
         self.lane(NO_THREAD);
         process.notes.iter().for_each(|note| self.define(Definition::Note(note.clone())));
@@ -169,7 +180,7 @@ impl Scribe<'_> {
         let devices =
             FxHashMap::from_iter(process.operations.iter().map(|it| (it.group, it.device)));
         for ((&name, group), id) in process.groups.iter().zip((1..).map(CommId)) {
-            let Some(rank) = process.rank.and_then(|rank| place_in(&group.members, rank)) else {
+            let Some(rank) = process.rank.and_then(|rank| rank_in(&group.members, rank)) else {
                 continue;
             };
             let comm = Comm {
@@ -186,56 +197,58 @@ impl Scribe<'_> {
             self.comms.insert(name, (id, 0));
         }
         // The tool has put the GPUs' times on the host's clock already, so the fit must be level.
-        let probed = process.moments.iter().filter_map(|moment| match moment.activity {
+        let probed = process.point_events.iter().filter_map(|event| match event.activity {
             Activity::Probed(probed) => Some(probed.device),
             _ => None,
         });
         for device in BTreeSet::from_iter(devices.into_values().flatten().chain(probed)) {
-            for time in [life.start, life.end] {
+            for time in [lifetime.start, lifetime.end] {
                 let reading = ClockReading {
                     gpu: GpuTime(time),
-                    not_before: time,
-                    not_after: time,
+                    not_before: LocalTime(time),
+                    not_after: LocalTime(time),
                     comm: CommId::NONE,
                     device,
                 };
-                self.activity(NO_THREAD, life.start, reading);
+                self.activity(NO_THREAD, LocalTime(lifetime.start), reading);
             }
         }
     }
 
-    fn write(&mut self, time: u64, place: usize, event: Event) {
+    fn write(&mut self, time: LocalTime, index: usize, event: Event) {
         let process = self.process;
-        let range = |is_nested| if is_nested { 0 } else { place as u64 + 1 };
+        let range = |is_nested| if is_nested { 0 } else { index as u64 + 1 };
         match event {
-            Event::Kernel => self.activity(NO_THREAD, time, process.kernels[place]),
-            Event::Copy => self.activity(NO_THREAD, time, process.copies[place]),
-            Event::RuntimeCall => self.activity(NO_THREAD, time, process.runtime_calls[place]),
-            Event::Moment => {
-                self.activity(process.moments[place].thread, time, process.moments[place].activity)
-            }
+            Event::Kernel => self.activity(NO_THREAD, time, process.kernels[index]),
+            Event::Copy => self.activity(NO_THREAD, time, process.copies[index]),
+            Event::RuntimeCall => self.activity(NO_THREAD, time, process.runtime_calls[index]),
+            Event::Point => self.activity(
+                process.point_events[index].thread,
+                time,
+                process.point_events[index].activity,
+            ),
             Event::Begin { is_nested } => {
-                let Region { thread, name, .. } = process.regions[place];
+                let Region { thread, name, .. } = process.regions[index];
                 self.activity(thread, time, RegionBegun { range: range(is_nested), name });
             }
             Event::End { is_nested } => self.activity(
-                process.regions[place].thread,
+                process.regions[index].thread,
                 time,
                 RegionEnded { range: range(is_nested) },
             ),
             Event::Issue | Event::Return | Event::Start | Event::Finish => {
-                self.operation(time, place, event)
+                self.operation(time, index, event)
             }
         }
     }
 
-    fn operation(&mut self, time: u64, place: usize, event: Event) {
-        let (it, operation) = (&self.process.operations[place], place as u64 + 1);
+    fn operation(&mut self, time: LocalTime, index: usize, event: Event) {
+        let (it, operation) = (&self.process.operations[index], index as u64 + 1);
         let Some(&(comm, _)) = self.comms.get(&it.group) else { return };
-        let (start, duration) = match it.fate {
-            Fate::Ran { start, duration } => (GpuTime(start), duration),
-            Fate::Running => (GpuTime(time), 0),
-            Fate::Over | Fate::Queued => (GpuTime(0), 0),
+        let (start, duration) = match it.progress {
+            Progress::Ran { start, duration } => (GpuTime(start), duration),
+            Progress::Running => (GpuTime(time.0), 0),
+            Progress::Over | Progress::Queued => (GpuTime(0), 0),
         };
         let (thread, function, peer) =
             (it.call.as_ref().map_or(NO_THREAD, |call| call.thread), it.function, it.peer);
@@ -250,7 +263,8 @@ impl Scribe<'_> {
                 let sent = if role == Role::Recv { 0 } else { it.sent };
                 let received = if role == Role::Send { 0 } else { it.received };
                 if let Some(call) = &it.call {
-                    let site = self.site(function, call.site.clone().unwrap_or(Location::Unknown));
+                    let site =
+                        self.site(function, call.site.clone().unwrap_or(CodeLocation::Unknown));
                     let enter = Enter {
                         time,
                         site,
@@ -261,7 +275,7 @@ impl Scribe<'_> {
                         received,
                         ..Enter::default()
                     };
-                    self.author.events().enter(lane, &enter, &[]);
+                    self.log.events().enter(lane, &enter, &[]);
                 }
                 let bytes = sent.max(received);
                 let what = Enqueued {
@@ -278,7 +292,7 @@ impl Scribe<'_> {
                 }
             }
             Event::Return if it.call.is_some() => {
-                self.author.events().exit(lane, &Exit { time, ..Exit::default() })
+                self.log.events().exit(lane, &Exit { time, ..Exit::default() })
             }
             Event::Start => self.activity(NO_THREAD, time, Started { operation, start }),
             Event::Finish => {
@@ -298,7 +312,7 @@ impl Scribe<'_> {
     }
 
     #[inline]
-    fn activity(&mut self, thread: u32, time: u64, activity: impl Into<Activity>) {
+    fn activity(&mut self, thread: u32, time: LocalTime, activity: impl Into<Activity>) {
         let activity = activity.into();
         for name in names_in(&activity) {
             if name != NameId::default() && self.named.insert(name) {
@@ -306,28 +320,28 @@ impl Scribe<'_> {
             }
         }
         let lane = self.lane(thread);
-        self.author.events().activity(lane, time, &activity);
+        self.log.events().activity(lane, time, &activity);
     }
 
     fn lane(&mut self, id: u32) -> LaneId {
         let next = LaneId(self.lanes.len() as u32);
         *self.lanes.entry(id).or_insert_with(|| {
             let name = self.process.threads.get(&id).cloned().unwrap_or_default();
-            self.author.events().define(next, &Definition::Thread(Thread { id, name }));
+            self.log.events().define(next, &Definition::Thread(Thread { id, name }));
             next
         })
     }
 
-    fn site(&mut self, function: FunctionId, location: Location) -> SiteId {
+    fn site(&mut self, function: FunctionId, location: CodeLocation) -> SiteId {
         let next = SiteId(self.sites.len() as u32 + 1);
         *self.sites.entry((function, location)).or_insert_with_key(|(_, location)| {
-            self.author.events().define(FIRST_LANE, &Definition::Site(next, location.clone()));
+            self.log.events().define(FIRST_LANE, &Definition::Site(next, location.clone()));
             next
         })
     }
 
     fn define(&mut self, definition: Definition) {
-        self.author.events().define(FIRST_LANE, &definition);
+        self.log.events().define(FIRST_LANE, &definition);
     }
 }
 

@@ -42,11 +42,11 @@ pub enum Error {
     )]
     NoRoom { gpu: String, bytes: u64, cause: String },
     #[error(
-        "rank {rank} gave up after {patience:?} of waiting for rank {peer} to {}, on channel {channel}. \
+        "rank {rank} gave up after {timeout:?} of waiting for rank {peer} to {}, on channel {channel}. \
          If other work holds the GPUs, wait for it or raise --timeout",
         if *was_sending { "receive" } else { "send" }
     )]
-    TimedOut { rank: u32, peer: u32, channel: u32, was_sending: bool, patience: Duration },
+    TimedOut { rank: u32, peer: u32, channel: u32, was_sending: bool, timeout: Duration },
     #[error("cannot write the recording: {0}")]
     Recording(#[from] std::io::Error),
 }

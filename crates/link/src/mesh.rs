@@ -91,7 +91,7 @@ impl<'a> Mesh<'a> {
         let Rank { gpu, words, .. } = &self.ranks[rank as usize];
         let watchdog = Watchdog {
             fault: words.address + 8 * FAULT,
-            patience_ns: self.tuning.patience.as_nanos().min(1 << 60) as u64,
+            timeout_ns: self.tuning.timeout.as_nanos().min(1 << 60) as u64,
             nanoseconds_a_tick: gpu.nanoseconds_a_tick,
         };
         let (tickets, count) = (words.address + 8 * TICKETS, parts.len() as u32);
@@ -168,7 +168,7 @@ impl<'a> Mesh<'a> {
                     peer,
                     channel,
                     was_sending,
-                    patience: self.tuning.patience,
+                    timeout: self.tuning.timeout,
                 });
             }
         }

@@ -53,14 +53,14 @@ pub struct Tuning {
     /// Simple's slot, a multiple of [`GRAIN`].
     pub chunk: u32,
     /// How long any one wait in the kernel may last.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
         // The chunk is what a sender's 15 copying warps have in flight at once.
-        let (most_for_ll, patience) = (Some(256 << 10), Duration::from_secs(5));
-        Self { most_for_ll, channels: 64, chunk: 60 << 10, patience }
+        let (most_for_ll, timeout) = (Some(256 << 10), Duration::from_secs(5));
+        Self { most_for_ll, channels: 64, chunk: 60 << 10, timeout }
     }
 }
 

@@ -5,9 +5,9 @@ use crate::plan::Protocol;
 use crate::sys::Memory;
 use crate::{Launch, Mesh, Result};
 use rankscope_format::activity::Activity;
-use rankscope_format::clock::monotonic_ns;
+use rankscope_format::clock;
 use rankscope_format::event::NameId;
-use rankscope_format::probes::{Harvest, Reading, Record};
+use rankscope_format::probes::{self, Reading, Record};
 
 /// Probes have the ids from 1 on, in their order, and this follows them.
 pub const KERNEL: NameId = NameId(PROBES.len() as u32 + 1);
@@ -69,14 +69,14 @@ impl<'a> Probes<'a> {
         let (gpu, stream) = mesh.place(self.launch.rank);
         stream.wait()?;
         for word in self.first_reading()..self.first_reading() + READINGS {
-            let (time, not_before) = (self.counts.address + 8 * word, monotonic_ns());
+            let (time, not_before) = (self.counts.address + 8 * word, clock::now().0);
             stream.launch(
                 1,
                 1,
                 &TimerRequest { time, nanoseconds_a_tick: gpu.nanoseconds_a_tick.into() },
             )?;
             stream.wait()?;
-            let not_after = monotonic_ns();
+            let not_after = clock::now().0;
             self.readings.push([self.counts.read_words(word..word + 1)?[0], not_before, not_after]);
         }
         Ok(())
@@ -85,7 +85,7 @@ impl<'a> Probes<'a> {
     pub fn collect(mut self, mesh: &Mesh) -> Result<Vec<Activity>> {
         self.read_timer(mesh)?;
         let records = self.records.read_words(0..self.records.bytes / 8)?;
-        let harvest = Harvest {
+        let buffer = probes::ProbeBuffer {
             kernel: KERNEL,
             names: &PROBES.map(name_of),
             device: mesh.place(self.launch.rank).0.number,
@@ -96,6 +96,6 @@ impl<'a> Probes<'a> {
             records: records.as_chunks().0,
             readings: &self.readings,
         };
-        Ok(harvest.activities().collect())
+        Ok(buffer.activities().collect())
     }
 }

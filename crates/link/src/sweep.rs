@@ -5,7 +5,8 @@ use crate::probes::{Probes, name_of};
 pub use crate::verdict::Pair;
 use crate::{Gpu, Launch, Machine, Mesh, Payload, Result, verdict};
 use rankscope_format::activity::Activity;
-use rankscope_format::clock::monotonic_ns;
+use rankscope_format::clock;
+use rankscope_format::time::LocalTime;
 use serde::Serialize;
 use std::ops::Range;
 use std::time::Instant;
@@ -66,7 +67,7 @@ pub struct Run {
 
 /// What the probes saw of a run's last transfer, which took place `during` these times.
 pub struct Trace {
-    pub during: Range<u64>,
+    pub during: Range<LocalTime>,
     pub activities: Vec<Activity>,
 }
 
@@ -199,7 +200,7 @@ impl Link<'_> {
     }
 
     fn trace(&self, launches: &[Launch]) -> Result<Trace> {
-        let (mesh, start) = (&self.mesh, monotonic_ns());
+        let (mesh, start) = (&self.mesh, clock::now());
         let probes = launches
             .iter()
             .map(|launch| Probes::new(mesh, launch, 1))
@@ -208,7 +209,7 @@ impl Link<'_> {
         mesh.finish()?;
         let activities =
             probes.into_iter().map(|probes| probes.collect(mesh)).collect::<Result<Vec<_>>>()?;
-        Ok(Trace { during: start..monotonic_ns(), activities: activities.concat() })
+        Ok(Trace { during: start..clock::now(), activities: activities.concat() })
     }
 
     /// The nanoseconds for one way, and the wrong bytes.

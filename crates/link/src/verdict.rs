@@ -64,6 +64,7 @@ pub fn flag_slow<'a>(pairs: &mut [Pair], model: impl Fn(u32) -> &'a str) {
     }
 }
 
+/// Of an even number of values, the greater of the two in the middle.
 pub fn median(mut values: Vec<u64>) -> Option<u64> {
     values.sort_unstable();
     values.get(values.len() / 2).copied()

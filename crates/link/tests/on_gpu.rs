@@ -174,8 +174,8 @@ fn a_missing_peer_ends_with_a_message() {
         for (most_for_ll, is_registered) in [(None, false), (None, true), (Some(u64::MAX), false)] {
             let tuning = Tuning { most_for_ll, channels: 4, ..Tuning::default() };
             for alone in [0, 1] {
-                let patience = Duration::from_millis(30);
-                let mut mesh = Mesh::new(&[gpu; 2], Tuning { patience, ..tuning }).unwrap();
+                let timeout = Duration::from_millis(30);
+                let mut mesh = Mesh::new(&[gpu; 2], Tuning { timeout, ..tuning }).unwrap();
                 let launches = between_two(&mut mesh, &payload, is_registered);
                 (0..20).for_each(|_| mesh.launch(&launches[alone]).unwrap());
                 let message = mesh.finish().unwrap_err().to_string();

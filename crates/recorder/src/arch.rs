@@ -27,7 +27,7 @@ pub struct Returned(pub usize, pub usize);
 #[repr(transparent)]
 pub struct Frame(*mut usize);
 
-/// What it takes to step from a function to its caller.
+/// What it takes to unwind from a function to its caller.
 #[derive(Clone, Copy)]
 pub struct Registers {
     pub pc: usize,
@@ -269,24 +269,41 @@ pub struct FloatState(u32);
 
 impl FloatState {
     const DEFAULT: Self = Self(0x1f80);
+    /// These bits only say which exceptions have happened. All the others control the processor.
+    const FLAGS: u32 = 0x3f;
 
-    /// Covers `float` and `double`, which are all that our own code uses.
+    /// Covers `float` and `double`, which are all that our own code uses. Loading the register is
+    /// slow, so the job's flags are left in it if the control bits are the default already.
     pub fn replace_with_default() -> Self {
-        let mut before = 0;
-        // SAFETY: it writes four bytes.
-        unsafe { asm!("stmxcsr [{}]", in(reg) &mut before, options(nostack, preserves_flags)) };
-        Self::DEFAULT.restore();
-        Self(before)
+        let before = Self::current();
+        if before.0 & !Self::FLAGS != Self::DEFAULT.0 {
+            Self::DEFAULT.load();
+        }
+        before
     }
 
+    /// Also takes back any flag that was raised meanwhile.
     pub fn restore(self) {
+        if Self::current().0 != self.0 {
+            self.load();
+        }
+    }
+
+    fn current() -> Self {
+        let mut bits = 0;
+        // SAFETY: it writes four bytes.
+        unsafe { asm!("stmxcsr [{}]", in(reg) &mut bits, options(nostack, preserves_flags)) };
+        Self(bits)
+    }
+
+    fn load(self) {
         // SAFETY: it is the state that Rust assumes, or the job's own on the way back to it.
         unsafe { asm!("ldmxcsr [{}]", in(reg) &self.0, options(nostack, readonly)) };
     }
 
     /// Also covers `long double`, and cannot be undone.
     pub fn reset() {
-        Self::DEFAULT.restore();
+        Self::DEFAULT.load();
         // SAFETY: the x87's registers are empty between calls.
         unsafe { asm!("fninit", clobber_abi("C"), options(nostack, nomem)) };
     }
@@ -319,4 +336,29 @@ pub fn prefetch_for_writing<T>(place: &T) {
     unsafe {
         std::arch::asm!("prefetchw [{}]", in(reg) place, options(nostack, readonly, preserves_flags))
     };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::FloatState;
+
+    #[test]
+    fn the_job_gets_its_floating_point_state_back() {
+        const INVALID: u32 = 1;
+        const INEXACT: u32 = 0x20;
+        const ROUNDING_UP_WITH_TRAPS: u32 = 0x4100;
+        let default = FloatState::DEFAULT.0;
+        for jobs in [default, default | INVALID, ROUNDING_UP_WITH_TRAPS | INVALID] {
+            for raised in [0, INEXACT] {
+                FloatState(jobs).load();
+                let saved = FloatState::replace_with_default();
+                let ours = FloatState::current().0;
+                FloatState(ours | raised).load();
+                saved.restore();
+                let afterwards = FloatState::current().0;
+                FloatState::DEFAULT.load();
+                assert_eq!((ours & !FloatState::FLAGS, afterwards), (default, jobs));
+            }
+        }
+    }
 }

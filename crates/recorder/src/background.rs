@@ -75,7 +75,7 @@ fn stack_size() -> usize {
 }
 
 fn run_thread(run: impl FnOnce()) {
-    isolation::adopt_thread();
+    isolation::init_own_thread();
     let _unchecked = checkers::Unchecked::new();
     RUNNING.fetch_add(1, Relaxed);
     run();
@@ -93,35 +93,35 @@ pub fn wait_for_threads_to_end() {
     isolation::retry(Duration::from_secs(2), have_ended);
 }
 
-/// Wakes a thread of ours. It takes no lock, so an exit from a signal handler may ring it.
+/// Wakes a thread of ours. It takes no lock, so an exit from a signal handler may use it.
 #[derive(Default)]
-pub struct Bell(AtomicU32);
+pub struct Notify(AtomicU32);
 
-impl Bell {
-    pub fn ring(&self) {
+impl Notify {
+    pub fn notify(&self) {
         if self.0.swap(1, Release) == 0 {
             let _ = futex::wake(&self.0, futex::Flags::PRIVATE, 1);
         }
     }
 
-    /// Returns at once if it has rung since the last wait.
+    /// Returns at once if it was notified since the last wait.
     pub fn wait(&self, longest: Duration) {
         let _ = futex::wait(&self.0, futex::Flags::PRIVATE, 0, longest.try_into().ok().as_ref());
         self.0.swap(0, Acquire);
     }
 }
 
-/// Lets any number of the job's threads sleep until a thread of ours has news for them.
+/// Lets any number of the job's threads sleep until a thread of ours notifies them.
 #[derive(Default)]
-pub struct News(AtomicU32);
+pub struct EventCount(AtomicU32);
 
-impl News {
-    pub fn publish(&self) {
+impl EventCount {
+    pub fn notify_all(&self) {
         self.0.fetch_add(1, Release);
         let _ = futex::wake(&self.0, futex::Flags::PRIVATE, i32::MAX as u32);
     }
 
-    /// Returns what `answer` gives first, which is asked again after each piece of news.
+    /// Returns what `answer` gives first, which is asked again after each notification.
     pub fn wait_for<T>(
         &self,
         longest: Duration,

@@ -1,9 +1,10 @@
 //! A call in progress on this thread.
 
 use crate::hook::Hook;
-use crate::log::Entry;
-use crate::tools::Watch;
+use crate::log::EntryState;
+use crate::tools::ToolCall;
 use rankscope_format::event::Enter;
+use rankscope_format::time::Ticks;
 
 #[derive(Default)]
 pub struct Call {
@@ -11,11 +12,11 @@ pub struct Call {
     /// The caller's stack pointer. A later call from no deeper shows that this one is over,
     /// though an exception or a `longjmp` kept us from seeing it end.
     pub stack: usize,
-    pub enter: Enter,
+    pub enter: Enter<Ticks>,
     pub arguments: Vec<u64>,
     /// A copy of an array of requests that is too long to be among the arguments.
     pub unlisted: Vec<u8>,
-    pub entry: Entry,
+    pub entry: EntryState,
     /// Lent to MPI when the program ignores its statuses.
     pub statuses: Vec<u64>,
     /// The argument that a wait or test was given for them.
@@ -24,5 +25,5 @@ pub struct Call {
     pub freed: usize,
     /// The one ticket of a collective that NCCL reports as many sends and receives, or 0.
     pub ticket: u64,
-    pub watch: Watch,
+    pub tool_call: ToolCall,
 }

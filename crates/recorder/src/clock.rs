@@ -2,6 +2,7 @@
 
 use crate::arch;
 use rankscope_format::clock::{Anchor, distrust_of_counter};
+use rankscope_format::time::{LocalTime, Ticks};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Clock {
@@ -15,20 +16,20 @@ impl Clock {
     }
 
     #[inline(always)]
-    pub fn ticks(self) -> u64 {
+    pub fn ticks(self) -> Ticks {
         match self {
-            Self::Counter => arch::counter(),
-            Self::Monotonic => read(libc::CLOCK_MONOTONIC),
+            Self::Counter => Ticks(arch::counter()),
+            Self::Monotonic => Ticks(read(libc::CLOCK_MONOTONIC)),
         }
     }
 
     pub fn anchor(self) -> Anchor {
-        self.adopt(counter_anchor())
+        self.convert(counter_anchor())
     }
 
     /// Restates an anchor from [`counter_anchor`] in this clock's ticks.
-    pub fn adopt(self, anchor: Anchor) -> Anchor {
-        if self == Self::Counter { anchor } else { Anchor { ticks: anchor.ns, ..anchor } }
+    pub fn convert(self, anchor: Anchor) -> Anchor {
+        if self == Self::Counter { anchor } else { Anchor::at(anchor.time) }
     }
 }
 
@@ -39,7 +40,7 @@ pub fn counter_anchor() -> Anchor {
         (after.wrapping_sub(before), before.midpoint(after), ns)
     };
     let (_, ticks, ns) = (0..4).map(attempt).min().unwrap_or_default();
-    Anchor { ticks, ns }
+    Anchor { ticks: Ticks(ticks), time: LocalTime(ns) }
 }
 
 pub fn read(clock: libc::clockid_t) -> u64 {

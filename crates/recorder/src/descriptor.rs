@@ -48,7 +48,7 @@ pub fn check_size(size: u64) -> io::Result<()> {
 }
 
 /// Any thread may make one, but only a thread of ours may use it.
-pub struct Kept {
+pub struct KeptFile {
     path: PathBuf,
     options: OpenOptions,
     inode: Inode,
@@ -56,7 +56,7 @@ pub struct Kept {
     file: Option<ManuallyDrop<File>>,
 }
 
-impl Kept {
+impl KeptFile {
     /// `options` are those with which to open it again.
     pub fn new(file: File, path: PathBuf, options: OpenOptions) -> io::Result<Self> {
         let inode = inode(&file.metadata()?);
@@ -87,7 +87,7 @@ impl Kept {
     }
 }
 
-impl Drop for Kept {
+impl Drop for KeptFile {
     fn drop(&mut self) {
         if self.is_still_ours() {
             drop(self.file.take().map(ManuallyDrop::into_inner));
@@ -146,17 +146,17 @@ pub fn check_usable() -> io::Result<()> {
 }
 
 /// For a thread that keeps no file open: it shows when the job starts closing descriptors.
-pub struct Canary(Option<Kept>);
+pub struct CloseDetector(Option<KeptFile>);
 
-impl Canary {
+impl CloseDetector {
     pub fn open() -> Self {
         let (path, options) = ("/proc/thread-self/comm", File::options().read(true).clone());
-        Self(options.open(path).and_then(|file| Kept::new(file, path.into(), options)).ok())
+        Self(options.open(path).and_then(|file| KeptFile::new(file, path.into(), options)).ok())
     }
 
     /// Call it before opening files.
     pub fn check(&mut self) -> io::Result<()> {
-        self.0.as_mut().map(Kept::file);
+        self.0.as_mut().map(KeptFile::file);
         check_usable()
     }
 }

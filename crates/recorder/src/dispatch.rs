@@ -1,16 +1,17 @@
-//! The way of every traced call: a step before the real function, and a step after.
+//! The path of every traced call: [`before`], then the real function, then [`after`].
 
 use crate::arch::{FREQUENT_FORMS, Frame, Returned};
 use crate::arguments::Arguments;
 use crate::form::Form;
 use crate::hook::{Export, Hook, Library};
-use crate::log::Journal;
+use crate::log::ThreadLane;
 use crate::pauses::{self, Change, Switch};
-use crate::sites::Origin;
+use crate::sites::CallOrigin;
 use crate::thread::{MAX_DEPTH, State, Thread};
-use crate::{ccl, loader, slow_path, tools, unnoticed, warn};
-use rankscope_format::event::{Enter, NO_PEER, SiteId};
+use crate::{ccl, isolated, loader, slow_path, tools, warn};
+use rankscope_format::event::{Enter, SiteId};
 use rankscope_format::functions::{Api, Role, Slot};
+use rankscope_format::rank::CommRank;
 use std::sync::Once;
 
 enum Plan {
@@ -31,24 +32,18 @@ pub unsafe extern "C-unwind" fn dispatch<const FORM: usize>(
     // `thread` is used only within this call.
     unsafe {
         let thread = Thread::current();
-        match thread
-            .step(
-                #[inline(always)]
-                |state| before::<FORM>(state, frame, export),
-            )
-            .flatten()
-        {
+        let plan = thread.with_state(
+            #[inline(always)]
+            |state| before::<FORM>(state, frame, export),
+        );
+        match plan.flatten() {
             Some(Plan::Trace(hook, depth)) => {
                 let returned = frame.forward(hook.real, form::<FORM>(hook).stack_words);
-                thread.step(
+                thread.with_state(
                     #[inline(always)]
                     |state| {
-                        after(
-                            state,
-                            Arguments::new(frame, hook, form::<FORM>(hook)),
-                            depth,
-                            returned,
-                        )
+                        let arguments = Arguments::new(frame, hook, form::<FORM>(hook));
+                        after(state, arguments, depth, returned)
                     },
                 );
                 returned
@@ -80,17 +75,17 @@ unsafe fn before<const FORM: usize>(
     let outer = depth.checked_sub(1).and_then(|outer| state.calls[outer].hook);
     // SAFETY: these are the registers of the function that is calling us.
     let (hook, origin) = unsafe { state.callers.identify(state.process, export, caller, outer)? };
-    let (Origin::Program(site), true) = (origin, depth < MAX_DEPTH) else {
+    let (CallOrigin::Program(site), true) = (origin, depth < MAX_DEPTH) else {
         return Some(Plan::Forward(hook));
     };
     if form::<FORM>(hook).role == Role::Control {
         // SAFETY: `hook` is bound to `export`.
-        obey(state, unsafe { Arguments::new(frame, hook, &hook.form) });
+        apply_pcontrol(state, unsafe { Arguments::new(frame, hook, &hook.form) });
     }
-    let journal = match &mut state.journal {
-        Some(journal) => journal,
-        None => match open_journal(state, hook, site) {
-            Some(journal) => state.journal.insert(journal),
+    let lane = match &mut state.lane {
+        Some(lane) => lane,
+        None => match open_lane(state, hook, site) {
+            Some(lane) => state.lane.insert(lane),
             None => return Some(Plan::Forward(hook)),
         },
     };
@@ -100,11 +95,16 @@ unsafe fn before<const FORM: usize>(
     let call = &mut state.calls[depth];
     (call.hook, call.stack) = (Some(hook), caller.sp);
     call.arguments.clear();
-    if hook.watched.is_some() {
-        tools::entering(arguments, &mut call.watch);
+    if hook.tool_operation.is_some() {
+        tools::entering(arguments, &mut call.tool_call);
     }
-    let mut enter =
-        Enter { site, function: hook.id, depth: depth as u8, peer: NO_PEER, ..Enter::default() };
+    let mut enter = Enter {
+        site,
+        function: hook.id,
+        depth: depth as u8,
+        peer: CommRank::NONE,
+        ..Enter::default()
+    };
     enter = match &hook.library {
         Library::Mpi(mpi) if arguments.form.api == Api::Mpi => {
             mpi.before(state.process, &mut state.comms, arguments, enter, call)
@@ -116,12 +116,12 @@ unsafe fn before<const FORM: usize>(
         }
         _ => return Some(Plan::Forward(hook)),
     };
-    if hook.watched.is_some() {
-        call.watch.bytes = [enter.sent, enter.received];
+    if hook.tool_operation.is_some() {
+        call.tool_call.bytes = [enter.sent, enter.received];
     }
-    journal.enter(arguments, enter, call);
+    lane.enter(arguments, enter, call);
     if arguments.form.api == Api::Ccl {
-        ccl::plugin::announce(state.process, &mut state.ccl, journal, arguments, call);
+        ccl::plugin::announce(state.process, &mut state.ccl, lane, arguments, call);
     }
     state.depth += 1;
     Some(Plan::Trace(hook, depth))
@@ -129,25 +129,25 @@ unsafe fn before<const FORM: usize>(
 
 /// Levels other than these two are the standard's request for a flush, or another tool's own.
 #[cold]
-fn obey(state: &mut State, pcontrol: Arguments) {
+fn apply_pcontrol(state: &mut State, pcontrol: Arguments) {
     if let Some(level @ (0 | 1)) = pcontrol.int(Slot::Level) {
         pauses::change(state, Change::Set(Switch::Pcontrol, level == 0));
     }
 }
 
 #[cold]
-fn open_journal(state: &State, hook: &Hook, site: SiteId) -> Option<Journal> {
+fn open_lane(state: &State, hook: &Hook, site: SiteId) -> Option<ThreadLane> {
     let log = state.process.log()?;
-    let journal = if state.broken { None } else { slow_path(|| Journal::open(log, true)) };
-    if journal.is_none() && hook.selected {
+    let lane = if state.broken { None } else { slow_path(|| ThreadLane::open(log, true)) };
+    if lane.is_none() && hook.selected {
         log.count_unlogged(site, hook.function.id);
     }
-    journal
+    lane
 }
 
 #[inline(always)]
 fn after(state: &mut State, arguments: Arguments, depth: usize, returned: Returned) {
-    let Some(journal) = &mut state.journal else { return };
+    let Some(lane) = &mut state.lane else { return };
     let (hook, call) = (arguments.hook(), &mut state.calls[depth]);
     // User-level threads can switch stacks inside a call, and another call then takes its place.
     if call.stack != arguments.caller().sp {
@@ -155,23 +155,23 @@ fn after(state: &mut State, arguments: Arguments, depth: usize, returned: Return
     }
     state.depth = depth;
     let result = if arguments.form.returns_code { returned.0 as i32 } else { 0 };
-    let mut ending = journal.ending(depth as u8, result);
+    let mut exit = lane.begin_exit(depth as u8, result);
     match &hook.library {
         Library::Mpi(mpi) if arguments.form.api == Api::Mpi => {
-            mpi.after(state.process, arguments, call, &mut ending)
+            mpi.after(state.process, arguments, call, &mut exit)
         }
         Library::Ccl(ccl) if arguments.form.api == Api::Ccl => {
-            ccl.after(state.process, arguments, call, &mut ending)
+            ccl.after(state.process, arguments, call, &mut exit)
         }
         _ => {}
     }
-    if hook.watched.is_some() {
+    if hook.tool_operation.is_some() {
         let result = if arguments.form.returns_code { result.into() } else { returned.0 as i64 };
-        tools::leaving(arguments, &mut call.watch, result);
+        tools::leaving(arguments, &mut call.tool_call, result);
     }
 }
 
-/// For a call that interrupted a step of ours, or that has no function behind it.
+/// For a call that interrupted our own code, or that has no function behind it.
 ///
 /// # Safety
 /// `frame` must be a call of `export`.
@@ -186,7 +186,7 @@ unsafe fn forward_unbound(frame: Frame, export: Export) -> Returned {
         }
         real.map(|real| (real, Form::of(export.function()).stack_words))
     };
-    match unnoticed(|| slow_path(find)).flatten() {
+    match isolated(|| slow_path(find)).flatten() {
         // SAFETY: the loader found it under the name that was called.
         Some((real, stack_words)) => unsafe { frame.forward(real, stack_words) },
         None => slow_path(|| unsupported(export)),

@@ -5,6 +5,7 @@ use crate::{clock, thread, tools};
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::Device;
 use rankscope_format::settings;
+use rankscope_format::time::LocalTime;
 use rankscope_vendor::amd::PciAddress;
 use std::time::Duration;
 use std::{env, fs};
@@ -12,10 +13,10 @@ use std::{env, fs};
 /// A kill loses what has finished since the last flush.
 pub const FLUSH_PERIOD: Duration = Duration::from_millis(500);
 /// How long the job waits for the last records to be written.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 /// A tracer's clock keeps its distance from ours until somebody sets the time. A smaller change
 /// than this is noise in the reading, and following it would make neighbouring kernels overlap.
-const CLOCK_STEP_NS: u64 = 50_000;
+const LEAST_CLOCK_JUMP_NS: u64 = 50_000;
 
 pub fn is_wanted() -> bool {
     env::var_os(settings::OUTPUT).and(env::var_os(settings::GPU)).is_some()
@@ -23,16 +24,16 @@ pub fn is_wanted() -> bool {
 
 pub fn record(activity: impl Into<Activity>) {
     let activity = activity.into();
-    thread::record(|process, journal| {
-        journal.activity(activity);
-        tools::worked(process, &activity);
+    thread::record(|process, lane| {
+        lane.activity(activity);
+        tools::gpu_work_ended(process, &activity);
     });
 }
 
 pub fn note_unwritten() {
     Process::get().note(format!(
         "its last kernels, copies and runtime calls may be missing, and are not counted as lost: \
-         they were not written within {PATIENCE:?} of the end of tracing"
+         they were not written within {STOP_TIMEOUT:?} of the end of tracing"
     ));
 }
 
@@ -55,15 +56,16 @@ impl ForeignClock {
             let (before, theirs, after) = (ours(), read()?, ours());
             Some((after - before, before.midpoint(after).wrapping_sub(theirs)))
         };
-        if let Some((doubt, offset)) = (0..4).filter_map(attempt).min()
-            && (offset.wrapping_sub(self.offset) as i64).unsigned_abs() > CLOCK_STEP_NS + doubt
+        if let Some((uncertainty, offset)) = (0..4).filter_map(attempt).min()
+            && (offset.wrapping_sub(self.offset) as i64).unsigned_abs()
+                > LEAST_CLOCK_JUMP_NS + uncertainty
         {
             self.offset = offset;
         }
     }
 
-    /// One of its times, on `CLOCK_MONOTONIC`.
-    pub fn ours(&self, theirs: u64) -> u64 {
-        theirs.wrapping_add(self.offset)
+    /// Converts one of the tracer's times.
+    pub fn ours(&self, theirs: u64) -> LocalTime {
+        LocalTime(theirs.wrapping_add(self.offset))
     }
 }

@@ -58,8 +58,8 @@ pub struct Hook {
     pub home: Range<usize>,
     /// False if `--only` or `--skip` leaves it out. It may still define communicators.
     pub selected: bool,
-    /// What tools hear of it as, if any has selected it.
-    pub watched: Option<&'static Operation>,
+    /// The operation that tools know it as, if any has selected it.
+    pub tool_operation: Option<&'static Operation>,
     /// Each parameter's type and word, in order.
     pub parameters: Vec<(Type, usize)>,
 }
@@ -121,7 +121,7 @@ impl Hooks {
             library,
             home: home.map_or(0..0, |home| home.range),
             selected: process.selection.includes(function) && function.role != Role::Control,
-            watched: tools.and_then(|tools| tools.of_function(function)),
+            tool_operation: tools.and_then(|tools| tools.of_function(function)),
             parameters: place_parameters(function).0,
         };
         Some(lock(&self.0).entry((export, real)).or_insert_with(|| Box::leak(Box::new(hook))))

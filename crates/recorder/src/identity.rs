@@ -21,7 +21,7 @@ pub fn gather(clock: Clock) -> Identity {
         only: setting(settings::ONLY),
         skip: setting(settings::SKIP),
         ring_dir: None,
-        started: clock.adopt(lifecycle::started()),
+        started: clock.convert(lifecycle::started()),
         opened: clock.anchor(),
         unix_ns: clock::read(libc::CLOCK_REALTIME),
     }

@@ -65,7 +65,7 @@ impl Drop for Isolated {
 /// For a callback from a vendor's library, or at exit. None if `work` has panicked.
 ///
 /// It stays on the caller's stack, which such a library needs to be large anyway.
-pub fn unnoticed<T>(work: impl FnOnce() -> T) -> Option<T> {
+pub fn isolated<T>(work: impl FnOnce() -> T) -> Option<T> {
     let _isolated = Isolated::new();
     catch_unwind(AssertUnwindSafe(work)).ok()
 }
@@ -105,21 +105,22 @@ fn run_slow_path(work: &mut dyn FnMut()) {
     outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }
 
-/// The first step of a thread of ours, which has inherited the state of the job's that started it.
-pub fn adopt_thread() {
+/// Call it first on a thread of ours, which inherits the state of the job's thread that started it.
+pub fn init_own_thread() {
     arch::FloatState::reset();
     IS_ON_OUR_STACK.set(true);
 }
 
 /// Polls until `attempt` succeeds, or returns false after `longest`. It is no cancellation point.
 pub fn retry(longest: Duration, mut attempt: impl FnMut() -> bool) -> bool {
-    const NAP: rustix::thread::Timespec = rustix::thread::Timespec { tv_sec: 0, tv_nsec: 50_000 };
+    const INTERVAL: rustix::thread::Timespec =
+        rustix::thread::Timespec { tv_sec: 0, tv_nsec: 50_000 };
     let mut since = None;
     while !attempt() {
         if since.get_or_insert_with(Instant::now).elapsed() >= longest {
             return false;
         }
-        let _ = rustix::thread::nanosleep(&NAP);
+        let _ = rustix::thread::nanosleep(&INTERVAL);
     }
     true
 }
@@ -158,7 +159,7 @@ mod tests {
         };
         let errno = || std::io::Error::last_os_error().raw_os_error();
         assert!(std::fs::read_dir("/dev/null").is_err());
-        assert_eq!(unnoticed(|| slow_path(fails)), None);
+        assert_eq!(isolated(|| slow_path(fails)), None);
         assert_eq!(errno(), Some(libc::ENOTDIR));
         assert!(!IS_ON_OUR_STACK.get());
         assert!(SPARE_STACKS.iter().all(|stack| !stack.is_poisoned()));

@@ -20,6 +20,7 @@ mod clock;
 mod cuda;
 mod descriptor;
 mod dispatch;
+mod ffi;
 mod fork_guard;
 mod form;
 mod gpu;
@@ -44,7 +45,7 @@ mod sizes;
 mod thread;
 mod tools;
 
-use isolation::{slow_path, unnoticed};
+use isolation::{isolated, slow_path};
 
 /// Tells the user of a failure of ours. It bypasses Rust's stderr lock, which a fork can strand.
 fn warn(message: &str) {

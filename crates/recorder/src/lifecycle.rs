@@ -2,12 +2,14 @@
 
 use crate::process::Process;
 use crate::{annotations, background, checkers, clock, fork_guard, loader, memory, thread};
-use crate::{slow_path, unnoticed};
+use crate::{isolated, slow_path};
 use rankscope_format::clock::Anchor;
+use rankscope_format::time::{LocalTime, Ticks};
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-static STARTED: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+static START_TICKS: AtomicU64 = AtomicU64::new(0);
+static START_TIME: AtomicU64 = AtomicU64::new(0);
 static WAS_FORKED: AtomicBool = AtomicBool::new(false);
 
 #[used]
@@ -22,8 +24,8 @@ unsafe extern "C" {
 extern "C" fn at_load() {
     mark_start();
     loader::note_first_modules();
-    annotations::kokkos::make_way();
-    unnoticed(loader::weak::correct_new_modules);
+    annotations::kokkos::avoid_variable_conflict();
+    isolated(loader::weak::correct_new_modules);
     // A handler that is registered this early runs after the program's own and after every
     // destructor, so it sees an `MPI_Finalize` that is called from those.
     // SAFETY: both handlers stay loaded, since the library is linked with `nodelete`.
@@ -35,17 +37,17 @@ extern "C" fn at_load() {
 
 fn mark_start() {
     let now = clock::counter_anchor();
-    STARTED[0].store(now.ticks, Relaxed);
-    STARTED[1].store(now.ns, Relaxed);
+    START_TICKS.store(now.ticks.0, Relaxed);
+    START_TIME.store(now.time.0, Relaxed);
 }
 
 /// When this process was loaded or forked, by the processor's counter.
 pub fn started() -> Anchor {
     // Another library's constructor can make a traced call before ours has run.
-    if STARTED[1].load(Relaxed) == 0 {
+    if START_TIME.load(Relaxed) == 0 {
         mark_start();
     }
-    Anchor { ticks: STARTED[0].load(Relaxed), ns: STARTED[1].load(Relaxed) }
+    Anchor { ticks: Ticks(START_TICKS.load(Relaxed)), time: LocalTime(START_TIME.load(Relaxed)) }
 }
 
 pub fn was_forked() -> bool {
@@ -54,7 +56,7 @@ pub fn was_forked() -> bool {
 
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     let Some(process) = Process::existing() else { return };
-    unnoticed(|| {
+    isolated(|| {
         process.close(status);
         if checkers::is_valgrind() {
             slow_path(background::wait_for_threads_to_end);

@@ -1,4 +1,4 @@
-//! Keys for communicators, on which processes agree without a word between them.
+//! Keys for communicators, on which processes agree without communicating.
 
 use rankscope_format::event::CommId;
 use rustc_hash::FxHashMap;
@@ -12,9 +12,9 @@ pub fn hash(value: &impl Hash) -> u64 {
 
 /// How many children of each description a parent has had.
 #[derive(Default)]
-pub struct Births(FxHashMap<u64, u64>);
+pub struct ChildCounter(FxHashMap<u64, u64>);
 
-impl Births {
+impl ChildCounter {
     /// The key of the next child with these traits.
     pub fn key(&mut self, parent: u64, traits: u64) -> u64 {
         hash(&(parent, traits, self.count(traits)))
@@ -22,9 +22,9 @@ impl Births {
 
     /// Counts a child with these traits, and returns how many that makes.
     pub fn count(&mut self, traits: u64) -> u64 {
-        let births = self.0.entry(traits).or_default();
-        *births += 1;
-        *births
+        let count = self.0.entry(traits).or_default();
+        *count += 1;
+        *count
     }
 }
 

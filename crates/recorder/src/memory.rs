@@ -28,7 +28,7 @@ static HEAP: Heap = Heap {
 static mut RESERVED: [u128; RESERVE / 16] = [0; _];
 
 thread_local! {
-    static IS_PATIENT: Cell<bool> = const { Cell::new(false) };
+    static MAY_WAIT: Cell<bool> = const { Cell::new(false) };
 }
 
 pub fn is_tight() -> bool {
@@ -45,10 +45,10 @@ fn is_all_own() -> bool {
 
 /// Within `work`, the thread waits for memory, and leaves the reserve to the job's threads.
 /// It must hold no lock that they take.
-pub fn patiently<T>(work: impl FnOnce() -> T) -> T {
-    IS_PATIENT.set(true);
+pub fn waiting_for_memory<T>(work: impl FnOnce() -> T) -> T {
+    MAY_WAIT.set(true);
     let result = work();
-    IS_PATIENT.set(false);
+    MAY_WAIT.set(false);
     result
 }
 
@@ -101,7 +101,7 @@ unsafe impl GlobalAlloc for Heap {
                 // SAFETY: as above.
                 block = self.with_own(|own| unsafe { own.malloc(layout.size(), layout.align()) });
             }
-            if !block.is_null() || !IS_PATIENT.get() {
+            if !block.is_null() || !MAY_WAIT.get() {
                 return block;
             }
             thread::sleep(Duration::from_millis(100));
@@ -132,7 +132,7 @@ unsafe impl Allocator for Pages {
             return (pages, size, 0);
         }
         let used = self.reserve_used.get();
-        if IS_PATIENT.get() || size > RESERVE - used {
+        if MAY_WAIT.get() || size > RESERVE - used {
             return (ptr::null_mut(), 0, 0);
         }
         self.reserve_used.set(used + size);

@@ -38,7 +38,7 @@ pub fn is_spent(names: usize, bytes: usize) -> bool {
 
 impl Kind {
     /// Stands for all that are beyond the budget.
-    pub fn the_rest(self) -> &'static CStr {
+    pub fn overflow_name(self) -> &'static CStr {
         match self {
             Self::Region => c"(other regions)",
             Self::Other => c"(other names)",
@@ -54,15 +54,15 @@ impl Kind {
 }
 
 /// A thread's latest names, by where the program had them. It spares regions the lock.
-pub struct Recent([(&'static [u8], NameId); 64]);
+pub struct RecentNames([(&'static [u8], NameId); 64]);
 
-impl Default for Recent {
+impl Default for RecentNames {
     fn default() -> Self {
         Self([(&[], NameId::default()); 64])
     }
 }
 
-impl Recent {
+impl RecentNames {
     #[inline(always)]
     pub fn id(&mut self, process: &Process, name: &[u8]) -> NameId {
         let address = name.as_ptr() as usize;
@@ -91,9 +91,9 @@ impl Names {
         let mut table = lock(&self.0);
         let (names, bytes) = table.spent[kind as usize];
         let is_full = is_spent(names, bytes);
-        let name = if is_full { kind.the_rest().to_bytes() } else { name };
+        let name = if is_full { kind.overflow_name().to_bytes() } else { name };
         table.ids.get(name).copied().unwrap_or_else(|| {
-            if name == kind.the_rest().to_bytes() {
+            if name == kind.overflow_name().to_bytes() {
                 process.note(format!(
                     "it named more {} than rankscope keeps apart ({MOST_NAMES} names, or 16 MiB), \
                      so the later ones are merged",

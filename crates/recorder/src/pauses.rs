@@ -5,6 +5,7 @@ use crate::process::{Process, lock};
 use crate::{lifecycle, thread};
 use rankscope_format::activity::{Activity, Paused, Resumed};
 use rankscope_format::settings;
+use rankscope_format::time::{LocalTime, Ticks};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -37,17 +38,17 @@ pub enum Change {
     Set(Switch, bool),
 }
 
-/// Where the process stands to `--delay` and `--duration`. Times are nanoseconds of its clock.
+/// Where the process is in the window of `--delay` and `--duration`.
 #[derive(Clone, Copy, PartialEq)]
 enum Window {
-    Before { opens: u64, closes: u64 },
-    Within { closes: u64 },
+    Before { opens: LocalTime, closes: LocalTime },
+    Within { closes: LocalTime },
     After,
 }
 
 impl Default for Window {
     fn default() -> Self {
-        Self::Within { closes: u64::MAX }
+        Self::Within { closes: LocalTime::MAX }
     }
 }
 
@@ -66,22 +67,22 @@ impl Pauses {
         self.is_on.load(Relaxed)
     }
 
-    /// Before anything else is written to the log. `started` is in its ticks.
-    pub fn set_window(&self, log: &Log, started: u64) {
+    /// Before anything else is written to the log.
+    pub fn set_window(&self, log: &Log, started: Ticks) {
         let setting = |name| {
             let duration = humantime::parse_duration(&std::env::var(name).ok()?).ok()?;
             Some(duration.as_nanos().try_into().unwrap_or(u64::MAX))
         };
         let delay = setting(settings::DELAY).unwrap_or(0);
-        let opens = lifecycle::started().ns.saturating_add(delay);
-        let closes = opens.saturating_add(setting(settings::DURATION).unwrap_or(u64::MAX));
+        let opens = lifecycle::started().time + delay;
+        let closes = opens + setting(settings::DURATION).unwrap_or(u64::MAX);
         let window =
             if delay > 0 { Window::Before { opens, closes } } else { Window::Within { closes } };
         self.update(log, Some(started), |holds| holds.window = window);
     }
 
     /// Passes the window's edge if that is due. Returns how long it is until the next.
-    pub fn keep_window(&self, log: &Log, now: u64) -> Duration {
+    pub fn update_window(&self, log: &Log, now: LocalTime) -> Duration {
         self.update(log, None, |holds| {
             if let Window::Before { opens, closes } = holds.window
                 && now >= opens
@@ -93,14 +94,19 @@ impl Pauses {
             }
             match holds.window {
                 Window::Before { opens: edge, .. } | Window::Within { closes: edge } => {
-                    Duration::from_nanos(edge - now)
+                    Duration::from_nanos(edge.since(now))
                 }
                 Window::After => Duration::MAX,
             }
         })
     }
 
-    fn update<T>(&self, log: &Log, ticks: Option<u64>, change: impl FnOnce(&mut Holds) -> T) -> T {
+    fn update<T>(
+        &self,
+        log: &Log,
+        ticks: Option<Ticks>,
+        change: impl FnOnce(&mut Holds) -> T,
+    ) -> T {
         let mut holds = lock(&self.holds);
         let (before, outcome) = (holds.state(), change(&mut holds));
         if holds.state() != before {
@@ -113,7 +119,7 @@ impl Pauses {
 
 pub fn change(state: &mut thread::State, change: Change) -> Option<()> {
     let process: &Process = state.process;
-    state.journal()?.end_polling();
+    state.lane()?.end_polling();
     let is_balanced = process.pauses.update(process.log()?, None, |holds| {
         match change {
             Change::Resume if holds.counted == 0 => return false,

@@ -1,7 +1,8 @@
 //! Takes what a kernel's probes have recorded. `include/rankscope_probes.h` is the other side.
 
+use crate::ffi::items;
 use crate::thread;
-use rankscope_format::probes::{Harvest, Reading, Record};
+use rankscope_format::probes::{ProbeBuffer, Reading, Record};
 use std::ffi::{CStr, c_char};
 
 #[repr(C)]
@@ -20,13 +21,6 @@ struct Delivery {
     kept: u32,
     name_count: u32,
     reading_count: u32,
-}
-
-/// # Safety
-/// `start` must be null, or point to that many items.
-unsafe fn items<'a, T>(start: *const T, count: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
-    if start.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(start, count) } }
 }
 
 /// # Safety
@@ -49,7 +43,7 @@ unsafe extern "C" fn rankscope_deliver_probes(delivery: &Delivery) {
             items(delivery.readings, delivery.reading_count as usize),
         )
     };
-    thread::record(|process, journal| {
+    thread::record(|process, lane| {
         if !delivery.failure.is_null() {
             let [kernel, why] =
                 [delivery.kernel, delivery.failure].map(|it| text(it).to_string_lossy());
@@ -60,7 +54,8 @@ unsafe extern "C" fn rankscope_deliver_probes(delivery: &Delivery) {
         }
         let name = |&name: &*const c_char| process.name(text(name).to_bytes());
         let (kernel, names) = (name(&delivery.kernel), &Vec::from_iter(names.iter().map(name)));
-        let harvest = Harvest { kernel, names, device, stream, groups, counts, records, readings };
-        harvest.activities().for_each(|activity| journal.activity(activity));
+        let buffer =
+            ProbeBuffer { kernel, names, device, stream, groups, counts, records, readings };
+        buffer.activities().for_each(|activity| lane.activity(activity));
     });
 }

@@ -1,12 +1,12 @@
 //! The size rule of each collective, for MPI and NCCL alike: a rank's input and its output.
 
-use rankscope_format::event::ROOT_PEER;
 use rankscope_format::functions::Pattern;
+use rankscope_format::rank::CommRank;
 
-/// A rank's place in a communicator.
+/// A communicator as one of its members sees it.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Seat {
-    pub rank: u32,
+pub struct CommView {
+    pub rank: CommRank,
     pub size: u32,
     /// The size of the other group, on an intercommunicator.
     pub remote_size: Option<u32>,
@@ -19,30 +19,35 @@ pub struct Seat {
 /// The rules ask only about what the standard calls significant on this rank. The rest may be
 /// garbage, and must not be followed.
 pub trait Buffer {
-    fn is_in_place(&self) -> bool;
     fn block(&self, index: u32) -> u64;
     fn blocks(&self, count: u32) -> u64;
+
+    /// Only for an API whose counts mean something else in place.
+    fn is_in_place(&self) -> bool {
+        false
+    }
 }
 
 /// Bytes sent and bytes received.
 pub fn of_collective<B: Buffer>(
     pattern: Pattern,
-    seat: &Seat,
-    root: i32,
+    view: &CommView,
+    root: CommRank,
     send: &B,
     recv: &B,
 ) -> (u64, u64) {
     use Pattern::*;
-    let peers = seat.remote_size.unwrap_or(seat.size);
+    let position = view.rank.0 as u32;
+    let peers = view.remote_size.unwrap_or(view.size);
     // Between two groups the root only serves the other group, and its own group sits out.
-    let (is_root, is_served) = match seat.remote_size {
-        Some(_) => (root == ROOT_PEER, root >= 0),
-        None => (root == seat.rank as i32, true),
+    let (is_root, is_served) = match view.remote_size {
+        Some(_) => (root == CommRank::ROOT, root.position().is_some()),
+        None => (root == view.rank, true),
     };
     let only_if = |condition: bool, size: &dyn Fn() -> u64| if condition { size() } else { 0 };
     let own = |buffer: &B, whole: &B, may_be_in_place: bool| {
         if may_be_in_place && buffer.is_in_place() {
-            whole.block(seat.rank)
+            whole.block(position)
         } else {
             buffer.block(0)
         }
@@ -63,15 +68,15 @@ pub fn of_collective<B: Buffer>(
         AllToAll if send.is_in_place() => (recv.blocks(peers), recv.blocks(peers)),
         AllToAll => (send.blocks(peers), recv.blocks(peers)),
         Reduce => (only_if(is_served, &|| send.block(0)), only_if(is_root, &|| recv.block(0))),
-        ExclusiveScan if seat.rank == 0 => (send.block(0), 0),
+        ExclusiveScan if position == 0 => (send.block(0), 0),
         AllReduce | Scan | ExclusiveScan | Custom => {
             let size = send.block(0);
             (size, size)
         }
-        ReduceScatter => (recv.blocks(seat.size), recv.block(seat.rank)),
+        ReduceScatter => (recv.blocks(view.size), recv.block(position)),
         NeighborAllGather => {
-            (only_if(seat.out_degree > 0, &|| send.block(0)), recv.blocks(seat.in_degree))
+            (only_if(view.out_degree > 0, &|| send.block(0)), recv.blocks(view.in_degree))
         }
-        NeighborAllToAll => (send.blocks(seat.out_degree), recv.blocks(seat.in_degree)),
+        NeighborAllToAll => (send.blocks(view.out_degree), recv.blocks(view.in_degree)),
     }
 }

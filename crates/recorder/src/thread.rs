@@ -1,9 +1,9 @@
 //! What each thread keeps to itself.
 
 use crate::call::Call;
-use crate::log::Journal;
+use crate::log::ThreadLane;
 use crate::process::Process;
-use crate::{annotations, arch, ccl, checkers, mpi, sites, slow_path, tools, unnoticed};
+use crate::{annotations, arch, ccl, checkers, isolated, mpi, sites, slow_path, tools};
 use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -22,7 +22,7 @@ pub struct Thread {
     errno: *mut c_int,
     has_checkers: bool,
     state: RefCell<State>,
-    /// Tools use it from inside a step.
+    /// Tools use it from inside [`Thread::with_state`].
     pub tools: tools::Local,
 }
 
@@ -33,7 +33,7 @@ pub struct State {
     pub ccl: ccl::Local,
     pub annotations: annotations::Local,
     /// None until the first recorded call.
-    pub journal: Option<Journal>,
+    pub lane: Option<ThreadLane>,
     /// The first `depth` are open. The rest are kept for their allocations.
     pub calls: [Call; MAX_DEPTH],
     pub depth: usize,
@@ -65,7 +65,7 @@ impl Thread {
             comms: mpi::CommCache::default(),
             ccl: ccl::Local::default(),
             annotations: annotations::Local::default(),
-            journal: None,
+            lane: None,
             calls: Default::default(),
             depth: 0,
             broken: false,
@@ -89,21 +89,21 @@ impl Thread {
         }
     }
 
-    /// Runs a step of ours so that the job cannot tell: errno is kept and a panic is caught.
-    /// None also if a step is already under way, as when a signal handler calls `MPI_Abort`.
+    /// Runs our code so that the job cannot tell: errno is kept and a panic is caught.
+    /// None also if the state is in use already, as when a signal handler calls `MPI_Abort`.
     #[inline(always)]
-    pub fn step<T>(&self, step: impl FnOnce(&mut State) -> T) -> Option<T> {
+    pub fn with_state<T>(&self, work: impl FnOnce(&mut State) -> T) -> Option<T> {
         let mut state = self.state.try_borrow_mut().ok()?;
         // SAFETY: this is the calling thread's own errno.
         let saved = unsafe { *self.errno };
         let _unchecked = self.has_checkers.then(checkers::Unchecked::new);
         let result = catch_unwind(AssertUnwindSafe(
             #[inline(always)]
-            || step(&mut state),
+            || work(&mut state),
         ))
         .ok();
         if result.is_none() {
-            state.break_off();
+            state.stop_recording();
         }
         // SAFETY: as above.
         unsafe { *self.errno = saved };
@@ -111,18 +111,18 @@ impl Thread {
     }
 }
 
-/// [`Thread::step`], on the calling thread.
+/// [`Thread::with_state`], on the calling thread.
 #[inline(always)]
-pub fn step<T>(step: impl FnOnce(&mut State) -> T) -> Option<T> {
+pub fn with_state<T>(work: impl FnOnce(&mut State) -> T) -> Option<T> {
     // SAFETY: the reference ends here.
-    unsafe { Thread::current() }.step(step)
+    unsafe { Thread::current() }.with_state(work)
 }
 
 /// Lets `write` record activities on the calling thread, from any callback or thread of ours.
 /// None if the process is not recorded.
 #[inline(always)]
-pub fn record<T>(write: impl FnOnce(&'static Process, &mut Journal) -> T) -> Option<T> {
-    step(|state| Some(write(state.process, state.journal()?))).flatten()
+pub fn record<T>(write: impl FnOnce(&'static Process, &mut ThreadLane) -> T) -> Option<T> {
+    with_state(|state| Some(write(state.process, state.lane()?))).flatten()
 }
 
 /// The kernel's id for the calling thread.
@@ -132,21 +132,21 @@ pub fn id() -> u32 {
 }
 
 impl State {
-    /// The thread's journal, which is opened here if its first record is not a call.
+    /// The thread's lane, which is opened here if its first record is not a call.
     #[inline(always)]
-    pub fn journal(&mut self) -> Option<&mut Journal> {
-        if self.journal.is_none() && !self.broken {
+    pub fn lane(&mut self) -> Option<&mut ThreadLane> {
+        if self.lane.is_none() && !self.broken {
             let log = self.process.log()?;
-            self.journal = slow_path(|| Journal::open(log, id() == std::process::id()));
+            self.lane = slow_path(|| ThreadLane::open(log, id() == std::process::id()));
         }
-        self.journal.as_mut()
+        self.lane.as_mut()
     }
 
     #[cold]
-    fn break_off(&mut self) {
+    fn stop_recording(&mut self) {
         self.broken = true;
-        // Its lane may hold half a record, so no other thread may have it.
-        std::mem::forget(self.journal.take());
+        // The lane may hold half a record, so no other thread may have it.
+        std::mem::forget(self.lane.take());
         self.process.note("an internal error stopped the recording of a thread".into());
     }
 }
@@ -155,7 +155,7 @@ unsafe extern "C" fn end(thread: *mut c_void) {
     // After a fork, the key still holds the thread that `forget` gave up.
     if current() == thread.cast() {
         // SAFETY: `start` leaked it, and nothing refers to it once the word is null.
-        unnoticed(|| unsafe {
+        isolated(|| unsafe {
             arch::set_thread_word(0);
             drop(Box::from_raw(thread.cast::<Thread>()));
         });
@@ -168,7 +168,7 @@ pub fn forget() {
     if let Some(thread) = unsafe { current().as_ref() } {
         // SAFETY: null stands for none.
         unsafe { arch::set_thread_word(0) };
-        // The fork may have come from inside a traced call, whose last step must now do nothing.
+        // The fork may have come from inside a traced call, whose exit must now record nothing.
         std::mem::forget(thread.state.try_borrow_mut());
     }
 }

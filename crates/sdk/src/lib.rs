@@ -1,4 +1,4 @@
-//! Annotations for a program, and the interface for [`tool`]s.
+//! Annotations for a program, and the interface for [`mod@tool`]s.
 //!
 //! Annotations do nothing in a job that is not recorded, and there is no library to link:
 //!

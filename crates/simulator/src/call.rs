@@ -1,33 +1,36 @@
-//! A step as the recorder would describe it.
+//! A statement as the recorder would describe it.
 
-use crate::program::Step;
-use crate::rank::Seat;
+use crate::program::Statement;
+use crate::rank::Membership;
 use crate::{Action, Collective, Message, Shape};
 use rankscope_format::activity::Enqueued;
-use rankscope_format::event::{CommId, Enter, NO_PEER, SiteId};
+use rankscope_format::event::{CommId, Enter, SiteId};
+use rankscope_format::rank::CommRank;
+use rankscope_format::time::LocalTime;
 
 pub const STREAM: u64 = 7;
 
 /// Ids differ between ranks, as real ones do.
-pub fn comm_id(place_among_seats: usize) -> CommId {
-    CommId(place_among_seats as u32 + 1)
+pub fn comm_id(membership_index: usize) -> CommId {
+    CommId(membership_index as u32 + 1)
 }
 
 /// Returns the caller's rank in the call's communicator too.
-pub fn enter(step: Step, time: u64, seats: &[Seat]) -> (Enter, u32) {
+pub fn enter(statement: Statement, time: u64, memberships: &[Membership]) -> (Enter, u32) {
     use Action::*;
-    let (site, function) = (SiteId(step.line), step.action.function());
-    let plain = Enter { time, site, function, peer: NO_PEER, ..Enter::default() };
+    let (site, function) = (SiteId(statement.line), statement.action.function());
+    let plain =
+        Enter { time: LocalTime(time), site, function, peer: CommRank::NONE, ..Enter::default() };
     let on = |index| {
-        let place = seats.iter().position(|seat| seat.index == index);
+        let place = memberships.iter().position(|membership| membership.index == index);
         let place = place.expect("a rank uses only communicators that it is a member of");
-        (Enter { comm: comm_id(place), ..plain }, seats[place].comm.rank)
+        (Enter { comm: comm_id(place), ..plain }, memberships[place].comm.rank.0 as u32)
     };
     let message = |Message { comm, peer, tag, .. }, sent, received| {
         let (enter, position) = on(comm);
         (Enter { peer, tag, sent, received, ..enter }, position)
     };
-    match step.action {
+    match statement.action {
         Send(out) | Isend(out) | CclSend(out) => message(out, out.bytes, 0),
         Recv(back) | Irecv(back) | CclRecv(back) => message(back, 0, back.bytes),
         Sendrecv(out, back) => message(out, out.bytes, back.bytes),
@@ -41,10 +44,10 @@ pub fn enter(step: Step, time: u64, seats: &[Seat]) -> (Enter, u32) {
 
 fn of_collective(enter: Enter, Collective { shape, bytes, .. }: Collective, me: u32) -> Enter {
     let (peer, sends, receives) = match shape {
-        Shape::Barrier => (NO_PEER, false, false),
-        Shape::AllReduce => (NO_PEER, true, true),
-        Shape::Broadcast { root } => (root as i32, me == root, me != root),
-        Shape::Reduce { root } => (root as i32, true, me == root),
+        Shape::Barrier => (CommRank::NONE, false, false),
+        Shape::AllReduce => (CommRank::NONE, true, true),
+        Shape::Broadcast { root } => (CommRank(root as i32), me == root, me != root),
+        Shape::Reduce { root } => (CommRank(root as i32), true, me == root),
     };
     Enter { peer, sent: bytes * u64::from(sends), received: bytes * u64::from(receives), ..enter }
 }
@@ -54,15 +57,14 @@ pub fn ccl_arguments(enter: &Enter) -> Vec<u64> {
     const BUFFER: u64 = 0x7f00_0000_0000;
     let (count, datatype, comm) = (enter.sent.max(enter.received), 0, enter.comm.0.into());
     match enter.peer {
-        NO_PEER => vec![BUFFER, BUFFER, count, datatype, 0, comm, STREAM],
-        peer => vec![BUFFER, count, datatype, peer as u64, comm, STREAM],
+        CommRank::NONE => vec![BUFFER, BUFFER, count, datatype, 0, comm, STREAM],
+        peer => vec![BUFFER, count, datatype, peer.0 as u64, comm, STREAM],
     }
 }
 
 pub fn enqueued(enter: &Enter, operation: u64, is_timed: bool) -> Enqueued {
     let &Enter { function, comm, peer, sent, received, .. } = enter;
     let (ticket, bytes, channels) = (operation, sent.max(received), 2);
-    let (algorithm, protocol) = Default::default();
     Enqueued {
         operation,
         ticket,
@@ -70,9 +72,8 @@ pub fn enqueued(enter: &Enter, operation: u64, is_timed: bool) -> Enqueued {
         comm,
         peer,
         bytes,
-        algorithm,
-        protocol,
         channels,
         is_timed,
+        ..Enqueued::default()
     }
 }

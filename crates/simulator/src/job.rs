@@ -42,7 +42,7 @@ pub struct Recorder {
     /// A rank's operations go through these in turn.
     pub nccl: Vec<Nccl>,
     /// A stuck job is killed after this long.
-    pub patience: u64,
+    pub kill_after: u64,
 }
 
 /// What NCCL tells its plugin of an operation.
@@ -62,7 +62,7 @@ impl Default for Recorder {
             unrecorded: Vec::new(),
             lost: None,
             nccl: vec![Nccl::Timed],
-            patience: 40 * SECOND,
+            kill_after: 40 * SECOND,
         }
     }
 }
@@ -75,8 +75,15 @@ impl Delay {
 
 impl Job {
     pub fn new(program: Program, rounds: u64) -> Self {
-        let (machine, delays, absent, recorder, seed) = Default::default();
-        Self { program, rounds, machine, delays, absent, recorder, seed }
+        Self {
+            program,
+            rounds,
+            machine: Machine::default(),
+            delays: Vec::new(),
+            absent: None,
+            recorder: Recorder::default(),
+            seed: 0,
+        }
     }
 
     /// Runs it, and writes its recording.

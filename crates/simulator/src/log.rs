@@ -9,8 +9,10 @@ use rankscope_format::definition::{Definition, Thread};
 use rankscope_format::event::{Enter, Exit, LaneId, Sink, Status, Tally, Token};
 use rankscope_format::launch::Launch;
 use rankscope_format::layout;
-use rankscope_format::log::Author;
-use rankscope_format::process::{Identity, RankSource, Standing};
+use rankscope_format::process::{Identity, RankInfo, RankSource};
+use rankscope_format::rank::WorldRank;
+use rankscope_format::time::LocalTime;
+use rankscope_ledger::log::LogWriter;
 use std::path::Path;
 use std::{fs, io};
 
@@ -18,14 +20,14 @@ pub const MAIN: LaneId = LaneId(0);
 /// NCCL's own thread, which sees operations start and end.
 pub const PROXY: LaneId = LaneId(1);
 
-/// All its methods take true times.
+/// All its methods take true times, also inside events, and put them on the host's clock.
 pub struct Log<'a> {
     job: &'a Job,
     /// None for a rank that is not recorded.
     file: Option<File<'a>>,
     clock: Clock,
     latest: u64,
-    next_beat: u64,
+    next_heartbeat: u64,
     /// While events are lost: the calls so far, and the time in calls before them.
     losing: Option<(Tally, u64)>,
     pub events: u64,
@@ -33,7 +35,7 @@ pub struct Log<'a> {
 }
 
 struct File<'a> {
-    author: Author,
+    writer: LogWriter,
     dir: &'a Path,
     stem: String,
 }
@@ -49,7 +51,7 @@ impl<'a> Log<'a> {
         let [clock, real_time] = job.machine.clocks(rank, job.seed);
         let (size, pid, host) = (job.program.size(), 1000 + 2 * rank, job.machine.host_name(rank));
         let (started, unix_ns) = (clock.read(start), real_time.read(start));
-        let started = Anchor { ticks: started, ns: started };
+        let started = Anchor::at(LocalTime(started));
         let stem = layout::stem(&host, pid, unix_ns as u32);
         let (key, is_torch) = ("simulated".into(), source == RankSource::Ccl);
         let identity = Identity {
@@ -57,30 +59,39 @@ impl<'a> Log<'a> {
             host,
             pid,
             program: "simulated".into(),
-            launch: Launch { key, rank: Some(rank), size: Some(size), is_torch },
+            launch: Launch { key, rank: Some(WorldRank(rank)), size: Some(size), is_torch },
             run: "simulated".into(),
             started,
             opened: started,
             unix_ns,
             ..Identity::default()
         };
-        let standing = Standing { source, rank, size, closed: false };
+        let rank_info = RankInfo { source, rank: WorldRank(rank), size, closed: false };
         let create = |dir| {
-            let mut author = Author::create(dir, identity, standing)?;
+            let mut writer = LogWriter::create(dir, identity, rank_info)?;
             for (lane, name) in [(MAIN, "main"), (PROXY, "proxy")] {
                 let thread = Thread { id: pid + lane.0, name: name.into() };
-                author.events().define(lane, &Definition::Thread(thread));
+                writer.events().define(lane, &Definition::Thread(thread));
             }
-            io::Result::Ok(File { author, dir, stem })
+            io::Result::Ok(File { writer, dir, stem })
         };
         let file = dir.filter(|_| !job.recorder.unrecorded.contains(&rank)).map(create);
-        let (file, next_beat) = (file.transpose()?, SECOND);
-        Ok(Self { job, file, clock, latest: start, next_beat, losing: None, events: 0, calls: 0 })
+        let (file, next_heartbeat) = (file.transpose()?, SECOND);
+        Ok(Self {
+            job,
+            file,
+            clock,
+            latest: start,
+            next_heartbeat,
+            losing: None,
+            events: 0,
+            calls: 0,
+        })
     }
 
     pub fn define(&mut self, definition: Definition) {
         if let Some(file) = &mut self.file {
-            file.author.events().define(MAIN, &definition);
+            file.writer.events().define(MAIN, &definition);
         }
     }
 
@@ -90,13 +101,13 @@ impl<'a> Log<'a> {
             (tally.site, tally.function, tally.calls) =
                 (enter.site, enter.function, tally.calls + 1);
         }
-        self.write(enter.time, |to, time| {
+        self.write(enter.time.0, |to, time| {
             to.events().enter(MAIN, &Enter { time, ..enter }, arguments)
         })
     }
 
     pub fn status(&mut self, status: Status) -> io::Result<()> {
-        self.write(status.time, |to, time| to.events().status(MAIN, &Status { time, ..status }))
+        self.write(status.time.0, |to, time| to.events().status(MAIN, &Status { time, ..status }))
     }
 
     pub fn exit(&mut self, time: u64, made: Token) -> io::Result<()> {
@@ -104,15 +115,23 @@ impl<'a> Log<'a> {
     }
 
     pub fn tally(&mut self, tally: Tally) -> io::Result<()> {
-        let first = self.clock.read(tally.first);
-        self.write(tally.last, |to, last| to.events().tally(MAIN, &Tally { first, last, ..tally }))
+        let first = LocalTime(self.clock.read(tally.first.0));
+        self.write(tally.last.0, |to, last| {
+            to.events().tally(MAIN, &Tally { first, last, ..tally })
+        })
     }
 
     pub fn set_losing(&mut self, is_losing: bool, now: u64, in_calls: u64) -> io::Result<()> {
         if is_losing {
-            self.losing.get_or_insert((Tally { first: now, ..Tally::default() }, in_calls));
+            self.losing
+                .get_or_insert((Tally { first: LocalTime(now), ..Tally::default() }, in_calls));
         } else if let Some((tally, before)) = self.losing.take() {
-            self.tally(Tally { last: now, time: in_calls - before, lost: tally.calls, ..tally })?;
+            self.tally(Tally {
+                last: LocalTime(now),
+                time: in_calls - before,
+                lost: tally.calls,
+                ..tally
+            })?;
         }
         Ok(())
     }
@@ -121,38 +140,42 @@ impl<'a> Log<'a> {
         self.write(time, |to, time| to.events().activity(lane, time, &activity))
     }
 
-    fn write(&mut self, time: u64, event: impl FnOnce(&mut Author, u64)) -> io::Result<()> {
+    fn write(
+        &mut self,
+        time: u64,
+        event: impl FnOnce(&mut LogWriter, LocalTime),
+    ) -> io::Result<()> {
         // The host runs through quick calls ahead of its GPU, whose records are then seen late.
         self.latest = self.latest.max(time);
-        self.beat_until(self.latest)?;
+        self.write_heartbeats_until(self.latest)?;
         self.events += 1;
-        let (Some(File { author, .. }), None) = (&mut self.file, self.losing) else {
+        let (Some(File { writer, .. }), None) = (&mut self.file, self.losing) else {
             return Ok(());
         };
-        let now = self.clock.read(self.latest);
-        event(author, now);
+        let now = LocalTime(self.clock.read(self.latest));
+        event(writer, now);
         if self.events.is_multiple_of(self.job.recorder.events_a_segment) {
-            author.next_segment(now)?;
+            writer.next_segment(now)?;
         } else if self.events.is_multiple_of(self.job.recorder.events_a_batch) {
-            author.beat(now)?;
+            writer.heartbeat(now)?;
         }
         Ok(())
     }
 
-    pub fn beat_until(&mut self, time: u64) -> io::Result<()> {
-        while let Some(file) = self.file.as_mut().filter(|_| self.next_beat <= time) {
-            file.author.beat(self.clock.read(self.next_beat))?;
-            self.next_beat += SECOND;
+    pub fn write_heartbeats_until(&mut self, time: u64) -> io::Result<()> {
+        while let Some(file) = self.file.as_mut().filter(|_| self.next_heartbeat <= time) {
+            file.writer.heartbeat(LocalTime(self.clock.read(self.next_heartbeat)))?;
+            self.next_heartbeat += SECOND;
         }
         Ok(())
     }
 
     /// Without an exit, the log is left as that of a killed process.
     pub fn close(self, has_exited: bool, random: &mut Rng) -> io::Result<()> {
-        let Some(File { mut author, dir, stem }) = self.file else { return Ok(()) };
+        let Some(File { mut writer, dir, stem }) = self.file else { return Ok(()) };
         if has_exited {
-            author.standing.closed = true;
-            author.exit(self.clock.read(self.latest), 0)?;
+            writer.rank_info.closed = true;
+            writer.exit(LocalTime(self.clock.read(self.latest)), 0)?;
         }
         let full_segments = self.events / self.job.recorder.events_a_segment;
         let trimmed = random.u32(..=(full_segments as f64 * self.job.recorder.trimmed) as u32);

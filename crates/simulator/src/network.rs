@@ -3,7 +3,7 @@
 use crate::program::Communicator;
 use crate::truth::Kind;
 use crate::{Collective, Machine, Message, Shape};
-use rankscope_format::event::ANY_PEER;
+use rankscope_format::rank::CommRank;
 use std::collections::VecDeque;
 
 pub type RequestId = usize;
@@ -40,22 +40,22 @@ struct Sent {
 }
 
 #[derive(Default)]
-struct Mailbox {
+struct MatchQueues {
     unexpected: VecDeque<Sent>,
     receives: VecDeque<(Message, RequestId)>,
 }
 
 /// A communicator's collectives that some members have entered, and others have not.
 #[derive(Default)]
-struct Meetings {
-    open: VecDeque<Meeting>,
+struct OpenCollectives {
+    open: VecDeque<OpenCollective>,
     closed: u64,
     /// How many each member has entered.
     entered: Vec<u64>,
 }
 
 #[derive(Default)]
-struct Meeting {
+struct OpenCollective {
     arrivals: usize,
     latest: u64,
     root_came: Option<u64>,
@@ -67,22 +67,29 @@ pub struct Network<'a> {
     comms: &'a [Communicator],
     requests: Vec<Request>,
     free: Vec<RequestId>,
-    mailboxes: Vec<Mailbox>,
-    meetings: Vec<Meetings>,
+    queues: Vec<MatchQueues>,
+    collectives: Vec<OpenCollectives>,
     /// Ranks that have a request whose end has just become known.
-    pub news: Vec<u32>,
+    pub to_plan: Vec<u32>,
 }
 
 impl<'a> Network<'a> {
     pub fn new(machine: &'a Machine, comms: &'a [Communicator]) -> Self {
-        let mailboxes = comms[0].members.iter().map(|_| Mailbox::default()).collect();
-        let meetings = |comm: &Communicator| Meetings {
+        let queues = comms[0].members.iter().map(|_| MatchQueues::default()).collect();
+        let collectives = |comm: &Communicator| OpenCollectives {
             entered: vec![0; comm.members.len()],
-            ..Meetings::default()
+            ..OpenCollectives::default()
         };
-        let meetings = comms.iter().map(meetings).collect();
-        let (requests, free, news) = Default::default();
-        Self { machine, comms, requests, free, mailboxes, meetings, news }
+        let collectives = comms.iter().map(collectives).collect();
+        Self {
+            machine,
+            comms,
+            requests: Vec::new(),
+            free: Vec::new(),
+            queues,
+            collectives,
+            to_plan: Vec::new(),
+        }
     }
 
     pub fn end_of(&self, id: RequestId) -> Option<u64> {
@@ -99,10 +106,10 @@ impl<'a> Network<'a> {
         if is_eager {
             self.end(id, 0, post.time);
         }
-        let receiver = self.comms[message.comm].members[message.peer as usize];
-        let message = Message { peer: post.position as i32, ..message };
+        let receiver = self.comms[message.comm].members[message.peer.0 as usize];
+        let message = Message { peer: CommRank(post.position as i32), ..message };
         let sent = Sent { post, message, request: (!is_eager).then_some(id) };
-        let Mailbox { unexpected, receives } = &mut self.mailboxes[receiver as usize];
+        let MatchQueues { unexpected, receives } = &mut self.queues[receiver as usize];
         let place = receives.iter().position(|(wanted, _)| fits(wanted, &message));
         match place.and_then(|place| receives.remove(place)) {
             Some((_, receive)) => self.deliver(sent, receive),
@@ -113,7 +120,7 @@ impl<'a> Network<'a> {
 
     pub fn receive(&mut self, post: Post, wanted: Message) -> RequestId {
         let id = self.open(Kind::Receive, post);
-        let Mailbox { unexpected, receives } = &mut self.mailboxes[post.rank as usize];
+        let MatchQueues { unexpected, receives } = &mut self.queues[post.rank as usize];
         let place = unexpected.iter().position(|sent| fits(&wanted, &sent.message));
         match place.and_then(|place| unexpected.remove(place)) {
             Some(sent) => self.deliver(sent, id),
@@ -137,24 +144,25 @@ impl<'a> Network<'a> {
     pub fn join(&mut self, post: Post, Collective { comm, shape, bytes }: Collective) -> RequestId {
         let id = self.open(Kind::Collective, post);
         let size = self.comms[comm].members.len();
-        let Meetings { open, closed, entered } = &mut self.meetings[comm];
+        let OpenCollectives { open, closed, entered } = &mut self.collectives[comm];
         let place = (entered[post.position as usize] - *closed) as usize;
         entered[post.position as usize] += 1;
         if place == open.len() {
-            open.push_back(Meeting::default());
+            open.push_back(OpenCollective::default());
         }
-        let meeting = &mut open[place];
-        (meeting.arrivals, meeting.latest) = (meeting.arrivals + 1, meeting.latest.max(post.time));
+        let collective = &mut open[place];
+        (collective.arrivals, collective.latest) =
+            (collective.arrivals + 1, collective.latest.max(post.time));
         if shape == (Shape::Broadcast { root: post.position }) {
-            meeting.root_came = Some(post.time);
+            collective.root_came = Some(post.time);
         }
-        let is_full = meeting.arrivals == size;
+        let is_full = collective.arrivals == size;
         let only_gives = matches!(shape, Shape::Reduce { root } if root != post.position);
         if !only_gives {
-            meeting.waiting.push(id);
+            collective.waiting.push(id);
         }
-        let can_go = meeting.root_came.or(is_full.then_some(meeting.latest));
-        let released = can_go.map(|since| (since, std::mem::take(&mut meeting.waiting)));
+        let can_go = collective.root_came.or(is_full.then_some(collective.latest));
+        let released = can_go.map(|since| (since, std::mem::take(&mut collective.waiting)));
         if is_full {
             open.pop_front();
             *closed += 1;
@@ -186,11 +194,11 @@ impl<'a> Network<'a> {
     fn end(&mut self, id: RequestId, partner_came: u64, end: u64) {
         let request = &mut self.requests[id];
         (request.partner_came, request.end) = (partner_came, Some(end));
-        self.news.push(request.post.rank);
+        self.to_plan.push(request.post.rank);
     }
 }
 
 fn fits(wanted: &Message, sent: &Message) -> bool {
     (wanted.comm, wanted.tag) == (sent.comm, sent.tag)
-        && (wanted.peer == ANY_PEER || wanted.peer == sent.peer)
+        && (wanted.peer == CommRank::ANY || wanted.peer == sent.peer)
 }

@@ -5,7 +5,7 @@ use crate::Action::{self, *};
 use crate::{Message, Program, Shape};
 use fastrand::Rng;
 use rankscope_format::definition::CommKind;
-use rankscope_format::event::ANY_PEER;
+use rankscope_format::rank::CommRank;
 
 const WORLD: usize = Program::WORLD;
 
@@ -19,10 +19,10 @@ pub enum Exchange {
 }
 
 fn message(peer: u32, tag: i32, bytes: u64) -> Message {
-    Message { comm: WORLD, peer: peer as i32, tag, bytes }
+    Message { comm: WORLD, peer: CommRank(peer as i32), tag, bytes }
 }
 
-/// The same steps on every rank, on lines 10, 20 and so on.
+/// The same statements on every rank, on lines 10, 20 and so on.
 fn everywhere(size: u32, actions: &[Action]) -> Program {
     let mut program = Program::new(size);
     for rank in 0..size {
@@ -111,9 +111,9 @@ pub fn ping_pong(size: u32, work: u64, bytes: u64) -> Program {
     let mut program = Program::new(size);
     for rank in 0..size {
         let ball = message(rank ^ 1, 0, bytes);
-        let mut steps = [(10, Compute(work)), (20, Send(ball)), (30, Recv(ball))];
-        steps.rotate_right(rank as usize % 2);
-        steps.into_iter().for_each(|(line, action)| program.push(rank, line, action));
+        let mut statements = [(10, Compute(work)), (20, Send(ball)), (30, Recv(ball))];
+        statements.rotate_right(rank as usize % 2);
+        statements.into_iter().for_each(|(line, action)| program.push(rank, line, action));
     }
     program
 }
@@ -129,7 +129,7 @@ pub fn master_and_workers(size: u32, work: u64, bytes: u64) -> Program {
         program.push(worker, 40, Compute(work));
         program.push(worker, 50, Send(message(0, RESULT, bytes)));
     }
-    let any = Message { peer: ANY_PEER, ..message(0, RESULT, bytes) };
+    let any = Message { peer: CommRank::ANY, ..message(0, RESULT, bytes) };
     (1..size).for_each(|_| program.push(0, 20, Recv(any)));
     program
 }

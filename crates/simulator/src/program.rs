@@ -2,13 +2,14 @@
 
 use rankscope_format::definition::CommKind;
 use rankscope_format::functions::FunctionId;
+use rankscope_format::rank::CommRank;
 
 /// Phase `n` of a program has the lines from `n` times this.
 const LINES_A_PHASE: u32 = 100;
 
 #[derive(Clone, Debug)]
 pub struct Program {
-    pub(crate) ranks: Vec<Vec<Step>>,
+    pub(crate) ranks: Vec<Vec<Statement>>,
     pub(crate) comms: Vec<Communicator>,
     phases: u32,
 }
@@ -20,7 +21,7 @@ pub(crate) struct Communicator {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Step {
+pub(crate) struct Statement {
     /// Its call site. A line has one function.
     pub line: u32,
     pub action: Action,
@@ -54,8 +55,8 @@ pub enum Action {
 #[derive(Clone, Copy, Debug)]
 pub struct Message {
     pub comm: usize,
-    /// A rank in `comm`, or for a receive [`rankscope_format::event::ANY_PEER`].
-    pub peer: i32,
+    /// A rank in `comm`, or for a receive [`CommRank::ANY`].
+    pub peer: CommRank,
     pub tag: i32,
     pub bytes: u64,
 }
@@ -101,17 +102,17 @@ impl Program {
 
     pub fn push(&mut self, rank: u32, line: u32, action: Action) {
         assert!((3..LINES_A_PHASE).contains(&line), "lines 1 and 2 open and close the job");
-        self.ranks[rank as usize].push(Step { line, action });
+        self.ranks[rank as usize].push(Statement { line, action });
     }
 
     /// Each round goes on with `next`, which keeps its own call sites and communicators.
     pub fn then(mut self, next: Program) -> Self {
         assert_eq!(self.size(), next.size());
         let (lines, comms) = (self.phases * LINES_A_PHASE, self.comms.len() - 1);
-        for (steps, more) in self.ranks.iter_mut().zip(next.ranks) {
-            steps.extend(more.into_iter().map(|Step { line, mut action }| {
+        for (statements, more) in self.ranks.iter_mut().zip(next.ranks) {
+            statements.extend(more.into_iter().map(|Statement { line, mut action }| {
                 action.comms().filter(|comm| **comm != Self::WORLD).for_each(|comm| *comm += comms);
-                Step { line: line + lines, action }
+                Statement { line: line + lines, action }
             }));
         }
         self.comms.extend(next.comms.into_iter().skip(1));
@@ -121,17 +122,21 @@ impl Program {
 
     /// Whether the rank has any work in this phase, which a delay could stretch.
     pub fn works(&self, rank: u32, phase: u32) -> bool {
-        let is_work = |step: &Step| matches!(step.action, Action::Compute(_) | Action::Kernel(_));
-        self.ranks[rank as usize].iter().any(|step| step.phase() == phase && is_work(step))
+        let is_work = |statement: &Statement| {
+            matches!(statement.action, Action::Compute(_) | Action::Kernel(_))
+        };
+        self.ranks[rank as usize]
+            .iter()
+            .any(|statement| statement.phase() == phase && is_work(statement))
     }
 
     pub(crate) fn uses_mpi(&self) -> bool {
-        let mut names = self.ranks.iter().flatten().filter_map(|step| step.action.name());
+        let mut names = self.ranks.iter().flatten().filter_map(|statement| statement.action.name());
         names.any(|name| name.starts_with("MPI"))
     }
 }
 
-impl Step {
+impl Statement {
     pub fn phase(&self) -> u32 {
         self.line / LINES_A_PHASE
     }

@@ -1,17 +1,19 @@
-//! A rank's host thread, which goes through its program step by step.
+//! A rank's host thread, which goes through its program statement by statement.
 
 use crate::log::{Log, MAIN};
 use crate::network::{Network, Post, RequestId};
-use crate::program::Step;
+use crate::program::Statement;
 use crate::stream::{Launch, Stream};
 use crate::truth::Kind;
 use crate::{Action, Collective, Job, MILLISECOND, Nccl, Program, RankTruth, Shape, call};
 use fastrand::Rng;
 use rankscope_format::activity::Issued;
-use rankscope_format::definition::{Comm, CommKind, Definition, Location};
-use rankscope_format::event::{Enter, NO_PEER, SiteId, Status, Tally, Token};
+use rankscope_format::definition::{CodeLocation, Comm, CommKind, Definition};
+use rankscope_format::event::{Enter, SiteId, Status, Tally, Token};
 use rankscope_format::functions::FunctionId;
 use rankscope_format::process::RankSource;
+use rankscope_format::rank::CommRank;
+use rankscope_format::time::LocalTime;
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::path::Path;
@@ -25,7 +27,7 @@ const OPENING_LINE: u32 = 1;
 const CLOSING_LINE: u32 = 2;
 
 #[derive(Clone)]
-pub struct Seat {
+pub struct Membership {
     /// Among the program's communicators.
     pub index: usize,
     pub comm: Comm,
@@ -35,7 +37,7 @@ pub struct Rank<'a> {
     job: &'a Job,
     rank: u32,
     uses_mpi: bool,
-    seats: Vec<Seat>,
+    memberships: Vec<Membership>,
     random: Rng,
     pub log: Log<'a>,
     pub stream: Stream,
@@ -43,9 +45,9 @@ pub struct Rank<'a> {
     /// When it left `MPI_Init`.
     pub began: u64,
     round: u64,
-    next_step: usize,
+    next_statement: usize,
     state: State,
-    /// It is on the agenda, or will never be again.
+    /// Its next wakeup is planned, or it will never have another.
     is_planned: bool,
     /// Nonblocking operations, oldest first.
     open: VecDeque<(RequestId, Token)>,
@@ -58,7 +60,7 @@ pub struct Rank<'a> {
 
 #[derive(Clone, Copy)]
 enum State {
-    Unborn,
+    NotStarted,
     Opening,
     Working,
     Synchronizing,
@@ -73,7 +75,7 @@ impl<'a> Rank<'a> {
         dir: Option<&'a Path>,
         rank: u32,
         source: RankSource,
-        seats: Vec<Seat>,
+        memberships: Vec<Membership>,
         mut random: Rng,
     ) -> io::Result<Self> {
         let now = random.u64(..LAUNCH_SPREAD);
@@ -81,15 +83,15 @@ impl<'a> Rank<'a> {
             job,
             rank,
             uses_mpi: source == RankSource::Mpi,
-            seats,
+            memberships,
             log: Log::create(job, dir, rank, source, now)?,
             stream: Stream::new(&job.machine, &mut random),
             random,
             now,
             began: 0,
             round: 0,
-            next_step: 0,
-            state: State::Unborn,
+            next_statement: 0,
+            state: State::NotStarted,
             is_planned: false,
             open: VecDeque::new(),
             awaited: Vec::new(),
@@ -116,17 +118,17 @@ impl<'a> Rank<'a> {
     pub fn wake(&mut self, now: u64, network: &mut Network) -> io::Result<()> {
         let since = std::mem::replace(&mut self.now, now);
         match self.state {
-            State::Unborn => return self.open_job(network),
+            State::NotStarted => return self.open_job(network),
             State::Opening => {
                 self.leave(u64::MAX, network)?;
                 self.began = self.now;
                 self.define_comms();
             }
             State::Working | State::Synchronizing => {}
-            State::Calling(enter) => self.finish_call(enter.time, network)?,
+            State::Calling(enter) => self.finish_call(enter.time.0, network)?,
             State::Polling(enter) => {
                 self.write_polls(enter)?;
-                self.finish_call(enter.time, network)?;
+                self.finish_call(enter.time.0, network)?;
             }
             State::Closing => {
                 self.truth.has_finished = true;
@@ -137,12 +139,12 @@ impl<'a> Rank<'a> {
         self.go_on(network)
     }
 
-    /// Takes steps up to the first that needs time or a partner.
+    /// Takes statements up to the first that needs time or a partner.
     fn go_on(&mut self, network: &mut Network) -> io::Result<()> {
-        let steps = &self.job.program.ranks[self.rank as usize];
+        let statements = &self.job.program.ranks[self.rank as usize];
         loop {
-            if self.next_step == steps.len() {
-                (self.round, self.next_step) = (self.round + 1, 0);
+            if self.next_statement == statements.len() {
+                (self.round, self.next_statement) = (self.round + 1, 0);
                 let lost = self.job.recorder.lost.as_ref().filter(|(rank, _)| *rank == self.rank);
                 let is_losing = lost.is_some_and(|(_, rounds)| rounds.contains(&self.round));
                 self.log.set_losing(is_losing, self.now, self.in_calls)?;
@@ -151,11 +153,11 @@ impl<'a> Rank<'a> {
                 return Ok(());
             }
             self.is_planned = false;
-            if self.round >= self.job.rounds || steps.is_empty() {
+            if self.round >= self.job.rounds || statements.is_empty() {
                 return self.close_job(network);
             }
-            self.next_step += 1;
-            if let Some(state) = self.take(steps[self.next_step - 1], network)? {
+            self.next_statement += 1;
+            if let Some(state) = self.take(statements[self.next_statement - 1], network)? {
                 self.state = state;
                 return Ok(());
             }
@@ -163,19 +165,19 @@ impl<'a> Rank<'a> {
         }
     }
 
-    /// Returns the state that the step leaves the rank in, unless it is over at once.
-    fn take(&mut self, step: Step, network: &mut Network) -> io::Result<Option<State>> {
+    /// Returns the state that the statement leaves the rank in, unless it is over at once.
+    fn take(&mut self, statement: Statement, network: &mut Network) -> io::Result<Option<State>> {
         use Action::*;
         self.now += BETWEEN_CALLS;
-        let (enter, position) = call::enter(step, self.now, &self.seats);
+        let (enter, position) = call::enter(statement, self.now, &self.memberships);
         let stretch = self.job.machine.stretch(&mut self.random);
         let post = Post { rank: self.rank, position, time: self.now, stretch };
         let real = |work| {
-            let extra = self.job.extra_work(self.rank, self.round, step.phase());
+            let extra = self.job.extra_work(self.rank, self.round, statement.phase());
             (work as f64 * (stretch + extra)) as u64
         };
         let is_eager = |bytes| bytes <= self.job.machine.eager_limit;
-        let request = match step.action {
+        let request = match statement.action {
             Compute(work) => {
                 self.now += real(work);
                 return Ok(Some(State::Working));
@@ -186,9 +188,9 @@ impl<'a> Rank<'a> {
                 return Ok(None);
             }
             CclSend(_) | CclRecv(_) | CclAllReduce(_) => {
-                return self.enqueue(step.action, enter, post).map(|()| None);
+                return self.enqueue(statement.action, enter, post).map(|()| None);
             }
-            Wait | Test | Waitall => return self.await_requests(step.action, enter).map(Some),
+            Wait | Test | Waitall => return self.await_requests(statement.action, enter).map(Some),
             Send(out) | Isend(out) => network.send(post, out, is_eager(out.bytes)),
             Recv(back) | Irecv(back) => network.receive(post, back),
             Sendrecv(out, back) => {
@@ -197,11 +199,11 @@ impl<'a> Rank<'a> {
             }
             Action::Collective(all) | Icollective(all) => network.join(post, all),
         };
-        match step.action {
-            Sendrecv(_, back) => self.log.enter(enter, &[back.peer as u64, back.tag as u64])?,
+        match statement.action {
+            Sendrecv(_, back) => self.log.enter(enter, &[back.peer.0 as u64, back.tag as u64])?,
             _ => self.log.enter(enter, &[])?,
         }
-        if matches!(step.action, Isend(_) | Irecv(_) | Icollective(_)) {
+        if matches!(statement.action, Isend(_) | Irecv(_) | Icollective(_)) {
             let handle = self.open.back().map_or(0x1000, |(_, last)| last.handle() as usize + 8);
             let token = Token::new(handle, handle);
             self.open.push_back((request, token));
@@ -250,10 +252,10 @@ impl<'a> Rank<'a> {
     /// Tallies the polls that found nothing, and enters the one that succeeds.
     fn write_polls(&mut self, enter: Enter) -> io::Result<()> {
         let Enter { time: first, site, function, .. } = enter;
-        let calls = (self.now - first).div_ceil(CALL + BETWEEN_CALLS);
-        self.now = first + calls * (CALL + BETWEEN_CALLS);
+        let calls = (self.now - first.0).div_ceil(CALL + BETWEEN_CALLS);
+        self.now = first.0 + calls * (CALL + BETWEEN_CALLS);
         if calls > 0 {
-            let (last, time) = (self.now - BETWEEN_CALLS, calls * CALL);
+            let (last, time) = (LocalTime(self.now - BETWEEN_CALLS), calls * CALL);
             self.log.tally(Tally {
                 site,
                 function,
@@ -264,7 +266,7 @@ impl<'a> Rank<'a> {
                 ..Tally::default()
             })?;
         }
-        self.log.enter(Enter { time: self.now, ..enter }, &[self.awaited[0].1.0])
+        self.log.enter(Enter { time: LocalTime(self.now), ..enter }, &[self.awaited[0].1.0])
     }
 
     fn finish_call(&mut self, since: u64, network: &mut Network) -> io::Result<()> {
@@ -282,7 +284,8 @@ impl<'a> Rank<'a> {
             if request.partner_came >= last_partner.0 {
                 last_partner = (request.partner_came, request.kind);
             }
-            let mut status = Status { time: self.now, request: token, ..Status::default() };
+            let mut status =
+                Status { time: LocalTime(self.now), request: token, ..Status::default() };
             if let Some(message) = request.message {
                 (status.source, status.tag, status.bytes) =
                     (message.peer, message.tag, message.bytes);
@@ -299,19 +302,22 @@ impl<'a> Rank<'a> {
     }
 
     fn open_job(&mut self, network: &mut Network) -> io::Result<()> {
-        let steps = self.job.program.ranks[self.rank as usize].iter();
-        let calls = steps.filter(|step| step.action.name().is_some()).map(|step| step.line);
+        let statements = self.job.program.ranks[self.rank as usize].iter();
+        let calls = statements
+            .filter(|statement| statement.action.name().is_some())
+            .map(|statement| statement.line);
         for line in BTreeSet::from_iter(calls.chain([OPENING_LINE, CLOSING_LINE])) {
-            let location = Location::Source { file: "job.c".into(), line, function: "main".into() };
+            let location =
+                CodeLocation::Source { file: "job.c".into(), line, function: "main".into() };
             self.log.define(Definition::Site(SiteId(line), location));
         }
         (self.state, self.is_planned) = (State::Opening, false);
-        self.meet_everybody(network);
+        self.join_world_barrier(network);
         self.enter_plain(OPENING_LINE, if self.uses_mpi { "MPI_Init" } else { "ncclCommInitRank" })
     }
 
     fn define_comms(&mut self) {
-        for (place, Seat { comm, .. }) in self.seats.iter().enumerate() {
+        for (place, Membership { comm, .. }) in self.memberships.iter().enumerate() {
             if self.uses_mpi || comm.kind == CommKind::Ccl {
                 self.log.define(Definition::Comm(call::comm_id(place), comm.clone()));
             }
@@ -321,7 +327,7 @@ impl<'a> Rank<'a> {
     fn close_job(&mut self, network: &mut Network) -> io::Result<()> {
         self.state = State::Closing;
         if self.uses_mpi {
-            self.meet_everybody(network);
+            self.join_world_barrier(network);
         }
         self.enter_plain(
             CLOSING_LINE,
@@ -329,21 +335,23 @@ impl<'a> Rank<'a> {
         )
     }
 
-    fn meet_everybody(&mut self, network: &mut Network) {
+    fn join_world_barrier(&mut self, network: &mut Network) {
         let post = Post { rank: self.rank, position: self.rank, time: self.now, stretch: 1.0 };
         let barrier = Collective { comm: Program::WORLD, shape: Shape::Barrier, bytes: 0 };
         self.awaited.push((network.join(post, barrier), Token::NONE));
     }
 
     fn enter_plain(&mut self, line: u32, name: &str) -> io::Result<()> {
-        let (time, site, function) = (self.now, SiteId(line), FunctionId::of(name.as_bytes()));
-        self.log.enter(Enter { time, site, function, peer: NO_PEER, ..Enter::default() }, &[])
+        let (time, site, function) =
+            (LocalTime(self.now), SiteId(line), FunctionId::of(name.as_bytes()));
+        self.log
+            .enter(Enter { time, site, function, peer: CommRank::NONE, ..Enter::default() }, &[])
     }
 
     /// A rank that has not finished is killed at `deadline`.
     pub fn close(mut self, deadline: u64) -> io::Result<RankTruth> {
         if !self.truth.has_finished {
-            self.log.beat_until(deadline)?;
+            self.log.write_heartbeats_until(deadline)?;
         }
         self.log.close(self.truth.has_finished, &mut self.random)?;
         Ok(RankTruth { gpu: self.stream.waiting, ..self.truth })

@@ -45,8 +45,13 @@ impl Stream {
     pub fn new(machine: &Machine, random: &mut Rng) -> Self {
         let (origin, ppm) = (random.u64(SECOND..1 << 60), random.i64(-30..=30));
         let timer = Clock { origin, ppm, suspension: machine.suspension };
-        let (queue, free_at, waiting) = Default::default();
-        Self { timer, queue, state: State::Idle, free_at, waiting }
+        Self {
+            timer,
+            queue: VecDeque::new(),
+            state: State::Idle,
+            free_at: 0,
+            waiting: Waiting::default(),
+        }
     }
 
     pub fn is_drained(&self) -> bool {

@@ -1,7 +1,9 @@
 //! Reads and unwinds the call stacks of a live process, this one or another, on x86-64 Linux.
 //!
 //! Code and unwinding tables are read through `/proc`. So it takes none of the loader's locks, and
-//! a library that is unloaded meanwhile costs a stack, and not the process.
+//! a library that is unloaded meanwhile costs a stack, and not the process. That rules out
+//! `framehop`, which needs whole sections in memory. Its 0.16 also loses the stack at signal frames
+//! and realigned frames, and never returns from an expression that loops.
 #![deny(unsafe_code)]
 
 mod modules;
@@ -13,4 +15,4 @@ mod unwind;
 
 pub use modules::Module;
 pub use rule::{Registers, Rule};
-pub use unwind::{AddressSpace, Stack, Start};
+pub use unwind::{AddressSpace, Stack, StartRegisters};

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-const MOST_NOTES: u64 = 4096;
+const MAX_NOTES_SIZE: u64 = 4096;
 
 #[derive(Clone, Debug)]
 pub struct Module {
@@ -16,15 +16,14 @@ pub struct Module {
     /// What was added to the addresses in its file.
     pub bias: u64,
     pub(crate) code: Range<u64>,
-    /// The address of its `.eh_frame_hdr`.
-    pub(crate) index: Option<u64>,
+    pub(crate) eh_frame_hdr: Option<u64>,
 }
 
-/// The pages at these addresses, as far as they are mapped.
-pub fn read(memory: &File, address: u64, most: usize) -> Vec<u8> {
-    let mut bytes = vec![0; most];
-    let length = memory.read_at(&mut bytes, address).unwrap_or(0);
-    bytes.truncate(length);
+/// Up to `length` bytes, as far as they are mapped.
+pub fn read(memory: &File, address: u64, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    let count = memory.read_at(&mut bytes, address).unwrap_or(0);
+    bytes.truncate(count);
     bytes
 }
 
@@ -37,8 +36,9 @@ pub struct Mapping {
 
 /// In the order of their addresses. `maps` is the text of `/proc/PID/maps`.
 pub fn mappings(maps: &str) -> Vec<Mapping> {
+    // The path and the address of the last mapping that began a file.
     let mut head = None;
-    let each = maps.lines().filter_map(|line| {
+    let executable = maps.lines().filter_map(|line| {
         let mut fields = line.splitn(6, ' ');
         let (range, permissions, offset) = (fields.next()?, fields.next()?, fields.next()?);
         let path = fields.nth(2).unwrap_or_default().trim_start();
@@ -55,12 +55,12 @@ pub fn mappings(maps: &str) -> Vec<Mapping> {
         let file = head.filter(|head| head.0 == path).map(|(path, start)| (path.into(), start));
         permissions.contains('x').then_some(Mapping { code, file })
     });
-    each.collect()
+    executable.collect()
 }
 
 impl Module {
     pub(crate) fn of(mapping: &Mapping, memory: &File) -> Option<Self> {
-        let (&(ref path, start), code) = (mapping.file.as_ref()?, mapping.code.clone());
+        let &(ref path, start) = mapping.file.as_ref()?;
         let first_page = read(memory, start, 4096);
         let header = FileHeader64::<Little>::parse(&*first_page).ok()?;
         let segments = header.program_headers(Little, &*first_page).ok()?;
@@ -70,8 +70,11 @@ impl Module {
         let address =
             |segment: &elf::ProgramHeader64<Little>| bias.wrapping_add(segment.p_vaddr(Little));
         let build_id = of_kind(elf::PT_NOTE).find_map(|segment| {
-            let notes =
-                read(memory, address(segment), segment.p_filesz(Little).min(MOST_NOTES) as usize);
+            let notes = read(
+                memory,
+                address(segment),
+                segment.p_filesz(Little).min(MAX_NOTES_SIZE) as usize,
+            );
             let notes =
                 NoteIterator::<FileHeader64<Little>>::new(Little, segment.p_align(Little), &notes);
             let mut notes = notes.ok()?.map_while(Result::ok);
@@ -84,8 +87,8 @@ impl Module {
             path: path.trim_end_matches(" (deleted)").into(),
             build_id: build_id.unwrap_or_default(),
             bias,
-            code,
-            index: of_kind(elf::PT_GNU_EH_FRAME).next().map(address),
+            code: mapping.code.clone(),
+            eh_frame_hdr: of_kind(elf::PT_GNU_EH_FRAME).next().map(address),
         })
     }
 }

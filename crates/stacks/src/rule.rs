@@ -1,4 +1,4 @@
-//! How to step from a function to its caller, given the two registers that nearly all code needs.
+//! How to find a function's caller, given the two registers that nearly all code needs.
 
 use gimli::{CfaRule, Register, RegisterRule, UnwindTableRow, X86_64};
 

@@ -10,17 +10,17 @@ use std::fs::File;
 use std::ops::Range;
 
 /// The version and the three encodings with which every linker begins `.eh_frame_hdr`.
-const USUAL_INDEX: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
-const LONGEST_ENTRY: u32 = 1 << 20;
+const USUAL_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+const MAX_ENTRY_SIZE: i32 = 1 << 20;
 
 pub struct Function {
     pub code: Range<u64>,
-    /// Each from its address on.
-    rows: Vec<(u64, Way)>,
+    /// Each holds from its address to that of the next.
+    rows: Vec<(u64, FrameKind)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Way {
+pub enum FrameKind {
     Plain(Rule),
     /// It aligns its stack, and keeps the caller's stack pointer this far from its frame pointer.
     Realigned(i32),
@@ -30,32 +30,36 @@ pub enum Way {
 }
 
 impl Function {
-    /// `index` is the address of the module's `.eh_frame_hdr`.
-    pub fn find(memory: &File, index: u64, address: u64) -> Option<Self> {
+    /// `header` is the address of the module's `.eh_frame_hdr`. Of the tables, which can take many
+    /// megabytes, it reads only the function's entry (FDE) and the common entry (CIE) of that.
+    pub fn find(memory: &File, header: u64, address: u64) -> Option<Self> {
         let word = |at: u64| Some(i32::from_le_bytes(read(memory, at, 4).try_into().ok()?));
-        let column = |row: u64, column: u64| {
-            Some(index.wrapping_add_signed(word(index + 12 + 8 * row + 4 * column)?.into()))
+        if word(header)?.to_le_bytes() != USUAL_HEADER {
+            return None;
+        }
+        // The header has a sorted table of two columns: a function's address, and its entry's.
+        let cell = |row: u64, column: u64| {
+            Some(header.wrapping_add_signed(word(header + 12 + 8 * row + 4 * column)?.into()))
         };
-        (word(index)?.to_le_bytes() == USUAL_INDEX).then_some(())?;
-        let (mut low, mut high) = (0, u64::try_from(word(index + 8)?).ok()?);
+        let (mut low, mut high) = (0, u64::try_from(word(header + 8)?).ok()?);
         while high > low + 1 {
             let middle = low.midpoint(high);
-            *(if column(middle, 0)? <= address { &mut low } else { &mut high }) = middle;
+            *(if cell(middle, 0)? <= address { &mut low } else { &mut high }) = middle;
         }
 
         let entry = |at: u64| {
-            let length = u32::try_from(word(at)?)
-                .ok()
-                .filter(|length| (4..LONGEST_ENTRY).contains(length))?;
+            let length = word(at).filter(|length| (4..MAX_ENTRY_SIZE).contains(length))?;
             Some(read(memory, at, 4 + length as usize)).filter(|bytes| bytes.len() >= 8)
         };
-        let own_at = column(low, 1)?;
-        let common = entry(own_at.wrapping_add(4).wrapping_sub(word(own_at + 4)? as u64))?;
-        // A section of just those two, placed so that the second is at its real address.
-        let mut section = [&common[..], &entry(own_at)?].concat();
-        section[common.len() + 4..][..4].copy_from_slice(&(common.len() as u32 + 4).to_le_bytes());
-        let bases = BaseAddresses::default().set_eh_frame(own_at.wrapping_sub(common.len() as u64));
-        let function = Self::parse(&EhFrame::new(&section, LittleEndian), &bases, common.len());
+        let fde_address = cell(low, 1)?;
+        let cie_pointer = fde_address.wrapping_add(4);
+        let cie = entry(cie_pointer.wrapping_sub(word(cie_pointer)? as u64))?;
+        // A section of just those two, placed so that the FDE is at its real address.
+        let mut section = [&cie[..], &entry(fde_address)?].concat();
+        section[cie.len() + 4..][..4].copy_from_slice(&(cie.len() as u32 + 4).to_le_bytes());
+        let bases =
+            BaseAddresses::default().set_eh_frame(fde_address.wrapping_sub(cie.len() as u64));
+        let function = Self::parse(&EhFrame::new(&section, LittleEndian), &bases, cie.len());
         function.ok().filter(|function| function.code.contains(&address))
     }
 
@@ -65,21 +69,24 @@ impl Function {
         let (mut context, mut rows) = (Box::new(gimli::UnwindContext::new()), Vec::new());
         let mut table = entry.rows(section, bases, &mut context)?;
         while let Some(row) = table.next_row()? {
-            let way =
-                if entry.is_signal_trampoline() { Way::SignalFrame } else { Way::of(row, section) };
-            rows.push((row.start_address(), way));
+            let kind = if entry.is_signal_trampoline() {
+                FrameKind::SignalFrame
+            } else {
+                FrameKind::of(row, section)
+            };
+            rows.push((row.start_address(), kind));
         }
         Ok(Self { code: entry.initial_address()..entry.end_address(), rows })
     }
 
-    pub fn way_at(&self, address: u64) -> Way {
-        self.rows.iter().rfind(|row| row.0 <= address).map_or(Way::Unknown, |row| row.1)
+    pub fn kind_at(&self, address: u64) -> FrameKind {
+        self.rows.iter().rfind(|row| row.0 <= address).map_or(FrameKind::Unknown, |row| row.1)
     }
 }
 
 type Section<'a> = EhFrame<gimli::EndianSlice<'a, LittleEndian>>;
 
-impl Way {
+impl FrameKind {
     fn of(row: &UnwindTableRow<usize>, section: &Section) -> Self {
         const FROM_FRAME_POINTER: u8 = gimli::DW_OP_breg6.0;
         const FROM_STACK_POINTER: u8 = gimli::DW_OP_breg7.0;

@@ -1,7 +1,7 @@
 //! From a thread's registers and a copy of its stack to the addresses of its calls.
 
 use crate::modules::{self, Mapping, Module, read};
-use crate::tables::{Function, Way};
+use crate::tables::{FrameKind, Function};
 use crate::{Registers, Rule};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -9,16 +9,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-const MOST_FRAMES: usize = 512;
-const PROLOGUE: usize = 48;
+const MAX_FRAMES: usize = 512;
+const PROLOGUE_SIZE: usize = 48;
 /// An address that is no code must not have the maps read for each sample.
-const MAPS_LAST: Duration = Duration::from_millis(25);
-/// Of a `ucontext_t`'s registers.
+const MAPS_LIFETIME: Duration = Duration::from_millis(25);
+/// Where a `ucontext_t` keeps the interrupted registers.
 const SIGNAL_FRAME: Registers = Registers { pc: 168, sp: 160, fp: 120 };
 
-/// Where a thread is.
+/// The registers from which a thread's stack is unwound.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Start {
+pub struct StartRegisters {
     pub pc: u64,
     pub sp: u64,
     /// The kernel does not give it for a thread that is asleep.
@@ -30,9 +30,11 @@ pub struct Stack {
     /// Innermost first. Each is just past its instruction's first byte, as a return address is.
     pub addresses: Vec<u64>,
     /// It reaches the thread's first function.
-    pub is_whole: bool,
+    pub is_complete: bool,
 }
 
+/// A process's memory, with the modules and the unwinding rules that have been needed so far.
+#[derive(Default)]
 pub struct AddressSpace {
     folder: PathBuf,
     memory: Option<File>,
@@ -42,31 +44,25 @@ pub struct AddressSpace {
     functions: BTreeMap<u64, Function>,
 }
 
-impl Start {
+impl StartRegisters {
     /// Where a thread is blocked, from its folder in `/proc`. None if it is running, or could be.
-    pub fn of_sleeper(thread: &Path) -> io::Result<Option<Self>> {
+    pub fn of_sleeping_thread(thread: &Path) -> io::Result<Option<Self>> {
         let text = fs::read_to_string(thread.join("syscall"))?;
-        let mut words = text
-            .split_whitespace()
-            .rev()
-            .map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-        Ok(words.next().flatten().zip(words.next().flatten()).map(|(pc, sp)| Self {
-            pc,
-            sp,
-            fp: None,
-        }))
+        let parse = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
+        // The line ends with the stack pointer and the program counter.
+        let mut words = text.split_whitespace().rev().map_while(parse);
+        Ok(words.next().zip(words.next()).map(|(pc, sp)| Self { pc, sp, fp: None }))
     }
 }
 
 impl AddressSpace {
     /// `folder` is that of a process or a thread, in `/proc`.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
-        let (memory, maps, modules, functions) = Default::default();
-        Self { folder: folder.into(), memory, maps, modules, functions }
+        Self { folder: folder.into(), ..Self::default() }
     }
 
     /// Closes its one file until that is needed again.
-    pub fn rest(&mut self) {
+    pub fn close(&mut self) {
         self.memory = None;
     }
 
@@ -78,50 +74,46 @@ impl AddressSpace {
     }
 
     /// As many of these bytes as are mapped.
-    pub fn read(&mut self, address: u64, most: usize) -> Vec<u8> {
-        self.open().map(|memory| read(memory, address, most)).unwrap_or_default()
+    pub fn read(&mut self, address: u64, length: usize) -> Vec<u8> {
+        self.open().map(|memory| read(memory, address, length)).unwrap_or_default()
     }
 
     pub fn module(&mut self, address: u64) -> Option<&Module> {
         let known = self.modules.range(..=address).next_back();
         if known.is_none_or(|(_, module)| !module.code.contains(&address)) {
             if self.mapping(address).is_none() {
-                self.maps.take_if(|(read, _)| read.elapsed() > MAPS_LAST);
+                self.maps.take_if(|(read, _)| read.elapsed() > MAPS_LIFETIME);
             }
             self.open().ok()?;
-            let place = self.mapping(address)?;
-            let module = Module::of(&self.maps.as_ref()?.1[place], self.memory.as_ref()?)?;
+            let index = self.mapping(address)?;
+            let module = Module::of(&self.maps.as_ref()?.1[index], self.memory.as_ref()?)?;
             self.modules.insert(module.code.start, module);
         }
         self.modules.range(..=address).next_back().map(|(_, module)| module)
     }
 
-    /// Its place in the maps as they were last read.
+    /// The index of its mapping, in the maps as they were last read.
     fn mapping(&mut self, address: u64) -> Option<usize> {
         let (_, mappings) = self.maps.get_or_insert_with(|| {
             let maps = fs::read(self.folder.join("maps")).unwrap_or_default();
             (Instant::now(), modules::mappings(&String::from_utf8_lossy(&maps)))
         });
-        let place = mappings.partition_point(|mapping| mapping.code.end <= address);
-        mappings.get(place)?.code.contains(&address).then_some(place)
+        let index = mappings.partition_point(|mapping| mapping.code.end <= address);
+        mappings.get(index)?.code.contains(&address).then_some(index)
     }
 
     fn function(&mut self, address: u64) -> Option<&Function> {
-        if self
-            .functions
-            .range(..=address)
-            .next_back()
-            .is_none_or(|(_, it)| !it.code.contains(&address))
-        {
-            let index = self.module(address)?.index?;
-            let function = Function::find(self.open().ok()?, index, address)?;
+        let known = self.functions.range(..=address).next_back();
+        if known.is_none_or(|(_, function)| !function.code.contains(&address)) {
+            let header = self.module(address)?.eh_frame_hdr?;
+            let function = Function::find(self.open().ok()?, header, address)?;
             self.functions.insert(function.code.start, function);
         }
         self.functions.range(..=address).next_back().map(|(_, function)| function)
     }
 
-    /// `stack` is a copy of it, from `start.sp` up.
-    pub fn unwind(&mut self, start: Start, stack: &[u8]) -> Stack {
+    /// `stack` is a copy of the thread's stack, from `start.sp` up.
+    pub fn unwind(&mut self, start: StartRegisters, stack: &[u8]) -> Stack {
         let word = |address: u64| {
             let bytes = stack.get(address.checked_sub(start.sp)? as usize..)?.first_chunk()?;
             Some(u64::from_le_bytes(*bytes))
@@ -129,40 +121,34 @@ impl AddressSpace {
         let mut found = Stack::default();
         let mut frame =
             Registers { pc: start.pc.wrapping_add(1), sp: start.sp, fp: start.fp.unwrap_or(0) };
-        while found.addresses.len() < MOST_FRAMES && frame.pc > 1 {
+        while found.addresses.len() < MAX_FRAMES && frame.pc > 1 {
             found.addresses.push(frame.pc);
             let address = frame.pc - 1;
-            let known = self.function(address).map(|it| (it.code.start, it.way_at(address)));
-            let (entry, way) = known.unwrap_or((address, Way::Plain(Rule::BY_FRAME_POINTER)));
-            if frame.fp == 0
-                && known.is_some()
-                && matches!(
-                    way,
-                    Way::Realigned(_) | Way::Plain(Rule { from_frame_pointer: true, .. })
-                )
-            {
+            let known = self.function(address).map(|it| (it.code.start, it.kind_at(address)));
+            let (entry, kind) =
+                known.unwrap_or((address, FrameKind::Plain(Rule::BY_FRAME_POINTER)));
+            let needs_fp = matches!(kind, FrameKind::Realigned(_))
+                || matches!(kind, FrameKind::Plain(rule) if rule.from_frame_pointer);
+            if needs_fp && frame.fp == 0 && known.is_some() {
                 frame.fp = self.guess_frame_pointer(entry, frame.sp, word).unwrap_or(0);
             }
-            let step = |rule: Rule| rule.step(frame, |address, _| word(address));
-            let caller = match way {
-                Way::Plain(rule) => step(rule),
-                Way::Realigned(offset) => {
+            let apply = |rule: Rule| rule.step(frame, |address, _| word(address));
+            let caller = match kind {
+                FrameKind::Plain(rule) => apply(rule),
+                FrameKind::Realigned(offset) => {
                     let sp = word(frame.fp.wrapping_add_signed(offset.into()));
-                    step(Rule::BY_FRAME_POINTER)
+                    apply(Rule::BY_FRAME_POINTER)
                         .zip(sp)
                         .map(|(caller, sp)| Registers { sp, ..caller })
                 }
-                Way::SignalFrame => {
+                FrameKind::SignalFrame => {
                     let [pc, sp, fp] = [SIGNAL_FRAME.pc, SIGNAL_FRAME.sp, SIGNAL_FRAME.fp]
-                        .map(|at| word(frame.sp + at));
-                    pc.zip(sp).zip(fp).map(|((pc, sp), fp)| Registers {
-                        pc: pc.wrapping_add(1),
-                        sp,
-                        fp,
-                    })
+                        .map(|at| word(frame.sp.wrapping_add(at)));
+                    let pc = pc.map(|interrupted| interrupted.wrapping_add(1));
+                    pc.zip(sp).zip(fp).map(|((pc, sp), fp)| Registers { pc, sp, fp })
                 }
-                Way::Outermost => return Stack { is_whole: true, ..found },
-                Way::Unknown => None,
+                FrameKind::Outermost => return Stack { is_complete: true, ..found },
+                FrameKind::Unknown => None,
             };
             // Where there is no table, the frame pointer may be any number.
             let is_credible = |caller: &Registers| {
@@ -174,15 +160,15 @@ impl AddressSpace {
         found
     }
 
-    /// It points just below the function's return address, which is the first such address above
-    /// the space that its prologue reserves. That space may hold stale ones.
+    /// A frame pointer points just below the function's return address. The search for that begins
+    /// above the space that the prologue reserves, which may hold stale return addresses.
     fn guess_frame_pointer(
         &mut self,
         entry: u64,
         sp: u64,
         word: impl Fn(u64) -> Option<u64>,
     ) -> Option<u64> {
-        let prologue = self.read(entry, PROLOGUE);
+        let prologue = self.read(entry, PROLOGUE_SIZE);
         let reserved = (0..prologue.len()).find_map(|at| match prologue[at..] {
             // `sub rsp, N`, and `add rsp, -128`.
             [0x48, 0x83, 0xec, bytes @ ..0x80, ..] | [0x48, 0x83, 0xc4, bytes @ 0x80, ..] => {
@@ -191,7 +177,8 @@ impl AddressSpace {
             [0x48, 0x81, 0xec, a, b, c, d, ..] => Some(u32::from_le_bytes([a, b, c, d])),
             _ => None,
         });
-        let places = (sp + u64::from(reserved.unwrap_or(0)) / 8 * 8..).step_by(8);
+        let lowest = sp.checked_add(u64::from(reserved.unwrap_or(0)) / 8 * 8)?;
+        let places = (lowest..u64::MAX - 8).step_by(8);
         let mut candidates = places.map_while(|fp| Some((fp, word(fp + 8)?)));
         candidates.find(|&(_, address)| self.is_return_address(address)).map(|(fp, _)| fp)
     }

@@ -3,9 +3,10 @@
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::Definition;
 use rankscope_format::event::{Enter, Exit, LaneId, Sink, Status, Tally};
+use rankscope_format::time::LocalTime;
 
 pub struct Cutoff {
-    time: u64,
+    time: LocalTime,
     pub is_reached: bool,
 }
 
@@ -17,17 +18,17 @@ pub struct CutSink<'a, S> {
 
 impl Default for Cutoff {
     fn default() -> Self {
-        Self::after(u64::MAX)
+        Self::after(LocalTime::MAX)
     }
 }
 
 impl Cutoff {
-    pub fn after(time: u64) -> Self {
+    pub fn after(time: LocalTime) -> Self {
         Self { time, is_reached: false }
     }
 
     pub fn is_set(&self) -> bool {
-        self.time != u64::MAX
+        self.time != LocalTime::MAX
     }
 
     pub fn apply<S: Sink>(&mut self, sink: S) -> CutSink<'_, S> {
@@ -37,7 +38,7 @@ impl Cutoff {
 
 impl<S> CutSink<'_, S> {
     /// Events come in the order of time, so one that has none follows the one before it.
-    fn pass(&mut self, time: Option<u64>, event: impl FnOnce(&mut S)) {
+    fn pass(&mut self, time: Option<LocalTime>, event: impl FnOnce(&mut S)) {
         self.cutoff.is_reached |= time > Some(self.cutoff.time);
         if !self.cutoff.is_reached {
             event(&mut self.sink);
@@ -66,7 +67,7 @@ impl<S: Sink> Sink for CutSink<'_, S> {
         self.pass(None, |sink| sink.define(lane, definition));
     }
 
-    fn activity(&mut self, lane: LaneId, time: u64, activity: &Activity) {
+    fn activity(&mut self, lane: LaneId, time: LocalTime, activity: &Activity) {
         self.pass(Some(time), |sink| sink.activity(lane, time, activity));
     }
 

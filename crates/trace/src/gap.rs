@@ -1,6 +1,6 @@
 //! What is missing from a rank's history.
 
-use rankscope_format::ledger::Ledger;
+use rankscope_ledger::Ledger;
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

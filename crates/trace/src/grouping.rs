@@ -3,9 +3,12 @@
 //! Processes never agree on this among themselves. The evidence is the launcher's name for the job,
 //! the `run` that started them, the ranks that they claim, and when they lived.
 
+use crate::WorldInfo;
 use crate::process::{End, Process};
-use crate::{Rank, World, replay};
+use crate::{RankLog, World, reader};
 use rankscope_format::process::{Identity, RankSource};
+use rankscope_format::rank::WorldRank;
+use rankscope_format::time::LocalTime;
 use rayon::prelude::*;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
@@ -16,15 +19,15 @@ const CLOCK_DISAGREEMENT_NS: u64 = 5_000_000_000;
 const HEARTBEAT_NS: u64 = 1_000_000_000;
 
 /// A process, before it has been given a place.
-struct Applicant {
+struct Candidate {
     process: Process,
     identity: Identity,
 }
 
 /// A world in the making.
-struct Group {
+struct PartialWorld {
     world: World,
-    taken: HashSet<u32>,
+    taken: HashSet<WorldRank>,
     hosts: HashSet<String>,
     /// In real time.
     life: RangeInclusive<u64>,
@@ -34,19 +37,20 @@ struct Group {
 }
 
 pub fn sort_into_worlds(processes: Vec<Process>) -> Vec<World> {
-    let mut launches = BTreeMap::<String, Vec<Applicant>>::new();
-    for applicant in applicants(processes) {
-        launches.entry(applicant.identity.launch.job()).or_default().push(applicant);
+    let mut launches = BTreeMap::<String, Vec<Candidate>>::new();
+    for candidate in candidates(processes) {
+        launches.entry(candidate.identity.launch.job()).or_default().push(candidate);
     }
     let (mut groups, mut unnumbered, mut idle) = (Vec::new(), Vec::new(), Vec::new());
-    for mut applicants in launches.into_values() {
-        applicants.sort_by_key(|applicant| applicant.identity.unix_ns);
-        let is_elastic = applicants[0].identity.launch.elastic_job().is_some();
-        let trust_launcher = !tasks_have_workers(&applicants);
-        let each = applicants.into_iter().map(|applicant| Group::of_one(applicant, trust_launcher));
-        let (members, others): (Vec<_>, Vec<_>) = each.partition(Group::communicates);
+    for mut candidates in launches.into_values() {
+        candidates.sort_by_key(|candidate| candidate.identity.unix_ns);
+        let is_elastic = candidates[0].identity.launch.elastic_job().is_some();
+        let trust_launcher = !tasks_have_workers(&candidates);
+        let each =
+            candidates.into_iter().map(|candidate| PartialWorld::of_one(candidate, trust_launcher));
+        let (members, others): (Vec<_>, Vec<_>) = each.partition(PartialWorld::communicates);
         let (gpu_users, mut askers): (Vec<_>, Vec<_>) =
-            others.into_par_iter().partition(Group::has_work);
+            others.into_par_iter().partition(PartialWorld::has_work);
         let (numbered, rest): (Vec<_>, Vec<_>) =
             gpu_users.into_iter().partition(|user| trust_launcher && user.is_one_of_several());
         unnumbered.extend(rest);
@@ -55,16 +59,17 @@ pub fn sort_into_worlds(processes: Vec<Process>) -> Vec<World> {
         let mut launch = split(members);
         // Where others communicate, GPU work gives first claim to a rank, but starts no world. An
         // attempt may fail before any of its ranks has communicated.
-        let is_alone = |user: &Group| match is_elastic {
+        let is_alone = |user: &PartialWorld| match is_elastic {
             true => !launch.iter().any(|attempt| attempt.was_joined_by(user)),
             false => launch.is_empty(),
         };
         let (alone, mut beside): (Vec<_>, Vec<_>) = numbered.into_iter().partition(is_alone);
-        let mut members: Vec<Group> = Vec::new();
+        let mut members: Vec<PartialWorld> = Vec::new();
         // A rank's children inherit its number.
         for process in alone {
-            let is_parent =
-                |earlier: &Group| earlier.taken == process.taken && earlier.outlives(&process);
+            let is_parent = |earlier: &PartialWorld| {
+                earlier.taken == process.taken && earlier.outlives(&process)
+            };
             if members.iter().any(is_parent) { &mut askers } else { &mut members }.push(process);
         }
         launch.extend(split(members));
@@ -77,7 +82,7 @@ pub fn sort_into_worlds(processes: Vec<Process>) -> Vec<World> {
     // A launcher may ask for NCCL's version before it starts the ranks. That makes it no world.
     idle.retain(|asker| {
         let of_its_run = groups.iter_mut().find(|group| group.run() == asker.run());
-        of_its_run.map(|group| group.world.bystanders += 1).is_none()
+        of_its_run.map(|group| group.world.info.bystanders += 1).is_none()
     });
     for asker in idle {
         let of_its_run =
@@ -89,9 +94,9 @@ pub fn sort_into_worlds(processes: Vec<Process>) -> Vec<World> {
     }
 
     groups.sort_by_key(|group| *group.life.start());
-    let finish = |Group { mut world, .. }| {
+    let finish = |PartialWorld { mut world, .. }| {
         world.ranks.sort_by_key(|rank| rank.rank);
-        world.align_clocks();
+        world.number_clocks();
         world
     };
     groups.into_iter().map(finish).collect()
@@ -99,8 +104,8 @@ pub fn sort_into_worlds(processes: Vec<Process>) -> Vec<World> {
 
 /// Within one `run`, a process begins a new world if its rank is taken, or if it comes after a
 /// failed attempt.
-fn split_runs(members: Vec<Group>) -> Vec<Group> {
-    let mut runs = BTreeMap::<String, Vec<Group>>::new();
+fn split_runs(members: Vec<PartialWorld>) -> Vec<PartialWorld> {
+    let mut runs = BTreeMap::<String, Vec<PartialWorld>>::new();
     for member in members {
         let groups = runs.entry(member.run().into()).or_default();
         match groups.last_mut() {
@@ -116,11 +121,11 @@ fn split_runs(members: Vec<Group>) -> Vec<Group> {
 }
 
 /// A job may have a `run` on each host, as torchrun over ssh has, or even one for each rank.
-fn join_runs(mut groups: Vec<Group>) -> Vec<Group> {
+fn join_runs(mut groups: Vec<PartialWorld>) -> Vec<PartialWorld> {
     groups.sort_by_key(|group| *group.life.start());
-    let mut joined: Vec<Group> = Vec::new();
+    let mut joined: Vec<PartialWorld> = Vec::new();
     for group in groups {
-        let is_its_rest = |other: &&mut Group| {
+        let is_its_rest = |other: &&mut PartialWorld| {
             other.run() != group.run() && other.overlaps(&group) && other.can_hold(&group)
         };
         match joined.iter_mut().rfind(is_its_rest) {
@@ -133,8 +138,8 @@ fn join_runs(mut groups: Vec<Group>) -> Vec<Group> {
 
 /// torchrun ends all of a job's workers, and then starts the next attempt's together on all hosts.
 /// Those of one `run` are put together first, since other jobs of the same name may run beside it.
-fn split_attempts(members: Vec<Group>) -> Vec<Group> {
-    let mut runs = BTreeMap::<String, Vec<Group>>::new();
+fn split_attempts(members: Vec<PartialWorld>) -> Vec<PartialWorld> {
+    let mut runs = BTreeMap::<String, Vec<PartialWorld>>::new();
     for member in members {
         runs.entry(member.run().into()).or_default().push(member);
     }
@@ -143,7 +148,7 @@ fn split_attempts(members: Vec<Group>) -> Vec<Group> {
 
 /// Joins neighbours in the order of starts, the closest first. So attempts part at the longest
 /// pause, also where one of them lacks the rank that starts first in the other.
-fn join_nearest(mut groups: Vec<Group>) -> Vec<Group> {
+fn join_nearest(mut groups: Vec<PartialWorld>) -> Vec<PartialWorld> {
     groups.sort_by(|a, b| (a.life.start(), a.key()).cmp(&(b.life.start(), b.key())));
     let mut places = Vec::from_iter(1..groups.len());
     places.sort_by_key(|&place| groups[place].life.start() - groups[place - 1].life.start());
@@ -165,9 +170,14 @@ fn join_nearest(mut groups: Vec<Group>) -> Vec<Group> {
 
 /// A process that did not communicate takes its rank in the world of its time, if that is free.
 /// Returns it if its launch has no world.
-fn place_asker(launch: &mut [Group], asker: Group, is_elastic: bool) -> Option<Group> {
-    let distance =
-        |group: &Group| (!group.overlaps(&asker), group.life.start().abs_diff(*asker.life.start()));
+fn place_asker(
+    launch: &mut [PartialWorld],
+    asker: PartialWorld,
+    is_elastic: bool,
+) -> Option<PartialWorld> {
+    let distance = |group: &PartialWorld| {
+        (!group.overlaps(&asker), group.life.start().abs_diff(*asker.life.start()))
+    };
     let of_its_time = match is_elastic {
         // One that was killed may seem to have lived into the next attempt.
         true => (0..launch.len()).min_by_key(|&place| distance(&launch[place])),
@@ -177,60 +187,65 @@ fn place_asker(launch: &mut [Group], asker: Group, is_elastic: bool) -> Option<G
     if group.can_hold(&asker) && group.overlaps(&asker) {
         group.absorb(asker);
     } else {
-        group.world.bystanders += 1;
+        group.world.info.bystanders += 1;
     }
     None
 }
 
 /// Places processes that use a GPU, and that neither a library nor a launcher has numbered. Beside
 /// a job they are its helpers. Otherwise, those that live at the same time make a world.
-fn number_by_start(mut gpu_users: Vec<Group>, jobs: &mut [Group]) -> Vec<Group> {
+fn number_by_start(
+    mut gpu_users: Vec<PartialWorld>,
+    jobs: &mut [PartialWorld],
+) -> Vec<PartialWorld> {
     gpu_users.sort_by_key(|user| *user.life.start());
-    let mut worlds: Vec<Group> = Vec::new();
+    let mut worlds: Vec<PartialWorld> = Vec::new();
     for mut user in gpu_users {
-        let is_beside = |other: &&mut Group| other.run() == user.run() && other.overlaps(&user);
+        let is_beside =
+            |other: &&mut PartialWorld| other.run() == user.run() && other.overlaps(&user);
         if let Some(job) = jobs.iter_mut().find(is_beside) {
-            job.world.bystanders += 1;
+            job.world.info.bystanders += 1;
         } else if let Some(world) = worlds.iter_mut().rfind(is_beside) {
-            let rank = world.taken.len() as u32;
+            let rank = WorldRank(world.taken.len() as u32);
             (user.world.ranks[0].rank, user.taken) = (rank, [rank].into());
             world.absorb(user);
         } else {
-            (user.world.ranks[0].rank, user.taken) = (0, [0].into());
+            (user.world.ranks[0].rank, user.taken) = (WorldRank(0), [WorldRank(0)].into());
             worlds.push(user);
         }
     }
     worlds
 }
 
-impl Group {
-    fn of_one(Applicant { process, identity }: Applicant, trust_launcher: bool) -> Self {
-        let (standing, launch) = (process.standing, &identity.launch);
-        let (rank, size) = match (standing.source, launch.rank) {
-            (RankSource::Mpi, _) if standing.size > 1 || !launch.is_torch => {
-                (standing.rank, Some(standing.size))
+impl PartialWorld {
+    fn of_one(Candidate { process, identity }: Candidate, trust_launcher: bool) -> Self {
+        let (rank_info, launch) = (process.rank_info, &identity.launch);
+        let (rank, size) = match (rank_info.source, launch.rank) {
+            (RankSource::Mpi, _) if rank_info.size > 1 || !launch.is_torch => {
+                (rank_info.rank, Some(rank_info.size))
             }
             (_, Some(rank)) if trust_launcher => (rank, launch.size),
-            _ => (standing.rank, None),
+            _ => (rank_info.rank, None),
         };
-        let beat = process.last_beat.as_ref();
+        let beat = process.last_heartbeat.as_ref();
         let unseen = match process.is_alive {
             Some(false) if beat.is_some_and(|beat| beat.exit.is_some()) => 0,
             Some(true) => u64::MAX,
             _ => HEARTBEAT_NS,
         };
-        let unix = |ns: u64| identity.unix_ns.wrapping_add(ns.wrapping_sub(identity.opened.ns));
-        let last_seen = beat.map_or(identity.unix_ns, |beat| unix(beat.now.ns));
+        let unix = |time: LocalTime| {
+            identity.unix_ns.wrapping_add(time.0.wrapping_sub(identity.opened.time.0))
+        };
+        let last_seen = beat.map_or(identity.unix_ns, |beat| unix(beat.now.time));
         Self {
             taken: [rank].into(),
             hosts: [identity.host.clone()].into(),
-            life: unix(identity.started.ns)..=last_seen.saturating_add(unseen),
+            life: unix(identity.started.time)..=last_seen.saturating_add(unseen),
             surely_lived_until: if unseen == u64::MAX { unseen } else { last_seen },
             has_failure: process.is_alive == Some(false) && process.end() == End::Unfinished,
             world: World {
-                ranks: vec![Rank::new(rank, identity, process)],
-                size,
-                ..World::default()
+                ranks: vec![RankLog::new(rank, identity, process)],
+                info: WorldInfo { size, ..WorldInfo::default() },
             },
         }
     }
@@ -244,13 +259,13 @@ impl Group {
     }
 
     fn communicates(&self) -> bool {
-        self.world.ranks[0].process.standing.source != RankSource::None
+        self.world.ranks[0].process.rank_info.source != RankSource::None
     }
 
     /// It has used a GPU, or has annotations.
     fn has_work(&self) -> bool {
-        let Rank { process, identity, .. } = &self.world.ranks[0];
-        let work = replay::last_ledger(process, identity).activities;
+        let RankLog { process, identity, .. } = &self.world.ranks[0];
+        let work = reader::last_ledger(process, identity).activities;
         let on_gpu = work.kernels.len() + work.copies.len() + work.counters.len();
         let annotated = work.regions.tree().len() + work.regions.marks.len() + work.gauges.len();
         on_gpu + annotated > 0 || work.steps.durations.count > 0
@@ -263,7 +278,7 @@ impl Group {
     }
 
     fn can_hold(&self, other: &Self) -> bool {
-        self.world.size.zip(other.world.size).is_none_or(|(a, b)| a == b)
+        self.world.info.size.zip(other.world.info.size).is_none_or(|(a, b)| a == b)
             && self.taken.is_disjoint(&other.taken)
     }
 
@@ -289,7 +304,7 @@ impl Group {
 
     fn absorb(&mut self, other: Self) {
         self.world.ranks.extend(other.world.ranks);
-        self.world.size = self.world.size.or(other.world.size);
+        self.world.info.size = self.world.info.size.or(other.world.info.size);
         self.taken.extend(other.taken);
         self.hosts.extend(other.hosts);
         self.life =
@@ -300,17 +315,17 @@ impl Group {
 }
 
 /// A process whose identity is damaged borrows that of the last to start before its last beat.
-fn applicants(processes: Vec<Process>) -> Vec<Applicant> {
+fn candidates(processes: Vec<Process>) -> Vec<Candidate> {
     let stand_in = |process: &Process| {
         let mut parts = process.stem.rsplitn(3, '-').skip(1);
         let (pid, host) =
             (parts.next().and_then(|pid| pid.parse().ok()), parts.next().unwrap_or_default());
-        let end = process.last_beat.as_ref().map(|beat| beat.now).unwrap_or_default();
+        let end = process.last_heartbeat.as_ref().map(|beat| beat.now).unwrap_or_default();
         let others = processes
             .iter()
             .filter_map(|other| Some((other.stem.starts_with(host), other.identity.as_ref()?)));
         let nearest = others.max_by_key(|(is_near, other)| {
-            (*is_near, other.started.ns <= end.ns, other.started.ns)
+            (*is_near, other.started.time <= end.time, other.started.time)
         });
         let mut identity = nearest.map_or_else(
             || Identity { started: end, ..Identity::default() },
@@ -326,17 +341,17 @@ fn applicants(processes: Vec<Process>) -> Vec<Applicant> {
     processes
         .into_iter()
         .zip(identities)
-        .map(|(process, identity)| Applicant { process, identity })
+        .map(|(process, identity)| Candidate { process, identity })
         .collect()
 }
 
 /// Whether the launcher's tasks started workers of their own, which all inherit one rank.
-fn tasks_have_workers(applicants: &[Applicant]) -> bool {
+fn tasks_have_workers(candidates: &[Candidate]) -> bool {
     let mut ccl_ranks = HashMap::new();
-    applicants.iter().any(|Applicant { process, identity }| {
-        let (standing, launch) = (process.standing, &identity.launch);
-        standing.source == RankSource::Ccl
-            && launch.size.is_none_or(|size| size < standing.size)
-            && *ccl_ranks.entry(launch.rank).or_insert(standing.rank) != standing.rank
+    candidates.iter().any(|Candidate { process, identity }| {
+        let (rank_info, launch) = (process.rank_info, &identity.launch);
+        rank_info.source == RankSource::Ccl
+            && launch.size.is_none_or(|size| size < rank_info.size)
+            && *ccl_ranks.entry(launch.rank).or_insert(rank_info.rank) != rank_info.rank
     })
 }

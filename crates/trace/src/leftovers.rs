@@ -3,10 +3,10 @@
 //! A scheduler that kills a job's whole cgroup kills its rescuers too. The rings would then hold
 //! the host's memory until it is restarted.
 
-use crate::rescue::{DeadRing, WITNESS_TIMEOUT, any_segment};
+use crate::rescue::{DeadRing, EXIT_MONITOR_TIMEOUT, any_segment};
 use crate::ring;
 use rankscope_format::layout;
-use rankscope_format::ring::Origin;
+use rankscope_format::ring::HomeRecording;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -32,7 +32,7 @@ impl Leftovers {
     /// Moves each into its recording, or removes it if that is gone. This can hang, as a recording's
     /// file system can.
     pub fn clear(self) {
-        let deadline = Instant::now() + WITNESS_TIMEOUT;
+        let deadline = Instant::now() + EXIT_MONITOR_TIMEOUT;
         for dir in self.0 {
             // Every rank's `run` comes here at once, and one is enough.
             let Ok(lock) = File::open(&dir) else { continue };
@@ -43,7 +43,7 @@ impl Leftovers {
     }
 }
 
-fn leftovers_in(dir: &Path) -> impl Iterator<Item = (DeadRing, Origin)> {
+fn leftovers_in(dir: &Path) -> impl Iterator<Item = (DeadRing, HomeRecording)> {
     // Elsewhere, the ring may be another host's, whose lock does not show here.
     let is_this_hosts_alone =
         layout::HOST_DIRS.iter().any(|own| dir == Path::new(own)) && layout::is_local(dir);
@@ -52,7 +52,7 @@ fn leftovers_in(dir: &Path) -> impl Iterator<Item = (DeadRing, Origin)> {
         .filter(move |(_, origin)| is_this_hosts_alone || ring::is_this_host(&origin.clock))
 }
 
-fn settle(ring: DeadRing, origin: &Origin, deadline: Instant) {
+fn settle(ring: DeadRing, origin: &HomeRecording, deadline: Instant) {
     ring.seal(deadline);
     let is_settled = match find_recording(origin, &ring.stem) {
         Ok(Some(recording)) if recording.join(layout::ring_name(&ring.stem)) == ring.path => return,
@@ -68,7 +68,7 @@ fn settle(ring: DeadRing, origin: &Origin, deadline: Instant) {
 }
 
 /// The folder that has this process's log. It may have been renamed, to make way for the next job.
-fn find_recording(origin: &Origin, stem: &str) -> io::Result<Option<PathBuf>> {
+fn find_recording(origin: &HomeRecording, stem: &str) -> io::Result<Option<PathBuf>> {
     let siblings = origin.path().parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
     let renamed = siblings.filter(|entry| entry.ino() == origin.inode()).map(|entry| entry.path());
     for dir in [origin.path().into()].into_iter().chain(renamed) {

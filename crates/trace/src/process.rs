@@ -3,14 +3,14 @@
 use crate::{Error, blocks, ring};
 use rankscope_format::layout;
 use rankscope_format::log::{Found, Kind};
-use rankscope_format::process::{Beat, Identity, RankSource, Standing};
+use rankscope_format::process::{Heartbeat, Identity, RankInfo, RankSource};
 use rankscope_format::ring::Death;
 use std::ops::ControlFlow::{Break, Continue};
 use std::path::{Path, PathBuf};
 
 const FIRST_LOOK: usize = 2048;
 /// How often to look again for a log whose process deletes it as fast as we find it.
-pub const CHASES: usize = 8;
+pub const MOST_RETRIES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -29,8 +29,8 @@ pub struct Process {
     pub segments: Vec<u32>,
     /// None if every copy of it is damaged.
     pub identity: Option<Identity>,
-    pub last_beat: Option<Beat>,
-    pub standing: Standing,
+    pub last_heartbeat: Option<Heartbeat>,
+    pub rank_info: RankInfo,
     /// None if only its heartbeat can tell.
     pub is_alive: Option<bool>,
     pub death: Option<Death>,
@@ -41,32 +41,31 @@ pub struct Process {
 impl Process {
     pub fn open(dir: &Path, stem: String, mut segments: Vec<u32>) -> Result<Self, Error> {
         segments.sort();
-        let (identity, last_beat, standing, is_alive) = Default::default();
-        let (dir, death, interruptions) = (dir.to_owned(), None, Vec::new());
         let mut process = Self {
-            dir,
+            dir: dir.to_owned(),
             stem,
             segments,
-            identity,
-            last_beat,
-            standing,
-            is_alive,
-            death,
-            interruptions,
+            identity: None,
+            last_heartbeat: None,
+            rank_info: RankInfo::default(),
+            is_alive: None,
+            death: None,
+            interruptions: Vec::new(),
         };
         let mut ring = None;
-        for _ in 0..CHASES {
+        for _ in 0..MOST_RETRIES {
             process.identity = process.identity.take().or(process.find_identity()?);
             // The ring first: a process removes it only after its last beat.
-            ring = process.ring_path().and_then(|path| ring::glance(&path));
-            process.last_beat = process.find_last_beat();
-            if process.identity.is_some() && process.last_beat.is_some() || !process.catch_up() {
+            ring = process.ring_path().and_then(|path| ring::status(&path));
+            process.last_heartbeat = process.find_last_heartbeat();
+            if process.identity.is_some() && process.last_heartbeat.is_some() || !process.catch_up()
+            {
                 break;
             }
         }
-        let beat = process.last_beat.as_ref();
-        process.standing =
-            ring.map(|ring| ring.standing).or(beat.map(|beat| beat.standing)).unwrap_or_default();
+        let beat = process.last_heartbeat.as_ref();
+        process.rank_info =
+            ring.map(|ring| ring.rank_info).or(beat.map(|beat| beat.rank_info)).unwrap_or_default();
 
         let has_ring_elsewhere =
             process.identity.as_ref().is_some_and(|identity| identity.ring_dir.is_some());
@@ -87,11 +86,11 @@ impl Process {
     }
 
     pub fn end(&self) -> End {
-        let exit = self.last_beat.as_ref().and_then(|beat| beat.exit).map(|code| code & 0xff);
+        let exit = self.last_heartbeat.as_ref().and_then(|beat| beat.exit).map(|code| code & 0xff);
         let failure = self.death.and_then(|death| death.status).filter(|&status| status != 0);
-        let is_finished = match (self.standing.source, exit.or(failure)) {
+        let is_finished = match (self.rank_info.source, exit.or(failure)) {
             (RankSource::None | RankSource::Ccl, Some(status)) => status == 0,
-            (_, status) => self.standing.closed && status.is_none_or(|status| status == 0),
+            (_, status) => self.rank_info.closed && status.is_none_or(|status| status == 0),
         };
         match self.is_alive {
             Some(true) => End::Running,
@@ -101,13 +100,15 @@ impl Process {
     }
 
     /// Looks for a later beat than the one seen at first, and settles `is_alive` if there is one.
-    pub fn listen(&mut self) {
+    pub fn look_for_heartbeat(&mut self) {
         self.catch_up();
-        let number = |beat: &Option<Beat>| beat.as_ref().map(|beat| beat.number);
-        let latest = self.find_last_beat();
-        if let Some(beat) = latest.as_ref().filter(|_| number(&latest) > number(&self.last_beat)) {
-            (self.is_alive, self.standing) = (Some(beat.exit.is_none()), beat.standing);
-            self.last_beat = latest;
+        let number = |beat: &Option<Heartbeat>| beat.as_ref().map(|beat| beat.number);
+        let latest = self.find_last_heartbeat();
+        if let Some(beat) =
+            latest.as_ref().filter(|_| number(&latest) > number(&self.last_heartbeat))
+        {
+            (self.is_alive, self.rank_info) = (Some(beat.exit.is_none()), beat.rank_info);
+            self.last_heartbeat = latest;
         }
     }
 
@@ -186,7 +187,7 @@ impl Process {
     }
 
     /// Reads ever more of the log's end, until that holds a whole batch.
-    fn find_last_beat(&self) -> Option<Beat> {
+    fn find_last_heartbeat(&self) -> Option<Heartbeat> {
         self.segments.iter().rev().map(|&number| self.segment_path(number)).find_map(|path| {
             let length = path.metadata().ok()?.len();
             let (mut last, mut span) = (None, FIRST_LOOK as u64);
@@ -196,7 +197,7 @@ impl Process {
                         if let Found::Block(block) = found
                             && block.kind == Kind::Batch
                         {
-                            last = block.beat().ok().or(last.take());
+                            last = block.heartbeat().ok().or(last.take());
                         }
                         Continue(())
                     });

@@ -3,10 +3,11 @@
 
 use crate::cutoff::Cutoff;
 use crate::suspension::Heartbeats;
-use crate::{Rank, Suspensions, tail};
+use crate::{RankLog, Suspensions, tail};
 use rankscope_format::activity::{Activity, Kernel, MemoryCopy, Metric, Sample};
 use rankscope_format::definition::Thread;
-use rankscope_format::ledger::{Ledger, Observer};
+use rankscope_format::time::LocalTime;
+use rankscope_ledger::{Ledger, Observer};
 use std::collections::VecDeque;
 
 /// Some minutes of a rank that stands still.
@@ -21,9 +22,9 @@ pub struct RecentPast {
     /// Those that are over.
     pub suspensions: Suspensions,
     /// When NCCL last enqueued an operation, which for a graph's replay is all that is seen of it.
-    pub enqueued_at: u64,
+    pub enqueued_at: LocalTime,
     /// When a kernel, a copy or one of the program's steps last ended.
-    pub worked_at: u64,
+    pub worked_at: LocalTime,
     usage: VecDeque<Usage>,
     next_usage: Usage,
 }
@@ -31,7 +32,7 @@ pub struct RecentPast {
 /// The process's totals at one moment.
 #[derive(Clone, Copy, Default)]
 struct Usage {
-    time: u64,
+    time: LocalTime,
     user_ns: u64,
     system_ns: u64,
     sleeps: u64,
@@ -40,51 +41,59 @@ struct Usage {
 
 impl RecentPast {
     /// Whether the process has mostly slept of late. False if there are too few samples since `time`.
-    pub fn has_slept_since(&self, time: u64) -> bool {
+    pub fn has_slept_since(&self, time: LocalTime) -> bool {
         let first = self.usage.iter().find(|usage| usage.time >= time);
         let Some((first, last)) = first.zip(self.usage.back()) else { return false };
         let rise = |total: fn(&Usage) -> u64| total(last).saturating_sub(total(first));
-        let elapsed =
-            rise(|it| it.time).saturating_sub(self.suspensions.within(first.time..last.time));
+        let elapsed = last
+            .time
+            .since(first.time)
+            .saturating_sub(self.suspensions.within(first.time..last.time));
         let on_core = rise(|it| it.user_ns).saturating_add(rise(|it| it.system_ns));
         // A process that computes on a crowded host also gets little time, but has it taken away.
         on_core < elapsed / 4 && rise(|it| it.sleeps) >= rise(|it| it.preemptions)
     }
 
     /// How many cores the process has kept busy of late. 0 if there are too few samples since `time`.
-    pub fn cores_since(&self, time: u64) -> f64 {
+    pub fn cores_since(&self, time: LocalTime) -> f64 {
         let first = self.usage.iter().find(|usage| usage.time >= time);
         let Some((first, last)) = first.zip(self.usage.back()) else { return 0.0 };
         let on_core = |usage: &Usage| usage.user_ns.saturating_add(usage.system_ns);
-        let elapsed = last.time.saturating_sub(first.time).max(SHORTEST_SAMPLING_NS);
+        let elapsed = last.time.since(first.time).max(SHORTEST_SAMPLING_NS);
         on_core(last).saturating_sub(on_core(first)) as f64 / elapsed as f64
     }
 
     /// Adds what the log has from `since` to `until`. Where that is much, it looks back over at least
-    /// `patience` nanoseconds in which the process ran.
-    pub(crate) fn look_back(&mut self, rank: &Rank, since: u64, until: u64, patience: u64) {
+    /// `lookback_ns` in which the process ran.
+    pub(crate) fn look_back(
+        &mut self,
+        rank: &RankLog,
+        since: LocalTime,
+        until: LocalTime,
+        lookback_ns: u64,
+    ) {
         for bytes in tail::ever_longer() {
-            let (mut heartbeats, mut ledger) = (Heartbeats::of(rank), Ledger::default());
+            let (mut heartbeats, mut ledger) = (Heartbeats::of(&rank.identity), Ledger::default());
             let (mut past, mut cutoff) = (Self::default(), Cutoff::after(until));
             let is_whole = rank.process.walk_tail(bytes, |batch| {
-                let _ = heartbeats.read(batch);
-                let Ok((_, mut events)) = batch.batch() else { return };
-                let mut sink = cutoff.apply(ledger.replay(&mut past));
+                let Ok((beat, mut events)) = batch.batch() else { return };
+                heartbeats.note(&beat, batch);
+                let mut sink = cutoff.apply(ledger.sink(&mut past));
                 while !events.is_finished() && events.read_one(&mut sink).is_ok() {}
             });
             let first = heartbeats.first.unwrap_or(until);
             (self.suspensions, self.usage) = (heartbeats.into_suspensions(), past.usage);
             self.enqueued_at = self.enqueued_at.max(past.enqueued_at);
             self.worked_at = self.worked_at.max(past.worked_at);
-            let ran = until.saturating_sub(first) - self.suspensions.within(first..until);
-            let is_enough = bytes >= LONGEST_LOOK || bytes >= USUAL_LOOK && ran >= patience;
+            let ran = until.since(first) - self.suspensions.within(first..until);
+            let is_enough = bytes >= LONGEST_LOOK || bytes >= USUAL_LOOK && ran >= lookback_ns;
             if is_whole || is_enough || first <= since.max(self.enqueued_at) {
                 break;
             }
         }
     }
 
-    fn sample(&mut self, time: u64, &Sample { metric, value, .. }: &Sample) {
+    fn sample(&mut self, time: LocalTime, &Sample { metric, value, .. }: &Sample) {
         match metric {
             Metric::UserTime => self.next_usage.user_ns = value,
             Metric::SystemTime => self.next_usage.system_ns = value,
@@ -102,15 +111,17 @@ impl RecentPast {
 }
 
 impl Observer for RecentPast {
-    const HEARS_CALLS: bool = false;
+    fn wants_calls(&self) -> bool {
+        false
+    }
 
-    fn activity(&mut self, _: &Thread, time: u64, activity: &Activity) {
+    fn activity(&mut self, _: &Thread, time: LocalTime, activity: &Activity) {
         match activity {
             Activity::Enqueued(_) => self.enqueued_at = self.enqueued_at.max(time),
             Activity::Step(_) => self.worked_at = self.worked_at.max(time),
             Activity::Kernel(Kernel { start, duration, .. })
             | Activity::MemoryCopy(MemoryCopy { start, duration, .. }) => {
-                self.worked_at = self.worked_at.max(start.saturating_add(*duration))
+                self.worked_at = self.worked_at.max(*start + *duration)
             }
             Activity::Sample(sample) => self.sample(time, sample),
             _ => {}

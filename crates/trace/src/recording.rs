@@ -1,7 +1,7 @@
 //! A recording's folder: finds its processes, and sorts them into worlds.
 
 use crate::process::Process;
-use crate::{World, departure, grouping};
+use crate::{World, WorldInfo, exit, grouping};
 use rankscope_format::layout;
 use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,6 +18,8 @@ pub enum Error {
     Unreadable { path: PathBuf, source: io::Error },
     #[error("{} has format version {version}, and this rankscope reads up to {}; upgrade it", path.display(), rankscope_format::VERSION)]
     Newer { path: PathBuf, version: u32 },
+    #[error("there is no world {asked}: the recording has {worlds} world{}, and the last is --world {}", if *worlds == 1 { "" } else { "s" }, worlds.saturating_sub(1))]
+    NoSuchWorld { asked: usize, worlds: usize },
 }
 
 pub struct Recording {
@@ -33,6 +35,22 @@ impl Recording {
     pub fn ring_dirs(&self) -> BTreeSet<PathBuf> {
         let ranks = self.worlds.iter().flat_map(|world| &world.ranks);
         ranks.filter_map(|rank| rank.identity.ring_dir.as_ref().map(PathBuf::from)).collect()
+    }
+
+    /// The world with this number, or else the last. It has no ranks if nothing was recorded. This
+    /// takes up to 2.5 s if a rank on another host is silent.
+    pub fn into_world(self, number: Option<usize>) -> Result<World, Error> {
+        let Self { dir, worlds: all, warnings } = self;
+        let worlds = all.len();
+        let number = number.unwrap_or(worlds.saturating_sub(1));
+        if number >= worlds.max(1) {
+            return Err(Error::NoSuchWorld { asked: number, worlds });
+        }
+        let mut world = all.into_iter().nth(number).unwrap_or_default();
+        let import = world.ranks.first().and_then(|log| log.identity.import.clone());
+        world.info = WorldInfo { dir, number, worlds, import, warnings, ..world.info };
+        world.listen_for_heartbeats();
+        Ok(world)
     }
 
     /// Reads only the two ends of each log.
@@ -66,7 +84,7 @@ impl Recording {
             segments.into_par_iter().map(|(stem, numbers)| Process::open(dir, stem, numbers));
         let mut processes = opened.collect::<Result<Vec<_>, _>>()?;
         processes.retain(|process| {
-            let is_legible = process.identity.is_some() || process.last_beat.is_some();
+            let is_legible = process.identity.is_some() || process.last_heartbeat.is_some();
             if !is_legible {
                 warnings.push(format!(
                     "the log of process {} is empty, or damaged beyond reading",
@@ -75,7 +93,7 @@ impl Recording {
             }
             is_legible
         });
-        departure::attach_interruptions(dir, &signals, &mut processes);
+        exit::attach_interruptions(dir, &signals, &mut processes);
         Ok(Self { dir: dir.into(), worlds: grouping::sort_into_worlds(processes), warnings })
     }
 }

@@ -4,15 +4,15 @@ use crate::process::Process;
 use crate::ring;
 use rankscope_format::layout;
 use rankscope_format::process::Identity;
-use rankscope_format::ring::Origin;
+use rankscope_format::ring::HomeRecording;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-/// A witness needs microseconds, unless it was killed along with the job.
-pub const WITNESS_TIMEOUT: Duration = Duration::from_millis(250);
+/// The exit monitor needs microseconds, unless it was killed along with the job.
+pub const EXIT_MONITOR_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// None if the ring is another recording's, or another host's.
 pub fn owner_of_new_ring(recording: &Path, stem: &str) -> Option<Identity> {
@@ -23,7 +23,7 @@ pub fn owner_of_new_ring(recording: &Path, stem: &str) -> Option<Identity> {
 /// Seals each of the recording's dead rings in `home` with a checksum, and moves it into the
 /// recording if it is outside. Any number of rescuers may race.
 pub fn rescue_rings(recording: &Path, home: &Path) -> io::Result<()> {
-    let deadline = Instant::now() + WITNESS_TIMEOUT;
+    let deadline = Instant::now() + EXIT_MONITOR_TIMEOUT;
     for ring in DeadRing::all_in(home) {
         let segment = any_segment(recording, &ring.stem).ok().flatten();
         let process =
@@ -65,7 +65,7 @@ pub struct DeadRing {
     pub stem: String,
     pub file: File,
     /// Without one, it may also be a ring so new that its process has yet to lock it.
-    pub origin: Option<Origin>,
+    pub origin: Option<HomeRecording>,
 }
 
 impl DeadRing {
@@ -84,10 +84,10 @@ impl DeadRing {
         (!ring::is_locked(&file)).then(|| Self { path: entry.path(), stem, file, origin })
     }
 
-    /// Until `deadline`, it lets a witness finish its notes first.
+    /// Until `deadline`, it lets an exit monitor finish its notes first.
     pub fn seal(&self, deadline: Instant) {
-        let awaits_witness = || ring::glance(&self.path).is_some_and(|ring| ring.is_watched);
-        while !ring::is_sealed(&self.file) && awaits_witness() && Instant::now() < deadline {
+        let awaits_monitor = || ring::status(&self.path).is_some_and(|ring| ring.is_watched);
+        while !ring::is_sealed(&self.file) && awaits_monitor() && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));
         }
         // On a full disk it is read without one.

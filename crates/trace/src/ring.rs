@@ -1,7 +1,9 @@
 //! Rings, seen from outside their process.
 
-use rankscope_format::process::Standing;
-use rankscope_format::ring::{Death, HEADER_WORDS, Header, LIFE_WORDS, Lane, Origin};
+use rankscope_format::process::RankInfo;
+use rankscope_format::ring::{
+    Death, EXIT_WORDS_IN_HEADER, HEADER_WORDS, Header, HomeRecording, Lane,
+};
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -12,21 +14,21 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 const PAGE: u64 = 8 * HEADER_WORDS as u64;
 
 #[derive(Clone, Copy)]
-pub struct Glance {
-    pub standing: Standing,
+pub struct RingStatus {
+    pub rank_info: RankInfo,
     /// Its process holds a lock on it for as long as it lives.
     pub is_locked: bool,
     pub death: Option<Death>,
     pub is_watched: bool,
 }
 
-pub fn glance(path: &Path) -> Option<Glance> {
+pub fn status(path: &Path) -> Option<RingStatus> {
     let file = File::open(path).ok()?;
     let is_locked = is_locked(&file);
     let words = read_words(&file, 0, HEADER_WORDS)?;
     let header = Header::open(&words)?;
-    let (death, is_watched) = (header.life().death(), header.life().is_watched());
-    Some(Glance { standing: header.standing(), is_locked, death, is_watched })
+    let (death, is_watched) = (header.exit_words().death(), header.exit_words().is_watched());
+    Some(RingStatus { rank_info: header.rank_info(), is_locked, death, is_watched })
 }
 
 pub fn is_locked(ring: &File) -> bool {
@@ -35,7 +37,7 @@ pub fn is_locked(ring: &File) -> bool {
     matches!(tried, Err(TryLockError::WouldBlock))
 }
 
-pub fn origin(ring: &File) -> Option<Origin> {
+pub fn origin(ring: &File) -> Option<HomeRecording> {
     Header::open(&read_words(ring, 0, HEADER_WORDS)?)?.origin()
 }
 
@@ -50,14 +52,14 @@ pub fn is_this_host(clock: &str) -> bool {
 ///
 /// Take it before reading the log. Whatever a live process overwrites during the copy was in the
 /// log by then, so the reader will start past it.
-pub struct Snapshot {
+pub struct RingCopy {
     lanes: Vec<Vec<AtomicU64>>,
     pub is_whole: bool,
     /// See [`Header::is_partial`].
     pub is_partial: bool,
 }
 
-impl Snapshot {
+impl RingCopy {
     pub fn take(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         let header = read_words(&file, 0, HEADER_WORDS).unwrap_or_default();
@@ -76,7 +78,7 @@ impl Snapshot {
         Ok(Self { is_whole: count == Some(lanes.len() as u64), is_partial, lanes })
     }
 
-    pub fn held_to_seal(self, path: &Path) -> io::Result<Self> {
+    pub fn checked_against_seal(self, path: &Path) -> io::Result<Self> {
         Ok(Self { is_whole: self.is_whole && !has_broken_seal(&File::open(path)?)?, ..self })
     }
 
@@ -121,8 +123,8 @@ fn checksum(ring: &File, length: u64) -> io::Result<u64> {
         piece.truncate((length - start) as usize);
         ring.read_exact_at(&mut piece, start)?;
         if start == 0 {
-            // A slow witness may write these after the seal.
-            piece[8 * LIFE_WORDS.start..8 * LIFE_WORDS.end].fill(0);
+            // A slow exit monitor may write these after the seal.
+            piece[8 * EXIT_WORDS_IN_HEADER.start..8 * EXIT_WORDS_IN_HEADER.end].fill(0);
         }
         hasher.update(&piece);
     }

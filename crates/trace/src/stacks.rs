@@ -4,7 +4,7 @@ use crate::Symbols;
 use rankscope_format::definition::Frame;
 use rankscope_format::event::FrameId;
 use rankscope_format::layout::RECORDER_NAME;
-use rankscope_format::ledger::Definitions;
+use rankscope_ledger::Definitions;
 
 const SYSTEM_LIBRARIES: [&str; 12] = [
     "libc.",

@@ -6,10 +6,10 @@
 use crate::names::readable;
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
-use rankscope_format::definition::{Frame, Location, Module};
+use rankscope_format::definition::{CodeLocation, Frame, Module};
 use rankscope_format::event::SiteId;
 use rankscope_format::layout::{self, RECORDER_NAME};
-use rankscope_format::ledger::Definitions;
+use rankscope_ledger::Definitions;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
@@ -115,12 +115,12 @@ impl Symbols {
     }
 
     pub fn place(&self, definitions: &Definitions, site: SiteId) -> Place {
-        let location = definitions.sites.get(&site).unwrap_or(&Location::Unknown);
+        let location = definitions.sites.get(&site).unwrap_or(&CodeLocation::Unknown);
         self.place_at(definitions, location)
     }
 
-    pub fn place_at(&self, definitions: &Definitions, location: &Location) -> Place {
-        if let Location::Source { file, line, function } = location.clone() {
+    pub fn place_at(&self, definitions: &Definitions, location: &CodeLocation) -> Place {
+        if let CodeLocation::Source { file, line, function } = location.clone() {
             let (function, file, line) = (Some(function), Some(file), Some(line));
             return Place { function, file, line, address: None };
         }
@@ -137,7 +137,7 @@ impl Symbols {
     pub fn functions_at<'a>(
         &'a self,
         definitions: &'a Definitions,
-        location: &Location,
+        location: &CodeLocation,
     ) -> (impl Iterator<Item = &'a str> + use<'a>, &'a str) {
         let native = native(definitions, location);
         let found = native.and_then(|(module, address)| self.found(module, address));
@@ -159,8 +159,8 @@ fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-fn native<'a>(definitions: &'a Definitions, location: &Location) -> Option<(&'a Module, u64)> {
-    let Location::Native { module, address } = location else { return None };
+fn native<'a>(definitions: &'a Definitions, location: &CodeLocation) -> Option<(&'a Module, u64)> {
+    let CodeLocation::Native { module, address } = location else { return None };
     Some((definitions.modules.get(module)?, *address))
 }
 

@@ -3,7 +3,8 @@
 use crate::blocks;
 use crate::process::Process;
 use rankscope_format::log::{Block, Found, Kind};
-use rankscope_format::process::Bookmark;
+use rankscope_format::process::LogPosition;
+use rankscope_format::time::LocalTime;
 use std::ops::ControlFlow::Continue;
 
 const FIRST_LOOK: u64 = 16 << 10;
@@ -40,11 +41,11 @@ impl Process {
     }
 
     /// The last checkpoint from before `time`, or else the log's start.
-    pub fn checkpoint_before(&self, time: u64) -> Bookmark {
+    pub fn checkpoint_before(&self, time: LocalTime) -> LogPosition {
         let mut found = None;
         for bytes in ever_longer() {
             let is_whole = self.walk_tail(bytes, |batch| {
-                let beat = batch.beat().ok().filter(|beat| beat.now.ns < time);
+                let beat = batch.heartbeat().ok().filter(|beat| beat.now.time < time);
                 found = beat.map(|beat| beat.checkpoint).or(found);
             });
             if is_whole || found.is_some() {

@@ -1,7 +1,7 @@
 //! Reads the recordings of large simulated jobs, each with a planted fault.
 //!
-//! They are kept in `target/simulated`. Remove that folder after a change to the format or to the
-//! simulator.
+//! They are kept in `target/simulated`, and are made again for a new version of the format. Remove
+//! that folder after a change to the simulator, or to a version that is not released yet.
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -115,6 +115,8 @@ pub fn export(sh: &Shell) -> Result<Table> {
         add(format, cmd!(sh, "taskset -c 0 {rankscope} export {job} --format {format} -o {out}"))?;
         sh.remove_path(out)?;
     }
+    // The first query must not find the database of an earlier run.
+    let _cache = sh.push_env("XDG_CACHE_HOME", scratch.path().join("cache"));
     let grouping = "SELECT name, sum(count), sum(time_ns) FROM calls GROUP BY name";
     let counting = "SELECT count(*), max(time_ns) FROM calls";
     for (name, sql) in
@@ -122,8 +124,6 @@ pub fn export(sh: &Shell) -> Result<Table> {
     {
         add(name, cmd!(sh, "{rankscope} query {job} {sql} --json"))?;
     }
-    let is_kept = |path: &&PathBuf| path.extension().is_some_and(|end| end == "sqlite");
-    sh.read_dir(job)?.iter().filter(is_kept).try_for_each(|path| sh.remove_path(path))?;
     Ok(table)
 }
 
@@ -160,7 +160,8 @@ struct Recording {
 impl Recording {
     fn of(sh: &Shell, name: &str, job: &Job, cost: impl FnOnce(&Truth) -> u64) -> Result<Self> {
         let (ranks, rounds) = (job.program.size(), job.rounds);
-        let folder = project::output("simulated").join(format!("{name}-{ranks}x{rounds}"));
+        let name = format!("{name}-{ranks}x{rounds}-v{}", rankscope_format::VERSION);
+        let folder = project::output("simulated").join(name);
         // Written last, so a recording that was interrupted is made again.
         let facts = folder.with_extension("json");
         if !facts.exists() || !folder.exists() {

@@ -4,17 +4,18 @@ mod steps;
 mod tree;
 
 pub use steps::{StepRow, Steps};
+pub(crate) use steps::{StepTable, StepTimes};
 pub use tree::TreeRow;
 
-use crate::{Spread, Times};
+use crate::spread::all_ranks;
+use crate::{NamedRow, NamedSummary};
 use rankscope_format::event::NameId;
-use rankscope_format::ledger::{Definitions, Durations, GaugeTotals};
-use rankscope_trace::{History, World};
-use rustc_hash::FxHashMap;
+use rankscope_format::rank::WorldRank;
+use rankscope_ledger::{Definitions, GaugeTotals};
+use rankscope_model::{Model, Rank};
 use serde::Serialize;
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use tree::Sums;
+use tree::RegionTimes;
 
 /// Stands for a name that is empty, or whose definition was lost.
 pub(crate) const UNNAMED: &str = "(unnamed)";
@@ -28,7 +29,7 @@ pub struct Annotations {
     /// Each before those inside it, and the costliest first.
     pub region_tree: Vec<TreeRow>,
     pub marks: Vec<MarkRow>,
-    pub user_counters: Vec<CounterRow>,
+    pub user_counters: Vec<UserCounterRow>,
     #[serde(flatten)]
     pub steps: Steps,
 }
@@ -42,8 +43,8 @@ pub struct RegionRow {
 }
 
 #[derive(Debug, Serialize)]
-pub struct CounterRow {
-    pub rank: u32,
+pub struct UserCounterRow {
+    pub rank: WorldRank,
     pub name: String,
     pub count: u64,
     pub min: f64,
@@ -53,41 +54,25 @@ pub struct CounterRow {
 }
 
 #[derive(Debug, Serialize)]
-pub struct NamedRow {
-    pub rank: u32,
-    pub name: String,
-    #[serde(flatten)]
-    pub times: Times,
-}
-
-#[derive(Debug, Serialize)]
-pub struct NamedSummary {
-    pub name: String,
-    #[serde(flatten)]
-    pub times: Times,
-    pub time_per_rank: Spread,
-}
-
-#[derive(Debug, Serialize)]
 pub struct MarkRow {
-    pub rank: u32,
+    pub rank: WorldRank,
     pub name: String,
     pub count: u128,
 }
 
 impl Annotations {
-    pub fn of(world: &World, histories: &[History]) -> Self {
+    pub(crate) fn of(model: &Model, steps: Steps) -> Self {
         let mut all = Self::default();
-        for (rank, History { ledger, .. }) in world.ranks.iter().zip(histories) {
-            let (rank, own) = (rank.rank, &ledger.activities);
+        for &Rank { id: rank, ref ledger, .. } in &model.ranks {
+            let own = &ledger.activities;
             let name = |id| name(&ledger.definitions, id);
 
-            let mut regions = BTreeMap::<_, Sums>::new();
+            let mut regions = BTreeMap::<_, RegionTimes>::new();
             for (node, totals) in own.regions.tree().iter().filter(|it| it.1.durations.count > 0) {
                 regions.entry(name(node.name)).or_default().add(totals);
             }
             all.regions.extend(regions.into_iter().map(|(name, sums)| {
-                let Sums { times, self_ns, in_calls_ns } = sums;
+                let RegionTimes { times, self_ns, in_calls_ns } = sums;
                 RegionRow {
                     named: NamedRow { rank, name: name.into(), times },
                     self_ns,
@@ -109,7 +94,7 @@ impl Annotations {
                 BTreeMap::from_iter(own.gauges.iter().map(|(&id, &totals)| (name(id), totals)));
             all.user_counters.extend(gauges.into_iter().map(|(name, totals)| {
                 let GaugeTotals { count, min, max, sum, last } = totals;
-                CounterRow {
+                UserCounterRow {
                     rank,
                     name: name.into(),
                     count,
@@ -120,47 +105,9 @@ impl Annotations {
                 }
             }));
         }
-        Self {
-            region_summaries: NamedSummary::all(world, all.regions.iter().map(|row| &row.named)),
-            region_tree: tree::rows(world, histories),
-            steps: Steps::of(world, histories),
-            ..all
-        }
-    }
-}
-
-impl NamedRow {
-    /// In the order of their names. Several ids may have one name.
-    pub(crate) fn all(
-        rank: u32,
-        totals: &FxHashMap<NameId, Durations>,
-        definitions: &Definitions,
-    ) -> impl Iterator<Item = Self> {
-        let mut by_name = BTreeMap::<_, Times>::new();
-        for (&id, &durations) in totals {
-            by_name.entry(name(definitions, id)).or_default().add(durations);
-        }
-        by_name.into_iter().map(move |(name, times)| Self { rank, name: name.into(), times })
-    }
-}
-
-impl NamedSummary {
-    pub(crate) fn all<'a>(
-        world: &World,
-        rows: impl IntoIterator<Item = &'a NamedRow>,
-    ) -> Vec<Self> {
-        let ranks = Vec::from_iter(world.ranks.iter().map(|rank| rank.rank));
-        let mut names = BTreeMap::<&str, (Times, Vec<_>)>::new();
-        for row in rows {
-            let (times, by_rank) = names.entry(&row.name).or_default();
-            times.add(row.times);
-            by_rank.push((row.rank, row.times.time_ns.try_into().unwrap_or(u64::MAX)));
-        }
-        let mut summaries = Vec::from_iter(names.into_iter().map(|(name, (times, by_rank))| {
-            Self { name: name.into(), times, time_per_rank: Spread::of(&ranks, &by_rank) }
-        }));
-        summaries.sort_by_key(|row| Reverse(row.times.time_ns));
-        summaries
+        let regions = all.regions.iter().map(|row| row.named.parts());
+        let region_summaries = NamedSummary::all(all_ranks(model), regions);
+        Self { region_summaries, region_tree: tree::rows(model), steps, ..all }
     }
 }
 

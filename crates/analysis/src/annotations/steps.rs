@@ -1,17 +1,18 @@
 //! The time of each of the program's steps, across ranks.
 //!
-//! The logs are read side by side, a window of steps at a time, so memory does not follow their length.
+//! The model has chosen the steps to list. All ranks add theirs to one table, so memory does not
+//! grow with the length of the logs.
 
 use crate::{Spread, Times};
-use rankscope_format::ledger::Observer;
-use rankscope_trace::{History, Player, Rank, World};
-use rayon::prelude::*;
+use rankscope_format::rank::WorldRank;
+use rankscope_model::Model;
+use rankscope_model::first_pass::MOST_STEPS;
 use serde::Serialize;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::sync::Mutex;
 
-const MOST_STEPS: usize = 100_000;
-const WINDOW: u64 = 1 << 14;
+/// A rank locks the table once for this many steps.
+const BATCH: usize = 128;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Steps {
@@ -32,69 +33,36 @@ pub struct StepRow {
 
 #[derive(Debug, Serialize)]
 pub struct StepTotals {
-    pub rank: u32,
+    pub rank: WorldRank,
     #[serde(flatten)]
     pub times: Times,
 }
 
-/// Each with a rank, of which the lowest wins a tie.
+pub struct StepTable<'a> {
+    model: &'a Model,
+    /// One for each of the model's longest steps. None until a rank has timed it.
+    sums: Mutex<Vec<Option<StepSums>>>,
+}
+
+/// The least and the most time each come with a rank, of which the lowest wins a tie.
 #[derive(Clone, Copy)]
-struct Across {
+struct StepSums {
     ranks: u32,
-    sum: u128,
-    min: (u64, u32),
-    max: (u64, Reverse<u32>),
+    time: u128,
+    min: (u64, WorldRank),
+    max: (u64, Reverse<WorldRank>),
 }
 
-#[derive(Default)]
-struct Table(BTreeMap<u64, Across>);
-
-struct Reader<'a> {
-    rank: &'a Rank,
-    /// None before its first window, and after its last.
-    player: Option<Player<'a>>,
-    has_ended: bool,
-    heard: Heard,
+/// One rank's steps, on their way to the table.
+pub struct StepTimes<'a> {
+    table: &'a StepTable<'a>,
+    rank: WorldRank,
+    /// Each is a position in the table, and a time.
+    batch: Vec<(usize, u64)>,
 }
-
-/// The number and the time of each step that is in no table yet.
-#[derive(Default)]
-struct Heard(Vec<(u64, u64)>);
 
 impl Steps {
-    /// Reads the logs of the ranks that have steps once more.
-    pub(super) fn of(world: &World, histories: &[History]) -> Self {
-        let durations = histories.iter().map(|history| history.ledger.activities.steps.durations);
-        let stepping = world.ranks.iter().zip(durations).filter(|(_, own)| own.count > 0);
-        let totals =
-            stepping.clone().map(|(rank, own)| StepTotals { rank: rank.rank, times: own.into() });
-        let mut all = Self { step_totals: totals.collect(), ..Self::default() };
-        let mut readers = Vec::from_iter(stepping.map(|(rank, _)| Reader::new(rank)));
-        let mut next = Some(0u64);
-        while let Some(first) = next {
-            let last = first.saturating_add(WINDOW - 1);
-            let tables = readers.par_iter_mut().fold(Table::default, |mut table, reader| {
-                reader.read_up_to(last, &mut table);
-                table
-            });
-            all.steps.extend(tables.reduce(Table::default, Table::merge).into_rows());
-            all.keep_longest();
-            next = readers.iter().filter_map(|reader| Some(reader.heard.0.first()?.0)).min();
-        }
-        all.steps.sort_unstable_by_key(|row| row.step);
-        all
-    }
-
-    fn keep_longest(&mut self) {
-        if let excess @ 1.. = self.steps.len().saturating_sub(MOST_STEPS) {
-            let order = |row: &StepRow| (Reverse(row.time_per_rank.max_ns), row.step);
-            self.steps.select_nth_unstable_by_key(MOST_STEPS, order);
-            self.steps.truncate(MOST_STEPS);
-            self.steps_left_out += excess as u64;
-        }
-    }
-
-    pub fn warning(&self) -> Option<String> {
+    pub(crate) fn warning(&self) -> Option<String> {
         (self.steps_left_out > 0).then(|| {
             format!(
                 "the report lists the {MOST_STEPS} longest steps, and leaves out {}. The `steps` \
@@ -105,54 +73,54 @@ impl Steps {
     }
 }
 
-impl<'a> Reader<'a> {
-    fn new(rank: &'a Rank) -> Self {
-        Self { rank, player: None, has_ended: false, heard: Heard::default() }
+impl<'a> StepTable<'a> {
+    pub fn new(model: &'a Model) -> Self {
+        Self { model, sums: Mutex::new(vec![None; model.longest_steps.numbers.len()]) }
     }
 
-    fn read_up_to(&mut self, last: u64, table: &mut Table) {
-        if !self.has_ended {
-            let player = self.player.get_or_insert_with(|| self.rank.player());
-            let wants_more =
-                |heard: &Heard, _| heard.0.last().is_none_or(|&(step, _)| step <= last);
-            self.has_ended = !player.play_while(&mut self.heard, wants_more);
-            self.player.take_if(|_| self.has_ended);
-        }
-        let rank = self.rank.rank;
-        for (step, time) in self.heard.0.extract_if(.., |(step, _)| *step <= last) {
-            let (min, max) = ((time, rank), (time, Reverse(rank)));
-            table.add(step, Across { ranks: 1, sum: time.into(), min, max });
-        }
-        self.heard.0.shrink_to_fit();
-    }
-}
-
-impl Table {
-    fn add(&mut self, step: u64, more: Across) {
-        let known = self.0.entry(step).or_insert(Across { ranks: 0, sum: 0, ..more });
-        (known.ranks, known.sum) = (known.ranks + more.ranks, known.sum + more.sum);
-        (known.min, known.max) = (known.min.min(more.min), known.max.max(more.max));
+    pub fn of_rank(&self, rank: WorldRank) -> StepTimes<'_> {
+        StepTimes { table: self, rank, batch: Vec::new() }
     }
 
-    fn merge(mut self, other: Self) -> Self {
-        other.0.into_iter().for_each(|(step, across)| self.add(step, across));
-        self
-    }
-
-    fn into_rows(self) -> impl Iterator<Item = StepRow> {
-        self.0.into_iter().map(|(step, Across { ranks, sum, min, max })| {
+    pub fn finish(self) -> Steps {
+        let Model { ranks, longest_steps, .. } = self.model;
+        let sums = self.sums.into_inner().expect("no reader has panicked");
+        let rows = longest_steps.numbers.iter().zip(sums).filter_map(|(&step, sums)| {
+            let StepSums { ranks, time, min, max } = sums?;
             let ((min_ns, min_rank), (max_ns, Reverse(max_rank))) = (min, max);
-            let mean_ns = (sum / u128::from(ranks)) as u64;
+            let mean_ns = (time / u128::from(ranks)) as u64;
             let time_per_rank = Spread { min_ns, min_rank, mean_ns, max_ns, max_rank };
-            StepRow { step, ranks, time_per_rank }
-        })
+            Some(StepRow { step, ranks, time_per_rank })
+        });
+        let totals = ranks.iter().map(|rank| StepTotals {
+            rank: rank.id,
+            times: rank.ledger.activities.steps.durations.into(),
+        });
+        Steps {
+            steps: rows.collect(),
+            steps_left_out: longest_steps.left_out,
+            step_totals: totals.filter(|totals| totals.times.count > 0).collect(),
+        }
     }
 }
 
-impl Observer for Heard {
-    const HEARS_CALLS: bool = false;
+impl StepTimes<'_> {
+    pub fn add(&mut self, number: u64, time: u64) {
+        if let Ok(position) = self.table.model.longest_steps.numbers.binary_search(&number) {
+            self.batch.push((position, time));
+        }
+        if self.batch.len() == BATCH {
+            self.flush();
+        }
+    }
 
-    fn step(&mut self, number: u64, start: u64, end: u64) {
-        self.0.push((number, end.saturating_sub(start)));
+    pub fn flush(&mut self) {
+        let mut table = self.table.sums.lock().expect("no reader has panicked");
+        for (position, time) in self.batch.drain(..) {
+            let (min, max) = ((time, self.rank), (time, Reverse(self.rank)));
+            let sums = table[position].get_or_insert(StepSums { ranks: 0, time: 0, min, max });
+            (sums.ranks, sums.time) = (sums.ranks + 1, sums.time + u128::from(time));
+            (sums.min, sums.max) = (sums.min.min(min), sums.max.max(max));
+        }
     }
 }

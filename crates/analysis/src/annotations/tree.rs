@@ -1,9 +1,10 @@
 //! Regions by their place among others, over all ranks.
 
 use super::name;
+use crate::spread::{TimeByRank, all_ranks};
 use crate::{Spread, Times};
-use rankscope_format::ledger::RegionTotals;
-use rankscope_trace::{History, World};
+use rankscope_ledger::RegionTotals;
+use rankscope_model::{Model, Rank};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -12,19 +13,19 @@ pub struct TreeRow {
     /// From the outermost region to this one.
     pub path: Vec<String>,
     #[serde(flatten)]
-    pub sums: Sums,
+    pub sums: RegionTimes,
     pub time_per_rank: Spread,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Sums {
+pub struct RegionTimes {
     #[serde(flatten)]
     pub times: Times,
     pub self_ns: u128,
     pub in_calls_ns: u128,
 }
 
-impl Sums {
+impl RegionTimes {
     pub(super) fn add(&mut self, totals: &RegionTotals) {
         self.times.add(totals.durations);
         self.self_ns += u128::from(totals.own);
@@ -36,13 +37,12 @@ impl Sums {
 struct Node<'a> {
     name: &'a str,
     children: Vec<usize>,
-    sums: Sums,
-    by_rank: Vec<(u32, u64)>,
+    sums: RegionTimes,
+    by_rank: TimeByRank,
 }
 
-pub(super) fn rows(world: &World, histories: &[History]) -> Vec<TreeRow> {
-    let mut nodes = merge(world, histories);
-    let ranks = Vec::from_iter(world.ranks.iter().map(|rank| rank.rank));
+pub(super) fn rows(model: &Model) -> Vec<TreeRow> {
+    let mut nodes = merge(model);
     let (mut rows, mut to_visit) = (Vec::new(), vec![(0, Vec::new())]);
     while let Some((number, path)) = to_visit.pop() {
         let Node { mut children, sums, by_rank, .. } = std::mem::take(&mut nodes[number]);
@@ -50,16 +50,16 @@ pub(super) fn rows(world: &World, histories: &[History]) -> Vec<TreeRow> {
         let longer = |child: usize| [&path[..], &[nodes[child].name.to_owned()]].concat();
         to_visit.extend(children.into_iter().map(|child| (child, longer(child))));
         if sums.times.count > 0 {
-            rows.push(TreeRow { path, sums, time_per_rank: Spread::of(&ranks, &by_rank) });
+            rows.push(TreeRow { path, sums, time_per_rank: by_rank.spread(all_ranks(model)) });
         }
     }
     rows
 }
 
 /// The first node is the root, which is no region.
-fn merge<'a>(world: &World, histories: &'a [History]) -> Vec<Node<'a>> {
+fn merge(model: &Model) -> Vec<Node<'_>> {
     let (mut nodes, mut numbers) = (vec![Node::default()], FxHashMap::default());
-    for (rank, History { ledger, .. }) in world.ranks.iter().zip(histories) {
+    for Rank { id, ledger, .. } in &model.ranks {
         let mut own_numbers = Vec::new();
         for (own, totals) in ledger.activities.regions.tree() {
             let parent = own.parent.and_then(|parent| own_numbers.get(parent as usize).copied());
@@ -73,8 +73,7 @@ fn merge<'a>(world: &World, histories: &'a [History]) -> Vec<Node<'a>> {
             own_numbers.push(number);
             let Node { sums, by_rank, .. } = &mut nodes[number];
             sums.add(totals);
-            let earlier = by_rank.pop_if(|last| last.0 == rank.rank).map_or(0, |(_, time)| time);
-            by_rank.push((rank.rank, totals.durations.time.saturating_add(earlier)));
+            by_rank.add(*id, totals.durations.time);
         }
     }
     nodes

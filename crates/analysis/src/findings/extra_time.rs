@@ -1,9 +1,11 @@
-//! Where a late rank spent more time than its peers.
+//! Where a straggler spent more time than its peers.
 
-use super::{Facts, median};
+use super::Facts;
 use crate::annotations::RegionRow;
-use crate::waits::Site;
 use rankscope_format::kernels::is_communication_kernel;
+use rankscope_format::rank::WorldRank;
+use rankscope_model::median;
+use rankscope_model::stream::{CallSite, SiteIndex};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -13,10 +15,8 @@ const MOST_FUNCTIONS: usize = 12;
 
 #[derive(Debug)]
 pub struct ExtraTime {
-    /// In all, or in that one stretch if its peers have it too, whichever is more.
-    pub time_ns: u64,
     /// The calls that it came after and before. The first is None at the start of the run.
-    pub between: Option<(Option<Site>, Site)>,
+    pub between: Option<(Option<CallSite>, CallSite)>,
     /// These two only if they hold a good part of it.
     pub region: Option<String>,
     pub kernel: Option<String>,
@@ -34,13 +34,13 @@ pub struct ExtraFunction {
 }
 
 impl ExtraTime {
-    pub(super) fn of(facts: Facts, party: usize) -> Self {
-        let (waits, rank) = (facts.waits, facts.waits.parties[party].rank);
-        let gap = longest_gap(facts, party);
-        let site = |index: u32| waits.sites[index as usize].clone();
-        let least = gap.map_or(0, |(_, excess, _)| excess / 2).max(1);
+    pub(super) fn of(facts: Facts, group: usize) -> Self {
+        let (waits, rank) = (facts.waits, facts.waits.groups[group].rank);
+        let work_excess = greatest_excess(facts, group);
+        let site = |index: SiteIndex| waits.sites[index as usize].clone();
+        let least = work_excess.map_or(0, |(_, excess, _)| excess / 2).max(1);
 
-        let ranks = facts.world.ranks.len();
+        let ranks = facts.model.ranks.len();
         // Its peers' waiting would hide what it did in the same region.
         let regions =
             facts.annotations.regions.iter().map(|RegionRow { named, in_calls_ns, .. }| {
@@ -61,40 +61,41 @@ impl ExtraTime {
             computing.map(|row| (row.rank, &*row.name.0, row.times.time_ns as u64)),
         );
         let kernel = kernels.into_iter().max_by_key(|&(name, excess, _)| (excess, name));
-        let time_ns = Self::in_all(facts, party, gap);
+        let time_ns = Self::in_all(facts, group, work_excess);
         Self {
-            time_ns,
             functions: Among::ALL
                 .into_iter()
                 .map(|among| functions(facts, rank, among, time_ns / 4))
                 .find(|functions| !functions.is_empty())
                 .unwrap_or_default(),
-            between: gap.map(|((from, to), ..)| ((from != 0).then(|| site(from)), site(to))),
+            between: work_excess
+                .map(|((from, to), ..)| ((from != 0).then(|| site(from)), site(to))),
             region: region.map(|(name, ..)| name.into()),
             kernel: kernel.filter(|&(_, excess, _)| excess >= least).map(|(name, ..)| name.into()),
         }
     }
 
-    pub(super) fn time_ns(facts: Facts, party: usize) -> u64 {
-        Self::in_all(facts, party, longest_gap(facts, party))
+    pub(super) fn time_ns(facts: Facts, group: usize) -> u64 {
+        Self::in_all(facts, group, greatest_excess(facts, group))
     }
 
-    fn in_all(Facts { waits, .. }: Facts, party: usize, gap: Option<Gap>) -> u64 {
+    /// In all, or between those two sites if its peers work there too, whichever is more.
+    fn in_all(Facts { waits, .. }: Facts, group: usize, work_excess: Option<WorkExcess>) -> u64 {
         let work = waits.active().map(|(other, totals)| (other, (), totals.useful()));
-        let in_all = excesses(party, waits.active().count(), work).pop();
-        let shared = gap.filter(|&(_, excess, time)| excess < time);
+        let in_all = excesses(group, waits.active().count(), work).pop();
+        let shared = work_excess.filter(|&(_, excess, time)| excess < time);
         in_all.map_or(0, |(_, excess, _)| excess).max(shared.map_or(0, |(_, excess, _)| excess))
     }
 }
 
-/// The sites around it, its excess and its whole time.
-type Gap = ((u32, u32), u64, u64);
+/// For the work between two call sites: those sites, its excess and its whole time.
+type WorkExcess = ((SiteIndex, SiteIndex), u64, u64);
 
-fn longest_gap(Facts { waits, .. }: Facts, party: usize) -> Option<Gap> {
-    let gaps = waits.active().flat_map(|(other, totals)| {
-        totals.gaps.iter().map(move |(&sites, &time)| (other, sites, time))
+fn greatest_excess(Facts { waits, .. }: Facts, group: usize) -> Option<WorkExcess> {
+    let between = waits.active().flat_map(|(other, totals)| {
+        totals.work_between.iter().map(move |(&sites, &time)| (other, sites, time))
     });
-    let excesses = excesses(party, waits.active().count(), gaps);
+    let excesses = excesses(group, waits.active().count(), between);
     excesses.into_iter().max_by_key(|&(sites, excess, _)| (excess, sites))
 }
 
@@ -112,7 +113,7 @@ impl Among {
     const ALL: [Self; 3] = [Self::MainThread, Self::ItsSystemCalls, Self::OtherThreads];
 }
 
-fn functions(facts: Facts, rank: u32, among: Among, least: u64) -> Vec<ExtraFunction> {
+fn functions(facts: Facts, rank: WorldRank, among: Among, least: u64) -> Vec<ExtraFunction> {
     let wanted = (among != Among::OtherThreads, among == Among::ItsSystemCalls);
     let rows = facts.samples.sampled_functions.iter();
     let rows = rows.filter(|row| (row.main_thread, row.is_system) == wanted);
@@ -126,7 +127,7 @@ fn functions(facts: Facts, rank: u32, among: Among, least: u64) -> Vec<ExtraFunc
             row.times.time_ns.saturating_sub(facts.waits.suspended.in_function(row)),
         )
     });
-    let mut found = excesses(rank, facts.world.ranks.len(), times);
+    let mut found = excesses(rank, facts.model.ranks.len(), times);
     found.retain(|&(_, excess, _)| excess >= least);
     found.sort_by_key(|&(name, excess, _)| (Reverse(excess), own[name].depth, name));
     found.truncate(if among == Among::ItsSystemCalls { 1 } else { MOST_FUNCTIONS });
@@ -139,17 +140,17 @@ fn functions(facts: Facts, rank: u32, among: Among, least: u64) -> Vec<ExtraFunc
     found.into_iter().map(function).collect()
 }
 
-/// Each of the culprit's things that took it longer than the median of the others, among `all`: the
+/// Each of the straggler's things that took it longer than the median of the others, among `all`: the
 /// thing, by how much, and its whole time. One that has no row for a thing spent no time in it.
 fn excesses<Who: PartialEq, Thing: Copy + Eq + Hash>(
-    culprit: Who,
+    straggler: Who,
     all: usize,
     rows: impl Iterator<Item = (Who, Thing, u64)>,
 ) -> Vec<(Thing, u64, u64)> {
     let mut things = FxHashMap::<Thing, (u64, Vec<u64>)>::default();
     for (who, thing, time) in rows {
         let (own, others) = things.entry(thing).or_default();
-        if who == culprit { *own = own.saturating_add(time) } else { others.push(time) }
+        if who == straggler { *own = own.saturating_add(time) } else { others.push(time) }
     }
     let compared =
         things.into_iter().filter(|(_, (own, _))| *own > 0).map(|(thing, (own, mut others))| {

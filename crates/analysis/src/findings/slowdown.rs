@@ -1,7 +1,9 @@
 //! A job whose main loop goes round more slowly from some point on.
 
-use super::{Facts, Finding, What, median};
-use crate::waits::Timeline;
+use super::{Facts, Finding, wording};
+use crate::units::duration;
+use crate::waits::TimeBins;
+use rankscope_model::median;
 
 const SLOWER: f64 = 1.3;
 /// On each side of the change.
@@ -12,8 +14,8 @@ const SHORTEST_RUN_NS: u64 = 1_000_000_000;
 
 pub fn find(facts: Facts, blamed: u64) -> Option<Finding> {
     let waits = facts.waits;
-    let is_in_main_loop = |pace: &Timeline| {
-        pace.0.iter().filter(|&&calls| calls > 0).count() >= Timeline::BINS * 3 / 4
+    let is_in_main_loop = |pace: &TimeBins| {
+        pace.0.iter().filter(|&&calls| calls > 0).count() >= TimeBins::BINS * 3 / 4
     };
     let sites =
         waits.site_totals.iter().enumerate().filter(|(_, totals)| is_in_main_loop(&totals.pace));
@@ -47,12 +49,17 @@ pub fn find(facts: Facts, blamed: u64) -> Option<Finding> {
     }
 
     // A late rank's own extra time is not among the waiting that it is blamed for.
-    let parties = waits.active().count() as f64;
-    let lost = (1.0 - 1.0 / factor) * after.len() as f64 * waits.period.width as f64 * parties;
-    let unexplained = lost - blamed as f64 * parties / (parties - 1.0).max(1.0);
+    let groups = waits.active().count() as f64;
+    let lost = (1.0 - 1.0 / factor) * after.len() as f64 * waits.period.width as f64 * groups;
+    let unexplained = lost - blamed as f64 * groups / (groups - 1.0).max(1.0);
     let (busiest, _) = waits.active().max_by_key(|(_, totals)| totals.useful())?;
-    let what = What::Slowdown { from: waits.world_time(waits.period.time_of(first + at)), factor };
-    let site = Some(waits.sites[site].clone());
+    let (site, cost) = (&waits.sites[site], unexplained as u64);
+    let text = format!(
+        "From {} on, the job took {factor:.1} times as long for each {}. That cost {}.",
+        duration(waits.job_time(waits.period.time_of(first + at)).0),
+        wording::at(site),
+        wording::of_the_run(facts, cost)
+    );
     (unexplained >= lost / 2.0)
-        .then(|| facts.finding(waits.parties[busiest].rank, None, unexplained as u64, site, what))
+        .then(|| facts.finding("slowdown", facts.rank_of(busiest).id, cost, Some(site), text))
 }

@@ -1,12 +1,13 @@
 //! Kernels by name, and their hardware counters.
 
 use crate::annotations::UNNAMED;
-use crate::{Spread, Times};
-use rankscope_format::ledger::CounterTotals;
-use rankscope_trace::{History, Rank, kernel_name};
+use crate::{NamedSummary, Times};
+use rankscope_format::rank::WorldRank;
+use rankscope_ledger::CounterTotals;
+use rankscope_model::{Model, Rank};
+use rankscope_trace::kernel_name;
 use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -17,7 +18,7 @@ pub struct Kernels {
     pub rows: Vec<KernelRow>,
     /// Over all ranks, costliest first.
     #[serde(rename = "kernel_summaries")]
-    pub summaries: Vec<KernelSummary>,
+    pub summaries: Vec<NamedSummary<KernelName>>,
     /// By rank, device, kernel and name.
     pub counters: Vec<CounterRow>,
     /// Over all ranks, by kernel and name.
@@ -30,7 +31,7 @@ pub struct KernelName(pub Rc<str>);
 
 #[derive(Debug, Serialize)]
 pub struct KernelRow {
-    pub rank: u32,
+    pub rank: WorldRank,
     pub device: u32,
     pub name: KernelName,
     #[serde(flatten)]
@@ -38,16 +39,8 @@ pub struct KernelRow {
 }
 
 #[derive(Debug, Serialize)]
-pub struct KernelSummary {
-    pub name: KernelName,
-    #[serde(flatten)]
-    pub times: Times,
-    pub time_per_rank: Spread,
-}
-
-#[derive(Debug, Serialize)]
 pub struct CounterRow {
-    pub rank: u32,
+    pub rank: WorldRank,
     pub device: u32,
     #[serde(flatten)]
     pub counter: Counter,
@@ -71,11 +64,11 @@ pub enum Sum {
 }
 
 impl Kernels {
-    pub(super) fn of(ranks: &[Rank], histories: &[History]) -> Self {
+    pub(super) fn of(model: &Model) -> Self {
         let mut names = FxHashMap::<&str, KernelName>::default();
         let (mut kernels, mut counters) = (BTreeMap::<_, Times>::new(), BTreeMap::new());
         let mut overall = BTreeMap::new();
-        for (&Rank { rank, .. }, History { ledger, .. }) in ranks.iter().zip(histories) {
+        for &Rank { id: rank, ref ledger, .. } in &model.ranks {
             let mut name = |id| {
                 let known = names.entry(ledger.definitions.name(id));
                 known.or_insert_with_key(|symbol| KernelName::of(symbol)).clone()
@@ -106,22 +99,13 @@ impl Kernels {
 }
 
 /// Ranks that ran no kernel at all have no part in the spread.
-fn summarise(rows: &[KernelRow]) -> Vec<KernelSummary> {
+fn summarise(rows: &[KernelRow]) -> Vec<NamedSummary<KernelName>> {
     let mut ranks = Vec::from_iter(rows.iter().map(|row| row.rank));
     ranks.dedup();
-    let mut kernels = BTreeMap::<&KernelName, (Times, BTreeMap<u32, u64>)>::new();
-    for row in rows {
-        let (times, by_rank) = kernels.entry(&row.name).or_default();
-        times.add(row.times);
-        let time = by_rank.entry(row.rank).or_default();
-        *time = time.saturating_add(row.times.time_ns.try_into().unwrap_or(u64::MAX));
-    }
-    let mut summaries = Vec::from_iter(kernels.into_iter().map(|(name, (times, by_rank))| {
-        let time_per_rank = Spread::of(&ranks, &Vec::from_iter(by_rank));
-        KernelSummary { name: name.clone(), times, time_per_rank }
-    }));
-    summaries.sort_by_key(|row| Reverse(row.times.time_ns));
-    summaries
+    NamedSummary::all(
+        ranks.iter().copied(),
+        rows.iter().map(|row| (row.rank, &row.name, row.times)),
+    )
 }
 
 fn add(totals: &mut CounterTotals, other: &CounterTotals) {

@@ -1,24 +1,26 @@
 //! What the ranks' GPUs did.
 
-mod breakdown;
+mod devices;
 mod kernels;
 mod operations;
 mod probes;
-pub(crate) mod unions;
 
-pub use breakdown::GpuRow;
-pub(crate) use breakdown::{is_partial, unmatched_communication};
-pub use kernels::{Counter, CounterRow, KernelName, KernelRow, KernelSummary, Kernels, Sum};
-pub use operations::{InFlightRow, Kind, Measured, OperationRow, Operations, State};
+pub use devices::GpuRow;
+pub(crate) use devices::{DeviceSweeps, SweepInputs};
+pub use kernels::{Counter, CounterRow, KernelName, KernelRow, Kernels, Sum};
+pub use operations::{
+    InFlightRow, OperationKind, OperationRow, OperationState, OperationTimes, Operations,
+};
 pub use probes::{ProbeRow, ProbeSums};
 
-use crate::Times;
-use crate::annotations::{NamedRow, NamedSummary};
-use crate::survey::Survey;
-use rankscope_trace::{GpuClock, History, Symbols, World};
-use rayon::prelude::*;
+use crate::annotations::name;
+use crate::spread::all_ranks;
+use crate::{NamedRow, NamedSummary, Times};
+use rankscope_format::rank::WorldRank;
+use rankscope_model::clocks::GpuClock;
+use rankscope_model::{Model, Rank};
 use serde::Serialize;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Rows are in the order of their first fields.
 #[derive(Debug, Default, Serialize)]
@@ -27,7 +29,7 @@ pub struct GpuWork {
     #[serde(flatten)]
     pub operations: Operations,
     #[serde(rename = "gpu_clocks")]
-    pub clocks: Vec<ClockRow>,
+    pub clocks: Vec<GpuClockRow>,
     #[serde(flatten)]
     pub kernels: Kernels,
     pub copies: Vec<CopyRow>,
@@ -39,8 +41,8 @@ pub struct GpuWork {
 
 /// How a GPU's timer was fitted to its host's clock.
 #[derive(Debug, Serialize)]
-pub struct ClockRow {
-    pub rank: u32,
+pub struct GpuClockRow {
+    pub rank: WorldRank,
     pub device: u32,
     pub drift_ppm: Option<f64>,
     pub error_ns: Option<u64>,
@@ -48,7 +50,7 @@ pub struct ClockRow {
 
 #[derive(Debug, Serialize)]
 pub struct CopyRow {
-    pub rank: u32,
+    pub rank: WorldRank,
     pub device: u32,
     pub kind: &'static str,
     /// None where an imported trace has no sizes.
@@ -58,58 +60,51 @@ pub struct CopyRow {
 }
 
 impl GpuWork {
-    pub fn of(world: &World, histories: &[History], surveys: &[Survey], symbols: &Symbols) -> Self {
-        let each = world.ranks.par_iter().zip(histories).zip(surveys);
-        let has_work = surveys.iter().any(|survey| !survey.arrivals.is_empty());
-        let suspensions = if has_work { world.suspensions() } else { Default::default() };
-        let gpus = each.flat_map_iter(|((rank, history), survey)| {
-            breakdown::rows(rank, history, survey, &suspensions)
-        });
-        let mut work = Self {
-            gpus: gpus.collect(),
-            operations: Operations::of(&world.ranks, histories, symbols),
-            kernels: Kernels::of(&world.ranks, histories),
-            probes: world
-                .ranks
-                .iter()
-                .zip(histories)
-                .flat_map(|(rank, history)| probes::rows(rank, history))
-                .collect(),
-            ..Self::default()
-        };
-        for (rank, history) in world.ranks.iter().map(|rank| rank.rank).zip(histories) {
-            let (definitions, activities) =
-                (&history.ledger.definitions, &history.ledger.activities);
-            for &device in BTreeSet::from_iter(activities.clocks.keys()) {
-                let clock = history.gpu_clocks().get(&device);
-                let drift_ppm = clock.and_then(GpuClock::drift_ppm);
-                let error_ns = clock.and_then(|clock| clock.error_ns);
-                // Another tool has fitted an import's, with an error that it does not state.
-                let is_ours = world.import().is_none();
-                work.clocks.extend(is_ours.then_some(ClockRow {
-                    rank,
-                    device,
-                    drift_ppm,
-                    error_ns,
-                }));
-            }
-            work.copies.extend(activities.copies.iter().map(
-                |(&(device, kind), &(times, bytes))| CopyRow {
-                    rank,
-                    device,
-                    kind: kind.name(),
-                    bytes: (bytes > 0).then_some(bytes),
-                    times: times.into(),
-                },
-            ));
-            work.runtime_calls.extend(NamedRow::all(rank, &activities.runtime_calls, definitions));
+    pub(crate) fn of(model: &Model, gpus: Vec<GpuRow>) -> Self {
+        let runtime_calls = Vec::from_iter(model.ranks.iter().flat_map(runtime_calls));
+        let calls = runtime_calls.iter().map(NamedRow::parts);
+        // Another tool has fitted an import's clocks, with an error that it does not state.
+        let fitted = model.ranks.iter().filter(|_| model.world.import.is_none());
+        Self {
+            gpus,
+            operations: Operations::of(model),
+            clocks: fitted.flat_map(clocks).collect(),
+            kernels: Kernels::of(model),
+            copies: model.ranks.iter().flat_map(copies).collect(),
+            probes: model.ranks.iter().flat_map(probes::rows).collect(),
+            runtime_call_summaries: NamedSummary::all(all_ranks(model), calls),
+            runtime_calls,
         }
-        work.copies.sort_by_key(|row| (row.rank, row.device, row.kind));
-        work.runtime_call_summaries = NamedSummary::all(world, &work.runtime_calls);
-        work
     }
 }
 
-fn known(text: &str) -> Option<String> {
+fn clocks(rank: &Rank) -> impl Iterator<Item = GpuClockRow> {
+    BTreeSet::from_iter(rank.ledger.activities.clocks.keys()).into_iter().map(|&device| {
+        let clock = rank.gpu_clocks().get(&device);
+        let drift_ppm = clock.and_then(GpuClock::drift_ppm);
+        GpuClockRow { rank: rank.id, device, drift_ppm, error_ns: clock.and_then(|it| it.error_ns) }
+    })
+}
+
+fn copies(rank: &Rank) -> Vec<CopyRow> {
+    let totals = rank.ledger.activities.copies.iter();
+    let mut rows = Vec::from_iter(totals.map(|(&(device, kind), &(times, bytes))| {
+        let bytes = (bytes > 0).then_some(bytes);
+        CopyRow { rank: rank.id, device, kind: kind.name(), bytes, times: times.into() }
+    }));
+    rows.sort_by_key(|row| (row.device, row.kind));
+    rows
+}
+
+fn runtime_calls(rank: &Rank) -> impl Iterator<Item = NamedRow> {
+    // Several ids may have one name.
+    let mut by_name = BTreeMap::<_, Times>::new();
+    for (&id, &durations) in &rank.ledger.activities.runtime_calls {
+        by_name.entry(name(rank.definitions(), id)).or_default().add(durations);
+    }
+    by_name.into_iter().map(|(name, times)| NamedRow { rank: rank.id, name: name.into(), times })
+}
+
+fn non_empty(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.into())
 }

@@ -1,11 +1,12 @@
 //! NCCL's operations as the GPU ran them.
 
-use super::known;
+use super::non_empty;
 use crate::Times;
 use rankscope_format::event::known_size;
 use rankscope_format::functions::{Pattern, Role};
-use rankscope_format::ledger::Operation;
-use rankscope_trace::{History, Rank, Symbols};
+use rankscope_format::rank::WorldRank;
+use rankscope_ledger::Operation;
+use rankscope_model::{JobTime, Model, Rank};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -17,7 +18,7 @@ pub struct Operations {
     pub rows: Vec<OperationRow>,
     /// Over all ranks, costliest first.
     #[serde(rename = "gpu_operation_summaries")]
-    pub summaries: Vec<Measured>,
+    pub summaries: Vec<OperationTimes>,
     /// By rank, in the order in which they were enqueued.
     #[serde(rename = "gpu_operations_in_flight")]
     pub in_flight: Vec<InFlightRow>,
@@ -25,13 +26,13 @@ pub struct Operations {
 
 #[derive(Debug, Serialize)]
 pub struct OperationRow {
-    pub rank: u32,
+    pub rank: WorldRank,
     #[serde(flatten)]
-    pub measured: Measured,
+    pub times: OperationTimes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Kind {
+pub struct OperationKind {
     pub name: &'static str,
     /// The size of the communicator.
     pub ranks: Option<u32>,
@@ -44,9 +45,9 @@ pub struct Kind {
 
 /// All after `timed` is of the operations that were seen to start and to end.
 #[derive(Debug, Serialize)]
-pub struct Measured {
+pub struct OperationTimes {
     #[serde(flatten)]
-    pub kind: Kind,
+    pub kind: OperationKind,
     pub count: u128,
     pub replays: u128,
     pub timed: u128,
@@ -60,29 +61,28 @@ pub struct Measured {
 
 #[derive(Debug, Serialize)]
 pub struct InFlightRow {
-    pub rank: u32,
+    pub rank: WorldRank,
     pub device: Option<u32>,
     pub name: &'static str,
     pub ranks: Option<u32>,
     pub bytes: Option<u64>,
     /// Its place among its communicator's collectives, from 0.
     pub sequence: Option<u64>,
-    pub state: State,
-    /// Since the world began.
-    pub enqueued_ns: u64,
+    pub state: OperationState,
+    pub enqueued_ns: JobTime,
     #[serde(rename = "where")]
     pub place: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum OperationState {
     Enqueued,
     Started,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Sums {
+struct OperationSums {
     count: u128,
     replays: u128,
     timed: Times,
@@ -91,38 +91,40 @@ struct Sums {
 }
 
 impl Operations {
-    pub(super) fn of(ranks: &[Rank], histories: &[History], symbols: &Symbols) -> Self {
-        let (mut operations, mut overall) = (Self::default(), BTreeMap::<Kind, Sums>::new());
-        for (rank, history) in ranks.iter().zip(histories) {
-            for (kind, sums) in sums_by_kind(history) {
+    pub(super) fn of(model: &Model) -> Self {
+        let (mut operations, mut overall) =
+            (Self::default(), BTreeMap::<OperationKind, OperationSums>::new());
+        for rank in &model.ranks {
+            for (kind, sums) in sums_by_kind(rank) {
                 overall.entry(kind.clone()).or_default().add(&sums);
-                operations.rows.push(OperationRow { rank: rank.rank, measured: sums.of(kind) });
+                operations.rows.push(OperationRow { rank: rank.id, times: sums.into_times(kind) });
             }
-            let mut in_flight = Vec::from_iter(history.ledger.activities.operations.in_flight());
+            let mut in_flight = Vec::from_iter(rank.ledger.activities.operations.in_flight());
             in_flight.sort_by_key(|operation| operation.what.operation);
-            let row = |operation| InFlightRow::of(operation, rank, history, symbols);
+            let row = |operation| InFlightRow::of(model, rank, operation);
             operations.in_flight.extend(in_flight.into_iter().map(row));
         }
-        operations.summaries = overall.into_iter().map(|(kind, sums)| sums.of(kind)).collect();
+        operations.summaries =
+            overall.into_iter().map(|(kind, sums)| sums.into_times(kind)).collect();
         operations.summaries.sort_by_key(|row| Reverse((row.time_ns, row.count)));
         operations
     }
 }
 
-fn sums_by_kind(History { ledger, .. }: &History) -> BTreeMap<Kind, Sums> {
-    let mut kinds = BTreeMap::<Kind, Sums>::new();
+fn sums_by_kind(Rank { ledger, .. }: &Rank) -> BTreeMap<OperationKind, OperationSums> {
+    let mut kinds = BTreeMap::<OperationKind, OperationSums>::new();
     for (kind, totals) in &ledger.activities.operations.totals {
         let function = kind.function.function();
-        let named = Kind {
+        let named = OperationKind {
             name: &function.name,
             ranks: (kind.ranks > 0).then_some(kind.ranks),
             min_bytes: known_size(kind.min_bytes),
             max_bytes: known_size(kind.max_bytes),
-            algorithm: known(ledger.definitions.name(kind.algorithm)),
-            protocol: known(ledger.definitions.name(kind.protocol)),
+            algorithm: non_empty(ledger.definitions.name(kind.algorithm)),
+            protocol: non_empty(ledger.definitions.name(kind.protocol)),
             channels: (kind.channels > 0).then_some(kind.channels),
         };
-        kinds.entry(named).or_default().add(&Sums {
+        kinds.entry(named).or_default().add(&OperationSums {
             count: totals.enqueued.into(),
             replays: totals.replays.into(),
             timed: totals.timed.into(),
@@ -145,7 +147,7 @@ fn bus_factor(role: Role, ranks: u32) -> Option<f64> {
     }
 }
 
-impl Sums {
+impl OperationSums {
     fn add(&mut self, other: &Self) {
         self.count += other.count;
         self.replays += other.replays;
@@ -154,13 +156,13 @@ impl Sums {
         self.bus_factor = other.bus_factor;
     }
 
-    fn of(self, kind: Kind) -> Measured {
+    fn into_times(self, kind: OperationKind) -> OperationTimes {
         let Self { count, replays, timed, timed_bytes, bus_factor } = self;
         let times = Some(timed).filter(|timed| timed.count > 0);
         // A byte a nanosecond is a GB/s.
         let is_known = timed.time_ns > 0 && kind.min_bytes.is_some();
         let bandwidth = is_known.then(|| timed_bytes as f64 / timed.time_ns as f64);
-        Measured {
+        OperationTimes {
             kind,
             count,
             replays,
@@ -175,19 +177,25 @@ impl Sums {
 }
 
 impl InFlightRow {
-    fn of(operation: &Operation, rank: &Rank, history: &History, symbols: &Symbols) -> Self {
-        let definitions = &history.ledger.definitions;
-        let comm = definitions.comms.get(&operation.what.comm).map(|entry| &entry.comm);
+    fn of(model: &Model, rank: &Rank, operation: &Operation) -> Self {
+        let definitions = rank.definitions();
+        let comm = definitions.comm(operation.what.comm);
         Self {
-            rank: rank.rank,
+            rank: rank.id,
             device: comm.and_then(|comm| comm.device),
             name: &operation.what.function.function().name,
             ranks: comm.map(|comm| comm.size),
             bytes: known_size(operation.what.bytes),
             sequence: operation.sequence,
-            state: if operation.start.is_some() { State::Started } else { State::Enqueued },
-            enqueued_ns: rank.world_time(operation.enqueued),
-            place: operation.origin.map(|call| symbols.place(definitions, call.site).to_string()),
+            state: if operation.start.is_some() {
+                OperationState::Started
+            } else {
+                OperationState::Enqueued
+            },
+            enqueued_ns: rank.job_time(operation.enqueued),
+            place: operation
+                .origin
+                .map(|call| model.symbols.place(definitions, call.site).to_string()),
         }
     }
 }

@@ -2,15 +2,16 @@
 
 use crate::Times;
 use crate::annotations::name;
-use rankscope_format::ledger::ProbeTotals;
-use rankscope_trace::{History, Rank};
+use rankscope_format::rank::WorldRank;
+use rankscope_ledger::ProbeTotals;
+use rankscope_model::Rank;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
 /// Summed over blocks and groups.
 #[derive(Debug, Serialize)]
 pub struct ProbeRow {
-    pub rank: u32,
+    pub rank: WorldRank,
     pub device: u32,
     pub kernel: String,
     /// None for the groups' whole runs of the kernel.
@@ -35,20 +36,17 @@ impl ProbeSums {
     }
 }
 
-pub(super) fn rows(
-    rank: &Rank,
-    History { ledger, .. }: &History,
-) -> impl Iterator<Item = ProbeRow> {
+pub(super) fn rows(rank: &Rank) -> impl Iterator<Item = ProbeRow> {
     let mut sums = BTreeMap::<_, ProbeSums>::new();
     for (&(device, kernel, span), &ProbeTotals { durations, size, value }) in
-        &ledger.activities.probes
+        &rank.ledger.activities.probes
     {
-        let name = |id| name(&ledger.definitions, id);
+        let name = |id| name(rank.definitions(), id);
         let more = ProbeSums { times: durations.into(), size, value };
         sums.entry((device, name(kernel), span.map(name))).or_default().add(more);
     }
     sums.into_iter().map(|((device, kernel, name), sums)| ProbeRow {
-        rank: rank.rank,
+        rank: rank.id,
         device,
         kernel: kernel.into(),
         name: name.map(Into::into),

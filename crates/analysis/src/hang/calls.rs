@@ -1,259 +1,253 @@
 //! Whom a call or a request waits for, by each function's semantics.
 
-use super::agreement::Track;
-use super::directory::{Member, View};
-use super::graph::Needs;
-use super::subject::Subject;
-use super::web::{Lack, Meeting, Need, Web};
-use super::{Peer, Sought};
+use super::graph::{NodeId, Requires};
+use super::job::CommView;
+use super::mismatch::Numbering;
+use super::process::Process;
+use super::wait_for_graph::{Blockers, BlockersKey, Dependency, WaitForGraph};
+use super::{Awaited, OtherEnd};
 use rankscope_format::definition::CommKind;
-use rankscope_format::event::{ANY_PEER, NO_PEER, ROOT_PEER};
-use rankscope_format::functions::{Api, Function, Lineage, Pattern, Role};
-use rankscope_format::ledger::{Direction, Envelope, Transfer};
+use rankscope_format::functions::{Flow, Function, Lineage, Role};
 use rankscope_format::process::RankSource;
+use rankscope_format::rank::CommRank;
+use rankscope_ledger::{Direction, Peer, Transfer};
+use rankscope_model::Member;
 
 /// Up to this size, an MPI may complete a send that no receive has matched.
 const LARGEST_EAGER_SEND: u64 = 64 << 10;
 
-impl<'a> Web<'a> {
-    pub(super) fn needs_of_transfers(&mut self, index: usize, all: &[Transfer]) -> Vec<Need<'a>> {
-        let (mut needs, mut doubtful) = (Vec::new(), Vec::new());
+impl<'a> WaitForGraph<'a> {
+    /// What a wait for `all` of these transfers depends on.
+    pub fn on_transfers(&mut self, process: &Process<'a>, all: &[Transfer]) -> Vec<Dependency<'a>> {
+        let (mut dependencies, mut eager_sends) = (Vec::new(), Vec::new());
         for transfer in all {
             let function = transfer.function.function();
-            if (transfer.to.peer, transfer.from.peer) == (NO_PEER, NO_PEER) {
-                needs.extend(self.need_of_meeting(index, transfer));
+            if (transfer.to.rank, transfer.from.rank) == (CommRank::NONE, CommRank::NONE) {
+                dependencies.extend(self.on_other_call(process, transfer));
                 continue;
             }
-            needs.extend(self.need_of_message(index, transfer, Direction::Received));
+            dependencies.extend(self.on_message(process, transfer, Direction::Received));
             let name = function.name.to_lowercase();
-            let may_be_done = function.api == Api::Mpi
+            let may_be_done = !function.api.runs_on_gpu()
                 && !name.contains("ssend")
                 && (transfer.sent <= LARGEST_EAGER_SEND || name.contains("bsend"));
-            let send = self.need_of_message(index, transfer, Direction::Sent);
-            if may_be_done { &mut doubtful } else { &mut needs }.extend(send);
+            let send = self.on_message(process, transfer, Direction::Sent);
+            if may_be_done { &mut eager_sends } else { &mut dependencies }.extend(send);
         }
         // A send that was over long ago must not close a cycle.
-        if needs.iter().all(|need| need.lack.is_stalled) {
-            needs.extend(doubtful);
+        if dependencies.iter().all(Dependency::is_stalled) {
+            dependencies.extend(eager_sends);
         }
         // NCCL blocks its caller while it connects peers, and once the GPU's queue is full.
-        let own = all.iter().find(|transfer| transfer.function.function().api == Api::Ccl);
-        let is_met = needs.iter().all(|need| need.lack.is_stalled);
-        match own.and_then(|transfer| self.need_of_own_gpu(index, transfer, is_met)) {
-            Some(need) => vec![need],
-            None => needs,
-        }
+        let for_gpu = all.iter().find(|transfer| transfer.function.function().api.runs_on_gpu());
+        let lacks_no_peer = dependencies.iter().all(Dependency::is_stalled);
+        let own_gpu = for_gpu.and_then(|it| self.on_own_gpu(process, it, lacks_no_peer));
+        own_gpu.map_or(dependencies, |dependency| vec![dependency])
     }
 
-    fn need_of_message(
+    fn on_message(
         &mut self,
-        index: usize,
+        process: &Process<'a>,
         transfer: &Transfer,
         direction: Direction,
-    ) -> Option<Need<'a>> {
-        let (directory, function) = (self.directory, transfer.function.function());
+    ) -> Option<Dependency<'a>> {
+        let (job, messages, function) = (self.job, self.messages, transfer.function.function());
         let is_send = direction == Direction::Sent;
-        let Envelope { peer, tag } = if is_send { transfer.to } else { transfer.from };
-        let view = directory.view(&directory.subjects[index], transfer.comm);
-        let view = view.filter(|_| peer != NO_PEER)?;
-        let (key, me) = (view.shared.key, view.me);
-        let other = (peer != ANY_PEER).then(|| directory.peer(&view, peer));
-        let lacks_partner = match (function.role, other) {
-            (Role::Probe | Role::MatchedProbe, _) => !self.mail.has_message(key, me, other, tag),
-            (_, Some(other)) if function.api == Api::Ccl => self.lead(view, other, direction) > 0,
-            _ => self.mail.lacks_partner((index, transfer.order), direction),
-        };
-        let lack = match other {
-            Some(other) if lacks_partner || directory.find(other.rank).is_none() => {
-                self.lack_of_calls(Needs::All, [other], key, false)
+        let Peer { rank: peer, tag } = if is_send { transfer.to } else { transfer.from };
+        let view = job.view(process, transfer.comm).filter(|_| peer != CommRank::NONE)?;
+        let other = (peer != CommRank::ANY).then(|| job.peer(&view, peer));
+        let is_unmatched = match (function.role, other) {
+            (Role::Probe | Role::MatchedProbe, _) => {
+                !messages.counts.has_message(view.route_from(other), tag)
             }
-            None if lacks_partner => self.anybody(view),
-            _ => self.stalled(
-                me.rank.filter(|_| other.is_some_and(|other| !self.mail.is_open(key, other, me))),
-            ),
-        };
-        let peer =
-            Peer { direction, rank: other.and_then(|other| other.rank), is_any: other.is_none() };
-        let tag = (function.api == Api::Mpi).then_some(tag);
-        let sought = Sought { peer: Some(peer), tag, ..Sought::new(function, Some(view)) };
-        Some(Need { lack, sought, points: [None; 2] })
-    }
-
-    /// How many more of its sends, or receives, a member has issued than `other` has answered.
-    pub(super) fn lead(&self, view: View, other: Member, direction: Direction) -> i64 {
-        match direction {
-            Direction::Sent => self.mail.surplus(view.shared.key, view.me, other),
-            Direction::Received => {
-                self.mail.surplus(view.shared.key, other, view.me).wrapping_neg()
+            (_, Some(other)) if function.api.runs_on_gpu() => {
+                messages.unanswered(view, other, direction) > 0
             }
-        }
+            _ => messages.is_unmatched((process.rank, transfer.order), direction),
+        };
+        let blockers = match other {
+            Some(other) if is_unmatched || job.process(other.rank).is_none() => {
+                self.blocked_by_calls(Requires::All, [other], view.shared.key, false)
+            }
+            Some(other) if !messages.is_open_at(view, other) => self.stalled([process.rank]),
+            None if is_unmatched => self.any_source(view),
+            _ => self.stalled([]),
+        };
+        let rank = other.and_then(|other| other.rank);
+        let peer = Some(OtherEnd { direction, rank, is_any: other.is_none() });
+        let tag = function.api.properties().has_tags.then_some(tag);
+        Some(Dependency::new(blockers, Awaited { peer, tag, ..Awaited::new(function, Some(view)) }))
     }
 
     /// Any member that can still send.
-    fn anybody(&mut self, view: View) -> Lack {
-        let (directory, key) = (self.directory, view.shared.key);
-        let peers = if view.own.remote.is_empty() { &view.own.members } else { &view.own.remote };
-        let side = key ^ u64::from(view.own.remote < view.own.members);
-        self.shared(Meeting::Anybody(side), |web| {
-            let all = (0..peers.len()).map(|at| Member { rank: peers.get(at), seat: 0 });
-            let has_retired = |rank| directory.subject(rank).is_some_and(Subject::has_retired);
-            let active = Vec::from_iter(all.clone().filter(|member| !has_retired(member.rank)));
-            match active.len() > usize::from(view.own.remote.is_empty()) {
-                true => web.lack_of_calls(Needs::Any, active, key, false),
-                false => web.lack_of_calls(Needs::Any, all, key, false),
+    fn any_source(&mut self, CommView { shared, own, .. }: CommView) -> Blockers {
+        let (job, comm) = (self.job, shared.key);
+        let key = BlockersKey::AnySource { comm, is_second_group: own.remote < own.members };
+        self.cached(key, |graph| {
+            let all = || own.peers().iter().map(Member::process);
+            let is_done = |rank| job.process(rank).is_some_and(Process::is_done_sending);
+            let active = Vec::from_iter(all().filter(|member| !is_done(member.rank)));
+            // Within one group, the receiver itself is among them.
+            match active.len() > usize::from(!own.is_inter()) {
+                true => graph.blocked_by_calls(Requires::Any, active, comm, false),
+                false => graph.blocked_by_calls(Requires::Any, all(), comm, false),
             }
         })
     }
 
     /// For anything but a message. None if it is a local matter.
-    fn need_of_meeting(&mut self, index: usize, transfer: &Transfer) -> Option<Need<'a>> {
-        let (directory, function) = (self.directory, transfer.function.function());
-        let subject = &directory.subjects[index];
-        let view = directory.view(subject, transfer.comm);
-        let need = |lack| Need { lack, sought: Sought::new(function, view), points: [None; 2] };
+    fn on_other_call(&mut self, process: &Process<'a>, call: &Transfer) -> Option<Dependency<'a>> {
+        let (job, function) = (self.job, call.function.function());
+        let view = job.view(process, call.comm);
+        let awaited = Awaited::new(function, view);
         if matches!(function.role, Role::Init | Role::Finalize) {
-            return Some(need(self.whole_world(function)));
+            return Some(Dependency::new(self.whole_world(function), awaited));
         }
-        let view = view.filter(|view| view.own.size > 1 || !view.own.remote.is_empty())?;
-        let key = view.shared.key;
-        let lack = match (function.role, transfer.collective) {
-            (_, Some(number)) if !view.shared.is_lossy => {
-                let lack = self.collective(view, function, transfer.root, Track::Calls, number);
-                let mut need = need(lack);
-                (need.sought.number, need.points[0]) =
-                    (Some(number), Some((view, Track::Calls, number)));
-                return Some(need);
+        let view = view.filter(|view| view.own.size > 1 || view.own.is_inter())?;
+        let comm = view.shared.key;
+        let blockers = match (function.role, call.collective) {
+            (_, Some(number)) if !view.shared.has_lost_events => {
+                return Some(self.on_called_collective(view, function, call.root, number));
             }
-            (Role::Create(Lineage::Orphan), _) if function.api == Api::Ccl => {
-                let members = directory.members(view.shared).iter().copied();
-                let missing = members.filter(|member| !view.shared.seats.contains_key(member));
-                self.shared(Meeting::Calls(key, function.id, 0), |web| {
-                    web.lack_of_calls(Needs::All, missing, key, true)
-                })
+            // Each member defines such a communicator as it enters the call that makes it.
+            (Role::Create(Lineage::Orphan), _) if !function.api.properties().lists_members => {
+                let members = job.members(view.shared).iter().copied();
+                let missing = members.filter(|member| !view.shared.recorded.contains_key(member));
+                let key = BlockersKey::Unnumbered { comm, function: function.id, calls: 0 };
+                self.cached(key, |graph| graph.blocked_by_calls(Requires::All, missing, comm, true))
             }
-            _ if is_made_by_all(function) => self.unnumbered(subject, view, function),
+            _ if is_made_by_all(function) => self.unnumbered(process, view, function),
             _ if view.own.kind != CommKind::Window => return None,
-            _ if transfer.root >= 0 => {
-                let target = directory.peer(&view, transfer.root);
-                self.lack_of_calls(Needs::All, [target], key, false)
+            _ if call.root.position().is_some() => {
+                self.blocked_by_calls(Requires::All, [job.peer(&view, call.root)], comm, false)
             }
-            _ => self.anybody(view),
+            _ => self.any_source(view),
         };
-        Some(need(lack))
+        Some(Dependency::new(blockers, awaited))
     }
 
-    pub(super) fn collective(
+    pub fn on_called_collective(
         &mut self,
-        view: View,
-        function: &Function,
-        root: i32,
-        track: Track,
+        view: CommView<'a>,
+        function: &'static Function,
+        root: CommRank,
         number: u64,
-    ) -> Lack {
-        use Pattern::*;
-        let (directory, key) = (self.directory, view.shared.key);
-        let is_root =
-            root == ROOT_PEER || (view.own.remote.is_empty() && root == view.own.rank as i32);
+    ) -> Dependency<'a> {
+        Dependency {
+            blockers: self.collective(view, function, root, Numbering::Calls, number),
+            awaited: Awaited { number: Some(number), ..Awaited::new(function, Some(view)) },
+            collective: [Some((view, Numbering::Calls, number)), None],
+        }
+    }
+
+    pub fn collective(
+        &mut self,
+        view: CommView,
+        function: &Function,
+        root: CommRank,
+        numbering: Numbering,
+        number: u64,
+    ) -> Blockers {
+        let (job, comm, is_root) = (self.job, view.shared.key, view.own.is_root(root));
         // Where the result needs only some members, the library's tree may still go through any.
-        let needs = match function.role {
-            Role::Collective(Broadcast | Scatter) if !is_root && root >= 0 => {
-                let root = directory.peer(&view, root);
-                if let Some(node) = self.arrival(view, root, track, number) {
-                    return self.lack(Needs::All, vec![(root.rank, node)]);
+        let requires = match function.flow() {
+            Some(Flow::RootToAll) if !is_root && root.position().is_some() => {
+                let root = job.peer(&view, root);
+                if let Some(node) = self.arrival(view, root, numbering, number) {
+                    return self.blocked_by(Requires::All, vec![(root.rank, node)]);
                 }
-                Needs::Any
+                Requires::Any
             }
-            Role::Collective(Gather | Reduce) if is_root => Needs::All,
-            Role::Collective(Barrier | AllGather | AllToAll | AllReduce | ReduceScatter) => {
-                Needs::All
-            }
-            Role::Collective(_) => Needs::Any,
-            _ => Needs::All,
+            Some(Flow::AllToRoot) if is_root => Requires::All,
+            Some(Flow::AllToAll) | None => Requires::All,
+            Some(_) => Requires::Any,
         };
-        self.shared(Meeting::Collective(key, track, number, needs), |web| {
-            let members = directory.members(view.shared);
-            let missing = |&one: &Member| Some((one.rank, web.arrival(view, one, track, number)?));
-            let missing = Vec::from_iter(members.iter().filter_map(missing));
+        self.cached(BlockersKey::Collective { comm, numbering, number, requires }, |graph| {
+            let members = job.members(view.shared);
+            let missing = members.iter().filter_map(|&member| {
+                Some((member.rank, graph.arrival(view, member, numbering, number)?))
+            });
+            let missing = Vec::from_iter(missing);
             if !missing.is_empty() {
-                return web.lack(needs, missing);
+                return graph.blocked_by(requires, missing);
             }
-            let holds = |member: &&Member| match track {
-                Track::Calls => {
-                    member.rank.is_some_and(|r| web.entered.contains(&(key, number, r)))
-                }
-                Track::Gpu => web
+            let is_still_in = |member: &&Member| match numbering {
+                Numbering::Calls => member
+                    .rank
+                    .is_some_and(|it| graph.open_collectives.contains(&(comm, number, it))),
+                Numbering::Gpu => graph
                     .oldest_collective(view, **member)
-                    .is_some_and(|(_, op)| op.sequence == Some(number)),
+                    .is_some_and(|(_, operation)| operation.sequence == Some(number)),
             };
-            let holders = Vec::from_iter(members.iter().filter(holds).filter_map(|one| one.rank));
+            let holders =
+                Vec::from_iter(members.iter().filter(is_still_in).filter_map(|it| it.rank));
             let is_complete_elsewhere = holders.len() < members.len();
-            web.stalled(holders.into_iter().filter(|_| is_complete_elsewhere))
+            graph.stalled(holders.into_iter().filter(|_| is_complete_elsewhere))
         })
     }
 
     /// What must move for a member to get to a collective. None if it has got there.
-    fn arrival(&mut self, view: View, member: Member, track: Track, number: u64) -> Option<usize> {
-        let seat = view.shared.seats.get(&member);
-        if track == Track::Gpu
+    fn arrival(
+        &mut self,
+        view: CommView,
+        member: Member,
+        numbering: Numbering,
+        number: u64,
+    ) -> Option<NodeId> {
+        if numbering == Numbering::Gpu
             && let Some((node, operation)) = self.oldest_collective(view, member)
             && (operation.sequence, operation.start.is_some()) < (Some(number), true)
         {
             return Some(node);
         }
-        let count = seat.map_or(0, |seat| match track {
-            Track::Calls => seat.called.collectives,
-            Track::Gpu => seat.on_gpu.enqueued,
+        let count = view.shared.recorded.get(&member).map_or(0, |entries| match numbering {
+            Numbering::Calls => entries.called.collectives,
+            Numbering::Gpu => entries.on_gpu.enqueued,
         });
         (count <= number).then(|| self.next_call(member.rank, view.shared.key, true))
     }
 
     /// Without numbers, a member is missing if it has called the function less often.
-    pub(super) fn unnumbered(
+    pub fn unnumbered(
         &mut self,
-        subject: &Subject,
-        view: View,
+        process: &Process,
+        view: CommView,
         function: &Function,
-    ) -> Lack {
-        let (directory, key, calls) =
-            (self.directory, view.shared.key, subject.calls_of(function.id));
+    ) -> Blockers {
+        let (job, comm, calls) = (self.job, view.shared.key, process.calls_of(function.id));
         let is_missing = |member: &Member| {
-            directory.subject(member.rank).is_none_or(|other| {
+            job.process(member.rank).is_none_or(|other| {
                 let is_it = |open: Transfer| {
-                    open.function == function.id
-                        && other.comm(open.comm).is_some_and(|comm| directory.key(comm) == key)
+                    open.function == function.id && job.key_of(other, open.comm) == Some(comm)
                 };
-                other.calls_of(function.id) < calls && !other.open_transfers().any(is_it)
+                other.calls_of(function.id) < calls && !other.ledger.open_transfers().any(is_it)
             })
         };
-        self.shared(Meeting::Calls(key, function.id, calls), |web| {
-            let members = directory.members(view.shared).iter().copied();
-            let missing = Vec::from_iter(members.filter(is_missing));
-            match function.role {
+        self.cached(BlockersKey::Unnumbered { comm, function: function.id, calls }, |graph| {
+            let missing =
+                Vec::from_iter(job.members(view.shared).iter().copied().filter(is_missing));
+            let (requires, missing) = match function.role {
                 // The other group of an intercommunicator is not known until it exists.
                 Role::Create(Lineage::Orphan) if missing.is_empty() => {
-                    let world =
-                        directory.ranks.iter().map(|&rank| Member { rank: Some(rank), seat: 0 });
-                    web.lack_of_calls(Needs::Any, world.filter(is_missing), key, true)
+                    (Requires::Any, job.everybody().filter(is_missing).collect())
                 }
-                Role::Create(Lineage::Subgroup) => {
-                    web.lack_of_calls(Needs::Any, missing, key, true)
-                }
-                _ => web.lack_of_calls(Needs::All, missing, key, true),
-            }
+                Role::Create(Lineage::Subgroup) => (Requires::Any, missing),
+                _ => (Requires::All, missing),
+            };
+            graph.blocked_by_calls(requires, missing, comm, true)
         })
     }
 
-    fn whole_world(&mut self, function: &Function) -> Lack {
-        let directory = self.directory;
-        let has_come = |subject: &Subject| match function.role {
-            Role::Init => subject.glimpse.standing.source >= RankSource::MpiPending,
-            _ => subject.has_retired(),
+    /// For `MPI_Init` and `MPI_Finalize`.
+    fn whole_world(&mut self, function: &Function) -> Blockers {
+        let job = self.job;
+        let has_come = |process: &Process| match function.role {
+            Role::Init => process.state.rank_info.source >= RankSource::MpiPending,
+            _ => process.is_done_sending(),
         };
-        self.shared(Meeting::World(function.id), |web| {
-            let all = directory.ranks.iter().map(|&rank| Member { rank: Some(rank), seat: 0 });
-            let missing =
-                all.filter(|member| !directory.subject(member.rank).is_some_and(has_come));
-            web.lack_of_calls(Needs::All, missing, 0, true)
+        let missing = job.everybody().filter(|it| !job.process(it.rank).is_some_and(has_come));
+        self.cached(BlockersKey::World(function.id), |graph| {
+            graph.blocked_by_calls(Requires::All, missing, 0, true)
         })
     }
 }

@@ -1,22 +1,21 @@
 //! What a rank waits for on its GPUs, and how much of their work is seen at all.
 
-use super::subject::{On, Subject, Wait};
-use rankscope_format::definition::CommKind;
+use super::process::{Process, Target, Wait};
 use rankscope_format::event::{CommId, SiteId};
-use rankscope_format::functions::{Api, Function, Role};
-use rankscope_format::ledger::{CommEntry, Operation};
-use rankscope_trace::Presence;
+use rankscope_format::functions::Role;
+use rankscope_ledger::{CommEntry, Operation};
+use rankscope_trace::Liveness;
 use rustc_hash::FxHashMap;
 
-impl<'a> Subject<'a> {
+impl<'a> Process<'a> {
     /// Adds the oldest operations first, and then the communicators whose work is not seen.
     pub(super) fn add_gpu_waits(&mut self) {
         let in_flight = self.in_flight();
         self.has_unseen_gpu_work =
-            self.rank.identity.import.is_none() && self.has_more_than(&in_flight);
-        self.waits.extend(self.operations(in_flight));
+            self.log.identity.import.is_none() && self.has_work_besides(&in_flight);
+        self.waits.extend(self.operation_waits(in_flight));
         if self.has_unseen_gpu_work {
-            self.waits.extend(self.untimed());
+            self.waits.extend(self.untimed_waits());
         }
     }
 
@@ -34,12 +33,12 @@ impl<'a> Subject<'a> {
     }
 
     /// Whether it has given its GPUs work that was not seen to end, and is not `in_flight` either.
-    fn has_more_than(&self, in_flight: &[&Operation]) -> bool {
-        let sites = self.ledger.all_sites().filter(|site| gives_work(site.function));
+    fn has_work_besides(&self, in_flight: &[&Operation]) -> bool {
+        let sites = self.ledger.all_sites().filter(|site| site.function.enqueues_operation());
         let called = sites.map(|site| site.calls.saturating_sub(site.failed));
         let unlaunched = self.threads.iter().map(|open| match open.calls.last() {
             Some(call) if call.function.role == Role::GroupEnd => open.grouped.len() as u64,
-            call => call.is_some_and(|call| gives_work(call.function)).into(),
+            call => call.is_some_and(|call| call.function.enqueues_operation()).into(),
         });
         let totals = || self.ledger.activities.operations.totals.values();
         let called = sum(called).saturating_sub(sum(unlaunched));
@@ -50,7 +49,7 @@ impl<'a> Subject<'a> {
             || self.ledger.definitions.comms.values().any(is_untimed)
     }
 
-    fn operations(&self, in_flight: Vec<&'a Operation>) -> Vec<Wait<'a>> {
+    fn operation_waits(&self, in_flight: Vec<&'a Operation>) -> Vec<Wait<'a>> {
         let definitions = &self.ledger.definitions;
         let mut oldest = FxHashMap::<_, (&Operation, u64)>::default();
         for operation in in_flight {
@@ -67,7 +66,7 @@ impl<'a> Subject<'a> {
         let wait = |(operation, count): (&'a Operation, u64)| {
             let entry = definitions.comms.get(&operation.what.comm)?;
             // A rank that has aborted a communicator, and lives, is rid of its operations.
-            if self.glimpse.presence != Presence::Ended
+            if self.state.liveness != Liveness::Ended
                 && definitions.freed().contains(&operation.what.comm)
             {
                 return None;
@@ -76,40 +75,32 @@ impl<'a> Subject<'a> {
             let since = ready.max(operation.enqueued).max(entry.finished_at);
             let site = operation.origin.map(|origin| origin.site).unwrap_or_default();
             let function = operation.what.function.function();
-            Some(Wait::on_gpu(function, site, since, On::Operation(operation, count)))
+            Some(Wait::on_gpu(function, site, since, Target::Operation(operation, count)))
         };
         oldest.into_iter().filter_map(wait).collect()
     }
 
-    fn untimed(&self) -> Vec<Wait<'a>> {
+    fn untimed_waits(&self) -> Vec<Wait<'a>> {
         let definitions = &self.ledger.definitions;
-        let key_in_flight = |wait: &Wait| match wait.on {
-            On::Operation(operation, _) => self.comm(operation.what.comm).map(|comm| comm.key),
-            _ => None,
-        };
-        let in_flight = Vec::from_iter(self.waits.iter().filter_map(key_in_flight));
+        let comms = self.operations().filter_map(|(_, operation)| self.comm(operation.what.comm));
+        let in_flight = Vec::from_iter(comms.map(|comm| comm.key));
         let mut untimed = Vec::from_iter(definitions.comms.iter().filter(|(id, entry)| {
-            entry.comm.kind == CommKind::Ccl
+            entry.comm.runs_on_gpu()
                 && !in_flight.contains(&entry.comm.key)
                 && !definitions.freed().contains(id)
         }));
         untimed.sort_by_key(|(id, _)| **id);
         let issuer = self.threads.iter().max_by_key(|open| {
-            (self.comm(open.comm).is_some_and(|comm| comm.kind == CommKind::Ccl), open.progressed)
+            (self.comm(open.comm).is_some_and(|comm| comm.runs_on_gpu()), open.progressed)
         });
         let wait = |(&id, _): (&CommId, _)| {
             let (issuer, left) = (issuer?, issuer?.left?);
-            let site = if left.function.api == Api::Ccl { left.site } else { SiteId::default() };
+            let site = if left.function.api.runs_on_gpu() { left.site } else { SiteId::default() };
             let since = issuer.progressed.max(self.gpu_progressed());
-            Some(Wait::on_gpu(left.function, site, since, On::Untimed(id)))
+            Some(Wait::on_gpu(left.function, site, since, Target::Untimed(id)))
         };
         untimed.into_iter().filter_map(wait).collect()
     }
-}
-
-fn gives_work(function: &Function) -> bool {
-    function.api == Api::Ccl
-        && matches!(function.role, Role::Collective(_) | Role::Send | Role::Recv)
 }
 
 fn sum(counts: impl Iterator<Item = u64>) -> u64 {

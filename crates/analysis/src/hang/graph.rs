@@ -1,48 +1,48 @@
-//! A graph of who waits for whom, in which a node needs all of its children, or any one.
+//! A graph of who waits for whom, in which a node requires all of its children, or any one.
 
-pub type Id = usize;
+pub type NodeId = usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Needs {
+pub enum Requires {
     All,
     Any,
 }
 
 pub struct Node<T> {
     pub label: T,
-    pub needs: Needs,
+    pub requires: Requires,
     /// A node that has none, and is not moving, is the end of a chain.
-    pub children: Vec<Id>,
+    pub children: Vec<NodeId>,
     pub is_moving: bool,
 }
 
 pub struct Graph<T>(pub Vec<Node<T>>);
 
 impl<T> Graph<T> {
-    pub fn add(&mut self, label: T, needs: Needs, children: Vec<Id>) -> Id {
-        self.0.push(Node { label, needs, children, is_moving: false });
+    pub fn add(&mut self, label: T, requires: Requires, children: Vec<NodeId>) -> NodeId {
+        self.0.push(Node { label, requires, children, is_moving: false });
         self.0.len() - 1
     }
 
     /// For each node, whether `roots` wait for it, and nothing that moves will release it.
-    pub fn stuck(&self, roots: impl IntoIterator<Item = Id>) -> Vec<bool> {
-        let held = self.held(|id| self.0[id].is_moving, |_, _| true);
-        let (mut stuck, mut next) = (vec![false; held.len()], Vec::from_iter(roots));
+    pub fn stuck(&self, roots: impl IntoIterator<Item = NodeId>) -> Vec<bool> {
+        let blocked = self.blocked(|id| self.0[id].is_moving, |_, _| true);
+        let (mut stuck, mut next) = (vec![false; blocked.len()], Vec::from_iter(roots));
         while let Some(id) = next.pop() {
-            if held[id] && !std::mem::replace(&mut stuck[id], true) {
+            if blocked[id] && !std::mem::replace(&mut stuck[id], true) {
                 next.extend(&self.0[id].children);
             }
         }
         stuck
     }
 
-    /// Those of `among` that would wait for each other even if every other node moved. A cycle
-    /// with a way out is none, and nor are the nodes behind one.
+    /// The knots of `among`: the nodes that would wait for each other even if every other node
+    /// moved. A cycle with a way out is no knot, and the nodes that wait for a knot are not in it.
     pub fn knots(&self, mut among: Vec<bool>) -> Vec<bool> {
         loop {
             let component = self.components(&among);
-            let is_out = |id: Id| !among[id] || self.0[id].children.is_empty();
-            let left = self.held(is_out, |parent, child| component[parent] == component[child]);
+            let is_out = |id: NodeId| !among[id] || self.0[id].children.is_empty();
+            let left = self.blocked(is_out, |parent, child| component[parent] == component[child]);
             if left == among {
                 return left;
             }
@@ -50,18 +50,22 @@ impl<T> Graph<T> {
         }
     }
 
-    /// The nodes that are never released, starting from the free ones. Edges that do not bind
-    /// count as met.
-    fn held(&self, is_free: impl Fn(Id) -> bool, binds: impl Fn(Id, Id) -> bool) -> Vec<bool> {
+    /// The nodes that are never released, starting from the free ones. An edge for which
+    /// `binds` is false counts as released.
+    fn blocked(
+        &self,
+        is_free: impl Fn(NodeId) -> bool,
+        binds: impl Fn(NodeId, NodeId) -> bool,
+    ) -> Vec<bool> {
         let mut parents = vec![Vec::new(); self.0.len()];
-        let count = |(id, node): (Id, &Node<T>)| {
+        let count = |(id, node): (NodeId, &Node<T>)| {
             let binding = node.children.iter().filter(|&&child| binds(id, child));
             let binding = binding.map(|&child| parents[child].push(id)).count();
-            match node.needs {
+            match node.requires {
                 _ if is_free(id) => 0,
                 _ if node.children.is_empty() => 1,
-                Needs::All => binding,
-                Needs::Any => usize::from(binding == node.children.len()),
+                Requires::All => binding,
+                Requires::Any => usize::from(binding == node.children.len()),
             }
         };
         let mut lacking = Vec::from_iter(self.0.iter().enumerate().map(count));
@@ -77,7 +81,7 @@ impl<T> Graph<T> {
 
     /// Names each node's strongly connected component, by Kosaraju's two searches. A chain may be
     /// as long as the job is wide, so neither recurses.
-    fn components(&self, among: &[bool]) -> Vec<Id> {
+    fn components(&self, among: &[bool]) -> Vec<NodeId> {
         let mut unseen = among.to_vec();
         let (mut finished, mut parents) = (Vec::new(), vec![Vec::new(); among.len()]);
         let mut path = Vec::from_iter((0..among.len()).map(|id| (id, false)));
@@ -109,10 +113,10 @@ mod tests {
     use super::*;
 
     /// Nodes such as `1&2`, `0|3`, `idle` and `moving`. Returns the stuck ones, and the knots.
-    fn solve(nodes: &str) -> (Vec<Id>, Vec<Id>) {
+    fn solve(nodes: &str) -> (Vec<NodeId>, Vec<NodeId>) {
         let node = |text: &str| Node {
             label: (),
-            needs: if text.contains('|') { Needs::Any } else { Needs::All },
+            requires: if text.contains('|') { Requires::Any } else { Requires::All },
             children: text.split(['&', '|']).filter_map(|id| id.parse().ok()).collect(),
             is_moving: text == "moving",
         };

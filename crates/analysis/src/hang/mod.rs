@@ -1,45 +1,56 @@
 //! Why a job is stuck: a verdict and its culprits, from what each rank has open.
 //!
-//! [`subject`] finds each rank's waits, [`web`] ties them to the ranks that could end them, and
-//! [`verdict`] follows the chains. [`ruling`] weighs that against deaths and signs of progress.
+//! ```no_run
+//! use rankscope_analysis::hang::Diagnosis;
+//! use rankscope_model::Snapshot;
+//! use std::time::Duration;
+//!
+//! let stuck_after = Some(Duration::from_secs(60));
+//! let diagnosis = Diagnosis::of(&Snapshot::open("job".as_ref(), stuck_after)?);
+//! println!("{:?}, because of {:?}", diagnosis.verdict, diagnosis.culprits);
+//! # Ok::<(), rankscope_trace::Error>(())
+//! ```
+//!
+//! `process` finds each rank's waits, `wait_for_graph` links them to the ranks that could end them,
+//! and `stuck` follows the links. `diagnose` weighs that against deaths and signs of progress.
 //! Times are only ever compared on one rank's clock, or one host's.
 
-mod agreement;
 mod calls;
-mod counts;
 mod deaths;
-mod directory;
+mod diagnose;
 mod gpu_waits;
 mod graph;
-mod mail;
+mod job;
+mod mismatch;
 mod operations;
-mod past;
+mod pending_messages;
 mod polling;
+mod process;
 mod progress;
-mod ruling;
+mod rewind;
 mod search;
 mod states;
-mod subject;
+mod stuck;
 mod teardown;
 mod unended;
-mod verdict;
-mod web;
+mod untimed;
+mod wait_for_graph;
 mod workers;
 
-pub use agreement::{Mismatch, Variant};
-pub use deaths::{Death, Manner};
-pub use ruling::diagnose;
-pub use states::{Doing, RankState};
+pub use deaths::{Death, DeathCause};
+pub use mismatch::{Mismatch, Variant};
+pub use states::{RankActivity, RankState};
 pub(crate) use unended::longest_unended_wait_ns;
 
-use crate::RankSet;
-use directory::View;
+use job::CommView;
 use rankscope_format::definition::CommKind;
 use rankscope_format::functions::Function;
-use rankscope_format::ledger::Direction;
+use rankscope_format::rank::WorldRank;
+use rankscope_ledger::Direction;
+use rankscope_model::{RankSet, Snapshot};
 use std::sync::Arc;
 
-pub const DEFAULT_STUCK_AFTER_NS: u64 = 30_000_000_000;
+pub const DEFAULT_STUCK_AFTER_NS: u64 = Snapshot::DEFAULT_STUCK_AFTER_NS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -71,76 +82,86 @@ impl Verdict {
 
 pub struct Diagnosis {
     pub verdict: Verdict,
-    pub culprits: Vec<u32>,
-    pub finding: Finding,
+    /// In order.
+    pub culprits: Vec<WorldRank>,
+    pub explanation: Explanation,
     /// None unless ranks are stuck, or were when the job ended.
     pub standstill: Option<Standstill>,
     /// For how long no rank has moved, or had when the job ended.
     pub still_ns: u64,
     /// A mismatch in which no rank is seen to wait. The job's results may be wrong.
-    pub survived: Option<Mismatch>,
+    pub survived_mismatch: Option<Mismatch>,
     /// Some rank is known to exist still.
     pub is_live: bool,
-    /// The job runs, and has a deadlock or a mismatch, or else ranks wait and none can move.
-    /// That does not rest on a loop of probes.
+    /// The job is running, and will never go on: it has a deadlock or a mismatch, or ranks wait and
+    /// none can move. False if the end of a loop of probes could free it.
     pub is_hopeless: bool,
-    /// Every rank of the job, recorded or not.
+    /// Every rank of the job, recorded or not, in order.
     pub ranks: Vec<RankState>,
 }
 
 pub struct Standstill {
     /// None for a dump, which does not say when it was taken.
     pub ns: Option<u64>,
-    /// How many ranks wait for a culprit itself, and how many others are stuck.
+    /// How many ranks wait for a culprit itself.
     pub direct: usize,
-    pub behind: usize,
+    /// How many others are stuck.
+    pub indirect: usize,
 }
 
 /// The particulars of a verdict.
-pub enum Finding {
+pub enum Explanation {
     None,
     NothingRecorded,
-    /// What the culprits are wanted for, and by which rank.
-    Wanted(Option<(Sought, u32)>),
-    /// Each rank on a cycle, what it is in, and whom that lacks.
-    Cycle(Vec<(u32, Sought, Arc<[u32]>)>),
+    /// The operation in which the culprits have not done their part, and a rank that waits in it.
+    Absent(Option<(Awaited, WorldRank)>),
+    Cycle(Vec<CycleLink>),
     Mismatch(Mismatch),
-    Stalled(Sought),
-    /// These have issued fewest, but without GPU times they may be victims too.
-    Behind(Vec<u32>, Option<Sought>),
+    Stalled(Awaited),
+    /// These have issued the fewest operations, but without GPU times they may be victims too.
+    Behind(Vec<WorldRank>, Option<Awaited>),
     /// These may be stuck.
-    Doubted(Doubt, Vec<u32>),
+    Uncertain(Uncertainty, Vec<WorldRank>),
     /// No rank has moved for too long, and none is seen to wait. With those that then gave up.
     NoProgress(Vec<Death>),
-    /// The waiting leads to these, of which too little is recorded. Empty if even their ranks are unknown.
-    Unseen(RankSet, Option<Sought>),
-    FirstToGo(Vec<Death>),
+    /// The waiting leads to these, of which too little is recorded. Empty if even their ranks are
+    /// unknown.
+    Unseen(RankSet, Option<Awaited>),
+    FirstDeaths(Vec<Death>),
     /// The ranks ended within a heartbeat of each other, and nothing saw how.
-    NoWitness,
-    /// All ranks closed their communicators, but the witness could not learn how some then ended.
+    NoExitMonitor,
+    /// All ranks closed their communicators, but the exit monitor could not learn how some ended.
     NoExitStatus,
     AllStopped,
     /// Another tool's files, in which nothing is seen to wait.
     Imported,
 }
 
+/// One rank's part in a deadlock.
+pub struct CycleLink {
+    pub rank: WorldRank,
+    pub awaited: Awaited,
+    /// In order. The rank itself may be among them.
+    pub waits_for: Arc<[WorldRank]>,
+}
+
 /// Why ranks that seem to wait in vain may not.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Doubt {
+pub enum Uncertainty {
     /// Ranks poll only now and then, or work in between.
     Polling,
     /// The ranks that are waited for have other threads, which make progress or compute.
     OtherThreads,
 }
 
-/// An operation that somebody waits on.
+/// A call or an operation whose end a rank waits for.
 #[derive(Clone, Copy, Debug)]
-pub struct Sought {
+pub struct Awaited {
     pub function: &'static Function,
     pub comm: Option<CommName>,
     /// Its place among the collectives on its communicator, from 0.
     pub number: Option<u64>,
-    pub peer: Option<Peer>,
+    pub peer: Option<OtherEnd>,
     pub tag: Option<i32>,
 }
 
@@ -152,21 +173,17 @@ pub struct CommName {
     pub is_world: bool,
 }
 
+/// Whom a message goes to, or comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Peer {
+pub struct OtherEnd {
     pub direction: Direction,
-    pub rank: Option<u32>,
+    pub rank: Option<WorldRank>,
     pub is_any: bool,
 }
 
-impl Sought {
-    fn new(function: &'static Function, view: Option<View>) -> Self {
-        Self {
-            function,
-            comm: view.map(|view| view.shared.name()),
-            number: None,
-            peer: None,
-            tag: None,
-        }
+impl Awaited {
+    fn new(function: &'static Function, view: Option<CommView>) -> Self {
+        let comm = view.map(|view| view.shared.name);
+        Self { function, comm, number: None, peer: None, tag: None }
     }
 }

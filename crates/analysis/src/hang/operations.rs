@@ -1,142 +1,126 @@
-//! Whom an operation on a GPU waits for, while its host has moved on.
+//! Whom an operation on a GPU waits for, while its process has moved on.
 
-use super::agreement::Track;
-use super::directory::{Member, View};
-use super::graph::{Id, Needs};
-use super::subject::{On, Subject};
-use super::web::{Need, Web};
-use super::{Peer, Sought};
+use super::graph::{NodeId, Requires};
+use super::job::CommView;
+use super::mismatch::Numbering;
+use super::process::Process;
+use super::wait_for_graph::{Dependency, WaitForGraph};
+use super::{Awaited, OtherEnd};
 use rankscope_format::functions::Role;
-use rankscope_format::ledger::{Direction, Operation, Transfer};
+use rankscope_ledger::{Direction, Operation, Transfer};
+use rankscope_model::Member;
 
-impl<'a> Web<'a> {
-    /// `count` is how many are in flight to or from its peer. None if it waits for work on its own
-    /// GPU that is not NCCL's.
-    pub(super) fn need_of_operation(
+impl<'a> WaitForGraph<'a> {
+    /// `index` is that of its wait, and `count` is how many are in flight to or from its peer. None
+    /// if it waits for work on its own GPU that is not NCCL's.
+    pub fn on_operation(
         &mut self,
+        process: &Process<'a>,
         index: usize,
-        place: usize,
         operation: &Operation,
         count: u64,
-    ) -> Option<Need<'a>> {
-        let (directory, what) = (self.directory, &operation.what);
-        let (subject, function) = (&directory.subjects[index], what.function.function());
-        let view = directory.view(subject, what.comm)?;
-        let called = Track::Calls.number_of(operation);
-        let points = [(Track::Calls, called), (Track::Gpu, operation.sequence)];
-        let points = points.map(|(track, number)| Some((view, track, number?)));
-        let mut sought =
-            Sought { number: called.or(operation.sequence), ..Sought::new(function, Some(view)) };
+    ) -> Option<Dependency<'a>> {
+        let (job, what) = (self.job, &operation.what);
+        let (view, function) = (job.view(process, what.comm)?, what.function.function());
+        let called = Numbering::Calls.number_of(operation);
         let direction =
             if function.role == Role::Send { Direction::Sent } else { Direction::Received };
-        let other = operation.sequence.is_none().then(|| directory.peer(&view, what.peer));
-        sought.peer = other.map(|other| Peer { direction, rank: other.rank, is_any: false });
-
-        if let Some(ahead) = self.ahead_of(subject, place, operation) {
-            let lack = self.lack(Needs::All, vec![(None, self.wait_node(index, ahead))]);
-            return Some(Need { lack, sought, points: [None; 2] });
+        let other = operation.sequence.is_none().then(|| job.peer(&view, what.peer));
+        let awaited = Awaited {
+            number: called.or(operation.sequence),
+            peer: other.map(|other| OtherEnd { direction, rank: other.rank, is_any: false }),
+            ..Awaited::new(function, Some(view))
+        };
+        if let Some(ahead) = wait_ahead_of(process, index, operation) {
+            let nodes = vec![(None, self.wait_node(process, ahead))];
+            return Some(Dependency::new(self.blocked_by(Requires::All, nodes), awaited));
         }
-        let key = view.shared.key;
-        let lack = match (operation.sequence, other) {
-            (Some(_), _) if view.shared.is_lossy => self.unnumbered(subject, view, function),
-            (Some(number), _) if operation.start.is_some() => {
-                self.collective(view, function, what.peer, Track::Gpu, number)
+        let blockers = match operation.sequence {
+            Some(_) if view.shared.has_lost_events => self.unnumbered(process, view, function),
+            Some(number) if operation.start.is_some() => {
+                self.collective(view, function, what.peer, Numbering::Gpu, number)
             }
             // It is not waiting for its peers yet, but it will if they have not even issued it.
-            (Some(number), _) if operation.is_replay => self.lack_of_replay(view, number)?,
-            (Some(_), _) => {
-                let lack = self.collective(view, function, what.peer, Track::Calls, called?);
-                Some(lack).filter(|lack| !lack.is_stalled)?
+            Some(number) if operation.is_replay => self.replay_blockers(view, number)?,
+            Some(_) => {
+                let blockers =
+                    self.collective(view, function, what.peer, Numbering::Calls, called?);
+                (!blockers.is_stalled).then_some(blockers)?
             }
-            (None, other) => {
+            None => {
                 let other = other.filter(|_| operation.start.is_some())?;
                 let is_answer = |answer: &Operation| {
                     answer.sequence.is_none()
                         && answer.what.function != what.function
-                        && answer.what.peer == view.own.rank as i32
+                        && answer.what.peer == view.own.rank
                 };
-                let is_unanswered =
-                    operation.is_replay || self.lead(view, other, direction) >= count as i64;
+                let is_unanswered = operation.is_replay
+                    || self.messages.unanswered(view, other, direction) >= count.into();
                 match self.oldest(view, other, is_answer) {
                     Some((node, answer)) if answer.start.is_none() => {
-                        self.lack(Needs::All, vec![(other.rank, node)])
+                        self.blocked_by(Requires::All, vec![(other.rank, node)])
                     }
                     Some(_) => self.stalled([]),
-                    None if is_unanswered || directory.find(other.rank).is_none() => {
-                        self.lack_of_calls(Needs::All, [other], key, false)
+                    None if is_unanswered || job.process(other.rank).is_none() => {
+                        self.blocked_by_calls(Requires::All, [other], view.shared.key, false)
                     }
-                    None => self.stalled(view.me.rank),
+                    None => self.stalled([process.rank]),
                 }
             }
         };
-        Some(Need { lack, sought, points })
+        let position = |it: Numbering| Some((view, it, it.number_of(operation)?));
+        let collective = [Numbering::Calls, Numbering::Gpu].map(position);
+        Some(Dependency { blockers, awaited, collective })
     }
 
-    /// The wait of the operation that keeps this one from starting.
-    fn ahead_of(&self, subject: &Subject, place: usize, operation: &Operation) -> Option<usize> {
-        let device = |of: &Operation| subject.ledger.definitions.device_of(of.what.comm);
-        let earlier =
-            subject.waits[..place].iter().enumerate().filter_map(|(at, wait)| match wait.on {
-                On::Operation(other, _) if device(other) == device(operation) => Some((at, other)),
-                _ => None,
-            });
-        // Another stream's may be in its way too, through an event or for want of room.
-        let is_in_line = |other: &Operation| {
-            other.stream == operation.stream || other.what.comm == operation.what.comm
-        };
-        let nearest = earlier.min_by_key(|(at, other)| (!is_in_line(other), *at));
-        nearest.filter(|_| operation.start.is_none()).map(|(at, _)| at)
-    }
-
-    pub(super) fn oldest_collective(
+    pub fn oldest_collective(
         &self,
-        view: View,
+        view: CommView,
         member: Member,
-    ) -> Option<(Id, &'a Operation)> {
+    ) -> Option<(NodeId, &'a Operation)> {
         self.oldest(view, member, |operation| operation.sequence.is_some())
     }
 
     fn oldest(
         &self,
-        view: View,
+        view: CommView,
         member: Member,
         is_wanted: impl Fn(&Operation) -> bool,
-    ) -> Option<(Id, &'a Operation)> {
-        let index = self.directory.find(member.rank)?;
-        let subject = &self.directory.subjects[index];
-        subject.waits.iter().enumerate().find_map(|(at, wait)| match wait.on {
-            On::Operation(operation, _) if is_wanted(operation) => {
-                let theirs = self.directory.view(subject, operation.what.comm)?;
-                let is_here = (theirs.shared.key, theirs.me) == (view.shared.key, member);
-                is_here.then(|| (self.wait_node(index, at), operation))
-            }
-            _ => None,
-        })
+    ) -> Option<(NodeId, &'a Operation)> {
+        let process = self.job.process(member.rank)?;
+        let mut operations = self.job.operations_on(process, view.shared, member);
+        let (index, operation) = operations.find(|(_, operation)| is_wanted(operation))?;
+        Some((self.wait_node(process, index), operation))
     }
 
     /// For a call that blocks: the operations that are ahead of it on its communicator or, if it
     /// lacks no peer, on any.
-    pub(super) fn need_of_own_gpu(
+    pub fn on_own_gpu(
         &mut self,
-        index: usize,
-        transfer: &Transfer,
+        process: &Process<'a>,
+        call: &Transfer,
         lacks_no_peer: bool,
-    ) -> Option<Need<'a>> {
-        let (directory, subject) = (self.directory, &self.directory.subjects[index]);
-        let view = directory.view(subject, transfer.comm);
-        let key_of = |comm| subject.comm(comm).map(|comm| directory.key(comm));
-        let ahead = subject.waits.iter().enumerate().filter(|(_, wait)| match wait.on {
-            On::Operation(operation, _) => {
-                lacks_no_peer || key_of(operation.what.comm) == key_of(transfer.comm)
-            }
-            _ => false,
-        });
-        let nodes = Vec::from_iter(ahead.map(|(at, _)| (None, self.wait_node(index, at))));
-        let lack = (!nodes.is_empty()).then(|| self.lack(Needs::All, nodes))?;
-        let sought = Sought {
-            number: transfer.collective,
-            ..Sought::new(transfer.function.function(), view)
-        };
-        Some(Need { lack, sought, points: [None; 2] })
+    ) -> Option<Dependency<'a>> {
+        let (job, comm) = (self.job, self.job.key_of(process, call.comm));
+        let ahead = process.operations();
+        let ahead =
+            ahead.filter(|(_, it)| lacks_no_peer || job.key_of(process, it.what.comm) == comm);
+        let nodes = Vec::from_iter(ahead.map(|(index, _)| (None, self.wait_node(process, index))));
+        let blockers = (!nodes.is_empty()).then(|| self.blocked_by(Requires::All, nodes))?;
+        let awaited = Awaited::new(call.function.function(), job.view(process, call.comm));
+        Some(Dependency::new(blockers, Awaited { number: call.collective, ..awaited }))
     }
+}
+
+/// The index of the wait whose operation keeps this one, which has `index`, from starting.
+fn wait_ahead_of(process: &Process, index: usize, operation: &Operation) -> Option<usize> {
+    let device = |of: &Operation| process.ledger.definitions.device_of(of.what.comm);
+    let earlier = process.operations().take_while(|&(at, _)| at < index);
+    let on_same_gpu = earlier.filter(|(_, other)| device(other) == device(operation));
+    // Another stream's may be in its way too, through an event or for want of room.
+    let is_in_line = |other: &Operation| {
+        other.stream == operation.stream || other.what.comm == operation.what.comm
+    };
+    let nearest = on_same_gpu.min_by_key(|(at, other)| (!is_in_line(other), *at));
+    nearest.filter(|_| operation.start.is_none()).map(|(at, _)| at)
 }

@@ -1,15 +1,14 @@
-//! Looks for a hang in one view of the job, with the threshold that suits the way it ended.
+//! Looks for a hang in the job at one moment, with the threshold that suits the way it ended.
 
 use super::deaths::{Death, Deaths};
-use super::directory::Directory;
-use super::mail::Mail;
-use super::states::{self, RankState};
-use super::subject::Subject;
-use super::verdict::{self, Hang};
-use super::web::Web;
+use super::job::Job;
+use super::pending_messages::PendingMessages;
+use super::process::Process;
+use super::stuck::{self, Hang};
+use super::wait_for_graph::WaitForGraph;
 use super::{DEFAULT_STUCK_AFTER_NS, Verdict};
 use rankscope_format::functions::Role;
-use rankscope_trace::World;
+use rankscope_trace::WorldInfo;
 
 /// A job that was killed had no chance to wait out the default. It was stuck if it had stood still
 /// for this long, and for several times as long as it had ever waited before.
@@ -20,58 +19,57 @@ const SETTLING_NS: u64 = 250_000_000;
 /// A rank that fails after this long a standstill may have timed out.
 pub const SHORTEST_TIMEOUT_NS: u64 = 5_000_000_000;
 
-pub struct Search<'a> {
-    pub directory: Directory<'a>,
-    mail: Mail,
+pub struct HangSearch<'a> {
+    pub job: Job<'a>,
+    messages: PendingMessages,
 }
 
 pub enum Found {
     Hang(Hang),
     /// It is one only if ranks that may be working, or their other threads, never do their part.
-    Doubt(Hang),
+    PossibleHang(Hang),
 }
 
-impl Found {
-    fn hang(self) -> Option<Hang> {
-        match self {
-            Self::Hang(hang) => Some(hang),
-            Self::Doubt(_) => None,
-        }
-    }
-}
-
-impl<'a> Search<'a> {
-    pub fn new(world: &World, subjects: &'a [Subject<'a>]) -> Self {
-        let directory = Directory::new(world, subjects);
-        Self { mail: Mail::new(&directory), directory }
+impl<'a> HangSearch<'a> {
+    pub fn new(world: &WorldInfo, processes: &'a [Process<'a>]) -> Self {
+        let job = Job::new(world, processes);
+        Self { messages: PendingMessages::new(&job), job }
     }
 
-    pub fn web(&'a self, patience: u64) -> Web<'a> {
-        Web::new(&self.directory, &self.mail, patience, None)
+    pub fn graph(&'a self, threshold_ns: u64) -> WaitForGraph<'a> {
+        WaitForGraph::new(&self.job, &self.messages, threshold_ns, None)
     }
 
-    pub fn find(&'a self, web: &Web) -> Option<Found> {
-        let hang = verdict::find_hang(web)?;
+    pub fn find(&'a self, graph: &WaitForGraph) -> Option<Found> {
+        let hang = stuck::find_hang(graph)?;
         // A short threshold must not make a thread with a slower rhythm look idle.
-        let lately = web.patience.max(DEFAULT_STUCK_AFTER_NS.min(hang.quiet_ns / 2));
+        let recent_ns = graph.threshold_ns.max(DEFAULT_STUCK_AFTER_NS.min(hang.quiet_ns / 2));
         let is_in_doubt =
-            |subject: &Subject| subject.polls_loosely() || subject.may_be_busy(lately);
-        if hang.verdict == Verdict::Mismatch || !self.directory.subjects.iter().any(is_in_doubt) {
+            |process: &Process| process.polls_now_and_then() || process.may_be_busy(recent_ns);
+        if hang.conclusion.verdict == Verdict::Mismatch
+            || !self.job.processes.iter().any(is_in_doubt)
+        {
             return Some(Found::Hang(hang));
         }
-        let lenient = Web::new(&self.directory, &self.mail, web.patience, Some(lately));
-        match verdict::find_hang(&lenient) {
+        let lenient =
+            WaitForGraph::new(&self.job, &self.messages, graph.threshold_ns, Some(recent_ns));
+        match stuck::find_hang(&lenient) {
             Some(hang) => Some(Found::Hang(hang)),
-            None => (!hang.is_only_listening).then_some(Found::Doubt(hang)),
+            None => (!hang.is_only_listening).then_some(Found::PossibleHang(hang)),
         }
     }
 
-    pub fn hang_after(&'a self, patience: u64) -> Option<Hang> {
-        self.find(&self.web(patience))?.hang()
+    pub fn hang_after(&'a self, threshold_ns: u64) -> Option<Hang> {
+        match self.find(&self.graph(threshold_ns))? {
+            Found::Hang(hang) => Some(hang),
+            Found::PossibleHang(_) => None,
+        }
     }
 
     pub fn hang_before_kill(&'a self, deaths: &Deaths) -> Option<Hang> {
-        (!deaths.first.iter().any(Death::is_own_doing)).then_some(())?;
+        if deaths.first.iter().any(Death::is_self_inflicted) {
+            return None;
+        }
         let briefly = self.hang_after(SETTLING_NS)?;
         match briefly.is_certain() {
             true => Some(briefly),
@@ -79,35 +77,31 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// A hang in which the first ranks to go had been waiting: a timeout of their own ended them, or
+    /// A hang in which the first ranks to die had been waiting: a timeout of their own ended them, or
     /// the news that the rank they needed had left.
-    pub fn hang_before_giving_up(&'a self, deaths: &Deaths, patience: u64) -> Option<Hang> {
+    pub fn hang_before_giving_up(&'a self, deaths: &Deaths, threshold_ns: u64) -> Option<Hang> {
         let first = &deaths.first;
-        (!first.is_empty() && first.iter().all(Death::may_be_a_timeout)).then_some(())?;
-        let holds_them = |hang: &Hang| first.iter().all(|it| hang.waiters.contains(&it.rank));
-        let timeout = self.unusual_wait().min(SHORTEST_TIMEOUT_NS).min(patience);
-        let of_the_finished = || self.hang_after(0).filter(|hang| hang.verdict == Verdict::Died);
-        self.hang_after(timeout).filter(holds_them).or_else(|| of_the_finished().filter(holds_them))
+        if first.is_empty() || !first.iter().all(Death::may_be_a_timeout) {
+            return None;
+        }
+        let includes_them = |hang: &Hang| first.iter().all(|it| hang.waiters.contains(&it.rank));
+        let timeout = self.unusual_wait().min(SHORTEST_TIMEOUT_NS).min(threshold_ns);
+        let on_finished_ranks =
+            || self.hang_after(0).filter(|hang| hang.conclusion.verdict == Verdict::Died);
+        self.hang_after(timeout)
+            .filter(includes_them)
+            .or_else(|| on_finished_ranks().filter(includes_them))
     }
 
-    /// A hang in which one of the ranks that `timed_out` had been waiting.
-    pub fn hang_before_timeout(&'a self, timed_out: &[u32], patience: u64) -> Option<Hang> {
-        let hang = self.hang_after(patience)?;
-        timed_out.iter().any(|rank| hang.waiters.contains(rank)).then_some(hang)
-    }
-
-    pub fn states(&'a self) -> Vec<RankState> {
-        states::of_ranks(&self.web(0))
-    }
-
+    /// A wait that is much longer than any that the job has come out of.
     fn unusual_wait(&self) -> u64 {
-        let longest_wait = |subject: &Subject| {
+        let longest_wait = |process: &Process| {
             let is_routine = |role| !matches!(role, Role::Init | Role::Create(_) | Role::Free);
-            let calls = subject.ledger.all_sites().filter(|site| is_routine(site.function.role));
-            let operations = subject.ledger.activities.operations.totals.values();
+            let calls = process.ledger.all_sites().filter(|site| is_routine(site.function.role));
+            let operations = process.ledger.activities.operations.totals.values();
             calls.map(|site| site.longest).chain(operations.map(|kind| kind.timed.longest)).max()
         };
-        let longest = self.directory.subjects.iter().filter_map(longest_wait).max().unwrap_or(0);
+        let longest = self.job.processes.iter().filter_map(longest_wait).max().unwrap_or(0);
         longest.saturating_mul(TIMES_THE_LONGEST_WAIT).max(SHORTEST_STANDSTILL_NS)
     }
 }

@@ -1,10 +1,11 @@
 //! Finds the moment at which a rank began to give up its NCCL communicators for good.
 
-use super::subject::{On, Subject};
+use super::process::Process;
 use rankscope_format::definition::Thread;
-use rankscope_format::functions::{Api, Function, FunctionId, Role};
-use rankscope_format::ledger::{Call, Observer};
-use rankscope_trace::{Glimpse, Presence};
+use rankscope_format::functions::{Function, FunctionId, Role};
+use rankscope_format::time::LocalTime;
+use rankscope_ledger::{Call, Observer};
+use rankscope_trace::{Liveness, RankSnapshot};
 
 const ABORT: FunctionId = FunctionId::of(b"ncclCommAbort");
 const FINALIZE: FunctionId = FunctionId::of(b"ncclCommFinalize");
@@ -13,7 +14,7 @@ const LONGEST_TEARDOWN_NS: u64 = 10_000_000_000;
 
 pub struct Teardown {
     /// The rank just before it.
-    pub before: Glimpse,
+    pub before: RankSnapshot,
     /// The rank had stood still, or waited, for as long as was asked.
     pub follows_standstill: bool,
     /// It aborted, after such a standstill.
@@ -24,27 +25,27 @@ pub struct Teardown {
 
 impl Teardown {
     /// None if the rank has made no teardown, or has gone on after it, or ended well by it.
-    pub fn of(subject: &Subject, standstill_ns: u64) -> Option<Self> {
-        let has_aborted = subject.calls_of(ABORT) > 0;
-        let has_failed = subject.glimpse.presence == Presence::Ended && !subject.is_finished;
-        let sites = || subject.ledger.all_sites();
-        let is_worth_a_look =
-            has_aborted || has_failed && sites().any(|site| is_teardown(site.function));
-        is_worth_a_look.then_some(())?;
+    pub fn of(process: &Process, standstill_ns: u64) -> Option<Self> {
+        let has_aborted = process.calls_of(ABORT) > 0;
+        let has_failed = process.state.liveness == Liveness::Ended && !process.is_finished;
+        let sites = || process.ledger.all_sites();
+        if !(has_aborted || has_failed && sites().any(|site| is_teardown(site.function))) {
+            return None;
+        }
 
         // In a group, the work is done by its end.
         let slow =
             sites().filter(|it| is_teardown(it.function) || it.function.role == Role::GroupEnd);
         let longest = slow.map(|site| site.longest).max().unwrap_or(0);
-        let since = subject.moved_at.saturating_sub(longest).saturating_sub(LONGEST_TEARDOWN_NS);
+        let since = process.moved_at - longest - LONGEST_TEARDOWN_NS;
         let mut first = FirstTeardown { since, time: None };
-        subject.rank.player_from(since).play_until(u64::MAX, &mut first);
-        let before = subject.rank.glimpse_before(first.time?, subject.glimpse, standstill_ns)?;
+        process.log.reader_from(since).read_until(LocalTime::MAX, &mut first);
+        let before = process.log.snapshot_before(first.time?, process.state, standstill_ns)?;
 
-        let then = Subject::unfinished(subject.rank, &before);
-        let waits = then.waits.iter().filter(|wait| !matches!(wait.on, On::Untimed(_)));
+        let then = process.as_of(&before);
+        let waits = then.waits.iter().filter(|wait| !wait.is_untimed());
         let waiting_since = waits.map(|wait| wait.since).min();
-        let since = waiting_since.unwrap_or(u64::MAX).min(then.moved_at);
+        let since = waiting_since.unwrap_or(LocalTime::MAX).min(then.moved_at);
         let follows_standstill = then.ran_since(since) >= standstill_ns;
         let is_timeout = has_aborted && follows_standstill;
         let interrupts_wait = is_timeout && waiting_since.is_some();
@@ -52,14 +53,18 @@ impl Teardown {
     }
 }
 
+pub fn frees_gpu_comm(function: &Function) -> bool {
+    function.api.runs_on_gpu() && function.role == Role::Free
+}
+
 fn is_teardown(function: &Function) -> bool {
-    (function.api, function.role) == (Api::Ccl, Role::Free) || function.id == FINALIZE
+    frees_gpu_comm(function) || function.id == FINALIZE
 }
 
 /// Finds the first teardown from `since` on after which no communicator was made.
 struct FirstTeardown {
-    since: u64,
-    time: Option<u64>,
+    since: LocalTime,
+    time: Option<LocalTime>,
 }
 
 impl Observer for FirstTeardown {

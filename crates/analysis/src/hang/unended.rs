@@ -1,23 +1,21 @@
 //! The waits that a job's end cut short, which no analysis of finished exchanges sees.
 
+use super::process::Process;
 use super::search::SHORTEST_STANDSTILL_NS;
-use super::subject::{On, Subject};
-use rankscope_trace::{End, World};
+use rankscope_model::Model;
+use rankscope_trace::End;
+use rayon::prelude::*;
 
-/// The longest wait in which a rank ended, outside a pause.
-pub(crate) fn longest_unended_wait_ns(world: &World) -> u64 {
-    if world.import().is_some() || world.ranks.iter().all(|rank| rank.end != End::Unfinished) {
-        return 0;
-    }
-    let glimpses = world.glimpses(SHORTEST_STANDSTILL_NS);
-    let each = world.ranks.iter().zip(&glimpses).filter(|(rank, glimpse)| {
-        rank.end == End::Unfinished && !glimpse.history.ledger.activities.pauses.is_on()
+/// The longest wait in which a rank ended, outside a pause. It reads only the logs' ends.
+pub(crate) fn longest_unended_wait_ns(model: &Model) -> u64 {
+    let logs = model.ranks.par_iter().map(|rank| &rank.log);
+    let unfinished = logs.filter(|log| log.end == End::Unfinished && model.world.import.is_none());
+    let longest = unfinished.filter_map(|log| {
+        let state = log.snapshot(SHORTEST_STANDSTILL_NS);
+        let process = Process::new(log, &state, None);
+        let waits = process.foreground_waits().filter(|wait| !wait.is_untimed());
+        let longest = waits.map(|wait| process.ran_since(wait.since)).max();
+        longest.filter(|_| !process.ledger.activities.pauses.is_on())
     });
-    let longest = |subject: Subject| {
-        let waits = subject.waits.iter();
-        let waits =
-            waits.filter(|it| !matches!(it.on, On::Untimed(_)) && !subject.is_in_background(it));
-        waits.map(|wait| subject.ran_since(wait.since)).max()
-    };
-    each.filter_map(|(rank, glimpse)| longest(Subject::new(rank, glimpse))).max().unwrap_or(0)
+    longest.max().unwrap_or(0)
 }

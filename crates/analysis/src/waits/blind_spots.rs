@@ -1,11 +1,13 @@
 //! What the analysis could not see, in words, and whether that leaves its answer open.
 
-use super::caps::Dropped;
-use super::{PartyTotals, Waits};
-use crate::RankSet;
-use crate::running_time::RunningTime;
-use crate::{evidence, hang};
-use rankscope_trace::{End, Gap, History, Membership, Suspensions, World};
+use super::{GroupTotals, Waits};
+use crate::hang;
+use rankscope_format::functions::{Api, Function, Role};
+use rankscope_format::rank::WorldRank;
+use rankscope_model::matching::Dropped;
+use rankscope_model::stream::OperationCounts;
+use rankscope_model::{Model, Rank, RankSet, RunningClock, RunningTime};
+use rankscope_trace::End;
 
 /// A smaller share of the time could hide no finding.
 const NEGLIGIBLE: f64 = 0.02;
@@ -14,30 +16,14 @@ const QUIET_NS: u64 = 5_000_000_000;
 /// A wait in which a rank ended counts from a notable share of the run, within these bounds.
 const UNENDED_WAIT_NS: (u64, u64) = (250_000_000, 2_000_000_000);
 
-/// Of one rank, outside its pauses.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
-    /// NCCL's operations with GPU times, and without.
-    pub timed: u64,
-    pub untimed: u64,
-    /// Calls for which NCCL has reported no operation.
-    pub unreported: u64,
-    /// Calls in graphs whose replays, if there were any, NCCL has not reported.
-    pub never_replayed: u64,
-    /// Exchanges on a communicator whose members are not known.
-    pub unplaced: u64,
-}
-
-/// All that is missing, beside the time in each party's [`PartyTotals::unseen`].
+/// What the stream and the analysis have counted as missing, beside each group's unseen time.
 pub struct Missing {
-    /// For each of the world's ranks.
-    pub counts: Vec<Counts>,
+    pub counts: Vec<(WorldRank, OperationCounts)>,
     pub dropped: Dropped,
-    pub ranks_with_gaps: RankSet,
-    /// When a rank that has not finished was last seen, outside a pause.
-    last_unfinished: u64,
-    lacks_ranks: bool,
-    is_filtered: bool,
+    /// Notes of when two groups were last in step.
+    pub comparisons: u64,
+    /// Waiting whose root cause the late group had forgotten.
+    pub causeless_ns: u64,
 }
 
 #[derive(Debug, Default)]
@@ -52,100 +38,64 @@ pub struct BlindSpots {
     pub(crate) is_filtered: bool,
 }
 
-impl Counts {
-    fn without_times(&self) -> u64 {
-        self.untimed + self.unreported
-    }
-}
-
-impl Missing {
-    pub fn of(
-        world: &World,
-        histories: &[History],
-        membership: &Membership,
-        suspensions: &Suspensions,
-    ) -> Self {
-        let has_lost = |gap: &Gap| {
-            use Gap::*;
-            matches!(gap, Overtaken { .. } | Damaged { .. } | Recovered { .. } | Dropped { .. })
-                || matches!(gap, CutOff | Unreadable { .. })
-        };
-        let each = world.ranks.iter().zip(histories);
-        let unfinished = each.clone().filter(|(rank, History { ledger, .. })| {
-            rank.end != End::Finished && !rank.has_finalized() && !ledger.activities.pauses.is_on()
-        });
-        let last_seen = unfinished.map(|(rank, history)| {
-            RunningTime { rank, suspensions }.at(rank
-                .identity
-                .started
-                .ns
-                .saturating_add(history.wall_ns))
-        });
-        let with_gaps = each.filter(|(_, history)| history.gaps.iter().any(has_lost));
-        Self {
-            counts: Vec::new(),
-            dropped: Dropped::default(),
-            ranks_with_gaps: with_gaps.map(|(rank, _)| rank.rank).collect(),
-            last_unfinished: last_seen.max().unwrap_or(0),
-            lacks_ranks: evidence::lacks_ranks(world, membership),
-            is_filtered: evidence::filter_hides_waits(world, histories),
-        }
-    }
-}
-
 impl BlindSpots {
-    pub(super) fn of(waits: &Waits, world: &World, missing: &Missing) -> Self {
-        let mut spots = Self { is_filtered: missing.is_filtered, ..Self::default() };
-        spots.add_untimed(waits, world, &missing.counts);
-        if missing.is_filtered {
+    pub(super) fn of(waits: &Waits, model: &Model, missing: &Missing) -> Self {
+        let mut spots =
+            Self { is_filtered: model.ranks.iter().any(filter_hides_waits), ..Self::default() };
+        spots.add_untimed(waits, &missing.counts);
+        if spots.is_filtered {
             spots.undecided.push("--only or --skip left out calls in which ranks wait".into());
         }
-        let has_lost_much = |(_, it): (_, &PartyTotals)| is_notable(it.unseen.lost, it.span());
+        let has_lost_much = |(_, it): (_, &GroupTotals)| is_notable(it.unseen.lost, it.span());
         let has_lost_much = waits.active().any(has_lost_much);
         spots.work_is_unknown = !spots.undecided.is_empty() || has_lost_much;
 
         // A wait for a partner that is not known passes for transfer.
         let transfer = waits.active().map(|(_, it)| u128::from(it.split.transfer_ns)).sum::<u128>();
         let may_hide_waits = transfer > 0 && transfer as f64 >= NEGLIGIBLE * waits.whole as f64;
-        let unplaced: u64 = missing.counts.iter().map(|counts| counts.unplaced).sum();
-        let Missing { dropped, ranks_with_gaps, lacks_ranks, .. } = missing;
+        let unplaced: u64 = missing.counts.iter().map(|(_, counts)| counts.unplaced).sum();
+        let with_gaps = model.ranks.iter().filter(|rank| rank.has_lost_events());
+        let ranks_with_gaps = RankSet::from_iter(with_gaps.map(|rank| rank.id));
         if !ranks_with_gaps.is_empty() && (may_hide_waits || has_lost_much) {
             spots.undecided.push(format!("events of {} are lost", ranks_with_gaps.describe()));
         }
-        if *lacks_ranks && may_hide_waits {
+        if model.lacks_ranks() && may_hide_waits {
             spots.undecided.push("some ranks have no recording".into());
         }
-        let has_forgotten = dropped.causeless_ns as f64 > NEGLIGIBLE * waits.whole as f64;
-        if (dropped.hides_waits() || unplaced > 0) && may_hide_waits || has_forgotten {
+        let has_forgotten = missing.causeless_ns as f64 > NEGLIGIBLE * waits.whole as f64;
+        if (missing.dropped != Dropped::default() || unplaced > 0) && may_hide_waits
+            || has_forgotten
+        {
             spots.undecided.push("the analysis had to leave some out, as the warnings say".into());
         }
-        let last_exchange = waits.active().map(|(_, it)| it.end).max().unwrap_or(u64::MAX);
-        let quiet = missing.last_unfinished.saturating_sub(last_exchange);
+        let last_exchange = waits.active().map(|(_, it)| it.end).max().unwrap_or(RunningTime::MAX);
+        let quiet = last_seen_unfinished(model).since(last_exchange);
         let notable = (NEGLIGIBLE * waits.runtime() as f64) as u64;
         if quiet > QUIET_NS.max(waits.runtime() / 10) {
             spots.undecided.push(format!(
                 "no exchange ended in the last {} s, and waits that never ended are for `rankscope status`",
                 quiet / 1_000_000_000
             ));
-        } else if hang::longest_unended_wait_ns(world)
+        } else if hang::longest_unended_wait_ns(model)
             >= notable.clamp(UNENDED_WAIT_NS.0, UNENDED_WAIT_NS.1)
         {
             spots.undecided.push("ranks ended while they waited, and waits that never ended are for `rankscope status`".into());
         }
-        spots.add_dropped(dropped, unplaced, waits.whole);
+        spots.add_dropped(missing, unplaced, waits.whole);
         spots
     }
 
-    fn add_untimed(&mut self, waits: &Waits, world: &World, counts: &[Counts]) {
-        let sum = |part: fn(&Counts) -> u64| counts.iter().map(part).sum::<u64>();
-        let ranks = |part: fn(&Counts) -> u64| {
-            let having = world.ranks.iter().zip(counts).filter(|(_, counts)| part(counts) > 0);
-            RankSet::from_iter(having.map(|(rank, _)| rank.rank)).describe()
+    fn add_untimed(&mut self, waits: &Waits, counts: &[(WorldRank, OperationCounts)]) {
+        let sum =
+            |part: fn(&OperationCounts) -> u64| counts.iter().map(|(_, it)| part(it)).sum::<u64>();
+        let ranks = |part: fn(&OperationCounts) -> u64| {
+            let having = counts.iter().filter(|(_, counts)| part(counts) > 0);
+            RankSet::from_iter(having.map(|&(rank, _)| rank)).describe()
         };
-        let (without, unreported) = (sum(Counts::without_times), sum(|it| it.unreported));
+        let (without, unreported) = (sum(without_times), sum(|it| it.unreported));
         let all = without + sum(|it| it.timed);
         // A rank's time ends with its last operation, so it cannot show what that one hides.
-        let matters = counts.iter().any(|counts| counts.without_times() > counts.timed)
+        let matters = counts.iter().any(|(_, it)| without_times(it) > it.timed)
             || waits.active().any(|(_, it)| is_notable(it.unseen.untimed, it.span()));
         if matters {
             self.undecided.push(format!("{without} of {all} NCCL operations have no GPU times"));
@@ -168,9 +118,10 @@ impl BlindSpots {
         }
     }
 
-    fn add_dropped(&mut self, dropped: &Dropped, unplaced: u64, whole: u128) {
+    fn add_dropped(&mut self, missing: &Missing, unplaced: u64, whole: u128) {
+        let dropped = missing.dropped;
         // Noise alone gives each rank of a large job more causes than it remembers.
-        let causeless = (100.0 * dropped.causeless_ns as f64 / whole.max(1) as f64) as u64;
+        let causeless = (100.0 * missing.causeless_ns as f64 / whole.max(1) as f64) as u64;
         let kinds = [
             (unplaced, " calls and operations on communicators whose members are not known"),
             (dropped.sends, " sends that had long gone unreceived"),
@@ -178,10 +129,10 @@ impl BlindSpots {
             (dropped.receives, " sends' waits for their receives, among too many open at once"),
             (dropped.collectives, " collectives that some member had long not entered, or left"),
             (
-                dropped.returns,
+                dropped.resumptions,
                 " nonblocking collectives' waits for a member to come back to its own",
             ),
-            (dropped.comparisons, " records of when two ranks were last in step"),
+            (missing.comparisons, " records of when two ranks were last in step"),
             (causeless, "% of the run from the root causes, since a rank remembers only 8"),
         ];
         let left_out = kinds.into_iter().filter(|&(count, _)| count > 0);
@@ -189,6 +140,31 @@ impl BlindSpots {
             left_out.map(|(count, what)| format!("the wait analysis left out {count}{what}")),
         );
     }
+}
+
+fn without_times(counts: &OperationCounts) -> u64 {
+    counts.untimed + counts.unreported
+}
+
+/// When a rank that has not finished was last seen, outside a pause.
+fn last_seen_unfinished(model: &Model) -> RunningTime {
+    let unfinished = model.ranks.iter().filter(|Rank { log, ledger, .. }| {
+        log.end != End::Finished && !log.has_finalized() && !ledger.activities.pauses.is_on()
+    });
+    let clock = |rank| RunningClock { rank, suspensions: &model.suspensions };
+    unfinished.map(|rank| clock(rank).at(rank.last_seen())).max().unwrap_or_default()
+}
+
+/// Whether `--only` or `--skip` hid calls in which the rank may have waited, and for which no
+/// operations on a GPU stand in.
+fn filter_hides_waits(rank: &Rank) -> bool {
+    let may_wait = |function: &Function| {
+        function.is_needed_for_matching()
+            || matches!(function.role, Role::Collective(_) | Role::Complete(_))
+    };
+    let has_operations = !rank.ledger.activities.operations.totals.is_empty();
+    let mut apis = Api::ALL.into_iter().filter(|api| !(api.runs_on_gpu() && has_operations));
+    apis.any(|api| rank.is_filtered(api, may_wait) && rank.uses(api))
 }
 
 fn is_notable(time: u64, whole: u64) -> bool {

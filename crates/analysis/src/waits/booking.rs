@@ -1,24 +1,24 @@
-//! Books a wait for its party, its call site and the critical path, and passes it to its root causes.
+//! Books a wait for its group, its call site and the critical path, and passes it to its root causes.
 
-use super::Reason;
-use super::account::Account;
-use super::engine::Engine;
-use super::keepers::Keeper;
+use super::WaitState;
+use super::analysis::WaitAnalysis;
+use super::causes::WaitCause;
 use super::lateness::{self, Share, Stretch};
-use super::path::Doing;
-use super::step::Step;
+use super::path::PathActivity;
+use rankscope_model::RunningTime;
+use rankscope_model::stream::Event;
 
 /// Shorter waits are counted, but say nothing about who is late.
 const NOISE_NS: u64 = 1000;
-/// A party is a victim of those that cause at least one part in this many of a wait.
+/// A group is a victim of those that cause at least one part in this many of a wait.
 const VICTIMS_SHARE: u64 = 10;
 
-/// A stretch in which a party was blocked, and what is to be booked of it.
+/// A stretch in which a group was blocked, and what is to be booked of it.
 pub struct Wait {
-    pub since: u64,
+    pub since: RunningTime,
     /// When its partner came.
-    pub relief: u64,
-    pub end: u64,
+    pub released: RunningTime,
+    pub end: RunningTime,
     pub wait: u64,
     pub transfer: u64,
     pub basis: Basis,
@@ -32,66 +32,74 @@ pub enum Basis {
     UnalignedHostTimes,
 }
 
-impl Engine<'_> {
-    pub fn book(&mut self, step: &Step, blocked: Wait, keeper: Option<Keeper>) {
-        let Wait { since, relief, end, wait, transfer, basis } = blocked;
-        let Some(account) = &mut self.accounts[step.party as usize] else { return };
-        let reason = keeper.as_ref().map_or(Reason::Collective, |keeper| keeper.reason);
-        account.totals.split.add(reason, wait, transfer);
-        let is_counted = self.period.has(step.time) && !account.is_paused();
+impl WaitAnalysis<'_> {
+    pub fn book(&mut self, event: &Event, blocked: Wait, partner: Option<WaitCause>) {
+        let Wait { since, released, end, wait, transfer, basis } = blocked;
+        let Some(account) = &mut self.groups[event.group as usize].account else { return };
+        let state = partner.as_ref().map_or(WaitState::Collective, |partner| partner.state);
+        account.totals.split.add(state, wait, transfer);
+        let is_counted = self.period.has(event.time) && !account.is_paused();
         if is_counted {
-            self.sites[step.site as usize].split.add(reason, wait, transfer);
-            account.totals.waited.spread(self.period, relief, wait);
+            self.sites[event.site as usize].split.add(state, wait, transfer);
+            account.totals.waited.spread(self.period, released, wait);
             let estimated = &mut account.totals.estimated;
             *estimated = estimated.saturating_add(if basis == Basis::Measured { 0 } else { wait });
         }
-        account.catch_up(end, step.site);
+        account.catch_up(end, event.site);
 
-        let doing = |party, site, is_transfer| Doing { party, site, is_transfer };
-        let keeper = keeper.filter(|_| wait >= NOISE_NS);
-        match &keeper {
-            Some(Keeper { arrival, .. }) => {
-                account.path = arrival.path.clone();
-                let last_stretch = doing(arrival.party, arrival.site, false);
+        let partner = partner.filter(|_| wait >= NOISE_NS);
+        match &partner {
+            Some(WaitCause { arrival, .. }) => {
+                account.path = arrival.mark.path.clone();
+                let last_stretch = PathActivity::work(arrival.group, arrival.site);
                 account.extend_path(last_stretch, arrival.time.min(end), self.keep_path_from);
             }
-            None => {
-                account.follow_path(doing(step.party, step.site, false), since, self.keep_path_from)
-            }
+            None => account.follow_path(
+                PathActivity::work(event.group, event.site),
+                since,
+                self.keep_path_from,
+            ),
         }
-        account.follow_path(doing(step.party, step.site, true), end, self.keep_path_from);
-        if let Some(keeper) = keeper.filter(|_| is_counted) {
-            self.blame(step, keeper, wait, basis);
+        account.follow_path(
+            PathActivity::transfer(event.group, event.site),
+            end,
+            self.keep_path_from,
+        );
+        if let Some(partner) = partner.filter(|_| is_counted) {
+            self.blame(event, partner, wait, basis);
         }
     }
 
-    fn blame(&mut self, step: &Step, keeper: Keeper, wait: u64, basis: Basis) {
-        let Keeper { arrival, together, .. } = keeper;
-        let pair = (step.party, arrival.party, step.site);
+    fn blame(&mut self, event: &Event, partner: WaitCause, wait: u64, basis: Basis) {
+        let WaitCause { arrival, together, .. } = partner;
+        let pair = (event.group, arrival.group, event.site);
         // The waits in a gap are missing from a comparison across it, so that only sets the next one up.
-        let [own_gap, their_gap] = [pair.0, pair.1].map(|it| self.messages.channels.gap_end(it));
+        let [own_gap, their_gap] = [pair.0, pair.1].map(|it| self.groups[it as usize].gap_end);
         let gap_end = own_gap.max(their_gap);
-        let spans_gap = gap_end > 0 && together.is_none() && self.pairs.last_use(&pair) < gap_end;
-        let Some(account) = &mut self.accounts[step.party as usize] else { return };
+        let spans_gap = gap_end > RunningTime::ZERO
+            && together.is_none()
+            && self.at_waits.last_use(&pair) < gap_end;
+        let Some(account) = &mut self.groups[event.group as usize].account else { return };
         let (own_before, own_next, their_before) = match &together {
             Some((comm, theirs)) => {
-                let [before, next] = self.seats.at((step.party, *comm), step.time);
+                let [before, next] = self.at_collectives.at((event.group, *comm), event.time);
                 (before.clone(), next, theirs.clone())
             }
             None => {
-                let [own, theirs] = self.pairs.at(pair, step.time);
-                (std::mem::take(own), own, std::mem::replace(theirs, arrival.progress.clone()))
+                let [own, theirs] = self.at_waits.at(pair, event.time);
+                (std::mem::take(own), own, std::mem::replace(theirs, arrival.mark.progress.clone()))
             }
         };
         if spans_gap {
             return *own_next = account.progress.clone();
         }
-        let waiter = Stretch { party: step.party, from: &own_before, to: &account.progress };
-        let late = Stretch { party: arrival.party, from: &their_before, to: &arrival.progress };
+        let waiter = Stretch { group: event.group, from: &own_before, to: &account.progress };
+        let late =
+            Stretch { group: arrival.group, from: &their_before, to: &arrival.mark.progress };
         lateness::apportion(wait, waiter, late, together.is_some(), &mut self.shares);
         let explained = self.shares.iter().fold(0, |sum, share| share.time.saturating_add(sum));
         let causeless = wait.saturating_sub(explained).min(late.forgotten());
-        self.dropped.causeless_ns = self.dropped.causeless_ns.saturating_add(causeless);
+        self.causeless_ns = self.causeless_ns.saturating_add(causeless);
         account.progress.carry(&self.shares);
         *own_next = account.progress.clone();
 
@@ -101,16 +109,17 @@ impl Engine<'_> {
         let known_cause = std::mem::replace(&mut account.last_cause, main_cause);
         for &Share { cause, time: cost, .. } in shares {
             let may_be_new = Some(cause) != known_cause && cost >= wait / VICTIMS_SHARE;
-            let Some(Account { totals, .. }) = &mut self.accounts[cause as usize] else { continue };
-            totals.caused.add(self.period, step.time, cost);
+            let Some(account) = &mut self.groups[cause as usize].account else { continue };
+            let totals = &mut account.totals;
+            totals.caused.add(self.period, event.time, cost);
             if basis == Basis::UnalignedHostTimes {
                 totals.caused_unaligned = totals.caused_unaligned.saturating_add(cost);
             }
             if basis != Basis::Measured {
                 totals.caused_by_estimate = totals.caused_by_estimate.saturating_add(cost);
             }
-            totals.victims += u32::from(may_be_new && self.victims.insert((cause, step.party)));
-            if cause == arrival.party {
+            totals.victims += u32::from(may_be_new && self.victims.insert((cause, event.group)));
+            if cause == arrival.group {
                 totals.late_at.entry(arrival.site).or_default().add(&arrival, cost);
             }
         }

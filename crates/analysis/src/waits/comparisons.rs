@@ -1,7 +1,8 @@
-//! How far parties had got when they were last in step, which is what their next wait is held against.
+//! How far groups had got when they were last in step, which is what their next wait is held against.
 
-use super::caps;
 use super::lateness::Progress;
+use rankscope_model::RunningTime;
+use rankscope_model::matching::drop_older_half;
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
 
@@ -10,7 +11,7 @@ const MOST: usize = if cfg!(test) { 8 } else { 1 << 20 };
 /// A forgotten entry starts again from the beginning of the run, when all were in step too.
 pub struct Comparisons<K> {
     /// With the time of its last use.
-    entries: FxHashMap<K, (u64, [Progress; 2])>,
+    entries: FxHashMap<K, (RunningTime, [Progress; 2])>,
     pub dropped: u64,
 }
 
@@ -20,13 +21,13 @@ impl<K: Eq + Hash> Comparisons<K> {
     }
 
     /// 0 if it has had none.
-    pub fn last_use(&self, key: &K) -> u64 {
-        self.entries.get(key).map_or(0, |&(used, _)| used)
+    pub fn last_use(&self, key: &K) -> RunningTime {
+        self.entries.get(key).map_or(RunningTime::ZERO, |&(used, _)| used)
     }
 
-    pub fn at(&mut self, key: K, time: u64) -> &mut [Progress; 2] {
+    pub fn at(&mut self, key: K, time: RunningTime) -> &mut [Progress; 2] {
         if self.entries.len() > MOST {
-            self.dropped += caps::drop_older_half(&mut self.entries, |&(used, _)| used);
+            self.dropped += drop_older_half(&mut self.entries, |&(used, _)| used);
         }
         let (used, progress) = self.entries.entry(key).or_default();
         *used = time;
@@ -42,10 +43,10 @@ mod tests {
     fn one_that_is_in_use_outlasts_the_others() {
         let mut comparisons = Comparisons::new();
         for time in 1..=100 {
-            comparisons.at(0, time)[0].work += 1;
-            comparisons.at(time, time);
+            comparisons.at(0, RunningTime(time))[0].work += 1;
+            comparisons.at(time, RunningTime(time));
         }
-        assert_eq!(comparisons.at(0, 101)[0].work, 100);
+        assert_eq!(comparisons.at(0, RunningTime(101))[0].work, 100);
         assert_eq!(comparisons.dropped + comparisons.entries.len() as u64, 101);
         assert!(comparisons.entries.len() <= MOST + 1);
     }

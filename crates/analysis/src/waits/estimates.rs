@@ -4,144 +4,144 @@
 //! that, and may be many steps ahead of its GPU. A peer that only waits for its own GPU more often
 //! is then last to every call, and holds nobody up.
 //!
-//! So a party's lead over its partners counts only if they have caught up by its next step, which
+//! So a group's lead over its partners counts only if they have caught up by its next event, which
 //! is what happens when its host has had to wait. And only the lead's longest delay counts, since
 //! a partner that falls behind a little with each call may be keeping pace with its GPU.
 
-use super::Reason;
+use super::WaitState;
+use super::analysis::WaitAnalysis;
 use super::booking::{Basis, Wait};
-use super::engine::Engine;
-use super::keepers::Keeper;
-use super::step::{Exchange, Needs, Part, PartyId, SiteIndex, Step};
+use super::causes::{WaitCause, late_member};
+use rankscope_model::RunningTime;
+use rankscope_model::matching::{Match, Matcher};
+use rankscope_model::stream::{Dependency, Event, Exchange, GroupIndex, Part, SiteIndex};
 use std::collections::VecDeque;
 
 /// No GPU's queue holds more launches, so the partners of these are not in the recording.
 const LONGEST_LEAD: usize = 1 << 14;
 
-/// A party's operations on one communicator, since its partners had last called all of theirs.
+/// A group's operations on one communicator, since its partners had last called all of theirs.
 pub struct Lead {
     comm: u64,
     open: VecDeque<Untimed>,
     /// When the partners of those that are over had come.
-    relieved: u64,
-    longest: Option<(u64, Untimed, Keeper)>,
+    released: RunningTime,
+    longest: Option<(u64, Untimed, WaitCause)>,
 }
 
 #[derive(Clone, Copy)]
 struct Untimed {
     exchange: Exchange,
     site: SiteIndex,
-    since: u64,
-    /// The party's time in communication by then.
+    since: RunningTime,
+    /// The group's time in communication by then.
     booked: u64,
 }
 
-impl Engine<'_> {
-    pub fn begin_untimed(&mut self, step: &Step, exchange: Exchange) {
-        let Some(account) = &mut self.accounts[step.party as usize] else { return };
-        let booked = account.lose_sight_of(exchange.id, step.time);
-        let exchange = self.renumbered(step.party, exchange);
-        let (comm, leads) = (exchange.comm, &mut self.leads[step.party as usize]);
+impl WaitAnalysis<'_> {
+    pub fn begin_untimed(
+        &mut self,
+        event: &Event,
+        exchange: Exchange,
+        matcher: &mut Matcher<Self>,
+    ) {
+        let Some(account) = &mut self.groups[event.group as usize].account else { return };
+        let booked = account.begin_untimed(exchange.id, event.time);
+
+        let (comm, leads) = (exchange.comm, &mut self.groups[event.group as usize].untimed);
         match exchange.part {
             // Its GPU has yet to make what it sends, so an early call does not mean that it waits.
-            Part::Send(envelope, _, protocol) => {
-                self.messages.end_send(comm, envelope, exchange.id, protocol);
-            }
+            Part::Send(..) => matcher.end(event.group, exchange, None, |_| {}),
             Part::Receive(..) | Part::Collective { .. } => {
-                let place = leads.iter().position(|lead| lead.comm == comm).unwrap_or_else(|| {
-                    leads.push(Lead { comm, open: VecDeque::new(), relieved: 0, longest: None });
+                let index = leads.iter().position(|lead| lead.comm == comm).unwrap_or_else(|| {
+                    leads.push(Lead {
+                        comm,
+                        open: VecDeque::new(),
+                        released: RunningTime::ZERO,
+                        longest: None,
+                    });
                     leads.len() - 1
                 });
-                let untimed = Untimed { exchange, site: step.site, since: step.time, booked };
-                leads[place].open.push_back(untimed);
+                let untimed = Untimed { exchange, site: event.site, since: event.time, booked };
+                leads[index].open.push_back(untimed);
             }
-            Part::Probe(_) | Part::Unseen => {}
+            Part::Probe(_) | Part::Unmatched => {}
         }
     }
 
-    /// Books the wait of each lead that the party has lost by `step`.
+    /// Books the wait of each lead that the group has lost by `event`.
     #[cold]
-    pub fn settle_leads(&mut self, step: &Step) {
-        let mut leads = std::mem::take(&mut self.leads[step.party as usize]);
+    pub fn estimate_waits(&mut self, event: &Event, matcher: &mut Matcher<Self>) {
+        let mut leads = std::mem::take(&mut self.groups[event.group as usize].untimed);
         leads.retain_mut(|lead| {
-            self.shorten(step.party, lead);
+            Self::shorten(event.group, lead, matcher);
             let is_over = lead.open.is_empty();
-            if is_over && lead.relieved <= step.time {
-                self.book_lead(step, lead);
+            if is_over && lead.released <= event.time {
+                self.book_lead(event, lead);
             }
             !is_over
         });
-        self.leads[step.party as usize] = leads;
+        self.groups[event.group as usize].untimed = leads;
     }
 
     /// Ends the operations whose partners have come, or never will.
-    fn shorten(&mut self, party: PartyId, lead: &mut Lead) {
+    fn shorten(group: GroupIndex, lead: &mut Lead, matcher: &mut Matcher<Self>) {
         // Operations are called in order, so the partners of those before it were lost.
         let is_overtaken = lead.open.back().is_some_and(|last| {
-            matches!(last.exchange.part, Part::Collective { needs: Needs::Everyone, .. })
-                && self.is_ready(last.exchange) == Some(true)
+            matches!(last.exchange.part, Part::Collective { dependency: Dependency::Mutual, .. })
+                && matcher.is_ready(last.exchange) == Some(true)
         });
         let gives_up = is_overtaken || lead.open.len() > LONGEST_LEAD;
         while let Some(&first) = lead.open.front() {
-            let is_ready = self.is_ready(first.exchange);
+            let is_ready = matcher.is_ready(first.exchange);
             if is_ready == Some(false) && !gives_up {
                 break;
             }
             lead.open.pop_front();
-            let keeper = self.end_untimed(party, first).filter(|_| is_ready == Some(true));
-            let Some(keeper) = keeper else { continue };
-            let since = first.since.max(lead.relieved);
-            let delay = keeper.arrival.time.saturating_sub(since);
-            lead.relieved = since.max(keeper.arrival.time);
+            let cause = Self::end_untimed(group, first, matcher).filter(|_| is_ready == Some(true));
+            let Some(cause) = cause else { continue };
+            let since = first.since.max(lead.released);
+            let delay = cause.arrival.time.since(since);
+            lead.released = since.max(cause.arrival.time);
             if lead.longest.as_ref().is_none_or(|(longest, ..)| delay > *longest) {
-                lead.longest = Some((delay, Untimed { since, ..first }, keeper));
+                lead.longest = Some((delay, Untimed { since, ..first }, cause));
             }
         }
     }
 
-    /// Whether its partners have called theirs. None if that cannot be told.
-    fn is_ready(&self, Exchange { id, comm, part }: Exchange) -> Option<bool> {
-        match part {
-            Part::Collective { number, needs, .. } => {
-                Some(self.meetings.is_ready(comm, number, needs))
-            }
-            _ => self.messages.has_send(comm, part.envelope()?, id),
-        }
-    }
-
-    fn end_untimed(&mut self, party: PartyId, untimed: Untimed) -> Option<Keeper> {
-        let Untimed { exchange: Exchange { id, comm, part }, since, .. } = untimed;
-        let (arrival, reason) = match part {
-            Part::Collective { number, needs, .. } => {
-                if self.meetings.is_ready(comm, number, needs) {
-                    self.pass(comm, number, needs);
+    fn end_untimed(
+        group: GroupIndex,
+        untimed: Untimed,
+        matcher: &mut Matcher<Self>,
+    ) -> Option<WaitCause> {
+        let mut cause = None;
+        matcher.end(group, untimed.exchange, None, |found| {
+            cause = match found {
+                Match::Receive { send, .. } => Some(WaitCause::new(send, WaitState::LateSender)),
+                Match::Collective { dependency, members, .. } => {
+                    let late = late_member(members, dependency, untimed.since, untimed.since);
+                    late.map(|it| {
+                        WaitCause::new(it.with(it.mark.mark.clone()), WaitState::Collective)
+                    })
                 }
-                (
-                    self.meetings.leave(comm, number, needs, since, since)?.arrival,
-                    Reason::Collective,
-                )
+                Match::Send { .. } | Match::Probe { .. } => None,
             }
-            _ => {
-                let (send, _) =
-                    self.messages.end_receive(party, comm, part.envelope()?, id, u64::MAX)?;
-                (send, Reason::LateSender)
-            }
-        };
-        (arrival.party != party).then(|| Keeper::paired(arrival, reason))
+        });
+        cause.filter(|cause| cause.arrival.group != group)
     }
 
-    fn book_lead(&mut self, step: &Step, lead: &mut Lead) {
-        let Some((_, Untimed { site, since, booked, .. }, keeper)) = lead.longest.take() else {
+    fn book_lead(&mut self, event: &Event, lead: &mut Lead) {
+        let Some((_, Untimed { site, since, booked, .. }, cause)) = lead.longest.take() else {
             return;
         };
-        let Some(account) = &self.accounts[step.party as usize] else { return };
-        let relief = keeper.arrival.time;
-        let wait = account.estimate(since, relief, booked);
+        let Some(account) = &self.groups[event.group as usize].account else { return };
+        let released = cause.arrival.time;
+        let wait = account.estimate(since, released, booked);
         if wait > 0 {
-            let is_in_doubt = self.clock_error(keeper.arrival.party, step.party) > wait / 2;
+            let is_in_doubt = self.clock_error(cause.arrival.group, event.group) > wait / 2;
             let basis = if is_in_doubt { Basis::UnalignedHostTimes } else { Basis::HostTimes };
-            let wait = Wait { since, relief, end: relief, wait, transfer: 0, basis };
-            self.book(&Step { time: relief, site, ..*step }, wait, Some(keeper));
+            let wait = Wait { since, released, end: released, wait, transfer: 0, basis };
+            self.book(&Event { time: released, site, ..*event }, wait, Some(cause));
         }
     }
 }

@@ -1,18 +1,18 @@
 //! Whose fault a wait is.
 //!
-//! Two parties were last in step when one of them waited for the other. If that happens again, the
-//! late one has since done more work, or has lost more time to some third party. Each party carries
+//! Two groups were last in step when one of them waited for the other. If that happens again, the
+//! late one has since done more work, or has lost more time to some third party. Each group carries
 //! its losses by root cause, so comparing the two follows a chain of any length in one look.
 //! What neither explains is built into the program, as a pipeline's filling is, and is nobody's.
 
-use super::step::PartyId;
+use rankscope_model::stream::GroupIndex;
 use std::rc::Rc;
 
-/// A party remembers this many causes. One that matters keeps its place, since it keeps recurring.
+/// A group remembers this many causes. One that matters keeps its place, since it keeps recurring.
 const CAUSES: usize = 8;
 const FADING: f32 = 1.0 - 1.0 / 64.0;
 
-/// How far a party has got.
+/// How far a group has got.
 #[derive(Clone, Default)]
 pub struct Progress {
     /// Its time outside communication.
@@ -29,16 +29,16 @@ struct Losses {
 
 #[derive(Clone, Copy, Default)]
 struct Loss {
-    cause: PartyId,
+    cause: GroupIndex,
     /// Like `total`, but it fades.
     weight: f32,
     total: u64,
 }
 
-/// A party's progress when it was last in step with another, and now.
+/// A group's progress when it was last in step with another, and now.
 #[derive(Clone, Copy)]
 pub struct Stretch<'a> {
-    pub party: PartyId,
+    pub group: GroupIndex,
     pub from: &'a Progress,
     pub to: &'a Progress,
 }
@@ -48,7 +48,7 @@ impl Progress {
         self.losses.iter().flat_map(|losses| &losses.causes).take_while(|loss| loss.total != 0)
     }
 
-    fn lost_to(&self, cause: PartyId) -> u64 {
+    fn lost_to(&self, cause: GroupIndex) -> u64 {
         self.losses().find(|loss| loss.cause == cause).map_or(0, |loss| loss.total)
     }
 
@@ -63,7 +63,7 @@ impl Progress {
         }
     }
 
-    fn lose(&mut self, shares: impl IntoIterator<Item = (PartyId, u64)>) {
+    fn lose(&mut self, shares: impl IntoIterator<Item = (GroupIndex, u64)>) {
         let Losses { causes: losses, forgotten } =
             Rc::make_mut(self.losses.get_or_insert_default());
         losses.iter_mut().for_each(|loss| loss.weight *= FADING);
@@ -82,7 +82,7 @@ impl Progress {
 }
 
 impl Stretch<'_> {
-    /// About how much of the party's losses in it can no longer be traced to their causes.
+    /// About how much of the group's losses in it can no longer be traced to their causes.
     pub fn forgotten(self) -> u64 {
         let by = |progress: &Progress| progress.losses.as_ref().map_or(0, |it| it.forgotten);
         by(self.to).saturating_sub(by(self.from))
@@ -92,7 +92,7 @@ impl Stretch<'_> {
         i128::from(self.to.work) - i128::from(self.from.work)
     }
 
-    fn lost_to(self, cause: PartyId) -> i128 {
+    fn lost_to(self, cause: GroupIndex) -> i128 {
         let now = self.to.lost_to(cause);
         // Less than before means that the cause was forgotten in between.
         now.checked_sub(self.from.lost_to(cause)).unwrap_or(now).into()
@@ -102,7 +102,7 @@ impl Stretch<'_> {
 /// Part of a wait, and its root cause.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Share {
-    pub cause: PartyId,
+    pub cause: GroupIndex,
     pub time: u64,
     /// How much of it the waiter carries on as a loss.
     carried: u64,
@@ -120,15 +120,15 @@ pub fn apportion(
         Some(Share { cause, time: time.try_into().ok()?, carried: carried.try_into().unwrap_or(0) })
     };
     let third_parties =
-        late.to.losses().map(|loss| loss.cause).filter(|&cause| cause != waiter.party);
+        late.to.losses().map(|loss| loss.cause).filter(|&cause| cause != waiter.group);
     let inherited = third_parties.map(|cause| (cause, late.lost_to(cause) - waiter.lost_to(cause)));
     shares.clear();
     shares.extend(inherited.filter_map(|(cause, lead)| share(cause, lead, lead)));
     // The waiter's own extra work hides as much of the other's. Between two, what only that explains
-    // is not carried on, or parties that take turns would pass one loss back and forth for ever.
-    let evident = late.work() - waiter.work() - waiter.lost_to(late.party);
-    let extra_work = evident + late.lost_to(waiter.party);
-    shares.extend(share(late.party, extra_work, if is_among_all { extra_work } else { evident }));
+    // is not carried on, or groups that take turns would pass one loss back and forth for ever.
+    let evident = late.work() - waiter.work() - waiter.lost_to(late.group);
+    let extra_work = evident + late.lost_to(waiter.group);
+    shares.extend(share(late.group, extra_work, if is_among_all { extra_work } else { evident }));
 
     let scale = (wait as f64 / shares.iter().map(|share| share.time as f64).sum::<f64>()).min(1.0);
     for Share { time, carried, .. } in shares.iter_mut() {
@@ -144,9 +144,9 @@ mod tests {
 
     fn shares(
         wait: u64,
-        waiter: (u64, &[(PartyId, u64)]),
-        late: (u64, &[(PartyId, u64)]),
-    ) -> Vec<(PartyId, u64)> {
+        waiter: (u64, &[(GroupIndex, u64)]),
+        late: (u64, &[(GroupIndex, u64)]),
+    ) -> Vec<(GroupIndex, u64)> {
         let [waiter, late] = [waiter, late].map(|(work, losses)| {
             let mut progress = Progress { work, losses: None };
             progress.lose(losses.iter().copied());
@@ -155,8 +155,8 @@ mod tests {
         let (from, mut shares) = (&Progress::default(), Vec::new());
         apportion(
             wait,
-            Stretch { party: 0, from, to: &waiter },
-            Stretch { party: 1, from, to: &late },
+            Stretch { group: 0, from, to: &waiter },
+            Stretch { group: 1, from, to: &late },
             false,
             &mut shares,
         );
@@ -184,7 +184,7 @@ mod tests {
             (0..20).for_each(|other| progress.lose([(10 + (round + other) % 500, 3)]));
         }
         assert_eq!(progress.lost_to(5), 100_000);
-        let stretch = Stretch { party: 0, from: &Progress::default(), to: &progress };
+        let stretch = Stretch { group: 0, from: &Progress::default(), to: &progress };
         assert!((30_000..=60_000).contains(&stretch.forgotten()), "{}", stretch.forgotten());
     }
 }

@@ -1,11 +1,11 @@
-//! How quickly messages pass between each pair of parties, once both ends are ready.
+//! How quickly messages pass between each pair of groups, once both ends are ready.
 
-use super::step::{PartyId, SiteIndex, SizeClass, Step};
+use rankscope_model::stream::{Event, GroupIndex, SiteIndex, SizeClass};
 use rustc_hash::FxHashMap;
 
 /// By sender, receiver and size.
 #[derive(Debug, Default)]
-pub struct Links(pub FxHashMap<(PartyId, PartyId, SizeClass), Link>);
+pub struct Links(pub FxHashMap<(GroupIndex, GroupIndex, SizeClass), Link>);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Link {
@@ -18,9 +18,16 @@ pub struct Link {
 }
 
 impl Links {
-    pub fn add(&mut self, from: PartyId, end: &Step, size: SizeClass, time: u64, was_alone: bool) {
+    pub fn add(
+        &mut self,
+        from: GroupIndex,
+        end: &Event,
+        size: SizeClass,
+        time: u64,
+        was_alone: bool,
+    ) {
         let first = Link { messages: 0, quickest: time, is_ambiguous: true, site: end.site };
-        let link = self.0.entry((from, end.party, size)).or_insert(first);
+        let link = self.0.entry((from, end.group, size)).or_insert(first);
         (link.messages, link.quickest) = (link.messages + 1, link.quickest.min(time));
         link.is_ambiguous &= !was_alone;
     }

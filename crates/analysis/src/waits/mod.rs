@@ -1,82 +1,62 @@
 //! Who waited for whom, and whose fault that was.
 //!
-//! Each rank's log becomes [`step`]s, which [`stream`] merges by time. The [`engine`] matches them
-//! ([`messages`], [`meetings`]), finds whom each call waited for ([`keepers`]), books that
-//! ([`booking`]), passes it to its root causes ([`lateness`]), and carries the critical [`path`]
-//! along. It is one pass, for MPI and NCCL alike. Where a GPU gave no times it makes [`estimates`],
-//! and [`blind_spots`] says what it could not see.
+//! The [`analysis`] consumes the model's stream. For each call it finds the partner that came last
+//! ([`causes`]), books the wait ([`booking`]), passes it to its root causes ([`lateness`]), and
+//! carries the critical [`path`] along. It is one pass, for every API alike. Where a GPU gave no times
+//! it makes [`estimates`], and [`blind_spots`] says what it could not see.
 
 mod account;
+mod analysis;
 mod blind_spots;
 mod booking;
-mod caps;
-mod channels;
+mod causes;
 mod comparisons;
-mod engine;
 mod estimates;
-mod exchanges;
-mod feed;
-mod gpu_feed;
-mod keepers;
 mod lateness;
 mod links;
-mod listeners;
-mod meetings;
-mod messages;
-mod numbering;
 mod over_time;
 mod path;
-mod postings;
-mod queue;
 mod roles;
-mod roster;
 mod rows;
-mod seats;
-mod step;
-mod stream;
-mod unreported;
 
-pub(crate) use account::PartyTotals;
+pub(crate) use account::GroupTotals;
 pub use blind_spots::BlindSpots;
 pub(crate) use links::{Link, Links};
 pub use over_time::OverTime;
-pub use path::{Doing, Leg};
-pub use roster::{Party, Site};
+pub use path::{PathActivity, PathSegment};
 pub use rows::{CriticalPath, Efficiency, WaitRows};
 
-use crate::running_time::{self, RunningTime};
-use crate::suspended::Suspended;
+use crate::suspended::SuspendedTime;
+use analysis::{GroupState, WaitAnalysis};
 use blind_spots::Missing;
-use engine::Engine;
-use numbering::Numbering;
-use rankscope_trace::{History, Membership, Suspensions, Symbols, World};
+use rankscope_ledger::Observer;
+use rankscope_model::stream::{CallSite, LocationGroup, Stream};
+use rankscope_model::{JobSuspensions, JobTime, Model, RunningClock, RunningTime};
 use roles::Idleness;
-use roster::Roster;
 use serde::Serialize;
-use stream::Stream;
 
 pub struct Waits {
-    pub parties: Vec<Party>,
-    pub sites: Vec<Site>,
+    pub groups: Vec<LocationGroup>,
+    pub sites: Vec<CallSite>,
     /// The critical path from the time that was asked for, in order. It may begin earlier.
-    pub legs: Vec<Leg>,
+    pub segments: Vec<PathSegment<JobTime>>,
     pub blind_spots: BlindSpots,
-    /// Times in here leave these out, but for those of `legs`. See [`Waits::world_time`].
-    pub suspensions: Suspensions,
-    pub(crate) suspended: Suspended,
-    /// In the order of `parties`. None for one that never communicated.
-    pub(crate) totals: Vec<Option<PartyTotals>>,
+    pub(crate) suspended: SuspendedTime,
+    /// By the group's index. None for one that never communicated.
+    pub(crate) totals: Vec<Option<GroupTotals>>,
+    /// By the site's index.
     pub(crate) site_totals: Vec<SiteTotals>,
     pub(crate) links: Links,
     pub(crate) period: Period,
-    /// All parties' time, added up.
+    /// All groups' time, added up.
     pub(crate) whole: u128,
+    suspensions: JobSuspensions,
     path: path::Totals,
     clock_violations: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Reason {
+enum WaitState {
     LateSender,
     LateReceiver,
     Collective,
@@ -84,7 +64,7 @@ enum Reason {
 
 /// Time spent communicating.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Split {
+pub struct TimeSplit {
     pub transfer_ns: u64,
     pub late_sender_ns: u64,
     pub late_receiver_ns: u64,
@@ -93,117 +73,100 @@ pub struct Split {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SiteTotals {
-    pub split: Split,
+    pub split: TimeSplit,
     /// Its postings, on all ranks.
-    pub pace: Timeline,
+    pub pace: TimeBins,
 }
 
 /// The stretch of running time that all logs cover.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Period {
-    pub start: u64,
-    /// Of each of a [`Timeline`]'s bins.
+    pub start: RunningTime,
+    /// Of each of a [`TimeBins`]'s bins.
     pub width: u64,
 }
 
 /// An amount for each equal part of the [`Period`].
 #[derive(Clone, Debug)]
-pub(crate) struct Timeline(pub [u64; Timeline::BINS]);
+pub(crate) struct TimeBins(pub [u64; TimeBins::BINS]);
 
 impl Waits {
-    /// The critical path is kept leg by leg from `legs_from`, in memory that grows with it.
-    pub fn of(
-        world: &World,
-        histories: &[History],
-        membership: &Membership,
-        symbols: &Symbols,
-        legs_from: Option<u64>,
-    ) -> Self {
-        let roster = Roster::of(world, histories, membership, symbols);
-        let suspensions = &world.suspensions();
-        let suspended = Suspended::of(world, suspensions, symbols);
-        let stream = Stream::open(world, histories, &roster, suspensions);
-        let ends = world
-            .ranks
-            .iter()
-            .zip(histories)
-            .map(|(rank, history)| RunningTime { rank, suspensions }.at(history.ledger.latest));
-        let length = ends.max().unwrap_or(0).saturating_sub(stream.start);
-        let period = Period { start: stream.start, width: length / Timeline::BINS as u64 + 1 };
-
-        let mut engine = Engine::new(
-            world,
-            &roster,
-            period,
-            &stream.head_starts,
-            &Idleness::of_all(&roster, histories, &suspended),
-            legs_from.map_or(u64::MAX, |time| running_time::from_world(suspensions, time)),
-        );
-        let mut missing = Missing::of(world, histories, membership, suspensions);
-        engine.numbering = (!missing.ranks_with_gaps.is_empty()).then(Numbering::default);
-        engine.messages.take_up(&stream.earlier, &stream.uncounted);
-        missing.counts = stream.for_each(|step| engine.take(step));
-        missing.dropped = engine.all_dropped();
-
-        let Engine { mut accounts, sites: site_totals, messages, links, .. } = engine;
-        accounts.iter_mut().flatten().for_each(|account| account.resume());
-        let last = accounts
-            .iter()
-            .flatten()
-            .max_by_key(|account| (account.totals.end, account.path.end()));
-        let mut path = last.map(|last| last.path.totals()).unwrap_or_default();
-        path.retain(|doing, _| doing.site != Doing::PAUSED);
-        let mut legs = Vec::from_iter(
-            last.filter(|_| legs_from.is_some()).into_iter().flat_map(|last| last.path.legs()),
-        );
-        legs.retain(|leg| leg.doing.site != Doing::PAUSED);
-        legs.reverse();
-        for time in legs.iter_mut().flat_map(|leg| [&mut leg.start, &mut leg.end]) {
-            *time = running_time::to_world(suspensions, *time);
-        }
-        let totals: Vec<_> = accounts
-            .into_iter()
-            .map(|account| {
-                Some(account?.close()).filter(|it| it.span() > 0 && it.begin >= period.start)
-            })
-            .collect();
-        let whole = totals.iter().flatten().map(|totals| u128::from(totals.span())).sum();
-        let (Roster { parties, sites, .. }, clock_violations) = (roster, messages.violations);
-        let waits = Self {
-            parties,
-            sites,
-            legs,
-            blind_spots: BlindSpots::default(),
-            suspensions: suspensions.clone(),
-            suspended,
-            totals,
-            site_totals,
-            links,
-            period,
-            whole,
-            path,
-            clock_violations,
+    /// Runs the model's `stream`, and gives back its ranks' observers, in order. The critical path is
+    /// kept segment by segment from `path_from`, in memory that grows with it.
+    pub fn of<O: Observer + Send>(
+        model: &Model,
+        stream: Stream<O>,
+        path_from: Option<JobTime>,
+    ) -> (Self, Vec<O>) {
+        let (defs, suspensions) = (model.global_defs(), &model.suspensions);
+        let (suspended, period) = (SuspendedTime::of(model), Period::from(stream.start(), model));
+        let idleness = Idleness::of_all(model, &suspended);
+        let state = |group: &LocationGroup| {
+            GroupState::new(stream.work_before(group), idleness[group.rank_index])
         };
-        Self { blind_spots: BlindSpots::of(&waits, world, &missing), ..waits }
+        let keep_path_from =
+            path_from.map_or(RunningTime::MAX, |time| suspensions.running_time(time));
+        let mut analysis = WaitAnalysis::new(
+            model,
+            period,
+            defs.groups.iter().map(state).collect(),
+            keep_path_from,
+        );
+        let outcome = stream.run(&mut analysis);
+
+        let mut accounts = Vec::from_iter(analysis.groups.into_iter().map(|group| group.account));
+        accounts.iter_mut().flatten().for_each(|account| account.resume());
+        let last = accounts.iter().flatten().max_by_key(|it| (it.totals.end, it.path.end()));
+        let mut path = last.map(|last| last.path.totals()).unwrap_or_default();
+        path.retain(|activity, _| activity.site != PathActivity::PAUSED);
+        let segments =
+            last.filter(|_| path_from.is_some()).map(|last| last.path.in_job_time(suspensions));
+        let is_covered = |it: &GroupTotals| it.span() > 0 && it.begin >= period.start;
+        let totals =
+            Vec::from_iter(accounts.into_iter().map(|it| Some(it?.close()).filter(is_covered)));
+
+        let waits = Self {
+            groups: defs.groups.clone(),
+            sites: defs.sites.clone(),
+            segments: segments.unwrap_or_default(),
+            blind_spots: BlindSpots::default(),
+            suspended,
+            whole: totals.iter().flatten().map(|totals| u128::from(totals.span())).sum(),
+            totals,
+            site_totals: analysis.sites,
+            links: analysis.links,
+            period,
+            suspensions: suspensions.clone(),
+            path,
+            clock_violations: outcome.clock_violations,
+        };
+        let missing = Missing {
+            counts: outcome.ranks.iter().map(|it| (it.rank.id, it.counts)).collect(),
+            dropped: outcome.dropped,
+            comparisons: analysis.at_collectives.dropped + analysis.at_waits.dropped,
+            causeless_ns: analysis.causeless_ns,
+        };
+        let waits = Self { blind_spots: BlindSpots::of(&waits, model, &missing), ..waits };
+        (waits, outcome.ranks.into_iter().map(|it| it.observer).collect())
     }
 
-    pub(crate) fn world_time(&self, running_time: u64) -> u64 {
-        running_time::to_world(&self.suspensions, running_time)
+    pub(crate) fn job_time(&self, time: RunningTime) -> JobTime {
+        self.suspensions.job_time(time)
     }
 
-    /// Those that communicated, each with its number.
-    pub(crate) fn active(&self) -> impl Iterator<Item = (usize, &PartyTotals)> + Clone {
-        self.totals.iter().enumerate().filter_map(|(party, totals)| Some((party, totals.as_ref()?)))
+    /// Those that communicated, each with its index.
+    pub(crate) fn active(&self) -> impl Iterator<Item = (usize, &GroupTotals)> + Clone {
+        self.totals.iter().enumerate().filter_map(|(group, totals)| Some((group, totals.as_ref()?)))
     }
 
-    /// From the first party's beginning to the last one's end, less its pauses.
+    /// From the first group's beginning to the last one's end, less its pauses.
     pub(crate) fn runtime(&self) -> u64 {
-        let begin = self.active().map(|(_, totals)| totals.begin).min().unwrap_or(0);
-        self.active().map(|(_, totals)| totals.end - begin - totals.paused).max().unwrap_or(0)
+        let begin = self.active().map(|(_, totals)| totals.begin).min().unwrap_or_default();
+        self.active().map(|(_, totals)| totals.end.since(begin) - totals.paused).max().unwrap_or(0)
     }
 }
 
-impl Split {
+impl TimeSplit {
     pub fn waiting(&self) -> u64 {
         self.late_sender_ns.saturating_add(self.late_receiver_ns).saturating_add(self.collective_ns)
     }
@@ -212,11 +175,11 @@ impl Split {
         self.waiting().saturating_add(self.transfer_ns)
     }
 
-    fn add(&mut self, reason: Reason, wait: u64, transfer: u64) {
-        let waited = match reason {
-            Reason::LateSender => &mut self.late_sender_ns,
-            Reason::LateReceiver => &mut self.late_receiver_ns,
-            Reason::Collective => &mut self.collective_ns,
+    fn add(&mut self, state: WaitState, wait: u64, transfer: u64) {
+        let waited = match state {
+            WaitState::LateSender => &mut self.late_sender_ns,
+            WaitState::LateReceiver => &mut self.late_receiver_ns,
+            WaitState::Collective => &mut self.collective_ns,
         };
         (*waited, self.transfer_ns) =
             (waited.saturating_add(wait), self.transfer_ns.saturating_add(transfer));
@@ -224,33 +187,39 @@ impl Split {
 }
 
 impl Period {
-    pub fn has(self, time: u64) -> bool {
+    fn from(start: RunningTime, model: &Model) -> Self {
+        let clock = |rank| RunningClock { rank, suspensions: &model.suspensions };
+        let end = model.ranks.iter().map(|rank| clock(rank).at(rank.ledger.latest)).max();
+        Self { start, width: end.unwrap_or_default().since(start) / TimeBins::BINS as u64 + 1 }
+    }
+
+    pub fn has(self, time: RunningTime) -> bool {
         time >= self.start
     }
 
-    pub fn bin_of(self, time: u64) -> usize {
-        ((time.saturating_sub(self.start) / self.width) as usize).min(Timeline::BINS - 1)
+    pub fn bin_of(self, time: RunningTime) -> usize {
+        ((time.since(self.start) / self.width) as usize).min(TimeBins::BINS - 1)
     }
 
     /// When a bin begins.
-    pub fn time_of(self, bin: usize) -> u64 {
-        self.start.saturating_add(self.width.saturating_mul(bin as u64))
+    pub fn time_of(self, bin: usize) -> RunningTime {
+        self.start + self.width.saturating_mul(bin as u64)
     }
 }
 
-impl Timeline {
+impl TimeBins {
     pub const BINS: usize = 64;
 
-    fn add(&mut self, period: Period, time: u64, amount: u64) {
+    fn add(&mut self, period: Period, time: RunningTime, amount: u64) {
         let bin = &mut self.0[period.bin_of(time)];
         *bin = bin.saturating_add(amount);
     }
 
     /// Adds a stretch of time that lasted until `end` to each bin that it lies in.
-    fn spread(&mut self, period: Period, mut end: u64, mut length: u64) {
+    fn spread(&mut self, period: Period, mut end: RunningTime, mut length: u64) {
         while length > 0 && end > period.start {
             let bin = period.bin_of(end - 1);
-            let inside = length.min(end - period.time_of(bin));
+            let inside = length.min(end.since(period.time_of(bin)));
             self.0[bin] = self.0[bin].saturating_add(inside);
             (end, length) = (end - inside, length - inside);
         }
@@ -265,7 +234,7 @@ impl Timeline {
     }
 }
 
-impl Default for Timeline {
+impl Default for TimeBins {
     fn default() -> Self {
         Self([0; Self::BINS])
     }

@@ -1,45 +1,54 @@
 //! The critical path, found going forward.
 //!
-//! Each party holds the longest chain of work that leads up to its present. A party that has waited
+//! Each group holds the longest chain of work that leads up to its present. A group that has waited
 //! gives up its own chain for that of the one that it waited for. Chains that nobody holds are
 //! freed, and the old end of one that lasts is folded into totals.
 
-use super::step::{PartyId, SiteIndex};
+use rankscope_model::stream::{GroupIndex, SiteIndex};
+use rankscope_model::{JobSuspensions, JobTime, RunningTime};
 use rustc_hash::FxHashMap;
 use std::cell::Cell;
 use std::rc::Rc;
 
-/// A chain keeps between one and two times this many links unfolded.
+/// A chain keeps between one and two times this many segments unfolded.
 const FOLD_EVERY: u64 = 4096;
 
-/// What a party was doing for a stretch of the path.
+/// What a group was doing for a stretch of the path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Doing {
-    pub party: PartyId,
+pub struct PathActivity {
+    pub group: GroupIndex,
     pub site: SiteIndex,
     /// Inside the call, and not in the work that leads up to it.
     pub is_transfer: bool,
 }
 
-impl Doing {
+impl PathActivity {
     /// The site of a stretch that was not recorded.
     pub(super) const PAUSED: SiteIndex = SiteIndex::MAX;
+
+    pub(super) fn work(group: GroupIndex, site: SiteIndex) -> Self {
+        Self { group, site, is_transfer: false }
+    }
+
+    pub(super) fn transfer(group: GroupIndex, site: SiteIndex) -> Self {
+        Self { group, site, is_transfer: true }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Leg {
-    pub doing: Doing,
-    pub start: u64,
-    pub end: u64,
+pub struct PathSegment<Time = RunningTime> {
+    pub activity: PathActivity,
+    pub start: Time,
+    pub end: Time,
 }
 
-pub type Totals = FxHashMap<Doing, u64>;
+pub type Totals = FxHashMap<PathActivity, u64>;
 
 #[derive(Clone)]
-pub struct Chain(Rc<Link>);
+pub struct Path(Rc<Node>);
 
-struct Link {
-    leg: Leg,
+struct Node {
+    segment: PathSegment,
     length: u64,
     before: Cell<Before>,
 }
@@ -48,11 +57,11 @@ struct Link {
 enum Before {
     #[default]
     Nothing,
-    Link(Rc<Link>),
+    Node(Rc<Node>),
     Folded(Rc<Totals>),
 }
 
-impl Link {
+impl Node {
     fn before(&self) -> Before {
         let before = self.before.take();
         self.before.set(before.clone());
@@ -60,61 +69,77 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for Node {
     /// Without recursion, which a long chain would take too deep.
     fn drop(&mut self) {
         let mut before = self.before.take();
-        while let Before::Link(link) = before {
-            before = Rc::into_inner(link).map_or(Before::Nothing, |link| link.before.take());
+        while let Before::Node(node) = before {
+            before = Rc::into_inner(node).map_or(Before::Nothing, |node| node.before.take());
         }
     }
 }
 
-impl Chain {
-    pub fn begin(party: PartyId, time: u64) -> Self {
-        let leg =
-            Leg { doing: Doing { party, site: 0, is_transfer: false }, start: time, end: time };
-        Self(Rc::new(Link { leg, length: 1, before: Cell::default() }))
+impl Path {
+    pub fn begin(group: GroupIndex, time: RunningTime) -> Self {
+        let segment =
+            PathSegment { activity: PathActivity::work(group, 0), start: time, end: time };
+        Self(Rc::new(Node { segment, length: 1, before: Cell::default() }))
     }
 
-    pub fn end(&self) -> u64 {
-        self.0.leg.end
+    pub fn end(&self) -> RunningTime {
+        self.0.segment.end
     }
 
-    /// Legs from `keep_from` on stay apart, for the timeline.
-    pub fn extend(&mut self, doing: Doing, end: u64, keep_from: u64) {
+    /// Segments from `keep_from` on stay apart, for the timeline.
+    pub fn extend(&mut self, activity: PathActivity, end: RunningTime, keep_from: RunningTime) {
         if end <= self.end() {
             return;
         }
-        let (leg, length) = (Leg { doing, start: self.end(), end }, self.0.length + 1);
-        self.0 = Rc::new(Link { leg, length, before: Cell::new(Before::Link(self.0.clone())) });
+        let (segment, length) =
+            (PathSegment { activity, start: self.end(), end }, self.0.length + 1);
+        self.0 = Rc::new(Node { segment, length, before: Cell::new(Before::Node(self.0.clone())) });
         if length % FOLD_EVERY == 0
-            && let Some(old) = self.links().nth(FOLD_EVERY as usize)
-            && let Before::Link(older) = old.before()
-            && old.leg.start <= keep_from
+            && let Some(old) = self.nodes().nth(FOLD_EVERY as usize)
+            && let Before::Node(older) = old.before()
+            && old.segment.start <= keep_from
         {
             old.before.set(Before::Folded(Rc::new(Self(older).totals())));
         }
     }
 
-    fn links(&self) -> impl Iterator<Item = Rc<Link>> + use<> {
-        std::iter::successors(Some(self.0.clone()), |link| match link.before() {
-            Before::Link(before) => Some(before),
+    fn nodes(&self) -> impl Iterator<Item = Rc<Node>> + use<> {
+        std::iter::successors(Some(self.0.clone()), |node| match node.before() {
+            Before::Node(before) => Some(before),
             _ => None,
         })
     }
 
     /// Those that have not been folded, latest first.
-    pub fn legs(&self) -> impl Iterator<Item = Leg> + use<> {
-        self.links().map(|link| link.leg).filter(|leg| leg.start < leg.end)
+    pub fn segments(&self) -> impl Iterator<Item = PathSegment> + use<> {
+        self.nodes().map(|node| node.segment).filter(|segment| segment.start < segment.end)
+    }
+
+    /// Those that were recorded, in order.
+    pub fn in_job_time(&self, suspensions: &JobSuspensions) -> Vec<PathSegment<JobTime>> {
+        let recorded = self.segments().filter(|it| it.activity.site != PathActivity::PAUSED);
+        let mut segments =
+            Vec::from_iter(recorded.map(|PathSegment { activity, start, end }| PathSegment {
+                activity,
+                start: suspensions.job_time(start),
+                end: suspensions.job_time(end),
+            }));
+        segments.reverse();
+        segments
     }
 
     pub fn totals(&self) -> Totals {
-        let mut totals = match self.links().last().map(|first| first.before()) {
+        let mut totals = match self.nodes().last().map(|first| first.before()) {
             Some(Before::Folded(totals)) => Totals::clone(&totals),
             _ => Totals::default(),
         };
-        self.legs().for_each(|leg| *totals.entry(leg.doing).or_default() += leg.end - leg.start);
+        self.segments().for_each(|segment| {
+            *totals.entry(segment.activity).or_default() += segment.end.since(segment.start)
+        });
         totals
     }
 }
@@ -125,17 +150,23 @@ mod tests {
 
     #[test]
     fn folding_keeps_the_totals_and_bounds_the_chain() {
-        let doing = |party| Doing { party, site: 1, is_transfer: false };
-        for (keep_from, most_legs) in [(u64::MAX, 2 * FOLD_EVERY as usize + 1), (0, 100_000)] {
-            let mut chain = Chain::begin(0, 0);
-            (1..=100_000)
-                .for_each(|step| chain.extend(doing(step % 2), u64::from(step) * 3, keep_from));
+        let activity = |group| PathActivity { group, site: 1, is_transfer: false };
+        for (keep_from, most_segments) in [(u64::MAX, 2 * FOLD_EVERY as usize + 1), (0, 100_000)] {
+            let mut chain = Path::begin(0, RunningTime::ZERO);
+            (1..=100_000).for_each(|event| {
+                chain.extend(
+                    activity(event % 2),
+                    RunningTime(u64::from(event) * 3),
+                    RunningTime(keep_from),
+                )
+            });
             assert_eq!(
                 chain.totals(),
-                [(doing(0), 150_000), (doing(1), 150_000)].into_iter().collect()
+                [(activity(0), 150_000), (activity(1), 150_000)].into_iter().collect()
             );
             assert!(
-                chain.legs().count() <= most_legs && chain.legs().count() >= FOLD_EVERY as usize
+                chain.segments().count() <= most_segments
+                    && chain.segments().count() >= FOLD_EVERY as usize
             );
         }
     }

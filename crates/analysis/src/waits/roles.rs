@@ -1,13 +1,12 @@
 //! Ranks that stand idle by design.
 //!
-//! A master waits for its workers. None of them is late for working more than it does, so it is
+//! A master waits for its workers. They must not be blamed for being busier than it, so it is
 //! credited with the work that it lacks beside the median rank.
 
-use super::roster::Roster;
-use crate::suspended::Suspended;
-use rankscope_format::functions::{Api, Role};
-use rankscope_format::ledger::SiteTotals;
-use rankscope_trace::History;
+use crate::suspended::SuspendedTime;
+use rankscope_format::functions::Role;
+use rankscope_model::{Model, Rank, median};
+use std::cmp::Reverse;
 
 /// Of the median rank's work: for a rank with calls of its own, and for one like any other.
 const CLEARLY_LESS: f64 = 0.8;
@@ -23,42 +22,35 @@ pub struct Idleness {
 }
 
 impl Idleness {
-    /// For each of the world's ranks.
-    pub fn of_all(roster: &Roster, histories: &[History], suspended: &Suspended) -> Vec<Self> {
-        let mut callers = vec![0; roster.sites.len()];
-        let sites = roster.glossaries.iter().flat_map(|glossary| glossary.sites.values());
+    /// For each of the model's ranks.
+    pub fn of_all(model: &Model, suspended: &SuspendedTime) -> Vec<Self> {
+        let defs = model.global_defs();
+        let mut callers = vec![0; defs.sites.len()];
+        let sites = (0..model.ranks.len()).flat_map(|index| defs.local_ids(index).sites.values());
         sites.for_each(|&site| callers[site as usize] += 1);
 
-        let times =
-            Vec::from_iter(histories.iter().zip(&roster.glossaries).map(|(history, glossary)| {
-                let is_communication =
-                    |role| !matches!(role, Role::Init | Role::Read | Role::Write);
-                let sites =
-                    history.ledger.all_sites().filter(|site| is_communication(site.function.role));
-                let rank = roster.parties[glossary.host as usize].rank;
-                sites.fold((0u64, 0u64), |(all, own), site| {
-                    let index = glossary.sites.get(&(site.site, site.function.id));
-                    let is_own =
-                        index.is_some_and(|&index| 2 * callers[index as usize] < histories.len());
-                    let time = site.time.saturating_sub(suspended.at_site(
-                        rank,
-                        site.site,
-                        site.function.id,
-                    ));
-                    (all.saturating_add(time), own.saturating_add(time * u64::from(is_own)))
-                })
-            }));
-        let mut sorted = Vec::from_iter(times.iter().map(|&(all, _)| all));
-        sorted.sort_unstable();
-        let usual = sorted.get(sorted.len() / 2).copied().unwrap_or(0);
-        let each = times.into_iter().zip(histories).map(|((all, own), history)| {
+        // All its time in calls, and the part at sites that most ranks lack.
+        let times = |(index, rank): (usize, &Rank)| {
+            let is_communication = |role| !matches!(role, Role::Init | Role::Read | Role::Write);
+            let (mut all, mut own) = (0u64, 0u64);
+            for totals in rank.ledger.all_sites().filter(|it| is_communication(it.function.role)) {
+                let (site, function) = (totals.site, totals.function.id);
+                let time = totals.time.saturating_sub(suspended.at_site(rank.id, site, function));
+                let is_own = 2 * callers[defs.local_ids(index).site(site, function) as usize]
+                    < model.ranks.len();
+                (all, own) =
+                    (all.saturating_add(time), own.saturating_add(if is_own { time } else { 0 }));
+            }
+            (all, own)
+        };
+        let times = Vec::from_iter(model.ranks.iter().enumerate().map(times));
+        // The greater of two in the middle, so that of two ranks neither is idle beside the other.
+        let Reverse(usual) = median(times.iter().map(|&(all, _)| Reverse(all))).unwrap_or_default();
+
+        let each = times.into_iter().zip(&model.ranks).map(|((all, own), Rank { ledger, .. })| {
             // A host's time in calls says nothing of its GPU's.
-            let is_on_gpu = |site: &SiteTotals| {
-                site.function.api == Api::Ccl
-                    && matches!(site.function.role, Role::Collective(_) | Role::Send | Role::Recv)
-            };
-            let has_gpu = !history.ledger.activities.operations.totals.is_empty()
-                || history.ledger.all_sites().any(is_on_gpu);
+            let has_gpu = !ledger.activities.operations.totals.is_empty()
+                || ledger.all_sites().any(|site| site.function.enqueues_operation());
             let extra = if has_gpu { 0 } else { all.saturating_sub(usual) };
             Self { usual, extra, has_own_role: own >= extra / 2 }
         });

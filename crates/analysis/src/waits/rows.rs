@@ -1,13 +1,14 @@
 //! The waits as tables.
 
-use super::{Party, Site, Split, Waits};
+use super::{TimeSplit, Waits};
+use rankscope_model::stream::{CallSite, LocationGroup};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 #[derive(Debug, Serialize)]
 pub struct WaitRows {
-    pub waits: Vec<PartyRow>,
+    pub waits: Vec<GroupRow>,
     /// Over all ranks, with the most waiting first.
     pub wait_sites: Vec<SiteRow>,
     /// None if no rank communicated, or if work cannot be told from waiting.
@@ -18,13 +19,13 @@ pub struct WaitRows {
 }
 
 #[derive(Debug, Serialize)]
-pub struct PartyRow {
+pub struct GroupRow {
     #[serde(flatten)]
-    pub party: Party,
+    pub group: LocationGroup,
     pub useful_ns: u64,
     pub waiting_ns: u64,
     #[serde(flatten)]
-    pub split: Split,
+    pub split: TimeSplit,
     pub caused_ns: u64,
     /// The part of its waiting that is estimated from the hosts' calls.
     pub estimated_ns: u64,
@@ -35,10 +36,10 @@ pub struct PartyRow {
 #[derive(Debug, Serialize)]
 pub struct SiteRow {
     #[serde(flatten)]
-    pub site: Site,
+    pub site: CallSite,
     pub waiting_ns: u64,
     #[serde(flatten)]
-    pub split: Split,
+    pub split: TimeSplit,
 }
 
 /// The POP metrics, from 0 to 1. The first is the product of the others.
@@ -60,7 +61,7 @@ pub struct CriticalPath {
 #[derive(Debug, Serialize)]
 pub struct OnPath {
     #[serde(flatten)]
-    pub party: Party,
+    pub group: LocationGroup,
     pub time_ns: u64,
 }
 
@@ -68,9 +69,9 @@ pub struct OnPath {
 #[derive(Debug, Serialize)]
 pub struct OnPathAt {
     #[serde(flatten)]
-    pub party: Party,
+    pub group: LocationGroup,
     #[serde(flatten)]
-    pub site: Site,
+    pub site: CallSite,
     pub time_ns: u64,
     /// The part that is in the call.
     pub transfer_ns: u64,
@@ -78,8 +79,8 @@ pub struct OnPathAt {
 
 impl Waits {
     pub fn rows(&self) -> WaitRows {
-        let waits = self.active().map(|(party, totals)| PartyRow {
-            party: self.parties[party],
+        let waits = self.active().map(|(group, totals)| GroupRow {
+            group: self.groups[group],
             useful_ns: totals.useful(),
             waiting_ns: totals.split.waiting(),
             split: totals.split,
@@ -113,23 +114,23 @@ impl Waits {
     }
 
     fn critical_path(&self) -> CriticalPath {
-        let (mut by_party, mut by_site) =
+        let (mut by_group, mut by_site) =
             (BTreeMap::<_, u64>::new(), BTreeMap::<_, (u64, u64)>::new());
-        for (doing, &time) in &self.path {
-            *by_party.entry(doing.party as usize).or_default() += time;
+        for (activity, &time) in &self.path {
+            *by_group.entry(activity.group as usize).or_default() += time;
             let (all, transfer) =
-                by_site.entry((doing.party as usize, doing.site as usize)).or_default();
-            (*all, *transfer) = (*all + time, *transfer + time * u64::from(doing.is_transfer));
+                by_site.entry((activity.group as usize, activity.site as usize)).or_default();
+            (*all, *transfer) = (*all + time, *transfer + time * u64::from(activity.is_transfer));
         }
         let mut ranks = Vec::from_iter(
-            by_party
+            by_group
                 .into_iter()
-                .map(|(party, time_ns)| OnPath { party: self.parties[party], time_ns }),
+                .map(|(group, time_ns)| OnPath { group: self.groups[group], time_ns }),
         );
         let mut sites =
-            Vec::from_iter(by_site.into_iter().map(|((party, site), (time_ns, transfer_ns))| {
+            Vec::from_iter(by_site.into_iter().map(|((group, site), (time_ns, transfer_ns))| {
                 OnPathAt {
-                    party: self.parties[party],
+                    group: self.groups[group],
                     site: self.sites[site].clone(),
                     time_ns,
                     transfer_ns,

@@ -7,9 +7,9 @@ use anyhow::Result;
 use rankscope_format::layout::RECORDER_NAME;
 use rankscope_vendor::Library;
 
-use super::check::{Check, Status, side_by_side};
+use super::check::{Check, Outcome, in_parallel};
 use super::probe::{Probe, Prober};
-use super::search::Places;
+use super::search::Installed;
 use super::sys;
 
 const SUBJECT: &str = "nccl";
@@ -18,12 +18,12 @@ const PLUGIN: &str = "NCCL_PROFILER_PLUGIN";
 /// The first release whose profiler events carry the GPU's timestamps.
 const FIRST_WITH_GPU_TIMES: (u32, u32) = (2, 27);
 
-pub fn checks(places: &Places, prober: Prober) -> Vec<Check> {
-    let libraries = places.libraries(|name| matches!(name, "libnccl" | "librccl"));
-    let mut checks = side_by_side(libraries, |library| prober.ask(Probe::Nccl, &library));
+pub fn checks(installed: &Installed, prober: Prober) -> Vec<Check> {
+    let libraries = installed.libraries(|name| matches!(name, "libnccl" | "librccl"));
+    let mut checks = in_parallel(libraries, |library| prober.ask(Probe::Nccl, &library));
     if checks.is_empty() {
         let next_step = "if your job uses one, activate its Python environment or load its module";
-        checks.push(Check::new(SUBJECT, Status::Absent, "no NCCL or RCCL was found", next_step));
+        checks.push(Check::new(SUBJECT, Outcome::Absent, "no NCCL or RCCL was found", next_step));
     }
     checks.extend(other_plugin());
     checks
@@ -34,7 +34,7 @@ fn other_plugin() -> Option<Check> {
         env::var(PLUGIN).ok().filter(|it| !it.is_empty() && !it.contains(RECORDER_NAME))?;
     Some(if plugin.eq_ignore_ascii_case("none") {
         let text = format!("{PLUGIN}={plugin} turns off the GPU's times");
-        Check::new(SUBJECT, Status::Limited, text, &format!("unset {PLUGIN}"))
+        Check::new(SUBJECT, Outcome::Limited, text, &format!("unset {PLUGIN}"))
     } else {
         let outcome = "it keeps its events, and GPU times are recorded only if NCCL can load it";
         Check::ok(SUBJECT, format!("{PLUGIN}={plugin}: {outcome}"))
@@ -51,7 +51,7 @@ pub fn examine(path: &Path) -> Result<Vec<Check>> {
     } else {
         let (major, minor) = FIRST_WITH_GPU_TIMES;
         let next_step = format!("upgrade to {name} {major}.{minor} or later");
-        Check::new(SUBJECT, Status::Limited, found("calls, but no GPU times"), &next_step)
+        Check::new(SUBJECT, Outcome::Limited, found("calls, but no GPU times"), &next_step)
     }])
 }
 

@@ -6,13 +6,13 @@ use std::path::Path;
 use anyhow::Result;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use rankscope_format::layout;
+use rankscope_launch::library::Library;
+use rankscope_launch::load_path::is_open_on_other_hosts;
 use tempfile::TempDir;
 
-use super::check::{Check, Status};
+use super::check::{Check, Outcome};
 use super::probe::{Probe, Prober};
-use crate::run::library::Library;
-use crate::run::load_path::is_open_on_other_hosts;
-use crate::text;
+use crate::{RECORDER, text};
 
 /// About 170 million calls, or the rings of 400 ranks.
 const LITTLE_ROOM: u64 = 1 << 30;
@@ -44,24 +44,24 @@ fn try_out(subject: &str, dir: &Path, kind: &str, next_step: &str) -> (Check, Op
             let text = format!("{}: {kind}, with {} free", dir.display(), text::bytes(free));
             let check = match free {
                 LITTLE_ROOM.. => Check::ok(subject, text),
-                _ => Check::new(subject, Status::Limited, text, next_step),
+                _ => Check::new(subject, Outcome::Limited, text, next_step),
             };
             (check, Some(trial))
         }
         Err(error) => {
             let text = format!("cannot write to {}: {}", dir.display(), error.kind());
-            (Check::new(subject, Status::Problem, text, next_step), None)
+            (Check::new(subject, Outcome::Problem, text, next_step), None)
         }
     }
 }
 
 fn recorder(dir: &Path, trial: Option<&Path>, prober: Prober) -> Vec<Check> {
-    let library = match Library::unpack(trial) {
+    let library = match Library::unpack(&RECORDER, trial) {
         Ok(library) => library,
         Err(error) => {
             let error = error.to_string();
             let (text, next_step) = error.split_once("\n  try: ").unwrap_or((&error, ""));
-            return vec![Check::new("recorder", Status::Problem, text, next_step)];
+            return vec![Check::new("recorder", Outcome::Problem, text, next_step)];
         }
     };
     let failures = prober.ask(Probe::Recorder, library.file());
@@ -80,7 +80,7 @@ fn recorder(dir: &Path, trial: Option<&Path>, prober: Prober) -> Vec<Check> {
         if is_noexec { "is mounted noexec" } else { "is not private, writable and plainly named" };
     vec![Check::new(
         "recorder",
-        Status::Limited,
+        Outcome::Limited,
         format!("loads, but from {}, since the folder {why}", place.display()),
         "if other hosts cannot see that place, put `rankscope run` inside the launcher",
     )]

@@ -1,18 +1,18 @@
 //! NVIDIA's driver, its GPUs, and CUPTI. CUDA is never initialised here.
 
-use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rankscope_format::settings;
+use rankscope_launch::settings::variable;
 use rankscope_vendor::nvidia::cupti::Cupti;
 use rankscope_vendor::nvidia::driver::{Driver, Version};
 use rankscope_vendor::nvidia::nvml::{self, Nvml};
 use rankscope_vendor::{Error, Library};
 
-use super::check::{Check, Status, side_by_side};
+use super::check::{Check, Outcome, in_parallel};
 use super::probe::{Probe, Prober};
-use super::search::Places;
+use super::search::Installed;
 
 const CUDA: &str = "libcuda.so.1";
 /// In place of a path: the one that the recorder's own search finds.
@@ -27,7 +27,7 @@ pub fn driver_checks(prober: Prober) -> Vec<Check> {
 pub fn examine_driver() -> Result<Vec<Check>> {
     let absent = |text| {
         let next_step = "if your job uses NVIDIA GPUs, run this on a compute node";
-        Ok(vec![Check::new("gpu", Status::Absent, text, next_step)])
+        Ok(vec![Check::new("gpu", Outcome::Absent, text, next_step)])
     };
     let nvml = match (Nvml::load(), cuda_version()) {
         (Ok(nvml), _) => nvml,
@@ -36,7 +36,7 @@ pub fn examine_driver() -> Result<Vec<Check>> {
             let text = format!("GPU metrics cannot be sampled: {error}");
             let next_step = "install the driver's NVML; in a container, allow `utility` in \
                              NVIDIA_DRIVER_CAPABILITIES";
-            return Ok(vec![Check::new("gpu", Status::Limited, text, next_step)]);
+            return Ok(vec![Check::new("gpu", Outcome::Limited, text, next_step)]);
         }
     };
     match nvml.start() {
@@ -63,7 +63,7 @@ fn examine_device(nvml: &Nvml, index: u32) -> Check {
         Ok(text) => Check::ok("gpu", text),
         Err(error) => {
             let next_step = format!("nvidia-smi -q -i {index}");
-            Check::new("gpu", Status::Problem, format!("{index}: {error}"), &next_step)
+            Check::new("gpu", Outcome::Problem, format!("{index}: {error}"), &next_step)
         }
     }
 }
@@ -73,15 +73,18 @@ fn cuda_version() -> Option<Version> {
     Driver::loaded()?.version().ok()
 }
 
-pub fn cupti_checks(places: &Places, prober: Prober) -> Vec<Check> {
-    let named = env::var_os(settings::CUPTI).filter(|path| !path.is_empty());
-    let mut libraries = vec![named.map_or(ANY_CUPTI.into(), PathBuf::from)];
+pub fn named_cupti() -> Option<PathBuf> {
+    variable(settings::CUPTI).map(PathBuf::from)
+}
+
+pub fn cupti_checks(installed: &Installed, prober: Prober) -> Vec<Check> {
+    let mut libraries = vec![named_cupti().unwrap_or(ANY_CUPTI.into())];
     // A job finds these beside its own CUDA libraries, which this process lacks.
-    libraries.extend(places.libraries_of_wheels(|name| name == "libcupti"));
-    let mut checks = side_by_side(libraries, |library| prober.ask(Probe::Cupti, &library));
+    libraries.extend(installed.libraries_of_wheels(|name| name == "libcupti"));
+    let mut checks = in_parallel(libraries, |library| prober.ask(Probe::Cupti, &library));
     checks.dedup();
     if checks.len() > 1 {
-        checks.retain(|check| check.status != Status::Absent);
+        checks.retain(|check| check.status != Outcome::Absent);
     }
     checks
 }
@@ -96,10 +99,10 @@ pub fn examine_cupti(path: &Path) -> Result<Vec<Check>> {
     Ok(vec![match Cupti::find(driver, named) {
         Ok(cupti) => Check::ok("cupti", cupti),
         Err(Error::NoCupti { wanted, .. }) => {
-            lacking(Status::Absent, format!("--gpu needs CUPTI for CUDA {wanted}; none was found"))
+            lacking(Outcome::Absent, format!("--gpu needs CUPTI for CUDA {wanted}; none was found"))
         }
         Err(Error::WrongCupti { library, wanted }) => {
-            lacking(Status::Problem, format!("{library} is not from CUDA {wanted}"))
+            lacking(Outcome::Problem, format!("{library} is not from CUDA {wanted}"))
         }
         Err(error) => return Err(error.into()),
     }])

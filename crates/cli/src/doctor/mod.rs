@@ -1,6 +1,7 @@
 //! `rankscope doctor`: what can be recorded here, why not, and what to do about it.
 //!
-//! Each module checks one subject. No library is loaded into this process: see [`probe`].
+//! Each module checks one subject. No library is loaded into this process: see [`probe`]. Before a
+//! job starts, `run` has its tools and counters checked here in the same way.
 
 mod ccl;
 mod check;
@@ -16,6 +17,7 @@ mod sampling;
 mod search;
 #[allow(unsafe_code)]
 mod sys;
+pub mod tools;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -27,7 +29,7 @@ use serde_json::json;
 
 use self::check::Check;
 use self::probe::Prober;
-use self::search::Places;
+use self::search::Installed;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -66,21 +68,21 @@ pub fn execute(options: Options) -> Result<ExitCode> {
         bail!("{dir} is not a folder\n  try: give the folder that will hold your recordings");
     };
     let prober = Prober { timeout: options.timeout };
-    let places = Places::gather(prober);
+    let installed = Installed::gather(prober);
     let subjects: [&(dyn Fn() -> Vec<Check> + Sync); _] = [
-        &|| mpi::checks(&places, prober),
-        &|| ccl::checks(&places, prober),
+        &|| mpi::checks(&installed, prober),
+        &|| ccl::checks(&installed, prober),
         &|| gpu::driver_checks(prober),
-        &|| gpu::cupti_checks(&places, prober),
+        &|| gpu::cupti_checks(&installed, prober),
         &|| counters::checks(prober),
-        &|| rocm::checks(&places, prober),
+        &|| rocm::checks(&installed, prober),
         &permissions::checks,
         &sampling::checks,
         &clock::checks,
         &|| folder::checks(&dir, prober),
     ];
-    let found = check::side_by_side(subjects, |subject| subject());
-    let checks = Vec::from_iter(places.gaps.into_iter().chain(found));
+    let found = check::in_parallel(subjects, |subject| subject());
+    let checks = Vec::from_iter(installed.search_failures.into_iter().chain(found));
 
     let text = if options.json {
         format!("{:#}\n", json!({ "schema": 1, "checks": checks }))

@@ -7,9 +7,9 @@ use anyhow::Result;
 use rankscope_format::functions::MpiFamily;
 use rankscope_vendor::Library;
 
-use super::check::{Check, Status, side_by_side};
+use super::check::{Check, Outcome, in_parallel};
 use super::probe::{Probe, Prober};
-use super::search::Places;
+use super::search::Installed;
 use super::sys;
 
 const NAMES: [&str; 5] = ["libmpi", "libmpich", "libmpi_abi", "libmpi_cray", "libmpi_ibm"];
@@ -18,20 +18,20 @@ const CRAY_NAMES: [&str; 4] = ["libmpi_gnu", "libmpi_intel", "libmpi_nvidia", "l
 
 const LOAD_MODULE: &str = "if your job uses MPI, load its module first";
 
-pub fn checks(places: &Places, prober: Prober) -> Vec<Check> {
-    let launchers = Vec::from_iter(places.launchers.iter().map(|path| path.to_string_lossy()));
+pub fn checks(installed: &Installed, prober: Prober) -> Vec<Check> {
+    let launchers = Vec::from_iter(installed.launchers.iter().map(|path| path.to_string_lossy()));
     let mut checks = vec![if launchers.is_empty() {
-        Check::new("launcher", Status::Absent, "none is on PATH", LOAD_MODULE)
+        Check::new("launcher", Outcome::Absent, "none is on PATH", LOAD_MODULE)
     } else {
         Check::ok("launcher", launchers.join(", "))
     }];
-    let libraries = places.libraries(|name| {
+    let libraries = installed.libraries(|name| {
         NAMES.contains(&name) || CRAY_NAMES.iter().any(|start| name.starts_with(start))
     });
     if libraries.is_empty() {
-        checks.push(Check::new("mpi", Status::Absent, "no MPI library was found", LOAD_MODULE));
+        checks.push(Check::new("mpi", Outcome::Absent, "no MPI library was found", LOAD_MODULE));
     }
-    checks.extend(side_by_side(libraries, |library| prober.ask(Probe::Mpi, &library)));
+    checks.extend(in_parallel(libraries, |library| prober.ask(Probe::Mpi, &library)));
     checks
 }
 
@@ -50,7 +50,7 @@ pub fn examine(path: &Path) -> Result<Vec<Check>> {
         Some(MpiFamily::Mpich) => Check::ok("mpi", found("MPICH's ABI")),
         None => Check::new(
             "mpi",
-            Status::Problem,
+            Outcome::Problem,
             found("an ABI that cannot be recorded"),
             "use an MPI with Open MPI's ABI, MPICH's or the standard one",
         ),

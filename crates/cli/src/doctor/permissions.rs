@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::check::{Check, Status};
+use super::check::{Check, Outcome};
 
 const SUBJECT: &str = "permissions";
 
@@ -27,7 +27,7 @@ fn judge(parameters: &str, capabilities: u64) -> Option<Check> {
     } else {
         Check::new(
             SUBJECT,
-            Status::Limited,
+            Outcome::Limited,
             "the driver keeps GPU counters for administrators, so --counters will read none",
             "have the nvidia module loaded with NVreg_RestrictProfilingToAdminUsers=0, or give \
              the job CAP_SYS_ADMIN",
@@ -35,7 +35,7 @@ fn judge(parameters: &str, capabilities: u64) -> Option<Check> {
     })
 }
 
-/// Those that the driver honours: root in a user namespace has none.
+/// The capabilities that the driver honours: root in a user namespace has none.
 fn capabilities(status: &str, uid_map: &str) -> u64 {
     let is_nested = uid_map.split_whitespace().nth(2).is_some_and(|ids| ids != "4294967295");
     let effective = field(status, "CapEff").and_then(|bits| u64::from_str_radix(bits, 16).ok());
@@ -59,9 +59,9 @@ mod tests {
         let (open, closed) = ("RmProfilingAdminOnly: 0\n", "A: 0\nRmProfilingAdminOnly: 1\n");
         let (host, container) = ("0 0 4294967295\n", "0 1000 1\n");
         assert_eq!(status("", "0", host), None);
-        assert_eq!(status(open, "0", host), Some(Status::Ok));
-        assert_eq!(status(closed, "00000000a80425fb", host), Some(Status::Limited));
-        assert_eq!(status(closed, "000001ffffffffff", host), Some(Status::Ok));
-        assert_eq!(status(closed, "000001ffffffffff", container), Some(Status::Limited));
+        assert_eq!(status(open, "0", host), Some(Outcome::Ok));
+        assert_eq!(status(closed, "00000000a80425fb", host), Some(Outcome::Limited));
+        assert_eq!(status(closed, "000001ffffffffff", host), Some(Outcome::Ok));
+        assert_eq!(status(closed, "000001ffffffffff", container), Some(Outcome::Limited));
     }
 }

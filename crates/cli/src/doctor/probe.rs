@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use nix::sys::resource::{Resource, setrlimit};
 
-use super::check::{Check, Status};
+use super::check::{Check, Outcome};
 use super::{ccl, counters, folder, gpu, mpi, rocm};
 
 /// Sets the answer apart from whatever the library prints.
@@ -66,7 +66,7 @@ impl Probe {
         // The loader's errors name the library themselves.
         let (name, error) = (format!("{}: ", library.display()), format!("{error:#}"));
         let text = format!("{name}{}", error.trim_start_matches(&name));
-        vec![Check::new(&self.name(), Status::Problem, text, next_step)]
+        vec![Check::new(&self.name(), Outcome::Problem, text, next_step)]
     }
 }
 

@@ -7,33 +7,33 @@ use rankscope_vendor::amd::sdk::{Sdk, Version};
 use rankscope_vendor::amd::smi::{self, Smi};
 use rankscope_vendor::{Error, Library};
 
-use super::check::{Check, Status, side_by_side};
+use super::check::{Check, Outcome, in_parallel};
 use super::probe::{Probe, Prober};
-use super::search::Places;
+use super::search::Installed;
 
 const SUBJECT: &str = "rocm";
 
-pub fn sdks(places: &Places) -> Vec<PathBuf> {
-    places.libraries(|name| name == "librocprofiler-sdk")
+pub fn sdks(installed: &Installed) -> Vec<PathBuf> {
+    installed.libraries(|name| name == "librocprofiler-sdk")
 }
 
-pub fn checks(places: &Places, prober: Prober) -> Vec<Check> {
-    let sdks = sdks(places);
-    if sdks.is_empty() && places.libraries(|name| name == "libamdhip64").is_empty() {
+pub fn checks(installed: &Installed, prober: Prober) -> Vec<Check> {
+    let sdks = sdks(installed);
+    if sdks.is_empty() && installed.libraries(|name| name == "libamdhip64").is_empty() {
         let next_step = "if your job uses AMD GPUs, load ROCm's module or set ROCM_PATH";
-        return vec![Check::new(SUBJECT, Status::Absent, "no ROCm was found", next_step)];
+        return vec![Check::new(SUBJECT, Outcome::Absent, "no ROCm was found", next_step)];
     }
-    let mut checks = side_by_side(sdks, |sdk| prober.ask(Probe::Rocm, &sdk));
+    let mut checks = in_parallel(sdks, |sdk| prober.ask(Probe::Rocm, &sdk));
     if checks.is_empty() {
         let text = "--gpu and --counters need rocprofiler-sdk; none was found";
-        checks.push(Check::new(SUBJECT, Status::Absent, text, "install ROCm 6.3 or later"));
+        checks.push(Check::new(SUBJECT, Outcome::Absent, text, "install ROCm 6.3 or later"));
     }
     checks.extend(prober.ask(Probe::AmdSmi, smi::NAME.as_ref()));
     let text =
         "rankscope's ROCm support has been tested against stand-ins, and never on an AMD GPU";
     checks.push(Check::new(
         SUBJECT,
-        Status::Limited,
+        Outcome::Limited,
         text,
         "`cargo xtask rocm-test` tests it on yours",
     ));
@@ -47,7 +47,12 @@ pub fn examine_sdk(path: &Path) -> Result<Vec<Check>> {
         Ok(sdk) => Check::ok(SUBJECT, format!("{sdk}: kernels, copies, HIP calls and counters")),
         Err(error @ Error::UnknownSdk(_)) => {
             let text = format!("{}: {error}", path.display());
-            Check::new(SUBJECT, Status::Problem, text, "record without --gpu, or with another ROCm")
+            Check::new(
+                SUBJECT,
+                Outcome::Problem,
+                text,
+                "record without --gpu, or with another ROCm",
+            )
         }
         Err(error) => return Err(error.into()),
     }])
@@ -57,14 +62,14 @@ pub fn examine_smi() -> Result<Vec<Check>> {
     let count = Smi::load().and_then(|smi| smi.start().and_then(|()| smi.card_count()));
     let elsewhere = "if your job uses AMD GPUs, run this on a compute node";
     Ok(vec![match count {
-        Ok(0) => Check::new(SUBJECT, Status::Absent, "AMD SMI shows no GPU", elsewhere),
+        Ok(0) => Check::new(SUBJECT, Outcome::Absent, "AMD SMI shows no GPU", elsewhere),
         Ok(count) => Check::ok(SUBJECT, format!("AMD SMI: metrics of {count} GPUs")),
         Err(error) => {
             let text = format!("GPU metrics cannot be sampled: {error}");
             let is_missing = matches!(error, Error::Load(_));
             let next_step =
                 if is_missing { "install amd-smi-lib, or set ROCM_PATH" } else { elsewhere };
-            Check::new(SUBJECT, Status::Limited, text, next_step)
+            Check::new(SUBJECT, Outcome::Limited, text, next_step)
         }
     }])
 }

@@ -5,7 +5,7 @@ use std::fs;
 use nix::unistd::geteuid;
 use rankscope_stacks::sys::{Counter, Event, Sampler, how_to_allow};
 
-use super::check::{Check, Status};
+use super::check::{Check, Outcome};
 
 const SUBJECT: &str = "stacks";
 const OWN_THREAD: u32 = 0;
@@ -19,13 +19,13 @@ pub fn checks() -> Vec<Check> {
         Err(error) => {
             let text =
                 format!("perf events fail ({error}), so --sample sees only sleeping threads");
-            Check::new(SUBJECT, Status::Limited, text, &how_to_allow(&error))
+            Check::new(SUBJECT, Outcome::Limited, text, &how_to_allow(&error))
         }
     };
     let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let is_barred = !matches!(scope.trim(), "" | "0") && !geteuid().is_root();
     let text = "you may not look into other processes, as status --stacks does";
     let looking = is_barred
-        .then(|| Check::new(SUBJECT, Status::Limited, text, crate::status::HOW_TO_ALLOW_STACKS));
+        .then(|| Check::new(SUBJECT, Outcome::Limited, text, crate::status::HOW_TO_ALLOW_STACKS));
     [sampling].into_iter().chain(looking).collect()
 }

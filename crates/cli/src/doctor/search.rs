@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::check::{Check, Status};
+use super::check::{Check, Outcome};
 use super::probe::Prober;
 
 const LAUNCHERS: [&str; 6] =
@@ -16,17 +16,17 @@ const LAUNCHERS: [&str; 6] =
 /// Variables that name an installation.
 const PREFIXES: [&str; 5] = ["CONDA_PREFIX", "I_MPI_ROOT", "MPI_HOME", "NCCL_HOME", "ROCM_PATH"];
 
-pub struct Places {
+pub struct Installed {
     pub launchers: Vec<PathBuf>,
     /// On the loader's path, and in the installations that the environment points to.
     system: Vec<PathBuf>,
     /// Installed by pip, for the `python3` on PATH.
     wheels: Vec<PathBuf>,
     /// Where it could not look, and why.
-    pub gaps: Vec<Check>,
+    pub search_failures: Vec<Check>,
 }
 
-impl Places {
+impl Installed {
     pub fn gather(prober: Prober) -> Self {
         let launchers = distinct(LAUNCHERS.into_iter().filter_map(on_path));
         let prefix_of = |program: &PathBuf| Some(program.parent()?.parent()?.into());
@@ -38,23 +38,23 @@ impl Places {
             .filter(|prefix: &PathBuf| prefix != Path::new("/usr"))
             .flat_map(|prefix| ["lib", "lib64"].map(|lib| prefix.join(lib)));
         let folders = listed_in("LD_LIBRARY_PATH").into_iter().chain(folders);
-        let mut gaps = Vec::new();
-        let mut told = |whose: &str, command: &str, answer: Result<Vec<PathBuf>>| {
+        let mut search_failures = Vec::new();
+        let mut or_report = |whose: &str, command: &str, answer: Result<Vec<PathBuf>>| {
             answer.unwrap_or_else(|error| {
                 let text = format!("{whose} libraries were not searched: `{command}`: {error}");
                 let next_step = "a longer --timeout, or name their folders in LD_LIBRARY_PATH";
-                gaps.push(Check::new("search", Status::Limited, text, next_step));
+                search_failures.push(Check::new("search", Outcome::Limited, text, next_step));
                 Vec::new()
             })
         };
-        let cached = told("the system's", "ldconfig -p", loader_cache(prober));
+        let cached = or_report("the system's", "ldconfig -p", loader_cache(prober));
         let system = folders.flat_map(entries).chain(cached).collect();
 
-        let packages = told("pip's", "python3", python_path(prober))
+        let packages = or_report("pip's", "python3", python_path(prober))
             .into_iter()
             .flat_map(|folder| entries(folder.join("nvidia")).chain([folder.join("torch")]));
         let wheels = packages.flat_map(|package| entries(package.join("lib"))).collect();
-        Self { launchers, system, wheels, gaps }
+        Self { launchers, system, wheels, search_failures }
     }
 
     /// Each library once, by the part of its name before `.so.N`. A plain `.so` is for the linker.

@@ -1,9 +1,10 @@
-//! The questions that MPI and NCCL answer before they are initialised. Only for a probe's process.
+//! What MPI, NCCL and tools answer before they are initialised. Only for a child process.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::transmute;
 use std::ptr::NonNull;
 
+use rankscope_sdk::abi::{Description, SYMBOL};
 use rankscope_vendor::{Library, Result};
 
 pub fn nccl_version(library: &Library) -> Result<u32> {
@@ -30,4 +31,12 @@ pub fn mpi_library_version(library: &Library) -> Result<String> {
     // SAFETY: this is its type in the standard, and no ABI's text is longer than 8,192 bytes.
     unsafe { transmute::<NonNull<c_void>, Function>(function)(text.as_mut_ptr(), &mut length) };
     Ok(CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().into())
+}
+
+/// Whether the library is a tool that this release can run.
+pub fn check_tool(library: &Library) -> std::result::Result<(), String> {
+    let symbol =
+        library.function(SYMBOL).map_err(|_| format!("it has no {SYMBOL}, so it is no tool"))?;
+    // SAFETY: it is that symbol, and a `Library` is never unloaded.
+    unsafe { Description::at(symbol.as_ptr() as usize) }.map(drop)
 }

@@ -9,8 +9,7 @@ use std::{mem, ptr, thread};
 use nix::errno::Errno;
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGXCPU};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
-
-use crate::run::sys::take_default_action;
+use rankscope_launch::take_default_action;
 
 const FATAL: [Signal; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM, SIGXCPU];
 

@@ -12,23 +12,24 @@ use std::process::{self, ExitCode};
 use std::thread;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use rankscope_analysis::RankSet;
 use rankscope_export::chrome::Chrome;
 use rankscope_export::csv::Csv;
 use rankscope_export::otf2::{self, Otf2};
 use rankscope_export::parquet::{self, Shard};
 use rankscope_export::perfetto::Perfetto;
-use rankscope_export::timeline::{self, Cut};
-use rankscope_export::{folded, prometheus, sqlite, tables};
+use rankscope_export::{Cut, folded, prometheus, sqlite, tables, timeline};
+use rankscope_model::{Model, RankSet};
+use rankscope_trace::World;
 
 use self::destination::{Destination, Folder, explain};
 use self::options::Format;
-use crate::recording::{Opened, Picked, warn};
+use crate::progress::Progress;
+use crate::recording::{mention_other_worlds, read_model, warn};
 use crate::status::Status;
-use crate::{Failure, complain, draft, progress, text};
+use crate::{Failure, complain, draft, text};
 
-/// How often a timeline reads each log.
-const PASSES_FOR_TIMELINE: u64 = 4;
+/// How often a timeline reads each log, after the model has.
+const PASSES_FOR_TIMELINE: u64 = 3;
 
 pub fn execute(options: Options) -> Result<ExitCode> {
     let export = Export { cut: options.checked_cut()?, options };
@@ -52,19 +53,16 @@ struct Export {
 impl Export {
     fn timeline(&self) -> Result<()> {
         let destination = self.written(Destination::open(&self.options.output))?;
-        let (opened, cut) = (self.open()?, &self.cut);
+        let (model, cut) = (self.open()?, &self.cut);
         let summary =
-            self.write(&opened, cut, PASSES_FOR_TIMELINE, || match self.options.format {
-                Format::Chrome => {
-                    timeline::draw(&opened.source(), cut, &mut Chrome::new(destination.file()))
-                }
-                _ => timeline::draw(&opened.source(), cut, &mut Perfetto::new(destination.file())),
+            self.write(&model, cut, PASSES_FOR_TIMELINE, || match self.options.format {
+                Format::Chrome => timeline::draw(&model, cut, &mut Chrome::new(destination.file())),
+                _ => timeline::draw(&model, cut, &mut Perfetto::new(destination.file())),
             })?;
-        warn(&summary.warnings[opened.warnings.len()..]);
-        if summary.slices == 0 && (cut.from, cut.to) != (0, u64::MAX) {
-            let ranks = opened.world.ranks.iter().zip(&opened.histories);
-            let lengths = ranks.map(|(rank, history)| rank.world_time(history.ledger.latest));
-            let last = text::duration(lengths.max().unwrap_or(0));
+        warn(&summary.warnings[model.warnings.len()..]);
+        if summary.slices == 0 && (cut.from, cut.to) != (Cut::ALL.from, Cut::ALL.to) {
+            let ends = model.ranks.iter().map(|rank| rank.job_time(rank.ledger.latest));
+            let last = text::duration(ends.max().unwrap_or_default().0);
             bail!(
                 "no call falls between --from and --to\n  try: a wider window; the last call was {last} after the job's start"
             );
@@ -81,9 +79,9 @@ impl Export {
 
     fn folded(&self) -> Result<()> {
         let destination = self.written(Destination::open(&self.options.output))?;
-        let (opened, cut) = (self.open()?, &self.cut);
-        let stacks = self
-            .write(&opened, cut, 1, || folded::write(&opened.source(), cut, destination.file()))?;
+        let (model, cut) = (self.open()?, &self.cut);
+        let stacks =
+            self.write(&model, cut, 1, || folded::write(&model, cut, destination.file()))?;
         ensure!(
             stacks > 0,
             "there are no samples of call stacks to write\n  try: rankscope run --sample"
@@ -93,27 +91,27 @@ impl Export {
     }
 
     fn csv(&self) -> Result<()> {
-        let (opened, cut) = (self.open()?, &self.cut);
+        let (model, cut) = (self.open()?, &self.cut);
         let folder = self.written(Folder::open(&self.options.output))?;
         let mut csv = self.written(Csv::create(folder.draft(), self.options.tables()))?;
-        self.write(&opened, cut, 1, || {
-            tables::fill(&opened.source(), cut, &mut csv).and_then(|()| csv.finish())
+        self.write(&model, cut, 1, || {
+            tables::fill(&model, cut, &mut csv).and_then(|()| csv.finish())
         })?;
         self.written(folder.keep(|_| false))?;
         self.conclude(&text::counted(csv.rows, "row"), "")
     }
 
     fn parquet(&self) -> Result<()> {
-        let (picked, shard) = (self.pick()?, self.options.shard()?);
+        let (world, shard) = (self.pick()?, self.options.shard()?);
         let folder = self.written(Folder::open(&self.options.output))?;
-        let (opened, ranks) = match shard {
-            Shard::WHOLE => (Opened::read(picked), self.cut.ranks.clone()),
-            _ => shard::open(picked, shard, &self.cut, &self.options.output)
-                .map(|(opened, own)| (opened, Some(own)))?,
+        let (model, ranks) = match shard {
+            Shard::WHOLE => (read_model(world), self.cut.ranks.clone()),
+            _ => shard::open(world, shard, &self.cut, &self.options.output)
+                .map(|(model, own)| (model, Some(own)))?,
         };
         let (cut, wanted) = (Cut { ranks, ..self.cut }, self.options.tables());
-        let rows = self.write(&opened, &cut, 1, || {
-            parquet::write(&opened.source(), &cut, wanted, shard, folder.draft())
+        let rows = self.write(&model, &cut, 1, || {
+            parquet::write(&model, &cut, wanted, shard, folder.draft())
         })?;
         self.written(folder.keep(|file| shard.supersedes(file)))?;
         let part =
@@ -128,9 +126,9 @@ impl Export {
                 "a database needs a file of its own\n  try: -o job.sqlite".into()
             ));
         };
-        let (opened, cut) = (self.open()?, &self.cut);
-        let rows = self.write(&opened, cut, 1, || {
-            sqlite::write(&opened.source(), cut, self.options.tables(), draft, &|_| Ok(()))
+        let (model, cut) = (self.open()?, &self.cut);
+        let rows = self.write(&model, cut, 1, || {
+            sqlite::write(&model, cut, self.options.tables(), draft, &|_| Ok(()))
         })?;
         self.written(destination.keep())?;
         self.conclude(&text::counted(rows, "row"), "")
@@ -140,7 +138,7 @@ impl Export {
         let library = Otf2::load().map_err(|error| {
             anyhow!("this format needs libotf2, version 3: {error}\n  try: load Score-P's or OTF2's module, or install otf2-tools")
         })?;
-        let (opened, cut) = (self.open()?, &self.cut);
+        let (model, cut) = (self.open()?, &self.cut);
         let folder = self.written(Folder::open(&self.options.output))?;
         let output = self.options.output.clone();
         let abort = Box::new(move |error| {
@@ -148,9 +146,8 @@ impl Export {
             complain(explain(&output, "-o", error));
             process::exit(1)
         });
-        let events = self.write(&opened, cut, 1, || {
-            otf2::write(library, &opened.source(), cut, folder.draft(), abort)
-        })?;
+        let events = self
+            .write(&model, cut, 1, || otf2::write(library, &model, cut, folder.draft(), abort))?;
         self.written(folder.keep(otf2::is_of_location))?;
         self.conclude(&text::counted(events, "event"), "; open traces.otf2 there")
     }
@@ -160,10 +157,11 @@ impl Export {
         loop {
             let destination = self.written(Destination::open(output))?;
             // A job that is watched from its start has no calls yet.
-            let picked = if watch.is_some() { recording.pick() } else { self.pick() }?;
-            let (name, status) = (&recording.name(&picked.dir), Status::of(picked, *stuck_after));
-            let Status { world, glimpses, diagnosis, .. } = &status;
-            let job = prometheus::Job { name, world, glimpses, diagnosis };
+            let world = if watch.is_some() { recording.pick() } else { self.pick() }?;
+            let (name, status) =
+                (&recording.name(&world.info.dir), Status::of(world, *stuck_after));
+            let Status { snapshot, diagnosis, .. } = &status;
+            let job = prometheus::Job { name, snapshot, diagnosis };
             let series = self.written(prometheus::write(&job, &self.cut, destination.file()))?;
             self.written(destination.keep())?;
             match watch {
@@ -176,33 +174,32 @@ impl Export {
         }
     }
 
-    fn pick(&self) -> Result<Picked> {
-        let picked = self.options.recording.pick()?.with_calls()?;
-        let recorded = || picked.world.ranks.iter().map(|rank| rank.rank);
+    fn pick(&self) -> Result<World> {
+        let world = self.options.recording.pick_with_calls()?;
+        let recorded = || world.ranks.iter().map(|rank| rank.rank);
         if !recorded().any(|rank| self.cut.includes(rank)) {
             let recorded = RankSet::from_iter(recorded()).describe();
             bail!(Failure::usage(format!(
                 "--ranks selects no recorded rank\n  try: some of {recorded}"
             )));
         }
-        picked.mention_other_worlds();
-        Ok(picked)
+        mention_other_worlds(&world.info);
+        Ok(world)
     }
 
-    fn open(&self) -> Result<Opened> {
-        self.pick().map(Opened::read)
+    fn open(&self) -> Result<Model> {
+        self.pick().map(read_model)
     }
 
     fn write<T>(
         &self,
-        opened: &Opened,
+        model: &Model,
         cut: &Cut,
         passes: u64,
         work: impl FnOnce() -> io::Result<T>,
     ) -> Result<T> {
-        let ranks = opened.world.ranks.iter().filter(|rank| cut.includes(rank.rank));
-        self.written(progress::during("writing", ranks, passes, work))
-            .inspect(|_| warn(&opened.warnings))
+        let outcome = Progress::of("writing", model, cut, passes).during(work);
+        self.written(outcome).inspect(|_| warn(&model.warnings))
     }
 
     fn shown_as(&self) -> &Path {

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use rankscope_analysis::RankSet;
+use rankscope_export::Cut;
 use rankscope_export::parquet::Shard;
 use rankscope_export::tables::Table;
-use rankscope_export::timeline::Cut;
 use rankscope_format::launch::Launch;
+use rankscope_format::rank::WorldRank;
+use rankscope_model::{JobTime, RankSet};
 
 use crate::recording::Choice;
 use crate::{Failure, text};
@@ -112,7 +113,7 @@ impl Options {
                 "--from {from} is after --to {to}\n  try: swap them; both count from the job's start"
             )));
         }
-        Ok(Cut { ranks: self.ranks.clone(), from, to })
+        Ok(Cut { ranks: self.ranks.clone(), from: JobTime(from), to: JobTime(to) })
     }
 
     pub(super) fn is_for_stdout(&self) -> bool {
@@ -127,7 +128,9 @@ impl Options {
         match (self.shard, Launch::detect()) {
             (Some(shard), _) => Ok(shard),
             (None, Launch { rank: None, .. }) => Ok(Shard::WHOLE),
-            (None, Launch { rank: Some(index), size: Some(count), .. }) if index < count => {
+            (None, Launch { rank: Some(WorldRank(index)), size: Some(count), .. })
+                if index < count =>
+            {
                 Ok(Shard { index, count })
             }
             _ => Err(Failure::usage(

@@ -8,15 +8,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use bytesize::ByteSize;
 use nix::unistd::gethostname;
 use rankscope_format::launch::Launch;
+use rankscope_launch::folder::Folder;
 use rankscope_link::plan::{GRAIN, Tuning};
 use rankscope_link::sweep::{self, Results};
 use rankscope_link::{Machine, Recording};
 use serde::Serialize;
 
-use crate::run::folder::Folder;
+use crate::run::parse_size;
 use crate::text;
 
 const LARGEST_CHUNK: u64 = 64 << 20;
@@ -78,7 +78,7 @@ struct Json<'a> {
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {
-    text.trim().parse().map(|ByteSize(bytes)| bytes).map_err(|_| "expected a size such as 64MiB")
+    parse_size(text.trim()).map(|size| size.as_u64())
 }
 
 fn chunk(text: &str) -> Result<u32, String> {
@@ -97,14 +97,14 @@ impl Options {
             Some(Protocol::Ll) => Some(u64::MAX),
             Some(Protocol::Simple) => None,
         };
-        let (channels, chunk, patience) =
-            (self.channels, self.chunk, self.timeout.unwrap_or(usual.patience));
+        let (channels, chunk, timeout) =
+            (self.channels, self.chunk, self.timeout.unwrap_or(usual.timeout));
         sweep::Options {
             sizes: self.sizes.clone(),
             offsets: [self.send_offset, self.recv_offset].map(u64::from),
             is_registered: self.direct,
             times_probes: self.time_probes,
-            tuning: Tuning { most_for_ll, channels, chunk, patience },
+            tuning: Tuning { most_for_ll, channels, chunk, timeout },
         }
     }
 }

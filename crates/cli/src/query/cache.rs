@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
+use rankscope_launch::{library, private};
 
-use crate::run::{library, private};
 use crate::text;
 
 const EXTENSION: &str = "sqlite";

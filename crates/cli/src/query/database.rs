@@ -6,29 +6,30 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use rankscope_export::sqlite;
 use rankscope_export::tables::Table;
-use rankscope_export::timeline::Cut;
+use rankscope_export::{Cut, sqlite};
 use rankscope_format::functions::Mode;
 use rankscope_format::layout;
-use rankscope_trace::{Gap, History};
+use rankscope_model::Rank;
+use rankscope_trace::{Gap, World, WorldInfo};
 use rusqlite::{Connection, OpenFlags};
 
 use super::cache::Cache;
 use crate::draft::{self, Draft};
-use crate::progress;
-use crate::recording::{Opened, Picked};
+use crate::progress::Progress;
+use crate::recording::read_model;
 
 /// No row of `calls` is shorter.
 const LEAST_BYTES_A_CALL: u64 = 40;
 
-pub fn open(picked: Picked, cache_size: u64) -> Result<Connection> {
+pub fn open(world: World, cache_size: u64) -> Result<Connection> {
     let cache = Cache::open(cache_size)?;
     let hasher = BuildHasherDefault::<DefaultHasher>::default();
-    let source = hasher.hash_one((fs::canonicalize(&picked.dir)?, picked.number));
+    let WorldInfo { dir, number, .. } = &world.info;
+    let source = hasher.hash_one((fs::canonicalize(dir)?, number));
     // Two imports to one folder may differ in nothing that the stamp covers.
-    let made = picked.dir.join(layout::MARKER).metadata()?.modified()?;
-    let stamp = picked.world.stamp().filter(|_| !draft::is_draft(&picked.dir));
+    let made = dir.join(layout::MARKER).metadata()?.modified()?;
+    let stamp = world.stamp().filter(|_| !draft::is_draft(dir));
     let path = stamp.map(|stamp| cache.path(source, hasher.hash_one((stamp, made))));
     if let Some(path) = &path
         && let Ok(kept) = connect(path)
@@ -38,7 +39,7 @@ pub fn open(picked: Picked, cache_size: u64) -> Result<Connection> {
     }
     cache.forget(source);
 
-    let draft = load(picked, &cache).map_err(|error| {
+    let draft = load(world, &cache).map_err(|error| {
         let cause = match error.kind() {
             io::ErrorKind::Other => error.to_string(),
             kind => kind.to_string(),
@@ -58,20 +59,19 @@ pub fn open(picked: Picked, cache_size: u64) -> Result<Connection> {
     Ok(database)
 }
 
-fn load(picked: Picked, cache: &Cache) -> io::Result<Draft> {
+fn load(world: World, cache: &Cache) -> io::Result<Draft> {
     let draft = Draft::file(&cache.folder, 0o600)?;
-    let (opened, room) = (Opened::read(picked), |bytes| cache.make_room(draft.path(), bytes));
-    let calls = opened.histories.iter().map(least_rows).fold(0, u64::saturating_add);
+    let (model, room) = (read_model(world), |bytes| cache.make_room(draft.path(), bytes));
+    let calls = model.ranks.iter().map(least_rows).fold(0, u64::saturating_add);
     room(calls.saturating_mul(LEAST_BYTES_A_CALL))?;
-    progress::during("loading", &opened.world.ranks, 1, || {
-        sqlite::write(&opened.source(), &Cut::ALL, Table::ALL, draft.path(), &room)
-    })?;
+    Progress::of("loading", &model, &Cut::ALL, 1)
+        .during(|| sqlite::write(&model, &Cut::ALL, Table::ALL, draft.path(), &room))?;
     room(draft.as_file().metadata()?.len())?;
     Ok(draft)
 }
 
 /// Polls share rows, and what a gap has taken has none.
-fn least_rows(History { ledger, gaps, .. }: &History) -> u64 {
+fn least_rows(Rank { ledger, gaps, .. }: &Rank) -> u64 {
     let sites = ledger.sites().filter(|site| site.function.mode != Mode::Poll);
     let calls = sites.map(|site| site.calls).fold(0, u64::saturating_add);
     let missing = gaps.iter().filter(|gap| !matches!(gap, Gap::Paused { .. }));

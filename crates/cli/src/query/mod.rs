@@ -16,7 +16,7 @@ use rankscope_export::sqlite;
 use rankscope_export::tables::Table;
 use rusqlite::{Connection, Statement};
 
-use crate::recording::{Choice, warn};
+use crate::recording::{Choice, mention_other_worlds, warn};
 use crate::{Failure, text};
 
 #[derive(clap::Args)]
@@ -65,12 +65,12 @@ pub fn execute(Options { first, sql, world, json, csv, cache_size }: Options) ->
             "there is no query\n  try: rankscope query DIR 'SELECT * FROM ranks'".into()
         )),
     };
-    // A slip of the finger should not have to wait for the loading.
+    // A mistake in the query should not have to wait for the loading.
     prepare(&sqlite::empty()?, &sql)?;
     let choice = Choice::new(Vec::from_iter(dir), world);
-    let picked = choice.pick()?.with_calls()?;
-    picked.mention_other_worlds();
-    let database = database::open(picked, cache_size.as_u64())?;
+    let world = choice.pick_with_calls()?;
+    mention_other_worlds(&world.info);
+    let database = database::open(world, cache_size.as_u64())?;
     // Sorting, and so grouping, can use more cores.
     database.pragma_update(
         None,

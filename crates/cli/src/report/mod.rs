@@ -1,8 +1,7 @@
 //! `rankscope report`, and the summary with which `run` ends.
 
-mod findings;
 mod html;
-mod suspensions;
+mod sentences;
 pub mod table;
 mod terminal;
 
@@ -11,22 +10,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use rankscope_analysis::annotations::Annotations;
-use rankscope_analysis::clocks::ClockRow;
-use rankscope_analysis::findings::Facts;
-use rankscope_analysis::gpu::GpuWork;
-use rankscope_analysis::metrics::{self, MetricRow};
-use rankscope_analysis::profile::Profile;
-use rankscope_analysis::samples::Samples;
-use rankscope_analysis::traffic::Traffic;
-use rankscope_analysis::waits::{WaitRows, Waits};
+use rankscope_analysis::{Depth, Report};
+use rankscope_export::Cut;
+use rankscope_model::Model;
 use rankscope_trace::{Recording, Symbols};
-use serde::Serialize;
 
-use crate::progress;
-use crate::recording::{Choice, Opened, Picked};
-use findings::Worded;
-use suspensions::SuspensionRows;
+use crate::progress::Progress;
+use crate::recording::{Choice, read_model};
 use terminal::View;
 
 /// `run` leaves the analysis of more calls than this to `report`: the job's nodes are still paid for.
@@ -52,116 +42,18 @@ pub struct Options {
     top: usize,
 }
 
-/// What the JSON and the terminal both show.
-#[derive(Serialize)]
-struct Results {
-    findings: Vec<Worded>,
-    /// Why the findings may lack a rank that kept the others waiting.
-    undecided: Vec<String>,
-    /// The recording's, and those of the analysis.
-    warnings: Vec<String>,
-    #[serde(flatten)]
-    suspensions: SuspensionRows,
-    #[serde(flatten)]
-    waits: Option<WaitRows>,
-    #[serde(flatten)]
-    profile: Profile,
-    #[serde(flatten)]
-    gpu: GpuWork,
-    #[serde(flatten)]
-    annotations: Annotations,
-    #[serde(flatten)]
-    samples: Samples,
-    metrics: Vec<MetricRow>,
-    /// What `waits` is drawn from.
-    #[serde(skip)]
-    analysis: Option<Waits>,
-}
-
-impl Results {
-    fn of(opened: &Opened, with_waits: bool) -> Self {
-        let Opened { world, histories, surveys, membership, symbols, .. } = opened;
-        let mut profile = Profile::of(world, histories, symbols);
-        if world.is_dump() {
-            profile.forget_times();
-        }
-        let gpu = GpuWork::of(world, histories, surveys, symbols);
-        let annotations = Annotations::of(world, histories);
-        let samples = Samples::of(world, histories, symbols);
-        let metrics = metrics::rows(world, histories, surveys);
-        let analyse = || Waits::of(world, histories, membership, symbols, None);
-        let waits = (with_waits && !world.is_dump())
-            .then(|| progress::during("analysing", &world.ranks, 1, analyse));
-        let findings = waits.iter().flat_map(|waits| {
-            let (profile, gpu, annotations, metrics) = (&profile, &gpu, &annotations, &metrics);
-            Facts { world, waits, profile, gpu, annotations, metrics, samples: &samples }.findings()
-        });
-        let findings = findings.map(|finding| Worded::new(&finding, world)).collect();
-        let mut warnings = opened.warnings.clone();
-        warnings.extend(waits.iter().flat_map(|waits| waits.blind_spots.warnings.clone()));
-        warnings.extend(annotations.steps.warning());
-        let undecided = match &waits {
-            Some(waits) => waits.blind_spots.undecided.clone(),
-            None if world.is_dump() => vec!["a dump has no times".into()],
-            None => vec!["the job made so many calls that this is left to the report".into()],
-        };
-        let suspensions =
-            waits.as_ref().map_or_else(|| world.suspensions(), |it| it.suspensions.clone());
-        Self {
-            findings,
-            suspensions: SuspensionRows::of(&suspensions),
-            undecided,
-            warnings,
-            waits: waits.as_ref().map(Waits::rows),
-            profile,
-            gpu,
-            annotations,
-            samples,
-            metrics,
-            analysis: waits,
-        }
-    }
-
-    /// What is to be said of the ranks that no finding names.
-    fn conclusion(&self) -> Option<String> {
-        let has_compared = self.waits.as_ref().is_some_and(|rows| rows.waits.len() > 1);
-        match (self.undecided.join("; "), self.findings.is_empty()) {
-            (reasons, is_alone) if reasons.is_empty() => (is_alone && has_compared)
-                .then(|| "No rank stands out as keeping the others waiting.".into()),
-            (reasons, true) => {
-                Some(format!("Cannot tell whether a rank kept the others waiting: {reasons}."))
-            }
-            (reasons, false) => Some(format!("Other causes cannot be ruled out: {reasons}.")),
-        }
-    }
-}
-
-#[derive(Serialize)]
-struct Json<'a> {
-    schema: u32,
-    world: usize,
-    worlds: usize,
-    #[serde(flatten)]
-    results: &'a Results,
-    #[serde(flatten)]
-    traffic: &'a Traffic,
-    clocks: &'a [ClockRow],
-}
-
 pub fn execute(options: Options) -> Result<ExitCode> {
     if let Some(path) = &options.html {
         return html::write(&options.recording, path).map(|()| ExitCode::SUCCESS);
     }
-    let opened = Opened::read(options.recording.pick()?);
-    let results = Results::of(&opened, true);
+    let model = read_model(options.recording.pick()?);
+    let report = analyse(&model, Depth::Waits);
     let mut out = BufWriter::new(io::stdout().lock());
     if options.json {
-        let Opened { number: world, worlds, ref traffic, ref clocks, .. } = opened;
-        let json = Json { schema: 1, world, worlds, results: &results, traffic, clocks };
-        crate::text::write_json(&mut out, &json)?;
+        crate::text::write_json(&mut out, &report)?;
         writeln!(out)?;
     } else {
-        write!(out, "{}", View { opened: &opened, results: &results }.report(options.top))?;
+        write!(out, "{}", View { model: &model, report: &report }.in_full(options.top))?;
     }
     out.flush().context("cannot write the report")?;
     Ok(ExitCode::SUCCESS)
@@ -179,11 +71,18 @@ pub fn conclude(mut recording: Recording, mut numbers: Vec<usize>, quiet: bool) 
         if shown.is_none() {
             recording.worlds.clear();
         }
-        let opened = Opened::read(Picked::from(recording, shown));
-        let calls =
-            opened.histories.iter().fold(0, |sum, rank| rank.ledger.calls.saturating_add(sum));
-        let results = Results::of(&opened, calls <= MOST_CALLS_IN_SUMMARY);
-        io::stderr().write_all(View { opened: &opened, results: &results }.summary().as_bytes())?;
+        let model = read_model(recording.into_world(shown)?);
+        let calls = model.ranks.iter().fold(0, |sum, rank| rank.ledger.calls.saturating_add(sum));
+        let report = if calls <= MOST_CALLS_IN_SUMMARY {
+            analyse(&model, Depth::Waits)
+        } else {
+            Report::with_depth(&model, Depth::Totals)
+        };
+        io::stderr().write_all(View { model: &model, report: &report }.summary().as_bytes())?;
     }
     saved.context("cannot save the call sites' names")
+}
+
+fn analyse(model: &Model, depth: Depth) -> Report<'_> {
+    Progress::of("analysing", model, &Cut::ALL, 1).during(|| Report::with_depth(model, depth))
 }

@@ -27,6 +27,19 @@ pub fn table(
     table.trim_fmt() + "\n"
 }
 
+/// The first `top` rows under a title, or nothing if there are none.
+pub fn section<R: IntoIterator<Item = String>>(
+    title: &str,
+    headings: &[&str],
+    rows: impl ExactSizeIterator<Item = R>,
+    top: usize,
+) -> String {
+    match rows.len() {
+        0 => String::new(),
+        all => format!("{title}\n{}{}", table(headings, rows.take(top)), remainder(all, top)),
+    }
+}
+
 /// Says how many rows a table of `shown` rows has left out.
 pub fn remainder(all: usize, shown: usize) -> String {
     match all.saturating_sub(shown) {

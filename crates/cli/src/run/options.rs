@@ -7,16 +7,13 @@ use std::{env, fs};
 
 use bytesize::ByteSize;
 use rankscope_format::settings::*;
+use rankscope_launch::settings::{CONFIG, KILL_STUCK, QUIET, STUCK_AFTER, Settings, variable};
 use serde::Deserialize;
 
-use super::settings::Settings;
-use super::values::{KeepLast, Patience, Rate, Span, Switch, one_or_many};
+use super::values::{
+    AnyDuration, LogLimit, PositiveDuration, SampleRate, Switch, one_or_many, parse_size,
+};
 use crate::Failure;
-
-pub const CONFIG: &str = "RANKSCOPE_CONFIG";
-pub const STUCK_AFTER: &str = "RANKSCOPE_STUCK_AFTER";
-pub const KILL_STUCK: &str = "RANKSCOPE_KILL_STUCK";
-const QUIET: &str = "RANKSCOPE_QUIET";
 
 const EPILOGUE: &str = "\
 Each option is also a variable (--ring-dir is RANKSCOPE_RING_DIR) and a key in the --config file.
@@ -87,7 +84,7 @@ pub struct Layer {
 
     /// Sample call stacks, this many times a second [default: 99]
     #[arg(long, value_name = "HZ", num_args = 0..=1, require_equals = true, default_missing_value = "on")]
-    pub sample: Option<Rate>,
+    pub sample: Option<SampleRate>,
 
     /// Load this tool into each rank; may be given several times
     #[arg(long, value_name = "FILE")]
@@ -96,11 +93,11 @@ pub struct Layer {
 
     /// Leave out what each rank does in its first stretch of this length, such as 2m
     #[arg(long, value_name = "DURATION")]
-    pub delay: Option<Span>,
+    pub delay: Option<AnyDuration>,
 
     /// Then record for only this long
     #[arg(long, value_name = "DURATION")]
-    pub duration: Option<Patience>,
+    pub duration: Option<PositiveDuration>,
 
     /// Print no summary when the job ends
     #[arg(short, long, num_args = 0, default_missing_value = "true")]
@@ -108,7 +105,7 @@ pub struct Layer {
 
     /// Say why the job is stuck once ranks have waited this long, such as 5m
     #[arg(long, value_name = "DURATION")]
-    pub stuck_after: Option<Patience>,
+    pub stuck_after: Option<PositiveDuration>,
 
     /// Then end the job, and exit with 124
     #[arg(long, num_args = 0, default_missing_value = "true")]
@@ -116,7 +113,7 @@ pub struct Layer {
 
     /// Keep this much of each rank's log, or `all` [default: 1GB]
     #[arg(long, value_name = "SIZE")]
-    pub keep_last: Option<KeepLast>,
+    pub keep_last: Option<LogLimit>,
 
     /// Start a new segment of a rank's log at this size, such as 64MiB
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
@@ -209,15 +206,6 @@ impl Layer {
             ring_dir: self.ring_dir.or(weaker.ring_dir),
         }
     }
-}
-
-fn parse_size(text: &str) -> Result<ByteSize, &'static str> {
-    text.parse().map_err(|_| "expected a size such as 64MiB")
-}
-
-/// An empty variable counts as unset.
-pub fn variable(name: &str) -> Option<OsString> {
-    env::var_os(name).filter(|value| !value.is_empty())
 }
 
 fn parsed_variable<T: FromStr>(name: &str, example: &str) -> Result<Option<T>, Failure> {

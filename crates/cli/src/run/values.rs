@@ -1,12 +1,12 @@
 //! Options' values that read the same in a flag, a variable and the configuration file.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use rankscope_format::settings::{KEEP_ALL, LEAST_KEEP_LAST};
+use rankscope_launch::settings::KeepLast;
 use serde::{Deserialize, Deserializer};
 
 use crate::text::parse_duration;
@@ -27,18 +27,15 @@ impl FromStr for Switch {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub enum KeepLast {
-    All,
-    Bytes(u64),
-}
+pub struct LogLimit(pub KeepLast);
 
-impl FromStr for KeepLast {
+impl FromStr for LogLimit {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.parse() {
-            Ok(ByteSize(bytes)) if bytes >= LEAST_KEEP_LAST => Ok(Self::Bytes(bytes)),
-            _ if text.eq_ignore_ascii_case(KEEP_ALL) => Ok(Self::All),
+            Ok(ByteSize(bytes)) if bytes >= LEAST_KEEP_LAST => Ok(Self(KeepLast::Bytes(bytes))),
+            _ if text.eq_ignore_ascii_case(KEEP_ALL) => Ok(Self(KeepLast::All)),
             _ => Err(format!(
                 "expected a size of {}kB or more, such as 100MB, or `{KEEP_ALL}`",
                 LEAST_KEEP_LAST / 1000
@@ -47,7 +44,7 @@ impl FromStr for KeepLast {
     }
 }
 
-impl TryFrom<toml::Value> for KeepLast {
+impl TryFrom<toml::Value> for LogLimit {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
@@ -58,20 +55,11 @@ impl TryFrom<toml::Value> for KeepLast {
     }
 }
 
-impl fmt::Display for KeepLast {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::All => f.write_str(KEEP_ALL),
-            Self::Bytes(bytes) => bytes.fmt(f),
-        }
-    }
-}
-
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Patience(pub Duration);
+pub struct PositiveDuration(pub Duration);
 
-impl FromStr for Patience {
+impl FromStr for PositiveDuration {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -80,7 +68,7 @@ impl FromStr for Patience {
     }
 }
 
-impl TryFrom<String> for Patience {
+impl TryFrom<String> for PositiveDuration {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -88,12 +76,11 @@ impl TryFrom<String> for Patience {
     }
 }
 
-/// Unlike a [`Patience`], it may be 0.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Span(pub Duration);
+pub struct AnyDuration(pub Duration);
 
-impl FromStr for Span {
+impl FromStr for AnyDuration {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -101,7 +88,7 @@ impl FromStr for Span {
     }
 }
 
-impl TryFrom<String> for Span {
+impl TryFrom<String> for AnyDuration {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -112,13 +99,13 @@ impl TryFrom<String> for Span {
 /// Samples a second, or none. It is a [`Switch`] too, so 1 means the usual rate.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub struct Rate(pub Option<u32>);
+pub struct SampleRate(pub Option<u32>);
 
-impl FromStr for Rate {
+impl FromStr for SampleRate {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        // It keeps out of step with a program's own timers.
+        // Not 100, which could coincide with a program's own timers.
         const USUAL: u32 = 99;
         match (text.parse(), text.parse()) {
             (Ok(Switch(is_on)), _) => Ok(Self(is_on.then_some(USUAL))),
@@ -128,7 +115,7 @@ impl FromStr for Rate {
     }
 }
 
-impl TryFrom<toml::Value> for Rate {
+impl TryFrom<toml::Value> for SampleRate {
     type Error = &'static str;
 
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
@@ -138,6 +125,10 @@ impl TryFrom<toml::Value> for Rate {
             other => other.as_str().unwrap_or_default().parse(),
         }
     }
+}
+
+pub fn parse_size(text: &str) -> Result<ByteSize, &'static str> {
+    text.parse().map_err(|_| "expected a size such as 64MiB")
 }
 
 pub fn one_or_many<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<PathBuf>, D::Error> {

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use rankscope_analysis::hang::{Doing, Verdict};
+use rankscope_analysis::hang::{RankActivity, Verdict};
 use serde::Serialize;
 
 use super::Status;
-use super::groups::describe;
+use super::groups::{Group, describe};
 
 /// This many culprits each get a node, so that a cycle shows as one.
 const MOST_APART: usize = 8;
@@ -32,35 +32,31 @@ struct Node {
 
 impl Status {
     pub fn graph(&self) -> Graph {
-        let (mut groups, are_few) = (Vec::new(), self.diagnosis.culprits.len() <= MOST_APART);
-        for (is_culprit, doing, states) in self.grouped() {
-            if is_culprit && are_few {
-                groups.extend(
-                    states.iter().map(|&it| (true, self.activity(it, it.sought), vec![it])),
-                );
-            } else if states[0].doing != Doing::Finished || is_culprit {
-                groups.push((is_culprit, doing, states));
+        let has_few_culprits = self.diagnosis.culprits.len() <= MOST_APART;
+        let mut groups = Vec::new();
+        for group in self.grouped() {
+            if group.is_culprit && has_few_culprits {
+                groups.extend(group.states.iter().map(|state| self.group_of_one(state, true)));
+            } else if group.is_culprit || group.states[0].activity != RankActivity::Finished {
+                groups.push(group);
             }
         }
         if groups.len() > MOST_NODES {
-            let rest = groups.drain(MOST_NODES - 1..).flat_map(|group| group.2).collect();
-            groups.push((false, "in other states".into(), rest));
+            let states = groups.drain(MOST_NODES - 1..).flat_map(|group| group.states).collect();
+            groups.push(Group { is_culprit: false, activity: "in other states".into(), states });
         }
-        let members = || {
-            groups
-                .iter()
-                .enumerate()
-                .flat_map(|(node, it)| it.2.iter().map(move |&state| (state, node)))
-        };
-        let node_of = HashMap::<_, _>::from_iter(members().map(|(state, node)| (state.rank, node)));
+        let members = groups.iter().enumerate();
+        let members =
+            members.flat_map(|(node, it)| it.states.iter().map(move |state| (state, node)));
+        let node_of: HashMap<_, _> = members.clone().map(|(it, node)| (it.rank, node)).collect();
         let mut edges = BTreeSet::new();
-        for (state, from) in members() {
-            let wanted = state.waits_for(MOST_FOLLOWED);
-            edges.extend(wanted.iter().filter_map(|rank| Some((from, *node_of.get(rank)?))));
+        for (state, from) in members {
+            let awaited = state.waits_for(MOST_FOLLOWED);
+            edges.extend(awaited.iter().filter_map(|rank| Some((from, *node_of.get(rank)?))));
         }
-        let node = |(is_culprit, doing, states): (_, _, Vec<_>)| Node {
+        let node = |Group { is_culprit, activity, states }| Node {
             ranks: describe(&states),
-            doing,
+            doing: activity,
             is_culprit,
         };
         Graph {

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use rankscope_analysis::RankSet;
-use rankscope_analysis::hang::{Doing, RankState, Sought, Verdict};
-use rankscope_trace::Presence;
+use rankscope_analysis::hang::{Awaited, RankActivity, RankState, Verdict};
+use rankscope_model::RankSet;
+use rankscope_trace::Liveness;
 
 use super::{Status, names};
 use crate::text;
@@ -14,28 +14,34 @@ const WIDEST_RANKS: usize = 24;
 /// Longer lists of ranks waited for are left to the JSON.
 const MOST_WAITED_FOR: usize = 4096;
 
-/// Whether they are culprits, what they are doing, and who they are.
-pub(super) type Group<'a> = (bool, String, Vec<&'a RankState>);
+/// Ranks that are doing the same.
+pub(super) struct Group<'a> {
+    pub is_culprit: bool,
+    pub activity: String,
+    pub states: Vec<&'a RankState>,
+}
 
 impl Status {
     /// The culprits come first.
-    pub(super) fn grouped<'a>(&'a self) -> Vec<Group<'a>> {
-        let is_culprit = |rank| self.diagnosis.culprits.binary_search(&rank).is_ok();
-        let mut groups = HashMap::<_, Vec<&RankState>>::new();
+    pub(super) fn grouped(&self) -> Vec<Group<'_>> {
+        let mut alike = HashMap::<_, Vec<&RankState>>::new();
         for state in &self.diagnosis.ranks {
+            let is_culprit = self.diagnosis.culprits.binary_search(&state.rank).is_ok();
             // Neighbours in a halo exchange differ in their peers, and are alike all the same.
-            let sought = state.sought.map(|sought| Sought { peer: None, tag: None, ..sought });
-            let key = (!is_culprit(state.rank), self.activity(state, sought));
-            groups.entry(key).or_default().push(state);
+            let awaited = state.awaited.map(|it| Awaited { peer: None, tag: None, ..it });
+            alike.entry((is_culprit, self.activity(state, awaited))).or_default().push(state);
         }
+        let groups = alike.into_iter().map(|((is_culprit, activity), states)| match states[..] {
+            [only] => self.group_of_one(only, is_culprit),
+            _ => Group { is_culprit, activity, states },
+        });
         let mut groups = Vec::from_iter(groups);
-        groups.sort_by_key(|((is_innocent, _), states)| (*is_innocent, states[0].rank));
-        let group =
-            |((is_innocent, activity), states): ((bool, _), Vec<&'a RankState>)| match states[..] {
-                [only] => (!is_innocent, self.activity(only, only.sought), states),
-                _ => (!is_innocent, activity, states),
-            };
-        groups.into_iter().map(group).collect()
+        groups.sort_by_key(|group| (!group.is_culprit, group.states[0].rank));
+        groups
+    }
+
+    pub(super) fn group_of_one<'a>(&self, state: &'a RankState, is_culprit: bool) -> Group<'a> {
+        Group { is_culprit, activity: self.activity(state, state.awaited), states: vec![state] }
     }
 
     pub(super) fn groups(&self) -> Vec<String> {
@@ -44,12 +50,12 @@ impl Status {
         }
         let mut groups = self.grouped();
         let rest = groups.split_off(groups.len().min(MOST_GROUPS));
-        let row = |(_, activity, states): Group| (describe(&states), activity + &waiting(&states));
+        let row = |it: Group| (describe(&it.states), it.activity + &waiting(&it.states));
         let rows = Vec::from_iter(groups.into_iter().map(row));
         let width = rows.iter().map(|row| row.0.len()).max().unwrap_or(0).min(WIDEST_RANKS);
         let mut lines =
             Vec::from_iter(rows.iter().map(|(ranks, is)| format!("{ranks:width$}  {is}")));
-        let others: u64 = rest.iter().map(|(.., states)| states.len() as u64).sum();
+        let others: u64 = rest.iter().map(|group| group.states.len() as u64).sum();
         if others > 0 {
             lines.push(format!(
                 "and {} in other states; --json has all",
@@ -60,34 +66,38 @@ impl Status {
     }
 
     /// `in MPI_Wait at a.c:7, on MPI_Irecv from rank 3`.
-    pub(super) fn activity(&self, state: &RankState, sought: Option<Sought>) -> String {
-        let call = state.call.map(|(function, site)| match sought {
-            Some(sought) if sought.function.id == function.id => {
-                format!("{}{}", names::operation(&sought), self.at(state, site))
+    fn activity(&self, state: &RankState, awaited: Option<Awaited>) -> String {
+        let call = state.call.map(|(function, site)| match awaited {
+            Some(awaited) if awaited.function.id == function.id => {
+                format!("{}{}", names::operation(&awaited), self.at(state, site))
             }
-            Some(sought) => {
-                format!("{}, for {}", self.call(state, (function, site)), names::operation(&sought))
+            Some(awaited) => {
+                format!(
+                    "{}, for {}",
+                    self.call(state, (function, site)),
+                    names::operation(&awaited)
+                )
             }
             None => self.call(state, (function, site)),
         });
         let call = call.unwrap_or_default();
-        let doing = match (state.doing, state.left) {
-            (Doing::Unrecorded, _) => return "no recording".into(),
-            (Doing::Finished, _) => return "finished".into(),
-            (Doing::Outside, Some(left)) => {
+        let doing = match (state.activity, state.left) {
+            (RankActivity::Unrecorded, _) => return "no recording".into(),
+            (RankActivity::Finished, _) => return "finished".into(),
+            (RankActivity::Outside, Some(left)) => {
                 format!("in no traced call, after {}", self.call(state, left))
             }
-            (Doing::Outside, None) => "in no traced call".into(),
-            (Doing::Calling, _) => format!("in {call}"),
-            (Doing::Polling, _) => format!("polling {call}"),
-            (Doing::Enqueued, _) => format!("enqueued and not started: {call}"),
-            (Doing::OnGpu, _) => format!("on the GPU: {call}"),
-            (Doing::Issued, _) => format!("issued, with no GPU times: {call}"),
+            (RankActivity::Outside, None) => "in no traced call".into(),
+            (RankActivity::Calling, _) => format!("in {call}"),
+            (RankActivity::Polling, _) => format!("polling {call}"),
+            (RankActivity::Enqueued, _) => format!("enqueued and not started: {call}"),
+            (RankActivity::OnGpu, _) => format!("on the GPU: {call}"),
+            (RankActivity::Issued, _) => format!("issued, with no GPU times: {call}"),
         };
-        match state.presence {
-            Some(Presence::Stopped) => format!("stopped, {doing}"),
-            Some(Presence::Silent) => format!("silent, {doing}"),
-            Some(Presence::Ended) if self.diagnosis.is_live => format!("dead, {doing}"),
+        match state.liveness {
+            Some(Liveness::Stopped) => format!("stopped, {doing}"),
+            Some(Liveness::Silent) => format!("silent, {doing}"),
+            Some(Liveness::Ended) if self.diagnosis.is_live => format!("dead, {doing}"),
             _ => doing,
         }
     }

@@ -1,8 +1,9 @@
 //! `status --json`.
 
 use rankscope_analysis::exit::Exit;
-use rankscope_analysis::hang::{Doing, Finding, RankState, Verdict};
-use rankscope_trace::Presence;
+use rankscope_analysis::hang::{Explanation, RankActivity, RankState, Verdict};
+use rankscope_format::rank::WorldRank;
+use rankscope_trace::Liveness;
 use serde::Serialize;
 
 use super::{Stacks, Status};
@@ -19,8 +20,8 @@ struct Json<'a> {
     world: usize,
     worlds: usize,
     verdict: Verdict,
-    culprits: &'a [u32],
-    suspects: &'a [u32],
+    culprits: &'a [WorldRank],
+    suspects: &'a [WorldRank],
     stuck_ns: Option<u64>,
     text: String,
     warnings: &'a [String],
@@ -31,34 +32,34 @@ struct Json<'a> {
 
 #[derive(Serialize)]
 struct Row<'a> {
-    rank: u32,
+    rank: WorldRank,
     host: Option<&'a str>,
     pid: Option<u32>,
     process: Option<&'static str>,
     exit_status: Option<i32>,
     signal: Option<String>,
-    state: Doing,
+    state: RankActivity,
     call: Option<&'a str>,
     #[serde(rename = "where")]
     place: String,
     for_ns: u64,
     last_call: Option<&'a str>,
-    waits_for: Vec<u32>,
+    waits_for: Vec<WorldRank>,
     waits_for_more: bool,
 }
 
 impl Status {
     pub(super) fn json(&self) -> impl Serialize {
-        let Self { diagnosis, warnings, number: world, worlds, .. } = self;
+        let Self { diagnosis, warnings, snapshot, .. } = self;
         let most = (MOST_LISTED / diagnosis.ranks.len().max(1)).max(FEWEST_LISTED_EACH);
         Json {
             schema: 1,
-            world: *world,
-            worlds: *worlds,
+            world: snapshot.world.number,
+            worlds: snapshot.world.worlds,
             verdict: diagnosis.verdict,
             culprits: &diagnosis.culprits,
-            suspects: match &diagnosis.finding {
-                Finding::Behind(ranks, _) => ranks,
+            suspects: match &diagnosis.explanation {
+                Explanation::Behind(ranks, _) => ranks,
                 _ => &[],
             },
             stuck_ns: diagnosis.standstill.as_ref().and_then(|standstill| standstill.ns),
@@ -70,7 +71,7 @@ impl Status {
     }
 
     fn row(&self, state: &RankState, most: usize) -> Row<'_> {
-        let identity = state.index.map(|index| &self.world.ranks[index].identity);
+        let identity = self.snapshot.rank(state.rank).map(|rank| &rank.log.identity);
         let site = state.call.or(state.left).map(|(_, site)| site).unwrap_or_default();
         let mut waits_for = state.waits_for(most + 1);
         let waits_for_more = waits_for.len() > most;
@@ -80,15 +81,15 @@ impl Status {
             rank: state.rank,
             host: identity.map(|identity| identity.host.as_str()),
             pid: identity.and_then(|identity| identity.known_pid()),
-            process: state.presence.map(|presence| match presence {
-                Presence::Alive => "alive",
-                Presence::Stopped => "stopped",
-                Presence::Silent => "silent",
-                Presence::Ended => "ended",
+            process: state.liveness.map(|liveness| match liveness {
+                Liveness::Alive => "alive",
+                Liveness::Stopped => "stopped",
+                Liveness::Silent => "silent",
+                Liveness::Ended => "ended",
             }),
             exit_status,
             signal,
-            state: state.doing,
+            state: state.activity,
             call: state.call.map(|(function, _)| function.name.as_str()),
             place: format!("{}{}", self.place(state, site), self.region(state)),
             for_ns: state.quiet_ns,

@@ -1,7 +1,6 @@
 //! `rankscope status`, and the diagnosis that `run` prints.
 
-mod busy_threads;
-mod endings;
+mod exits;
 mod graph;
 mod groups;
 mod json;
@@ -10,7 +9,7 @@ mod prose;
 mod stacks;
 mod undecided;
 
-pub use endings::failures;
+pub use exits::failures;
 pub use graph::Graph;
 pub use stacks::HOW_TO_ALLOW_STACKS;
 
@@ -20,12 +19,12 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rankscope_analysis::evidence;
-use rankscope_analysis::hang::{self, Diagnosis, Finding, Verdict};
-use rankscope_trace::{Glimpse, Symbols, World};
+use rankscope_analysis::hang::{Diagnosis, Explanation, Verdict};
+use rankscope_model::Snapshot;
+use rankscope_trace::{Symbols, World, WorldInfo};
 
 use self::stacks::Stacks;
-use crate::recording::{Choice, Picked};
+use crate::recording::Choice;
 use crate::text;
 
 const REFRESH: Duration = Duration::from_secs(2);
@@ -58,20 +57,15 @@ pub struct Options {
 pub struct Status {
     pub diagnosis: Diagnosis,
     pub warnings: Vec<String>,
-    pub world: World,
-    number: usize,
-    worlds: usize,
-    pub glimpses: Vec<Glimpse>,
+    pub snapshot: Snapshot,
     symbols: Symbols,
     stacks: Option<Stacks>,
 }
 
 pub fn execute(options: Options) -> Result<ExitCode> {
     loop {
-        let picked = options.recording.pick()?;
-        let dir = picked.dir.clone();
-        let mut status = Status::of(picked, options.stuck_after);
-        status.stacks = options.stacks.then(|| Stacks::read(&dir, &status.world));
+        let mut status = Status::of(options.recording.pick()?, options.stuck_after);
+        status.stacks = options.stacks.then(|| Stacks::read(&status.snapshot));
         let mut out = BufWriter::new(io::stdout().lock());
         if options.json {
             crate::text::write_json(&mut out, &status.json())?;
@@ -93,46 +87,42 @@ pub fn execute(options: Options) -> Result<ExitCode> {
 }
 
 impl Status {
-    pub fn of(picked: Picked, stuck_after: Option<Duration>) -> Self {
-        let Picked { dir, world, number, worlds, mut warnings } = picked;
-        let stuck_after = stuck_after.map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX));
-        let mut glimpses = world.glimpses(stuck_after.unwrap_or(hang::DEFAULT_STUCK_AFTER_NS));
-        let mut diagnosis = hang::diagnose(&world, &glimpses, stuck_after);
-        if diagnosis.standstill.is_some() && busy_threads::look(&world, &mut glimpses) {
-            diagnosis = hang::diagnose(&world, &glimpses, stuck_after);
+    pub fn of(world: World, stuck_after: Option<Duration>) -> Self {
+        let mut snapshot = Snapshot::of(world, stuck_after);
+        let diagnosis = Diagnosis::of(&snapshot);
+        // Resolving symbols is slow, so only the call sites that are shown are kept.
+        for rank in &mut snapshot.ranks {
+            let state = diagnosis.rank(rank.log.rank);
+            let shown = state.map_or([None; 2], |state| [state.call, state.left]);
+            let definitions = &mut rank.state.summary.ledger.definitions;
+            definitions.sites.retain(|id, _| shown.iter().flatten().any(|(_, site)| site == id));
+            definitions.frames.clear();
         }
-
-        for (state, index) in diagnosis.ranks.iter().filter_map(|one| Some((one, one.index?))) {
-            let is_shown = |id| [state.call, state.left].iter().flatten().any(|call| call.1 == id);
-            glimpses[index].history.ledger.definitions.sites.retain(|&id, _| is_shown(id));
-            glimpses[index].history.ledger.definitions.frames.clear();
-        }
-        let definitions = glimpses.iter().map(|glimpse| &glimpse.history.ledger.definitions);
-        let symbols = Symbols::resolve(&dir, definitions);
-        warnings.extend(evidence::of_glimpses(&world, &glimpses));
-        warnings.extend(
-            (worlds == 0 && warnings.is_empty()).then(|| evidence::NOTHING_RECORDED.into()),
-        );
-        warnings.extend(symbols.warnings.iter().cloned());
-        Self { diagnosis, warnings, world, number, worlds, glimpses, symbols, stacks: None }
+        let definitions = snapshot.ranks.iter().map(|rank| &rank.state.summary.ledger.definitions);
+        let symbols = Symbols::resolve(&snapshot.world.dir, definitions);
+        let warnings = snapshot.warnings.iter().chain(&symbols.warnings).cloned().collect();
+        Self { diagnosis, warnings, snapshot, symbols, stacks: None }
     }
 
     /// The job lives, or has yet to make its first call.
     pub fn may_change(&self) -> bool {
-        self.diagnosis.is_live || self.world.ranks.is_empty()
+        self.diagnosis.is_live || self.snapshot.ranks.is_empty()
     }
 
     /// The job is stuck, dead or killed, even if the evidence does not say why.
     pub fn is_in_trouble(&self) -> bool {
         !matches!(self.diagnosis.verdict, Verdict::Finished | Verdict::Running)
-            && !matches!(self.diagnosis.finding, Finding::NothingRecorded | Finding::Imported)
+            && !matches!(
+                self.diagnosis.explanation,
+                Explanation::NothingRecorded | Explanation::Imported
+            )
     }
 
     /// The verdict, the ranks by state, and the warnings. It is safe for a terminal.
     pub fn text(&self) -> String {
         let mut lines = self.prose();
-        if self.worlds > 1 {
-            let (number, worlds) = (self.number, self.worlds);
+        let WorldInfo { number, worlds, .. } = self.snapshot.world;
+        if worlds > 1 {
             lines.push(format!(
                 "This is world {number} of {worlds}, counted from 0; --world N shows another."
             ));
@@ -140,13 +130,10 @@ impl Status {
         let warnings = self.warnings.iter().map(|warning| format!("warning: {warning}")).collect();
         let stacks =
             self.stacks.iter().flat_map(|stacks| stacks.paragraphs(&self.diagnosis.culprits));
-        for paragraph in [self.groups()]
-            .into_iter()
-            .chain(stacks)
-            .chain([warnings])
-            .filter(|lines| !lines.is_empty())
-        {
-            lines.extend([String::new()].into_iter().chain(paragraph));
+        let paragraphs = [self.groups()].into_iter().chain(stacks).chain([warnings]);
+        for paragraph in paragraphs.filter(|lines| !lines.is_empty()) {
+            lines.push(String::new());
+            lines.extend(paragraph);
         }
         lines.iter().map(|line| text::plain(line) + "\n").collect()
     }

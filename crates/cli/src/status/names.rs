@@ -1,11 +1,12 @@
 //! Ranks, calls and communicators as the diagnosis names them.
 
-use rankscope_analysis::RankSet;
-use rankscope_analysis::hang::{CommName, Mismatch, Peer, RankState, Sought};
+use rankscope_analysis::hang::{Awaited, CommName, Mismatch, OtherEnd, RankState};
 use rankscope_format::definition::CommKind;
 use rankscope_format::event::{ANY_TAG, SiteId};
 use rankscope_format::functions::{Function, FunctionId};
-use rankscope_format::ledger::Direction;
+use rankscope_format::rank::WorldRank;
+use rankscope_ledger::{Definitions, Direction};
+use rankscope_model::RankSet;
 use rankscope_trace::Place;
 
 use super::Status;
@@ -14,25 +15,18 @@ use crate::text;
 const HOSTS_NAMED: usize = 3;
 
 impl Status {
-    pub(super) fn state(&self, rank: u32) -> Option<&RankState> {
-        let ranks = &self.diagnosis.ranks;
-        ranks.binary_search_by_key(&rank, |state| state.rank).ok().map(|at| &ranks[at])
+    fn definitions(&self, state: &RankState) -> Option<&Definitions> {
+        Some(&self.snapshot.rank(state.rank)?.state.summary.ledger.definitions)
     }
 
     pub(super) fn place(&self, state: &RankState, site: SiteId) -> Place {
-        let definitions = |index: usize| &self.glimpses[index].history.ledger.definitions;
-        state.index.map(|index| self.symbols.place(definitions(index), site)).unwrap_or_default()
+        self.definitions(state).map(|it| self.symbols.place(it, site)).unwrap_or_default()
     }
 
     /// `, in region backward`, or nothing.
     pub(super) fn region(&self, state: &RankState) -> String {
-        let name =
-            |(index, id): (usize, _)| self.glimpses[index].history.ledger.definitions.name(id);
-        state
-            .index
-            .zip(state.region)
-            .map(|at| format!(", in region {}", name(at)))
-            .unwrap_or_default()
+        let name = state.region.and_then(|id| Some(self.definitions(state)?.name(id)));
+        name.map(|name| format!(", in region {name}")).unwrap_or_default()
     }
 
     /// ` at io.c:212`, or nothing if the site is unknown.
@@ -48,10 +42,9 @@ impl Status {
     }
 
     /// `rank 37 (node05)`.
-    pub(super) fn with_hosts(&self, ranks: &[u32]) -> String {
-        let indices = ranks.iter().filter_map(|&rank| self.state(rank)?.index);
-        let mut hosts =
-            Vec::from_iter(indices.map(|at| self.world.ranks[at].identity.host.as_str()));
+    pub(super) fn with_hosts(&self, ranks: &[WorldRank]) -> String {
+        let recorded = ranks.iter().filter_map(|&rank| self.snapshot.rank(rank));
+        let mut hosts = Vec::from_iter(recorded.map(|rank| rank.log.identity.host.as_str()));
         hosts.sort_unstable();
         hosts.dedup();
         match hosts.len() {
@@ -62,11 +55,12 @@ impl Status {
     }
 }
 
-pub fn described(ranks: &[u32]) -> String {
+pub fn described(ranks: &[WorldRank]) -> String {
     RankSet::from_iter(ranks.iter().copied()).describe()
 }
 
-pub fn point(mismatch: &Mismatch) -> String {
+/// `collective #812 on communicator 2`.
+pub fn collective(mismatch: &Mismatch) -> String {
     format!("collective #{} on {}", mismatch.number, comm(mismatch.comm))
 }
 
@@ -80,9 +74,9 @@ fn comm(CommName { kind, number, is_world }: CommName) -> String {
 }
 
 /// `ncclAllReduce #812 on communicator 2`, or `MPI_Recv from rank 3 with tag 7 on MPI_COMM_WORLD`.
-pub fn operation(sought: &Sought) -> String {
-    let number = sought.number.map(|number| format!(" #{number}")).unwrap_or_default();
-    let peer = sought.peer.map(|Peer { direction, rank, is_any }| {
+pub fn operation(awaited: &Awaited) -> String {
+    let number = awaited.number.map(|number| format!(" #{number}")).unwrap_or_default();
+    let peer = awaited.peer.map(|OtherEnd { direction, rank, is_any }| {
         let way = if direction == Direction::Sent { "to" } else { "from" };
         match rank {
             Some(rank) => format!(" {way} rank {rank}"),
@@ -90,15 +84,15 @@ pub fn operation(sought: &Sought) -> String {
             None => format!(" {way} an unknown rank"),
         }
     });
-    let is_unnamed = sought.function.id == FunctionId::UNNAMED_COLLECTIVE;
-    let name = if is_unnamed { "collective" } else { &sought.function.name };
-    format!("{name}{number}{}{}", peer.unwrap_or_default(), envelope(sought))
+    let is_unnamed = awaited.function.id == FunctionId::UNNAMED_COLLECTIVE;
+    let name = if is_unnamed { "collective" } else { &awaited.function.name };
+    format!("{name}{number}{}{}", peer.unwrap_or_default(), envelope(awaited))
 }
 
 /// ` with tag 7 on MPI_COMM_WORLD`.
-pub fn envelope(sought: &Sought) -> String {
-    let tag = sought.tag.filter(|&tag| tag != ANY_TAG).map(|tag| format!(" with tag {tag}"));
-    let on = sought.comm.map(|name| format!(" on {}", comm(name)));
+pub fn envelope(awaited: &Awaited) -> String {
+    let tag = awaited.tag.filter(|&tag| tag != ANY_TAG).map(|tag| format!(" with tag {tag}"));
+    let on = awaited.comm.map(|name| format!(" on {}", comm(name)));
     tag.into_iter().chain(on).collect()
 }
 

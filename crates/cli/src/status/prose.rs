@@ -1,82 +1,84 @@
 //! The verdict in words.
 
-use std::sync::Arc;
-
 use rankscope_analysis::hang::{
-    Death, Doing, Finding, Manner, RankState, Sought, Variant, Verdict,
+    Awaited, CycleLink, Death, DeathCause, Explanation, RankActivity, RankState, Variant, Verdict,
 };
-use rankscope_format::ledger::Direction;
-use rankscope_trace::{Gap, Presence};
+use rankscope_format::rank::WorldRank;
+use rankscope_ledger::Direction;
+use rankscope_trace::{Gap, Liveness};
 
 use super::names::{self, described, operation};
-use super::{Status, endings};
+use super::{Status, exits};
 use crate::text;
 
 /// Of the ranks on a cycle, the ways into a collective, or the first to die.
 pub const MOST_LISTED: usize = 6;
-const WORTH_TELLING_NS: u64 = 1_000_000_000;
+const SHORTEST_MENTIONED_NS: u64 = 1_000_000_000;
 
 impl Status {
     pub(super) fn prose(&self) -> Vec<String> {
         let culprits = self.with_hosts(&self.diagnosis.culprits);
-        let mut lines = match &self.diagnosis.finding {
-            Finding::None => vec![self.plain_verdict()],
-            Finding::Wanted(sought) => self.wanted(&culprits, *sought),
-            Finding::Cycle(links) => self.cycle(&culprits, links),
-            Finding::Mismatch(mismatch) => {
-                let differ = self.agreeing("differs", "differ");
-                let place = names::point(mismatch);
+        let mut lines = match &self.diagnosis.explanation {
+            Explanation::None => vec![self.plain_verdict()],
+            Explanation::Absent(awaited) => self.absent(&culprits, *awaited),
+            Explanation::Cycle(links) => self.cycle(&culprits, links),
+            Explanation::Mismatch(mismatch) => {
+                let differ = self.for_culprits("differs", "differ");
+                let place = names::collective(mismatch);
                 let opening = format!(
                     "{}: mismatch. {} {differ} at {place}.",
                     self.opening(),
-                    capital(&culprits)
+                    capitalized(&culprits)
                 );
                 [opening].into_iter().chain(listed(&mismatch.variants, variant)).collect()
             }
-            Finding::Stalled(sought) => self.stalled(&culprits, sought),
-            Finding::Unseen(ranks, sought) => vec![self.unseen(ranks, sought.as_ref())],
-            Finding::FirstToGo(deaths) => self.died(&culprits, deaths),
-            Finding::Behind(ranks, sought) => self.behind(ranks, sought.as_ref()),
-            Finding::Doubted(doubt, waiters) => self.doubted(*doubt, waiters),
-            Finding::NoProgress(gave_up) => self.no_progress(gave_up),
-            Finding::NoWitness => vec![format!(
+            Explanation::Stalled(awaited) => self.stalled(&culprits, awaited),
+            Explanation::Unseen(ranks, awaited) => vec![self.unseen(ranks, awaited.as_ref())],
+            Explanation::FirstDeaths(deaths) => self.died(&culprits, deaths),
+            Explanation::Behind(ranks, awaited) => self.behind(ranks, awaited.as_ref()),
+            Explanation::Uncertain(uncertainty, waiters) => self.uncertain(*uncertainty, waiters),
+            Explanation::NoProgress(gave_up) => self.no_progress(gave_up),
+            Explanation::NoExitMonitor => vec![format!(
                 "UNKNOWN: the job ended without finishing, {}. Its ranks were last seen within a \
                  heartbeat of each other, and nothing recorded how they ended, so either one died \
                  first or all were killed.",
                 self.state_at_end()
             )],
-            Finding::NoExitStatus => vec![
+            Explanation::NoExitStatus => vec![
                 "UNKNOWN: every recorded rank closed its communicators, but some may have failed \
                  afterwards."
                     .into(),
             ],
-            Finding::AllStopped => vec![
+            Explanation::AllStopped => vec![
                 "UNKNOWN: every rank that is left is stopped, by a signal or a debugger. Continue \
                  the job, and ask again."
                     .into(),
             ],
-            Finding::Imported if self.world.is_dump() => {
+            Explanation::Imported if self.snapshot.world.is_dump() => {
                 vec!["UNKNOWN: no rank had an operation open when it was dumped.".into()]
             }
-            Finding::Imported => {
+            Explanation::Imported => {
                 let text = "UNKNOWN: a profiler's trace holds only what had finished. To find a \
                     hang, use PyTorch's flight-recorder dumps, or `rankscope run`.";
                 return vec![text.into()];
             }
-            Finding::NothingRecorded => return vec!["UNKNOWN: nothing has been recorded.".into()],
+            Explanation::NothingRecorded => {
+                return vec!["UNKNOWN: nothing has been recorded.".into()];
+            }
         };
-        if let Some(mismatch) = &self.diagnosis.survived {
-            let place = names::point(mismatch);
+        if let Some(mismatch) = &self.diagnosis.survived_mismatch {
+            let place = names::collective(mismatch);
             lines.push(format!("Its results may be wrong, since ranks differed at {place}."));
             lines.extend(listed(&mismatch.variants, variant));
         }
-        lines.extend(self.endings());
-        lines.extend(self.held());
+        lines.extend(self.exits());
+        lines.extend(self.stopped_ranks());
         lines.push(self.evidence());
         lines
     }
 
-    fn agreeing(&self, one: &'static str, several: &'static str) -> &'static str {
+    /// The singular or the plural, to agree with the number of culprits.
+    fn for_culprits(&self, one: &'static str, several: &'static str) -> &'static str {
         if self.diagnosis.culprits.len() == 1 { one } else { several }
     }
 
@@ -92,9 +94,9 @@ impl Status {
 
     fn plain_verdict(&self) -> String {
         let ranks = &self.diagnosis.ranks;
-        let waiting = ranks.iter().filter(|state| state.sought.is_some());
+        let waiting = ranks.iter().filter(|state| state.awaited.is_some());
         let (verdict, still_ns) = (self.diagnosis.verdict, self.diagnosis.still_ns);
-        let mut recorded = ranks.iter().filter(|state| state.index.is_some());
+        let mut recorded = ranks.iter().filter(|state| state.liveness.is_some());
         match (verdict, waiting.max_by_key(|state| state.quiet_ns)) {
             (Verdict::Finished, _) if recorded.any(|state| state.cause.is_none()) => {
                 "FINISHED: every recorded rank closed its communicators, and has ended.".into()
@@ -103,12 +105,12 @@ impl Status {
             (Verdict::Killed, _) => {
                 format!("KILLED: the job was ended from outside, {}.", self.state_at_end())
             }
-            (_, Some(longest)) if longest.quiet_ns >= WORTH_TELLING_NS => format!(
+            (_, Some(longest)) if longest.quiet_ns >= SHORTEST_MENTIONED_NS => format!(
                 "RUNNING: no rank is stuck. The longest wait is rank {}'s, {} so far.",
                 longest.rank,
                 names::span(longest.quiet_ns)
             ),
-            _ if still_ns >= WORTH_TELLING_NS => {
+            _ if still_ns >= SHORTEST_MENTIONED_NS => {
                 format!("RUNNING: the last progress was {} ago.", names::span(still_ns))
             }
             _ => "RUNNING: no rank is stuck.".into(),
@@ -117,57 +119,69 @@ impl Status {
 
     fn state_at_end(&self) -> String {
         match self.diagnosis.still_ns {
-            ..WORTH_TELLING_NS => "while it made progress".into(),
+            ..SHORTEST_MENTIONED_NS => "while it made progress".into(),
             ns => format!("{} after its last progress", names::span(ns)),
         }
     }
 
-    fn wanted(&self, culprits: &str, sought: Option<(Sought, u32)>) -> Vec<String> {
-        let first = self.diagnosis.culprits.first().and_then(|&rank| self.state(rank));
-        let omission = match sought {
-            Some((sought, _)) if first.is_some_and(|state| state.doing == Doing::Enqueued) => {
+    fn absent(&self, culprits: &str, awaited: Option<(Awaited, WorldRank)>) -> Vec<String> {
+        let first = self.diagnosis.culprits.first().and_then(|&rank| self.diagnosis.rank(rank));
+        let omission = match awaited {
+            Some((awaited, _))
+                if first.is_some_and(|state| state.activity == RankActivity::Enqueued) =>
+            {
                 format!(
                     "never started {}: other work on the GPU is ahead of it",
-                    operation(&sought)
+                    operation(&awaited)
                 )
             }
-            Some((sought @ Sought { peer: Some(peer), .. }, waiter)) => match peer.direction {
+            Some((awaited @ Awaited { peer: Some(peer), .. }, waiter)) => match peer.direction {
                 Direction::Received => {
-                    format!("never sent to rank {waiter}{}", names::envelope(&sought))
+                    format!("never sent to rank {waiter}{}", names::envelope(&awaited))
                 }
                 Direction::Sent => {
-                    format!("never received from rank {waiter}{}", names::envelope(&sought))
+                    format!("never received from rank {waiter}{}", names::envelope(&awaited))
                 }
             },
-            Some((sought, _)) => format!("never entered {}", operation(&sought)),
+            Some((awaited, _)) => format!("never entered {}", operation(&awaited)),
             None => "made no progress".into(),
         };
         let headline = match self.diagnosis.verdict {
             Verdict::Died => format!("DIED: {culprits} ended normally, but {omission}."),
             _ => format!("{}: {culprits} {omission}.", self.opening()),
         };
-        let whereabouts = first.map(|state| {
-            let seen = match (state.doing, state.call, state.left) {
-                (Doing::Unrecorded, ..) => return format!("Rank {} has no recording, so it made no traced call, or is not being recorded.", state.rank),
-                (Doing::Calling | Doing::Polling, Some(call), _) => format!("in {}", self.call(state, call)),
+        let last_seen = first.map(|state| {
+            let rank = state.rank;
+            let seen = match (state.activity, state.call, state.left) {
+                (RankActivity::Unrecorded, ..) => {
+                    return format!(
+                        "Rank {rank} has no recording, so it made no traced call, or is not \
+                         being recorded."
+                    );
+                }
+                (RankActivity::Calling | RankActivity::Polling, Some(call), _) => {
+                    format!("in {}", self.call(state, call))
+                }
                 (_, _, Some(left)) => format!("leaving {}", self.call(state, left)),
-                _ if self.world.is_dump() => return format!("Rank {} had nothing open.", state.rank),
+                _ if self.snapshot.world.is_dump() => {
+                    return format!("Rank {rank} had nothing open.");
+                }
                 _ => "before its first call".into(),
             };
             let seen = seen + &self.region(state);
             match self.diagnosis.culprits.len() {
                 1 => format!("Last seen {seen}."),
-                _ => format!("Rank {} was last seen {seen}.", state.rank),
+                _ => format!("Rank {rank} was last seen {seen}."),
             }
         });
-        let details = Vec::from_iter(whereabouts.into_iter().chain(self.waiters())).join(" ");
+        let details = Vec::from_iter(last_seen.into_iter().chain(self.waiters())).join(" ");
         let is_unseen = |state: &RankState| {
             state.has_unseen_gpu_work
-                && state.doing == Doing::Outside
-                && state.presence != Some(Presence::Stopped)
+                && state.activity == RankActivity::Outside
+                && state.liveness != Some(Liveness::Stopped)
         };
         let caveat = first.is_some_and(is_unseen).then(|| {
-            let it = self.agreeing("it", "they");
+            let it = self.for_culprits("it", "they");
             format!("GPU times are missing, so {it} may be waiting for an earlier operation.")
         });
         [headline, details].into_iter().chain(caveat).collect()
@@ -176,43 +190,43 @@ impl Status {
     fn waiters(&self) -> Option<String> {
         let standstill = self.diagnosis.standstill.as_ref()?;
         let wait = |count: usize| if count == 1 { "waits" } else { "wait" };
-        let (direct, behind) = (standstill.direct, standstill.behind);
+        let (direct, indirect) = (standstill.direct, standstill.indirect);
         let ranks =
             |count: usize| format!("{} {}", text::counted(count as u64, "rank"), wait(count));
-        let them = self.agreeing("it", "them");
-        match (direct, behind) {
+        let them = self.for_culprits("it", "them");
+        match (direct, indirect) {
             (0, 0) => None,
             (0, only) | (only, 0) => Some(format!("{} for {them}.", ranks(only))),
             _ => Some(format!(
                 "{} for {them}, and {} more {} for {}.",
                 ranks(direct),
-                text::count(behind as u64),
-                wait(behind),
+                text::count(indirect as u64),
+                wait(indirect),
                 if direct == 1 { "that one" } else { "those" }
             )),
         }
     }
 
-    fn cycle(&self, culprits: &str, links: &[(u32, Sought, Arc<[u32]>)]) -> Vec<String> {
-        let wait = self.agreeing("waits for itself", "wait for each other");
-        let link = |(rank, sought, lacking): &(u32, Sought, Arc<[u32]>)| {
-            let others = Vec::from_iter(lacking.iter().copied().filter(|other| other != rank));
-            match others.is_empty() || sought.peer.is_some() {
-                true => format!("Rank {rank} waits in {}.", operation(sought)),
+    fn cycle(&self, culprits: &str, links: &[CycleLink]) -> Vec<String> {
+        let wait = self.for_culprits("waits for itself", "wait for each other");
+        let link = |CycleLink { rank, awaited, waits_for }: &CycleLink| {
+            let others = Vec::from_iter(waits_for.iter().copied().filter(|other| other != rank));
+            match others.is_empty() || awaited.peer.is_some() {
+                true => format!("Rank {rank} waits in {}.", operation(awaited)),
                 false => format!(
                     "Rank {rank} waits in {}, for {}.",
-                    operation(sought),
+                    operation(awaited),
                     described(&others)
                 ),
             }
         };
-        let headline = format!("{}: deadlock. {} {wait}.", self.opening(), capital(culprits));
+        let headline = format!("{}: deadlock. {} {wait}.", self.opening(), capitalized(culprits));
         [headline].into_iter().chain(listed(links, link)).chain(self.waiters()).collect()
     }
 
-    fn stalled(&self, culprits: &str, sought: &Sought) -> Vec<String> {
-        let (opening, operation) = (self.opening(), operation(sought));
-        let mut lines = vec![match sought.peer {
+    fn stalled(&self, culprits: &str, awaited: &Awaited) -> Vec<String> {
+        let (opening, operation) = (self.opening(), operation(awaited));
+        let mut lines = vec![match awaited.peer {
             Some(_) => {
                 format!("{opening}: stalled. {operation} has its partner, and does not finish.")
             }
@@ -221,40 +235,40 @@ impl Status {
             ),
         }];
         if !self.diagnosis.culprits.is_empty() {
-            let hold = self.agreeing("still holds what its", "still hold what their");
-            lines.push(format!("{} {hold} peers have completed.", capital(culprits)));
+            let hold = self.for_culprits("still holds what its", "still hold what their");
+            lines.push(format!("{} {hold} peers have completed.", capitalized(culprits)));
         }
         lines
     }
 
     fn died(&self, culprits: &str, deaths: &[Death]) -> Vec<String> {
         let death = |death: &Death| {
-            let manner = match death.manner {
-                Manner::Aborted => "aborted the job".into(),
-                Manner::Known(cause) => endings::ended(cause, 1),
-                Manner::Unknown => "ended".into(),
+            let how = match death.cause {
+                DeathCause::Aborted => "aborted the job".into(),
+                DeathCause::Known(cause) => exits::ended(cause, 1),
+                DeathCause::Unknown => "ended".into(),
             };
-            let state = self.state(death.rank);
+            let state = self.diagnosis.rank(death.rank);
             let doing = state.map(|state| match (state.call, state.left) {
                 (Some(call), _) => format!(" in {}", self.call(state, call)),
                 (_, Some(left)) => format!(" after {}", self.call(state, left)),
                 _ => String::new(),
             });
-            format!("Rank {} {manner}{}.", death.rank, doing.unwrap_or_default())
+            format!("Rank {} {how}{}.", death.rank, doing.unwrap_or_default())
         };
         let order =
-            self.agreeing("was the first to go", "went first, in an order that is not known");
+            self.for_culprits("was the first to go", "went first, in an order that is not known");
         [format!("DIED: {culprits} {order}.")].into_iter().chain(listed(deaths, death)).collect()
     }
 
-    fn held(&self) -> Vec<String> {
+    fn stopped_ranks(&self) -> Vec<String> {
         let kinds = [
-            (Presence::Stopped, "Stopped by a signal or a debugger, or frozen"),
-            (Presence::Silent, "No heartbeat, so stopped, dead or cut off from this folder"),
+            (Liveness::Stopped, "Stopped by a signal or a debugger, or frozen"),
+            (Liveness::Silent, "No heartbeat, so stopped, dead or cut off from this folder"),
         ];
-        let line = |(presence, words)| {
+        let line = |(liveness, words)| {
             let states =
-                self.diagnosis.ranks.iter().filter(|state| state.presence == Some(presence));
+                self.diagnosis.ranks.iter().filter(|state| state.liveness == Some(liveness));
             let ranks = Vec::from_iter(states.map(|state| state.rank));
             (!ranks.is_empty()).then(|| format!("{words}: {}.", self.with_hosts(&ranks)))
         };
@@ -262,12 +276,12 @@ impl Status {
     }
 
     fn evidence(&self) -> String {
-        let histories = || self.glimpses.iter().map(|glimpse| &glimpse.history);
-        let lost = histories().fold(0u64, |sum, history| sum.saturating_add(history.ledger.lost));
+        let summaries = || self.snapshot.ranks.iter().map(|rank| &rank.state.summary);
+        let lost = summaries().fold(0u64, |sum, summary| sum.saturating_add(summary.ledger.lost));
         let is_incomplete = |gap: &Gap| !matches!(gap, Gap::Dropped { .. });
         let incomplete =
-            histories().filter(|history| history.gaps.iter().any(is_incomplete)).count();
-        let mut identities = self.world.ranks.iter().map(|rank| &rank.identity);
+            summaries().filter(|summary| summary.gaps.iter().any(is_incomplete)).count();
+        let mut identities = self.snapshot.ranks.iter().map(|rank| &rank.log.identity);
         let is_filtered = identities.any(|one| !one.only.is_empty() || !one.skip.is_empty());
         let flaws = [
             (lost > 0).then(|| format!("{} lost", text::counted(lost, "event"))),
@@ -281,7 +295,7 @@ impl Status {
         let flaws = flaws.into_iter().flatten().reduce(|a, b| format!("{a}, {b}"));
         format!(
             "Evidence: {} of {}, {}.",
-            text::count(self.world.ranks.len() as u64),
+            text::count(self.snapshot.ranks.len() as u64),
             text::counted(self.diagnosis.ranks.len() as u64, "rank"),
             flaws.as_deref().unwrap_or("nothing lost")
         )
@@ -289,10 +303,10 @@ impl Status {
 }
 
 fn variant(Variant { function, root, bytes, ranks }: &Variant) -> String {
-    let root = root.map(|root| format!(" with root {root}"));
+    let root = root.map(|root| format!(" with root {}", root.0));
     let bytes = bytes.map(|bytes| format!(" of {}", text::counted(bytes, "byte")));
     let details = String::from_iter(bytes.into_iter().chain(root));
-    format!("{} entered {}{details}.", capital(&described(ranks)), function.name)
+    format!("{} entered {}{details}.", capitalized(&described(ranks)), function.name)
 }
 
 fn listed<T>(items: &[T], line: impl Fn(&T) -> String) -> Vec<String> {
@@ -301,6 +315,6 @@ fn listed<T>(items: &[T], line: impl Fn(&T) -> String) -> Vec<String> {
     shown.iter().map(line).chain(more).map(|line| format!("  {line}")).collect()
 }
 
-pub fn capital(ranks: &str) -> String {
+pub fn capitalized(ranks: &str) -> String {
     ranks.replacen("rank", "Rank", 1)
 }

@@ -1,15 +1,17 @@
 //! In words, what is known where the evidence names no culprit, and what is missing.
 
-use rankscope_analysis::RankSet;
-use rankscope_analysis::hang::{Death, Doubt, Sought};
+use rankscope_analysis::hang::{Awaited, Death, Uncertainty};
+use rankscope_format::rank::WorldRank;
+use rankscope_model::RankSet;
 
 use super::Status;
 use super::names::{self, described, operation};
-use super::prose::capital;
+use super::prose::capitalized;
 
 impl Status {
-    pub(super) fn unseen(&self, ranks: &RankSet, sought: Option<&Sought>) -> String {
-        let place = sought.map(|sought| format!(" in {}", operation(sought))).unwrap_or_default();
+    pub(super) fn unseen(&self, ranks: &RankSet, awaited: Option<&Awaited>) -> String {
+        let place =
+            awaited.map(|awaited| format!(" in {}", operation(awaited))).unwrap_or_default();
         let end = match ranks.is_empty() {
             true => "a member that has no recording, and whose rank is unknown".into(),
             false => format!("{}, whose recording is missing or lacks its end", ranks.describe()),
@@ -17,8 +19,8 @@ impl Status {
         format!("{}, cause unknown: the waiting{place} leads to {end}.", self.opening())
     }
 
-    pub(super) fn behind(&self, ranks: &[u32], sought: Option<&Sought>) -> Vec<String> {
-        let next = sought.map_or("the next operation".into(), operation);
+    pub(super) fn behind(&self, ranks: &[WorldRank], awaited: Option<&Awaited>) -> Vec<String> {
+        let next = awaited.map_or("the next operation".into(), operation);
         let (has, it, stays) =
             if ranks.len() == 1 { ("has", "it", "stays") } else { ("have", "they", "stay") };
         vec![
@@ -26,17 +28,19 @@ impl Status {
             format!(
                 "{} {has} not issued {next}, and other ranks have issued more. Either {it} {stays} \
                  away, or another rank's GPU holds up an earlier operation.",
-                capital(&self.with_hosts(ranks))
+                capitalized(&self.with_hosts(ranks))
             ),
         ]
     }
 
-    pub(super) fn doubted(&self, doubt: Doubt, waiters: &[u32]) -> Vec<String> {
+    pub(super) fn uncertain(&self, uncertainty: Uncertainty, waiters: &[WorldRank]) -> Vec<String> {
         let span =
             names::span(self.diagnosis.standstill.as_ref().and_then(|it| it.ns).unwrap_or(0));
-        let reason = match doubt {
-            Doubt::Polling => "Ranks that poll only now and then may be working in between.",
-            Doubt::OtherThreads => "Other threads are at work, and may yet do what is lacking.",
+        let reason = match uncertainty {
+            Uncertainty::Polling => "Ranks that poll only now and then may be working in between.",
+            Uncertainty::OtherThreads => {
+                "Other threads are at work, and may yet do what is lacking."
+            }
         };
         let waiters = described(waiters);
         vec![format!("UNKNOWN: {waiters} may be stuck, after {span} without an answer. {reason}")]

@@ -1,7 +1,8 @@
 //! Steps, counters, pauses and sampled stacks in the timeline.
 
-use crate::rig::job::include;
-use crate::rig::mpi::Mpi;
+use rankscope_rig::job::include;
+use rankscope_rig::mpi::Mpi;
+
 use crate::viewer::Timeline;
 
 fn timeline(source: &str, options: &[&str]) -> Option<Timeline> {

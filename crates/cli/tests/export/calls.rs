@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
+use rankscope_rig::job::{Job, RECORDING};
+use rankscope_rig::mpi::Mpi;
+use rankscope_testkit::tools::require;
 use serde_json::json;
 
-use crate::rig::job::{Job, RECORDING};
-use crate::rig::mpi::Mpi;
-use crate::rig::tools::require;
 use crate::viewer::{Slice, Timeline, export};
 use crate::{record, record_with};
 
@@ -198,7 +198,7 @@ fn hosts_that_exchange_messages_need_no_warning_about_their_clocks() {
     let job = mpi.job();
     let own_names = ["unshare", "--map-root-user", "--uts", "true"];
     if !job.execute(&own_names).succeeded() {
-        return crate::rig::skip::needs("namespaces");
+        return rankscope_testkit::skip::needs("namespaces");
     }
     let program = mpi.compile(&job, "timeline.c", &[]);
     let loopback = "ip link set lo up && exec \"$@\"";

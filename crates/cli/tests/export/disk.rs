@@ -11,11 +11,10 @@ use std::time::{Duration, SystemTime};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use rankscope_rig::job::{Job, Outcome, RECORDING, binary, eventually};
 use rankscope_simulator::{self as simulator, MILLISECOND, patterns};
+use rankscope_testkit::tools::require;
 use serde_json::json;
-
-use crate::rig::job::{Job, Outcome, RANKSCOPE, RECORDING, eventually};
-use crate::rig::tools::require;
 
 const MIB: u64 = 1 << 20;
 
@@ -56,7 +55,7 @@ fn stalled(job: &Job, words: &str, drafts: usize) -> (Child, PipeReader) {
     let capacity = fcntl(&writer, FcntlArg::F_GETPIPE_SZ).unwrap();
     writer.write_all(&vec![0; capacity as usize]).unwrap();
     let mut command = Command::new("env");
-    command.arg("--default-signal").args(words.replace("rankscope", RANKSCOPE).split(' '));
+    command.arg("--default-signal").args(words.replace("rankscope", binary()).split(' '));
     command.current_dir(job.path("")).env("TMPDIR", job.path(""));
     command.env("XDG_CACHE_HOME", job.path("cache"));
     let child = command.stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap();
@@ -107,7 +106,7 @@ fn a_signal_that_is_ignored_stays_so() {
 #[test]
 fn the_next_command_removes_what_a_kill_left_and_nothing_that_is_in_use() {
     let job = with_trace();
-    let next = || job.execute(&[RANKSCOPE, "report", "trace", "--html", "page"]).expect_success();
+    let next = || job.execute(&[binary(), "report", "trace", "--html", "page"]).expect_success();
     let (mut child, _output) = stalled(&job, "rankscope export trace --format chrome -o out", 2);
     let in_use = drafted(&job);
     next();
@@ -130,7 +129,7 @@ fn on_small_disk(job: &Job, size: &str, command: &str) -> Outcome {
         "mkdir -p disk && mount -t tmpfs -o size={size},mode=700 none disk || exit 99
          {command}; code=$?; find disk -type f; exit $code"
     );
-    job.execute(&["unshare", "-rm", "sh", "-c", &script.replace("rankscope", RANKSCOPE)])
+    job.execute(&["unshare", "-rm", "sh", "-c", &script.replace("rankscope", binary())])
 }
 
 #[track_caller]
@@ -168,7 +167,7 @@ fn the_cache_is_private_and_bounded() {
     let job = long_job();
     let cached = || files_under(&job.path("cache/rankscope/queries"));
     let query = |dir, size: u64| {
-        job.execute(&[RANKSCOPE, "query", dir, "SELECT 1", "--cache-size", &size.to_string()])
+        job.execute(&[binary(), "query", dir, "SELECT 1", "--cache-size", &size.to_string()])
     };
     let recorded = files_under(&job.path(RECORDING));
     query(RECORDING, 100 * MIB).expect_success();

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use rankscope_format::activity::{Activity, Kernel, Mark, RegionBegun, RegionEnded, RuntimeCall};
+use rankscope_format::time::LocalTime;
+use rankscope_rig::generated::Recording;
 
-use crate::generated::Recording;
 use crate::script::{MICRO, Script, timeline};
 use crate::viewer::{Slice, Timeline};
 
@@ -31,14 +32,29 @@ fn write(mut script: Script, random: &mut Rng) -> Truth {
         // It may stick out of the call at either end, or at both.
         let (start, duration) =
             (begin - 200 + random.u64(0..5) * 100, 9800 + random.u64(0..5) * 100);
-        let call = RuntimeCall { start, duration, correlation, name, thread: 1, result: 0 };
+        let call = RuntimeCall {
+            start: LocalTime(start),
+            duration,
+            correlation,
+            name,
+            thread: 1,
+            result: 0,
+        };
         late.push(call.into());
         for _ in 0..random.u64(0..4) {
             let (stream, duration) = (random.u64(0..2), random.u64(0..4) * STEP / 2);
             let start = begin + random.u64(1..5) * STEP / 2;
             truth.kernels.push([step, stream, start, duration]);
             late.push(
-                Kernel { start, duration, correlation, name, stream, ..Kernel::default() }.into(),
+                Kernel {
+                    start: LocalTime(start),
+                    duration,
+                    correlation,
+                    name,
+                    stream,
+                    ..Kernel::default()
+                }
+                .into(),
             );
         }
         let group = Vec::from_iter(

@@ -1,9 +1,8 @@
 //! No text output carries a job's control characters to the terminal.
 
 use rankscope_format::activity::{Mark, RegionBegun, RegionEnded};
-
-use crate::generated::{Recording, torchrun};
-use crate::rig::job::{Job, RANKSCOPE};
+use rankscope_rig::generated::{Recording, torchrun};
+use rankscope_rig::job::{Job, binary};
 
 const HOSTILE: &str = "a\x1b]0;x\x07\r\x7f\u{9b}\u{202e}z";
 
@@ -17,8 +16,8 @@ fn names_cannot_steer_the_terminal_in_any_format() {
     process.record(Mark { name });
     process.record(RegionEnded { range: 0 });
     process.exit();
-    std::os::unix::fs::symlink(recording.0.path(), job.path("job")).unwrap();
-    job.set("XDG_CACHE_HOME", job.path("cache")).set("R", RANKSCOPE).set("NAME", HOSTILE);
+    std::os::unix::fs::symlink(recording.path(), job.path("job")).unwrap();
+    job.set("XDG_CACHE_HOME", job.path("cache")).set("R", binary()).set("NAME", HOSTILE);
 
     for command in [
         "$R export job --format csv -o tables && cat tables/*",

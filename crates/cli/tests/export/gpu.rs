@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use rankscope_format::activity::*;
 use rankscope_format::event::CommId;
+use rankscope_format::time::LocalTime;
+use rankscope_rig::generated::{ADD, Recording, SECOND};
 use serde_json::json;
 
-use crate::generated::{ADD, Recording, SECOND};
 use crate::script::{MICRO, Script, gpu_time, timeline};
 use crate::viewer::{Slice, Timeline};
 
@@ -28,7 +29,7 @@ fn a_graph_launch_points_to_all_of_its_work_though_that_overlaps() {
         let (name, launch) = (script.process.name(ADD), script.process.name("cudaGraphLaunch"));
         let (correlation, device, stream, graph) = (9, 1, 7, 3);
         let (grid, block, registers, shared_memory) = ([8, 2, 1], [128, 1, 1], 32, 4096);
-        let (start, duration) = (2000, 500);
+        let (start, duration) = (LocalTime(2000), 500);
         let kernel = Kernel {
             start,
             duration,
@@ -43,10 +44,10 @@ fn a_graph_launch_points_to_all_of_its_work_though_that_overlaps() {
             shared_memory,
             bytes: 0,
         };
-        script.at(SECOND).record(Kernel { start: 2400, ..kernel });
+        script.at(SECOND).record(Kernel { start: LocalTime(2400), ..kernel });
         script.at(SECOND).record(kernel);
         script.at(2 * SECOND).record(RuntimeCall {
-            start: 1000,
+            start: LocalTime(1000),
             duration,
             correlation,
             name: launch,
@@ -54,11 +55,19 @@ fn a_graph_launch_points_to_all_of_its_work_though_that_overlaps() {
             result: 0,
         });
         let (kind, bytes) = (CopyKind::Memset, 1 << 40);
-        let copy =
-            MemoryCopy { start: 2500, duration, correlation, kind, device, stream, graph, bytes };
+        let copy = MemoryCopy {
+            start: LocalTime(2500),
+            duration,
+            correlation,
+            kind,
+            device,
+            stream,
+            graph,
+            bytes,
+        };
         script.at(4 * SECOND).record(copy);
         script.at(4 * SECOND).record(MemoryCopy {
-            start: 900,
+            start: LocalTime(900),
             kind: CopyKind::HostToDevice,
             ..copy
         });
@@ -155,7 +164,7 @@ fn channels_and_proxy_steps_have_tracks_of_their_own() {
             ..ProxyStep::default()
         };
         for (start, is_send) in [(35_000, true), (35_100, true), (35_000, false)] {
-            script.process.record(ProxyStep { start, is_send, ..step });
+            script.process.record(ProxyStep { start: LocalTime(start), is_send, ..step });
         }
     }) else {
         return;

@@ -8,22 +8,16 @@ mod calls;
 mod disk;
 mod disorder;
 mod escapes;
-#[allow(dead_code, reason = "the report's tests use the rest")]
-#[path = "../report/generated.rs"]
-mod generated;
 mod gpu;
 mod otf2;
 mod probes;
 mod prometheus;
-#[allow(dead_code, unused_macros, reason = "the recorder's tests use the rest")]
-#[path = "../jobs/rig/mod.rs"]
-mod rig;
 mod script;
 mod tables;
 mod viewer;
 
-use rig::job::Job;
-use rig::mpi::Mpi;
+use rankscope_rig::job::Job;
+use rankscope_rig::mpi::Mpi;
 
 fn record(source: &str) -> Option<Job> {
     Some(Mpi::openmpi()?.record(source, &[], 2))

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rankscope_format::activity::{Paused, RegionBegun, RegionEnded, Resumed};
+use rankscope_rig::generated::{ADD, Recording, columns};
+use rankscope_rig::job::{Job, RECORDING};
+use rankscope_rig::mpi::Mpi;
+use rankscope_testkit::tools::require;
 use serde_json::json;
 
-use crate::generated::{ADD, Recording, columns};
-use crate::rig::job::{Job, RECORDING};
-use crate::rig::mpi::Mpi;
-use crate::rig::tools::require;
 use crate::viewer::export;
 
 /// Each is its kind, its location, its time and the rest.
@@ -138,7 +138,7 @@ fn a_part_of_a_job_replaces_the_whole_and_a_killed_job_is_closed() {
 #[test]
 fn regions_nest_with_calls() {
     let Some(job) =
-        Mpi::openmpi().map(|mpi| mpi.record("annotated.c", &[&crate::rig::job::include()], 2))
+        Mpi::openmpi().map(|mpi| mpi.record("annotated.c", &[&rankscope_rig::job::include()], 2))
     else {
         return;
     };
@@ -190,7 +190,7 @@ fn a_pause_is_neither_a_regions_time_nor_idle() {
     rank.exit();
     assert_eq!(columns(&recording.json()["gpus"], "span_ns busy_ns"), json!([[40, 30]]));
 
-    std::os::unix::fs::symlink(recording.0.path(), job.path(RECORDING)).unwrap();
+    std::os::unix::fs::symlink(recording.path(), job.path(RECORDING)).unwrap();
     let Some(events) = events(&job, &[]) else { return };
     let off = events.iter().filter(|it| it.1 == 0 && it.3.contains("MEASUREMENT OFF"));
     assert_eq!(Vec::from_iter(off.map(|it| it.2)), [200, 9000, 9200, 20_000]);

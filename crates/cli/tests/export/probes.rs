@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rankscope_rig::job::{Job, include, program};
 use serde::Deserialize;
 
-use crate::rig::job::{Job, include, program};
 use crate::viewer::Timeline;
 
 /// Of `marked.cpp`.

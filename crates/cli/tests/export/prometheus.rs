@@ -2,11 +2,10 @@
 
 use std::fs;
 
+use rankscope_rig::job::{Job, RECORDING, binary, eventually};
+use rankscope_rig::mpi::Mpi;
+use rankscope_testkit::tools;
 use serde_json::{Value, json};
-
-use crate::rig::job::{Job, RANKSCOPE, RECORDING, eventually};
-use crate::rig::mpi::Mpi;
-use crate::rig::tools;
 
 /// Each is its name, its labels and its value.
 fn series(job: &Job) -> Option<Vec<(String, Value, f64)>> {
@@ -24,7 +23,7 @@ fn the_totals_are_the_reports_under_any_name() {
     let (job, name) = (crate::tables::on_six_hosts(), "a\"\\\n} 1");
     let report = job.json();
     fs::rename(job.path(RECORDING), job.path(name)).unwrap();
-    job.execute(&[RANKSCOPE, "export", name, "--format", "prometheus", "-o", "job.prom"])
+    job.execute(&[binary(), "export", name, "--format", "prometheus", "-o", "job.prom"])
         .expect_success();
     let Some(series) = series(&job) else { return };
     for row in report["calls"].as_array().unwrap() {
@@ -48,15 +47,14 @@ fn watching_follows_a_job_into_its_hang_and_ends_with_it() {
     let Some((mpi, _)) = Mpi::openmpi().zip(tools::python()) else { return };
     let job = mpi.job();
     let launch = mpi.launch(4, &[mpi.compile(&job, "hangs.c", &[]), "absent".into()]);
-    let run = [RANKSCOPE, "run", "-o", RECORDING, "--"].map(Into::into).into_iter().chain(launch);
+    let run = [binary(), "run", "-o", RECORDING, "--"].map(Into::into).into_iter().chain(launch);
     let mut running = job.start(&Vec::from_iter(run));
     eventually("there is a recording", || {
         job.path(RECORDING).join("rankscope.txt").exists().then_some(())
     });
     let watch = "--format prometheus -o job.prom --watch=100ms --stuck-after 500ms";
-    let mut watching = job.start(
-        &[&[RANKSCOPE, "export", RECORDING][..], &Vec::from_iter(watch.split(' '))].concat(),
-    );
+    let mut watching = job
+        .start(&[&[binary(), "export", RECORDING][..], &Vec::from_iter(watch.split(' '))].concat());
 
     let ones = |name: &str, label: &str| {
         let all = job.path("job.prom").exists().then(|| series(&job)).flatten().unwrap_or_default();

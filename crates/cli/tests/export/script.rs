@@ -3,12 +3,14 @@
 use std::os::unix::fs::symlink;
 
 use rankscope_format::activity::{Enqueued, Finished, GpuTime, Issued};
-use rankscope_format::definition::{Comm, CommKind, Definition, Thread};
-use rankscope_format::event::{CommId, Enter, Exit, LaneId, NO_PEER, Sink, SiteId};
+use rankscope_format::definition::{Definition, Thread};
+use rankscope_format::event::{CommId, Enter, Exit, LaneId, Sink, SiteId};
 use rankscope_format::functions;
+use rankscope_format::rank::CommRank;
+use rankscope_format::time::LocalTime;
+use rankscope_rig::generated::{Process, Recording, SECOND, nccl_comm};
+use rankscope_rig::job::{Job, RECORDING};
 
-use crate::generated::{Process, Recording, SECOND};
-use crate::rig::job::{Job, RECORDING};
 use crate::viewer::Timeline;
 
 pub const MICRO: u64 = 1000;
@@ -23,7 +25,7 @@ pub fn gpu_time(host: u64) -> GpuTime {
 
 pub fn timeline(recording: &Recording, options: &[&str]) -> Option<Timeline> {
     let job = Job::new();
-    symlink(recording.0.path(), job.path(RECORDING)).unwrap();
+    symlink(recording.path(), job.path(RECORDING)).unwrap();
     Timeline::of(&job, options)
 }
 
@@ -38,13 +40,10 @@ impl Script {
     pub fn new(recording: &Recording, rank: u32, size: u32) -> Self {
         let mut process = recording.rank(rank, size);
         process.define(Definition::Thread(Thread { id: 1, name: "main".into() }));
-        let (alias, members, remote) = Default::default();
-        let (kind, device) = (CommKind::Ccl, Some(0));
-        let comm = Comm { kind, key: 77, alias, rank, size, members, remote, device };
-        process.define(Definition::Comm(COMMS[1], comm));
+        process.define(Definition::Comm(COMMS[1], nccl_comm(77, rank, size, 0)));
         let function = functions::named("ncclAllReduce").unwrap().id;
         let (algorithm, protocol) = (process.name("RING"), process.name("LL"));
-        let (comm, peer, bytes, channels) = (COMMS[0], NO_PEER, 64, 2);
+        let (comm, peer, bytes, channels) = (COMMS[0], CommRank::NONE, 64, 2);
         let operation = Enqueued {
             function,
             comm,
@@ -67,12 +66,18 @@ impl Script {
     pub fn all_reduce(&mut self, time: u64, duration: u64, captured: bool) -> u64 {
         self.serial += 1;
         let (ticket, function, site) = (self.serial, self.operation.function, SiteId(1));
-        let enter =
-            Enter { time, site, function, comm: COMMS[1], peer: NO_PEER, ..Enter::default() };
-        self.process.author.events().enter(LaneId(0), &enter, &[]);
+        let enter = Enter {
+            time: LocalTime(time),
+            site,
+            function,
+            comm: COMMS[1],
+            peer: CommRank::NONE,
+            ..Enter::default()
+        };
+        self.process.writer.events().enter(LaneId(0), &enter, &[]);
         self.at(time).record(Issued { ticket, stream: 0, captured });
-        let exit = Exit { time: time + duration, ..Exit::default() };
-        self.at(exit.time).author.events().exit(LaneId(0), &exit);
+        let exit = Exit { time: LocalTime(time + duration), ..Exit::default() };
+        self.at(exit.time.0).writer.events().exit(LaneId(0), &exit);
         ticket
     }
 

@@ -3,13 +3,13 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use rankscope_rig::job::{Job, Outcome, RECORDING, binary, in_project};
+use rankscope_rig::mpi::{Mpi, OWN_NETWORK};
 use rankscope_simulator::patterns::{self, Exchange};
 use rankscope_simulator::{self as simulator, Delay, MILLISECOND, Machine, SECOND};
+use rankscope_testkit::tools;
 use serde_json::{Value, json};
 
-use crate::rig::job::{Job, Outcome, RANKSCOPE, RECORDING, in_project};
-use crate::rig::mpi::{Mpi, OWN_NETWORK};
-use crate::rig::tools;
 use crate::viewer::export;
 
 /// Twelve ranks on six hosts, whose clocks are seconds apart and drift.
@@ -61,7 +61,7 @@ fn contents(job: &Job, folder: &str) -> Option<String> {
 }
 
 fn query(job: &Job, arguments: &[&str]) -> Outcome {
-    job.execute(&[&[RANKSCOPE, "query"], arguments].concat())
+    job.execute(&[&[binary(), "query"], arguments].concat())
 }
 
 fn rows(job: &Job, sql: &str) -> Value {
@@ -122,8 +122,10 @@ fn shards_add_up_to_the_whole_in_any_order_and_replace_an_earlier_export() {
 
     // There are more of these than ranks, and they all start at once.
     job.set("SLURM_STEP_NUM_TASKS", "14");
-    let each =
-        format!("SLURM_PROCID=$rank {RANKSCOPE} export {RECORDING} --format parquet -o tables");
+    let each = format!(
+        "SLURM_PROCID=$rank {rankscope} export {RECORDING} --format parquet -o tables",
+        rankscope = binary()
+    );
     let said = job
         .execute(&["sh", "-c", &format!("for rank in $(seq 0 13); do {each} & done; wait")])
         .stderr;
@@ -208,5 +210,5 @@ fn one_core_is_enough() {
         export(&job, &["--format", format, "-o", format]).expect_success();
     }
     job.report_text(&["--html", "page.html"]);
-    job.execute(&[RANKSCOPE, "diff", RECORDING, RECORDING]).expect_success();
+    job.execute(&[binary(), "diff", RECORDING, RECORDING]).expect_success();
 }

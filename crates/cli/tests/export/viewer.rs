@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use rankscope_rig::job::{Job, Outcome, RECORDING};
+use rankscope_testkit::tools;
 use serde::Deserialize;
 use serde_json::Value;
-
-use crate::rig::job::{Job, Outcome, RECORDING};
-use crate::rig::tools;
 
 pub fn export(job: &Job, options: &[&str]) -> Outcome {
     job.execute(&[&[env!("CARGO_BIN_EXE_rankscope"), "export", RECORDING], options].concat())

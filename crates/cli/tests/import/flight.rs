@@ -1,6 +1,8 @@
-use crate::{Folder, columns};
-use serde_json::{Value, json};
 use std::ops::RangeInclusive;
+
+use serde_json::{Value, json};
+
+use crate::{Folder, columns};
 
 /// Two pairs, and everybody.
 const GROUPS: [&str; 3] = ["[0, 1, 2, 3]", "[0, 1]", "[2, 3]"];

@@ -1,20 +1,20 @@
 //! Other tools' files. All but those of `samples` are small ones, made here.
 
 mod flight;
-#[allow(dead_code)]
-#[path = "../jobs/rig/hostile.rs"]
-mod hostile;
 mod npkit;
 mod nsys;
 mod pytorch;
 mod rocprof;
 mod samples;
 
-use rankscope_testkit::tools;
-use serde_json::Value;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+
+use rankscope_fuzz::hostile;
+use rankscope_rig::job::binary;
+use rankscope_testkit::tools;
+use serde_json::Value;
 use tempfile::TempDir;
 
 pub struct Folder(TempDir);
@@ -53,7 +53,7 @@ impl Folder {
     }
 
     fn rankscope(&self, words: &[&str]) -> (i32, String, String) {
-        self.execute(env!("CARGO_BIN_EXE_rankscope"), words)
+        self.execute(binary(), words)
     }
 
     fn json(&self, command: &str, path: &str) -> Value {
@@ -63,7 +63,7 @@ impl Folder {
     }
 
     fn survives_damage(&self, format: &str, path: &str) -> &Self {
-        hostile::survives_damage(format, &self.path(path));
+        hostile::survives_damage(binary(), format, &self.path(path));
         self
     }
 
@@ -90,6 +90,6 @@ fn warns(answer: &Value, words: &str) -> bool {
 fn the_fuzzers_inputs() {
     let corpora = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/fuzz/corpus");
     for corpus in fs::read_dir(corpora).unwrap() {
-        hostile::survives_corpus(&corpus.unwrap().path());
+        hostile::survives_corpus(binary(), &corpus.unwrap().path());
     }
 }

@@ -1,5 +1,6 @@
-use crate::{Folder, columns, warns};
 use serde_json::json;
+
+use crate::{Folder, columns, warns};
 
 const NOW: u64 = 1_700_000_000_000_000_000;
 

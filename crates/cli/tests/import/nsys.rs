@@ -1,5 +1,6 @@
-use crate::{Folder, columns, warns};
 use serde_json::json;
+
+use crate::{Folder, columns, warns};
 
 const TABLES: &str = "
     CREATE TABLE StringIds (id, value);

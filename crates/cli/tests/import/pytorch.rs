@@ -1,6 +1,8 @@
-use crate::{Folder, columns, warns};
-use serde_json::{Value, json};
 use std::ops::Range;
+
+use serde_json::{Value, json};
+
+use crate::{Folder, columns, warns};
 
 const ALL_REDUCE: &str =
     "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)";

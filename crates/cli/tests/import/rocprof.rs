@@ -1,5 +1,6 @@
-use crate::{Folder, columns, warns};
 use serde_json::{Value, json};
+
+use crate::{Folder, columns, warns};
 
 const KERNELS: &str = r#""Kind","Agent_Id","Queue_Id","Kernel_Name","Correlation_Id","Start_Timestamp","End_Timestamp","Workgroup_Size_X","Grid_Size_X"
 "KERNEL_DISPATCH","Agent 1",1,"add(int, int)",1,1550151853029001,1550151853029101,64,1024

@@ -1,7 +1,8 @@
 //! Real traces, whose answers are known.
 
-use crate::{Folder, columns, tools};
 use serde_json::{Value, json};
+
+use crate::{Folder, columns, tools};
 
 fn answer(command: &str, name: &str) -> Option<Value> {
     Some(Folder::new().json(command, tools::sample(name)?.to_str().unwrap()))

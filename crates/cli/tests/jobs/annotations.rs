@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 
+use rankscope_rig::job::{Job, RECORDING, binary, in_project, include, rust_examples};
+use rankscope_rig::mpi::Mpi;
+use rankscope_rig::report::columns;
+use rankscope_testkit::tools;
 use serde_json::Value;
-
-use crate::rig::job::{Job, RANKSCOPE, RECORDING, in_project, include, rust_examples};
-use crate::rig::mpi::Mpi;
-use crate::rig::report::columns;
-use crate::rig::tools;
 
 fn tree(report: &Value) -> Vec<String> {
     let mut rows = columns(&report["region_tree"], "path count");
@@ -183,7 +182,7 @@ fn rust_has_them_too() {
 fn the_python_package_annotates_and_reads() {
     let Some((mpi, python)) = Mpi::openmpi().zip(tools::python()) else { return };
     let mut job = mpi.job();
-    let commands = PathBuf::from(RANKSCOPE).with_file_name("");
+    let commands = PathBuf::from(binary()).with_file_name("");
     job.set("PYTHONPATH", in_project("python"));
     job.set("PATH", format!("{}:{}", commands.display(), std::env::var("PATH").unwrap()));
     job.record(&[], &mpi.launch(2, &[&python, &in_project("python/tests/job.py")]))

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use crate::rig::job::{Job, program};
-use crate::rig::ledger::{Traffic, assert_none, differences};
-use crate::rig::mpi::Mpi;
-use crate::rig::tools::require;
+use rankscope_rig::job::{Job, program};
+use rankscope_rig::ledger::{Traffic, assert_none, differences};
+use rankscope_rig::mpi::Mpi;
+use rankscope_testkit::tools::require;
 
 /// The release whose calls mpiP counted, and those counts for each of 2 ranks.
 const COUNTED_LAMMPS: &str = "LAMMPS (29 Sep 2021 - Update 2)";
@@ -54,7 +54,9 @@ fn lammps_melt() {
     assert_none(&differences(&monitored_traffic(&job), &ledger.traffic));
 
     if !outcome.stdout.contains(COUNTED_LAMMPS) {
-        return crate::rig::skip::needs(&format!("{COUNTED_LAMMPS}, to check the call counts"));
+        return rankscope_testkit::skip::needs(&format!(
+            "{COUNTED_LAMMPS}, to check the call counts"
+        ));
     }
     assert_eq!(ledger.traffic[&(0, 1)], Traffic { messages: 1056, bytes: 30_074_996 });
     assert_eq!(ledger.traffic[&(1, 0)], Traffic { messages: 1056, bytes: 30_072_412 });

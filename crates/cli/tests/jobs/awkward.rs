@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use crate::rig::job::Job;
-use crate::rig::ledger::assert_none;
-use crate::rig::mpi::Mpi;
+use rankscope_rig::job::Job;
+use rankscope_rig::ledger::assert_none;
+use rankscope_rig::mpi::Mpi;
 
 fn record(mpi: &Mpi, job: Job, what: &str) -> Job {
     let program = mpi.compile(&job, "awkward.c", &["-ldl"]);

@@ -5,13 +5,14 @@ use std::path::Path;
 
 use rankscope_format::event::{Enter, Exit, LaneId, Sink, SiteId};
 use rankscope_format::functions;
-use rankscope_format::log::Author;
-use rankscope_format::process::{Identity, RankSource, Standing};
+use rankscope_format::process::{Identity, RankInfo, RankSource};
+use rankscope_format::rank::WorldRank;
+use rankscope_format::time::LocalTime;
+use rankscope_ledger::log::LogWriter;
+use rankscope_rig::job::{Job, RECORDING};
+use rankscope_rig::ledger::{assert_none, differences};
+use rankscope_rig::mpi::Mpi;
 use rankscope_trace::{Gap, Recording};
-
-use crate::rig::job::{Job, RECORDING};
-use crate::rig::ledger::{assert_none, differences};
-use crate::rig::mpi::Mpi;
 
 on_mpis! { [openmpi]:
     fn a_trimmed_job_has_exact_totals(mpi) {
@@ -34,32 +35,33 @@ on_mpis! { [openmpi]:
 }
 
 /// Writes the log of a process on another host, which may be alive.
-struct Scribe {
-    author: Author,
+struct RemoteProcess {
+    writer: LogWriter,
     calls: u64,
 }
 
-impl Scribe {
+impl RemoteProcess {
     fn new(dir: &Path) -> Self {
         let identity = Identity { ring_dir: Some("/elsewhere".into()), ..Identity::default() };
-        let standing = Standing { source: RankSource::Mpi, rank: 0, size: 1, closed: false };
-        Self { author: Author::create(dir, identity, standing).unwrap(), calls: 0 }
+        let rank_info =
+            RankInfo { source: RankSource::Mpi, rank: WorldRank(0), size: 1, closed: false };
+        Self { writer: LogWriter::create(dir, identity, rank_info).unwrap(), calls: 0 }
     }
 
     fn batch(&mut self) {
         let function = functions::named("MPI_Barrier").unwrap().id;
         for _ in 0..1000 {
             self.calls += 1;
-            let time = 1000 * self.calls;
+            let time = LocalTime(1000 * self.calls);
             let enter = Enter { time, site: SiteId(1), function, ..Enter::default() };
             let exit = Exit { time: time + 500, ..Exit::default() };
-            self.author.events().whole_call(LaneId(0), &enter, &exit);
+            self.writer.events().whole_call(LaneId(0), &enter, &exit);
         }
-        self.author.beat(1000 * self.calls + 500).unwrap();
+        self.writer.heartbeat(LocalTime(1000 * self.calls + 500)).unwrap();
     }
 
     fn segment(&mut self) {
-        self.author.next_segment(1000 * self.calls + 500).unwrap();
+        self.writer.next_segment(LocalTime(1000 * self.calls + 500)).unwrap();
         self.batch();
     }
 }
@@ -67,19 +69,19 @@ impl Scribe {
 /// Begins to read three segments. The process then writes two more, and deletes the oldest.
 fn gaps_when_overtaken(deleted: usize, calls: u64) -> Vec<Gap> {
     let job = Job::new();
-    let mut scribe = Scribe::new(&job.path(RECORDING));
-    scribe.batch();
-    (0..2).for_each(|_| scribe.segment());
+    let mut process = RemoteProcess::new(&job.path(RECORDING));
+    process.batch();
+    (0..2).for_each(|_| process.segment());
     let recording = Recording::open(&job.path(RECORDING)).unwrap();
-    let mut player = recording.worlds[0].ranks[0].player();
-    player.cue(&mut ());
+    let mut reader = recording.worlds[0].ranks[0].reader();
+    reader.read_checkpoint(&mut ());
 
-    (0..2).for_each(|_| scribe.segment());
+    (0..2).for_each(|_| process.segment());
     let segments = job.logs().into_values().next().unwrap();
     segments[..deleted].iter().for_each(|segment| fs::remove_file(segment).unwrap());
-    let history = player.finish(&mut ());
-    assert_eq!((history.ledger.calls, history.ledger.lost), (calls, 0));
-    history.gaps
+    let summary = reader.finish(&mut ());
+    assert_eq!((summary.ledger.calls, summary.ledger.lost), (calls, 0));
+    summary.gaps
 }
 
 #[test]
@@ -91,12 +93,12 @@ fn segments_that_vanish_under_a_reader_are_no_damage() {
 #[test]
 fn the_last_checkpoint_is_near_the_end_and_can_be_done_without() {
     let job = Job::new();
-    let mut scribe = Scribe::new(&job.path(RECORDING));
-    (0..100).for_each(|_| scribe.batch());
+    let mut process = RemoteProcess::new(&job.path(RECORDING));
+    (0..100).for_each(|_| process.batch());
     let calls_at_start_and_end = || {
         let recording = Recording::open(&job.path(RECORDING)).unwrap();
-        let player = recording.worlds[0].ranks[0].player_at_last_checkpoint();
-        (player.ledger().calls, player.finish(&mut ()).ledger.calls)
+        let reader = recording.worlds[0].ranks[0].reader_at_last_checkpoint();
+        (reader.ledger().calls, reader.finish(&mut ()).ledger.calls)
     };
     let (start, end) = calls_at_start_and_end();
     assert!(start > 95_000 && end == 100_000, "{start} {end}");

@@ -2,10 +2,9 @@
 
 use std::fs;
 
+use rankscope_rig::job::{Job, Outcome, binary};
+use rankscope_testkit::tools;
 use serde_json::{Value, json};
-
-use crate::rig::job::{Job, Outcome, RANKSCOPE};
-use crate::rig::tools;
 
 const DRIVER: &str = "libcuda.so.1";
 
@@ -151,7 +150,7 @@ fn options_that_choose_nothing_are_refused() {
 fn the_doctor_describes_a_chips_counters() {
     let Some(job) = with_real_cupti() else { return };
     let globs = "--counters=dram__bytes_r*d,sm__throughput";
-    let doctor = job.execute(&[RANKSCOPE, "doctor", globs, "--chip=ga100", "--json"]);
+    let doctor = job.execute(&[binary(), "doctor", globs, "--chip=ga100", "--json"]);
     let list: Value = serde_json::from_str(&doctor.expect_success().stdout).unwrap();
     let [bytes, throughput] = &list["counters"].as_array().unwrap()[..] else { panic!("{list}") };
     let figures = ["name", "unit", "integer", "passes"].map(|key| &bytes[key]);

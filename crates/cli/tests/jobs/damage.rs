@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::rig::job::{Job, RECORDING};
-use crate::rig::ledger::{assert_none, differences};
-use crate::rig::mpi::Mpi;
+use rankscope_rig::job::{Job, RECORDING};
+use rankscope_rig::ledger::{assert_none, differences};
+use rankscope_rig::mpi::Mpi;
 
 fn record_stream(mpi: &Mpi, options: &[&str]) -> Job {
     let job = mpi.job();

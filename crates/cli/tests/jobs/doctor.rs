@@ -2,11 +2,11 @@
 
 use std::fs;
 
+use rankscope_rig::job::{Job, binary};
+use rankscope_testkit::tools;
 use serde::Deserialize;
 
 use crate::metrics::{build_library, job_with_gpus};
-use crate::rig::job::{Job, RANKSCOPE};
-use crate::rig::tools;
 
 #[derive(Debug, Deserialize)]
 pub struct Answer {
@@ -22,7 +22,7 @@ struct Check {
 }
 
 pub fn doctor(job: &Job, options: &[&str]) -> Answer {
-    let command = [&[RANKSCOPE, "doctor", "--json"], options].concat();
+    let command = [&[binary(), "doctor", "--json"], options].concat();
     let answer: Answer =
         serde_json::from_str(&job.execute(&command).expect_success().stdout).unwrap();
     for check in &answer.checks {

@@ -1,8 +1,8 @@
 //! Nothing is lost when a rank ends badly, not even the call that it was in.
 
-use crate::rig::job::Job;
-use crate::rig::ledger::assert_none;
-use crate::rig::mpi::Mpi;
+use rankscope_rig::job::Job;
+use rankscope_rig::ledger::assert_none;
+use rankscope_rig::mpi::Mpi;
 
 fn record_failure(mpi: &Mpi, source: &str, ranks: u32, argument: &str) -> Job {
     let job = mpi.job();

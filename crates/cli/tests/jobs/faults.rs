@@ -3,11 +3,12 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use rankscope_rig::job::{Job, Outcome, RECORDING, binary, shell_words};
+use rankscope_rig::ledger::assert_none;
+use rankscope_rig::mpi::Mpi;
+use rankscope_rig::report::Report;
+
 use crate::nccl::{NCCL, build_stand_in};
-use crate::rig::job::{Job, Outcome, RANKSCOPE, RECORDING, shell_words};
-use crate::rig::ledger::assert_none;
-use crate::rig::mpi::Mpi;
-use crate::rig::report::Report;
 
 const SMALL_SEGMENTS: &[&str] = &["--segment-size", "20k"];
 /// Without the capability by which root ignores permissions.
@@ -42,8 +43,9 @@ fn assert_counted(job: &Job, warnings: &[&str]) -> Report {
 fn on_small_disk(job: &Job, before: &str, launch: &str) -> Outcome {
     let script = format!(
         "mkdir disk && mount -t tmpfs -o size=16m none disk && {before} &&
-         HOME=$PWD/disk {RANKSCOPE} run -o disk/{RECORDING} -- {launch}
-         status=$?; cp -r disk/{RECORDING} .; exit $status"
+         HOME=$PWD/disk {rankscope} run -o disk/{RECORDING} -- {launch}
+         status=$?; cp -r disk/{RECORDING} .; exit $status",
+        rankscope = binary()
     );
     job.execute(&["unshare", "--map-root-user", "--mount", "sh", "-c", &script])
 }
@@ -154,7 +156,7 @@ on_mpis! { [openmpi]:
         let job = mpi.job();
         let run = |name| {
             let launch = launch(mpi, &job, "work");
-            format!("mkdir {name}; TMPDIR=$PWD/{name} LEDGER={name}.ledger {RANKSCOPE} run -o {RECORDING} -- {launch}")
+            format!("mkdir {name}; TMPDIR=$PWD/{name} LEDGER={name}.ledger {rankscope} run -o {RECORDING} -- {launch}", rankscope = binary())
         };
         job.execute(&["sh", "-c", &format!("({}) & {} && wait $!", run("a"), run("b"))]).expect_success();
         for world in ["0", "1"] {
@@ -168,10 +170,9 @@ on_mpis! { [openmpi]:
         let mut job = mpi.job();
         job.set("API_TOKEN", SECRET).set("NCCL_TOKEN", SECRET).set("SLURM_JWT", SECRET);
         let script = format!(
-            "umask 0; mkdir {RECORDING}; {RANKSCOPE} run -o {RECORDING} -- {} {SECRET} &&
-             {RANKSCOPE} query {RECORDING} --csv 'SELECT 1'",
-            launch(mpi, &job, "work")
-        );
+            "umask 0; mkdir {RECORDING}; {rankscope} run -o {RECORDING} -- {} {SECRET} &&
+             {rankscope} query {RECORDING} --csv 'SELECT 1'",
+            launch(mpi, &job, "work"), rankscope = binary());
         job.execute(&["sh", "-c", &script]).expect_success();
         for file in fs::read_dir(job.path(RECORDING)).unwrap().map(|file| file.unwrap().path()) {
             assert_eq!(file.metadata().unwrap().permissions().mode() & 0o77, 0, "{file:?}");
@@ -212,8 +213,10 @@ fn process_ids_repeat_across_containers() {
 #[test]
 fn without_room_for_the_recorder_the_job_still_runs() {
     let job = Job::new();
-    let script =
-        format!("ulimit -f 20; HOME=$PWD {RANKSCOPE} run -o {RECORDING} -- sh -c 'exit 7'");
+    let script = format!(
+        "ulimit -f 20; HOME=$PWD {rankscope} run -o {RECORDING} -- sh -c 'exit 7'",
+        rankscope = binary()
+    );
     let outcome = job.execute(&["sh", "-c", &script]);
     assert!(outcome.code == Some(7) && outcome.stderr.contains("without the recorder"));
     job.report().assert_warns_of("ran without the recorder");

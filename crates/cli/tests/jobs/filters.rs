@@ -1,7 +1,7 @@
 //! `--only` and `--skip`.
 
-use crate::rig::ledger::assert_none;
-use crate::rig::mpi::Mpi;
+use rankscope_rig::ledger::assert_none;
+use rankscope_rig::mpi::Mpi;
 
 fn check_filter(mpi: &Mpi, options: &[&str], chosen: impl Fn(&str) -> bool) {
     let job = mpi.job();

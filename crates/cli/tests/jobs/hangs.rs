@@ -8,12 +8,11 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use rankscope_rig::job::{Job, RECORDING, binary, include, program};
+use rankscope_rig::mpi::Mpi;
+use rankscope_rig::report::columns;
+use rankscope_testkit::tools;
 use serde_json::{Value, json};
-
-use crate::rig::job::{Job, RANKSCOPE, RECORDING, include, program};
-use crate::rig::mpi::Mpi;
-use crate::rig::report::columns;
-use crate::rig::tools;
 
 const SOON: &[&str] = &["--stuck-after", "300ms"];
 /// Turns a wrong answer into a failure. No test comes near it.
@@ -32,7 +31,7 @@ impl Planted {
     }
 
     fn launch(job: Job, launcher: Vec<OsString>) -> Self {
-        let mut command = Vec::from([RANKSCOPE, "run", "-o", RECORDING, "--"].map(Into::into));
+        let mut command = Vec::from([binary(), "run", "-o", RECORDING, "--"].map(Into::into));
         command.extend(launcher);
         Self { run: job.start(&command), job }
     }
@@ -40,7 +39,7 @@ impl Planted {
     /// Null until there is a recording.
     fn status(&self, options: &[&str]) -> Value {
         let outcome =
-            self.job.execute(&[&[RANKSCOPE, "status", RECORDING, "--json"], options].concat());
+            self.job.execute(&[&[binary(), "status", RECORDING, "--json"], options].concat());
         let status: Value = serde_json::from_str(&outcome.stdout).unwrap_or_default();
         match status["verdict"].as_str() {
             Some("running" | "finished") => assert_eq!(outcome.code, Some(0)),
@@ -163,7 +162,7 @@ on_mpis! { [openmpi, mpich]:
         let mut planted = Planted::start(mpi, "absent");
         let is_stuck = |status: &Value| ruling(status) == json!(["absent", [2]]);
         planted.wait_until(|status| is_stuck(status) && all_ranks(status, has_settled));
-        let mut watch = Command::new(RANKSCOPE);
+        let mut watch = Command::new(binary());
         watch.args(["status", "--json", "--watch"]).args(SOON).arg(planted.job.path(RECORDING));
         let mut watch = watch.stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(watch.stdout.take().unwrap()).lines();
@@ -266,8 +265,8 @@ on_mpis! { [openmpi, mpich]:
         });
     }
 
-    fn late_and_empty_statuses_are_witnessed(mpi) {
-        if crate::departures::keeps_statuses() {
+    fn late_and_empty_statuses_are_noted(mpi) {
+        if crate::exits::keeps_statuses() {
             assert_ending(mpi, "exec_at_the_end", json!(["died", [2]]), "Rank 2 exited with status 6");
             assert_ending(mpi, "slow_parent", json!(["finished", []]), "every recorded rank ended normally");
         }
@@ -303,7 +302,7 @@ fn may_look_into_processes() -> bool {
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let may = matches!(scope.trim(), "" | "0") || nix::unistd::geteuid().is_root();
     if !may {
-        crate::rig::skip::needs("a kernel.yama.ptrace_scope of 0, or to be root");
+        rankscope_testkit::skip::needs("a kernel.yama.ptrace_scope of 0, or to be root");
     }
     may
 }

@@ -3,11 +3,12 @@
 use std::fs;
 use std::path::PathBuf;
 
+use rankscope_rig::job::{Job, include, program};
+use rankscope_rig::ledger::assert_none;
+use rankscope_rig::mpi::Mpi;
+use rankscope_testkit::tools;
+
 use crate::nccl::{NCCL, build_stand_in};
-use crate::rig::job::{Job, include, program};
-use crate::rig::ledger::assert_none;
-use crate::rig::mpi::Mpi;
-use crate::rig::tools;
 
 fn on_stand_in(job: &Job, source: &str, flags: &[&str]) -> PathBuf {
     build_stand_in(job, NCCL);

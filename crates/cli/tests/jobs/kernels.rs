@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use rankscope_format::activity::{Activity, CopyKind, Kernel, MemoryCopy, RuntimeCall};
 use rankscope_format::definition::Thread;
 use rankscope_format::event::NameId;
-use rankscope_format::ledger::{Ledger, Observer, Region};
+use rankscope_format::time::LocalTime;
+use rankscope_ledger::{Ledger, Observer, Region};
+use rankscope_rig::job::{Job, RECORDING, program};
+use rankscope_testkit::tools;
 use rankscope_trace::Recording;
-
-use crate::rig::job::{Job, RECORDING, program};
-use crate::rig::tools;
 
 const DRIVER: &str = "libcuda.so.1";
 const CUPTI: &str = "libcupti.so.13";
@@ -60,8 +60,8 @@ impl Gpu {
         outcome.stdout
     }
 
-    fn heard(&self) -> Heard {
-        Heard::in_recording_of(&self.job)
+    fn recorded(&self) -> Recorded {
+        Recorded::in_recording_of(&self.job)
     }
 
     #[track_caller]
@@ -73,7 +73,7 @@ impl Gpu {
 }
 
 #[derive(Default)]
-pub struct Heard {
+pub struct Recorded {
     pub kernels: Vec<Kernel>,
     pub copies: Vec<MemoryCopy>,
     pub calls: Vec<RuntimeCall>,
@@ -81,8 +81,8 @@ pub struct Heard {
     ledger: Ledger,
 }
 
-impl Observer for Heard {
-    fn activity(&mut self, _: &Thread, _: u64, activity: &Activity) {
+impl Observer for Recorded {
+    fn activity(&mut self, _: &Thread, _: LocalTime, activity: &Activity) {
         match *activity {
             Activity::Kernel(kernel) => self.kernels.push(kernel),
             Activity::MemoryCopy(copy) => self.copies.push(copy),
@@ -91,18 +91,18 @@ impl Observer for Heard {
         }
     }
 
-    fn region(&mut self, region: &Region, _: u64) {
+    fn region(&mut self, region: &Region, _: LocalTime) {
         self.regions.push(*region);
     }
 }
 
-impl Heard {
+impl Recorded {
     pub fn in_recording_of(job: &Job) -> Self {
         let recording = Recording::open(&job.path(RECORDING)).unwrap();
         let [rank] = &recording.worlds.last().unwrap().ranks[..] else { panic!("not one rank") };
-        let mut heard = Heard::default();
-        heard.ledger = rank.replay(&mut heard).ledger;
-        heard
+        let mut recorded = Recorded::default();
+        recorded.ledger = rank.read(&mut recorded).ledger;
+        recorded
     }
 
     pub fn name(&self, id: NameId) -> &str {
@@ -110,7 +110,7 @@ impl Heard {
     }
 
     /// The call that asked for some work, which cannot have begun after it.
-    pub fn cause(&self, correlation: u64, start: u64) -> &str {
+    pub fn cause(&self, correlation: u64, start: LocalTime) -> &str {
         let call = self.calls.iter().find(|call| call.correlation == correlation).unwrap();
         assert!((call.start..call.start + 10_000_000).contains(&start), "{call:?}");
         self.name(call.name)
@@ -121,12 +121,12 @@ impl Heard {
 fn known_work_is_recorded_as_it_was_launched() {
     let Some(gpu) = Gpu::new() else { return };
     let printed = gpu.record(WITH_CUPTI, "work clock peer-copy clock");
-    let heard = gpu.heard();
+    let recorded = gpu.recorded();
     assert_eq!(gpu.job.report().warnings, [""; 0]);
 
     let launch = |it: &Kernel| {
-        let cause = heard.cause(it.correlation, it.start);
-        (heard.name(it.name), cause, it.grid, it.block, it.shared_memory, it.graph != 0)
+        let cause = recorded.cause(it.correlation, it.start);
+        (recorded.name(it.name), cause, it.grid, it.block, it.shared_memory, it.graph != 0)
     };
     let mut expected = vec![
         ("_Z7reverseIfEvPT_", "cudaLaunchKernel", [5, 3, 2], [32, 4, 2], 1024 + 512, false),
@@ -134,13 +134,13 @@ fn known_work_is_recorded_as_it_was_launched() {
         ("empty", "cuLaunchKernel", [7, 1, 1], [64, 1, 1], 0, false),
     ];
     expected.extend([("empty", "cudaGraphLaunch", [1; 3], [1; 3], 0, true); 6]);
-    assert_eq!(Vec::from_iter(heard.kernels.iter().map(launch)), expected);
-    let [reverse, spin, empty, ..] = heard.kernels[..] else { unreachable!() };
+    assert_eq!(Vec::from_iter(recorded.kernels.iter().map(launch)), expected);
+    let [reverse, spin, empty, ..] = recorded.kernels[..] else { unreachable!() };
     assert!(reverse.stream == empty.stream && reverse.stream != spin.stream);
     assert!((2_000_000..2_100_000).contains(&spin.duration) && spin.registers >= 8, "{spin:?}");
 
-    let (peer, copies) = heard.copies.split_last().unwrap();
-    let copy = |it: &MemoryCopy| (it.kind, it.bytes, heard.cause(it.correlation, it.start));
+    let (peer, copies) = recorded.copies.split_last().unwrap();
+    let copy = |it: &MemoryCopy| (it.kind, it.bytes, recorded.cause(it.correlation, it.start));
     let mut expected = vec![
         (CopyKind::HostToDevice, 4096, "cudaMemcpyAsync"),
         (CopyKind::Memset, 3000, "cudaMemsetAsync"),
@@ -154,9 +154,10 @@ fn known_work_is_recorded_as_it_was_launched() {
     assert_eq!(figures, (CopyKind::BetweenDevices, 1, 512, 900));
     let clock = Vec::from_iter(printed.lines().map(|line| line.parse::<u64>().unwrap()));
     let slack = 1_000_000;
-    assert!((clock[0] - slack..clock[1] + slack).contains(&peer.start), "{peer:?} at {clock:?}");
+    assert!((clock[0] - slack..clock[1] + slack).contains(&peer.start.0), "{peer:?} at {clock:?}");
 
-    let called = |name| heard.calls.iter().filter(|call| heard.name(call.name) == name).count();
+    let called =
+        |name| recorded.calls.iter().filter(|call| recorded.name(call.name) == name).count();
     let names = [
         "cuDeviceGetCount",
         "cudaMalloc",
@@ -165,10 +166,10 @@ fn known_work_is_recorded_as_it_was_launched() {
         "cuKernelGetName",
     ];
     assert_eq!(names.map(called), [1, 2, 3, 0, 0]);
-    let failed = heard.calls.iter().filter(|call| call.result != 0);
-    let failed = Vec::from_iter(failed.map(|call| (heard.name(call.name), call.result)));
+    let failed = recorded.calls.iter().filter(|call| call.result != 0);
+    let failed = Vec::from_iter(failed.map(|call| (recorded.name(call.name), call.result)));
     assert_eq!(failed, [("cudaSetDevice", 101)]);
-    let device = &heard.ledger.definitions.devices[&1];
+    let device = &recorded.ledger.definitions.devices[&1];
     assert_eq!(device.name, "Stand-in 1");
     assert_eq!(device.uuid, "GPU-01020304-0506-0708-090a-0b0c0d0e0f10");
 }
@@ -177,7 +178,7 @@ fn known_work_is_recorded_as_it_was_launched() {
 fn a_kill_keeps_the_complete_records_in_buffers_that_cupti_holds() {
     let Some(gpu) = Gpu::new() else { return };
     gpu.record(WITH_CUPTI, "spin work await-flush kill");
-    assert_eq!(gpu.heard().kernels.len(), 2 * KNOWN_KERNELS - 1);
+    assert_eq!(gpu.recorded().kernels.len(), 2 * KNOWN_KERNELS - 1);
     assert!(gpu.job.report().warnings.iter().any(|warning| warning.contains("last second")));
 }
 
@@ -185,14 +186,15 @@ fn a_kill_keeps_the_complete_records_in_buffers_that_cupti_holds() {
 fn a_long_kernel_and_those_around_it_are_recorded_once() {
     let Some(gpu) = Gpu::new() else { return };
     gpu.record(WITH_CUPTI, "spin await-flush end-spin await-flush work work");
-    let heard = gpu.heard();
+    let recorded = gpu.recorded();
     let mut times_seen = BTreeMap::<_, u32>::new();
     let kernels =
-        heard.kernels.iter().map(|kernel| (kernel.correlation, kernel.duration, kernel.start));
-    for record in kernels.chain(heard.calls.iter().map(|call| (call.correlation, 0, call.start))) {
+        recorded.kernels.iter().map(|kernel| (kernel.correlation, kernel.duration, kernel.start));
+    for record in kernels.chain(recorded.calls.iter().map(|call| (call.correlation, 0, call.start)))
+    {
         *times_seen.entry(record).or_default() += 1;
     }
-    assert_eq!(heard.kernels.len(), 3 * KNOWN_KERNELS);
+    assert_eq!(recorded.kernels.len(), 3 * KNOWN_KERNELS);
     assert!(times_seen.values().all(|&times| times == 3), "{times_seen:?}");
     assert_eq!(gpu.job.report().warnings, [""; 0]);
 }
@@ -201,7 +203,7 @@ fn a_long_kernel_and_those_around_it_are_recorded_once() {
 fn dropped_and_unfinished_records_are_counted() {
     let Some(gpu) = Gpu::new() else { return };
     gpu.record(WITH_CUPTI, "spin drop");
-    assert_eq!(gpu.heard().kernels.len(), KNOWN_KERNELS - 1);
+    assert_eq!(gpu.recorded().kernels.len(), KNOWN_KERNELS - 1);
     assert_eq!(gpu.job.report().ranks[0].lost_events, 7 + 1);
 }
 
@@ -213,7 +215,7 @@ fn only_a_process_that_gives_the_gpu_work_has_a_log() {
     gpu.job.assert_files_of(0);
     gpu.record(WITH_CUPTI, "work fork work");
     gpu.job.assert_files_of(1);
-    assert_eq!(gpu.heard().kernels.len(), 2 * KNOWN_KERNELS);
+    assert_eq!(gpu.recorded().kernels.len(), 2 * KNOWN_KERNELS);
 }
 
 #[test]
@@ -230,7 +232,7 @@ fn cupti_is_found_beside_the_jobs_cuda() {
     let runtime = runtime.join("libcudart.so.13");
     gpu.build("deeds.c", &[DRIVER, search, runtime.to_str().unwrap()]);
     gpu.job.record(&["--gpu"], &["./deeds", "work"]).expect_success();
-    let tracer = gpu.heard().ledger.definitions.gpu_tracer.unwrap();
+    let tracer = gpu.recorded().ledger.definitions.gpu_tracer.unwrap();
     assert!(tracer.contains("nvidia/cuda_cupti/lib/libcupti.so.13"), "{tracer}");
 }
 
@@ -263,7 +265,7 @@ fn another_cupti_client_gets_what_it_would_alone() {
             assert_eq!(gpu.job.record(WITH_CUPTI, command).expect_success().stdout, alone);
             let (kept, extent) =
                 if command.len() == 1 { (KNOWN_KERNELS, " s only") } else { (0, "not traced") };
-            assert_eq!(gpu.heard().kernels.len(), kept);
+            assert_eq!(gpu.recorded().kernels.len(), kept);
             gpu.assert_warns(&[extent, "the program called cuptiActivityRegisterCallbacks"]);
         }
     }
@@ -296,9 +298,9 @@ fn endless_regions_leave_the_kernels_their_names() {
     let Some(gpu) = Gpu::new() else { return };
     gpu.job.record(WITH_CUPTI, &[gpu.build("many_regions.c", &[DRIVER])]).expect_success();
     gpu.assert_warns(&["more regions and marks than rankscope keeps apart"]);
-    let heard = gpu.heard();
-    assert_eq!(heard.name(heard.kernels[1].name), "spin");
-    assert_eq!(heard.ledger.activities.regions.marks.len(), 65_536 + 1);
+    let recorded = gpu.recorded();
+    assert_eq!(recorded.name(recorded.kernels[1].name), "spin");
+    assert_eq!(recorded.ledger.activities.regions.marks.len(), 65_536 + 1);
 }
 
 #[test]
@@ -316,8 +318,8 @@ fn nvtx_ranges_and_marks_become_regions() {
     gpu.job.record(&["--gpu"], &[gpu.build("nvtx.c", &[])]).expect_success();
     gpu.assert_warns(&["CUDA_INJECTION64_PATH names another tool, /opt/libother.so"]);
 
-    let heard = gpu.heard();
-    let regions = heard.regions.iter().map(|region| (heard.name(region.name), region.depth));
+    let recorded = gpu.recorded();
+    let regions = recorded.regions.iter().map(|region| (recorded.name(region.name), region.depth));
     let in_order_of_ending = [
         ("inner", Some(2)),
         ("wide é", Some(1)),
@@ -329,7 +331,7 @@ fn nvtx_ranges_and_marks_become_regions() {
         ("io: write", None),
     ];
     assert_eq!(Vec::from_iter(regions), in_order_of_ending);
-    let marks = heard.ledger.activities.regions.marks.iter();
-    let marks = BTreeMap::from_iter(marks.map(|(&name, &count)| (heard.name(name), count)));
+    let marks = recorded.ledger.activities.regions.marks.iter();
+    let marks = BTreeMap::from_iter(marks.map(|(&name, &count)| (recorded.name(name), count)));
     assert_eq!(marks, BTreeMap::from([("io: tock", 1), ("tick", 3)]));
 }

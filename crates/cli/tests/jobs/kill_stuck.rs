@@ -7,10 +7,9 @@ use std::{fs, thread};
 
 use nix::sys::signal::{SIGCONT, SIGSTOP, Signal, kill};
 use nix::unistd::Pid;
+use rankscope_rig::job::{Job, RECORDING, binary, eventually, shell_words};
+use rankscope_rig::mpi::Mpi;
 use serde_json::Value;
-
-use crate::rig::job::{Job, RANKSCOPE, RECORDING, eventually, shell_words};
-use crate::rig::mpi::Mpi;
 
 const THRESHOLD: Duration = Duration::from_secs(2);
 /// The threshold, and the looks that it takes to end a job.
@@ -30,9 +29,10 @@ impl Watched {
             let job = mpi.job();
             let launch = mpi.launch(ranks, &[mpi.compile(&job, source, &[]), argument.into()]);
             let script = format!(
-                "echo $$ >run; exec '{RANKSCOPE}' run -o {RECORDING} --stuck-after {}s --kill-stuck -- {} 2>said",
+                "echo $$ >run; exec '{rankscope}' run -o {RECORDING} --stuck-after {}s --kill-stuck -- {} 2>said",
                 THRESHOLD.as_secs(),
-                shell_words(&launch)
+                shell_words(&launch),
+                rankscope = binary()
             );
             let mut watched =
                 Self { run: job.start(&["sh", "-c", &script].map(OsString::from)), job };
@@ -51,7 +51,7 @@ impl Watched {
 
     fn status(&self) -> Value {
         let threshold = format!("--stuck-after={}s", THRESHOLD.as_secs());
-        let outcome = self.job.execute(&[RANKSCOPE, "status", RECORDING, "--json", &threshold]);
+        let outcome = self.job.execute(&[binary(), "status", RECORDING, "--json", &threshold]);
         outcome.stdout.parse().unwrap_or_default()
     }
 

@@ -8,11 +8,11 @@ use std::{env, fs, thread};
 
 use nix::sys::signal::{SIGKILL, killpg};
 use nix::unistd::Pid;
+use rankscope_rig::job::{Job, RECORDING, binary, eventually};
+use rankscope_rig::report::Report;
 use rankscope_trace::{End, Recording};
 
 use crate::nccl::{NCCL, build_stand_in};
-use crate::rig::job::{Job, RANKSCOPE, RECORDING, eventually};
-use crate::rig::report::Report;
 
 const FUNCTIONS: [&str; 2] = ["ncclAllReduce", "ncclCommGetAsyncError"];
 const THREADS: u64 = 2;
@@ -34,7 +34,7 @@ impl<'a> Doomed<'a> {
     fn start(job: &'a Job, keep_last: &str) -> Self {
         let _ = fs::remove_dir_all(job.path(RECORDING));
         fs::write(job.path("counts"), [0; 32]).unwrap();
-        let mut run = Command::new(RANKSCOPE);
+        let mut run = Command::new(binary());
         run.args(["run", "-o", RECORDING, "--segment-size=50k", "--keep-last", keep_last]);
         let run = run.arg("./doomed").current_dir(job.path("")).process_group(0).spawn().unwrap();
         let doomed = Self { job, run };
@@ -106,7 +106,7 @@ fn answers_are_sound_while_the_job_writes() {
         assert!(is_sound, "{before:?} {operations} {after:?}: {:#?}", report.warnings);
         assert!(!report.warnings.iter().any(|it| it.contains("damaged")), "{:#?}", report.warnings);
         assert_eq!(report.ranks[0].end, "running");
-        let status = job.execute(&[RANKSCOPE, "status", "--json", RECORDING]).expect_success();
+        let status = job.execute(&[binary(), "status", "--json", RECORDING]).expect_success();
         assert!(status.stdout.contains(r#""verdict":"running""#), "{}", status.stdout);
     }
 }

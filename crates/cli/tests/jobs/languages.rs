@@ -1,8 +1,8 @@
 //! Each call counts once and belongs to the user's line, whatever binding it passed through.
 
-use crate::rig::job::program;
-use crate::rig::mpi::Mpi;
-use crate::rig::tools;
+use rankscope_rig::job::program;
+use rankscope_rig::mpi::Mpi;
+use rankscope_testkit::tools;
 
 fn check_fortran(mpi: &Mpi, binding: &str) {
     if tools::require("gfortran").is_some() {

@@ -8,10 +8,9 @@ use std::ffi::OsString;
 use std::fs;
 use std::ops::{Range, RangeInclusive};
 
+use rankscope_rig::job::Job;
+use rankscope_rig::mpi::Mpi;
 use serde_json::Value;
-
-use crate::rig::job::Job;
-use crate::rig::mpi::Mpi;
 
 const RANKS: u32 = 4;
 const ROUNDS: u64 = 6;

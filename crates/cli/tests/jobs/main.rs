@@ -6,7 +6,7 @@
 //! installation under that prefix, and on no other.
 
 #[macro_use]
-mod rig;
+extern crate rankscope_rig;
 
 mod annotations;
 mod applications;
@@ -14,11 +14,12 @@ mod awkward;
 mod bounds;
 mod counters;
 mod damage;
-mod departures;
 mod doctor;
 mod endings;
+mod exits;
 mod faults;
 mod filters;
+mod hang_watchdog;
 mod hangs;
 mod harm;
 mod kernels;
@@ -36,6 +37,5 @@ mod report;
 mod rings;
 mod rocm;
 mod sampling;
-mod sentry;
 mod tools;
 mod worlds;

@@ -5,12 +5,12 @@ use std::fs;
 
 use rankscope_format::activity::Metric::{self, *};
 use rankscope_format::activity::Throttle;
-use rankscope_format::ledger::Ledger;
+use rankscope_ledger::Ledger;
+use rankscope_rig::job::{Job, RECORDING};
+use rankscope_testkit::tools;
 use rankscope_trace::Recording;
 
 use crate::nccl::{NCCL, build_stand_in};
-use crate::rig::job::{Job, RECORDING};
-use crate::rig::tools;
 
 const CUDA: &str = "libcuda.so.1";
 
@@ -38,7 +38,7 @@ fn record(job: &Job, source: &str, libraries: &[&str], arguments: &[&str]) -> Le
     job.record(&[], &[&[program.to_str().unwrap()], arguments].concat()).expect_success();
     job.assert_exact();
     job.assert_files_of(1);
-    Recording::open(&job.path(RECORDING)).unwrap().worlds[0].ranks[0].replay(&mut ()).ledger
+    Recording::open(&job.path(RECORDING)).unwrap().worlds[0].ranks[0].read(&mut ()).ledger
 }
 
 fn growth(ledger: &Ledger, metric: Metric) -> u64 {
@@ -90,7 +90,7 @@ fn network_totals(interfaces: &[(&str, &str)]) -> Option<[u64; 4]> {
     }
     job.run_inside(OWN_SYS);
     if !job.execute(&["true"]).succeeded() {
-        crate::rig::skip::needs("the right to make a mount namespace");
+        rankscope_testkit::skip::needs("the right to make a mount namespace");
         return None;
     }
     let read_last = format!("before/{port}/port_rcv_data");

@@ -1,6 +1,6 @@
 //! Every family of MPI calls from C, on each ABI.
 
-use crate::rig::mpi::Mpi;
+use rankscope_rig::mpi::Mpi;
 
 /// Checks a program that needs `function`, where the MPI has it.
 fn check_if_present(mpi: &Mpi, function: &str, source: &str, flags: &[&str], ranks: u32) {

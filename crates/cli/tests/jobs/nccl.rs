@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 
-use crate::rig::job::{Job, program, shell_words};
-use crate::rig::tools;
+use rankscope_rig::job::{Job, program, shell_words};
+use rankscope_testkit::tools;
 
 pub const NCCL: &str = "libnccl.so.2";
 const RCCL: &str = "librccl.so.1";

@@ -1,10 +1,10 @@
 //! NCCL is left to fuse broadcasts, and the channels' times are dropped where that spoils them.
 
-use rankscope_format::ledger::{Observer, Operation};
+use rankscope_ledger::{Observer, Operation};
+use rankscope_rig::job::{Job, RECORDING};
 use rankscope_trace::Recording;
 
 use crate::nccl::{NCCL, build_stand_in};
-use crate::rig::job::{Job, RECORDING};
 
 /// The newest version of the profiler interface in each release of NCCL.
 const NCCL_2_30: &str = "6";
@@ -32,7 +32,7 @@ fn record(job: &Job, arguments: &[&str]) -> (usize, bool) {
     let outcome = job.record(&[], &[&["./broadcasts"], arguments].concat()).expect_success();
     let mut timed = Timed::default();
     let recording = Recording::open(&job.path(RECORDING)).unwrap();
-    recording.worlds.last().unwrap().ranks[0].replay(&mut timed);
+    recording.worlds.last().unwrap().ranks[0].read(&mut timed);
     (timed.0, outcome.stdout == "asks\n")
 }
 
@@ -72,8 +72,9 @@ fn from_2_31_any_broadcast_that_is_not_listed_does() {
 fn an_older_plugin_of_the_users_does_not_disguise_the_release() {
     for version in ["-DSPEAKS=4", "-DSPEAKS=5"] {
         let mut job = build();
-        let theirs = job.compile("cc", "nccl/scribe.c", &["-shared", "-fPIC", "-DMASK=0", version]);
-        job.set("NCCL_PROFILER_PLUGIN", theirs).set("SCRIBE", "heard");
+        let theirs =
+            job.compile("cc", "nccl/event_logger.c", &["-shared", "-fPIC", "-DMASK=0", version]);
+        job.set("NCCL_PROFILER_PLUGIN", theirs).set("EVENT_LOG", "recorded");
         assert_eq!(record(&job, &[NCCL_2_31]), (2, true), "{version}");
         assert_eq!(record(&job, &[NCCL_2_31, "0"]), (1, true), "{version}");
     }

@@ -6,12 +6,13 @@ use std::path::PathBuf;
 
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::Thread;
-use rankscope_format::ledger::{Observer, Operation};
+use rankscope_format::time::LocalTime;
+use rankscope_ledger::{Observer, Operation};
+use rankscope_rig::job::{Job, RECORDING, program};
 use rankscope_trace::Recording;
 use serde_json::Value;
 
 use crate::nccl::{NCCL, build_stand_in};
-use crate::rig::job::{Job, RECORDING, program};
 
 const EVENTS: &str = "events";
 /// What a kernel takes by `replay.c`'s events.
@@ -46,24 +47,24 @@ fn expected(all_to_all_is_whole: bool, has_events: bool) -> Counts {
 }
 
 #[derive(Default)]
-struct Heard {
+struct Recorded {
     operations: Vec<Operation>,
     channels: usize,
     proxy_steps: usize,
 }
 
-impl Observer for Heard {
+impl Observer for Recorded {
     fn operation(&mut self, operation: &Operation) {
         self.operations.push(operation.clone());
     }
 
-    fn activity(&mut self, _: &Thread, _: u64, activity: &Activity) {
+    fn activity(&mut self, _: &Thread, _: LocalTime, activity: &Activity) {
         self.channels += usize::from(matches!(activity, Activity::ChannelSpan(_)));
         self.proxy_steps += usize::from(matches!(activity, Activity::ProxyStep(_)));
     }
 }
 
-impl Heard {
+impl Recorded {
     /// In order of size.
     fn durations(&self, by_events: bool) -> Vec<u64> {
         let is_wanted = |operation: &&Operation| {
@@ -104,12 +105,12 @@ impl Replay {
         [self.program.to_str().unwrap().into(), EVENTS.into(), newest_version.to_string()]
     }
 
-    fn record(&self, options: &[&str], newest_version: u32) -> Heard {
+    fn record(&self, options: &[&str], newest_version: u32) -> Recorded {
         self.job.record(options, &self.command(newest_version)).expect_success();
-        let mut heard = Heard::default();
+        let mut recorded = Recorded::default();
         let recording = Recording::open(&self.job.path(RECORDING)).unwrap();
-        recording.worlds.last().unwrap().ranks[0].replay(&mut heard);
-        heard
+        recording.worlds.last().unwrap().ranks[0].read(&mut recorded);
+        recorded
     }
 
     fn lines(&self) -> Vec<Vec<String>> {
@@ -146,18 +147,19 @@ impl Replay {
         self.job.report().ledger().calls[&(0, name.into())].count
     }
 
-    fn scribe(&self, version: u32, mask: &str, name: &str) -> PathBuf {
+    fn event_logger(&self, version: u32, mask: &str, name: &str) -> PathBuf {
         let flags =
             ["-shared", "-fPIC", &format!("-DSPEAKS={version}"), &format!("-DMASK=({mask})")];
-        fs::rename(self.job.compile("cc", "nccl/scribe.c", &flags), self.job.path(name)).unwrap();
+        fs::rename(self.job.compile("cc", "nccl/event_logger.c", &flags), self.job.path(name))
+            .unwrap();
         self.job.path(name)
     }
 
     /// The user's plugin must write the same lines beside us as alone, but for times and addresses.
     fn assert_shares_with_scribe(&mut self, is_whole: bool) {
-        self.job.set("SCRIBE", "beside");
+        self.job.set("EVENT_LOG", "beside");
         assert_eq!(self.record(&[], 8).counts(), expected(is_whole, is_whole));
-        self.job.set("SCRIBE", "alone");
+        self.job.set("EVENT_LOG", "alone");
         self.job.execute(&self.command(8)).expect_success();
         let is_time = |word: &&str| word.len() > 9 && word.parse::<u64>().is_ok();
         let written = |name| {
@@ -185,22 +187,25 @@ fn sorted(values: impl Iterator<Item = u64>) -> Vec<u64> {
 fn each_operation_is_timed_and_joined_to_its_call() {
     for newest_version in [5, 6, 8] {
         let replay = Replay::new(false);
-        let heard = replay.record(&[], newest_version);
-        assert_eq!(heard.counts(), expected(true, true));
-        for operation in &heard.operations {
+        let recorded = replay.record(&[], newest_version);
+        assert_eq!(recorded.counts(), expected(true, true));
+        for operation in &recorded.operations {
             assert_eq!(operation.origin.unwrap().function, operation.what.function);
             assert_eq!(operation.is_replay, operation.what.bytes == 64);
         }
-        assert_eq!((replay.calls("ncclAllReduce"), heard.channels, heard.proxy_steps), (4, 0, 0));
+        assert_eq!(
+            (replay.calls("ncclAllReduce"), recorded.channels, recorded.proxy_steps),
+            (4, 0, 0)
+        );
     }
 }
 
 #[test]
 fn events_take_over_from_the_first_send_to_self() {
     let replay = Replay::new(false);
-    let heard = replay.record(&[], 5);
-    assert_eq!(heard.durations(false), replay.durations());
-    assert_eq!(heard.durations(true), [LAP_NS; 4]);
+    let recorded = replay.record(&[], 5);
+    assert_eq!(recorded.durations(false), replay.durations());
+    assert_eq!(recorded.durations(true), [LAP_NS; 4]);
     replay.job.report().assert_warns_of("some NCCL operations have no GPU time");
 }
 
@@ -208,9 +213,9 @@ fn events_take_over_from_the_first_send_to_self() {
 fn with_few_queues_an_end_is_seen_but_not_timed() {
     let mut replay = Replay::new(false);
     replay.job.set("CUDA_DEVICE_MAX_CONNECTIONS", "1");
-    let heard = replay.record(&[], 5);
-    assert_eq!(heard.counts(), expected(true, false));
-    let whole = heard.operations.iter().find(|operation| operation.what.bytes == 2048).unwrap();
+    let recorded = replay.record(&[], 5);
+    assert_eq!(recorded.counts(), expected(true, false));
+    let whole = recorded.operations.iter().find(|operation| operation.what.bytes == 2048).unwrap();
     assert!(whole.start.is_some() && !whole.what.is_timed);
 }
 
@@ -227,7 +232,7 @@ fn a_start_before_the_call_ends_the_trust_in_channels() {
 #[test]
 fn the_report_has_the_algorithm_and_the_device() {
     let replay = Replay::new(false);
-    let heard = replay.record(&[], 5);
+    let recorded = replay.record(&[], 5);
     let report: Value = serde_json::from_str(&replay.job.report_text(&["--json"])).unwrap();
     let rows = report["gpu_operations"].as_array().unwrap();
     let row = rows
@@ -235,7 +240,8 @@ fn the_report_has_the_algorithm_and_the_device() {
         .find(|row| row["name"] == "ncclAllReduce" && row["min_bytes"] == 1 << 20)
         .unwrap();
     assert_eq!([&row["algorithm"], &row["protocol"]], ["RING", "SIMPLE"]);
-    let largest = heard.operations.iter().find(|operation| operation.sequence == Some(0)).unwrap();
+    let largest =
+        recorded.operations.iter().find(|operation| operation.sequence == Some(0)).unwrap();
     assert_eq!([&row["channels"], &row["time_ns"]], [2, largest.duration().unwrap()]);
     assert_eq!(report["gpu_clocks"][0]["device"], 3);
 }
@@ -245,21 +251,21 @@ fn rccls_ticks_become_nanoseconds() {
     let replay = Replay::new(false);
     let flags = [NCCL, "-DAS_RCCL", "-Wl,-rpath,$ORIGIN,--export-dynamic-symbol=hip*"];
     replay.job.compile("cc", "nccl/replay.c", &flags);
-    let (heard, known) = (replay.record(&[], 4).durations(false), replay.durations());
-    assert_eq!(heard.len(), known.len());
+    let (recorded, known) = (replay.record(&[], 4).durations(false), replay.durations());
+    assert_eq!(recorded.len(), known.len());
     assert!(
-        heard.iter().zip(&known).all(|(heard, &known)| heard.abs_diff(known) < 10),
-        "{heard:?}"
+        recorded.iter().zip(&known).all(|(recorded, &known)| recorded.abs_diff(known) < 10),
+        "{recorded:?}"
     );
 }
 
 #[test]
 fn version_4_is_joined_by_likeness() {
     let replay = Replay::new(false);
-    let heard = replay.record(&[], 4);
-    assert_eq!(heard.counts(), expected(false, false));
-    assert_eq!(heard.durations(false), replay.durations());
-    for operation in heard.operations.iter().filter(|operation| operation.what.bytes != 1024) {
+    let recorded = replay.record(&[], 4);
+    assert_eq!(recorded.counts(), expected(false, false));
+    assert_eq!(recorded.durations(false), replay.durations());
+    for operation in recorded.operations.iter().filter(|operation| operation.what.bytes != 1024) {
         assert_eq!(operation.origin.unwrap().function, operation.what.function);
         assert_eq!(operation.is_replay, operation.what.bytes == 64);
     }
@@ -269,10 +275,10 @@ fn version_4_is_joined_by_likeness() {
 #[test]
 fn a_static_library_is_seen_through_the_plugin_alone() {
     let replay = Replay::new(true);
-    let heard = replay.record(&[], 5);
-    assert_eq!(heard.counts(), expected(false, true));
-    assert_eq!(heard.durations(false), replay.durations());
-    assert!(heard.operations.iter().all(|operation| operation.origin.is_some()));
+    let recorded = replay.record(&[], 5);
+    assert_eq!(recorded.counts(), expected(false, true));
+    assert_eq!(recorded.durations(false), replay.durations());
+    assert!(recorded.operations.iter().all(|operation| operation.origin.is_some()));
     assert_eq!((replay.calls("ncclAllReduce"), replay.calls("ncclSend")), (4, 7));
     let gathered = &replay.job.report().ledger().calls[&(0, "ncclAllGather".into())];
     assert_eq!((gathered.sent, gathered.received), (2000, 4000));
@@ -280,18 +286,18 @@ fn a_static_library_is_seen_through_the_plugin_alone() {
 
 #[test]
 fn timing_can_be_turned_off() {
-    let heard = Replay::new(false).record(&["--no-gpu-timing"], 5);
+    let recorded = Replay::new(false).record(&["--no-gpu-timing"], 5);
     let untimed = expected(true, true).into_iter().map(|(kind, (all, _))| (kind, (all, 0)));
-    assert_eq!(heard.counts(), untimed.collect());
+    assert_eq!(recorded.counts(), untimed.collect());
 }
 
 #[test]
 fn detail_has_every_channel_and_step() {
     let replay = Replay::new(false);
-    let heard = replay.record(&["--nccl-detail"], 5);
-    assert_eq!(heard.counts(), expected(true, true));
+    let recorded = replay.record(&["--nccl-detail"], 5);
+    assert_eq!(recorded.counts(), expected(true, true));
     assert_eq!(
-        (heard.channels, heard.proxy_steps),
+        (recorded.channels, recorded.proxy_steps),
         (count_started(&replay.lines_in_step(), "64"), count_started(&replay.lines(), "16"))
     );
 }
@@ -306,9 +312,9 @@ fn an_operation_whose_report_is_dropped_does_not_pass_for_stuck() {
     lines.retain(|words| !(is_start(words, "64") && words[3] == launch));
     let text = String::from_iter(lines.iter().map(|words| words.join(" ") + "\n"));
     fs::write(replay.job.path(EVENTS), text).unwrap();
-    let heard = replay.record(&[], 5).operations;
-    let place = heard.iter().position(|operation| operation.what.bytes == 1200).unwrap();
-    assert!(!heard[place].what.is_timed && place < 50, "{place}");
+    let recorded = replay.record(&[], 5).operations;
+    let place = recorded.iter().position(|operation| operation.what.bytes == 1200).unwrap();
+    assert!(!recorded[place].what.is_timed && place < 50, "{place}");
 }
 
 #[test]
@@ -325,8 +331,8 @@ fn what_never_ends_stays_in_flight() {
         String::from_iter(cut.iter().map(|(_, words)| words.join(" ") + "\n")),
     )
     .unwrap();
-    let heard = replay.record(&[], 5);
-    let first = heard.operations.iter().find(|operation| operation.sequence == Some(0)).unwrap();
+    let recorded = replay.record(&[], 5);
+    let first = recorded.operations.iter().find(|operation| operation.sequence == Some(0)).unwrap();
     assert!(first.what.is_timed && first.start.is_some() && first.end.is_none());
 }
 
@@ -335,8 +341,8 @@ fn a_plugin_that_the_user_named_gets_its_events() {
     for (version, mask) in [(5, "COLL|P2P|KERNEL_CH|PROXY_STEP"), (5, "COLL"), (4, "P2P|PROXY_OP")]
     {
         let mut replay = Replay::new(false);
-        let scribe = replay.scribe(version, mask, "theirs.so");
-        replay.job.set(PLUGIN, scribe);
+        let event_logger = replay.event_logger(version, mask, "theirs.so");
+        replay.job.set(PLUGIN, event_logger);
         replay.assert_shares_with_scribe(version == 5);
     }
 }
@@ -344,7 +350,7 @@ fn a_plugin_that_the_user_named_gets_its_events() {
 #[test]
 fn a_plugin_under_the_default_name_gets_its_events() {
     let mut replay = Replay::new(false);
-    replay.scribe(5, "KERNEL_CH", "libnccl-profiler.so");
+    replay.event_logger(5, "KERNEL_CH", "libnccl-profiler.so");
     let folder = replay.job.path("");
     replay.job.set("LD_LIBRARY_PATH", folder);
     replay.assert_shares_with_scribe(true);
@@ -353,10 +359,13 @@ fn a_plugin_under_the_default_name_gets_its_events() {
 #[test]
 fn a_plugin_in_the_configuration_file_gets_its_events() {
     let mut replay = Replay::new(false);
-    let scribe = replay.scribe(5, "COLL", "theirs.so");
-    fs::write(replay.job.path("conf"), format!("NCCL_DEBUG=WARN\n{PLUGIN}={}\n", scribe.display()))
-        .unwrap();
-    replay.job.set("NCCL_CONF_FILE", "conf").set("SCRIBE", "beside");
+    let event_logger = replay.event_logger(5, "COLL", "theirs.so");
+    fs::write(
+        replay.job.path("conf"),
+        format!("NCCL_DEBUG=WARN\n{PLUGIN}={}\n", event_logger.display()),
+    )
+    .unwrap();
+    replay.job.set("NCCL_CONF_FILE", "conf").set("EVENT_LOG", "beside");
     assert_eq!(replay.record(&[], 5).counts(), expected(true, true));
     assert!(fs::read_to_string(replay.job.path("beside.0")).unwrap().contains("AllGather"));
 }

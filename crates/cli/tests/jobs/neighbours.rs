@@ -1,7 +1,7 @@
 //! Sharing a process with other tools, with symbol look-ups, and with fork and exec.
 
-use crate::rig::job::Job;
-use crate::rig::mpi::Mpi;
+use rankscope_rig::job::Job;
+use rankscope_rig::mpi::Mpi;
 
 on_mpis! { [openmpi, mpich, standard_abi]:
     fn another_pmpi_tool(mpi) {

@@ -1,8 +1,8 @@
 //! What the report says beyond counts and bytes.
 
-use crate::rig::job::Job;
-use crate::rig::ledger::assert_none;
-use crate::rig::mpi::Mpi;
+use rankscope_rig::job::Job;
+use rankscope_rig::ledger::assert_none;
+use rankscope_rig::mpi::Mpi;
 
 #[test]
 fn a_run_without_traced_calls_says_so() {

@@ -4,13 +4,13 @@ use std::fmt::Write;
 use std::fs;
 
 use rankscope_format::activity::{CopyKind, Kernel};
+use rankscope_rig::job::{Job, RECORDING, binary, eventually, program};
+use rankscope_rig::report::columns;
+use rankscope_testkit::tools;
 use serde_json::Value;
 
 use crate::doctor::doctor;
-use crate::kernels::Heard;
-use crate::rig::job::{Job, RANKSCOPE, RECORDING, eventually, program};
-use crate::rig::report::columns;
-use crate::rig::tools;
+use crate::kernels::Recorded;
 
 const HIP: &str = "libamdhip64.so.7";
 const SDK: &str = "librocprofiler-sdk.so";
@@ -66,8 +66,8 @@ impl Rocm {
     fn replay_until_recorded(&self, script: &str) {
         self.prepare(script);
         let mut job =
-            self.job.start(&[RANKSCOPE, "run", "-o", RECORDING, "--gpu", "--", "./replay"]);
-        let report = || self.job.execute(&[RANKSCOPE, "report", RECORDING]).stdout;
+            self.job.start(&[binary(), "run", "-o", RECORDING, "--gpu", "--", "./replay"]);
+        let report = || self.job.execute(&[binary(), "report", RECORDING]).stdout;
         eventually("the kernel is in the log", || report().contains("scale").then_some(()));
         fs::write(self.job.path("go"), "").unwrap();
         job.wait().unwrap();
@@ -86,23 +86,24 @@ fn kernels_copies_and_calls_in_both_layouts() {
         let copies = "copy 64 way 2 agent 1 to 105\ncopy 32 way 4 agent 105 to 104\n";
         rocm.replay(&["--gpu"], &[SCALE, LAUNCH, copies].concat());
 
-        let heard = Heard::in_recording_of(&rocm.job);
-        let [kernel] = heard.kernels[..] else { panic!("{:?}", heard.kernels) };
+        let recorded = Recorded::in_recording_of(&rocm.job);
+        let [kernel] = recorded.kernels[..] else { panic!("{:?}", recorded.kernels) };
         let (grid, block) = ([4, 1, 1], [256, 1, 1]);
         assert_eq!(
             kernel,
             Kernel { duration: 250, device: 0, stream: 1, grid, block, registers: 24, ..kernel }
         );
-        assert_eq!(heard.name(kernel.name), "_Z5scalePf");
-        assert_eq!(heard.cause(kernel.correlation, kernel.start), "hipLaunchKernel");
-        let copies = Vec::from_iter(heard.copies.iter().map(|it| (it.kind, it.bytes, it.device)));
+        assert_eq!(recorded.name(kernel.name), "_Z5scalePf");
+        assert_eq!(recorded.cause(kernel.correlation, kernel.start), "hipLaunchKernel");
+        let copies =
+            Vec::from_iter(recorded.copies.iter().map(|it| (it.kind, it.bytes, it.device)));
         assert_eq!(copies, [(CopyKind::HostToDevice, 64, 0), (CopyKind::BetweenDevices, 32, 0)]);
 
         let now = nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC).unwrap();
-        assert!(u128::from(kernel.start) < std::time::Duration::from(now).as_nanos());
+        assert!(u128::from(kernel.start.0) < std::time::Duration::from(now).as_nanos());
         let report = rocm.job.report();
         assert_eq!(report.warnings, [""; 0]);
-        assert_eq!(heard.calls[0].thread, report.ranks[0].pid);
+        assert_eq!(recorded.calls[0].thread, report.ranks[0].pid);
     }
 }
 
@@ -242,7 +243,7 @@ fn rccl_counts_once_however_it_is_reached_and_its_kernels_are_labelled() {
         let sites = rocm.rows("sites", "where");
         assert!(is_static || sites.iter().all(|site| site.contains("exchange.c")), "{sites:?}");
 
-        let kernels = Heard::in_recording_of(&rocm.job).kernels;
+        let kernels = Recorded::in_recording_of(&rocm.job).kernels;
         assert_eq!(Vec::from_iter(kernels.iter().map(|it| it.bytes)), [4000, 8000, 30]);
         let generic = "ncclDevKernel_Generic(ncclDevComm*, unsigned long)";
         assert_eq!(

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use rankscope_rig::job::{Job, RECORDING, binary};
+use rankscope_rig::mpi::Mpi;
+use rankscope_rig::report::columns;
 use rankscope_stacks::sys::Sampler;
-
-use crate::rig::job::{Job, RANKSCOPE, RECORDING};
-use crate::rig::mpi::Mpi;
-use crate::rig::report::columns;
 
 /// Rank 1's main thread: the milliseconds for each stack, from `main` on.
 fn folded(job: &Job) -> BTreeMap<String, u64> {
-    let export = [RANKSCOPE, "export", RECORDING, "--format", "folded", "--ranks", "1", "-o", "-"];
+    let export = [binary(), "export", RECORDING, "--format", "folded", "--ranks", "1", "-o", "-"];
     let printed = job.execute(&export).expect_success().stdout;
     let lines = printed
         .lines()
@@ -29,7 +28,7 @@ fn time_in(stacks: &BTreeMap<String, u64>, calls: &str, ending: &str) -> u64 {
 fn a_late_ranks_functions_are_named_with_and_without_frame_pointers() {
     let Some(mpi) = Mpi::openmpi() else { return };
     if let Err(error) = Sampler::open(0, 1 << 30) {
-        return crate::rig::skip::needs(&format!("perf events ({error})"));
+        return rankscope_testkit::skip::needs(&format!("perf events ({error})"));
     }
     for flags in [&["-O0"][..], &["-O2", "-fomit-frame-pointer"]] {
         let job = mpi.job();

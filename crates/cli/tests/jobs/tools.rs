@@ -3,12 +3,12 @@
 use std::fmt::Write;
 use std::fs;
 
+use rankscope_rig::job::{Job, RECORDING, in_project, include, rust_examples};
+use rankscope_rig::mpi::Mpi;
+use rankscope_rig::report::columns;
 use rankscope_sdk::abi;
 
 use crate::nccl::{NCCL, build_stand_in};
-use crate::rig::job::{Job, RECORDING, in_project, include, rust_examples};
-use crate::rig::mpi::Mpi;
-use crate::rig::report::columns;
 
 fn build(job: &Job, source: &str, name: &str, flags: &[&str]) {
     let built = job.compile("cc", source, &[&["-shared", "-fPIC", &include()], flags].concat());

@@ -1,9 +1,10 @@
 //! Several launches in one recording stay apart.
 
+use rankscope_rig::job::{Job, RECORDING, binary, shell_words};
+use rankscope_rig::mpi::{Mpi, OWN_NETWORK};
+use rankscope_rig::report::Report;
+
 use crate::nccl::{NCCL, build_stand_in};
-use crate::rig::job::{Job, RANKSCOPE, RECORDING, shell_words};
-use crate::rig::mpi::{Mpi, OWN_NETWORK};
-use crate::rig::report::Report;
 
 /// Two commands that differ in ranks and calls, and keep the ledgers `first` and `second`.
 fn two_launches(mpi: &Mpi, job: &Job) -> [String; 2] {
@@ -93,7 +94,9 @@ fn ranks_by_world(job: &Job) -> Vec<Vec<u32>> {
 #[test]
 fn a_run_on_each_host_makes_one_world() {
     let job = job_started_by_hand();
-    let run = |rank| format!("'{RANKSCOPE}' run -o {RECORDING} -- env RANK={rank} ./rank");
+    let run = |rank| {
+        format!("'{rankscope}' run -o {RECORDING} -- env RANK={rank} ./rank", rankscope = binary())
+    };
     job.execute(&["sh", "-c", &format!("{} & {} && wait $!", run(0), run(1))]).expect_success();
     assert_eq!(ranks_by_world(&job), [[0, 1]]);
 }

@@ -1,52 +1,14 @@
 //! What the report says of all that it did not see, in each of its forms.
 
-use rankscope_format::activity::{Enqueued, Finished, GpuTime, Issued};
-use rankscope_format::definition::Definition;
-use rankscope_format::event::{CommId, Enter, LaneId, NO_PEER, Sink};
+use rankscope_format::event::{CommId, Enter, LaneId, Sink};
 use rankscope_format::functions::FunctionId;
+use rankscope_format::rank::CommRank;
+use rankscope_format::time::LocalTime;
+use rankscope_rig::generated::{COMM, Recording, assert_warns_of, columns};
+use rankscope_rig::stragglers::{MILLISECOND, STEP, STEPS, nccl_job};
 use serde_json::json;
 
-use crate::generated::{COMM, GPU_AHEAD, Process, Recording, assert_warns_of, columns};
-
-const MILLISECOND: u64 = 1_000_000;
-const STEP: u64 = 40 * MILLISECOND;
-const STEPS: u64 = 30;
 const ALL_CLEAR: [&str; 3] = ["No rank stands out", "Parallel efficiency", "Critical path"];
-
-fn job(rank: impl Fn(&mut Process, u32)) -> Recording {
-    let recording = Recording::new();
-    for number in 0..3 {
-        let mut process = recording.rank(number, 3);
-        process.call("ncclCommInitRank", CommId::NONE, 0, |_| {});
-        rank(&mut process, number);
-        process.exit();
-    }
-    recording
-}
-
-impl Process {
-    fn all_reduce(&mut self, ticket: u64, captured: bool) {
-        let issued = Issued { ticket, captured, ..Issued::default() };
-        self.call("ncclAllReduce", COMM, 0, |process| process.record(issued));
-    }
-
-    /// It has times if it has an end.
-    fn launch(&mut self, ticket: u64, end: Option<u64>) {
-        let (operation, function) = (self.now, FunctionId::of(b"ncclAllReduce"));
-        let what = Enqueued { operation, ticket, function, comm: COMM, ..Enqueued::default() };
-        self.record(Enqueued { peer: NO_PEER, is_timed: end.is_some(), ..what });
-        if let Some(end) = end {
-            let (start, duration) = (GpuTime(self.now + GPU_AHEAD), end - self.now);
-            self.now = end;
-            self.record(Finished { operation, start, duration });
-        }
-    }
-
-    /// Rank 1 comes 25 ms after the others.
-    fn begin_step(&mut self, step: u64, rank: u32) {
-        self.now = step * STEP + if rank == 1 { 30 } else { 5 } * MILLISECOND;
-    }
-}
 
 #[track_caller]
 fn assert_open(recording: &Recording, words: &str) {
@@ -60,7 +22,7 @@ fn assert_open(recording: &Recording, words: &str) {
 
 #[test]
 fn calls_that_nccl_does_not_report_are_declared() {
-    let recording = job(|process, _| {
+    let recording = nccl_job(|process, _| {
         for step in 1..=STEPS {
             process.now = step * STEP;
             process.all_reduce(step, false);
@@ -75,7 +37,7 @@ fn calls_that_nccl_does_not_report_are_declared() {
 
 #[test]
 fn replays_without_times_name_a_rank_tentatively() {
-    let recording = job(|process, rank| {
+    let recording = nccl_job(|process, rank| {
         process.all_reduce(1, true);
         for step in 0..STEPS {
             process.begin_step(step, rank);
@@ -90,7 +52,7 @@ fn replays_without_times_name_a_rank_tentatively() {
 
 #[test]
 fn a_graph_whose_replays_are_not_reported_leaves_the_answer_open() {
-    let recording = job(|process, _| {
+    let recording = nccl_job(|process, _| {
         for step in 1..=STEPS {
             process.now = step * STEP;
             process.all_reduce(step, false);
@@ -102,53 +64,14 @@ fn a_graph_whose_replays_are_not_reported_leaves_the_answer_open() {
     assert_open(&recording, "NCCL reported no replay of some captured calls");
 }
 
-/// A nonblocking communicator launches its work on another thread.
-#[test]
-fn an_operation_may_be_reported_after_its_call_has_returned() {
-    let recording = job(|process, rank| {
-        for step in 0..STEPS {
-            process.begin_step(step, rank);
-            process.all_reduce(step + 1, false);
-            process.call("ncclCommGetAsyncError", COMM, 0, |_| {});
-            process.launch(step + 1, Some(step * STEP + 31 * MILLISECOND));
-        }
-    });
-    let report = recording.json();
-    assert_eq!(columns(&report["findings"], "rank tentative"), json!([[1, false]]));
-    assert_eq!((&report["undecided"], &report["warnings"]), (&json!([]), &json!([])));
-}
-
-/// A ledger keeps 16,384 freed communicators.
-#[test]
-fn waiting_is_seen_on_communicators_that_the_ledger_has_retired() {
-    const COMMS: u64 = 17_000;
-    let recording = Recording::new();
-    for rank in 0..2 {
-        let mut process = recording.mpi_rank(rank, 2);
-        for step in 1..=COMMS {
-            let comm = CommId(step as u32 + 1);
-            process.define_mpi_comm(comm);
-            process.begin_step(step, rank);
-            process.call("MPI_Barrier", comm, step * STEP + 31 * MILLISECOND, |_| {});
-            process.define(Definition::CommFreed(comm));
-            if step % 20 == 0 {
-                process.author.beat(process.now).unwrap();
-            }
-        }
-        process.exit();
-    }
-    let findings = columns(&recording.json()["findings"], "rank cost_ns");
-    assert_eq!(findings, json!([[1, COMMS * 25 * MILLISECOND]]));
-}
-
 #[test]
 fn a_job_that_got_stuck_gets_no_all_clear() {
     let recording = Recording::new();
     for rank in 0..2 {
         let mut process = recording.mpi_rank(rank, 2);
         process.call("MPI_Barrier", COMM, STEP, |_| {});
-        process.author.standing.closed = false;
-        (1..=300).for_each(|step| process.author.beat(step * STEP).unwrap());
+        process.writer.rank_info.closed = false;
+        (1..=300).for_each(|step| process.heartbeat(step * STEP));
     }
     assert!(recording.text(&[]).starts_with("Cannot tell"));
 }
@@ -179,12 +102,12 @@ fn a_job_that_ended_in_a_short_wait_gets_no_all_clear() {
         for rank in 0..2 {
             let mut process = recording.mpi_rank(rank, 2);
             process.call("MPI_Barrier", COMM, STEP, |_| {});
-            process.author.standing.closed = false;
-            let (function, peer) = (FunctionId::of(b"MPI_Recv"), 1 - rank as i32);
-            let enter = Enter { time: STEP, function, comm: COMM, peer, ..Enter::default() };
-            process.author.events().enter(LaneId(0), &enter, &[]);
-            (0..=steps_in_the_wait)
-                .for_each(|step| process.author.beat((1 + step) * STEP).unwrap());
+            process.writer.rank_info.closed = false;
+            let (function, peer) = (FunctionId::of(b"MPI_Recv"), CommRank(1 - rank as i32));
+            let enter =
+                Enter { time: LocalTime(STEP), function, comm: COMM, peer, ..Enter::default() };
+            process.writer.events().enter(LaneId(0), &enter, &[]);
+            (0..=steps_in_the_wait).for_each(|step| process.heartbeat((1 + step) * STEP));
         }
         recording
     };
@@ -198,7 +121,7 @@ fn a_failure_after_finalize_is_told() {
     for rank in 0..2 {
         let mut process = recording.mpi_rank(rank, 2);
         process.call("MPI_Barrier", COMM, STEP, |_| {});
-        process.author.exit(STEP, 3 * rank as i32).unwrap();
+        process.writer.exit(LocalTime(STEP), 3 * rank as i32).unwrap();
     }
     let ranks = columns(&recording.json()["ranks"], "end exit_status signal");
     assert_eq!(ranks, json!([["finished", 0, null], ["unfinished", 3, null]]));

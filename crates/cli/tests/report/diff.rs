@@ -1,11 +1,10 @@
 //! `diff`, on simulated jobs whose changes are known.
 
+use rankscope_rig::job::{Job, binary};
+use rankscope_rig::report::columns;
 use rankscope_simulator::patterns::{self, Exchange};
 use rankscope_simulator::{self as simulator, Delay, MILLISECOND, Machine, Program};
 use serde_json::Value;
-
-use crate::rig::job::{Job, RANKSCOPE};
-use crate::rig::report::columns;
 
 fn noisy(program: Program, seed: u64) -> simulator::Job {
     simulator::Job {
@@ -28,7 +27,7 @@ fn compare(before: &simulator::Job, after: &simulator::Job) -> (i32, Value, Stri
     let job = Job::new();
     before.record(&job.path("before")).and(after.record(&job.path("after"))).unwrap();
     let diff = |more: &[&str]| {
-        job.execute(&[&[RANKSCOPE, "diff", "before", "after", "--fail-over", "10"], more].concat())
+        job.execute(&[&[binary(), "diff", "before", "after", "--fail-over", "10"], more].concat())
     };
     let (json, text) = (diff(&["--json"]), diff(&[]));
     assert_eq!(json.code, text.code);
@@ -118,7 +117,7 @@ fn kernels_and_regions_of_imported_traces_are_compared() {
         std::fs::write(job.path(name), format!(r#"{{"traceEvents": [{events}]}}"#)).unwrap();
     }
     let diff = job
-        .execute(&[RANKSCOPE, "diff", "before.json", "after.json", "--json"])
+        .execute(&[binary(), "diff", "before.json", "after.json", "--json"])
         .expect_success()
         .stdout;
     assert_eq!(

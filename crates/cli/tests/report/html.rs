@@ -2,12 +2,11 @@
 
 use std::fs;
 
+use rankscope_rig::job::{Job, RECORDING, binary, in_project};
+use rankscope_rig::mpi::OWN_NETWORK;
 use rankscope_simulator::patterns::{self, Exchange};
 use rankscope_simulator::{self as simulator, Delay, MILLISECOND, Machine};
-
-use crate::rig::job::{Job, RANKSCOPE, RECORDING, in_project};
-use crate::rig::mpi::OWN_NETWORK;
-use crate::rig::tools;
+use rankscope_testkit::tools;
 
 fn solver(ranks: u32, rounds: u64) -> simulator::Job {
     let program = patterns::halo(&patterns::sides(ranks, 3), MILLISECOND, 4096, Exchange::Waitall)
@@ -26,7 +25,7 @@ fn recorded(simulated: simulator::Job) -> Job {
 
 /// Runs one of the checks in `page.py`.
 fn check(mut job: Job, name: &str) {
-    job.execute(&[RANKSCOPE, "report", RECORDING, "--html", "page.html"]).expect_success();
+    job.execute(&[binary(), "report", RECORDING, "--html", "page.html"]).expect_success();
     assert!(job.path("page.html").metadata().unwrap().len() <= 5_000_000);
     let Some((python, _)) = tools::python().zip(tools::require("chromium")) else { return };
     job.run_inside(OWN_NETWORK);

@@ -1,19 +1,14 @@
-//! `rankscope report` on generated recordings, whose answers are known.
+//! What `report`, `status` and `diff` print of generated recordings, whose answers are known.
+//!
+//! The answers themselves are tested in `rankscope-analysis`.
 
 mod blind_spots;
+mod clocks;
 mod diff;
-mod generated;
 mod gpus;
-#[allow(dead_code)]
-#[path = "../jobs/rig/hostile.rs"]
-mod hostile;
 mod html;
 mod metrics;
-mod restarts;
-#[allow(dead_code, unused_macros, reason = "the recorder's tests use the rest")]
-#[path = "../jobs/rig/mod.rs"]
-mod rig;
-mod steps;
+mod status;
 mod suspensions;
 mod terminal;
 mod versions;

@@ -5,8 +5,8 @@ use std::process::Command;
 use rankscope_format::activity::{CopyKind, Counted, Mark, MemoryCopy, Metric, Number};
 use rankscope_format::activity::{RegionBegun, RegionEnded, RuntimeCall, Throttle};
 use rankscope_format::definition::{Definition, Device};
-
-use crate::generated::{ADD, ALL_REDUCE, Recording, torchrun};
+use rankscope_format::time::LocalTime;
+use rankscope_rig::generated::{ADD, ALL_REDUCE, Recording, torchrun};
 
 const MS: u64 = 1_000_000;
 const GEMM: &str = "sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n_tilesize128x256x64_warpgroupsize2x1x1_execute_segment_k_off_kernel__5x_cublas";
@@ -23,12 +23,12 @@ fn training(ranks: u32) -> Recording {
             [GEMM, ADD, ALL_REDUCE, HOSTILE, "cudaLaunchKernel", "step", "dram__bytes_read.sum"]
                 .map(|name| rank.name(name));
         for done in 0..20 {
-            let start = rank.now;
+            let start = LocalTime(rank.now);
             rank.record(RegionBegun { range: 0, name: step });
             rank.record(RuntimeCall { name: launch, start, duration: 4000, ..Default::default() });
             let (kind, bytes) = (CopyKind::HostToDevice, 48 << 20);
             rank.record(MemoryCopy { kind, bytes, start, duration: MS, ..Default::default() });
-            rank.kernel(gemm, start + MS, (60 + 20 * is_hot) * MS);
+            rank.kernel(gemm, start.0 + MS, (60 + 20 * is_hot) * MS);
             rank.kernel(add, rank.now, 5 * MS);
             let value = Number::Integer(8 << 30);
             rank.record(Counted { counter, kernel: add, value, ..Counted::default() });
@@ -92,7 +92,7 @@ fn the_closing_summary_names_the_costliest_gpu_work() {
     rank.exit();
 
     let mut run = Command::new(env!("CARGO_BIN_EXE_rankscope"));
-    run.envs([("RANK", "0"), ("WORLD_SIZE", "1")]).args(["run", "-o"]).arg(recording.0.path());
+    run.envs([("RANK", "0"), ("WORLD_SIZE", "1")]).args(["run", "-o"]).arg(recording.path());
     let summary = String::from_utf8(run.args(["--", "true"]).output().unwrap().stderr).unwrap();
     println!("{summary}");
     for words in ["exposed 30.0%", "ncclSend", "sm90_xmma_gemm"] {

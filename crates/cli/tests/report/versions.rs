@@ -1,26 +1,33 @@
-//! Recordings of each version of the format, which every later release must read whole.
+//! Recordings of each released version of the format, which every later release must read whole.
 //!
 //! They are of the tests' own programs. Beside each folder in an archive lies what the release that
-//! made it found there. Never make one again: add an archive for a new version.
+//! made it found there. Never make one again: add an archive when a version is released.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use rankscope_fuzz::hostile;
+use rankscope_rig::job::{Job, binary, in_project};
 use serde_json::{Value, json};
 
-use crate::hostile;
-use crate::rig::job::{Job, RANKSCOPE, in_project};
-
+/// Each archive is unpacked on its own, since two may have folders of one name.
 fn recordings(job: &Job) -> Vec<PathBuf> {
-    let archives = in_project("crates/cli/tests/recordings");
-    for version in 1..=rankscope_format::VERSION {
-        let archive = archives.join(format!("v{version}.tar.gz"));
-        job.execute(&["tar", "-xf", archive.to_str().unwrap()]).expect_success();
-    }
-    let unpacked = job.path("").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let folders = Vec::from_iter(unpacked.filter(|path| path.is_dir()));
-    assert!(!folders.is_empty());
-    folders
+    let archives = entries(&in_project("crates/cli/tests/recordings"));
+    assert!(archives.iter().any(|it| it.ends_with("v1.tar.gz")), "version 1 has no archive");
+    let unpack = |archive: PathBuf| {
+        let unpacked = job.path(archive.file_name().unwrap());
+        fs::create_dir(&unpacked).unwrap();
+        let [from, to] = [&archive, &unpacked].map(|path| path.to_str().unwrap());
+        job.execute(&["tar", "-xf", from, "-C", to]).expect_success();
+        let folders = Vec::from_iter(entries(&unpacked).into_iter().filter(|path| path.is_dir()));
+        assert!(!folders.is_empty(), "{from} has no recording");
+        folders
+    };
+    archives.into_iter().flat_map(unpack).collect()
+}
+
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 
 /// A later release may add fields.
@@ -43,7 +50,7 @@ fn each_is_read_as_its_own_release_read_it() {
         let kept = fs::read_to_string(folder.with_extension("json")).unwrap();
         let (kept, folder): (Value, _) = (kept.parse().unwrap(), folder.to_str().unwrap());
         let ask = |command, more: &[&str]| {
-            let outcome = job.execute(&[&[RANKSCOPE, command, "--json", folder], more].concat());
+            let outcome = job.execute(&[&[binary(), command, "--json", folder], more].concat());
             outcome.stdout.parse::<Value>().unwrap_or_else(|_| panic!("{}", outcome.stderr))
         };
         let (sql, report) = (kept["sql"].as_str().unwrap(), ask("report", &[]));
@@ -56,5 +63,7 @@ fn each_is_read_as_its_own_release_read_it() {
 #[test]
 fn each_survives_damage() {
     let job = Job::new();
-    recordings(&job).iter().for_each(|folder| hostile::survives_damage("recording", folder));
+    recordings(&job)
+        .iter()
+        .for_each(|folder| hostile::survives_damage(binary(), "recording", folder));
 }

@@ -1,14 +1,17 @@
 //! One rank's events. OTF2 wants each location's in order of time, and properly nested.
 
-use super::catalogue::{Catalogue, Location, Region};
+use super::definitions::{Location, Otf2Definitions, Region};
 use super::sys::{Archive, Collective, Envelope, Event, UNDEFINED, Writer};
-use crate::timeline::Cut;
+use crate::Cut;
 use rankscope_format::activity::{Activity, Kernel, MemoryCopy};
 use rankscope_format::definition::Thread;
-use rankscope_format::event::{CommId, NO_PEER, NameId, ROOT_PEER, Tally};
-use rankscope_format::functions::{Api, Function, FunctionId, Mode};
-use rankscope_format::ledger::{self, Call, Ending, Moment, Observer, Operation, Transfer};
-use rankscope_trace::{History, Rank, kernel_name};
+use rankscope_format::event::{CommId, NameId, Tally};
+use rankscope_format::functions::{Function, FunctionId, Mode};
+use rankscope_format::rank::CommRank;
+use rankscope_format::time::LocalTime;
+use rankscope_ledger::{Call, CallEnd, CallPoint, Observer, Operation, Peer, Transfer};
+use rankscope_model::{JobTime, Rank};
+use rankscope_trace::kernel_name;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::io;
@@ -24,19 +27,18 @@ const COLLECTIVES: [&str; 17] = [
 const ROOT_SELF: u32 = UNDEFINED - 1;
 
 /// Its begin, its end and its region.
-type Slice = (u64, u64, u32);
+type Slice = (JobTime, JobTime, u32);
 
-struct Scribe<'a, 'c> {
+struct Otf2Writer<'a, 'c> {
     archive: &'a Archive,
-    catalogue: &'a mut Catalogue<'c>,
+    definitions: &'a mut Otf2Definitions<'c>,
     rank: &'a Rank,
-    history: &'c History,
     cut: &'a Cut,
     comms: FxHashMap<CommId, u32>,
     /// With the operation, for a collective that OTF2 knows.
     functions: FxHashMap<FunctionId, (u32, Option<u8>)>,
     kernels: FxHashMap<NameId, u32>,
-    lanes: Vec<Lane<'a>>,
+    lanes: Vec<LocationWriter<'a>>,
     lane_of_thread: FxHashMap<u32, usize>,
     lane_of_call: FxHashMap<u64, usize>,
     /// Whether each transfer that has been posted is blocking, by its order.
@@ -45,16 +47,16 @@ struct Scribe<'a, 'c> {
     on_gpus: BTreeMap<(u32, Option<u64>), Vec<Slice>>,
     root: u32,
     /// What the window shows of the process's life, and what was not traced.
-    life: Range<u64>,
-    untraced: Vec<Range<u64>>,
+    life: Range<JobTime>,
+    untraced: Vec<Range<JobTime>>,
     outcome: io::Result<()>,
 }
 
-struct Lane<'a> {
+struct LocationWriter<'a> {
     id: u64,
     location: Location,
     writer: Writer<'a>,
-    now: u64,
+    now: JobTime,
     /// Each region that is open inside the root, with its call's number if it is a call.
     open: Vec<(Option<u32>, Option<u64>)>,
     /// A blocking send that began at `now`. It is held back, since its call may yet fail.
@@ -63,76 +65,75 @@ struct Lane<'a> {
 
 pub fn write<'c>(
     archive: &Archive,
-    catalogue: &mut Catalogue<'c>,
-    rank: &Rank,
-    history: &'c History,
+    definitions: &mut Otf2Definitions<'c>,
+    rank: &'c Rank,
     cut: &Cut,
 ) -> io::Result<()> {
-    let mut comms = Vec::from_iter(&history.ledger.definitions.comms);
+    let mut comms = Vec::from_iter(&rank.definitions().comms);
     comms.sort_unstable_by_key(|&(id, _)| id);
-    let comms = comms
-        .into_iter()
-        .filter_map(|(&id, entry)| Some((id, catalogue.comm(&entry.comm)?)))
-        .collect();
-    let (functions, kernels, lanes, lane_of_thread, lane_of_call, posted, on_gpus) =
-        Default::default();
-    let started = rank.identity.started.ns;
-    let ended = started.saturating_add(history.wall_ns).max(history.ledger.latest);
-    let in_world = |own: Range<u64>| rank.world_time(own.start)..rank.world_time(own.end);
-    let life = in_world(started..ended);
-    let mut scribe = Scribe {
-        root: catalogue.root(),
+    let comms =
+        comms.into_iter().filter_map(|(&id, it)| Some((id, definitions.comm(&it.comm)?))).collect();
+    let in_job_time = |span: &Range<LocalTime>| rank.job_time(span.start)..rank.job_time(span.end);
+    let life = in_job_time(&(rank.started()..rank.last_seen().max(rank.ledger.latest)));
+    let mut writer = Otf2Writer {
+        root: definitions.root(),
         life: life.start.max(cut.from)..life.end.min(cut.to),
-        untraced: rank.untraced(history).into_iter().map(in_world).collect(),
+        untraced: rank.notes.untraced.iter().map(in_job_time).collect(),
         archive,
-        catalogue,
+        definitions,
         rank,
-        history,
         cut,
         comms,
-        functions,
-        kernels,
-        lanes,
-        lane_of_thread,
-        lane_of_call,
-        posted,
-        on_gpus,
+        functions: FxHashMap::default(),
+        kernels: FxHashMap::default(),
+        lanes: Vec::new(),
+        lane_of_thread: FxHashMap::default(),
+        lane_of_call: FxHashMap::default(),
+        posted: FxHashMap::default(),
+        on_gpus: BTreeMap::new(),
         outcome: Ok(()),
     };
-    rank.replay(&mut scribe);
-    if scribe.lanes.is_empty() {
-        scribe.add_lane("main".into(), None);
+    rank.log.read(&mut writer);
+    if writer.lanes.is_empty() {
+        writer.add_lane("main".into(), None);
     }
-    scribe.write_gpus();
-    let end = rank.world_time(history.ledger.latest).min(cut.to);
-    (0..scribe.lanes.len()).for_each(|lane| scribe.close(lane, end));
-    for Lane { id, location, writer, now, .. } in scribe.lanes {
-        archive.close_writer(writer)?;
-        scribe.catalogue.locations.insert(id, location);
-        scribe.catalogue.end = scribe.catalogue.end.max(now);
+    writer.write_gpus();
+    let end = rank.job_time(rank.ledger.latest).min(cut.to);
+    (0..writer.lanes.len()).for_each(|lane| writer.close(lane, end));
+    for LocationWriter { id, location, writer: events, now, .. } in writer.lanes {
+        archive.close_writer(events)?;
+        writer.definitions.locations.insert(id, location);
+        writer.definitions.end = writer.definitions.end.max(now.0);
     }
-    scribe.outcome
+    writer.outcome
 }
 
-impl Scribe<'_, '_> {
+impl Otf2Writer<'_, '_> {
     /// The first thread that is heard of gets the rank's own location, whose root lasts as long as
     /// the process. Any other's lasts from its first event to its last.
     fn add_lane(&mut self, name: String, device: Option<u32>) -> Option<usize> {
-        let (place, rank) = (self.lanes.len(), self.rank.rank);
+        let (place, rank) = (self.lanes.len(), self.rank.id.0);
         let (id, location) =
             ((place as u64) << 32 | u64::from(rank), Location { name, rank, device, events: 0 });
         let writer = self.archive.writer(id).map_err(|error| self.outcome = Err(error)).ok()?;
-        self.lanes.push(Lane { id, location, writer, now: 0, open: Vec::new(), sending: None });
+        self.lanes.push(LocationWriter {
+            id,
+            location,
+            writer,
+            now: JobTime::ZERO,
+            open: Vec::new(),
+            sending: None,
+        });
         if place == 0 && !self.life.is_empty() {
             self.emit(place, self.life.start, Event::Enter(self.root));
         }
         Some(place)
     }
 
-    fn close(&mut self, lane: usize, time: u64) {
+    fn close(&mut self, lane: usize, time: JobTime) {
         self.leave_down_to(lane, 0, time);
         if self.lanes[lane].location.events > 0 {
-            let end = if lane == 0 { self.life.end } else { 0 };
+            let end = if lane == 0 { self.life.end } else { JobTime::ZERO };
             self.mark_untraced(lane, end);
             self.emit(lane, end, Event::Leave(self.root));
         }
@@ -146,19 +147,19 @@ impl Scribe<'_, '_> {
         self.lane_of_thread.get(&thread.id).copied()
     }
 
-    fn emit(&mut self, lane: usize, time: u64, event: Event) {
+    fn emit(&mut self, lane: usize, time: JobTime, event: Event) {
         if let Some(send) = self.lanes[lane].sending.take() {
-            self.emit(lane, 0, Event::Send(send));
+            self.emit(lane, JobTime::ZERO, Event::Send(send));
         }
         let lane = &mut self.lanes[lane];
         lane.now = lane.now.max(time);
         lane.location.events += 1;
         if self.outcome.is_ok() {
-            self.outcome = lane.writer.write(lane.now, event);
+            self.outcome = lane.writer.write(lane.now.0, event);
         }
     }
 
-    fn enter(&mut self, lane: usize, time: u64, region: u32) {
+    fn enter(&mut self, lane: usize, time: JobTime, region: u32) {
         if self.lanes[lane].location.events == 0 {
             self.emit(lane, time, Event::Enter(self.root));
         }
@@ -167,14 +168,14 @@ impl Scribe<'_, '_> {
     }
 
     /// Up to `until`, or the region around it would have that time as its own. A call keeps its own.
-    fn mark_untraced(&mut self, lane: usize, until: u64) {
-        let Lane { now, ref open, .. } = self.lanes[lane];
+    fn mark_untraced(&mut self, lane: usize, until: JobTime) {
+        let LocationWriter { now, ref open, .. } = self.lanes[lane];
         let first = self.untraced.partition_point(|stretch| stretch.end <= now);
         let after = self.untraced.partition_point(|stretch| stretch.start < until);
         if first >= after || until <= now || open.iter().any(|(_, call)| call.is_some()) {
             return;
         }
-        let region = self.catalogue.region(Region::untraced());
+        let region = self.definitions.region(Region::untraced());
         for at in first..after {
             let Range { start, end } = self.untraced[at];
             self.emit(lane, start, Event::Enter(region));
@@ -182,7 +183,7 @@ impl Scribe<'_, '_> {
         }
     }
 
-    fn leave_down_to(&mut self, lane: usize, depth: usize, time: u64) {
+    fn leave_down_to(&mut self, lane: usize, depth: usize, time: JobTime) {
         while self.lanes[lane].open.len() > depth {
             if let Some((Some(_), None)) = self.lanes[lane].open.last() {
                 self.mark_untraced(lane, time);
@@ -195,14 +196,17 @@ impl Scribe<'_, '_> {
 
     fn function(&mut self, function: &Function) -> (u32, Option<u8>) {
         *self.functions.entry(function.id).or_insert_with(|| {
-            (self.catalogue.region(Region::of_call(function)), collective_operation(&function.name))
+            (
+                self.definitions.region(Region::of_call(function)),
+                collective_operation(&function.name),
+            )
         })
     }
 
-    fn envelope(&self, comm: CommId, with: ledger::Envelope, bytes: u64) -> Option<Envelope> {
+    fn envelope(&self, comm: CommId, with: Peer, bytes: u64) -> Option<Envelope> {
         // A call that is about to fail may name anybody.
-        self.history.ledger.definitions.comms.get(&comm)?.comm.world_rank(with.peer)?;
-        let (peer, tag) = (with.peer as u32, with.tag.try_into().ok()?);
+        self.rank.definitions().comm(comm)?.world_rank(with.rank)?;
+        let (peer, tag) = (with.rank.0 as u32, with.tag.try_into().ok()?);
         Some(Envelope { peer, comm: *self.comms.get(&comm)?, tag, bytes })
     }
 
@@ -210,9 +214,10 @@ impl Scribe<'_, '_> {
         let &Transfer { sent, received, root, .. } = transfer;
         let (operation, comm) =
             (self.function(transfer.function.function()).1?, *self.comms.get(&transfer.comm)?);
-        let root = if root == ROOT_PEER { ROOT_SELF } else { root.try_into().unwrap_or(UNDEFINED) };
+        let root =
+            if root == CommRank::ROOT { ROOT_SELF } else { root.position().unwrap_or(UNDEFINED) };
         // A call that is about to fail may name any root.
-        let members = &self.history.ledger.definitions.comms.get(&transfer.comm)?.comm;
+        let members = self.rank.definitions().comm(transfer.comm)?;
         (root >= ROOT_SELF || members.world_rank(transfer.root).is_some()).then_some(())?;
         Some(Collective { operation, comm, root, sent, received })
     }
@@ -220,11 +225,12 @@ impl Scribe<'_, '_> {
     fn post(&mut self, transfer: &Transfer, is_blocking: bool) -> Option<()> {
         let (lane, time) = (
             *self.lane_of_call.get(&transfer.posted.call)?,
-            self.rank.world_time(transfer.posted.time),
+            self.rank.job_time(transfer.posted.time),
         );
         let [sending, receiving] = requests(transfer);
         let send = self.envelope(transfer.comm, transfer.to, transfer.sent);
-        let (receives, collective) = (transfer.from.peer != NO_PEER, self.collective(transfer));
+        let (receives, collective) =
+            (transfer.from.rank != CommRank::NONE, self.collective(transfer));
         let events = match is_blocking {
             true => [collective.map(|_| Event::CollectiveBegin), None, None],
             false => [
@@ -242,12 +248,11 @@ impl Scribe<'_, '_> {
     fn on_gpu(
         &mut self,
         (device, stream): (u32, Option<u64>),
-        start: u64,
+        start: LocalTime,
         duration: u64,
         region: u32,
     ) {
-        let [begin, end] =
-            [start, start.saturating_add(duration)].map(|time| self.rank.world_time(time));
+        let [begin, end] = [start, start + duration].map(|time| self.rank.job_time(time));
         if self.cut.shows(begin, end) {
             self.on_gpus.entry((device, stream)).or_default().push((begin, end, region));
         }
@@ -269,30 +274,30 @@ impl Scribe<'_, '_> {
         Some(())
     }
 
-    fn is_shown(&self, time: u64) -> bool {
+    fn is_shown(&self, time: JobTime) -> bool {
         self.cut.shows(time, time)
     }
 }
 
-impl Observer for Scribe<'_, '_> {
+impl Observer for Otf2Writer<'_, '_> {
     fn entered(&mut self, thread: &Thread, call: &Call) {
-        let time = self.rank.world_time(call.enter.time);
+        let time = self.rank.job_time(call.enter.time);
         let is_wanted = !call.is_paused && self.is_shown(time);
         let Some(lane) = is_wanted.then(|| self.lane(thread)).flatten() else { return };
         let (region, _) = self.function(call.function);
         self.enter(lane, time, region);
         self.lanes[lane].open.push((Some(region), Some(call.number)));
         self.lane_of_call.insert(call.number, lane);
-        if call.function.api == Api::Mpi && call.function.mode != Mode::Persistent {
+        if !call.function.api.runs_on_gpu() && call.function.mode != Mode::Persistent {
             self.post(&Transfer::of(call), call.function.mode == Mode::Blocking);
         }
     }
 
-    fn started(&mut self, transfer: &Transfer) {
+    fn request_started(&mut self, transfer: &Transfer) {
         self.post(transfer, false);
     }
 
-    fn settled(&mut self, transfer: &Transfer, completed: Option<Moment>) {
+    fn transfer_ended(&mut self, transfer: &Transfer, completed: Option<CallPoint>) {
         let (Some(is_blocking), Some(done)) = (self.posted.remove(&transfer.order), completed)
         else {
             return;
@@ -308,27 +313,27 @@ impl Observer for Scribe<'_, '_> {
                 self.collective(transfer).map(|it| Event::CollectiveComplete(it, sending)),
             ],
         };
-        let time = self.rank.world_time(done.time);
+        let time = self.rank.job_time(done.time);
         events.into_iter().flatten().for_each(|event| self.emit(lane, time, event));
     }
 
-    fn withdrawn(&mut self, transfer: &Transfer) {
+    fn transfer_cancelled(&mut self, transfer: &Transfer) {
         let latest = self.lane_of_call.iter().max().map(|(_, &lane)| lane);
         if let (Some(false), Some(lane)) = (self.posted.remove(&transfer.order), latest) {
-            let request = requests(transfer)[usize::from(transfer.from.peer != NO_PEER)];
-            self.emit(lane, 0, Event::Cancelled(request));
+            let request = requests(transfer)[usize::from(transfer.from.rank != CommRank::NONE)];
+            self.emit(lane, JobTime::ZERO, Event::Cancelled(request));
         }
     }
 
-    fn call(&mut self, _: &Thread, call: &Call, ending: Ending) {
+    fn call(&mut self, _: &Thread, call: &Call, ending: CallEnd) {
         let Some(lane) = self.lane_of_call.remove(&call.number) else { return };
         let Some(depth) =
             self.lanes[lane].open.iter().rposition(|open| open.1 == Some(call.number))
         else {
             return;
         };
-        let time = self.rank.world_time(ending.time());
-        if matches!(ending, Ending::Returned { result, .. } if result != 0) {
+        let time = self.rank.job_time(ending.time());
+        if matches!(ending, CallEnd::Returned { result, .. } if result != 0) {
             self.lanes[lane].sending = None;
         }
         self.leave_down_to(lane, depth + 1, time);
@@ -342,25 +347,25 @@ impl Observer for Scribe<'_, '_> {
 
     /// A run of empty polls is one visit, as long as they were together.
     fn tally(&mut self, thread: &Thread, tally: &Tally) {
-        let first = self.rank.world_time(tally.first);
+        let first = self.rank.job_time(tally.first);
         let Some(lane) = self.is_shown(first).then(|| self.lane(thread)).flatten() else { return };
         let (begin, (region, _)) =
             (first.max(self.lanes[lane].now), self.function(tally.function.function()));
         self.enter(lane, begin, region);
         self.emit(
             lane,
-            begin.saturating_add(tally.time).min(self.rank.world_time(tally.last)),
+            (begin + tally.time).min(self.rank.job_time(tally.last)),
             Event::Leave(region),
         );
     }
 
-    fn activity(&mut self, thread: &Thread, time: u64, activity: &Activity) {
-        let (time, definitions) = (self.rank.world_time(time), &self.history.ledger.definitions);
+    fn activity(&mut self, thread: &Thread, time: LocalTime, activity: &Activity) {
+        let (time, ids) = (self.rank.job_time(time), &self.rank.ledger.definitions);
         match *activity {
             Activity::RegionBegun(begun) if begun.range == 0 => {
                 let Some(lane) = self.lane(thread) else { return };
-                let name = Region::of_user(definitions.name(begun.name));
-                let region = self.is_shown(time).then(|| self.catalogue.region(name));
+                let name = Region::of_user(ids.name(begun.name));
+                let region = self.is_shown(time).then(|| self.definitions.region(name));
                 region.inspect(|&region| self.enter(lane, time, region));
                 self.lanes[lane].open.push((region, None));
             }
@@ -371,13 +376,12 @@ impl Observer for Scribe<'_, '_> {
                 }
             }
             Activity::Kernel(Kernel { start, duration, name, device, stream, .. }) => {
-                let new =
-                    || self.catalogue.region(Region::on_gpu(kernel_name(definitions.name(name))));
+                let new = || self.definitions.region(Region::on_gpu(kernel_name(ids.name(name))));
                 let region = *self.kernels.entry(name).or_insert_with(new);
                 self.on_gpu((device, Some(stream)), start, duration, region);
             }
             Activity::MemoryCopy(MemoryCopy { start, duration, kind, device, stream, .. }) => {
-                let region = self.catalogue.region(Region::on_gpu(kind.name().into()));
+                let region = self.definitions.region(Region::on_gpu(kind.name().into()));
                 self.on_gpu((device, Some(stream)), start, duration, region);
             }
             _ => {}
@@ -385,8 +389,8 @@ impl Observer for Scribe<'_, '_> {
     }
 
     fn operation(&mut self, operation: &Operation) {
-        let device = self.history.ledger.definitions.device_of(operation.what.comm);
-        let clock = self.history.gpu_clocks().get(&device).filter(|_| !operation.is_paused);
+        let device = self.rank.ledger.definitions.device_of(operation.what.comm);
+        let clock = self.rank.gpu_clocks().get(&device).filter(|_| !operation.is_paused);
         if let (Some(clock), Some(start), Some(duration)) =
             (clock, operation.start, operation.duration())
         {

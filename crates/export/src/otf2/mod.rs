@@ -1,15 +1,16 @@
 //! A world as an OTF2 archive, for Vampir and Scalasca. It is written through libotf2.
 
-mod catalogue;
+mod definitions;
 mod events;
 #[allow(unsafe_code)]
 mod sys;
 
 pub use sys::{Abort, Otf2};
 
-use crate::timeline::{Cut, Source};
-use catalogue::Catalogue;
-use rankscope_format::ranks::MOST_MEMBERS;
+use crate::Cut;
+use definitions::Otf2Definitions;
+use rankscope_format::members::MOST_MEMBERS;
+use rankscope_model::Model;
 use std::io;
 use std::path::Path;
 
@@ -17,14 +18,13 @@ use std::path::Path;
 /// on a full disk, it calls `abort` instead.
 pub fn write(
     library: Otf2,
-    source: &Source,
+    model: &Model,
     cut: &Cut,
     folder: &Path,
     abort: Abort,
 ) -> io::Result<u64> {
-    let world = source.world;
-    let recorded = world.ranks.last().map_or(0, |last| last.rank.saturating_add(1));
-    let size = recorded.max(world.size.unwrap_or(0));
+    let recorded = model.ranks.last().map_or(0, |last| last.id.0.saturating_add(1));
+    let size = recorded.max(model.world.size.unwrap_or(0));
     if size > MOST_MEMBERS {
         let why = format!(
             "the job claims {size} ranks, and OTF2 has a file for each; try --format parquet"
@@ -32,13 +32,12 @@ pub fn write(
         return Err(io::Error::other(why));
     }
     library.on_error(abort);
-    let (archive, mut catalogue) = (library.create(folder, size)?, Catalogue::new(source, size));
-    for (rank, history) in world.ranks.iter().zip(source.histories) {
-        if cut.includes(rank.rank) {
-            events::write(&archive, &mut catalogue, rank, history, cut)?;
-        }
+    let (archive, mut definitions) =
+        (library.create(folder, size)?, Otf2Definitions::new(model, size));
+    for rank in cut.ranks_of(model) {
+        events::write(&archive, &mut definitions, rank, cut)?;
     }
-    let events = catalogue.write(&archive)?;
+    let events = definitions.write(&archive)?;
     archive.close().map(|()| events)
 }
 

@@ -6,9 +6,10 @@
 mod pages;
 mod record;
 
+use crate::Cut;
 use crate::tables::{self, Cell, Rows, Table};
-use crate::timeline::{Cut, Source};
 use pages::{Leaves, PAGE, Pages};
+use rankscope_model::Model;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use std::io;
 use std::path::Path;
@@ -21,14 +22,14 @@ pub type Room<'a> = &'a (dyn Fn(u64) -> io::Result<()> + Sync);
 
 /// `path` must be an empty file. Returns the number of rows.
 pub fn write(
-    source: &Source,
+    model: &Model,
     cut: &Cut,
     wanted: &[Table],
     path: &Path,
     room: Room,
 ) -> io::Result<u64> {
     let roots =
-        create(path, wanted, source.warnings).map_err(|error| match error.sqlite_error_code() {
+        create(path, wanted, &model.warnings).map_err(|error| match error.sqlite_error_code() {
             Some(ErrorCode::DiskFull) => io::ErrorKind::StorageFull.into(),
             _ => io::Error::other(error),
         })?;
@@ -38,7 +39,7 @@ pub fn write(
             |table| wanted.contains(table).then(|| Leaves::new(part as u64 * ROWS_IN_PART));
         Ok(Part { pages: &pages, tables: Table::ALL.iter().map(leaves).collect(), rows: 0 })
     };
-    let mut parts = tables::fill_in_parts(source, cut, open, Ok)?;
+    let mut parts = tables::fill_in_parts(model, cut, open, Ok)?;
     for (table, root) in roots {
         pages
             .plant(root, parts.iter_mut().filter_map(|part| part.tables[table as usize].take()))?;

@@ -113,8 +113,13 @@ impl<'a> Pages<'a> {
 
 impl Leaves {
     pub fn new(rows_before: u64) -> Self {
-        let (written, record, cell) = Default::default();
-        Self { written, page: Page::new(Page::LEAF), last_row: rows_before, record, cell }
+        Self {
+            written: Vec::new(),
+            page: Page::new(Page::LEAF),
+            last_row: rows_before,
+            record: Record::default(),
+            cell: Vec::new(),
+        }
     }
 
     #[inline]

@@ -1,5 +1,8 @@
 //! The tables and their columns. `docs/tables.md` says what they mean. Columns are only ever added.
 
+use rankscope_format::rank::WorldRank;
+use rankscope_model::JobTime;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Integer,
@@ -98,7 +101,9 @@ macro_rules! cells {
 
 cells! {
     u64 => |value| value.try_into().map_or(Cell::Null, Cell::Integer);
-    u32 => |value| Cell::Integer(value.into());
+    JobTime => |value| value.0.into();
+WorldRank => |value| value.0.into();
+u32 => |value| Cell::Integer(value.into());
     i32 => |value| Cell::Integer(value.into());
     f64 => |value| Cell::Real(value);
     &'a str => |value| Cell::Text(value);

@@ -3,21 +3,24 @@
 use super::canvas::Value::*;
 use super::canvas::{Arguments, Slice};
 use super::describe::Describer;
-use super::outline::{Fate, Outliner};
+use super::extent::{OperationState, Placer};
+use crate::names::RankNames;
 use rankscope_format::activity::{Activity, Dimensions, Kernel, ProxyStep};
-use rankscope_format::event::{NO_PEER, NameId, known_size};
-use rankscope_format::ledger::{Operation, Region};
-use rankscope_trace::{kernel_name, short_kernel_name};
+use rankscope_format::event::{NameId, known_size};
+use rankscope_format::rank::CommRank;
+use rankscope_ledger::{Operation, Region};
+use rankscope_trace::short_kernel_name;
 use rustc_hash::FxHashMap;
 use std::cell::OnceCell;
 
+const UNNAMED: &str = "unnamed";
 const LONGEST_NAME: usize = 120;
 
 /// Makes slices that have no times yet.
 pub struct Captions<'a> {
-    describer: &'a Describer<'a>,
-    /// Short, then full. Most names are not kernels', and are never demangled.
-    kernels: FxHashMap<NameId, OnceCell<[String; 2]>>,
+    names: &'a RankNames<'a>,
+    /// Most names are not kernels', and are never shortened.
+    short_kernels: FxHashMap<NameId, OnceCell<String>>,
 }
 
 fn slice<'a>(name: &'a str, category: &'static str, arguments: Arguments<'a>) -> Slice<'a> {
@@ -32,12 +35,12 @@ fn launch_arguments(graph: u64, correlation: u64) -> Arguments<'static> {
 }
 
 impl<'a> Captions<'a> {
-    pub fn new(describer: &'a Describer<'a>) -> Self {
-        let names = describer.definitions().names.keys();
-        Self { describer, kernels: names.map(|&id| (id, OnceCell::new())).collect() }
+    pub fn new(names: &'a RankNames<'a>) -> Self {
+        let ids = names.rank.definitions().names.keys();
+        Self { names, short_kernels: ids.map(|&id| (id, OnceCell::new())).collect() }
     }
 
-    pub fn activity(&self, activity: &Activity, outliner: &Outliner) -> Option<Slice<'_>> {
+    pub fn activity(&self, activity: &Activity, placer: &Placer) -> Option<Slice<'_>> {
         Some(match activity {
             Activity::Kernel(kernel) => self.kernel(kernel),
             Activity::MemoryCopy(copy) => {
@@ -52,13 +55,13 @@ impl<'a> Captions<'a> {
             }
             Activity::ChannelSpan(span) => {
                 let mut arguments = vec![("operation", Unsigned(span.operation))];
-                let error = outliner.clock(span.comm).and_then(|clock| clock.error_ns);
+                let error = placer.clock(span.comm).and_then(|clock| clock.error_ns);
                 arguments.extend(error.map(|error| ("clock_error_ns", Unsigned(error))));
                 slice("channel", "channel", arguments)
             }
             Activity::ProxyStep(step) => self.proxy_step(step),
             Activity::Probed(probed) => {
-                let error = outliner.clock_of(probed.device).and_then(|clock| clock.error_ns);
+                let error = placer.clock_of(probed.device).and_then(|clock| clock.error_ns);
                 let arguments = match probed.depth {
                     0 => Vec::from_iter(error.map(|error| ("clock_error_ns", Unsigned(error)))),
                     _ => vec![("size", Unsigned(probed.size)), ("value", Unsigned(probed.value))],
@@ -71,21 +74,21 @@ impl<'a> Captions<'a> {
         })
     }
 
-    pub fn operation(&self, operation: &Operation, outliner: &Outliner) -> Slice<'_> {
+    pub fn operation(&self, operation: &Operation, placer: &Placer) -> Slice<'_> {
         let Operation { what, origin, .. } = operation;
         let function = what.function.function();
         let mut arguments = Vec::with_capacity(14);
-        arguments.extend(origin.and_then(|call| self.describer.site(call.site)));
+        arguments.extend(origin.and_then(|call| Describer(self.names).site(call.site)));
         arguments.extend([
             ("operation", Unsigned(what.operation)),
             ("channels", Unsigned(what.channels.into())),
             ("replay", Flag(operation.is_replay)),
-            ("enqueued_ns", Unsigned(outliner.rank.world_time(operation.enqueued))),
+            ("enqueued_ns", Unsigned(self.names.rank.job_time(operation.enqueued).0)),
         ]);
         arguments.extend(known_size(what.bytes).map(|bytes| ("bytes", Unsigned(bytes))));
-        let clock = operation.start.and(outliner.clock(what.comm));
+        let clock = operation.start.and(placer.clock(what.comm));
         let numbers = [
-            ("communicator", self.describer.comm_number(what.comm)),
+            ("communicator", self.names.comm_number(what.comm)),
             ("sequence", operation.sequence),
             ("clock_error_ns", clock.and_then(|clock| clock.error_ns)),
         ];
@@ -93,16 +96,16 @@ impl<'a> Captions<'a> {
         let choices = [("algorithm", what.algorithm), ("protocol", what.protocol)];
         let choices = choices.into_iter().filter(|&(_, id)| id != NameId::default());
         arguments.extend(choices.map(|(key, id)| (key, Label(self.name(id)))));
-        if what.peer != NO_PEER {
+        if what.peer != CommRank::NONE {
             let key = if function.is_collective() { "root" } else { "peer" };
-            arguments.push((key, self.describer.peer(what.comm, what.peer)));
+            arguments.push((key, Describer(self.names).peer(what.comm, what.peer)));
         }
         let mut slice = slice(&function.name, "operation", arguments);
-        let (flag, words) = match outliner.fate(operation) {
-            Fate::Timed => return slice,
-            Fate::NeverFinished => ("never_finished", "never finished"),
-            Fate::NeverStarted => ("never_started", "never started"),
-            Fate::Untimed => ("untimed", "untimed"),
+        let (flag, words) = match placer.state(operation) {
+            OperationState::Timed => return slice,
+            OperationState::NeverFinished => ("never_finished", "never finished"),
+            OperationState::NeverStarted => ("never_started", "never started"),
+            OperationState::Untimed => ("untimed", "untimed"),
         };
         slice.arguments.push((flag, Flag(true)));
         Slice { name: format!("{} ({words})", function.name).into(), ..slice }
@@ -114,13 +117,10 @@ impl<'a> Captions<'a> {
     }
 
     fn kernel(&self, kernel: &Kernel) -> Slice<'_> {
-        let linked = self.name(kernel.name);
-        let demangle = || {
-            let full = kernel_name(linked);
-            [short_kernel_name(&full, LONGEST_NAME), full]
-        };
-        let names = self.kernels.get(&kernel.name).map(|names| names.get_or_init(demangle));
-        let (short, full) = names.map_or((linked, linked), |[short, full]| (short, full));
+        let full = self.names.kernel(kernel.name).filter(|it| !it.is_empty()).unwrap_or(UNNAMED);
+        let short = self.short_kernels.get(&kernel.name);
+        let short =
+            short.map_or(full, |short| short.get_or_init(|| short_kernel_name(full, LONGEST_NAME)));
         let shape = |[x, y, z]: Dimensions| Text(format!("{x}x{y}x{z}"));
         let mut arguments = launch_arguments(kernel.graph, kernel.correlation);
         // An imported kernel may lack these.
@@ -145,7 +145,7 @@ impl<'a> Captions<'a> {
             ("operation", Unsigned(step.operation)),
             ("step", Unsigned(step.step.into())),
             ("bytes", Unsigned(step.bytes)),
-            ("peer", self.describer.peer(step.comm, step.peer)),
+            ("peer", Describer(self.names).peer(step.comm, step.peer)),
         ];
         let times = [step.first_wait, step.second_wait, step.third_wait];
         arguments.extend(waits.into_iter().zip(times.map(Unsigned)));
@@ -153,8 +153,8 @@ impl<'a> Captions<'a> {
     }
 
     fn name(&self, id: NameId) -> &'a str {
-        Some(self.describer.definitions().name(id))
+        Some(self.names.rank.definitions().name(id))
             .filter(|name| !name.is_empty())
-            .unwrap_or("unnamed")
+            .unwrap_or(UNNAMED)
     }
 }

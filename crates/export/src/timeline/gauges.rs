@@ -1,9 +1,10 @@
 //! Counter tracks of a rank's sampled metrics, its hardware counters and the program's own.
 
-use super::{Canvas, Counter, Cut, Sheet};
+use super::{Canvas, Counter, Drawing};
+use crate::Cut;
 use rankscope_format::activity::{Counted, Gauge, Metric, Number, Sample, Throttle, Unit};
 use rankscope_format::event::NameId;
-use rankscope_format::ledger::{Activities, Definitions};
+use rankscope_ledger::{Activities, Definitions};
 use std::collections::BTreeMap;
 
 /// A `u32` is a device.
@@ -34,22 +35,34 @@ impl<'a> Gauges<'a> {
         definitions: &'a Definitions,
         totals: &'a Activities,
     ) -> Self {
-        let (counters, carried, previous) = Default::default();
-        Self { process, cut, definitions, totals, counters, carried, previous }
+        Self {
+            process,
+            cut,
+            definitions,
+            totals,
+            counters: BTreeMap::new(),
+            carried: BTreeMap::new(),
+            previous: BTreeMap::new(),
+        }
     }
 
-    pub fn sample(&mut self, sheet: &mut Sheet<impl Canvas>, time: u64, sample: &Sample) {
+    pub fn sample(&mut self, drawing: &mut Drawing<impl Canvas>, time: u64, sample: &Sample) {
         let &Sample { metric, device, value } = sample;
         let (key, unit) = (Key::Metric(device, metric), metric.name_and_unit().1);
         if unit == Unit::Reasons {
             let ever = self.totals.metrics.get(&(device, metric)).map_or(0, |totals| totals.bits);
             for reason in Throttle::names(ever) {
                 let holds = Throttle::names(value).any(|name| name == reason);
-                self.set(sheet, Key::Throttle(device, reason), time, Number::Integer(holds.into()));
+                self.set(
+                    drawing,
+                    Key::Throttle(device, reason),
+                    time,
+                    Number::Integer(holds.into()),
+                );
             }
         } else if !metric.is_cumulative() {
             let watts = (unit == Unit::Milliwatts).then(|| Number::Real(value as f64 / 1e3));
-            self.set(sheet, key, time, watts.unwrap_or(Number::Integer(value)));
+            self.set(drawing, key, time, watts.unwrap_or(Number::Integer(value)));
         } else if let Some((since, before)) = self.previous.insert(key, (time, value))
             && since < time
             // A total falls when a network interface goes away.
@@ -57,47 +70,53 @@ impl<'a> Gauges<'a> {
         {
             // A viewer holds a value until the next, so a rate goes at the start of its interval.
             let per = if unit == Unit::Nanoseconds { 1.0 } else { 1e9 };
-            self.set(sheet, key, since, Number::Real(growth as f64 * per / (time - since) as f64));
+            self.set(
+                drawing,
+                key,
+                since,
+                Number::Real(growth as f64 * per / (time - since) as f64),
+            );
         }
     }
 
-    pub fn counted(&mut self, sheet: &mut Sheet<impl Canvas>, time: u64, counted: &Counted) {
+    pub fn counted(&mut self, drawing: &mut Drawing<impl Canvas>, time: u64, counted: &Counted) {
         // JSON has no way to write the others.
-        if self.cut.shows(time, time) && counted.value.to_f64().is_finite() {
-            self.draw(sheet, Key::Hardware(counted.device, counted.counter), time, counted.value);
+        if (self.cut.from.0..=self.cut.to.0).contains(&time) && counted.value.to_f64().is_finite() {
+            self.draw(drawing, Key::Hardware(counted.device, counted.counter), time, counted.value);
         }
     }
 
-    pub fn of_program(&mut self, sheet: &mut Sheet<impl Canvas>, time: u64, gauge: &Gauge) {
+    pub fn of_program(&mut self, drawing: &mut Drawing<impl Canvas>, time: u64, gauge: &Gauge) {
         if gauge.value.to_f64().is_finite() {
-            self.set(sheet, Key::OfProgram(gauge.name), time, gauge.value);
+            self.set(drawing, Key::OfProgram(gauge.name), time, gauge.value);
         }
     }
 
-    pub fn finish(&mut self, sheet: &mut Sheet<impl Canvas>, log_end: u64) {
-        while let Some((key, value)) = self.carried.pop_first().filter(|_| self.cut.from <= log_end)
+    pub fn finish(&mut self, drawing: &mut Drawing<impl Canvas>, log_end: u64) {
+        while let Some((key, value)) =
+            self.carried.pop_first().filter(|_| self.cut.from.0 <= log_end)
         {
-            self.draw(sheet, key, self.cut.from, value);
+            self.draw(drawing, key, self.cut.from.0, value);
         }
     }
 
-    fn set(&mut self, sheet: &mut Sheet<impl Canvas>, key: Key, time: u64, value: Number) {
-        if time <= self.cut.from {
+    fn set(&mut self, drawing: &mut Drawing<impl Canvas>, key: Key, time: u64, value: Number) {
+        if time <= self.cut.from.0 {
             self.carried.insert(key, value);
-        } else if time <= self.cut.to {
-            self.draw(sheet, key, time, value);
+        } else if time <= self.cut.to.0 {
+            self.draw(drawing, key, time, value);
         }
     }
 
-    fn draw(&mut self, sheet: &mut Sheet<impl Canvas>, key: Key, time: u64, value: Number) {
+    fn draw(&mut self, drawing: &mut Drawing<impl Canvas>, key: Key, time: u64, value: Number) {
         let counter = self.counters.entry(key).or_insert_with(|| {
             let (name, unit) = name_and_unit(key, self.definitions);
             let name = format!("{name} ({unit})");
-            let counter = Counter { track: sheet.new_track(self.process), name, unit };
-            sheet.canvas.counter(&counter);
+            let counter = Counter { track: drawing.new_track(self.process), name, unit };
+            drawing.canvas.counter(&counter);
             counter
         });
-        sheet.canvas.sample(counter, time, value);
+        drawing.canvas.sample(counter, time, value);
     }
 }
 

@@ -1,135 +1,121 @@
 //! A world as processes, tracks, slices, arrows and counters, in no particular format.
 //!
-//! `survey` pairs the messages, and leaves `notes` on disk. Then, rank by rank, `forecast` finds how
-//! far out of order the records are, and `painter` streams the slices onto `shelves`. So memory
-//! follows only the GPU work in flight, at the price of reading each rank four times.
+//! The model's stream pairs the messages, and their arrows wait as `notes` on disk. Then, rank by
+//! rank, a `prepass` finds how far out of order the records are, and `painter` streams the slices
+//! through a `reorder` buffer. So memory follows only the GPU work in flight, at the price of reading
+//! each rank three more times.
 
+mod arrow_ends;
 mod canvas;
 mod caption;
 mod critical_path;
 mod describe;
+mod extent;
 mod flames;
-mod forecast;
 mod gauges;
-mod horizon;
-mod landing;
 mod lanes;
 mod launches;
 mod nesting;
 mod notes;
-mod outline;
 mod painter;
-mod pairing;
+mod prepass;
+mod watermark;
+
+mod drawing;
 mod queue;
 mod regions;
-mod sheet;
-mod shelf;
-mod shelves;
+mod reorder;
 mod sorter;
-mod survey;
+mod track_group;
+
 mod total;
 
 pub use canvas::{Arguments, Canvas, Cause, Counter, Link, Point, Process, Slice, Track, Value};
 
-pub(crate) use describe::{CommNumbers, number_comms};
-
-use describe::Describer;
-use rankscope_analysis::RankSet;
-use rankscope_trace::{History, Membership, Rank, Symbols, World};
-use sheet::Sheet;
-use std::collections::BTreeSet;
+use crate::Cut;
+use crate::names::RankNames;
+use drawing::Drawing;
+use notes::{Arrival, Notebook};
+use rankscope_analysis::waits::Waits;
+use rankscope_model::matching::MatchedMessage;
+use rankscope_model::{Model, Rank, RankSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use survey::Survey;
-
-pub struct Source<'a> {
-    pub world: &'a World,
-    /// One for each of the world's ranks.
-    pub histories: &'a [History],
-    pub membership: &'a Membership,
-    pub symbols: &'a Symbols,
-    pub warnings: &'a [String],
-}
-
-/// The part of a world to show. A slice that reaches into `from..=to` is shown whole.
-pub struct Cut {
-    /// None is all of them.
-    pub ranks: Option<RankSet>,
-    pub from: u64,
-    pub to: u64,
-}
-
-impl Cut {
-    pub const ALL: Self = Self { ranks: None, from: 0, to: u64::MAX };
-
-    pub fn includes(&self, rank: u32) -> bool {
-        self.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank))
-    }
-
-    pub(crate) fn shows(&self, begin: u64, end: u64) -> bool {
-        self.from <= end.max(begin) && begin <= self.to
-    }
-}
 
 pub struct Summary {
     pub ranks: u64,
     /// Those on the ranks' tracks: warnings and the critical path do not count.
     pub slices: u64,
     pub arrows: u64,
-    /// The source's, then the timeline's own.
+    /// The model's, then the timeline's own.
     pub warnings: Vec<String>,
 }
 
-pub fn draw(source: &Source, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<Summary> {
-    let ranks: Vec<_> = source.world.ranks.iter().filter(|rank| cut.includes(rank.rank)).collect();
-    // Not on rayon's threads: finding the path blocks its own thread until they have read the logs.
-    let (survey, path) = std::thread::scope(|scope| {
-        let survey = scope.spawn(|| Survey::of(source, cut));
-        let path = critical_path::find(source, cut);
-        (survey.join().unwrap_or_else(|bug| std::panic::resume_unwind(bug)), path)
-    });
-    let mut survey = survey?;
-    let comm_numbers = number_comms(source);
+pub fn draw(model: &Model, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<Summary> {
+    let (ranks, (mut arrows, waits)) = (cut.ranks_of(model), arrows_and_waits(model, cut)?);
     // Viewers keep process 0 for the idle task.
-    let process_of = |rank: u32| rank + 1;
-    let own_process = ranks.last().map_or(0, |last| process_of(last.rank)) + 1;
-    let mut sheet = Sheet::new(canvas, own_process + 1);
+    let process_of = |rank: &Rank| rank.id.0 + 1;
+    let own_process = ranks.last().map_or(0, |last| process_of(last)) + 1;
+    let mut drawing = Drawing::new(canvas, own_process + 1);
+    let mut shortfalls = BTreeMap::<_, Vec<_>>::new();
 
-    let histories = source.world.ranks.iter().zip(source.histories);
-    let histories = histories.filter(|(rank, _)| cut.includes(rank.rank));
-    for (surveyed, (_, history)) in survey.ranks.into_iter().zip(histories) {
-        let (rank, identity) = (surveyed.rank.rank, &surveyed.rank.identity);
-        let name = &format!("rank {rank} ({})", identity.host);
+    for &rank in &ranks {
+        let (id, identity) = (process_of(rank), &rank.log.identity);
+        let name = &format!("rank {} ({})", rank.id, identity.host);
         let pid = identity.known_pid().map(|pid| format!(", pid {pid}")).unwrap_or_default();
-        let label = &format!("{}{pid}", identity.program);
-        sheet.canvas.process(&Process { id: process_of(rank), name, label });
-        let describer = Describer::new(source, &surveyed, &comm_numbers);
-        painter::paint(
-            &mut sheet,
-            process_of(rank),
-            &surveyed,
-            history,
-            &describer,
-            &mut survey.notes,
-            cut,
-        );
-        survey.notes.end_rank()?;
-        sheet.canvas.flush()?;
+        drawing.canvas.process(&Process { id, name, label: &format!("{}{pid}", identity.program) });
+        let names = RankNames::new(model, rank);
+        for shortfall in painter::paint(&mut drawing, id, &names, &mut arrows, cut)? {
+            shortfalls.entry(shortfall).or_default().push(rank.id);
+        }
+        drawing.canvas.flush()?;
     }
 
-    let mut warnings = [source.warnings, &survey.warnings].concat();
-    warnings.extend(clock_warning(source.world, &ranks));
-    warnings.extend(launch_warning(sheet.backward_launches));
-    let summary =
-        Summary { ranks: ranks.len() as u64, slices: sheet.slices, arrows: sheet.arrows, warnings };
-    path.inspect(|path| critical_path::draw(&mut sheet, own_process + 1, path, cut));
-    draw_warnings(&mut sheet, own_process, &summary.warnings, cut.from);
+    let mut warnings = model.warnings.clone();
+    warnings.extend(shortfalls.into_iter().map(|(shortfall, ranks)| {
+        format!("messages of {} {}", RankSet::from_iter(ranks).describe(), shortfall.text())
+    }));
+    warnings.extend(clock_warning(model, &ranks));
+    warnings.extend(launch_warning(drawing.backward_launches));
+    let summary = Summary {
+        ranks: ranks.len() as u64,
+        slices: drawing.slices,
+        arrows: drawing.arrows,
+        warnings,
+    };
+    if model.ranks.len() > 1 {
+        critical_path::draw(&mut drawing, own_process + 1, &waits, cut);
+    }
+    draw_warnings(&mut drawing, own_process, &summary.warnings, cut.from.0);
     canvas.finish()?;
     Ok(summary)
 }
 
-fn clock_warning(world: &World, ranks: &[&Rank]) -> Option<String> {
-    let is_bounded = |rank: &&Rank| world.clock_error_ns(ranks[0], rank).is_some();
-    let hosts = BTreeSet::from_iter(ranks.iter().map(|rank| &rank.identity.host)).len();
+/// One run of the stream gives both the messages' arrows and the critical path.
+fn arrows_and_waits(model: &Model, cut: &Cut) -> io::Result<(notes::Reader, Waits)> {
+    let (mut notebook, mut arrow) = (Notebook::default(), 0);
+    let mut note = |MatchedMessage { send, receive }| {
+        let groups = &model.global_defs().groups;
+        let [sender, receiver] = [send, receive].map(|end| groups[end.group as usize].rank);
+        let [sent, completed] = [send, receive].map(|end| model.suspensions.job_time(end.time));
+        if cut.includes(sender)
+            && cut.includes(receiver)
+            && cut.from <= sent
+            && sent.max(completed) <= cut.to
+        {
+            arrow += 1;
+            notebook.departure(sender, send.call, arrow);
+            let arrival = Arrival { arrow, sent: sent.0, completed: completed.0 };
+            notebook.arrival(receiver, receive.call, arrival);
+        }
+    };
+    let (waits, _) = Waits::of(model, model.stream(|_| (), Some(&mut note)), Some(cut.from));
+    Ok((notebook.read()?, waits))
+}
+
+fn clock_warning(model: &Model, ranks: &[&Rank]) -> Option<String> {
+    let is_bounded = |rank: &&Rank| model.clocks.error_ns(ranks[0], rank).is_some();
+    let hosts = BTreeSet::from_iter(ranks.iter().map(|rank| &rank.log.identity.host)).len();
     (hosts > 1 && !ranks.iter().all(is_bounded)).then(|| {
         format!(
             "the ranks are on {hosts} hosts, some of which are aligned only as well as their real-time clocks agree"
@@ -146,18 +132,18 @@ fn launch_warning(backward: u64) -> Option<String> {
 }
 
 /// Stacks them over the whole timeline, where nobody can miss them.
-fn draw_warnings(sheet: &mut Sheet<impl Canvas>, process: u32, warnings: &[String], from: u64) {
+fn draw_warnings(drawing: &mut Drawing<impl Canvas>, process: u32, warnings: &[String], from: u64) {
     if !warnings.is_empty() {
-        sheet.canvas.process(&Process { id: process, name: "warnings", label: "rankscope" });
+        drawing.canvas.process(&Process { id: process, name: "warnings", label: "rankscope" });
     }
     for warning in warnings {
         let slice = Slice {
             name: warning.into(),
             category: "warning",
             begin: from,
-            end: sheet.end,
+            end: drawing.end,
             ..Slice::default()
         };
-        sheet.draw_track(process, "warning", vec![slice]);
+        drawing.draw_track(process, "warning", vec![slice]);
     }
 }

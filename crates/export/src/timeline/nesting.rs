@@ -52,23 +52,23 @@ impl<'a> Nesting<'a> {
         self.tallies.push(tally);
     }
 
-    /// Draws what no slice that begins at `horizon` or later can affect. It moves the time of a
+    /// Draws what no slice that begins at `watermark` or later can affect. It moves the time of a
     /// call only where the clock gave two events the same one, and then by a nanosecond, or where
     /// a damaged log contradicts itself.
-    pub fn release(&mut self, mut horizon: u64, mut draw: impl FnMut(&Slice, Fit)) {
+    pub fn release(&mut self, mut watermark: u64, mut draw: impl FnMut(&Slice, Fit)) {
         match self.tallies.last() {
-            Some(last) if horizon <= last.end => horizon = horizon.min(last.begin),
+            Some(last) if watermark <= last.end => watermark = watermark.min(last.begin),
             _ => self.close_tallies(),
         }
         loop {
             let next_call = self.calls.next_begin().unwrap_or(u64::MAX);
             if self.runtime_calls.next_begin().is_some_and(|begin| begin < next_call) {
-                let Some(call) = self.runtime_calls.take_if(|call| call.end < horizon) else {
+                let Some(call) = self.runtime_calls.take_if(|call| call.end < watermark) else {
                     return;
                 };
                 self.fit_in(call, next_call, &mut draw);
             } else {
-                let Some(mut call) = self.calls.take_if(|call| call.begin < horizon) else {
+                let Some(mut call) = self.calls.take_if(|call| call.begin < watermark) else {
                     return;
                 };
                 self.nest(&mut call);
@@ -140,8 +140,8 @@ mod tests {
                 Tally => nesting.hold_tally(slice),
                 Runtime => nesting.hold_runtime_call(slice),
             }
-            let horizon = slices[at + 1..].iter().map(|later| later.1).min().unwrap_or(u64::MAX);
-            nesting.release(horizon, |slice, fit| drawn.push((slice.begin, slice.end, fit)));
+            let watermark = slices[at + 1..].iter().map(|later| later.1).min().unwrap_or(u64::MAX);
+            nesting.release(watermark, |slice, fit| drawn.push((slice.begin, slice.end, fit)));
         }
         drawn
     }

@@ -2,7 +2,8 @@
 
 use super::sorter::{Record, Sorted, Sorter};
 use rankscope_format::event::CommId;
-use rankscope_format::ledger::{Direction, Message};
+use rankscope_format::rank::{CommRank, WorldRank};
+use rankscope_ledger::{Direction, Message};
 use rustc_hash::FxHashMap;
 use std::io;
 
@@ -20,7 +21,7 @@ pub struct Notebook(Sorter);
 pub struct Reader {
     sorted: Sorted,
     /// Those of calls that have begun before the last one asked for, and have yet to end.
-    waiting: FxHashMap<(u32, u64), Notes>,
+    waiting: FxHashMap<(WorldRank, u64), Vec<Record>>,
     error: Option<io::Error>,
 }
 
@@ -36,7 +37,7 @@ pub struct Notes {
 pub struct Posted {
     pub direction: Direction,
     pub comm: CommId,
-    pub peer: i32,
+    pub peer: CommRank,
     pub tag: i32,
     pub bytes: u64,
     pub is_complete: bool,
@@ -49,7 +50,7 @@ pub struct Arrival {
 }
 
 impl Notebook {
-    pub fn posted(&mut self, rank: u32, message: &Message) {
+    pub fn posted(&mut self, rank: WorldRank, message: &Message) {
         let kind = if message.direction == Direction::Sent { SENT } else { RECEIVED };
         let join = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
         let first = join(message.completed.is_some().into(), message.comm.0);
@@ -57,20 +58,25 @@ impl Notebook {
             rank,
             message.posted.call,
             kind,
-            [first, join(message.peer as u32, message.tag as u32), message.bytes],
+            [first, join(message.peer.0 as u32, message.tag as u32), message.bytes],
         );
     }
 
-    pub fn departure(&mut self, rank: u32, call: u64, arrow: u64) {
+    pub fn departure(&mut self, rank: WorldRank, call: u64, arrow: u64) {
         self.add(rank, call, DEPARTURE, [arrow, 0, 0]);
     }
 
-    pub fn arrival(&mut self, rank: u32, call: u64, Arrival { arrow, sent, completed }: Arrival) {
+    pub fn arrival(
+        &mut self,
+        rank: WorldRank,
+        call: u64,
+        Arrival { arrow, sent, completed }: Arrival,
+    ) {
         self.add(rank, call, ARRIVAL, [arrow, sent, completed]);
     }
 
-    fn add(&mut self, rank: u32, call: u64, kind: u64, [first, second, third]: [u64; 3]) {
-        self.0.add([rank.into(), call, kind << KIND_SHIFT | first, second, third]);
+    fn add(&mut self, rank: WorldRank, call: u64, kind: u64, [first, second, third]: [u64; 3]) {
+        self.0.add([rank.0.into(), call, kind << KIND_SHIFT | first, second, third]);
     }
 
     pub fn read(self) -> io::Result<Reader> {
@@ -79,21 +85,18 @@ impl Notebook {
 }
 
 impl Reader {
-    /// Replaces `notes` with those of a call that has ended.
-    pub fn fill(&mut self, rank: u32, call: u64, notes: &mut Notes) {
-        notes.posted.clear();
-        notes.departures.clear();
-        notes.arrivals.clear();
+    /// Adds those of a call that has ended to `notes`.
+    pub fn fill(&mut self, rank: WorldRank, call: u64, notes: &mut Notes) {
         if !self.waiting.is_empty() {
-            self.waiting.remove(&(rank, call)).into_iter().for_each(|early| *notes = early);
+            self.waiting.remove(&(rank, call)).into_iter().flatten().for_each(|it| notes.add(it));
         }
         while let Some(&record @ [of_rank, of_call, ..]) = self.sorted.peek()
-            && (of_rank, of_call) <= (rank.into(), call)
+            && (of_rank, of_call) <= (rank.0.into(), call)
             && self.error.is_none()
         {
-            match (of_rank as u32, of_call) {
+            match (WorldRank(of_rank as u32), of_call) {
                 own if own == (rank, call) => notes.add(record),
-                earlier => self.waiting.entry(earlier).or_default().add(record),
+                earlier => self.waiting.entry(earlier).or_default().push(record),
             }
             self.error = self.sorted.skip().err();
         }
@@ -106,6 +109,12 @@ impl Reader {
 }
 
 impl Notes {
+    pub fn clear(&mut self) {
+        self.posted.clear();
+        self.departures.clear();
+        self.arrivals.clear();
+    }
+
     fn add(&mut self, [_, _, word, second, third]: Record) {
         let (kind, first) = (word >> KIND_SHIFT, word % (1 << KIND_SHIFT));
         match kind {
@@ -114,7 +123,7 @@ impl Notes {
             _ => self.posted.push(Posted {
                 direction: if kind == SENT { Direction::Sent } else { Direction::Received },
                 comm: CommId(first as u32),
-                peer: (second >> 32) as i32,
+                peer: CommRank((second >> 32) as i32),
                 tag: second as i32,
                 bytes: third,
                 is_complete: first >> 32 != 0,

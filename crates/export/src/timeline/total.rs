@@ -1,6 +1,7 @@
 //! A counter track of the bytes that a rank has sent or received so far.
 
-use super::{Canvas, Counter, Cut};
+use super::{Canvas, Counter};
+use crate::Cut;
 use rankscope_format::activity::Number;
 
 pub struct Total {
@@ -14,7 +15,7 @@ pub struct Total {
 impl Total {
     pub fn new(counter: Counter, cut: &Cut, canvas: &mut impl Canvas) -> Self {
         canvas.counter(&counter);
-        Self { counter, bytes: 0, since: cut.from, until: cut.to }
+        Self { counter, bytes: 0, since: cut.from.0, until: cut.to.0 }
     }
 
     pub fn add(&mut self, time: u64, bytes: u64, canvas: &mut impl Canvas) {

@@ -1,7 +1,6 @@
 //! What happens beside a process's calls: work on its GPUs, regions, and sampled values.
 //!
 //! These records name no vendor. Each is written with the time at which the recorder learnt of it.
-//! A field that holds a time is in nanoseconds of `CLOCK_MONOTONIC`, unless it is a [`GpuTime`].
 
 mod values;
 mod words;
@@ -11,6 +10,8 @@ pub(crate) use words::{MAX_MOVING, MAX_WORDS, Words};
 
 use crate::event::{CommId, FrameId, NameId};
 use crate::functions::FunctionId;
+use crate::rank::CommRank;
+use crate::time::LocalTime;
 use serde::{Deserialize, Serialize};
 use words::activities;
 
@@ -64,7 +65,7 @@ activities! {
             function: FunctionId,
             comm: CommId,
             /// The other end or the root, as a rank in `comm`.
-            peer: i32,
+            peer: CommRank,
             /// The larger of this rank's input and output, as nccl-tests sizes an operation.
             bytes: u64,
             algorithm: NameId,
@@ -96,19 +97,19 @@ activities! {
     6 ProxyStep {
         moving {
             operation: u64,
-            start: u64,
+            start: LocalTime,
             /// A send waits for the GPU, its peer and the network, in that order. A receive waits
             /// for the network, a flush and the GPU.
             first_wait: u64,
             second_wait: u64,
             third_wait: u64,
         }
-        steady { channel: u32, comm: CommId, peer: i32, is_send: bool, step: u32, bytes: u64, }
+        steady { channel: u32, comm: CommId, peer: CommRank, is_send: bool, step: u32, bytes: u64, }
     }
 
     7 Kernel {
         moving {
-            start: u64,
+            start: LocalTime,
             duration: u64,
             /// That of the [`RuntimeCall`] that launched it.
             correlation: u64,
@@ -132,13 +133,13 @@ activities! {
 
     /// A copy or a memset.
     8 MemoryCopy {
-        moving { start: u64, duration: u64, correlation: u64, }
+        moving { start: LocalTime, duration: u64, correlation: u64, }
         steady { kind: CopyKind, device: u32, stream: u64, graph: u64, bytes: u64, }
     }
 
     /// A call of the GPU's runtime or driver, such as a launch.
     9 RuntimeCall {
-        moving { start: u64, duration: u64, correlation: u64, }
+        moving { start: LocalTime, duration: u64, correlation: u64, }
         steady {
             name: NameId,
             /// The kernel's id for the thread, as in [`crate::definition::Thread`].
@@ -193,7 +194,7 @@ activities! {
 
     /// A moment on a GPU that lay between two on the host.
     16 ClockReading {
-        moving { gpu: GpuTime, not_before: u64, not_after: u64, }
+        moving { gpu: GpuTime, not_before: LocalTime, not_after: LocalTime, }
         steady {
             comm: CommId,
             /// Stands in where there is no communicator.
@@ -225,7 +226,7 @@ activities! {
         steady { records: u64, }
     }
 
-    /// What follows is left out of the totals and the timeline. See [`crate::ledger::Pauses`].
+    /// What follows is left out of the totals and the timeline.
     19 Paused {
         moving {}
         steady {
@@ -253,7 +254,7 @@ activities! {
 
     /// Time that a thread is estimated to have spent with one call stack.
     23 StackSample {
-        moving { start: u64, duration: u64, }
+        moving { start: LocalTime, duration: u64, }
         steady { thread: u32, innermost: FrameId, state: ThreadState, }
     }
 }

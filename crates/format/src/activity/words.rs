@@ -6,6 +6,8 @@
 use super::{CopyKind, Dimensions, GpuTime, Metric, Number, ThreadState};
 use crate::event::{CommId, FrameId, NameId};
 use crate::functions::FunctionId;
+use crate::rank::CommRank;
+use crate::time::LocalTime;
 
 pub const MAX_MOVING: usize = 5;
 pub const MAX_WORDS: usize = 16;
@@ -55,6 +57,8 @@ one_word! {
     i32: |value| value as u64, |word| word as i32;
     bool: |value| value.into(), |word| word != 0;
     GpuTime: |time| time.0, |word| GpuTime(word);
+    LocalTime: |time| time.0, |word| LocalTime(word);
+    CommRank: |rank| rank.0 as u64, |word| CommRank(word as i32);
     CommId: |id| id.0.into(), |word| CommId(word as u32);
     NameId: |id| id.0.into(), |word| NameId(word as u32);
     FrameId: |id| id.0.into(), |word| FrameId(word as u32);

@@ -160,7 +160,7 @@ pub(super) fn functions() -> Vec<Function> {
     let function = |name: &str, role, signature: &str| {
         // PyTorch's watchdog asks this without end.
         let mode = if name == "ncclCommGetAsyncError" { Mode::Poll } else { Mode::Blocking };
-        Function::new(Api::Ccl, name.to_owned(), signature, role, mode)
+        Function { large: true, ..Function::new(Api::Ccl, name.to_owned(), signature, role, mode) }
     };
     let mut all = Vec::new();
     for &(name, role, signature) in WITH_CONFIG_FORM {

@@ -1,12 +1,16 @@
 //! The table of traced functions. Hooks, filters and readers all derive from it.
 
+mod api;
 mod ccl;
+mod collective;
 mod family;
 mod mpi;
 mod selection;
 mod signature;
 
+pub use api::{Api, ApiProperties};
 pub use ccl::{CCL_IN_PROGRESS, RCCL_TABLE, ccl_data_type, ccl_reduction};
+pub use collective::{Flow, Pattern};
 pub use family::MpiFamily;
 pub use selection::Selection;
 pub use signature::{Parameter, Slot, Type};
@@ -34,13 +38,6 @@ pub struct Function {
     /// It returns a result code, and not a value or nothing.
     pub returns_code: bool,
     signature: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Api {
-    Mpi,
-    /// NCCL and RCCL. Calls carry all their arguments, in the order of [`Function::parameters`].
-    Ccl,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,26 +80,6 @@ pub enum Role {
     Other,
 }
 
-/// The shape of a collective, which is also its size rule.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pattern {
-    Barrier,
-    Broadcast,
-    Gather,
-    Scatter,
-    AllGather,
-    AllToAll,
-    Reduce,
-    AllReduce,
-    ReduceScatter,
-    Scan,
-    ExclusiveScan,
-    NeighborAllGather,
-    NeighborAllToAll,
-    /// MSCCL's, whose shape is in a file that we do not read.
-    Custom,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Completes {
     One,
@@ -136,8 +113,16 @@ pub enum Mode {
 impl Function {
     fn new(api: Api, name: String, signature: &str, role: Role, mode: Mode) -> Self {
         let id = FunctionId::of(name.as_bytes());
-        let (large, signature) = (api == Api::Ccl, signature.to_owned());
-        Self { id, name, api, role, mode, large, returns_code: true, signature }
+        Self {
+            id,
+            name,
+            api,
+            role,
+            mode,
+            large: false,
+            returns_code: true,
+            signature: signature.into(),
+        }
     }
 
     pub fn parameters(&self) -> impl Iterator<Item = Parameter<'_>> {
@@ -146,13 +131,25 @@ impl Function {
 
     #[inline]
     pub fn succeeded(&self, result: i32) -> bool {
-        result == 0 || (self.api == Api::Ccl && result == CCL_IN_PROGRESS)
+        result == 0 || self.api.properties().in_progress == Some(result)
     }
 
     /// Whether all of a communicator's members make this call, in the same order.
     #[inline]
     pub fn is_collective(&self) -> bool {
         matches!(self.role, Role::Collective(_) | Role::Create(Lineage::Copy | Lineage::Child))
+    }
+
+    /// None unless it is a collective that moves data, or a barrier.
+    #[inline]
+    pub fn flow(&self) -> Option<Flow> {
+        if let Role::Collective(pattern) = self.role { Some(pattern.flow()) } else { None }
+    }
+
+    /// Whether it hands a GPU a collective, a send or a receive.
+    #[inline]
+    pub fn enqueues_operation(&self) -> bool {
+        self.api.runs_on_gpu() && matches!(self.role, Role::Collective(_) | Role::Send | Role::Recv)
     }
 
     /// Whether sends can still be matched to receives when this function is not recorded.
@@ -162,11 +159,8 @@ impl Function {
     }
 }
 
-static ALL: LazyLock<Vec<Function>> = LazyLock::new(|| {
-    let mut all = mpi::functions();
-    all.extend(ccl::functions());
-    all
-});
+static ALL: LazyLock<Vec<Function>> =
+    LazyLock::new(|| Api::ALL.into_iter().flat_map(|api| (api.properties().functions)()).collect());
 
 pub fn all() -> &'static [Function] {
     &ALL
@@ -230,7 +224,7 @@ impl FunctionId {
 }
 
 /// For `#[serde(with)]`: stores a reference into the table as its id.
-pub(crate) mod by_id {
+pub mod by_id {
     use super::{Function, FunctionId};
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

@@ -98,7 +98,10 @@ impl<'a> Parameter<'a> {
             };
             return Self { name, ty, slot: None };
         }
-        let (object, constant) = if api == Api::Mpi { (Handle, Handle) } else { (Pointer, Int) };
+        let (object, constant) = match api {
+            Api::Mpi => (Handle, Handle),
+            Api::Ccl => (Pointer, Int),
+        };
         let (ty, slot) = match word {
             "buf" | "sendbuf" | "sendbuff" | "buff" | "origin_addr" => (Pointer, Slot::SendBuffer),
             "recvbuf" | "recvbuff" | "result_addr" => (Pointer, Slot::RecvBuffer),

@@ -1,7 +1,7 @@
 //! How a batch holds activities: both directions, since they share all their state.
 //!
 //! Moving fields go to the times stream, as changes from the last record of their kind. The first
-//! steady field picks a habit, and the rest are a mask and changes against that.
+//! steady field picks a prediction, and the rest are a mask and changes against that.
 
 use super::Malformed;
 use super::coding::{ACTIVITY, KIND_BITS, set_bits};
@@ -10,7 +10,7 @@ use crate::activity::{Activity, MAX_MOVING, MAX_WORDS, Words};
 use crate::table::{Key, Table};
 
 #[derive(Default)]
-pub struct Habits {
+pub struct Predictions {
     moving: Vec<[u64; MAX_MOVING]>,
     /// By kind and first steady field.
     steady: Table<Subject, [u64; MAX_WORDS]>,
@@ -26,7 +26,7 @@ impl Key for Subject {
     }
 }
 
-impl Habits {
+impl Predictions {
     pub fn clear(&mut self) {
         self.moving.clear();
         self.steady.take();
@@ -44,12 +44,12 @@ impl Habits {
         if len <= moving + 1 {
             return put(shapes, 0);
         }
-        let habit = self.steady.find(Subject(kind, words[moving]), Default::default).1;
-        let changed = (moving + 1..len).filter(|&field| habit[field] != words[field]);
+        let prediction = self.steady.find(Subject(kind, words[moving]), Default::default).1;
+        let changed = (moving + 1..len).filter(|&field| prediction[field] != words[field]);
         let mask: u64 = changed.map(|field| 1 << field).sum();
         put(shapes, mask >> (moving + 1));
         for field in set_bits::<MAX_WORDS>(mask) {
-            put_change(shapes, &mut habit[field], words[field]);
+            put_change(shapes, &mut prediction[field], words[field]);
         }
     }
 
@@ -63,18 +63,19 @@ impl Habits {
         let kind = u8::try_from(kind).map_err(|_| Malformed)?;
         let moving = Activity::moving_words(kind).ok_or(Malformed)?;
         let subject = shapes.get()?;
-        let habit = self.steady.find(Subject(kind, subject), Default::default).1;
+        let prediction = self.steady.find(Subject(kind, subject), Default::default).1;
         for field in set_bits::<MAX_WORDS>(shapes.get()? << (moving + 1)) {
-            shapes.get_change(&mut habit[field])?;
+            shapes.get_change(&mut prediction[field])?;
         }
-        // The habit's first words are free, and so it can hold the whole record.
-        habit[moving] = subject;
-        for (expected, word) in of_kind(&mut self.moving, kind).iter_mut().zip(&mut habit[..moving])
+        // The prediction's first words are free, and so it can hold the whole record.
+        prediction[moving] = subject;
+        for (expected, word) in
+            of_kind(&mut self.moving, kind).iter_mut().zip(&mut prediction[..moving])
         {
             times.get_change(expected)?;
             *word = *expected;
         }
-        Activity::from_words(kind, habit).ok_or(Malformed)
+        Activity::from_words(kind, prediction).ok_or(Malformed)
     }
 }
 

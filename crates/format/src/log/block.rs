@@ -23,6 +23,7 @@ pub enum Kind {
 #[derive(Debug)]
 pub struct Block<'a> {
     pub kind: Kind,
+    pub version: u32,
     pub(super) payload: &'a [u8],
 }
 
@@ -90,7 +91,7 @@ impl<'a> Scanner<'a> {
                 let kinds = [Kind::Identity, Kind::Checkpoint, Kind::Batch];
                 return match kinds.into_iter().find(|&known| known as u32 == kind) {
                     _ if version > crate::VERSION => Found::Newer(version),
-                    Some(kind) => Found::Block(Block { kind, payload: &block[HEADER..] }),
+                    Some(kind) => Found::Block(Block { kind, version, payload: &block[HEADER..] }),
                     None => Found::Damage,
                 };
             }

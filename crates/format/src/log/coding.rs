@@ -9,6 +9,8 @@
 
 use crate::event::{CommId, Enter, Exit, Outcome, SiteId, Status, Token};
 use crate::functions::FunctionId;
+use crate::rank::CommRank;
+use crate::time::LocalTime;
 
 pub const KIND_BITS: u32 = 3;
 pub const KIND_MASK: u64 = (1 << KIND_BITS) - 1;
@@ -37,7 +39,7 @@ pub fn set_bits<const N: usize>(mut mask: u64) -> impl Iterator<Item = usize> {
 
 /// What a site did last time. Sites are numbered anew in each batch, so batches stand alone.
 #[derive(Default)]
-pub struct Habit {
+pub struct Prediction {
     pub site: SiteId,
     pub function: FunctionId,
     pub enter: [u64; 6],
@@ -48,7 +50,7 @@ pub struct Habit {
     pub ended: usize,
 }
 
-impl Habit {
+impl Prediction {
     #[inline(always)]
     pub fn expect_next_request(&mut self) {
         if let Some(&request) = self.arguments.get(self.ended) {
@@ -62,14 +64,14 @@ impl Enter {
     #[inline(always)]
     pub(super) fn fields(&self) -> [u64; 6] {
         let (comm, depth) = (self.comm.0.into(), self.depth.into());
-        [self.peer as u64, self.tag as u64, self.sent, self.received, comm, depth]
+        [self.peer.0 as u64, self.tag as u64, self.sent, self.received, comm, depth]
     }
 
     #[inline(always)]
-    pub(super) fn from_habit(habit: &Habit, time: u64) -> Self {
-        let [peer, tag, sent, received, comm, depth] = habit.enter;
-        let (site, function, comm) = (habit.site, habit.function, CommId(comm as u32));
-        let (peer, tag, depth) = (peer as i32, tag as i32, depth as u8);
+    pub(super) fn predicted(prediction: &Prediction, time: LocalTime) -> Self {
+        let [peer, tag, sent, received, comm, depth] = prediction.enter;
+        let (site, function, comm) = (prediction.site, prediction.function, CommId(comm as u32));
+        let (peer, tag, depth) = (CommRank(peer as i32), tag as i32, depth as u8);
         Self { time, site, function, depth, comm, peer, tag, sent, received }
     }
 }
@@ -77,14 +79,14 @@ impl Enter {
 impl Status {
     #[inline(always)]
     pub(super) fn fields(&self) -> [u64; 5] {
-        [self.request.0, self.source as u64, self.tag as u64, self.bytes, self.outcome as u64]
+        [self.request.0, self.source.0 as u64, self.tag as u64, self.bytes, self.outcome as u64]
     }
 
     #[inline(always)]
-    pub(super) fn from_habit(habit: &Habit, time: u64) -> Self {
-        let [request, source, tag, bytes, outcome] = habit.status;
+    pub(super) fn predicted(prediction: &Prediction, time: LocalTime) -> Self {
+        let [request, source, tag, bytes, outcome] = prediction.status;
         let (request, outcome) = (Token(request), Outcome::from_bits(outcome));
-        Self { time, request, outcome, source: source as i32, tag: tag as i32, bytes }
+        Self { time, request, outcome, source: CommRank(source as i32), tag: tag as i32, bytes }
     }
 }
 
@@ -95,8 +97,8 @@ impl Exit {
     }
 
     #[inline(always)]
-    pub(super) fn from_habit(habit: &Habit, time: u64) -> Self {
-        let [made, result, depth] = habit.exit;
+    pub(super) fn predicted(prediction: &Prediction, time: LocalTime) -> Self {
+        let [made, result, depth] = prediction.exit;
         Self { time, depth: depth as u8, result: result as i32, made: Token(made) }
     }
 }

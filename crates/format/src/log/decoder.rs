@@ -5,13 +5,14 @@ use super::varint::Reader;
 use super::{Malformed, activities, deserialise, unpack};
 use crate::event::{Enter, Exit, LaneId, Sink, SiteId, Status, Tally};
 use crate::functions::FunctionId;
+use crate::time::LocalTime;
 
 #[derive(Default)]
 pub struct Decoder {
     shapes: Reader,
     times: Reader,
-    habits: Vec<Habit>,
-    activities: activities::Habits,
+    predictions: Vec<Prediction>,
+    activities: activities::Predictions,
     current: usize,
     lane: LaneId,
     time: u64,
@@ -25,7 +26,7 @@ impl Decoder {
         let (length, streams) = deserialise(events)?;
         let (times, shapes) = streams.split_at_checked(length).ok_or(Malformed)?;
         let (shapes, times) = (Reader::new(unpack(shapes)?), Reader::new(times.to_vec()));
-        Ok(Self { shapes, times, habits: vec![Habit::default()], ..Self::default() })
+        Ok(Self { shapes, times, predictions: vec![Prediction::default()], ..Self::default() })
     }
 
     #[inline(always)]
@@ -33,7 +34,6 @@ impl Decoder {
         self.shapes.rest().is_empty()
     }
 
-    #[cfg(test)]
     pub fn read_all(&mut self, sink: &mut impl Sink) -> Result<(), Malformed> {
         while !self.is_finished() {
             self.read_one(sink)?;
@@ -52,46 +52,46 @@ impl Decoder {
             self.turn_to_site(detail as usize)?;
         }
         let Self { shapes, times, activities, lane, time, .. } = self;
-        let habit = &mut self.habits[self.current];
+        let prediction = &mut self.predictions[self.current];
         match kind {
             ENTER => {
                 let mask = shapes.get()?;
-                get_fields(shapes, mask, &mut habit.enter)?;
+                get_fields(shapes, mask, &mut prediction.enter)?;
                 if mask & ARGUMENTS_CHANGED != 0 {
-                    get_arguments(shapes, &mut habit.arguments)?;
+                    get_arguments(shapes, &mut prediction.arguments)?;
                 }
-                habit.ended = 0;
-                let enter = Enter::from_habit(habit, *time);
+                prediction.ended = 0;
+                let enter = Enter::predicted(prediction, LocalTime(*time));
                 let exits_at_once =
                     shapes.rest().first().is_some_and(|&next| u64::from(next) & KIND_MASK == EXIT);
-                if exits_at_once && habit.arguments.is_empty() {
+                if exits_at_once && prediction.arguments.is_empty() {
                     let mask = shapes.get()? >> KIND_BITS;
-                    get_fields(shapes, mask, &mut habit.exit)?;
+                    get_fields(shapes, mask, &mut prediction.exit)?;
                     *time = time.wrapping_add(times.get()?);
-                    sink.whole_call(*lane, &enter, &Exit::from_habit(habit, *time));
+                    sink.whole_call(*lane, &enter, &Exit::predicted(prediction, LocalTime(*time)));
                 } else {
-                    sink.enter(*lane, &enter, &habit.arguments);
+                    sink.enter(*lane, &enter, &prediction.arguments);
                 }
             }
             EXIT => {
-                get_fields(shapes, detail, &mut habit.exit)?;
-                sink.exit(*lane, &Exit::from_habit(habit, *time));
+                get_fields(shapes, detail, &mut prediction.exit)?;
+                sink.exit(*lane, &Exit::predicted(prediction, LocalTime(*time)));
             }
             STATUS => {
-                habit.expect_next_request();
-                get_fields(shapes, detail, &mut habit.status)?;
-                sink.status(*lane, &Status::from_habit(habit, *time));
+                prediction.expect_next_request();
+                get_fields(shapes, detail, &mut prediction.status)?;
+                sink.status(*lane, &Status::predicted(prediction, LocalTime(*time)));
             }
             ARGUMENTS => {
-                get_arguments(shapes, &mut habit.arguments)?;
-                sink.arguments(*lane, &habit.arguments);
+                get_arguments(shapes, &mut prediction.arguments)?;
+                sink.arguments(*lane, &prediction.arguments);
             }
             TALLY => {
                 let tally = Tally {
-                    site: habit.site,
-                    function: habit.function,
-                    first: time.wrapping_sub(times.get()?),
-                    last: *time,
+                    site: prediction.site,
+                    function: prediction.function,
+                    first: LocalTime(time.wrapping_sub(times.get()?)),
+                    last: LocalTime(*time),
                     time: times.get()?,
                     calls: times.get()?,
                     sent: shapes.get()?,
@@ -106,7 +106,9 @@ impl Decoder {
                 sink.define(*lane, &definition);
             }
             SWITCH => (*lane, *time) = (LaneId(detail as u32), time.wrapping_sub(times.get()?)),
-            ACTIVITY => sink.activity(*lane, *time, &activities.decode(detail, shapes, times)?),
+            ACTIVITY => {
+                sink.activity(*lane, LocalTime(*time), &activities.decode(detail, shapes, times)?)
+            }
             _ => return Err(Malformed),
         }
         Ok(())
@@ -114,13 +116,13 @@ impl Decoder {
 
     #[inline(always)]
     fn turn_to_site(&mut self, number: usize) -> Result<(), Malformed> {
-        if number >= self.habits.len() {
-            if number > self.habits.len() {
+        if number >= self.predictions.len() {
+            if number > self.predictions.len() {
                 return Err(Malformed);
             }
             let site = SiteId(self.shapes.get()? as u32);
             let function = FunctionId(self.shapes.get()? as u32);
-            self.habits.push(Habit { site, function, ..Habit::default() });
+            self.predictions.push(Prediction { site, function, ..Prediction::default() });
         }
         self.current = number;
         Ok(())

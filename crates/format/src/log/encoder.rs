@@ -9,18 +9,19 @@ use crate::activity::Activity;
 use crate::definition::Definition;
 use crate::event::{Enter, Exit, LaneId, Sink, SiteId, Status, Tally};
 use crate::functions::FunctionId;
-use crate::process::Beat;
+use crate::process::Heartbeat;
 use crate::table::Table;
+use crate::time::LocalTime;
 
 #[derive(Default)]
 pub struct Encoder {
     shapes: Vec<u8>,
     times: Vec<u8>,
     /// A site's number is its row, plus one.
-    habits: Table<(SiteId, FunctionId), Habit>,
+    predictions: Table<(SiteId, FunctionId), Prediction>,
     /// Stands in as site 0, until the batch's first entry.
-    no_habit: Habit,
-    activities: activities::Habits,
+    no_site: Prediction,
+    activities: activities::Predictions,
     current: u32,
     lane: LaneId,
     time: u64,
@@ -44,7 +45,12 @@ impl Encoder {
     }
 
     #[inline(always)]
-    pub fn repeat(&mut self, repeat: Repeat, start: u64, end: u64) {
+    pub fn repeat(
+        &mut self,
+        repeat: Repeat,
+        LocalTime(start): LocalTime,
+        LocalTime(end): LocalTime,
+    ) {
         let (gap, duration) = (start.wrapping_sub(self.time), end.wrapping_sub(start));
         (self.current, self.time) = (repeat.site_number, end);
         put_pair(&mut self.times, gap, duration);
@@ -53,9 +59,9 @@ impl Encoder {
 
     /// The same for many, where that site's call is the last that was encoded.
     #[inline(always)]
-    pub fn repeat_many(&mut self, repeat: Repeat, calls: impl Iterator<Item = [u64; 2]>) {
+    pub fn repeat_many(&mut self, repeat: Repeat, calls: impl Iterator<Item = [LocalTime; 2]>) {
         let (mut times, mut time, mut count) = (std::mem::take(&mut self.times), self.time, 0);
-        for [start, end] in calls {
+        for [LocalTime(start), LocalTime(end)] in calls {
             put_pair(&mut times, start.wrapping_sub(time), end.wrapping_sub(start));
             (time, count) = (end, count + 1);
         }
@@ -68,7 +74,7 @@ impl Encoder {
     }
 
     /// Appends the events so far as one block, and starts afresh.
-    pub fn finish(&mut self, beat: &Beat, out: &mut Vec<u8>) {
+    pub fn finish(&mut self, beat: &Heartbeat, out: &mut Vec<u8>) {
         block::append(Kind::Batch, out, |out| {
             serialise(beat, out);
             if !self.is_empty() {
@@ -79,13 +85,14 @@ impl Encoder {
         });
         self.shapes.clear();
         self.times.clear();
-        self.habits.take();
+        self.predictions.take();
         self.activities.clear();
-        (self.no_habit, self.current, self.lane, self.time) = Default::default();
+        self.no_site = Prediction::default();
+        (self.current, self.lane, self.time) = (0, LaneId(0), 0);
     }
 
     #[inline(always)]
-    fn stamp(&mut self, lane: LaneId, time: u64) {
+    fn stamp(&mut self, lane: LaneId, LocalTime(time): LocalTime) {
         if lane != self.lane || time < self.time {
             self.switch(lane, time.min(self.time));
         }
@@ -113,23 +120,23 @@ impl Encoder {
         kind: u64,
         site: SiteId,
         function: FunctionId,
-    ) -> (&mut Vec<u8>, &mut Habit) {
-        let known = self.habits.entries().len() as u32;
-        let (row, habit) = self.habits.find((site, function), Habit::default);
+    ) -> (&mut Vec<u8>, &mut Prediction) {
+        let known = self.predictions.entries().len() as u32;
+        let (row, prediction) = self.predictions.find((site, function), Prediction::default);
         self.current = row + 1;
         put(&mut self.shapes, u64::from(row + 1) << KIND_BITS | kind);
         if row == known {
             put(&mut self.shapes, site.0.into());
             put(&mut self.shapes, function.0.into());
         }
-        (&mut self.shapes, habit)
+        (&mut self.shapes, prediction)
     }
 
     #[inline(always)]
-    fn at_current_site(&mut self) -> (&mut Vec<u8>, &mut Habit) {
+    fn at_current_site(&mut self) -> (&mut Vec<u8>, &mut Prediction) {
         (
             &mut self.shapes,
-            self.habits.row(self.current.wrapping_sub(1)).unwrap_or(&mut self.no_habit),
+            self.predictions.row(self.current.wrapping_sub(1)).unwrap_or(&mut self.no_site),
         )
     }
 }
@@ -160,16 +167,16 @@ fn put_arguments(out: &mut Vec<u8>, expected: &mut Vec<u64>, arguments: &[u64]) 
 }
 
 #[inline(always)]
-fn put_enter(out: &mut Vec<u8>, habit: &mut Habit, enter: &Enter, arguments: &[u64]) {
-    habit.ended = 0;
+fn put_enter(out: &mut Vec<u8>, prediction: &mut Prediction, enter: &Enter, arguments: &[u64]) {
+    prediction.ended = 0;
     let fields = enter.fields();
-    let mask = changed(&habit.enter, &fields);
+    let mask = changed(&prediction.enter, &fields);
     let same_arguments =
-        habit.arguments.len() == arguments.len() && habit.arguments.iter().eq(arguments);
+        prediction.arguments.len() == arguments.len() && prediction.arguments.iter().eq(arguments);
     put(out, if same_arguments { mask } else { mask | ARGUMENTS_CHANGED });
-    put_fields(out, mask, &mut habit.enter, fields);
+    put_fields(out, mask, &mut prediction.enter, fields);
     if !same_arguments {
-        put_arguments(out, &mut habit.arguments, arguments);
+        put_arguments(out, &mut prediction.arguments, arguments);
     }
 }
 
@@ -190,45 +197,45 @@ impl Sink for Encoder {
     #[inline(always)]
     fn enter(&mut self, lane: LaneId, enter: &Enter, arguments: &[u64]) {
         self.stamp(lane, enter.time);
-        let (out, habit) = self.begin_at_site(ENTER, enter.site, enter.function);
-        put_enter(out, habit, enter, arguments);
+        let (out, prediction) = self.begin_at_site(ENTER, enter.site, enter.function);
+        put_enter(out, prediction, enter, arguments);
     }
 
     fn arguments(&mut self, lane: LaneId, arguments: &[u64]) {
         self.begin_untimed(lane, ARGUMENTS);
-        let (out, habit) = self.at_current_site();
-        put_arguments(out, &mut habit.arguments, arguments);
+        let (out, prediction) = self.at_current_site();
+        put_arguments(out, &mut prediction.arguments, arguments);
     }
 
     #[inline(always)]
     fn status(&mut self, lane: LaneId, status: &Status) {
         self.stamp(lane, status.time);
-        let (out, habit) = self.at_current_site();
-        habit.expect_next_request();
-        put_event(out, STATUS, &mut habit.status, status.fields());
+        let (out, prediction) = self.at_current_site();
+        prediction.expect_next_request();
+        put_event(out, STATUS, &mut prediction.status, status.fields());
     }
 
     #[inline(always)]
     fn exit(&mut self, lane: LaneId, exit: &Exit) {
         self.stamp(lane, exit.time);
-        let (out, habit) = self.at_current_site();
-        put_event(out, EXIT, &mut habit.exit, exit.fields());
+        let (out, prediction) = self.at_current_site();
+        put_event(out, EXIT, &mut prediction.exit, exit.fields());
     }
 
     #[inline(always)]
     fn whole_call(&mut self, lane: LaneId, enter: &Enter, exit: &Exit) {
         self.stamp(lane, enter.time);
-        put(&mut self.times, exit.time.wrapping_sub(enter.time));
-        self.time = exit.time;
-        let (out, habit) = self.begin_at_site(ENTER, enter.site, enter.function);
-        put_enter(out, habit, enter, &[]);
-        put_event(out, EXIT, &mut habit.exit, exit.fields());
+        put(&mut self.times, exit.time.0.wrapping_sub(enter.time.0));
+        self.time = exit.time.0;
+        let (out, prediction) = self.begin_at_site(ENTER, enter.site, enter.function);
+        put_enter(out, prediction, enter, &[]);
+        put_event(out, EXIT, &mut prediction.exit, exit.fields());
     }
 
     fn tally(&mut self, lane: LaneId, tally: &Tally) {
         self.stamp(lane, tally.last);
         self.begin_at_site(TALLY, tally.site, tally.function);
-        for value in [tally.last.wrapping_sub(tally.first), tally.time, tally.calls] {
+        for value in [tally.last.0.wrapping_sub(tally.first.0), tally.time, tally.calls] {
             put(&mut self.times, value);
         }
         for value in [tally.sent, tally.received, tally.lost] {
@@ -242,7 +249,7 @@ impl Sink for Encoder {
     }
 
     #[inline(always)]
-    fn activity(&mut self, lane: LaneId, time: u64, activity: &Activity) {
+    fn activity(&mut self, lane: LaneId, time: LocalTime, activity: &Activity) {
         self.stamp(lane, time);
         self.activities.encode(activity, &mut self.shapes, &mut self.times);
     }

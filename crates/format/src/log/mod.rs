@@ -1,31 +1,27 @@
 //! The log: append-only segments of checksummed blocks.
 //!
-//! A segment opens with the process's [`Identity`] and a checkpoint of its [`Ledger`], so it can
+//! A segment opens with the process's [`Identity`] and a checkpoint of its ledger, so it can
 //! be read without the segments before it. Batches of events follow, and further checkpoints.
 
 mod activities;
-mod author;
+
 mod block;
-mod checkpoints;
+
 mod coding;
 mod decoder;
 mod encoder;
-mod packer;
+
 mod varint;
 
-pub use author::Author;
 pub use block::{Block, Found, Kind, Scanner};
-pub use checkpoints::Checkpoints;
-pub use decoder::Decoder;
-pub use packer::Packer;
 
-use encoder::Encoder;
+pub use decoder::Decoder;
+pub use encoder::{Encoder, Repeat};
 
 use crate::definition::Definition;
-use crate::ledger::Ledger;
-use crate::process::{Beat, Identity};
+
+use crate::process::{Heartbeat, Identity};
 use serde::{Serialize, de::DeserializeOwned};
-use std::ops::Range;
 
 /// No block is larger, stored or unpacked. A reader treats a larger one as damage.
 pub const MAX_BLOCK: usize = 256 << 20;
@@ -35,19 +31,16 @@ pub const MAX_BLOCK: usize = 256 << 20;
 #[error("malformed block")]
 pub struct Malformed;
 
-/// Appends the blocks that open a segment. Returns where the checkpoint is.
-pub fn open_segment(identity: &Identity, ledger: &Ledger, out: &mut Vec<u8>) -> Range<u64> {
+pub fn append_identity(identity: &Identity, out: &mut Vec<u8>) {
     block::append(Kind::Identity, out, |out| serialise(identity, out));
-    let start = out.len() as u64;
-    append_checkpoint(ledger, out);
-    start..out.len() as u64
 }
 
-fn append_checkpoint(ledger: &Ledger, out: &mut Vec<u8>) {
+/// `calls` is how many the `checkpoint` sums up.
+pub fn append_checkpoint(calls: u64, checkpoint: &impl Serialize, out: &mut Vec<u8>) {
     block::append(Kind::Checkpoint, out, |out| {
-        serialise(&ledger.calls, out);
+        serialise(&calls, out);
         let mut plain = Vec::new();
-        serialise(ledger, &mut plain);
+        serialise(checkpoint, &mut plain);
         out.extend(lz4_flex::block::compress_prepend_size(&plain));
     });
 }
@@ -57,9 +50,13 @@ impl Block<'_> {
         Ok(deserialise(self.payload)?.0)
     }
 
-    pub fn checkpoint(&self) -> Result<Ledger, Malformed> {
+    /// `T` must be the type for the block's version.
+    pub fn checkpoint<T: DeserializeOwned>(&self) -> Result<T, Malformed> {
         let (_calls, packed) = deserialise::<u64>(self.payload)?;
-        Ok(deserialise(&unpack(packed)?)?.0)
+        match deserialise(&unpack(packed)?)? {
+            (checkpoint, []) => Ok(checkpoint),
+            _ => Err(Malformed),
+        }
     }
 
     /// A checkpoint's count of calls, without the cost of unpacking it.
@@ -67,12 +64,12 @@ impl Block<'_> {
         Ok(deserialise(self.payload)?.0)
     }
 
-    /// A batch's beat, without the cost of unpacking its events.
-    pub fn beat(&self) -> Result<Beat, Malformed> {
+    /// A batch's heartbeat, without the cost of unpacking its events.
+    pub fn heartbeat(&self) -> Result<Heartbeat, Malformed> {
         Ok(deserialise(self.payload)?.0)
     }
 
-    pub fn batch(&self) -> Result<(Beat, Decoder), Malformed> {
+    pub fn batch(&self) -> Result<(Heartbeat, Decoder), Malformed> {
         let (beat, events) = deserialise(self.payload)?;
         Ok((beat, Decoder::new(events)?))
     }

@@ -4,9 +4,10 @@ use super::AtomicU64;
 use super::lane::{Lane, TALLY_WORDS, tally};
 use super::record::{self, ACTIVITY_WORDS, ENTER_WORDS, EXIT_WORDS, PREFIX_WORDS, STATUS_WORDS};
 use crate::activity::{Activity, RegionBegun, RegionEnded};
-use crate::clock::Line;
+use crate::clock::TickScale;
 use crate::event::{Enter, Exit, LaneId, NameId, Sink, SiteId, Status, Tally};
 use crate::functions::FunctionId;
+use crate::time::{LocalTime, Ticks};
 use std::array;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -25,7 +26,7 @@ pub struct Cursor<'a> {
     /// Set when a record made no sense. The rest of the lane is then passed over.
     pub damaged: bool,
     /// Times in a lane never run backwards, though each drain draws its line anew.
-    latest: u64,
+    latest: LocalTime,
 }
 
 /// Feeds `sink` the records stamped before the tick `until`, and stops early after about `budget`
@@ -35,8 +36,8 @@ pub struct Cursor<'a> {
 /// before `until` too, so it is in this drain or an earlier one, and comes first.
 pub fn drain(
     cursors: &mut [Cursor],
-    until: u64,
-    line: &Line,
+    Ticks(until): Ticks,
+    line: &TickScale,
     mut budget: u64,
     sink: &mut impl Sink,
 ) -> bool {
@@ -80,22 +81,22 @@ struct Turn {
 
 impl<'a> Cursor<'a> {
     pub fn new(lane: Lane<'a>, position: u64) -> Self {
-        Self { lane, position, damaged: false, latest: 0 }
+        Self { lane, position, damaged: false, latest: LocalTime::ZERO }
     }
 
     /// The tallies that are still growing, if every record before them has been read.
-    pub fn pending(&self, line: &Line) -> impl Iterator<Item = Tally> {
+    pub fn pending(&self, line: &TickScale) -> impl Iterator<Item = Tally> {
         self.lane.pending(self.position).into_iter().map(|words| self.tally(words, line))
     }
 
-    fn tally(&self, words: [u64; TALLY_WORDS], line: &Line) -> Tally {
+    fn tally(&self, words: [u64; TALLY_WORDS], line: &TickScale) -> Tally {
         // A tally may be hours older than the line, which is then a poor guide to its start.
-        let first = line.time(words[tally::FIRST]).max(self.latest);
+        let first = line.time(Ticks(words[tally::FIRST])).max(self.latest);
         Tally {
             site: SiteId(words[tally::KEY] as u32),
             function: FunctionId(record::high(words[tally::KEY])),
             first,
-            last: line.time(words[tally::LAST]).max(first),
+            last: line.time(Ticks(words[tally::LAST])).max(first),
             calls: words[tally::CALLS],
             time: line.duration(words[tally::TIME]),
             sent: words[tally::SENT],
@@ -106,7 +107,7 @@ impl<'a> Cursor<'a> {
 
     /// The common case, in a loop of its own: an entry without arguments, and then its exit.
     #[inline(always)]
-    fn take_whole_calls(&mut self, turn: &Turn, line: &Line, sink: &mut impl Sink) {
+    fn take_whole_calls(&mut self, turn: &Turn, line: &TickScale, sink: &mut impl Sink) {
         let start = self.position as usize & (self.lane.data.len() - 1);
         let unwrapped = &self.lane.data[start..];
         let all = unwrapped[..unwrapped.len().min((turn.stop - self.position) as usize)]
@@ -121,8 +122,9 @@ impl<'a> Cursor<'a> {
             {
                 break;
             }
-            let enter = Enter::from_words(array::from_fn(word), line.time(word(1)).max(latest));
-            latest = line.time(word(ENTER_WORDS + 1)).max(enter.time);
+            let enter =
+                Enter::from_words(array::from_fn(word), line.time(Ticks(word(1))).max(latest));
+            latest = line.time(Ticks(word(ENTER_WORDS + 1))).max(enter.time);
             let exit = Exit::from_words(array::from_fn(|index| word(ENTER_WORDS + index)), latest);
             sink.whole_call(turn.lane, &enter, &exit);
             calls = rest;
@@ -137,7 +139,7 @@ impl<'a> Cursor<'a> {
     /// Regions come as fast as calls do. With their kind a constant, the sink's general code for
     /// activities shrinks to the few steps that they need.
     #[inline(never)]
-    fn take_regions(&mut self, turn: &Turn, line: &Line, sink: &mut impl Sink) {
+    fn take_regions(&mut self, turn: &Turn, line: &TickScale, sink: &mut impl Sink) {
         const BEGUN: u64 = record::activity_header(RegionBegun::KIND, 2);
         const ENDED: u64 = record::activity_header(RegionEnded::KIND, 1);
         let (mut at, mut latest, line) = (self.position, self.latest, *line);
@@ -147,7 +149,7 @@ impl<'a> Cursor<'a> {
             if end > turn.head || ticks > turn.latest_tick || range != 0 {
                 break;
             }
-            let time = line.time(ticks).max(latest);
+            let time = line.time(Ticks(ticks)).max(latest);
             match header {
                 BEGUN => {
                     let name = NameId(self.lane.word(end - 1).load(Relaxed) as u32);
@@ -164,7 +166,7 @@ impl<'a> Cursor<'a> {
     fn take(
         &mut self,
         turn: &Turn,
-        line: &Line,
+        line: &TickScale,
         scratch: &mut Vec<u64>,
         sink: &mut impl Sink,
     ) -> Option<()> {
@@ -190,7 +192,7 @@ impl<'a> Cursor<'a> {
             }
             let end = at + record::length(header);
             let length = (end <= turn.head).then_some(record::length(header) as usize)?;
-            let time = line.time(ticks).max(self.latest);
+            let time = line.time(Ticks(ticks)).max(self.latest);
             let mut rest = |skipped: usize| {
                 scratch.clear();
                 scratch.extend((at + skipped as u64..end).map(|at| lane.word(at).load(Relaxed)));
@@ -251,21 +253,21 @@ fn is_same_call(a: &CallCells, b: &CallCells) -> bool {
 fn take_run<'a>(
     first: &CallCells,
     mut calls: &'a [CallCells],
-    mut latest: u64,
+    mut latest: LocalTime,
     turn: &Turn,
-    line: Line,
+    line: TickScale,
     sink: &mut impl Sink,
-) -> (&'a [CallCells], u64) {
+) -> (&'a [CallCells], LocalTime) {
     let word = |index: usize| first[index].load(Relaxed);
-    let enter = Enter::from_words(array::from_fn(word), 0);
-    let exit = Exit::from_words(array::from_fn(|index| word(ENTER_WORDS + index)), 0);
+    let enter = Enter::from_words(array::from_fn(word), LocalTime::ZERO);
+    let exit = Exit::from_words(array::from_fn(|index| word(ENTER_WORDS + index)), LocalTime::ZERO);
     let latest_tick = turn.latest_tick;
     let times = std::iter::from_fn(|| {
         let (cells, rest) = calls.split_first().filter(|(cells, _)| is_same_call(first, cells))?;
         let [start, end] = [1, ENTER_WORDS + 1].map(|word| cells[word].load(Relaxed));
         (start.max(end) <= latest_tick).then(|| {
-            let start = line.time(start).max(latest);
-            (calls, latest) = (rest, line.time(end).max(start));
+            let start = line.time(Ticks(start)).max(latest);
+            (calls, latest) = (rest, line.time(Ticks(end)).max(start));
             [start, latest]
         })
     });

@@ -5,27 +5,29 @@
 //! live mapping and a copy of what a killed process left.
 
 mod drain;
+mod exit_words;
 mod lane;
-mod life;
 mod origin;
 mod producer;
 mod record;
 
 pub use drain::{Cursor, drain};
+pub use exit_words::{Death, EXIT_WORDS_IN_HEADER, ExitWords};
 pub use lane::Lane;
-pub use life::{Death, LIFE_WORDS, Life};
-pub use origin::Origin;
+pub use origin::HomeRecording;
 pub use producer::{MAX_ARGUMENTS, Producer, TallySlot};
 pub use record::{ACTIVITY_WORDS, ENTER_WORDS, EXIT_WORDS, STATUS_WORDS, definition_words};
 
-use crate::process::Standing;
+use crate::process::RankInfo;
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
 pub const HEADER_WORDS: usize = 512;
 const LANE_HEADER_WORDS: usize = 1024;
 
-const MAGIC: u64 = u32::from_le_bytes(*b"RSRG") as u64 | (crate::VERSION as u64) << 32;
-const STANDING: usize = 1;
+/// A ring's layout has not changed with the log's.
+const RING_VERSION: u64 = 1;
+const MAGIC: u64 = u32::from_le_bytes(*b"RSRG") as u64 | RING_VERSION << 32;
+const RANK_INFO: usize = 1;
 const LANES: usize = 2;
 const PARTIAL: usize = 6;
 /// How many words of origin follow this one.
@@ -44,17 +46,17 @@ impl<'a> Header<'a> {
         words.first_chunk().filter(|words| words[0].load(Acquire) == MAGIC).map(Self)
     }
 
-    pub fn standing(&self) -> Standing {
-        Standing::from_word(self.0[STANDING].load(Acquire))
+    pub fn rank_info(&self) -> RankInfo {
+        RankInfo::from_word(self.0[RANK_INFO].load(Acquire))
     }
 
-    pub fn set_standing(&self, standing: Standing) {
-        self.0[STANDING].store(standing.to_word(), Release);
+    pub fn set_rank_info(&self, rank_info: RankInfo) {
+        self.0[RANK_INFO].store(rank_info.to_word(), Release);
     }
 
-    pub fn life(&self) -> Life<'a> {
-        let words = &self.0[LIFE_WORDS];
-        Life { futex: &words[0], ended_at: &words[1], stage: &words[2] }
+    pub fn exit_words(&self) -> ExitWords<'a> {
+        let words = &self.0[EXIT_WORDS_IN_HEADER];
+        ExitWords { futex: &words[0], ended_at: &words[1], stage: &words[2] }
     }
 
     /// How many lanes follow, one after another.
@@ -76,14 +78,14 @@ impl<'a> Header<'a> {
     }
 
     /// None for a ring that was made in its recording.
-    pub fn origin(&self) -> Option<Origin> {
+    pub fn origin(&self) -> Option<HomeRecording> {
         let words = self.0[ORIGIN + 1..].get(..self.0[ORIGIN].load(Acquire) as usize)?;
         let bytes = words.iter().flat_map(|word| word.load(Relaxed).to_le_bytes());
         postcard::from_bytes(&Vec::from_iter(bytes)).ok()
     }
 
     /// Does nothing if its path is too long for the header.
-    pub fn set_origin(&self, origin: &Origin) {
+    pub fn set_origin(&self, origin: &HomeRecording) {
         let mut bytes = postcard::to_allocvec(origin).unwrap_or_default();
         bytes.resize(bytes.len().next_multiple_of(8), 0);
         let Some(words) = self.0[ORIGIN + 1..].get(..bytes.len() / 8) else { return };

@@ -11,10 +11,11 @@ mod lane;
 mod producer;
 
 use super::record::{self, ENTER_WORDS};
-use super::tests::{entry, ticks_as_ns};
+use super::tests::{drained_entry, entry, ticks_as_ns};
 use crate::event::{Exit, SiteId};
 use crate::functions::FunctionId;
 use crate::testing::{Event, Events};
+use crate::time::Ticks;
 use drain::{Cursor, drain};
 use lane::Lane;
 use loom::sync::Arc;
@@ -43,7 +44,7 @@ fn explore(write: fn(&mut Producer), read: fn(&mut Cursor, &mut Events, bool)) {
 }
 
 fn take(cursor: &mut Cursor, events: &mut Events) {
-    drain(std::slice::from_mut(cursor), u64::MAX, &ticks_as_ns(), u64::MAX, events);
+    drain(std::slice::from_mut(cursor), Ticks::MAX, &ticks_as_ns(), u64::MAX, events);
     assert!(!cursor.damaged);
     cursor.lane.release(cursor.position);
 }
@@ -65,7 +66,7 @@ fn records_arrive_whole_and_in_order() {
         |cursor, events, is_over| {
             (0..2).for_each(|_| take(cursor, events));
             for (time, (_, event)) in (1..).zip(&*events) {
-                assert_eq!(*event, Event::Enter(entry(time), vec![time; ARGUMENTS]));
+                assert_eq!(*event, Event::Enter(drained_entry(time), vec![time; ARGUMENTS]));
             }
             assert!(!is_over || !events.is_empty());
         },
@@ -76,12 +77,12 @@ fn records_arrive_whole_and_in_order() {
 fn a_reused_tally_is_never_counted_twice() {
     explore(
         |lane| {
-            let found = lane.tally(SiteId(1), FunctionId(1), 1);
+            let found = lane.tally(SiteId(1), FunctionId(1), Ticks(1));
             lane.count_call(found);
             lane.enter_from_tally(found, &entry(1), &[]);
-            lane.exit(&Exit { time: 2, ..Exit::default() });
+            lane.exit(&Exit { time: Ticks(2), ..Exit::default() });
             lane.commit();
-            let empty = lane.tally(SiteId(2), FunctionId(1), 3);
+            let empty = lane.tally(SiteId(2), FunctionId(1), Ticks(3));
             (0..2).for_each(|_| lane.count_call(empty));
         },
         |cursor, events, is_over| {

@@ -11,7 +11,7 @@ use std::path::Path;
 type FileId = (u64, u64);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Origin {
+pub struct HomeRecording {
     path: Vec<u8>,
     folder: FileId,
     /// Tells a recording that is gone from one that is not mounted, or is another container's.
@@ -20,7 +20,7 @@ pub struct Origin {
     pub clock: String,
 }
 
-impl Origin {
+impl HomeRecording {
     pub fn new(recording: &Path) -> io::Result<Self> {
         Ok(Self {
             path: recording.as_os_str().as_bytes().into(),

@@ -6,6 +6,7 @@ use super::record::{self, EXIT_WORDS, PREFIX_WORDS};
 use crate::activity::{Activity, Words};
 use crate::event::{Enter, Exit, SiteId, Status};
 use crate::functions::FunctionId;
+use crate::time::Ticks;
 use std::sync::atomic::Ordering::*;
 
 /// Longer argument lists continue in further records.
@@ -72,27 +73,27 @@ impl<'a> Producer<'a> {
     }
 
     #[inline(always)]
-    pub fn enter(&mut self, enter: &Enter, arguments: &[u64]) {
+    pub fn enter(&mut self, enter: &Enter<Ticks>, arguments: &[u64]) {
         self.close_tallies();
         self.push(enter.to_words(arguments.len()));
         self.push_each(arguments);
     }
 
-    pub fn arguments(&mut self, time: u64, arguments: &[u64]) {
+    pub fn arguments(&mut self, Ticks(time): Ticks, arguments: &[u64]) {
         self.close_tallies();
         self.push([record::header(record::ARGUMENTS, 0, PREFIX_WORDS + arguments.len(), 0), time]);
         self.push_each(arguments);
     }
 
     #[inline(always)]
-    pub fn status(&mut self, status: &Status) {
+    pub fn status(&mut self, status: &Status<Ticks>) {
         self.close_tallies();
         self.push(status.to_words());
     }
 
     /// Needs no room. Tallies from inside the call stay open if they would eat into the reserve.
     #[inline(always)]
-    pub fn exit(&mut self, exit: &Exit) {
+    pub fn exit(&mut self, exit: &Exit<Ticks>) {
         if self.tallies != 0 && !self.find_room(EXIT_WORDS) {
             return self.exit_past_tallies(exit);
         }
@@ -101,13 +102,13 @@ impl<'a> Producer<'a> {
     }
 
     #[cold]
-    fn exit_past_tallies(&mut self, exit: &Exit) {
+    fn exit_past_tallies(&mut self, exit: &Exit<Ticks>) {
         self.push(exit.to_words());
         self.lane.header[TALLIED_AT].store(self.position, Release);
     }
 
     #[inline(always)]
-    pub fn activity(&mut self, time: u64, activity: Activity) {
+    pub fn activity(&mut self, Ticks(time): Ticks, activity: Activity) {
         self.close_tallies();
         let Words { kind, words, len } = activity.to_words();
         self.push([record::activity_header(kind, len), time]);
@@ -115,7 +116,7 @@ impl<'a> Producer<'a> {
     }
 
     /// `bytes` is a serialised [`crate::definition::Definition`].
-    pub fn define(&mut self, time: u64, bytes: &[u8]) {
+    pub fn define(&mut self, Ticks(time): Ticks, bytes: &[u8]) {
         self.close_tallies();
         let words = record::definition_words(bytes);
         self.push([record::header(record::DEFINITION, 0, words, bytes.len() as u32), time]);
@@ -149,14 +150,14 @@ impl<'a> Producer<'a> {
     /// The tally of a site, opened if need be. It needs no room, so it is also where calls go
     /// when there is none. The last slot takes all sites that find no other.
     #[inline]
-    pub fn tally(&mut self, site: SiteId, function: FunctionId, time: u64) -> TallySlot {
+    pub fn tally(&mut self, site: SiteId, function: FunctionId, time: Ticks) -> TallySlot {
         let key = record::pair(site.0, function.0);
         let found = (0..self.tallies).find(|&slot| self.lane.tally(slot)[KEY].load(Relaxed) == key);
         let slot = found.unwrap_or_else(|| self.open_tally(key, time));
         TallySlot { slot, position: self.position }
     }
 
-    fn open_tally(&mut self, key: u64, time: u64) -> usize {
+    fn open_tally(&mut self, key: u64, Ticks(time): Ticks) -> usize {
         if self.tallies < MAX_TALLIES {
             let mut fresh = [0; TALLY_WORDS];
             fresh[KEY] = if self.tallies + 1 < MAX_TALLIES { key } else { 0 };
@@ -183,10 +184,10 @@ impl<'a> Producer<'a> {
     }
 
     #[inline]
-    pub fn count_time(&mut self, tally: TallySlot, start: u64, end: u64) {
+    pub fn count_time(&mut self, tally: TallySlot, start: Ticks, end: Ticks) {
         let cells = self.lane.tally(tally.slot);
-        add(&cells[TIME], end.saturating_sub(start));
-        cells[LAST].store(end, Release);
+        add(&cells[TIME], end.since(start));
+        cells[LAST].store(end.0, Release);
     }
 
     pub fn count_loss(&mut self, tally: TallySlot, sent: u64, received: u64) {
@@ -198,7 +199,7 @@ impl<'a> Producer<'a> {
 
     /// Enters a poll that was counted in `tally` and then found something. The call leaves the
     /// tally and joins the records in one commit.
-    pub fn enter_from_tally(&mut self, tally: TallySlot, enter: &Enter, arguments: &[u64]) {
+    pub fn enter_from_tally(&mut self, tally: TallySlot, enter: &Enter<Ticks>, arguments: &[u64]) {
         self.write_tallies(Some(tally.slot));
         self.enter(enter, arguments);
     }

@@ -11,6 +11,8 @@
 
 use crate::event::{CommId, Enter, Exit, Outcome, SiteId, Status, Token};
 use crate::functions::FunctionId;
+use crate::rank::CommRank;
+use crate::time::{LocalTime, Ticks};
 
 pub(super) const ENTER: u64 = 1;
 pub(super) const ARGUMENTS: u64 = 2;
@@ -66,21 +68,23 @@ pub(super) fn high(word: u64) -> u32 {
     (word >> 32) as u32
 }
 
-impl Enter {
+impl Enter<Ticks> {
     #[inline(always)]
     pub(super) fn to_words(self, arguments: usize) -> [u64; ENTER_WORDS] {
         [
             header(ENTER, self.depth, ENTER_WORDS + arguments, self.comm.0),
-            self.time,
+            self.time.0,
             pair(self.site.0, self.function.0),
-            pair(self.peer as u32, self.tag as u32),
+            pair(self.peer.0 as u32, self.tag as u32),
             self.sent,
             self.received,
         ]
     }
+}
 
+impl Enter {
     #[inline(always)]
-    pub(super) fn from_words(words: [u64; ENTER_WORDS], time: u64) -> Self {
+    pub(super) fn from_words(words: [u64; ENTER_WORDS], time: LocalTime) -> Self {
         let [header, _, place, envelope, sent, received] = words;
         Self {
             time,
@@ -88,7 +92,7 @@ impl Enter {
             function: FunctionId(high(place)),
             depth: header as u8 >> 4,
             comm: CommId(high(header)),
-            peer: envelope as i32,
+            peer: CommRank(envelope as i32),
             tag: high(envelope) as i32,
             sent,
             received,
@@ -96,30 +100,40 @@ impl Enter {
     }
 }
 
-impl Status {
+impl Status<Ticks> {
     #[inline(always)]
     pub(super) fn to_words(self) -> [u64; STATUS_WORDS] {
         let header = header(STATUS, self.outcome as u8, STATUS_WORDS, 0);
-        [header, self.time, self.request.0, pair(self.source as u32, self.tag as u32), self.bytes]
+        [
+            header,
+            self.time.0,
+            self.request.0,
+            pair(self.source.0 as u32, self.tag as u32),
+            self.bytes,
+        ]
     }
+}
 
+impl Status {
     #[inline(always)]
-    pub(super) fn from_words(words: [u64; STATUS_WORDS], time: u64) -> Self {
+    pub(super) fn from_words(words: [u64; STATUS_WORDS], time: LocalTime) -> Self {
         let [header, _, request, envelope, bytes] = words;
-        let (source, tag) = (envelope as i32, high(envelope) as i32);
+        let (source, tag) = (CommRank(envelope as i32), high(envelope) as i32);
         let outcome = Outcome::from_bits(header >> 4);
         Self { time, request: Token(request), outcome, source, tag, bytes }
     }
 }
 
-impl Exit {
+impl Exit<Ticks> {
     #[inline(always)]
     pub(super) fn to_words(self) -> [u64; EXIT_WORDS] {
-        [header(EXIT, self.depth, EXIT_WORDS, self.result as u32), self.time, self.made.0]
+        [header(EXIT, self.depth, EXIT_WORDS, self.result as u32), self.time.0, self.made.0]
     }
+}
 
+impl Exit {
     #[inline(always)]
-    pub(super) fn from_words([header, _, made]: [u64; EXIT_WORDS], time: u64) -> Self {
+    pub(super) fn from_words([header, _, made]: [u64; EXIT_WORDS], time: LocalTime) -> Self {
         Self { time, depth: header as u8 >> 4, result: high(header) as i32, made: Token(made) }
     }
 }

@@ -2,13 +2,14 @@
 
 use super::gloo;
 use crate::names::Namer;
-use crate::process::{Call, Fate, Group, Operation, Process, Tool, place_in};
+use crate::process::{Call, Group, Operation, Process, Progress, Tool, rank_in};
 use crate::vocabulary;
 use anyhow::{Context, Result, ensure};
-use rankscope_format::definition::Location;
-use rankscope_format::event::{NO_PEER, UNKNOWN_SIZE};
+use rankscope_format::definition::CodeLocation;
+use rankscope_format::event::UNKNOWN_SIZE;
 use rankscope_format::functions::{FunctionId, Pattern, Role};
-use rankscope_format::ranks::Ranks;
+use rankscope_format::members::Members;
+use rankscope_format::rank::{CommRank, WorldRank};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
@@ -48,7 +49,7 @@ pub struct Entry {
     input_dtypes: Vec<String>,
     output_dtypes: Vec<String>,
     #[serde(rename = "frames", deserialize_with = "caller")]
-    site: Option<Location>,
+    site: Option<CodeLocation>,
 }
 
 #[derive(Deserialize)]
@@ -69,7 +70,7 @@ fn count(value: &Value) -> u64 {
 }
 
 /// The innermost frame that is not PyTorch's own.
-fn caller<'a, D: Deserializer<'a>>(from: D) -> Result<Option<Location>, D::Error> {
+fn caller<'a, D: Deserializer<'a>>(from: D) -> Result<Option<CodeLocation>, D::Error> {
     #[derive(Deserialize)]
     struct Frame {
         name: String,
@@ -81,7 +82,7 @@ fn caller<'a, D: Deserializer<'a>>(from: D) -> Result<Option<Location>, D::Error
         frame.filename.ends_with(".py") && !frame.filename.split('/').any(|part| part == "torch")
     };
     let found = frames.iter().find(is_own).or(frames.first());
-    Ok(found.map(|it| Location::Source {
+    Ok(found.map(|it| CodeLocation::Source {
         file: it.filename.clone(),
         line: it.line,
         function: it.name.clone(),
@@ -139,21 +140,21 @@ impl Dump {
                 .is_some_and(|it| count(&it.last_completed_collective) > collectives.max(messages));
             let lost_its_whole =
                 lists_only_open && last.is_p2p && (batch.len() > 1 || is_overtaken);
-            let fate = match &*last.state {
-                _ if lost_its_whole || self.is_over(last) => Fate::Over,
-                "scheduled" if tracks_starts => Fate::Queued,
-                _ => Fate::Running,
+            let progress = match &*last.state {
+                _ if lost_its_whole || self.is_over(last) => Progress::Over,
+                "scheduled" if tracks_starts => Progress::Queued,
+                _ => Progress::Running,
             };
             // Ranks keep different lengths of history, so finished messages could not be paired.
             let is_wanted = |entry: &&Entry| match is_of_messages {
-                true => entry.is_message() && fate != Fate::Over,
+                true => entry.is_message() && progress != Progress::Over,
                 false => std::ptr::eq(*entry, last),
             };
             process.operations.extend(
                 batch
                     .into_iter()
                     .filter(is_wanted)
-                    .filter_map(|it| it.operation(members, rank, fate, names)),
+                    .filter_map(|it| it.operation(members, rank, progress, names)),
             );
         }
         for (name, members) in groups {
@@ -209,12 +210,12 @@ impl Dump {
 
 /// A dump does not say whose it is. But its rank is in all of its groups, and PyTorch ends the
 /// file's name with it.
-fn rank(path: &Path, groups: &BTreeMap<&str, Ranks>) -> Result<u32> {
+fn rank(path: &Path, groups: &BTreeMap<&str, Members>) -> Result<WorldRank> {
     let smallest = groups.values().min_by_key(|members| members.len());
-    let is_in_all = |rank: u32| groups.values().all(|members| place_in(members, rank).is_some());
+    let is_in_all = |rank| groups.values().all(|members| rank_in(members, rank).is_some());
     // Larger groups leave too many, and would take long to try.
     let few = smallest.into_iter().filter(|members| members.len() <= 64);
-    let few = few.flat_map(|members| (0..members.len()).filter_map(|place| members.get(place)));
+    let few = few.flat_map(|members| members.iter().flatten());
     let candidates = BTreeSet::from_iter(few.filter(|&rank| is_in_all(rank)));
     if let (Some(&only), 1) = (candidates.first(), candidates.len()) {
         return Ok(only);
@@ -226,7 +227,7 @@ fn rank(path: &Path, groups: &BTreeMap<&str, Ranks>) -> Result<u32> {
         )
     };
     let labelled = name.rsplit_once("rank").and_then(|(_, rest)| numbers(rest).first().copied());
-    let rank = labelled.or(numbers(&name).pop()).context(
+    let rank = labelled.or(numbers(&name).pop()).map(WorldRank).context(
         "neither the dump nor its name tells its rank; end the name with that, as PyTorch does",
     )?;
     ensure!(
@@ -251,28 +252,32 @@ impl Entry {
     }
 
     /// This rank and the other, within the group, from `nccl:send 0->3` or `nccl:recv 0<-3`.
-    fn ends(&self) -> Option<(u32, i32)> {
+    fn ends(&self) -> Option<(u32, CommRank)> {
         let ends = self.profiling_name.rsplit_once(' ')?.1;
         let (own, other) = ends.split_once("->").or(ends.split_once("<-"))?;
-        own.parse().ok().zip(other.parse().ok())
+        own.parse().ok().zip(other.parse().ok().map(CommRank))
     }
 
     fn operation(
         &self,
-        members: &Ranks,
-        rank: u32,
-        fate: Fate,
+        members: &Members,
+        rank: WorldRank,
+        progress: Progress,
         names: &mut Namer,
     ) -> Option<Operation> {
         let peer = match self.is_message() {
-            true => self.ends().filter(|&(own, _)| members.get(own).unwrap_or(own) == rank)?.1,
-            false => NO_PEER,
+            true => {
+                self.ends()
+                    .filter(|&(own, _)| members.get(own).unwrap_or(WorldRank(own)) == rank)?
+                    .1
+            }
+            false => CommRank::NONE,
         };
         let of_gloo = gloo::function(&self.profiling_name);
         let function = of_gloo.unwrap_or_else(|| vocabulary::function(&self.profiling_name));
         let thread = match of_gloo {
             Some(_) if self.is_message() => return None,
-            Some(_) if fate == Fate::Over => gloo::THREAD_OF_FINISHED,
+            Some(_) if progress == Progress::Over => gloo::THREAD_OF_FINISHED,
             Some(_) => gloo::thread_of_open(self.pg_id, self.collective_seq_id),
             None => 0,
         };
@@ -302,7 +307,7 @@ impl Entry {
             number: (!self.is_message()).then_some(self.collective_seq_id),
             device: None,
             call: Some(Call { thread, during, site: self.site.clone() }),
-            fate,
+            progress,
         })
     }
 }

@@ -7,7 +7,7 @@ mod pickle;
 use crate::input::Content;
 use crate::json::{CutOff, Stream};
 use crate::names::Namer;
-use crate::process::{Fate, Operation, Process};
+use crate::process::{Operation, Process, Progress};
 use anyhow::{Context, Result, ensure};
 use dump::Dump;
 use pickle::Pickle;
@@ -83,11 +83,14 @@ pub fn join(earlier: &mut Process, later: Process) -> bool {
     }
     // What the later dump no longer lists is over.
     let is_newer = later.operations.iter().map(Operation::issued).max() >= last_issued;
-    known.values_mut().filter(|_| is_newer).for_each(|operation| operation.fate = Fate::Over);
+    known
+        .values_mut()
+        .filter(|_| is_newer)
+        .for_each(|operation| operation.progress = Progress::Over);
     for mut operation in later.operations {
         if let Some(same) = known.remove(&identity(&operation)) {
             operation.call = same.call.filter(|call| call.site.is_some()).or(operation.call);
-            operation.fate = if is_newer { operation.fate } else { same.fate };
+            operation.progress = if is_newer { operation.progress } else { same.progress };
         }
         known.insert(identity(&operation), operation);
     }
@@ -103,9 +106,9 @@ pub fn join(earlier: &mut Process, later: Process) -> bool {
 pub fn reconcile(ranks: &mut [Process]) {
     let operations = || ranks.iter().flat_map(|rank| &rank.operations);
     let times = || operations().map(Operation::issued);
-    let life = times().min().unwrap_or(0)..times().max().unwrap_or(0);
+    let lifetime = times().min().unwrap_or(0)..times().max().unwrap_or(0);
     let mut oldest_open = BTreeMap::<NameId, u64>::new();
-    for operation in operations().filter(|operation| operation.fate != Fate::Over) {
+    for operation in operations().filter(|operation| operation.progress != Progress::Over) {
         if let Some(number) = operation.number {
             let oldest = oldest_open.entry(operation.group).or_insert(number);
             *oldest = number.min(*oldest);
@@ -117,7 +120,7 @@ pub fn reconcile(ranks: &mut [Process]) {
         .map(|(&name, group)| (name, group.members.clone()));
     let members = BTreeMap::from_iter(members.filter(|(name, _)| oldest_open.contains_key(name)));
     for rank in ranks {
-        rank.life = Some(life.clone());
+        rank.lifetime = Some(lifetime.clone());
         // A rank that shows no sign of a group's oldest open collective has not come to it.
         for (&name, members) in &members {
             let group = rank.groups.entry(name).or_default();

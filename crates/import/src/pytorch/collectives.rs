@@ -5,11 +5,13 @@ use super::event::Event;
 use super::fields::fields;
 use crate::matching;
 use crate::names::Namer;
-use crate::process::{Group, Operation, Process, place_in};
+use crate::process::{Group, Operation, Process, rank_in};
 use crate::vocabulary::{self, MOST_RANKS};
-use rankscope_format::event::{NO_PEER, NameId};
+use rankscope_format::event::NameId;
 use rankscope_format::functions::FunctionId;
-use rankscope_format::ranks::Ranks;
+use rankscope_format::members::Members;
+use rankscope_format::rank::CommRank;
+use rankscope_format::rank::WorldRank;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use std::ops::Range;
@@ -17,7 +19,7 @@ use std::ops::Range;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Distributed {
-    pub rank: Option<u32>,
+    pub rank: Option<WorldRank>,
     pub world_size: Option<u32>,
     pg_config: serde_json::Value,
 }
@@ -42,8 +44,7 @@ struct Details {
     sent: u64,
     received: u64,
     number: Option<u64>,
-    /// Job-wide.
-    peer: Option<u32>,
+    peer: Option<WorldRank>,
 }
 
 #[derive(Default)]
@@ -53,7 +54,7 @@ pub struct Collectives {
     /// Each with its thread.
     of_spans: Vec<(u32, Range<u64>, Details)>,
     /// Each group's members and size, as far as its events give them.
-    groups: FxHashMap<NameId, (Option<Ranks>, Option<u32>)>,
+    groups: FxHashMap<NameId, (Option<Members>, Option<u32>)>,
 }
 
 impl Collectives {
@@ -82,7 +83,7 @@ impl Collectives {
         let scalar = arguments.dtype.text().unwrap_or_default();
         let [sent, received] = [arguments.input, arguments.output]
             .map(|count| vocabulary::bytes(count.number(), &scalar));
-        let peer = arguments.destination.number().or(arguments.source.number());
+        let peer = arguments.destination.number().or(arguments.source.number()).map(WorldRank);
         let (function, number) = (vocabulary::function(&name), arguments.number.number());
         Some(Details { function, group, sent, received, number, peer })
     }
@@ -141,8 +142,8 @@ impl Details {
         let Self { function, group, sent, received, number, peer } = self;
         let members = &process.groups.get(&group)?.members;
         let (peer, number) = match function.function().is_collective() {
-            true => (NO_PEER, number),
-            false => (place_in(members, peer?)? as i32, None),
+            true => (CommRank::NONE, number),
+            false => (rank_in(members, peer?)?, None),
         };
         // A batch of sends and receives need not involve the whole group.
         (function != FunctionId::UNNAMED_COLLECTIVE).then(|| Operation {

@@ -15,6 +15,7 @@ use event::{Category, Event};
 use rankscope_format::activity::{CopyKind, Counted, Kernel, MemoryCopy, RuntimeCall, Step};
 use rankscope_format::definition::Device;
 use rankscope_format::event::NameId;
+use rankscope_format::time::LocalTime;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::Value;
@@ -159,7 +160,7 @@ impl Reader<'_, '_> {
         let region =
             Region { start, end, thread, name: self.names.id(if is_step { STEP } else { &name }) };
         if is_step {
-            self.process.moment(start, thread, Step {});
+            self.process.point_event(start, thread, Step {});
             self.last_step = self.last_step.filter(|last| last.end > end).or(Some(region));
         }
         self.process.regions.push(region);
@@ -170,7 +171,7 @@ impl Reader<'_, '_> {
         self.process.pid = self.process.pid.or_else(|| event.pid.number());
         let (during, name) = (event.during()?, self.names.id(&event.name.text()?));
         self.process.runtime_calls.push(RuntimeCall {
-            start: during.start,
+            start: LocalTime(during.start),
             duration: during.end - during.start,
             correlation: event.arguments().correlation.number().unwrap_or(0),
             name,
@@ -185,7 +186,7 @@ impl Reader<'_, '_> {
         let arguments = event.arguments();
         let (device, stream) = event.queue(&arguments);
         let kernel = Kernel {
-            start: during.start,
+            start: LocalTime(during.start),
             duration: during.end - during.start,
             correlation: arguments.correlation.number().unwrap_or(0),
             name: self.names.id(&name),
@@ -214,7 +215,7 @@ impl Reader<'_, '_> {
         }
         let kind = self.copy_kinds.entry(self.names.id(&name));
         self.process.copies.push(MemoryCopy {
-            start: during.start,
+            start: LocalTime(during.start),
             duration: during.end - during.start,
             correlation: arguments.correlation.number().unwrap_or(0),
             kind: *kind.or_insert_with(|| vocabulary::copy_kind(&name)),
@@ -249,7 +250,7 @@ impl Reader<'_, '_> {
     fn finish(mut self) -> Process {
         let mut process = self.process;
         if let Some(last) = self.last_step {
-            process.moment(last.end, last.thread, Step {});
+            process.point_event(last.end, last.thread, Step {});
         }
         if self.unreadable > 0 {
             process.note(format!("events that are malformed, and left out: {}", self.unreadable));

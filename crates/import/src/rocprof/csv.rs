@@ -10,6 +10,7 @@ use crate::vocabulary;
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord, Trim};
 use rankscope_format::activity::{CopyKind, Counted, Kernel, MemoryCopy};
+use rankscope_format::time::LocalTime;
 use rustc_hash::FxHashMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -203,10 +204,10 @@ impl Row<'_> {
             .unwrap_or(Ok(T::default()))
     }
 
-    fn start_and_duration(&self) -> Result<(u64, u64)> {
+    fn start_and_duration(&self) -> Result<(LocalTime, u64)> {
         let (start, end): (u64, u64) =
             (self.any(&["start_timestamp"])?, self.any(&["end_timestamp"])?);
-        Ok((start, end.checked_sub(start).context("it ends before it starts")?))
+        Ok((LocalTime(start), end.checked_sub(start).context("it ends before it starts")?))
     }
 
     fn axes(&self, [x, y, z]: [&str; 3]) -> Result<[u32; 3]> {
@@ -262,7 +263,7 @@ fn host_span(row: &Row, process: &mut Process, names: &mut Namer) -> Result<()> 
     let ((start, duration), domain, name) =
         (row.start_and_duration()?, row.text("domain"), row.text("function"));
     let (thread, correlation) = (row.any(&["thread_id"])?, row.any(&["correlation_id"])?);
-    HostSpan { domain, name, thread, correlation, during: start..start + duration }
+    HostSpan { domain, name, thread, correlation, during: start.0..(start + duration).0 }
         .add_to(process, names);
     Ok(())
 }

@@ -10,6 +10,7 @@ use anyhow::Result;
 use rankscope_format::activity::{Counted, Dimensions, Kernel, MemoryCopy};
 use rankscope_format::definition::Device;
 use rankscope_format::event::NameId;
+use rankscope_format::time::LocalTime;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -146,7 +147,7 @@ impl Output {
                 symbol.into_iter().flat_map(|it| [&it.formatted_kernel_name, &it.kernel_name]);
             let name = spellings.map(String::as_str).find(|name| !name.is_empty());
             Kernel {
-                start: *start,
+                start: LocalTime(*start),
                 duration: dispatch.end_timestamp.saturating_sub(*start),
                 correlation: dispatch.correlation_id.internal,
                 name: names.id(name.unwrap_or("(unknown)")),
@@ -166,7 +167,7 @@ impl Output {
 
         process.copies.extend(self.transfers.iter().map(|it| {
             MemoryCopy {
-                start: it.start_timestamp,
+                start: LocalTime(it.start_timestamp),
                 duration: it.end_timestamp.saturating_sub(it.start_timestamp),
                 correlation: it.correlation_id.internal,
                 kind: vocabulary::copy_kind(self.operation(it.kind, it.operation).1),
@@ -210,7 +211,7 @@ impl Output {
             let dispatch = collection.dispatch_data.dispatch_info.dispatch_id;
             for (counter, sum) in sums {
                 process.count(
-                    start + duration,
+                    (start + duration).0,
                     Counted {
                         dispatch,
                         correlation,

@@ -8,6 +8,7 @@ pub mod rocpd;
 use crate::names::Namer;
 use crate::process::Process;
 use rankscope_format::activity::{Dimensions, RuntimeCall};
+use rankscope_format::time::LocalTime;
 use std::ops::Range;
 
 /// AMD counts a grid in work-items, and we count it in blocks.
@@ -28,7 +29,7 @@ impl HostSpan<'_> {
     fn add_to(self, process: &mut Process, names: &mut Namer) {
         let Self { domain, name, thread, correlation, during } = self;
         let (name, start, duration) =
-            (names.id(name), during.start, during.end.saturating_sub(during.start));
+            (names.id(name), LocalTime(during.start), during.end.saturating_sub(during.start));
         if domain.starts_with("MARKER_CORE") {
             process.region_or_mark(thread, name, during);
         } else {

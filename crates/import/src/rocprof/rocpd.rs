@@ -7,6 +7,7 @@ use crate::sqlite::{Database, Row};
 use crate::vocabulary;
 use anyhow::{Result, ensure};
 use rankscope_format::activity::{Counted, Kernel, MemoryCopy};
+use rankscope_format::time::LocalTime;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -58,8 +59,11 @@ pub fn read(database: &Database, path: &Path, names: &mut Namer) -> Result<Vec<P
     Ok(processes.into_values().collect())
 }
 
-fn start_and_duration(row: &Row) -> (u64, u64) {
-    (row.or_zero("start"), row.or_zero::<u64>("end").saturating_sub(row.or_zero("start")))
+fn start_and_duration(row: &Row) -> (LocalTime, u64) {
+    (
+        LocalTime(row.or_zero("start")),
+        row.or_zero::<u64>("end").saturating_sub(row.or_zero("start")),
+    )
 }
 
 fn kernel(row: &Row, names: &mut Namer) -> Kernel {

@@ -67,7 +67,7 @@ pub struct Task {
 #[repr(C)]
 pub struct Watchdog {
     pub fault: u64,
-    pub patience_ns: u64,
+    pub timeout_ns: u64,
     pub nanoseconds_a_tick: u32,
 }
 

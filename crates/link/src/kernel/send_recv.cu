@@ -39,7 +39,7 @@ struct Task {
 struct Watchdog {
     // The first wait that timed out. Once there is one, every other gives up.
     u64 *fault;
-    u64 patience_ns;
+    u64 timeout_ns;
     unsigned nanoseconds_a_tick;
 };
 
@@ -86,7 +86,7 @@ struct End {
                 if (whole_warp(group, is_ready()))
                     return true;
             u64 now = rankscope::device_time(watchdog.nanoseconds_a_tick);
-            deadline = deadline ? deadline : now + watchdog.patience_ns;
+            deadline = deadline ? deadline : now + watchdog.timeout_ns;
             if (now > deadline)
                 atomicCAS(watchdog.fault, 0ull, (u64)task.peer << 32 | blockIdx.x << 2 | task.is_send << 1 | 1);
             if (!whole_warp(group, !load_relaxed(watchdog.fault)))

@@ -1,7 +1,8 @@
 //! Kokkos's regions, sections, events and parallel loops. It looks these names up in the library
 //! that `KOKKOS_TOOLS_LIBS` names.
 
-use super::{NESTED, begin, end, mark, new_range, terminated};
+use super::{NESTED, begin, end, mark, new_range};
+use crate::ffi::terminated;
 use crate::process::lock;
 use rankscope_format::layout::RECORDER_NAME;
 use rankscope_format::settings::{KOKKOS_TOOL, OLD_KOKKOS_TOOL};
@@ -16,7 +17,7 @@ type Sections = FxHashMap<u32, (Vec<u8>, Option<u64>)>;
 static SECTIONS: LazyLock<Mutex<Sections>> = LazyLock::new(Mutex::default);
 
 /// Kokkos aborts if its two variables differ, and a job's script may set the older one.
-pub fn make_way() {
+pub fn avoid_variable_conflict() {
     let Some((old, new)) = env::var_os(OLD_KOKKOS_TOOL).zip(env::var_os(KOKKOS_TOOL)) else {
         return;
     };

@@ -12,7 +12,6 @@ use crate::thread::{self, State};
 use crate::tools::{self, Annotation, Tools};
 use rankscope_format::activity::{Activity, Gauge, Mark, Number, RegionBegun, RegionEnded, Step};
 use rankscope_format::event::NameId;
-use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Stands for a region that nests on its thread.
@@ -20,8 +19,8 @@ const NESTED: u64 = 0;
 
 #[derive(Default)]
 pub struct Local {
-    names: names::Recent,
-    watched: tools::OpenRegions,
+    names: names::RecentNames,
+    open_regions: tools::OpenRegions,
 }
 
 /// An id for a region that may overlap others, and end on any thread.
@@ -30,31 +29,24 @@ fn new_range() -> u64 {
     LAST.fetch_add(1, Relaxed) + 1
 }
 
-/// # Safety
-/// `name` must be null or terminated, and last for `'a`.
-unsafe fn terminated<'a>(name: *const c_char) -> &'a [u8] {
-    // SAFETY: the caller's promise.
-    if name.is_null() { b"" } else { unsafe { CStr::from_ptr(name) }.to_bytes() }
-}
-
 /// Records what `make` returns, and tells the tools that want to know.
 #[inline(always)]
 fn annotate<A: Into<Activity>>(name: Option<&[u8]>, make: impl FnOnce(NameId) -> (A, Annotation)) {
-    thread::step(
+    thread::with_state(
         #[inline(always)]
         |state| {
             let tools = Tools::of(state.process);
-            state.journal()?;
+            state.lane()?;
             let name = name.map(|name| state.annotations.names.id(state.process, name));
             let (activity, annotation) = make(name.unwrap_or_default());
-            state.journal.as_mut()?.activity(activity);
-            tools.map(|tools| tell(state, tools, annotation))
+            state.lane.as_mut()?.activity(activity);
+            tools.map(|tools| tell_tools(state, tools, annotation))
         },
     );
 }
 
-fn tell(state: &mut State, tools: &'static Tools, annotation: Annotation) {
-    tools.annotated(state.process, &mut state.annotations.watched, annotation);
+fn tell_tools(state: &mut State, tools: &'static Tools, annotation: Annotation) {
+    tools.annotated(state.process, &mut state.annotations.open_regions, annotation);
 }
 
 #[inline(always)]
@@ -82,12 +74,12 @@ fn step() {
 }
 
 fn change_pause(change: Change) {
-    thread::step(|state| {
+    thread::with_state(|state| {
         let tools = Tools::of(state.process);
         pauses::change(state, change)?;
         let pauses = matches!(change, Change::Pause | Change::Set(_, true));
         tools.map(|tools| {
-            tell(state, tools, if pauses { Annotation::Pause } else { Annotation::Resume })
+            tell_tools(state, tools, if pauses { Annotation::Pause } else { Annotation::Resume })
         })
     });
 }

@@ -1,20 +1,14 @@
-//! What `include/rankscope.h` and its kin in other languages call. Programs are built against these
+//! What `include/rankscope.h` and the Rust and Python APIs call. Programs are built against these
 //! names and types, so they never change.
 
 use super::{NESTED, begin, change_pause, counter, end, mark, step};
+use crate::ffi::items;
 use crate::pauses::Change;
-
-/// # Safety
-/// `name` must be null, or point to that many bytes.
-unsafe fn bytes<'a>(name: *const u8, length: usize) -> &'a [u8] {
-    // SAFETY: the caller's promise.
-    if name.is_null() { b"" } else { unsafe { std::slice::from_raw_parts(name, length) } }
-}
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rankscope_record_push(name: *const u8, length: usize) {
     // SAFETY: the header passes a name with its length.
-    begin(NESTED, unsafe { bytes(name, length) });
+    begin(NESTED, unsafe { items(name, length) });
 }
 
 #[unsafe(no_mangle)]
@@ -25,13 +19,13 @@ extern "C" fn rankscope_record_pop() {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rankscope_record_mark(name: *const u8, length: usize) {
     // SAFETY: the header passes a name with its length.
-    mark(unsafe { bytes(name, length) });
+    mark(unsafe { items(name, length) });
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rankscope_record_counter(name: *const u8, length: usize, value: f64) {
     // SAFETY: the header passes a name with its length.
-    counter(unsafe { bytes(name, length) }, value);
+    counter(unsafe { items(name, length) }, value);
 }
 
 #[unsafe(no_mangle)]

@@ -1,17 +1,20 @@
 //! ROCTx's ranges, marks and pauses. It has no hook short of a whole profiler, so its functions are
 //! interposed, for both of AMD's libraries that have them.
 
-use super::{NESTED, begin, change_pause, end, mark, terminated};
+use super::{NESTED, begin, change_pause, end, mark};
+use crate::ffi::terminated;
 use crate::loader;
 use crate::pauses::{Change, Switch};
 use crate::process::Process;
-use crate::{slow_path, unnoticed};
+use crate::{isolated, slow_path};
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 /// Sets the library's ids for ranges apart from ours.
 const THEIRS: u64 = 1 << 63;
 const ALL_THREADS: u64 = 0;
+
+type Function = unsafe extern "C" fn(u64) -> u64;
 
 /// Each takes at most one word, and returns at most one.
 macro_rules! interposed {
@@ -54,7 +57,7 @@ pub fn asked_for(name: &CStr) -> Option<&'static AtomicUsize> {
     Some(&ASKED_FOR[number])
 }
 
-fn real(number: usize) -> Option<unsafe extern "C" fn(u64) -> u64> {
+fn real(number: usize) -> Option<Function> {
     static FOUND: [(AtomicUsize, AtomicU64); NAMES.len()] =
         [const { (AtomicUsize::new(0), AtomicU64::new(0)) }; NAMES.len()];
     let (address, unloads) = &FOUND[number];
@@ -62,16 +65,12 @@ fn real(number: usize) -> Option<unsafe extern "C" fn(u64) -> u64> {
         let name = CStr::from_bytes_with_nul(NAMES[number].as_bytes()).ok()?;
         // Unloads are counted only once there is a `Process`.
         Process::get();
-        let found = unnoticed(|| slow_path(|| loader::resolve_name(name, &ASKED_FOR[number], 0)));
+        let found = isolated(|| slow_path(|| loader::resolve_name(name, &ASKED_FOR[number], 0)));
         address.store(found.flatten().unwrap_or(0), Relaxed);
         unloads.store(loader::unloads(), Relaxed);
     }
     // SAFETY: it is null, or the library's function of this name.
-    unsafe {
-        std::mem::transmute::<usize, Option<unsafe extern "C" fn(u64) -> u64>>(
-            address.load(Relaxed),
-        )
-    }
+    unsafe { std::mem::transmute::<usize, Option<Function>>(address.load(Relaxed)) }
 }
 
 /// A pause is the whole process's, so one for a single thread is not followed.

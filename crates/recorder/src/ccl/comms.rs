@@ -6,14 +6,16 @@
 use super::{Ccl, UniqueId};
 use crate::arguments::Arguments;
 use crate::call::Call;
-use crate::lineage::{Births, hash, next_comm_id};
+use crate::lineage::{ChildCounter, hash, next_comm_id};
 use crate::process::{Process, lock};
-use crate::sizes::Seat;
+use crate::sizes::CommView;
 use crate::slow_path;
 use rankscope_format::definition::{Comm, CommKind, Definition};
 use rankscope_format::event::CommId;
 use rankscope_format::functions::{Lineage, Role, Slot, Type};
+use rankscope_format::members::Members;
 use rankscope_format::process::RankSource;
+use rankscope_format::rank::{CommRank, WorldRank};
 use rustc_hash::FxHashMap;
 use std::ffi::c_int;
 use std::hash::{BuildHasher, RandomState};
@@ -33,10 +35,10 @@ pub struct State {
 
 /// The communicator that a thread used last, which spares it the lock.
 #[derive(Default)]
-pub struct Recent {
+pub struct LastComm {
     handle: usize,
     changes: u64,
-    known: (CommId, Seat),
+    known: (CommId, CommView),
 }
 
 #[derive(Default)]
@@ -44,7 +46,7 @@ struct Table {
     live: FxHashMap<usize, Entry>,
     /// Communicators on their way, by the variable in which the handle will appear.
     expected: Vec<Expected>,
-    by_unique_id: Births,
+    by_unique_id: ChildCounter,
 }
 
 struct Expected {
@@ -59,31 +61,32 @@ struct Entry {
     /// Its size is 0 until NCCL can be asked.
     comm: Comm,
     is_described: bool,
-    children: Births,
+    children: ChildCounter,
 }
 
 impl Entry {
-    fn new(key: u64, rank: u32, size: u32) -> Self {
-        let (alias, members, remote, device) = Default::default();
-        let comm = Comm { kind: CommKind::Ccl, key, alias, rank, size, members, remote, device };
-        Self { id: next_comm_id(), comm, is_described: false, children: Births::default() }
+    fn new(key: u64, rank: CommRank, size: u32) -> Self {
+        let (kind, members, remote) = (CommKind::Ccl, Members::default(), Members::default());
+        let comm = Comm { kind, key, alias: None, rank, size, members, remote, device: None };
+        Self { id: next_comm_id(), comm, is_described: false, children: ChildCounter::default() }
     }
 
     fn define(&self, process: &Process) {
         process.define(&Definition::Comm(self.id, self.comm.clone()));
         let Some(log) = process.log() else { return };
-        log.update_standing(|standing| {
-            if standing.source <= RankSource::Ccl {
-                (standing.source, standing.closed) = (RankSource::Ccl, false);
-                if self.comm.size > standing.size {
-                    (standing.rank, standing.size) = (self.comm.rank, self.comm.size);
+        log.update_rank_info(|rank_info| {
+            if rank_info.source <= RankSource::Ccl {
+                (rank_info.source, rank_info.closed) = (RankSource::Ccl, false);
+                if self.comm.size > rank_info.size {
+                    rank_info.rank = WorldRank(self.comm.rank.0 as u32);
+                    rank_info.size = self.comm.size;
                 }
             }
         });
     }
 
-    fn known(&self) -> (CommId, Seat) {
-        (self.id, Seat { rank: self.comm.rank, size: self.comm.size, ..Seat::default() })
+    fn known(&self) -> (CommId, CommView) {
+        (self.id, CommView { rank: self.comm.rank, size: self.comm.size, ..CommView::default() })
     }
 }
 
@@ -91,7 +94,7 @@ impl Entry {
 pub fn define_by_hash(
     process: &Process,
     hash: u64,
-    rank: u32,
+    rank: CommRank,
     size: u32,
     device: Option<u32>,
 ) -> CommId {
@@ -114,13 +117,13 @@ impl State {
         ccl: &Ccl,
         process: &Process,
         arguments: Arguments,
-        recent: &mut Recent,
-    ) -> Option<(CommId, Seat)> {
+        last: &mut LastComm,
+    ) -> Option<(CommId, CommView)> {
         let handle = arguments.word(Slot::Comm).filter(|&handle| handle != 0)?;
-        if (recent.handle, recent.changes) == (handle, self.changes.load(Relaxed)) {
-            return Some(recent.known);
+        if (last.handle, last.changes) == (handle, self.changes.load(Relaxed)) {
+            return Some(last.known);
         }
-        self.look_up(ccl, process, arguments, handle, recent)
+        self.look_up(ccl, process, arguments, handle, last)
     }
 
     #[inline(never)]
@@ -130,8 +133,8 @@ impl State {
         process: &Process,
         arguments: Arguments,
         handle: usize,
-        recent: &mut Recent,
-    ) -> Option<(CommId, Seat)> {
+        last: &mut LastComm,
+    ) -> Option<(CommId, CommView)> {
         // Other calls are allowed on a communicator that is half made, or half gone.
         let is_in_use = matches!(
             arguments.hook().function.role,
@@ -143,8 +146,8 @@ impl State {
         }
         let entry = table.live.get(&handle);
         if let Some(entry) = entry.filter(|entry| entry.is_described) {
-            *recent = Recent { handle, changes: self.changes.load(Relaxed), known: entry.known() };
-            return Some(recent.known);
+            *last = LastComm { handle, changes: self.changes.load(Relaxed), known: entry.known() };
+            return Some(last.known);
         }
         if !is_in_use {
             return entry.map(Entry::known);
@@ -163,7 +166,7 @@ impl State {
         ccl: &Ccl,
         process: &Process,
         handle: usize,
-    ) -> Option<(CommId, Seat)> {
+    ) -> Option<(CommId, CommView)> {
         // SAFETY: the caller's promise.
         let description = unsafe { ccl.describe(handle) };
         if description.is_some() {
@@ -194,7 +197,7 @@ impl State {
             return;
         };
         let mut table = lock(&self.table);
-        let entries = table.conceive(arguments);
+        let entries = table.pending_comms(arguments);
         self.has_expected.store(true, Relaxed);
         if call.enter.comm == CommId::NONE {
             call.enter.comm = entries.first().map(|entry| entry.id).unwrap_or_default();
@@ -251,14 +254,16 @@ impl State {
             process.define(&Definition::CommFreed(call.enter.comm));
         }
         if let Some(log) = process.log().filter(|_| table.live.is_empty()) {
-            log.update_standing(|standing| standing.closed |= standing.source == RankSource::Ccl);
+            log.update_rank_info(|rank_info| {
+                rank_info.closed |= rank_info.source == RankSource::Ccl
+            });
         }
     }
 }
 
 impl Table {
     /// The communicators that a call is about to make, as far as its arguments describe them.
-    fn conceive(&mut self, arguments: Arguments) -> Vec<Entry> {
+    fn pending_comms(&mut self, arguments: Arguments) -> Vec<Entry> {
         let number = |slot| arguments.int(slot).map_or(0, |number| number.max(0) as u32);
         let (rank, size, length) =
             (number(Slot::Rank), number(Slot::Size), number(Slot::ListLength));
@@ -270,27 +275,26 @@ impl Table {
         let parent = arguments.word(Slot::Comm).and_then(|parent| self.live.get_mut(&parent));
 
         match (parent, unique_id(arguments)) {
-            (None, Some(id)) => vec![Entry::new(key_of(id, rank), rank, size)],
+            (None, Some(id)) => vec![Entry::new(key_of(id, rank), CommRank(rank as i32), size)],
             (None, None) if arguments.has(Slot::Comm) => Vec::new(),
             // `ncclCommInitAll`
             (None, None) => {
                 let key = private_key();
-                (0..length).map(|rank| Entry::new(key, rank, length)).collect()
+                (0..length).map(|rank| Entry::new(key, CommRank(rank as i32), length)).collect()
             }
             (Some(parent), _) if arguments.hook().function.role == Role::Create(Lineage::Child) => {
                 // Every member counts every split, whatever colour it chose.
                 let (split, color) =
                     (parent.children.key(parent.comm.key, 0), arguments.int(Slot::Color));
-                Vec::from_iter(
-                    (color != Some(NO_COLOR)).then(|| Entry::new(hash(&(split, color)), 0, 0)),
-                )
+                let child = || Entry::new(hash(&(split, color)), CommRank(0), 0);
+                Vec::from_iter((color != Some(NO_COLOR)).then(child))
             }
             // `ncclCommShrink` or `ncclCommGrow`. Newcomers know a grown one by its id alone.
             (Some(parent), id) => {
                 let mut excluded: Vec<_> = (0..length).map(listed).collect();
                 excluded.sort();
-                let mut entry =
-                    Entry::new(parent.children.key(parent.comm.key, hash(&(excluded, size))), 0, 0);
+                let key = parent.children.key(parent.comm.key, hash(&(excluded, size)));
+                let mut entry = Entry::new(key, CommRank(0), 0);
                 entry.comm.alias = id.map(|id| key_of(id, u32::MAX));
                 vec![entry]
             }

@@ -1,8 +1,8 @@
 //! A few questions for the GPU's driver, whether CUDA's or HIP's. None changes anything.
 
-use crate::loader;
+use crate::loader::{self, find_function};
 use rankscope_vendor::amd::hip::WALL_CLOCK_KHZ;
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
 
 #[derive(Clone, Copy)]
 pub struct Driver {
@@ -13,17 +13,13 @@ pub struct Driver {
 impl Driver {
     /// The one that the job has loaded, if any.
     pub fn find() -> Self {
-        let find =
-            |names: [&CStr; 2]| names.into_iter().find_map(loader::find_anywhere).unwrap_or(0);
-        let addresses = [
-            find([c"cuCtxGetDevice", c"hipGetDevice"]),
-            find([c"cuStreamIsCapturing", c"hipStreamIsCapturing"]),
-        ];
-        // SAFETY: each is 0, or a function that has its field's type with both vendors.
+        // SAFETY: each function has its field's type with both vendors.
         unsafe {
             Self {
-                current_device: std::mem::transmute::<usize, Option<_>>(addresses[0]),
-                capture_status: std::mem::transmute::<usize, Option<_>>(addresses[1]),
+                current_device: find_function(c"cuCtxGetDevice")
+                    .or_else(|| find_function(c"hipGetDevice")),
+                capture_status: find_function(c"cuStreamIsCapturing")
+                    .or_else(|| find_function(c"hipStreamIsCapturing")),
             }
         }
     }
@@ -45,16 +41,12 @@ impl Driver {
     /// How long a tick of the timer that kernels read is. None if HIP will not say.
     pub fn tick_ns(self) -> Option<u64> {
         type Ask = unsafe extern "C" fn(*mut c_int, c_int, u32) -> c_int;
-        let ask = loader::find_anywhere(c"hipDeviceGetAttribute").filter(|_| Self::is_amds());
-        let (Some(ask), mut kilohertz) = (ask, 0) else { return Some(1) };
-        // SAFETY: it has this type, and writes one `int`.
-        unsafe {
-            std::mem::transmute::<usize, Ask>(ask)(
-                &mut kilohertz,
-                WALL_CLOCK_KHZ,
-                self.current_device()?,
-            )
-        };
+        // SAFETY: it has this type.
+        let ask = unsafe { find_function::<Ask>(c"hipDeviceGetAttribute") };
+        let Some(ask) = ask.filter(|_| Self::is_amds()) else { return Some(1) };
+        let mut kilohertz = 0;
+        // SAFETY: it writes one `int`.
+        unsafe { ask(&mut kilohertz, WALL_CLOCK_KHZ, self.current_device()?) };
         1_000_000u64.checked_div(kilohertz.try_into().ok()?)
     }
 

@@ -1,26 +1,27 @@
 //! What an NCCL or RCCL call means.
 
-mod cargo;
 mod comms;
 mod driver;
+mod payload;
 pub mod plugin;
 
-pub use cargo::Cargo;
+pub use payload::GroupPayload;
 
 use crate::arguments::Arguments;
 use crate::call::Call;
 use crate::hook::Export;
 use crate::lineage::hash;
 use crate::loader::Module;
-use crate::log::Ending;
+use crate::log::PendingExit;
 use crate::process::Process;
 use crate::rocm::rccl_table;
-use crate::sizes::{self, Buffer, Seat};
+use crate::sizes::{self, Buffer, CommView};
 use crate::slow_path;
-use rankscope_format::event::{NO_PEER, UNKNOWN_SIZE};
+use rankscope_format::event::UNKNOWN_SIZE;
 use rankscope_format::functions::{
     CCL_IN_PROGRESS, Mode, Pattern, Role, Slot, Type, ccl_data_type,
 };
+use rankscope_format::rank::CommRank;
 use std::ffi::{CStr, c_int};
 
 type UniqueId = [u8; 128];
@@ -41,8 +42,8 @@ impl State {
 /// What a thread keeps to itself, so that its calls take no lock.
 #[derive(Default)]
 pub struct Local {
-    comm: comms::Recent,
-    cargo: Cargo,
+    comm: comms::LastComm,
+    payload: GroupPayload,
     plugin: plugin::Local,
 }
 
@@ -78,14 +79,15 @@ impl Ccl {
     ///
     /// # Safety
     /// `comm` must be valid.
-    unsafe fn describe(&self, comm: usize) -> Option<(u32, u32, Option<u32>)> {
+    unsafe fn describe(&self, comm: usize) -> Option<(CommRank, u32, Option<u32>)> {
         let ask = |query: Query| {
             let mut answer = 0;
             // SAFETY: the caller's promise.
             (unsafe { query?(comm, &mut answer) } == 0).then_some(answer as u32)
         };
         let is_ready = ask(self.async_error).is_none_or(|state| state == 0);
-        is_ready.then(|| Some((ask(self.user_rank)?, ask(self.count)?, ask(self.device))))?
+        is_ready.then_some(())?;
+        Some((CommRank(ask(self.user_rank)? as i32), ask(self.count)?, ask(self.device)))
     }
 
     #[inline(always)]
@@ -109,12 +111,10 @@ impl Ccl {
         }));
         let role = arguments.form.role;
         call.ticket = 0;
-        call.enter.peer = arguments.int(Slot::Peer).filter(|&peer| peer >= 0).unwrap_or(NO_PEER);
-        let (id, seat) = process
-            .ccl
-            .comms
-            .comm_of(self, process, arguments, &mut local.comm)
-            .unwrap_or_default();
+        call.enter.peer =
+            arguments.int(Slot::Peer).filter(|&peer| peer >= 0).map_or(CommRank::NONE, CommRank);
+        let known = process.ccl.comms.comm_of(self, process, arguments, &mut local.comm);
+        let (id, view) = known.unwrap_or_default();
         call.enter.comm = id;
         if let Role::Create(_) = role {
             slow_path(|| process.ccl.comms.before_create(process, arguments, call));
@@ -122,9 +122,9 @@ impl Ccl {
             arguments.int(Slot::SendType).filter(|_| arguments.has(Slot::Comm))
         {
             (call.enter.sent, call.enter.received) =
-                sizes(process, arguments, datatype, &seat, call.enter.peer);
+                sizes(process, arguments, datatype, &view, call.enter.peer);
         }
-        local.cargo.load(role, &call.enter);
+        local.payload.add_call(role, &call.enter);
     }
 
     #[inline(always)]
@@ -133,18 +133,18 @@ impl Ccl {
         process: &Process,
         arguments: Arguments,
         call: &mut Call,
-        ending: &mut Ending,
+        exit: &mut PendingExit,
     ) {
-        let (function, result) = (arguments.hook().function, ending.exit.result);
+        let (function, result) = (arguments.hook().function, exit.event.result);
         if arguments.form.mode == Mode::Poll && result == 0 {
             // SAFETY: the call has just set it.
             let state = unsafe { arguments.element::<c_int>(Slot::Flag, 0) };
             if matches!(state, Some(0 | CCL_IN_PROGRESS)) {
-                return ending.found_nothing(call);
+                return exit.found_nothing(call);
             }
         }
-        ending.begin(call);
-        ending.finish(call);
+        exit.begin(call);
+        exit.finish(call);
         match arguments.form.role {
             Role::Create(_) => process.ccl.comms.after_create(arguments, result),
             Role::Free if function.succeeded(result) => {
@@ -162,16 +162,16 @@ fn sizes(
     process: &Process,
     arguments: Arguments,
     datatype: i32,
-    seat: &Seat,
-    root: i32,
+    view: &CommView,
+    root: CommRank,
 ) -> (u64, u64) {
     let [send, recv] = [(Slot::SendCount, Slot::SendCounts), (Slot::RecvCount, Slot::RecvCounts)]
         .map(|(count, counts)| Elements { arguments, count, counts });
     let elements = match arguments.form.role {
         Role::Collective(Pattern::Custom) if arguments.word(Slot::SendCounts) != Some(0) => {
-            (send.blocks(seat.size), recv.blocks(seat.size))
+            (send.blocks(view.size), recv.blocks(view.size))
         }
-        Role::Collective(pattern) => sizes::of_collective(pattern, seat, root, &send, &recv),
+        Role::Collective(pattern) => sizes::of_collective(pattern, view, root, &send, &recv),
         Role::Send | Role::Put => (send.block(0), 0),
         Role::Recv => (0, recv.block(0)),
         _ => return (0, 0),
@@ -199,11 +199,6 @@ struct Elements {
 }
 
 impl Buffer for Elements {
-    /// NCCL's counts mean the same in place.
-    fn is_in_place(&self) -> bool {
-        false
-    }
-
     #[inline(always)]
     fn block(&self, index: u32) -> u64 {
         // SAFETY: the all-to-alls that have such arrays have a count for each rank.

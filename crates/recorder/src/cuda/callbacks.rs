@@ -1,9 +1,9 @@
 //! The one subscription to CUPTI's callbacks that a process can have. Counters and tools share it.
 
 use super::{Session, counters};
+use crate::isolated;
 use crate::process::{Process, lock};
 use crate::tools::{self, Launch, LaunchKind};
-use crate::unnoticed;
 use rankscope_format::settings;
 use rankscope_vendor::nvidia::counters::Work;
 use rankscope_vendor::nvidia::counters::subscription::{self, DriverCall, Subscription};
@@ -56,7 +56,7 @@ pub fn stop() {
 
 unsafe extern "C" fn callback(_: *mut c_void, domain: c_int, id: u32, data: *const c_void) {
     // SAFETY: CUPTI passes the structure that goes with the domain.
-    unnoticed(|| unsafe {
+    isolated(|| unsafe {
         match (domain, id) {
             (subscription::DRIVER, _) => driver_call(id, &*data.cast()),
             (subscription::RESOURCE, subscription::CONTEXT_ENDING) => {

@@ -1,18 +1,18 @@
 //! `--gpu` on NVIDIA's GPUs: kernels, copies and runtime calls, through the job's own CUPTI.
 
 mod callbacks;
+mod converter;
 mod counters;
 pub mod other_tools;
 mod phase;
-mod scribe;
 mod tracing;
 
 use crate::gpu::is_wanted;
 use crate::loader::Module;
 use crate::process::Process;
-use crate::{clock, lifecycle, unnoticed};
+use crate::{isolated, lifecycle};
 use phase::Phase;
-use rankscope_format::settings;
+use rankscope_format::{clock, settings};
 use rankscope_vendor::nvidia::cupti::Cupti;
 use rankscope_vendor::nvidia::driver::Driver;
 use std::error::Error;
@@ -55,7 +55,7 @@ pub fn notes_on_variables() -> impl Iterator<Item = String> {
 /// can be asked about yet.
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjection() -> c_int {
-    unnoticed(|| {
+    isolated(|| {
         if let Err(error) = start() {
             Process::get().note(format!("its kernels were not traced: {error}"));
         }
@@ -88,7 +88,7 @@ fn start() -> Result<(), Box<dyn Error>> {
 }
 
 /// Leaves CUPTI to the code at `caller`, which is about to call `function`.
-fn make_way(function: &CStr, caller: usize) {
+fn hand_over_cupti(function: &CStr, caller: usize) {
     if !is_wanted() {
         return;
     }
@@ -97,7 +97,7 @@ fn make_way(function: &CStr, caller: usize) {
     let tool = format!("{who} called {}", function.to_string_lossy());
     CLIENT.get_or_init(|| Client::Other(tool.clone()));
     if Session::current().is_some_and(Session::stop) {
-        let age = clock::read(libc::CLOCK_MONOTONIC).saturating_sub(lifecycle::started().ns);
+        let age = clock::now().since(lifecycle::started().time);
         Process::get().note(format!(
             "its kernels, copies and runtime calls were traced for its first {:.1} s only: then \
              {tool}, and CUPTI serves one tool",
@@ -122,7 +122,7 @@ impl Session {
         Ok(())
     }
 
-    /// At exit, or to make way for another tool. Returns false if it was not running.
+    /// At exit, or to hand CUPTI to another tool. Returns false if it was not running.
     fn stop(&self) -> bool {
         self.phase.stop(|| self.halt()) == Some(true)
     }
@@ -138,5 +138,5 @@ impl Session {
 
 /// Registered after the driver's own handlers, so it runs while CUDA still works.
 pub extern "C" fn at_exit() {
-    unnoticed(|| Session::current().map(Session::stop));
+    isolated(|| Session::current().map(Session::stop));
 }

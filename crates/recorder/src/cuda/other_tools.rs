@@ -1,7 +1,7 @@
 //! Notices another tool's first call of CUPTI, which serves one client at a time.
 //!
-//! The functions by which a client can begin are exported here. Each makes way, and then jumps to
-//! the real one. Our own calls go to the library directly.
+//! The functions by which a client can begin are exported here. Each hands CUPTI over, and then
+//! jumps to the real one. Our own calls go to the library directly.
 
 use crate::{arch, loader};
 use std::ffi::{CStr, c_int};
@@ -50,11 +50,11 @@ extern "C" fn real_function(number: u32, caller: usize) -> usize {
     extern "C" fn absent() -> c_int {
         NOT_INITIALIZED
     }
-    let real = super::unnoticed(|| {
+    let real = super::isolated(|| {
         let name = CStr::from_bytes_with_nul(NAMES[number as usize].as_bytes()).ok()?;
         let real = loader::resolve_name(name, &ASKED_FOR[number as usize], caller)?;
         // A panic of ours must not keep the call from the library.
-        super::unnoticed(|| super::make_way(name, caller));
+        super::isolated(|| super::hand_over_cupti(name, caller));
         Some(real)
     });
     real.flatten().unwrap_or(absent as *const () as usize)

@@ -7,7 +7,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 /// Longer than all the waits that stopping has.
-const PATIENCE: Duration = Duration::from_secs(20);
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Phase {
@@ -36,17 +36,18 @@ impl Phase {
         is_wanted
     }
 
-    /// Runs `step` if we are running, and so at most once.
-    pub fn stop<T>(&self, step: impl FnOnce() -> T) -> Option<T> {
+    /// Runs `work` if we are running, and so at most once.
+    pub fn stop<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
         let is_changing = |state: &mut State| *state == State::Changing;
-        let waited = self.changed.wait_timeout_while(lock(&self.state), PATIENCE, is_changing);
+        let waited =
+            self.changed.wait_timeout_while(lock(&self.state), CHANGE_TIMEOUT, is_changing);
         let mut state = waited.unwrap_or_else(PoisonError::into_inner).0;
         if mem::replace(&mut *state, State::Stopped) != State::Running {
             return None;
         }
         *state = State::Changing;
         drop(state);
-        let result = step();
+        let result = work();
         *lock(&self.state) = State::Stopped;
         self.changed.notify_all();
         Some(result)

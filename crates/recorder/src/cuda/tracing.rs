@@ -1,9 +1,9 @@
 //! The thread that takes CUPTI's records, so that the job's threads need not.
 
 use super::Session;
-use super::scribe::Scribe;
+use super::converter::CuptiConverter;
 use crate::background;
-use crate::gpu::{FLUSH_PERIOD, PATIENCE, note_unwritten};
+use crate::gpu::{FLUSH_PERIOD, STOP_TIMEOUT, note_unwritten};
 use crate::process::lock;
 use rankscope_vendor::nvidia::cupti::{Reader, Tracer};
 use std::error::Error;
@@ -38,7 +38,7 @@ impl Tracing {
         self.tracer.stop();
         let _ = self.stop.send(());
         self.thread.unpark();
-        let ended = lock(&self.ended).recv_timeout(PATIENCE);
+        let ended = lock(&self.ended).recv_timeout(STOP_TIMEOUT);
         if ended == Err(RecvTimeoutError::Timeout) {
             self.tracer.abandon();
             note_unwritten();
@@ -47,21 +47,21 @@ impl Tracing {
 }
 
 fn run(session: &Session, tracer: &Tracer, stopped: &Receiver<()>) {
-    let (mut reader, mut scribe) = (Reader::new(tracer), Scribe::new(session, tracer));
+    let (mut reader, mut converter) = (Reader::new(tracer), CuptiConverter::new(session, tracer));
     reader.wake_this_thread();
     let mut next_flush = Instant::now() + FLUSH_PERIOD;
     loop {
         thread::park_timeout(next_flush.saturating_duration_since(Instant::now()));
         let mut is_last = stopped.try_recv() != Err(TryRecvError::Empty);
-        scribe.set_clock();
+        converter.set_clock();
         if is_last || Instant::now() < next_flush {
-            reader.read_returned(&mut |record| scribe.write(record));
+            reader.read_returned(&mut |record| converter.write(record));
         } else {
             next_flush = Instant::now() + FLUSH_PERIOD;
-            reader.read_finished(&mut |record| scribe.write(record));
+            reader.read_finished(&mut |record| converter.write(record));
             is_last = background::are_last_threads();
         }
-        scribe.declare_losses(reader.dropped());
+        converter.declare_losses(reader.dropped());
         if is_last {
             return;
         }

@@ -10,7 +10,7 @@ use crate::annotations::roctx;
 use crate::arch::Returned;
 use crate::cuda::other_tools;
 use crate::hook::Export;
-use crate::{gpu, rocm, slow_path, unnoticed};
+use crate::{gpu, isolated, rocm, slow_path};
 use rankscope_vendor::amd::sdk::CONFIGURE;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::*};
@@ -29,7 +29,7 @@ pub unsafe extern "C" fn redirect(
     let name = unsafe { CStr::from_ptr(name) };
     if name == CONFIGURE
         && handle == libc::RTLD_DEFAULT
-        && let Some(configure) = unnoticed(|| rocm::offer(caller)).flatten()
+        && let Some(configure) = isolated(|| rocm::configure_function(caller)).flatten()
     {
         return Returned(answer_with as *const () as usize, configure);
     }
@@ -48,7 +48,7 @@ pub unsafe extern "C" fn redirect(
     };
     // Any other name is left alone: allocators and sanitizers call `dlsym` while they start.
     let is_of_interest = name.to_bytes().starts_with(b"PyInit_") || may_be_traced(name);
-    let swapped = is_of_interest.then(|| unnoticed(|| slow_path(swap)).flatten());
+    let swapped = is_of_interest.then(|| isolated(|| slow_path(swap)).flatten());
     swapped.flatten().unwrap_or(Returned(next, handle as usize))
 }
 
@@ -65,7 +65,7 @@ unsafe fn other_handle(handle: *mut c_void, name: &CStr, caller: usize) -> Optio
     let of_cupti = other_tools::asked_for(name);
     let Some(asked_for) = asked_for.or(of_cupti).or_else(|| roctx::asked_for(name)) else {
         // SAFETY: the caller's promise.
-        return unsafe { crate::ccl::plugin::choice::library_for(handle, name, caller) };
+        return unsafe { crate::ccl::plugin::negotiation::library_for(handle, name, caller) };
     };
     let in_view = resolve_in_view(name, caller);
     let scope = if handle == libc::RTLD_NEXT { libc::RTLD_DEFAULT } else { handle };

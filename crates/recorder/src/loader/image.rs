@@ -23,10 +23,10 @@ pub struct Counts {
 }
 
 /// How many modules there are, and the loader's counts.
-pub fn census() -> (usize, Counts) {
-    let mut census = (0, Counts::default());
-    each(|_, counts| census = (census.0 + 1, counts));
-    census
+pub fn count_modules() -> (usize, Counts) {
+    let mut found = (0, Counts::default());
+    each(|_, counts| found = (found.0 + 1, counts));
+    found
 }
 
 /// Shows `visit` each module in the order of loading, with the loader's counts so far.

@@ -39,7 +39,7 @@ fn may_be_traced(name: &CStr) -> bool {
 
 /// Call it while only the modules that the program started with are loaded. All can see those.
 pub fn note_first_modules() {
-    FIRST_MODULES.store(image::census().0, Relaxed);
+    FIRST_MODULES.store(image::count_modules().0, Relaxed);
 }
 
 /// The definition that a call of `export` from the code at `caller` is meant for.
@@ -112,6 +112,15 @@ fn is_cuptis(name: &CStr, address: usize) -> bool {
 /// The first definition in any loaded library, other than ours.
 pub fn find_anywhere(name: &CStr) -> Option<usize> {
     definitions(name).iter().find(|definition| !definition.is_ours).map(|first| first.address)
+}
+
+/// Like [`find_anywhere`], for a function.
+///
+/// # Safety
+/// `F` must be the type of a pointer to it.
+pub unsafe fn find_function<F>(name: &CStr) -> Option<F> {
+    // SAFETY: the caller's promise.
+    find_anywhere(name).map(|address| unsafe { std::mem::transmute_copy(&address) })
 }
 
 /// Loads a library for good.
@@ -188,7 +197,7 @@ unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the caller's argument is forwarded untouched.
     let result = unsafe { next_dlclose()(handle) };
     if Process::existing().is_some() {
-        crate::unnoticed(|| UNLOADS.store(image::census().1.unloads, Relaxed));
+        crate::isolated(|| UNLOADS.store(image::count_modules().1.unloads, Relaxed));
     }
     result
 }

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering::*};
 /// Allocates nothing unless there is such a reference.
 pub fn correct_new_modules() {
     static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
-    let (modules, Counts { loads, .. }) = image::census();
+    let (modules, Counts { loads, .. }) = image::count_modules();
     // New modules are at the end of the list.
     let mut old = (modules as u64).saturating_sub(loads.saturating_sub(LOADS_SEEN.load(Acquire)));
     let concerned = Module::matching(|image| {

@@ -1,21 +1,21 @@
 //! Gets events from the job's threads to the disk.
 //!
-//! Each thread's [`Journal`] writes to a lane of the mapped ring. One background thread packs the
+//! Each thread writes to its own [`ThreadLane`] in the mapped ring. One background thread packs the
 //! lanes onto the log. The two sides share a [`Log`].
 
-mod allowance;
-mod journal;
 mod pace;
+mod retention;
 mod ring_file;
 mod ring_quota;
+mod robust_futex;
 mod segments;
-mod tripwire;
+mod thread_lane;
 mod writer;
 
-pub use journal::{Ending, Entry, Journal};
 pub use pace::ask_for_prompt_turns;
+pub use thread_lane::{EntryState, PendingExit, ThreadLane};
 
-use crate::background::{Bell, News};
+use crate::background::{EventCount, Notify};
 use crate::clock::Clock;
 use crate::pauses::Pauses;
 use crate::process::lock;
@@ -25,8 +25,9 @@ use rankscope_format::definition::Definition;
 use rankscope_format::event::SiteId;
 use rankscope_format::functions::FunctionId;
 use rankscope_format::layout;
-use rankscope_format::process::Standing;
+use rankscope_format::process::RankInfo;
 use rankscope_format::ring::{ACTIVITY_WORDS, Producer, definition_words};
+use rankscope_format::time::Ticks;
 use ring_file::RingFile;
 use segments::Segments;
 use std::hash::{BuildHasher, RandomState};
@@ -41,14 +42,14 @@ use std::time::Duration;
 const FIRST_LANE: usize = 256 << 10;
 const LATER_LANES: usize = 32 << 10;
 const DEFINITIONS_LANE: usize = 8 << 10;
-/// It holds the longest record. It is for when room is short, and for the threads of a crowd.
+/// It holds the longest record. It is for when room is short, or a process has very many threads.
 const LEAST_LANE: usize = 4 << 10;
-const CROWD: usize = 128;
+const MANY_THREADS: usize = 128;
 
 /// How long a call waits for room in a full lane, before only totals are kept.
-const PATIENCE: Duration = Duration::from_millis(100);
+const ROOM_TIMEOUT: Duration = Duration::from_millis(100);
 /// How long an exiting process waits for a stalled disk. After that, the ring has its last calls.
-const PATIENCE_AT_EXIT: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Log {
     clock: Clock,
@@ -59,16 +60,16 @@ pub struct Log {
     idle_lanes: Mutex<Vec<Producer<'static>>>,
     has_thread_lane: AtomicBool,
     thread_lanes: AtomicUsize,
-    /// There was no memory for a lane. It is not tried again before the next beat.
+    /// There was no memory for a lane. It is not tried again before the next heartbeat.
     lacks_memory: AtomicBool,
-    standing: Mutex<Standing>,
-    writer: Bell,
+    rank_info: Mutex<RankInfo>,
+    writer: Notify,
     /// The words in a lane at which its thread does not wait for the writer's next turn.
     wake_at: AtomicU64,
     /// The writer cannot write, so it is no use waiting for room.
     failing: AtomicBool,
     /// The writer has made room, or has begun to fail.
-    room: News,
+    room: EventCount,
     exit_status: OnceLock<i32>,
     closed: (Mutex<bool>, Condvar),
 }
@@ -93,27 +94,24 @@ impl Log {
             .ok_or(io::Error::from(io::ErrorKind::OutOfMemory))
             .and_then(|definitions| Ok((definitions, Segments::create(dir, stem, identity)?)));
         let (definitions, segments) = opened.inspect_err(|_| ring.remove())?;
-        let (idle_lanes, has_thread_lane, thread_lanes, lacks_memory, standing, writer) =
-            Default::default();
-        let (failing, room, exit_status, closed) = Default::default();
         let log = Box::leak(Box::new(Self {
             clock,
             ring,
             definitions: Mutex::new(Producer::new(definitions)),
-            idle_lanes,
-            has_thread_lane,
-            thread_lanes,
-            lacks_memory,
-            standing,
-            writer,
+            idle_lanes: Mutex::default(),
+            has_thread_lane: false.into(),
+            thread_lanes: 0.into(),
+            lacks_memory: false.into(),
+            rank_info: Mutex::default(),
+            writer: Notify::default(),
             wake_at: pace::CAUTIOUS_TURN_WORDS.into(),
-            failing,
-            room,
-            exit_status,
-            closed,
+            failing: false.into(),
+            room: EventCount::default(),
+            exit_status: OnceLock::new(),
+            closed: (Mutex::new(false), Condvar::new()),
         }));
         pauses.set_window(log, segments.identity.started.ticks);
-        pauses.keep_window(log, clock.anchor().ns);
+        pauses.update_window(log, clock.anchor().time);
         ringless.into_iter().for_each(|note| log.define(&Definition::Note(note)));
         if let Err(error) = writer::spawn(log, segments, pauses) {
             log.define(&Definition::Note(format!("the log has no thread to write it: {error}")));
@@ -128,7 +126,7 @@ impl Log {
     }
 
     /// For an activity of the whole process that must not be lost. Without `ticks`, it is now.
-    pub fn announce(&self, ticks: Option<u64>, activity: Activity) {
+    pub fn announce(&self, ticks: Option<Ticks>, activity: Activity) {
         self.write_shared(ACTIVITY_WORDS, |lane| {
             lane.activity(ticks.unwrap_or_else(|| self.clock.ticks()), activity)
         });
@@ -162,14 +160,14 @@ impl Log {
         lane.count_loss(tally, 0, 0);
     }
 
-    pub fn standing(&self) -> Standing {
-        *lock(&self.standing)
+    pub fn rank_info(&self) -> RankInfo {
+        *lock(&self.rank_info)
     }
 
-    pub fn update_standing(&self, update: impl FnOnce(&mut Standing)) {
-        let mut standing = lock(&self.standing);
-        update(&mut standing);
-        self.ring.header().set_standing(*standing);
+    pub fn update_rank_info(&self, update: impl FnOnce(&mut RankInfo)) {
+        let mut rank_info = lock(&self.rank_info);
+        update(&mut rank_info);
+        self.ring.header().set_rank_info(*rank_info);
     }
 
     fn take_lane(&self, may_be_busy: bool) -> Option<Producer<'static>> {
@@ -179,7 +177,7 @@ impl Log {
         }
         let capacity = match self.thread_lanes.fetch_add(1, Relaxed) {
             _ if may_be_busy && !self.has_thread_lane.swap(true, Relaxed) => FIRST_LANE,
-            ..CROWD => LATER_LANES,
+            ..MANY_THREADS => LATER_LANES,
             _ => LEAST_LANE,
         };
         let lane = self.ring.add_lane(capacity, LEAST_LANE);
@@ -189,24 +187,24 @@ impl Log {
 
     fn wake_writer_if_due(&self, lane: &Producer) {
         if lane.backlog() >= self.wake_at.load(Relaxed).min(lane.capacity() as u64 / 4 * 3) {
-            self.writer.ring();
+            self.writer.notify();
         }
     }
 
-    /// It sleeps and does not poll: a crowd of polling threads would keep the writer off their core.
+    /// It sleeps and does not poll: many polling threads would keep the writer off their core.
     fn wait_for_room(&self, lane: &mut Producer, words: usize) -> bool {
         // A small lane can lack room for a long record well before it is three quarters full.
-        self.writer.ring();
+        self.writer.notify();
         let answer = || {
             let has_room = lane.find_room(words);
             (has_room || self.failing.load(Relaxed)).then_some(has_room)
         };
-        self.room.wait_for(PATIENCE, answer).unwrap_or(false)
+        self.room.wait_for(ROOM_TIMEOUT, answer).unwrap_or(false)
     }
 
     fn set_failing(&self, is_failing: bool) {
         if self.failing.swap(is_failing, Relaxed) != is_failing {
-            self.room.publish();
+            self.room.notify_all();
         }
     }
 
@@ -219,8 +217,8 @@ impl Log {
 
     pub fn close(&self, status: i32) {
         self.exit_status.get_or_init(|| status);
-        self.writer.ring();
+        self.writer.notify();
         let (closed, changed) = &self.closed;
-        drop(changed.wait_timeout_while(lock(closed), PATIENCE_AT_EXIT, |closed| !*closed));
+        drop(changed.wait_timeout_while(lock(closed), EXIT_TIMEOUT, |closed| !*closed));
     }
 }

@@ -3,7 +3,7 @@
 //! A turn takes the core from a pinned rank, and ranks wait for each other. If each rank's writer
 //! chose its own moments, the job would stand still for all of their turns, one after another. So
 //! turns fall on multiples of a power of two on the real-time clock, and the ranks' pauses overlap
-//! without a word between them.
+//! though they never communicate.
 
 use crate::clock;
 use std::time::{Duration, Instant};
@@ -77,10 +77,11 @@ impl Pace {
     pub fn adapt(&mut self, words: u64, fullness: f64) {
         let fullness = fullness.max(words as f64 / self.turn_words as f64 * FULLNESS_AIMED_AT);
         let elapsed = std::mem::replace(&mut self.last_turn, Instant::now()).elapsed();
-        let turns_a_beat = fullness / FULLNESS_AIMED_AT * HEARTBEAT.div_duration_f64(elapsed);
-        // Slowing down a step at a time keeps a pause in the job from costing a full lane.
+        let turns_per_heartbeat =
+            fullness / FULLNESS_AIMED_AT * HEARTBEAT.div_duration_f64(elapsed);
+        // Slowing down by one halving at a time keeps a pause in the job from costing a full lane.
         let needed =
-            (turns_a_beat.ceil() as u32).min(1 << MOST_HALVINGS).next_power_of_two().ilog2();
+            (turns_per_heartbeat.ceil() as u32).min(1 << MOST_HALVINGS).next_power_of_two().ilog2();
         self.halvings = needed.max(self.halvings.saturating_sub(1));
     }
 }

@@ -4,7 +4,7 @@ use super::ring_quota;
 use crate::descriptor::{self, Inode};
 use crate::memory;
 use crate::process::lock;
-use rankscope_format::ring::{HEADER_WORDS, Header, Lane, Origin};
+use rankscope_format::ring::{HEADER_WORDS, Header, HomeRecording, Lane};
 use std::fs::{self, File, OpenOptions};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
@@ -37,7 +37,7 @@ impl RingFile {
         let (words, metadata) = mapped.inspect_err(|_| drop(fs::remove_file(path)))?;
         let ring = Self::new(words, Some((path.into(), descriptor::inode(&metadata))))?;
         if path.parent() != Some(recording)
-            && let Ok(origin) = Origin::new(recording)
+            && let Ok(origin) = HomeRecording::new(recording)
         {
             ring.header.set_origin(&origin);
         }
@@ -109,11 +109,8 @@ fn access() -> OpenOptions {
 /// page's first use and again after every write-back. Before Linux 5.14 this does nothing.
 pub fn warm_up(lane: &Lane, words_a_turn: usize) {
     const PAGE: usize = 4096;
-    for piece in lane
-        .ahead(words_a_turn.min(lane.capacity() as usize / 8))
-        .into_iter()
-        .filter(|piece| !piece.is_empty())
-    {
+    let pieces = lane.ahead(words_a_turn.min(lane.capacity() as usize / 8));
+    for piece in pieces.into_iter().filter(|piece| !piece.is_empty()) {
         let (start, length) = (piece.as_ptr() as usize, size_of_val(piece));
         let page = start / PAGE * PAGE;
         // SAFETY: this advice leaves the contents alone.

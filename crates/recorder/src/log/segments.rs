@@ -1,17 +1,17 @@
 //! The log's files.
 
-use super::allowance::Allowance;
-use crate::descriptor::{self, Kept};
+use super::retention::RetentionPolicy;
+use crate::descriptor::{self, KeptFile};
 use crate::memory;
 use rankscope_format::layout;
-use rankscope_format::ledger::Ledger;
-use rankscope_format::log::{self, Checkpoints};
 use rankscope_format::process::Identity;
+use rankscope_ledger::Ledger;
+use rankscope_ledger::log::{self, Checkpoints};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-const PASSING_SEGMENT: u64 = 1 << 20;
+const TEMPORARY_SEGMENT_SIZE: u64 = 1 << 20;
 
 pub struct Segments {
     dir: PathBuf,
@@ -19,32 +19,31 @@ pub struct Segments {
     pub identity: Identity,
     /// Other hosts see a write only once it is synced.
     is_shared: bool,
-    pub allowance: Allowance,
+    pub retention: RetentionPolicy,
     current: Segment,
 }
 
 struct Segment {
     number: u32,
-    kept: Kept,
+    kept: KeptFile,
     /// Where its batches begin, and where the last whole one ends.
     start: u64,
     end: u64,
     checkpoints: Checkpoints,
     /// The recording had ended for good when it began. It is there for `status` alone.
-    is_passing: bool,
+    is_temporary: bool,
 }
 
 impl Segments {
     pub fn create(dir: &Path, stem: String, identity: Identity) -> io::Result<Self> {
-        let segments = Self {
+        Ok(Self {
             current: Segment::create(dir, &stem, 0, &identity, &Ledger::default())?,
-            allowance: Allowance::from_environment(),
+            retention: RetentionPolicy::from_environment(),
             is_shared: !layout::is_local(dir),
             dir: dir.into(),
             stem,
             identity,
-        };
-        Ok(segments)
+        })
     }
 
     /// After a failure, the same bytes can be offered again: they overwrite what got through.
@@ -83,31 +82,31 @@ impl Segments {
     /// Moves on to a new segment if this one is full. `ledger` must match what is written.
     pub fn rotate_if_full(&mut self, ledger: &Ledger) -> io::Result<()> {
         let Segment { start, end, .. } = self.current;
-        let is_passed = ledger.activities.pauses.is_final && end - start >= PASSING_SEGMENT;
-        if !is_passed && !self.allowance.is_full(start..end) {
+        let is_spent = ledger.activities.pauses.is_final && end - start >= TEMPORARY_SEGMENT_SIZE;
+        if !is_spent && !self.retention.is_full(start..end) {
             return Ok(());
         }
         // A new file would get in the way of `rm -r`, and hide the deletion from the writer.
         let rotated =
             if self.is_deleted() { Err(ErrorKind::NotFound.into()) } else { self.rotate(ledger) };
         // Where no file can be made, as in a folder that has turned read-only, this one goes on.
-        rotated.or_else(|error| self.allowance.has_room_for(end).then_some(()).ok_or(error))
+        rotated.or_else(|error| self.retention.has_room_for(end).then_some(()).ok_or(error))
     }
 
     pub fn rotate(&mut self, ledger: &Ledger) -> io::Result<()> {
         let number = self.current.number + 1;
         let create = || Segment::create(&self.dir, &self.stem, number, &self.identity, ledger);
-        let next = memory::patiently(create)?;
-        let Segment { kept, end, is_passing, .. } = std::mem::replace(&mut self.current, next);
+        let next = memory::waiting_for_memory(create)?;
+        let Segment { kept, end, is_temporary, .. } = std::mem::replace(&mut self.current, next);
         let path = kept.path().to_owned();
         drop(kept);
         // Other hosts must see the new checkpoint before what it stands for is gone. If they
-        // cannot, the next beat finds that out.
+        // cannot, the next heartbeat finds that out.
         let _ = self.publish();
-        if is_passing {
+        if is_temporary {
             let _ = std::fs::remove_file(path);
         } else {
-            self.allowance.add(path, end, self.current.start);
+            self.retention.add(path, end, self.current.start);
         }
         Ok(())
     }
@@ -130,9 +129,9 @@ impl Segment {
         let end = opening.len() as u64;
         let kept = descriptor::check_size(end)
             .and_then(|()| file.write_all_at(&opening, 0))
-            .and_then(|()| Kept::new(file, path.clone(), layout::private_file()))
+            .and_then(|()| KeptFile::new(file, path.clone(), layout::private_file()))
             .inspect_err(|_| drop(std::fs::remove_file(&path)))?;
-        let is_passing = ledger.activities.pauses.is_final;
-        Ok(Self { number, kept, start: end, end, checkpoints, is_passing })
+        let is_temporary = ledger.activities.pauses.is_final;
+        Ok(Self { number, kept, start: end, end, checkpoints, is_temporary })
     }
 }

@@ -1,20 +1,20 @@
 //! The background thread that packs the ring onto the log.
 
-use super::allowance::largest_file;
 use super::pace::{HEARTBEAT, Pace, ask_for_prompt_turns};
+use super::retention::largest_file;
 use super::ring_file::warm_up;
 use super::segments::Segments;
-use super::{Log, tripwire};
+use super::{Log, robust_futex};
 use crate::pauses::Pauses;
 use crate::process::Process;
 use crate::sampling::{self, Sampler};
 use crate::{background, memory, warn};
-use rankscope_format::clock::{Anchor, Line, monotonic_ns};
+use rankscope_format::clock::{self, Anchor, TickScale};
 use rankscope_format::event::{LaneId, Sink};
 use rankscope_format::layout;
-use rankscope_format::log::Packer;
-use rankscope_format::process::Beat;
+use rankscope_format::process::Heartbeat;
 use rankscope_format::ring::{self, Cursor};
+use rankscope_ledger::log::Packer;
 use std::io::{self, ErrorKind::FileTooLarge};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
@@ -31,21 +31,27 @@ struct Writer {
     packer: Box<Packer>,
     /// The ring holds nothing from before this.
     drained_at: Anchor,
-    beats: u64,
+    heartbeats: u64,
     /// A packed batch that is not on the disk yet. The ring keeps its events until it is.
     unwritten: Vec<u8>,
 }
 
 pub fn spawn(log: &'static Log, segments: Segments, pauses: &'static Pauses) -> io::Result<()> {
-    let (found_deleted, cursors, packer, beats, unwritten) = Default::default();
-    let drained_at = segments.identity.started;
-    let mut writer =
-        Writer { log, segments, found_deleted, cursors, packer, drained_at, beats, unwritten };
+    let mut writer = Writer {
+        log,
+        drained_at: segments.identity.started,
+        segments,
+        found_deleted: None,
+        cursors: Vec::new(),
+        packer: Box::default(),
+        heartbeats: 0,
+        unwritten: Vec::new(),
+    };
     background::spawn_bare(c"rankscope", move || {
-        let life = log.ring.header().life();
-        tripwire::lay(life);
+        let exit_words = log.ring.header().exit_words();
+        robust_futex::register(exit_words);
         if catch_unwind(AssertUnwindSafe(|| writer.run(pauses))).is_err() {
-            life.disown();
+            exit_words.disown();
         }
         log.do_without_writer();
         // The process is about to end, and must not wait while a large ledger is freed.
@@ -58,24 +64,20 @@ impl Writer {
         ask_for_prompt_turns();
         let mut sampler = Sampler::start();
         let (mut pace, mut has_warned) = (Pace::default(), false);
-        let mut next_beat = Instant::now();
+        let mut next_heartbeat = Instant::now();
         loop {
-            let to_window = pauses.keep_window(self.log, monotonic_ns());
+            let to_window = pauses.update_window(self.log, clock::now());
             self.log.writer.wait(pace.time_to_next_turn().min(to_window));
-            pauses.keep_window(self.log, monotonic_ns());
-            let is_due = Instant::now() >= next_beat;
-            let exit = self
-                .log
-                .exit_status
-                .get()
-                .copied()
-                .or((is_due && background::are_last_threads()).then_some(0));
+            pauses.update_window(self.log, clock::now());
+            let is_due = Instant::now() >= next_heartbeat;
+            let has_job_ended = is_due && background::are_last_threads();
+            let exit = self.log.exit_status.get().copied().or(has_job_ended.then_some(0));
             if let Some(sampler) = sampler.take_if(|_| exit.is_some()) {
                 sampler.finish();
             }
-            let is_beat = exit.is_some() || is_due;
-            if is_beat {
-                next_beat = Instant::now() + HEARTBEAT / 2;
+            let is_heartbeat = exit.is_some() || is_due;
+            if is_heartbeat {
+                next_heartbeat = Instant::now() + HEARTBEAT / 2;
                 self.log.lacks_memory.store(false, Relaxed);
             } else if self.log.failing.load(Relaxed) {
                 continue;
@@ -84,7 +86,7 @@ impl Writer {
             let fullness = |cursor: &Cursor| backlog(cursor) as f64 / cursor.lane.capacity() as f64;
             let words = self.cursors.iter().map(backlog).sum();
             pace.adapt(words, self.cursors.iter().map(fullness).fold(0.0, f64::max));
-            let written = pace.measure(words, || self.take_turn(is_beat, exit));
+            let written = pace.measure(words, || self.take_turn(is_heartbeat, exit));
             // A quarter more, so that a steady job leaves the turns to the clock.
             self.log.wake_at.store(pace.turn_words / 4 * 5, Relaxed);
             self.log.set_failing(written.is_err());
@@ -98,23 +100,23 @@ impl Writer {
                 _ => {}
             }
             if exit.is_some() {
-                return self.segments.allowance.wait_for_deletion();
+                return self.segments.retention.wait_for_deletion();
             }
         }
     }
 
-    fn take_turn(&mut self, is_beat: bool, exit: Option<i32>) -> io::Result<()> {
-        if !is_beat {
+    fn take_turn(&mut self, is_heartbeat: bool, exit: Option<i32>) -> io::Result<()> {
+        if !is_heartbeat {
             return self.catch_up(exit);
         }
-        self.outlive_deletion(exit.is_some())?;
+        self.recreate_if_deleted(exit.is_some())?;
         self.catch_up(exit)?;
         self.segments.publish()
     }
 
-    /// Begins a deleted log again, with the totals so far. It waits a beat first: a file that
+    /// Begins a deleted log again, with the totals so far. It waits a heartbeat first: a file that
     /// appears while `rm -r` is at work makes that fail.
-    fn outlive_deletion(&mut self, is_last_chance: bool) -> io::Result<()> {
+    fn recreate_if_deleted(&mut self, is_last_chance: bool) -> io::Result<()> {
         if !self.segments.is_deleted() {
             self.found_deleted = None;
             return Ok(());
@@ -135,7 +137,7 @@ impl Writer {
     fn catch_up(&mut self, exit: Option<i32>) -> io::Result<()> {
         self.write()?;
         let now = self.log.clock.anchor();
-        let line = Line::between(self.drained_at, now);
+        let scale = TickScale::between(self.drained_at, now);
         let new_lanes = self.log.ring.lanes_from(self.cursors.len());
         self.cursors.extend(new_lanes.into_iter().map(|lane| Cursor::new(lane, 0)));
         let is_in_use = |cursor: &&Cursor| exit.is_none() && cursor.lane.head() != cursor.position;
@@ -144,7 +146,7 @@ impl Writer {
         }
         loop {
             self.segments.rotate_if_full(self.packer.ledger())?;
-            let is_last = memory::patiently(|| self.pack(now, &line, None));
+            let is_last = memory::waiting_for_memory(|| self.pack(now, &scale, None));
             self.write()?;
             if is_last {
                 break;
@@ -153,43 +155,44 @@ impl Writer {
         self.drained_at = now;
         // With the last one, the totals survive damage anywhere before it.
         if exit.is_some() || self.segments.checkpoints().is_due() {
-            memory::patiently(|| {
+            memory::waiting_for_memory(|| {
                 self.segments.checkpoints().append(self.packer.ledger(), &mut self.unwritten);
-                self.pack(now, &line, exit)
+                self.pack(now, &scale, exit)
             });
         }
         self.write()
     }
 
     /// Packs one batch. Returns whether that was all there was.
-    fn pack(&mut self, now: Anchor, line: &Line, exit: Option<i32>) -> bool {
-        if self.beats == 0 {
+    fn pack(&mut self, now: Anchor, scale: &TickScale, exit: Option<i32>) -> bool {
+        if self.heartbeats == 0 {
             // No lane can carry these, since they are older than the ring.
-            let born = self.segments.identity.started.ns;
-            sampling::at_birth().for_each(|zero| self.packer.activity(LaneId(0), born, &zero));
+            let started = self.segments.identity.started.time;
+            sampling::initial_samples()
+                .for_each(|zero| self.packer.activity(LaneId(0), started, &zero));
         }
         let calls_before = self.packer.ledger().calls;
-        let budget = BATCH_WORDS.min(self.segments.allowance.batch_words());
-        let is_last = ring::drain(&mut self.cursors, now.ticks, line, budget, &mut *self.packer);
+        let budget = BATCH_WORDS.min(self.segments.retention.batch_words());
+        let is_last = ring::drain(&mut self.cursors, now.ticks, scale, budget, &mut *self.packer);
 
         let lanes = || (0..).map(LaneId).zip(&self.cursors);
         let moved = lanes().filter(|(_, cursor)| cursor.position != cursor.lane.tail());
-        let pending =
-            lanes().flat_map(|(lane, cursor)| cursor.pending(line).map(move |tally| (lane, tally)));
-        let beat = Beat {
-            number: self.beats,
+        let pending = lanes()
+            .flat_map(|(lane, cursor)| cursor.pending(scale).map(move |tally| (lane, tally)));
+        let heartbeat = Heartbeat {
+            number: self.heartbeats,
             now,
-            standing: self.log.ring.header().standing(),
+            rank_info: self.log.ring.header().rank_info(),
             calls_before,
             checkpoint: self.segments.checkpoints().last(),
             drained: moved.map(|(lane, cursor)| (lane, cursor.position)).collect(),
             pending: pending.collect(),
             exit,
         };
-        self.beats += 1;
+        self.heartbeats += 1;
         let start = self.unwritten.len();
-        self.packer.finish(&beat, &mut self.unwritten);
-        self.segments.checkpoints().count_batch(self.unwritten.len() - start, now.ns);
+        self.packer.finish(&heartbeat, &mut self.unwritten);
+        self.segments.checkpoints().count_batch(self.unwritten.len() - start, now.time);
         is_last
     }
 
@@ -211,6 +214,6 @@ impl Writer {
     fn release(&mut self) {
         self.unwritten.clear();
         self.cursors.iter().for_each(|cursor| cursor.lane.release(cursor.position));
-        self.log.room.publish();
+        self.log.room.notify_all();
     }
 }

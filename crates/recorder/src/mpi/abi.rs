@@ -1,7 +1,8 @@
 //! The three binary interfaces of MPI, and which one a loaded library has.
 
 use crate::loader::Module;
-use rankscope_format::event::{ANY_PEER, ANY_TAG, NO_PEER, ROOT_PEER};
+use rankscope_format::event::ANY_TAG;
+use rankscope_format::rank::CommRank;
 use std::ffi::{CStr, c_int};
 use std::ops::Range;
 
@@ -172,13 +173,13 @@ impl Abi {
     }
 
     #[inline(always)]
-    pub fn peer(&self, rank: c_int) -> i32 {
+    pub fn peer(&self, rank: c_int) -> CommRank {
         match rank {
-            0.. => rank,
-            _ if rank == self.proc_null => NO_PEER,
-            _ if rank == self.any_source => ANY_PEER,
-            _ if rank == self.root => ROOT_PEER,
-            _ => NO_PEER,
+            0.. => CommRank(rank),
+            _ if rank == self.proc_null => CommRank::NONE,
+            _ if rank == self.any_source => CommRank::ANY,
+            _ if rank == self.root => CommRank::ROOT,
+            _ => CommRank::NONE,
         }
     }
 

@@ -1,6 +1,6 @@
 //! Communicators, windows and files: from a handle to an identity that all members agree on.
 //!
-//! Members never compare notes. Each hashes what it can see for itself: the parent, the members,
+//! They need no message for it. Each hashes what it can see for itself: the parent, the members,
 //! and how many such children the parent has had. All of them took part in making each of those,
 //! in the same order, so they all arrive at the same key.
 
@@ -8,14 +8,14 @@ use super::Mpi;
 use crate::arguments::Arguments;
 use crate::call::Call;
 use crate::lifecycle;
-use crate::lineage::{Births, hash, next_comm_id};
+use crate::lineage::{ChildCounter, hash, next_comm_id};
 use crate::process::{Process, lock};
-use crate::sizes::Seat;
+use crate::sizes::CommView;
 use crate::slow_path;
 use rankscope_format::definition::{Comm, CommKind, Definition};
 use rankscope_format::event::CommId;
 use rankscope_format::functions::{Lineage, Slot};
-use rankscope_format::ranks::Ranks;
+use rankscope_format::members::Members;
 use rustc_hash::FxHashMap;
 use std::ffi::CStr;
 use std::sync::Mutex;
@@ -34,19 +34,19 @@ const KINDS: [(CommKind, Slot); 3] = [
 #[derive(Clone, Copy, Default)]
 pub struct Known {
     pub id: CommId,
-    pub seat: Seat,
+    pub view: CommView,
 }
 
 struct Entry {
     known: Known,
     comm: Comm,
-    children: Births,
+    children: ChildCounter,
 }
 
 #[derive(Default)]
 pub struct Comms {
     live: Mutex<FxHashMap<Handle, Entry>>,
-    orphans: Mutex<Births>,
+    orphans: Mutex<ChildCounter>,
 }
 
 /// Counts the times that a handle has changed its meaning.
@@ -93,7 +93,7 @@ impl Mpi {
             Some(&known) => known,
             None => {
                 let known = lock(&self.comms.live).get(&handle).map(|entry| entry.known);
-                let known = known.or_else(|| slow_path(|| self.adopt(process, handle)))?;
+                let known = known.or_else(|| slow_path(|| self.define_unseen(process, handle)))?;
                 *cache.others.entry(handle).or_insert(known)
             }
         };
@@ -103,12 +103,12 @@ impl Mpi {
 
     /// Defines a communicator that we did not see being made: a predefined one, the parent of a
     /// spawned job, or the work of an extension.
-    fn adopt(&self, process: &Process, handle: Handle) -> Option<Known> {
+    fn define_unseen(&self, process: &Process, handle: Handle) -> Option<Known> {
         if handle.0 != CommKind::Mpi || self.is_null(handle) {
             return None;
         }
         // SAFETY: the program is about to use it, and MPI would object to it just the same then.
-        let (seat, members, remote) = unsafe { self.describe(handle.1) }?;
+        let (view, members, remote) = unsafe { self.describe(handle.1) }?;
         let is_world = handle.1 == self.abi.comm_world;
         // A forked child has its parent's MPI, but is no rank.
         if is_world && !lifecycle::was_forked() {
@@ -118,30 +118,30 @@ impl Mpi {
         let entry = live.entry(handle).or_insert_with(|| {
             let key = lock(&self.comms.orphans)
                 .key(0, hash(&("found", is_world, both(&members, &remote))));
-            define(process, CommKind::Mpi, key, seat, members, remote)
+            define(process, CommKind::Mpi, key, view, members, remote)
         });
         Some(entry.known)
     }
 
     /// # Safety
     /// `comm` must be valid if MPI is running.
-    unsafe fn describe(&self, comm: usize) -> Option<(Seat, Ranks, Ranks)> {
+    unsafe fn describe(&self, comm: usize) -> Option<(CommView, Members, Members)> {
         if comm == self.abi.comm_world && !self.queries.has_world() {
             return None;
         }
         let world = self.world.group(self)?;
         // SAFETY: MPI is running, and only an intercommunicator is asked for its remote group.
         unsafe {
-            let seat = self.queries.seat(comm, &self.abi)?;
+            let view = self.queries.view(comm, &self.abi)?;
             let ranks = |remote| self.queries.group_of(comm, remote)?.ranks_in(&world);
             // Open MPI takes quadratic time to translate ranks.
             let members = if comm == self.abi.comm_world {
-                (0..seat.size as i32).collect()
+                (0..view.size as i32).collect()
             } else {
                 ranks(false)?
             };
-            let remote = if seat.remote_size.is_some() { ranks(true)? } else { Ranks::default() };
-            Some((seat, members, remote))
+            let remote = if view.remote_size.is_some() { ranks(true)? } else { Members::default() };
+            Some((view, members, remote))
         }
     }
 
@@ -155,13 +155,13 @@ impl Mpi {
             let live = lock(&self.comms.live);
             let parent = parent.and_then(|parent| live.get(&parent));
             parent.map(|parent| {
-                (parent.known.seat, parent.comm.members.clone(), parent.comm.remote.clone())
+                (parent.known.view, parent.comm.members.clone(), parent.comm.remote.clone())
             })
         } else {
             // SAFETY: MPI has just made it.
             unsafe { self.describe(handle.1) }
         };
-        let Some((seat, members, remote)) = description else { return };
+        let Some((view, members, remote)) = description else { return };
         let string_tag = arguments.word(Slot::StringTag).filter(|&text| text != 0);
         // SAFETY: MPI has accepted it as a string.
         let string_tag = string_tag.map(|text| unsafe { CStr::from_ptr(text as *const _) });
@@ -169,15 +169,13 @@ impl Mpi {
             hash(&(handle.0, arguments.int(Slot::Tag), string_tag, both(&members, &remote)));
 
         let mut live = lock(&self.comms.live);
-        let key = match parent
-            .filter(|_| lineage != Lineage::Orphan)
-            .and_then(|parent| live.get_mut(&parent))
-        {
+        let parent = parent.filter(|_| lineage != Lineage::Orphan);
+        let key = match parent.and_then(|parent| live.get_mut(&parent)) {
             Some(parent) => parent.children.key(parent.comm.key, traits),
             None => lock(&self.comms.orphans).key(0, traits),
         };
         if let Some(stale) =
-            live.insert(handle, define(process, handle.0, key, seat, members, remote))
+            live.insert(handle, define(process, handle.0, key, view, members, remote))
         {
             process.define(&Definition::CommFreed(stale.known.id));
             CHANGES.fetch_add(1, Release);
@@ -221,7 +219,7 @@ impl Mpi {
 }
 
 /// The two groups, in an order that does not depend on which one is looking.
-fn both<'a>(members: &'a Ranks, remote: &'a Ranks) -> [&'a Ranks; 2] {
+fn both<'a>(members: &'a Members, remote: &'a Members) -> [&'a Members; 2] {
     [members.min(remote), members.max(remote)]
 }
 
@@ -229,21 +227,13 @@ fn define(
     process: &Process,
     kind: CommKind,
     key: u64,
-    seat: Seat,
-    members: Ranks,
-    remote: Ranks,
+    view: CommView,
+    members: Members,
+    remote: Members,
 ) -> Entry {
-    let comm = Comm {
-        kind,
-        key,
-        alias: None,
-        rank: seat.rank,
-        size: seat.size,
-        members,
-        remote,
-        device: None,
-    };
-    let known = Known { id: next_comm_id(), seat };
+    let CommView { rank, size, .. } = view;
+    let comm = Comm { kind, key, alias: None, rank, size, members, remote, device: None };
+    let known = Known { id: next_comm_id(), view };
     process.define(&Definition::Comm(known.id, comm.clone()));
-    Entry { known, comm, children: Births::default() }
+    Entry { known, comm, children: ChildCounter::default() }
 }

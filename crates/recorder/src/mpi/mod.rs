@@ -12,13 +12,15 @@ pub use comms::CommCache;
 use crate::arguments::Arguments;
 use crate::call::Call;
 use crate::loader::{self, Module};
-use crate::log::Ending;
+use crate::log::PendingExit;
 use crate::process::{Process, lock};
 use crate::slow_path;
 use abi::Abi;
 use queries::Queries;
-use rankscope_format::event::{Enter, NO_PEER};
+use rankscope_format::event::Enter;
 use rankscope_format::functions::{Mode, Role, Slot};
+use rankscope_format::rank::CommRank;
+use rankscope_format::time::Ticks;
 use std::ops::Range;
 use std::sync::Mutex;
 
@@ -57,15 +59,14 @@ impl State {
         let (abi, queries) = (Abi::of(&library)?, Queries::of(&library));
         let mut libraries = lock(&self.libraries);
         find(&libraries).or_else(|| {
-            let (predefined, world, comms, cancelled) = Default::default();
             let mpi = Mpi {
                 home: library.range.clone(),
                 abi,
                 queries,
-                predefined,
-                world,
-                comms,
-                cancelled,
+                predefined: sizes::Predefined::default(),
+                world: world::World::default(),
+                comms: comms::Comms::default(),
+                cancelled: requests::Cancelled::default(),
             };
             libraries.push(Box::leak(Box::new(mpi)));
             libraries.last().copied()
@@ -86,19 +87,17 @@ impl Mpi {
         process: &Process,
         cache: &mut CommCache,
         arguments: Arguments,
-        mut enter: Enter,
+        mut enter: Enter<Ticks>,
         call: &mut Call,
-    ) -> Enter {
+    ) -> Enter<Ticks> {
         let role = arguments.form.role;
         let comm = self.comm_of(process, cache, arguments);
         enter.comm = comm.map(|comm| comm.id).unwrap_or_default();
-        enter.peer = arguments
-            .int(Slot::Peer)
-            .or(arguments.int(Slot::Source))
-            .map_or(NO_PEER, |rank| self.abi.peer(rank));
+        let peer = arguments.int(Slot::Peer).or(arguments.int(Slot::Source));
+        enter.peer = peer.map_or(CommRank::NONE, |rank| self.abi.peer(rank));
         enter.tag = arguments.int(Slot::Tag).map_or(0, |tag| self.abi.tag(tag));
         // Without a communicator MPI may not even be running, and must not be asked anything.
-        let moves_data = comm.is_some() && enter.peer != NO_PEER;
+        let moves_data = comm.is_some() && enter.peer != CommRank::NONE;
         match role {
             Role::Send if moves_data => enter.sent = self.message_size(arguments, sizes::SEND),
             Role::Recv if moves_data => enter.received = self.message_size(arguments, sizes::RECV),
@@ -140,9 +139,9 @@ impl Mpi {
             }
             Role::SendRecv => {
                 let source =
-                    arguments.int(Slot::Source).map_or(NO_PEER, |rank| self.abi.peer(rank));
+                    arguments.int(Slot::Source).map_or(CommRank::NONE, |rank| self.abi.peer(rank));
                 let tag = arguments.int(Slot::RecvTag).map_or(0, |tag| self.abi.tag(tag));
-                call.arguments.extend([source as u64, tag as u64]);
+                call.arguments.extend([source.0 as u64, tag as u64]);
                 // MPICH and its descendants do not fill in the status of `MPI_Isendrecv`.
                 if self.abi.family != abi::Family::OpenMpi
                     && arguments.form.mode == Mode::Nonblocking
@@ -150,11 +149,8 @@ impl Mpi {
                     call.arguments.push(1);
                 }
                 let size = |peer, side| {
-                    if comm.is_some() && peer != NO_PEER {
-                        self.message_size(arguments, side)
-                    } else {
-                        0
-                    }
+                    let moves_data = comm.is_some() && peer != CommRank::NONE;
+                    if moves_data { self.message_size(arguments, side) } else { 0 }
                 };
                 (call.enter.sent, call.enter.received) =
                     (size(call.enter.peer, sizes::SEND), size(source, sizes::RECV));
@@ -162,7 +158,7 @@ impl Mpi {
             _ => {
                 if let Some(comm) = comm {
                     (call.enter.sent, call.enter.received) =
-                        self.sizes(arguments, &comm.seat, call.enter.peer);
+                        self.sizes(arguments, &comm.view, call.enter.peer);
                 }
             }
         }
@@ -174,36 +170,34 @@ impl Mpi {
         process: &Process,
         arguments: Arguments,
         call: &mut Call,
-        ending: &mut Ending,
+        exit: &mut PendingExit,
     ) {
         let form = arguments.form;
-        let succeeded = ending.exit.result == 0;
+        let succeeded = exit.event.result == 0;
         if form.mode == Mode::Poll && succeeded && self.found_nothing(arguments, call) {
-            return ending.found_nothing(call);
+            return exit.found_nothing(call);
         }
-        ending.begin(call);
+        exit.begin(call);
         match form.role {
             Role::Send => {}
-            Role::Complete(which) => {
-                self.record_completions(process, arguments, which, call, ending)
-            }
-            Role::Start if succeeded => self.record_replacements(arguments, call, ending),
-            Role::FreeRequest if succeeded => self.record_freed(call, ending),
+            Role::Complete(which) => self.record_completions(process, arguments, which, call, exit),
+            Role::Start if succeeded => self.record_replacements(arguments, call, exit),
+            Role::FreeRequest if succeeded => self.record_freed(call, exit),
             Role::Init | Role::Finalize | Role::Create(_) | Role::Free if succeeded => {
-                slow_path(|| self.keep_books(process, arguments, call))
+                slow_path(|| self.track_objects(process, arguments, call))
             }
-            _ if arguments.has(Slot::Status) => self.record_own_status(arguments, call, ending),
+            _ if arguments.has(Slot::Status) => self.record_own_status(arguments, call, exit),
             _ => {}
         }
         if succeeded && (form.mode != Mode::Blocking || form.role == Role::MatchedProbe) {
             let made =
                 if form.role == Role::MatchedProbe { Slot::Message } else { Slot::NewRequest };
-            ending.exit.made = self.token_behind(arguments, made).unwrap_or_default();
+            exit.event.made = self.token_behind(arguments, made).unwrap_or_default();
         }
-        ending.finish(call);
+        exit.finish(call);
     }
 
-    fn keep_books(&self, process: &Process, arguments: Arguments, call: &Call) {
+    fn track_objects(&self, process: &Process, arguments: Arguments, call: &Call) {
         match arguments.form.role {
             Role::Init => {
                 self.world.opened(self, process, self.handle_behind(arguments, Slot::Session))

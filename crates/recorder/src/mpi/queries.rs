@@ -2,8 +2,9 @@
 
 use super::abi::Abi;
 use crate::loader::Module;
-use crate::sizes::Seat;
-use rankscope_format::ranks::{OUTSIDER, Ranks};
+use crate::sizes::CommView;
+use rankscope_format::members::{Members, OUTSIDER};
+use rankscope_format::rank::CommRank;
 use std::ffi::{CStr, c_int};
 
 /// Takes words, as many as it needs of five, and returns an error code.
@@ -124,41 +125,36 @@ impl Queries {
 
     /// # Safety
     /// `comm` must be valid.
-    pub unsafe fn seat(&self, comm: usize, abi: &Abi) -> Option<Seat> {
+    pub unsafe fn view(&self, comm: usize, abi: &Abi) -> Option<CommView> {
         // SAFETY: the caller's promise, and each question suits the communicator's kind.
         unsafe {
-            let mut seat = Seat {
-                rank: self.comm_rank.ask(comm)?,
+            let mut view = CommView {
+                rank: CommRank(self.comm_rank.ask(comm)?),
                 size: self.comm_size.ask(comm)?,
-                ..Seat::default()
+                ..CommView::default()
             };
             if self.comm_test_inter.ask::<c_int>(comm)? != 0 {
-                seat.remote_size = Some(self.comm_remote_size.ask(comm)?);
-                return Some(seat);
+                view.remote_size = Some(self.comm_remote_size.ask(comm)?);
+                return Some(view);
             }
             let topology = self.topo_test.ask::<c_int>(comm)?;
             match abi.topologies.map(|kind| kind == topology) {
-                [true, ..] => seat.in_degree = 2 * self.cartdim_get.ask::<u32>(comm)?,
-                [_, true, _] => self.graph_neighbors_count.call([
-                    comm,
-                    seat.rank as usize,
-                    out(&mut seat.in_degree),
-                ])?,
+                [true, ..] => view.in_degree = 2 * self.cartdim_get.ask::<u32>(comm)?,
+                [_, true, _] => {
+                    let words = [comm, view.rank.0 as usize, out(&mut view.in_degree)];
+                    self.graph_neighbors_count.call(words)?;
+                }
                 [.., true] => {
                     let mut weighted: c_int = 0;
                     let (sources, destinations) =
-                        (out(&mut seat.in_degree), out(&mut seat.out_degree));
-                    self.dist_graph_neighbors_count.call([
-                        comm,
-                        sources,
-                        destinations,
-                        out(&mut weighted),
-                    ])?;
-                    return Some(seat);
+                        (out(&mut view.in_degree), out(&mut view.out_degree));
+                    let words = [comm, sources, destinations, out(&mut weighted)];
+                    self.dist_graph_neighbors_count.call(words)?;
+                    return Some(view);
                 }
                 _ => {}
             }
-            Some(Seat { out_degree: seat.in_degree, ..seat })
+            Some(CommView { out_degree: view.in_degree, ..view })
         }
     }
 
@@ -189,16 +185,11 @@ impl Group<'_> {
     }
 
     /// The ranks that this group's members have in `world`.
-    pub fn ranks_in(&self, world: &Self) -> Option<Ranks> {
+    pub fn ranks_in(&self, world: &Self) -> Option<Members> {
         let own: Vec<c_int> = (0..self.rank_and_size()?.1 as c_int).collect();
         let mut theirs = vec![OUTSIDER; own.len()];
-        let words = [
-            self.handle,
-            own.len(),
-            own.as_ptr() as usize,
-            world.handle,
-            theirs.as_mut_ptr() as usize,
-        ];
+        let (from, to) = (own.as_ptr() as usize, theirs.as_mut_ptr() as usize);
+        let words = [self.handle, own.len(), from, world.handle, to];
         // SAFETY: both groups are live, and both arrays are as long as is said.
         unsafe { self.queries.group_translate_ranks.call(words) }?;
         Some(theirs.into_iter().map(|rank| rank.max(OUTSIDER)).collect())

@@ -7,11 +7,12 @@ use super::Mpi;
 use super::abi::Family;
 use crate::arguments::Arguments;
 use crate::call::Call;
-use crate::log::Ending;
+use crate::log::PendingExit;
 use crate::process::{Process, lock};
 use crate::warn;
 use rankscope_format::event::{Outcome, Status, Token};
 use rankscope_format::functions::{Completes, Mode, Role, Slot};
+use rankscope_format::time::Ticks;
 use rustc_hash::FxHashSet;
 use std::ffi::c_int;
 use std::slice;
@@ -78,11 +79,8 @@ impl Mpi {
                 .copy_from_slice(call.unlisted.get(offset..)?.get(..self.abi.handle_size())?);
             Some(self.token(usize::from_le_bytes(handle), arguments.word(Slot::Requests)? + offset))
         };
-        call.arguments
-            .get(index)
-            .map(|&token| Token(token))
-            .or_else(unlisted)
-            .filter(|&token| token != Token::NONE)
+        let listed = call.arguments.get(index).map(|&token| Token(token));
+        listed.or_else(unlisted).filter(|&token| token != Token::NONE)
     }
 
     /// Notes the call's requests, since it will overwrite those that it ends.
@@ -171,13 +169,13 @@ impl Mpi {
         arguments: Arguments,
         which: Completes,
         call: &Call,
-        ending: &mut Ending,
+        exit: &mut PendingExit,
     ) {
-        let result = ending.exit.result;
+        let result = exit.event.result;
         let errors_are_in_statuses =
             result != 0 && self.class_of(result) == self.abi.error_in_status;
         if result != 0 && !errors_are_in_statuses {
-            return self.record_failure(arguments, which, call, ending);
+            return self.record_failure(arguments, which, call, exit);
         }
         // SAFETY: the call has set the count, and as many indices as it or the function says.
         let output = |slot, index| unsafe { arguments.element::<c_int>(slot, index) }.unwrap_or(-1);
@@ -213,10 +211,10 @@ impl Mpi {
             if result == 0 && self.can_hide_errors(arguments, call) {
                 // SAFETY: this status is lent, and `lend_statuses` has cleared its error.
                 if unsafe { *error } == self.abi.error_truncate {
-                    own_up_to_hidden_error(process);
+                    note_hidden_error(process);
                 }
             }
-            ending.status(call, status);
+            exit.status(call, status);
         }
     }
 
@@ -254,7 +252,7 @@ impl Mpi {
         &self,
         arguments: Arguments,
         call: &Call,
-        ending: &mut Ending,
+        exit: &mut PendingExit,
     ) {
         let Some(array) = arguments.word(Slot::Requests) else { return };
         for (index, &old) in call.arguments.iter().enumerate() {
@@ -263,7 +261,7 @@ impl Mpi {
             let new = self.token(unsafe { self.abi.read_handle(variable) }, variable);
             if new.0 != old {
                 let (request, outcome) = (Token(old), Outcome::Replaced);
-                ending.status(call, Status { request, outcome, bytes: new.0, ..Status::default() });
+                exit.status(call, Status { request, outcome, bytes: new.0, ..Status::default() });
             }
         }
     }
@@ -276,9 +274,9 @@ impl Mpi {
         arguments: Arguments,
         which: Completes,
         call: &Call,
-        ending: &mut Ending,
+        exit: &mut PendingExit,
     ) {
-        let was_truncated = self.class_of(ending.exit.result) == self.abi.error_truncate;
+        let was_truncated = self.class_of(exit.event.result) == self.abi.error_truncate;
         let array = arguments.word(Slot::Requests).unwrap_or(0);
         let truncated = match which {
             Completes::One if was_truncated => Some(0),
@@ -297,28 +295,29 @@ impl Mpi {
                 let failed = Status { request, outcome: Outcome::Failed, ..Status::default() };
                 // SAFETY: a truncated receive fills in its status.
                 let read = || unsafe { self.read_status(self.status_at(arguments, 0), request) };
-                ending.status(call, if was_truncated { read() } else { failed });
+                exit.status(call, if was_truncated { read() } else { failed });
             }
         }
     }
 
-    pub(super) fn record_freed(&self, call: &Call, ending: &mut Ending) {
-        for request in call
-            .arguments
-            .iter()
-            .map(|&request| Token(request))
-            .filter(|&request| request != Token::NONE)
-        {
+    pub(super) fn record_freed(&self, call: &Call, exit: &mut PendingExit) {
+        let requests = call.arguments.iter().map(|&request| Token(request));
+        for request in requests.filter(|&request| request != Token::NONE) {
             let outcome =
                 if self.cancelled.take(request) { Outcome::Cancelled } else { Outcome::Freed };
-            ending.status(call, Status { request, outcome, ..Status::default() });
+            exit.status(call, Status { request, outcome, ..Status::default() });
         }
     }
 
     /// For a blocking receive, probe or read.
     #[inline(always)]
-    pub(super) fn record_own_status(&self, arguments: Arguments, call: &Call, ending: &mut Ending) {
-        let (role, result) = (arguments.form.role, ending.exit.result);
+    pub(super) fn record_own_status(
+        &self,
+        arguments: Arguments,
+        call: &Call,
+        exit: &mut PendingExit,
+    ) {
+        let (role, result) = (arguments.form.role, exit.event.result);
         if matches!(role, Role::Inspect | Role::Write | Role::Other)
             || (result != 0 && self.class_of(result) != self.abi.error_truncate)
         {
@@ -330,7 +329,7 @@ impl Mpi {
         let is_as_asked =
             (status.source, status.tag, status.bytes) == (enter.peer, enter.tag, enter.received);
         if !(is_as_asked && role == Role::Recv && result == 0) {
-            ending.status(call, status);
+            exit.status(call, status);
         }
     }
 
@@ -343,7 +342,7 @@ impl Mpi {
     /// # Safety
     /// `status` must point to a status.
     #[inline(always)]
-    unsafe fn read_status(&self, status: *mut c_int, request: Token) -> Status {
+    unsafe fn read_status(&self, status: *mut c_int, request: Token) -> Status<Ticks> {
         // SAFETY: the caller's promise. Where the count lies is part of the first two interfaces.
         unsafe {
             let int = |index: usize| *status.add(index);
@@ -355,7 +354,7 @@ impl Mpi {
             let was_cancelled =
                 self.cancelled.take(request) && self.queries.was_cancelled(status as usize);
             Status {
-                time: 0,
+                time: Ticks::ZERO,
                 request,
                 outcome: if was_cancelled { Outcome::Cancelled } else { Outcome::Completed },
                 source: self.abi.peer(int(self.abi.status_source)),
@@ -373,7 +372,7 @@ impl Mpi {
 }
 
 #[cold]
-fn own_up_to_hidden_error(process: &Process) {
+fn note_hidden_error(process: &Process) {
     let note = "a persistent receive was truncated. Without rankscope, Open MPI would have failed \
                 that MPI_Waitall";
     process.note(note.into()).then(|| warn(note));

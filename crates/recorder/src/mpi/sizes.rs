@@ -2,9 +2,9 @@
 
 use super::Mpi;
 use crate::arguments::Arguments;
-use crate::sizes::{self, Buffer, Seat};
-use rankscope_format::event::NO_PEER;
+use crate::sizes::{self, Buffer, CommView};
 use rankscope_format::functions::{Role, Slot};
+use rankscope_format::rank::CommRank;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The parameters that can describe one of a call's two buffers.
@@ -80,16 +80,21 @@ impl Mpi {
     }
 
     /// Bytes sent and received by anything but point-to-point calls.
-    pub(super) fn sizes(&self, arguments: Arguments, seat: &Seat, peer: i32) -> (u64, u64) {
+    pub(super) fn sizes(
+        &self,
+        arguments: Arguments,
+        view: &CommView,
+        peer: CommRank,
+    ) -> (u64, u64) {
         let size = |side| self.message_size(arguments, side);
         let operation = arguments.word(Slot::Reduction).map(|word| self.abi.handle(word));
         match arguments.form.role {
             Role::Collective(pattern) => {
                 let [send, recv] =
                     [SEND, RECV].map(|side| MpiBuffer { mpi: self, arguments, side });
-                sizes::of_collective(pattern, seat, peer, &send, &recv)
+                sizes::of_collective(pattern, view, peer, &send, &recv)
             }
-            Role::Put | Role::Get | Role::GetAccumulate if peer == NO_PEER => (0, 0),
+            Role::Put | Role::Get | Role::GetAccumulate if peer == CommRank::NONE => (0, 0),
             Role::GetAccumulate if operation != Some(self.abi.no_op) => (size(SEND), size(RECV)),
             Role::Get | Role::GetAccumulate | Role::Read => (0, size(RECV)),
             Role::Put | Role::Write => (size(SEND), 0),
@@ -108,11 +113,8 @@ impl MpiBuffer<'_> {
     fn count(&self, index: u32) -> u64 {
         // SAFETY: the size rules ask only about significant blocks, and there is a count for each.
         let own = unsafe { self.arguments.count_in(self.side.counts, index as usize) };
-        own.or(self
-            .arguments
-            .count(self.side.count)
-            .filter(|_| !self.arguments.has(self.side.counts)))
-            .unwrap_or(0)
+        let common = self.arguments.count(self.side.count);
+        own.or(common.filter(|_| !self.arguments.has(self.side.counts))).unwrap_or(0)
     }
 
     fn datatype(&self, index: u32) -> usize {

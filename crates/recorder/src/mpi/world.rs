@@ -4,6 +4,7 @@ use super::Mpi;
 use super::queries::Group;
 use crate::process::{Process, lock};
 use rankscope_format::process::RankSource;
+use rankscope_format::rank::WorldRank;
 use std::sync::Mutex;
 
 /// Stands for `MPI_Init` among the sessions.
@@ -17,9 +18,9 @@ pub struct World {
 impl World {
     pub fn entering(&self, process: &Process) {
         if let Some(log) = process.log() {
-            log.update_standing(|standing| {
-                standing.source = standing.source.max(RankSource::MpiPending);
-                standing.closed = false;
+            log.update_rank_info(|rank_info| {
+                rank_info.source = rank_info.source.max(RankSource::MpiPending);
+                rank_info.closed = false;
             });
         }
     }
@@ -32,8 +33,9 @@ impl World {
     pub fn take_rank(&self, mpi: &Mpi, process: &Process) {
         let place = self.group(mpi).and_then(|world| world.rank_and_size());
         if let Some(((rank, size), log)) = place.zip(process.log()) {
-            log.update_standing(|standing| {
-                (standing.source, standing.rank, standing.size) = (RankSource::Mpi, rank, size);
+            log.update_rank_info(|rank_info| {
+                rank_info.source = RankSource::Mpi;
+                (rank_info.rank, rank_info.size) = (WorldRank(rank), size);
             });
         }
     }
@@ -42,7 +44,7 @@ impl World {
         let mut sessions = lock(&self.sessions);
         sessions.retain(|&open| open != session);
         if let Some(log) = process.log() {
-            log.update_standing(|standing| standing.closed = sessions.is_empty());
+            log.update_rank_info(|rank_info| rank_info.closed = sessions.is_empty());
         }
     }
 

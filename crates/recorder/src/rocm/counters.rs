@@ -1,7 +1,7 @@
 //! `--counters` on AMD's GPUs: which dispatches are measured, and what their values add up to.
 
 use super::symbols;
-use crate::ccl::Cargo;
+use crate::ccl::GroupPayload;
 use crate::gpu::record;
 use crate::process::{Process, lock};
 use rankscope_format::activity::{self, Number};
@@ -15,10 +15,10 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::{env, mem};
 
 #[derive(Default)]
-pub struct Counters(OnceLock<Mutex<Books>>);
+pub struct Counters(OnceLock<Mutex<CounterState>>);
 
 #[derive(Default)]
-struct Books {
+struct CounterState {
     filter: Kernels,
     range: Dispatches,
     /// By agent: the configurations that together have all the counters.
@@ -58,12 +58,12 @@ pub fn note_failure(cause: impl std::fmt::Display) {
 }
 
 impl Counters {
-    fn books(&self) -> MutexGuard<'_, Books> {
+    fn state(&self) -> MutexGuard<'_, CounterState> {
         lock(self.0.get_or_init(|| {
             let setting = |name| env::var(name).unwrap_or_default();
             let filter = Kernels::new(&setting(settings::COUNTER_KERNELS));
             let range = setting(settings::COUNTER_DISPATCHES).parse().unwrap_or_default();
-            Mutex::new(Books { filter, range, ..Books::default() })
+            Mutex::new(CounterState { filter, range, ..CounterState::default() })
         }))
     }
 
@@ -71,39 +71,39 @@ impl Counters {
     pub fn choose(&self, sdk: &Sdk, launch: &Launch) -> Option<u64> {
         // Opening the log may load libraries, which must not happen under the lock.
         Process::get().log()?;
-        let books = &mut *self.books();
-        let kernel = books.kernels.entry(launch.kernel).or_insert_with(|| {
+        let state = &mut *self.state();
+        let kernel = state.kernels.entry(launch.kernel).or_insert_with(|| {
             let symbol = symbols::of(launch.kernel);
-            let is_wanted = books.filter.includes(&symbol.name);
+            let is_wanted = state.filter.includes(&symbol.name);
             Kernel { is_wanted, communicates: symbol.communicates(), turns: 0 }
         });
         if !kernel.is_wanted {
             return None;
         }
-        if kernel.communicates || Cargo::of_this_thread().is_some() {
-            books.left_to_communicate += 1;
+        if kernel.communicates || GroupPayload::of_this_thread().is_some() {
+            state.left_to_communicate += 1;
             return None;
         }
-        let place = books.passed;
-        books.passed += 1;
-        if !books.range.0.contains(&place) {
+        let place = state.passed;
+        state.passed += 1;
+        if !state.range.0.contains(&place) {
             return None;
         }
-        let make = || plan(sdk, launch.agent, &mut books.names);
-        let plan = books.plans.entry(launch.agent).or_insert_with(make);
+        let make = || plan(sdk, launch.agent, &mut state.names);
+        let plan = state.plans.entry(launch.agent).or_insert_with(make);
         let config = plan[kernel.turns.checked_rem(plan.len())?];
         kernel.turns += 1;
-        books.open.insert(launch.id, place);
+        state.open.insert(launch.id, place);
         Some(config)
     }
 
     pub fn record(&self, Reading { id, correlation, kernel, device, sums, .. }: Reading) {
-        let mut books = self.books();
-        let Some(dispatch) = books.open.remove(&id) else { return };
+        let mut state = self.state();
+        let Some(dispatch) = state.open.remove(&id) else { return };
         let named =
-            sums.into_iter().filter_map(|(id, sum)| Some((books.names.get(&id)?.clone(), sum)));
+            sums.into_iter().filter_map(|(id, sum)| Some((state.names.get(&id)?.clone(), sum)));
         let named = Vec::from_iter(named);
-        drop(books);
+        drop(state);
         for (name, sum) in named {
             let value = if sum as u64 as f64 == sum {
                 Number::Integer(sum as u64)
@@ -117,19 +117,19 @@ impl Counters {
 
     /// True once, when the last of `--counter-dispatches` has been read.
     pub fn have_just_ended(&self) -> bool {
-        let mut books = self.books();
-        books.passed > *books.range.0.end()
-            && books.open.is_empty()
-            && !mem::replace(&mut books.have_ended, true)
+        let mut state = self.state();
+        state.passed > *state.range.0.end()
+            && state.open.is_empty()
+            && !mem::replace(&mut state.have_ended, true)
     }
 
     pub fn report(&self) {
-        let books = self.books();
+        let state = self.state();
         let counts = [
-            (books.left_to_communicate, "of communication kernels, which must not run alone"),
-            (books.open.len() as u64, "for which the SDK gave none"),
+            (state.left_to_communicate, "of communication kernels, which must not run alone"),
+            (state.open.len() as u64, "for which the SDK gave none"),
         ];
-        drop(books);
+        drop(state);
         let parts = counts
             .iter()
             .filter(|(count, _)| *count != 0)

@@ -1,7 +1,7 @@
 //! The thread that has the SDK deliver its records in good time, so that a kill loses few.
 
 use crate::background;
-use crate::gpu::{FLUSH_PERIOD, PATIENCE, note_unwritten};
+use crate::gpu::{FLUSH_PERIOD, STOP_TIMEOUT, note_unwritten};
 use crate::process::lock;
 use std::panic::catch_unwind;
 use std::sync::Mutex;
@@ -32,7 +32,7 @@ impl Flusher {
     /// The thread must be gone before the SDK is: that aborts on a flush that comes too late.
     pub fn finish(&self) {
         let _ = self.stop.send(());
-        match lock(&self.ended).recv_timeout(PATIENCE) {
+        match lock(&self.ended).recv_timeout(STOP_TIMEOUT) {
             Err(Timeout) => note_unwritten(),
             _ => (self.flush)(),
         }

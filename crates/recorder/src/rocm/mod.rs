@@ -1,22 +1,22 @@
 //! `--gpu` on AMD's GPUs: the recorder as a tool of rocprofiler-sdk.
 
+mod converter;
 mod counters;
 mod flusher;
 pub mod rccl_table;
-mod scribe;
 mod symbols;
 
-use crate::ccl::Cargo;
+use crate::ccl::GroupPayload;
 use crate::loader::{self, Module};
 use crate::process::{Process, lock};
-use crate::{gpu, unnoticed};
+use crate::{gpu, isolated};
+use converter::RocmConverter;
 use counters::Counters;
 use flusher::Flusher;
 use rankscope_vendor::amd::sdk::{
     self, Configured, Launch, Listener, Record, Sdk, Service, Version,
 };
 use rankscope_vendor::{Error, Library};
-use scribe::Scribe;
 use std::env;
 use std::ffi::{CStr, c_char, c_int};
 use std::path::{Path, PathBuf};
@@ -36,7 +36,7 @@ pub struct State {
     /// Set when the process first loads code onto a GPU. A launcher that only counts them has none.
     flusher: OnceLock<Flusher>,
     /// Only the SDK's thread takes it.
-    scribe: Mutex<Scribe>,
+    converter: Mutex<RocmConverter>,
     counters: Counters,
 }
 
@@ -48,20 +48,20 @@ impl State {
 
 /// What `dlsym` answers for [`sdk::CONFIGURE`]. The name is not exported, since ROCm would then load
 /// the SDK into every job, and abort those that have none. `asker` is the code that wants to know.
-pub fn offer(asker: usize) -> Option<usize> {
+pub fn configure_function(asker: usize) -> Option<usize> {
     if !gpu::is_wanted() {
         return None;
     }
     // The runtime would then load none of those.
     if env::var_os("HSA_TOOLS_LIB").is_some_and(|tools| !tools.is_empty()) {
-        decline("HSA_TOOLS_LIB names another tool; unset it");
+        note_not_traced("HSA_TOOLS_LIB names another tool; unset it");
         return None;
     }
     match find_sdk(asker) {
         Ok(_) => Some(configure as *const () as usize),
         Err(error) => {
             let fix = "install rocprofiler-sdk, or set ROCPROFILER_REGISTER_LIBRARY to its library";
-            decline(format_args!("{error}; {fix}"));
+            note_not_traced(format_args!("{error}; {fix}"));
             None
         }
     }
@@ -79,7 +79,7 @@ fn find_sdk(asker: usize) -> Result<Library, Error> {
     Library::open_for_all(path.unwrap_or(sdk::NAME.into()))
 }
 
-fn decline(cause: impl std::fmt::Display) {
+fn note_not_traced(cause: impl std::fmt::Display) {
     Process::get().note(format!("its kernels were not traced: {cause}"));
 }
 
@@ -91,11 +91,11 @@ unsafe extern "C" fn configure(
 ) -> Option<&'static Configured> {
     static TOOL: Configured =
         Configured { size: size_of::<Configured>(), initialise, finalise, data: 0 };
-    unnoticed(|| {
+    isolated(|| {
         let bound = find_sdk(text.addr()).and_then(|library| Sdk::bind(library, Version(version)));
-        let sdk = bound.map_err(decline).ok()?;
+        let sdk = bound.map_err(note_not_traced).ok()?;
         // SAFETY: `client` is this call's.
-        unsafe { sdk.introduce(client, c"rankscope") };
+        unsafe { sdk.set_client_name(client, c"rankscope") };
         SDK.set(sdk).ok().map(|()| &TOOL)
     })?
 }
@@ -103,17 +103,17 @@ unsafe extern "C" fn configure(
 extern "C" fn initialise(_: usize, _: usize) -> c_int {
     let start = || {
         let sdk = SDK.get()?;
-        let tracing = sdk.trace::<Recorder>().map_err(decline).ok()?;
+        let tracing = sdk.trace::<Recorder>().map_err(note_not_traced).ok()?;
         let counting = counters::are_wanted().then(|| sdk.count::<Recorder>());
         let counting = counting.and_then(|it| it.map_err(counters::note_failure).ok());
         SERVICES.set(Services { tracing, counting }).ok()
     };
-    unnoticed(start).flatten().map_or(-1, |()| 0)
+    isolated(start).flatten().map_or(-1, |()| 0)
 }
 
 /// The SDK's exit handler runs before ours, which closes the log.
 extern "C" fn finalise(_: usize) {
-    unnoticed(|| {
+    isolated(|| {
         let process = Process::existing()?;
         process.rocm.flusher.get()?.finish();
         process.rocm.counters.report();
@@ -135,23 +135,25 @@ struct Recorder;
 
 impl Listener for Recorder {
     fn symbol(kernel: u64, name: &CStr, registers: u32) {
-        unnoticed(|| {
+        isolated(|| {
             symbols::add(kernel, name, registers);
             Process::get().rocm.flusher.get_or_init(|| Flusher::start(|| _ = flush()));
         });
     }
 
     fn label() -> u64 {
-        Cargo::of_this_thread().map_or(0, Cargo::to_word)
+        GroupPayload::of_this_thread().map_or(0, GroupPayload::to_word)
     }
 
     fn counters_for(launch: &Launch) -> Option<u64> {
-        unnoticed(|| Process::get().rocm.counters.choose(SDK.get()?, launch))?
+        isolated(|| Process::get().rocm.counters.choose(SDK.get()?, launch))?
     }
 
     fn batch(records: impl Iterator<Item = Record>, dropped: u64) {
         let process = Process::get();
-        unnoticed(|| SDK.get().map(|sdk| lock(&process.rocm.scribe).write(sdk, records, dropped)));
+        isolated(|| {
+            SDK.get().map(|sdk| lock(&process.rocm.converter).write(sdk, records, dropped))
+        });
     }
 
     fn rccl_table(slots: &mut [usize]) {

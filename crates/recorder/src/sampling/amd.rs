@@ -1,7 +1,7 @@
 //! AMD's GPUs. HIP says which ones the process uses, and AMD SMI how they are doing.
 
-use super::gate;
-use super::gpu::{Gpus, Meter, TIME_TO_READ, TIME_TO_START, Vendor};
+use super::gpu::{Gpus, Meter, TIME_TO_READ, TIME_TO_START, Vendor, start_library};
+use super::guard;
 use crate::gpu::amd_device;
 use crate::process::Process;
 use rankscope_format::activity::Metric;
@@ -22,8 +22,8 @@ struct Amd {
 
 fn attach(driver: &str) -> Option<Box<dyn Gpus>> {
     has_chosen_its_gpus().then_some(())?;
-    let (count, hip) = gate::pass_to_start(TIME_TO_READ, || {
-        let hip = Hip::of(&Library::loaded(driver)?).ok()?;
+    let (count, hip) = guard::call_to_start(TIME_TO_READ, || {
+        let hip = Hip::bind(&Library::loaded(driver)?).ok()?;
         Some((hip.device_count()?, hip))
     })?;
     Some(Box::new(Amd { hip, count, smi: None }))
@@ -47,30 +47,24 @@ impl Gpus for Amd {
 
     fn in_use(&self, number: u32) -> Option<Device> {
         let hip = &self.hip;
-        gate::pass_to_start(TIME_TO_READ, || {
+        guard::call_to_start(TIME_TO_READ, || {
             hip.is_in_use(number).then_some(())?;
             Some(amd_device(hip.name(number)?, hip.address(number)?))
         })
     }
 
-    fn watch(&mut self, number: u32, _: &Device) -> std::result::Result<Option<Meter>, String> {
-        self.smi = self.smi.take().or_else(start_smi);
+    fn watch(&mut self, number: u32, _: &Device) -> Result<Option<Meter>> {
+        self.smi = self.smi.take().or_else(|| start_library(Smi::load, Smi::start));
         let found = match &self.smi {
             None | Some(Err(Error::Load(_))) => None,
             Some(Err(error)) => Some(Err(error.clone())),
             Some(Ok(smi)) => {
                 let find = || Some(smi.device_at(self.hip.address(number)?).map(meter));
-                gate::pass(TIME_TO_START, find).flatten()
+                guard::call(TIME_TO_START, find).flatten()
             }
         };
-        found.transpose().map_err(|error| error.to_string())
+        found.transpose()
     }
-}
-
-/// None if the job is exiting.
-fn start_smi() -> Option<Result<Smi>> {
-    let loaded = gate::pass_to_start(TIME_TO_START, || Some(Smi::load()))?;
-    gate::pass_to_start(TIME_TO_START, || Some(loaded.and_then(|smi| smi.start().map(|()| smi))))
 }
 
 fn meter(device: smi::Device) -> Meter {

@@ -1,11 +1,12 @@
 //! The thread that samples GPUs, and what it asks of a vendor.
 
-use super::{amd, gate, nvidia, record};
+use super::{amd, guard, nvidia, record};
 use crate::loader::{Module, after_fork};
 use crate::process::Process;
 use crate::{background, descriptor};
 use rankscope_format::activity::Metric;
 use rankscope_format::definition::{Definition, Device};
+use rankscope_vendor::Result;
 use std::collections::BTreeMap;
 use std::panic::catch_unwind;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -25,17 +26,23 @@ pub struct Vendor {
     pub attach: fn(&str) -> Option<Box<dyn Gpus>>,
 }
 
-/// A vendor's GPUs, by the numbers that the process knows them by. It calls through the [`gate`].
+/// A vendor's GPUs, by the numbers that the process knows them by. It calls through the [`guard`].
 pub trait Gpus {
     fn count(&self) -> u32;
     /// None unless the process uses it. This must not make it do so.
     fn in_use(&self, number: u32) -> Option<Device>;
     /// An error is for the report. Without one, None means that there is no library to ask.
-    fn watch(&mut self, number: u32, device: &Device) -> Result<Option<Meter>, String>;
+    fn watch(&mut self, number: u32, device: &Device) -> Result<Option<Meter>>;
 }
 
 /// Reads one of a GPU's metrics, if that GPU has it.
 pub type Meter = Box<dyn Fn(Metric) -> Option<u64>>;
+
+/// Loads a vendor's monitoring library and starts it. None if the job is exiting.
+pub fn start_library<T>(load: fn() -> Result<T>, start: fn(&T) -> Result<()>) -> Option<Result<T>> {
+    let loaded = guard::call_to_start(TIME_TO_START, || Some(load()))?;
+    guard::call_to_start(TIME_TO_START, || Some(loaded.and_then(|it| start(&it).map(|()| it))))
+}
 
 /// The host sampler's end of the thread. Dropping it ends the thread, and does not wait for that.
 #[derive(Default)]
@@ -48,7 +55,7 @@ impl Watcher {
         self.requests = self.requests.take().or_else(spawn);
         // A request is dropped while the one before it is still waiting.
         let _ = self.requests.as_ref().map(|requests| requests.try_send(()));
-        if gate::overdue() > STUCK_AFTER {
+        if guard::overdue() > STUCK_AFTER {
             Process::get()
                 .note("GPU metrics have a gap: the driver did not answer for 10 s".into());
         }
@@ -66,7 +73,7 @@ fn spawn() -> Option<SyncSender<()>> {
         });
         Some((vendor, driver.pop()?.path))
     };
-    let (vendor, driver) = gate::pass(TIME_TO_READ, || VENDORS.iter().find_map(loaded))??;
+    let (vendor, driver) = guard::call(TIME_TO_READ, || VENDORS.iter().find_map(loaded))??;
     let (requests, requested) = mpsc::sync_channel(1);
     background::spawn("rankscope-gpu", move || {
         drop(catch_unwind(|| run(vendor, &driver, requested)))
@@ -84,18 +91,18 @@ fn run(vendor: &Vendor, driver: &str, requested: Receiver<()>) {
             if !meters.contains_key(&number)
                 && let Some(device) = gpus.in_use(number)
             {
-                meters.insert(number, adopt(&mut **gpus, number, device));
+                meters.insert(number, start_reading(&mut **gpus, number, device));
             }
             if let Some(Some(meter)) = meters.get(&number) {
                 let metrics = Metric::ALL.iter().filter(|metric| metric.is_of_gpu());
-                let read = |&metric| Some((metric, gate::pass(TIME_TO_READ, || meter(metric))??));
+                let read = |&metric| Some((metric, guard::call(TIME_TO_READ, || meter(metric))??));
                 record(number, Vec::from_iter(metrics.filter_map(read)));
             }
         }
     }
 }
 
-fn adopt(gpus: &mut dyn Gpus, number: u32, device: Device) -> Option<Meter> {
+fn start_reading(gpus: &mut dyn Gpus, number: u32, device: Device) -> Option<Meter> {
     let process = Process::get();
     process.define(&Definition::Device(number, device.clone()));
     let failed = |error| process.note(format!("GPU metrics are not sampled: {error}"));

@@ -4,16 +4,16 @@
 //! of those may block, so the writer does none of it. With `--sample`, a third takes call stacks.
 
 mod amd;
-mod gate;
 mod gpu;
+mod guard;
 mod hardware;
 mod network;
 mod nvidia;
 mod stacks;
 mod usage;
 
-pub use gate::calling_thread;
-pub use usage::at_birth;
+pub use guard::calling_thread;
+pub use usage::initial_samples;
 
 use crate::process::Process;
 use crate::{background, clock, descriptor, memory, thread};
@@ -26,7 +26,7 @@ use usage::Usage;
 const PERIOD_NS: u64 = 1_000_000_000;
 
 /// How long an exit waits for the last sample, as when a network card does not answer.
-const PATIENCE_AT_EXIT: Duration = Duration::from_secs(1);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Dropping it ends the sampling.
 pub struct Sampler {
@@ -62,7 +62,7 @@ impl Sampler {
     /// Takes a last sample of the process and its host. GPUs are left alone by then.
     pub fn finish(self) {
         drop(self.stops);
-        let _ = self.stopped.recv_timeout(PATIENCE_AT_EXIT);
+        let _ = self.stopped.recv_timeout(EXIT_TIMEOUT);
     }
 }
 
@@ -102,9 +102,9 @@ fn time_to_next(period_ns: u64) -> Duration {
 }
 
 fn record(device: u32, values: impl IntoIterator<Item = (Metric, u64)>) {
-    thread::record(|_, journal| {
+    thread::record(|_, lane| {
         for (metric, value) in values {
-            journal.activity(Sample { metric, device, value });
+            lane.activity(Sample { metric, device, value });
         }
     });
 }

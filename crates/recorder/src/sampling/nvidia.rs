@@ -1,7 +1,7 @@
 //! NVIDIA's GPUs. CUDA says which ones the process uses, and NVML how they are doing.
 
-use super::gate;
-use super::gpu::{Gpus, Meter, TIME_TO_READ, TIME_TO_START, Vendor};
+use super::gpu::{Gpus, Meter, TIME_TO_READ, TIME_TO_START, Vendor, start_library};
+use super::guard;
 use rankscope_format::activity::{Metric, Throttle};
 use rankscope_format::definition::Device;
 use rankscope_vendor::nvidia::driver::Driver;
@@ -18,7 +18,7 @@ struct Nvidia {
 }
 
 fn attach(_: &str) -> Option<Box<dyn Gpus>> {
-    let (count, driver) = gate::pass_to_start(TIME_TO_READ, || {
+    let (count, driver) = guard::call_to_start(TIME_TO_READ, || {
         let driver = Driver::loaded()?;
         // This fails until the job has called `cuInit`.
         Some((driver.device_count().ok()?, driver))
@@ -33,30 +33,24 @@ impl Gpus for Nvidia {
 
     fn in_use(&self, number: u32) -> Option<Device> {
         let driver = &self.driver;
-        gate::pass_to_start(TIME_TO_READ, || {
+        guard::call_to_start(TIME_TO_READ, || {
             driver.has_primary_context(number).ok().filter(|&has| has)?;
             let (name, uuid) = (driver.device_name(number).ok()?, driver.device_uuid(number).ok()?);
             Some(Device { name, uuid })
         })
     }
 
-    fn watch(&mut self, _: u32, device: &Device) -> std::result::Result<Option<Meter>, String> {
-        self.nvml = self.nvml.take().or_else(start_nvml);
+    fn watch(&mut self, _: u32, device: &Device) -> Result<Option<Meter>> {
+        self.nvml = self.nvml.take().or_else(|| start_library(Nvml::load, Nvml::start));
         let found = match &self.nvml {
             None | Some(Err(Error::Load(_))) => None,
             Some(Err(error)) => Some(Err(error.clone())),
             Some(Ok(nvml)) => {
-                gate::pass(TIME_TO_START, || nvml.device_with(&device.uuid).map(meter))
+                guard::call(TIME_TO_START, || nvml.device_with(&device.uuid).map(meter))
             }
         };
-        found.transpose().map_err(|error| error.to_string())
+        found.transpose()
     }
-}
-
-/// None if the job is exiting.
-fn start_nvml() -> Option<Result<Nvml>> {
-    let loaded = gate::pass_to_start(TIME_TO_START, || Some(Nvml::load()))?;
-    gate::pass_to_start(TIME_TO_START, || Some(loaded.and_then(|nvml| nvml.start().map(|()| nvml))))
 }
 
 /// A MIG instance has memory of its own, and shares the rest with its board.

@@ -1,6 +1,6 @@
 //! What the process has used, by the kernel's count.
 
-use crate::descriptor::{self, Kept};
+use crate::descriptor::{self, KeptFile};
 use rankscope_format::activity::{Activity, Metric, Sample};
 use std::fs::File;
 use std::mem;
@@ -8,19 +8,21 @@ use std::os::unix::fs::FileExt;
 
 /// The totals when the process began. With them, the last sample less the first covers its whole
 /// life, and not only the time since its first traced call.
-pub fn at_birth() -> impl Iterator<Item = Activity> {
+pub fn initial_samples() -> impl Iterator<Item = Activity> {
     totals(&nothing()).into_iter().map(|(metric, value)| Sample { metric, device: 0, value }.into())
 }
 
 pub struct Usage {
-    sizes: Option<Kept>,
+    sizes: Option<KeptFile>,
 }
 
 impl Usage {
     pub fn open() -> Self {
         // `/proc/self` shows no memory once the first thread has ended.
         let (path, options) = ("/proc/thread-self/statm", File::options().read(true).clone());
-        Self { sizes: options.open(path).and_then(|it| Kept::new(it, path.into(), options)).ok() }
+        Self {
+            sizes: options.open(path).and_then(|it| KeptFile::new(it, path.into(), options)).ok(),
+        }
     }
 
     pub fn read(&mut self) -> impl Iterator<Item = (Metric, u64)> + use<> {

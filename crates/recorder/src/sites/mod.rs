@@ -25,7 +25,7 @@ use rustc_hash::FxHashMap;
 const MAX_BINDING_FRAMES: usize = 8;
 
 #[derive(Clone, Copy)]
-pub enum Origin {
+pub enum CallOrigin {
     Program(SiteId),
     /// Part of a call that is counted already, or the library's own business.
     Library,
@@ -42,7 +42,7 @@ struct Caller {
 
 /// A call that comes straight from the program, or from the library if its key has [`INTERNAL`].
 #[derive(Clone, Copy)]
-struct Recent {
+struct CachedCaller {
     key: u64,
     hook: &'static Hook,
     site: SiteId,
@@ -52,7 +52,7 @@ const RECENT: usize = 256;
 const INTERNAL: u64 = 1 << 63;
 
 pub struct Callers {
-    recent: [Option<Recent>; RECENT],
+    recent: [Option<CachedCaller>; RECENT],
     known: FxHashMap<u64, Caller>,
     python: python_lines::Lines,
     unloads: u64,
@@ -60,8 +60,12 @@ pub struct Callers {
 
 impl Default for Callers {
     fn default() -> Self {
-        let (known, python) = Default::default();
-        Self { recent: [None; RECENT], known, python, unloads: loader::unloads() }
+        Self {
+            recent: [None; RECENT],
+            known: FxHashMap::default(),
+            python: python_lines::Lines::default(),
+            unloads: loader::unloads(),
+        }
     }
 }
 
@@ -89,19 +93,19 @@ impl Callers {
         export: Export,
         caller: Registers,
         outer: Option<&Hook>,
-    ) -> Option<(&'static Hook, Origin)> {
+    ) -> Option<(&'static Hook, CallOrigin)> {
         let key = key(caller.pc, export);
         match self.recent[recent_place(caller.pc)] {
-            Some(Recent { key: known, hook, site })
+            Some(CachedCaller { key: known, hook, site })
                 if known == key && outer.is_none() && self.unloads == loader::unloads() =>
             {
-                Some((hook, Origin::Program(site)))
+                Some((hook, CallOrigin::Program(site)))
             }
             // NCCL asks itself for a communicator's state within each of its calls.
-            Some(Recent { key: known, hook, .. })
+            Some(CachedCaller { key: known, hook, .. })
                 if known == key | INTERNAL && self.unloads == loader::unloads() =>
             {
-                Some((hook, Origin::Library))
+                Some((hook, CallOrigin::Library))
             }
             // SAFETY: the caller's promise.
             _ => unsafe { self.trace_back(process, export, caller, outer) },
@@ -117,7 +121,7 @@ impl Callers {
         export: Export,
         mut frame: Registers,
         outer: Option<&Hook>,
-    ) -> Option<(&'static Hook, Origin)> {
+    ) -> Option<(&'static Hook, CallOrigin)> {
         if self.unloads != loader::unloads() {
             slow_path(|| *self = Self::default());
         }
@@ -160,9 +164,9 @@ impl Callers {
             let is_always_so = matches!(caller.kind, Kind::Library) && outer.is_some();
             if is_always_so && !through_binding && place.is_none() {
                 let key = key(frame.pc, export) | INTERNAL;
-                *place = Some(Recent { key, hook, site: SiteId::default() });
+                *place = Some(CachedCaller { key, hook, site: SiteId::default() });
             }
-            return Some((hook, Origin::Library));
+            return Some((hook, CallOrigin::Library));
         }
         let in_python = matches!(caller.kind, Kind::Python)
             .then(|| self.python.site(process, hook.function.id));
@@ -175,9 +179,9 @@ impl Callers {
         });
         if matches!(caller.kind, Kind::Program) && !through_binding {
             self.recent[recent_place(frame.pc)] =
-                Some(Recent { key: key(frame.pc, export), hook, site });
+                Some(CachedCaller { key: key(frame.pc, export), hook, site });
         }
-        Some((hook, Origin::Program(site)))
+        Some((hook, CallOrigin::Program(site)))
     }
 
     /// # Safety

@@ -4,9 +4,8 @@
 //! API is off limits. But a thread's own frames cannot change while it is in a native call, so
 //! they are read directly, at offsets taken from each version's headers.
 
-use crate::loader;
+use crate::loader::{self, find_function};
 use std::ffi::{CStr, c_char, c_int};
-use std::mem::transmute;
 use std::slice;
 
 const MAX_FRAMES: usize = 64;
@@ -81,9 +80,7 @@ impl Interpreter {
         let symbol = loader::find_anywhere;
         // SAFETY: these are the types that Python's stable headers give them.
         unsafe {
-            let version = transmute::<usize, unsafe extern "C" fn() -> *const c_char>(symbol(
-                c"Py_GetVersion",
-            )?);
+            let version: unsafe extern "C" fn() -> *const c_char = find_function(c"Py_GetVersion")?;
             let version = CStr::from_ptr(version()).to_str().ok()?;
             // These builds lay their objects out differently.
             if version.contains("free-threading")
@@ -94,15 +91,9 @@ impl Interpreter {
             }
             Some(Self {
                 layout: layout(version.strip_prefix("3.")?.split('.').next()?.parse().ok()?)?,
-                is_initialized: transmute::<usize, unsafe extern "C" fn() -> c_int>(symbol(
-                    c"Py_IsInitialized",
-                )?),
-                thread_state: transmute::<usize, unsafe extern "C" fn() -> usize>(symbol(
-                    c"PyGILState_GetThisThreadState",
-                )?),
-                line_at: transmute::<usize, unsafe extern "C" fn(usize, c_int) -> c_int>(symbol(
-                    c"PyCode_Addr2Line",
-                )?),
+                is_initialized: find_function(c"Py_IsInitialized")?,
+                thread_state: find_function(c"PyGILState_GetThisThreadState")?,
+                line_at: find_function(c"PyCode_Addr2Line")?,
                 code_type: symbol(c"PyCode_Type")?,
                 string_type: symbol(c"PyUnicode_Type")?,
                 bytes_type: symbol(c"PyBytes_Type")?,

@@ -4,7 +4,7 @@ use super::python::{Instruction, Interpreter};
 use super::python_files::is_users;
 use crate::process::Process;
 use crate::slow_path;
-use rankscope_format::definition::Location;
+use rankscope_format::definition::CodeLocation;
 use rankscope_format::event::SiteId;
 use rankscope_format::functions::FunctionId;
 use rustc_hash::FxHashMap;
@@ -90,8 +90,8 @@ impl Code {
     }
 }
 
-fn location(instruction: Instruction) -> Option<Location> {
-    Some(Location::Source {
+fn location(instruction: Instruction) -> Option<CodeLocation> {
+    Some(CodeLocation::Source {
         file: instruction.file()?.decode(),
         line: instruction.line().max(0) as u32,
         function: instruction.function()?.decode(),

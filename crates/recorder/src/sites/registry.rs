@@ -2,7 +2,7 @@
 
 use crate::loader;
 use crate::process::{Process, lock};
-use rankscope_format::definition::{Definition, Location, Module};
+use rankscope_format::definition::{CodeLocation, Definition, Module};
 use rankscope_format::event::{ModuleId, SiteId};
 use rankscope_format::functions::FunctionId;
 use rustc_hash::FxHashMap;
@@ -13,7 +13,7 @@ const MOST_SITES: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Sites {
-    sites: Mutex<FxHashMap<(Location, FunctionId), SiteId>>,
+    sites: Mutex<FxHashMap<(CodeLocation, FunctionId), SiteId>>,
     modules: Mutex<FxHashMap<Module, ModuleId>>,
 }
 
@@ -21,11 +21,11 @@ impl Sites {
     /// # Safety
     /// `pc` must be a return address on this thread's stack.
     pub unsafe fn native(&self, process: &Process, pc: usize, function: FunctionId) -> SiteId {
-        let location = loader::Module::containing(pc).map_or(Location::Unknown, |loaded| {
+        let location = loader::Module::containing(pc).map_or(CodeLocation::Unknown, |loaded| {
             // SAFETY: the caller's promise keeps it loaded.
             let build_id = unsafe { loaded.image().build_id() }.unwrap_or_default().into();
             let module = self.module(process, Module { path: loaded.lasting_path(), build_id });
-            Location::Native { module, address: pc.wrapping_sub(loaded.image().bias) as u64 }
+            CodeLocation::Native { module, address: pc.wrapping_sub(loaded.image().bias) as u64 }
         });
         self.at(process, location, function)
     }
@@ -34,7 +34,7 @@ impl Sites {
     pub fn in_source(
         &self,
         process: &Process,
-        location: Location,
+        location: CodeLocation,
         function: FunctionId,
     ) -> Option<SiteId> {
         let key = (location, function);
@@ -50,7 +50,7 @@ impl Sites {
     }
 
     /// The definition is written under the lock, so no thread can use the id before it.
-    pub fn at(&self, process: &Process, location: Location, function: FunctionId) -> SiteId {
+    pub fn at(&self, process: &Process, location: CodeLocation, function: FunctionId) -> SiteId {
         let mut sites = lock(&self.sites);
         let next = SiteId(sites.len() as u32 + 1);
         *sites.entry((location, function)).or_insert_with_key(|(location, _)| {

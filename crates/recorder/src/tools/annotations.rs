@@ -1,7 +1,7 @@
 //! Annotations as calls. A region is entered and left, and the others are left at once.
 
 use super::values::{Value, Values};
-use super::{Tools, Watch};
+use super::{ToolCall, Tools};
 use crate::process::{Process, lock};
 use rankscope_format::event::NameId;
 use rankscope_sdk::abi::DOMAIN_ANNOTATION;
@@ -30,12 +30,12 @@ pub enum Annotation {
 
 /// The ranges that may end on any thread.
 #[derive(Default)]
-pub(super) struct Shared(Mutex<FxHashMap<u64, Watch>>);
+pub(super) struct Shared(Mutex<FxHashMap<u64, ToolCall>>);
 
 #[derive(Default)]
 pub struct OpenRegions {
     /// The first `depth` are open. The rest are kept for their allocations.
-    watches: Vec<Watch>,
+    calls: Vec<ToolCall>,
     depth: usize,
 }
 
@@ -57,32 +57,32 @@ impl Tools {
         let values =
             Values::Listed(&listed[..usize::from(name.is_some()) + usize::from(value.is_some())]);
         let begun = || {
-            let mut watch = Watch::default();
-            watch.begin(operation, text, &values, None);
-            watch
+            let mut tool_call = ToolCall::default();
+            tool_call.begin(operation, text, &values, None);
+            tool_call
         };
-        let end = |watch: &mut Watch| {
-            watch.end(&Values::Listed(&[(c"name", Value::Text(watch.name))]), 0)
+        let end = |tool_call: &mut ToolCall| {
+            tool_call.end(&Values::Listed(&[(c"name", Value::Text(tool_call.name))]), 0)
         };
         match annotation {
             Annotation::Begin { range: 0, .. } => {
-                match open.watches.get_mut(open.depth) {
+                match open.calls.get_mut(open.depth) {
                     Some(spare) => spare.begin(operation, text, &values, None),
-                    None => open.watches.extend((open.depth < MOST_OPEN).then(begun)),
+                    None => open.calls.extend((open.depth < MOST_OPEN).then(begun)),
                 }
                 open.depth += 1;
             }
             Annotation::End { range: 0 } if open.depth > 0 => {
                 open.depth -= 1;
-                open.watches.get_mut(open.depth).map(end);
+                open.calls.get_mut(open.depth).map(end);
             }
             Annotation::Begin { range, .. } if lock(&self.annotations.0).len() < MOST_OPEN => {
-                let watch = begun();
-                lock(&self.annotations.0).insert(range, watch);
+                let tool_call = begun();
+                lock(&self.annotations.0).insert(range, tool_call);
             }
             Annotation::End { range } => {
-                let watch = lock(&self.annotations.0).remove(&range);
-                watch.into_iter().for_each(|mut watch| end(&mut watch));
+                let tool_call = lock(&self.annotations.0).remove(&range);
+                tool_call.into_iter().for_each(|mut tool_call| end(&mut tool_call));
             }
             Annotation::Begin { .. } => {}
             _ => begun().end(&values, 0),

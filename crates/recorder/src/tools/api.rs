@@ -3,12 +3,13 @@
 
 use super::Local;
 use super::values::Values;
-use super::{Buffer, Context, Draft, catalogue};
+use super::{Buffer, Context, Registrations, catalogue};
+use crate::isolated;
 use crate::process::Process;
-use crate::unnoticed;
-use rankscope_format::clock::monotonic_ns;
+use rankscope_format::clock;
 use rankscope_format::launch::Launch;
 use rankscope_format::process::RankSource;
+use rankscope_format::rank::WorldRank;
 use rankscope_sdk::abi::{self, Status};
 use std::ffi::{CStr, c_char};
 use std::ptr;
@@ -37,13 +38,13 @@ pub static API: abi::Api = abi::Api {
 
 /// None is [`abi::INVALID`].
 fn answer(work: impl FnOnce() -> Option<Status>) -> Status {
-    unnoticed(work).flatten().unwrap_or(abi::INVALID)
+    isolated(work).flatten().unwrap_or(abi::INVALID)
 }
 
-fn drafting(work: impl FnOnce(&mut Draft) -> Option<()>) -> Status {
+fn registering(work: impl FnOnce(&mut Registrations) -> Option<()>) -> Status {
     answer(|| {
-        Local::with(|local| match &mut *local.draft.borrow_mut() {
-            Some(draft) => work(draft).map(|()| abi::OK),
+        Local::with(|local| match &mut *local.registered.borrow_mut() {
+            Some(registered) => work(registered).map(|()| abi::OK),
             None => Some(abi::NOT_NOW),
         })
     })
@@ -67,11 +68,11 @@ unsafe extern "C" fn create_buffer(
     options: *const abi::BufferOptions,
     out: *mut abi::Buffer,
 ) -> Status {
-    drafting(|draft| {
+    registering(|registered| {
         // SAFETY: the tool's promise.
         let (options, out) = unsafe { (sized(options)?, out.as_mut()?) };
         let buffer = Buffer::start(options)?;
-        draft.buffers.push(buffer);
+        registered.buffers.push(buffer);
         *out = ptr::from_ref(buffer).cast();
         Some(())
     })
@@ -81,11 +82,11 @@ unsafe extern "C" fn create_context(
     options: *const abi::ContextOptions,
     out: *mut abi::Context,
 ) -> Status {
-    drafting(|draft| {
+    registering(|registered| {
         // SAFETY: the tool's promise.
         let (options, out) = unsafe { (sized(options)?, out.as_mut()?) };
         let context = Context {
-            number: draft.contexts,
+            number: registered.contexts,
             callback: options.callback,
             request_external: options.request_external,
             // SAFETY: the tool's promise.
@@ -93,7 +94,7 @@ unsafe extern "C" fn create_context(
             data: options.data as usize,
             is_started: AtomicBool::new(false),
         };
-        draft.contexts += 1;
+        registered.contexts += 1;
         *out = Box::into_raw(Box::new(context)).cast();
         Some(())
     })
@@ -105,7 +106,7 @@ unsafe extern "C" fn select(
     ids: *const u32,
     count: usize,
 ) -> Status {
-    drafting(|draft| {
+    registering(|registered| {
         // SAFETY: the tool's promise.
         let context = unsafe { behind::<Context>(context) }?;
         let entries: Vec<_> = match count {
@@ -117,7 +118,7 @@ unsafe extern "C" fn select(
                 ids.iter().map(|&id| catalogue::find(domain, id)).collect::<Option<_>>()?
             }
         };
-        draft.selections.extend(entries.into_iter().map(|entry| (context, entry)));
+        registered.selections.extend(entries.into_iter().map(|entry| (context, entry)));
         Some(())
     })
 }
@@ -224,12 +225,12 @@ extern "C" fn operation_name(domain: u32, id: u32) -> *const c_char {
 }
 
 extern "C" fn now_ns() -> u64 {
-    monotonic_ns()
+    clock::now().0
 }
 
 extern "C" fn rank() -> i64 {
-    static LAUNCHERS: LazyLock<Option<u32>> = LazyLock::new(|| Launch::detect().rank);
-    let standing = Process::get().log().map(|log| log.standing()).unwrap_or_default();
-    let of = |source| (standing.source == source).then_some(standing.rank);
-    of(RankSource::Mpi).or(*LAUNCHERS).or(of(RankSource::Ccl)).map_or(-1, i64::from)
+    static LAUNCHERS: LazyLock<Option<WorldRank>> = LazyLock::new(|| Launch::detect().rank);
+    let rank_info = Process::get().log().map(|log| log.rank_info()).unwrap_or_default();
+    let of = |source| (rank_info.source == source).then_some(rank_info.rank);
+    of(RankSource::Mpi).or(*LAUNCHERS).or(of(RankSource::Ccl)).map_or(-1, |rank| rank.0.into())
 }

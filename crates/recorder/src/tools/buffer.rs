@@ -10,8 +10,9 @@ use std::time::Duration;
 use std::{mem, ptr};
 
 /// How often an idle thread looks whether it is all that keeps the process alive.
-const NAP: Duration = Duration::from_millis(500);
+const IDLE_CHECK: Duration = Duration::from_millis(500);
 
+#[derive(Default)]
 pub struct Buffer {
     capacity: usize,
     watermark: usize,
@@ -40,19 +41,16 @@ impl Buffer {
         let is_sound =
             capacity >= watermark.max(1) && matches!(policy, abi::LOSSLESS | abi::DISCARD);
         let (deliver, data) = (deliver.filter(|_| is_sound)?, data as usize);
-        let (state, is_due, has_moved) = Default::default();
-        let (watermark, is_lossless) = (watermark.max(1), policy == abi::LOSSLESS);
+
         let buffer = &*Box::leak(Box::new(Self {
             capacity,
-            watermark,
-            is_lossless,
-            state,
-            is_due,
-            has_moved,
+            watermark: watermark.max(1),
+            is_lossless: policy == abi::LOSSLESS,
+            ..Self::default()
         }));
         let run = move || {
             Local::with(|local| local.is_delivering.set(true));
-            thread::step(|_| buffer.serve(deliver, data as abi::Data));
+            thread::with_state(|_| buffer.serve(deliver, data as abi::Data));
             lock(&buffer.state).is_closed = true;
             buffer.has_moved.notify_all();
         };
@@ -108,10 +106,10 @@ impl Buffer {
                     && state.done == state.asked
                     && !state.is_closing
             };
-            let waited = self.is_due.wait_timeout_while(lock(&self.state), NAP, is_idle);
-            let (mut state, nap) = waited.unwrap_or_else(PoisonError::into_inner);
-            is_last = state.is_closing || nap.timed_out() && background::are_last_threads();
-            if nap.timed_out() && !is_last {
+            let waited = self.is_due.wait_timeout_while(lock(&self.state), IDLE_CHECK, is_idle);
+            let (mut state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+            is_last = state.is_closing || wait.timed_out() && background::are_last_threads();
+            if wait.timed_out() && !is_last {
                 continue;
             }
             mem::swap(&mut state.records, &mut batch);

@@ -31,12 +31,8 @@ static ALL: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         parameters,
     };
     let of_functions = functions::all().iter().map(|function| {
-        let domain = if function.api == Api::Mpi { DOMAIN_MPI } else { DOMAIN_CCL };
-        entry(
-            domain,
-            &function.name,
-            function.parameters().map(|it| (lasting(it.name), it.slot)).collect(),
-        )
+        let parameters = function.parameters().map(|it| (lasting(it.name), it.slot)).collect();
+        entry(domain_of(function.api), &function.name, parameters)
     });
     let others = OTHERS
         .iter()
@@ -46,6 +42,13 @@ static ALL: LazyLock<Vec<Entry>> = LazyLock::new(|| {
 
 pub fn id_of(name: &[u8]) -> u32 {
     FunctionId::of(name).0
+}
+
+pub fn domain_of(api: Api) -> u32 {
+    match api {
+        Api::Mpi => DOMAIN_MPI,
+        Api::Ccl => DOMAIN_CCL,
+    }
 }
 
 pub fn domain_name(domain: u32) -> Option<&'static CStr> {

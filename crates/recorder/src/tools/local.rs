@@ -1,6 +1,6 @@
 //! What each thread keeps for tools.
 
-use super::{Context, Draft, Watch};
+use super::{Context, Registrations, ToolCall};
 use crate::isolation::Isolated;
 use crate::process::lock;
 use crate::thread::{self, Thread};
@@ -11,27 +11,27 @@ use std::time::{Duration, Instant};
 
 const IDS_AT_ONCE: u64 = 1 << 10;
 /// How long an exit waits for other threads to leave their callbacks.
-const PATIENCE: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 static ARE_OVER: AtomicBool = AtomicBool::new(false);
-static THREADS: Mutex<Vec<Weak<Presence>>> = Mutex::new(Vec::new());
+static THREADS: Mutex<Vec<Weak<CallbackFlag>>> = Mutex::new(Vec::new());
 
 #[derive(Default)]
 pub struct Local {
-    presence: OnceCell<Arc<Presence>>,
+    flag: OnceCell<Arc<CallbackFlag>>,
     last_id: Cell<u64>,
     /// By context.
     externals: RefCell<Vec<Vec<u64>>>,
     /// Only while a tool initialises on this thread.
-    pub(super) draft: RefCell<Option<Draft>>,
+    pub(super) registered: RefCell<Option<Registrations>>,
     /// The driver's calls that are giving the GPU work, outermost first.
-    pub(super) launches: RefCell<Vec<Watch>>,
+    pub(super) launches: RefCell<Vec<ToolCall>>,
     pub(super) is_delivering: Cell<bool>,
 }
 
-/// A line of its own, since its thread writes it at every call.
+/// Whether a thread is in a tool's code. Every call writes it, so it has its own cache line.
 #[repr(align(64))]
-struct Presence {
+struct CallbackFlag {
     thread: u32,
     is_inside: AtomicBool,
 }
@@ -45,15 +45,15 @@ impl Local {
     /// Runs tools' code, given the thread's id, unless they are being finalised.
     #[inline(always)]
     pub(super) fn inside(&self, run: impl FnOnce(u32)) {
-        let presence = self.presence.get_or_init(enrol);
-        presence.is_inside.store(true, Relaxed);
+        let flag = self.flag.get_or_init(register_thread);
+        flag.is_inside.store(true, Relaxed);
         // `end_all_callbacks` makes up for the processor's fence, which would cost each call more.
         compiler_fence(SeqCst);
         if !ARE_OVER.load(Relaxed) {
             let _isolated = Isolated::new();
-            run(presence.thread);
+            run(flag.thread);
         }
-        presence.is_inside.store(false, Release);
+        flag.is_inside.store(false, Release);
     }
 
     #[inline(always)]
@@ -84,21 +84,21 @@ impl Local {
 }
 
 #[cold]
-fn enrol() -> Arc<Presence> {
-    let presence = Arc::new(Presence { thread: thread::id(), is_inside: AtomicBool::new(false) });
+fn register_thread() -> Arc<CallbackFlag> {
+    let flag = Arc::new(CallbackFlag { thread: thread::id(), is_inside: AtomicBool::new(false) });
     let mut threads = lock(&THREADS);
     if threads.len() == threads.capacity() {
         threads.retain(|thread| thread.strong_count() > 0);
     }
-    threads.push(Arc::downgrade(&presence));
-    presence
+    threads.push(Arc::downgrade(&flag));
+    flag
 }
 
 /// Once it has returned, no other thread is in a callback or adds to a buffer.
 pub(super) fn end_all_callbacks() {
     ARE_OVER.store(true, SeqCst);
-    let own = Local::with(|local| local.presence.get().cloned());
-    let threads: Vec<Arc<Presence>> = lock(&THREADS).iter().filter_map(Weak::upgrade).collect();
+    let own = Local::with(|local| local.flag.get().cloned());
+    let threads: Vec<Arc<CallbackFlag>> = lock(&THREADS).iter().filter_map(Weak::upgrade).collect();
     let mut others = threads
         .iter()
         .filter(|&other| own.as_ref().is_none_or(|own| !Arc::ptr_eq(own, other)))
@@ -113,7 +113,7 @@ pub(super) fn end_all_callbacks() {
         // No store waits in a processor for this long.
         std::thread::sleep(Duration::from_millis(10));
     }
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + EXIT_TIMEOUT;
     for other in others {
         while other.is_inside.load(Acquire) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_micros(100));

@@ -1,6 +1,7 @@
 //! The tools that `--tool` loads. `include/rankscope_tool.h` is their side, and [`api`] ours.
 //!
-//! Their code always runs inside a step of ours, which is what keeps their own calls untraced.
+//! Their code always runs inside [`thread::with_state`], which is what keeps their own calls
+//! untraced.
 
 mod annotations;
 mod api;
@@ -8,21 +9,21 @@ mod buffer;
 mod catalogue;
 mod gpu;
 mod local;
+mod tool_call;
 mod values;
-mod watch;
 
 pub use annotations::{Annotation, OpenRegions};
-pub use gpu::{Launch, LaunchKind, launched, launching, worked};
+pub use gpu::{Launch, LaunchKind, gpu_work_ended, launched, launching};
 pub use local::Local;
-pub use watch::Watch;
+pub use tool_call::ToolCall;
 
 use crate::arguments::Arguments;
 use crate::loader::{Module, after_fork};
 use crate::process::{Process, lock};
-use crate::{cuda, slow_path, thread, unnoticed, warn};
+use crate::{cuda, isolated, slow_path, thread, warn};
 use buffer::Buffer;
 use catalogue::Entry;
-use rankscope_format::functions::{Api, Function};
+use rankscope_format::functions::Function;
 use rankscope_format::settings;
 use rankscope_sdk::abi;
 use rankscope_vendor::Library;
@@ -63,7 +64,7 @@ struct Context {
 
 /// What the tools have made so far.
 #[derive(Default)]
-struct Draft {
+struct Registrations {
     contexts: usize,
     selections: Vec<(&'static Context, &'static Entry)>,
     buffers: Vec<&'static Buffer>,
@@ -74,7 +75,8 @@ pub fn is_tool(address: usize) -> bool {
 }
 
 impl Tools {
-    /// Initialises them on first use, which must be inside a step. None if there are none.
+    /// Initialises them on first use, which must be inside [`thread::with_state`]. None if there
+    /// are none.
     #[inline(always)]
     pub fn of(process: &'static Process) -> Option<&'static Self> {
         process.tools.get().unwrap_or_else(|| slow_path(|| Self::start(process))).as_ref()
@@ -100,24 +102,24 @@ impl Tools {
 
     fn initialize(process: &Process, local: &Local, loaded: &[Loaded]) -> Self {
         let mut finalizers = Vec::new();
-        let mut draft = Draft::default();
+        let mut registered = Registrations::default();
         for Loaded { path, description, .. } in loaded {
-            let selected = draft.selections.len();
-            local.draft.replace(Some(draft));
+            let selected = registered.selections.len();
+            local.registered.replace(Some(registered));
             // SAFETY: the tool's function has this type, and the table lasts.
             let code =
                 description.initialize.map_or(0, |initialize| unsafe { initialize(&api::API) });
-            draft = local.draft.take().unwrap_or_default();
+            registered = local.registered.take().unwrap_or_default();
             if code == 0 {
                 finalizers.extend(description.finalize);
             } else {
-                draft.selections.truncate(selected);
-                complain(process, path, &format!("its initialize returned {code}"));
+                registered.selections.truncate(selected);
+                note_left_out(process, path, &format!("its initialize returned {code}"));
             }
         }
         let mut operations = FxHashMap::default();
-        draft.selections.sort_by_key(|(context, _)| context.number);
-        for (context, entry) in draft.selections {
+        registered.selections.sort_by_key(|(context, _)| context.number);
+        for (context, entry) in registered.selections {
             let new = || Operation { entry, contexts: Vec::new() };
             let contexts =
                 &mut operations.entry((entry.domain, entry.id)).or_insert_with(new).contexts;
@@ -128,19 +130,18 @@ impl Tools {
         // Registered now, it runs before the destructors of what the tools have made so far.
         // SAFETY: the handler stays loaded, since the library is linked with `nodelete`.
         unsafe { libc::atexit(at_exit) };
-        let (annotations, gpu) = Default::default();
+
         Self {
             operations,
-            buffers: draft.buffers,
+            buffers: registered.buffers,
             finalizers: Mutex::new(finalizers),
-            annotations,
-            gpu,
+            annotations: annotations::Shared::default(),
+            gpu: gpu::Shared::default(),
         }
     }
 
     pub fn of_function(&self, function: &Function) -> Option<&Operation> {
-        let domain = if function.api == Api::Mpi { abi::DOMAIN_MPI } else { abi::DOMAIN_CCL };
-        self.operations.get(&(domain, function.id.0))
+        self.operations.get(&(catalogue::domain_of(function.api), function.id.0))
     }
 
     fn named(&self, domain: u32, name: &str) -> Option<&Operation> {
@@ -162,9 +163,9 @@ extern "C" fn at_exit() {
     let Some(Some(tools)) = Process::existing().and_then(|process| process.tools.get()) else {
         return;
     };
-    // A tool's callback may be what has called `exit`, and a step is under way then.
-    let finalize = || unnoticed(|| tools.finalize());
-    thread::step(|_| finalize()).unwrap_or_else(finalize);
+    // A tool's callback may be what has called `exit`, and the thread's state is in use then.
+    let finalize = || isolated(|| tools.finalize());
+    thread::with_state(|_| finalize()).unwrap_or_else(finalize);
 }
 
 struct Loaded {
@@ -184,33 +185,29 @@ fn load(process: &Process, path: PathBuf) -> Option<Loaded> {
         Ok::<_, String>((unsafe { abi::Description::at(address) }?, address))
     };
     let (description, address) =
-        find().inspect_err(|cause| complain(process, &path, cause)).ok()?;
+        find().inspect_err(|cause| note_left_out(process, &path, cause)).ok()?;
     Some(Loaded { path, description, code: Module::containing(address)?.range })
 }
 
-fn complain(process: &Process, tool: &std::path::Path, cause: &str) {
+fn note_left_out(process: &Process, tool: &std::path::Path, cause: &str) {
     let note = format!("the tool {} was left out: {cause}", tool.display());
     if process.note(note.clone()) {
         warn(&note);
     }
 }
 
-/// For a call whose hook is watched.
+/// For a call that some tool has selected.
 #[inline(never)]
-pub fn entering(arguments: Arguments, watch: &mut Watch) {
-    if let Some(operation) = arguments.hook().watched {
-        watch.begin(
-            operation,
-            operation.entry.name,
-            &Values::OfCall(&arguments, operation.entry),
-            None,
-        );
+pub fn entering(arguments: Arguments, tool_call: &mut ToolCall) {
+    if let Some(operation) = arguments.hook().tool_operation {
+        let values = Values::OfCall(&arguments, operation.entry);
+        tool_call.begin(operation, operation.entry.name, &values, None);
     }
 }
 
 #[inline(never)]
-pub fn leaving(arguments: Arguments, watch: &mut Watch, result: i64) {
-    if let Some(operation) = arguments.hook().watched {
-        watch.end(&Values::OfCall(&arguments, operation.entry), result);
+pub fn leaving(arguments: Arguments, tool_call: &mut ToolCall, result: i64) {
+    if let Some(operation) = arguments.hook().tool_operation {
+        tool_call.end(&Values::OfCall(&arguments, operation.entry), result);
     }
 }

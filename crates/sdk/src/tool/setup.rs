@@ -109,7 +109,7 @@ impl<'a> ContextBuilder<'a> {
         self
     }
 
-    /// The context hears nothing until it is started.
+    /// The context gets nothing until it is started.
     pub fn build(self) -> Result<Context> {
         let options = abi::ContextOptions {
             size: size_of::<abi::ContextOptions>(),
@@ -157,7 +157,7 @@ impl Context {
         unsafe { (api().start)(self.0 as abi::Context) };
     }
 
-    /// A call whose entry it has heard of is still heard to its end.
+    /// It still gets the exit of a call whose entry it has had.
     pub fn stop(self) {
         // SAFETY: the recorder made the handle.
         unsafe { (api().stop)(self.0 as abi::Context) };

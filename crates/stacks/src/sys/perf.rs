@@ -1,7 +1,8 @@
 //! Perf events on this process's threads. They raise no signal.
 
-use crate::Start;
+use crate::StartRegisters;
 use perf_event_open_sys::bindings::*;
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::mem::ManuallyDrop;
@@ -11,7 +12,7 @@ use std::{ptr, slice};
 
 const PAGE: usize = 4096;
 const RING: usize = 256 << 10;
-const STACK_COPIED: u32 = 32 << 10;
+const STACK_COPY_SIZE: u32 = 32 << 10;
 /// A sample has them in this order.
 const REGISTERS: u64 = 1 << PERF_REG_X86_BP | 1 << PERF_REG_X86_SP | 1 << PERF_REG_X86_IP;
 
@@ -42,7 +43,7 @@ fn open(
     attempt(false).or_else(|error| if may_exclude_kernel { attempt(true) } else { Err(error) })
 }
 
-/// The next step, for an error of [`Sampler::open`].
+/// What the user can do about an error of [`Sampler::open`].
 pub fn how_to_allow(error: &io::Error) -> String {
     let paranoid = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid");
     match (error.kind(), paranoid.map(|level| level.trim().parse::<i32>())) {
@@ -75,7 +76,7 @@ pub struct Sampler(*mut u8);
 pub struct Sample<'a> {
     /// Of `CLOCK_MONOTONIC`.
     pub time: u64,
-    pub start: Start,
+    pub start: StartRegisters,
     pub stack: &'a [u8],
 }
 
@@ -88,7 +89,7 @@ impl Sampler {
         attributes.sample_period = period_ns;
         attributes.sample_type =
             (PERF_SAMPLE_TIME | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER).into();
-        (attributes.sample_regs_user, attributes.sample_stack_user) = (REGISTERS, STACK_COPIED);
+        (attributes.sample_regs_user, attributes.sample_stack_user) = (REGISTERS, STACK_COPY_SIZE);
         attributes.set_use_clockid(1);
         attributes.clockid = libc::CLOCK_MONOTONIC;
         let (event, access) = (open(thread, attributes, true)?, libc::PROT_READ | libc::PROT_WRITE);
@@ -103,8 +104,8 @@ impl Sampler {
         }
     }
 
-    /// `record` is room to work in.
-    pub fn drain(&mut self, record: &mut Vec<u8>, mut take: impl FnMut(Sample)) {
+    /// Gives `take` each sample since the last call.
+    pub fn drain(&mut self, mut take: impl FnMut(Sample)) {
         let header = self.0.cast::<perf_event_mmap_page>();
         // SAFETY: the kernel and we share these two words of the first page.
         let [head, tail] = unsafe {
@@ -120,14 +121,12 @@ impl Sampler {
             let &[a, b, c, d, _, _, low, high] = piece(start, 8) else { break };
             let length = usize::from(u16::from_le_bytes([low, high])).max(8);
             let before_end = length.min(RING - start);
-            let mut whole = piece(start, before_end);
+            let mut record = Cow::Borrowed(piece(start, before_end));
             if before_end < length {
-                record.clear();
-                record.extend([whole, piece(0, length - before_end)].into_iter().flatten());
-                whole = record;
+                record.to_mut().extend_from_slice(piece(0, length - before_end));
             }
             if u32::from_le_bytes([a, b, c, d]) == PERF_RECORD_SAMPLE {
-                Sample::parse(whole).map(&mut take);
+                Sample::parse(&record).map(&mut take);
             }
             at += length as u64;
         }
@@ -151,7 +150,7 @@ impl<'a> Sample<'a> {
             .split_at_checked(room as usize)
             .filter(|_| abi == PERF_SAMPLE_REGS_ABI_64.into())?;
         let stack = stack.get(..u64::from_le_bytes(*rest.first_chunk()?) as usize)?;
-        Some(Self { time, start: Start { pc, sp, fp: Some(fp) }, stack })
+        Some(Self { time, start: StartRegisters { pc, sp, fp: Some(fp) }, stack })
     }
 }
 

@@ -1,21 +1,24 @@
 //! Stops another process's thread for a moment.
 
-use crate::Start;
+use crate::StartRegisters;
 use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 use std::{io, ptr, thread};
 
 /// A thread inside the kernel stops only once it comes out.
-const PATIENCE: Duration = Duration::from_millis(200);
+const STOP_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// The thread gets no signal. It goes on when this returns, or if the caller dies.
-pub fn while_stopped<T: Send>(id: u32, look: impl FnOnce(Start) -> T + Send) -> io::Result<T> {
+pub fn while_stopped<T: Send>(
+    id: u32,
+    inspect: impl FnOnce(StartRegisters) -> T + Send,
+) -> io::Result<T> {
     // A tracer that ends lets go of a thread that has not stopped yet, which nothing else can do.
-    thread::scope(|scope| scope.spawn(|| trace(id as i32, look)).join())
-        .expect("looking does not panic")
+    thread::scope(|scope| scope.spawn(|| trace(id as i32, inspect)).join())
+        .expect("inspecting does not panic")
 }
 
-fn trace<T>(id: i32, look: impl FnOnce(Start) -> T) -> io::Result<T> {
+fn trace<T>(id: i32, inspect: impl FnOnce(StartRegisters) -> T) -> io::Result<T> {
     let request = |request, data: usize| {
         // SAFETY: `data` is a number, or points to what the request writes.
         match unsafe { libc::ptrace(request, id, ptr::null_mut::<()>(), data) } {
@@ -28,18 +31,18 @@ fn trace<T>(id: i32, look: impl FnOnce(Start) -> T) -> io::Result<T> {
     let (mut status, began) = (0, Instant::now());
     // SAFETY: the status is valid for the write.
     while unsafe { libc::waitpid(id, &mut status, libc::__WALL | libc::WNOHANG) } != id {
-        if began.elapsed() > PATIENCE {
+        if began.elapsed() > STOP_TIMEOUT {
             return Err(io::Error::new(io::ErrorKind::TimedOut, "it is busy inside the kernel"));
         }
         thread::sleep(Duration::from_micros(100));
     }
     let mut registers = MaybeUninit::<libc::user_regs_struct>::uninit();
-    let seen = request(libc::PTRACE_GETREGS, registers.as_mut_ptr() as usize).map(|()| {
+    let result = request(libc::PTRACE_GETREGS, registers.as_mut_ptr() as usize).map(|()| {
         // SAFETY: the kernel has filled them in.
         let registers = unsafe { registers.assume_init() };
-        look(Start { pc: registers.rip, sp: registers.rsp, fp: Some(registers.rbp) })
+        inspect(StartRegisters { pc: registers.rip, sp: registers.rsp, fp: Some(registers.rbp) })
     });
     // It may have stopped for a signal of its own, which it must still get.
     let signal = if status >> 16 == 0 { libc::WSTOPSIG(status) } else { 0 };
-    request(libc::PTRACE_DETACH, signal as usize).and(seen)
+    request(libc::PTRACE_DETACH, signal as usize).and(result)
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 use wildmatch::WildMatch;
 
-use super::{Local, named_cupti};
+use super::{LocalProfiler, named_cupti};
 use crate::{Failure, text};
 
 /// The one that is listed on a machine with no GPU.
@@ -57,7 +57,7 @@ pub fn execute(globs: &str, chip: Option<&str>, json: bool) -> Result<ExitCode> 
 }
 
 fn open(chip: Option<&str>) -> Result<Catalogue> {
-    let local = Local::load(named_cupti().as_deref()).map_err(|error| {
+    let local = LocalProfiler::load(named_cupti().as_deref()).map_err(|error| {
         let fix = "RANKSCOPE_CUPTI=/path/to/libcupti.so, from CUDA 12.6 or later";
         anyhow!("the counters cannot be listed: {}\n  try: {fix}", explain(&error).0)
     })?;
@@ -73,7 +73,7 @@ fn open(chip: Option<&str>) -> Result<Catalogue> {
     })
 }
 
-/// A glob is held against the name without a suffix, and with its usual one.
+/// A glob may match a counter's name without a suffix, or with its usual one.
 fn matching(catalogue: &Catalogue, globs: &str) -> Result<Vec<Counter>> {
     let patterns = Vec::from_iter(listed(globs).map(WildMatch::new_case_insensitive));
     let matches = |name: &str| patterns.iter().any(|pattern| pattern.matches(name));

@@ -3,39 +3,37 @@
 pub mod list;
 pub mod vet;
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use rankscope_format::settings;
 use rankscope_vendor::Error;
 use rankscope_vendor::nvidia::counters::{Catalogue, Profiler, explain};
 use rankscope_vendor::nvidia::cupti::Cupti;
 use rankscope_vendor::nvidia::driver::Driver;
 
-use super::check::{Check, Status};
-use super::gpu::ANY_DRIVER;
+use super::check::{Check, Outcome};
+use super::gpu::{ANY_DRIVER, named_cupti};
 use super::probe::{Probe, Prober};
-use super::search::Places;
+use super::search::Installed;
 use crate::text;
 
 const SUBJECT: &str = "counters";
 const PROBER: Prober = Prober { timeout: Duration::from_secs(30) };
 
 /// CUPTI's profiler, loaded into this process.
-struct Local {
+struct LocalProfiler {
     profiler: Profiler,
-    /// Those of this machine's GPUs, each once, or why the profiler cannot tell.
+    /// The chips of this machine's GPUs, each once, or why the profiler cannot tell.
     chips: Result<Vec<String>, Error>,
 }
 
-impl Local {
+impl LocalProfiler {
     fn load(named: Option<&Path>) -> Result<Self, Error> {
         let driver = Driver::start();
         let version = driver.as_ref().ok().and_then(|it| it.version().ok()).unwrap_or(ANY_DRIVER);
         let cupti = Cupti::find(version, named).or_else(|error| {
-            let wheels = Places::gather(PROBER).libraries_of_wheels(|name| name == "libcupti");
+            let wheels = Installed::gather(PROBER).libraries_of_wheels(|name| name == "libcupti");
             let mut found = wheels.iter().filter_map(|it| Cupti::find(version, Some(it)).ok());
             named.is_none().then(|| found.next()).flatten().ok_or(error)
         })?;
@@ -54,11 +52,7 @@ impl Local {
 }
 
 fn has_rocm() -> bool {
-    !super::rocm::sdks(&Places::gather(PROBER)).is_empty()
-}
-
-fn named_cupti() -> Option<PathBuf> {
-    env::var_os(settings::CUPTI).filter(|path| !path.is_empty()).map(PathBuf::from)
+    !super::rocm::sdks(&Installed::gather(PROBER)).is_empty()
 }
 
 pub fn checks(prober: Prober) -> Vec<Check> {
@@ -67,7 +61,7 @@ pub fn checks(prober: Prober) -> Vec<Check> {
 
 /// It takes no GPU's counters, which a running job may be using.
 pub fn examine() -> Result<Vec<Check>> {
-    let catalogues = |local: Local| -> Result<Vec<_>, Error> {
+    let catalogues = |local: LocalProfiler| -> Result<Vec<_>, Error> {
         let describe = |chip: &String| {
             let count = Catalogue::open(&local.profiler, chip)?.names()?.len() as u64;
             let count = text::count(count);
@@ -75,14 +69,18 @@ pub fn examine() -> Result<Vec<Check>> {
         };
         local.chips.clone()?.iter().map(describe).collect()
     };
-    Ok(match Driver::start().map(|_| Local::load(named_cupti().as_deref()).and_then(catalogues)) {
-        Ok(Ok(checks)) => checks,
-        // The checks of the driver and of CUPTI tell of these.
-        Err(_) | Ok(Err(Error::NoCupti { .. } | Error::WrongCupti { .. })) => Vec::new(),
-        Ok(Err(error)) => {
-            let (cause, fix) = explain(&error);
-            let fix = fix.unwrap_or("ncu --query-metrics, to see if NVIDIA's own tool can");
-            vec![Check::new(SUBJECT, Status::Limited, format!("not readable: {cause}"), fix)]
-        }
-    })
+    Ok(
+        match Driver::start()
+            .map(|_| LocalProfiler::load(named_cupti().as_deref()).and_then(catalogues))
+        {
+            Ok(Ok(checks)) => checks,
+            // The checks of the driver and of CUPTI tell of these.
+            Err(_) | Ok(Err(Error::NoCupti { .. } | Error::WrongCupti { .. })) => Vec::new(),
+            Ok(Err(error)) => {
+                let (cause, fix) = explain(&error);
+                let fix = fix.unwrap_or("ncu --query-metrics, to see if NVIDIA's own tool can");
+                vec![Check::new(SUBJECT, Outcome::Limited, format!("not readable: {cause}"), fix)]
+            }
+        },
+    )
 }

@@ -13,7 +13,7 @@ use rankscope_vendor::nvidia::counters::{Catalogue, Plan, Unreadable, explain};
 use rankscope_vendor::nvidia::driver::Driver;
 use serde::{Deserialize, Serialize};
 
-use super::{Local, PROBER, has_rocm};
+use super::{LocalProfiler, PROBER, has_rocm};
 use crate::{Failure, complain, text};
 
 const NEAR_NAMES: usize = 3;
@@ -27,22 +27,22 @@ pub struct Options {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Verdict {
+enum Decision {
     Go { warnings: Vec<String> },
     Refuse(String),
     Unchecked(String),
 }
 
 pub fn before_job(list: &str, cupti: Option<&Path>) -> Result<(), Failure> {
-    let ask = || -> Result<Verdict> {
+    let ask = || -> Result<Decision> {
         let mut command = Command::new(env::current_exe()?);
         let output = PROBER.output(command.args(["vet-counters", "--", list]).args(cupti))?;
         Ok(serde_json::from_str(output.lines().last().context("CUPTI ended the check")?)?)
     };
-    match ask().unwrap_or_else(|error| Verdict::Unchecked(error.to_string())) {
-        Verdict::Go { warnings } => warnings.iter().for_each(complain),
-        Verdict::Refuse(message) => return Err(Failure::usage(message)),
-        Verdict::Unchecked(cause) => {
+    match ask().unwrap_or_else(|error| Decision::Unchecked(error.to_string())) {
+        Decision::Go { warnings } => warnings.iter().for_each(complain),
+        Decision::Refuse(message) => return Err(Failure::usage(message)),
+        Decision::Unchecked(cause) => {
             complain(format!("the counters' names are not checked before the job: {cause}"));
         }
     }
@@ -52,16 +52,16 @@ pub fn before_job(list: &str, cupti: Option<&Path>) -> Result<(), Failure> {
 /// The child's side.
 pub fn execute(Options { list, cupti }: Options) -> Result<ExitCode> {
     let is_for_amd = cupti.is_none() && Driver::start().is_err() && has_rocm();
-    let verdict = match is_for_amd {
-        true => Ok(Verdict::Unchecked("only a running job can ask rocprofiler-sdk".into())),
-        false => Local::load(cupti.as_deref()).and_then(|local| judge(&local, &list)),
+    let decision = match is_for_amd {
+        true => Ok(Decision::Unchecked("only a running job can ask rocprofiler-sdk".into())),
+        false => LocalProfiler::load(cupti.as_deref()).and_then(|local| judge(&local, &list)),
     };
-    let verdict = verdict.unwrap_or_else(|error| Verdict::Unchecked(explain(&error).0));
-    println!("\n{}", serde_json::to_string(&verdict)?);
+    let decision = decision.unwrap_or_else(|error| Decision::Unchecked(explain(&error).0));
+    println!("\n{}", serde_json::to_string(&decision)?);
     Ok(ExitCode::SUCCESS)
 }
 
-fn judge(local: &Local, list: &str) -> Result<Verdict, Error> {
+fn judge(local: &LocalProfiler, list: &str) -> Result<Decision, Error> {
     // Without a GPU here, the job's may be of any kind.
     let own = local.chips.clone().unwrap_or_default();
     let chips = if own.is_empty() { local.profiler.chips()? } else { own.clone() };
@@ -69,29 +69,29 @@ fn judge(local: &Local, list: &str) -> Result<Verdict, Error> {
     let opened = chips.iter().map(|chip| Catalogue::open(&local.profiler, chip));
     let catalogues = Vec::from_iter(opened.flatten());
     if catalogues.is_empty() {
-        return Ok(Verdict::Unchecked(format!("CUPTI does not know {}", chips.join(" or "))));
+        return Ok(Decision::Unchecked(format!("CUPTI does not know {}", chips.join(" or "))));
     }
 
     let is_unknown = |name: &&str| catalogues.iter().all(|it| it.find(name).is_none());
     if let Some(name) = listed(list).find(is_unknown) {
         let place = if own.is_empty() { "any GPU".into() } else { own.join(" or ") };
         let near = near_names(&catalogues, name)?.into_iter().map(|name| name + ", ");
-        return Ok(Verdict::Refuse(format!(
+        return Ok(Decision::Refuse(format!(
             "there is no counter '{}' on {place}\n  try: {}rankscope doctor --counters",
             text::plain(name),
             String::from_iter(near),
         )));
     }
-    let [catalogue] = &catalogues[..] else { return Ok(Verdict::Go { warnings: Vec::new() }) };
+    let [catalogue] = &catalogues[..] else { return Ok(Decision::Go { warnings: Vec::new() }) };
     let plan = Plan::new(catalogue, listed(list))?;
     let left_out = Vec::from_iter(plan.left_out.iter().map(Unreadable::to_string));
     if plan.groups.is_empty() {
-        return Ok(Verdict::Refuse(format!(
+        return Ok(Decision::Refuse(format!(
             "{}\n  try: the counters that it is made of, or ncu on one process",
             left_out.join("; ")
         )));
     }
-    Ok(Verdict::Go { warnings: left_out.into_iter().chain(plan.turns()).collect() })
+    Ok(Decision::Go { warnings: left_out.into_iter().chain(plan.turns()).collect() })
 }
 
 /// If only the suffix is wrong, the same counter with other suffixes. Else others with that suffix.

@@ -3,17 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use rankscope_analysis::breakdown::{Breakdown, Kind};
 use rankscope_analysis::profile::SummaryRow;
 use rankscope_analysis::waits::{OverTime, WaitRows};
-use rankscope_analysis::{Spread, Times};
+use rankscope_analysis::{Report, Spread, Times};
+use rankscope_model::Model;
 use rankscope_trace::short_kernel_name;
 use serde_json::{Value, json};
 
 use super::excerpts;
-use crate::progress;
-use crate::recording::Opened;
-use crate::report::Results;
+use crate::report::sentences;
 use crate::status::Graph;
 use crate::text;
 
@@ -26,8 +24,8 @@ const MOST_SERIES: usize = 6;
 const LONGEST_NAME: usize = 200;
 const LONGEST_TEXT: usize = 1000;
 
-pub fn of(name: &str, opened: &Opened, results: &Results, graph: Option<Graph>) -> Value {
-    let Results { findings, profile, gpu, annotations, analysis, waits, .. } = results;
+pub fn of(name: &str, model: &Model, report: &Report, graph: Option<Graph>) -> Value {
+    let Report { findings, profile, gpu, annotations, wait_analysis: analysis, waits, .. } = report;
     let findings = findings
         .iter()
         .take(MOST_FINDINGS)
@@ -44,24 +42,24 @@ pub fn of(name: &str, opened: &Opened, results: &Results, graph: Option<Graph>) 
         "program": profile.ranks.first().map(|rank| cut(&rank.program, LONGEST_NAME)),
         "ranks": profile.ranks.len(),
         "hosts": hosts.len(),
-        "wall_ns": profile.ranks.iter().map(|rank| rank.wall_ns).max().filter(|_| !opened.world.is_dump()),
-        "world": [opened.number, opened.worlds],
+        "wall_ns": profile.ranks.iter().map(|rank| rank.wall_ns).max().filter(|_| !model.world.is_dump()),
+        "world": [report.world, report.worlds],
         "efficiency": waits.as_ref().map(|waits| waits.efficiency),
         "findings": Vec::from_iter(findings),
-        "suspended": results.suspensions.text(),
-        "conclusion": results.conclusion().map(|it| cut(&it, LONGEST_TEXT)),
-        "warnings": Vec::from_iter(results.warnings.iter().take(MOST_FINDINGS).map(|it| cut(it, LONGEST_TEXT))),
-        "not_shown": results.findings.len().saturating_sub(MOST_FINDINGS) + results.warnings.len().saturating_sub(MOST_FINDINGS),
+        "suspended": sentences::suspensions(report),
+        "conclusion": sentences::conclusion(report).map(|it| cut(&it, LONGEST_TEXT)),
+        "warnings": Vec::from_iter(report.warnings.iter().take(MOST_FINDINGS).map(|it| cut(it, LONGEST_TEXT))),
+        "not_shown": report.findings.len().saturating_sub(MOST_FINDINGS) + report.warnings.len().saturating_sub(MOST_FINDINGS),
         "work_is_unknown": analysis.as_ref().is_some_and(|waits| waits.blind_spots.work_is_unknown),
         "stuck": graph,
-        "time": analysis.as_ref().zip(waits.as_ref()).map(|(all, rows)| time(opened, rows, &all.over_time())),
-        "matrix": matrix(opened),
-        "bandwidth": bandwidth(opened),
+        "time": analysis.as_ref().zip(waits.as_ref()).map(|(all, rows)| time(model, rows, &all.over_time())),
+        "matrix": matrix(model),
+        "bandwidth": bandwidth(report),
         "calls": table(profile.functions.iter().map(call)),
         "sites": table(profile.site_summaries.iter().map(call)),
         "regions": table(regions),
         "kernels": table(kernels),
-        "excerpts": analysis.as_ref().map(|waits| excerpts::around_findings(opened, &results.findings, waits)),
+        "excerpts": analysis.as_ref().map(|waits| excerpts::around_findings(model, &report.findings, waits)),
     })
 }
 
@@ -82,10 +80,10 @@ pub fn cut(name: &str, most: usize) -> String {
 
 /// A row for each rank, or each of its GPUs. One that stands for several has their mean, and in the
 /// heat map their most.
-fn time(opened: &Opened, WaitRows { waits, .. }: &WaitRows, over_time: &OverTime) -> Value {
+fn time(model: &Model, WaitRows { waits, .. }: &WaitRows, over_time: &OverTime) -> Value {
     let together = waits.len().div_ceil(MOST_RANK_ROWS).max(1);
     let rows = waits.chunks(together).zip(over_time.waited.chunks(together)).map(|(rows, waited)| {
-        let (first, last) = (rows[0].party, rows[rows.len() - 1].party);
+        let (first, last) = (rows[0].group, rows[rows.len() - 1].group);
         let label = match first.device {
             _ if first.rank != last.rank => format!("{}-{}", first.rank, last.rank),
             Some(device) if together == 1 => format!("{} GPU {device}", first.rank),
@@ -94,27 +92,22 @@ fn time(opened: &Opened, WaitRows { waits, .. }: &WaitRows, over_time: &OverTime
         let parts = rows.iter().map(|it| [it.useful_ns, it.waiting_ns, it.split.transfer_ns, it.caused_ns]);
         let mean = [0, 1, 2, 3].map(|part| parts.clone().map(|it| it[part] / rows.len() as u64).sum::<u64>());
         let percent = |bin: usize| waited.iter().map(|it| it[bin].saturating_mul(100) / over_time.width_ns).max().unwrap_or(0).min(100);
-        let host = cut(&opened.world.ranks[first.index].identity.host, 32);
+        let host = cut(&model.ranks[first.rank_index].log.identity.host, 32);
         json!({ "label": label, "host": host, "ns": mean, "heat": Vec::from_iter((0..waited[0].len()).map(percent)) })
     });
     json!({ "start_ns": over_time.start_ns, "width_ns": over_time.width_ns, "rows": Vec::from_iter(rows) })
 }
 
 /// Each cell is its row, its column, messages and bytes.
-fn matrix(opened: &Opened) -> Value {
-    let pairs = &opened.traffic.pairs;
-    let last = opened.world.ranks.last().map(|rank| rank.rank);
-    let ranks = pairs
-        .iter()
-        .map(|pair| pair.from.max(pair.to))
-        .chain(last)
-        .max()
-        .unwrap_or(0)
-        .saturating_add(1);
+fn matrix(model: &Model) -> Value {
+    let pairs = &model.traffic.pairs;
+    let last = model.ranks.last().map(|rank| rank.id);
+    let highest = pairs.iter().map(|pair| pair.from.max(pair.to)).chain(last).max();
+    let ranks = highest.unwrap_or_default().0.saturating_add(1);
     let (together, mut cells) = (ranks.div_ceil(MOST_MATRIX_CELLS), BTreeMap::<_, [f64; 2]>::new());
     for pair in pairs {
         let [messages, bytes] =
-            cells.entry((pair.from / together, pair.to / together)).or_default();
+            cells.entry((pair.from.0 / together, pair.to.0 / together)).or_default();
         (*messages, *bytes) = (*messages + pair.messages as f64, *bytes + pair.bytes as f64);
     }
     let cells =
@@ -123,13 +116,11 @@ fn matrix(opened: &Opened) -> Value {
 }
 
 /// For the functions that took the most time. Each point is bytes, bytes a second, and a count.
-fn bandwidth(Opened { world, histories, .. }: &Opened) -> Value {
-    let breakdown =
-        progress::during("measuring", &world.ranks, 1, || Breakdown::of(world, histories));
+fn bandwidth(report: &Report) -> Value {
     let mut all = BTreeMap::<&str, (u128, Vec<_>)>::new();
-    for (subject, series) in &breakdown.subjects {
+    for (subject, series) in &report.sizes {
         let (bytes, count, time) = (series.bytes as f64, series.count() as f64, series.time());
-        if subject.kind == Kind::Size && series.bytes > 0 && time > 0 && !world.is_dump() {
+        if series.bytes > 0 && time > 0 {
             let (total, points) = all.entry(&subject.name).or_default();
             *total += time;
             points.push([bytes / count, bytes / time as f64 * 1e9, count]);

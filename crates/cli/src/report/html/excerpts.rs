@@ -1,20 +1,21 @@
 //! A stretch of the timeline around each finding: its rank, and those that waited most just then.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::rc::Rc;
 
-use rankscope_analysis::RankSet;
+use rankscope_analysis::findings::Finding;
 use rankscope_analysis::waits::Waits;
+use rankscope_export::Cut;
 use rankscope_export::tables::{self, Cell, Rows, Table};
-use rankscope_export::timeline::Cut;
+use rankscope_format::rank::WorldRank;
+use rankscope_model::{JobTime, Model, RankSet};
 use rankscope_trace::short_kernel_name;
 use serde_json::{Value, json};
 
 use super::data::cut;
-use crate::progress;
-use crate::recording::Opened;
-use crate::report::findings::Worded;
+use crate::progress::Progress;
 
 const MOST_EXCERPTS: usize = 5;
 const MOST_RANKS: usize = 6;
@@ -30,11 +31,11 @@ const LANES: [(Table, &str); 4] = [
 ];
 
 struct Excerpt {
-    moment: u64,
+    moment: JobTime,
     /// The finding's own comes first.
-    ranks: Vec<u32>,
+    ranks: Vec<WorldRank>,
     /// By rank, and place in [`LANES`].
-    lanes: BTreeMap<(u32, usize), Lane>,
+    lanes: BTreeMap<(WorldRank, usize), Lane>,
 }
 
 /// The slices that began before the moment, and after.
@@ -46,13 +47,13 @@ struct Side {
     /// By their distance from the moment.
     slices: Vec<(u64, Slice)>,
     /// From this distance on, slices have been dropped.
-    horizon: Option<u64>,
+    dropped_from: Option<u64>,
 }
 
 #[derive(Clone)]
 struct Slice {
-    begin: u64,
-    end: u64,
+    begin: JobTime,
+    end: JobTime,
     name: Rc<str>,
     site: Rc<str>,
 }
@@ -60,14 +61,13 @@ struct Slice {
 struct Collector(Vec<Excerpt>);
 
 /// One for each of the first findings, or for the job if it has none.
-pub fn around_findings(opened: &Opened, findings: &[Worded], waits: &Waits) -> Value {
+pub fn around_findings(model: &Model, findings: &[Finding], waits: &Waits) -> Value {
     let mut subjects =
         Vec::from_iter(findings.iter().take(MOST_EXCERPTS).map(|finding| finding.rank));
-    subjects
-        .extend(opened.world.ranks.first().filter(|_| findings.is_empty()).map(|first| first.rank));
+    subjects.extend(model.ranks.first().filter(|_| findings.is_empty()).map(|first| first.id));
     let excerpt = |rank| {
         let ((moment, waiters), mut ranks) = (waits.typical_moment(rank), vec![rank]);
-        for other in waiters.into_iter().chain(opened.world.ranks.iter().map(|it| it.rank)) {
+        for other in waiters.into_iter().chain(model.ranks.iter().map(|it| it.id)) {
             ranks.extend((ranks.len() < MOST_RANKS && !ranks.contains(&other)).then_some(other));
         }
         ranks[1..].sort();
@@ -76,9 +76,8 @@ pub fn around_findings(opened: &Opened, findings: &[Worded], waits: &Waits) -> V
     let mut collector = Collector(subjects.into_iter().map(excerpt).collect());
     let ranks = RankSet::from_iter(collector.0.iter().flat_map(|it| it.ranks.clone()));
     let cut = Cut { ranks: Some(ranks), ..Cut::ALL };
-    let read = opened.world.ranks.iter().filter(|rank| cut.includes(rank.rank));
-    progress::during("drawing", read, 1, || tables::fill(&opened.source(), &cut, &mut collector))
-        .expect("it writes nothing");
+    let fill = || tables::fill(model, &cut, &mut collector);
+    Progress::of("drawing", model, &cut, 1).during(fill).expect("it writes nothing");
 
     let mut names = Names::default();
     let list = Vec::from_iter(collector.0.into_iter().map(|excerpt| excerpt.json(&mut names)));
@@ -98,22 +97,20 @@ impl Rows for Collector {
         };
         let text = |name| if let Some(Cell::Text(text)) = cell(name) { text } else { "" };
         let (Some(rank), Some(begin)) = (number("rank"), number("start_ns")) else { return Ok(()) };
-        // MPI's collectives are among the calls.
+        // Collectives that run on the host are among the calls.
         if table == Table::Collectives && number("device").is_none() {
             return Ok(());
         }
-        let (rank, lane) =
-            (rank as u32, LANES.iter().position(|lane| lane.0 == table).unwrap_or(0));
+        let (rank, begin) = (WorldRank(rank as u32), JobTime(begin));
+        let lane = LANES.iter().position(|lane| lane.0 == table).unwrap_or(0);
+        let slice = || {
+            let end = number("end_ns").map_or(begin + number("time_ns").unwrap_or(0), JobTime);
+            Slice { begin, end, name: text("name").into(), site: text("site").into() }
+        };
         for excerpt in self.0.iter_mut().filter(|excerpt| excerpt.ranks.contains(&rank)) {
             let Lane(sides) = excerpt.lanes.entry((rank, lane)).or_default();
-            sides[usize::from(begin >= excerpt.moment)].offer(
-                begin.abs_diff(excerpt.moment),
-                || {
-                    let end = number("end_ns")
-                        .unwrap_or_else(|| begin.saturating_add(number("time_ns").unwrap_or(0)));
-                    Slice { begin, end, name: text("name").into(), site: text("site").into() }
-                },
-            );
+            let distance = begin.0.abs_diff(excerpt.moment.0);
+            sides[usize::from(begin >= excerpt.moment)].offer(distance, slice);
         }
         Ok(())
     }
@@ -121,7 +118,7 @@ impl Rows for Collector {
 
 impl Side {
     fn offer(&mut self, distance: u64, slice: impl FnOnce() -> Slice) {
-        if self.horizon.is_none_or(|horizon| distance < horizon) {
+        if self.dropped_from.is_none_or(|dropped_from| distance < dropped_from) {
             self.slices.push((distance, slice()));
         }
         if self.slices.len() > 2 * MOST_SLICES {
@@ -131,7 +128,8 @@ impl Side {
 
     fn trim(&mut self) {
         self.slices.sort_by_key(|&(distance, _)| distance);
-        self.horizon = self.slices.get(MOST_SLICES).map(|&(distance, _)| distance).or(self.horizon);
+        self.dropped_from =
+            self.slices.get(MOST_SLICES).map(|&(distance, _)| distance).or(self.dropped_from);
         self.slices.truncate(MOST_SLICES);
     }
 }
@@ -143,24 +141,23 @@ impl Excerpt {
         let slices = || self.lanes.values().flat_map(Lane::slices);
         // The window is as wide as it can be with every lane whole.
         let reach = |side: usize| {
-            self.lanes.values().filter_map(|lane| lane.0[side].horizon).min().unwrap_or(u64::MAX)
+            self.lanes
+                .values()
+                .filter_map(|lane| lane.0[side].dropped_from)
+                .min()
+                .unwrap_or(u64::MAX)
         };
-        let from = self
-            .moment
-            .saturating_sub(reach(0))
-            .max(slices().map(|it| it.begin).min().unwrap_or(0));
-        let to = self
-            .moment
-            .saturating_add(reach(1))
-            .min(slices().map(|it| it.end).max().unwrap_or(0))
-            .max(from + 1);
+        let first = slices().map(|it| it.begin).min().unwrap_or_default();
+        let last = slices().map(|it| it.end).max().unwrap_or_default();
+        let from = (self.moment - reach(0)).max(first);
+        let to = (self.moment + reach(1)).min(last).max(from + 1);
         let mut lanes = Vec::new();
         for &rank in &self.ranks {
             for (&(_, place), lane) in self.lanes.range((rank, 0)..(rank, LANES.len())) {
                 let (table, kind) = LANES[place];
                 let mut shown =
                     Vec::from_iter(lane.slices().filter(|it| it.end >= from && it.begin <= to));
-                shown.sort_by_key(|it| (it.begin, !it.end));
+                shown.sort_by_key(|it| (it.begin, Reverse(it.end)));
                 let row = |it: &Slice| {
                     let name = if table == Table::Kernels {
                         short_kernel_name(&it.name, LONGEST_NAME)
@@ -168,8 +165,8 @@ impl Excerpt {
                         it.name.to_string()
                     };
                     json!([
-                        it.begin as i64 - from as i64,
-                        it.end.saturating_sub(it.begin),
+                        it.begin.0 as i64 - from.0 as i64,
+                        it.end.since(it.begin),
                         names.number(&name),
                         names.number(&it.site)
                     ])
@@ -181,7 +178,7 @@ impl Excerpt {
                 );
             }
         }
-        json!({ "rank": self.ranks[0], "start_ns": from, "length_ns": to - from, "moment_ns": self.moment.saturating_sub(from), "lanes": lanes })
+        json!({ "rank": self.ranks[0], "start_ns": from, "length_ns": to.since(from), "moment_ns": self.moment.since(from), "lanes": lanes })
     }
 }
 

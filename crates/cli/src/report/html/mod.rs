@@ -7,11 +7,11 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
+use rankscope_analysis::Depth;
 use rankscope_trace::End;
 
-use super::Results;
 use crate::export::destination::{Destination, explain};
-use crate::recording::{Choice, Opened};
+use crate::recording::{Choice, read_model};
 use crate::status::Status;
 use crate::{complain, text};
 
@@ -29,13 +29,14 @@ const SCRIPTS: [&str; 7] = [
 pub fn write(choice: &Choice, path: &Path) -> Result<()> {
     let failed = |error| explain(path, "--html", error);
     let destination = Destination::open(path).map_err(failed)?;
-    let opened = Opened::read(choice.pick()?);
+    let model = read_model(choice.pick()?);
     let is_over =
-        opened.world.ranks.iter().all(|rank| rank.end == End::Finished) && !opened.world.is_dump();
+        model.ranks.iter().all(|rank| rank.log.end == End::Finished) && !model.world.is_dump();
     let status =
-        (!is_over).then(|| choice.pick()).transpose()?.map(|picked| Status::of(picked, None));
+        (!is_over).then(|| choice.pick()).transpose()?.map(|world| Status::of(world, None));
     let graph = status.filter(Status::is_in_trouble).map(|status| status.graph());
-    let data = data::of(&choice.name(&opened.dir), &opened, &Results::of(&opened, true), graph);
+    let report = super::analyse(&model, Depth::Sizes);
+    let data = data::of(&choice.name(&model.world.dir), &model, &report, graph);
 
     let page = page(&data.to_string());
     destination

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rankscope_analysis::profile::{RankRow, SummaryRow, TransferKind};
 
-use super::{SPREAD, SPREAD_MEANS, View, keep_both_ends, paragraphs, shortened, spread};
+use super::{SPREAD, SPREAD_MEANS, View, keep_both_ends, paragraphs, section, shortened, spread};
 use crate::report::table::{remainder, table};
 use crate::text::{bytes, count, counted, duration, percent};
 
@@ -23,7 +23,7 @@ impl View<'_> {
     ) -> String {
         let headings = ["<Function", "Calls", "Share"];
         let all_ranks_time = self.all_ranks_time();
-        let rows = rows.iter().take(top).map(|row| {
+        let rows = rows.iter().map(|row| {
             let shared = [
                 row.subject.name.into(),
                 count(row.totals.count),
@@ -31,35 +31,26 @@ impl View<'_> {
             ];
             shared.into_iter().chain(spread(&row.time_per_rank)).chain(own(row))
         });
-        let table = table(&[&headings[..], &SPREAD, &own_headings].concat(), rows);
-        format!("{title} ({SPREAD_MEANS})\n{table}")
+        let headings = [&headings[..], &SPREAD, &own_headings].concat();
+        section(&format!("{title} ({SPREAD_MEANS})"), &headings, rows, top)
     }
 
     pub(super) fn functions(&self, top: usize) -> String {
-        self.times(
-            "Functions",
-            &self.results.profile.functions,
-            top,
-            ["Sent", "Received"],
-            |SummaryRow { totals, .. }| {
-                [totals.bytes_sent, totals.bytes_received]
-                    .map(|known| volume(known, totals.of_unknown_size > 0))
-            },
-        )
+        let rows = &self.report.profile.functions;
+        self.times("Functions", rows, top, ["Sent", "Received"], |SummaryRow { totals, .. }| {
+            [totals.bytes_sent, totals.bytes_received]
+                .map(|known| volume(known, totals.of_unknown_size > 0))
+        })
     }
 
-    pub(super) fn sites(&self, top: usize) -> String {
-        self.times(
-            "Call sites",
-            &self.results.profile.site_summaries,
-            top,
-            ["<Called from"],
-            |row| [shortened(row.subject.site.as_ref().map_or("", |site| &site.text))],
-        )
+    pub(super) fn sites(&self, rows: &[SummaryRow], top: usize) -> String {
+        self.times("Call sites", rows, top, ["<Called from"], |row| {
+            [shortened(row.subject.site.as_ref().map_or("", |site| &site.text))]
+        })
     }
 
     pub(super) fn ranks(&self, top: usize) -> String {
-        let mut ranks: Vec<&RankRow> = self.results.profile.ranks.iter().collect();
+        let mut ranks: Vec<&RankRow> = self.report.profile.ranks.iter().collect();
         let (all, mut title) = (ranks.len(), "Ranks");
         if keep_both_ends(&mut ranks, top, |rank| rank.totals.time_ns) {
             title = "Ranks with the least and the most time in calls";
@@ -85,7 +76,7 @@ impl View<'_> {
     /// Receives are left out, since they repeat the sends.
     pub(super) fn sizes(&self) -> String {
         let mut kinds = BTreeMap::<_, BTreeMap<u64, u128>>::new();
-        for row in &self.results.profile.sizes {
+        for row in &self.report.profile.sizes {
             *kinds.entry(row.kind).or_default().entry(row.min_bytes).or_default() += row.count;
         }
         let histogram = |(kind, sizes): (TransferKind, BTreeMap<u64, u128>)| {
@@ -108,20 +99,16 @@ impl View<'_> {
     }
 
     pub(super) fn traffic(&self, top: usize) -> String {
-        let mut pairs: Vec<_> = self.opened.traffic.pairs.iter().collect();
-        if pairs.is_empty() {
-            return self.messages();
-        }
+        let mut pairs: Vec<_> = self.model.traffic.pairs.iter().collect();
         pairs.sort_by_key(|pair| Reverse((pair.bytes, pair.messages)));
-        let rows = pairs.iter().take(top).map(|pair| {
+        let rows = pairs.iter().map(|pair| {
             [pair.from.to_string(), pair.to.to_string(), count(pair.messages), bytes(pair.bytes)]
         });
-        let table = table(&["From", "To", "Messages", "Bytes"], rows);
-        format!("Traffic\n{table}{}{}", remainder(pairs.len(), top), self.messages())
+        section("Traffic", &["From", "To", "Messages", "Bytes"], rows, top) + &self.messages()
     }
 
     pub(super) fn messages(&self) -> String {
-        let traffic = &self.opened.traffic;
+        let traffic = &self.model.traffic;
         let messages: u128 = traffic.pairs.iter().map(|pair| u128::from(pair.messages)).sum();
         let sent = bytes(traffic.pairs.iter().map(|pair| u128::from(pair.bytes)).sum::<u128>());
         let matching = match (messages, traffic.unmatched_messages) {

@@ -1,14 +1,14 @@
 //! How well the hosts' clocks are aligned.
 
-use rankscope_analysis::RankSet;
-use rankscope_analysis::clocks::{Bound, ClockRow};
+use rankscope_model::RankSet;
+use rankscope_model::clocks::{Bound, ClockRow};
 
 use super::View;
 use crate::text::duration;
 
 impl View<'_> {
     pub(super) fn clocks(&self) -> String {
-        let [reference, others @ ..] = &self.opened.clocks[..] else { return String::new() };
+        let [reference, others @ ..] = self.report.clocks else { return String::new() };
         let fitted = others.iter().filter_map(|clock| clock.error_ns).max().map(|error| {
             let offsets = others.iter().filter(|clock| clock.bound == Bound::Both);
             let offset = offsets.map(|clock| clock.offset_ns.unsigned_abs()).max().unwrap_or(0);

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use rankscope_analysis::RankSet;
-use rankscope_analysis::gpu::{GpuRow, Kind, Measured, State};
+use rankscope_analysis::gpu::{GpuRow, OperationKind, OperationState, OperationTimes};
+use rankscope_model::RankSet;
 
 use super::{View, keep_both_ends, or_dash, section, shortened};
 use crate::report::table::{remainder, table};
@@ -11,7 +11,7 @@ use crate::text::{bytes, count, counted, duration, percent};
 
 impl View<'_> {
     pub(super) fn time_on_gpus(&self) -> String {
-        let gpus = &self.results.gpu.gpus;
+        let gpus = &self.report.gpu.gpus;
         let sum = |part: fn(&GpuRow) -> Option<u64>| -> u128 {
             gpus.iter().filter_map(part).map(u128::from).sum()
         };
@@ -35,7 +35,7 @@ impl View<'_> {
     }
 
     pub(super) fn gpus(&self, top: usize) -> String {
-        let mut gpus = Vec::from_iter(&self.results.gpu.gpus);
+        let mut gpus = Vec::from_iter(&self.report.gpu.gpus);
         let (all, mut title) = (gpus.len(), "GPUs");
         if all == 0 {
             return String::new();
@@ -76,18 +76,18 @@ impl View<'_> {
     }
 
     pub(super) fn operations(&self, top: usize) -> String {
-        operations(&self.results.gpu.operations.summaries, top)
+        operations(&self.report.gpu.operations.summaries, top)
     }
 
     pub(super) fn costliest_operations(&self, most: usize) -> String {
-        let all = &self.results.gpu.operations.summaries;
+        let all = &self.report.gpu.operations.summaries;
         let timed = all.iter().take(most).take_while(|row| row.timed > 0);
         operations(&all[..timed.count()], most)
     }
 
     pub(super) fn clock_error(&self) -> String {
         // An unknown error is the worst.
-        let clocks = self.results.gpu.clocks.iter().rev();
+        let clocks = self.report.gpu.clocks.iter().rev();
         let Some(worst) = clocks.max_by_key(|clock| (clock.error_ns.is_none(), clock.error_ns))
         else {
             return String::new();
@@ -100,8 +100,8 @@ impl View<'_> {
 
     /// Only the oldest on each rank, since the others may just be queued behind it.
     pub(super) fn in_flight(&self, top: usize) -> String {
-        let mut alike = BTreeMap::<_, (Vec<u32>, u64)>::new();
-        for own in self.results.gpu.operations.in_flight.chunk_by(|a, b| a.rank == b.rank) {
+        let mut alike = BTreeMap::<_, (Vec<_>, u64)>::new();
+        for own in self.report.gpu.operations.in_flight.chunk_by(|a, b| a.rank == b.rank) {
             let it = &own[0];
             let (ranks, later) =
                 alike.entry((it.sequence, it.name, it.bytes, it.state, &it.place)).or_default();
@@ -115,7 +115,7 @@ impl View<'_> {
                     name.into(),
                     or_dash(sequence, count),
                     or_dash(size, bytes),
-                    if state == State::Started { "started" } else { "not started" }.into(),
+                    if state == OperationState::Started { "started" } else { "not started" }.into(),
                     count(later),
                     or_dash(place.as_deref(), shortened),
                 ]
@@ -125,7 +125,7 @@ impl View<'_> {
     }
 }
 
-fn operations(rows: &[Measured], top: usize) -> String {
+fn operations(rows: &[OperationTimes], top: usize) -> String {
     let headings = [
         "<Function",
         "Ranks",
@@ -139,7 +139,8 @@ fn operations(rows: &[Measured], top: usize) -> String {
     ];
     let bandwidth = |value| or_dash(value, |value: f64| format!("{value:.2}"));
     let rows = rows.iter().map(|row| {
-        let Kind { name, ranks, min_bytes, max_bytes, algorithm, protocol, channels } = &row.kind;
+        let OperationKind { name, ranks, min_bytes, max_bytes, algorithm, protocol, channels } =
+            &row.kind;
         let how = [algorithm.clone(), protocol.clone(), channels.map(|count| format!("x{count}"))];
         [
             name.to_string(),

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use rankscope_analysis::Times;
-use rankscope_analysis::gpu::{Counter, KernelName, KernelSummary, Kernels};
+use rankscope_analysis::gpu::{Counter, KernelName, Kernels};
+use rankscope_analysis::{NamedSummary, Times};
 use rankscope_trace::short_kernel_name;
 
 use super::{View, or_dash, section, shortened};
 use crate::report::table::{remainder, table};
-use crate::text::{bytes, count, duration, percent};
+use crate::text::{bytes, count, duration, percent, whole_percent};
 
 const LONGEST_KERNEL: usize = 72;
 const HEADINGS: [&str; 7] = ["Count", "Time", "Share", "Each", "Most on", "Spread", "<Kernel"];
@@ -17,7 +17,7 @@ const TITLE: &str = "Kernels (over all ranks; the spread is of each rank's total
 impl View<'_> {
     /// The costliest, and then the costliest of those that have counters.
     pub(super) fn kernels(&self, top: usize) -> String {
-        let Kernels { summaries, counter_summaries, .. } = &self.results.gpu.kernels;
+        let Kernels { summaries, counter_summaries, .. } = &self.report.gpu.kernels;
         let by_kernel = counter_summaries.chunk_by(|a, b| a.kernel == b.kernel);
         let mut counted = BTreeMap::from_iter(by_kernel.map(|own| (&own[0].kernel, own)));
         let mut kernels = Vec::from_iter(
@@ -44,18 +44,18 @@ impl View<'_> {
     }
 
     pub(super) fn costliest_kernels(&self, most: usize) -> String {
-        let (kernels, all_time) = (self.results.gpu.kernels.summaries.iter(), self.kernel_time());
+        let (kernels, all_time) = (self.report.gpu.kernels.summaries.iter(), self.kernel_time());
         let rows = kernels.take(most).map(|it| kernel_row(&it.name, Some(it), all_time));
         section(TITLE, &HEADINGS, rows, most)
     }
 
     fn kernel_time(&self) -> u128 {
-        self.results.gpu.kernels.summaries.iter().map(|kernel| kernel.times.time_ns).sum()
+        self.report.gpu.kernels.summaries.iter().map(|kernel| kernel.times.time_ns).sum()
     }
 
     pub(super) fn copies(&self) -> String {
         let mut kinds = BTreeMap::<_, (Times, u128)>::new();
-        for row in &self.results.gpu.copies {
+        for row in &self.report.gpu.copies {
             let (times, size) = kinds.entry(row.kind).or_default();
             times.add(row.times);
             *size = size.saturating_add(row.bytes.unwrap_or(0));
@@ -72,19 +72,23 @@ impl View<'_> {
     }
 
     pub(super) fn runtime_calls(&self, top: usize) -> String {
-        let calls = &self.results.gpu.runtime_call_summaries;
+        let calls = &self.report.gpu.runtime_call_summaries;
         self.named_times("GPU runtime calls", "<Function", calls, top)
     }
 }
 
-fn kernel_row(name: &KernelName, summary: Option<&KernelSummary>, all_time: u128) -> [String; 7] {
+fn kernel_row(
+    name: &KernelName,
+    summary: Option<&NamedSummary<KernelName>>,
+    all_time: u128,
+) -> [String; 7] {
     [
         or_dash(summary, |it| count(it.times.count)),
         or_dash(summary, |it| duration(it.times.time_ns)),
         or_dash(summary, |it| percent(it.times.time_ns, all_time)),
         or_dash(summary, |it| duration(it.times.mean_ns())),
         or_dash(summary, |it| format!("rank {}", it.time_per_rank.max_rank)),
-        or_dash(summary, |it| format!("{:.0}%", 100.0 * it.time_per_rank.relative())),
+        or_dash(summary, |it| whole_percent(it.time_per_rank.relative())),
         short_kernel_name(&name.0, LONGEST_KERNEL),
     ]
 }

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use rankscope_analysis::RankSet;
 use rankscope_analysis::metrics::{MetricRow, job_total};
 use rankscope_format::activity::Metric::{self, *};
+use rankscope_model::RankSet;
 
 use super::View;
 use crate::text::{bytes, count, counted, duration};
 
 impl View<'_> {
     pub(super) fn metrics(&self) -> String {
-        let total = |metric| job_total(&self.opened.world, &self.results.metrics, metric);
+        let total = |metric| job_total(self.model, &self.report.metrics, metric);
         let moved =
             |metric, how| Some(format!("{} {how}", bytes(total(metric).filter(|&n| n > 0)?)));
         let (mean, peak) = (|row: &MetricRow| row.mean, |row: &MetricRow| Some(row.max? as f64));
@@ -75,8 +75,8 @@ impl View<'_> {
     }
 
     pub(super) fn throttling(&self) -> String {
-        let mut reasons = BTreeMap::<_, (Vec<u32>, Option<f64>)>::new();
-        for row in &self.results.metrics {
+        let mut reasons = BTreeMap::<_, (Vec<_>, Option<f64>)>::new();
+        for row in &self.report.metrics {
             for reason in row.reasons.iter().flatten() {
                 let (ranks, most) = reasons.entry(reason.name).or_default();
                 ranks.push(row.rank);
@@ -99,7 +99,7 @@ impl View<'_> {
         value: impl Fn(&MetricRow) -> Option<f64>,
         show: impl Fn(f64) -> String,
     ) -> Option<String> {
-        let rows = self.results.metrics.iter().filter(|row| row.metric == metric);
+        let rows = self.report.metrics.iter().filter(|row| row.metric == metric);
         let mut values = Vec::from_iter(rows.filter_map(|row| Some((value(row)?, row.rank))));
         values.sort_by(|a, b| a.0.total_cmp(&b.0));
         let (&(least, low_rank), &(most, high_rank)) = (values.first()?, values.last()?);

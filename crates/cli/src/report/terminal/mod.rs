@@ -13,13 +13,13 @@ mod waits;
 
 use std::collections::BTreeSet;
 
-use rankscope_analysis::{RankSet, Spread};
-use rankscope_trace::End;
+use rankscope_analysis::{Report, Spread};
+use rankscope_model::{Model, RankSet};
+use rankscope_trace::{End, WorldInfo};
 
-use super::Results;
-use super::table::{remainder, table};
-use crate::recording::Opened;
-use crate::text::{self, counted, duration, percent};
+use super::sentences;
+use super::table::section;
+use crate::text::{self, counted, duration, percent, whole_percent};
 
 const WIDTH: usize = 100;
 const SUMMARY_ROWS: usize = 5;
@@ -31,28 +31,26 @@ const SPREAD: [&str; 5] = ["Min", "Mean", "Max", "on rank", "Spread"];
 const SPREAD_MEANS: &str = "min, mean and max are of each rank's total time";
 
 pub struct View<'a> {
-    pub opened: &'a Opened,
-    pub results: &'a Results,
+    pub model: &'a Model,
+    pub report: &'a Report<'a>,
 }
 
 impl View<'_> {
-    pub fn report(&self, top: usize) -> String {
-        let (functions, sites) =
-            (self.results.profile.functions.len(), self.results.profile.site_summaries.len());
-        let world = &self.opened.world;
-        let clocks = if world.is_dump() { String::new() } else { self.clocks() };
+    pub fn in_full(&self, top: usize) -> String {
+        let profile = &self.report.profile;
+        let clocks = if self.model.world.is_dump() { String::new() } else { self.clocks() };
         let mut parts = vec![
             self.findings(top),
             self.overview() + &self.efficiency() + &clocks,
             self.warnings(usize::MAX),
             self.in_flight(top),
         ];
-        if functions > 0 {
+        if !profile.functions.is_empty() {
             parts.extend([
                 self.waiting(top),
                 self.critical_path(top),
-                self.functions(top) + &remainder(functions, top),
-                self.sites(top) + &remainder(sites, top),
+                self.functions(top),
+                self.sites(&profile.site_summaries, top),
                 self.ranks(top),
                 self.sizes(),
                 self.traffic(top),
@@ -78,8 +76,10 @@ impl View<'_> {
     /// Fits on one screen.
     pub fn summary(&self) -> String {
         let mut parts = vec![format!("\nrankscope: {}", self.overview())];
-        if !self.results.profile.functions.is_empty() {
-            parts.push(self.sites(SUMMARY_ROWS) + &self.messages());
+        let sites = &self.report.profile.site_summaries;
+        if !sites.is_empty() {
+            let costliest = &sites[..sites.len().min(SUMMARY_ROWS)];
+            parts.push(self.sites(costliest, SUMMARY_ROWS) + &self.messages());
         }
         parts.extend([
             self.costliest_operations(SUMMARY_GPU_ROWS),
@@ -89,13 +89,10 @@ impl View<'_> {
             self.throttling() + &self.warnings(SUMMARY_WARNINGS),
             self.findings(SUMMARY_FINDINGS),
         ]);
-        if !self.results.profile.ranks.is_empty() {
-            let dir = text::plain(&self.opened.dir.to_string_lossy());
-            let world = if self.opened.worlds > 1 {
-                format!(" --world {}", self.opened.number)
-            } else {
-                String::new()
-            };
+        if !self.report.profile.ranks.is_empty() {
+            let WorldInfo { dir, number, worlds, .. } = &self.model.world;
+            let dir = text::plain(&dir.to_string_lossy());
+            let world = if *worlds > 1 { format!(" --world {number}") } else { String::new() };
             parts.push(format!(
                 "More: rankscope report {}{world}\n",
                 shlex::try_quote(&dir).unwrap_or_default()
@@ -105,12 +102,12 @@ impl View<'_> {
     }
 
     fn all_ranks_time(&self) -> u128 {
-        self.results.profile.ranks.iter().map(|rank| rank.recorded_ns()).sum()
+        self.report.profile.ranks.iter().map(|rank| rank.recorded_ns()).sum()
     }
 
     fn overview(&self) -> String {
-        let (Opened { dir, number, worlds, .. }, ranks) =
-            (self.opened, &self.results.profile.ranks);
+        let WorldInfo { dir, number, worlds, import, .. } = &self.model.world;
+        let ranks = &self.report.profile.ranks;
         let Some(longest) = ranks.iter().map(|rank| rank.wall_ns).max() else {
             return format!("no calls in {}.\n", text::plain(&dir.to_string_lossy()));
         };
@@ -131,7 +128,7 @@ impl View<'_> {
             let traced = ranks.iter().map(|rank| rank.recorded_ns()).max().unwrap_or(0);
             length = format!("{} traced of {length}", duration(traced));
         }
-        let mut overview = match self.opened.world.import() {
+        let mut overview = match import {
             Some(import) if import.is_dump => {
                 return format!("{size}, from {}.\n", text::plain(&import.tool));
             }
@@ -143,10 +140,10 @@ impl View<'_> {
                 states.reduce(|a, b| format!("{a}, {b}")).unwrap_or("finished".into()),
             ),
         };
-        overview
-            .extend(crate::status::failures(&self.opened.world).iter().map(|line| paragraph(line)));
+        let failures = crate::status::failures(self.model.ranks.iter().map(|rank| &rank.log));
+        overview.extend(failures.iter().map(|line| paragraph(line)));
         overview += &(self.time_in_calls() + &self.time_on_gpus());
-        overview.extend(self.results.suspensions.text().map(|text| paragraph(&text)));
+        overview.extend(sentences::suspensions(self.report).map(|text| paragraph(&text)));
         if *worlds > 1 {
             overview += &format!(
                 "This is world {number} of {worlds} launches; --world 0 to {} chooses.\n",
@@ -157,7 +154,7 @@ impl View<'_> {
     }
 
     fn time_in_calls(&self) -> String {
-        let ranks = &self.results.profile.ranks;
+        let ranks = &self.report.profile.ranks;
         let calls: u128 = ranks.iter().map(|rank| rank.totals.count).sum();
         if calls == 0 {
             return "No MPI or NCCL/RCCL call was recorded.\n".into();
@@ -173,7 +170,7 @@ impl View<'_> {
     }
 
     fn warnings(&self, most: usize) -> String {
-        let warnings = &self.results.warnings;
+        let warnings = &self.report.warnings;
         let more = (warnings.len() > most)
             .then(|| format!("and {} more in the report\n", warnings.len() - most));
         let lines = warnings
@@ -203,7 +200,7 @@ fn spread(times: &Spread) -> [String; 5] {
         duration(times.mean_ns),
         duration(times.max_ns),
         times.max_rank.to_string(),
-        format!("{:.0}%", 100.0 * times.relative()),
+        whole_percent(times.relative()),
     ]
 }
 
@@ -216,19 +213,6 @@ fn keep_both_ends<T, K: Ord>(rows: &mut Vec<T>, top: usize, key: impl Fn(&T) -> 
         rows.drain(top.div_ceil(2)..all - top / 2);
     }
     all > top
-}
-
-/// The first `top` rows under a title, or nothing if there are none.
-fn section<R: IntoIterator<Item = String>>(
-    title: &str,
-    headings: &[&str],
-    rows: impl ExactSizeIterator<Item = R>,
-    top: usize,
-) -> String {
-    match rows.len() {
-        0 => String::new(),
-        all => format!("{title}\n{}{}", table(headings, rows.take(top)), remainder(all, top)),
-    }
 }
 
 fn or_dash<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {

@@ -11,7 +11,7 @@ use crate::text::{count, duration, percent};
 impl View<'_> {
     pub(super) fn probes(&self, top: usize) -> String {
         let mut kernels = BTreeMap::<&str, BTreeMap<Option<&str>, ProbeSums>>::new();
-        for row in &self.results.gpu.probes {
+        for row in &self.report.gpu.probes {
             kernels
                 .entry(&row.kernel)
                 .or_default()

@@ -3,14 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rankscope_analysis::annotations::{CounterRow, NamedSummary, TreeRow};
+use rankscope_analysis::NamedSummary;
+use rankscope_analysis::annotations::{TreeRow, UserCounterRow};
 
 use super::{SPREAD, SPREAD_MEANS, View, section, shortened, spread};
 use crate::text::{count, percent};
 
 impl View<'_> {
     pub(super) fn regions(&self, top: usize) -> String {
-        let (tree, whole) = (&self.results.annotations.region_tree, self.all_ranks_time());
+        let (tree, whole) = (&self.report.annotations.region_tree, self.all_ranks_time());
         // A region outlasts those inside it, so the costliest are a tree too.
         let mut costliest = Vec::from_iter(0..tree.len());
         costliest.sort_by_key(|&at| (Reverse(tree[at].sums.times.time_ns), tree[at].path.len()));
@@ -28,8 +29,8 @@ impl View<'_> {
     }
 
     pub(super) fn user_counters(&self, top: usize) -> String {
-        let mut counters = BTreeMap::<&str, Vec<&CounterRow>>::new();
-        for row in &self.results.annotations.user_counters {
+        let mut counters = BTreeMap::<&str, Vec<&UserCounterRow>>::new();
+        for row in &self.report.annotations.user_counters {
             counters.entry(&row.name).or_default().push(row);
         }
         let rows = counters.into_iter().map(|(name, rows)| {
@@ -52,7 +53,7 @@ impl View<'_> {
 
     pub(super) fn marks(&self, top: usize) -> String {
         let mut marks = BTreeMap::<&str, u128>::new();
-        for mark in &self.results.annotations.marks {
+        for mark in &self.report.annotations.marks {
             *marks.entry(&mark.name).or_default() += mark.count;
         }
         let mut marks = Vec::from_iter(marks);

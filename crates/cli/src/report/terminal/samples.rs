@@ -8,7 +8,7 @@ use crate::text::percent;
 impl View<'_> {
     pub(super) fn sampled_functions(&self, top: usize) -> String {
         let (functions, whole) =
-            (&self.results.samples.sampled_function_summaries, self.all_ranks_time());
+            (&self.report.samples.sampled_function_summaries, self.all_ranks_time());
         let functions = &functions[..functions.partition_point(|row| row.times.self_ns > 0)];
         let rows = functions.iter().map(|FunctionSummary { name, times, self_per_rank }| {
             let shares =

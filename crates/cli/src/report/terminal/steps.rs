@@ -9,7 +9,7 @@ use crate::text::{counted, duration};
 
 impl View<'_> {
     pub(super) fn steps(&self, top: usize) -> String {
-        let steps = &self.results.annotations.steps;
+        let steps = &self.report.annotations.steps;
         let mut all = Times::default();
         steps.step_totals.iter().for_each(|rank| all.add(rank.times));
         let mut rows = Vec::from_iter(&steps.steps);

@@ -1,8 +1,10 @@
 //! Findings, and the waiting behind them.
 
-use rankscope_analysis::waits::{Party, WaitRows};
+use rankscope_analysis::waits::WaitRows;
+use rankscope_model::stream::LocationGroup;
 
 use super::{View, paragraph, section, shortened};
+use crate::report::sentences;
 use crate::text::{count, duration, percent};
 
 /// The critical path's tail is long, and says little.
@@ -10,17 +12,19 @@ const PATH_ROWS: usize = 6;
 
 impl View<'_> {
     pub(super) fn findings(&self, most: usize) -> String {
-        let findings = &self.results.findings;
+        let findings = &self.report.findings;
         let texts = findings.iter().take(most).map(|finding| finding.text.clone());
         let more = (findings.len() > most)
             .then(|| format!("There are {} more findings.", findings.len() - most));
-        let paragraphs =
-            texts.chain(more).chain(self.results.conclusion()).map(|text| paragraph(&text));
+        let paragraphs = texts
+            .chain(more)
+            .chain(sentences::conclusion(self.report))
+            .map(|text| paragraph(&text));
         paragraphs.collect::<Vec<_>>().join("\n")
     }
 
     pub(super) fn efficiency(&self) -> String {
-        let Some(rows) = self.results.waits.as_ref().filter(|rows| rows.waits.len() > 1) else {
+        let Some(rows) = self.report.waits.as_ref().filter(|rows| rows.waits.len() > 1) else {
             return String::new();
         };
         let efficiency = rows.efficiency.map_or(String::new(), |efficiency| {
@@ -38,7 +42,7 @@ impl View<'_> {
     }
 
     pub(super) fn waiting(&self, top: usize) -> String {
-        let Some(rows) = &self.results.waits else { return String::new() };
+        let Some(rows) = &self.report.waits else { return String::new() };
         let waited = Vec::from_iter(rows.wait_sites.iter().filter(|row| row.waiting_ns > 0));
         let cells = waited.into_iter().map(|row| {
             let times = [
@@ -68,13 +72,13 @@ impl View<'_> {
     pub(super) fn critical_path(&self, top: usize) -> String {
         // Like the efficiency, it needs work to be told from waiting.
         let is_known = |rows: &&WaitRows| rows.waits.len() > 1 && rows.efficiency.is_some();
-        let Some(rows) = self.results.waits.as_ref().filter(is_known) else {
+        let Some(rows) = self.report.waits.as_ref().filter(is_known) else {
             return String::new();
         };
         let (path, top) =
             (&rows.critical_path, if top > 2 * PATH_ROWS { top } else { top.min(PATH_ROWS) });
         let shares = path.ranks.iter().take(3).map(|row| {
-            format!("{} on rank {}", percent(row.time_ns, path.length_ns), who(row.party))
+            format!("{} on rank {}", percent(row.time_ns, path.length_ns), who(row.group))
         });
         let title = format!(
             "Critical path ({}: {})",
@@ -85,7 +89,7 @@ impl View<'_> {
             let (work, inside) =
                 (duration(row.time_ns - row.transfer_ns), duration(row.transfer_ns));
             let share = percent(row.time_ns, path.length_ns);
-            [who(row.party), share, work, inside, row.site.name.into(), shortened(&row.site.place)]
+            [who(row.group), share, work, inside, row.site.name.into(), shortened(&row.site.place)]
         });
         section(
             &title,
@@ -96,6 +100,6 @@ impl View<'_> {
     }
 }
 
-fn who(Party { rank, device, .. }: Party) -> String {
+fn who(LocationGroup { rank, device, .. }: LocationGroup) -> String {
     device.map_or(rank.to_string(), |device| format!("{rank} GPU {device}"))
 }

@@ -3,37 +3,38 @@
 mod native;
 mod python;
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
 use std::{fs, io};
 
 use nix::unistd::gethostname;
-use rankscope_analysis::RankSet;
-use rankscope_format::ledger::Definitions;
-use rankscope_trace::{End, Rank, Symbols, World};
+use rankscope_format::rank::WorldRank;
+use rankscope_ledger::Definitions;
+use rankscope_model::{RankSet, Snapshot};
+use rankscope_trace::{End, RankLog, Symbols};
 use serde::Serialize;
 
 use crate::text::counted;
 
 pub const HOW_TO_ALLOW_STACKS: &str = "run it as root, or have an administrator run `sysctl kernel.yama.ptrace_scope=0`; in a container, add the capability SYS_PTRACE";
-const MOST_SHOWN: usize = 12;
-/// Of each end of a long stack.
+const MAX_GROUPS_SHOWN: usize = 12;
+/// How many frames are shown at each end of a long stack.
 const FRAMES_SHOWN: usize = 12;
 
 #[derive(Serialize)]
 pub struct Stacks {
-    /// The main threads' first.
+    /// Those of main threads come first.
     stacks: Vec<Group>,
     unread_stacks: Vec<Unread>,
 }
 
 #[derive(Serialize)]
 struct Group {
-    ranks: Vec<u32>,
+    ranks: BTreeSet<WorldRank>,
     threads: u32,
     #[serde(flatten)]
     stack: Stack,
-    /// Inside the traced call that they are in, as one of them has it. No two would be equal there.
+    /// The frames inside the traced call, from one of the threads. They are not compared, since
+    /// threads that poll would all differ there.
     inner: Vec<String>,
 }
 
@@ -48,31 +49,33 @@ struct Stack {
 
 #[derive(Serialize)]
 struct Unread {
-    ranks: Vec<u32>,
+    ranks: BTreeSet<WorldRank>,
     reason: String,
 }
 
 impl Stacks {
-    pub fn read(recording: &Path, world: &World) -> Self {
-        let (mut unread, mut seen) = (BTreeMap::<String, Vec<u32>>::new(), Vec::new());
-        for rank in &world.ranks {
-            let mut excuse = |reason| {
-                let ranks = unread.entry(reason).or_default();
-                ranks.extend((ranks.last() != Some(&rank.rank)).then_some(rank.rank));
-            };
+    pub fn read(snapshot: &Snapshot) -> Self {
+        let mut unread = BTreeMap::<String, BTreeSet<WorldRank>>::new();
+        let mut seen = Vec::new();
+        for rank in snapshot.ranks.iter().map(|rank| &rank.log) {
+            let mut report_failure =
+                |reason| _ = unread.entry(reason).or_default().insert(rank.rank);
             match maps_of(rank) {
                 Ok(maps) => {
                     let mut definitions = Definitions::default();
-                    let threads = native::read(rank.identity.pid, &mut definitions, &mut excuse);
-                    let python = python::read(rank.identity.pid, &maps).map_err(excuse);
+                    let threads =
+                        native::read(rank.identity.pid, &mut definitions, &mut report_failure);
+                    let python = python::read(rank.identity.pid, &maps).map_err(report_failure);
                     seen.push((rank, definitions, threads, python.unwrap_or_default()));
                 }
-                Err(reason) => excuse(reason),
+                Err(reason) => report_failure(reason),
             }
         }
 
-        let symbols =
-            Symbols::resolve(recording, seen.iter().map(|(_, definitions, ..)| definitions));
+        let symbols = Symbols::resolve(
+            &snapshot.world.dir,
+            seen.iter().map(|(_, definitions, ..)| definitions),
+        );
         let mut groups = BTreeMap::<Stack, Group>::new();
         for (rank, definitions, threads, mut python) in seen {
             let mut stacks = Vec::from_iter(threads.into_iter().map(|thread| {
@@ -88,30 +91,34 @@ impl Stacks {
             }));
             for (stack, inner) in stacks {
                 let group = groups.entry(stack.clone()).or_insert(Group {
-                    ranks: Vec::new(),
+                    ranks: BTreeSet::new(),
                     threads: 0,
                     stack,
                     inner,
                 });
-                group.ranks.extend((group.ranks.last() != Some(&rank.rank)).then_some(rank.rank));
+                group.ranks.insert(rank.rank);
                 group.threads += 1;
             }
         }
         let mut stacks = Vec::from_iter(groups.into_values());
         stacks.sort_by_key(|it| {
-            (!it.stack.main_thread, it.inner.is_empty() && it.stack.python.is_empty(), it.ranks[0])
+            (
+                !it.stack.main_thread,
+                it.inner.is_empty() && it.stack.python.is_empty(),
+                it.ranks.first().copied(),
+            )
         });
         let unread_stacks =
             unread.into_iter().map(|(reason, ranks)| Unread { ranks, reason }).collect();
         Self { stacks, unread_stacks }
     }
 
-    pub fn paragraphs(&self, culprits: &[u32]) -> Vec<Vec<String>> {
+    pub fn paragraphs(&self, culprits: &[WorldRank]) -> Vec<Vec<String>> {
         let mut groups = Vec::from_iter(&self.stacks);
         groups.sort_by_key(|it| {
             !(it.stack.main_thread && it.ranks.iter().any(|rank| culprits.contains(rank)))
         });
-        let rest = groups.split_off(groups.len().min(MOST_SHOWN));
+        let rest = groups.split_off(groups.len().min(MAX_GROUPS_SHOWN));
         let more = (!rest.is_empty())
             .then(|| format!("and {}; --json has all", counted(rest.len() as u64, "other stack")));
         let unread = self
@@ -147,12 +154,12 @@ impl Group {
     }
 }
 
-fn described(ranks: &[u32]) -> String {
+fn described(ranks: &BTreeSet<WorldRank>) -> String {
     RankSet::from_iter(ranks.iter().copied()).describe()
 }
 
-/// Its maps show that the process with its id is the rank.
-fn maps_of(rank: &Rank) -> Result<String, String> {
+/// Fails unless the maps show that the process with the rank's id is still that rank.
+fn maps_of(rank: &RankLog) -> Result<String, String> {
     let (host, pid) = (&rank.identity.host, rank.identity.pid);
     match fs::read(format!("/proc/{pid}/maps")).map(|maps| String::from_utf8_lossy(&maps).into_owned()) {
         Ok(maps) if maps.contains(rank.stem()) => Ok(maps),

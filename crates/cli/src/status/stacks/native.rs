@@ -4,50 +4,48 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rankscope_format::definition::{Location, Module};
+use rankscope_format::definition::{CodeLocation, Module};
 use rankscope_format::event::{ModuleId, SiteId};
 use rankscope_format::layout::RECORDER_NAME;
-use rankscope_format::ledger::Definitions;
+use rankscope_ledger::Definitions;
 use rankscope_stacks::sys::while_stopped;
-use rankscope_stacks::{AddressSpace, Stack, Start};
+use rankscope_stacks::{AddressSpace, Stack, StartRegisters};
 use rankscope_trace::{Place, Symbols, as_called};
 
-const STACK_READ: usize = 1 << 20;
+const STACK_COPY_SIZE: usize = 1 << 20;
 
 pub struct Thread {
     pub id: u32,
     pub name: String,
     /// Innermost first.
-    locations: Vec<Location>,
-    is_whole: bool,
+    locations: Vec<CodeLocation>,
+    is_complete: bool,
 }
 
-/// Leaves the frames' places in `definitions`, and gives `excuse` the reason for each that fails.
+/// Adds the frames' locations to `definitions`, and reports why any thread could not be read.
 pub fn read(
     pid: u32,
     definitions: &mut Definitions,
-    mut excuse: impl FnMut(String),
+    mut report_failure: impl FnMut(String),
 ) -> Vec<Thread> {
     let folder = PathBuf::from(format!("/proc/{pid}"));
     let (mut space, mut threads) = (AddressSpace::new(&folder), Vec::new());
     for entry in fs::read_dir(folder.join("task")).into_iter().flatten().flatten() {
         let Some(id) = entry.file_name().to_str().and_then(|id| id.parse().ok()) else { continue };
-        let name = String::from_utf8_lossy(
-            fs::read(entry.path().join("comm")).unwrap_or_default().trim_ascii_end(),
-        )
-        .into_owned();
+        let name = fs::read(entry.path().join("comm")).unwrap_or_default();
+        let name = String::from_utf8_lossy(name.trim_ascii_end()).into_owned();
         if id != pid && name.starts_with("rankscope") {
             continue;
         }
         match unwind(&mut space, &entry.path(), id) {
-            Ok(Stack { addresses, is_whole }) => {
+            Ok(Stack { addresses, is_complete }) => {
                 let locations = addresses
                     .into_iter()
                     .map(|address| define(&mut space, address, definitions))
                     .collect();
-                threads.push(Thread { id, name, locations, is_whole });
+                threads.push(Thread { id, name, locations, is_complete });
             }
-            Err(error) if entry.path().exists() => excuse(super::reason(&error)),
+            Err(error) if entry.path().exists() => report_failure(super::reason(&error)),
             Err(_) => {}
         }
     }
@@ -56,20 +54,23 @@ pub fn read(
 
 fn unwind(space: &mut AddressSpace, thread: &Path, id: u32) -> io::Result<Stack> {
     space.open()?;
-    let asleep = Start::of_sleeper(thread).ok().flatten();
-    let copy = asleep.map(|start| (start, space.read(start.sp, STACK_READ)));
-    let (start, stack) = match copy.filter(|_| Start::of_sleeper(thread).ok() == Some(asleep)) {
-        Some(copy) => copy,
-        None => while_stopped(id, |start| (start, space.read(start.sp, STACK_READ)))?,
-    };
+    let asleep = StartRegisters::of_sleeping_thread(thread).ok().flatten();
+    let copy = asleep.map(|start| (start, space.read(start.sp, STACK_COPY_SIZE)));
+    let (start, stack) =
+        match copy.filter(|_| StartRegisters::of_sleeping_thread(thread).ok() == Some(asleep)) {
+            Some(copy) => copy,
+            None => while_stopped(id, |start| (start, space.read(start.sp, STACK_COPY_SIZE)))?,
+        };
     Ok(space.unwind(start, &stack))
 }
 
-fn define(space: &mut AddressSpace, address: u64, definitions: &mut Definitions) -> Location {
-    let Some(found) = space.module(address - 1) else { return Location::Unknown };
+fn define(space: &mut AddressSpace, address: u64, definitions: &mut Definitions) -> CodeLocation {
+    let Some(found) = space.module(address - 1) else { return CodeLocation::Unknown };
     let number = definitions.sites.len() as u32;
-    let location =
-        Location::Native { module: ModuleId(number), address: address.wrapping_sub(found.bias) };
+    let location = CodeLocation::Native {
+        module: ModuleId(number),
+        address: address.wrapping_sub(found.bias),
+    };
     definitions.modules.insert(
         ModuleId(number),
         Module { path: found.path.clone(), build_id: found.build_id.clone() },
@@ -100,7 +101,7 @@ impl Thread {
         if let Some((Some(function), text)) = call.map(|call| &mut frames[call]) {
             *text = function.clone();
         }
-        let cut_off = (!self.is_whole).then(|| "...".into());
+        let cut_off = (!self.is_complete).then(|| "...".into());
         let mut inner = Vec::from_iter(frames.into_iter().map(|(_, text)| text).chain(cut_off));
         let outer = inner.split_off(call.unwrap_or(0));
         (inner, outer)

@@ -9,7 +9,7 @@ const ATTEMPTS: usize = 5;
 /// Each thread's id, if that is known, and its frames.
 pub type Stacks = Vec<(Option<u32>, Vec<String>)>;
 
-/// None for a process whose `maps` show no Python.
+/// Empty for a process whose `maps` show no Python.
 pub fn read(pid: u32, maps: &str) -> Result<Stacks, String> {
     let mut files = maps.lines().filter_map(|line| line.rsplit_once('/'));
     if !files.any(|(_, name)| name.starts_with("python") || name.starts_with("libpython")) {
@@ -20,7 +20,7 @@ pub fn read(pid: u32, maps: &str) -> Result<Stacks, String> {
     let traces = (1..ATTEMPTS).find_map(|_| attempt().ok()).map_or_else(attempt, Ok);
     let traces = traces.map_err(|error| format!("Python's stacks cannot be read: {error}"))?;
     let last = traces.len().saturating_sub(1);
-    let each = traces.iter().enumerate().map(|(at, StackTrace { os_thread_id, frames, .. })| {
+    let stacks = traces.iter().enumerate().map(|(at, StackTrace { os_thread_id, frames, .. })| {
         // Before 3.11 a thread does not know its id. The oldest is listed last.
         let id = os_thread_id.map(|id| id as u32).or((at == last).then_some(pid));
         let frames = frames.iter().map(|frame| {
@@ -29,5 +29,5 @@ pub fn read(pid: u32, maps: &str) -> Result<Stacks, String> {
         });
         (id, frames.collect())
     });
-    Ok(each.collect())
+    Ok(stacks.collect())
 }

@@ -16,7 +16,8 @@ static int me, out[1 << 18], in[1 << 18];
 static MPI_Comm other;
 
 // The child holds the launcher's pipes for a moment. On a busy machine, the launcher could otherwise
-// kill the others before the witness has run, and deaths that are found together have no order.
+// kill the others before the exit monitor has run, and deaths that are found together have no
+// order.
 static void be_shot(void) {
     if (fork() == 0)
         _exit(usleep(500000));

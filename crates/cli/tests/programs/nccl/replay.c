@@ -1,5 +1,5 @@
-// Plays back what scribe.c wrote on a real GPU, as NCCL would: it finds a plugin, makes each call on
-// the stand-in, and raises the events that the plugin's mask asks for.
+// Plays back what event_logger.c wrote on a real GPU, as NCCL would: it finds a plugin, makes each
+// call on the stand-in, and raises the events that the plugin's mask asks for.
 // Usage: replay FILE NEWEST, the latest version of the profiler interface that it is to know.
 // With $STALE, the times of operations of that count are a second old.
 

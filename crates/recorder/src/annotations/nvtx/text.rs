@@ -55,7 +55,7 @@ impl Narrow {
         let copy = known.unwrap_or_else(|| {
             let bytes = BYTES.fetch_add(text.count_bytes(), Relaxed);
             if names::is_spent(COPIES.fetch_add(1, Relaxed), bytes) {
-                return Kind::Region.the_rest();
+                return Kind::Region.overflow_name();
             }
             let copy = &*Box::leak(text.into_boxed_c_str());
             if let Ok(mut kept) = KEPT.try_write() {
@@ -70,7 +70,7 @@ impl Narrow {
 impl Text for Narrow {
     unsafe fn bytes<'a>(self) -> Cow<'a, [u8]> {
         // SAFETY: it is terminated.
-        if self.0.is_null() { c"" } else { unsafe { CStr::from_ptr(self.0) } }.to_bytes().into()
+        unsafe { crate::ffi::terminated(self.0) }.into()
     }
 }
 

@@ -1,7 +1,7 @@
 //! NCCL's profiler interface, versions 4 to 7. Each only appends to the structures before it, but
 //! version 5 widened the event's type and reordered `init`.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::ops::RangeInclusive;
 
 pub const VERSIONS: RangeInclusive<u32> = 4..=7;
@@ -129,7 +129,7 @@ impl Text {
     /// It must be from the descriptor of an event that NCCL is starting.
     pub unsafe fn bytes(&self) -> &[u8] {
         // SAFETY: NCCL's strings outlive their descriptor.
-        if self.0.is_null() { b"" } else { unsafe { CStr::from_ptr(self.0) }.to_bytes() }
+        unsafe { crate::ffi::terminated(self.0) }
     }
 }
 

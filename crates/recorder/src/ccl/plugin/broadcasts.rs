@@ -2,14 +2,15 @@
 //!
 //! From 2.29, NCCL sets broadcasts aside in case it can fuse a group's into one kernel, and does
 //! not list them as operations. Where it then fails to count them on the host, their communicator
-//! is out of step (see [`super::context`]).
+//! is out of sync (see [`super::context`]).
 
 use crate::ccl::driver::Driver;
+use rankscope_format::rank::CommRank;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, Ordering::Relaxed};
 
 /// NCCL's own. With 0, a broadcast is a collective like any other.
 const FUSION: &str = "NCCL_ALLGATHERV_ENABLE";
-const NO_ROOT: i32 = -1;
+const NO_ROOT: i32 = CommRank::NONE.0;
 
 /// Which broadcasts the host counts.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,7 +40,7 @@ impl Counted {
 pub struct State {
     /// For version 4, which does not name a call's communicator.
     pub of_any_comm: Listing,
-    /// NCCL is no longer asked for any channel's times. Out of step in this way, its proxy thread
+    /// NCCL is no longer asked for any channel's times. Out of sync in this way, its proxy thread
     /// waits for times that no kernel writes, and `ncclCommDestroy` waits for that thread.
     pub has_ended_channel_times: AtomicBool,
 }
@@ -83,7 +84,7 @@ impl GroupRoot {
     }
 
     /// Returns whether the group now has several roots.
-    pub fn add(&self, root: i32) -> bool {
+    pub fn add(&self, CommRank(root): CommRank) -> bool {
         ![NO_ROOT, root].contains(&self.0.swap(root, Relaxed))
     }
 }

@@ -6,12 +6,12 @@ use super::handle::Handle;
 use super::launches::Source;
 use crate::arguments::Arguments;
 use crate::call::Call;
-use crate::log::Journal;
+use crate::log::ThreadLane;
 use crate::process::{Process, lock};
 use crate::{ccl, thread};
 use rankscope_format::activity::Issued;
-use rankscope_format::event::NO_PEER;
 use rankscope_format::functions::{Api, FunctionId, Pattern, Role, Slot};
+use rankscope_format::rank::CommRank;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -23,7 +23,7 @@ const MOST_ANNOUNCED: usize = 1 << 14;
 #[derive(Default)]
 pub struct State {
     composites: Mutex<FxHashMap<u64, Composite>>,
-    announced: Mutex<VecDeque<(Likeness, Issued)>>,
+    announced: Mutex<VecDeque<(CallKey, Issued)>>,
     /// The last of them went into a graph.
     is_capturing: AtomicBool,
 }
@@ -32,7 +32,7 @@ pub struct State {
 #[derive(Clone, Copy)]
 pub struct Composite {
     pub function: FunctionId,
-    pub root: i32,
+    pub root: CommRank,
     pub bytes: u64,
     pub parts: u32,
     /// How many of them the current launch has reached, and the operation that they belong to.
@@ -43,10 +43,10 @@ pub struct Composite {
 
 /// What a call and its operation have in common, for version 4, which does not link the two.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Likeness {
+pub struct CallKey {
     pub role: Role,
     pub buffer: usize,
-    pub peer: i32,
+    pub peer: CommRank,
     pub bytes: u64,
 }
 
@@ -69,10 +69,10 @@ impl State {
 
     /// The ticket of the oldest call like this that has yet to be launched. Failing that, this is
     /// a replay, and equal calls of a graph take turns.
-    pub fn claim(&self, likeness: Likeness) -> Option<u64> {
+    pub fn claim(&self, key: CallKey) -> Option<u64> {
         let mut announced = lock(&self.announced);
         let find = |captured| {
-            announced.iter().position(|call| call.0 == likeness && call.1.captured == captured)
+            announced.iter().position(|call| call.0 == key && call.1.captured == captured)
         };
         let place = find(false).or_else(|| find(true))?;
         let call = announced.remove(place)?;
@@ -101,8 +101,8 @@ fn new_ticket(state: &mut thread::State, stream: usize, captured: bool) -> Optio
     let ticket = ticket_for(state.ccl.plugin.serial(), captured);
     let issued = Issued { ticket, stream: stream as u64, captured };
     match open_call(state) {
-        Some(_) => state.journal()?.activity_of_call(issued),
-        None => state.journal()?.activity(issued),
+        Some(_) => state.lane()?.activity_of_call(issued),
+        None => state.lane()?.activity(issued),
     }
     Some(ticket)
 }
@@ -131,8 +131,8 @@ pub fn issue_p2p(
     captured: bool,
 ) -> Option<Handle> {
     let call = open_call(state).map(|(call, role)| (call.enter.peer, role));
-    if call.is_none_or(|(peer, _)| peer == NO_PEER || peer == context.rank) {
-        context.doubt();
+    if call.is_none_or(|(peer, _)| peer == CommRank::NONE || peer == context.rank) {
+        context.risk_sync();
     }
     match call {
         Some((_, Role::Collective(_))) => {
@@ -174,15 +174,15 @@ fn issue_part(
 pub fn announce(
     process: &Process,
     local: &mut ccl::Local,
-    journal: &mut Journal,
+    lane: &mut ThreadLane,
     arguments: Arguments,
     call: &Call,
 ) {
     let plugin = &process.ccl.plugin;
     plugin.chain.refresh_mask();
-    journal.prefetch();
+    lane.prefetch();
     if plugin.mode.get().is_some_and(|mode| mode.version == 4) {
-        announce_to_v4(process, local.plugin.serial(), journal, arguments, call);
+        announce_to_v4(process, local.plugin.serial(), lane, arguments, call);
     }
 }
 
@@ -190,7 +190,7 @@ pub fn announce(
 fn announce_to_v4(
     process: &Process,
     serial: u64,
-    journal: &mut Journal,
+    lane: &mut ThreadLane,
     arguments: Arguments,
     call: &Call,
 ) {
@@ -202,7 +202,7 @@ fn announce_to_v4(
         Role::Collective(AllReduce | AllGather | ReduceScatter | Broadcast | Reduce)
             if bytes > 0 =>
         {
-            NO_PEER
+            CommRank::NONE
         }
         _ => return,
     };
@@ -215,10 +215,10 @@ fn announce_to_v4(
     let captured = plugin.mode.get().is_some_and(|mode| mode.driver.is_capturing(stream));
     plugin.calls.is_capturing.store(captured, Relaxed);
     let issued = Issued { ticket: ticket_for(serial, captured), stream: stream as u64, captured };
-    journal.activity_of_call(issued);
+    lane.activity_of_call(issued);
     let mut announced = lock(&plugin.calls.announced);
     if announced.len() == MOST_ANNOUNCED {
         announced.pop_front();
     }
-    announced.push_back((Likeness { role, buffer, peer, bytes }, issued));
+    announced.push_back((CallKey { role, buffer, peer, bytes }, issued));
 }

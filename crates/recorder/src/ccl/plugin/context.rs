@@ -6,48 +6,35 @@
 
 use super::abi::Word;
 use super::broadcasts::{GroupRoot, Listing};
-use super::stopwatch::Stopwatch;
+use super::event_timer::EventTimer;
 use crate::process::Process;
 use rankscope_format::event::CommId;
+use rankscope_format::rank::CommRank;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Once, OnceLock};
 
 /// Never freed, since NCCL's threads need not stop in any order.
+#[derive(Default)]
 pub struct Context {
     pub comm: CommId,
-    pub rank: i32,
+    pub rank: CommRank,
     pub size: u32,
     /// False where NCCL is linked statically, and no hook sees its calls.
     pub is_hooked: bool,
     launches: AtomicU64,
     /// Its latest call went into a graph.
     is_capturing: AtomicBool,
-    is_in_doubt: AtomicBool,
-    is_out_of_step: AtomicBool,
+    is_sync_at_risk: AtomicBool,
+    is_out_of_sync: AtomicBool,
     pub broadcast_listing: Listing,
     pub group_root: GroupRoot,
-    pub stopwatch: OnceLock<Option<&'static Stopwatch>>,
-    explained: Once,
+    pub timer: OnceLock<Option<&'static EventTimer>>,
+    explained: OnceLock<()>,
 }
 
 impl Context {
-    pub fn create(comm: CommId, rank: i32, size: u32, is_hooked: bool) -> Word {
-        let (launches, is_capturing, is_in_doubt, is_out_of_step, stopwatch) = Default::default();
-        let explained = Once::new();
-        Box::into_raw(Box::new(Self {
-            comm,
-            rank,
-            size,
-            is_hooked,
-            launches,
-            is_capturing,
-            is_in_doubt,
-            is_out_of_step,
-            broadcast_listing: Listing::default(),
-            group_root: GroupRoot::default(),
-            stopwatch,
-            explained,
-        })) as Word
+    pub fn create(comm: CommId, rank: CommRank, size: u32, is_hooked: bool) -> Word {
+        Box::into_raw(Box::new(Self { comm, rank, size, is_hooked, ..Self::default() })) as Word
     }
 
     /// # Safety
@@ -80,31 +67,31 @@ impl Context {
         self.is_capturing.load(Relaxed)
     }
 
-    /// For a call that may put it out of step. NCCL says what it launched only afterwards, when
-    /// it is too late to start a stopwatch.
+    /// For a call that may put the two counts out of sync. NCCL says what it launched only
+    /// afterwards, when it is too late to start an event timer.
     #[inline(always)]
-    pub fn doubt(&self) {
-        self.is_in_doubt.store(self.size > 1, Relaxed);
+    pub fn risk_sync(&self) {
+        self.is_sync_at_risk.store(self.size > 1, Relaxed);
     }
 
     #[inline(always)]
-    pub fn is_in_doubt(&self) -> bool {
-        self.is_in_doubt.load(Relaxed) || self.broadcast_listing.is_awaited() && self.size > 1
+    pub fn is_sync_at_risk(&self) -> bool {
+        self.is_sync_at_risk.load(Relaxed) || self.broadcast_listing.is_awaited() && self.size > 1
     }
 
     #[inline(always)]
-    pub fn fall_out_of_step(&self) {
-        self.doubt();
-        self.is_out_of_step.store(true, Relaxed);
+    pub fn lose_sync(&self) {
+        self.risk_sync();
+        self.is_out_of_sync.store(true, Relaxed);
     }
 
     #[inline(always)]
-    pub fn is_in_step(&self) -> bool {
-        !self.is_out_of_step.load(Relaxed) && !self.broadcast_listing.is_awaited()
+    pub fn is_in_sync(&self) -> bool {
+        !self.is_out_of_sync.load(Relaxed) && !self.broadcast_listing.is_awaited()
     }
 
     pub fn explain_missing_times(&self, process: &Process) {
-        self.explained.call_once(|| {
+        self.explained.get_or_init(|| {
             process.note(
                 "some NCCL operations have no GPU time. NCCL's own times are wrong once a \
                  communicator has sent to itself, as in an all-to-all, has mixed graph replays \

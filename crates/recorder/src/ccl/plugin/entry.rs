@@ -10,6 +10,7 @@ use crate::isolation::Isolated;
 use crate::process::Process;
 use crate::thread;
 use rankscope_format::definition::Definition;
+use rankscope_format::rank::CommRank;
 use std::ffi::{c_char, c_int};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -61,14 +62,14 @@ unsafe extern "C" fn init<const VERSION: u32>(
 ) -> c_int {
     let process = Process::get();
     let plugin = &process.ccl.plugin;
-    plugin.offer.taken();
-    let joined = thread::step(|_| {
+    plugin.negotiation.finish();
+    let joined = thread::with_state(|_| {
         let _isolated = Isolated::new();
-        let mode = Mode::choose(VERSION, plugin.offer.newest_version().max(VERSION));
+        let mode = Mode::choose(VERSION, plugin.negotiation.newest_version().max(VERSION));
         let mode = *plugin.mode.get_or_init(|| mode);
         let (size, device) = (size as u32, mode.driver.current_device());
-        let comm = comms::define_by_hash(process, hash, rank as u32, size, device);
-        let context = Context::create(comm, rank, size, process.ccl.comms.any());
+        let comm = comms::define_by_hash(process, hash, CommRank(rank), size, device);
+        let context = Context::create(comm, CommRank(rank), size, process.ccl.comms.any());
         (context, process.log().map_or(0, |_| mode.mask))
     });
     let (ours, wanted): (Word, u64) = joined.unwrap_or_default();
@@ -114,9 +115,9 @@ unsafe fn start_ours(context: Word, kind: u64, parent: Word, event: &Descriptor)
         }
         kind::GROUP => {
             context.count_launch();
-            if context.is_in_doubt() { Handle::Group.into() } else { 0 }
+            if context.is_sync_at_risk() { Handle::Group.into() } else { 0 }
         }
-        _ if !context.is_in_doubt() => 0,
+        _ if !context.is_sync_at_risk() => 0,
         _ => start_as::<{ kind::KERNEL_LAUNCH }>(context, parent, event),
     }
 }
@@ -124,11 +125,11 @@ unsafe fn start_ours(context: Word, kind: u64, parent: Word, event: &Descriptor)
 /// Each kind gets code of its own, which is short and has few branches.
 #[inline(never)]
 fn start_as<const KIND: u64>(context: &Context, parent: Word, event: &Descriptor) -> Word {
-    let step = thread::step(
+    let handle = thread::with_state(
         #[inline(always)]
         |state| start(state, context, KIND, parent.into(), event).map_or(0, Word::from),
     );
-    step.unwrap_or(0)
+    handle.unwrap_or(0)
 }
 
 #[inline(always)]
@@ -143,11 +144,11 @@ fn start(
     let mode = *plugin.mode.get()?;
     let mut begin_call = |captured: u8| {
         // One is left over when NCCL lists a launch's operations from a host callback.
-        if state.ccl.plugin.lap.is_some() {
-            state.ccl.plugin.lap = None;
+        if state.ccl.plugin.timed.is_some() {
+            state.ccl.plugin.timed = None;
         }
         if plugin.broadcasts.has_ended_channel_times.load(Relaxed) {
-            context.fall_out_of_step();
+            context.lose_sync();
         }
         context.set_capturing(captured != 0);
         captured != 0
@@ -161,7 +162,7 @@ fn start(
                 let captured = begin_call(call.captured);
                 if mode.counted_broadcasts != Counted::All && call.function.bytes() == b"Broadcast"
                 {
-                    plugin.note_broadcast(mode, context, call.root, captured);
+                    plugin.note_broadcast(mode, context, CommRank(call.root), captured);
                 }
                 calls::issue(state, call.stream, captured)
             }
@@ -172,7 +173,7 @@ fn start(
             kind::COLL => launches::collective(state, mode, context, parent, &event.of.coll),
             kind::P2P => launches::p2p(state, mode, context, parent, &event.of.p2p),
             kind::KERNEL_LAUNCH if mode.has_timing() && !context.is_capturing() => {
-                state.ccl.plugin.lap = plugin.stopwatches.start(context, event.of.kernel_launch);
+                state.ccl.plugin.timed = plugin.timers.start(context, event.of.kernel_launch);
                 Some(Handle::Launch)
             }
             _ => None,
@@ -182,7 +183,7 @@ fn start(
 
 #[inline(never)]
 fn start_on_proxy(context: Word, kind: u64, parent: Handle, event: &Descriptor) -> Option<Handle> {
-    thread::record(|process, journal| {
+    thread::record(|process, lane| {
         let plugin = &process.ccl.plugin;
         // SAFETY: the event's kind says which member of the union it has. The context is used only
         // if it is this process's.
@@ -190,7 +191,7 @@ fn start_on_proxy(context: Word, kind: u64, parent: Handle, event: &Descriptor) 
             match (kind, parent) {
                 (kind::KERNEL_CH, Handle::Operation(operation)) => {
                     let abi::KernelCh { channel, timer } = event.of.kernel_ch;
-                    plugin.flights.start(journal, operation, channel, plugin.gpu_time(timer))
+                    plugin.in_flight.start(lane, operation, channel, plugin.gpu_time(timer))
                 }
                 // With PXN, this process forwards for another, whose operations it does not know.
                 (
@@ -221,12 +222,12 @@ unsafe extern "C" fn record_event_state(handle: Word, state: c_int, argument: *m
             if state == abi::state::KERNEL_CH_STOP =>
         {
             let has_detail = plugin.mode.get().is_some_and(|mode| mode.has_detail());
-            thread::record(|_, journal| {
-                plugin.flights.stop(journal, operation, channel, plugin.gpu_time(timer), has_detail)
+            thread::record(|_, lane| {
+                plugin.in_flight.stop(lane, operation, channel, plugin.gpu_time(timer), has_detail)
             });
         }
         (Handle::Proxy(step), Some(&bytes)) => {
-            thread::step(|_| plugin.proxy.advance(step, state, bytes));
+            thread::with_state(|_| plugin.proxy.advance(step, state, bytes));
         }
         _ => {}
     }
@@ -243,13 +244,13 @@ extern "C" fn stop_event(handle: Word) -> c_int {
 
 #[inline(never)]
 fn stop(handle: Handle) {
-    thread::step(|state| {
-        let (plugin, lap) = (&state.process.ccl.plugin, &mut state.ccl.plugin.lap);
+    thread::with_state(|state| {
+        let (plugin, timed) = (&state.process.ccl.plugin, &mut state.ccl.plugin.timed);
         match handle {
             // SAFETY: NCCL stops the event just after the launch.
-            Handle::Launch => *lap = unsafe { lap.take()?.stop() },
-            Handle::Group => lap.take()?.hand_in(),
-            Handle::Proxy(id) => plugin.proxy.stop(state.journal()?, id),
+            Handle::Launch => *timed = unsafe { timed.take()?.stop() },
+            Handle::Group => timed.take()?.submit(),
+            Handle::Proxy(id) => plugin.proxy.stop(state.lane()?, id),
             _ => {}
         }
         Some(())
@@ -262,11 +263,11 @@ extern "C" fn finalize(context: Word) -> c_int {
     plugin.chain.finalize(context);
     // SAFETY: NCCL finalises in the process where it initialised.
     if let Some(context) = unsafe { Context::at(context) } {
-        thread::step(|state| {
+        thread::with_state(|state| {
             let _isolated = Isolated::new();
-            plugin.stopwatches.leave(context);
-            for finished in plugin.flights.forget(context.comm) {
-                state.journal().into_iter().for_each(|journal| journal.activity(finished));
+            plugin.timers.leave(context);
+            for finished in plugin.in_flight.forget(context.comm) {
+                state.lane().into_iter().for_each(|lane| lane.activity(finished));
             }
             process.define(&Definition::CommFreed(context.comm));
         });

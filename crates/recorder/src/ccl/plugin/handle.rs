@@ -13,7 +13,7 @@ pub enum Handle {
     /// The same, where the event is one of the sends and receives that make up a collective.
     Part(u64),
     UnseenCall(u64),
-    /// A kernel's launch that the stopwatch is timing.
+    /// A kernel's launch that an event timer is timing.
     Launch,
     /// The list of that kernel's operations, which comes after the launch.
     Group,

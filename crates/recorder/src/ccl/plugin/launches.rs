@@ -2,16 +2,17 @@
 
 use super::Mode;
 use super::abi::{Coll, P2p};
-use super::calls::{Likeness, is_captured};
+use super::calls::{CallKey, is_captured};
 use super::context::Context;
+use super::event_timer::TimedLaunch;
 use super::handle::Handle;
-use super::stopwatch::Lap;
 use crate::process::lock;
-use crate::sizes::{self, Buffer, Seat};
+use crate::sizes::{self, Buffer, CommView};
 use crate::thread;
 use rankscope_format::activity::Enqueued;
-use rankscope_format::event::{Enter, NO_PEER};
+use rankscope_format::event::Enter;
 use rankscope_format::functions::{FunctionId, Pattern, Role};
+use rankscope_format::rank::CommRank;
 use rustc_hash::FxHashSet;
 use std::sync::Mutex;
 
@@ -30,7 +31,7 @@ pub struct State {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source {
     Channels,
-    Stopwatch,
+    Events,
     None,
 }
 
@@ -46,17 +47,17 @@ impl Source {
             _ => context.is_capturing(),
         };
         if is_captured(ticket) != is_capturing {
-            context.fall_out_of_step();
+            context.lose_sync();
         }
-        if context.is_in_step() && !state.process.ccl.plugin.broadcasts.of_any_comm.is_awaited() {
+        if context.is_in_sync() && !state.process.ccl.plugin.broadcasts.of_any_comm.is_awaited() {
             return Self::Channels;
         }
-        let lap = state.ccl.plugin.lap.as_ref();
-        let lap = lap.filter(|lap| lap.is_of(context) && !is_captured(ticket));
-        if !lap.is_some_and(Lap::has_timed_end) {
+        let timed = state.ccl.plugin.timed.as_ref();
+        let timed = timed.filter(|timed| timed.is_of(context) && !is_captured(ticket));
+        if !timed.is_some_and(TimedLaunch::has_timed_end) {
             context.explain_missing_times(state.process);
         }
-        if lap.is_some() { Self::Stopwatch } else { Self::None }
+        if timed.is_some() { Self::Events } else { Self::None }
     }
 
     #[inline(always)]
@@ -79,11 +80,11 @@ impl Source {
     ) -> Option<()> {
         let reports = match self {
             Self::Channels => channels,
-            Self::Stopwatch => state.ccl.plugin.lap.as_mut()?.include(operation).into(),
+            Self::Events => state.ccl.plugin.timed.as_mut()?.include(operation).into(),
             Self::None => return None,
         };
-        let flights = &state.process.ccl.plugin.flights;
-        flights.expect(state.journal()?, context, operation, reports, is_last_part);
+        let in_flight = &state.process.ccl.plugin.in_flight;
+        in_flight.expect(state.lane()?, context, operation, reports, is_last_part);
         Some(())
     }
 }
@@ -91,7 +92,7 @@ impl Source {
 struct Launch {
     /// Here `is_timed` says whether there is anything to time.
     what: Enqueued,
-    likeness: Likeness,
+    key: CallKey,
     /// How many channels will report, or 0 if that is unknown.
     reporting: u32,
     /// The input and the output of its call.
@@ -130,8 +131,9 @@ pub unsafe fn collective(
     }
     let function = FunctionId::of(b"nccl").then(name);
     let block = Block(size_of_data(event.count, datatype));
-    let seat = Seat { rank: context.rank as u32, size: context.size, ..Seat::default() };
-    let sizes = sizes::of_collective(pattern, &seat, event.root, &block, &block);
+    let root = CommRank(event.root);
+    let view = CommView { rank: context.rank, size: context.size, ..CommView::default() };
+    let sizes = sizes::of_collective(pattern, &view, root, &block, &block);
     let is_rooted = matches!(pattern, Pattern::Broadcast | Pattern::Reduce);
     // Kernels for symmetric memory have no channels. Collectives in the network have uncounted ones.
     let has_channels =
@@ -139,7 +141,7 @@ pub unsafe fn collective(
     let what = Enqueued {
         function,
         comm: context.comm,
-        peer: if is_rooted { event.root } else { NO_PEER },
+        peer: if is_rooted { root } else { CommRank::NONE },
         bytes: sizes.0.max(sizes.1),
         algorithm: state.ccl.plugin.name(state.process, algorithm),
         protocol: state.ccl.plugin.name(state.process, protocol),
@@ -147,19 +149,9 @@ pub unsafe fn collective(
         is_timed: has_channels,
         ..Enqueued::default()
     };
-    let likeness = Likeness {
-        role: Role::Collective(pattern),
-        buffer: event.send_buffer,
-        peer: NO_PEER,
-        bytes: what.bytes,
-    };
-    enqueue(
-        state,
-        mode,
-        context,
-        parent,
-        Launch { what, likeness, reporting: what.channels, sizes },
-    )
+    let (role, buffer) = (Role::Collective(pattern), event.send_buffer);
+    let key = CallKey { role, buffer, peer: CommRank::NONE, bytes: what.bytes };
+    enqueue(state, mode, context, parent, Launch { what, key, reporting: what.channels, sizes })
 }
 
 /// # Safety
@@ -174,13 +166,13 @@ pub unsafe fn p2p(
 ) -> Option<Handle> {
     // SAFETY: by the caller's promise.
     let (name, datatype) = unsafe { (event.function.bytes(), event.datatype.bytes()) };
-    let (bytes, peer) = (size_of_data(event.count, datatype), event.peer);
+    let (bytes, peer) = (size_of_data(event.count, datatype), CommRank(event.peer));
     // A message to oneself is a plain copy, which the host does not count among a channel's work.
     // Nor does it count a channel that is left without data.
     let is_timed = peer != context.rank;
     let reporting = if is_timed { channels_with_data(bytes, event.channels) } else { 0 };
     if !is_timed || reporting < event.channels.into() {
-        context.fall_out_of_step();
+        context.lose_sync();
     }
     if let Handle::Part(ticket) = parent {
         let (source, operation) = enqueue_part(state, mode, context, ticket, reporting)?;
@@ -192,8 +184,8 @@ pub unsafe fn p2p(
     };
     let (comm, channels) = (context.comm, event.channels.into());
     let what = Enqueued { function, comm, peer, bytes, channels, is_timed, ..Enqueued::default() };
-    let likeness = Likeness { role, buffer: event.buffer, peer, bytes };
-    enqueue(state, mode, context, parent, Launch { what, likeness, reporting, sizes })
+    let key = CallKey { role, buffer: event.buffer, peer, bytes };
+    enqueue(state, mode, context, parent, Launch { what, key, reporting, sizes })
 }
 
 #[inline(always)]
@@ -202,7 +194,7 @@ fn enqueue(
     mode: Mode,
     context: &Context,
     parent: Handle,
-    Launch { what, likeness, reporting, sizes }: Launch,
+    Launch { what, key, reporting, sizes }: Launch,
 ) -> Option<Handle> {
     let (process, depth) = (state.process, state.depth as u8);
     let plugin = &process.ccl.plugin;
@@ -211,21 +203,21 @@ fn enqueue(
         Handle::UnseenCall(ticket) => {
             (ticket, !is_captured(ticket) || lock(&plugin.launches.replayed).insert(ticket))
         }
-        _ => (plugin.calls.claim(likeness).unwrap_or(0), !context.is_hooked),
+        _ => (plugin.calls.claim(key).unwrap_or(0), !context.is_hooked),
     };
     let source =
         if what.is_timed { Source::of(state, mode, context, ticket) } else { Source::None };
     let (operation, is_timed) = (state.ccl.plugin.serial(), source != Source::None);
     let what = Enqueued { operation, ticket, is_timed, ..what };
-    let journal = state.journal()?;
+    let lane = state.lane()?;
     if is_unseen && process.selection.includes(what.function.function()) {
         let (Enqueued { function, comm, peer, .. }, (sent, received)) = (what, sizes);
         let enter = Enter { function, depth, comm, peer, sent, received, ..Enter::default() };
-        journal.unseen_call(enter, what);
+        lane.unseen_call(enter, what);
     } else if depth > 0 && !what.is_timed {
-        journal.activity_of_call(what);
+        lane.activity_of_call(what);
     } else {
-        journal.activity(what);
+        lane.activity(what);
     }
     source.expect(state, context, operation, reporting, true);
     Some(source.handle(operation))
@@ -242,12 +234,12 @@ fn enqueue_part(
     let plugin = &state.process.ccl.plugin;
     let source = Source::of(state, mode, context, ticket);
     let whole = plugin.calls.next_part(ticket, || (state.ccl.plugin.serial(), source))?;
-    let (journal, comm, operation) = (state.journal()?, context.comm, whole.operation);
+    let (lane, comm, operation) = (state.lane()?, context.comm, whole.operation);
     let is_timed = source != Source::None;
     if whole.enqueued == 1 {
         let (function, peer, bytes) = (whole.function, whole.root, whole.bytes);
         let blank = Enqueued::default();
-        journal.activity(Enqueued {
+        lane.activity(Enqueued {
             operation,
             ticket,
             function,
@@ -259,7 +251,7 @@ fn enqueue_part(
         });
     }
     if source != whole.source {
-        plugin.flights.give_up(journal, operation);
+        plugin.in_flight.give_up(lane, operation);
         return Some((Source::None, operation));
     }
     source.expect(state, context, operation, reporting, whole.enqueued == whole.parts);
@@ -291,10 +283,6 @@ fn channels_with_data(bytes: u64, channels: u8) -> u32 {
 struct Block(u64);
 
 impl Buffer for Block {
-    fn is_in_place(&self) -> bool {
-        false
-    }
-
     fn block(&self, _: u32) -> u64 {
         self.0
     }

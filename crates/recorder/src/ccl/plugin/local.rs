@@ -1,7 +1,7 @@
 //! What each thread keeps at hand. Between two launches CUDA runs enough code to empty the caches,
 //! so a shared counter or a lock costs far more here than it seems to.
 
-use super::stopwatch::Lap;
+use super::event_timer::TimedLaunch;
 use crate::process::Process;
 use rankscope_format::event::NameId;
 use std::ops::Range;
@@ -13,7 +13,7 @@ const SERIALS_AT_ONCE: u64 = 256;
 pub struct Local {
     serials: Range<u64>,
     /// From a launch until NCCL has listed its operations.
-    pub lap: Option<Lap>,
+    pub timed: Option<TimedLaunch>,
     /// NCCL has about ten algorithms and protocols.
     names: Vec<(Box<[u8]>, NameId)>,
 }

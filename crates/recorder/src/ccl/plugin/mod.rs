@@ -1,8 +1,8 @@
 //! The recorder as NCCL's profiler plugin, which is how it learns what the GPU does with a call.
 //!
 //! NCCL reports the call ([`calls`]), each launch of its work ([`launches`]), and from a proxy
-//! thread each channel's start and end ([`flights`]). Where those are wrong ([`context`]), a
-//! [`stopwatch`] stands in. A plugin of the user's own sits behind ours ([`chain`]).
+//! thread each channel's start and end ([`in_flight`]). Where those are wrong ([`context`]), an
+//! [`event_timer`] stands in. A plugin of the user's own sits behind ours ([`chain`]).
 //!
 //! Events can come from a CUDA host callback, so only `init` and a kernel's launch may call CUDA.
 
@@ -10,15 +10,15 @@ mod abi;
 mod broadcasts;
 mod calls;
 mod chain;
-pub mod choice;
 mod context;
 mod entry;
-mod flights;
+mod event_timer;
 mod handle;
+mod in_flight;
 mod launches;
 mod local;
+pub mod negotiation;
 mod proxy;
-mod stopwatch;
 
 use super::driver::Driver;
 use crate::process::Process;
@@ -26,6 +26,7 @@ use abi::kind;
 use broadcasts::Counted;
 use context::Context;
 use rankscope_format::activity::GpuTime;
+use rankscope_format::rank::CommRank;
 use rankscope_format::settings;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
@@ -48,11 +49,11 @@ pub struct State {
     calls: calls::State,
     broadcasts: broadcasts::State,
     launches: launches::State,
-    flights: flights::Flights,
-    stopwatches: stopwatch::Stopwatches,
+    in_flight: in_flight::InFlight,
+    timers: event_timer::EventTimers,
     proxy: proxy::Steps,
     chain: chain::Chain,
-    offer: choice::Offer,
+    negotiation: negotiation::Negotiation,
 }
 
 #[derive(Clone, Copy)]
@@ -103,13 +104,13 @@ impl State {
     }
 
     #[inline(never)]
-    fn note_broadcast(&self, mode: Mode, context: &Context, root: i32, is_captured: bool) {
+    fn note_broadcast(&self, mode: Mode, context: &Context, root: CommRank, is_captured: bool) {
         match mode.counted_broadcasts {
             Counted::All => {}
             Counted::IfListed => context.broadcast_listing.expect(),
             Counted::UnlessFusedOrCaptured => {
                 if context.group_root.add(root) || is_captured {
-                    context.fall_out_of_step();
+                    context.lose_sync();
                     self.broadcasts.has_ended_channel_times.store(true, Relaxed);
                     self.chain.withdraw(kind::KERNEL_CH);
                 }

@@ -2,11 +2,13 @@
 
 use super::abi::{ProxyOp, state};
 use super::handle::Handle;
-use crate::log::Journal;
+use crate::log::ThreadLane;
 use crate::process::lock;
 use rankscope_format::activity::ProxyStep;
-use rankscope_format::clock::monotonic_ns as now;
+use rankscope_format::clock::now;
 use rankscope_format::event::CommId;
+use rankscope_format::rank::CommRank;
+use rankscope_format::time::LocalTime;
 use rustc_hash::FxHashMap;
 use std::ffi::c_int;
 use std::sync::Mutex;
@@ -25,7 +27,7 @@ struct Table {
 struct Open {
     step: ProxyStep,
     /// When its second and its third wait began.
-    marks: [Option<u64>; 2],
+    marks: [Option<LocalTime>; 2],
 }
 
 impl Table {
@@ -38,7 +40,8 @@ impl Table {
 
 impl Steps {
     pub fn start_transfer(&self, comm: CommId, operation: u64, event: &ProxyOp) -> Handle {
-        let (channel, peer, is_send) = (event.channel.into(), event.peer, event.is_send != 0);
+        let (channel, peer, is_send) =
+            (event.channel.into(), CommRank(event.peer), event.is_send != 0);
         let transfer =
             ProxyStep { operation, channel, comm, peer, is_send, ..ProxyStep::default() };
         lock(&self.0).add(transfer)
@@ -63,19 +66,15 @@ impl Steps {
         }
     }
 
-    pub fn stop(&self, journal: &mut Journal, id: u64) {
+    pub fn stop(&self, lane: &mut ThreadLane, id: u64) {
         let open = lock(&self.0).open.remove(&id);
-        if let Some(Open { step, marks }) = open.filter(|open| open.step.start != 0) {
+        if let Some(Open { step, marks }) = open.filter(|open| open.step.start != LocalTime::ZERO) {
             let end = now();
             let third = marks[1].unwrap_or(end);
             let second = marks[0].unwrap_or(third).min(third);
-            let (first_wait, second_wait) = (second - step.start, third - second);
-            journal.activity(ProxyStep {
-                first_wait,
-                second_wait,
-                third_wait: end - third,
-                ..step
-            });
+            let (first_wait, second_wait) = (second.since(step.start), third.since(second));
+            let third_wait = end.since(third);
+            lane.activity(ProxyStep { first_wait, second_wait, third_wait, ..step });
         }
     }
 }

@@ -1,15 +1,16 @@
 //! Decides, launch by launch, whether to measure.
 
-use super::bench::{self, Bench, Dispatch};
-use super::context::Watched;
-use super::gate::{Gate, Pass, Shut};
+use super::context::ContextState;
+use super::gate::{Exclusive, Gate, Pass};
 use super::kernels::{Kernel, Kernels};
 use super::missed::{Missed, Reason};
+use super::session::{self, CounterSession, Dispatch};
 use super::times::Times;
 use crate::cuda::Session;
 use crate::process::{Process, lock};
-use rankscope_format::clock::monotonic_ns as now;
+use rankscope_format::clock::now;
 use rankscope_format::settings;
+use rankscope_format::time::LocalTime;
 use rankscope_vendor::filter::Dispatches;
 use rankscope_vendor::nvidia::counters::{Profiler, Stream, Streams, Work, explain, is_busy};
 use rankscope_vendor::nvidia::driver::{Context, Driver};
@@ -21,9 +22,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 /// How long a launch waits for its context to fall idle.
-const PATIENCE: Duration = Duration::from_secs(1);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long one thread waits for another to prepare the profiler, or to end a measurement.
-const LONG_PATIENCE: Duration = Duration::from_secs(10);
+const GATE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Asking for counters that another process holds takes tens of milliseconds.
 const MAX_REFUSALS: u32 = 3;
 
@@ -39,7 +40,7 @@ pub struct Collector {
     /// How many of those in the range have been started or missed.
     decided: AtomicU64,
     is_closed: AtomicBool,
-    contexts: Mutex<FxHashMap<Context, Arc<Watched>>>,
+    contexts: Mutex<FxHashMap<Context, Arc<ContextState>>>,
     /// Shut while the profiler is prepared. That loads libraries, so it cannot be under a lock.
     preparing: Arc<Gate>,
     missed: Missed,
@@ -56,12 +57,12 @@ pub struct Submission {
 
 /// What is left to do when that call returns.
 pub struct Open {
-    watched: Arc<Watched>,
-    sequel: Sequel,
+    state: Arc<ContextState>,
+    after_call: AfterCall,
 }
 
-enum Sequel {
-    Read { _shut: Shut, dispatch: Dispatch, since: u64 },
+enum AfterCall {
+    Read { _shut: Exclusive, dispatch: Dispatch, since: LocalTime },
     Mark { _pass: Pass, stream: Stream, communicates: bool },
     CountCapture { _pass: Pass, stream: Stream, was_capturing: bool },
     Nothing { _pass: Pass },
@@ -74,12 +75,12 @@ pub fn note_failure(error: &Error) {
 }
 
 impl Collector {
-    pub fn new(session: &Session, list: String) -> Result<Self> {
+    pub fn new(cuda: &Session, list: String) -> Result<Self> {
         let setting = |name| env::var(name).unwrap_or_default();
         Ok(Self {
-            driver: session.driver.clone(),
-            profiler: Profiler::bind(&session.cupti)?,
-            streams: Streams::bind(&session.driver)?,
+            driver: cuda.driver.clone(),
+            profiler: Profiler::bind(&cuda.cupti)?,
+            streams: Streams::bind(&cuda.driver)?,
             list,
             range: setting(settings::COUNTER_DISPATCHES).parse().unwrap_or_default(),
             kernels: Kernels::new(&setting(settings::COUNTER_KERNELS)),
@@ -94,25 +95,25 @@ impl Collector {
     }
 
     pub fn before(&self, call: Submission) -> Open {
-        let watched = lock(&self.contexts).entry(call.context).or_default().clone();
-        let sequel = self.sequel(&watched, call);
-        Open { watched, sequel }
+        let state = lock(&self.contexts).entry(call.context).or_default().clone();
+        let after_call = self.decide(&state, call);
+        Open { state, after_call }
     }
 
-    fn sequel(&self, watched: &Watched, call: Submission) -> Sequel {
+    fn decide(&self, state: &ContextState, call: Submission) -> AfterCall {
         let (stream, is_capturing) = (call.stream, self.streams.is_capturing(call.stream));
         if matches!(call.work, Work::BeginCapture | Work::EndCapture) {
-            let _pass = watched.gate.pass();
-            return Sequel::CountCapture { _pass, stream, was_capturing: is_capturing };
+            let _pass = state.gate.pass();
+            return AfterCall::CountCapture { _pass, stream, was_capturing: is_capturing };
         }
         if is_capturing {
-            return Sequel::Nothing { _pass: watched.gate.pass() };
+            return AfterCall::Nothing { _pass: state.gate.pass() };
         }
         let is_over = self.is_over();
         let is_in_range = || self.dispatches.load(Relaxed) <= *self.range.0.end();
         match call.kernel.as_deref().filter(|kernel| kernel.is_wanted) {
-            _ if is_over && call.work == Work::Kernel && !watched.is_retired() => {
-                watched.give_back(&self.streams, Instant::now());
+            _ if is_over && call.work == Work::Kernel && !state.is_retired() => {
+                state.give_back(&self.streams, Instant::now());
             }
             _ if is_over => {}
             Some(kernel) if !kernel.communicates => {
@@ -120,10 +121,10 @@ impl Collector {
                 let dispatch =
                     Dispatch { kernel: kernel.name, number, correlation: call.correlation };
                 if self.range.0.contains(&number) {
-                    let started = self.start(watched, &call, dispatch);
+                    let started = self.start(state, &call, dispatch);
                     self.decided.fetch_add(1, Relaxed);
                     match started {
-                        Ok(sequel) => return sequel,
+                        Ok(after_call) => return after_call,
                         Err(reason) => self.missed.add(reason),
                     }
                 }
@@ -133,7 +134,7 @@ impl Collector {
             _ => {}
         }
         let communicates = call.kernel.is_some_and(|kernel| kernel.communicates);
-        Sequel::Mark { _pass: watched.gate.pass(), stream, communicates }
+        AfterCall::Mark { _pass: state.gate.pass(), stream, communicates }
     }
 
     /// Whether no further measurement will begin.
@@ -144,82 +145,83 @@ impl Collector {
 
     fn start(
         &self,
-        watched: &Watched,
+        state: &ContextState,
         call: &Submission,
         dispatch: Dispatch,
-    ) -> std::result::Result<Sequel, Reason> {
-        let is_usable = || if watched.is_retired() { Err(Reason::Failed) } else { Ok(()) };
+    ) -> std::result::Result<AfterCall, Reason> {
+        let is_usable = || if state.is_retired() { Err(Reason::Failed) } else { Ok(()) };
         is_usable()?;
         let alone = || {
-            let idle = watched.when_idle(&self.streams, call.stream, Instant::now() + PATIENCE);
+            let idle = state.when_idle(&self.streams, call.stream, Instant::now() + IDLE_TIMEOUT);
             let shut = idle.map_err(Reason::Behind)?;
             // Since its retirement, its work has not been marked.
             is_usable().map(|()| shut)
         };
         let mut _shut = alone()?;
-        if lock(&watched.bench).is_none() {
-            _shut.end_after(Instant::now() + LONG_PATIENCE, || match self.prepare(call.context) {
-                Ok(Some(bench)) => *lock(&watched.bench) = Some(bench),
+        if lock(&state.session).is_none() {
+            _shut.end_after(Instant::now() + GATE_TIMEOUT, || match self.prepare(call.context) {
+                Ok(Some(session)) => *lock(&state.session) = Some(session),
                 failed => {
                     failed.err().inspect(note_failure);
-                    watched.retire();
+                    state.retire();
                 }
             });
             _shut = alone()?;
         }
 
-        let mut bench = lock(&watched.bench);
-        match bench.as_mut().map(|bench| bench.start(dispatch.kernel)) {
+        let mut session = lock(&state.session);
+        match session.as_mut().map(|session| session.start(dispatch.kernel)) {
             Some(Ok(())) => {
                 self.times.expect(dispatch.correlation);
-                return Ok(Sequel::Read { _shut, dispatch, since: now() });
+                return Ok(AfterCall::Read { _shut, dispatch, since: now() });
             }
             Some(Err(error)) => {
                 note_failure(&error);
-                if !is_busy(&error) || watched.refusals.fetch_add(1, Relaxed) + 1 >= MAX_REFUSALS {
-                    watched.retire();
+                if !is_busy(&error) || state.refusals.fetch_add(1, Relaxed) + 1 >= MAX_REFUSALS {
+                    state.retire();
                 }
             }
-            None => watched.retire(),
+            None => state.retire(),
         }
         Err(Reason::Failed)
     }
 
     /// None if this GPU can read none of the counters.
-    fn prepare(&self, context: Context) -> Result<Option<Bench>> {
-        let _alone = self.preparing.shut(Instant::now() + LONG_PATIENCE);
+    fn prepare(&self, context: Context) -> Result<Option<CounterSession>> {
+        let _alone = self.preparing.shut(Instant::now() + GATE_TIMEOUT);
         self.profiler.initialise()?;
         let device = self.driver.current_device().unwrap_or_default();
-        let plan = bench::plan(&self.profiler, &self.profiler.chip(device)?, &self.list)?;
-        Ok((!plan.groups.is_empty()).then(|| Bench::new(&self.profiler, context, device, plan)))
+        let plan = session::plan(&self.profiler, &self.profiler.chip(device)?, &self.list)?;
+        Ok((!plan.groups.is_empty())
+            .then(|| CounterSession::new(&self.profiler, context, device, plan)))
     }
 
-    pub fn after(&self, Open { watched, sequel }: Open, succeeded: bool) {
-        match sequel {
-            Sequel::Read { dispatch, since, .. } => self.read(&watched, dispatch, since),
-            Sequel::Mark { stream, communicates, .. } if succeeded && !watched.is_retired() => {
-                let marked = lock(&watched.flight).mark(&self.streams, stream, communicates);
+    pub fn after(&self, Open { state, after_call }: Open, succeeded: bool) {
+        match after_call {
+            AfterCall::Read { dispatch, since, .. } => self.read(&state, dispatch, since),
+            AfterCall::Mark { stream, communicates, .. } if succeeded && !state.is_retired() => {
+                let marked = lock(&state.pending).mark(&self.streams, stream, communicates);
                 if let Err(error) = marked {
-                    watched.retire();
+                    state.retire();
                     note_failure(&error);
                 }
             }
-            Sequel::CountCapture { stream, was_capturing, .. } => {
+            AfterCall::CountCapture { stream, was_capturing, .. } => {
                 let change = self.streams.is_capturing(stream) as isize - was_capturing as isize;
-                let mut flight = lock(&watched.flight);
-                flight.captures = flight.captures.saturating_add_signed(change);
+                let mut pending = lock(&state.pending);
+                pending.captures = pending.captures.saturating_add_signed(change);
             }
             _ => {}
         }
     }
 
-    fn read(&self, watched: &Watched, dispatch: Dispatch, since: u64) {
+    fn read(&self, state: &ContextState, dispatch: Dispatch, since: LocalTime) {
         let launch = since..now();
-        let mut bench = lock(&watched.bench);
-        let Some(bench) = bench.as_mut() else { return };
-        let read = bench.stop(dispatch).unwrap_or_else(|error| {
-            bench.release();
-            watched.retire();
+        let mut session = lock(&state.session);
+        let Some(session) = session.as_mut() else { return };
+        let read = session.stop(dispatch).unwrap_or_else(|error| {
+            session.release();
+            state.retire();
             note_failure(&error);
             None
         });
@@ -228,28 +230,28 @@ impl Collector {
         }
         self.times.measured(dispatch, launch, read.flatten().unwrap_or_default());
         if self.is_over() {
-            bench.release();
-            watched.retire();
+            session.release();
+            state.retire();
         }
     }
 
     /// The driver is about to wait for the context's work itself.
     pub fn context_ending(&self, context: Context) {
-        let Some(watched) = lock(&self.contexts).remove(&context) else { return };
-        watched.retire();
-        lock(&watched.bench).as_mut().map(Bench::release);
+        let Some(state) = lock(&self.contexts).remove(&context) else { return };
+        state.retire();
+        lock(&state.session).as_mut().map(CounterSession::release);
     }
 
     /// Returns false if a kernel is still being measured.
     pub fn close(&self) -> bool {
         self.is_closed.store(true, Relaxed);
         let contexts = Vec::from_iter(lock(&self.contexts).values().cloned());
-        let deadline = Instant::now() + PATIENCE;
-        for watched in &contexts {
-            self.streams.sparing_captures(|| watched.close(&self.streams, deadline));
+        let deadline = Instant::now() + IDLE_TIMEOUT;
+        for state in &contexts {
+            self.streams.with_relaxed_capture(|| state.close(&self.streams, deadline));
         }
-        let deadline = Instant::now() + LONG_PATIENCE;
-        let is_quiet = contexts.iter().all(|watched| watched.gate.opens_by(deadline));
+        let deadline = Instant::now() + GATE_TIMEOUT;
+        let is_quiet = contexts.iter().all(|state| state.gate.opens_by(deadline));
         self.missed.report();
         let (seen, first) = (self.dispatches.load(Relaxed), *self.range.0.start());
         if seen <= first && !self.kernels.is_empty() {

@@ -1,8 +1,8 @@
 //! What is kept for each CUDA context.
 
-use super::bench::Bench;
-use super::flight::{Flight, Obstacle};
-use super::gate::{Gate, Shut};
+use super::gate::{Exclusive, Gate};
+use super::pending::{Obstacle, PendingWork};
+use super::session::CounterSession;
 use crate::process::lock;
 use rankscope_vendor::nvidia::counters::{Stream, Streams};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
@@ -12,41 +12,41 @@ use std::time::{Duration, Instant};
 const POLL: Duration = Duration::from_micros(50);
 
 #[derive(Default)]
-pub struct Watched {
+pub struct ContextState {
     pub gate: Arc<Gate>,
-    pub flight: Mutex<Flight>,
+    pub pending: Mutex<PendingWork>,
     /// Taken only while the gate is shut.
-    pub bench: Mutex<Option<Bench>>,
+    pub session: Mutex<Option<CounterSession>>,
     /// How often another process had the counters.
     pub refusals: AtomicU32,
     is_retired: AtomicBool,
 }
 
-impl Watched {
+impl ContextState {
     /// Shuts the gate once the context is idle, for a kernel that is about to go into `stream`.
     pub fn when_idle(
         &self,
         streams: &Streams,
         stream: Stream,
         deadline: Instant,
-    ) -> Result<Shut, Obstacle> {
+    ) -> Result<Exclusive, Obstacle> {
         loop {
             let shut = self.gate.shut(deadline).ok_or(Obstacle::Work)?;
-            let mut flight = lock(&self.flight);
+            let mut pending = lock(&self.pending);
             // Asked first, since communication that ends in between must not seem to outlast it.
-            let is_queued = flight.captures == 0 && streams.is_busy(stream);
-            let Some(obstacle) = flight.obstacle(streams) else { return Ok(shut) };
-            // Communication is outwaited only by a kernel that could not have started yet anyway.
+            let is_queued = pending.captures == 0 && streams.is_busy(stream);
+            let Some(obstacle) = pending.obstacle(streams) else { return Ok(shut) };
+            // Communication is waited for only by a kernel that could not have started yet anyway.
             let may_wait = obstacle == Obstacle::Work || is_queued;
-            if !may_wait || flight.is_outwaited() {
+            if !may_wait || pending.has_timed_out() {
                 return Err(obstacle);
             }
             if Instant::now() >= deadline {
-                flight.give_up_waiting();
+                pending.give_up_waiting();
                 return Err(obstacle);
             }
             // What is in flight may need a launch from another thread.
-            drop((flight, shut));
+            drop((pending, shut));
             std::thread::sleep(POLL);
         }
     }
@@ -63,12 +63,12 @@ impl Watched {
     /// Gives the counters back and retires, unless that would mean waiting for work in flight.
     pub fn give_back(&self, streams: &Streams, deadline: Instant) {
         let Some(_shut) = self.gate.shut(deadline) else { return };
-        if let Some(bench) = lock(&self.bench).as_mut().filter(|bench| bench.has_meter()) {
+        if let Some(session) = lock(&self.session).as_mut().filter(|session| session.has_meter()) {
             // Since its retirement, its work has not been marked.
-            if self.is_retired() || lock(&self.flight).obstacle(streams).is_some() {
+            if self.is_retired() || lock(&self.pending).obstacle(streams).is_some() {
                 return;
             }
-            bench.release();
+            session.release();
         }
         self.retire();
     }

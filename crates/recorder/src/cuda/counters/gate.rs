@@ -25,7 +25,7 @@ struct State {
 pub struct Pass(Arc<Gate>);
 
 /// Nobody else adds work while this is held.
-pub struct Shut(Arc<Gate>);
+pub struct Exclusive(Arc<Gate>);
 
 impl Gate {
     /// Waits for one kernel at most, which had the context to itself and so waits for nothing.
@@ -44,9 +44,9 @@ impl Gate {
     }
 
     /// None if another thread is still inside its call at the deadline.
-    pub fn shut(self: &Arc<Self>, deadline: Instant) -> Option<Shut> {
+    pub fn shut(self: &Arc<Self>, deadline: Instant) -> Option<Exclusive> {
         self.wait_until(deadline, |state| !state.is_shut)?.is_shut = true;
-        let shut = Shut(self.clone());
+        let shut = Exclusive(self.clone());
         let is_clear = self.wait_until(deadline, |state| state.passing == 0).is_some();
         is_clear.then_some(shut)
     }
@@ -56,18 +56,18 @@ impl Gate {
         deadline: Instant,
         holds: fn(&State) -> bool,
     ) -> Option<MutexGuard<'_, State>> {
-        let patience = deadline.saturating_duration_since(Instant::now());
-        let waited = self.changed.wait_timeout_while(lock(&self.state), patience, |it| !holds(it));
+        let timeout = deadline.saturating_duration_since(Instant::now());
+        let waited = self.changed.wait_timeout_while(lock(&self.state), timeout, |it| !holds(it));
         Some(waited.unwrap_or_else(PoisonError::into_inner).0).filter(|state| holds(state))
     }
 }
 
-impl Shut {
-    /// For a step that may need the loader's lock, which a thread at the gate may hold. Work passes
+impl Exclusive {
+    /// For work that may need the loader's lock, which a thread at the gate may hold. Work passes
     /// from `deadline` on, so the context is not known to be idle afterwards.
-    pub fn end_after<T>(self, deadline: Instant, step: impl FnOnce() -> T) -> T {
+    pub fn end_after<T>(self, deadline: Instant, work: impl FnOnce() -> T) -> T {
         lock(&self.0.state).lapses = Some(deadline);
-        step()
+        work()
     }
 }
 
@@ -81,7 +81,7 @@ impl Drop for Pass {
     }
 }
 
-impl Drop for Shut {
+impl Drop for Exclusive {
     fn drop(&mut self) {
         let mut state = lock(&self.0.state);
         (state.is_shut, state.lapses) = (false, None);

@@ -1,6 +1,6 @@
 //! Launches that were wanted and have no counters.
 
-use super::flight::Obstacle;
+use super::pending::Obstacle;
 use crate::process::{Process, lock};
 use std::collections::BTreeMap;
 use std::sync::Mutex;

@@ -1,16 +1,16 @@
 //! `--counters`: hardware counters for single kernels, read from inside their launch calls.
 //!
 //! CUPTI measures a kernel by running it alone, so it first waits for everything else in the
-//! context. A job could hang in that wait. So we follow what is in [`flight`], measure only when
+//! context. A job could hang in that wait. So we follow what is [`pending`], measure only when
 //! nothing is, and keep other threads behind a [`gate`] meanwhile. No kernel runs twice.
 
-mod bench;
 mod collector;
 mod context;
-mod flight;
 mod gate;
 mod kernels;
 mod missed;
+mod pending;
+mod session;
 mod times;
 
 pub use self::collector::note_failure;
@@ -63,7 +63,7 @@ pub fn with_times(kernel: Kernel) -> Option<Kernel> {
 pub unsafe fn driver_call(id: u32, call: &DriverCall) {
     if let Some(collector) = COLLECTOR.get().filter(|_| Work::callbacks().any(|own| own == id)) {
         // SAFETY: the caller's promise.
-        collector.streams.sparing_captures(|| unsafe { in_call(collector, id, call) });
+        collector.streams.with_relaxed_capture(|| unsafe { in_call(collector, id, call) });
     }
 }
 

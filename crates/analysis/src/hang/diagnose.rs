@@ -1,0 +1,198 @@
+//! Weighs the hangs, the deaths and the signs of progress, and gives the verdict.
+
+use super::deaths::{Death, Deaths};
+use super::mismatch;
+use super::process::Process;
+use super::rewind::Rewind;
+use super::search::{Found, HangSearch, SHORTEST_STANDSTILL_NS, SHORTEST_TIMEOUT_NS};
+use super::states::{self, RankState};
+use super::stuck::{self, Conclusion, Hang};
+use super::wait_for_graph::WaitForGraph;
+use super::{DEFAULT_STUCK_AFTER_NS, Diagnosis, Explanation, Standstill, Uncertainty, Verdict};
+use rankscope_format::rank::WorldRank;
+use rankscope_model::{BusyThreads, Snapshot, SnapshotOfRank};
+use rankscope_trace::{Liveness, WorldInfo};
+use rayon::prelude::*;
+use std::collections::{BTreeMap, BTreeSet};
+
+impl Diagnosis {
+    /// A wait counts as stuck after the time that the snapshot was taken with. If that was left to
+    /// the default, a shorter wait can count in a job that was killed.
+    pub fn of(snapshot: &Snapshot) -> Self {
+        let diagnosis = diagnose(snapshot, &BTreeMap::new());
+        // A thread that makes no calls may yet end a standstill. Looking for one takes time.
+        match diagnosis.standstill.as_ref().map(|_| snapshot.sample_busy_threads()) {
+            Some(busy_threads) if !busy_threads.is_empty() => diagnose(snapshot, &busy_threads),
+            _ => diagnosis,
+        }
+    }
+
+    /// None if the job has no such rank.
+    pub fn rank(&self, id: WorldRank) -> Option<&RankState> {
+        self.ranks.binary_search_by_key(&id, |state| state.rank).ok().map(|at| &self.ranks[at])
+    }
+}
+
+fn diagnose(snapshot: &Snapshot, busy_threads: &BTreeMap<WorldRank, BusyThreads>) -> Diagnosis {
+    // A dump is taken because the job has stood still, and it says nothing of any rank's end.
+    let (world, is_dump) = (&snapshot.world, snapshot.world.is_dump());
+    let threshold_ns =
+        if is_dump { 0 } else { snapshot.stuck_after_ns().unwrap_or(DEFAULT_STUCK_AFTER_NS) };
+    let ranks = snapshot.ranks.par_iter();
+    let mut processes: Vec<_> = ranks
+        .map(|SnapshotOfRank { log, state }| Process::new(log, state, busy_threads.get(&log.rank)))
+        .collect();
+    let rewind = Rewind::of(&processes, threshold_ns.min(SHORTEST_STANDSTILL_NS));
+    rewind.discount_teardowns(&mut processes);
+
+    let search = HangSearch::new(world, &processes);
+    let (graph, is_live) = (search.graph(threshold_ns), search.job.is_live);
+    let deaths = Deaths::among(if is_dump { &[] } else { &processes }, is_live);
+    let (present, possible) = match search.find(&graph) {
+        Some(Found::Hang(hang)) => (Some(hang), None),
+        Some(Found::PossibleHang(hang)) => (None, Some(hang)),
+        None => (None, None),
+    };
+    let is_certain = present.as_ref().is_some_and(Hang::is_certain);
+    let is_valid = |hang: &Hang| {
+        came_before(hang, &deaths.first) && (hang.is_certain() || !are_all_stopped(&processes))
+    };
+    let is_cut_short = snapshot.stuck_after_ns().is_none() && !is_live && deaths.count > 0;
+    let (earlier, earlier_states) =
+        rewind.hang(world, &processes, &deaths).filter(|(hang, _)| is_valid(hang)).unzip();
+    let has_waiter = earlier.is_some() || graph.overdue().any(|it| it.wait.is_only_waiting());
+    let hang = earlier
+        .or(present.filter(is_valid))
+        .or_else(|| is_cut_short.then(|| search.hang_before_kill(&deaths))?.filter(is_valid))
+        .or_else(|| search.hang_before_giving_up(&deaths, threshold_ns).filter(is_valid));
+
+    let still_ns = still_ns(&processes, is_live);
+    let standstill = hang.as_ref().map(|hang| hang.standstill(is_dump));
+    let Conclusion { verdict, culprits, explanation } = match hang {
+        Some(hang) => hang.conclusion,
+        None if world.import.is_some() => Conclusion::unknown(Explanation::Imported),
+        None => without_hang(&graph, deaths, possible.as_ref(), still_ns),
+    };
+    let without_culprit = |ns| Standstill { ns: Some(ns), direct: 0, indirect: 0 };
+    let standstill = match explanation {
+        Explanation::Uncertain(..) => possible.map(|hang| without_culprit(hang.quiet_ns)),
+        Explanation::NoProgress(_) => Some(without_culprit(still_ns)),
+        _ => standstill,
+    };
+
+    let is_hang = !matches!(verdict, Verdict::Running | Verdict::Finished | Verdict::Unknown);
+    let may_move = |process: &Process| process.is_running() && process.may_move(threshold_ns);
+    let is_hopeless = is_hang
+        && processes.iter().any(Process::is_running)
+        && (is_certain || has_waiter && !processes.iter().any(may_move))
+        && !rests_on_probes(world, &processes, threshold_ns);
+    let may_have_differed = verdict == Verdict::Finished
+        || matches!(explanation, Explanation::NoProgress(_) | Explanation::NoExitStatus);
+    Diagnosis {
+        verdict,
+        culprits: culprits.into_iter().collect(),
+        explanation,
+        standstill,
+        still_ns,
+        survived_mismatch: may_have_differed.then(|| mismatch::any(&search.job)).flatten(),
+        is_live,
+        is_hopeless,
+        ranks: earlier_states.unwrap_or_else(|| states::of_ranks(&graph)),
+    }
+}
+
+/// Whether the job might go on if its loops of probes ended, as they may with no message.
+fn rests_on_probes(world: &WorldInfo, processes: &[Process], threshold_ns: u64) -> bool {
+    let probes = |process: &Process| process.foreground_waits().any(|wait| wait.is_probing);
+    if !processes.iter().any(probes) {
+        return false;
+    }
+    let working = Vec::from_iter(processes.iter().map(|it| it.rebuilt().with_probes_as_work()));
+    let search = HangSearch::new(world, &working);
+    !search.hang_after(threshold_ns).is_some_and(|hang| hang.is_certain())
+}
+
+fn are_all_stopped(processes: &[Process]) -> bool {
+    let any_is = |liveness| processes.iter().any(|process| process.state.liveness == liveness);
+    any_is(Liveness::Stopped) && !any_is(Liveness::Alive)
+}
+
+/// For how long no rank has moved, of those that live or, once the job is over, that did not finish.
+fn still_ns(processes: &[Process], is_live: bool) -> u64 {
+    let counts = |process: &&Process| match is_live {
+        true => process.state.liveness == Liveness::Alive,
+        false => !process.is_finished,
+    };
+    processes.iter().filter(counts).map(Process::still_ns).min().unwrap_or(0)
+}
+
+/// Whether the job was stuck already when its first rank died, as when a watchdog ends a waiter.
+fn came_before(hang: &Hang, first: &[Death]) -> bool {
+    let Conclusion { verdict, culprits, .. } = &hang.conclusion;
+    first.iter().all(|death| {
+        let was_stuck_by_then = death.outlived_ns.is_some_and(|after| after <= hang.overdue_ns);
+        let is_culprit = culprits.contains(&death.rank);
+        if is_culprit && *verdict == Verdict::Absent {
+            return was_stuck_by_then && !death.is_self_inflicted();
+        }
+        was_stuck_by_then
+            || hang.waiters.contains(&death.rank)
+            || (is_culprit && *verdict != Verdict::Stalled)
+    })
+}
+
+fn without_hang(
+    graph: &WaitForGraph,
+    deaths: Deaths,
+    possible: Option<&Hang>,
+    still_ns: u64,
+) -> Conclusion {
+    let (processes, unknown) = (graph.job.processes, Conclusion::unknown);
+    let blameless = |verdict| Conclusion::new(verdict, BTreeSet::new(), Explanation::None);
+    if processes.is_empty() {
+        unknown(Explanation::NothingRecorded)
+    } else if processes.iter().all(|process| process.is_finished) {
+        match processes.iter().any(|it| it.log.exit().is_some_and(|exit| exit.cause.is_none())) {
+            true => unknown(Explanation::NoExitStatus),
+            false => blameless(Verdict::Finished),
+        }
+    } else if may_have_timed_out_unseen(graph, &deaths.first, still_ns) {
+        unknown(Explanation::NoProgress(deaths.first))
+    } else if !deaths.first.is_empty() {
+        let culprits = BTreeSet::from_iter(deaths.first.iter().map(|death| death.rank));
+        // An MPI that notices a mismatch ends the rank on which it does.
+        let fatal = graph.dependent_waits().filter(|it| culprits.contains(&it.process.rank));
+        let mismatch = stuck::find_mismatch(graph, fatal.flat_map(|it| &it.dependencies));
+        let explanation = Explanation::FirstDeaths(deaths.first);
+        mismatch.unwrap_or(Conclusion::new(Verdict::Died, culprits, explanation))
+    } else if are_all_stopped(processes) {
+        unknown(Explanation::AllStopped)
+    } else if let Some(hang) = possible {
+        let uncertainty = match processes.iter().any(Process::polls_now_and_then) {
+            true => Uncertainty::Polling,
+            false => Uncertainty::OtherThreads,
+        };
+        unknown(Explanation::Uncertain(uncertainty, hang.waiters.iter().copied().collect()))
+    } else if still_ns >= graph.threshold_ns {
+        unknown(Explanation::NoProgress(Vec::new()))
+    } else if deaths.count == 0 {
+        blameless(Verdict::Running)
+    } else if deaths.are_accounted_for {
+        blameless(Verdict::Killed)
+    } else {
+        unknown(Explanation::NoExitMonitor)
+    }
+}
+
+/// Jobs that use NCCL also wait where nothing is traced: on Gloo, on a store, on a GPU without times.
+/// A rank that times out there is the first to die, and is a victim.
+fn may_have_timed_out_unseen(graph: &WaitForGraph, first: &[Death], still_ns: u64) -> bool {
+    let (job, timeout) = (graph.job, graph.threshold_ns.min(SHORTEST_TIMEOUT_NS));
+    let stood_still = |rank| job.process(Some(rank)).is_some_and(|it| it.still_ns() >= timeout);
+    !first.is_empty()
+        && first.iter().all(|death| death.may_be_a_timeout() && stood_still(death.rank))
+        && still_ns >= timeout
+        && job.ranks.len() > 1
+        && job.comms.values().any(|shared| shared.comm.runs_on_gpu())
+        && graph.dependent_waits().next().is_none()
+}

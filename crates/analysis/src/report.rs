@@ -1,0 +1,120 @@
+//! All that `rankscope report` says of a job.
+
+use crate::annotations::Annotations;
+use crate::breakdown::{Series, Subject};
+use crate::findings::{Facts, Finding};
+use crate::gpu::GpuWork;
+use crate::metrics::{self, MetricRow};
+use crate::profile::Profile;
+use crate::samples::Samples;
+use crate::second_pass::{Depth, SecondPass};
+use crate::waits::{WaitRows, Waits};
+use rankscope_model::clocks::ClockRow;
+use rankscope_model::{JobTime, Model, Traffic};
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+/// Serialised, it is the whole of `report --json`.
+#[derive(Serialize)]
+pub struct Report<'a> {
+    schema: u32,
+    pub world: usize,
+    pub worlds: usize,
+    /// Costliest first.
+    pub findings: Vec<Finding>,
+    /// Why the findings may lack a rank that kept the others waiting.
+    pub undecided: Vec<String>,
+    /// The model's, and those of the analysis.
+    pub warnings: Vec<String>,
+    /// For how long the whole job was suspended, and when.
+    pub suspended_ns: u64,
+    pub suspensions: Vec<SuspensionRow>,
+    #[serde(flatten)]
+    pub waits: Option<WaitRows>,
+    #[serde(flatten)]
+    pub profile: Profile,
+    #[serde(flatten)]
+    pub gpu: GpuWork,
+    #[serde(flatten)]
+    pub annotations: Annotations,
+    #[serde(flatten)]
+    pub samples: Samples,
+    pub metrics: Vec<MetricRow>,
+    #[serde(flatten)]
+    pub traffic: &'a Traffic,
+    pub clocks: &'a [ClockRow],
+    /// What `waits` is drawn from.
+    #[serde(skip)]
+    pub wait_analysis: Option<Waits>,
+    /// Empty below [`Depth::Sizes`].
+    #[serde(skip)]
+    pub sizes: BTreeMap<Subject, Series>,
+}
+
+#[derive(Serialize)]
+pub struct SuspensionRow {
+    pub start_ns: JobTime,
+    pub end_ns: JobTime,
+}
+
+impl<'a> Report<'a> {
+    /// Reads the logs once, as the model has done.
+    ///
+    /// ```no_run
+    /// use rankscope_analysis::Report;
+    /// use rankscope_model::Model;
+    ///
+    /// let model = Model::open("job".as_ref())?;
+    /// for finding in Report::of(&model).findings {
+    ///     println!("{} on rank {}: {}", finding.kind, finding.rank, finding.text);
+    /// }
+    /// # Ok::<(), rankscope_trace::Error>(())
+    /// ```
+    pub fn of(model: &'a Model) -> Self {
+        Self::with_depth(model, Depth::Waits)
+    }
+
+    pub fn with_depth(model: &'a Model, depth: Depth) -> Self {
+        let depth = if model.world.is_dump() { Depth::Totals } else { depth };
+        let SecondPass { waits, gpus, steps, sizes } = SecondPass::of(model, depth);
+        let mut warnings = model.warnings.clone();
+        warnings.extend(waits.iter().flat_map(|waits| waits.blind_spots.warnings.clone()));
+        warnings.extend(steps.warning());
+        let undecided = match &waits {
+            Some(waits) => waits.blind_spots.undecided.clone(),
+            None if model.world.is_dump() => vec!["a dump has no times".into()],
+            None => vec!["the job made so many calls that this is left to the report".into()],
+        };
+
+        let (profile, gpu) = (Profile::of(model), GpuWork::of(model, gpus));
+        let annotations = Annotations::of(model, steps);
+        let (samples, metrics) = (Samples::of(model), metrics::rows(model));
+        let findings = waits.as_ref().map(|waits| {
+            let (profile, gpu, annotations, metrics) = (&profile, &gpu, &annotations, &metrics);
+            Facts { model, waits, profile, gpu, annotations, metrics, samples: &samples }.findings()
+        });
+        let suspensions = model.suspensions.spans().iter();
+        Self {
+            schema: 1,
+            world: model.world.number,
+            worlds: model.world.worlds,
+            findings: findings.unwrap_or_default(),
+            undecided,
+            warnings,
+            suspended_ns: model.suspensions.total_ns(),
+            suspensions: suspensions
+                .map(|span| SuspensionRow { start_ns: span.start, end_ns: span.end })
+                .collect(),
+            waits: waits.as_ref().map(Waits::rows),
+            profile,
+            gpu,
+            annotations,
+            samples,
+            metrics,
+            traffic: &model.traffic,
+            clocks: &model.clocks.rows,
+            wait_analysis: waits,
+            sizes,
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! All of a report that takes events rather than totals, from one reading of the logs.
+
+use crate::annotations::{StepTable, StepTimes, Steps};
+use crate::breakdown::{self, RankBreakdown, Series, Subject};
+use crate::gpu::{DeviceSweeps, GpuRow, SweepInputs};
+use crate::waits::Waits;
+use rankscope_format::activity::Activity;
+use rankscope_format::definition::Thread;
+use rankscope_format::event::NameId;
+use rankscope_format::time::LocalTime;
+use rankscope_ledger::{Call, CallEnd, CallPoint, Observer, Operation, Transfer};
+use rankscope_model::gpu_unions::KernelClass;
+use rankscope_model::{Model, RunningClock};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+/// How much a report works out. Each has all that the one before has.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Depth {
+    /// Has neither waits nor findings, and reads only the logs that have steps or GPU work.
+    Totals,
+    Waits,
+    /// Also the time of each function's transfers, by their size.
+    Sizes,
+}
+
+pub struct SecondPass {
+    pub waits: Option<Waits>,
+    pub gpus: Vec<GpuRow>,
+    pub steps: Steps,
+    pub sizes: BTreeMap<Subject, Series>,
+}
+
+/// Is shown one rank's events.
+struct RankObserver<'a, F> {
+    gpus: DeviceSweeps<'a, F>,
+    steps: StepTimes<'a>,
+    sizes: Option<RankBreakdown<'a>>,
+}
+
+impl SecondPass {
+    pub fn of(model: &Model, depth: Depth) -> Self {
+        let step_table = StepTable::new(model);
+        let inputs: FxHashMap<_, _> =
+            model.ranks.par_iter().map(|rank| (rank.id, SweepInputs::of(model, rank))).collect();
+        let observer = |rank| RankObserver {
+            sizes: (depth == Depth::Sizes).then(|| {
+                RankBreakdown::of_sizes(RunningClock { rank, suspensions: &model.suspensions })
+            }),
+            gpus: inputs[&rank.id].sweeps(),
+            steps: step_table.of_rank(rank.id),
+        };
+        let read_alone = |rank| {
+            let mut observer = observer(rank);
+            if !rank.notes.gpus.work.is_empty() || rank.ledger.activities.steps.durations.count > 0
+            {
+                rank.log.read(&mut observer);
+            }
+            observer.finish()
+        };
+        let mut sizes = BTreeMap::new();
+        let (waits, gpus) = if depth >= Depth::Waits {
+            let (waits, mut observers) = Waits::of(model, model.stream(observer, None), None);
+            let of_ranks = observers.iter_mut().filter_map(|it| it.sizes.take());
+            sizes = breakdown::merged(sizes, of_ranks.flat_map(RankBreakdown::into_subjects));
+            (Some(waits), observers.into_par_iter().flat_map_iter(RankObserver::finish).collect())
+        } else {
+            (None, model.ranks.par_iter().flat_map_iter(read_alone).collect())
+        };
+        Self { waits, gpus, sizes, steps: step_table.finish() }
+    }
+}
+
+impl<F: Fn(NameId) -> KernelClass> RankObserver<'_, F> {
+    fn finish(mut self) -> Vec<GpuRow> {
+        self.steps.flush();
+        self.gpus.finish()
+    }
+}
+
+impl<F: Fn(NameId) -> KernelClass> Observer for RankObserver<'_, F> {
+    fn wants_calls(&self) -> bool {
+        self.sizes.is_some()
+    }
+
+    fn transfer_ended(&mut self, transfer: &Transfer, completed: Option<CallPoint>) {
+        self.sizes.iter_mut().for_each(|it| it.transfer_ended(transfer, completed));
+    }
+
+    fn call(&mut self, thread: &Thread, call: &Call, end: CallEnd) {
+        self.sizes.iter_mut().for_each(|it| it.call(thread, call, end));
+    }
+
+    fn operation(&mut self, operation: &Operation) {
+        self.sizes.iter_mut().for_each(|it| it.operation(operation));
+    }
+
+    fn activity(&mut self, _: &Thread, _: LocalTime, activity: &Activity) {
+        self.gpus.add(activity);
+    }
+
+    fn step(&mut self, number: u64, start: LocalTime, end: LocalTime) {
+        self.steps.add(number, end.since(start));
+    }
+}

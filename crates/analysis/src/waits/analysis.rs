@@ -1,0 +1,222 @@
+//! Takes the matched events of all ranks in order, and keeps each location group's account.
+
+use super::account::{Account, Mark};
+use super::booking::{Basis, Wait};
+use super::causes::WaitCause;
+use super::comparisons::Comparisons;
+use super::estimates::Lead;
+use super::lateness::{Progress, Share};
+use super::links::Links;
+use super::path::PathActivity;
+use super::roles::Idleness;
+use super::{Period, SiteTotals, TimeBins};
+use rankscope_model::matching::{Match, Matcher};
+use rankscope_model::stream::{
+    Completion, Consumer, Dependency, Event, EventKind, Exchange, FINALIZE, GroupIndex, Part,
+    SiteIndex,
+};
+use rankscope_model::{Model, RunningTime};
+use rustc_hash::FxHashSet;
+
+pub struct WaitAnalysis<'a> {
+    pub model: &'a Model,
+    pub period: Period,
+    /// The critical path is kept segment by segment from then on.
+    pub keep_path_from: RunningTime,
+    pub groups: Vec<GroupState>,
+    pub sites: Vec<SiteTotals>,
+    pub links: Links,
+    /// The latest so far of those that the call which is ending has waited for.
+    pub cause: Option<WaitCause>,
+    /// For each group and communicator: its progress at its last two collectives.
+    pub at_collectives: Comparisons<(GroupIndex, u64)>,
+    /// For each waiter, group waited for and site: the progress of both when that last happened.
+    pub at_waits: Comparisons<(GroupIndex, GroupIndex, SiteIndex)>,
+    /// Each root cause, with a group that has waited because of it.
+    pub victims: FxHashSet<(GroupIndex, GroupIndex)>,
+    /// Kept for its allocation.
+    pub shares: Vec<Share>,
+    /// Waiting whose root cause the late group had forgotten.
+    pub causeless_ns: u64,
+}
+
+#[derive(Default)]
+pub struct GroupState {
+    /// None until its first event.
+    pub account: Option<Account>,
+    pub untimed: Vec<Lead>,
+    /// When the last gap in its log ended, or 0.
+    pub gap_end: RunningTime,
+    is_paused: bool,
+    work_before: u64,
+    idleness: Idleness,
+}
+
+#[derive(Clone)]
+pub struct CollectiveMark {
+    pub mark: Mark,
+    /// The member's progress when the communicator's members last left a collective together.
+    pub at_last_collective: Progress,
+}
+
+impl GroupState {
+    pub fn new(work_before: u64, idleness: Idleness) -> Self {
+        Self { work_before, idleness, ..Self::default() }
+    }
+}
+
+impl<'a> WaitAnalysis<'a> {
+    pub fn new(
+        model: &'a Model,
+        period: Period,
+        groups: Vec<GroupState>,
+        keep_path_from: RunningTime,
+    ) -> Self {
+        Self {
+            model,
+            period,
+            keep_path_from,
+            groups,
+            sites: vec![SiteTotals::default(); model.global_defs().sites.len()],
+            links: Links::default(),
+            cause: None,
+            at_collectives: Comparisons::new(),
+            at_waits: Comparisons::new(),
+            victims: FxHashSet::default(),
+            shares: Vec::new(),
+            causeless_ns: 0,
+        }
+    }
+
+    #[inline]
+    pub fn account(&self, group: GroupIndex) -> Option<&Account> {
+        self.groups[group as usize].account.as_ref()
+    }
+
+    /// Opens it at its group's first event, and afresh at the first that all logs cover.
+    #[inline]
+    fn account_at(&mut self, event: &Event) -> &mut Account {
+        let (period, group) = (self.period, &mut self.groups[event.group as usize]);
+        let account = group.account.get_or_insert_with(|| {
+            // A trimmed log does not show when the run began.
+            let begin =
+                if period.start == RunningTime::ZERO { event.time } else { RunningTime::ZERO };
+            let excused = group.idleness.excused(period.time_of(TimeBins::BINS).since(begin));
+            let mut account = Account::open(event.group, event.time, group.work_before, excused);
+            if group.is_paused {
+                account.pause(event.time);
+            }
+            account
+        });
+        if account.totals.begin < period.start && period.has(event.time) {
+            account.reopen(event.group, period.start);
+        }
+        account
+    }
+
+    #[cold]
+    fn gap(&mut self, event: &Event, since: RunningTime) {
+        for index in self.model.global_defs().groups_beside(event.group) {
+            let group = &mut self.groups[index as usize];
+            group.gap_end = event.time;
+            let Some(account) = &mut group.account else { continue };
+            account.add_gap(since, event.time);
+            if index == event.group {
+                account.add_overhead(event);
+            }
+        }
+    }
+
+    #[cold]
+    fn pause(&mut self, event: &Event, is_paused: bool) {
+        for index in self.model.global_defs().groups_beside(event.group) {
+            let group = &mut self.groups[index as usize];
+            group.is_paused = is_paused;
+            let Some(account) = &mut group.account else { continue };
+            if is_paused {
+                account.add_overhead(event);
+                account.pause(event.time);
+            } else {
+                let work = PathActivity::work(index, event.site);
+                account.extend_path(work, event.time, self.keep_path_from);
+                account.catch_up(event.time, event.site);
+                account.resume();
+            }
+        }
+    }
+}
+
+impl Consumer for WaitAnalysis<'_> {
+    type Mark = Mark;
+    type CollectiveMark = CollectiveMark;
+
+    #[inline]
+    fn event(&mut self, event: &Event, matcher: &mut Matcher<Self>) {
+        match event.kind {
+            EventKind::Gap { since } => return self.gap(event, since),
+            EventKind::Pause(is_paused) => return self.pause(event, is_paused),
+            EventKind::Post(_) | EventKind::ImmediateSend(_)
+                if !self.groups[event.group as usize].untimed.is_empty() =>
+            {
+                self.estimate_waits(event, matcher)
+            }
+            _ => {}
+        }
+        let keep_path_from = self.keep_path_from;
+        let account = self.account_at(event);
+        account.add_overhead(event);
+        match event.kind {
+            EventKind::EnterWait => {
+                let mark = account.enter_wait(event, keep_path_from);
+                matcher.resume_collectives(
+                    event,
+                    CollectiveMark { mark, at_last_collective: Progress::default() },
+                );
+            }
+            EventKind::Untimed(exchange) => self.begin_untimed(event, exchange, matcher),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn posted(&mut self, event: &Event, exchange: Exchange) -> Mark {
+        if self.period.has(event.time) {
+            self.sites[event.site as usize].pace.add(self.period, event.time, 1);
+        }
+        let keep_path_from = self.keep_path_from;
+        self.account_at(event).arrive(event, exchange.id, keep_path_from)
+    }
+
+    fn joined(&mut self, event: &Event, exchange: Exchange, mark: Mark) -> CollectiveMark {
+        let Part::Collective { dependency: Dependency::Mutual, .. } = exchange.part else {
+            return CollectiveMark { mark, at_last_collective: Progress::default() };
+        };
+        let [before, latest] = self.at_collectives.at((event.group, exchange.comm), event.time);
+        *before = std::mem::replace(latest, mark.progress.clone());
+        CollectiveMark { mark, at_last_collective: before.clone() }
+    }
+
+    #[inline]
+    fn matched(&mut self, call: &Completion, found: Match<Self>) {
+        let cause = self.wait_cause(call, found).filter(|it| it.arrival.group != call.event.group);
+        if let Some(cause) =
+            cause.filter(|it| self.cause.as_ref().is_none_or(|last| !it.is_before(last)))
+        {
+            self.cause = Some(cause);
+        }
+    }
+
+    fn returned(&mut self, &Completion { event, blocked, exchanges }: &Completion) {
+        let (since, last) = (blocked.since, exchanges[exchanges.len() - 1]);
+        let cause = self.cause.take().map(|cause| (self.released_by(&cause, event), cause));
+        let (released, cause) = cause.filter(|&(released, _)| released > since).unzip();
+        let (wait, transfer) = self.account_at(event).measure(event, last.id, blocked, released);
+        let end = if last.comm == FINALIZE { released.unwrap_or(since) } else { event.time };
+        let released = released.unwrap_or(event.time);
+        self.book(
+            event,
+            Wait { since, released, end, wait, transfer, basis: Basis::Measured },
+            cause,
+        );
+    }
+}

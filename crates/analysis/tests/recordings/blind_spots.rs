@@ -1,0 +1,48 @@
+//! Waiting that is easy to miss is seen.
+
+use rankscope_format::definition::Definition;
+use rankscope_format::event::CommId;
+use rankscope_rig::generated::{COMM, Recording, columns};
+use rankscope_rig::stragglers::{MILLISECOND, STEP, STEPS, nccl_job};
+use serde_json::json;
+
+use crate::report_of;
+
+/// A nonblocking communicator launches its work on another thread.
+#[test]
+fn an_operation_may_be_reported_after_its_call_has_returned() {
+    let recording = nccl_job(|process, rank| {
+        for step in 0..STEPS {
+            process.begin_step(step, rank);
+            process.all_reduce(step + 1, false);
+            process.call("ncclCommGetAsyncError", COMM, 0, |_| {});
+            process.launch(step + 1, Some(step * STEP + 31 * MILLISECOND));
+        }
+    });
+    let report = report_of(recording.path());
+    assert_eq!(columns(&report["findings"], "rank tentative"), json!([[1, false]]));
+    assert_eq!((&report["undecided"], &report["warnings"]), (&json!([]), &json!([])));
+}
+
+/// A ledger keeps 16,384 freed communicators.
+#[test]
+fn waiting_is_seen_on_communicators_that_the_ledger_has_retired() {
+    const COMMS: u64 = 17_000;
+    let recording = Recording::new();
+    for rank in 0..2 {
+        let mut process = recording.mpi_rank(rank, 2);
+        for step in 1..=COMMS {
+            let comm = CommId(step as u32 + 1);
+            process.define_mpi_comm(comm);
+            process.begin_step(step, rank);
+            process.call("MPI_Barrier", comm, step * STEP + 31 * MILLISECOND, |_| {});
+            process.define(Definition::CommFreed(comm));
+            if step % 20 == 0 {
+                process.heartbeat(process.now);
+            }
+        }
+        process.exit();
+    }
+    let findings = columns(&report_of(recording.path())["findings"], "rank cost_ns");
+    assert_eq!(findings, json!([[1, COMMS * 25 * MILLISECOND]]));
+}

@@ -1,0 +1,171 @@
+//! Who is blamed, and for how much.
+
+use rankscope_simulator::patterns::{self, Exchange};
+use rankscope_simulator::{Delay, Program};
+
+use super::cases::{Case, ROUNDS, WORK};
+use super::trial::{Trial, for_seeds};
+
+fn finds_the_planted(case: Case) -> Trial {
+    let mut trial = case.trial();
+    trial.expect_planted(&case.job);
+    trial
+}
+
+fn finds_nothing(case: Case) -> Trial {
+    let mut trial = case.trial();
+    trial.expect_no_findings();
+    trial
+}
+
+#[test]
+fn one_slow_rank() {
+    for_seeds(60, |seed| finds_the_planted(Case::mpi(seed).with_slow_rank()));
+}
+
+#[test]
+fn one_slow_gpu() {
+    for_seeds(24, |seed| finds_the_planted(Case::gpu(seed).with_slow_rank()));
+}
+
+#[test]
+fn a_slow_rank_at_each_place_in_a_pipeline() {
+    const SIZE: u32 = 5;
+    type Pattern = fn(u32, u64, u64) -> Program;
+    let pipelines: [(&str, Pattern, u64); 4] = [
+        ("eager", patterns::pipeline, 256),
+        ("rendezvous", patterns::pipeline, 64 << 10),
+        ("serial", patterns::serial_pipeline, 256),
+        ("GPU", patterns::pipeline_parallel, 64 << 10),
+    ];
+    for_seeds(4 * u64::from(SIZE), |seed| {
+        let ((name, pattern, bytes), rank) = (pipelines[seed as usize % 4], seed as u32 / 4);
+        let name = format!("{name} pipeline; rank {rank} is slow");
+        let mut case = Case::new(seed, |_, _| (name, pattern(SIZE, WORK, bytes)));
+        case.job.delays.push(Delay::of(rank, 2.0));
+        finds_the_planted(case)
+    });
+}
+
+#[test]
+fn a_slow_rank_that_others_poll_for() {
+    for_seeds(4, |seed| {
+        let bytes = [256, 64 << 10][seed as usize % 2];
+        let program = patterns::halo(&[3, 2], WORK, bytes, Exchange::Test);
+        finds_the_planted(Case::new(seed, |_, _| ("halo by Test".into(), program)).with_slow_rank())
+    });
+}
+
+#[test]
+fn two_slow_ranks() {
+    for_seeds(20, |seed| {
+        let mut case = Case::in_step(seed);
+        case.plant(0, 0..ROUNDS);
+        case.plant(2, 0..ROUNDS);
+        finds_the_planted(case)
+    });
+}
+
+#[test]
+fn the_slow_rank_changes_partway() {
+    for_seeds(20, |seed| {
+        let mut case = Case::in_step(seed);
+        let change = case.random.u64(ROUNDS / 4..3 * ROUNDS / 4);
+        case.plant(0, 0..change);
+        case.plant(0, change..ROUNDS);
+        finds_the_planted(case)
+    });
+}
+
+#[test]
+fn a_balanced_job_has_no_findings() {
+    for_seeds(60, |seed| finds_nothing(Case::any(seed)));
+}
+
+#[test]
+fn ranks_that_take_turns_are_not_late() {
+    for_seeds(12, |seed| {
+        finds_nothing(Case::new(seed, |size, _| match seed % 3 {
+            0 => ("serial pipeline".into(), patterns::serial_pipeline(size, WORK, 256)),
+            1 => ("ping-pong".into(), patterns::ping_pong(size, WORK, 256)),
+            _ => ("ping-pong".into(), patterns::ping_pong(2, WORK, 256)),
+        }))
+    });
+}
+
+#[test]
+fn filling_and_draining_a_long_pipeline_is_no_finding() {
+    for_seeds(2, |seed| {
+        let pattern = [patterns::pipeline, patterns::pipeline_parallel][seed as usize];
+        let mut case = Case::new(seed, |_, _| ("pipeline".into(), pattern(64, WORK, 1 << 20)));
+        case.job.rounds = 4 * ROUNDS;
+        finds_nothing(case)
+    });
+}
+
+#[test]
+fn a_noisy_machine_blames_nobody() {
+    for_seeds(40, |seed| {
+        let mut case = Case::any(seed);
+        case.job.machine.noise = 0.1;
+        let mut trial = case.trial();
+        trial.expect_blamed(&[]);
+        trial
+    });
+}
+
+#[test]
+fn bad_clocks_hide_no_slow_rank() {
+    for_seeds(16, |seed| {
+        finds_the_planted(Case::any(seed).with_slow_rank().on_hosts_with_bad_clocks())
+    });
+}
+
+/// Far from the slow rank, both ends of a link wait, and only one of them for the other.
+#[test]
+fn a_wave_of_waiting_crosses_many_clocks() {
+    for_seeds(2, |seed| {
+        let program = patterns::halo(&[6, 6], WORK, 64 << 10, Exchange::Waitall);
+        let mut case = Case::new(seed, |_, _| ("halo".into(), program)).on_hosts_with_bad_clocks();
+        case.job.delays.push(Delay::of(7, 1.0));
+        finds_the_planted(case)
+    });
+}
+
+#[test]
+fn bad_clocks_make_no_findings() {
+    for_seeds(16, |seed| finds_nothing(Case::any(seed).on_hosts_with_bad_clocks()));
+}
+
+#[test]
+fn trimmed_logs_hide_no_slow_rank() {
+    for_seeds(24, |seed| {
+        let case = Case::any(seed).with_slow_rank().trimmed();
+        let (mut trial, rank) = (case.trial(), case.job.delays[0].ranks.start);
+        trial.expect_blamed(&[rank]);
+        // Between half of the run and all of it is left.
+        let cost = case.job.cost_of(rank) as f64;
+        for finding in trial.findings("late_rank") {
+            trial.expect_near("the cost", finding.cost_ns as f64, 0.75 * cost, 0.35 * cost);
+        }
+        trial
+    });
+}
+
+#[test]
+fn trimmed_logs_make_no_findings() {
+    for_seeds(24, |seed| finds_nothing(Case::any(seed).trimmed()));
+}
+
+#[test]
+fn nobody_takes_the_blame_for_an_unrecorded_rank() {
+    for_seeds(24, |seed| {
+        let mut case = Case::any(seed).with_slow_rank();
+        let rank = case.job.delays[0].ranks.start;
+        case.job.recorder.unrecorded.push(rank);
+        let mut trial = case.trial();
+        let is_fair = trial.findings("late_rank").iter().all(|finding| finding.rank == Some(rank));
+        trial.expect(is_fair, format!("only rank {rank}, which is not recorded, is late"));
+        trial
+    });
+}

@@ -1,0 +1,70 @@
+//! What `run` says when the job is stuck, and when it has ended.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use rankscope_analysis::hang::{DEFAULT_STUCK_AFTER_NS, Diagnosis};
+use rankscope_launch::{Frontend, Summary};
+use rankscope_trace::{Recording, World};
+
+use crate::status::{self, Status};
+use crate::{complain, report, text};
+
+pub struct Terminal;
+
+impl AsRef<Diagnosis> for Status {
+    fn as_ref(&self) -> &Diagnosis {
+        &self.diagnosis
+    }
+}
+
+impl Frontend for Terminal {
+    type Status = Status;
+
+    fn complain(&self, message: impl Display) {
+        complain(message);
+    }
+
+    fn diagnose(&self, world: World, stuck_after: Duration) -> Status {
+        Status::of(world, Some(stuck_after))
+    }
+
+    fn announce(&self, status: &Status, dir: &Path) {
+        let dir = text::plain(&dir.to_string_lossy());
+        let dir = shlex::try_quote(&dir).unwrap_or_default();
+        let text = format!("\nrankscope: {}\nMore: rankscope report {dir}\n", status.text());
+        // One write, so that the job's own lines do not come in between.
+        let _ = io::stderr().write_all(text.as_bytes());
+    }
+
+    fn conclude(&self, recording: Recording, worlds: Vec<usize>, summary: Summary) -> Result<()> {
+        let mut skips_profile = summary == Summary::None;
+        if let Some((&last, earlier)) = worlds.split_last().filter(|_| summary != Summary::None) {
+            for &number in earlier {
+                let failures = status::failures(&recording.worlds[number].ranks);
+                if !failures.is_empty() {
+                    complain(format_args!("world {number} ended badly. {}", failures.join(" ")));
+                }
+            }
+            let announce_trouble = |stuck_after| -> Result<bool> {
+                let world = Recording::open(&recording.dir)?.into_world(Some(last))?;
+                let status = Status::of(world, stuck_after);
+                if status.is_in_trouble() {
+                    self.announce(&status, &recording.dir);
+                }
+                Ok(status.is_in_trouble())
+            };
+            if let Summary::Diagnosis { stuck_after } = summary {
+                // Without a threshold, the diagnosis allows for a job that was cut short.
+                let is_short = |time: &Duration| time.as_nanos() < DEFAULT_STUCK_AFTER_NS.into();
+                skips_profile = announce_trouble(stuck_after.filter(is_short))?;
+            } else if !status::failures(&recording.worlds[last].ranks).is_empty() {
+                announce_trouble(None)?;
+            }
+        }
+        report::conclude(recording, worlds, skips_profile)
+    }
+}

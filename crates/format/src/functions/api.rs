@@ -1,0 +1,76 @@
+//! The communication libraries that are traced, and how they differ.
+//!
+//! Code that reads a recording asks for one of these properties, and never for an API by name. So a
+//! new API is a row here, and a table of its functions.
+
+use super::{Function, ccl, mpi};
+use crate::definition::CommKind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    Mpi,
+    /// NCCL and RCCL.
+    Ccl,
+}
+
+pub struct ApiProperties {
+    /// In lower case. It is the category of its calls in a timeline.
+    pub name: &'static str,
+    /// Its calls only enqueue operations on a GPU's stream. Otherwise a call, or the wait for its
+    /// request, moves the data itself.
+    pub runs_on_gpu: bool,
+    /// Its messages have tags, and a receive's status says what has arrived.
+    pub has_tags: bool,
+    /// Each member knows all the others' world ranks, and records them. Otherwise the members are
+    /// found by laying all processes' definitions side by side, and a process may be several.
+    pub lists_members: bool,
+    /// Its calls carry all their arguments, in the order of [`Function::parameters`].
+    pub records_arguments: bool,
+    /// A result other than 0 that also means success.
+    pub in_progress: Option<i32>,
+    pub(super) functions: fn() -> Vec<Function>,
+}
+
+impl Api {
+    pub const ALL: [Self; 2] = [Self::Mpi, Self::Ccl];
+
+    #[inline(always)]
+    pub const fn properties(self) -> ApiProperties {
+        match self {
+            Self::Mpi => ApiProperties {
+                name: "mpi",
+                runs_on_gpu: false,
+                has_tags: true,
+                lists_members: true,
+                records_arguments: false,
+                in_progress: None,
+                functions: mpi::functions,
+            },
+            Self::Ccl => ApiProperties {
+                name: "ccl",
+                runs_on_gpu: true,
+                has_tags: false,
+                lists_members: false,
+                records_arguments: true,
+                in_progress: Some(ccl::CCL_IN_PROGRESS),
+                functions: ccl::functions,
+            },
+        }
+    }
+
+    /// See [`ApiProperties::runs_on_gpu`], which is asked most often.
+    #[inline(always)]
+    pub const fn runs_on_gpu(self) -> bool {
+        self.properties().runs_on_gpu
+    }
+}
+
+impl CommKind {
+    #[inline(always)]
+    pub const fn api(self) -> Api {
+        match self {
+            Self::Mpi | Self::Window | Self::File => Api::Mpi,
+            Self::Ccl => Api::Ccl,
+        }
+    }
+}

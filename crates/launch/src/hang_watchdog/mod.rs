@@ -1,0 +1,213 @@
+//! `--stuck-after`: a child of `run` that looks at the job now and then, and says when it is stuck.
+//!
+//! It is a process of its own, so that neither a stalled disk nor a crash of the analysis can come
+//! between the job and its signals.
+
+mod kill_request;
+mod process_tree;
+
+use std::collections::HashMap;
+use std::io::{self, PipeReader, Read, Write};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+use std::{mem, thread};
+
+use nix::poll::PollTimeout;
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
+use nix::time::{ClockId, clock_gettime};
+use nix::unistd::{Pid, getpid, getppid};
+use rankscope_analysis::hang::{Diagnosis, RankState, Verdict};
+use rankscope_format::launch::Launch;
+use rankscope_format::process::Identity;
+use rankscope_trace::{End, Liveness, RankLog, Recording};
+
+use self::process_tree::ProcessTree;
+use crate::exit_monitor::ExitMonitor;
+use crate::{Frontend, ending, sys};
+
+/// As `timeout` has it.
+pub const EXIT_KILLED_STUCK: u8 = 124;
+
+const CHECKS_PER_THRESHOLD: u32 = 5;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+/// So we take at most about a twentieth of a core, however large the job is.
+const PAUSE_PER_CPU_TIME: u32 = 20;
+/// A check can fall between a job's waking and its first heartbeat, which tells of the suspension.
+const RECHECK_AFTER: Duration = Duration::from_millis(1500);
+/// Every rank's `run` looks for kill requests, on a file system that they all share.
+const SHORTEST_PAUSE_FOR_REQUESTS: Duration = Duration::from_secs(1);
+
+pub struct WatchedJob<'a, F> {
+    pub dir: &'a Path,
+    pub command: Pid,
+    pub launch: &'a Launch,
+    pub is_ours: &'a dyn Fn(&Identity) -> bool,
+    pub exit_monitor: &'a ExitMonitor,
+    pub frontend: &'a F,
+    pub stuck_after: Duration,
+    /// Inside a launcher only rank 0's watchdog does. The others wait for its kill request.
+    pub diagnoses: bool,
+    pub may_kill: bool,
+}
+
+pub struct HangWatchdog {
+    pid: Pid,
+    /// Gets a byte before the watchdog ends the job, and closes when the watchdog has ended.
+    pipe: PipeReader,
+}
+
+/// Consecutive checks that all found a world in trouble.
+#[derive(Default)]
+struct Streak {
+    last_verdict: Option<Verdict>,
+    has_announced_unknown: bool,
+    has_announced_hang: bool,
+    /// For how long the diagnoses have been hopeless. It adds up the pauses that were asked for,
+    /// and reads no clock, since we may have been suspended with the job.
+    hopeless_for: Option<Duration>,
+}
+
+impl Streak {
+    /// Returns whether to announce the diagnosis, and whether nothing can be expected of the job.
+    fn add(
+        &mut self,
+        diagnosis: &Diagnosis,
+        pause: Duration,
+        stuck_after: Duration,
+    ) -> (bool, bool) {
+        let is_confirmed = self.last_verdict.replace(diagnosis.verdict) == Some(diagnosis.verdict);
+        let so_far = self.hopeless_for.map_or(Duration::ZERO, |time| time + pause);
+        self.hopeless_for = diagnosis.is_hopeless.then_some(so_far);
+        // A scheduler suspends and resumes one host after another.
+        let may_be_suspended =
+            |rank: &RankState| matches!(rank.liveness, Some(Liveness::Stopped | Liveness::Silent));
+        let needed = if diagnosis.ranks.iter().any(may_be_suspended) { stuck_after } else { pause };
+        let has_announced = match diagnosis.verdict {
+            Verdict::Unknown => &mut self.has_announced_unknown,
+            _ => &mut self.has_announced_hang,
+        };
+        let should_announce = is_confirmed && !mem::replace(has_announced, true);
+        (should_announce, is_confirmed && self.hopeless_for >= Some(needed))
+    }
+}
+
+impl HangWatchdog {
+    pub fn start(job: &WatchedJob<impl Frontend>) -> io::Result<Self> {
+        let run = getpid();
+        let (pipe, mut to_run) = io::pipe()?;
+        let pid = sys::fork(move || {
+            if prctl::set_pdeathsig(Signal::SIGKILL).is_ok() && getppid() == run {
+                if job.diagnoses {
+                    job.watch()
+                } else {
+                    job.wait_for_kill_request()
+                }
+                let _ = to_run.write_all(&[0]);
+                job.exit_monitor.note_interruption(libc::SIGTERM, SystemTime::now());
+                ProcessTree::of(job.command).terminate();
+            }
+        })?;
+        Ok(Self { pid, pipe })
+    }
+
+    /// For when the command has ended. Returns whether that was the watchdog's doing.
+    pub fn stop(mut self) -> bool {
+        if sys::wait_until_readable(&self.pipe, PollTimeout::ZERO) != Ok(true) {
+            sys::send(self.pid, libc::SIGKILL);
+            return false;
+        }
+        self.pipe.read_to_end(&mut Vec::new()).is_ok_and(|bytes| bytes > 0)
+    }
+}
+
+impl<F: Frontend> WatchedJob<'_, F> {
+    fn pause(&self) -> Duration {
+        (self.stuck_after / CHECKS_PER_THRESHOLD).max(SHORTEST_PAUSE)
+    }
+
+    /// Returns when the job is to be ended.
+    fn watch(&self) {
+        let mut streaks = HashMap::<usize, Streak>::new();
+        let mut pause = self.pause();
+        loop {
+            thread::sleep(pause);
+            let began = cpu_time();
+            let mut earlier = mem::take(&mut streaks);
+            let mut needs_recheck = false;
+            for (world, status) in self.diagnose().filter(|(_, it)| is_stuck(it.as_ref())) {
+                needs_recheck |= !earlier.contains_key(&world);
+                let mut streak = earlier.remove(&world).unwrap_or_default();
+                let (should_announce, is_hopeless) =
+                    streak.add(status.as_ref(), pause, self.stuck_after);
+                if should_announce {
+                    self.frontend.announce(&status, self.dir);
+                }
+                if is_hopeless && self.may_kill {
+                    return self.request_kill(world);
+                }
+                streaks.insert(world, streak);
+            }
+            pause = match needs_recheck {
+                true => self.pause().min(RECHECK_AFTER),
+                false => self.pause().max((cpu_time() - began) * PAUSE_PER_CPU_TIME),
+            };
+        }
+    }
+
+    /// Diagnoses each of the job's worlds that may still be running.
+    fn diagnose(&self) -> impl Iterator<Item = (usize, F::Status)> {
+        let mut first = Recording::open(self.dir).ok();
+        let worlds = first.as_ref().map(|recording| self.worlds_to_watch(recording));
+        worlds.into_iter().flatten().filter_map(move |number| {
+            let recording = first.take().or_else(|| Recording::open(self.dir).ok())?;
+            let world = recording.into_world(Some(number)).ok()?;
+            Some((number, self.frontend.diagnose(world, self.stuck_after)))
+        })
+    }
+
+    fn worlds_to_watch(&self, recording: &Recording) -> Vec<usize> {
+        // Another job may be recording into the same folder from the same host.
+        let tree = self.launch.rank.map(|_| ProcessTree::of(self.command));
+        let is_from_our_launch = |process: &Identity| {
+            let has_our_key = !self.launch.key.is_empty() && process.launch.key == self.launch.key;
+            has_our_key || tree.as_ref().is_none_or(|tree| tree.contains(process.pid))
+        };
+        let mut worlds =
+            ending::worlds_of(recording, |one| (self.is_ours)(one) && is_from_our_launch(one));
+        let may_live = |rank: &RankLog| rank.end != End::Finished && rank.exit().is_none();
+        worlds.retain(|&world| recording.worlds[world].ranks.iter().any(may_live));
+        worlds
+    }
+
+    fn request_kill(&self, world: usize) {
+        self.frontend.complain("ending the stuck job, as --kill-stuck asks");
+        if self.launch.rank.is_some()
+            && let Some(world) =
+                Recording::open(self.dir).ok().and_then(|all| all.worlds.into_iter().nth(world))
+        {
+            let processes =
+                world.ranks.into_iter().map(|rank| (rank.identity.host, rank.identity.pid));
+            if let Err(error) = kill_request::write(self.dir, &Vec::from_iter(processes)) {
+                self.frontend
+                    .complain(format_args!("only the launcher can end the other ranks: {error}"));
+            }
+        }
+    }
+
+    fn wait_for_kill_request(&self) {
+        let mut requests = kill_request::Reader::new(self.dir);
+        while !requests.has_request_for(self.command) {
+            thread::sleep(self.pause().max(SHORTEST_PAUSE_FOR_REQUESTS));
+        }
+    }
+}
+
+/// After a rank's death too, the others must have waited for the whole threshold.
+fn is_stuck(diagnosis: &Diagnosis) -> bool {
+    diagnosis.is_live && (diagnosis.standstill.is_some() || diagnosis.is_hopeless)
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).map(Duration::from).unwrap_or_default()
+}

@@ -1,0 +1,64 @@
+//! Starts a job with the recorder preloaded, and stays out of its way: see [`run`].
+//!
+//! Beside the job there may be three more processes:
+//!
+//! - the *ring rescuer*, which saves the rings of a job that is killed whole;
+//! - the *exit monitor*, which notes when and how each rank dies;
+//! - the *hang watchdog*, which says when the job is stuck, and may end it.
+//!
+//! This crate prints nothing. What there is to say goes to a [`Frontend`].
+#![deny(unsafe_code)]
+
+mod agent;
+mod ending;
+mod environment;
+mod exit_monitor;
+pub mod folder;
+mod hang_watchdog;
+mod job;
+pub mod library;
+pub mod load_path;
+pub mod private;
+mod program;
+pub mod ring_rescuer;
+pub mod settings;
+mod signal_detector;
+mod supervisor;
+#[allow(unsafe_code)]
+mod sys;
+mod unrecorded;
+
+use std::fmt::Display;
+use std::path::Path;
+use std::time::Duration;
+
+use rankscope_analysis::hang::Diagnosis;
+use rankscope_trace::{Recording, World};
+
+pub use ending::Summary;
+pub use job::run;
+pub use program::CannotStart;
+pub use ring_rescuer::LEFTOVERS_TIMEOUT;
+pub use sys::{die_on_closed_pipe, take_default_action};
+
+/// Analyses a recording and speaks to the user, for [`run`]. All but `complain` are called only in
+/// forked children, so they may start threads, and cannot change the caller's state.
+pub trait Frontend {
+    /// A diagnosis, with whatever is needed to put it into words.
+    type Status: AsRef<Diagnosis>;
+
+    fn complain(&self, message: impl Display);
+
+    fn diagnose(&self, world: World, stuck_after: Duration) -> Self::Status;
+
+    /// Tells the user that the job which records into `dir` is in trouble.
+    fn announce(&self, status: &Self::Status, dir: &Path);
+
+    /// The job has ended. `worlds` are the numbers of its own, among the recording's.
+    fn conclude(
+        &self,
+        recording: Recording,
+        worlds: Vec<usize>,
+        summary: Summary,
+    ) -> anyhow::Result<()>;
+}

@@ -1,0 +1,168 @@
+//! The definitions that are in force.
+
+use crate::{CollectiveSignature, Operation, RecentCollectives};
+use rankscope_format::activity::Enqueued;
+use rankscope_format::definition::{CodeLocation, Comm, Definition, Device, Frame, Module};
+use rankscope_format::event::{CommId, Enter, FrameId, ModuleId, NameId, SiteId};
+use rankscope_format::time::LocalTime;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Definitions {
+    pub modules: FxHashMap<ModuleId, Module>,
+    pub sites: FxHashMap<SiteId, CodeLocation>,
+    pub comms: FxHashMap<CommId, CommEntry>,
+    pub notes: BTreeSet<String>,
+    pub names: FxHashMap<NameId, String>,
+    pub devices: FxHashMap<u32, Device>,
+    pub gpu_tracer: Option<String>,
+    pub frames: FxHashMap<FrameId, Frame>,
+    pub(crate) freed: Vec<CommId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CommEntry {
+    pub comm: Comm,
+    /// How many collectives this process has begun on it.
+    pub collectives: u64,
+    /// How many it has enqueued on a GPU, replays included.
+    pub enqueued: u64,
+    pub last_begun: RecentCollectives,
+    /// By [`Operation::sequence`]. The host may be far ahead of these.
+    pub last_finished: RecentCollectives,
+    /// When an operation on it was last seen to end. 0 if none was.
+    pub finished_at: LocalTime,
+    /// Whether the end of the operation that was enqueued last will be seen.
+    pub is_timed: bool,
+}
+
+impl CommEntry {
+    fn new(comm: Comm) -> Self {
+        Self {
+            comm,
+            collectives: 0,
+            enqueued: 0,
+            last_begun: RecentCollectives::default(),
+            last_finished: RecentCollectives::default(),
+            finished_at: LocalTime::ZERO,
+            is_timed: false,
+        }
+    }
+}
+
+impl Definitions {
+    pub(crate) fn add(&mut self, definition: &Definition) {
+        match definition.clone() {
+            Definition::Module(id, module) => drop(self.modules.insert(id, module)),
+            Definition::Site(id, location) => drop(self.sites.insert(id, location)),
+            Definition::Comm(id, comm) => {
+                let entry = self.comms.entry(id).or_insert_with(|| CommEntry::new(comm.clone()));
+                entry.comm = comm;
+            }
+            Definition::CommFreed(id) => self.freed.push(id),
+            Definition::Note(note) => drop(self.notes.insert(note)),
+            Definition::Name(id, name) => drop(self.names.insert(id, name)),
+            Definition::Device(number, device) => drop(self.devices.insert(number, device)),
+            Definition::GpuTracer(tracer) => self.gpu_tracer = Some(tracer),
+            Definition::Frame(id, frame) => drop(self.frames.insert(id, frame)),
+            Definition::NextCollective(id, number) => {
+                if let Some(entry) = self.comms.get_mut(&id) {
+                    (entry.collectives, entry.enqueued) = (number, number);
+                }
+            }
+            Definition::Thread(_) => {}
+        }
+    }
+
+    /// Empty for no name, and for one whose definition was lost.
+    pub fn name(&self, id: NameId) -> &str {
+        self.names.get(&id).map_or("", String::as_str)
+    }
+
+    /// Innermost first, as far as they are defined.
+    pub fn stack(&self, innermost: FrameId) -> impl Iterator<Item = (FrameId, &Frame)> {
+        let defined = |id| Some((id, self.frames.get(&id)?));
+        std::iter::successors(defined(innermost), move |&(id, frame)| {
+            defined(frame.caller().filter(|&caller| caller < id)?)
+        })
+    }
+
+    pub fn comm(&self, id: CommId) -> Option<&Comm> {
+        self.comms.get(&id).map(|entry| &entry.comm)
+    }
+
+    pub fn device_of(&self, comm: CommId) -> u32 {
+        self.comm(comm).and_then(|comm| comm.device).unwrap_or(0)
+    }
+
+    /// Counts an operation. Returns its communicator's size, and a collective's number from 0.
+    ///
+    /// NCCL shows its plugin no handles, so a communicator has one definition from there and one
+    /// from the calls. An operation that has both makes them agree.
+    pub(crate) fn enqueue(
+        &mut self,
+        what: &Enqueued,
+        of_call: Option<CommId>,
+        is_collective: bool,
+    ) -> (u32, Option<u64>) {
+        let of_call = of_call.and_then(|id| self.comms.get(&id));
+        let of_call = of_call.map(|entry| (entry.comm.key, entry.comm.device));
+        let Some(CommEntry { comm, enqueued, is_timed, .. }) = self.comms.get_mut(&what.comm)
+        else {
+            return (0, None);
+        };
+        // A message to oneself is never timed, and says nothing of those beside it.
+        if is_collective || what.peer != comm.rank {
+            *is_timed = what.is_timed;
+        }
+        if let Some((key, device)) = of_call.filter(|&(key, _)| key != comm.key) {
+            (comm.alias, comm.key, comm.device) = (Some(comm.key), key, comm.device.or(device));
+        }
+        let sequence = is_collective.then_some(*enqueued);
+        *enqueued = enqueued.wrapping_add(is_collective.into());
+        (comm.size, sequence)
+    }
+
+    pub(crate) fn finish(&mut self, operation: &Operation, time: LocalTime) {
+        let Some(entry) = self.comms.get_mut(&operation.what.comm) else { return };
+        entry.finished_at = time;
+        if let Some(sequence) = operation.sequence {
+            entry.last_finished.add(sequence, operation.signature());
+        }
+    }
+
+    /// Counts a collective on its communicator, and returns its number, from 0.
+    #[inline]
+    pub(crate) fn begin_collective(&mut self, enter: &Enter) -> Option<u64> {
+        let Enter { function, comm, peer: root, sent, received, .. } = *enter;
+        let entry = self.comms.get_mut(&comm)?;
+        let number = entry.collectives;
+        entry.collectives = number.wrapping_add(1);
+        entry.last_begun.add(number, CollectiveSignature { function, root, sent, received });
+        Some(number)
+    }
+
+    /// Those that the process has freed or aborted, and that are still defined.
+    pub fn freed(&self) -> &[CommId] {
+        &self.freed
+    }
+
+    /// Takes back the communicators that a later checkpoint has retired.
+    pub fn recall(&mut self, earlier: Self) {
+        for (id, entry) in earlier.comms {
+            self.comms.entry(id).or_insert(entry);
+        }
+    }
+
+    /// One that does not list its members is never retired: they are known only by their definitions.
+    pub(crate) fn retire_freed(&mut self, in_use: &FxHashSet<CommId>) -> FxHashMap<CommId, Comm> {
+        let idle = self.freed.extract_if(.., |id| !in_use.contains(id));
+        let retire = |id| {
+            let lists_members = self.comms.get(&id)?.comm.kind.api().properties().lists_members;
+            lists_members.then(|| self.comms.remove(&id))?.map(|entry| (id, entry.comm))
+        };
+        idle.filter_map(retire).collect()
+    }
+}

@@ -1,0 +1,117 @@
+//! The first reading of each log. Beside the ledger's totals, it notes all that the second reading
+//! must know in advance, so that there need be no third.
+
+mod long_spans;
+mod longest_steps;
+mod untraced;
+
+pub use long_spans::{LongSpan, SpanKind};
+pub use longest_steps::{LongestSteps, MOST_STEPS};
+
+use crate::clocks::{ClockSampler, ClockSamples};
+use crate::gpu_unions::{GpuWorkIndex, Interval};
+use long_spans::LongSpans;
+use longest_steps::{StepContest, StepTimes};
+use rankscope_format::activity::{Activity, Metric, Throttle};
+use rankscope_format::definition::Thread;
+use rankscope_format::time::LocalTime;
+use rankscope_ledger::{Ledger, Observer};
+use rankscope_trace::{Gap, RankLog, Suspensions, World};
+use rayon::prelude::*;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Mutex;
+use untraced::UntracedFinder;
+
+#[derive(Default)]
+pub(crate) struct FirstPass {
+    pub ledger: Ledger,
+    pub wall_ns: u64,
+    pub gaps: Vec<Gap>,
+    pub notes: Notes,
+}
+
+/// Unlike a ledger's totals, these cover only the events that are still in the log.
+#[derive(Default)]
+pub struct Notes {
+    pub gpus: GpuNotes,
+    /// The rank's pauses, and what was trimmed or lost, in order. That time is neither idle nor work.
+    pub untraced: Vec<Range<LocalTime>>,
+    /// What was under way while the process was suspended.
+    pub long_spans: Vec<LongSpan>,
+    /// From its first heartbeat to its last, and when it did not run in between.
+    pub(crate) heartbeats: Range<LocalTime>,
+    pub(crate) suspensions: Suspensions,
+    /// Empty if the world has one clock.
+    pub(crate) clock_samples: ClockSamples,
+}
+
+/// By device.
+#[derive(Default)]
+pub struct GpuNotes {
+    pub work: BTreeMap<u32, GpuWorkIndex>,
+    pub throttling: BTreeMap<u32, Throttling>,
+}
+
+#[derive(Default)]
+pub struct Throttling {
+    pub samples: u64,
+    pub by_reason: BTreeMap<&'static str, u64>,
+}
+
+/// Reads `logs`, which are some of the world's, on all cores. The passes are in their order.
+pub(crate) fn read(world: &World, logs: &[RankLog]) -> (Vec<FirstPass>, LongestSteps) {
+    let has_one_clock = world.ranks.iter().all(|log| log.clock() == 0);
+    let contest = Mutex::default();
+    let passes = logs.par_iter().map(|log| read_one(world, log, has_one_clock, &contest)).collect();
+    (passes, contest.into_inner().expect("no reader has panicked").finish())
+}
+
+fn read_one(
+    world: &World,
+    log: &RankLog,
+    has_one_clock: bool,
+    contest: &Mutex<StepContest>,
+) -> FirstPass {
+    let mut reader = log.reader();
+    reader.read_checkpoint(&mut ());
+    let (mut gpus, mut untraced) = (GpuNotes::default(), UntracedFinder::new(reader.ledger()));
+    let (mut long_spans, mut steps) = (LongSpans::default(), StepTimes::new(contest));
+    let mut observer = (&mut (&mut gpus, &mut untraced), &mut (&mut long_spans, &mut steps));
+    let (summary, clock_samples) = if has_one_clock {
+        (reader.finish(&mut observer), ClockSamples::default())
+    } else {
+        let mut sampler = ClockSampler::new(world, log, reader.ledger());
+        let summary = reader.finish(&mut (&mut observer, &mut sampler));
+        let samples = sampler.finish(&summary.ledger);
+        (summary, samples)
+    };
+    steps.finish();
+
+    let heartbeats = summary.heartbeats.first.unwrap_or_default()..summary.heartbeats.last;
+    let suspensions = summary.heartbeats.into_suspensions();
+    let long_spans = long_spans.during(&suspensions);
+    let untraced = untraced.finish();
+    let notes = Notes { gpus, untraced, long_spans, heartbeats, suspensions, clock_samples };
+    FirstPass { ledger: summary.ledger, wall_ns: summary.wall_ns, gaps: summary.gaps, notes }
+}
+
+impl Observer for GpuNotes {
+    fn wants_calls(&self) -> bool {
+        false
+    }
+
+    fn activity(&mut self, _: &Thread, _: LocalTime, activity: &Activity) {
+        if let Some((device, interval)) = Interval::of(activity) {
+            self.work.entry(device).or_default().note(interval);
+        } else if let Activity::Sample(sample) = activity
+            && sample.metric == Metric::GpuThrottle
+        {
+            let throttling = self.throttling.entry(sample.device).or_default();
+            throttling.samples += 1;
+            for reason in Throttle::names(sample.value) {
+                *throttling.by_reason.entry(reason).or_default() += 1;
+            }
+        }
+    }
+}

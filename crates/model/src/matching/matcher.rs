@@ -1,0 +1,216 @@
+//! Matches a stream's events, and shows its consumer what each call depended on.
+
+use super::collectives::{Collective, CollectiveMatcher};
+use super::messages::{EarlierMessages, MessageMatcher, Receive, Send};
+use super::numbering::Numbering;
+use super::{Dropped, Posting};
+use crate::stream::{
+    Completion, Consumer, Dependency, Event, EventKind, Exchange, GlobalDefs, GroupIndex, Part,
+    Protocol, SizeClass,
+};
+use crate::{Model, Rank, RunningTime};
+
+pub struct Matcher<'a, C: Consumer> {
+    defs: &'a GlobalDefs,
+    /// Before this, some rank's events are missing from its log.
+    start: RunningTime,
+    messages: MessageMatcher<C::Mark>,
+    collectives: CollectiveMatcher<'a, C::CollectiveMark>,
+    /// Only if some rank has lost events.
+    numbering: Option<Numbering>,
+    /// What the call whose return is yet to come has ended so far. No other event comes in between.
+    ended: Vec<Exchange>,
+}
+
+/// The other side of an exchange that has ended.
+pub enum Match<'a, C: Consumer> {
+    Send {
+        receive: Receive<C::Mark>,
+        size: SizeClass,
+        protocol: Protocol,
+    },
+    /// With the time at which the receive itself was posted.
+    Receive {
+        send: Posting<C::Mark>,
+        posted: Option<RunningTime>,
+        size: SizeClass,
+    },
+    Probe {
+        send: &'a Posting<C::Mark>,
+    },
+    Collective {
+        comm: u64,
+        dependency: Dependency,
+        members: &'a Collective<C::CollectiveMark>,
+    },
+}
+
+impl<'a, C: Consumer> Matcher<'a, C> {
+    pub(crate) fn new(model: &'a Model, start: RunningTime) -> Self {
+        let defs = model.global_defs();
+        Self {
+            defs,
+            start,
+            messages: MessageMatcher::default(),
+            collectives: CollectiveMatcher::new(&defs.recorded_members, defs.groups.len()),
+            numbering: model.ranks.iter().any(Rank::has_lost_events).then(Numbering::default),
+            ended: Vec::new(),
+        }
+    }
+
+    pub(crate) fn count_earlier(&mut self, earlier: &[EarlierMessages]) {
+        self.messages.count_earlier(earlier);
+    }
+
+    pub(crate) fn dropped(&self) -> Dropped {
+        let Dropped { collectives, resumptions, .. } = self.collectives.dropped;
+        Dropped { collectives, resumptions, ..self.messages.dropped() }
+    }
+
+    pub(crate) fn clock_violations(&self) -> u64 {
+        self.messages.violations
+    }
+
+    #[inline]
+    pub(crate) fn take(&mut self, event: &Event, consumer: &mut C) {
+        match event.kind {
+            EventKind::Message(_) => return,
+            EventKind::Untimed(exchange) => {
+                let kind = EventKind::Untimed(self.renumbered(event.group, exchange));
+                return consumer.event(&Event { kind, ..*event }, self);
+            }
+            _ => consumer.event(event, self),
+        }
+        match event.kind {
+            EventKind::Post(exchange) => self.post(event, exchange, true, consumer),
+            EventKind::ImmediateSend(exchange) => self.post(event, exchange, false, consumer),
+            EventKind::Cancel(Exchange { id, comm, part }) => match part {
+                Part::Send(envelope, ..) => self.messages.cancel_send(comm, envelope, id),
+                Part::Receive(envelope, _) => self.messages.cancel_receive(comm, envelope, id),
+                _ => {}
+            },
+            EventKind::Done(exchange) => self.ended.push(self.renumbered(event.group, exchange)),
+            EventKind::Return(blocked) if !self.ended.is_empty() => {
+                let mut ended = std::mem::take(&mut self.ended);
+                let call = Completion { event, blocked, exchanges: &ended };
+                for &exchange in &ended {
+                    self.end(event.group, exchange, Some(event.time), |it| {
+                        consumer.matched(&call, it)
+                    });
+                }
+                consumer.returned(&call);
+                ended.clear();
+                self.ended = ended;
+            }
+            EventKind::Gap { .. } => {
+                for group in self.defs.groups_beside(event.group) {
+                    self.messages.channels.note_gap(group, event.time);
+                    self.collectives.forget_open(group);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn post(&mut self, event: &Event, exchange: Exchange, is_open: bool, consumer: &mut C) {
+        let Exchange { id, comm, part } = exchange;
+        let (mark, is_covered) = (consumer.posted(event, exchange), event.time >= self.start);
+        match part {
+            // With no way to tell which of these were received, it is better to know none of them.
+            Part::Send(envelope, ..)
+                if !is_covered && self.messages.channels.is_uncounted(comm, envelope) => {}
+            Part::Send(envelope, ..) => {
+                self.messages.post_send(
+                    comm,
+                    envelope,
+                    Posting { is_open, ..Posting::new(event, id, mark) },
+                );
+            }
+            Part::Receive(envelope, _) => {
+                self.messages.post_receive(comm, envelope, Posting::new(event, id, mark))
+            }
+            Part::Collective { mut number, dependency, members } if is_covered => {
+                if let Some(numbering) = &mut self.numbering
+                    && self.messages.channels.has_gap(event.group)
+                {
+                    number = numbering.enter(event.group, comm, number);
+                }
+                let posting = Posting::new(event, id, consumer.joined(event, exchange, mark));
+                self.collectives.join(comm, number, dependency, members, posting);
+            }
+            Part::Collective { .. } | Part::Probe(_) | Part::Unmatched => {}
+        }
+    }
+
+    /// For an [`EventKind::EnterWait`]: the group is back to carry out the collectives that it is in.
+    pub fn resume_collectives(&mut self, event: &Event, mark: C::CollectiveMark) {
+        self.collectives.resume(Posting::new(event, 0, mark));
+    }
+
+    /// Whether all that an open receive or collective depends on has been posted. None if that cannot
+    /// be told.
+    pub fn is_ready(&self, Exchange { id, comm, part }: Exchange) -> Option<bool> {
+        match part {
+            Part::Collective { number, dependency, .. } => {
+                Some(self.collectives.is_ready(comm, number, dependency))
+            }
+            _ => self.messages.has_send(comm, part.envelope()?, id),
+        }
+    }
+
+    /// Ends an exchange of `group`'s at `time`, if that is known. `found` is not called if nothing is
+    /// known of the other side.
+    #[inline]
+    pub fn end(
+        &mut self,
+        group: GroupIndex,
+        Exchange { id, comm, part }: Exchange,
+        time: Option<RunningTime>,
+        found: impl FnOnce(Match<C>),
+    ) {
+        match part {
+            Part::Send(envelope, size, protocol) => {
+                if let Some(receive) = self.messages.end_send(comm, envelope, id, protocol) {
+                    found(Match::Send { receive, size, protocol });
+                }
+            }
+            Part::Receive(envelope, size) => {
+                let time = time.unwrap_or(RunningTime::MAX);
+                if let Send::Posted(send, posted) =
+                    self.messages.end_receive(group, comm, envelope, id, time)
+                {
+                    found(Match::Receive { send, posted, size });
+                }
+            }
+            Part::Probe(envelope) => {
+                if let Some(send) = self.messages.peek(comm, envelope) {
+                    found(Match::Probe { send });
+                }
+            }
+            Part::Collective { number, dependency, .. } => {
+                if let Some(numbering) =
+                    self.numbering.as_mut().filter(|_| dependency == Dependency::Mutual)
+                    && (time.is_some() || self.collectives.is_ready(comm, number, dependency))
+                {
+                    numbering.pass(comm, number);
+                }
+                self.collectives.leave(group, comm, number, |members| {
+                    found(Match::Collective { comm, dependency, members })
+                });
+            }
+            Part::Unmatched => {}
+        }
+    }
+
+    /// An exchange that the group has posted, under the number that its peers have for it.
+    #[inline]
+    fn renumbered(&self, group: GroupIndex, mut exchange: Exchange) -> Exchange {
+        if let (Some(numbering), Part::Collective { number, .. }) =
+            (&self.numbering, &mut exchange.part)
+        {
+            *number = numbering.entered(group, exchange.comm, *number);
+        }
+        exchange
+    }
+}

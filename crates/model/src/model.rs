@@ -1,0 +1,81 @@
+//! A job, once each of its logs has been read.
+
+use crate::clocks::Clocks;
+use crate::first_pass::{self, FirstPass, LongestSteps};
+use crate::stream::GlobalDefs;
+use crate::{Communicators, JobSuspensions, Rank, Traffic, warnings};
+use rankscope_format::rank::WorldRank;
+use rankscope_trace::{Error, Recording, Symbols, World, WorldInfo};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::OnceLock;
+
+pub struct Model {
+    pub world: WorldInfo,
+    /// Those that have a recording, in order.
+    pub ranks: Vec<Rank>,
+    pub clocks: Clocks,
+    pub communicators: Communicators,
+    pub symbols: Symbols,
+    pub traffic: Traffic,
+    pub suspensions: JobSuspensions,
+    pub longest_steps: LongestSteps,
+    /// The gaps in the evidence, in words.
+    pub warnings: Vec<String>,
+    global_defs: OnceLock<GlobalDefs>,
+}
+
+impl Model {
+    /// The last world of the recording in `dir`.
+    pub fn open(dir: &Path) -> Result<Self, Error> {
+        Recording::open(dir)?.into_world(None).map(Self::of)
+    }
+
+    /// Also saves the call sites' names in the recording, since the program may be rebuilt next.
+    pub fn of(world: World) -> Self {
+        let (passes, longest_steps) = first_pass::read(&world, &world.ranks);
+        let all = 0..passes.len();
+        let mut model = Self { longest_steps, ..Self::assemble(world, passes, all) };
+        // A recording that is read-only does without.
+        let _ = model.symbols.save(&model.world.dir);
+        model.traffic = Traffic::of(&model.ranks, &model.communicators);
+        model.warnings = warnings::of_model(&model);
+        model
+    }
+
+    /// Takes a pass for each of the world's ranks, and resolves the symbols of those in `named`.
+    pub(crate) fn assemble(world: World, passes: Vec<FirstPass>, named: Range<usize>) -> Self {
+        let each = world.ranks.into_iter().zip(passes);
+        let mut ranks = Vec::from_iter(each.map(|(log, pass)| Rank::new(log, pass)));
+        let clocks = Clocks::align(&mut ranks);
+        let definitions = ranks.iter().map(|rank| (rank.id, &rank.ledger.definitions));
+        Self {
+            communicators: Communicators::new(definitions),
+            symbols: Symbols::resolve(&world.info.dir, ranks[named].iter().map(Rank::definitions)),
+            suspensions: JobSuspensions::of(&ranks),
+            traffic: Traffic::default(),
+            longest_steps: LongestSteps::default(),
+            warnings: Vec::new(),
+            global_defs: OnceLock::new(),
+            world: world.info,
+            ranks,
+            clocks,
+        }
+    }
+
+    /// None if it has no recording.
+    pub fn rank(&self, id: WorldRank) -> Option<&Rank> {
+        self.ranks.binary_search_by_key(&id, |rank| rank.id).ok().map(|index| &self.ranks[index])
+    }
+
+    /// Whether some member of the job, or of one of its communicators, has no recording.
+    pub fn lacks_ranks(&self) -> bool {
+        self.world.size.is_some_and(|size| size as usize > self.ranks.len())
+            || self.communicators.most_unrecorded().is_some()
+    }
+
+    /// What the numbers in the [stream](Self::stream)'s events stand for.
+    pub fn global_defs(&self) -> &GlobalDefs {
+        self.global_defs.get_or_init(|| GlobalDefs::of(self))
+    }
+}

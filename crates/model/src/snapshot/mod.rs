@@ -1,0 +1,58 @@
+//! A job as it stands, from each log's last checkpoint and the little that follows it.
+
+mod busy_threads;
+
+pub use busy_threads::BusyThreads;
+
+use crate::warnings;
+use rankscope_format::rank::WorldRank;
+use rankscope_trace::{Error, RankLog, RankSnapshot, Recording, World, WorldInfo};
+use rayon::prelude::*;
+use std::path::Path;
+use std::time::Duration;
+
+/// Its cost does not grow with the run's length, and its clocks are not aligned.
+pub struct Snapshot {
+    pub world: WorldInfo,
+    /// Those that have a recording, in order.
+    pub ranks: Vec<SnapshotOfRank>,
+    /// The gaps in the evidence, in words.
+    pub warnings: Vec<String>,
+    stuck_after_ns: Option<u64>,
+}
+
+pub struct SnapshotOfRank {
+    pub log: RankLog,
+    pub state: RankSnapshot,
+}
+
+impl Snapshot {
+    pub const DEFAULT_STUCK_AFTER_NS: u64 = 30_000_000_000;
+
+    /// The last world of the recording in `dir`. See [`Self::of`].
+    pub fn open(dir: &Path, stuck_after: Option<Duration>) -> Result<Self, Error> {
+        Ok(Self::of(Recording::open(dir)?.into_world(None)?, stuck_after))
+    }
+
+    /// `stuck_after` is how long a rank may wait before it counts as stuck. It is given here
+    /// because that much of the past must be read, of each rank that stands still.
+    pub fn of(world: World, stuck_after: Option<Duration>) -> Self {
+        let stuck_after_ns = stuck_after.map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX));
+        let lookback_ns = stuck_after_ns.unwrap_or(Self::DEFAULT_STUCK_AFTER_NS);
+        let take = |log: RankLog| SnapshotOfRank { state: log.snapshot(lookback_ns), log };
+        let ranks: Vec<_> = world.ranks.into_par_iter().map(take).collect();
+        let warnings = warnings::of_snapshot(&world.info, &ranks);
+        Self { world: world.info, ranks, warnings, stuck_after_ns }
+    }
+
+    /// None if it was left to the default.
+    pub fn stuck_after_ns(&self) -> Option<u64> {
+        self.stuck_after_ns
+    }
+
+    /// None if it has no recording.
+    pub fn rank(&self, id: WorldRank) -> Option<&SnapshotOfRank> {
+        let index = self.ranks.binary_search_by_key(&id, |rank| rank.log.rank).ok()?;
+        Some(&self.ranks[index])
+    }
+}

@@ -1,0 +1,151 @@
+//! What the stream says of a rank, in terms on which all ranks agree.
+
+use super::MessageStep;
+use crate::RunningTime;
+use crate::matching::Envelope;
+
+/// It indexes [`GlobalDefs::groups`](super::GlobalDefs::groups).
+pub type GroupIndex = u32;
+/// It indexes [`GlobalDefs::sites`](super::GlobalDefs::sites).
+pub type SiteIndex = u32;
+/// See [`rankscope_ledger::size_class`].
+pub type SizeClass = u8;
+
+/// A location computes from one of its events to the next, but for the `overhead`, and for the time
+/// that a `Return` says it was blocked.
+#[derive(Clone, Copy)]
+pub struct Event {
+    pub time: RunningTime,
+    /// Time in calls since the rank's last event, that no event stands for.
+    pub overhead: u64,
+    pub group: GroupIndex,
+    pub location: Location,
+    pub site: SiteIndex,
+    pub kind: EventKind,
+}
+
+/// Where an event takes place, within its group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Location {
+    /// With the kernel's id for it.
+    Thread(u32),
+    /// A GPU's streams are numbered as they appear. 0 is the default stream, or one that is not known.
+    Stream(u32),
+}
+
+#[derive(Clone, Copy)]
+pub enum EventKind {
+    /// Only its time and its overhead count. The first is the end of start-up.
+    Tick,
+    /// Its rank's events are missing from then up to here.
+    Gap {
+        since: RunningTime,
+    },
+    /// Its rank's recording is paused from here, or resumed.
+    Pause(bool),
+    /// The location is ready for its part in an exchange.
+    Post(Exchange),
+    /// After some work, it has entered a wait. Most MPIs move data only while both ends are in a call.
+    EnterWait,
+    /// A send that was over as soon as it was posted.
+    ImmediateSend(Exchange),
+    Cancel(Exchange),
+    Done(Exchange),
+    /// Follows the `Post` of an operation on a GPU whose end is not known.
+    Untimed(Exchange),
+    /// Follows the `Done` of each exchange that one call has ended.
+    Return(Blocked),
+    /// Only for the pairing of messages' calls. No consumer is shown it.
+    Message(MessageStep),
+}
+
+#[derive(Clone, Copy)]
+pub struct Blocked {
+    /// From when the location did nothing but wait for this.
+    pub since: RunningTime,
+    /// How much of that was certainly inside calls.
+    pub inside: u64,
+}
+
+/// One rank's part in a message or a collective.
+#[derive(Clone, Copy)]
+pub struct Exchange {
+    /// Rises with each of a rank's postings.
+    pub id: u64,
+    /// The communicator's key.
+    pub comm: u64,
+    pub part: Part,
+}
+
+#[derive(Clone, Copy)]
+pub enum Part {
+    Send(Envelope, SizeClass, Protocol),
+    /// Its envelope may have wildcards until it is done.
+    Receive(Envelope, SizeClass),
+    Probe(Envelope),
+    /// With nobody, or with a rank that has no recording.
+    Unmatched,
+    Collective {
+        number: u64,
+        dependency: Dependency,
+        /// 0 where the global definitions know them all.
+        members: u32,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    /// Libraries buffer such a small message, unless they have run out of room.
+    Eager,
+    MayNeedReceiver,
+}
+
+/// Who must have entered a collective before this member can leave it. It follows from the
+/// collective's [`Flow`](rankscope_format::functions::Flow).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dependency {
+    /// Everyone, and all of them depend on each other, so they leave together.
+    Mutual,
+    /// For the root of a gather, or any member of a nonblocking collective.
+    AllOthers,
+    Root,
+    /// For the root of a broadcast.
+    NobodyAsRoot,
+    Nobody,
+}
+
+/// Collectives that are counted apart from a communicator's others. It is in their numbers' top bits.
+#[derive(Clone, Copy)]
+pub(crate) enum Series {
+    /// NCCL's calls that have no operation.
+    Calls = 1,
+    FileAccesses = 2,
+}
+
+impl Series {
+    const SHIFT: u32 = 62;
+
+    pub fn number(self, count: u64) -> u64 {
+        (self as u64) << Self::SHIFT | count
+    }
+
+    pub fn of(number: u64) -> u64 {
+        number >> Self::SHIFT
+    }
+}
+
+impl Event {
+    pub fn is_on_gpu(&self) -> bool {
+        matches!(self.location, Location::Stream(_))
+    }
+}
+
+impl Part {
+    /// That of a send or a receive.
+    pub fn envelope(self) -> Option<Envelope> {
+        match self {
+            Self::Send(envelope, ..) | Self::Receive(envelope, _) => Some(envelope),
+            _ => None,
+        }
+    }
+}

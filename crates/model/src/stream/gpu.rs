@@ -1,0 +1,269 @@
+//! Makes the stream's events of one rank's NCCL operations. A GPU arrives when its kernel starts.
+//!
+//! An operation without GPU times, or a call that NCCL has reported nothing for, arrives at the
+//! earliest that it can have started: once it was called, and those before it had ended.
+
+use super::comm_view::CommView;
+use super::definitions::LocalIdMap;
+use super::event::{Blocked, Event, EventKind, Exchange, Location, Part, Series, SiteIndex};
+use super::queue::EventQueue;
+use super::unreported::{Pending, Unreported};
+use crate::{RunningClock, RunningTime};
+use rankscope_format::activity::GpuTime;
+use rankscope_format::definition::Thread;
+use rankscope_format::event::SiteId;
+use rankscope_format::time::LocalTime;
+use rankscope_ledger::{Call, GpuObservation, Operation};
+use rankscope_trace::End;
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeSet, VecDeque};
+
+/// Well above the error of a GPU clock's fit, and below most work between two operations.
+const SLACK_NS: u64 = 200_000;
+/// The log learns of a GPU's moment late by up to this much.
+const LAG_NS: u64 = 100_000_000;
+/// No GPU's queue holds more launches, so the operation before these has ended unseen.
+const MOST_QUEUED: usize = 1 << 14;
+
+/// Of one rank, outside its pauses.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OperationCounts {
+    /// NCCL's operations with GPU times, and without.
+    pub timed: u64,
+    pub untimed: u64,
+    /// Calls for which NCCL has reported no operation.
+    pub unreported: u64,
+    /// Calls in graphs whose replays, if there were any, NCCL has not reported.
+    pub never_replayed: u64,
+    /// Exchanges on a communicator whose members are not known.
+    pub unplaced: u64,
+}
+
+pub struct GpuEvents<'a> {
+    pub timed: EventQueue,
+    /// These become known at other moments than the timed ones, so they are in an order of their own.
+    pub untimed: EventQueue,
+    pub unreported: Unreported,
+    pub counts: OperationCounts,
+    clock: RunningClock<'a>,
+    ids: &'a LocalIdMap,
+    /// How far behind the log its events may be.
+    lag: u64,
+    /// From the program's handle for each to its number.
+    streams: FxHashMap<u64, u32>,
+    slack: u64,
+    last_id: u64,
+    open: FxHashMap<u64, OpenOperation<'a>>,
+    /// By communicator.
+    backlogs: FxHashMap<u64, Backlog<'a>>,
+}
+
+#[derive(Clone, Copy)]
+struct OpenOperation<'a> {
+    exchange: Exchange,
+    view: &'a CommView,
+    location: Location,
+    site: SiteIndex,
+    /// Its start, on the GPU's timer and on the job's clock.
+    posted: Option<(GpuTime, RunningTime)>,
+}
+
+/// A communicator carries out its operations in order.
+#[derive(Default)]
+struct Backlog<'a> {
+    /// The ids of those that have yet to end, and should have times.
+    timed: BTreeSet<u64>,
+    last_end: RunningTime,
+    /// Those without times that wait for their turn, and when they were called.
+    untimed: VecDeque<(OpenOperation<'a>, RunningTime)>,
+}
+
+impl<'a> GpuEvents<'a> {
+    pub fn new(clock: RunningClock<'a>, ids: &'a LocalIdMap, slack: u64) -> Self {
+        Self {
+            timed: EventQueue::default(),
+            untimed: EventQueue::default(),
+            unreported: Unreported::default(),
+            counts: OperationCounts::default(),
+            clock,
+            ids,
+            lag: if clock.rank.gpu_clocks().is_empty() { 0 } else { LAG_NS },
+            streams: FxHashMap::from_iter([(0, 0)]),
+            slack: slack + SLACK_NS,
+            last_id: 0,
+            open: FxHashMap::default(),
+            backlogs: FxHashMap::default(),
+        }
+    }
+
+    /// A time before which it has no further events, once the log is read up to `latest`.
+    pub fn reached(&self, latest: LocalTime) -> RunningTime {
+        let pending = self.unreported.pending_since().map_or(latest, |since| since.min(latest));
+        self.clock.at(pending) - self.lag
+    }
+
+    fn fitted(&self, view: &CommView, time: GpuTime) -> Option<RunningTime> {
+        Some(self.clock.at(self.clock.rank.time_on_gpu(view.device, time)?))
+    }
+
+    fn stream(&mut self, handle: u64) -> Location {
+        let next = self.streams.len() as u32;
+        Location::Stream(*self.streams.entry(handle).or_insert(next))
+    }
+
+    fn push(&mut self, open: OpenOperation, time: RunningTime, kind: EventKind) {
+        self.timed.push(open.event(time, kind), self.slack);
+    }
+
+    /// Call it for every call, and not only of NCCL's.
+    #[inline]
+    pub fn entered(&mut self, thread: &Thread, call: &Call) {
+        self.last_id += 1;
+        self.unreported.entered(thread, call, self.last_id);
+        if !self.unreported.found.is_empty() {
+            self.take_unreported();
+        }
+    }
+
+    fn take_unreported(&mut self) {
+        for call in std::mem::take(&mut self.unreported.found) {
+            let Pending { id, enter, collective, is_paused, .. } = call;
+            let Some(view) = self.ids.comms.get(&enter.comm) else {
+                self.counts.unplaced += 1;
+                continue;
+            };
+            if !view.is_alone_in(enter.function, enter.peer) {
+                let number = collective.map(|number| Series::Calls.number(number));
+                let bytes = enter.sent.max(enter.received);
+                let exchange = view.in_operation(id, enter.function, enter.peer, bytes, number);
+                let site = self.ids.site(enter.site, enter.function);
+                self.counts.unreported += u64::from(!is_paused);
+                let called = self.clock.at(enter.time);
+                let location = self.stream(0);
+                self.hold_back(
+                    OpenOperation { exchange, view, location, site, posted: None },
+                    called,
+                );
+            }
+        }
+    }
+
+    pub fn enqueued(&mut self, operation: &Operation) {
+        let (what, is_late) = (&operation.what, self.unreported.reported(operation));
+        self.take_unreported();
+        let Some(view) = self.ids.comms.get(&what.comm) else {
+            return self.counts.unplaced += 1;
+        };
+        self.last_id += 1;
+        let mut exchange = view.in_operation(
+            self.last_id,
+            what.function,
+            what.peer,
+            what.bytes,
+            operation.sequence,
+        );
+        if is_late {
+            self.counts.unreported = self.counts.unreported.saturating_sub(1);
+            // Its call has taken its place among the messages.
+            exchange.part = exchange.part.envelope().map_or(exchange.part, |_| Part::Unmatched);
+        }
+        let site = match operation.origin {
+            Some(call) => self.ids.site(call.site, call.function),
+            None => self.ids.site(SiteId(0), what.function),
+        };
+        if what.is_timed {
+            self.backlogs.entry(view.comm).or_default().timed.insert(exchange.id);
+        }
+        let location = self.stream(operation.stream);
+        self.open
+            .insert(what.operation, OpenOperation { exchange, view, location, site, posted: None });
+    }
+
+    pub fn started(&mut self, operation: u64, start: GpuTime) {
+        let Some(&open) = self.open.get(&operation).filter(|open| open.posted.is_none()) else {
+            return;
+        };
+        if let Some(time) = self.fitted(open.view, start) {
+            self.push(open, time, EventKind::Post(open.exchange));
+            self.open.insert(operation, OpenOperation { posted: Some((start, time)), ..open });
+        }
+    }
+
+    pub fn ended(&mut self, operation: &Operation) {
+        let Some(open) = self.open.remove(&operation.what.operation) else { return };
+        let time_of = |seen: Option<GpuObservation>| match (seen?.gpu, open.posted) {
+            (time, Some((start, known))) if time == start => Some(known),
+            (time, _) => self.fitted(open.view, time),
+        };
+        let times = time_of(operation.start).zip(time_of(operation.end));
+        let backlog = self.backlogs.entry(open.view.comm).or_default();
+        backlog.timed.remove(&open.exchange.id);
+        if let Some((since, end)) = times {
+            backlog.last_end = backlog.last_end.max(end);
+            self.counts.timed += u64::from(!operation.is_paused);
+            if open.posted.is_none() {
+                self.push(open, since, EventKind::Post(open.exchange));
+            }
+            let blocked = Blocked { since, inside: end.since(since) };
+            self.push(open, end, EventKind::Done(open.exchange));
+            self.push(open, end, EventKind::Return(blocked));
+        } else {
+            self.ended_untimed(open, operation);
+        }
+        self.release(open.view.comm);
+    }
+
+    fn ended_untimed(&mut self, open: OpenOperation<'a>, operation: &Operation) {
+        let call = operation.origin.filter(|_| !operation.is_replay);
+        let called = self.clock.at(call.map_or(operation.enqueued, |call| call.entered));
+        let is_alone = open.view.is_alone_in(operation.what.function, operation.what.peer);
+        self.counts.untimed += u64::from(!operation.is_paused && !is_alone);
+        match open.posted {
+            Some((_, start)) => self.push(open, start, EventKind::Untimed(open.exchange)),
+            None if is_alone => self.untimed.push(open.event(called, EventKind::Tick), self.slack),
+            None => self.hold_back(open, called),
+        }
+    }
+
+    fn hold_back(&mut self, open: OpenOperation<'a>, called: RunningTime) {
+        self.backlogs.entry(open.view.comm).or_default().untimed.push_back((open, called));
+        self.release(open.view.comm);
+    }
+
+    /// Makes events of the untimed operations whose turn has come.
+    fn release(&mut self, comm: u64) {
+        let Some(Backlog { timed, last_end, untimed }) = self.backlogs.get_mut(&comm) else {
+            return;
+        };
+        while let Some(&(open, called)) = untimed.front()
+            && (timed.first().is_none_or(|&id| id > open.exchange.id)
+                || untimed.len() > MOST_QUEUED)
+        {
+            untimed.pop_front();
+            for kind in [EventKind::Post(open.exchange), EventKind::Untimed(open.exchange)] {
+                self.untimed.push(open.event(called.max(*last_end), kind), self.slack);
+            }
+        }
+    }
+
+    /// Where the log ends.
+    pub fn finish(&mut self) {
+        self.unreported.finish(self.clock.rank.log.end == End::Finished);
+        self.take_unreported();
+        self.counts.untimed += self.open.len() as u64;
+        self.counts.never_replayed = self.unreported.never_replayed();
+    }
+}
+
+impl OpenOperation<'_> {
+    fn event(&self, time: RunningTime, kind: EventKind) -> Event {
+        Event {
+            time,
+            overhead: 0,
+            group: self.view.group,
+            site: self.site,
+            location: self.location,
+            kind,
+        }
+    }
+}

@@ -1,0 +1,482 @@
+//! Makes the stream's events of one rank's calls.
+
+use super::comm_views::CommViews;
+use super::definitions::{FINALIZE, LocalIdMap};
+use super::event::{
+    Blocked, Dependency, Event, EventKind, Exchange, Location, Part, Series, SiteIndex,
+};
+use super::gpu::GpuEvents;
+use super::listeners::Listeners;
+use super::queue::EventQueue;
+use super::{MessageAction, MessageStep};
+use crate::{RunningClock, RunningTime};
+use rankscope_format::activity::Activity;
+use rankscope_format::definition::{Definition, Thread};
+use rankscope_format::event::{CommId, Tally};
+use rankscope_format::functions::{Mode, Role};
+use rankscope_format::time::LocalTime;
+use rankscope_ledger::{
+    Call, CallEnd, CallPoint, Direction, Ledger, Message, Observer, Operation, Peer, Transfer,
+};
+use rustc_hash::FxHashMap;
+
+/// A send that returns this soon has waited for nobody.
+const AT_ONCE_NS: u64 = 2000;
+/// Less work than this between two calls holds up no transfer.
+const AWAY_NS: u64 = 100_000;
+/// With fewer empty polls in a row, the program was doing its own work between them.
+const POLLS_OF_A_WAIT: u64 = 3;
+/// Polls that follow each other this closely leave no time for work.
+const TIGHT_LOOP_NS: u64 = 5000;
+
+pub struct HostEvents<'a> {
+    pub queue: EventQueue,
+    pub gpu: GpuEvents<'a>,
+    pub comms: CommViews<'a>,
+    pub clock: RunningClock<'a>,
+    /// Whether it makes [`MessageStep`]s too.
+    pub with_messages: bool,
+    ids: &'a LocalIdMap,
+    slack: u64,
+    /// Calls before this one were made before the log begins.
+    first_call: u64,
+    has_begun: bool,
+    is_paused: bool,
+    /// The call that was entered last frees a request without waiting for it.
+    is_freeing: bool,
+    overhead: u64,
+    /// The thread and the site of the call that was entered or left last.
+    thread: u32,
+    site: SiteIndex,
+    /// What the call that is about to end has completed.
+    done: Vec<Exchange>,
+    polling: Vec<(u32, Polling)>,
+    listeners: Listeners,
+    last_exit: LocalTime,
+    /// The time of the last call's entry, or activity.
+    latest: LocalTime,
+    /// Since when events are missing, if none has come after them yet.
+    gap_since: Option<LocalTime>,
+    file_accesses: FxHashMap<CommId, u64>,
+}
+
+/// A thread's latest run of polls that found nothing, .
+#[derive(Clone, Copy)]
+struct Polling {
+    since: LocalTime,
+    polls: u64,
+    inside: u64,
+}
+
+impl<'a> HostEvents<'a> {
+    pub fn new(
+        clock: RunningClock<'a>,
+        ids: &'a LocalIdMap,
+        gpu: GpuEvents<'a>,
+        slack: u64,
+        with_messages: bool,
+    ) -> Self {
+        Self {
+            queue: EventQueue::default(),
+            gpu,
+            comms: CommViews::new(ids),
+            clock,
+            with_messages,
+            ids,
+            slack,
+            first_call: 0,
+            has_begun: false,
+            is_paused: false,
+            is_freeing: false,
+            overhead: 0,
+            thread: clock.rank.log.identity.pid,
+            site: 0,
+            done: Vec::new(),
+            polling: Vec::new(),
+            listeners: Listeners::of(clock.rank.log.identity.pid),
+            last_exit: LocalTime::ZERO,
+            latest: LocalTime::ZERO,
+            gap_since: None,
+            file_accesses: FxHashMap::default(),
+        }
+    }
+
+    /// Takes over from the checkpoint with which the log begins. It is empty unless that was trimmed.
+    pub fn resume_from(&mut self, checkpoint: &Ledger) {
+        if checkpoint.activities.pauses.is_on() {
+            self.pause(checkpoint.latest, true);
+        }
+        if checkpoint.calls == 0 {
+            return;
+        }
+        self.first_call = checkpoint.calls;
+        checkpoint.definitions.comms.iter().for_each(|(&id, it)| self.comms.define(id, &it.comm));
+        let mut in_flight = Vec::from_iter(checkpoint.activities.operations.in_flight());
+        in_flight.sort_by_key(|operation| operation.enqueued);
+        in_flight.iter().for_each(|operation| self.gpu.enqueued(operation));
+        checkpoint.open_transfers().for_each(|open| self.push_steps(&open, MessageAction::Post));
+    }
+
+    #[inline]
+    fn push(&mut self, time: LocalTime, kind: EventKind) {
+        self.push_at(self.clock.at(time), kind);
+    }
+
+    #[inline]
+    fn push_at(&mut self, time: RunningTime, kind: EventKind) {
+        let overhead = std::mem::take(&mut self.overhead);
+        self.queue.push(Event { overhead, ..self.event(time, kind) }, self.slack);
+    }
+
+    #[inline]
+    fn event(&self, time: RunningTime, kind: EventKind) -> Event {
+        let (group, location) = (self.ids.groups.start, Location::Thread(self.thread));
+        Event { time, overhead: 0, group, location, site: self.site, kind }
+    }
+
+    /// `shown` is the call to which an arrow may be drawn.
+    fn push_step(&mut self, step: Option<MessageStep>, time: LocalTime, shown: Option<u64>) {
+        if let Some(step) = step {
+            let step = MessageStep { call: shown.unwrap_or(0), is_shown: shown.is_some(), ..step };
+            self.queue.push(self.event(self.clock.at(time), EventKind::Message(step)), self.slack);
+        }
+    }
+
+    #[inline]
+    fn message_step(
+        &self,
+        comm: CommId,
+        action: MessageAction,
+        id: u64,
+        peer: Peer,
+    ) -> Option<MessageStep> {
+        let view = self.with_messages.then(|| self.comms.get(comm))??;
+        view.message_step(action, id, peer).filter(|_| !self.ids.unsure.contains(&view.api))
+    }
+
+    /// For both halves of a transfer.
+    #[inline]
+    fn push_steps(&mut self, transfer: &Transfer, action: fn(Direction) -> MessageAction) {
+        let Transfer { comm, order, to, from, posted, .. } = *transfer;
+        let shown = (!self.is_paused && posted.call >= self.first_call).then_some(posted.call);
+        for (direction, peer) in [(Direction::Sent, to), (Direction::Received, from)] {
+            self.push_step(
+                self.message_step(comm, action(direction), order, peer),
+                posted.time,
+                shown,
+            );
+        }
+    }
+
+    fn pause(&mut self, time: LocalTime, is_paused: bool) {
+        self.is_paused = is_paused;
+        self.push(time, EventKind::Pause(is_paused));
+    }
+
+    fn push_gap(&mut self, since: LocalTime, end: LocalTime) {
+        self.push(end, EventKind::Gap { since: self.clock.at(since) });
+    }
+
+    /// A gap is due where it ends, after all that its peers did meanwhile.
+    #[inline]
+    fn advance_to(&mut self, time: LocalTime) {
+        self.latest = time;
+        if let Some(since) = self.gap_since.take() {
+            self.push_gap(since, time);
+        }
+    }
+
+    /// NCCL's calls only enqueue. Their exchanges take place on the GPU.
+    #[inline]
+    fn exchanges(&self, transfer: &Transfer) -> impl Iterator<Item = Exchange> + use<> {
+        let view = self.comms.get(transfer.comm).filter(|view| !view.api.runs_on_gpu());
+        view.map(|view| view.in_transfer(transfer)).unwrap_or_default().into_iter().flatten()
+    }
+
+    #[inline]
+    fn post(&mut self, transfer: &Transfer) {
+        self.exchanges(transfer)
+            .for_each(|exchange| self.push(transfer.posted.time, EventKind::Post(exchange)));
+    }
+
+    fn set_site(&mut self, call: &Call) {
+        self.site = self.ids.site(call.enter.site, call.function.id);
+    }
+
+    fn add_polls(&mut self, thread: u32, more: Polling) {
+        match self.polling.iter_mut().find(|(known, _)| *known == thread) {
+            Some((_, run)) => {
+                run.since = run.since.min(more.since);
+                run.polls = run.polls.saturating_add(more.polls);
+                run.inside = run.inside.saturating_add(more.inside);
+            }
+            None => self.polling.push((thread, more)),
+        }
+    }
+
+    fn end_polling(&mut self, thread: u32) -> Option<Polling> {
+        let place = self.polling.iter().position(|(known, _)| *known == thread)?;
+        Some(self.polling.swap_remove(place).1)
+    }
+
+    /// For how long a call that has completed something kept its thread from other work.
+    fn blocked(&mut self, thread: u32, call: &Call, end: LocalTime) -> Blocked {
+        let (mut since, mut inside) = (call.enter.time, self.clock.between(call.enter.time, end));
+        match self.end_polling(thread) {
+            Some(run) if run.polls >= POLLS_OF_A_WAIT => {
+                let span = self.clock.between(run.since, end);
+                let is_tight = span.saturating_sub(run.inside) / run.polls <= TIGHT_LOOP_NS;
+                (since, inside) =
+                    (run.since, if is_tight { span } else { inside.saturating_add(run.inside) });
+            }
+            run => self.overhead = self.overhead.saturating_add(run.map_or(0, |run| run.inside)),
+        }
+        let (mut since, end) = (self.clock.at(since), self.clock.at(end));
+        if self.listeners.is_listening(thread, since, end) {
+            (since, inside) = (end, 0);
+        }
+        // What `MPI_Finalize` does once all have come is no part of the run.
+        let inside = if call.function.role == Role::Finalize { 0 } else { inside };
+        Blocked { since, inside }
+    }
+
+    /// The ledger does not number these, since they move no data between ranks as a rule.
+    fn file_access(&mut self, call: &Call, is_entry: bool) -> Option<Exchange> {
+        let name = call.function.name.trim_end_matches("_c");
+        let is_collective = name.ends_with("_all") || name.ends_with("_ordered");
+        let view = self.comms.get(call.enter.comm);
+        let view = view.filter(|_| is_collective && call.function.mode == Mode::Blocking)?;
+        let count = self.file_accesses.entry(call.enter.comm).or_default();
+        *count += u64::from(is_entry);
+        let number = Series::FileAccesses.number(*count);
+        let part = Part::Collective {
+            number,
+            dependency: Dependency::Nobody,
+            members: view.uncounted_members,
+        };
+        Some(Exchange { id: 0, comm: view.comm, part })
+    }
+
+    fn end_probe(&mut self, call: &Call, end: LocalTime) {
+        let Some(found) = call.status.map(|it| Peer { rank: it.source, tag: it.tag }) else {
+            return;
+        };
+        let probe = self.comms.get(call.enter.comm).map(|view| view.probe(found));
+        self.done.extend(probe);
+        if call.function.role == Role::MatchedProbe {
+            let action = MessageAction::Post(Direction::Received);
+            self.push_step(
+                self.message_step(call.enter.comm, action, call.order, found),
+                end,
+                None,
+            );
+        }
+    }
+
+    /// Makes one event of a blocking send that was over at once.
+    fn make_immediate(&mut self, call: &Call, duration: u64) -> bool {
+        let is_candidate = call.function.role == Role::Send && duration < AT_ONCE_NS;
+        let (Some(last), [done], true) =
+            (self.queue.events.back_mut(), &self.done[..], is_candidate)
+        else {
+            return false;
+        };
+        let is_its_post = matches!(last.kind, EventKind::Post(posted) if posted.id == done.id);
+        if is_its_post {
+            last.kind = EventKind::ImmediateSend(*done);
+            self.done.clear();
+        }
+        is_its_post
+    }
+}
+
+fn is_exchange_on_host(transfer: &Transfer) -> bool {
+    let function = transfer.function.function();
+    let has_partner = function.is_collective() || function.is_needed_for_matching();
+    !function.api.runs_on_gpu() && has_partner && transfer.comm != CommId::NONE
+}
+
+fn finalize(call: &Call) -> Option<Exchange> {
+    let part = Part::Collective { number: 0, dependency: Dependency::Mutual, members: 0 };
+    let is_finalize = call.function.role == Role::Finalize && call.function.name == "MPI_Finalize";
+    is_finalize.then_some(Exchange { id: 0, comm: FINALIZE, part })
+}
+
+impl Observer for HostEvents<'_> {
+    fn defined(&mut self, definition: &Definition) {
+        match definition {
+            Definition::Comm(id, comm) => self.comms.define(*id, comm),
+            Definition::CommFreed(id) => {
+                self.comms.free(*id);
+                self.file_accesses.remove(id);
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn entered(&mut self, thread: &Thread, call: &Call) {
+        let function = call.function;
+        (self.thread, self.is_freeing) = (thread.id, function.role == Role::FreeRequest);
+        self.advance_to(call.enter.time);
+        self.gpu.entered(thread, call);
+        // A matched probe has taken its receive's place in the order.
+        if self.with_messages
+            && function.mode != Mode::Persistent
+            && function.role != Role::MatchedRecv
+        {
+            self.push_steps(&Transfer::of(call), MessageAction::Post);
+        }
+        if function.api.runs_on_gpu() || function.mode == Mode::Poll {
+            return;
+        }
+        let polled = self.end_polling(thread.id).map_or(0, |run| run.inside);
+        self.overhead = self.overhead.saturating_add(polled);
+        self.set_site(call);
+        if let Some(finalize) = finalize(call) {
+            self.push(call.enter.time, EventKind::Post(finalize));
+        } else if let Role::Complete(_) = function.role {
+            if call.enter.time >= self.last_exit + AWAY_NS {
+                self.push(call.enter.time, EventKind::EnterWait);
+            }
+        } else if let Role::Read | Role::Write = function.role {
+            if let Some(access) = self.file_access(call, true) {
+                self.push(call.enter.time, EventKind::Post(access));
+            }
+        } else if function.mode != Mode::Persistent {
+            self.post(&Transfer::of(call));
+        }
+    }
+
+    fn request_started(&mut self, transfer: &Transfer) {
+        self.push_steps(transfer, MessageAction::Post);
+        self.post(transfer);
+    }
+
+    #[inline]
+    fn transfer_ended(&mut self, transfer: &Transfer, completed: Option<CallPoint>) {
+        if transfer.posted.call < self.first_call {
+            self.post(transfer);
+        }
+        if completed.is_some() {
+            if self.comms.get(transfer.comm).is_none() && is_exchange_on_host(transfer) {
+                self.gpu.counts.unplaced += 1;
+            }
+            let exchanges = self.exchanges(transfer);
+            self.done.extend(exchanges);
+        }
+    }
+
+    #[inline]
+    fn message(&mut self, message: &Message) {
+        let &Message { comm, peer, tag, order, is_paused, ends_paused, .. } = message;
+        if let Some(done) = message.completed.filter(|_| message.direction == Direction::Received) {
+            let is_shown =
+                !(is_paused || ends_paused || self.is_freeing) && done.call >= self.first_call;
+            let step =
+                self.message_step(comm, MessageAction::Receive, order, Peer { rank: peer, tag });
+            self.push_step(step, done.time, is_shown.then_some(done.call));
+        }
+    }
+
+    fn transfer_cancelled(&mut self, transfer: &Transfer) {
+        self.push_steps(transfer, MessageAction::Cancel);
+        self.exchanges(transfer)
+            .for_each(|exchange| self.push(transfer.posted.time, EventKind::Cancel(exchange)));
+    }
+
+    #[inline]
+    fn call(&mut self, thread: &Thread, call: &Call, ending: CallEnd) {
+        let (function, end) = (call.function, ending.time());
+        let duration = self.clock.between(call.enter.time, end);
+        (self.thread, self.last_exit) = (thread.id, end);
+        match (function.role, ending) {
+            (Role::Query, _) | (_, CallEnd::StillOpen { .. }) => return,
+            (Role::Read | Role::Write, _) => {
+                let Some(access) = self.file_access(call, false) else { return };
+                self.done.push(access);
+            }
+            (Role::Init | Role::Create(_), _)
+                if !std::mem::replace(&mut self.has_begun, true) && self.first_call == 0 =>
+            {
+                self.done.clear();
+                return self.push(end, EventKind::Tick);
+            }
+            (Role::Create(_), _) if function.api.runs_on_gpu() => {}
+            (_, CallEnd::Returned { result, .. })
+                if function.api.runs_on_gpu() && !function.succeeded(result) =>
+            {
+                self.push_steps(&Transfer::of(call), MessageAction::Cancel);
+                return self.gpu.unreported.failed(call);
+            }
+            // It may block while its GPU is hard at work.
+            _ if function.api.runs_on_gpu() => return,
+            (Role::Probe | Role::MatchedProbe, _) => {
+                self.end_probe(call, end);
+            }
+            (_, CallEnd::Returned { result, .. })
+                if function.succeeded(result) || call.status.is_some() =>
+            {
+                self.done.extend(finalize(call));
+            }
+            _ => self.transfer_cancelled(&Transfer::of(call)),
+        }
+
+        if self.done.is_empty() && function.mode == Mode::Poll {
+            self.add_polls(
+                thread.id,
+                Polling { since: call.enter.time, polls: 1, inside: duration },
+            );
+        } else if self.done.is_empty() || self.make_immediate(call, duration) {
+            self.overhead = self.overhead.saturating_add(duration);
+            if duration >= AWAY_NS
+                && (self.has_begun || self.first_call > 0)
+                && function.role != Role::Free
+            {
+                self.push(end, EventKind::Tick);
+            }
+        } else {
+            self.set_site(call);
+            let (blocked, end) = (self.blocked(thread.id, call, end), self.clock.at(end));
+            (0..self.done.len())
+                .for_each(|place| self.push_at(end, EventKind::Done(self.done[place])));
+            self.push_at(end, EventKind::Return(blocked));
+            self.done.clear();
+        }
+    }
+
+    fn tally(&mut self, thread: &Thread, tally: &Tally) {
+        let inside = tally.time.min(self.clock.between(tally.first, tally.last));
+        if tally.lost != 0 {
+            if !tally.function.function().api.runs_on_gpu() {
+                self.overhead = self.overhead.saturating_add(inside);
+            }
+            self.push_gap(tally.first, tally.last);
+        } else if !tally.function.function().api.runs_on_gpu() {
+            self.add_polls(thread.id, Polling { since: tally.first, polls: tally.calls, inside });
+        }
+    }
+
+    fn gap(&mut self, _: LocalTime) {
+        self.gap_since.get_or_insert(self.latest.max(self.last_exit));
+    }
+
+    fn enqueued(&mut self, operation: &Operation) {
+        self.gpu.enqueued(operation);
+    }
+
+    fn activity(&mut self, thread: &Thread, time: LocalTime, activity: &Activity) {
+        self.advance_to(time);
+        match activity {
+            Activity::Issued(issued) if issued.captured => self.gpu.unreported.captured(thread),
+            Activity::Started(started) => self.gpu.started(started.operation, started.start),
+            Activity::Paused(_) => self.pause(time, true),
+            Activity::Resumed(_) => self.pause(time, false),
+            _ => {}
+        }
+    }
+
+    fn operation(&mut self, operation: &Operation) {
+        self.gpu.ended(operation);
+    }
+}

@@ -1,0 +1,42 @@
+//! The steps of a message as the program's calls took them.
+//!
+//! The other events show where a rank can wait, which for NCCL is on the GPU. These show which call
+//! sent a message and which call received it, for every API alike.
+
+use super::comm_view::CommView;
+use crate::matching::Envelope;
+use rankscope_format::rank::CommRank;
+use rankscope_ledger::{Direction, Peer};
+
+#[derive(Clone, Copy)]
+pub struct MessageStep {
+    /// See [`rankscope_ledger::Transfer::order`].
+    pub(crate) id: u64,
+    pub(crate) comm: u64,
+    pub(crate) envelope: Envelope,
+    pub(crate) call: u64,
+    /// False if its call is in a pause or before the log, or a receive was freed before its end.
+    pub(crate) is_shown: bool,
+    pub(crate) action: MessageAction,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum MessageAction {
+    Post(Direction),
+    Cancel(Direction),
+    Receive,
+}
+
+impl CommView {
+    /// None for no peer, and for one that has no recording.
+    pub fn message_step(&self, action: MessageAction, id: u64, peer: Peer) -> Option<MessageStep> {
+        let (comm, envelope) = match action {
+            MessageAction::Post(direction) | MessageAction::Cancel(direction) => {
+                self.channel(direction, peer)
+            }
+            MessageAction::Receive => self.channel(Direction::Received, peer),
+        };
+        let step = MessageStep { id, comm, envelope, call: 0, is_shown: false, action };
+        (peer.rank != CommRank::NONE && self.can_reach(peer.rank)).then_some(step)
+    }
+}

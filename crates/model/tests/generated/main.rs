@@ -1,0 +1,4 @@
+//! Opening generated recordings, whose clocks and worlds are known.
+
+mod clocks;
+mod restarts;
