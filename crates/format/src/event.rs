@@ -43,6 +43,7 @@ pub const ANY_TAG: i32 = -1;
 /// The size of data whose type the recorder does not know.
 pub const UNKNOWN_SIZE: u64 = u64::MAX;
 
+#[inline]
 pub fn known_size(bytes: u64) -> Option<u64> {
     (bytes != UNKNOWN_SIZE).then_some(bytes)
 }

@@ -88,11 +88,8 @@ fn hydra_launch() -> Option<String> {
         if words[0].ends_with("hydra_pmi_proxy") {
             let after = |flag| words.iter().skip_while(|word| **word != flag).nth(1);
             let port = after("--control-port").and_then(|address| address.rsplit(':').next());
-            return Some(format!(
-                "hydra {} {}",
-                port.unwrap_or(""),
-                after("--pgid").unwrap_or(&"")
-            ));
+            let group = after("--pgid").unwrap_or(&"");
+            return Some(format!("hydra {} {group}", port.unwrap_or("")));
         }
         pid = Stat::of(pid)?.field(Stat::PARENT)?;
     }

@@ -30,8 +30,10 @@ impl Number {
 /// Declares an enum whose first variant stands for any code that it lacks.
 macro_rules! coded {
     ($name:ident, $describe:ident -> $description:ty: $($(#[$doc:meta])* $variant:ident => $value:expr,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize)]
         pub enum $name {
+            #[default]
             $($(#[$doc])* $variant,)*
         }
 
@@ -46,12 +48,6 @@ macro_rules! coded {
                 match self {
                     $(Self::$variant => $value,)*
                 }
-            }
-        }
-
-        impl Default for $name {
-            fn default() -> Self {
-                Self::ALL[0]
             }
         }
     };

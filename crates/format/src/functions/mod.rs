@@ -112,17 +112,8 @@ pub enum Mode {
 
 impl Function {
     fn new(api: Api, name: String, signature: &str, role: Role, mode: Mode) -> Self {
-        let id = FunctionId::of(name.as_bytes());
-        Self {
-            id,
-            name,
-            api,
-            role,
-            mode,
-            large: false,
-            returns_code: true,
-            signature: signature.into(),
-        }
+        let (id, signature) = (FunctionId::of(name.as_bytes()), signature.into());
+        Self { id, name, api, role, mode, large: false, returns_code: true, signature }
     }
 
     pub fn parameters(&self) -> impl Iterator<Item = Parameter<'_>> {

@@ -38,21 +38,14 @@ impl Encoder {
     /// Good for as long as that site sees no other event.
     pub fn last_call(&self) -> Repeat {
         let opening = Short::of(u64::from(self.current) << KIND_BITS | ENTER);
-        Repeat {
-            site_number: self.current,
-            bytes: opening.then(Short::of(0)).then(Short::of(EXIT)),
-        }
+        let bytes = opening.then(Short::of(0)).then(Short::of(EXIT));
+        Repeat { site_number: self.current, bytes }
     }
 
     #[inline(always)]
-    pub fn repeat(
-        &mut self,
-        repeat: Repeat,
-        LocalTime(start): LocalTime,
-        LocalTime(end): LocalTime,
-    ) {
-        let (gap, duration) = (start.wrapping_sub(self.time), end.wrapping_sub(start));
-        (self.current, self.time) = (repeat.site_number, end);
+    pub fn repeat(&mut self, repeat: Repeat, start: LocalTime, end: LocalTime) {
+        let (gap, duration) = (start.0.wrapping_sub(self.time), end.0.wrapping_sub(start.0));
+        (self.current, self.time) = (repeat.site_number, end.0);
         put_pair(&mut self.times, gap, duration);
         repeat.bytes.put(&mut self.shapes);
     }
@@ -69,15 +62,11 @@ impl Encoder {
         repeat.bytes.put_many(&mut self.shapes, count);
     }
 
-    fn is_empty(&self) -> bool {
-        self.shapes.is_empty()
-    }
-
     /// Appends the events so far as one block, and starts afresh.
     pub fn finish(&mut self, beat: &Heartbeat, out: &mut Vec<u8>) {
         block::append(Kind::Batch, out, |out| {
             serialise(beat, out);
-            if !self.is_empty() {
+            if !self.shapes.is_empty() {
                 serialise(&self.times.len(), out);
                 out.extend(&self.times);
                 out.extend(lz4_flex::block::compress_prepend_size(&self.shapes));
@@ -134,10 +123,8 @@ impl Encoder {
 
     #[inline(always)]
     fn at_current_site(&mut self) -> (&mut Vec<u8>, &mut Prediction) {
-        (
-            &mut self.shapes,
-            self.predictions.row(self.current.wrapping_sub(1)).unwrap_or(&mut self.no_site),
-        )
+        let prediction = self.predictions.row(self.current.wrapping_sub(1));
+        (&mut self.shapes, prediction.unwrap_or(&mut self.no_site))
     }
 }
 

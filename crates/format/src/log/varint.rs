@@ -44,10 +44,8 @@ impl Short {
     pub fn of(value: u64) -> Self {
         if value < Self::TWO_BYTES {
             let more = u64::from(value >= 0x80);
-            return Self {
-                bytes: value & 0x7f | more << 7 | value >> 7 << 8,
-                len: 1 + more as usize,
-            };
+            let bytes = value & 0x7f | more << 7 | value >> 7 << 8;
+            return Self { bytes, len: 1 + more as usize };
         }
         Self { bytes: value & 0x7f | 0x80, len: 1 }.then(Self::of_long(value >> 7))
     }

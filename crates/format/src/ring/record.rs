@@ -104,13 +104,8 @@ impl Status<Ticks> {
     #[inline(always)]
     pub(super) fn to_words(self) -> [u64; STATUS_WORDS] {
         let header = header(STATUS, self.outcome as u8, STATUS_WORDS, 0);
-        [
-            header,
-            self.time.0,
-            self.request.0,
-            pair(self.source.0 as u32, self.tag as u32),
-            self.bytes,
-        ]
+        let envelope = pair(self.source.0 as u32, self.tag as u32);
+        [header, self.time.0, self.request.0, envelope, self.bytes]
     }
 }
 
