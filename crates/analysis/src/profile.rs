@@ -4,7 +4,7 @@ use crate::exit::Exit;
 use crate::spread::{Spread, TimeByRank, all_ranks};
 use rankscope_format::functions::{Function, Role};
 use rankscope_format::rank::WorldRank;
-use rankscope_ledger::{SiteTotals, size_class_floor};
+use rankscope_ledger::{SiteTotals, size_class_bounds};
 use rankscope_model::{Model, Rank};
 use rankscope_trace::{End, Place};
 use serde::Serialize;
@@ -157,11 +157,9 @@ impl Profile {
                 *common = if *common == region { region } else { "" };
                 sites.entry(subject).or_default().add(&own);
                 totals.add(&own);
-                for (class, &count) in
-                    site.sizes.iter().enumerate().filter(|(_, count)| **count > 0)
-                {
-                    *sizes.entry((name, class, TransferKind::of(site.function))).or_default() +=
-                        u128::from(count);
+                let kind = TransferKind::of(site.function);
+                for (class, &count) in site.sizes.iter().enumerate().filter(|it| *it.1 > 0) {
+                    *sizes.entry((name, class, kind)).or_default() += u128::from(count);
                 }
             }
             let row = |(subject, totals)| CallRow { rank: rank.id, subject, totals };
@@ -182,16 +180,10 @@ impl Profile {
         }
         profile.functions = summarise(model, &profile.calls);
         profile.site_summaries = summarise(model, &profile.sites);
-        profile.sizes = Vec::from_iter(sizes.into_iter().map(|((name, class, kind), count)| {
-            let min_bytes = size_class_floor(class);
-            SizeRow {
-                name,
-                kind,
-                min_bytes,
-                max_bytes: min_bytes + min_bytes.saturating_sub(1),
-                count,
-            }
-        }));
+        for ((name, class, kind), count) in sizes {
+            let (min_bytes, max_bytes) = size_class_bounds(class);
+            profile.sizes.push(SizeRow { name, kind, min_bytes, max_bytes, count });
+        }
         profile
     }
 }
@@ -203,12 +195,11 @@ fn summarise(model: &Model, rows: &[CallRow]) -> Vec<SummaryRow> {
         totals.add(&row.totals);
         times.add(row.rank, row.totals.time_ns);
     }
-    let mut summaries =
-        Vec::from_iter(subjects.into_iter().map(|(subject, (totals, times))| SummaryRow {
-            subject: subject.clone(),
-            totals,
-            time_per_rank: times.spread(all_ranks(model)),
-        }));
+    let mut summaries = Vec::new();
+    for (subject, (totals, times)) in subjects {
+        let time_per_rank = times.spread(all_ranks(model));
+        summaries.push(SummaryRow { subject: subject.clone(), totals, time_per_rank });
+    }
     summaries.sort_by_key(|row| Reverse(row.totals.time_ns));
     summaries
 }
@@ -244,12 +235,8 @@ impl From<&SiteTotals> for Totals {
 
 impl From<Place> for Site {
     fn from(place: Place) -> Self {
-        Self {
-            text: place.to_string(),
-            function: place.function,
-            file: place.file,
-            line: place.line,
-        }
+        let text = place.to_string();
+        Self { text, function: place.function, file: place.file, line: place.line }
     }
 }
 

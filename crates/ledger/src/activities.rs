@@ -80,7 +80,7 @@ pub struct CounterTotals {
     pub real_sum: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MetricTotals {
     pub samples: u64,
     /// Each is a time and a value.
@@ -95,12 +95,10 @@ pub struct MetricTotals {
 }
 
 impl MetricTotals {
-    fn empty(time: LocalTime, value: u64) -> Self {
-        let first = (time, value);
-        Self { samples: 0, first, last: first, min: value, max: value, sum: 0, nonzero: 0, bits: 0 }
-    }
-
     fn add(&mut self, time: LocalTime, value: u64) {
+        if self.samples == 0 {
+            (self.first, self.min) = ((time, value), value);
+        }
         (self.samples, self.last) = (self.samples.wrapping_add(1), (time, value));
         (self.min, self.max) = (self.min.min(value), self.max.max(value));
         self.sum = self.sum.wrapping_add(value.into());
@@ -109,16 +107,12 @@ impl MetricTotals {
     }
 }
 
-/// When an activity was recorded, and in which call.
-pub(crate) struct Context {
-    pub now: Now,
-    pub call: Option<IssuingCall>,
-}
-
 impl Activities {
+    /// `call` is the one in which the activity was recorded.
     pub(crate) fn add(
         &mut self,
-        Context { now: now @ Now(time, _), call }: Context,
+        now @ Now(time, _): Now,
+        call: Option<IssuingCall>,
         activity: &Activity,
         definitions: &mut Definitions,
         observer: &mut impl Observer,
@@ -190,8 +184,8 @@ impl Activities {
                 }
             }
             Activity::Sample(sample) => {
-                let totals = self.metrics.entry((sample.device, sample.metric));
-                totals.or_insert(MetricTotals::empty(time, sample.value)).add(time, sample.value);
+                let totals = self.metrics.entry((sample.device, sample.metric)).or_default();
+                totals.add(time, sample.value);
             }
             Activity::Paused(paused) => self.pauses.pause(time, paused.is_final),
             Activity::Resumed(_) => self.pauses.resume(time),

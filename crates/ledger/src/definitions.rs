@@ -19,7 +19,8 @@ pub struct Definitions {
     pub devices: FxHashMap<u32, Device>,
     pub gpu_tracer: Option<String>,
     pub frames: FxHashMap<FrameId, Frame>,
-    pub(crate) freed: Vec<CommId>,
+    /// The communicators that the process has freed or aborted, and that are still defined.
+    pub freed: Vec<CommId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -142,11 +143,6 @@ impl Definitions {
         entry.collectives = number.wrapping_add(1);
         entry.last_begun.add(number, CollectiveSignature { function, root, sent, received });
         Some(number)
-    }
-
-    /// Those that the process has freed or aborted, and that are still defined.
-    pub fn freed(&self) -> &[CommId] {
-        &self.freed
     }
 
     /// Takes back the communicators that a later checkpoint has retired.

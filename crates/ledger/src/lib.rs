@@ -44,7 +44,7 @@ pub use regions::{Region, RegionNode, RegionTotals, Regions};
 pub(crate) use repeats::Repeats;
 pub use sink::LedgerSink;
 pub use steps::Steps;
-pub use totals::{SiteTotals, size_class, size_class_floor};
+pub use totals::{SiteTotals, size_class, size_class_bounds, size_class_floor};
 pub use traffic::{Channel, MERGED_TAGS, Volume};
 pub use transfer::{Peer, Transfer};
 
@@ -89,7 +89,7 @@ impl Ledger {
 
     /// With rows of their own for the calls that were made in a pause.
     pub fn all_sites(&self) -> impl Iterator<Item = &SiteTotals> {
-        self.totals.sites()
+        self.totals.rows.entries().iter().map(|(_, totals)| totals)
     }
 
     /// The innermost region that is open on a thread.
@@ -100,13 +100,13 @@ impl Ledger {
     }
 
     pub fn channels(&self) -> impl Iterator<Item = (&Channel, &Volume)> {
-        self.traffic.channels()
+        self.traffic.channels.entries().iter().map(|(channel, volume)| (channel, volume))
     }
 
     /// Bounds the memory of a long run that uses up tags or communicators, by merging their
     /// message counts. Totals for each pair of ranks stay exact.
     pub fn compact(&mut self, limits: Limits) {
-        if self.definitions.freed().len() > limits.freed_comms {
+        if self.definitions.freed.len() > limits.freed_comms {
             let in_use = self.requests.comms().chain(self.open_comms()).collect();
             let retired = self.definitions.retire_freed(&in_use);
             self.traffic.retire(&retired);

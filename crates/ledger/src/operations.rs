@@ -1,6 +1,6 @@
 //! Follows NCCL's operations from the call that issues them to their end on the GPU.
 
-use crate::{Call, CollectiveSignature, Definitions, Observer, size_class, size_class_floor};
+use crate::{Call, CollectiveSignature, Definitions, Observer, size_class, size_class_bounds};
 use rankscope_format::activity::{Enqueued, Finished, GpuTime, Issued, Started};
 use rankscope_format::event::{CommId, NameId, SiteId, UNKNOWN_SIZE};
 use rankscope_format::functions::FunctionId;
@@ -188,7 +188,7 @@ impl Operations {
 
     fn kind_of(&self, what: &Enqueued, ranks: u32) -> OperationKind {
         let &Enqueued { function, bytes, algorithm, protocol, channels, .. } = what;
-        let sized = |min_bytes, max_bytes| OperationKind {
+        let sized = |(min_bytes, max_bytes)| OperationKind {
             function,
             ranks,
             min_bytes,
@@ -197,12 +197,12 @@ impl Operations {
             protocol,
             channels,
         };
+        let exact = sized((bytes, bytes));
         let has_room = self.totals.len() < EXACT_SIZES || bytes == UNKNOWN_SIZE;
-        if has_room || self.totals.contains_key(&sized(bytes, bytes)) {
-            return sized(bytes, bytes);
+        if has_room || self.totals.contains_key(&exact) {
+            return exact;
         }
-        let floor = size_class_floor(size_class(bytes));
-        sized(floor, floor + floor.saturating_sub(1))
+        sized(size_class_bounds(size_class(bytes)))
     }
 
     pub(crate) fn start(&mut self, time: LocalTime, started: &Started) {

@@ -79,9 +79,8 @@ impl Requests {
 
     #[cold]
     fn sweep(&mut self) {
-        for (handle, queue) in
-            self.queues.take().into_iter().filter(|(_, queue)| queue.oldest.is_some())
-        {
+        let in_use = self.queues.take().into_iter().filter(|(_, queue)| queue.oldest.is_some());
+        for (handle, queue) in in_use {
             self.queues.find(handle, || queue);
         }
         self.swept_to = self.queues.entries().len();

@@ -1,6 +1,5 @@
 //! Folds events into a ledger.
 
-use crate::activities::Context;
 use crate::calls::{Call, LaneState};
 use crate::regions::Now;
 use crate::requests::Request;
@@ -47,7 +46,8 @@ impl<O: Observer> LedgerSink<'_, O> {
 
     fn give_up_activities(&mut self) {
         self.ledger.activities.operations.give_up(self.observer);
-        self.ledger.activities.steps.give_up();
+        // The beginnings of other steps may be among the lost events.
+        self.ledger.activities.steps.last = None;
         self.end_regions(self.ledger.latest);
     }
 
@@ -182,7 +182,7 @@ impl<O: Observer> LedgerSink<'_, O> {
             && activities.is_credible(activity, definitions, self.observer)
         {
             self.observer.activity(&lane.thread, now.0, activity);
-            activities.add(Context { now, call }, activity, definitions, self.observer);
+            activities.add(now, call, activity, definitions, self.observer);
             totals.set_paused(activities.pauses.is_on());
         }
     }

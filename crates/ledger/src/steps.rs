@@ -25,9 +25,4 @@ impl Steps {
         }
         self.begun = self.begun.wrapping_add(1);
     }
-
-    /// The beginnings of others may be among lost events.
-    pub(crate) fn give_up(&mut self) {
-        self.last = None;
-    }
 }

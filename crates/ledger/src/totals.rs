@@ -37,6 +37,12 @@ pub fn size_class_floor(class: usize) -> u64 {
     class.checked_sub(1).map_or(0, |shift| 1 << shift.min(63))
 }
 
+/// The smallest size in a class, and the largest.
+pub fn size_class_bounds(class: usize) -> (u64, u64) {
+    let floor = size_class_floor(class);
+    (floor, floor + floor.saturating_sub(1))
+}
+
 impl SiteTotals {
     #[inline(always)]
     pub(crate) fn add_calls(&mut self, calls: u64, region: NameId) {
@@ -92,10 +98,6 @@ pub(crate) struct Totals {
 impl Totals {
     pub fn set_paused(&mut self, is_paused: bool) {
         self.pause_bit = u32::from(is_paused) << 31;
-    }
-
-    pub fn sites(&self) -> impl Iterator<Item = &SiteTotals> {
-        self.rows.entries().iter().map(|(_, totals)| totals)
     }
 
     pub fn at(&self, row: Row) -> Option<&SiteTotals> {

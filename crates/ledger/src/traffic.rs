@@ -58,10 +58,6 @@ pub(crate) struct Traffic {
 }
 
 impl Traffic {
-    pub fn channels(&self) -> impl Iterator<Item = (&Channel, &Volume)> {
-        self.channels.entries().iter().map(|(channel, volume)| (channel, volume))
-    }
-
     #[inline(always)]
     pub fn add(&mut self, message: &Message, times: u64) {
         let &Message { comm, peer, tag, direction, bytes, completed, is_paused, .. } = message;

@@ -2,7 +2,7 @@
 
 use crate::totals::Row;
 use crate::{Call, CallPoint, Direction, Ledger, Message, Observer};
-use rankscope_format::event::{ANY_TAG, CommId, Enter, Outcome, Status, UNKNOWN_SIZE};
+use rankscope_format::event::{ANY_TAG, CommId, Enter, Outcome, Status, known_size};
 use rankscope_format::functions::{Function, FunctionId, Pattern, Role};
 use rankscope_format::rank::CommRank;
 use serde::{Deserialize, Serialize};
@@ -69,17 +69,14 @@ impl Transfer {
         call: u64,
     ) -> Self {
         let peer = Peer { rank: enter.peer, tag: enter.tag };
+        let asked = |source: u64, tag: u64| Peer { rank: CommRank(source as i32), tag: tag as i32 };
         let (shape, to, from) = match (function.role, arguments) {
             (Role::Send, _) => (Shape::Messages, peer, NO_PEER),
             (Role::Recv | Role::MatchedRecv, _) => (Shape::Messages, NO_PEER, peer),
-            (Role::SendRecv, &[source, tag]) => {
-                (Shape::Messages, peer, Peer { rank: CommRank(source as i32), tag: tag as i32 })
+            (Role::SendRecv, &[source, tag]) => (Shape::Messages, peer, asked(source, tag)),
+            (Role::SendRecv, &[source, tag, _status_is_unreliable]) => {
+                (Shape::MessagesAsAsked, peer, asked(source, tag))
             }
-            (Role::SendRecv, &[source, tag, _status_is_unreliable]) => (
-                Shape::MessagesAsAsked,
-                peer,
-                Peer { rank: CommRank(source as i32), tag: tag as i32 },
-            ),
             (Role::Read, _) => (Shape::Read, NO_PEER, NO_PEER),
             (Role::Collective(Pattern::Barrier), _) => (Shape::Empty, NO_PEER, NO_PEER),
             (
@@ -156,9 +153,8 @@ impl Ledger {
 
     #[cold]
     fn note_guess(&mut self, reason: &str) {
-        self.definitions
-            .notes
-            .insert(format!("{reason}, so those receives count at the size offered"));
+        let note = format!("{reason}, so those receives count at the size offered");
+        self.definitions.notes.insert(note);
     }
 
     #[inline(always)]
@@ -184,20 +180,17 @@ impl Ledger {
         }
         let ends_paused = self.activities.pauses.is_on()
             || self.lane.innermost().is_some_and(|call| call.is_paused);
-        let message = |direction, Peer { rank: peer, tag }, bytes| {
-            let bytes = if bytes == UNKNOWN_SIZE { 0 } else { bytes };
-            Message {
-                direction,
-                comm,
-                peer,
-                tag,
-                bytes,
-                order,
-                posted,
-                completed,
-                is_paused,
-                ends_paused,
-            }
+        let message = |direction, Peer { rank: peer, tag }, bytes| Message {
+            direction,
+            comm,
+            peer,
+            tag,
+            bytes: known_size(bytes).unwrap_or(0),
+            order,
+            posted,
+            completed,
+            is_paused,
+            ends_paused,
         };
         if to.rank != CommRank::NONE && comm != CommId::NONE {
             self.traffic.add(&message(Direction::Sent, to, sent), times);

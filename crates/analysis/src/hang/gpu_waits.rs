@@ -67,7 +67,7 @@ impl<'a> Process<'a> {
             let entry = definitions.comms.get(&operation.what.comm)?;
             // A rank that has aborted a communicator, and lives, is rid of its operations.
             if self.state.liveness != Liveness::Ended
-                && definitions.freed().contains(&operation.what.comm)
+                && definitions.freed.contains(&operation.what.comm)
             {
                 return None;
             }
@@ -87,7 +87,7 @@ impl<'a> Process<'a> {
         let mut untimed = Vec::from_iter(definitions.comms.iter().filter(|(id, entry)| {
             entry.comm.runs_on_gpu()
                 && !in_flight.contains(&entry.comm.key)
-                && !definitions.freed().contains(id)
+                && !definitions.freed.contains(id)
         }));
         untimed.sort_by_key(|(id, _)| **id);
         let issuer = self.threads.iter().max_by_key(|open| {

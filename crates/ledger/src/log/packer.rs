@@ -163,18 +163,13 @@ impl Sink for Packer {
         match &mut self.slots[enter.site.0 as usize % SLOTS] {
             Some(slot) if slot.holds(enter, exit) && lane == self.lane && !slot.is_collective => {
                 let mut repeats = slot.repeats;
-                self.encoder.repeat_many(
-                    slot.repeat,
-                    times.inspect(|&[start, end]| repeats.add(start, end)),
-                );
+                let times = times.inspect(|&[start, end]| repeats.add(start, end));
+                self.encoder.repeat_many(slot.repeat, times);
                 slot.repeats = repeats;
             }
             _ => times.for_each(|[start, end]| {
-                self.whole_call(
-                    lane,
-                    &Enter { time: start, ..*enter },
-                    &Exit { time: end, ..*exit },
-                )
+                let enter = Enter { time: start, ..*enter };
+                self.whole_call(lane, &enter, &Exit { time: end, ..*exit })
             }),
         }
     }

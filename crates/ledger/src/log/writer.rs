@@ -30,9 +30,9 @@ impl LogWriter {
             if identity.import.is_some() { rank_info.rank.0 } else { identity.unix_ns as u32 };
         let stem = layout::stem(&identity.host, identity.pid, nonce);
         let (dir, packer, checkpoints) = (dir.into(), Box::default(), Checkpoints::new(0, 0..0));
-        let mut author =
+        let mut writer =
             Self { dir, stem, identity, rank_info, packer, checkpoints, beats: 0, calls_before: 0 };
-        author.open_segment(0).map(|()| author)
+        writer.open_segment(0).map(|()| writer)
     }
 
     /// Takes events in the order of their times.
