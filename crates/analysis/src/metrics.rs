@@ -47,11 +47,11 @@ pub struct Reason {
 pub(crate) fn rows(model: &Model) -> Vec<MetricRow> {
     let mut rows = Vec::new();
     for rank in &model.ranks {
-        let metrics = rank.ledger.activities.metrics.iter();
-        let known = metrics.filter(|((_, metric), _)| *metric != Metric::Unknown);
-        rows.extend(
-            known.map(|(&(device, metric), totals)| MetricRow::of(rank, device, metric, totals)),
-        );
+        for (&(device, metric), totals) in &rank.ledger.activities.metrics {
+            if metric != Metric::Unknown {
+                rows.push(MetricRow::of(rank, device, metric, totals));
+            }
+        }
     }
     rows.sort_by_key(|row| (row.rank, row.device, row.name));
     rows

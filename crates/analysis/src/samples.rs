@@ -66,12 +66,12 @@ impl Samples {
             times.add(own);
             by_rank.add(row.rank, own.self_ns);
         }
-        let busy = names.into_iter().filter(|(_, (times, _))| times.time_ns > 0);
-        let mut summaries = Vec::from_iter(busy.map(|(name, (times, by_rank))| FunctionSummary {
-            name: name.into(),
-            times,
-            self_per_rank: by_rank.spread(all_ranks(model)),
-        }));
+        names.retain(|_, (times, _)| times.time_ns > 0);
+        let mut summaries = Vec::new();
+        for (name, (times, by_rank)) in names {
+            let self_per_rank = by_rank.spread(all_ranks(model));
+            summaries.push(FunctionSummary { name: name.into(), times, self_per_rank });
+        }
         summaries.sort_by_key(|row| Reverse((row.times.self_ns, row.times.time_ns)));
         Self { sampled_functions: rows, sampled_function_summaries: summaries }
     }

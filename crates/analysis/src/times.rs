@@ -38,15 +38,12 @@ impl NamedRow {
     }
 }
 
-impl<Name: Clone + Ord> NamedSummary<Name> {
+impl<'a, Name: Clone + Ord + 'a> NamedSummary<Name> {
     /// Costliest first. `rows` must be in the order of `ranks`.
-    pub(crate) fn all<'a>(
+    pub(crate) fn all(
         ranks: impl ExactSizeIterator<Item = WorldRank> + Clone,
         rows: impl Iterator<Item = (WorldRank, &'a Name, Times)>,
-    ) -> Vec<Self>
-    where
-        Name: 'a,
-    {
+    ) -> Vec<Self> {
         let mut names = BTreeMap::<_, (Times, TimeByRank)>::new();
         for (rank, name, own) in rows {
             let (times, by_rank) = names.entry(name).or_default();
@@ -80,12 +77,8 @@ impl Times {
 }
 
 impl From<Durations> for Times {
-    fn from(Durations { count, time, shortest, longest }: Durations) -> Self {
-        Self {
-            count: count.into(),
-            time_ns: time.into(),
-            shortest_ns: shortest,
-            longest_ns: longest,
-        }
+    fn from(durations: Durations) -> Self {
+        let Durations { count, time, shortest: shortest_ns, longest: longest_ns } = durations;
+        Self { count: count.into(), time_ns: time.into(), shortest_ns, longest_ns }
     }
 }

@@ -71,39 +71,24 @@ impl Annotations {
             for (node, totals) in own.regions.tree().iter().filter(|it| it.1.durations.count > 0) {
                 regions.entry(name(node.name)).or_default().add(totals);
             }
-            all.regions.extend(regions.into_iter().map(|(name, sums)| {
-                let RegionTimes { times, self_ns, in_calls_ns } = sums;
-                RegionRow {
-                    named: NamedRow { rank, name: name.into(), times },
-                    self_ns,
-                    in_calls_ns,
-                }
-            }));
+            for (name, RegionTimes { times, self_ns, in_calls_ns }) in regions {
+                let named = NamedRow { rank, name: name.into(), times };
+                all.regions.push(RegionRow { named, self_ns, in_calls_ns });
+            }
 
             let mut marks = BTreeMap::<_, u128>::new();
             for (&id, &count) in &own.regions.marks {
                 *marks.entry(name(id)).or_default() += u128::from(count);
             }
-            all.marks.extend(marks.into_iter().map(|(name, count)| MarkRow {
-                rank,
-                name: name.into(),
-                count,
-            }));
+            for (name, count) in marks {
+                all.marks.push(MarkRow { rank, name: name.into(), count });
+            }
 
-            let gauges =
-                BTreeMap::from_iter(own.gauges.iter().map(|(&id, &totals)| (name(id), totals)));
-            all.user_counters.extend(gauges.into_iter().map(|(name, totals)| {
-                let GaugeTotals { count, min, max, sum, last } = totals;
-                UserCounterRow {
-                    rank,
-                    name: name.into(),
-                    count,
-                    min,
-                    mean: sum / count as f64,
-                    max,
-                    last,
-                }
-            }));
+            let gauges = BTreeMap::from_iter(own.gauges.iter().map(|(&id, &it)| (name(id), it)));
+            for (name, GaugeTotals { count, min, max, sum, last }) in gauges {
+                let (name, mean) = (name.into(), sum / count as f64);
+                all.user_counters.push(UserCounterRow { rank, name, count, min, mean, max, last });
+            }
         }
         let regions = all.regions.iter().map(|row| row.named.parts());
         let region_summaries = NamedSummary::all(all_ranks(model), regions);

@@ -7,7 +7,7 @@ use rankscope_ledger::CounterTotals;
 use rankscope_model::{Model, Rank};
 use rankscope_trace::kernel_name;
 use rustc_hash::FxHashMap;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -26,7 +26,7 @@ pub struct Kernels {
 }
 
 /// Demangled. Ranks share it, since it may run to kilobytes.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct KernelName(pub Rc<str>);
 
 #[derive(Debug, Serialize)]
@@ -84,28 +84,22 @@ impl Kernels {
         }
         let row = |((rank, device, name), times)| KernelRow { rank, device, name, times };
         let rows = Vec::from_iter(kernels.into_iter().map(row));
-        let counter_row = |((rank, device, key), totals)| CounterRow {
+        // Ranks that ran no kernel at all have no part in the spread.
+        let mut ranks = Vec::from_iter(rows.iter().map(|row| row.rank));
+        ranks.dedup();
+        let parts = rows.iter().map(|row| (row.rank, &row.name, row.times));
+        let counters = counters.into_iter().map(|((rank, device, key), totals)| CounterRow {
             rank,
             device,
             counter: Counter::of((key, totals)),
-        };
+        });
         Self {
-            summaries: summarise(&rows),
+            summaries: NamedSummary::all(ranks.into_iter(), parts),
             rows,
-            counters: counters.into_iter().map(counter_row).collect(),
+            counters: counters.collect(),
             counter_summaries: overall.into_iter().map(Counter::of).collect(),
         }
     }
-}
-
-/// Ranks that ran no kernel at all have no part in the spread.
-fn summarise(rows: &[KernelRow]) -> Vec<NamedSummary<KernelName>> {
-    let mut ranks = Vec::from_iter(rows.iter().map(|row| row.rank));
-    ranks.dedup();
-    NamedSummary::all(
-        ranks.iter().copied(),
-        rows.iter().map(|row| (row.rank, &row.name, row.times)),
-    )
 }
 
 fn add(totals: &mut CounterTotals, other: &CounterTotals) {
@@ -131,11 +125,5 @@ impl Counter {
 impl KernelName {
     fn of(symbol: &str) -> Self {
         Self(if symbol.is_empty() { UNNAMED.into() } else { kernel_name(symbol).into() })
-    }
-}
-
-impl Serialize for KernelName {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_str(&self.0)
     }
 }

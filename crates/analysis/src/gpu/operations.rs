@@ -92,22 +92,21 @@ struct OperationSums {
 
 impl Operations {
     pub(super) fn of(model: &Model) -> Self {
-        let (mut operations, mut overall) =
-            (Self::default(), BTreeMap::<OperationKind, OperationSums>::new());
+        let (mut rows, mut in_flight) = (Vec::new(), Vec::new());
+        let mut overall = BTreeMap::<OperationKind, OperationSums>::new();
         for rank in &model.ranks {
             for (kind, sums) in sums_by_kind(rank) {
                 overall.entry(kind.clone()).or_default().add(&sums);
-                operations.rows.push(OperationRow { rank: rank.id, times: sums.into_times(kind) });
+                rows.push(OperationRow { rank: rank.id, times: sums.into_times(kind) });
             }
-            let mut in_flight = Vec::from_iter(rank.ledger.activities.operations.in_flight());
-            in_flight.sort_by_key(|operation| operation.what.operation);
-            let row = |operation| InFlightRow::of(model, rank, operation);
-            operations.in_flight.extend(in_flight.into_iter().map(row));
+            let mut own = Vec::from_iter(rank.ledger.activities.operations.in_flight());
+            own.sort_by_key(|operation| operation.what.operation);
+            in_flight.extend(own.into_iter().map(|it| InFlightRow::of(model, rank, it)));
         }
-        operations.summaries =
-            overall.into_iter().map(|(kind, sums)| sums.into_times(kind)).collect();
-        operations.summaries.sort_by_key(|row| Reverse((row.time_ns, row.count)));
-        operations
+        let mut summaries =
+            Vec::from_iter(overall.into_iter().map(|(kind, it)| it.into_times(kind)));
+        summaries.sort_by_key(|row| Reverse((row.time_ns, row.count)));
+        Self { rows, summaries, in_flight }
     }
 }
 
@@ -180,6 +179,7 @@ impl InFlightRow {
     fn of(model: &Model, rank: &Rank, operation: &Operation) -> Self {
         let definitions = rank.definitions();
         let comm = definitions.comm(operation.what.comm);
+        let place = operation.origin.map(|call| model.symbols.place(definitions, call.site));
         Self {
             rank: rank.id,
             device: comm.and_then(|comm| comm.device),
@@ -187,15 +187,9 @@ impl InFlightRow {
             ranks: comm.map(|comm| comm.size),
             bytes: known_size(operation.what.bytes),
             sequence: operation.sequence,
-            state: if operation.start.is_some() {
-                OperationState::Started
-            } else {
-                OperationState::Enqueued
-            },
+            state: operation.start.map_or(OperationState::Enqueued, |_| OperationState::Started),
             enqueued_ns: rank.job_time(operation.enqueued),
-            place: operation
-                .origin
-                .map(|call| model.symbols.place(definitions, call.site).to_string()),
+            place: place.map(|place| place.to_string()),
         }
     }
 }

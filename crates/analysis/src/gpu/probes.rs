@@ -38,9 +38,8 @@ impl ProbeSums {
 
 pub(super) fn rows(rank: &Rank) -> impl Iterator<Item = ProbeRow> {
     let mut sums = BTreeMap::<_, ProbeSums>::new();
-    for (&(device, kernel, span), &ProbeTotals { durations, size, value }) in
-        &rank.ledger.activities.probes
-    {
+    for (&(device, kernel, span), totals) in &rank.ledger.activities.probes {
+        let ProbeTotals { durations, size, value } = *totals;
         let name = |id| name(rank.definitions(), id);
         let more = ProbeSums { times: durations.into(), size, value };
         sums.entry((device, name(kernel), span.map(name))).or_default().add(more);
