@@ -127,8 +127,8 @@ impl Pair<'_> {
     }
 
     /// The fitted offset between the two clocks, at a job time.
-    fn offset(&self, world: f64) -> f64 {
-        let shift = |clock: &ClockFit| clock.shift(world - clock.shift(world - clock.0[0].1));
+    fn offset(&self, job: f64) -> f64 {
+        let shift = |clock: &ClockFit| clock.shift(job - clock.shift(job - clock.0[0].1));
         shift(self.clocks[0]) - shift(self.clocks[1])
     }
 
@@ -148,16 +148,14 @@ impl Pair<'_> {
     /// How much the pair's drift changes in and around the `gap` that begins at `time`.
     fn bend(&self, time: f64, gap: f64) -> f64 {
         let offset = |step: i32| {
-            let world = (time + gap * f64::from(step)).min(self.span.1).max(self.span.0);
-            (world, self.offset(world))
+            let job = (time + gap * f64::from(step)).min(self.span.1).max(self.span.0);
+            (job, self.offset(job))
         };
         let offsets = [-2, -1, 0, 1, 2, 3].map(offset);
         let steps = offsets.windows(2).filter(|two| two[1].0 - two[0].0 > gap / 4.0);
         let drifts = steps.map(|two| (two[1].1 - two[0].1) / (two[1].0 - two[0].0));
-        let (least, most) = drifts
-            .fold((f64::INFINITY, f64::NEG_INFINITY), |(least, most), drift| {
-                (least.min(drift), most.max(drift))
-            });
+        let least = drifts.clone().fold(f64::INFINITY, f64::min);
+        let most = drifts.fold(f64::NEG_INFINITY, f64::max);
         (most - least).max(0.0) + WANDER
     }
 }

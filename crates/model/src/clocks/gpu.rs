@@ -9,7 +9,7 @@ use rankscope_format::time::LocalTime;
 use rankscope_ledger::{ClockBounds, GpuObservation, Ledger};
 use std::collections::BTreeMap;
 
-/// A observation above the line between its neighbours was late, unless the two clocks' rates could
+/// An observation above the line between its neighbours was late, unless the two clocks' rates could
 /// have wandered that far. They do, with temperature and when NTP steers the host's.
 const WANDER: f64 = 2e-6;
 const MOST_DRIFT: f64 = ClockBounds::MOST_DRIFT;
@@ -94,7 +94,7 @@ impl Fit {
         fit
     }
 
-    /// From a observation to a later launch, the offset rose at least as much as it seems to have.
+    /// From an observation to a later launch, the offset rose at least as much as it seems to have.
     /// From a launch to a later observation, it rose at most as much.
     fn bound_drift(&mut self, lower: &[GpuObservation]) {
         let mut quickest = lower.to_vec();

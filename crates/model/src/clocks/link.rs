@@ -16,7 +16,7 @@ const RELUCTANCE: f64 = 0.02;
 /// One side is taken for the tight one if the other scatters this many times as widely.
 const TIGHTER: f64 = 16.0;
 /// At least this many of a side's bounds show its scatter. The line itself rests on two.
-const QUICKEST_LAUNCHES: usize = 6;
+const FEWEST_FOR_SCATTER: usize = 6;
 /// A clock's own jitter. Less scatter than this says nothing.
 const LEAST_SCATTER: f64 = 50.0;
 
@@ -47,26 +47,21 @@ struct Piece {
 }
 
 impl Link {
-    /// `bounds` are all of one pair, in order. `span_of` is how long their clocks were recorded.
-    pub fn fit(bounds: &[Precedence], span_of: f64) -> Self {
+    /// `bounds` are all of one pair, in order. `span` is how long their clocks were recorded.
+    pub fn fit(bounds: &[Precedence], span: f64) -> Self {
         let (sides, mut pieces) = (sides_of(bounds), Vec::new());
         cut(bounds, sides, FEWEST_IN_PIECE.max((bounds.len() / 2).isqrt()), &mut pieces);
         let (lower, higher) = bounds[0].pair();
         let room = pieces.iter().map(|piece| piece.doubt.abs()).sum::<f64>() / pieces.len() as f64;
         let pauses = bounds.windows(2).map(|two| two[1].time() - two[0].time());
         let unseen =
-            pauses.fold(span_of - (bounds[bounds.len() - 1].time() - bounds[0].time()), f64::max);
+            pauses.fold(span - (bounds[bounds.len() - 1].time() - bounds[0].time()), f64::max);
         // Running along one side is right only if the receiver is there first, and waits.
         let waits = bounds.iter().filter(|bound| f64::from(bound.waited) > NO_WAIT).count();
         let one_sided = if 2 * waits > bounds.len() { 1e11 } else { 1e16 };
         let doubt = room.min(one_sided) + unseen * MOST_DRIFT / 100.0;
-        Self {
-            lower: lower as usize,
-            higher: higher as usize,
-            sides,
-            doubt,
-            knots: join(pieces, sides),
-        }
+        let knots = join(pieces, sides);
+        Self { lower: lower as usize, higher: higher as usize, sides, doubt, knots }
     }
 
     /// The other clock's time when `clock` shows `time`.
@@ -197,16 +192,16 @@ impl Piece {
 
 /// How widely one side's bounds spread from the line that they rest on, going by the nearest.
 fn scatter(side: &[Precedence]) -> Option<f64> {
-    side.get(2 * QUICKEST_LAUNCHES)?;
+    side.get(2 * FEWEST_FOR_SCATTER)?;
     let line = Piece::pulled(side, 0.5).ends;
     let distance = |bound: &Precedence| (bound.offset() - curve::at(&line, bound.time())).abs();
     let mut distances = Vec::from_iter(side.iter().map(distance));
-    let counted = QUICKEST_LAUNCHES.max(side.len() / 3);
+    let counted = FEWEST_FOR_SCATTER.max(side.len() / 3);
     let nearest = *distances.select_nth_unstable_by(counted - 1, f64::total_cmp).1;
     Some((nearest * side.len() as f64 / counted as f64).max(LEAST_SCATTER))
 }
 
-/// The surest pieces are fits first, and the others as near to their own place as a clock can
+/// The surest pieces are fixed first, and the others as near to their own place as a clock can
 /// drift from those. Or a loose piece would stretch the durations around it.
 fn join(pieces: Vec<Piece>, sides: Sides) -> Vec<(f64, f64)> {
     let mut ends = Vec::from_iter(pieces.iter().flat_map(|piece| {
@@ -217,16 +212,16 @@ fn join(pieces: Vec<Piece>, sides: Sides) -> Vec<(f64, f64)> {
         })
     }));
     ends.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let mut fits = BTreeMap::<i64, f64>::new();
+    let mut knots = BTreeMap::<i64, f64>::new();
     for (_, time, offset) in ends {
         let time = time as i64;
         let neighbours =
-            fits.range(..=time).next_back().into_iter().chain(fits.range(time..).next());
+            knots.range(..=time).next_back().into_iter().chain(knots.range(time..).next());
         let offset = neighbours.fold(offset, |offset, (&then, &there)| {
             let reach = MOST_DRIFT * time.abs_diff(then) as f64;
             offset.clamp(there - reach, there + reach)
         });
-        fits.insert(time, offset);
+        knots.insert(time, offset);
     }
-    fits.into_iter().map(|(time, offset)| (time as f64, offset)).collect()
+    knots.into_iter().map(|(time, offset)| (time as f64, offset)).collect()
 }

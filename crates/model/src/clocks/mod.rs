@@ -31,6 +31,7 @@ use placement::ClockFit;
 use rankscope_format::rank::WorldRank;
 use rankscope_format::time::LocalTime;
 use rayon::prelude::*;
+use sampler::ClockSample;
 use serde::Serialize;
 use std::sync::Arc;
 
@@ -129,10 +130,7 @@ impl Clocks {
     }
 }
 
-fn fit(
-    spans: &[ClockSpan],
-    samples: Vec<Vec<sampler::ClockSample>>,
-) -> (Vec<ClockFit>, ClockErrors) {
+fn fit(spans: &[ClockSpan], samples: Vec<Vec<ClockSample>>) -> (Vec<ClockFit>, ClockErrors) {
     let mut all = Vec::with_capacity(samples.iter().map(Vec::len).sum());
     samples.into_iter().for_each(|of_rank| all.extend(of_rank));
     let precedences = precedence::of(all);

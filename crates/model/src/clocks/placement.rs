@@ -9,7 +9,7 @@ use std::collections::BinaryHeap;
 const KNOTS: usize = 1 << 20;
 const MOST_KNOTS_FOR_ONE: usize = 1 << 14;
 
-/// A clock's time, and what to add to it for the world's. The nth knots of clocks that are linked
+/// A clock's time, and what to add to it for the job's. The nth knots of clocks that are linked
 /// are at about the same moment.
 #[derive(Clone, Default)]
 pub struct ClockFit(pub Vec<(f64, f64)>);
@@ -62,13 +62,13 @@ pub fn place(spans: &[ClockSpan], links: &[Link]) -> Vec<ClockFit> {
 }
 
 /// The knots reach far enough for the clock with the longest log, whichever end of it is missing here.
-fn by_claim(span_of: &ClockSpan, all: &[ClockSpan]) -> ClockFit {
+fn by_claim(span: &ClockSpan, all: &[ClockSpan]) -> ClockFit {
     let longest = all.iter().map(ClockSpan::length).fold(0.0, f64::max);
-    let (first, last) = (span_of.until - longest * 1.1, span_of.since + longest * 1.1);
+    let (first, last) = (span.until - longest * 1.1, span.since + longest * 1.1);
     let steps = (KNOTS / all.len()).clamp(16, MOST_KNOTS_FOR_ONE);
     let step = ((last - first) / steps as f64).max(100_000.0);
     let steps = ((last - first) / step).ceil() as usize;
-    ClockFit((0..=steps).map(|at| (first + step * at as f64, span_of.claim)).collect())
+    ClockFit((0..=steps).map(|at| (first + step * at as f64, span.claim)).collect())
 }
 
 /// A clock that is bounded on one side only keeps its `claim`, as far as that side allows.

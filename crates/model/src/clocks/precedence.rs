@@ -52,11 +52,9 @@ pub fn of(mut samples: Vec<ClockSample>) -> Vec<Precedence> {
     let mut all = Vec::new();
     samples.chunk_by(|a, b| a.key == b.key).for_each(|exchange| add(exchange, &mut all));
     drop(samples);
-    all.par_sort_unstable_by(|a, b| {
-        (a.is_stray, a.pair())
-            .cmp(&(b.is_stray, b.pair()))
-            .then_with(|| a.time().total_cmp(&b.time()))
-    });
+    let link = |one: &Precedence| (one.is_stray, one.pair());
+    let by_time = |a: &Precedence, b: &Precedence| a.time().total_cmp(&b.time());
+    all.par_sort_unstable_by(|a, b| link(a).cmp(&link(b)).then_with(|| by_time(a, b)));
     drop_impossible(&mut all);
     all
 }
@@ -64,33 +62,16 @@ pub fn of(mut samples: Vec<ClockSample>) -> Vec<Precedence> {
 /// All pairs of a collective's clocks would be too many. Each is paired with the first, which is
 /// the same from one collective to the next, and with the one that came last, which binds most.
 fn add(exchange: &[ClockSample], all: &mut Vec<Precedence>) {
-    let clocks = || {
-        exchange.chunk_by(|a, b| a.clock == b.clock).map(|ends| {
-            let contributor = ends
-                .iter()
-                .filter(|end| end.contributes)
-                .max_by(|a, b| a.came().total_cmp(&b.came()));
-            (
-                contributor,
-                ends.iter().filter(|end| end.depends).min_by(|a, b| a.left.total_cmp(&b.left)),
-            )
-        })
-    };
-    let mut link = |contributor: Option<&ClockSample>,
-                    dependent: Option<&ClockSample>,
-                    is_stray| {
-        if let Some((contributor, dependent)) =
-            contributor.zip(dependent).filter(|(a, b)| a.clock != b.clock)
-        {
-            let (from, to, waited) =
-                (contributor.clock, dependent.clock, (dependent.left - dependent.came()) as f32);
+    let clocks = || exchange.chunk_by(|a, b| a.clock == b.clock).map(tightest_ends);
+    let mut link = |from: Option<&ClockSample>, to: Option<&ClockSample>, is_stray| {
+        if let Some((from, to)) = from.zip(to).filter(|(from, to)| from.clock != to.clock) {
             all.push(Precedence {
-                from,
-                to,
-                before: contributor.entered,
-                after: dependent.left,
-                waited,
-                uncertainty: contributor.uncertainty,
+                from: from.clock,
+                to: to.clock,
+                before: from.entered,
+                after: to.left,
+                waited: (to.left - to.came()) as f32,
+                uncertainty: from.uncertainty,
                 is_stray,
             });
         }
@@ -106,6 +87,14 @@ fn add(exchange: &[ClockSample], all: &mut Vec<Precedence>) {
         link(contributor.filter(|end| !is_first(end)), first_dependent, false);
         link(last_contributor.filter(|end| !is_first(end)), dependent, true);
     }
+}
+
+/// Of one clock's ends: the last to contribute, and the first of the dependent ones to leave.
+fn tightest_ends(ends: &[ClockSample]) -> (Option<&ClockSample>, Option<&ClockSample>) {
+    let contributors = ends.iter().filter(|end| end.contributes);
+    let dependents = ends.iter().filter(|end| end.depends);
+    let last = contributors.max_by(|a, b| a.came().total_cmp(&b.came()));
+    (last, dependents.min_by(|a, b| a.left.total_cmp(&b.left)))
 }
 
 /// A damaged time contradicts all of its neighbours in the other direction, and each of those

@@ -38,7 +38,7 @@ pub fn repair(fits: &mut [ClockFit], precedences: &[Precedence]) {
 
 /// How many knots a window has.
 fn width(fits: &[ClockFit], windows: usize) -> usize {
-    fits.iter().map(|placement| placement.0.len()).max().unwrap_or(1).div_ceil(windows.max(1))
+    fits.iter().map(|fit| fit.0.len()).max().unwrap_or(1).div_ceil(windows.max(1))
 }
 
 /// For each edge between windows, the slacks of the windows on both sides.
@@ -62,12 +62,12 @@ fn slacks(fits: &[ClockFit], precedences: &[Precedence], windows: usize) -> Vec<
 fn lift(fits: &mut [ClockFit], edges: Vec<Slacks>) {
     let (clocks, width) = (fits.len(), width(fits, edges.len() - 1));
     let lifts: Vec<_> = edges.into_par_iter().map(|slacks| lifts(&slacks, clocks)).collect();
-    for (clock, placement) in fits.iter_mut().enumerate() {
+    for (clock, fit) in fits.iter_mut().enumerate() {
         let at_edge = |(edge, lifts): (usize, &Option<Vec<f64>>)| {
             ((edge * width) as f64, lifts.as_ref().map_or(0.0, |lifts| lifts[clock]))
         };
         let at_edges = Vec::from_iter(lifts.iter().enumerate().map(at_edge));
-        for (at, knot) in placement.0.iter_mut().enumerate() {
+        for (at, knot) in fit.0.iter_mut().enumerate() {
             knot.1 += curve::at(&at_edges, at as f64);
         }
     }

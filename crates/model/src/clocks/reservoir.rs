@@ -25,7 +25,8 @@ pub struct End {
 }
 
 /// Exchanges that all of their ends number alike.
-pub struct Stream {
+#[derive(Default)]
+struct Stream {
     salt: u64,
     latest: Option<u64>,
     /// The time between exchanges, smoothed so that those just after a pause share in its weight.
@@ -33,14 +34,8 @@ pub struct Stream {
     last: [End; LAST_KEPT],
 }
 
-impl Stream {
-    pub fn new(salt: u64) -> Self {
-        Self { salt, latest: None, pace: 0.0, last: Default::default() }
-    }
-}
-
 pub struct Reservoir {
-    pub streams: Vec<Stream>,
+    streams: Vec<Stream>,
     kept: Vec<(f32, End)>,
     room: usize,
     /// Lots from here up have no chance.
@@ -50,6 +45,10 @@ pub struct Reservoir {
 impl Reservoir {
     pub fn new(room: usize) -> Self {
         Self { streams: Vec::new(), kept: Vec::new(), room, threshold: f32::MAX }
+    }
+
+    pub fn add_stream(&mut self, salt: u64) {
+        self.streams.push(Stream { salt, ..Stream::default() });
     }
 
     #[inline(always)]
@@ -84,11 +83,8 @@ impl Reservoir {
         self.thin();
         self.streams.truncate(MOST_STREAMS_WITH_LAST);
         let last = self.streams.into_iter().flat_map(|stream| stream.last);
-        self.kept
-            .into_iter()
-            .map(|(_, end)| end)
-            .chain(last)
-            .filter(|end| end.contributes || end.depends)
+        let kept = self.kept.into_iter().map(|(_, end)| end);
+        kept.chain(last).filter(|end| end.contributes || end.depends)
     }
 }
 

@@ -5,7 +5,7 @@
 //! completed. So the nth posting precedes the nth completion. A send too many or a receive too few
 //! in the count only loosens that, and where a send may be missing the sampling stops.
 
-use super::reservoir::{End, Reservoir, Stream, mix};
+use super::reservoir::{End, Reservoir, mix};
 use super::semantics::{is_uneven, part_in};
 use super::{GpuClock, float_since};
 use crate::rank::is_filtered;
@@ -101,7 +101,7 @@ impl Streams {
 
     fn find(&mut self, topic: Topic, salt: u64) -> u32 {
         *self.numbers.entry(topic).or_insert_with(|| {
-            self.reservoir.streams.push(Stream::new(salt));
+            self.reservoir.add_stream(salt);
             self.topics.push((topic, 0));
             self.topics.len() as u32 - 1
         })
@@ -127,6 +127,7 @@ impl<'a> ClockSampler<'a> {
         let room = (ROOM / world.ranks.len()).clamp(64, MOST_ROOM_FOR_ONE);
         let comms = ledger.definitions.comms.iter().map(|(&id, entry)| (id, entry.comm.clone()));
         let hides_messages = |api: Api| is_filtered(rank, api, Function::is_needed_for_matching);
+        let mut on_host = Api::ALL.into_iter().filter(|api| !api.runs_on_gpu());
         let mut sampler = Self {
             world,
             rank,
@@ -140,9 +141,7 @@ impl<'a> ClockSampler<'a> {
             is_freeing: false,
             since: ledger.latest.max(rank.identity.started.time),
             active: None,
-            counts_messages: !Api::ALL
-                .into_iter()
-                .any(|api| !api.runs_on_gpu() && hides_messages(api)),
+            counts_messages: !on_host.any(hides_messages),
             // A checkpoint does not say how many there were.
             counts_gpu_messages: ledger.activities.operations.totals.is_empty(),
             has_lost_count: ledger.lost != 0,
@@ -260,53 +259,50 @@ impl<'a> ClockSampler<'a> {
 
     /// `ledger` is the one at the log's end.
     pub fn finish(self, ledger: &Ledger) -> ClockSamples {
-        let (rank, definitions, gpu_clocks) =
-            (self.rank, &ledger.definitions, GpuClock::fit_all(ledger));
-        let first_on_clock = self.world.ranks.iter().find(|other| other.clock() == rank.clock());
+        let Self { world, rank, comms, messages, collectives, since, active, .. } = self;
+        let gpu_clocks = GpuClock::fit_all(ledger);
+        let first_on_clock = world.ranks.iter().find(|other| other.clock() == rank.clock());
         let origin = first_on_clock.unwrap_or(rank).identity.started.time;
         // Ranks with different filters may number their collectives differently.
         let filter = (&rank.identity.only, &rank.identity.skip);
-        let sample =
-            |topic, End { number, mut entered, mut left, mut contributes, depends, .. }| {
-                let comm = |id| definitions.comm(id).or(self.comms.get(&id));
-                let way = |own, other| if contributes { (own, other) } else { (other, own) };
-                let name = match topic {
-                    Topic::Messages(other, _) => FxBuildHasher.hash_one(way(rank.rank.0, other.0)),
-                    Topic::GpuMessages(id, peer, _) => FxBuildHasher
-                        .hash_one((comm(id)?.key, way(comm(id)?.rank.0 as u32, peer.0 as u32))),
-                    Topic::Collectives(id, function) | Topic::GpuCollectives(id, function) => {
-                        FxBuildHasher.hash_one((comm(id)?.key, function, filter))
-                    }
-                };
-                let mut uncertainty = 0;
-                if let Topic::GpuMessages(id, ..) | Topic::GpuCollectives(id, _) = topic {
-                    // A GPU's fitted times are never early, and late by at most their error.
-                    let gpu = gpu_clocks.get(&definitions.device_of(id))?;
-                    uncertainty = gpu.error_ns.unwrap_or(0);
-                    entered = (gpu.host_time(GpuTime(entered)) - uncertainty).0;
-                    (left, contributes) =
-                        (gpu.host_time(GpuTime(left)).0, contributes && gpu.error_ns.is_some());
+        let comm = |id| ledger.definitions.comm(id).or(comms.get(&id));
+        let sample = |topic, end: End| {
+            let End { number, mut entered, mut left, mut contributes, depends, .. } = end;
+            let way = |own, other| if contributes { (own, other) } else { (other, own) };
+            let name = match topic {
+                Topic::Messages(other, _) => FxBuildHasher.hash_one(way(rank.rank.0, other.0)),
+                Topic::GpuMessages(id, peer, _) => FxBuildHasher
+                    .hash_one((comm(id)?.key, way(comm(id)?.rank.0 as u32, peer.0 as u32))),
+                Topic::Collectives(id, function) | Topic::GpuCollectives(id, function) => {
+                    FxBuildHasher.hash_one((comm(id)?.key, function, filter))
                 }
-                let [entered, left] =
-                    [entered, left].map(|time| float_since(LocalTime(time), origin));
-                Some(ClockSample {
-                    key: mix(name, number),
-                    entered,
-                    left,
-                    uncertainty: uncertainty as f32,
-                    clock: rank.clock() as u32,
-                    contributes,
-                    depends,
-                })
             };
+            let mut uncertainty = 0;
+            if let Topic::GpuMessages(id, ..) | Topic::GpuCollectives(id, _) = topic {
+                // A GPU's fitted times are never early, and late by at most their error.
+                let gpu = gpu_clocks.get(&ledger.definitions.device_of(id))?;
+                uncertainty = gpu.error_ns.unwrap_or(0);
+                entered = (gpu.host_time(GpuTime(entered)) - uncertainty).0;
+                left = gpu.host_time(GpuTime(left)).0;
+                contributes &= gpu.error_ns.is_some();
+            }
+            Some(ClockSample {
+                key: mix(name, number),
+                entered: float_since(LocalTime(entered), origin),
+                left: float_since(LocalTime(left), origin),
+                uncertainty: uncertainty as f32,
+                clock: rank.clock() as u32,
+                contributes,
+                depends,
+            })
+        };
         let mut list = Vec::new();
-        for Streams { reservoir, topics, .. } in [self.messages, self.collectives] {
-            list.extend(
-                reservoir.into_ends().filter_map(|end| sample(topics[end.stream as usize].0, end)),
-            );
+        for Streams { reservoir, topics, .. } in [messages, collectives] {
+            let ends = reservoir.into_ends();
+            list.extend(ends.filter_map(|end| sample(topics[end.stream as usize].0, end)));
         }
         list.shrink_to_fit();
-        ClockSamples { list, since: self.since, active: self.active }
+        ClockSamples { list, since, active }
     }
 }
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 pub const MOST_STEPS: usize = 100_000;
-/// A rank hands in this many at a time.
+/// A rank locks the ranking once for this many steps.
 const BATCH: usize = 4096;
 
 /// At most [`MOST_STEPS`] of those that are still in the logs. A step is as long as on its slowest
@@ -22,7 +22,7 @@ pub struct LongestSteps {
 
 /// A step that is dropped can come back only with a longer time, which is then its longest.
 #[derive(Default)]
-pub struct StepContest {
+pub struct StepRanking {
     longest: FxHashMap<u64, u64>,
     /// No time below this can be among the longest.
     least: u64,
@@ -30,14 +30,14 @@ pub struct StepContest {
     numbers: Vec<Range<u64>>,
 }
 
-/// One rank's steps, on their way to the contest.
+/// One rank's steps, on their way to the ranking.
 pub struct StepTimes<'a> {
-    contest: &'a Mutex<StepContest>,
+    ranking: &'a Mutex<StepRanking>,
     batch: Vec<(u64, u64)>,
     numbers: Vec<Range<u64>>,
 }
 
-impl StepContest {
+impl StepRanking {
     fn add(&mut self, number: u64, time: u64) {
         if time >= self.least {
             let longest = self.longest.entry(number).or_default();
@@ -73,18 +73,18 @@ impl StepContest {
 }
 
 impl<'a> StepTimes<'a> {
-    pub fn new(contest: &'a Mutex<StepContest>) -> Self {
-        Self { contest, batch: Vec::new(), numbers: Vec::new() }
+    pub fn new(ranking: &'a Mutex<StepRanking>) -> Self {
+        Self { ranking, batch: Vec::new(), numbers: Vec::new() }
     }
 
     pub fn finish(mut self) {
-        self.hand_in();
-        self.contest.lock().expect("no reader has panicked").numbers.append(&mut self.numbers);
+        self.flush();
+        self.ranking.lock().expect("no reader has panicked").numbers.append(&mut self.numbers);
     }
 
-    fn hand_in(&mut self) {
-        let mut contest = self.contest.lock().expect("no reader has panicked");
-        self.batch.drain(..).for_each(|(number, time)| contest.add(number, time));
+    fn flush(&mut self) {
+        let mut ranking = self.ranking.lock().expect("no reader has panicked");
+        self.batch.drain(..).for_each(|(number, time)| ranking.add(number, time));
     }
 }
 
@@ -101,7 +101,7 @@ impl Observer for StepTimes<'_> {
         }
         self.batch.push((number, end.since(start)));
         if self.batch.len() >= BATCH {
-            self.hand_in();
+            self.flush();
         }
     }
 }

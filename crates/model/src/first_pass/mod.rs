@@ -11,7 +11,7 @@ pub use longest_steps::{LongestSteps, MOST_STEPS};
 use crate::clocks::{ClockSampler, ClockSamples};
 use crate::gpu_unions::{GpuWorkIndex, Interval};
 use long_spans::LongSpans;
-use longest_steps::{StepContest, StepTimes};
+use longest_steps::{StepRanking, StepTimes};
 use rankscope_format::activity::{Activity, Metric, Throttle};
 use rankscope_format::definition::Thread;
 use rankscope_format::time::LocalTime;
@@ -62,21 +62,21 @@ pub struct Throttling {
 /// Reads `logs`, which are some of the world's, on all cores. The passes are in their order.
 pub(crate) fn read(world: &World, logs: &[RankLog]) -> (Vec<FirstPass>, LongestSteps) {
     let has_one_clock = world.ranks.iter().all(|log| log.clock() == 0);
-    let contest = Mutex::default();
-    let passes = logs.par_iter().map(|log| read_one(world, log, has_one_clock, &contest)).collect();
-    (passes, contest.into_inner().expect("no reader has panicked").finish())
+    let ranking = Mutex::default();
+    let passes = logs.par_iter().map(|log| read_one(world, log, has_one_clock, &ranking)).collect();
+    (passes, ranking.into_inner().expect("no reader has panicked").finish())
 }
 
 fn read_one(
     world: &World,
     log: &RankLog,
     has_one_clock: bool,
-    contest: &Mutex<StepContest>,
+    ranking: &Mutex<StepRanking>,
 ) -> FirstPass {
     let mut reader = log.reader();
     reader.read_checkpoint(&mut ());
     let (mut gpus, mut untraced) = (GpuNotes::default(), UntracedFinder::new(reader.ledger()));
-    let (mut long_spans, mut steps) = (LongSpans::default(), StepTimes::new(contest));
+    let (mut long_spans, mut steps) = (LongSpans::default(), StepTimes::new(ranking));
     let mut observer = (&mut (&mut gpus, &mut untraced), &mut (&mut long_spans, &mut steps));
     let (summary, clock_samples) = if has_one_clock {
         (reader.finish(&mut observer), ClockSamples::default())
