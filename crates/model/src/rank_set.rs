@@ -31,13 +31,8 @@ impl RankSet {
         let starts =
             std::iter::once(0).chain(self.0.iter().map(|&(_, last)| last.saturating_add(1)));
         let ends = self.0.iter().map(|&(first, _)| first.min(size)).chain([size]);
-        Self(
-            starts
-                .zip(ends)
-                .filter(|(start, end)| start < end)
-                .map(|(start, end)| (start, end - 1))
-                .collect(),
-        )
+        let between = starts.zip(ends).filter(|(start, end)| start < end);
+        Self(between.map(|(start, end)| (start, end - 1)).collect())
     }
 
     pub fn contains(&self, WorldRank(rank): WorldRank) -> bool {

@@ -59,10 +59,8 @@ pub fn of_model(model: &Model) -> Vec<String> {
 }
 
 pub fn of_snapshot(world: &WorldInfo, ranks: &[SnapshotOfRank]) -> Vec<String> {
-    let evidence = ranks
-        .iter()
-        .map(|SnapshotOfRank { log, state }| (log, &state.summary.ledger, &state.summary.gaps[..]));
-    let evidence = Vec::from_iter(evidence);
+    let summaries = ranks.iter().map(|rank| (&rank.log, &rank.state.summary));
+    let evidence = Vec::from_iter(summaries.map(|(log, it)| (log, &it.ledger, &it.gaps[..])));
     let mut warnings = of_recording(world);
     warnings.extend(unrecorded(world, &evidence));
     warnings.extend(gaps_and_notes(&evidence));

@@ -4,7 +4,7 @@ use super::deaths::{Death, Deaths};
 use super::mismatch;
 use super::process::Process;
 use super::rewind::Rewind;
-use super::search::{Found, HangSearch, SHORTEST_STANDSTILL_NS, SHORTEST_TIMEOUT_NS};
+use super::search::{HangSearch, SHORTEST_STANDSTILL_NS, SHORTEST_TIMEOUT_NS};
 use super::states::{self, RankState};
 use super::stuck::{self, Conclusion, Hang};
 use super::wait_for_graph::WaitForGraph;
@@ -37,7 +37,7 @@ fn diagnose(snapshot: &Snapshot, busy_threads: &BTreeMap<WorldRank, BusyThreads>
     // A dump is taken because the job has stood still, and it says nothing of any rank's end.
     let (world, is_dump) = (&snapshot.world, snapshot.world.is_dump());
     let threshold_ns =
-        if is_dump { 0 } else { snapshot.stuck_after_ns().unwrap_or(DEFAULT_STUCK_AFTER_NS) };
+        if is_dump { 0 } else { snapshot.stuck_after_ns.unwrap_or(DEFAULT_STUCK_AFTER_NS) };
     let ranks = snapshot.ranks.par_iter();
     let mut processes: Vec<_> = ranks
         .map(|SnapshotOfRank { log, state }| Process::new(log, state, busy_threads.get(&log.rank)))
@@ -48,16 +48,13 @@ fn diagnose(snapshot: &Snapshot, busy_threads: &BTreeMap<WorldRank, BusyThreads>
     let search = HangSearch::new(world, &processes);
     let (graph, is_live) = (search.graph(threshold_ns), search.job.is_live);
     let deaths = Deaths::among(if is_dump { &[] } else { &processes }, is_live);
-    let (present, possible) = match search.find(&graph) {
-        Some(Found::Hang(hang)) => (Some(hang), None),
-        Some(Found::PossibleHang(hang)) => (None, Some(hang)),
-        None => (None, None),
-    };
+    let mut present = search.find(&graph);
+    let possible = present.take_if(|hang| hang.in_doubt);
     let is_certain = present.as_ref().is_some_and(Hang::is_certain);
     let is_valid = |hang: &Hang| {
         came_before(hang, &deaths.first) && (hang.is_certain() || !are_all_stopped(&processes))
     };
-    let is_cut_short = snapshot.stuck_after_ns().is_none() && !is_live && deaths.count > 0;
+    let is_cut_short = snapshot.stuck_after_ns.is_none() && !is_live && deaths.count > 0;
     let (earlier, earlier_states) =
         rewind.hang(world, &processes, &deaths).filter(|(hang, _)| is_valid(hang)).unzip();
     let has_waiter = earlier.is_some() || graph.overdue().any(|it| it.wait.is_only_waiting());

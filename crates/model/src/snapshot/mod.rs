@@ -18,7 +18,8 @@ pub struct Snapshot {
     pub ranks: Vec<SnapshotOfRank>,
     /// The gaps in the evidence, in words.
     pub warnings: Vec<String>,
-    stuck_after_ns: Option<u64>,
+    /// None if it was left to the default.
+    pub stuck_after_ns: Option<u64>,
 }
 
 pub struct SnapshotOfRank {
@@ -43,11 +44,6 @@ impl Snapshot {
         let ranks: Vec<_> = world.ranks.into_par_iter().map(take).collect();
         let warnings = warnings::of_snapshot(&world.info, &ranks);
         Self { world: world.info, ranks, warnings, stuck_after_ns }
-    }
-
-    /// None if it was left to the default.
-    pub fn stuck_after_ns(&self) -> Option<u64> {
-        self.stuck_after_ns
     }
 
     /// None if it has no recording.
