@@ -51,7 +51,9 @@ pub fn start(session: &Session, for_counters: bool) {
 
 pub fn stop() {
     let subscription = lock(&SUBSCRIPTION).take();
-    subscription.map(Subscription::end);
+    if let Some(subscription) = subscription {
+        subscription.end();
+    }
 }
 
 unsafe extern "C" fn callback(_: *mut c_void, domain: c_int, id: u32, data: *const c_void) {

@@ -9,9 +9,7 @@ use crate::sampling;
 use rankscope_format::activity::{CopyKind, Discarded, Kernel, MemoryCopy, RuntimeCall};
 use rankscope_format::definition::Definition;
 use rankscope_format::event::NameId;
-use rankscope_vendor::amd::sdk::{
-    Direction, Dispatch, Gpu, HipCall, Record, Sdk, Transfer, hip_number,
-};
+use rankscope_vendor::amd::sdk::{self, Dispatch, Gpu, HipCall, Record, Sdk, Transfer, hip_number};
 use rustc_hash::FxHashMap;
 use std::{array, env, mem};
 
@@ -60,7 +58,7 @@ impl RocmConverter {
             match record {
                 Record::Call(call) => self.call(sdk, &call),
                 Record::Dispatch(dispatch) => self.kernel(&dispatch),
-                Record::Copy(copy, direction) => self.copy(&copy, direction),
+                Record::Copy(copy) => self.copy(&copy),
                 Record::Counted(counted) => {
                     let kernel = self.known(counted.launch.kernel, GroupPayload::default()).name;
                     let device = self.device(counted.launch.agent);
@@ -127,14 +125,14 @@ impl RocmConverter {
         })
     }
 
-    fn copy(&mut self, &Transfer { work, to, from, bytes }: &Transfer, direction: Direction) {
-        let (kind, agent) = match direction {
-            Direction::HostToDevice => (CopyKind::HostToDevice, to),
-            Direction::DeviceToHost => (CopyKind::DeviceToHost, from),
-            Direction::DeviceToDevice if to == from => (CopyKind::WithinDevice, from),
-            Direction::DeviceToDevice => (CopyKind::BetweenDevices, from),
-            Direction::HostToHost => (CopyKind::HostToHost, from),
-            Direction::Unknown => (CopyKind::Other, from),
+    fn copy(&mut self, &Transfer { work, to, from, bytes }: &Transfer) {
+        let (kind, agent) = match work.operation {
+            sdk::HOST_TO_DEVICE => (CopyKind::HostToDevice, to),
+            sdk::DEVICE_TO_HOST => (CopyKind::DeviceToHost, from),
+            sdk::DEVICE_TO_DEVICE if to == from => (CopyKind::WithinDevice, from),
+            sdk::DEVICE_TO_DEVICE => (CopyKind::BetweenDevices, from),
+            sdk::HOST_TO_HOST => (CopyKind::HostToHost, from),
+            _ => (CopyKind::Other, from),
         };
         record(MemoryCopy {
             start: self.clock.ours(work.start),

@@ -228,7 +228,7 @@ impl Collector {
         if read.is_none() {
             self.missed.add(Reason::Failed);
         }
-        self.times.measured(dispatch, launch, read.flatten().unwrap_or_default());
+        self.times.measured(dispatch, launch, read.unwrap_or_default());
         if self.is_over() {
             session.release();
             state.retire();

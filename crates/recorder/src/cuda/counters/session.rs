@@ -6,7 +6,7 @@ use rankscope_format::activity::{Counted, Number};
 use rankscope_format::event::NameId;
 use rankscope_vendor::Result;
 use rankscope_vendor::filter::listed;
-use rankscope_vendor::nvidia::counters::{Catalogue, Meter, Plan, Profiler, Value};
+use rankscope_vendor::nvidia::counters::{Catalogue, Meter, Plan, Profiler};
 use rankscope_vendor::nvidia::driver::Context;
 use rustc_hash::FxHashMap;
 
@@ -64,20 +64,19 @@ impl CounterSession {
     }
 
     /// Records the counters. Returns None if there were none, and else the kernel's duration.
-    pub fn stop(&mut self, dispatch: Dispatch) -> Result<Option<Option<u64>>> {
+    pub fn stop(&mut self, dispatch: Dispatch) -> Result<Option<u64>> {
         let group = &self.plan.groups[self.group];
         let Some(meter) = &mut self.meter else { return Ok(None) };
         let Some(reading) = meter.stop(group)? else { return Ok(None) };
         let process = Process::get();
         for (counter, value) in group.counters.iter().zip(reading.values) {
-            let value = match value {
-                Some(Value::Integer(value)) => Number::Integer(value),
-                Some(Value::Real(value)) => Number::Real(value),
-                None => {
-                    process.note(format!("the GPU gave no {} for some kernels", counter.name));
-                    continue;
-                }
-            };
+            if !value.is_finite() {
+                process.note(format!("the GPU gave no {} for some kernels", counter.name));
+                continue;
+            }
+            let is_integer = counter.is_integer() && value >= 0.0 && value.fract() == 0.0;
+            let value =
+                if is_integer { Number::Integer(value as u64) } else { Number::Real(value) };
             let counted = Counted {
                 dispatch: dispatch.number,
                 correlation: dispatch.correlation,
