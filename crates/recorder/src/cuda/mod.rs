@@ -7,7 +7,7 @@ pub mod other_tools;
 mod phase;
 mod tracing;
 
-use crate::gpu::is_wanted;
+use crate::gpu::{is_wanted, note_not_traced};
 use crate::loader::Module;
 use crate::process::Process;
 use crate::{isolated, lifecycle};
@@ -55,11 +55,7 @@ pub fn notes_on_variables() -> impl Iterator<Item = String> {
 /// can be asked about yet.
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjection() -> c_int {
-    isolated(|| {
-        if let Err(error) = start() {
-            Process::get().note(format!("its kernels were not traced: {error}"));
-        }
-    });
+    isolated(|| start().unwrap_or_else(note_not_traced));
     1
 }
 

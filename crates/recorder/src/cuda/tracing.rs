@@ -3,43 +3,32 @@
 use super::Session;
 use super::converter::CuptiConverter;
 use crate::background;
-use crate::gpu::{FLUSH_PERIOD, STOP_TIMEOUT, note_unwritten};
-use crate::process::lock;
+use crate::gpu::{FLUSH_PERIOD, Flusher, note_unwritten};
 use rankscope_vendor::nvidia::cupti::{Reader, Tracer};
 use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, TryRecvError, channel};
-use std::thread::{self, Thread};
+use std::sync::mpsc::{Receiver, TryRecvError};
+use std::thread;
 use std::time::Instant;
 
 pub struct Tracing {
     pub tracer: Tracer,
-    thread: Thread,
-    stop: Sender<()>,
-    /// Nothing is sent: it disconnects when the thread ends.
-    ended: Mutex<Receiver<()>>,
+    flusher: Flusher,
 }
 
 impl Tracing {
     pub fn start(session: &'static Session) -> Result<Self, Box<dyn Error>> {
         let tracer = Tracer::start(&session.cupti)?;
-        let ((stop, stopped), (alive, ended)) = (channel(), channel());
         let its_tracer = tracer.clone();
-        let run = move || {
-            let _alive = alive;
-            let _ = catch_unwind(AssertUnwindSafe(|| run(session, &its_tracer, &stopped)));
-        };
-        let thread = background::spawn("rankscope-gpu", run).inspect_err(|_| tracer.stop())?;
-        Ok(Self { tracer, thread, stop, ended: Mutex::new(ended) })
+        let flusher = Flusher::start(move |stopped| {
+            let _ = catch_unwind(AssertUnwindSafe(|| run(session, &its_tracer, stopped)));
+        });
+        Ok(Self { flusher: flusher.inspect_err(|_| tracer.stop())?, tracer })
     }
 
     pub fn stop(&self) {
         self.tracer.stop();
-        let _ = self.stop.send(());
-        self.thread.unpark();
-        let ended = lock(&self.ended).recv_timeout(STOP_TIMEOUT);
-        if ended == Err(RecvTimeoutError::Timeout) {
+        if !self.flusher.stop() {
             self.tracer.abandon();
             note_unwritten();
         }
@@ -48,7 +37,6 @@ impl Tracing {
 
 fn run(session: &Session, tracer: &Tracer, stopped: &Receiver<()>) {
     let (mut reader, mut converter) = (Reader::new(tracer), CuptiConverter::new(session, tracer));
-    reader.wake_this_thread();
     let mut next_flush = Instant::now() + FLUSH_PERIOD;
     loop {
         thread::park_timeout(next_flush.saturating_duration_since(Instant::now()));

@@ -2,7 +2,7 @@
 
 use super::symbols;
 use crate::ccl::GroupPayload;
-use crate::gpu::record;
+use crate::gpu::{note_launches_without_counters, record};
 use crate::process::{Process, lock};
 use rankscope_format::activity::{self, Number};
 use rankscope_format::event::NameId;
@@ -130,14 +130,7 @@ impl Counters {
             (state.open.len() as u64, "for which the SDK gave none"),
         ];
         drop(state);
-        let parts = counts
-            .iter()
-            .filter(|(count, _)| *count != 0)
-            .map(|(count, why)| format!("{count} {why}"));
-        let parts = Vec::from_iter(parts).join("; ");
-        if !parts.is_empty() {
-            Process::get().note(format!("launches without counters: {parts}"));
-        }
+        note_launches_without_counters(counts);
     }
 }
 

@@ -2,24 +2,25 @@
 
 mod converter;
 mod counters;
-mod flusher;
 pub mod rccl_table;
 mod symbols;
 
 use crate::ccl::GroupPayload;
+use crate::gpu::{self, FLUSH_PERIOD, Flusher, note_not_traced};
 use crate::loader::{self, Module};
 use crate::process::{Process, lock};
-use crate::{gpu, isolated};
+use crate::{background, isolated};
 use converter::RocmConverter;
 use counters::Counters;
-use flusher::Flusher;
 use rankscope_vendor::amd::sdk::{
     self, Configured, Launch, Listener, Record, Sdk, Service, Version,
 };
 use rankscope_vendor::{Error, Library};
 use std::env;
 use std::ffi::{CStr, c_char, c_int};
+use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, RecvTimeoutError::Timeout};
 use std::sync::{Mutex, OnceLock};
 
 /// The SDK starts once, and a forked child inherits that. So these two are not the process's.
@@ -34,7 +35,8 @@ struct Services {
 #[derive(Default)]
 pub struct State {
     /// Set when the process first loads code onto a GPU. A launcher that only counts them has none.
-    flusher: OnceLock<Flusher>,
+    /// Without the thread, records still come whenever the SDK's buffer is half full.
+    flusher: OnceLock<Option<Flusher>>,
     /// Only the SDK's thread takes it.
     converter: Mutex<RocmConverter>,
     counters: Counters,
@@ -79,10 +81,6 @@ fn find_sdk(asker: usize) -> Result<Library, Error> {
     Library::open_for_all(path.unwrap_or(sdk::NAME.into()))
 }
 
-fn note_not_traced(cause: impl std::fmt::Display) {
-    Process::get().note(format!("its kernels were not traced: {cause}"));
-}
-
 unsafe extern "C" fn configure(
     version: u32,
     text: *const c_char,
@@ -115,10 +113,21 @@ extern "C" fn initialise(_: usize, _: usize) -> c_int {
 extern "C" fn finalise(_: usize) {
     isolated(|| {
         let process = Process::existing()?;
-        process.rocm.flusher.get()?.finish();
+        // The thread must be gone before the SDK is: that aborts on a flush that comes too late.
+        if process.rocm.flusher.get()?.as_ref().is_none_or(Flusher::stop) {
+            flush();
+        } else {
+            gpu::note_unwritten();
+        }
         process.rocm.counters.report();
         Some(())
     });
+}
+
+fn keep_flushing(stopped: &Receiver<()>) {
+    while stopped.recv_timeout(FLUSH_PERIOD) == Err(Timeout) && !background::are_last_threads() {
+        let _ = catch_unwind(flush);
+    }
 }
 
 fn flush() -> Option<()> {
@@ -137,7 +146,7 @@ impl Listener for Recorder {
     fn symbol(kernel: u64, name: &CStr, registers: u32) {
         isolated(|| {
             symbols::add(kernel, name, registers);
-            Process::get().rocm.flusher.get_or_init(|| Flusher::start(|| _ = flush()));
+            Process::get().rocm.flusher.get_or_init(|| Flusher::start(keep_flushing).ok());
         });
     }
 

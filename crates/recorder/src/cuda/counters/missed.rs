@@ -1,6 +1,7 @@
 //! Launches that were wanted and have no counters.
 
 use super::pending::Obstacle;
+use crate::gpu::note_launches_without_counters;
 use crate::process::{Process, lock};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -44,10 +45,6 @@ impl Missed {
 
     pub fn report(&self) {
         let counts = std::mem::take(&mut *lock(&self.0));
-        let parts = counts.iter().map(|(reason, count)| format!("{count} {}", reason.describe()));
-        if !counts.is_empty() {
-            let parts = Vec::from_iter(parts).join("; ");
-            Process::get().note(format!("launches without counters: {parts}"));
-        }
+        note_launches_without_counters(counts.iter().map(|(why, &count)| (count, why.describe())));
     }
 }
