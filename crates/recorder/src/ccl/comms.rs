@@ -24,6 +24,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 const NO_COLOR: i32 = -1;
 
+/// What a call needs to know of its communicator.
+type Known = (CommId, CommView);
+
 #[derive(Default)]
 pub struct State {
     table: Mutex<Table>,
@@ -38,7 +41,7 @@ pub struct State {
 pub struct LastComm {
     handle: usize,
     changes: u64,
-    known: (CommId, CommView),
+    known: Known,
 }
 
 #[derive(Default)]
@@ -85,7 +88,7 @@ impl Entry {
         });
     }
 
-    fn known(&self) -> (CommId, CommView) {
+    fn known(&self) -> Known {
         (self.id, CommView { rank: self.comm.rank, size: self.comm.size, ..CommView::default() })
     }
 }
@@ -118,7 +121,7 @@ impl State {
         process: &Process,
         arguments: Arguments,
         last: &mut LastComm,
-    ) -> Option<(CommId, CommView)> {
+    ) -> Option<Known> {
         let handle = arguments.word(Slot::Comm).filter(|&handle| handle != 0)?;
         if (last.handle, last.changes) == (handle, self.changes.load(Relaxed)) {
             return Some(last.known);
@@ -134,7 +137,7 @@ impl State {
         arguments: Arguments,
         handle: usize,
         last: &mut LastComm,
-    ) -> Option<(CommId, CommView)> {
+    ) -> Option<Known> {
         // Other calls are allowed on a communicator that is half made, or half gone.
         let is_in_use = matches!(
             arguments.hook().function.role,
@@ -161,12 +164,7 @@ impl State {
     ///
     /// # Safety
     /// `handle` must be valid.
-    unsafe fn describe(
-        &self,
-        ccl: &Ccl,
-        process: &Process,
-        handle: usize,
-    ) -> Option<(CommId, CommView)> {
+    unsafe fn describe(&self, ccl: &Ccl, process: &Process, handle: usize) -> Option<Known> {
         // SAFETY: the caller's promise.
         let description = unsafe { ccl.describe(handle) };
         if description.is_some() {

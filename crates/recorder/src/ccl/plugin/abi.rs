@@ -52,33 +52,15 @@ pub struct Table {
 
 pub type Logger = *const c_void;
 type Name = *const c_char;
+type InitV4 =
+    unsafe extern "C" fn(*mut Word, *mut c_int, Name, u64, c_int, c_int, c_int, Logger) -> c_int;
+type InitV5 =
+    unsafe extern "C" fn(*mut Word, u64, *mut c_int, Name, c_int, c_int, c_int, Logger) -> c_int;
 
 #[repr(C)]
 pub union Init {
-    pub v4: Option<
-        unsafe extern "C" fn(
-            *mut Word,
-            *mut c_int,
-            Name,
-            u64,
-            c_int,
-            c_int,
-            c_int,
-            Logger,
-        ) -> c_int,
-    >,
-    pub later: Option<
-        unsafe extern "C" fn(
-            *mut Word,
-            u64,
-            *mut c_int,
-            Name,
-            c_int,
-            c_int,
-            c_int,
-            Logger,
-        ) -> c_int,
-    >,
+    pub v4: Option<InitV4>,
+    pub later: Option<InitV5>,
 }
 
 /// The arguments of `init` that describe a communicator.

@@ -12,7 +12,7 @@ use crate::{ccl, thread};
 use rankscope_format::activity::Issued;
 use rankscope_format::functions::{Api, FunctionId, Pattern, Role, Slot};
 use rankscope_format::rank::CommRank;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -26,6 +26,8 @@ pub struct State {
     announced: Mutex<VecDeque<(CallKey, Issued)>>,
     /// The last of them went into a graph.
     is_capturing: AtomicBool,
+    /// Captured calls that no hook saw, and that have been counted at their first replay.
+    pub replayed: Mutex<FxHashSet<u64>>,
 }
 
 /// A collective that NCCL carries out as sends and receives, as it does an all-to-all.

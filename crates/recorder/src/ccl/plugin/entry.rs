@@ -14,26 +14,25 @@ use rankscope_format::rank::CommRank;
 use std::ffi::{c_char, c_int};
 use std::sync::atomic::Ordering::Relaxed;
 
-macro_rules! export {
-    ($($name:ident = $version:literal, $init:expr;)*) => {$(
-        #[unsafe(no_mangle)]
-        static $name: Table = Table {
-            // SAFETY: it points into a constant.
-            name: unsafe { &*c"rankscope".as_ptr() },
-            init: $init,
-            start_event: Some(start_event::<$version>),
-            stop_event: Some(stop_event),
-            record_event_state: Some(record_event_state),
-            finalize: Some(finalize),
-        };
-    )*};
-}
+#[unsafe(no_mangle)]
+static ncclProfiler_v4: Table = table::<4>();
+#[unsafe(no_mangle)]
+static ncclProfiler_v5: Table = table::<5>();
+#[unsafe(no_mangle)]
+static ncclProfiler_v6: Table = table::<6>();
+#[unsafe(no_mangle)]
+static ncclProfiler_v7: Table = table::<7>();
 
-export! {
-    ncclProfiler_v4 = 4, Init { v4: Some(init_v4) };
-    ncclProfiler_v5 = 5, Init { later: Some(init::<5>) };
-    ncclProfiler_v6 = 6, Init { later: Some(init::<6>) };
-    ncclProfiler_v7 = 7, Init { later: Some(init::<7>) };
+const fn table<const V: u32>() -> Table {
+    Table {
+        // SAFETY: it points into a constant.
+        name: unsafe { &*c"rankscope".as_ptr() },
+        init: if V == 4 { Init { v4: Some(init_v4) } } else { Init { later: Some(init::<V>) } },
+        start_event: Some(start_event::<V>),
+        stop_event: Some(stop_event),
+        record_event_state: Some(record_event_state),
+        finalize: Some(finalize),
+    }
 }
 
 unsafe extern "C" fn init_v4(

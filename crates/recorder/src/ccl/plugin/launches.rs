@@ -2,7 +2,7 @@
 
 use super::Mode;
 use super::abi::{Coll, P2p};
-use super::calls::{CallKey, is_captured};
+use super::calls::{CallKey, Composite, is_captured};
 use super::context::Context;
 use super::event_timer::TimedLaunch;
 use super::handle::Handle;
@@ -13,19 +13,11 @@ use rankscope_format::activity::Enqueued;
 use rankscope_format::event::Enter;
 use rankscope_format::functions::{FunctionId, Pattern, Role};
 use rankscope_format::rank::CommRank;
-use rustc_hash::FxHashSet;
-use std::sync::Mutex;
 
 const SEND: FunctionId = FunctionId::of(b"ncclSend");
 const RECV: FunctionId = FunctionId::of(b"ncclRecv");
 /// A message is dealt out to its channels in multiples of this. One that gets none says nothing.
 const P2P_GRAIN: u64 = 4096;
-
-#[derive(Default)]
-pub struct State {
-    /// Captured calls that no hook saw, and that have been counted at their first replay.
-    replayed: Mutex<FxHashSet<u64>>,
-}
 
 /// Where an operation's times will come from.
 #[derive(Clone, Copy, PartialEq)]
@@ -201,7 +193,7 @@ fn enqueue(
     let (ticket, is_unseen) = match parent {
         Handle::Call(ticket) => (ticket, false),
         Handle::UnseenCall(ticket) => {
-            (ticket, !is_captured(ticket) || lock(&plugin.launches.replayed).insert(ticket))
+            (ticket, !is_captured(ticket) || lock(&plugin.calls.replayed).insert(ticket))
         }
         _ => (plugin.calls.claim(key).unwrap_or(0), !context.is_hooked),
     };
@@ -237,18 +229,9 @@ fn enqueue_part(
     let (lane, comm, operation) = (state.lane()?, context.comm, whole.operation);
     let is_timed = source != Source::None;
     if whole.enqueued == 1 {
-        let (function, peer, bytes) = (whole.function, whole.root, whole.bytes);
-        let blank = Enqueued::default();
-        lane.activity(Enqueued {
-            operation,
-            ticket,
-            function,
-            comm,
-            peer,
-            bytes,
-            is_timed,
-            ..blank
-        });
+        let Composite { function, root: peer, bytes, .. } = whole;
+        let what = Enqueued { function, comm, peer, bytes, ..Enqueued::default() };
+        lane.activity(Enqueued { operation, ticket, is_timed, ..what });
     }
     if source != whole.source {
         plugin.in_flight.give_up(lane, operation);

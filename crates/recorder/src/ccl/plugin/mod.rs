@@ -48,7 +48,6 @@ pub struct State {
     mode: OnceLock<Mode>,
     calls: calls::State,
     broadcasts: broadcasts::State,
-    launches: launches::State,
     in_flight: in_flight::InFlight,
     timers: event_timer::EventTimers,
     proxy: proxy::Steps,

@@ -2,12 +2,9 @@
 
 use crate::loader::find_function;
 use crate::process::lock;
+use rankscope_vendor::nvidia::counters::{NOT_READY, RELAXED_CAPTURE, WITHOUT_TIMING};
 use std::ffi::{c_int, c_uint};
 use std::sync::Mutex;
-
-const NOT_READY: c_int = 600;
-const DISABLE_TIMING: c_uint = 2;
-const CAPTURE_MODE_RELAXED: c_int = 2;
 
 #[derive(Clone, Copy)]
 pub struct Cuda {
@@ -78,7 +75,7 @@ impl Cuda {
 
     /// Otherwise a question about an event ruins any graph that another thread is capturing.
     pub fn with_relaxed_capture<T>(self, ask: impl FnOnce() -> T) -> T {
-        let mut mode = CAPTURE_MODE_RELAXED;
+        let mut mode = RELAXED_CAPTURE;
         // SAFETY: it swaps one `int` with the calling thread's.
         let mut exchange = || unsafe { (self.exchange_capture_mode)(&mut mode) };
         exchange();
@@ -97,7 +94,7 @@ impl Pool {
     /// `stream` must be alive, and the pool's context current.
     pub unsafe fn record(&'static self, stream: usize) -> Option<Event> {
         let create = || {
-            let (mut handle, flags) = (0, if self.has_timing { 0 } else { DISABLE_TIMING });
+            let (mut handle, flags) = (0, if self.has_timing { 0 } else { WITHOUT_TIMING });
             // SAFETY: it writes one pointer.
             (unsafe { (self.cuda.create)(&mut handle, flags) } == 0).then_some(handle)
         };
