@@ -9,8 +9,8 @@ pub mod roctx;
 use crate::names;
 use crate::pauses::{self, Change};
 use crate::thread::{self, State};
-use crate::tools::{self, Annotation, Tools};
-use rankscope_format::activity::{Activity, Gauge, Mark, Number, RegionBegun, RegionEnded, Step};
+use crate::tools::{self, Tools};
+use rankscope_format::activity::{Activity, Mark, Paused, RegionBegun, RegionEnded, Resumed};
 use rankscope_format::event::NameId;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -31,46 +31,36 @@ fn new_range() -> u64 {
 
 /// Records what `make` returns, and tells the tools that want to know.
 #[inline(always)]
-fn annotate<A: Into<Activity>>(name: Option<&[u8]>, make: impl FnOnce(NameId) -> (A, Annotation)) {
+fn annotate<A: Into<Activity> + Copy>(name: Option<&[u8]>, make: impl FnOnce(NameId) -> A) {
     thread::with_state(
         #[inline(always)]
         |state| {
             let tools = Tools::of(state.process);
             state.lane()?;
             let name = name.map(|name| state.annotations.names.id(state.process, name));
-            let (activity, annotation) = make(name.unwrap_or_default());
+            let activity = make(name.unwrap_or_default());
             state.lane.as_mut()?.activity(activity);
-            tools.map(|tools| tell_tools(state, tools, annotation))
+            tools.map(|tools| tell_tools(state, tools, activity.into()))
         },
     );
 }
 
-fn tell_tools(state: &mut State, tools: &'static Tools, annotation: Annotation) {
-    tools.annotated(state.process, &mut state.annotations.open_regions, annotation);
+fn tell_tools(state: &mut State, tools: &'static Tools, activity: Activity) {
+    tools.annotated(state.process, &mut state.annotations.open_regions, activity);
 }
 
 #[inline(always)]
 fn begin(range: u64, name: &[u8]) {
-    annotate(Some(name), |name| (RegionBegun { range, name }, Annotation::Begin { range, name }));
+    annotate(Some(name), |name| RegionBegun { range, name });
 }
 
 #[inline(always)]
 fn end(range: u64) {
-    annotate(None, |_| (RegionEnded { range }, Annotation::End { range }));
+    annotate(None, |_| RegionEnded { range });
 }
 
 fn mark(name: &[u8]) {
-    annotate(Some(name), |name| (Mark { name }, Annotation::Mark(name)));
-}
-
-fn counter(name: &[u8], value: f64) {
-    annotate(Some(name), |name| {
-        (Gauge { name, value: Number::Real(value) }, Annotation::Counter(name, value))
-    });
-}
-
-fn step() {
-    annotate(None, |_| (Step {}, Annotation::Step));
+    annotate(Some(name), |name| Mark { name });
 }
 
 fn change_pause(change: Change) {
@@ -78,8 +68,7 @@ fn change_pause(change: Change) {
         let tools = Tools::of(state.process);
         pauses::change(state, change)?;
         let pauses = matches!(change, Change::Pause | Change::Set(_, true));
-        tools.map(|tools| {
-            tell_tools(state, tools, if pauses { Annotation::Pause } else { Annotation::Resume })
-        })
+        let activity = if pauses { Paused { is_final: false }.into() } else { Resumed {}.into() };
+        tools.map(|tools| tell_tools(state, tools, activity))
     });
 }

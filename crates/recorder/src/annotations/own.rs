@@ -1,9 +1,10 @@
 //! What `include/rankscope.h` and the Rust and Python APIs call. Programs are built against these
 //! names and types, so they never change.
 
-use super::{NESTED, begin, change_pause, counter, end, mark, step};
+use super::{NESTED, annotate, begin, change_pause, end, mark};
 use crate::ffi::items;
 use crate::pauses::Change;
+use rankscope_format::activity::{Gauge, Number, Step};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rankscope_record_push(name: *const u8, length: usize) {
@@ -25,12 +26,13 @@ unsafe extern "C" fn rankscope_record_mark(name: *const u8, length: usize) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rankscope_record_counter(name: *const u8, length: usize, value: f64) {
     // SAFETY: the header passes a name with its length.
-    counter(unsafe { items(name, length) }, value);
+    let name = unsafe { items(name, length) };
+    annotate(Some(name), |name| Gauge { name, value: Number::Real(value) });
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rankscope_record_step() {
-    step();
+    annotate(None, |_| Step {});
 }
 
 #[unsafe(no_mangle)]

@@ -3,30 +3,13 @@
 use super::values::{Value, Values};
 use super::{ToolCall, Tools};
 use crate::process::{Process, lock};
-use rankscope_format::event::NameId;
+use rankscope_format::activity::{Activity, Gauge, Number, RegionBegun, RegionEnded};
 use rankscope_sdk::abi::DOMAIN_ANNOTATION;
 use rustc_hash::FxHashMap;
 use std::sync::Mutex;
 
 /// A program that never ends its regions must not use up its memory through us.
 const MOST_OPEN: usize = 1 << 16;
-
-#[derive(Clone, Copy)]
-pub enum Annotation {
-    /// A `range` of 0 nests on its thread.
-    Begin {
-        range: u64,
-        name: NameId,
-    },
-    End {
-        range: u64,
-    },
-    Mark(NameId),
-    Counter(NameId, f64),
-    Step,
-    Pause,
-    Resume,
-}
 
 /// The ranges that may end on any thread.
 #[derive(Default)]
@@ -41,15 +24,18 @@ pub struct OpenRegions {
 
 impl Tools {
     #[inline(never)]
-    pub fn annotated(&self, process: &Process, open: &mut OpenRegions, annotation: Annotation) {
-        let (operation, name, value) = match annotation {
-            Annotation::Begin { name, .. } => ("region", Some(name), None),
-            Annotation::End { .. } => ("region", None, None),
-            Annotation::Mark(name) => ("mark", Some(name), None),
-            Annotation::Counter(name, value) => ("counter", Some(name), Some(value)),
-            Annotation::Step => ("step", None, None),
-            Annotation::Pause => ("pause", None, None),
-            Annotation::Resume => ("resume", None, None),
+    pub fn annotated(&self, process: &Process, open: &mut OpenRegions, activity: Activity) {
+        let (operation, name, value) = match activity {
+            Activity::RegionBegun(region) => ("region", Some(region.name), None),
+            Activity::RegionEnded(_) => ("region", None, None),
+            Activity::Mark(mark) => ("mark", Some(mark.name), None),
+            Activity::Gauge(Gauge { name, value: Number::Real(value) }) => {
+                ("counter", Some(name), Some(value))
+            }
+            Activity::Step(_) => ("step", None, None),
+            Activity::Paused(_) => ("pause", None, None),
+            Activity::Resumed(_) => ("resume", None, None),
+            _ => return,
         };
         let Some(operation) = self.named(DOMAIN_ANNOTATION, operation) else { return };
         let text = name.map_or(operation.entry.name, |name| process.names.text(name));
@@ -64,27 +50,28 @@ impl Tools {
         let end = |tool_call: &mut ToolCall| {
             tool_call.end(&Values::Listed(&[(c"name", Value::Text(tool_call.name))]), 0)
         };
-        match annotation {
-            Annotation::Begin { range: 0, .. } => {
+        // A `range` of 0 nests on its thread.
+        match activity {
+            Activity::RegionBegun(RegionBegun { range: 0, .. }) => {
                 match open.calls.get_mut(open.depth) {
                     Some(spare) => spare.begin(operation, text, &values, None),
                     None => open.calls.extend((open.depth < MOST_OPEN).then(begun)),
                 }
                 open.depth += 1;
             }
-            Annotation::End { range: 0 } if open.depth > 0 => {
+            Activity::RegionEnded(RegionEnded { range: 0 }) if open.depth > 0 => {
                 open.depth -= 1;
                 open.calls.get_mut(open.depth).map(end);
             }
-            Annotation::Begin { range, .. } if lock(&self.annotations.0).len() < MOST_OPEN => {
+            Activity::RegionBegun(region) if lock(&self.annotations.0).len() < MOST_OPEN => {
                 let tool_call = begun();
-                lock(&self.annotations.0).insert(range, tool_call);
+                lock(&self.annotations.0).insert(region.range, tool_call);
             }
-            Annotation::End { range } => {
-                let tool_call = lock(&self.annotations.0).remove(&range);
+            Activity::RegionEnded(region) => {
+                let tool_call = lock(&self.annotations.0).remove(&region.range);
                 tool_call.into_iter().for_each(|mut tool_call| end(&mut tool_call));
             }
-            Annotation::Begin { .. } => {}
+            Activity::RegionBegun(_) => {}
             _ => begun().end(&values, 0),
         }
     }

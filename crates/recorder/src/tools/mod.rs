@@ -12,7 +12,7 @@ mod local;
 mod tool_call;
 mod values;
 
-pub use annotations::{Annotation, OpenRegions};
+pub use annotations::OpenRegions;
 pub use gpu::{Launch, LaunchKind, gpu_work_ended, launched, launching};
 pub use local::Local;
 pub use tool_call::ToolCall;
