@@ -50,13 +50,6 @@ impl Thread {
         unsafe { current().as_ref().unwrap_or_else(|| &*slow_path(Self::start)) }
     }
 
-    /// Lends the calling thread's own to `work`.
-    #[inline(always)]
-    pub fn with<T>(work: impl FnOnce(&Self) -> T) -> T {
-        // SAFETY: `work` cannot keep it.
-        work(unsafe { Self::current() })
-    }
-
     fn start() -> *const Self {
         static END: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
         let state = State {

@@ -57,16 +57,6 @@ impl LaunchKind {
     }
 }
 
-impl Shared {
-    fn remember(&self, tracers_id: u64, ids: LaunchIds) {
-        let [latest, earlier] = &mut *lock(&self.0);
-        if latest.len() >= REMEMBERED {
-            *earlier = std::mem::take(latest);
-        }
-        latest.insert(tracers_id, Arc::new(ids));
-    }
-}
-
 pub fn launching(launch: Launch) {
     // SAFETY: the reference ends with this function.
     let (thread, process) = (unsafe { Thread::current() }, Process::get());
@@ -90,8 +80,7 @@ pub fn launching(launch: Launch) {
         let started =
             operations.flat_map(|it| &it.contexts).filter(|it| it.is_started.load(Relaxed));
         let subscribers = started.map(|context| {
-            let mut subscribers = calls().flat_map(|call| &call.subscribers);
-            let own = subscribers.find(|it| it.context.number == context.number);
+            let own = calls().find_map(|call| call.subscriber(context));
             (context.number, own.map_or_else(|| local.external(context), |it| it.external))
         });
         let subscribers = subscribers.collect();
@@ -101,7 +90,11 @@ pub fn launching(launch: Launch) {
         Some(ids)
     });
     if let Some(Some(tools)) = process.tools.get() {
-        tools.gpu.remember(launch.tracers_id, ids.flatten().unwrap_or_default());
+        let [latest, earlier] = &mut *lock(&tools.gpu.0);
+        if latest.len() >= REMEMBERED {
+            *earlier = std::mem::take(latest);
+        }
+        latest.insert(launch.tracers_id, Arc::new(ids.flatten().unwrap_or_default()));
     }
 }
 

@@ -1,13 +1,13 @@
 //! What each thread keeps for tools.
 
 use super::{Context, Registrations, ToolCall};
-use crate::isolation::Isolated;
+use crate::isolation::{Isolated, retry};
 use crate::process::lock;
 use crate::thread::{self, Thread};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*, compiler_fence};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const IDS_AT_ONCE: u64 = 1 << 10;
 /// How long an exit waits for other threads to leave their callbacks.
@@ -39,7 +39,8 @@ struct CallbackFlag {
 impl Local {
     #[inline(always)]
     pub(super) fn with<T>(work: impl FnOnce(&Self) -> T) -> T {
-        Thread::with(|thread| work(&thread.tools))
+        // SAFETY: `work` cannot keep it.
+        work(&unsafe { Thread::current() }.tools)
     }
 
     /// Runs tools' code, given the thread's id, unless they are being finalised.
@@ -98,25 +99,20 @@ fn register_thread() -> Arc<CallbackFlag> {
 pub(super) fn end_all_callbacks() {
     ARE_OVER.store(true, SeqCst);
     let own = Local::with(|local| local.flag.get().cloned());
-    let threads: Vec<Arc<CallbackFlag>> = lock(&THREADS).iter().filter_map(Weak::upgrade).collect();
-    let mut others = threads
-        .iter()
-        .filter(|&other| own.as_ref().is_none_or(|own| !Arc::ptr_eq(own, other)))
-        .peekable();
+    let mut others = Vec::from_iter(lock(&THREADS).iter().filter_map(Weak::upgrade));
+    others.retain(|other| own.as_ref().is_none_or(|own| !Arc::ptr_eq(own, other)));
     // SAFETY: neither command takes a pointer.
     let barrier =
         |command: libc::c_int| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 };
-    if others.peek().is_some()
-        && !(barrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
-            && barrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED))
-    {
+    let is_fenced = others.is_empty()
+        || (barrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+            && barrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED));
+    if !is_fenced {
         // No store waits in a processor for this long.
         std::thread::sleep(Duration::from_millis(10));
     }
-    let deadline = Instant::now() + EXIT_TIMEOUT;
-    for other in others {
-        while other.is_inside.load(Acquire) && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_micros(100));
-        }
-    }
+    retry(EXIT_TIMEOUT, || {
+        others.retain(|other| other.is_inside.load(Acquire));
+        others.is_empty()
+    });
 }

@@ -15,8 +15,8 @@ pub struct ToolCall {
     /// Sent and received.
     pub bytes: [u64; 2],
     pub(super) correlation: u64,
-    pub(super) thread: u32,
-    pub(super) subscribers: Vec<Subscriber>,
+    thread: u32,
+    subscribers: Vec<Subscriber>,
     pub(super) name: &'static CStr,
     operation: (u32, u32),
     /// None if it goes to no buffer.
@@ -25,7 +25,7 @@ pub struct ToolCall {
 
 #[derive(Clone, Copy)]
 pub(super) struct Subscriber {
-    pub context: &'static Context,
+    context: &'static Context,
     pub external: u64,
     slot: u64,
 }
@@ -51,13 +51,9 @@ impl ToolCall {
             let (mut call, mut is_buffered) = (self.call(abi::ENTER, values, 0), false);
             for &context in operation.contexts.iter().filter(|it| it.is_started.load(Relaxed)) {
                 let data = context.data as Data;
-                let mut subscribers_around = around.iter().flat_map(|call| &call.subscribers);
+                let inherited = around.and_then(|call| call.subscriber(context));
                 call.external = 0;
-                call.external = match (
-                    subscribers_around
-                        .find(|subscriber| subscriber.context.number == context.number),
-                    context.request_external,
-                ) {
+                call.external = match (inherited, context.request_external) {
                     (Some(subscriber), _) => subscriber.external,
                     // SAFETY: the tool gave this function with this data.
                     (None, Some(request)) if let id @ 1.. = unsafe { request(&call, data) } => id,
@@ -95,6 +91,11 @@ impl ToolCall {
     }
 
     #[inline(always)]
+    pub(super) fn subscriber(&self, context: &Context) -> Option<&Subscriber> {
+        self.subscribers.iter().find(|subscriber| subscriber.context.number == context.number)
+    }
+
+    #[inline(always)]
     fn call(&self, phase: u32, values: &Values, result: i64) -> abi::Call {
         abi::Call {
             size: size_of::<abi::Call>(),
@@ -112,23 +113,20 @@ impl ToolCall {
 }
 
 fn record(call: &abi::Call, (start, end): (LocalTime, LocalTime), bytes: [u64; 2]) -> abi::Record {
-    let &abi::Call { domain, operation, name, correlation, external, result, thread, .. } = call;
-    let [bytes_sent, bytes_received] = bytes.map(|it| known_size(it).unwrap_or(0));
-    let (size, device, stream) = (size_of::<abi::Record>(), 0, 0);
     abi::Record {
-        size,
-        domain,
-        operation,
-        name,
-        correlation,
-        external,
-        result,
-        thread,
-        device,
-        stream,
+        size: size_of::<abi::Record>(),
+        domain: call.domain,
+        operation: call.operation,
+        name: call.name,
+        correlation: call.correlation,
+        external: call.external,
+        result: call.result,
+        thread: call.thread,
+        device: 0,
+        stream: 0,
         start_ns: start.0,
         end_ns: end.0,
-        bytes_sent,
-        bytes_received,
+        bytes_sent: known_size(bytes[0]).unwrap_or(0),
+        bytes_received: known_size(bytes[1]).unwrap_or(0),
     }
 }
