@@ -75,7 +75,7 @@ impl Hook {
     /// Where handles are `int`s, the upper half of an argument's word is garbage.
     pub fn handle(&self, word: u64) -> u64 {
         match self.library {
-            Library::Mpi(mpi) => mpi.handle(word as usize) as u64,
+            Library::Mpi(mpi) => mpi.abi.handle(word as usize) as u64,
             _ => word,
         }
     }

@@ -112,7 +112,7 @@ impl Mpi {
         let is_world = handle.1 == self.abi.comm_world;
         // A forked child has its parent's MPI, but is no rank.
         if is_world && !lifecycle::was_forked() {
-            self.world.take_rank(self, process);
+            self.take_rank(process);
         }
         let mut live = lock(&self.comms.live);
         let entry = live.entry(handle).or_insert_with(|| {
@@ -129,7 +129,7 @@ impl Mpi {
         if comm == self.abi.comm_world && !self.queries.has_world() {
             return None;
         }
-        let world = self.world.group(self)?;
+        let world = self.world_group()?;
         // SAFETY: MPI is running, and only an intercommunicator is asked for its remote group.
         unsafe {
             let view = self.queries.view(comm, &self.abi)?;

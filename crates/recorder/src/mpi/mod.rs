@@ -21,23 +21,25 @@ use rankscope_format::event::Enter;
 use rankscope_format::functions::{Mode, Role, Slot};
 use rankscope_format::rank::CommRank;
 use rankscope_format::time::Ticks;
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Mutex;
 
 /// One loaded MPI library.
 pub struct Mpi {
     pub home: Range<usize>,
-    abi: Abi,
+    pub abi: Abi,
     queries: Queries,
     predefined: sizes::Predefined,
-    world: world::World,
+    /// Those that are open.
+    sessions: Mutex<Vec<usize>>,
     comms: comms::Comms,
     cancelled: requests::Cancelled,
 }
 
 #[derive(Default)]
 pub struct State {
-    libraries: Mutex<Vec<&'static Mpi>>,
+    libraries: Mutex<FxHashMap<Range<usize>, &'static Mpi>>,
 }
 
 /// Only a real MPI has this: tools do not wrap `PMPI_` names, and serial stubs lack them.
@@ -50,27 +52,19 @@ impl State {
         let inside = home.definition(SIGN_OF_MPI).or_else(|| home.symbol(SIGN_OF_MPI));
         let inside = inside.or_else(|| loader::look_up_global(SIGN_OF_MPI));
         let library = Module::containing(inside?)?;
-        let find = |libraries: &[&'static Mpi]| {
-            libraries.iter().copied().find(|mpi| mpi.home == library.range)
-        };
-        if let Some(known) = find(&lock(&self.libraries)) {
+        if let Some(known) = lock(&self.libraries).get(&library.range) {
             return Some(known);
         }
-        let (abi, queries) = (Abi::of(&library)?, Queries::of(&library));
-        let mut libraries = lock(&self.libraries);
-        find(&libraries).or_else(|| {
-            let mpi = Mpi {
-                home: library.range.clone(),
-                abi,
-                queries,
-                predefined: sizes::Predefined::default(),
-                world: world::World::default(),
-                comms: comms::Comms::default(),
-                cancelled: requests::Cancelled::default(),
-            };
-            libraries.push(Box::leak(Box::new(mpi)));
-            libraries.last().copied()
-        })
+        let mpi = Mpi {
+            home: library.range.clone(),
+            abi: Abi::of(&library)?,
+            queries: Queries::of(&library),
+            predefined: sizes::Predefined::default(),
+            sessions: Mutex::default(),
+            comms: comms::Comms::default(),
+            cancelled: requests::Cancelled::default(),
+        };
+        Some(lock(&self.libraries).entry(library.range).or_insert_with(|| Box::leak(Box::new(mpi))))
     }
 }
 
@@ -127,7 +121,7 @@ impl Mpi {
         call: &mut Call,
     ) {
         match arguments.form.role {
-            Role::Init => self.world.entering(process),
+            Role::Init => world::note_init_begun(process),
             Role::Finalize => {
                 call.freed = self.handle_behind(arguments, Slot::Session).unwrap_or(0)
             }
@@ -199,17 +193,11 @@ impl Mpi {
 
     fn track_objects(&self, process: &Process, arguments: Arguments, call: &Call) {
         match arguments.form.role {
-            Role::Init => {
-                self.world.opened(self, process, self.handle_behind(arguments, Slot::Session))
-            }
-            Role::Finalize => self.world.closed(process, call.freed),
+            Role::Init => self.after_init(process, self.handle_behind(arguments, Slot::Session)),
+            Role::Finalize => self.after_finalize(process, call.freed),
             Role::Create(lineage) => self.after_create(process, arguments, lineage),
             _ => self.after_free(process, arguments, call),
         }
-    }
-
-    pub fn handle(&self, word: usize) -> usize {
-        self.abi.handle(word)
     }
 
     /// The handle in the variable that an argument points to.
