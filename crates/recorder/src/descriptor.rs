@@ -63,6 +63,12 @@ impl KeptFile {
         Ok(Self { path, options, inode, file: Some(out_of_the_way(file)) })
     }
 
+    /// For reading.
+    pub fn open(path: &str) -> Option<Self> {
+        let options = File::options().read(true).clone();
+        Self::new(options.open(path).ok()?, path.into(), options).ok()
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -143,20 +149,4 @@ pub fn check_usable() -> io::Result<()> {
         ));
     }
     Ok(())
-}
-
-/// For a thread that keeps no file open: it shows when the job starts closing descriptors.
-pub struct CloseDetector(Option<KeptFile>);
-
-impl CloseDetector {
-    pub fn open() -> Self {
-        let (path, options) = ("/proc/thread-self/comm", File::options().read(true).clone());
-        Self(options.open(path).and_then(|file| KeptFile::new(file, path.into(), options)).ok())
-    }
-
-    /// Call it before opening files.
-    pub fn check(&mut self) -> io::Result<()> {
-        self.0.as_mut().map(KeptFile::file);
-        check_usable()
-    }
 }

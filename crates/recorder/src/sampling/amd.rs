@@ -8,7 +8,7 @@ use rankscope_format::activity::Metric;
 use rankscope_format::definition::Device;
 use rankscope_vendor::amd::hip::{self, Hip};
 use rankscope_vendor::amd::smi::{self, Clock, Smi};
-use rankscope_vendor::{Error, Library, Result};
+use rankscope_vendor::{Library, Result};
 use std::fs;
 
 pub const VENDOR: Vendor = Vendor { driver: hip::NAME, attach };
@@ -54,16 +54,11 @@ impl Gpus for Amd {
     }
 
     fn watch(&mut self, number: u32, _: &Device) -> Result<Option<Meter>> {
-        self.smi = self.smi.take().or_else(|| start_library(Smi::load, Smi::start));
-        let found = match &self.smi {
-            None | Some(Err(Error::Load(_))) => None,
-            Some(Err(error)) => Some(Err(error.clone())),
-            Some(Ok(smi)) => {
-                let find = || Some(smi.device_at(self.hip.address(number)?).map(meter));
-                guard::call(TIME_TO_START, find).flatten()
-            }
+        let Some(smi) = start_library(&mut self.smi, Smi::load, Smi::start)? else {
+            return Ok(None);
         };
-        found.transpose()
+        let find = || Some(smi.device_at(self.hip.address(number)?).map(meter));
+        guard::call(TIME_TO_START, find).flatten().transpose()
     }
 }
 

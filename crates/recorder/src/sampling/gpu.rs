@@ -6,7 +6,7 @@ use crate::process::Process;
 use crate::{background, descriptor};
 use rankscope_format::activity::Metric;
 use rankscope_format::definition::{Definition, Device};
-use rankscope_vendor::Result;
+use rankscope_vendor::{Error, Result};
 use std::collections::BTreeMap;
 use std::panic::catch_unwind;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -38,10 +38,24 @@ pub trait Gpus {
 /// Reads one of a GPU's metrics, if that GPU has it.
 pub type Meter = Box<dyn Fn(Metric) -> Option<u64>>;
 
-/// Loads a vendor's monitoring library and starts it. None if the job is exiting.
-pub fn start_library<T>(load: fn() -> Result<T>, start: fn(&T) -> Result<()>) -> Option<Result<T>> {
-    let loaded = guard::call_to_start(TIME_TO_START, || Some(load()))?;
-    guard::call_to_start(TIME_TO_START, || Some(loaded.and_then(|it| start(&it).map(|()| it))))
+/// Loads and starts a vendor's monitoring library on first use, and keeps the outcome in `library`.
+/// None if it cannot be loaded, or the job is exiting.
+pub fn start_library<T>(
+    library: &mut Option<Result<T>>,
+    load: fn() -> Result<T>,
+    start: fn(&T) -> Result<()>,
+) -> Result<Option<&T>> {
+    if library.is_none()
+        && let Some(loaded) = guard::call_to_start(TIME_TO_START, || Some(load()))
+    {
+        let started = || Some(loaded.and_then(|it| start(&it).map(|()| it)));
+        *library = guard::call_to_start(TIME_TO_START, started);
+    }
+    match library {
+        None | Some(Err(Error::Load(_))) => Ok(None),
+        Some(Err(error)) => Err(error.clone()),
+        Some(Ok(library)) => Ok(Some(library)),
+    }
 }
 
 /// The host sampler's end of the thread. Dropping it ends the thread, and does not wait for that.
@@ -75,10 +89,8 @@ fn spawn() -> Option<SyncSender<()>> {
     };
     let (vendor, driver) = guard::call(TIME_TO_READ, || VENDORS.iter().find_map(loaded))??;
     let (requests, requested) = mpsc::sync_channel(1);
-    background::spawn("rankscope-gpu", move || {
-        drop(catch_unwind(|| run(vendor, &driver, requested)))
-    })
-    .ok()?;
+    let work = move || drop(catch_unwind(|| run(vendor, &driver, requested)));
+    background::spawn("rankscope-gpu", work).ok()?;
     Some(requests)
 }
 

@@ -90,15 +90,15 @@ fn run(told_to_stop: Receiver<()>) {
     let mut is_last = false;
     while !is_last {
         gpus.ask_for_samples();
-        is_last =
-            told_to_stop.recv_timeout(time_to_next(PERIOD_NS)) != Err(RecvTimeoutError::Timeout);
+        is_last = wait_for_tick(PERIOD_NS, &told_to_stop);
         sample_host();
     }
 }
 
-/// All ranks sample at the same moments, so that their pauses overlap.
-fn time_to_next(period_ns: u64) -> Duration {
-    Duration::from_nanos(period_ns - clock::read(libc::CLOCK_REALTIME) % period_ns)
+/// True if it is told to stop. All ranks sample at the same moments, so that their pauses overlap.
+fn wait_for_tick(period_ns: u64, told_to_stop: &Receiver<()>) -> bool {
+    let left = Duration::from_nanos(period_ns - clock::read(libc::CLOCK_REALTIME) % period_ns);
+    told_to_stop.recv_timeout(left) != Err(RecvTimeoutError::Timeout)
 }
 
 fn record(device: u32, values: impl IntoIterator<Item = (Metric, u64)>) {

@@ -4,9 +4,9 @@ use super::gpu::{Gpus, Meter, TIME_TO_READ, TIME_TO_START, Vendor, start_library
 use super::guard;
 use rankscope_format::activity::{Metric, Throttle};
 use rankscope_format::definition::Device;
+use rankscope_vendor::Result;
 use rankscope_vendor::nvidia::driver::Driver;
 use rankscope_vendor::nvidia::nvml::{self, Clock, Nvml, clock_event::*};
-use rankscope_vendor::{Error, Result};
 
 pub const VENDOR: Vendor = Vendor { driver: "libcuda.so", attach };
 
@@ -41,15 +41,10 @@ impl Gpus for Nvidia {
     }
 
     fn watch(&mut self, _: u32, device: &Device) -> Result<Option<Meter>> {
-        self.nvml = self.nvml.take().or_else(|| start_library(Nvml::load, Nvml::start));
-        let found = match &self.nvml {
-            None | Some(Err(Error::Load(_))) => None,
-            Some(Err(error)) => Some(Err(error.clone())),
-            Some(Ok(nvml)) => {
-                guard::call(TIME_TO_START, || nvml.device_with(&device.uuid).map(meter))
-            }
+        let Some(nvml) = start_library(&mut self.nvml, Nvml::load, Nvml::start)? else {
+            return Ok(None);
         };
-        found.transpose()
+        guard::call(TIME_TO_START, || nvml.device_with(&device.uuid).map(meter)).transpose()
     }
 }
 

@@ -2,7 +2,6 @@
 
 use crate::descriptor::{self, KeptFile};
 use rankscope_format::activity::{Activity, Metric, Sample};
-use std::fs::File;
 use std::mem;
 use std::os::unix::fs::FileExt;
 
@@ -19,10 +18,7 @@ pub struct Usage {
 impl Usage {
     pub fn open() -> Self {
         // `/proc/self` shows no memory once the first thread has ended.
-        let (path, options) = ("/proc/thread-self/statm", File::options().read(true).clone());
-        Self {
-            sizes: options.open(path).and_then(|it| KeptFile::new(it, path.into(), options)).ok(),
-        }
+        Self { sizes: KeptFile::open("/proc/thread-self/statm") }
     }
 
     pub fn read(&mut self) -> impl Iterator<Item = (Metric, u64)> + use<> {

@@ -9,13 +9,12 @@ use rustc_hash::FxHashMap;
 
 /// Every checkpoint holds all frames. Beyond this many, a stack ends at its last known one.
 const MAX_FRAMES: usize = 1 << 17;
-const STACK_COPY_SIZE: usize = 64 << 10;
 /// `/proc/self` shows no memory once the first thread has ended.
 const OWN_FOLDER: &str = "/proc/thread-self";
 
 pub struct FrameTree {
     process: &'static Process,
-    space: AddressSpace,
+    pub space: AddressSpace,
     unloads: u64,
     frames: FxHashMap<Frame, FrameId>,
     /// By caller and address, for as long as no library is unloaded.
@@ -31,19 +30,6 @@ impl FrameTree {
             frames: FxHashMap::default(),
             by_address: FxHashMap::default(),
         }
-    }
-
-    pub fn root(&mut self, name: String, is_main: bool) -> FrameId {
-        self.define(Frame::Thread { name, is_main })
-    }
-
-    pub fn copy_stack(&mut self, sp: u64) -> Vec<u8> {
-        self.space.read(sp, STACK_COPY_SIZE)
-    }
-
-    /// Between ticks it holds no descriptor.
-    pub fn close_memory(&mut self) {
-        self.space.close();
     }
 
     /// Returns the innermost frame. None while the recording is paused.
@@ -87,7 +73,7 @@ impl FrameTree {
         })
     }
 
-    fn define(&mut self, frame: Frame) -> FrameId {
+    pub fn define(&mut self, frame: Frame) -> FrameId {
         let next = FrameId(self.frames.len() as u32 + 1);
         *self.frames.entry(frame).or_insert_with_key(|frame| {
             self.process.define(&Definition::Frame(next, frame.clone()));

@@ -7,7 +7,7 @@
 mod frame_tree;
 mod sampled_thread;
 
-use crate::descriptor::CloseDetector;
+use crate::descriptor::{self, KeptFile};
 use crate::log::ask_for_prompt_turns;
 use crate::process::Process;
 use crate::{background, thread};
@@ -17,7 +17,7 @@ use rankscope_format::{clock, settings};
 use rankscope_stacks::sys::cpu_time;
 use rustc_hash::FxHashMap;
 use sampled_thread::SampledThread;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::mpsc::Receiver;
 
 /// How often to look for new threads, and to write out what has built up.
 const ROUND_NS: u64 = 250_000_000;
@@ -35,9 +35,11 @@ pub fn run(told_to_stop: Receiver<()>) {
     let mut threads = FxHashMap::<u32, Option<SampledThread>>::default();
     let mut tree = FrameTree::new(process);
     let (mut samples, mut next_round, mut is_last) = (Vec::new(), LocalTime::ZERO, false);
-    let mut close_detector = CloseDetector::open();
+    // The thread keeps no other file open. This one shows when the job starts closing descriptors.
+    let mut canary = KeptFile::open("/proc/thread-self/comm");
     loop {
-        if let Err(error) = close_detector.check() {
+        canary.as_mut().map(KeptFile::file);
+        if let Err(error) = descriptor::check_usable() {
             process.note(format!("call stacks are no longer sampled: {error}"));
             return;
         }
@@ -56,7 +58,8 @@ pub fn run(told_to_stop: Receiver<()>) {
         threads.retain(|_, sampled| {
             sampled.as_mut().is_none_or(|it| it.tick(now, is_round, &mut tree, &mut samples))
         });
-        tree.close_memory();
+        // Between ticks it holds no descriptor.
+        tree.space.close();
         if !samples.is_empty() {
             thread::record(|_, lane| samples.drain(..).for_each(|sample| lane.activity(sample)));
             samples.clear();
@@ -64,7 +67,6 @@ pub fn run(told_to_stop: Receiver<()>) {
         if is_last {
             return;
         }
-        is_last = told_to_stop.recv_timeout(super::time_to_next(period))
-            != Err(RecvTimeoutError::Timeout);
+        is_last = super::wait_for_tick(period, &told_to_stop);
     }
 }

@@ -3,12 +3,15 @@
 use super::frame_tree::FrameTree;
 use crate::process::Process;
 use rankscope_format::activity::{StackSample, ThreadState};
+use rankscope_format::definition::Frame;
 use rankscope_format::event::FrameId;
 use rankscope_format::time::LocalTime;
 use rankscope_stacks::StartRegisters;
 use rankscope_stacks::sys::{Sampler, cpu_time, how_to_allow};
 use std::fs;
 use std::path::PathBuf;
+
+const STACK_COPY_SIZE: usize = 64 << 10;
 
 pub struct SampledThread {
     id: u32,
@@ -42,7 +45,7 @@ impl SampledThread {
         let mut new = Self {
             id,
             folder,
-            root: tree.root(name.into(), is_main),
+            root: tree.define(Frame::Thread { name: name.into(), is_main }),
             period,
             sampler: None,
             time,
@@ -107,7 +110,7 @@ impl SampledThread {
 
     fn asleep_in(&self, tree: &mut FrameTree) -> Option<FrameId> {
         let start = StartRegisters::of_sleeping_thread(&self.folder).ok()??;
-        let stack = tree.copy_stack(start.sp);
+        let stack = tree.space.read(start.sp, STACK_COPY_SIZE);
         // If it has woken meanwhile, only its innermost function is sure.
         tree.add(self.root, start, if cpu_time(self.id) == Some(self.cpu) { &stack } else { &[] })
     }
