@@ -20,19 +20,15 @@ pub fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<thre
 }
 
 /// The same without Rust's set-up, which calls `malloc`: see [`crate::memory`]. `run` must not panic.
-pub fn spawn_bare(name: &'static CStr, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    spawn_with_stack(name, Some(stack_size()), run)
-}
-
-/// Like [`spawn_bare`], and asks the loader nothing. None is glibc's default size.
-pub fn spawn_with_stack<F: FnOnce() + Send + 'static>(
+/// It asks the loader nothing. A `stack` of None has glibc's default size.
+pub fn spawn_bare<F: FnOnce() + Send + 'static>(
     name: &'static CStr,
     stack: Option<usize>,
     run: F,
 ) -> io::Result<()> {
     extern "C" fn start<F: FnOnce()>(task: *mut c_void) -> *mut c_void {
         run_thread(|| {
-            // SAFETY: `spawn_with_stack` leaked it for this thread alone.
+            // SAFETY: `spawn_bare` leaked it for this thread alone.
             let (name, run) = *unsafe { Box::from_raw(task.cast::<(&CStr, F)>()) };
             let _ = rustix::thread::set_name(name);
             run();
@@ -68,7 +64,7 @@ fn check_allowed() -> io::Result<()> {
 }
 
 /// glibc takes the job's thread-local variables out of the stack, and Fortran's can be huge.
-fn stack_size() -> usize {
+pub fn stack_size() -> usize {
     let mut size = STACK;
     image::each(|image, _| size += image.spans(libc::PT_TLS).map(|it| it.len()).sum::<usize>());
     size

@@ -33,10 +33,10 @@ impl Form {
         // Where a function has one count or one type, it describes both directions.
         for pair in [[Slot::SendCount, Slot::RecvCount], [Slot::SendType, Slot::RecvType]] {
             let either = words[pair[0] as usize].min(words[pair[1] as usize]);
-            for slot in
-                pair.into_iter().filter(|&slot| words[slot as usize] == ABSENT).collect::<Vec<_>>()
-            {
-                words[slot as usize] = either;
+            for slot in pair {
+                if words[slot as usize] == ABSENT {
+                    words[slot as usize] = either;
+                }
             }
         }
         let &Function { api, role, mode, large, returns_code, .. } = function;

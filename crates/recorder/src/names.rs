@@ -14,7 +14,7 @@ const MOST_BYTES: usize = 16 << 20;
 pub const LONGEST: usize = 16 << 10;
 
 /// Each has a budget of its own, so that regions such as `step 7` leave the kernels their names.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Region,
     Other,
@@ -44,13 +44,6 @@ impl Kind {
             Self::Other => c"(other names)",
         }
     }
-
-    fn plural(self) -> &'static str {
-        match self {
-            Self::Region => "regions and marks",
-            Self::Other => "kernels",
-        }
-    }
 }
 
 /// A thread's latest names, by where the program had them. It spares regions the lock.
@@ -68,7 +61,7 @@ impl RecentNames {
         let address = name.as_ptr() as usize;
         let known = &mut self.0[(address ^ address >> 6 ^ name.len()) % 64];
         if known.0 != name || known.1 == NameId::default() {
-            let id = process.name_of(Kind::Region, name);
+            let id = process.names.id(process, Kind::Region, name);
             *known = (process.names.text(id).to_bytes(), id);
         }
         known.1
@@ -82,6 +75,8 @@ impl Names {
     }
 
     pub fn id(&self, process: &Process, kind: Kind, name: &[u8]) -> NameId {
+        // Opening the log may load libraries, which must not happen under the names' lock.
+        process.log();
         let name = &name[..name.len().min(LONGEST)];
         let known = lock(&self.0).ids.get(name).copied();
         known.unwrap_or_else(|| slow_path(|| self.define(process, kind, name)))
@@ -94,10 +89,10 @@ impl Names {
         let name = if is_full { kind.overflow_name().to_bytes() } else { name };
         table.ids.get(name).copied().unwrap_or_else(|| {
             if name == kind.overflow_name().to_bytes() {
+                let what = if kind == Kind::Region { "regions and marks" } else { "kernels" };
                 process.note(format!(
-                    "it named more {} than rankscope keeps apart ({MOST_NAMES} names, or 16 MiB), \
-                     so the later ones are merged",
-                    kind.plural()
+                    "it named more {what} than rankscope keeps apart ({MOST_NAMES} names, or 16 MiB), \
+                     so the later ones are merged"
                 ));
             }
             let id = NameId(table.ids.len() as u32 + 1);

@@ -1,7 +1,7 @@
 //! Who holds the recording paused. The hooks go on regardless: see the ledger's own `Pauses`.
 
 use crate::log::Log;
-use crate::process::{Process, lock};
+use crate::process::lock;
 use crate::{lifecycle, thread};
 use rankscope_format::activity::{Activity, Paused, Resumed};
 use rankscope_format::settings;
@@ -118,7 +118,7 @@ impl Pauses {
 }
 
 pub fn change(state: &mut thread::State, change: Change) -> Option<()> {
-    let process: &Process = state.process;
+    let process = state.process;
     state.lane()?.end_polling();
     let is_balanced = process.pauses.update(process.log()?, None, |holds| {
         match change {

@@ -90,13 +90,7 @@ impl Process {
     }
 
     pub fn name(&self, name: &[u8]) -> NameId {
-        self.name_of(names::Kind::Other, name)
-    }
-
-    pub fn name_of(&self, kind: names::Kind, name: &[u8]) -> NameId {
-        // Opening the log may load libraries, which must not happen under the names' lock.
-        self.log();
-        self.names.id(self, kind, name)
+        self.names.id(self, names::Kind::Other, name)
     }
 
     /// Leaves a warning for the report. Returns false if it was there already.

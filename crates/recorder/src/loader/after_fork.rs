@@ -78,8 +78,7 @@ pub fn is_lock_stuck() -> bool {
     if LOCK.load(SeqCst) == USABLE {
         return false;
     }
-    if !change(UNTRIED, PROBING) || background::spawn_with_stack(c"rankscope", None, probe).is_ok()
-    {
+    if !change(UNTRIED, PROBING) || background::spawn_bare(c"rankscope", None, probe).is_ok() {
         retry(PROBE_TIMEOUT, || LOCK.load(SeqCst) != PROBING);
     }
     change(PROBING, STUCK);

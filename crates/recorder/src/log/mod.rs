@@ -167,7 +167,7 @@ impl Log {
     pub fn update_rank_info(&self, update: impl FnOnce(&mut RankInfo)) {
         let mut rank_info = lock(&self.rank_info);
         update(&mut rank_info);
-        self.ring.header().set_rank_info(*rank_info);
+        self.ring.header.set_rank_info(*rank_info);
     }
 
     fn take_lane(&self, may_be_busy: bool) -> Option<Producer<'static>> {

@@ -16,7 +16,7 @@ use std::{io, iter, slice};
 /// It holds no descriptor, so a job that closes them all does it no harm.
 pub struct RingFile {
     file: Option<(PathBuf, Inode)>,
-    header: Header<'static>,
+    pub header: Header<'static>,
     lanes: Mutex<Lanes>,
 }
 
@@ -52,10 +52,6 @@ impl RingFile {
         let header = Header::create(words.first_chunk().ok_or(io::ErrorKind::InvalidData)?);
         let lanes = Lanes { all: Vec::new(), end_of_file: file.is_some().then_some(HEADER_WORDS) };
         Ok(Self { file, header, lanes: Mutex::new(lanes) })
-    }
-
-    pub fn header(&self) -> Header<'static> {
-        self.header
     }
 
     pub fn exists(&self) -> bool {
@@ -120,25 +116,20 @@ pub fn warm_up(lane: &Lane, words_a_turn: usize) {
 
 /// Extends the file by `words` zeroed words from word `start`, and maps them for good.
 fn map(file: &File, start: usize, words: usize) -> io::Result<&'static [AtomicU64]> {
+    let fd = file.as_raw_fd();
     let (offset, length) = (8 * start as libc::off_t, 8 * words);
     descriptor::check_size(offset as u64 + length as u64)?;
     // SAFETY: the descriptor is open. The mapping is new, aligned, never unmapped, and only ever
     // used through atomics.
     unsafe {
         // Without its blocks reserved, a store on a full disk would be a SIGBUS.
-        match libc::posix_fallocate(file.as_raw_fd(), offset, length as libc::off_t) {
+        match libc::posix_fallocate(fd, offset, length as libc::off_t) {
             0 => {}
             error => return Err(io::Error::from_raw_os_error(error)),
         }
         let access = libc::PROT_READ | libc::PROT_WRITE;
-        let address = libc::mmap(
-            std::ptr::null_mut(),
-            length,
-            access,
-            libc::MAP_SHARED,
-            file.as_raw_fd(),
-            offset,
-        );
+        let address =
+            libc::mmap(std::ptr::null_mut(), length, access, libc::MAP_SHARED, fd, offset);
         if address == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }

@@ -47,8 +47,8 @@ pub fn spawn(log: &'static Log, segments: Segments, pauses: &'static Pauses) -> 
         heartbeats: 0,
         unwritten: Vec::new(),
     };
-    background::spawn_bare(c"rankscope", move || {
-        let exit_words = log.ring.header().exit_words();
+    background::spawn_bare(c"rankscope", Some(background::stack_size()), move || {
+        let exit_words = log.ring.header.exit_words();
         robust_futex::register(exit_words);
         if catch_unwind(AssertUnwindSafe(|| writer.run(pauses))).is_err() {
             exit_words.disown();
@@ -182,7 +182,7 @@ impl Writer {
         let heartbeat = Heartbeat {
             number: self.heartbeats,
             now,
-            rank_info: self.log.ring.header().rank_info(),
+            rank_info: self.log.ring.header.rank_info(),
             calls_before,
             checkpoint: self.segments.checkpoints().last(),
             drained: moved.map(|(lane, cursor)| (lane, cursor.position)).collect(),
