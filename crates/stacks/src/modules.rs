@@ -70,11 +70,8 @@ impl Module {
         let address =
             |segment: &elf::ProgramHeader64<Little>| bias.wrapping_add(segment.p_vaddr(Little));
         let build_id = of_kind(elf::PT_NOTE).find_map(|segment| {
-            let notes = read(
-                memory,
-                address(segment),
-                segment.p_filesz(Little).min(MAX_NOTES_SIZE) as usize,
-            );
+            let size = segment.p_filesz(Little).min(MAX_NOTES_SIZE);
+            let notes = read(memory, address(segment), size as usize);
             let notes =
                 NoteIterator::<FileHeader64<Little>>::new(Little, segment.p_align(Little), &notes);
             let mut notes = notes.ok()?.map_while(Result::ok);

@@ -1,6 +1,6 @@
 //! How to find a function's caller, given the two registers that nearly all code needs.
 
-use gimli::{CfaRule, Register, RegisterRule, UnwindTableRow, X86_64};
+use gimli::{CfaRule, RegisterRule, UnwindTableRow, X86_64};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Registers {
@@ -32,13 +32,10 @@ impl Rule {
             Some(RegisterRule::Offset(offset)) => Some(offset.try_into().ok()?),
             Some(_) => return None,
         };
-        let is = |other: Register| register == other;
-        let (from_frame_pointer, offset) = (is(X86_64::RBP), offset.try_into().ok()?);
-        (from_frame_pointer || is(X86_64::RSP)).then_some(Self {
-            from_frame_pointer,
-            offset,
-            saved_frame_pointer,
-        })
+        let from_frame_pointer = register == X86_64::RBP;
+        let rule =
+            Self { from_frame_pointer, offset: offset.try_into().ok()?, saved_frame_pointer };
+        (from_frame_pointer || register == X86_64::RSP).then_some(rule)
     }
 
     /// `word` is given an address and the caller's stack pointer, and reads the stack.

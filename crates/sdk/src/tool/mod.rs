@@ -12,6 +12,7 @@ pub use setup::{Buffer, Context, ContextBuilder, Policy, Setup};
 use crate::abi;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::fmt;
+use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 
@@ -54,7 +55,7 @@ macro_rules! tool {
 #[doc(hidden)]
 pub fn initialize<T: Tool>(api: &'static abi::Api, place: &OnceLock<T>) -> c_int {
     API.get_or_init(|| api);
-    match contained(|| T::initialize(&Setup::new())) {
+    match contained(|| T::initialize(&Setup(PhantomData))) {
         Some(Ok(tool)) => place.set(tool).is_err().into(),
         Some(Err(error)) => {
             eprintln!("{}: {error}", std::any::type_name::<T>());

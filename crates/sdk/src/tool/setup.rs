@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::ptr;
 
 /// Makes contexts and buffers, which only [`Tool::initialize`](super::Tool::initialize) may do.
-pub struct Setup(PhantomData<*const ()>);
+pub struct Setup(pub(super) PhantomData<*const ()>);
 
 /// What a full buffer does with a further record.
 #[derive(Clone, Copy, Debug)]
@@ -39,10 +39,6 @@ struct Closures {
 }
 
 impl Setup {
-    pub(super) fn new() -> Self {
-        Self(PhantomData)
-    }
-
     /// It holds `capacity` records, and `deliver` gets them on a thread of its own once there are
     /// `watermark` of them.
     pub fn buffer<F>(

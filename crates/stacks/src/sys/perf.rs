@@ -2,6 +2,7 @@
 
 use crate::StartRegisters;
 use perf_event_open_sys::bindings::*;
+use perf_event_open_sys::{ioctls, perf_event_open};
 use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
@@ -26,18 +27,12 @@ fn open(
     attributes.set_exclude_hv(1);
     let mut attempt = |excludes_kernel: bool| {
         attributes.set_exclude_kernel(excludes_kernel.into());
-        // SAFETY: the attributes have their size, and a descriptor that comes back is ours.
-        unsafe {
-            match perf_event_open_sys::perf_event_open(
-                &mut attributes,
-                thread as i32,
-                -1,
-                -1,
-                PERF_FLAG_FD_CLOEXEC.into(),
-            ) {
-                ..0 => Err(io::Error::last_os_error()),
-                descriptor => Ok(File::from_raw_fd(descriptor)),
-            }
+        let flags = PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: the attributes have their size.
+        match unsafe { perf_event_open(&mut attributes, thread as i32, -1, -1, flags) } {
+            ..0 => Err(io::Error::last_os_error()),
+            // SAFETY: a descriptor that comes back is ours.
+            descriptor => Ok(unsafe { File::from_raw_fd(descriptor) }),
         }
     };
     attempt(false).or_else(|error| if may_exclude_kernel { attempt(true) } else { Err(error) })
@@ -204,5 +199,5 @@ impl Counter {
 fn id_of(event: &File) -> Option<u64> {
     let mut id = 0;
     // SAFETY: `id` is valid for the write, and no other kind of file knows this request.
-    (unsafe { perf_event_open_sys::ioctls::ID(event.as_raw_fd(), &mut id) } == 0).then_some(id)
+    (unsafe { ioctls::ID(event.as_raw_fd(), &mut id) } == 0).then_some(id)
 }
