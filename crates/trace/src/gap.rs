@@ -1,56 +1,87 @@
 //! What is missing from a rank's history.
 
 use rankscope_ledger::Ledger;
-use std::fmt;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum Gap {
     /// The first segments are gone. A checkpoint has their totals.
-    Trimmed {
-        calls: u64,
-    },
+    #[error(
+        "the first {calls} calls were trimmed: they are in the totals, but not in the timeline"
+    )]
+    Trimmed { calls: u64 },
     /// A live process deleted segments before we had read them. A checkpoint has their totals.
-    Overtaken {
-        calls: u64,
-    },
+    #[error(
+        "{calls} calls were trimmed while the log was being read: they are in the totals, but \
+         not in the timeline"
+    )]
+    Overtaken { calls: u64 },
     /// Part of the log is damaged or missing, and this many calls were in it.
-    Damaged {
-        calls: u64,
-    },
+    #[error("{}", match calls {
+        0 => "the log is damaged in a part that held no calls".into(),
+        _ => format!("the log is damaged, and calls are missing from all totals: {calls}"),
+    })]
+    Damaged { calls: u64 },
     /// The same, but a later checkpoint has those calls' totals.
-    Recovered {
-        calls: u64,
-    },
+    #[error(
+        "the log is damaged, and calls are missing from the timeline, though they are in the \
+         totals: {calls}"
+    )]
+    Recovered { calls: u64 },
     /// The log is damaged at its end, so nothing says how much came after.
+    #[error("the log is cut off or damaged at its end, and any later calls are lost")]
     CutOff,
     /// The process did not close its log, and its ring is not at hand.
+    #[error(
+        "the log has no proper end, and the ring is not here. If the process was killed, up to \
+         its last second is lost, unless you read the recording on its host"
+    )]
     RingMissing,
+    #[error("the ring is damaged, so the last second may be wrong or missing")]
     RingDamaged,
     /// The process did not close its log, and some of its lanes were in no file.
+    #[error("the ring's file could not grow, so what some threads did after the log's end is lost")]
     RingPartial,
     /// The disk did not keep up.
-    Dropped {
-        events: u64,
-    },
-    Unreadable {
-        error: String,
-    },
+    #[error(
+        "{events} events could not be written in time: their calls are in the counts and times, \
+         but their messages, and any GPU work and regions, are missing. Record to a faster disk, \
+         or one with room. If hundreds of threads share a core, give the rank more"
+    )]
+    Dropped { events: u64 },
+    #[error("part of the log cannot be read: {error}")]
+    Unreadable { error: String },
     /// The process ended without collecting what the GPU's tracer still held.
+    #[error(
+        "the process did not close its log, so up to its last second of kernels and copies is \
+         lost, and any that were still running or were launched after one that was"
+    )]
     GpuTailLost,
     /// The same, but the process lives, and will collect it.
+    #[error(
+        "still running, so kernels and copies are up to a second behind, and appear only once \
+         they have ended"
+    )]
     GpuTailPending,
-    GpuDiscarded {
-        records: u64,
-    },
-    UnbalancedRegions {
-        ends: u64,
-    },
-    ProbesDropped {
-        records: u64,
-    },
-    Paused {
-        calls: u64,
-    },
+    #[error(
+        "the GPU's tracer discarded records, so kernels, copies or runtime calls are missing \
+         from all totals: {records}"
+    )]
+    GpuDiscarded { records: u64 },
+    #[error(
+        "regions are unbalanced, so their times may be wrong. Check that each pop has its push, \
+         on the same thread. Ends without a beginning: {ends}"
+    )]
+    UnbalancedRegions { ends: u64 },
+    #[error(
+        "a kernel's probes had too little room. Give them more blocks, groups or capacity, or \
+         collect them more often. Spans and instants that were dropped: {records}"
+    )]
+    ProbesDropped { records: u64 },
+    #[error(
+        "the recording was paused: by the program, by --delay or --duration, or between a \
+         profiler's windows. That time is in no share. Calls that are left out: {calls}"
+    )]
+    Paused { calls: u64 },
 }
 
 impl Gap {
@@ -83,86 +114,6 @@ impl Gap {
             Self::GpuDiscarded { records } | Self::ProbesDropped { records } => Some(records),
             Self::UnbalancedRegions { ends } => Some(ends),
             _ => None,
-        }
-    }
-}
-
-impl fmt::Display for Gap {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Trimmed { calls } => {
-                write!(
-                    f,
-                    "the first {calls} calls were trimmed: they are in the totals, but not in the timeline"
-                )
-            }
-            Self::Overtaken { calls } => write!(
-                f,
-                "{calls} calls were trimmed while the log was being read: they are in the totals, \
-                 but not in the timeline"
-            ),
-            Self::Damaged { calls: 0 } => {
-                write!(f, "the log is damaged in a part that held no calls")
-            }
-            Self::Damaged { calls } => {
-                write!(f, "the log is damaged, and calls are missing from all totals: {calls}")
-            }
-            Self::Recovered { calls } => write!(
-                f,
-                "the log is damaged, and calls are missing from the timeline, though they are in the totals: {calls}"
-            ),
-            Self::CutOff => {
-                write!(f, "the log is cut off or damaged at its end, and any later calls are lost")
-            }
-            Self::RingMissing => write!(
-                f,
-                "the log has no proper end, and the ring is not here. If the process was killed, up to \
-                 its last second is lost, unless you read the recording on its host"
-            ),
-            Self::RingDamaged => {
-                write!(f, "the ring is damaged, so the last second may be wrong or missing")
-            }
-            Self::RingPartial => write!(
-                f,
-                "the ring's file could not grow, so what some threads did after the log's end is lost"
-            ),
-            Self::Dropped { events } => write!(
-                f,
-                "{events} events could not be written in time: their calls are in the counts and \
-                 times, but their messages, and any GPU work and regions, are missing. Record to \
-                 a faster disk, or one with room. If hundreds of threads share a core, give the rank more"
-            ),
-            Self::Unreadable { error } => write!(f, "part of the log cannot be read: {error}"),
-            Self::GpuTailLost => write!(
-                f,
-                "the process did not close its log, so up to its last second of kernels and copies \
-                 is lost, and any that were still running or were launched after one that was"
-            ),
-            Self::GpuTailPending => write!(
-                f,
-                "still running, so kernels and copies are up to a second behind, and appear only \
-                 once they have ended"
-            ),
-            Self::GpuDiscarded { records } => write!(
-                f,
-                "the GPU's tracer discarded records, so kernels, copies or runtime calls are \
-                 missing from all totals: {records}"
-            ),
-            Self::ProbesDropped { records } => write!(
-                f,
-                "a kernel's probes had too little room. Give them more blocks, groups or capacity, \
-                 or collect them more often. Spans and instants that were dropped: {records}"
-            ),
-            Self::Paused { calls } => write!(
-                f,
-                "the recording was paused: by the program, by --delay or --duration, or between a \
-                 profiler's windows. That time is in no share. Calls that are left out: {calls}"
-            ),
-            Self::UnbalancedRegions { ends } => write!(
-                f,
-                "regions are unbalanced, so their times may be wrong. Check that each pop has its \
-                 push, on the same thread. Ends without a beginning: {ends}"
-            ),
         }
     }
 }
