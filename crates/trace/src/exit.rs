@@ -88,7 +88,7 @@ impl RankLog {
             Some((time, status)) => (time, Some(ExitCause::Exit(status & 0xff))),
             None => process.death.map(|death| (death.time, death.status.and_then(cause_of)))?,
         };
-        let unix_ns = time.0.wrapping_sub(identity.opened.time.0).wrapping_add(identity.unix_ns);
+        let unix_ns = self.unix_ns(time);
         let from_outside = process.interruptions.iter().any(|&(told_at, signal)| {
             let grace =
                 if cause == Some(ExitCause::Signal(signal)) { LONGEST_WAKING_NS } else { 0 };

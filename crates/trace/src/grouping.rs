@@ -3,12 +3,10 @@
 //! Processes never agree on this among themselves. The evidence is the launcher's name for the job,
 //! the `run` that started them, the ranks that they claim, and when they lived.
 
-use crate::WorldInfo;
 use crate::process::{End, Process};
-use crate::{RankLog, World, reader};
+use crate::{RankLog, World, WorldInfo};
 use rankscope_format::process::{Identity, RankSource};
 use rankscope_format::rank::WorldRank;
-use rankscope_format::time::LocalTime;
 use rayon::prelude::*;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
@@ -17,12 +15,6 @@ use std::ops::RangeInclusive;
 const CLOCK_DISAGREEMENT_NS: u64 = 5_000_000_000;
 /// A process that was killed may have lived for this long after its last beat.
 const HEARTBEAT_NS: u64 = 1_000_000_000;
-
-/// A process, before it has been given a place.
-struct Candidate {
-    process: Process,
-    identity: Identity,
-}
 
 /// A world in the making.
 struct PartialWorld {
@@ -37,17 +29,16 @@ struct PartialWorld {
 }
 
 pub fn sort_into_worlds(processes: Vec<Process>) -> Vec<World> {
-    let mut launches = BTreeMap::<String, Vec<Candidate>>::new();
-    for candidate in candidates(processes) {
-        launches.entry(candidate.identity.launch.job()).or_default().push(candidate);
+    let mut launches = BTreeMap::<String, Vec<RankLog>>::new();
+    for log in unranked_logs(processes) {
+        launches.entry(log.identity.launch.job()).or_default().push(log);
     }
     let (mut groups, mut unnumbered, mut idle) = (Vec::new(), Vec::new(), Vec::new());
-    for mut candidates in launches.into_values() {
-        candidates.sort_by_key(|candidate| candidate.identity.unix_ns);
-        let is_elastic = candidates[0].identity.launch.elastic_job().is_some();
-        let trust_launcher = !tasks_have_workers(&candidates);
-        let each =
-            candidates.into_iter().map(|candidate| PartialWorld::of_one(candidate, trust_launcher));
+    for mut logs in launches.into_values() {
+        logs.sort_by_key(|log| log.identity.unix_ns);
+        let is_elastic = logs[0].identity.launch.elastic_job().is_some();
+        let trust_launcher = !tasks_have_workers(&logs);
+        let each = logs.into_iter().map(|log| PartialWorld::of_one(log, trust_launcher));
         let (members, others): (Vec<_>, Vec<_>) = each.partition(PartialWorld::communicates);
         let (gpu_users, mut askers): (Vec<_>, Vec<_>) =
             others.into_par_iter().partition(PartialWorld::has_work);
@@ -218,7 +209,8 @@ fn number_by_start(
 }
 
 impl PartialWorld {
-    fn of_one(Candidate { process, identity }: Candidate, trust_launcher: bool) -> Self {
+    fn of_one(log: RankLog, trust_launcher: bool) -> Self {
+        let RankLog { process, identity, .. } = &log;
         let (rank_info, launch) = (process.rank_info, &identity.launch);
         let (rank, size) = match (rank_info.source, launch.rank) {
             (RankSource::Mpi, _) if rank_info.size > 1 || !launch.is_torch => {
@@ -233,18 +225,15 @@ impl PartialWorld {
             Some(true) => u64::MAX,
             _ => HEARTBEAT_NS,
         };
-        let unix = |time: LocalTime| {
-            identity.unix_ns.wrapping_add(time.0.wrapping_sub(identity.opened.time.0))
-        };
-        let last_seen = beat.map_or(identity.unix_ns, |beat| unix(beat.now.time));
+        let last_seen = beat.map_or(identity.unix_ns, |beat| log.unix_ns(beat.now.time));
         Self {
             taken: [rank].into(),
             hosts: [identity.host.clone()].into(),
-            life: unix(identity.started.time)..=last_seen.saturating_add(unseen),
+            life: log.unix_ns(identity.started.time)..=last_seen.saturating_add(unseen),
             surely_lived_until: if unseen == u64::MAX { unseen } else { last_seen },
-            has_failure: process.is_alive == Some(false) && process.end() == End::Unfinished,
+            has_failure: process.is_alive == Some(false) && log.end == End::Unfinished,
             world: World {
-                ranks: vec![RankLog::new(rank, identity, process)],
+                ranks: vec![RankLog { rank, ..log }],
                 info: WorldInfo { size, ..WorldInfo::default() },
             },
         }
@@ -264,8 +253,7 @@ impl PartialWorld {
 
     /// It has used a GPU, or has annotations.
     fn has_work(&self) -> bool {
-        let RankLog { process, identity, .. } = &self.world.ranks[0];
-        let work = reader::last_ledger(process, identity).activities;
+        let work = self.world.ranks[0].last_ledger().activities;
         let on_gpu = work.kernels.len() + work.copies.len() + work.counters.len();
         let annotated = work.regions.tree().len() + work.regions.marks.len() + work.gauges.len();
         on_gpu + annotated > 0 || work.steps.durations.count > 0
@@ -314,41 +302,36 @@ impl PartialWorld {
     }
 }
 
+/// Their ranks are yet to be set.
+fn unranked_logs(processes: Vec<Process>) -> Vec<RankLog> {
+    let identity = |it: &Process| it.identity.clone().unwrap_or_else(|| stand_in(it, &processes));
+    let identities = Vec::from_iter(processes.iter().map(identity));
+    processes.into_iter().zip(identities).map(|(it, identity)| RankLog::new(it, identity)).collect()
+}
+
 /// A process whose identity is damaged borrows that of the last to start before its last beat.
-fn candidates(processes: Vec<Process>) -> Vec<Candidate> {
-    let stand_in = |process: &Process| {
-        let mut parts = process.stem.rsplitn(3, '-').skip(1);
-        let (pid, host) =
-            (parts.next().and_then(|pid| pid.parse().ok()), parts.next().unwrap_or_default());
-        let end = process.last_heartbeat.as_ref().map(|beat| beat.now).unwrap_or_default();
-        let others = processes
-            .iter()
-            .filter_map(|other| Some((other.stem.starts_with(host), other.identity.as_ref()?)));
-        let nearest = others.max_by_key(|(is_near, other)| {
-            (*is_near, other.started.time <= end.time, other.started.time)
-        });
-        let mut identity = nearest.map_or_else(
-            || Identity { started: end, ..Identity::default() },
-            |(_, other)| other.clone(),
-        );
-        (identity.host, identity.pid, identity.launch.rank) = (host.into(), pid.unwrap_or(0), None);
-        identity
+fn stand_in(process: &Process, all: &[Process]) -> Identity {
+    let mut parts = process.stem.rsplitn(3, '-').skip(1);
+    let pid = parts.next().and_then(|pid| pid.parse().ok());
+    let host = parts.next().unwrap_or_default();
+    let end = process.last_heartbeat.as_ref().map(|beat| beat.now).unwrap_or_default();
+    let others =
+        all.iter().filter_map(|it| Some((it.stem.starts_with(host), it.identity.as_ref()?)));
+    let nearest = others.max_by_key(|(is_near, other)| {
+        (*is_near, other.started.time <= end.time, other.started.time)
+    });
+    let mut identity = match nearest {
+        Some((_, other)) => other.clone(),
+        None => Identity { started: end, ..Identity::default() },
     };
-    let identities: Vec<_> = processes
-        .iter()
-        .map(|process| process.identity.clone().unwrap_or_else(|| stand_in(process)))
-        .collect();
-    processes
-        .into_iter()
-        .zip(identities)
-        .map(|(process, identity)| Candidate { process, identity })
-        .collect()
+    (identity.host, identity.pid, identity.launch.rank) = (host.into(), pid.unwrap_or(0), None);
+    identity
 }
 
 /// Whether the launcher's tasks started workers of their own, which all inherit one rank.
-fn tasks_have_workers(candidates: &[Candidate]) -> bool {
+fn tasks_have_workers(logs: &[RankLog]) -> bool {
     let mut ccl_ranks = HashMap::new();
-    candidates.iter().any(|Candidate { process, identity }| {
+    logs.iter().any(|RankLog { process, identity, .. }| {
         let (rank_info, launch) = (process.rank_info, &identity.launch);
         rank_info.source == RankSource::Ccl
             && launch.size.is_none_or(|size| size < rank_info.size)

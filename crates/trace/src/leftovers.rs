@@ -9,7 +9,7 @@ use rankscope_format::layout;
 use rankscope_format::ring::HomeRecording;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind::NotADirectory, ErrorKind::NotFound};
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -74,12 +74,9 @@ fn find_recording(origin: &HomeRecording, stem: &str) -> io::Result<Option<PathB
     for dir in [origin.path().into()].into_iter().chain(renamed) {
         match any_segment(&dir, stem) {
             Ok(Some(_)) => return Ok(Some(dir)),
-            Err(error)
-                if ![ErrorKind::NotFound, ErrorKind::NotADirectory].contains(&error.kind()) =>
-            {
-                return Err(error);
-            }
-            _ => {}
+            Ok(None) => {}
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => {}
+            Err(error) => return Err(error),
         }
     }
     Ok(None)

@@ -21,7 +21,7 @@ pub enum End {
     Running,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Process {
     dir: PathBuf,
     pub stem: String,
@@ -41,17 +41,7 @@ pub struct Process {
 impl Process {
     pub fn open(dir: &Path, stem: String, mut segments: Vec<u32>) -> Result<Self, Error> {
         segments.sort();
-        let mut process = Self {
-            dir: dir.to_owned(),
-            stem,
-            segments,
-            identity: None,
-            last_heartbeat: None,
-            rank_info: RankInfo::default(),
-            is_alive: None,
-            death: None,
-            interruptions: Vec::new(),
-        };
+        let mut process = Self { dir: dir.to_owned(), stem, segments, ..Self::default() };
         let mut ring = None;
         for _ in 0..MOST_RETRIES {
             process.identity = process.identity.take().or(process.find_identity()?);
@@ -102,13 +92,10 @@ impl Process {
     /// Looks for a later beat than the one seen at first, and settles `is_alive` if there is one.
     pub fn look_for_heartbeat(&mut self) {
         self.catch_up();
-        let number = |beat: &Option<Heartbeat>| beat.as_ref().map(|beat| beat.number);
-        let latest = self.find_last_heartbeat();
-        if let Some(beat) =
-            latest.as_ref().filter(|_| number(&latest) > number(&self.last_heartbeat))
-        {
+        let seen = self.last_heartbeat.as_ref().map(|beat| beat.number);
+        if let Some(beat) = self.find_last_heartbeat().filter(|beat| Some(beat.number) > seen) {
             (self.is_alive, self.rank_info) = (Some(beat.exit.is_none()), beat.rank_info);
-            self.last_heartbeat = latest;
+            self.last_heartbeat = Some(beat);
         }
     }
 
@@ -192,15 +179,15 @@ impl Process {
             let length = path.metadata().ok()?.len();
             let (mut last, mut span) = (None, FIRST_LOOK as u64);
             loop {
-                let walked =
-                    blocks::walk(&path, length.saturating_sub(span)..length, 1 << 20, |found| {
-                        if let Found::Block(block) = found
-                            && block.kind == Kind::Batch
-                        {
-                            last = block.heartbeat().ok().or(last.take());
-                        }
-                        Continue(())
-                    });
+                let tail = length.saturating_sub(span)..length;
+                let walked = blocks::walk(&path, tail, 1 << 20, |found| {
+                    if let Found::Block(block) = found
+                        && block.kind == Kind::Batch
+                    {
+                        last = block.heartbeat().ok().or(last.take());
+                    }
+                    Continue(())
+                });
                 if last.is_some() || span >= length || walked.is_err() {
                     return last;
                 }

@@ -45,10 +45,8 @@ impl RecentPast {
         let first = self.usage.iter().find(|usage| usage.time >= time);
         let Some((first, last)) = first.zip(self.usage.back()) else { return false };
         let rise = |total: fn(&Usage) -> u64| total(last).saturating_sub(total(first));
-        let elapsed = last
-            .time
-            .since(first.time)
-            .saturating_sub(self.suspensions.within(first.time..last.time));
+        let suspended = self.suspensions.within(first.time..last.time);
+        let elapsed = last.time.since(first.time).saturating_sub(suspended);
         let on_core = rise(|it| it.user_ns).saturating_add(rise(|it| it.system_ns));
         // A process that computes on a crowded host also gets little time, but has it taken away.
         on_core < elapsed / 4 && rise(|it| it.sleeps) >= rise(|it| it.preemptions)

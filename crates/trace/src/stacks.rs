@@ -41,33 +41,30 @@ impl Symbols {
     pub fn stack<'a>(&'a self, definitions: &'a Definitions, innermost: FrameId) -> Stack<'a> {
         let mut stack = Stack::default();
         let functions = &mut stack.functions;
+        let unknown = |name| StackFunction { name, is_system: true };
         for (_, frame) in definitions.stack(innermost) {
             let stand_in = match frame {
                 Frame::Thread { name, is_main } => {
                     (stack.thread, stack.is_main) = (name, *is_main);
                     continue;
                 }
-                Frame::Missing { .. } => StackFunction { name: "...", is_system: true },
+                Frame::Missing { .. } => unknown("..."),
                 Frame::Code { location, .. } => {
                     let (names, module) = self.functions_at(definitions, location);
                     let is_system = SYSTEM_LIBRARIES.iter().any(|start| module.starts_with(start));
                     let before = functions.len();
-                    match module {
+                    let named = |name| StackFunction { name, is_system };
+                    match module.starts_with(RECORDER_NAME) {
                         // It is on the way to every traced call.
-                        _ if module.starts_with(RECORDER_NAME) && before > 0 => continue,
-                        _ if module.starts_with(RECORDER_NAME) => {
-                            StackFunction { name: "(rankscope)", is_system }
-                        }
-                        "" => StackFunction { name: "(unknown)", is_system: true },
-                        _ => {
-                            functions.extend(
-                                names
-                                    .map(|name| StackFunction { name: as_called(name), is_system }),
-                            );
+                        true if before > 0 => continue,
+                        true => named("(rankscope)"),
+                        false if module.is_empty() => unknown("(unknown)"),
+                        false => {
+                            functions.extend(names.map(as_called).map(named));
                             if functions.len() > before {
                                 continue;
                             }
-                            StackFunction { name: module, is_system }
+                            named(module)
                         }
                     }
                 }

@@ -12,6 +12,7 @@ use rankscope_format::layout::{self, RECORDER_NAME};
 use rankscope_ledger::Definitions;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use std::error::Error;
 use std::io::Write;
 use std::path::Path;
 use std::{fmt, fs, io};
@@ -30,11 +31,8 @@ pub struct Place {
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let line = self
-            .file
-            .as_deref()
-            .zip(self.line)
-            .map(|(file, line)| format!("{}:{line}", file_name(file)));
+        let position = self.file.as_deref().zip(self.line);
+        let line = position.map(|(file, line)| format!("{}:{line}", file_name(file)));
         match (&self.function, line.as_ref().or(self.address.as_ref())) {
             (Some(function), Some(position)) => write!(f, "{function} ({position})"),
             (Some(only), None) | (None, Some(only)) => f.write_str(only),
@@ -58,7 +56,7 @@ type Places = BTreeMap<u64, Found>;
 pub struct Symbols {
     modules: BTreeMap<Module, Places>,
     pub warnings: Vec<String>,
-    has_news: bool,
+    has_unsaved: bool,
 }
 
 impl Symbols {
@@ -90,7 +88,7 @@ impl Symbols {
             match look_up(module, addresses) {
                 Ok(places) => {
                     symbols.modules.entry(module.clone()).or_default().extend(places);
-                    symbols.has_news = true;
+                    symbols.has_unsaved = true;
                 }
                 Err(reason) => symbols.warnings.push(format!(
                     "call sites in {} are shown as addresses: {reason}",
@@ -103,7 +101,7 @@ impl Symbols {
 
     /// Does nothing if the recording has all of them already.
     pub fn save(&self, recording: &Path) -> io::Result<()> {
-        if !self.has_news {
+        if !self.has_unsaved {
             return Ok(());
         }
         let mut file = tempfile::NamedTempFile::new_in(recording)?;
@@ -165,32 +163,26 @@ fn native<'a>(definitions: &'a Definitions, location: &CodeLocation) -> Option<(
 }
 
 /// blazesym's own would take a SystemTap probe's note for it, which has the same type.
-fn build_id(path: &str) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+fn build_id(path: &str) -> Result<Vec<u8>, Box<dyn Error>> {
     let file = object::ReadCache::new(fs::File::open(path)?);
     let elf = object::read::elf::ElfFile64::<object::LittleEndian, _>::parse(&file)?;
     Ok(object::Object::build_id(&elf)?.unwrap_or_default().to_vec())
 }
 
-fn look_up(module: &Module, addresses: BTreeSet<u64>) -> Result<Places, String> {
+fn look_up(module: &Module, addresses: BTreeSet<u64>) -> Result<Places, Box<dyn Error>> {
     if !Path::new(&module.path).is_file() {
         return Err("the file is not on this machine".into());
     }
-    if build_id(&module.path).map_err(|error| error.to_string())? != module.build_id {
+    if build_id(&module.path)? != module.build_id {
         return Err("the file has been rebuilt since the job ran".into());
     }
     // A return address may belong to the next line already. The byte before it is in the call.
     let calls: Vec<_> = addresses.iter().map(|address| address.saturating_sub(1)).collect();
-    let (symbolizer, source) = (
-        Symbolizer::builder().enable_demangling(false).build(),
-        Source::Elf(Elf::new(&module.path)),
-    );
-    let found = symbolizer
-        .symbolize(&source, Input::VirtOffset(&calls))
-        .map_err(|error| error.to_string())?;
-    Ok(addresses
-        .into_iter()
-        .zip(found.iter().map(|found| found.as_sym().map(users_frame).unwrap_or_default()))
-        .collect())
+    let symbolizer = Symbolizer::builder().enable_demangling(false).build();
+    let source = Source::Elf(Elf::new(&module.path));
+    let found = symbolizer.symbolize(&source, Input::VirtOffset(&calls))?;
+    let frames = found.iter().map(|found| found.as_sym().map(users_frame).unwrap_or_default());
+    Ok(addresses.into_iter().zip(frames).collect())
 }
 
 /// The innermost of the functions inlined at an address that is not an MPI's C++ binding.

@@ -1,9 +1,10 @@
 //! Worlds: the processes of one launch, each under its job-wide rank.
 
 use crate::process::{End, Process};
-use crate::reader::{self, LogReader, LogSummary};
+use crate::reader::{LogReader, LogSummary};
 use rankscope_format::process::{Identity, Import, LogPosition};
 use rankscope_format::rank::WorldRank;
+use rankscope_format::time::LocalTime;
 use rankscope_ledger::{Definitions, Observer};
 use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
@@ -47,7 +48,7 @@ pub struct RankLog {
     pub rank: WorldRank,
     pub identity: Identity,
     pub end: End,
-    clock: usize,
+    pub(crate) clock: usize,
     pub(crate) process: Process,
 }
 
@@ -96,16 +97,18 @@ impl World {
     /// The definitions in force at the end of each rank's log, at the cost of reading only what
     /// follows its last checkpoint.
     pub fn definitions(&self) -> Vec<Definitions> {
-        self.ranks
-            .par_iter()
-            .map(|rank| reader::last_ledger(&rank.process, &rank.identity).definitions)
-            .collect()
+        self.ranks.par_iter().map(|rank| rank.last_ledger().definitions).collect()
     }
 }
 
 impl RankLog {
-    pub(crate) fn new(rank: WorldRank, identity: Identity, process: Process) -> Self {
-        Self { rank, identity, end: process.end(), clock: 0, process }
+    pub(crate) fn new(process: Process, identity: Identity) -> Self {
+        Self { rank: WorldRank(0), identity, end: process.end(), clock: 0, process }
+    }
+
+    /// The real time, by its host's clock.
+    pub(crate) fn unix_ns(&self, time: LocalTime) -> u64 {
+        self.identity.unix_ns.wrapping_add(time.0.wrapping_sub(self.identity.opened.time.0))
     }
 
     /// Reads the rank's events from first to last.
@@ -114,12 +117,7 @@ impl RankLog {
     }
 
     pub fn reader(&self) -> LogReader<'_> {
-        LogReader::new(&self.process, &self.identity, LogPosition::default())
-    }
-
-    /// A reader that has little left to read, however long the log is.
-    pub fn reader_at_last_checkpoint(&self) -> LogReader<'_> {
-        LogReader::at_last_checkpoint(&self.process, &self.identity)
+        LogReader::new(self, LogPosition::default())
     }
 
     /// How much a [`read`](Self::read) reads.

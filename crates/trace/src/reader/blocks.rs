@@ -73,16 +73,13 @@ impl BlockReader {
         match block.kind {
             _ if self.cutoff.is_reached => Ok(None),
             Kind::Identity => Ok(None),
-            // A ledger that has seen everything is kept: it has merged less than the recorder's.
-            Kind::Checkpoint
-                if !self.is_behind
-                    && block.calls_at_checkpoint()? == self.ledger.calls
-                    && !self.is_overtaken =>
-            {
-                Ok(None)
-            }
             Kind::Checkpoint => {
-                self.reconcile(Ledger::from_checkpoint(block)?, observer);
+                // A ledger that has seen everything is kept: it has merged less than the recorder's.
+                let is_current =
+                    !self.is_behind && block.calls_at_checkpoint()? == self.ledger.calls;
+                if !is_current || self.is_overtaken {
+                    self.reconcile(Ledger::from_checkpoint(block)?, observer);
+                }
                 Ok(None)
             }
             Kind::Batch => {
@@ -158,23 +155,20 @@ impl BlockReader {
             self.ledger.sink(observer).gap(0);
         }
 
-        let line = TickScale::between(
-            identity.started,
-            self.last_heartbeat.as_ref().map_or(identity.opened, |beat| beat.now),
-        );
+        let latest = self.last_heartbeat.as_ref().map_or(identity.opened, |beat| beat.now);
+        let scale = TickScale::between(identity.started, latest);
         let mut sink = self.cutoff.apply(self.ledger.sink(observer));
-        ring::drain(&mut cursors, Ticks::MAX, &line, u64::MAX, &mut sink);
+        ring::drain(&mut cursors, Ticks::MAX, &scale, u64::MAX, &mut sink);
         let is_current = |id: LaneId| {
             cursors.get(id.0 as usize).is_some_and(|cursor| cursor.position == cursor.lane.head())
         };
         self.pending.retain(|&(id, _)| !is_current(id));
         for (id, cursor) in (0..).map(LaneId).zip(&cursors) {
-            self.pending.extend(cursor.pending(&line).map(|tally| (id, tally)));
+            self.pending.extend(cursor.pending(&scale).map(|tally| (id, tally)));
         }
-        gaps.extend(
-            (!copy.is_whole || cursors.iter().any(|cursor| cursor.damaged))
-                .then_some(Gap::RingDamaged),
-        );
+        if !copy.is_whole || cursors.iter().any(|cursor| cursor.damaged) {
+            gaps.push(Gap::RingDamaged);
+        }
         gaps
     }
 }

@@ -8,7 +8,7 @@ pub use snapshot::{Liveness, RankSnapshot};
 use self::blocks::BlockReader;
 use crate::process::{MOST_RETRIES, Process};
 use crate::ring::RingCopy;
-use crate::{Gap, Heartbeats};
+use crate::{Gap, Heartbeats, RankLog};
 use rankscope_format::log::{Decoder, Found, Malformed};
 use rankscope_format::process::{Identity, LogPosition};
 use rankscope_format::time::LocalTime;
@@ -17,7 +17,6 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow::{Break, Continue};
 use std::ops::Range;
-
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Heartbeats are tiny, and a larger block is read whole in any case.
@@ -56,13 +55,23 @@ pub struct LogReader<'a> {
     blocks: BlockReader,
 }
 
-/// Reads only what follows the last checkpoint.
-pub fn last_ledger(process: &Process, identity: &Identity) -> Ledger {
-    LogReader::at_last_checkpoint(process, identity).finish(&mut ()).ledger
+impl RankLog {
+    /// A reader that has little left to read, however long the log is. It starts from the beginning
+    /// only if the last checkpoint is damaged.
+    pub fn reader_at_last_checkpoint(&self) -> LogReader<'_> {
+        let last = self.process.last_heartbeat.as_ref().map(|beat| beat.checkpoint);
+        let mut reader = LogReader::new(self, last.unwrap_or_default());
+        reader.read_checkpoint(&mut ());
+        if reader.blocks.is_behind { self.reader() } else { reader }
+    }
+
+    pub(crate) fn last_ledger(&self) -> Ledger {
+        self.reader_at_last_checkpoint().finish(&mut ()).ledger
+    }
 }
 
 impl<'a> LogReader<'a> {
-    pub(crate) fn new(process: &'a Process, identity: &'a Identity, start: LogPosition) -> Self {
+    pub(crate) fn new(RankLog { process, identity, .. }: &'a RankLog, start: LogPosition) -> Self {
         let blocks = BlockReader {
             is_behind: true,
             heartbeats: Heartbeats::of(identity),
@@ -81,18 +90,6 @@ impl<'a> LogReader<'a> {
         };
         reader.measure(start);
         reader
-    }
-
-    /// Starts from the beginning only if that checkpoint is damaged.
-    pub(crate) fn at_last_checkpoint(process: &'a Process, identity: &'a Identity) -> Self {
-        let last = process.last_heartbeat.as_ref().map(|beat| beat.checkpoint);
-        let mut reader = Self::new(process, identity, last.unwrap_or_default());
-        reader.read_checkpoint(&mut ());
-        if reader.blocks.is_behind {
-            Self::new(process, identity, LogPosition::default())
-        } else {
-            reader
-        }
     }
 
     /// Fixes the lengths now, or the blocks might chase a live log for ever.
@@ -155,25 +152,25 @@ impl<'a> LogReader<'a> {
         let follows_hole = blocks.segment.replace(number).is_some_and(|last| last + 1 < number);
         blocks.is_overtaken |= follows_hole && blocks.ledger.activities.pauses.is_final;
         let piece = if is_to_the_end { READ_AT_ONCE_TO_THE_END } else { READ_AT_ONCE };
-        let walked =
-            crate::blocks::walk(&path, range.start..range.end.max(range.start), piece, |found| {
-                let read = match found {
-                    Found::Block(block) => blocks.read(&block, observer),
-                    _ => Err(Malformed),
-                };
-                blocks.ends_badly |= read.is_err();
-                match read {
-                    Ok(Some(mut batch)) if is_to_the_end => {
-                        blocks.read_events(&mut batch, LocalTime::MAX, observer)
-                    }
-                    Ok(Some(batch)) if !batch.is_finished() => {
-                        *events = batch;
-                        return Break(());
-                    }
-                    _ => {}
+        let rest = range.start..range.end.max(range.start);
+        let walked = crate::blocks::walk(&path, rest, piece, |found| {
+            let read = match found {
+                Found::Block(block) => blocks.read(&block, observer),
+                _ => Err(Malformed),
+            };
+            blocks.ends_badly |= read.is_err();
+            match read {
+                Ok(Some(mut batch)) if is_to_the_end => {
+                    blocks.read_events(&mut batch, LocalTime::MAX, observer)
                 }
-                Continue(())
-            });
+                Ok(Some(batch)) if !batch.is_finished() => {
+                    *events = batch;
+                    return Break(());
+                }
+                _ => {}
+            }
+            Continue(())
+        });
         let reached = walked.as_ref().map_or(range.end, |&offset| offset);
         BYTES_READ.fetch_add(reached.saturating_sub(range.start), Relaxed);
         match walked {
@@ -192,10 +189,8 @@ impl<'a> LogReader<'a> {
         self.blocks.is_overtaken = true;
         if self.unread.is_empty() {
             self.retries += 1;
-            let newest = self.process.current_segments().pop();
-            if let Some(newest) =
-                newest.filter(|&newest| newest > segment && self.retries <= MOST_RETRIES)
-            {
+            let newest = self.process.current_segments().pop().unwrap_or(segment);
+            if newest > segment && self.retries <= MOST_RETRIES {
                 self.measure(LogPosition { segment: newest, offset: 0 });
             }
         }

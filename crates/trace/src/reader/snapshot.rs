@@ -7,7 +7,6 @@ use crate::{End, Gap, RankLog, RecentPast, SHORTEST_SUSPENSION_NS};
 use rankscope_format::clock;
 use rankscope_format::process::RankInfo;
 use rankscope_format::time::LocalTime;
-
 use std::fs;
 use std::sync::LazyLock;
 
@@ -31,7 +30,8 @@ pub struct RankSnapshot {
     pub past: RecentPast,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Liveness {
     Alive,
     /// It exists, but a signal, a debugger or a freezer holds it.
@@ -44,7 +44,7 @@ pub enum Liveness {
 impl RankLog {
     /// A reader that begins before `time`, and little earlier than it must.
     pub fn reader_from(&self, time: LocalTime) -> LogReader<'_> {
-        LogReader::new(&self.process, &self.identity, self.process.checkpoint_before(time))
+        LogReader::new(self, self.process.checkpoint_before(time))
     }
 
     /// The rank as it stood just before `time`, but for its liveness, which is that of the `latest`
@@ -82,7 +82,7 @@ impl RankLog {
         // Read first, so that however long the reading takes, the rank seems no quieter for it.
         let present =
             (process.is_alive == Some(true) && identity.clock == *OWN_CLOCK).then(clock::now);
-        let mut reader = LogReader::at_last_checkpoint(process, identity);
+        let mut reader = self.reader_at_last_checkpoint();
         let is_dead = process.is_alive == Some(false) && self.end != End::Finished;
         let remains = is_dead.then(|| process.ring_path()).flatten();
         if let Some(path) = &remains {
