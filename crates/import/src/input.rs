@@ -1,7 +1,7 @@
 //! Finds the files, tells their kinds from their content, and unpacks them.
 
 use crate::{Progress, npkit, rocprof};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use memchr::memmem;
@@ -84,12 +84,10 @@ impl Input {
         }
         if head.starts_with(b"NVIDIA Tegra Profiler Report") {
             // Its export usually lies beside it.
-            let is_alone = !self.path.with_extension("sqlite").exists();
-            if is_alone {
-                bail!(
-                    "only Nsight Systems can read this; run `nsys export --type sqlite` on it, and import the result"
-                );
-            }
+            ensure!(
+                self.path.with_extension("sqlite").exists(),
+                "only Nsight Systems can read this; run `nsys export --type sqlite` on it, and import the result"
+            );
             return Ok(None);
         }
         if let [0x80, 2..=5, ..] = head[..] {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::de::{DeserializeOwned, IgnoredAny};
-use std::fmt;
+use serde_json::Value;
 use std::io::Read;
 
 const WINDOW: usize = 1 << 20;
@@ -26,16 +26,14 @@ pub enum Flaw {
     Malformed,
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the file is cut off, and what came after that point is missing")]
 pub struct CutOff;
 
-impl fmt::Display for CutOff {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("the file is cut off, and what came after that point is missing")
-    }
+/// A string as it is, and any other value as JSON.
+pub fn as_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
 }
-
-impl std::error::Error for CutOff {}
 
 impl<R: Read> Stream<R> {
     pub fn new(input: R) -> Self {
@@ -53,6 +51,11 @@ impl<R: Read> Stream<R> {
 
     pub fn elements(&mut self, each: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
         self.list(*b"[]", each)
+    }
+
+    /// Keeps the elements that came before an error.
+    pub fn append_to<T: DeserializeOwned>(&mut self, items: &mut Vec<T>) -> Result<()> {
+        self.elements(|stream| stream.value().map(|item| items.push(item)))
     }
 
     pub fn value<T: DeserializeOwned>(&mut self) -> Result<T> {
@@ -145,12 +148,9 @@ impl<R: Read> Stream<R> {
     }
 
     fn expect(&mut self, byte: u8) -> Result<()> {
-        ensure!(
-            self.peek()? == byte,
-            "the JSON lacks a `{}` at byte {}",
-            byte as char,
-            self.offset()
-        );
+        if self.peek()? != byte {
+            bail!("the JSON lacks a `{}` at byte {}", byte as char, self.offset());
+        }
         self.at += 1;
         Ok(())
     }

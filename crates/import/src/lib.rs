@@ -113,28 +113,25 @@ impl Job {
 fn read(input: &Input, names: &mut Namer, progress: Progress) -> Result<Vec<Process>> {
     let path = &input.path;
     let Some((kind, content)) = input.open(progress)? else { return Ok(Vec::new()) };
-    Ok(match kind {
-        Kind::Profile => pytorch::read(content, path, names)?,
-        Kind::FlightJson => flight::read_json(content, path, names)?,
-        Kind::FlightPickle => flight::read_pickle(content, path, names)?,
-        Kind::RocprofJson => rocprof::json::read(content, path, names)?,
-        Kind::RocprofCsv => rocprof::csv::read(content, path, names)?,
-        Kind::Npkit => npkit::read(path, names)?,
+    match kind {
+        Kind::Profile => pytorch::read(content, path, names),
+        Kind::FlightJson => flight::read_json(content, path, names),
+        Kind::FlightPickle => flight::read_pickle(content, path, names),
+        Kind::RocprofJson => rocprof::json::read(content, path, names),
+        Kind::RocprofCsv => rocprof::csv::read(content, path, names),
+        Kind::Npkit => npkit::read(path, names),
         Kind::Database => {
             let database = sqlite::Database::open(path, input.bytes)?;
-            let (tool, mut processes) = if rocprof::rocpd::is_one(&database) {
+            let (tool, processes) = if rocprof::rocpd::is_one(&database) {
                 (Tool::Rocprof, rocprof::rocpd::read(&database, path, names)?)
             } else if nsys::is_one(&database) {
                 (Tool::Nsight, nsys::read(&database, path, names)?)
             } else {
                 return Ok(Vec::new());
             };
-            if processes.is_empty() {
-                processes.push(Process::new(tool, path));
-            }
-            processes
+            Ok(if processes.is_empty() { vec![Process::new(tool, path)] } else { processes })
         }
-    })
+    }
 }
 
 #[cfg(test)]

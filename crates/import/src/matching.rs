@@ -114,18 +114,14 @@ fn put_in_one_group(ranks: &mut [Process], names: &Names) {
 /// Where some ranks saw more of a group's collectives, drops those that were over before the last
 /// rank's first had begun. Equal counts are better evidence than clocks, and are left alone.
 fn begin_together(round: &mut Round, ranks: &mut [Process]) {
-    let unnumbered = |operation: &Operation| {
-        operation
-            .progress
-            .during()
-            .filter(|_| operation.number.is_none() && operation.is_collective())
-    };
+    let unnumbered =
+        |it: &Operation| it.progress.during().filter(|_| it.number.is_none() && it.is_collective());
     let mut groups = BTreeMap::<NameId, BTreeMap<usize, (u64, usize)>>::new();
     for (&place, own) in &*round {
         for operation in own {
             if let Some((start, _)) = unnumbered(operation) {
-                groups.entry(operation.group).or_default().entry(place).or_insert((start, 0)).1 +=
-                    1;
+                let members = groups.entry(operation.group).or_default();
+                members.entry(place).or_insert((start, 0)).1 += 1;
             }
         }
     }
@@ -135,12 +131,9 @@ fn begin_together(round: &mut Round, ranks: &mut [Process]) {
             continue;
         }
         let last_first = members.values().map(|&(start, _)| start).max().unwrap_or(0);
+        let is_early = |it: &Operation| unnumbered(it).is_some_and(|(_, end)| end < last_first);
         for &place in members.keys() {
-            let is_early = |operation: &Operation| {
-                operation.group == group
-                    && unnumbered(operation).is_some_and(|(_, end)| end < last_first)
-            };
-            round.entry(place).or_default().retain(|operation| !is_early(operation));
+            round.entry(place).or_default().retain(|it| it.group != group || !is_early(it));
             ranks[place].note(BY_TIME);
         }
     }

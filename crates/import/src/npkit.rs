@@ -74,11 +74,8 @@ pub fn read(anchor: &Path, names: &mut Namer) -> Result<Vec<Process>> {
     let figure = |file: String| {
         let text = fs::read_to_string(anchor.with_file_name(&file))
             .with_context(|| format!("cannot read {file} beside it"))?;
-        text.trim()
-            .parse::<f64>()
-            .ok()
-            .filter(|figure| (1.0..1e18).contains(figure))
-            .with_context(|| format!("{file} holds no rate"))
+        let figure = text.trim().parse::<f64>().ok().filter(|figure| (1.0..1e18).contains(figure));
+        figure.with_context(|| format!("{file} holds no rate"))
     };
     let [numerator, denominator] =
         ["num", "den"].map(|part| figure(format!("cpu_clock_period_{part}_rank_{number}")));
@@ -96,24 +93,20 @@ pub fn read(anchor: &Path, names: &mut Namer) -> Result<Vec<Process>> {
     );
     let kernel = names.id("NPKit");
     for block in 0..MOST_BUFFERS {
-        let events = rank.events(
-            &anchor.with_file_name(format!("gpu_events_rank_{number}_buf_{block}")),
-            GPU_CAPACITY,
-        )?;
+        let events = rank.events(&format!("gpu_events_rank_{number}_buf_{block}"), GPU_CAPACITY)?;
         rank.add_buffer(&events, Probed { kernel, block, ..Probed::default() });
     }
     for channel in 0..MOST_CHANNELS {
-        let events = rank.events(
-            &anchor.with_file_name(format!("cpu_events_rank_{number}_channel_{channel}")),
-            CPU_CAPACITY,
-        )?;
+        let file = format!("cpu_events_rank_{number}_channel_{channel}");
+        let events = rank.events(&file, CPU_CAPACITY)?;
         rank.add_channel(&events, channel);
     }
     Ok(vec![rank.process])
 }
 
 impl Rank {
-    fn events(&mut self, path: &Path, capacity: usize) -> Result<Vec<Event>> {
+    fn events(&mut self, file: &str, capacity: usize) -> Result<Vec<Event>> {
+        let path = &self.process.file.with_file_name(file);
         let Ok(metadata) = fs::metadata(path) else { return Ok(Vec::new()) };
         ensure!(
             metadata.is_file() && metadata.len() <= 16 << 24,
@@ -143,9 +136,8 @@ impl Rank {
 
     fn cpu_ns(&self, ticks: u64) -> u64 {
         let [numerator, denominator] = self.cpu_period.map(u128::from);
-        ((u128::from(ticks) * numerator).saturating_mul(1_000_000_000) / denominator)
-            .try_into()
-            .unwrap_or(u64::MAX)
+        let time = (u128::from(ticks) * numerator).saturating_mul(1_000_000_000) / denominator;
+        time.try_into().unwrap_or(u64::MAX)
     }
 
     fn gpu_ns(&self, ticks: u64) -> u64 {
@@ -167,10 +159,7 @@ impl Rank {
                 let [from, to] = [from, to].map(|it| {
                     start.saturating_add(rank.gpu_ns(it.time.saturating_sub(first.time)))
                 });
-                (
-                    to.max(from),
-                    Probed { start: GpuTime(from), duration: to.saturating_sub(from), ..lane },
-                )
+                Probed { start: GpuTime(from), duration: to.saturating_sub(from), ..lane }
             };
             let (mut open, mut spans) = (Vec::<&Event>::new(), Vec::new());
             for event in &run[1..] {
@@ -180,19 +169,20 @@ impl Rank {
                 {
                     let (name, size) =
                         (self.spans[&open[depth].id], open[depth].size.max(event.size).into());
-                    let timed = span(self, open[depth], event).1;
+                    let timed = span(self, open[depth], event);
                     let value = self.gpu_ns(event.reserved.into());
                     spans.push(Probed { name, size, value, depth: depth as u32 + 1, ..timed });
                     open.truncate(depth);
                 }
             }
             let last = run[1..].iter().max_by_key(|event| event.time).unwrap_or(first);
-            let (end, whole) = span(self, first, last);
+            let whole = span(self, first, last);
+            let end = whole.start.0 + whole.duration;
             spans.push(whole);
             spans.into_iter().for_each(|span| self.process.point_event(end, NO_THREAD, span));
             let lifetime = self.process.lifetime.take().unwrap_or(start..end);
-            (self.process.lifetime, ended) =
-                (Some(lifetime.start.min(start)..lifetime.end.max(end)), end);
+            self.process.lifetime = Some(lifetime.start.min(start)..lifetime.end.max(end));
+            ended = end;
         }
     }
 
@@ -204,12 +194,8 @@ impl Rank {
                 open.entry((id, slot)).or_default().push_back(time);
             } else if let Some(start) = open.get_mut(&(entry, slot)).and_then(VecDeque::pop_front) {
                 self.process.threads.entry(thread).or_insert_with(|| format!("channel {thread}"));
-                self.process.regions.push(Region {
-                    start,
-                    end: time.max(start),
-                    name: self.spans[&entry],
-                    thread,
-                });
+                let name = self.spans[&entry];
+                self.process.regions.push(Region { start, end: time.max(start), name, thread });
             }
         }
     }

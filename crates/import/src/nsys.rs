@@ -11,7 +11,7 @@ use rankscope_format::launch::Launch;
 use rankscope_format::time::LocalTime;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const NVTX_MARK: u32 = 34;
 const NVTX_PUSH_POP: u32 = 59;
@@ -27,8 +27,9 @@ const WHOLE_GRAPHS: &str = "CUDA graphs were traced as wholes, so their time is 
 const NO_GPU_WORK: &str =
     "the export holds no CUDA kernels or copies. To see them, profile with --trace=cuda";
 
-struct Session<'a> {
-    path: &'a Path,
+#[derive(Default)]
+struct Session {
+    path: PathBuf,
     start_ns: i64,
     strings: FxHashMap<u64, String>,
     processes: BTreeMap<u32, Process>,
@@ -40,12 +41,7 @@ pub fn is_one(database: &Database) -> bool {
 
 pub fn read(database: &Database, path: &Path, names: &mut Namer) -> Result<Vec<Process>> {
     // Without its real start, times from just before the session still need room.
-    let mut session = Session {
-        path,
-        start_ns: 1 << 40,
-        strings: FxHashMap::default(),
-        processes: BTreeMap::new(),
-    };
+    let mut session = Session { path: path.into(), start_ns: 1 << 40, ..Session::default() };
     database.each("StringIds", |row| {
         session.strings.insert(row.or_zero("id"), row.text("value").unwrap_or_default().into());
     })?;
@@ -89,12 +85,12 @@ fn process_and_thread(row: &Row) -> (u32, u32) {
     ((id >> ID_BITS & ID_MASK) as u32, (id & ID_MASK) as u32)
 }
 
-impl Session<'_> {
+impl Session {
     fn owner(&mut self, row: &Row) -> &mut Process {
         let pid = process_and_thread(row).0;
         self.processes
             .entry(pid)
-            .or_insert_with(|| Process { pid: Some(pid), ..Process::new(Tool::Nsight, self.path) })
+            .or_insert_with(|| Process { pid: Some(pid), ..Process::new(Tool::Nsight, &self.path) })
     }
 
     fn string(&self, row: &Row, column: &str) -> Option<&str> {
@@ -155,16 +151,9 @@ impl Session<'_> {
         let [correlation, stream, bytes] =
             ["correlationId", "streamId", "bytes"].map(|it| row.or_zero(it));
         let device = row.or_zero("deviceId");
-        self.owner(row).copies.push(MemoryCopy {
-            start,
-            duration,
-            correlation,
-            kind,
-            device,
-            stream,
-            graph: 0,
-            bytes,
-        });
+        let copy =
+            MemoryCopy { start, duration, correlation, kind, device, stream, graph: 0, bytes };
+        self.owner(row).copies.push(copy);
         Some(())
     }
 
@@ -181,21 +170,14 @@ impl Session<'_> {
             names.id(name.rsplit_once("_v").filter(is_version).map_or(name, |(bare, _)| bare));
         let (correlation, result, thread) =
             (row.or_zero("correlationId"), row.or_zero("returnValue"), process_and_thread(row).1);
-        self.owner(row).runtime_calls.push(RuntimeCall {
-            start,
-            duration,
-            correlation,
-            name,
-            thread,
-            result,
-        });
+        let call = RuntimeCall { start, duration, correlation, name, thread, result };
+        self.owner(row).runtime_calls.push(call);
         Some(())
     }
 
     fn annotation(&mut self, row: &Row, names: &mut Namer) -> Option<()> {
-        let kind = row
-            .integer("eventType")
-            .filter(|kind| [NVTX_MARK, NVTX_PUSH_POP, NVTX_START_END].contains(kind))?;
+        let kinds = [NVTX_MARK, NVTX_PUSH_POP, NVTX_START_END];
+        let kind = row.integer("eventType").filter(|kind| kinds.contains(kind))?;
         let text = row.text("text").or_else(|| self.string(row, "textId").map(Into::into))?;
         // PyTorch's `emit_nvtx` numbers each range, which would make each a region of its own.
         let name = [", seq = ", ", op_id = "]
@@ -203,14 +185,11 @@ impl Session<'_> {
             .fold(&*text, |name, it| name.split(it).next().unwrap_or(name));
         let (name, start, thread) =
             (names.id(name), self.time(row, "start")?, process_and_thread(row).1);
-        match (kind, self.time(row, "end")) {
-            (NVTX_MARK, _) => self.owner(row).point_event(start, thread, Mark { name }),
-            (_, Some(end)) => {
-                self.owner(row).regions.push(Region { start, end: end.max(start), name, thread })
-            }
-            (_, None) => {
-                self.owner(row).note("ranges that were open when the session ended are left out")
-            }
+        let (end, process) = (self.time(row, "end"), self.owner(row));
+        match end {
+            _ if kind == NVTX_MARK => process.point_event(start, thread, Mark { name }),
+            Some(end) => process.regions.push(Region { start, end: end.max(start), name, thread }),
+            None => process.note("ranges that were open when the session ended are left out"),
         }
         Some(())
     }
@@ -226,11 +205,9 @@ impl Session<'_> {
             let is_variable =
                 row.text("name").is_some_and(|name| name.ends_with(":ENVIRONMENT_VARIABLE"));
             let assignment = row.text("value").filter(|_| is_variable).unwrap_or_default();
-            variables.extend(
-                assignment
-                    .split_once('=')
-                    .map(|(name, value)| (name.to_owned(), value.trim_matches('"').to_owned())),
-            );
+            if let Some((name, value)) = assignment.split_once('=') {
+                variables.insert(name.to_owned(), value.trim_matches('"').to_owned());
+            }
         })?;
         database.each("TARGET_INFO_GPU", |row| {
             let [name, uuid] = ["name", "uuid"].map(|it| row.text(it).unwrap_or_default().into());

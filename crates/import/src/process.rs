@@ -3,9 +3,7 @@
 //! Times that are plain numbers are nanoseconds on the file's clock, which becomes the process's
 //! [`LocalTime`].
 
-use rankscope_format::activity::{
-    Activity, Counted, Kernel, Mark, MemoryCopy, Number, RuntimeCall,
-};
+use rankscope_format::activity::{Activity, Counted, Kernel, MemoryCopy, Number, RuntimeCall};
 use rankscope_format::definition::{CodeLocation, Device};
 use rankscope_format::event::NameId;
 use rankscope_format::functions::FunctionId;
@@ -158,12 +156,10 @@ impl Process {
         self.spans().next().is_none() && self.point_events.is_empty() && self.groups.is_empty()
     }
 
-    /// Tools write a mark as a range without a length.
-    pub fn region_or_mark(&mut self, thread: u32, name: NameId, Range { start, end }: Range<u64>) {
-        match end > start {
-            true => self.regions.push(Region { start, end, name, thread }),
-            false => self.point_event(start, thread, Mark { name }),
-        }
+    pub fn runtime_call(&mut self, thread: u32, name: NameId, correlation: u64, span: Range<u64>) {
+        let (start, duration) = (LocalTime(span.start), span.end.saturating_sub(span.start));
+        let call = RuntimeCall { start, duration, correlation, name, thread, result: 0 };
+        self.runtime_calls.push(call);
     }
 
     pub fn point_event(&mut self, time: u64, thread: u32, activity: impl Into<Activity>) {

@@ -122,12 +122,8 @@ fn size(processes: &[Process]) -> Result<u32> {
 }
 
 fn join_windows(earlier: &mut Process, later: Process) -> Result<()> {
-    let both = format!(
-        "{} and {} are both rank {}",
-        earlier.file.display(),
-        later.file.display(),
-        later.rank.unwrap_or_default()
-    );
+    let (first, second) = (earlier.file.display(), later.file.display());
+    let both = format!("{first} and {second} are both rank {}", later.rank.unwrap_or_default());
     if earlier.tool == Tool::FlightRecorder {
         ensure!(flight::join(earlier, later), "{both}, and are not of one run; {APART}");
         return Ok(());

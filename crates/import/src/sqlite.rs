@@ -23,9 +23,8 @@ impl Database {
     pub fn open(path: &Path, bytes: u64) -> Result<Self> {
         // An immutable one needs no lock and no journal, so its folder may be read-only.
         let whole = std::path::absolute(path)?;
-        let escaped = String::from_iter(
-            whole.as_os_str().as_bytes().iter().map(|byte| format!("%{byte:02x}")),
-        );
+        let whole = whole.as_os_str().as_bytes();
+        let escaped = String::from_iter(whole.iter().map(|byte| format!("%{byte:02x}")));
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
         let connection = Connection::open_with_flags(format!("file:{escaped}?immutable=1"), flags)?;
         let mut looks_left = bytes * MOST_STEPS_PER_BYTE / STEPS_A_LOOK + 100;
@@ -55,6 +54,9 @@ impl Database {
 
     /// A table that does not exist has no rows.
     pub fn each(&self, table: &str, mut each: impl FnMut(&Row)) -> Result<()> {
+        if !self.has(table) {
+            return Ok(());
+        }
         let mut read = || -> rusqlite::Result<()> {
             let mut statement = self.0.prepare(&format!("SELECT * FROM {table}"))?;
             let columns = self.columns(table)?.into_iter().zip(0..).collect();
@@ -64,11 +66,7 @@ impl Database {
             }
             Ok(())
         };
-        if self.has(table) {
-            read().with_context(|| format!("its table {table} cannot be read"))
-        } else {
-            Ok(())
-        }
+        read().with_context(|| format!("its table {table} cannot be read"))
     }
 }
 

@@ -66,10 +66,7 @@ pub fn bytes(elements: Option<u64>, scalar_type: &str) -> u64 {
         "ComplexDouble" => Some(16),
         other => (other.starts_with("Float8") || other.starts_with("Float4")).then_some(1),
     };
-    elements
-        .zip(each)
-        .and_then(|(elements, each)| elements.checked_mul(each))
-        .unwrap_or(UNKNOWN_SIZE)
+    each.and_then(|each| elements?.checked_mul(each)).unwrap_or(UNKNOWN_SIZE)
 }
 
 /// From `[0, 1, 2]`. None for a list that is empty or abridged.

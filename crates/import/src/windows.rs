@@ -23,11 +23,10 @@ pub fn take_rounds(ranks: &mut [Process]) -> impl Iterator<Item = Round> + use<>
 
 /// For each window of each rank.
 fn round_numbers(ranks: &[Process]) -> Vec<Vec<usize>> {
-    let each = ranks.iter().enumerate();
-    let mut windows =
-        Vec::from_iter(each.flat_map(|(place, rank)| {
-            rank.windows.iter().map(move |it| (it.start, it.end, place))
-        }));
+    let mut windows = Vec::new();
+    for (place, rank) in ranks.iter().enumerate() {
+        windows.extend(rank.windows.iter().map(|window| (window.start, window.end, place)));
+    }
     windows.sort_unstable();
 
     let (mut numbers, mut members) = (vec![Vec::new(); ranks.len()], BTreeSet::new());

@@ -1,6 +1,6 @@
 //! Writes a process as a log: its events in the order of time, each on its thread's lane.
 
-use crate::process::{NO_THREAD, Process, Progress, Region, Tool, rank_in};
+use crate::process::{NO_THREAD, PointEvent, Process, Progress, Region, Tool, rank_in};
 use rankscope_format::activity::{
     Activity, ClockReading, Enqueued, Finished, GpuTime, RegionBegun, RegionEnded, Started,
 };
@@ -70,9 +70,9 @@ pub fn log(mut process: Process, names: &[Arc<str>], dir: &Path) -> io::Result<(
     };
     writer.begin(&lifetime);
     for batch in timeline.chunks(EVENTS_A_BATCH) {
-        batch
-            .iter()
-            .for_each(|&(time, index, event)| writer.write(LocalTime(time), index as usize, event));
+        for &(time, index, event) in batch {
+            writer.write(LocalTime(time), index as usize, event);
+        }
         writer.log.heartbeat(LocalTime(batch[batch.len() - 1].0))?;
     }
     for (name, group) in &process.groups {
@@ -87,24 +87,18 @@ pub fn log(mut process: Process, names: &[Arc<str>], dir: &Path) -> io::Result<(
 }
 
 fn identity(process: &Process, start: u64) -> Identity {
-    let (started, rank) = (Anchor::at(LocalTime(start)), process.rank.unwrap_or_default());
+    let started = Anchor::at(LocalTime(start));
+    let &Process { tool, rank, size, .. } = process;
+    // Ranks whose hosts are unknown may be on different ones.
+    let own_clock = format!("imported {}", rank.unwrap_or_default());
     Identity {
         host: process.host.clone().unwrap_or_else(|| "unknown host".into()),
         pid: process.pid.unwrap_or(0),
         program: process.program.clone(),
-        // Ranks whose hosts are unknown may be on different ones.
-        clock: if process.host.is_some() { "imported".into() } else { format!("imported {rank}") },
-        launch: Launch {
-            key: "import".into(),
-            rank: process.rank,
-            size: process.size,
-            is_torch: false,
-        },
+        clock: if process.host.is_some() { "imported".into() } else { own_clock },
+        launch: Launch { key: "import".into(), rank, size, is_torch: false },
         run: "import".into(),
-        import: Some(Import {
-            tool: process.tool.name().into(),
-            is_dump: process.tool == Tool::FlightRecorder,
-        }),
+        import: Some(Import { tool: tool.name().into(), is_dump: tool == Tool::FlightRecorder }),
         started,
         opened: started,
         unix_ns: start,
@@ -222,20 +216,18 @@ impl ProcessWriter<'_> {
             Event::Kernel => self.activity(NO_THREAD, time, process.kernels[index]),
             Event::Copy => self.activity(NO_THREAD, time, process.copies[index]),
             Event::RuntimeCall => self.activity(NO_THREAD, time, process.runtime_calls[index]),
-            Event::Point => self.activity(
-                process.point_events[index].thread,
-                time,
-                process.point_events[index].activity,
-            ),
+            Event::Point => {
+                let PointEvent { thread, activity, .. } = process.point_events[index];
+                self.activity(thread, time, activity);
+            }
             Event::Begin { is_nested } => {
                 let Region { thread, name, .. } = process.regions[index];
                 self.activity(thread, time, RegionBegun { range: range(is_nested), name });
             }
-            Event::End { is_nested } => self.activity(
-                process.regions[index].thread,
-                time,
-                RegionEnded { range: range(is_nested) },
-            ),
+            Event::End { is_nested } => {
+                let thread = process.regions[index].thread;
+                self.activity(thread, time, RegionEnded { range: range(is_nested) });
+            }
             Event::Issue | Event::Return | Event::Start | Event::Finish => {
                 self.operation(time, index, event)
             }
@@ -263,32 +255,16 @@ impl ProcessWriter<'_> {
                 let sent = if role == Role::Recv { 0 } else { it.sent };
                 let received = if role == Role::Send { 0 } else { it.received };
                 if let Some(call) = &it.call {
-                    let site =
-                        self.site(function, call.site.clone().unwrap_or(CodeLocation::Unknown));
-                    let enter = Enter {
-                        time,
-                        site,
-                        function,
-                        comm,
-                        peer,
-                        sent,
-                        received,
-                        ..Enter::default()
-                    };
-                    self.log.events().enter(lane, &enter, &[]);
+                    let location = call.site.clone().unwrap_or(CodeLocation::Unknown);
+                    let site = self.site(function, location);
+                    let enter = Enter { time, site, function, comm, peer, ..Enter::default() };
+                    self.log.events().enter(lane, &Enter { sent, received, ..enter }, &[]);
                 }
-                let bytes = sent.max(received);
-                let what = Enqueued {
-                    operation,
-                    function,
-                    comm,
-                    peer,
-                    bytes,
-                    is_timed: true,
-                    ..Enqueued::default()
-                };
                 if !it.is_on_host() {
-                    self.activity(thread, time, what);
+                    let timed = Enqueued { is_timed: true, ..Enqueued::default() };
+                    let bytes = sent.max(received);
+                    let enqueued = Enqueued { operation, function, comm, peer, bytes, ..timed };
+                    self.activity(thread, time, enqueued);
                 }
             }
             Event::Return if it.call.is_some() => {

@@ -1,6 +1,7 @@
 //! What a dump's entries and counts mean, whether it was a pickle or JSON.
 
 use super::gloo;
+use crate::json::as_text;
 use crate::names::Namer;
 use crate::process::{Call, Group, Operation, Process, Progress, Tool, rank_in};
 use crate::vocabulary;
@@ -64,7 +65,7 @@ pub struct Counts {
     last_completed_collective: Value,
 }
 
-/// PyTorch writes -1 for none.
+/// PyTorch writes -1 for none. JSON dumps have as text what pickles have as values.
 fn count(value: &Value) -> u64 {
     as_text(value).parse::<i64>().map_or(0, |count| count.max(0) as u64)
 }
@@ -89,11 +90,6 @@ fn caller<'a, D: Deserializer<'a>>(from: D) -> Result<Option<CodeLocation>, D::E
     }))
 }
 
-/// JSON dumps have as text what pickles have as values.
-fn as_text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), String::from)
-}
-
 impl Dump {
     pub fn into_process(self, path: &Path, names: &mut Namer) -> Result<Process> {
         let mut process = Process::new(Tool::FlightRecorder, path);
@@ -110,19 +106,15 @@ impl Dump {
         let mut next = BTreeMap::from_iter(
             counts.iter().map(|(&name, it)| (name, count(&it.last_enqueued_collective) + 1)),
         );
-        let tracks_starts = self
-            .entries
-            .iter()
-            .any(|it| it.state == "started" || it.time_discovered_started_ns > Some(0));
+        let started = |it: &Entry| it.state == "started" || it.time_discovered_started_ns > Some(0);
+        let tracks_starts = self.entries.iter().any(started);
         self.note_unknown_states(&mut process);
         let lists_only_open = !self.entries.iter().any(|entry| self.is_over(entry));
         // A batch has an entry for each of its parts, and then one for the whole, which alone ends.
         let mut batches = BTreeMap::<_, Vec<&Entry>>::new();
         for entry in &self.entries {
-            batches
-                .entry((entry.group(), entry.collective_seq_id, entry.p2p_seq_id))
-                .or_default()
-                .push(entry);
+            let key = (entry.group(), entry.collective_seq_id, entry.p2p_seq_id);
+            batches.entry(key).or_default().push(entry);
         }
         for ((name, collectives, messages), batch) in batches {
             if batch[0].is_of_default_group() {
@@ -150,12 +142,9 @@ impl Dump {
                 true => entry.is_message() && progress != Progress::Over,
                 false => std::ptr::eq(*entry, last),
             };
-            process.operations.extend(
-                batch
-                    .into_iter()
-                    .filter(is_wanted)
-                    .filter_map(|it| it.operation(members, rank, progress, names)),
-            );
+            for entry in batch.into_iter().filter(is_wanted) {
+                process.operations.extend(entry.operation(members, rank, progress, names));
+            }
         }
         for (name, members) in groups {
             process.groups.insert(names.id(name), Group { members, next: next.get(name).copied() });
@@ -221,10 +210,8 @@ fn rank(path: &Path, groups: &BTreeMap<&str, Members>) -> Result<WorldRank> {
         return Ok(only);
     }
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let numbers = |text: &str| {
-        Vec::from_iter(
-            text.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse::<u32>().ok()),
-        )
+    let numbers = |text: &str| -> Vec<u32> {
+        text.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok()).collect()
     };
     let labelled = name.rsplit_once("rank").and_then(|(_, rest)| numbers(rest).first().copied());
     let rank = labelled.or(numbers(&name).pop()).map(WorldRank).context(
@@ -265,14 +252,8 @@ impl Entry {
         progress: Progress,
         names: &mut Namer,
     ) -> Option<Operation> {
-        let peer = match self.is_message() {
-            true => {
-                self.ends()
-                    .filter(|&(own, _)| members.get(own).unwrap_or(WorldRank(own)) == rank)?
-                    .1
-            }
-            false => CommRank::NONE,
-        };
+        let is_own = |&(own, _): &(u32, _)| members.get(own).unwrap_or(WorldRank(own)) == rank;
+        let peer = if self.is_message() { self.ends().filter(is_own)?.1 } else { CommRank::NONE };
         let of_gloo = gloo::function(&self.profiling_name);
         let function = of_gloo.unwrap_or_else(|| vocabulary::function(&self.profiling_name));
         let thread = match of_gloo {
@@ -281,21 +262,16 @@ impl Entry {
             Some(_) => gloo::thread_of_open(self.pg_id, self.collective_seq_id),
             None => 0,
         };
-        let sizes =
-            [(&self.input_sizes, &self.input_dtypes), (&self.output_sizes, &self.output_dtypes)];
+        let input = bytes(&self.input_sizes, &self.input_dtypes);
+        let sizes = [input, bytes(&self.output_sizes, &self.output_dtypes)];
+        let unknown = (function, [UNKNOWN_SIZE; 2]);
         let (function, [sent, received]) = match function.function().role {
             // PyTorch has one name for even and uneven ones.
-            Role::Collective(Pattern::AllToAll) if of_gloo.is_some() => {
-                (function, [UNKNOWN_SIZE; 2])
-            }
-            Role::Collective(Pattern::AllToAll) => {
-                (FunctionId::of(b"ncclAlltoAllv"), sizes.map(bytes))
-            }
+            Role::Collective(Pattern::AllToAll) if of_gloo.is_some() => unknown,
+            Role::Collective(Pattern::AllToAll) => (FunctionId::of(b"ncclAlltoAllv"), sizes),
             // Without its root, the ranks' different sizes would look like a mismatch.
-            Role::Collective(Pattern::Gather | Pattern::Scatter | Pattern::Custom) => {
-                (function, [UNKNOWN_SIZE; 2])
-            }
-            _ => (function, sizes.map(bytes)),
+            Role::Collective(Pattern::Gather | Pattern::Scatter | Pattern::Custom) => unknown,
+            _ => (function, sizes),
         };
         let during = self.time_created_ns..self.time_created_ns;
         Some(Operation {
@@ -312,7 +288,7 @@ impl Entry {
     }
 }
 
-fn bytes((shapes, scalars): (&Vec<Vec<u64>>, &Vec<String>)) -> u64 {
+fn bytes(shapes: &[Vec<u64>], scalars: &[String]) -> u64 {
     let each = shapes.iter().enumerate().map(|(place, shape)| {
         let elements = shape.iter().try_fold(1u64, |product, &length| product.checked_mul(length));
         vocabulary::bytes(elements, scalars.get(place).map_or("", String::as_str))

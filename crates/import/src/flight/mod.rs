@@ -8,7 +8,7 @@ use crate::input::Content;
 use crate::json::{CutOff, Stream};
 use crate::names::Namer;
 use crate::process::{Operation, Process, Progress};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use dump::Dump;
 use pickle::Pickle;
 use rankscope_format::event::NameId;
@@ -21,7 +21,7 @@ const LARGEST_PICKLE: u64 = 256 << 20;
 pub fn read_json(content: Content, path: &Path, names: &mut Namer) -> Result<Vec<Process>> {
     let mut dump = Dump::default();
     let outcome = Stream::new(content).members(|stream, key| match key {
-        "entries" => stream.elements(|stream| stream.value().map(|entry| dump.entries.push(entry))),
+        "entries" => stream.append_to(&mut dump.entries),
         "pg_config" => stream.value().map(|groups| dump.groups = groups),
         "pg_status" => stream.value().map(|counts| dump.counts = counts),
         _ => stream.skip(),
@@ -44,19 +44,11 @@ pub fn read_pickle(content: Content, path: &Path, names: &mut Namer) -> Result<V
         LARGEST_PICKLE >> 20
     );
     let pickle = Pickle::load(&bytes)?;
-    fn typed<T: serde::de::DeserializeOwned + Default>(
-        pickle: &Pickle,
-        object: Option<usize>,
-    ) -> Result<T> {
-        let Some(object) = object else { return Ok(T::default()) };
-        serde_json::from_value(pickle.unfold(object)?)
-            .context("it is not laid out as a flight-recorder dump")
-    }
     let entries = pickle.member("entries").map_or(&[][..], |list| pickle.elements(list));
     let dump = Dump {
-        entries: entries.iter().map(|&entry| typed(&pickle, Some(entry))).collect::<Result<_>>()?,
-        groups: typed(&pickle, pickle.member("pg_config"))?,
-        counts: typed(&pickle, pickle.member("pg_status"))?,
+        entries: entries.iter().map(|&entry| pickle.parse(entry)).collect::<Result<_>>()?,
+        groups: pickle.parse_member("pg_config")?,
+        counts: pickle.parse_member("pg_status")?,
     };
     dump.into_process(path, names).map(|process| vec![process])
 }
@@ -83,10 +75,9 @@ pub fn join(earlier: &mut Process, later: Process) -> bool {
     }
     // What the later dump no longer lists is over.
     let is_newer = later.operations.iter().map(Operation::issued).max() >= last_issued;
-    known
-        .values_mut()
-        .filter(|_| is_newer)
-        .for_each(|operation| operation.progress = Progress::Over);
+    if is_newer {
+        known.values_mut().for_each(|operation| operation.progress = Progress::Over);
+    }
     for mut operation in later.operations {
         if let Some(same) = known.remove(&identity(&operation)) {
             operation.call = same.call.filter(|call| call.site.is_some()).or(operation.call);
@@ -114,18 +105,16 @@ pub fn reconcile(ranks: &mut [Process]) {
             *oldest = number.min(*oldest);
         }
     }
-    let members = ranks
-        .iter()
-        .flat_map(|rank| &rank.groups)
-        .map(|(&name, group)| (name, group.members.clone()));
+    let groups = ranks.iter().flat_map(|rank| &rank.groups);
+    let members = groups.map(|(&name, group)| (name, group.members.clone()));
     let members = BTreeMap::from_iter(members.filter(|(name, _)| oldest_open.contains_key(name)));
     for rank in ranks {
         rank.lifetime = Some(lifetime.clone());
         // A rank that shows no sign of a group's oldest open collective has not come to it.
         for (&name, members) in &members {
             let group = rank.groups.entry(name).or_default();
-            (group.members, group.next) =
-                (members.clone(), group.next.or(Some(oldest_open[&name])));
+            group.members = members.clone();
+            group.next.get_or_insert(oldest_open[&name]);
         }
     }
 }

@@ -3,8 +3,10 @@
 //! A pickle can refer to one object many times, and nest without end. So its objects lie in a flat
 //! list, and are unfolded within limits.
 
+use crate::json::as_text;
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 const DEEPEST: usize = 32;
@@ -65,7 +67,16 @@ impl Pickle {
         if let Object::List(items) = &self.objects[list] { items } else { &[] }
     }
 
-    pub fn unfold(&self, object: usize) -> Result<Value> {
+    pub fn parse<T: DeserializeOwned>(&self, object: usize) -> Result<T> {
+        serde_json::from_value(self.unfold(object)?)
+            .context("it is not laid out as a flight-recorder dump")
+    }
+
+    pub fn parse_member<T: DeserializeOwned + Default>(&self, key: &str) -> Result<T> {
+        self.member(key).map_or(Ok(T::default()), |object| self.parse(object))
+    }
+
+    fn unfold(&self, object: usize) -> Result<Value> {
         let allowed = self.work_left.get().min(MOST_UNFOLDED);
         let mut left = allowed;
         let value = self.unfold_within(object, DEEPEST, &mut left);
@@ -77,10 +88,9 @@ impl Pickle {
         let depth = depth
             .checked_sub(1)
             .with_context(|| format!("the pickle nests over {DEEPEST} deep, which no dump does"))?;
-        let text = if let Object::Plain(Value::String(text)) = &self.objects[object] {
-            text.len()
-        } else {
-            0
+        let text = match &self.objects[object] {
+            Object::Plain(Value::String(text)) => text.len(),
+            _ => 0,
         };
         *left = left
             .checked_sub(size_of::<Value>() + text)
@@ -90,10 +100,7 @@ impl Pickle {
             Object::Plain(value) => Ok(value.clone()),
             Object::List(items) => items.iter().map(|&item| inner(item)).collect(),
             Object::Dict(items) => {
-                let pair = |&[key, value]: &[usize; 2]| {
-                    let key = inner(key)?;
-                    Ok((key.as_str().map_or_else(|| key.to_string(), String::from), inner(value)?))
-                };
+                let pair = |&[key, value]: &[usize; 2]| Ok((as_text(&inner(key)?), inner(value)?));
                 items.as_chunks().0.iter().map(pair).collect::<Result<_>>().map(Value::Object)
             }
         }
@@ -111,10 +118,10 @@ impl<'a> Machine<'a> {
                 return Ok(());
             }
             b'q' | b'r' | 0x94 => {
-                let key = if opcode == 0x94 {
-                    self.memo.len() as u64
-                } else {
-                    self.number(if opcode == b'q' { 1 } else { 4 })?
+                let key = match opcode {
+                    b'q' => self.number(1)?,
+                    b'r' => self.number(4)?,
+                    _ => self.memo.len() as u64,
                 };
                 self.memo.insert(key, self.top()?);
                 return Ok(());

@@ -5,13 +5,12 @@ use super::event::Event;
 use super::fields::fields;
 use crate::matching;
 use crate::names::Namer;
-use crate::process::{Group, Operation, Process, rank_in};
+use crate::process::{Call, Group, Operation, Process, rank_in};
 use crate::vocabulary::{self, MOST_RANKS};
 use rankscope_format::event::NameId;
 use rankscope_format::functions::FunctionId;
 use rankscope_format::members::Members;
-use rankscope_format::rank::CommRank;
-use rankscope_format::rank::WorldRank;
+use rankscope_format::rank::{CommRank, WorldRank};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use std::ops::Range;
@@ -73,11 +72,8 @@ impl Collectives {
         let (arguments, _) = Arguments::split(event.args.0).ok()?;
         let name = arguments.name.text().filter(|name| !["wait", "init"].contains(&&**name))?;
         // Before groups had names, only their size told them apart.
-        let group = arguments
-            .group
-            .text()
-            .or_else(|| Some(format!("of {}", arguments.size.text()?).into()));
-        let group = names.id(&group?);
+        let by_size = || Some(format!("of {}", arguments.size.text()?).into());
+        let group = names.id(&arguments.group.text().or_else(by_size)?);
         let members = || vocabulary::members(&arguments.members.text()?);
         self.groups.entry(group).or_insert_with(|| (members(), arguments.size.number()));
         let scalar = arguments.dtype.text().unwrap_or_default();
@@ -112,14 +108,9 @@ impl Collectives {
 
         let mut unmatched = 0;
         for (place, operation) in matching::operations_of_kernels(process, names.shared()) {
-            let around = || {
-                self.around(
-                    operation.call.as_ref()?.thread,
-                    operation.issued().checked_sub(base_ns)?,
-                )
-            };
+            let around = || self.around(operation.call.as_ref()?, base_ns);
             let details = self.of_kernels.get(&place).copied().or_else(around);
-            let described = details.and_then(|details| details.apply(&operation, process));
+            let described = details.and_then(|details| details.apply(operation, process));
             unmatched += u64::from(described.is_none());
             process.operations.extend(described);
         }
@@ -128,32 +119,25 @@ impl Collectives {
         }
     }
 
-    fn around(&self, thread: u32, time: u64) -> Option<Details> {
-        let next = self
-            .of_spans
-            .partition_point(|(own, during, _)| (*own, during.start) <= (thread, time));
+    fn around(&self, launch: &Call, base_ns: u64) -> Option<Details> {
+        let (thread, time) = (launch.thread, launch.during.start.checked_sub(base_ns)?);
+        let next =
+            self.of_spans.partition_point(|(own, span, _)| (*own, span.start) <= (thread, time));
         let (own, during, details) = self.of_spans[..next].last()?;
         (*own == thread && during.contains(&time)).then_some(*details)
     }
 }
 
 impl Details {
-    fn apply(self, operation: &Operation, process: &Process) -> Option<Operation> {
+    fn apply(self, operation: Operation, process: &Process) -> Option<Operation> {
         let Self { function, group, sent, received, number, peer } = self;
         let members = &process.groups.get(&group)?.members;
         let (peer, number) = match function.function().is_collective() {
             true => (CommRank::NONE, number),
             false => (rank_in(members, peer?)?, None),
         };
+        let described = Operation { function, group, sent, received, number, peer, ..operation };
         // A batch of sends and receives need not involve the whole group.
-        (function != FunctionId::UNNAMED_COLLECTIVE).then(|| Operation {
-            function,
-            group,
-            sent,
-            received,
-            number,
-            peer,
-            ..operation.clone()
-        })
+        (function != FunctionId::UNNAMED_COLLECTIVE).then_some(described)
     }
 }

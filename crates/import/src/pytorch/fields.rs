@@ -70,11 +70,8 @@ pub fn split<'a>(json: &'a [u8], mut each: impl FnMut(&'a [u8], Loose<'a>)) -> R
             b'"' => string_end(json, value + 1)?,
             b'{' | b'[' => nest_end(json, value)?,
             _ => {
-                value
-                    + json[value..]
-                        .iter()
-                        .position(|it| matches!(it, b',' | b'}' | b' '))
-                        .ok_or(Flaw::Short)?
+                let length = json[value..].iter().position(|it| matches!(it, b',' | b'}' | b' '));
+                value + length.ok_or(Flaw::Short)?
             }
         };
         each(&json[key..key_end - 1], Loose(&json[value..at]));

@@ -12,7 +12,7 @@ use crate::vocabulary;
 use anyhow::Result;
 use collectives::{Collectives, Distributed};
 use event::{Category, Event};
-use rankscope_format::activity::{CopyKind, Counted, Kernel, MemoryCopy, RuntimeCall, Step};
+use rankscope_format::activity::{CopyKind, Counted, Kernel, MemoryCopy, Step};
 use rankscope_format::definition::Device;
 use rankscope_format::event::NameId;
 use rankscope_format::time::LocalTime;
@@ -60,8 +60,7 @@ pub fn read(content: Content, path: &Path, names: &mut Namer) -> Result<Vec<Proc
         unreadable: 0,
         is_kinetos: false,
     };
-    let outcome = reader.document(&mut Stream::new(content));
-    match outcome {
+    match reader.document(&mut Stream::new(content)) {
         Err(error) if error.is::<std::io::Error>() => return Err(error),
         _ if !reader.is_kinetos => return Ok(Vec::new()),
         Err(error) if error.is::<CutOff>() && !reader.process.is_empty() => {
@@ -85,9 +84,8 @@ impl Reader<'_, '_> {
                 "baseTimeNanoseconds" => self.base_ns = stream.value()?,
                 "host_name" => self.process.host = stream.value()?,
                 "deviceProperties" => {
-                    for (place, DeviceProperties { id, name }) in
-                        (0..).zip(stream.value::<Vec<_>>()?)
-                    {
+                    let devices: Vec<_> = stream.value()?;
+                    for (place, DeviceProperties { id, name }) in (0..).zip(devices) {
                         let device = Device { name: name.unwrap_or_default(), ..Device::default() };
                         self.process.devices.insert(id.unwrap_or(place), device);
                     }
@@ -117,8 +115,10 @@ impl Reader<'_, '_> {
     #[inline]
     fn event(&mut self, event: &Event) {
         let category = event.category();
-        self.is_kinetos |=
-            matches!(category, Category::Operator | Category::Runtime | Category::Annotation);
+        if matches!(category, Category::Operator | Category::Runtime | Category::Annotation) {
+            self.is_kinetos = true;
+            self.process.pid = self.process.pid.or_else(|| event.pid.number());
+        }
         let is_understood = match category {
             Category::Other => Some(()),
             Category::Metadata => self.metadata(event).or(Some(())),
@@ -144,7 +144,6 @@ impl Reader<'_, '_> {
 
     /// These are nine tenths of a trace, and would bury the program's own regions.
     fn operator(&mut self, event: &Event) -> Option<()> {
-        self.process.pid = self.process.pid.or_else(|| event.pid.number());
         match event.name.bare() {
             b"record_param_comms" => self.collectives.describe_span(event, self.names),
             name if name.starts_with(STEP.as_bytes()) => self.annotation(event),
@@ -153,7 +152,6 @@ impl Reader<'_, '_> {
     }
 
     fn annotation(&mut self, event: &Event) -> Option<()> {
-        self.process.pid = self.process.pid.or_else(|| event.pid.number());
         let (Range { start, end }, thread, name) =
             (event.during()?, event.thread(), event.name.text()?);
         let is_step = name.strip_prefix(STEP).is_some_and(|rest| rest.starts_with('#'));
@@ -168,16 +166,9 @@ impl Reader<'_, '_> {
     }
 
     fn runtime_call(&mut self, event: &Event) -> Option<()> {
-        self.process.pid = self.process.pid.or_else(|| event.pid.number());
         let (during, name) = (event.during()?, self.names.id(&event.name.text()?));
-        self.process.runtime_calls.push(RuntimeCall {
-            start: LocalTime(during.start),
-            duration: during.end - during.start,
-            correlation: event.arguments().correlation.number().unwrap_or(0),
-            name,
-            thread: event.thread(),
-            result: 0,
-        });
+        let correlation = event.arguments().correlation.number().unwrap_or(0);
+        self.process.runtime_call(event.thread(), name, correlation, during);
         Some(())
     }
 
@@ -232,17 +223,11 @@ impl Reader<'_, '_> {
         let (dispatch, device) = (self.dispatches, event.pid.number().unwrap_or(0));
         self.dispatches += 1;
         for (counter, value) in event.args.parse::<BTreeMap<String, Value>>()? {
-            let counted = Counted {
-                dispatch,
-                kernel,
-                device,
-                counter: self.names.id(&counter),
-                ..Counted::default()
-            };
-            value
-                .as_f64()
-                .into_iter()
-                .for_each(|value| self.process.count(during.end, counted, value));
+            let counter = self.names.id(&counter);
+            let counted = Counted { dispatch, kernel, device, counter, ..Counted::default() };
+            if let Some(value) = value.as_f64() {
+                self.process.count(during.end, counted, value);
+            }
         }
         Some(())
     }

@@ -150,18 +150,9 @@ fn bundle(path: &Path) -> Option<PathBuf> {
     Some(path.with_file_name(format!("{}*", &name[..length])))
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("a spreadsheet has rounded the number {0}; import the file as rocprofv3 wrote it")]
 struct Rounded(String);
-
-impl std::fmt::Display for Rounded {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(
-            formatter,
-            "a spreadsheet has rounded the number {}; import the file as rocprofv3 wrote it",
-            self.0
-        )
-    }
-}
 
 impl Row<'_> {
     fn text(&self, column: &str) -> &str {
@@ -182,10 +173,10 @@ impl Row<'_> {
     /// None without such a column. An agent is `4` or `Agent 4`.
     fn number<T: std::str::FromStr>(&self, column: &str) -> Result<Option<T>> {
         let text = self.text(column);
-        let digits = text
-            .rsplit_once(' ')
-            .filter(|(word, _)| word.chars().all(char::is_alphabetic))
-            .map_or(text, |it| it.1);
+        let digits = match text.rsplit_once(' ') {
+            Some((word, digits)) if word.chars().all(char::is_alphabetic) => digits,
+            _ => text,
+        };
         match digits.parse().or_else(|_| unformatted(digits).parse()) {
             Ok(number) => Ok(Some(number)),
             Err(_) if !self.columns.contains_key(column) => Ok(None),
@@ -198,10 +189,8 @@ impl Row<'_> {
 
     /// From the first of these columns that there is.
     fn any<T: std::str::FromStr + Default>(&self, columns: &[&str]) -> Result<T> {
-        columns
-            .iter()
-            .find_map(|column| self.number(column).transpose())
-            .unwrap_or(Ok(T::default()))
+        let first = columns.iter().find_map(|column| self.number(column).transpose());
+        first.unwrap_or(Ok(T::default()))
     }
 
     fn start_and_duration(&self) -> Result<(LocalTime, u64)> {
@@ -242,16 +231,14 @@ fn copy(row: &Row, process: &mut Process, _: &mut Namer) -> Result<()> {
     if bytes.is_none() {
         process.note(NO_COPY_SIZES);
     }
+    let gpu =
+        if kind == CopyKind::HostToDevice { "destination_agent_id" } else { "source_agent_id" };
     process.copies.push(MemoryCopy {
         start,
         duration,
         correlation: row.any(&["correlation_id"])?,
         kind,
-        device: row.any(&[if kind == CopyKind::HostToDevice {
-            "destination_agent_id"
-        } else {
-            "source_agent_id"
-        }])?,
+        device: row.any(&[gpu])?,
         stream: row.any(&["stream_id"])?,
         graph: 0,
         bytes: bytes.unwrap_or(0),

@@ -13,7 +13,6 @@ use rankscope_format::event::NameId;
 use rankscope_format::time::LocalTime;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -87,10 +86,6 @@ pub fn read(content: Content, path: &Path, names: &mut Namer) -> Result<Vec<Proc
     Ok(processes)
 }
 
-fn list<T: DeserializeOwned>(stream: &mut Stream<Content>, items: &mut Vec<T>) -> Result<()> {
-    stream.elements(|stream| stream.value().map(|item| items.push(item)))
-}
-
 impl Size {
     fn axes(&self) -> Dimensions {
         [self.x, self.y, self.z]
@@ -101,19 +96,19 @@ impl Output {
     fn read(&mut self, stream: &mut Stream<Content>) -> Result<()> {
         stream.members(|stream, key| match key {
             "metadata" => stream.value().map(|metadata| self.metadata = metadata),
-            "agents" => list(stream, &mut self.agents),
-            "kernel_symbols" => list(stream, &mut self.symbols),
-            "counters" => list(stream, &mut self.counters),
+            "agents" => stream.append_to(&mut self.agents),
+            "kernel_symbols" => stream.append_to(&mut self.symbols),
+            "counters" => stream.append_to(&mut self.counters),
             "strings" => stream.members(|stream, key| match key {
-                "buffer_records" => list(stream, &mut self.operations),
-                "marker_api" => list(stream, &mut self.messages),
+                "buffer_records" => stream.append_to(&mut self.operations),
+                "marker_api" => stream.append_to(&mut self.messages),
                 _ => stream.skip(),
             }),
             "buffer_records" | "callback_records" => stream.members(|stream, key| match key {
-                "kernel_dispatch" => list(stream, &mut self.dispatches),
-                "hip_api" | "marker_api" | "rccl_api" => list(stream, &mut self.calls),
-                "memory_copy" => list(stream, &mut self.transfers),
-                "counter_collection" => list(stream, &mut self.collections),
+                "kernel_dispatch" => stream.append_to(&mut self.dispatches),
+                "hip_api" | "marker_api" | "rccl_api" => stream.append_to(&mut self.calls),
+                "memory_copy" => stream.append_to(&mut self.transfers),
+                "counter_collection" => stream.append_to(&mut self.collections),
                 _ => stream.skip(),
             }),
             _ => stream.skip(),
@@ -165,30 +160,25 @@ impl Output {
         let counted = Vec::from_iter(self.collections.iter().map(|it| kernel(&it.dispatch_data)));
         self.add_counters(&mut process, &counted, names);
 
-        process.copies.extend(self.transfers.iter().map(|it| {
-            MemoryCopy {
+        for it in &self.transfers {
+            let gpu = gpus.get(&it.src_agent_id.handle).or(gpus.get(&it.dst_agent_id.handle));
+            process.copies.push(MemoryCopy {
                 start: LocalTime(it.start_timestamp),
                 duration: it.end_timestamp.saturating_sub(it.start_timestamp),
                 correlation: it.correlation_id.internal,
                 kind: vocabulary::copy_kind(self.operation(it.kind, it.operation).1),
-                device: [&it.src_agent_id, &it.dst_agent_id]
-                    .iter()
-                    .find_map(|id| gpus.get(&id.handle))
-                    .copied()
-                    .unwrap_or(0),
+                device: gpu.copied().unwrap_or(0),
                 stream: it.stream_id.handle,
                 graph: 0,
                 bytes: it.bytes,
-            }
-        }));
+            });
+        }
         let messages = FxHashMap::from_iter(self.messages.iter().map(|it| (it.key, &*it.value)));
         for call in &self.calls {
-            let ((domain, name), correlation) =
-                (self.operation(call.kind, call.operation), call.correlation_id.internal);
-            let (name, during) = (
-                *messages.get(&correlation).unwrap_or(&name),
-                call.start_timestamp..call.end_timestamp,
-            );
+            let (domain, name) = self.operation(call.kind, call.operation);
+            let correlation = call.correlation_id.internal;
+            let name = *messages.get(&correlation).unwrap_or(&name);
+            let during = call.start_timestamp..call.end_timestamp;
             HostSpan { domain, name, thread: call.thread_id, correlation, during }
                 .add_to(&mut process, names);
         }
@@ -199,29 +189,17 @@ impl Output {
     fn add_counters(&self, process: &mut Process, kernels: &[Kernel], names: &mut Namer) {
         let counters =
             FxHashMap::from_iter(self.counters.iter().map(|it| (it.id.handle, names.id(&it.name))));
-        for (collection, &Kernel { start, duration, correlation, name: kernel, device, .. }) in
-            self.collections.iter().zip(kernels)
-        {
+        for (collection, kernel) in self.collections.iter().zip(kernels) {
             let mut sums = BTreeMap::<NameId, f64>::new();
             for Reading { counter_id, value } in &collection.records {
-                *sums
-                    .entry(counters.get(&counter_id.handle).copied().unwrap_or_default())
-                    .or_default() += value;
+                let counter = counters.get(&counter_id.handle).copied().unwrap_or_default();
+                *sums.entry(counter).or_default() += value;
             }
+            let &Kernel { start, duration, correlation, name: kernel, device, .. } = kernel;
             let dispatch = collection.dispatch_data.dispatch_info.dispatch_id;
+            let counted = Counted { dispatch, correlation, kernel, device, ..Counted::default() };
             for (counter, sum) in sums {
-                process.count(
-                    (start + duration).0,
-                    Counted {
-                        dispatch,
-                        correlation,
-                        counter,
-                        kernel,
-                        device,
-                        ..Counted::default()
-                    },
-                    sum,
-                );
+                process.count((start + duration).0, Counted { counter, ..counted }, sum);
             }
         }
     }

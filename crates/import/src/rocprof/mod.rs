@@ -6,9 +6,8 @@ mod number;
 pub mod rocpd;
 
 use crate::names::Namer;
-use crate::process::Process;
-use rankscope_format::activity::{Dimensions, RuntimeCall};
-use rankscope_format::time::LocalTime;
+use crate::process::{Process, Region};
+use rankscope_format::activity::{Dimensions, Mark};
 use std::ops::Range;
 
 /// AMD counts a grid in work-items, and we count it in blocks.
@@ -27,20 +26,15 @@ struct HostSpan<'a> {
 
 impl HostSpan<'_> {
     fn add_to(self, process: &mut Process, names: &mut Namer) {
-        let Self { domain, name, thread, correlation, during } = self;
-        let (name, start, duration) =
-            (names.id(name), LocalTime(during.start), during.end.saturating_sub(during.start));
-        if domain.starts_with("MARKER_CORE") {
-            process.region_or_mark(thread, name, during);
+        let Self { domain, name, thread, correlation, during: Range { start, end } } = self;
+        let name = names.id(name);
+        if !domain.starts_with("MARKER_CORE") {
+            process.runtime_call(thread, name, correlation, start..end);
+        } else if end > start {
+            process.regions.push(Region { start, end, name, thread });
         } else {
-            process.runtime_calls.push(RuntimeCall {
-                start,
-                duration,
-                correlation,
-                name,
-                thread,
-                result: 0,
-            });
+            // A mark is written as a range without a length.
+            process.point_event(start, thread, Mark { name });
         }
     }
 }

@@ -36,16 +36,10 @@ pub fn read(database: &Database, path: &Path, names: &mut Namer) -> Result<Vec<P
         let [domain, name, more] =
             ["category", "name", "extdata"].map(|it| row.text(it).unwrap_or_default());
         let more: serde_json::Value = serde_json::from_str(&more).unwrap_or_default();
-        let (name, during) =
-            (more["message"].as_str().unwrap_or(&name), row.or_zero("start")..row.or_zero("end"));
-        HostSpan {
-            domain: &domain,
-            name,
-            thread: row.or_zero("tid"),
-            correlation: row.or_zero("stack_id"),
-            during,
-        }
-        .add_to(process, names);
+        let name = more["message"].as_str().unwrap_or(&name);
+        let during = row.or_zero("start")..row.or_zero("end");
+        let (thread, correlation) = (row.or_zero("tid"), row.or_zero("stack_id"));
+        HostSpan { domain: &domain, name, thread, correlation, during }.add_to(process, names);
     })?;
     each("counters_collection", &mut |process, row| {
         let [counter, kernel] =
@@ -60,17 +54,13 @@ pub fn read(database: &Database, path: &Path, names: &mut Namer) -> Result<Vec<P
 }
 
 fn start_and_duration(row: &Row) -> (LocalTime, u64) {
-    (
-        LocalTime(row.or_zero("start")),
-        row.or_zero::<u64>("end").saturating_sub(row.or_zero("start")),
-    )
+    let start = LocalTime(row.or_zero("start"));
+    (start, LocalTime(row.or_zero("end")).since(start))
 }
 
 fn kernel(row: &Row, names: &mut Namer) -> Kernel {
-    let ((start, duration), block) = (
-        start_and_duration(row),
-        ["workgroup_x", "workgroup_y", "workgroup_z"].map(|it| row.or_zero(it)),
-    );
+    let (start, duration) = start_and_duration(row);
+    let block = ["workgroup_x", "workgroup_y", "workgroup_z"].map(|it| row.or_zero(it));
     Kernel {
         start,
         duration,
@@ -88,18 +78,15 @@ fn kernel(row: &Row, names: &mut Namer) -> Kernel {
 }
 
 fn copy(row: &Row) -> MemoryCopy {
-    let ((start, duration), is_from_gpu) =
-        (start_and_duration(row), row.text("src_agent_type").is_some_and(|it| it == "GPU"));
+    let (start, duration) = start_and_duration(row);
+    let is_from_gpu = row.text("src_agent_type").is_some_and(|it| it == "GPU");
+    let gpu = if is_from_gpu { "src_agent_type_index" } else { "dst_agent_type_index" };
     MemoryCopy {
         start,
         duration,
         correlation: row.or_zero("stack_id"),
         kind: vocabulary::copy_kind(&row.text("name").unwrap_or_default()),
-        device: row.or_zero(if is_from_gpu {
-            "src_agent_type_index"
-        } else {
-            "dst_agent_type_index"
-        }),
+        device: row.or_zero(gpu),
         stream: row.or_zero("stream_id"),
         graph: 0,
         bytes: row.or_zero("size"),
