@@ -38,9 +38,9 @@ pub enum Error {
     #[error(transparent)]
     Refused(#[from] plan::Refusal),
     #[error(
-        "{gpu} has no room for {bytes} bytes ({cause}); free some of its memory, or choose smaller --sizes"
+        "GPU {gpu} has no room for {bytes} bytes ({cause}); free some of its memory, or choose smaller --sizes"
     )]
-    NoRoom { gpu: String, bytes: u64, cause: String },
+    NoRoom { gpu: i32, bytes: u64, cause: String },
     #[error(
         "rank {rank} gave up after {timeout:?} of waiting for rank {peer} to {}, on channel {channel}. \
          If other work holds the GPUs, wait for it or raise --timeout",

@@ -51,11 +51,8 @@ impl<'a> Mesh<'a> {
         let sharers = |gpu: &Gpu| gpus.iter().filter(|other| other.number == gpu.number).count();
         let room = gpus.iter().map(|gpu| gpu.shape.multiprocessors / sharers(gpu) as u32);
         let tuning = Tuning { channels: room.fold(tuning.channels, u32::min).max(1), ..tuning };
-        Ok(Self {
-            ranks: gpus.iter().map(rank).collect::<Result<_>>()?,
-            connections: BTreeMap::new(),
-            tuning,
-        })
+        let ranks = gpus.iter().map(rank).collect::<Result<_>>()?;
+        Ok(Self { ranks, connections: BTreeMap::new(), tuning })
     }
 
     pub(crate) fn place(&self, rank: u32) -> (&'a Gpu, &Stream<'a>) {
@@ -67,13 +64,7 @@ impl<'a> Mesh<'a> {
     pub fn prepare(&mut self, operations: &[Vec<Operation>]) -> Result<Vec<Launch>> {
         assert_eq!(operations.len(), self.ranks.len());
         let mut shapes = Vec::from_iter(self.ranks.iter().map(|rank| rank.gpu.shape));
-        let is_local = |(rank, own): (u32, &Vec<Operation>)| {
-            own.iter().all(
-                |&(Operation::Send { to: peer, .. } | Operation::Receive { from: peer, .. })| {
-                    peer == rank
-                },
-            )
-        };
+        let is_local = |(rank, own): (u32, &Vec<Operation>)| own.iter().all(|it| it.peer() == rank);
         // A local copy may fill the GPU only if no block waits for a peer.
         if !(0..).zip(operations).all(is_local) {
             shapes.iter_mut().for_each(|shape| shape.multiprocessors = self.tuning.channels);
@@ -145,14 +136,12 @@ impl<'a> Mesh<'a> {
             stream.wait().map(|()| memory)
         };
         let at_sender = zeroed(route.from, GATE_BYTES)?;
-        Ok(new.insert(Connection {
-            at_sender,
-            at_receiver: zeroed(route.to, GATE_BYTES + SLOTS * slot)?,
-        }))
+        let at_receiver = zeroed(route.to, GATE_BYTES + SLOTS * slot)?;
+        Ok(new.insert(Connection { at_sender, at_receiver }))
     }
 
     pub fn launch(&self, launch: &Launch) -> Result<()> {
-        self.place(launch.rank).1.launch(launch.blocks(), THREADS, &launch.batch)
+        self.place(launch.rank).1.launch(kernel::SEND_RECV, launch.blocks(), THREADS, &launch.batch)
     }
 
     /// Waits for all ranks. It fails if any has given up on a peer.
@@ -163,13 +152,8 @@ impl<'a> Mesh<'a> {
             if fault != 0 {
                 let (peer, channel, was_sending) =
                     ((fault >> 32) as u32, fault as u32 >> 2, fault & 2 != 0);
-                return Err(Error::TimedOut {
-                    rank,
-                    peer,
-                    channel,
-                    was_sending,
-                    timeout: self.tuning.timeout,
-                });
+                let timeout = self.tuning.timeout;
+                return Err(Error::TimedOut { rank, peer, channel, was_sending, timeout });
             }
         }
         Ok(())
@@ -199,11 +183,8 @@ impl<'a> Mesh<'a> {
             let [out, back] =
                 if parts[0].is_send { [0, 1] } else { [1, 0] }.map(|part| tasks[part]);
             let (nanoseconds, serves) = (words.address + 8 * ANSWER, u32::from(rank == first.0));
-            stream.launch(
-                1,
-                1,
-                &Rally { watchdog, out, back, nanoseconds, round_trips, serves },
-            )?;
+            let rally = Rally { watchdog, out, back, nanoseconds, round_trips, serves };
+            stream.launch(kernel::RALLY, 1, 1, &rally)?;
         }
         self.finish()?;
         let time = self.ranks[first.0 as usize].words.read_words(ANSWER..ANSWER + 1)?[0];

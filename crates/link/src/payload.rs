@@ -1,6 +1,6 @@
 //! Fresh random bytes on one GPU, and room for them on another.
 
-use crate::kernel::{self, Check, Fill, Parameter, THREADS};
+use crate::kernel::{self, CHECK, FILL, Function, THREADS};
 use crate::plan::Region;
 use crate::sys::{Memory, Stream};
 use crate::{Gpu, Result};
@@ -53,10 +53,10 @@ impl<'a> Payload<'a> {
     /// Draws new bytes, and makes every byte of the room differ from them.
     pub fn refresh(&mut self) -> Result<()> {
         self.seed = fastrand::u64(..);
-        self.source.run(Fill, self.source(), self.seed, false)?;
-        self.destination.run(Fill, self.destination(), self.seed, true)?;
+        self.source.run(FILL, self.source(), self.seed, false)?;
+        self.destination.run(FILL, self.destination(), self.seed, true)?;
         for (guard, seed) in self.guards() {
-            self.destination.run(Fill, guard, seed, false)?;
+            self.destination.run(FILL, guard, seed, false)?;
         }
         self.source.stream.wait().and(self.destination.stream.wait())
     }
@@ -66,7 +66,7 @@ impl<'a> Payload<'a> {
         let side @ Side { stream, memory, .. } = &self.destination;
         stream.zero(memory.region(0..8))?;
         for (region, seed) in self.guards().into_iter().chain([(self.destination(), self.seed)]) {
-            side.run(Check, region, seed, false)?;
+            side.run(CHECK, region, seed, false)?;
         }
         stream.wait()?;
         Ok(memory.read_words(0..1)?[0])
@@ -74,9 +74,9 @@ impl<'a> Payload<'a> {
 }
 
 impl Side<'_> {
-    fn run<P: Parameter>(
+    fn run(
         &self,
-        function: fn(kernel::Payload) -> P,
+        function: Function<kernel::Payload>,
         region: Region,
         seed: u64,
         is_inverted: bool,
@@ -86,6 +86,6 @@ impl Side<'_> {
             count.div_ceil(THREADS.into()).clamp(1, 4 * u64::from(self.gpu.shape.multiprocessors));
         let payload =
             kernel::Payload { bytes, count, seed, wrong, is_inverted: is_inverted.into() };
-        self.stream.launch(blocks as u32, THREADS, &function(payload))
+        self.stream.launch(function, blocks as u32, THREADS, &payload)
     }
 }

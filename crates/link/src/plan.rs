@@ -35,6 +35,13 @@ pub enum Operation {
     },
 }
 
+impl Operation {
+    pub fn peer(self) -> u32 {
+        let (Self::Send { to: peer, .. } | Self::Receive { from: peer, .. }) = self;
+        peer
+    }
+}
+
 /// In the order of the kernel's own list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Protocol {
@@ -126,26 +133,17 @@ pub fn plan(
     let mut parts = vec![Vec::new(); ranks.len()];
     for ((from, to), Between { sends, receives }) in by_pair(ranks)? {
         if sends.len() != receives.len() {
-            return Err(Refusal::Unmatched {
-                from,
-                to,
-                sends: sends.len(),
-                receives: receives.len(),
-            });
+            let (sends, receives) = (sends.len(), receives.len());
+            return Err(Refusal::Unmatched { from, to, sends, receives });
         }
         for (number, (source, (destination, is_registered))) in
             (0..).zip(sends.into_iter().zip(receives))
         {
             let (bytes, apart) = (source.bytes, source.address.abs_diff(destination.address));
+            if bytes != destination.bytes {
+                return Err(Refusal::Sizes { from, to, sent: bytes, received: destination.bytes });
+            }
             let protocol = match from == to {
-                _ if bytes != destination.bytes => {
-                    return Err(Refusal::Sizes {
-                        from,
-                        to,
-                        sent: bytes,
-                        received: destination.bytes,
-                    });
-                }
                 true if apart == 0 || bytes == 0 => continue,
                 true if apart < bytes => return Err(Refusal::Overlap(from)),
                 true => Protocol::Local,
@@ -157,11 +155,9 @@ pub fn plan(
             let transfer =
                 Transfer::new(route, source, destination.address, shapes[from as usize], tuning);
             parts[from as usize].push(Part { transfer, is_send: true, threads: 0..0 });
-            parts[to as usize].extend((from != to).then_some(Part {
-                transfer,
-                is_send: false,
-                threads: 0..0,
-            }));
+            if from != to {
+                parts[to as usize].push(Part { transfer, is_send: false, threads: 0..0 });
+            }
         }
     }
     for (rank, (parts, shape)) in (0..).zip(parts.iter_mut().zip(shapes)) {
@@ -186,12 +182,11 @@ fn by_pair(ranks: &[Vec<Operation>]) -> Result<BTreeMap<(u32, u32), Between>, Re
     let mut pairs = BTreeMap::<_, Between>::new();
     for (rank, operations) in (0..).zip(ranks) {
         for &operation in operations {
+            let peer = operation.peer();
+            if peer as usize >= ranks.len() {
+                return Err(Refusal::NoSuchRank { rank, peer, ranks: ranks.len() });
+            }
             match operation {
-                Operation::Send { to: peer, .. } | Operation::Receive { from: peer, .. }
-                    if peer as usize >= ranks.len() =>
-                {
-                    return Err(Refusal::NoSuchRank { rank, peer, ranks: ranks.len() });
-                }
                 Operation::Send { to, data } => {
                     pairs.entry((rank, to)).or_default().sends.push(data)
                 }

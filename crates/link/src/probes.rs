@@ -1,6 +1,6 @@
 //! The host's side of the kernel's probes. `include/rankscope_probes.h` does this for C++.
 
-use crate::kernel::{PROBES, ProbeBuffer, TimerRequest};
+use crate::kernel::{PROBES, ProbeBuffer, READ_TIMER, TimerRequest};
 use crate::plan::Protocol;
 use crate::sys::Memory;
 use crate::{Launch, Mesh, Result};
@@ -30,22 +30,23 @@ pub fn name_of(probe: &str) -> NameId {
 }
 
 impl<'a> Probes<'a> {
-    /// With room for that many `launches`.
-    pub fn new(mesh: &Mesh<'a>, launch: &Launch, launches: u32) -> Result<Self> {
+    /// For each of `launches`, with room to run it `times` times.
+    pub fn of_each(mesh: &Mesh<'a>, launches: &[Launch], times: u32) -> Result<Vec<Self>> {
+        launches.iter().map(|launch| Self::new(mesh, launch, times)).collect()
+    }
+
+    fn new(mesh: &Mesh<'a>, launch: &Launch, times: u32) -> Result<Self> {
         let ((gpu, stream), blocks, groups) =
             (mesh.place(launch.rank), launch.blocks(), launch.parts.len() as u32);
-        let in_steps = launch
-            .parts
-            .iter()
-            .filter(|part| matches!(part.transfer.route.protocol, Protocol::Ll | Protocol::Simple));
+        let transfers = launch.parts.iter().map(|part| &part.transfer);
+        let in_steps =
+            transfers.filter(|it| matches!(it.route.protocol, Protocol::Ll | Protocol::Simple));
         // Each step may wait, and copies. The transfer and the kernel are spans too.
-        let each = 2 * in_steps.map(|part| part.transfer.steps()).max().unwrap_or(1) + 2;
+        let each = 2 * in_steps.map(|it| it.steps()).max().unwrap_or(1) + 2;
         let lanes = u64::from(blocks * groups);
-        let capacity = (each * u64::from(launches)).min(MOST_RECORDS / lanes);
-        let (records, counts) = (
-            gpu.allocate(8 * RECORD_WORDS * lanes * capacity)?,
-            gpu.allocate(8 * (lanes + 1 + READINGS))?,
-        );
+        let capacity = (each * u64::from(times)).min(MOST_RECORDS / lanes);
+        let records = gpu.allocate(8 * RECORD_WORDS * lanes * capacity)?;
+        let counts = gpu.allocate(8 * (lanes + 1 + READINGS))?;
         stream.zero(records.region(0..records.bytes))?;
         stream.zero(counts.region(0..counts.bytes))?;
         let mut launch = launch.clone();
@@ -70,11 +71,8 @@ impl<'a> Probes<'a> {
         stream.wait()?;
         for word in self.first_reading()..self.first_reading() + READINGS {
             let (time, not_before) = (self.counts.address + 8 * word, clock::now().0);
-            stream.launch(
-                1,
-                1,
-                &TimerRequest { time, nanoseconds_a_tick: gpu.nanoseconds_a_tick.into() },
-            )?;
+            let request = TimerRequest { time, nanoseconds_a_tick: gpu.nanoseconds_a_tick.into() };
+            stream.launch(READ_TIMER, 1, 1, &request)?;
             stream.wait()?;
             let not_after = clock::now().0;
             self.readings.push([self.counts.read_words(word..word + 1)?[0], not_before, not_after]);

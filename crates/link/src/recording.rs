@@ -45,11 +45,10 @@ impl Recording {
         let mut writer = LogWriter::create(dir, identity, RankInfo::default())?;
         let events = writer.events();
         events.define(LANE, &Definition::Thread(Thread { id: pid, name: "link".into() }));
-        for (id, name) in
-            PROBES.map(|name| (name_of(name), name)).into_iter().chain([(KERNEL, NAME)])
-        {
-            events.define(LANE, &Definition::Name(id, name.into()));
+        for name in PROBES {
+            events.define(LANE, &Definition::Name(name_of(name), name.into()));
         }
+        events.define(LANE, &Definition::Name(KERNEL, NAME.into()));
         Ok(Self { writer, last_name: KERNEL })
     }
 
@@ -65,9 +64,9 @@ impl Recording {
         events.activity(LANE, during.start, &RegionBegun { range: 0, name: self.last_name }.into());
         events.activity(LANE, during.end, &RegionEnded { range: 0 }.into());
         for batch in activities.chunks(ACTIVITIES_A_BATCH) {
-            batch
-                .iter()
-                .for_each(|activity| self.writer.events().activity(LANE, during.end, activity));
+            for activity in batch {
+                self.writer.events().activity(LANE, during.end, activity);
+            }
             self.writer.heartbeat(during.end)?;
         }
         Ok(())

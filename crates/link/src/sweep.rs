@@ -82,11 +82,9 @@ pub fn sweep(
         [only] => vec![only; 2],
         several => several.iter().collect(),
     };
-    results.ranks.extend((0..).zip(&gpus).map(|(rank, gpu)| RankRow {
-        rank,
-        device: gpu.number,
-        name: gpu.name.clone(),
-    }));
+    for (rank, gpu) in (0..).zip(&gpus) {
+        results.ranks.push(RankRow { rank, device: gpu.number, name: gpu.name.clone() });
+    }
     let sizes = options.sizes.clone().map_or_else(|| default_sizes(machine), Ok)?;
     let ranks = 0..gpus.len() as u32;
     let pairs = ranks.clone().flat_map(|from| ranks.clone().map(move |to| (from, to)));
@@ -103,8 +101,7 @@ pub fn sweep(
         let first = results.runs.len();
         for &bytes in &sizes {
             let (run, trace) = link.run(bytes)?;
-            results.runs.push(run);
-            show(&results.runs[results.runs.len() - 1], trace)?;
+            show(results.runs.push_mut(run), trace)?;
         }
         let rally = (from != to).then(|| link.rally()).transpose()?;
         results.pairs.push(Pair::of(from, to, &results.runs[first..], rally));
@@ -114,10 +111,10 @@ pub fn sweep(
 }
 
 fn default_sizes(machine: &Machine) -> Result<Vec<u64>> {
-    let free = machine
-        .gpus
-        .iter()
-        .try_fold(u64::MAX, |least, gpu| gpu.device.free_bytes().map(|free| free.min(least)))?;
+    let mut free = u64::MAX;
+    for gpu in &machine.gpus {
+        free = free.min(gpu.device.free_bytes()?);
+    }
     let most = (free.saturating_sub(HEADROOM) / 2).max(1 << 20);
     Ok((3..=30).step_by(3).map(|bits| 1 << bits).filter(|&bytes| bytes <= most).collect())
 }
@@ -132,29 +129,20 @@ struct Link<'a> {
 
 impl Link<'_> {
     fn run(&mut self, bytes: u64) -> Result<(Run, Trace)> {
-        let ([(from, sender), (to, receiver)], Options { offsets, is_registered, .. }) =
-            (self.ends, self.options);
+        let [(from, sender), (to, receiver)] = self.ends;
+        let &Options { offsets, is_registered, .. } = self.options;
         let mut payload = Payload::new((sender, offsets[0]), (receiver, offsets[1]), bytes)?;
         let mut operations = vec![Vec::new(); self.ranks];
         operations[from as usize].push(Operation::Send { to, data: payload.source() });
-        operations[to as usize].push(Operation::Receive {
-            from,
-            data: payload.destination(),
-            is_registered: *is_registered,
-        });
+        let data = payload.destination();
+        operations[to as usize].push(Operation::Receive { from, data, is_registered });
         let mut launches = self.mesh.prepare(&operations)?;
         launches.sort_by_key(|launch| launch.rank != from);
         let protocol = launches
             .first()
             .map_or(Protocol::Local, |first| first.parts[0].transfer.route.protocol);
-        let mut run = Run {
-            from,
-            to,
-            bytes,
-            protocol: name(protocol),
-            direct: protocol == Protocol::Direct,
-            ..Run::default()
-        };
+        let direct = protocol == Protocol::Direct;
+        let mut run = Run { from, to, bytes, protocol: name(protocol), direct, ..Run::default() };
 
         self.time(&launches, &payload, &mut run)?;
         payload.refresh()?;
@@ -185,10 +173,8 @@ impl Link<'_> {
 
         let mut times = [Vec::new(), Vec::new(), Vec::new()];
         for _ in 0..ROUNDS {
-            let probed = launches.iter().filter(|_| self.options.times_probes);
-            let probes = probed
-                .map(|launch| Probes::new(mesh, launch, count as u32))
-                .collect::<Result<Vec<_>>>()?;
+            let probed = if self.options.times_probes { launches } else { &[] };
+            let probes = Probes::of_each(mesh, probed, count as u32)?;
             let probed = || probes.iter().try_for_each(|probes| mesh.launch(&probes.launch));
             times[0].extend((run.bytes > 0).then(|| round(count, &by_driver)).transpose()?);
             times[1].push(round(count, &plain)?);
@@ -201,10 +187,7 @@ impl Link<'_> {
 
     fn trace(&self, launches: &[Launch]) -> Result<Trace> {
         let (mesh, start) = (&self.mesh, clock::now());
-        let probes = launches
-            .iter()
-            .map(|launch| Probes::new(mesh, launch, 1))
-            .collect::<Result<Vec<_>>>()?;
+        let probes = Probes::of_each(mesh, launches, 1)?;
         probes.iter().try_for_each(|probes| mesh.launch(&probes.launch))?;
         mesh.finish()?;
         let activities =

@@ -55,12 +55,10 @@ pub fn flag_slow<'a>(pairs: &mut [Pair], model: impl Fn(u32) -> &'a str) {
             (usual(|pair| pair.latency_ns), usual(|pair| pair.bytes_per_second));
         let pair = &mut pairs[at];
         (pair.usual_latency_ns, pair.usual_bytes_per_second) = (latency, bandwidth);
-        pair.slow =
-            pair.latency_ns.zip(latency).is_some_and(|(own, usual)| own > SLOW_LATENCY * usual)
-                || pair
-                    .bytes_per_second
-                    .zip(bandwidth)
-                    .is_some_and(|(own, usual)| (own as f64) < SLOW_BANDWIDTH * usual as f64);
+        let is_late = |(own, usual): (u64, u64)| own > SLOW_LATENCY * usual;
+        let is_narrow = |(own, usual)| (own as f64) < SLOW_BANDWIDTH * usual as f64;
+        pair.slow = pair.latency_ns.zip(latency).is_some_and(is_late)
+            || pair.bytes_per_second.zip(bandwidth).is_some_and(is_narrow);
     }
 }
 

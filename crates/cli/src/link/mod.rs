@@ -111,11 +111,8 @@ impl Options {
 
 pub fn execute(options: Options) -> Result<ExitCode> {
     let machine = Machine::open()?;
-    let folder = options
-        .output
-        .as_deref()
-        .map(|dir| Folder::create(Some(dir), &Launch::default()))
-        .transpose()?;
+    let output = options.output.as_deref();
+    let folder = output.map(|dir| Folder::create(Some(dir), &Launch::default())).transpose()?;
     let host = gethostname().unwrap_or_default().to_string_lossy().into_owned();
     let recording = folder.as_ref().map(|folder| Recording::create(folder.path(), host));
     let mut recording = recording.transpose().context("cannot write the recording")?;

@@ -12,20 +12,11 @@ pub fn title(run: &Run) -> String {
 pub fn show(results: &Results, is_complete: bool) -> String {
     let mut parts = vec![overview(results)];
     // Other pairs' sizes would only repeat these. The JSON has them.
-    let first = |to_self| {
-        results
-            .runs
-            .iter()
-            .find(|run| (run.from == run.to) == to_self)
-            .map(|run| (run.from, run.to))
-    };
+    let ends = || results.runs.iter().map(|run| (run.from, run.to));
     let faulty = results.pairs.iter().filter(|pair| pair.slow || pair.wrong_bytes > 0);
-    let shown = Vec::from_iter(
-        [true, false]
-            .into_iter()
-            .filter_map(first)
-            .chain(faulty.clone().map(|pair| (pair.from, pair.to))),
-    );
+    let mut shown = Vec::from_iter(faulty.clone().map(|pair| (pair.from, pair.to)));
+    shown.extend(ends().find(|(from, to)| from == to));
+    shown.extend(ends().find(|(from, to)| from != to));
     let by_pair = results.runs.chunk_by(|a, b| (a.from, a.to) == (b.from, b.to));
     parts.extend(by_pair.filter(|runs| shown.contains(&(runs[0].from, runs[0].to))).map(sizes));
     parts.extend((!results.pairs.is_empty()).then(|| pairs(&results.pairs)));
@@ -43,16 +34,11 @@ fn overview(Results { ranks, .. }: &Results) -> String {
     let mut models = Vec::from_iter(ranks.iter().map(|rank| text::plain(&rank.name)));
     models.sort();
     models.dedup();
-    match &ranks[..] {
-        [a, b] if a.device == b.device => {
-            format!("1 GPU ({}), which ranks 0 and 1 share.\n", models[0])
-        }
-        _ => format!(
-            "{} ({}), with a rank on each.\n",
-            counted(ranks.len() as u64, "GPU"),
-            models.join(", ")
-        ),
+    if matches!(&ranks[..], [a, b] if a.device == b.device) {
+        return format!("1 GPU ({}), which ranks 0 and 1 share.\n", models[0]);
     }
+    let gpus = counted(ranks.len() as u64, "GPU");
+    format!("{gpus} ({}), with a rank on each.\n", models.join(", "))
 }
 
 fn sizes(runs: &[Run]) -> String {
@@ -84,11 +70,9 @@ fn sizes(runs: &[Run]) -> String {
 
 fn pairs(pairs: &[Pair]) -> String {
     let rows = pairs.iter().map(|pair| {
-        let figures = [pair.latency_ns.map(duration), pair.bytes_per_second.map(rate)];
-        [pair.from, pair.to]
-            .map(|rank| rank.to_string())
-            .into_iter()
-            .chain(figures.map(|figure| figure.unwrap_or("-".into())))
+        let latency = pair.latency_ns.map_or("-".into(), duration);
+        let bandwidth = pair.bytes_per_second.map_or("-".into(), rate);
+        [pair.from.to_string(), pair.to.to_string(), latency, bandwidth]
     });
     let table = table(&["From", "To", "Latency", "Bandwidth"], rows);
     format!("Pairs (latency is for 8 bytes one way, inside a running kernel)\n{table}")
@@ -106,10 +90,8 @@ fn fault(pair: &Pair) -> String {
         beside(pair.bytes_per_second, pair.usual_bytes_per_second, rate),
         beside(pair.latency_ns, pair.usual_latency_ns, duration),
     ];
-    format!(
-        "{heading} is SLOW beside its like: {}.\n",
-        Vec::from_iter(figures.into_iter().flatten()).join(", and ")
-    )
+    let figures = Vec::from_iter(figures.into_iter().flatten()).join(", and ");
+    format!("{heading} is SLOW beside its like: {figures}.\n")
 }
 
 fn heading(from: u32, to: u32) -> String {

@@ -1,5 +1,7 @@
 //! The kernel's source, and the host's copies of its structs. A `u64` stands for each pointer.
 
+use std::marker::PhantomData;
+
 pub const SOURCE: &str = include_str!("send_recv.cu");
 pub const HEADERS: [(&str, &str); 4] = [
     ("rankscope_probes.h", include_str!("../../../../include/rankscope_probes.h")),
@@ -16,33 +18,16 @@ pub const MOST_GROUPS: usize = 8;
 /// Its first two words are the peer's steps and its own.
 pub const GATE_BYTES: u64 = 128;
 
-/// The one parameter of a function in the source.
-pub trait Parameter {
-    /// Its place in [`FUNCTIONS`].
-    const FUNCTION: usize;
-}
-
 pub const FUNCTIONS: [&str; 5] = [NAME, "rally", "fill", "check", "read_timer"];
 
-impl Parameter for Batch {
-    const FUNCTION: usize = 0;
-}
+/// A function in the source, by its place in [`FUNCTIONS`]. Its one parameter is a `P`.
+pub struct Function<P>(pub usize, PhantomData<P>);
 
-impl Parameter for Rally {
-    const FUNCTION: usize = 1;
-}
-
-impl Parameter for Fill {
-    const FUNCTION: usize = 2;
-}
-
-impl Parameter for Check {
-    const FUNCTION: usize = 3;
-}
-
-impl Parameter for TimerRequest {
-    const FUNCTION: usize = 4;
-}
+pub const SEND_RECV: Function<Batch> = Function(0, PhantomData);
+pub const RALLY: Function<Rally> = Function(1, PhantomData);
+pub const FILL: Function<Payload> = Function(2, PhantomData);
+pub const CHECK: Function<Payload> = Function(3, PhantomData);
+pub const READ_TIMER: Function<TimerRequest> = Function(4, PhantomData);
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -110,12 +95,6 @@ pub struct Payload {
     pub wrong: u64,
     pub is_inverted: u64,
 }
-
-#[repr(transparent)]
-pub struct Fill(pub Payload);
-
-#[repr(transparent)]
-pub struct Check(pub Payload);
 
 #[repr(C)]
 pub struct TimerRequest {

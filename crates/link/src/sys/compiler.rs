@@ -25,13 +25,10 @@ pub struct Compiler {
 impl Compiler {
     /// The newest that makes code for a driver of this major version.
     pub fn find(vendor: Vendor, driver: u32) -> Result<Self> {
-        let (library, oldest, remedy) = vendor.choose(
-            (
-                "libnvrtc.so",
-                12,
-                "set CUDA_HOME to a CUDA toolkit, or add its folder to LD_LIBRARY_PATH",
-            ),
-            ("libhiprtc.so", 5, "set ROCM_PATH to ROCm's folder"),
+        let (library, oldest) = vendor.choose(("libnvrtc.so", 12), ("libhiprtc.so", 5));
+        let remedy = vendor.choose(
+            "set CUDA_HOME to a CUDA toolkit, or add its folder to LD_LIBRARY_PATH",
+            "set ROCM_PATH to ROCm's folder",
         );
         let places =
             vendor.places((oldest..=driver).rev().map(|major| format!("{library}.{major}")));
@@ -56,18 +53,9 @@ impl Compiler {
         let (api, mut program, count) = (&self.api, 0, headers.len() as c_int);
         // SAFETY: the strings are terminated, and each list has the length that is given.
         let compiled = unsafe {
-            let name = c"send_recv.cu".as_ptr();
-            call!(
-                self,
-                api.create,
-                &mut program,
-                source.as_ptr(),
-                name,
-                count,
-                texts.as_ptr(),
-                names.as_ptr()
-            )?;
-            call!(self, api.compile, program, options.len() as c_int, options.as_ptr())
+            let (source, name) = (source.as_ptr(), c"send_recv.cu".as_ptr());
+            call!(self.create(&mut program, source, name, count, texts.as_ptr(), names.as_ptr()))?;
+            call!(self.compile(program, options.len() as c_int, options.as_ptr()))
         };
         let (size, contents) =
             if compiled.is_ok() { (&api.code_size, &api.code) } else { (&api.log_size, &api.log) };
@@ -77,7 +65,7 @@ impl Compiler {
             call!(self, size, program, &mut length)?;
             let mut output = vec![0; length + 1];
             call!(self, contents, program, output.as_mut_ptr())?;
-            call!(self, api.destroy, &mut program)?;
+            call!(self.destroy(&mut program))?;
             output
         };
         let log = || String::from_utf8_lossy(&output).trim_end_matches(['\0', '\n']).to_owned();

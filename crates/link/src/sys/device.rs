@@ -4,9 +4,11 @@
 
 use super::driver::Own;
 use super::{Driver, Vendor};
-use crate::kernel::{FUNCTIONS, Parameter};
+use crate::kernel::{FUNCTIONS, Function};
 use crate::plan::{Region, Shape};
 use crate::{Error, Result};
+use rankscope_vendor::Error::Call;
+use rankscope_vendor::amd::hip::WALL_CLOCK_KHZ;
 use std::ffi::{CStr, CString, c_int};
 use std::ops::Range;
 use std::ptr;
@@ -68,14 +70,14 @@ impl Device {
     pub fn name(&self) -> Result<String> {
         let (driver, mut name) = (&self.driver, [0; 256]);
         // SAFETY: the buffer has the room that is stated.
-        unsafe { call!(driver, driver.api.name, name.as_mut_ptr(), 255, self.number) }?;
+        unsafe { call!(driver.name(name.as_mut_ptr(), 255, self.number)) }?;
         Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into())
     }
 
     fn attribute(&self, attribute: c_int) -> Result<u32> {
         let (driver, mut value) = (&self.driver, 0);
         // SAFETY: the pointer is valid for the write.
-        unsafe { call!(driver, driver.api.attribute, &mut value, attribute, self.number) }?;
+        unsafe { call!(driver.attribute(&mut value, attribute, self.number)) }?;
         Ok(value as u32)
     }
 
@@ -87,9 +89,7 @@ impl Device {
     pub fn nanoseconds_a_tick(&self) -> Result<u32> {
         Ok(match self.driver.vendor {
             Vendor::Nvidia => 1,
-            Vendor::Amd => {
-                1_000_000 / self.attribute(rankscope_vendor::amd::hip::WALL_CLOCK_KHZ)?.max(1)
-            }
+            Vendor::Amd => 1_000_000 / self.attribute(WALL_CLOCK_KHZ)?.max(1),
         })
     }
 
@@ -106,10 +106,10 @@ impl Device {
         let (driver, mut module, mut functions) = (self.enter()?, 0, vec![0; FUNCTIONS.len()]);
         // SAFETY: the code is the compiler's, and the names are terminated.
         unsafe {
-            call!(driver, driver.api.load, &mut module, code.as_ptr())?;
+            call!(driver.load(&mut module, code.as_ptr()))?;
             for (function, name) in functions.iter_mut().zip(FUNCTIONS) {
                 let name = CString::new(name).unwrap_or_default();
-                call!(driver, driver.api.function, function, module, name.as_ptr())?;
+                call!(driver.function(function, module, name.as_ptr()))?;
             }
         }
         self.functions = functions;
@@ -121,7 +121,7 @@ impl Device {
         let (driver, mut can) = (self.enter()?, 0);
         // SAFETY: the pointer is valid for the write, and contexts are never released.
         let enabled = unsafe {
-            call!(driver, driver.api.can_reach, &mut can, self.number, other.number)?;
+            call!(driver.can_reach(&mut can, self.number, other.number))?;
             match &driver.own {
                 _ if can == 0 => return Ok(false),
                 Own::Nvidia { reach, .. } => call!(driver, reach, other.context, 0),
@@ -129,9 +129,7 @@ impl Device {
             }
         };
         match enabled {
-            Err(Error::Library(rankscope_vendor::Error::Call {
-                code: ALREADY_ENABLED, ..
-            })) => Ok(true),
+            Err(Error::Library(Call { code: ALREADY_ENABLED, .. })) => Ok(true),
             other => other.map(|()| true),
         }
     }
@@ -139,7 +137,7 @@ impl Device {
     pub fn free_bytes(&self) -> Result<u64> {
         let (driver, mut free, mut all) = (self.enter()?, 0, 0);
         // SAFETY: the pointers are valid for the writes.
-        unsafe { call!(driver, driver.api.free_memory, &mut free, &mut all) }?;
+        unsafe { call!(driver.free_memory(&mut free, &mut all)) }?;
         Ok(free as u64)
     }
 
@@ -152,11 +150,11 @@ impl Device {
                 Own::Amd { allocate, .. } if is_polled => {
                     call!(driver, allocate, &mut address, size, FINE_GRAINED)
                 }
-                _ => call!(driver, driver.api.allocate, &mut address, size),
+                _ => call!(driver.allocate(&mut address, size)),
             }
         }
         .map_err(|cause| Error::NoRoom {
-            gpu: format!("GPU {}", self.number),
+            gpu: self.number,
             bytes,
             cause: cause.to_string(),
         })?;
@@ -166,7 +164,7 @@ impl Device {
     pub fn stream(&self) -> Result<Stream<'_>> {
         let (driver, mut handle) = (self.enter()?, 0);
         // SAFETY: the pointer is valid for the write.
-        unsafe { call!(driver, driver.api.create_stream, &mut handle, NON_BLOCKING) }?;
+        unsafe { call!(driver.create_stream(&mut handle, NON_BLOCKING)) }?;
         Ok(Stream { device: self, handle })
     }
 }
@@ -182,7 +180,7 @@ impl Memory<'_> {
         let (driver, Region { address, bytes }) = (self.device.enter()?, self.region(range));
         let mut contents = vec![0; bytes as usize];
         // SAFETY: the buffer has that many bytes.
-        unsafe { call!(driver, driver.api.read, contents.as_mut_ptr(), address, contents.len()) }?;
+        unsafe { call!(driver.read(contents.as_mut_ptr(), address, contents.len())) }?;
         Ok(contents)
     }
 
@@ -195,81 +193,60 @@ impl Memory<'_> {
         let (driver, to) = (self.device.enter()?, self.region(at..at + contents.len() as u64));
         // SAFETY: the buffer has that many bytes. The copy is on the default stream, which is 0.
         unsafe {
-            call!(driver, driver.api.write, to.address, contents.as_ptr(), contents.len())?;
-            call!(driver, driver.api.synchronize, 0)
+            call!(driver.write(to.address, contents.as_ptr(), contents.len()))?;
+            call!(driver.synchronize(0))
         }
     }
 }
 
 impl Stream<'_> {
-    pub fn launch<P: Parameter>(&self, blocks: u32, threads: u32, parameter: &P) -> Result<()> {
-        let (driver, function) = (self.device.enter()?, self.device.functions[P::FUNCTION]);
+    pub fn launch<P>(
+        &self,
+        function: Function<P>,
+        blocks: u32,
+        threads: u32,
+        parameter: &P,
+    ) -> Result<()> {
+        let (driver, function) = (self.device.enter()?, self.device.functions[function.0]);
         let parameters = [ptr::from_ref(parameter).cast()];
+        let (stream, list, extra) = (self.handle, parameters.as_ptr(), ptr::null());
         // SAFETY: the function has one parameter, with the layout of `P`.
         unsafe {
-            call!(
-                driver,
-                driver.api.launch,
-                function,
-                blocks,
-                1,
-                1,
-                threads,
-                1,
-                1,
-                0,
-                self.handle,
-                parameters.as_ptr(),
-                ptr::null()
-            )
+            call!(driver.launch(function, blocks, 1, 1, threads, 1, 1, 0, stream, list, extra))
         }
     }
 
     pub fn zero(&self, Region { address, bytes }: Region) -> Result<()> {
         let driver = self.device.enter()?;
         // SAFETY: the stream is alive.
-        unsafe { call!(driver, driver.api.set, address, 0, bytes as usize, self.handle) }
+        unsafe { call!(driver.set(address, 0, bytes as usize, self.handle)) }
     }
 
     /// By the driver's own means.
     pub fn copy(&self, from: Region, to: Region) -> Result<()> {
         let driver = self.device.enter()?;
         // SAFETY: the stream is alive.
-        unsafe {
-            call!(
-                driver,
-                driver.api.copy,
-                to.address,
-                from.address,
-                from.bytes as usize,
-                self.handle
-            )
-        }
+        unsafe { call!(driver.copy(to.address, from.address, from.bytes as usize, self.handle)) }
     }
 
     pub fn wait(&self) -> Result<()> {
         let driver = self.device.enter()?;
         // SAFETY: the stream is alive.
-        unsafe { call!(driver, driver.api.synchronize, self.handle) }
+        unsafe { call!(driver.synchronize(self.handle)) }
     }
 }
 
 impl Drop for Memory<'_> {
     fn drop(&mut self) {
         // SAFETY: it is ours, and is freed once.
-        let _ = self
-            .device
-            .enter()
-            .map(|driver| unsafe { call!(driver, driver.api.free, self.address) });
+        let _ = self.device.enter().map(|driver| unsafe { call!(driver.free(self.address)) });
     }
 }
 
 impl Drop for Stream<'_> {
     fn drop(&mut self) {
+        let driver = self.wait().and(self.device.enter());
         // SAFETY: as above.
-        let _ = self
-            .wait()
-            .and(self.device.enter())
-            .map(|driver| unsafe { call!(driver, driver.api.destroy_stream, self.handle) });
+        let _ = driver.map(|driver| unsafe { call!(driver.destroy_stream(self.handle)) });
     }
 }

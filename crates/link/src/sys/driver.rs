@@ -98,8 +98,8 @@ impl Driver {
         let mut count = 0;
         // SAFETY: the pointer is valid for the write.
         unsafe {
-            call!(self, self.api.init, 0)?;
-            call!(self, self.api.count, &mut count)?;
+            call!(self.init(0))?;
+            call!(self.count(&mut count))?;
         }
         Ok(count as u32)
     }
@@ -107,7 +107,7 @@ impl Driver {
     pub fn major_version(&self) -> Result<u32> {
         let mut version = 0;
         // SAFETY: the pointer is valid for the write.
-        unsafe { call!(self, self.api.version, &mut version) }?;
+        unsafe { call!(self.version(&mut version)) }?;
         Ok(version as u32 / self.vendor.choose(1000, 10_000_000))
     }
 

@@ -17,8 +17,12 @@ macro_rules! pairs {
     };
 }
 
-/// Calls a [`Function`], and has `$owner.check` turn its status into a `Result`.
+/// Calls a [`Function`], and has `$owner.check` turn its status into a `Result`. The
+/// first form is for one in `$owner.api`.
 macro_rules! call {
+    ($owner:ident.$field:ident($($argument:expr),*)) => {
+        call!($owner, $owner.api.$field $(, $argument)*)
+    };
     ($owner:expr, $function:expr $(, $argument:expr)*) => {
         $owner.check($function.name, ($function.address)($($argument),*))
     };
@@ -69,10 +73,8 @@ impl Vendor {
             (["ROCM_PATH", "HIP_PATH"], "/opt/rocm", "lib"),
         );
         let roots = variables.into_iter().filter_map(std::env::var_os).map(PathBuf::from);
-        let folders = roots
-            .filter(|root| root.is_absolute())
-            .chain([usual.into()])
-            .map(|root| root.join(lib));
+        let roots = roots.filter(|root| root.is_absolute()).chain([usual.into()]);
+        let folders = roots.map(|root| root.join(lib));
         let folders = Vec::from_iter([PathBuf::new()].into_iter().chain(folders));
         names.flat_map(|name| folders.iter().map(move |folder| folder.join(&name))).collect()
     }
