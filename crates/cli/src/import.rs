@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, io};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use rankscope_format::layout;
 use rankscope_import::{FORMATS, Files, Job};
@@ -32,9 +32,7 @@ pub struct Options {
 pub fn execute(Options { paths, output }: Options) -> Result<ExitCode> {
     let shown = text::plain(&output.to_string_lossy());
     if layout::is_recording(&output) {
-        return Err(
-            Failure::usage(format!("{shown} is a recording already; name a new folder")).into()
-        );
+        bail!(Failure::usage(format!("{shown} is a recording already; name a new folder")));
     }
     let job = read(&paths)?.with_context(|| format!("found no trace. It takes {FORMATS}"))?;
     let passed_over = match job.passed_over {

@@ -33,8 +33,7 @@ impl Progress {
 
     /// The same, for the logs of the ranks in `cut`.
     pub fn of(doing: &'static str, model: &Model, cut: &Cut, passes: u64) -> Self {
-        let ranks = model.ranks.iter().filter(|rank| cut.includes(rank.id));
-        Self::new(doing, ranks.map(|rank| &rank.log), passes)
+        Self::new(doing, cut.ranks_of(model).into_iter().map(|rank| &rank.log), passes)
     }
 
     pub fn during<T>(self, work: impl FnOnce() -> T) -> T {

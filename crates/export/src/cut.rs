@@ -18,7 +18,7 @@ impl Cut {
         self.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank))
     }
 
-    pub(crate) fn ranks_of<'a>(&self, model: &'a Model) -> Vec<&'a Rank> {
+    pub fn ranks_of<'a>(&self, model: &'a Model) -> Vec<&'a Rank> {
         model.ranks.iter().filter(|rank| self.includes(rank.id)).collect()
     }
 

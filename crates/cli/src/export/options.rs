@@ -36,20 +36,20 @@ pub struct Options {
     #[arg(long)]
     ranks: Option<RankSet>,
     /// Leave out what ended before this time since the job began, such as 1.5s
-    #[arg(long, value_name = "DURATION", value_parser = crate::text::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
     from: Option<Duration>,
     /// Leave out what began after this time, such as 2m30s
-    #[arg(long, value_name = "DURATION", value_parser = crate::text::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
     to: Option<Duration>,
     /// parquet: write only the Ith of N shares, counted from 0 [default: the launcher's rank and size]
     #[arg(long, value_name = "I/N", value_parser = parse_shard)]
     shard: Option<Shard>,
     /// prometheus: write it again this often, until the job has ended [default: 5s]
-    #[arg(long, value_name = "DURATION", value_parser = crate::text::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "5s")]
     pub(super) watch: Option<Duration>,
     /// prometheus: as for status [default: 30s]
-    #[arg(long, value_name = "DURATION", value_parser = crate::text::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
     pub(super) stuck_after: Option<Duration>,
 }
 
@@ -74,37 +74,28 @@ pub enum Format {
 }
 
 impl Options {
+    fn check_format(&self) -> Result<(), Failure> {
+        use Format::{Csv, Otf2, Parquet, Prometheus, Sqlite};
+        let mistake = if self.is_for_stdout() && matches!(self.format, Csv | Parquet) {
+            "tables go in a folder\n  try: -o tables"
+        } else if self.is_for_stdout() && self.format == Otf2 {
+            "an archive is a folder\n  try: -o archive"
+        } else if !self.tables.is_empty() && !matches!(self.format, Csv | Parquet | Sqlite) {
+            "this format has no tables\n  try: --format csv"
+        } else if self.shard.is_some() && self.format != Parquet {
+            "this format has no shards\n  try: --format parquet"
+        } else if self.watch.or(self.stuck_after).is_some() && self.format != Prometheus {
+            "this format does not follow a job\n  try: --format prometheus"
+        } else if self.from.or(self.to).is_some() && self.format == Prometheus {
+            "this format has only totals\n  try: it without --from and --to"
+        } else {
+            return Ok(());
+        };
+        Err(Failure::usage(mistake.into()))
+    }
+
     pub(super) fn checked_cut(&self) -> Result<Cut, Failure> {
-        use Format::*;
-        let is = |formats: &[Format]| formats.contains(&self.format);
-        let has_window = self.from.or(self.to).is_some();
-        let mistakes = [
-            (self.is_for_stdout() && is(&[Csv, Parquet]), "tables go in a folder", "-o tables"),
-            (self.is_for_stdout() && is(&[Otf2]), "an archive is a folder", "-o archive"),
-            (
-                !self.tables.is_empty() && !is(&[Csv, Parquet, Sqlite]),
-                "this format has no tables",
-                "--format csv",
-            ),
-            (
-                self.shard.is_some() && !is(&[Parquet]),
-                "this format has no shards",
-                "--format parquet",
-            ),
-            (
-                self.watch.or(self.stuck_after).is_some() && !is(&[Prometheus]),
-                "this format does not follow a job",
-                "--format prometheus",
-            ),
-            (
-                has_window && is(&[Prometheus]),
-                "this format has only totals",
-                "it without --from and --to",
-            ),
-        ];
-        if let Some((_, cause, next_step)) = mistakes.into_iter().find(|mistake| mistake.0) {
-            return Err(Failure::usage(format!("{cause}\n  try: {next_step}")));
-        }
+        self.check_format()?;
         let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
         let (from, to) = (self.from.map_or(0, nanoseconds), self.to.map_or(u64::MAX, nanoseconds));
         if from > to {
@@ -125,12 +116,11 @@ impl Options {
     }
 
     pub(super) fn shard(&self) -> Result<Shard, Failure> {
-        match (self.shard, Launch::detect()) {
-            (Some(shard), _) => Ok(shard),
-            (None, Launch { rank: None, .. }) => Ok(Shard::WHOLE),
-            (None, Launch { rank: Some(WorldRank(index)), size: Some(count), .. })
-                if index < count =>
-            {
+        let Launch { rank, size, .. } = Launch::detect();
+        match (self.shard, rank, size) {
+            (Some(shard), ..) => Ok(shard),
+            (None, None, _) => Ok(Shard::WHOLE),
+            (None, Some(WorldRank(index)), Some(count)) if index < count => {
                 Ok(Shard { index, count })
             }
             _ => Err(Failure::usage(

@@ -100,11 +100,8 @@ impl Cache {
         let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let described = entries.filter_map(|entry| {
             let metadata = entry.metadata().ok()?;
-            Some(Entry {
-                used: metadata.modified().ok()?,
-                path: entry.path(),
-                bytes: metadata.len(),
-            })
+            let used = metadata.modified().ok()?;
+            Some(Entry { used, path: entry.path(), bytes: metadata.len() })
         });
         described.collect()
     }

@@ -72,11 +72,8 @@ pub fn execute(Options { first, sql, world, json, csv, cache_size }: Options) ->
     mention_other_worlds(&world.info);
     let database = database::open(world, cache_size.as_u64())?;
     // Sorting, and so grouping, can use more cores.
-    database.pragma_update(
-        None,
-        "threads",
-        thread::available_parallelism().map_or(1, usize::from),
-    )?;
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    database.pragma_update(None, "threads", cores)?;
     let mut warnings = database.prepare("SELECT text FROM warnings")?;
     warn(&warnings.query_map([], |row| row.get(0))?.collect::<Result<Vec<_>, _>>()?);
 
@@ -105,18 +102,14 @@ fn prepare<'a>(database: &'a Connection, sql: &str) -> Result<Statement<'a>> {
         Err(error) => error.to_string(),
     };
     let words = Vec::from_iter(sql.split(|c: char| !c.is_alphanumeric()));
-    let is_named = |table: &Table| words.iter().any(|word| word.eq_ignore_ascii_case(table.name()));
-    let named = Table::ALL
-        .iter()
-        .copied()
-        .filter(is_named)
-        .map(|it| format!("{} has {}", it.name(), columns(it)));
-    let next_step = match cause.starts_with("no such column").then(|| Vec::from_iter(named)) {
-        Some(named) if !named.is_empty() => named.join("; "),
-        _ => format!(
-            "the tables are {}; --help has their columns",
-            Vec::from_iter(Table::ALL.iter().map(|it| it.name())).join(", ")
-        ),
+    let is_named = |it: &&Table| words.iter().any(|word| word.eq_ignore_ascii_case(it.name()));
+    let named = Table::ALL.iter().filter(is_named);
+    let named = Vec::from_iter(named.map(|&it| format!("{} has {}", it.name(), columns(it))));
+    let next_step = if cause.starts_with("no such column") && !named.is_empty() {
+        named.join("; ")
+    } else {
+        let all = Vec::from_iter(Table::ALL.iter().map(|it| it.name())).join(", ");
+        format!("the tables are {all}; --help has their columns")
     };
     bail!("{}\n  try: {next_step}", text::plain(&cause))
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow, bail};
 use rankscope_export::csv::{Writer, write_row};
 use rankscope_export::tables::Cell;
 use rusqlite::Statement;
@@ -73,21 +73,17 @@ fn names(statement: &Statement) -> Vec<String> {
 
 fn each_row(statement: &mut Statement, mut take: impl FnMut(&[Cell]) -> Result<()>) -> Result<()> {
     let (columns, mut rows) = (statement.column_count(), statement.query([])?);
-    while let Some(row) =
-        rows.next().map_err(|error| anyhow::anyhow!("the query failed: {error}"))?
-    {
+    while let Some(row) = rows.next().map_err(|error| anyhow!("the query failed: {error}"))? {
         let cell = |column| match row.get_ref_unwrap(column) {
             ValueRef::Null => Ok(Cell::Null),
             ValueRef::Integer(value) => Ok(Cell::Integer(value)),
             ValueRef::Real(value) => Ok(Cell::Real(value)),
             ValueRef::Text(bytes) | ValueRef::Blob(bytes) => str::from_utf8(bytes).map(Cell::Text),
         };
-        let cells = (0..columns).map(cell).collect::<Result<Vec<_>, _>>();
-        take(
-            &cells
-                .ok()
-                .context("the query gave bytes that are not text\n  try: hex() around them")?,
-        )?;
+        let Ok(cells) = (0..columns).map(cell).collect::<Result<Vec<_>, _>>() else {
+            bail!("the query gave bytes that are not text\n  try: hex() around them");
+        };
+        take(&cells)?;
     }
     Ok(())
 }
