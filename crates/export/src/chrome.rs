@@ -1,7 +1,7 @@
 //! Chrome's trace event format, in its object form, with an event on each line.
 
 use crate::output::Output;
-use crate::timeline::{Canvas, Counter, Point, Process, Slice, Track, Value};
+use crate::timeline::{Canvas, Counter, Point, Slice, Track, Value};
 use rankscope_format::activity::Number;
 use std::io::{self, Write};
 
@@ -79,7 +79,7 @@ impl<W: Write> Chrome<W> {
 }
 
 impl<W: Write> Canvas for Chrome<W> {
-    fn process(&mut self, &Process { id, name, label }: &Process) {
+    fn process(&mut self, id: u32, name: &str, label: &str) {
         let track = Track { process: id, id };
         self.metadata("process_name", track, "name", &Value::Label(name));
         self.metadata("process_labels", track, "labels", &Value::Label(label));

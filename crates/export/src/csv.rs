@@ -2,8 +2,10 @@
 
 pub use csv::Writer;
 
-use crate::tables::{Cell, Rows, Table};
+use crate::Cut;
+use crate::tables::{self, Cell, Rows, Table};
 use crate::text::spelled_out;
+use rankscope_model::Model;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
@@ -13,30 +15,26 @@ use std::path::Path;
 /// so does text that has one already, so that a reader can always take one off.
 const ACTIVE: [char; 7] = ['=', '+', '-', '@', '\t', '\r', '\''];
 
-pub struct Csv {
+struct Csv {
     files: BTreeMap<Table, Writer<File>>,
-    pub rows: u64,
+    rows: u64,
 }
 
-impl Csv {
-    pub fn create(folder: &Path, tables: &[Table]) -> io::Result<Self> {
-        let (mut files, mut types) = (BTreeMap::new(), BTreeMap::new());
-        for &table in tables {
-            let mut file = Writer::from_path(folder.join(format!("{}.csv", table.name())))?;
-            file.write_record(table.columns().iter().map(|(name, _)| name))?;
-            files.insert(table, file);
-            types.insert(
-                table.name(),
-                Vec::from_iter(table.columns().iter().map(|(name, kind)| [name, kind.name()])),
-            );
-        }
-        fs::write(folder.join("columns.json"), serde_json::to_vec(&types)?)?;
-        Ok(Self { files, rows: 0 })
+/// Returns the number of rows.
+pub fn write(model: &Model, cut: &Cut, wanted: &[Table], folder: &Path) -> io::Result<u64> {
+    let (mut files, mut types) = (BTreeMap::new(), BTreeMap::new());
+    for &table in wanted {
+        let mut file = Writer::from_path(folder.join(format!("{}.csv", table.name())))?;
+        file.write_record(table.columns().iter().map(|(name, _)| name))?;
+        files.insert(table, file);
+        let columns = table.columns().iter().map(|(name, kind)| [name, kind.name()]);
+        types.insert(table.name(), Vec::from_iter(columns));
     }
-
-    pub fn finish(&mut self) -> io::Result<()> {
-        self.files.values_mut().try_for_each(Writer::flush)
-    }
+    fs::write(folder.join("columns.json"), serde_json::to_vec(&types)?)?;
+    let mut csv = Csv { files, rows: 0 };
+    tables::fill(model, cut, &mut csv)?;
+    csv.files.values_mut().try_for_each(Writer::flush)?;
+    Ok(csv.rows)
 }
 
 impl Rows for Csv {

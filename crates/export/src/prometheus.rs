@@ -11,13 +11,6 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
-pub struct Job<'a> {
-    /// Tells this job's series from those of others on the node.
-    pub name: &'a str,
-    pub snapshot: &'a Snapshot,
-    pub diagnosis: &'a Diagnosis,
-}
-
 type Total = (&'static str, &'static str, fn(&SiteTotals) -> u64, fn(u64) -> String);
 
 const OF_CALLS: [Total; 4] = [
@@ -33,10 +26,15 @@ struct Page<W> {
     series: u64,
 }
 
-/// Returns the number of series.
-pub fn write(job: &Job, cut: &Cut, out: impl Write) -> io::Result<u64> {
-    let mut page = Page { out: BufWriter::new(out), job: label("recording", job.name), series: 0 };
-    let diagnosis = job.diagnosis;
+/// `job` tells its series from those of other jobs on the node. Returns the number of series.
+pub fn write(
+    job: &str,
+    snapshot: &Snapshot,
+    diagnosis: &Diagnosis,
+    cut: &Cut,
+    out: impl Write,
+) -> io::Result<u64> {
+    let mut page = Page { out: BufWriter::new(out), job: label("recording", job), series: 0 };
     let verdicts = Verdict::ALL.map(|(it, name)| {
         (format!(",{}", label("verdict", name)), u8::from(it == diagnosis.verdict))
     });
@@ -44,7 +42,7 @@ pub fn write(job: &Job, cut: &Cut, out: impl Write) -> io::Result<u64> {
     let stuck = diagnosis.standstill.as_ref().and_then(|it| it.ns).unwrap_or(0);
     page.family("stuck_seconds", "How long the job has stood still.", [("", seconds(stuck))])?;
 
-    let ranks = job.snapshot.ranks.iter().filter(|rank| cut.includes(rank.log.rank));
+    let ranks = snapshot.ranks.iter().filter(|rank| cut.includes(rank.log.rank));
     let ranks = Vec::from_iter(ranks.map(|SnapshotOfRank { log, state }| {
         let labels = format!(",rank=\"{}\",{}", log.rank, label("host", &log.identity.host));
         (labels, log, &state.summary)
@@ -100,10 +98,8 @@ impl<W: Write> Page<W> {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         for (place, (labels, value)) in series.into_iter().enumerate() {
             if place == 0 {
-                writeln!(
-                    self.out,
-                    "# HELP rankscope_{name} {help}\n# TYPE rankscope_{name} {kind}"
-                )?;
+                writeln!(self.out, "# HELP rankscope_{name} {help}")?;
+                writeln!(self.out, "# TYPE rankscope_{name} {kind}")?;
             }
             writeln!(self.out, "rankscope_{name}{{{}{labels}}} {value}", self.job)?;
             self.series += 1;

@@ -13,11 +13,10 @@ use std::thread;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use rankscope_export::chrome::Chrome;
-use rankscope_export::csv::Csv;
 use rankscope_export::otf2::{self, Otf2};
 use rankscope_export::parquet::{self, Shard};
 use rankscope_export::perfetto::Perfetto;
-use rankscope_export::{Cut, folded, prometheus, sqlite, tables, timeline};
+use rankscope_export::{Cut, csv, folded, prometheus, sqlite, timeline};
 use rankscope_model::{Model, RankSet};
 use rankscope_trace::World;
 
@@ -56,8 +55,8 @@ impl Export {
         let (model, cut) = (self.open()?, &self.cut);
         let summary =
             self.write(&model, cut, PASSES_FOR_TIMELINE, || match self.options.format {
-                Format::Chrome => timeline::draw(&model, cut, &mut Chrome::new(destination.file())),
-                _ => timeline::draw(&model, cut, &mut Perfetto::new(destination.file())),
+                Format::Chrome => timeline::draw(&model, cut, Chrome::new(destination.file())),
+                _ => timeline::draw(&model, cut, Perfetto::new(destination.file())),
             })?;
         warn(&summary.warnings[model.warnings.len()..]);
         if summary.slices == 0 && (cut.from, cut.to) != (Cut::ALL.from, Cut::ALL.to) {
@@ -68,13 +67,11 @@ impl Export {
             );
         }
         self.written(destination.keep())?;
-        let [ranks, slices, arrows] =
-            [(summary.ranks, "rank"), (summary.slices, "slice"), (summary.arrows, "arrow")]
-                .map(|(number, noun)| text::counted(number, noun));
-        self.conclude(
-            &format!("{ranks}, {slices} and {arrows}"),
-            "; open it at https://ui.perfetto.dev",
-        )
+        let ranks = text::counted(summary.ranks, "rank");
+        let slices = text::counted(summary.slices, "slice");
+        let arrows = text::counted(summary.arrows, "arrow");
+        let hint = "; open it at https://ui.perfetto.dev";
+        self.conclude(&format!("{ranks}, {slices} and {arrows}"), hint)
     }
 
     fn folded(&self) -> Result<()> {
@@ -93,12 +90,11 @@ impl Export {
     fn csv(&self) -> Result<()> {
         let (model, cut) = (self.open()?, &self.cut);
         let folder = self.written(Folder::open(&self.options.output))?;
-        let mut csv = self.written(Csv::create(folder.draft(), self.options.tables()))?;
-        self.write(&model, cut, 1, || {
-            tables::fill(&model, cut, &mut csv).and_then(|()| csv.finish())
-        })?;
+        let wanted = self.options.tables();
+        let rows =
+            self.write(&model, cut, 1, || csv::write(&model, cut, wanted, folder.draft()))?;
         self.written(folder.keep(|_| false))?;
-        self.conclude(&text::counted(csv.rows, "row"), "")
+        self.conclude(&text::counted(rows, "row"), "")
     }
 
     fn parquet(&self) -> Result<()> {
@@ -158,11 +154,12 @@ impl Export {
             let destination = self.written(Destination::open(output))?;
             // A job that is watched from its start has no calls yet.
             let world = if watch.is_some() { recording.pick() } else { self.pick() }?;
-            let (name, status) =
-                (&recording.name(&world.info.dir), Status::of(world, *stuck_after));
+            let name = recording.name(&world.info.dir);
+            let status = Status::of(world, *stuck_after);
             let Status { snapshot, diagnosis, .. } = &status;
-            let job = prometheus::Job { name, snapshot, diagnosis };
-            let series = self.written(prometheus::write(&job, &self.cut, destination.file()))?;
+            let series =
+                prometheus::write(&name, snapshot, diagnosis, &self.cut, destination.file());
+            let series = self.written(series)?;
             self.written(destination.keep())?;
             match watch {
                 Some(period) if status.may_change() => thread::sleep(*period),

@@ -5,7 +5,7 @@ mod strings;
 mod wire;
 
 use crate::output::Output;
-use crate::timeline::{Canvas, Counter, Point, Process, Slice, Track, Value};
+use crate::timeline::{Canvas, Counter, Point, Slice, Track, Value};
 use proto::*;
 use rankscope_format::activity::Number;
 use std::io::{self, Write};
@@ -27,43 +27,33 @@ impl<W: Write> Perfetto<W> {
         perfetto
             .write(|wire, _| wire.number(packet::SEQUENCE_FLAGS, SEQ_INCREMENTAL_STATE_CLEARED));
         // Track 0 stands for the whole trace.
-        perfetto.describe(TrackDescriptor {
-            uuid: 0,
-            process_ordering: PROCESS_ORDERING_EXPLICIT,
-            ..Default::default()
+        perfetto.describe(0, |wire| {
+            wire.number(track_descriptor::PROCESS_ORDERING, PROCESS_ORDERING_EXPLICIT)
         });
         perfetto
     }
 
-    fn describe(&mut self, track: TrackDescriptor) {
+    fn describe(&mut self, track: u32, fill: impl FnOnce(&mut Wire)) {
         self.write(|wire, _| {
-            prost::encoding::message::encode(packet::TRACK_DESCRIPTOR, &track, wire.0)
+            wire.message(packet::TRACK_DESCRIPTOR, |wire| {
+                wire.number(track_descriptor::UUID, track.into());
+                fill(wire);
+            });
         });
     }
 
     #[inline(always)]
-    fn event(&mut self, time: u64, track: Track, fill: impl FnOnce(&mut Wire, &mut Strings)) {
-        self.write(|wire, strings| Self::fill_event(wire, time, track, |wire| fill(wire, strings)));
+    fn event(&mut self, time: u64, track: Track, fill: impl FnOnce(&mut Wire)) {
+        self.write(|wire, _| fill_event(wire, time, track, fill));
     }
 
     /// For an event that names strings by their numbers.
     #[inline(always)]
     fn named_event(&mut self, time: u64, track: Track, fill: impl FnOnce(&mut Wire, &mut Strings)) {
         self.write(|wire, strings| {
-            Self::fill_event(wire, time, track, |wire| fill(wire, strings));
+            fill_event(wire, time, track, |wire| fill(wire, strings));
             wire.number(packet::SEQUENCE_FLAGS, SEQ_NEEDS_INCREMENTAL_STATE);
-            if let Some(new) = strings.take_unwritten() {
-                prost::encoding::message::encode(packet::INTERNED_DATA, &new, wire.0);
-            }
-        });
-    }
-
-    #[inline(always)]
-    fn fill_event(wire: &mut Wire, time: u64, track: Track, fill: impl FnOnce(&mut Wire)) {
-        wire.number(packet::TIMESTAMP, time);
-        wire.message(packet::TRACK_EVENT, |wire| {
-            wire.number(track_event::TRACK_UUID, track.id.into());
-            fill(wire);
+            strings.write_new(wire);
         });
     }
 
@@ -75,6 +65,15 @@ impl<W: Write> Perfetto<W> {
         });
         self.output.spill_if_full();
     }
+}
+
+#[inline(always)]
+fn fill_event(wire: &mut Wire, time: u64, track: Track, fill: impl FnOnce(&mut Wire)) {
+    wire.number(packet::TIMESTAMP, time);
+    wire.message(packet::TRACK_EVENT, |wire| {
+        wire.number(track_event::TRACK_UUID, track.id.into());
+        fill(wire);
+    });
 }
 
 #[inline(always)]
@@ -92,32 +91,25 @@ fn annotate(wire: &mut Wire, strings: &mut Strings, name: &'static str, value: &
 }
 
 impl<W: Write> Canvas for Perfetto<W> {
-    fn process(&mut self, &Process { id, name, label }: &Process) {
-        let pid = id as i32;
-        let process = ProcessDescriptor {
-            pid,
-            legacy_sort_index: pid,
-            process_name: name.into(),
-            process_labels: vec![label.into()],
-        };
-        self.describe(TrackDescriptor {
-            uuid: id.into(),
-            process: Some(process),
-            sibling_order_rank: pid,
-            ..Default::default()
+    fn process(&mut self, id: u32, name: &str, label: &str) {
+        self.describe(id, |wire| {
+            wire.message(track_descriptor::PROCESS, |wire| {
+                wire.number(process_descriptor::PID, id.into());
+                wire.number(process_descriptor::LEGACY_SORT_INDEX, id.into());
+                wire.text(process_descriptor::PROCESS_NAME, name);
+                wire.text(process_descriptor::PROCESS_LABELS, label);
+            });
+            wire.number(track_descriptor::SIBLING_ORDER_RANK, id.into());
         });
     }
 
     fn thread(&mut self, track: Track, name: &str) {
-        let thread = ThreadDescriptor {
-            pid: track.process as i32,
-            tid: track.id.into(),
-            thread_name: name.into(),
-        };
-        self.describe(TrackDescriptor {
-            uuid: track.id.into(),
-            thread: Some(thread),
-            ..Default::default()
+        self.describe(track.id, |wire| {
+            wire.message(track_descriptor::THREAD, |wire| {
+                wire.number(thread_descriptor::PID, track.process.into());
+                wire.number(thread_descriptor::TID, track.id.into());
+                wire.text(thread_descriptor::THREAD_NAME, name);
+            });
         });
     }
 
@@ -131,15 +123,15 @@ impl<W: Write> Canvas for Perfetto<W> {
             for (name, value) in &slice.arguments {
                 wire.message(DEBUG_ANNOTATIONS, |wire| annotate(wire, strings, name, value));
             }
-            for (field, arrows) in
-                [(FLOW_IDS, &slice.arrows_out), (TERMINATING_FLOW_IDS, &slice.arrows_in)]
-            {
-                arrows.iter().for_each(|arrow| wire.fixed(field, arrow | MESSAGE_FLOW));
-            }
+            slice.arrows_out.iter().for_each(|id| wire.fixed(FLOW_IDS, id | MESSAGE_FLOW));
+            slice
+                .arrows_in
+                .iter()
+                .for_each(|id| wire.fixed(TERMINATING_FLOW_IDS, id | MESSAGE_FLOW));
         });
         if !is_instant {
             // The reader sorts by time, so this may come before the slices inside.
-            self.event(slice.end, track, |wire, _| wire.number(TYPE, TYPE_SLICE_END));
+            self.event(slice.end, track, |wire| wire.number(TYPE, TYPE_SLICE_END));
         }
     }
 
@@ -158,22 +150,19 @@ impl<W: Write> Canvas for Perfetto<W> {
     }
 
     fn counter(&mut self, Counter { track, name, unit }: &Counter) {
-        let counter = match *unit {
-            Counter::BYTES => CounterDescriptor { unit: UNIT_SIZE_BYTES, ..Default::default() },
-            unit => CounterDescriptor { unit_name: unit.into(), ..Default::default() },
-        };
-        self.describe(TrackDescriptor {
-            uuid: track.id.into(),
-            parent_uuid: track.process.into(),
-            name: name.clone(),
-            counter: Some(counter),
-            ..Default::default()
+        self.describe(track.id, |wire| {
+            wire.text(track_descriptor::NAME, name);
+            wire.number(track_descriptor::PARENT_UUID, track.process.into());
+            wire.message(track_descriptor::COUNTER, |wire| match *unit {
+                Counter::BYTES => wire.number(counter_descriptor::UNIT, UNIT_SIZE_BYTES),
+                unit => wire.text(counter_descriptor::UNIT_NAME, unit),
+            });
         });
     }
 
     fn sample(&mut self, counter: &Counter, time: u64, value: Number) {
         use track_event::*;
-        self.event(time, counter.track, |wire, _| {
+        self.event(time, counter.track, |wire| {
             wire.number(TYPE, TYPE_COUNTER);
             match value {
                 Number::Integer(value) if value <= i64::MAX as u64 => {

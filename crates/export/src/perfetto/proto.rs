@@ -1,7 +1,5 @@
 //! The parts of Perfetto's trace schema that we write, under the schema's own names and numbers.
 
-use prost::Message;
-
 /// The field of `Trace` that holds its packets. A trace is nothing else, so it can be streamed.
 pub const TRACE_PACKET: u32 = 1;
 
@@ -11,8 +9,8 @@ pub const TYPE_SLICE_BEGIN: u64 = 1;
 pub const TYPE_SLICE_END: u64 = 2;
 pub const TYPE_INSTANT: u64 = 3;
 pub const TYPE_COUNTER: u64 = 4;
-pub const UNIT_SIZE_BYTES: i32 = 3;
-pub const PROCESS_ORDERING_EXPLICIT: i32 = 1;
+pub const UNIT_SIZE_BYTES: u64 = 3;
+pub const PROCESS_ORDERING_EXPLICIT: u64 = 1;
 
 pub mod packet {
     pub const TIMESTAMP: u32 = 8;
@@ -52,73 +50,44 @@ pub mod annotation {
     pub const STRING_VALUE_IID: u32 = 17;
 }
 
-#[derive(Message)]
-pub struct InternedData {
-    #[prost(message, repeated, tag = "1")]
-    pub event_categories: Vec<InternedString>,
-    #[prost(message, repeated, tag = "2")]
-    pub event_names: Vec<InternedString>,
-    #[prost(message, repeated, tag = "3")]
-    pub debug_annotation_names: Vec<InternedString>,
-    #[prost(message, repeated, tag = "29")]
-    pub debug_annotation_string_values: Vec<InternedString>,
+pub mod interned_data {
+    pub const EVENT_CATEGORIES: u32 = 1;
+    pub const EVENT_NAMES: u32 = 2;
+    pub const DEBUG_ANNOTATION_NAMES: u32 = 3;
+    pub const DEBUG_ANNOTATION_STRING_VALUES: u32 = 29;
 }
 
 /// Also `EventCategory`, `EventName` and `DebugAnnotationName`, which have the same fields.
-#[derive(Message)]
-pub struct InternedString {
-    #[prost(uint64, tag = "1")]
-    pub iid: u64,
-    #[prost(string, tag = "2")]
-    pub str: String,
+pub mod interned_string {
+    pub const IID: u32 = 1;
+    pub const STR: u32 = 2;
 }
 
-#[derive(Message)]
-pub struct TrackDescriptor {
-    #[prost(uint64, required, tag = "1")]
-    pub uuid: u64,
-    #[prost(string, tag = "2")]
-    pub name: String,
-    #[prost(message, optional, tag = "3")]
-    pub process: Option<ProcessDescriptor>,
-    #[prost(message, optional, tag = "4")]
-    pub thread: Option<ThreadDescriptor>,
-    #[prost(uint64, tag = "5")]
-    pub parent_uuid: u64,
-    #[prost(message, optional, tag = "8")]
-    pub counter: Option<CounterDescriptor>,
-    #[prost(int32, tag = "12")]
-    pub sibling_order_rank: i32,
-    #[prost(int32, tag = "19")]
-    pub process_ordering: i32,
+pub mod track_descriptor {
+    pub const UUID: u32 = 1;
+    pub const NAME: u32 = 2;
+    pub const PROCESS: u32 = 3;
+    pub const THREAD: u32 = 4;
+    pub const PARENT_UUID: u32 = 5;
+    pub const COUNTER: u32 = 8;
+    pub const SIBLING_ORDER_RANK: u32 = 12;
+    pub const PROCESS_ORDERING: u32 = 19;
 }
 
-#[derive(Message)]
-pub struct ProcessDescriptor {
-    #[prost(int32, tag = "1")]
-    pub pid: i32,
-    #[prost(int32, tag = "3")]
-    pub legacy_sort_index: i32,
-    #[prost(string, tag = "6")]
-    pub process_name: String,
-    #[prost(string, repeated, tag = "8")]
-    pub process_labels: Vec<String>,
+pub mod process_descriptor {
+    pub const PID: u32 = 1;
+    pub const LEGACY_SORT_INDEX: u32 = 3;
+    pub const PROCESS_NAME: u32 = 6;
+    pub const PROCESS_LABELS: u32 = 8;
 }
 
-#[derive(Message)]
-pub struct ThreadDescriptor {
-    #[prost(int32, tag = "1")]
-    pub pid: i32,
-    #[prost(int64, tag = "2")]
-    pub tid: i64,
-    #[prost(string, tag = "5")]
-    pub thread_name: String,
+pub mod thread_descriptor {
+    pub const PID: u32 = 1;
+    pub const TID: u32 = 2;
+    pub const THREAD_NAME: u32 = 5;
 }
 
-#[derive(Message)]
-pub struct CounterDescriptor {
-    #[prost(int32, tag = "3")]
-    pub unit: i32,
-    #[prost(string, tag = "6")]
-    pub unit_name: String,
+pub mod counter_descriptor {
+    pub const UNIT: u32 = 3;
+    pub const UNIT_NAME: u32 = 6;
 }

@@ -1,8 +1,8 @@
 //! Strings that a trace spells out once, and names by number from then on.
 
-use super::proto::{InternedData, InternedString};
+use super::proto::{interned_data, interned_string, packet};
+use super::wire::Wire;
 use rustc_hash::FxHashMap;
-use std::mem::take;
 
 #[derive(Default)]
 pub struct Strings {
@@ -17,7 +17,7 @@ pub struct Table {
     ids: FxHashMap<Box<str>, u64>,
     /// By address and length.
     constants: FxHashMap<(usize, usize), u64>,
-    unwritten: Vec<InternedString>,
+    unwritten: Vec<(u64, String)>,
 }
 
 impl Table {
@@ -34,23 +34,36 @@ impl Table {
         self.ids.get(text).copied().unwrap_or_else(|| {
             let iid = self.ids.len() as u64 + 1;
             self.ids.insert(text.into(), iid);
-            self.unwritten.push(InternedString { iid, str: text.into() });
+            self.unwritten.push((iid, text.into()));
             iid
         })
+    }
+
+    fn write_new(&mut self, wire: &mut Wire, field: u32) {
+        for (iid, text) in self.unwritten.drain(..) {
+            wire.message(field, |wire| {
+                wire.number(interned_string::IID, iid);
+                if !text.is_empty() {
+                    wire.text(interned_string::STR, &text);
+                }
+            });
+        }
     }
 }
 
 impl Strings {
     /// They must go in the packet that first uses them.
-    pub fn take_unwritten(&mut self) -> Option<Box<InternedData>> {
-        let tables = [&self.categories, &self.event_names, &self.argument_names, &self.labels];
-        tables.iter().any(|table| !table.unwritten.is_empty()).then(|| {
-            Box::new(InternedData {
-                event_categories: take(&mut self.categories.unwritten),
-                event_names: take(&mut self.event_names.unwritten),
-                debug_annotation_names: take(&mut self.argument_names.unwritten),
-                debug_annotation_string_values: take(&mut self.labels.unwritten),
-            })
-        })
+    pub fn write_new(&mut self, wire: &mut Wire) {
+        let tables = [
+            (interned_data::EVENT_CATEGORIES, &mut self.categories),
+            (interned_data::EVENT_NAMES, &mut self.event_names),
+            (interned_data::DEBUG_ANNOTATION_NAMES, &mut self.argument_names),
+            (interned_data::DEBUG_ANNOTATION_STRING_VALUES, &mut self.labels),
+        ];
+        if tables.iter().any(|(_, table)| !table.unwritten.is_empty()) {
+            wire.message(packet::INTERNED_DATA, |wire| {
+                tables.into_iter().for_each(|(field, table)| table.write_new(wire, field));
+            });
+        }
     }
 }

@@ -1,5 +1,4 @@
-//! Protobuf's encoding, for the packets of events. They are too many to build each as a message
-//! first.
+//! Protobuf's encoding, written in place. Packets are too many to build each as a message first.
 
 const VARINT: u64 = 0;
 const FIXED: u64 = 1;

@@ -4,8 +4,7 @@
 //! file says. So an arrow can end on the call that completed the receive only if that call began
 //! after the send. Otherwise it ends on a mark.
 
-use super::Slice;
-use super::canvas::Value;
+use super::canvas::{Slice, Value};
 use super::notes::Arrival;
 
 /// An arrow's end begins at least this long after its start, which leaves room for nesting to
@@ -20,16 +19,14 @@ pub fn attach_arrivals<'a>(
     strays: &mut Vec<Slice<'a>>,
 ) -> Option<Slice<'a>> {
     let mut inside = None;
-    for &Arrival { arrow, sent, completed, .. } in arrivals {
+    for &Arrival { arrow, sent, completed } in arrivals {
         let earliest = sent + HEAD_START_NS;
         // NCCL's receives only enqueue, clocks differ between hosts, and `--skip` hides waits.
         if call.end <= earliest || call.end < completed {
-            let arguments = vec![("receive", Value::Text(call.name.to_string()))];
-            strays.push(Slice {
-                arguments,
-                arrows_in: vec![arrow],
-                ..mark(completed.max(earliest))
-            });
+            let mut stray = mark(completed.max(earliest));
+            stray.arguments.push(("receive", Value::Text(call.name.to_string())));
+            stray.arrows_in.push(arrow);
+            strays.push(stray);
         } else if earliest <= call.begin {
             call.arrows_in.push(arrow);
         } else {
@@ -40,11 +37,5 @@ pub fn attach_arrivals<'a>(
 }
 
 fn mark<'a>(time: u64) -> Slice<'a> {
-    Slice {
-        name: "arrival".into(),
-        category: "arrival",
-        begin: time,
-        end: time + 1,
-        ..Slice::default()
-    }
+    Slice::new("arrival", "arrival", Vec::new()).during(time, time + 1)
 }

@@ -10,7 +10,8 @@ use std::io;
 /// begin together or partly overlap, and each comes after those that have ended by its beginning.
 /// An empty slice is an instant. Each arrow leaves one slice, and enters one that begins later.
 pub trait Canvas {
-    fn process(&mut self, process: &Process);
+    /// The id is also its place in the list. Real pids repeat across hosts, so it is not one.
+    fn process(&mut self, id: u32, name: &str, label: &str);
     fn thread(&mut self, track: Track, name: &str);
     fn slice(&mut self, track: Track, slice: &Slice);
     /// An arrow between two slices that have been drawn, with a number that no other launch has.
@@ -20,13 +21,6 @@ pub trait Canvas {
     /// Writes out what was drawn so far, or gives the first error in doing so.
     fn flush(&mut self) -> io::Result<()>;
     fn finish(&mut self) -> io::Result<()>;
-}
-
-pub struct Process<'a> {
-    /// Also its place in the list. Real pids repeat across hosts, so it is not one.
-    pub id: u32,
-    pub name: &'a str,
-    pub label: &'a str,
 }
 
 #[derive(Clone, Copy)]
@@ -68,6 +62,21 @@ pub struct Slice<'a> {
     pub link: Option<Link>,
 }
 
+impl<'a> Slice<'a> {
+    /// It has no times yet.
+    pub fn new(
+        name: impl Into<Cow<'a, str>>,
+        category: &'static str,
+        arguments: Arguments<'a>,
+    ) -> Self {
+        Self { name: name.into(), category, arguments, ..Self::default() }
+    }
+
+    pub fn during(self, begin: u64, end: u64) -> Self {
+        Self { begin, end, ..self }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Link {
     Is(Cause),
@@ -83,7 +92,8 @@ pub enum Cause {
     Correlation(u64),
 }
 
-pub type Arguments<'a> = Vec<(&'static str, Value<'a>)>;
+pub type Argument<'a> = (&'static str, Value<'a>);
+pub type Arguments<'a> = Vec<Argument<'a>>;
 
 #[derive(Debug)]
 pub enum Value<'a> {
@@ -94,4 +104,12 @@ pub enum Value<'a> {
     /// Text that many slices share.
     Label(&'a str),
     Text(String),
+}
+
+pub fn if_known<'a>(name: &'static str, number: Option<impl Into<u64>>) -> Option<Argument<'a>> {
+    Some((name, Value::Unsigned(number?.into())))
+}
+
+pub fn unless_zero<'a>(name: &'static str, number: impl Into<u64>) -> Option<Argument<'a>> {
+    if_known(name, Some(number.into()).filter(|&number| number != 0))
 }

@@ -1,8 +1,8 @@
 //! The names and the arguments of slices that are not MPI or NCCL calls.
 
 use super::canvas::Value::*;
-use super::canvas::{Arguments, Slice};
-use super::describe::Describer;
+use super::canvas::{Arguments, Slice, if_known, unless_zero};
+use super::describe;
 use super::extent::{OperationState, Placer};
 use crate::names::RankNames;
 use rankscope_format::activity::{Activity, Dimensions, Kernel, ProxyStep};
@@ -23,14 +23,10 @@ pub struct Captions<'a> {
     short_kernels: FxHashMap<NameId, OnceCell<String>>,
 }
 
-fn slice<'a>(name: &'a str, category: &'static str, arguments: Arguments<'a>) -> Slice<'a> {
-    Slice { name: name.into(), category, arguments, ..Slice::default() }
-}
-
 fn launch_arguments(graph: u64, correlation: u64) -> Arguments<'static> {
     let mut arguments = Vec::with_capacity(7);
     arguments.push(("correlation", Unsigned(correlation)));
-    arguments.extend((graph != 0).then_some(("graph", Unsigned(graph))));
+    arguments.extend(unless_zero("graph", graph));
     arguments
 }
 
@@ -45,31 +41,31 @@ impl<'a> Captions<'a> {
             Activity::Kernel(kernel) => self.kernel(kernel),
             Activity::MemoryCopy(copy) => {
                 let mut arguments = launch_arguments(copy.graph, copy.correlation);
-                arguments.extend((copy.bytes > 0).then_some(("bytes", Unsigned(copy.bytes))));
-                slice(copy.kind.name(), "memory", arguments)
+                arguments.extend(unless_zero("bytes", copy.bytes));
+                Slice::new(copy.kind.name(), "memory", arguments)
             }
             Activity::RuntimeCall(call) => {
                 let mut arguments = vec![("correlation", Unsigned(call.correlation))];
                 arguments.extend((call.result != 0).then(|| ("error", Signed(call.result.into()))));
-                slice(self.name(call.name), "runtime", arguments)
+                Slice::new(self.name(call.name), "runtime", arguments)
             }
             Activity::ChannelSpan(span) => {
                 let mut arguments = vec![("operation", Unsigned(span.operation))];
                 let error = placer.clock(span.comm).and_then(|clock| clock.error_ns);
-                arguments.extend(error.map(|error| ("clock_error_ns", Unsigned(error))));
-                slice("channel", "channel", arguments)
+                arguments.extend(if_known("clock_error_ns", error));
+                Slice::new("channel", "channel", arguments)
             }
             Activity::ProxyStep(step) => self.proxy_step(step),
             Activity::Probed(probed) => {
                 let error = placer.clock_of(probed.device).and_then(|clock| clock.error_ns);
                 let arguments = match probed.depth {
-                    0 => Vec::from_iter(error.map(|error| ("clock_error_ns", Unsigned(error)))),
+                    0 => Vec::from_iter(if_known("clock_error_ns", error)),
                     _ => vec![("size", Unsigned(probed.size)), ("value", Unsigned(probed.value))],
                 };
                 let category = if probed.is_instant { "probe instant" } else { "probe" };
-                slice(self.name(probed.name), category, arguments)
+                Slice::new(self.name(probed.name), category, arguments)
             }
-            Activity::Mark(mark) => slice(self.name(mark.name), "mark", Vec::new()),
+            Activity::Mark(mark) => Slice::new(self.name(mark.name), "mark", Vec::new()),
             _ => return None,
         })
     }
@@ -78,42 +74,38 @@ impl<'a> Captions<'a> {
         let Operation { what, origin, .. } = operation;
         let function = what.function.function();
         let mut arguments = Vec::with_capacity(14);
-        arguments.extend(origin.and_then(|call| Describer(self.names).site(call.site)));
+        arguments.extend(origin.and_then(|call| describe::site(self.names, call.site)));
         arguments.extend([
             ("operation", Unsigned(what.operation)),
             ("channels", Unsigned(what.channels.into())),
             ("replay", Flag(operation.is_replay)),
             ("enqueued_ns", Unsigned(self.names.rank.job_time(operation.enqueued).0)),
         ]);
-        arguments.extend(known_size(what.bytes).map(|bytes| ("bytes", Unsigned(bytes))));
+        arguments.extend(if_known("bytes", known_size(what.bytes)));
+        arguments.extend(if_known("communicator", self.names.comm_number(what.comm)));
+        arguments.extend(if_known("sequence", operation.sequence));
         let clock = operation.start.and(placer.clock(what.comm));
-        let numbers = [
-            ("communicator", self.names.comm_number(what.comm)),
-            ("sequence", operation.sequence),
-            ("clock_error_ns", clock.and_then(|clock| clock.error_ns)),
-        ];
-        arguments.extend(numbers.into_iter().filter_map(|(key, n)| Some((key, Unsigned(n?)))));
+        arguments.extend(if_known("clock_error_ns", clock.and_then(|clock| clock.error_ns)));
         let choices = [("algorithm", what.algorithm), ("protocol", what.protocol)];
         let choices = choices.into_iter().filter(|&(_, id)| id != NameId::default());
         arguments.extend(choices.map(|(key, id)| (key, Label(self.name(id)))));
         if what.peer != CommRank::NONE {
             let key = if function.is_collective() { "root" } else { "peer" };
-            arguments.push((key, Describer(self.names).peer(what.comm, what.peer)));
+            arguments.push((key, describe::peer(self.names, what.comm, what.peer)));
         }
-        let mut slice = slice(&function.name, "operation", arguments);
         let (flag, words) = match placer.state(operation) {
-            OperationState::Timed => return slice,
+            OperationState::Timed => return Slice::new(&function.name, "operation", arguments),
             OperationState::NeverFinished => ("never_finished", "never finished"),
             OperationState::NeverStarted => ("never_started", "never started"),
             OperationState::Untimed => ("untimed", "untimed"),
         };
-        slice.arguments.push((flag, Flag(true)));
-        Slice { name: format!("{} ({words})", function.name).into(), ..slice }
+        arguments.push((flag, Flag(true)));
+        Slice::new(format!("{} ({words})", function.name), "operation", arguments)
     }
 
     pub fn region(&self, region: &Region, was_ended: bool) -> Slice<'_> {
         let arguments = Vec::from_iter((!was_ended).then_some(("never_ended", Flag(true))));
-        slice(self.name(region.name), "region", arguments)
+        Slice::new(self.name(region.name), "region", arguments)
     }
 
     fn kernel(&self, kernel: &Kernel) -> Slice<'_> {
@@ -126,14 +118,12 @@ impl<'a> Captions<'a> {
         // An imported kernel may lack these.
         if kernel.block != Dimensions::default() {
             arguments.extend([("grid", shape(kernel.grid)), ("block", shape(kernel.block))]);
-            arguments.extend(
-                (kernel.registers > 0).then(|| ("registers", Unsigned(kernel.registers.into()))),
-            );
+            arguments.extend(unless_zero("registers", kernel.registers));
             arguments.push(("shared_memory", Unsigned(kernel.shared_memory.into())));
         }
-        arguments.extend((kernel.bytes != 0).then_some(("bytes", Unsigned(kernel.bytes))));
+        arguments.extend(unless_zero("bytes", kernel.bytes));
         arguments.extend((full != short).then_some(("full_name", Label(full))));
-        slice(short, "kernel", arguments)
+        Slice::new(short, "kernel", arguments)
     }
 
     fn proxy_step(&self, step: &ProxyStep) -> Slice<'_> {
@@ -145,16 +135,15 @@ impl<'a> Captions<'a> {
             ("operation", Unsigned(step.operation)),
             ("step", Unsigned(step.step.into())),
             ("bytes", Unsigned(step.bytes)),
-            ("peer", Describer(self.names).peer(step.comm, step.peer)),
+            ("peer", describe::peer(self.names, step.comm, step.peer)),
         ];
         let times = [step.first_wait, step.second_wait, step.third_wait];
         arguments.extend(waits.into_iter().zip(times.map(Unsigned)));
-        slice(name, "proxy", arguments)
+        Slice::new(name, "proxy", arguments)
     }
 
     fn name(&self, id: NameId) -> &'a str {
-        Some(self.names.rank.definitions().name(id))
-            .filter(|name| !name.is_empty())
-            .unwrap_or(UNNAMED)
+        let name = self.names.rank.definitions().name(id);
+        if name.is_empty() { UNNAMED } else { name }
     }
 }

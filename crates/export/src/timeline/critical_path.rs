@@ -1,7 +1,7 @@
 //! The critical path, as a track of its own.
 
+use super::canvas::{Canvas, Slice, Value, if_known};
 use super::drawing::Drawing;
-use super::{Canvas, Process, Slice, Value};
 use crate::Cut;
 use rankscope_analysis::waits::{PathSegment, Waits};
 
@@ -18,21 +18,14 @@ pub fn draw(drawing: &mut Drawing<impl Canvas>, process: u32, waits: &Waits, cut
             (if activity.is_transfer { "in" } else { "before" }, Value::Label(site.name)),
             ("where", Value::Label(&site.place)),
         ];
-        arguments.extend(group.device.map(|device| ("device", Value::Unsigned(device.into()))));
-        let name =
-            format!("rank {}{}", group.rank, if activity.is_transfer { " transfer" } else { "" });
-        Slice {
-            name: name.into(),
-            category: "critical path",
-            begin: start.0,
-            end: end.0,
-            arguments,
-            ..Slice::default()
-        }
+        arguments.extend(if_known("device", group.device));
+        let suffix = if activity.is_transfer { " transfer" } else { "" };
+        let name = format!("rank {}{suffix}", group.rank);
+        Slice::new(name, "critical path", arguments).during(start.0, end.0)
     });
     let mut slices = slices.peekable();
     if slices.peek().is_some() {
-        drawing.canvas.process(&Process { id: process, name: "critical path", label: "rankscope" });
-        drawing.draw_in_order(process, "critical path", slices);
+        drawing.begin_process(process, "critical path", "rankscope");
+        drawing.draw_track("critical path", slices);
     }
 }

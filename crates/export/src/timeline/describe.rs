@@ -1,7 +1,7 @@
 //! The name and the arguments of a call's slice.
 
 use super::canvas::Value::*;
-use super::canvas::{Arguments, Cause, Link, Slice, Value};
+use super::canvas::{Argument, Arguments, Cause, Link, Slice, Value, if_known, unless_zero};
 use super::notes::Posted;
 use crate::names::RankNames;
 use rankscope_format::event::{ANY_TAG, CommId, SiteId, Tally, UNKNOWN_SIZE};
@@ -9,7 +9,6 @@ use rankscope_format::functions::{
     self, FunctionId, Mode, Parameter, Role, Slot, Type, ccl_data_type, ccl_reduction,
 };
 use rankscope_format::rank::CommRank;
-use rankscope_format::time::LocalTime;
 use rankscope_ledger::{Call, CallEnd, Direction};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
@@ -20,136 +19,99 @@ static RECORDED_PARAMETERS: LazyLock<FxHashMap<FunctionId, Vec<Parameter>>> = La
     recorded.map(|function| (function.id, function.parameters().collect())).collect()
 });
 
-/// Describes one rank's calls.
-#[derive(Clone, Copy)]
-pub struct Describer<'a>(pub &'a RankNames<'a>);
+/// `ended` has the calls that began the requests that this one ended.
+pub fn call<'a>(
+    names: &'a RankNames,
+    call: &Call,
+    ending: CallEnd,
+    messages: &[Posted],
+    ended: &[u64],
+) -> Slice<'a> {
+    let function = call.function;
+    let mut arguments = Vec::with_capacity(8);
+    arguments.extend(site(names, call.enter.site));
+    let comm = call.enter.comm;
+    arguments.extend(if_known("communicator", names.comm_number(comm)));
+    let device = names.rank.definitions().comm(comm).and_then(|comm| comm.device);
+    arguments.extend(if_known("device", device));
+    arguments.extend(if_known("collective", call.collective));
 
-impl<'a> Describer<'a> {
-    /// `ended` has the calls that began the requests that this one ended.
-    pub fn call(
-        self,
-        call: &Call,
-        ending: CallEnd,
-        messages: &[Posted],
-        ended: &[u64],
-    ) -> Slice<'a> {
-        let function = call.function;
-        let mut arguments = Vec::with_capacity(8);
-        arguments.extend(self.site(call.enter.site));
-        let comm = call.enter.comm;
-        arguments.extend(self.0.comm_number(comm).map(|number| ("communicator", Unsigned(number))));
-        let device = self.0.rank.definitions().comm(comm).and_then(|comm| comm.device);
-        arguments.extend(device.map(|device| ("device", Unsigned(device.into()))));
-        arguments.extend(call.collective.map(|number| ("collective", Unsigned(number))));
-
-        self.add_envelopes(call, messages, &mut arguments);
-        add_bytes(call, ending, messages, &mut arguments);
-        if function.mode == Mode::Nonblocking || function.role == Role::Start {
-            arguments.push(("request", Unsigned(call.number)));
-        }
-        if !ended.is_empty() {
-            let mut list = String::with_capacity(8 * ended.len());
-            ended.iter().for_each(|&number| list.extend([itoa::Buffer::new().format(number), ","]));
-            list.pop();
-            arguments.push(("ended_requests", Text(list)));
-        }
-        if function.api.properties().records_arguments {
-            arguments.push(("group_depth", Unsigned(call.group_depth.into())));
-            let parameters = RECORDED_PARAMETERS.get(&function.id).into_iter().flatten();
-            arguments.extend(
-                parameters.zip(&call.arguments).map(|(parameter, &word)| argument(parameter, word)),
-            );
-        }
-        match ending {
-            CallEnd::Returned { result, .. } if function.succeeded(result) => {}
-            CallEnd::Returned { result, .. } => arguments.push(("error", Signed(result.into()))),
-            CallEnd::Abandoned { .. } => arguments.push(("abandoned", Flag(true))),
-            CallEnd::StillOpen { .. } => arguments.push(("never_returned", Flag(true))),
-        }
-        let category = function.api.properties().name;
-        Slice {
-            name: function.name.as_str().into(),
-            category,
-            arguments,
-            link: link_of(call),
-            ..self.span(call.enter.time, ending.time())
-        }
+    add_envelopes(names, call, messages, &mut arguments);
+    add_bytes(call, ending, messages, &mut arguments);
+    if function.mode == Mode::Nonblocking || function.role == Role::Start {
+        arguments.push(("request", Unsigned(call.number)));
     }
-
-    pub fn tally(self, tally: &Tally) -> Slice<'a> {
-        let category = if tally.lost == 0 { "polls" } else { "lost" };
-        let mut arguments = Vec::from_iter(self.site(tally.site));
-        arguments
-            .extend([("calls", Unsigned(tally.calls)), ("time_inside_ns", Unsigned(tally.time))]);
-        let losses = [
-            ("lost_events", tally.lost),
-            ("bytes_sent", tally.sent),
-            ("bytes_received", tally.received),
-        ];
-        arguments.extend(
-            losses
-                .into_iter()
-                .filter(|&(_, count)| count != 0)
-                .map(|(name, count)| (name, Unsigned(count))),
-        );
-        let name = format!("{} ({category})", tally.function.function().name).into();
-        Slice { name, category, arguments, ..self.span(tally.first, tally.last) }
+    if !ended.is_empty() {
+        let mut list = String::with_capacity(8 * ended.len());
+        ended.iter().for_each(|&number| list.extend([itoa::Buffer::new().format(number), ","]));
+        list.pop();
+        arguments.push(("ended_requests", Text(list)));
     }
-
-    fn span(self, begin: LocalTime, end: LocalTime) -> Slice<'a> {
-        let [begin, end] = [begin, end].map(|time| self.0.rank.job_time(time).0);
-        Slice { begin, end, ..Slice::default() }
+    if function.api.properties().records_arguments {
+        arguments.push(("group_depth", Unsigned(call.group_depth.into())));
+        let parameters = RECORDED_PARAMETERS.get(&function.id).into_iter().flatten();
+        arguments.extend(parameters.zip(&call.arguments).map(|(it, &word)| argument(it, word)));
     }
-
-    pub fn site(self, site: SiteId) -> Option<(&'static str, Value<'a>)> {
-        Some(("site", Label(self.0.site(site)?)))
+    match ending {
+        CallEnd::Returned { result, .. } if function.succeeded(result) => {}
+        CallEnd::Returned { result, .. } => arguments.push(("error", Signed(result.into()))),
+        CallEnd::Abandoned { .. } => arguments.push(("abandoned", Flag(true))),
+        CallEnd::StillOpen { .. } => arguments.push(("never_returned", Flag(true))),
     }
+    let category = function.api.properties().name;
+    Slice { link: link_of(call), ..Slice::new(&function.name, category, arguments) }
+}
 
-    fn add_envelopes(self, call: &Call, messages: &[Posted], arguments: &mut Arguments) {
-        const OWN: [&str; 2] = ["peer", "tag"];
-        let Call { function, enter, status, .. } = call;
-        let mut add = |[peer_name, tag_name]: [&'static str; 2], comm, peer, tag: i32| {
-            arguments.push((peer_name, self.peer(comm, peer)));
-            if function.api.properties().has_tags {
-                arguments.push((
-                    tag_name,
-                    if tag == ANY_TAG { Label("MPI_ANY_TAG") } else { Signed(tag.into()) },
-                ));
+pub fn tally<'a>(names: &'a RankNames, tally: &Tally) -> Slice<'a> {
+    let category = if tally.lost == 0 { "polls" } else { "lost" };
+    let mut arguments = Vec::from_iter(site(names, tally.site));
+    arguments.extend([("calls", Unsigned(tally.calls)), ("time_inside_ns", Unsigned(tally.time))]);
+    arguments.extend(unless_zero("lost_events", tally.lost));
+    arguments.extend(unless_zero("bytes_sent", tally.sent));
+    arguments.extend(unless_zero("bytes_received", tally.received));
+    Slice::new(format!("{} ({category})", tally.function.function().name), category, arguments)
+}
+
+pub fn site<'a>(names: &'a RankNames, site: SiteId) -> Option<Argument<'a>> {
+    Some(("site", Label(names.site(site)?)))
+}
+
+fn add_envelopes(names: &RankNames, call: &Call, messages: &[Posted], arguments: &mut Arguments) {
+    const OWN: [&str; 2] = ["peer", "tag"];
+    let Call { function, enter, status, .. } = call;
+    let mut add = |[peer_name, tag_name]: [&'static str; 2], comm, rank, tag: i32| {
+        arguments.push((peer_name, peer(names, comm, rank)));
+        if function.api.properties().has_tags {
+            let tag = if tag == ANY_TAG { Label("MPI_ANY_TAG") } else { Signed(tag.into()) };
+            arguments.push((tag_name, tag));
+        }
+    };
+    match (function.role, messages) {
+        (Role::SendRecv, _) => {
+            add(OWN, enter.comm, enter.peer, enter.tag);
+            if let Some(received) = messages.iter().find(|it| it.direction == Direction::Received) {
+                add(["source", "source_tag"], received.comm, received.peer, received.tag);
             }
-        };
-        match (function.role, messages) {
-            (Role::SendRecv, _) => {
-                add(OWN, enter.comm, enter.peer, enter.tag);
-                if let Some(received) =
-                    messages.iter().find(|message| message.direction == Direction::Received)
-                {
-                    add(["source", "source_tag"], received.comm, received.peer, received.tag);
-                }
-            }
-            (_, [only]) => add(OWN, only.comm, only.peer, only.tag),
-            (_, [_, _, ..]) => arguments.push(("messages", Unsigned(messages.len() as u64))),
-            (
-                Role::Send | Role::Recv | Role::MatchedRecv | Role::Probe | Role::MatchedProbe,
-                [],
-            ) => {
-                let (peer, tag) =
-                    status.map_or((enter.peer, enter.tag), |found| (found.source, found.tag));
-                add(OWN, enter.comm, peer, tag);
-            }
-            (_, []) if enter.peer == CommRank::NONE => {}
-            (Role::Collective(_) | Role::Create(_), []) => {
-                arguments.push(("root", self.peer(enter.comm, enter.peer)))
-            }
-            (_, []) => arguments.push(("peer", self.peer(enter.comm, enter.peer))),
         }
+        (_, [only]) => add(OWN, only.comm, only.peer, only.tag),
+        (_, [_, _, ..]) => arguments.push(("messages", Unsigned(messages.len() as u64))),
+        (Role::Send | Role::Recv | Role::MatchedRecv | Role::Probe | Role::MatchedProbe, []) => {
+            let (peer, tag) = status.map_or((enter.peer, enter.tag), |it| (it.source, it.tag));
+            add(OWN, enter.comm, peer, tag);
+        }
+        (_, []) if enter.peer == CommRank::NONE => {}
+        (Role::Collective(_) | Role::Create(_), []) => {
+            arguments.push(("root", peer(names, enter.comm, enter.peer)))
+        }
+        (_, []) => arguments.push(("peer", peer(names, enter.comm, enter.peer))),
     }
+}
 
-    pub fn peer(self, comm: CommId, peer: CommRank) -> Value<'static> {
-        match peer {
-            CommRank::NONE => Label("MPI_PROC_NULL"),
-            CommRank::ANY => Label("MPI_ANY_SOURCE"),
-            _ => self.0.peer(comm, peer).map_or(Label("unknown"), |rank| Signed(rank.0.into())),
-        }
+pub fn peer(names: &RankNames, comm: CommId, peer: CommRank) -> Value<'static> {
+    match peer {
+        CommRank::NONE => Label("MPI_PROC_NULL"),
+        CommRank::ANY => Label("MPI_ANY_SOURCE"),
+        _ => names.peer(comm, peer).map_or(Label("unknown"), |rank| Signed(rank.0.into())),
     }
 }
 
@@ -164,15 +126,15 @@ fn add_bytes(call: &Call, ending: CallEnd, messages: &[Posted], arguments: &mut 
             messages.iter().filter(|message| message.direction == direction).filter(is_known);
         ends.map(|message| message.bytes).reduce(u64::saturating_add)
     };
-    let sizes = match bytes_outside_messages(call, ending) {
-        _ if call.enter.sent == UNKNOWN_SIZE => {
-            return arguments.push(("unknown_size", Flag(true)));
-        }
-        Some(sizes) => sizes.map(|bytes| (bytes != 0).then_some(bytes)),
-        None => [total(Direction::Sent), total(Direction::Received)],
-    };
-    let named = ["bytes_sent", "bytes_received"].into_iter().zip(sizes);
-    arguments.extend(named.filter_map(|(name, bytes)| Some((name, Unsigned(bytes?)))));
+    if call.enter.sent == UNKNOWN_SIZE {
+        arguments.push(("unknown_size", Flag(true)));
+    } else if let Some([sent, received]) = bytes_outside_messages(call, ending) {
+        arguments.extend(unless_zero("bytes_sent", sent));
+        arguments.extend(unless_zero("bytes_received", received));
+    } else {
+        arguments.extend(if_known("bytes_sent", total(Direction::Sent)));
+        arguments.extend(if_known("bytes_received", total(Direction::Received)));
+    }
 }
 
 /// What a collective, one-sided or file call sent and received.
@@ -193,7 +155,7 @@ pub fn bytes_outside_messages(call: &Call, ending: CallEnd) -> Option<[u64; 2]> 
     }
 }
 
-fn argument(parameter: &Parameter<'static>, word: u64) -> (&'static str, Value<'static>) {
+fn argument(parameter: &Parameter<'static>, word: u64) -> Argument<'static> {
     // The plain names are taken by the job-wide ranks.
     let name = match parameter.name {
         "peer" => "peer_in_comm",

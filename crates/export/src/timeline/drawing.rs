@@ -2,10 +2,10 @@
 
 use super::launches::Launches;
 use super::nesting::Nesting;
-use super::{Canvas, Point, Slice, Track};
+use super::{Canvas, Counter, Point, Slice, Track};
 
-pub struct Drawing<'a, C> {
-    pub canvas: &'a mut C,
+pub struct Drawing<C> {
+    pub canvas: C,
     pub slices: u64,
     pub arrows: u64,
     /// Where the last slice ends.
@@ -14,12 +14,14 @@ pub struct Drawing<'a, C> {
     pub launches: Launches,
     /// Launches that got no arrow, since a viewer would turn it round.
     pub backward_launches: u64,
+    /// The one that gets new tracks.
+    process: u32,
     last_id: u32,
 }
 
-impl<'a, C: Canvas> Drawing<'a, C> {
+impl<C: Canvas> Drawing<C> {
     /// Viewers take a thread whose id is some process's for a thread of that process.
-    pub fn new(canvas: &'a mut C, last_process: u32) -> Self {
+    pub fn new(canvas: C, last_process: u32) -> Self {
         Self {
             canvas,
             slices: 0,
@@ -27,18 +29,26 @@ impl<'a, C: Canvas> Drawing<'a, C> {
             end: 0,
             launches: Launches::default(),
             backward_launches: 0,
+            process: 0,
             last_id: last_process,
         }
     }
 
-    pub fn new_track(&mut self, process: u32) -> Track {
-        self.new_tracks(process, 1)
+    pub fn begin_process(&mut self, id: u32, name: &str, label: &str) {
+        self.process = id;
+        self.canvas.process(id, name, label);
+    }
+
+    pub fn new_counter(&mut self, name: String, unit: &'static str) -> Counter {
+        let counter = Counter { track: self.new_tracks(1), name, unit };
+        self.canvas.counter(&counter);
+        counter
     }
 
     /// Sets aside `count` ids in a row, and gives the first.
-    pub fn new_tracks(&mut self, process: u32, count: u32) -> Track {
+    pub fn new_tracks(&mut self, count: u32) -> Track {
         self.last_id += count;
-        Track { process, id: self.last_id - count + 1 }
+        Track { process: self.process, id: self.last_id - count + 1 }
     }
 
     pub fn draw(&mut self, track: Track, slice: &Slice) {
@@ -57,21 +67,9 @@ impl<'a, C: Canvas> Drawing<'a, C> {
         });
     }
 
-    /// Gives `slices`, which may be in any order, a track of their own if there are any.
-    pub fn draw_track(&mut self, process: u32, name: &str, mut slices: Vec<Slice>) {
-        if !slices.is_empty() {
-            slices.sort_by_key(|slice| slice.begin);
-            self.draw_in_order(process, name, slices);
-        }
-    }
-
-    pub fn draw_in_order<'s>(
-        &mut self,
-        process: u32,
-        name: &str,
-        slices: impl IntoIterator<Item = Slice<'s>>,
-    ) {
-        let (track, mut nesting) = (self.new_track(process), Nesting::default());
+    /// Gives `slices`, which are in the order of their beginnings, a track of their own.
+    pub fn draw_track<'s>(&mut self, name: &str, slices: impl IntoIterator<Item = Slice<'s>>) {
+        let (track, mut nesting) = (self.new_tracks(1), Nesting::default());
         self.canvas.thread(track, name);
         for slice in slices {
             nesting.release(slice.begin, |slice, _| self.draw(track, slice));

@@ -5,7 +5,7 @@ use super::canvas::{Cause, Link};
 use super::track_group::{OfComm, OfGpu, OfThread, TrackGroup};
 use crate::Cut;
 use crate::names::RankNames;
-use rankscope_format::activity::{Activity, GpuTime, Kernel, MemoryCopy, Probed, StackSample};
+use rankscope_format::activity::{Activity, GpuTime, Probed, StackSample};
 use rankscope_format::definition::Thread;
 use rankscope_format::event::CommId;
 use rankscope_format::time::LocalTime;
@@ -20,6 +20,8 @@ pub struct Extent {
     pub begin: JobTime,
     pub end: JobTime,
     pub link: Option<Link>,
+    /// Of a region or a probe that nests with the others of its group.
+    pub depth: Option<u32>,
 }
 
 /// What is known of an operation's time on the GPU.
@@ -31,7 +33,6 @@ pub enum OperationState {
     Untimed,
 }
 
-#[derive(Clone)]
 pub struct Placer<'a> {
     pub names: &'a RankNames<'a>,
     /// The last operation that the library has said was over, with or without its times.
@@ -51,7 +52,7 @@ impl<'a> Placer<'a> {
 
     pub fn span(&self, group: TrackGroup, begin: LocalTime, end: LocalTime) -> Extent {
         let [begin, end] = [begin, end].map(|time| self.names.rank.job_time(time));
-        Extent { group, begin, end: end.max(begin), link: None }
+        Extent { group, begin, end: end.max(begin), link: None, depth: None }
     }
 
     /// Call it for every activity. None for one that is not a slice by itself.
@@ -62,18 +63,15 @@ impl<'a> Placer<'a> {
         activity: &Activity,
     ) -> Option<Extent> {
         let cause = |id| (id != 0).then_some(Cause::Correlation(id));
+        let stream = |device, stream| TrackGroup::Gpu(device, OfGpu::Stream(stream));
         let (tracks, start, duration, link) = match *activity {
-            Activity::Kernel(Kernel { start, duration, correlation, device, stream, .. })
-            | Activity::MemoryCopy(MemoryCopy {
-                start,
-                duration,
-                correlation,
-                device,
-                stream,
-                ..
-            }) => {
-                let link = cause(correlation).map(Link::Follows);
-                (TrackGroup::Gpu(device, OfGpu::Stream(stream)), start, duration, link)
+            Activity::Kernel(kernel) => {
+                let link = cause(kernel.correlation).map(Link::Follows);
+                (stream(kernel.device, kernel.stream), kernel.start, kernel.duration, link)
+            }
+            Activity::MemoryCopy(copy) => {
+                let link = cause(copy.correlation).map(Link::Follows);
+                (stream(copy.device, copy.stream), copy.start, copy.duration, link)
             }
             Activity::RuntimeCall(call) => {
                 let link = cause(call.correlation).map(Link::Is);
@@ -90,20 +88,13 @@ impl<'a> Placer<'a> {
                 let duration = waits.into_iter().fold(0, u64::saturating_add);
                 (self.group(step.comm, part), step.start, duration, None)
             }
-            Activity::Probed(Probed {
-                start,
-                duration,
-                kernel,
-                device,
-                stream,
-                block,
-                group,
-                ..
-            }) => {
+            Activity::Probed(probed) => {
+                let Probed { start, duration, kernel, device, stream, block, group, .. } = probed;
                 let lane = TrackGroup::Gpu(device, OfGpu::Probes { kernel, stream, block, group });
                 let clock = self.clock_of(device)?;
                 let end = clock.host_time(GpuTime(start.0.saturating_add(duration)));
-                return Some(self.span(lane, clock.host_time(start), end));
+                let span = self.span(lane, clock.host_time(start), end);
+                return Some(Extent { depth: Some(probed.depth), ..span });
             }
             Activity::Mark(_) => (TrackGroup::Thread(thread.id, OfThread::Marks), time, 0, None),
             Activity::Finished(finished) => {
@@ -132,7 +123,8 @@ impl<'a> Placer<'a> {
 
     pub fn region(&self, region: &Region, end: LocalTime) -> Extent {
         let nested = |_| TrackGroup::Thread(region.thread, OfThread::Regions);
-        self.span(region.depth.map_or(TrackGroup::Ranges, nested), region.start, end)
+        let group = region.depth.map_or(TrackGroup::Ranges, nested);
+        Extent { depth: region.depth, ..self.span(group, region.start, end) }
     }
 
     pub fn sample(&self, &StackSample { start, duration, thread, .. }: &StackSample) -> Extent {

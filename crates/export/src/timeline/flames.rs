@@ -38,9 +38,7 @@ impl<'a> Flames<'a> {
 
     fn close(&mut self, kept: usize, end: u64, mut draw: impl FnMut(u32, Slice<'a>)) {
         for (offset, (name, begin)) in self.open.drain(kept..).enumerate().rev() {
-            let slice =
-                Slice { name: name.into(), category: "sample", begin, end, ..Slice::default() };
-            draw((kept + offset) as u32, slice);
+            draw((kept + offset) as u32, Slice::new(name, "sample", Vec::new()).during(begin, end));
         }
     }
 }

@@ -4,7 +4,8 @@ use super::{Canvas, Counter, Drawing};
 use crate::Cut;
 use rankscope_format::activity::{Counted, Gauge, Metric, Number, Sample, Throttle, Unit};
 use rankscope_format::event::NameId;
-use rankscope_ledger::{Activities, Definitions};
+use rankscope_ledger::Definitions;
+use rankscope_model::Rank;
 use std::collections::BTreeMap;
 
 /// A `u32` is a device.
@@ -17,10 +18,8 @@ enum Key {
 }
 
 pub struct Gauges<'a> {
-    process: u32,
+    rank: &'a Rank,
     cut: &'a Cut,
-    definitions: &'a Definitions,
-    totals: &'a Activities,
     counters: BTreeMap<Key, Counter>,
     /// The metrics' last values before the window, which still hold at its start.
     carried: BTreeMap<Key, Number>,
@@ -29,17 +28,10 @@ pub struct Gauges<'a> {
 }
 
 impl<'a> Gauges<'a> {
-    pub fn new(
-        process: u32,
-        cut: &'a Cut,
-        definitions: &'a Definitions,
-        totals: &'a Activities,
-    ) -> Self {
+    pub fn new(rank: &'a Rank, cut: &'a Cut) -> Self {
         Self {
-            process,
+            rank,
             cut,
-            definitions,
-            totals,
             counters: BTreeMap::new(),
             carried: BTreeMap::new(),
             previous: BTreeMap::new(),
@@ -50,15 +42,11 @@ impl<'a> Gauges<'a> {
         let &Sample { metric, device, value } = sample;
         let (key, unit) = (Key::Metric(device, metric), metric.name_and_unit().1);
         if unit == Unit::Reasons {
-            let ever = self.totals.metrics.get(&(device, metric)).map_or(0, |totals| totals.bits);
-            for reason in Throttle::names(ever) {
+            let totals = self.rank.ledger.activities.metrics.get(&(device, metric));
+            for reason in Throttle::names(totals.map_or(0, |totals| totals.bits)) {
                 let holds = Throttle::names(value).any(|name| name == reason);
-                self.set(
-                    drawing,
-                    Key::Throttle(device, reason),
-                    time,
-                    Number::Integer(holds.into()),
-                );
+                let key = Key::Throttle(device, reason);
+                self.set(drawing, key, time, Number::Integer(holds.into()));
             }
         } else if !metric.is_cumulative() {
             let watts = (unit == Unit::Milliwatts).then(|| Number::Real(value as f64 / 1e3));
@@ -70,12 +58,8 @@ impl<'a> Gauges<'a> {
         {
             // A viewer holds a value until the next, so a rate goes at the start of its interval.
             let per = if unit == Unit::Nanoseconds { 1.0 } else { 1e9 };
-            self.set(
-                drawing,
-                key,
-                since,
-                Number::Real(growth as f64 * per / (time - since) as f64),
-            );
+            let rate = growth as f64 * per / (time - since) as f64;
+            self.set(drawing, key, since, Number::Real(rate));
         }
     }
 
@@ -93,8 +77,8 @@ impl<'a> Gauges<'a> {
     }
 
     pub fn finish(&mut self, drawing: &mut Drawing<impl Canvas>, log_end: u64) {
-        while let Some((key, value)) =
-            self.carried.pop_first().filter(|_| self.cut.from.0 <= log_end)
+        while self.cut.from.0 <= log_end
+            && let Some((key, value)) = self.carried.pop_first()
         {
             self.draw(drawing, key, self.cut.from.0, value);
         }
@@ -110,11 +94,8 @@ impl<'a> Gauges<'a> {
 
     fn draw(&mut self, drawing: &mut Drawing<impl Canvas>, key: Key, time: u64, value: Number) {
         let counter = self.counters.entry(key).or_insert_with(|| {
-            let (name, unit) = name_and_unit(key, self.definitions);
-            let name = format!("{name} ({unit})");
-            let counter = Counter { track: drawing.new_track(self.process), name, unit };
-            drawing.canvas.counter(&counter);
-            counter
+            let (name, unit) = name_and_unit(key, self.rank.definitions());
+            drawing.new_counter(format!("{name} ({unit})"), unit)
         });
         drawing.canvas.sample(counter, time, value);
     }

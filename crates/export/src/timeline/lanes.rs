@@ -13,8 +13,8 @@ pub struct Lanes {
 }
 
 impl Lanes {
-    pub fn new(drawing: &mut Drawing<impl Canvas>, process: u32, name: String) -> Self {
-        Self { name, first: drawing.new_tracks(process, ADJACENT), tracks: Vec::new() }
+    pub fn new(drawing: &mut Drawing<impl Canvas>, name: String) -> Self {
+        Self { name, first: drawing.new_tracks(ADJACENT), tracks: Vec::new() }
     }
 
     /// Takes slices in any order. In that of their beginnings, they need the fewest tracks.
@@ -38,7 +38,7 @@ impl Lanes {
         let lane = self.tracks.len();
         let track = match lane as u32 {
             lane @ ..ADJACENT => Track { id: self.first.id + lane, ..self.first },
-            _ => drawing.new_track(self.first.process),
+            _ => drawing.new_tracks(1),
         };
         let suffix = if lane == 0 { String::new() } else { format!(" #{}", lane + 1) };
         drawing.canvas.thread(track, &format!("{}{suffix}", self.name));

@@ -10,6 +10,7 @@ mod canvas;
 mod caption;
 mod critical_path;
 mod describe;
+mod drawing;
 mod extent;
 mod flames;
 mod gauges;
@@ -19,18 +20,15 @@ mod nesting;
 mod notes;
 mod painter;
 mod prepass;
-mod watermark;
-
-mod drawing;
 mod queue;
 mod regions;
 mod reorder;
 mod sorter;
-mod track_group;
-
 mod total;
+mod track_group;
+mod watermark;
 
-pub use canvas::{Arguments, Canvas, Cause, Counter, Link, Point, Process, Slice, Track, Value};
+pub use canvas::{Canvas, Counter, Point, Slice, Track, Value};
 
 use crate::Cut;
 use crate::names::RankNames;
@@ -51,7 +49,7 @@ pub struct Summary {
     pub warnings: Vec<String>,
 }
 
-pub fn draw(model: &Model, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<Summary> {
+pub fn draw(model: &Model, cut: &Cut, canvas: impl Canvas) -> io::Result<Summary> {
     let (ranks, (mut arrows, waits)) = (cut.ranks_of(model), arrows_and_waits(model, cut)?);
     // Viewers keep process 0 for the idle task.
     let process_of = |rank: &Rank| rank.id.0 + 1;
@@ -60,12 +58,12 @@ pub fn draw(model: &Model, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<Su
     let mut shortfalls = BTreeMap::<_, Vec<_>>::new();
 
     for &rank in &ranks {
-        let (id, identity) = (process_of(rank), &rank.log.identity);
+        let identity = &rank.log.identity;
         let name = &format!("rank {} ({})", rank.id, identity.host);
         let pid = identity.known_pid().map(|pid| format!(", pid {pid}")).unwrap_or_default();
-        drawing.canvas.process(&Process { id, name, label: &format!("{}{pid}", identity.program) });
+        drawing.begin_process(process_of(rank), name, &format!("{}{pid}", identity.program));
         let names = RankNames::new(model, rank);
-        for shortfall in painter::paint(&mut drawing, id, &names, &mut arrows, cut)? {
+        for shortfall in painter::paint(&mut drawing, &names, &mut arrows, cut)? {
             shortfalls.entry(shortfall).or_default().push(rank.id);
         }
         drawing.canvas.flush()?;
@@ -76,19 +74,18 @@ pub fn draw(model: &Model, cut: &Cut, canvas: &mut impl Canvas) -> io::Result<Su
         format!("messages of {} {}", RankSet::from_iter(ranks).describe(), shortfall.text())
     }));
     warnings.extend(clock_warning(model, &ranks));
-    warnings.extend(launch_warning(drawing.backward_launches));
-    let summary = Summary {
-        ranks: ranks.len() as u64,
-        slices: drawing.slices,
-        arrows: drawing.arrows,
-        warnings,
-    };
+    if let backward @ 1.. = drawing.backward_launches {
+        warnings.push(format!(
+            "{backward} of the launches have no arrow, because the GPU's tracer timed the work before its call"
+        ));
+    }
+    let Drawing { slices, arrows, .. } = drawing;
     if model.ranks.len() > 1 {
         critical_path::draw(&mut drawing, own_process + 1, &waits, cut);
     }
-    draw_warnings(&mut drawing, own_process, &summary.warnings, cut.from.0);
-    canvas.finish()?;
-    Ok(summary)
+    draw_warnings(&mut drawing, own_process, &warnings, cut.from.0);
+    drawing.canvas.finish()?;
+    Ok(Summary { ranks: ranks.len() as u64, slices, arrows, warnings })
 }
 
 /// One run of the stream gives both the messages' arrows and the critical path.
@@ -123,27 +120,13 @@ fn clock_warning(model: &Model, ranks: &[&Rank]) -> Option<String> {
     })
 }
 
-fn launch_warning(backward: u64) -> Option<String> {
-    (backward > 0).then(|| {
-        format!(
-            "{backward} of the launches have no arrow, because the GPU's tracer timed the work before its call"
-        )
-    })
-}
-
 /// Stacks them over the whole timeline, where nobody can miss them.
 fn draw_warnings(drawing: &mut Drawing<impl Canvas>, process: u32, warnings: &[String], from: u64) {
     if !warnings.is_empty() {
-        drawing.canvas.process(&Process { id: process, name: "warnings", label: "rankscope" });
+        drawing.begin_process(process, "warnings", "rankscope");
     }
     for warning in warnings {
-        let slice = Slice {
-            name: warning.into(),
-            category: "warning",
-            begin: from,
-            end: drawing.end,
-            ..Slice::default()
-        };
-        drawing.draw_track(process, "warning", vec![slice]);
+        let slice = Slice::new(warning, "warning", Vec::new()).during(from, drawing.end);
+        drawing.draw_track("warning", [slice]);
     }
 }

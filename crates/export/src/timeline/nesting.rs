@@ -43,9 +43,9 @@ impl<'a> Nesting<'a> {
         match self.tallies.last() {
             Some(last) if tally.begin <= last.end && last.begin <= tally.end => {
                 (tally.begin, tally.end) = (tally.begin.min(last.begin), tally.end.max(last.end));
-                self.tallies
-                    .iter_mut()
-                    .for_each(|other| (other.begin, other.end) = (tally.begin, tally.end));
+                for other in &mut self.tallies {
+                    (other.begin, other.end) = (tally.begin, tally.end);
+                }
             }
             _ => self.close_tallies(),
         }

@@ -54,25 +54,16 @@ impl Notebook {
         let kind = if message.direction == Direction::Sent { SENT } else { RECEIVED };
         let join = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
         let first = join(message.completed.is_some().into(), message.comm.0);
-        self.add(
-            rank,
-            message.posted.call,
-            kind,
-            [first, join(message.peer.0 as u32, message.tag as u32), message.bytes],
-        );
+        let second = join(message.peer.0 as u32, message.tag as u32);
+        self.add(rank, message.posted.call, kind, [first, second, message.bytes]);
     }
 
     pub fn departure(&mut self, rank: WorldRank, call: u64, arrow: u64) {
         self.add(rank, call, DEPARTURE, [arrow, 0, 0]);
     }
 
-    pub fn arrival(
-        &mut self,
-        rank: WorldRank,
-        call: u64,
-        Arrival { arrow, sent, completed }: Arrival,
-    ) {
-        self.add(rank, call, ARRIVAL, [arrow, sent, completed]);
+    pub fn arrival(&mut self, rank: WorldRank, call: u64, arrival: Arrival) {
+        self.add(rank, call, ARRIVAL, [arrival.arrow, arrival.sent, arrival.completed]);
     }
 
     fn add(&mut self, rank: WorldRank, call: u64, kind: u64, [first, second, third]: [u64; 3]) {

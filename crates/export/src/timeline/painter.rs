@@ -2,7 +2,7 @@
 
 use super::arrow_ends::attach_arrivals;
 use super::caption::Captions;
-use super::describe::{Describer, bytes_outside_messages};
+use super::describe::{self, bytes_outside_messages};
 use super::extent::{Extent, Placer};
 use super::flames::Flames;
 use super::gauges::Gauges;
@@ -11,7 +11,7 @@ use super::prepass::{Prepass, Shortfall};
 use super::reorder::ReorderBuffer;
 use super::total::Total;
 use super::track_group::TrackGroup;
-use super::{Canvas, Counter, Drawing, Slice, Value};
+use super::{Canvas, Drawing, Slice, Value};
 use crate::Cut;
 use crate::names::RankNames;
 use rankscope_format::activity::{Activity, StackSample, ThreadState};
@@ -19,29 +19,28 @@ use rankscope_format::definition::Thread;
 use rankscope_format::event::Tally;
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::{Call, CallEnd, CallPoint, Direction, Message, Observer, Operation, Region};
-use rankscope_model::JobTime;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 /// Returns why some of the rank's messages are not shown in full.
-pub fn paint<C: Canvas>(
-    drawing: &mut Drawing<C>,
-    process: u32,
+pub fn paint(
+    drawing: &mut Drawing<impl Canvas>,
     names: &RankNames,
     arrows: &mut notes::Reader,
     cut: &Cut,
 ) -> io::Result<BTreeSet<Shortfall>> {
-    let totals = ["bytes sent", "bytes received"].map(|name| {
-        let counter =
-            Counter { track: drawing.new_track(process), name: name.into(), unit: Counter::BYTES };
-        Total::new(counter, cut, drawing.canvas)
-    });
+    let totals = ["bytes sent", "bytes received"].map(|name| Total::new(name, cut, drawing));
     let (rank, prepass) = (names.rank, Prepass::of(Placer::new(names), cut));
     drawing.launches = prepass.launches;
     let captions = Captions::new(names);
     let mut painter = Painter {
-        reorder: ReorderBuffer::new(drawing, process, prepass.watermarks, prepass.names),
-        gauges: Gauges::new(process, cut, rank.definitions(), &rank.ledger.activities),
+        reorder: ReorderBuffer::new(
+            drawing,
+            rank.definitions(),
+            prepass.watermarks,
+            prepass.threads,
+        ),
+        gauges: Gauges::new(rank, cut),
         names,
         arrows,
         messages: prepass.messages.read()?,
@@ -58,19 +57,22 @@ pub fn paint<C: Canvas>(
     };
     let log_end = rank.job_time(rank.log.read(&mut painter).ledger.latest);
 
-    let Painter { mut reorder, mut gauges, mut messages, totals, strays, flames, .. } = painter;
+    let Painter { mut reorder, mut gauges, mut messages, totals, mut strays, flames, .. } = painter;
     for (group, mut flames) in flames {
         flames.finish(|depth, slice| reorder.add_nested(group, depth, slice));
     }
     reorder.finish();
-    totals.iter().for_each(|total| total.draw(reorder.drawing.canvas));
+    totals.iter().for_each(|total| total.draw(&mut reorder.drawing.canvas));
     gauges.finish(reorder.drawing, log_end.0);
-    reorder.drawing.draw_track(process, "arrivals", strays);
+    if !strays.is_empty() {
+        strays.sort_by_key(|mark| mark.begin);
+        reorder.drawing.draw_track("arrivals", strays);
+    }
     arrows.end_rank().and(messages.end_rank()).map(|()| prepass.shortfalls)
 }
 
-struct Painter<'a, 'c, C> {
-    reorder: ReorderBuffer<'a, 'c, C>,
+struct Painter<'a, C> {
+    reorder: ReorderBuffer<'a, C>,
     gauges: Gauges<'a>,
     names: &'a RankNames<'a>,
     arrows: &'a mut notes::Reader,
@@ -91,7 +93,15 @@ struct Painter<'a, 'c, C> {
     region_ending: Option<LocalTime>,
 }
 
-impl<C: Canvas> Painter<'_, '_, C> {
+impl<'a, C: Canvas> Painter<'a, C> {
+    fn add(&mut self, Extent { group, begin, end, link, depth }: Extent, caption: Slice<'a>) {
+        let slice = Slice { link, ..caption.during(begin.0, end.0) };
+        match depth {
+            Some(depth) => self.reorder.add_nested(group, depth, slice),
+            None => self.reorder.add(group, slice),
+        }
+    }
+
     fn sample(&mut self, sample: &StackSample) {
         let Extent { group, begin, end, .. } = self.placer.sample(sample);
         if self.cut.shows(begin, end) {
@@ -107,12 +117,12 @@ impl<C: Canvas> Painter<'_, '_, C> {
     fn count(&mut self, time: u64, sizes: [u64; 2]) {
         self.latest = self.latest.max(time);
         for (total, bytes) in self.totals.iter_mut().zip(sizes) {
-            total.add(time, bytes, self.reorder.drawing.canvas);
+            total.add(time, bytes, &mut self.reorder.drawing.canvas);
         }
     }
 }
 
-impl<C: Canvas> Observer for Painter<'_, '_, C> {
+impl<C: Canvas> Observer for Painter<'_, C> {
     fn call(&mut self, thread: &Thread, call: &Call, ending: CallEnd) {
         let ended = self.ended.remove(&call.number).unwrap_or_default();
         self.notes.clear();
@@ -130,7 +140,8 @@ impl<C: Canvas> Observer for Painter<'_, '_, C> {
         if !is_shown && arrivals.is_empty() {
             return;
         }
-        let mut slice = Describer(self.names).call(call, ending, posted, &ended);
+        let mut slice =
+            describe::call(self.names, call, ending, posted, &ended).during(begin.0, end.0);
         let mark = attach_arrivals(arrivals, &mut slice, &mut self.strays);
         if !is_shown {
             return;
@@ -143,9 +154,10 @@ impl<C: Canvas> Observer for Painter<'_, '_, C> {
     }
 
     fn tally(&mut self, thread: &Thread, tally: &Tally) {
-        let slice = Describer(self.names).tally(tally);
-        self.count(slice.end, [tally.sent, tally.received]);
-        if self.cut.shows(JobTime(slice.begin), JobTime(slice.end)) {
+        let [begin, end] = [tally.first, tally.last].map(|time| self.names.rank.job_time(time));
+        self.count(end.0, [tally.sent, tally.received]);
+        if self.cut.shows(begin, end) {
+            let slice = describe::tally(self.names, tally).during(begin.0, end.0);
             self.reorder.add_to_calls(thread.id, |calls| calls.hold_tally(slice));
         }
     }
@@ -180,31 +192,21 @@ impl<C: Canvas> Observer for Painter<'_, '_, C> {
             && extent.is_in(self.cut)
             && let Some(caption) = self.captions.activity(activity, &self.placer)
         {
-            let slice = filled(extent, caption);
-            match activity {
-                Activity::Probed(probed) => {
-                    self.reorder.add_nested(extent.group, probed.depth, slice)
-                }
-                _ => self.reorder.add(extent.group, slice),
-            }
+            self.add(extent, caption);
         }
     }
 
     fn operation(&mut self, operation: &Operation) {
         let extent = self.placer.operation(operation);
         if !operation.is_paused && extent.is_in(self.cut) {
-            let caption = self.captions.operation(operation, &self.placer);
-            self.reorder.add(extent.group, filled(extent, caption));
+            self.add(extent, self.captions.operation(operation, &self.placer));
         }
     }
 
     fn step(&mut self, number: u64, start: LocalTime, end: LocalTime) {
         let extent = self.placer.span(TrackGroup::Steps, start, end);
         if extent.is_in(self.cut) {
-            let arguments = vec![("step", Value::Unsigned(number))];
-            let caption =
-                Slice { name: "step".into(), category: "step", arguments, ..Slice::default() };
-            self.reorder.add(extent.group, filled(extent, caption));
+            self.add(extent, Slice::new("step", "step", vec![("step", Value::Unsigned(number))]));
         }
     }
 
@@ -212,15 +214,7 @@ impl<C: Canvas> Observer for Painter<'_, '_, C> {
         let was_ended = self.region_ending.take() == Some(end);
         let extent = self.placer.region(region, end);
         if extent.is_in(self.cut) {
-            let slice = filled(extent, self.captions.region(region, was_ended));
-            match region.depth {
-                Some(depth) => self.reorder.add_nested(extent.group, depth, slice),
-                None => self.reorder.add(extent.group, slice),
-            }
+            self.add(extent, self.captions.region(region, was_ended));
         }
     }
-}
-
-fn filled(Extent { begin, end, link, .. }: Extent, caption: Slice) -> Slice {
-    Slice { begin: begin.0, end: end.0, link, ..caption }
 }

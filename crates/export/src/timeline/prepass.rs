@@ -4,7 +4,7 @@ use super::describe::link_of;
 use super::extent::{Extent, Placer};
 use super::launches::Launches;
 use super::notes::Notebook;
-use super::track_group::{Names, TrackGroup};
+use super::track_group::{ThreadNames, TrackGroup};
 use super::watermark::Watermark;
 use crate::Cut;
 use rankscope_format::activity::Activity;
@@ -22,7 +22,7 @@ use std::collections::BTreeSet;
 #[derive(Default)]
 pub struct Prepass {
     pub watermarks: FxHashMap<TrackGroup, Watermark>,
-    pub names: Names,
+    pub threads: ThreadNames,
     pub launches: Launches,
     /// How each call's messages turned out.
     pub messages: Notebook,
@@ -105,7 +105,7 @@ impl Reader<'_> {
     }
 
     fn name(&mut self, thread: &Thread) {
-        self.found.names.threads.entry(thread.id).or_insert_with(|| thread.name.clone());
+        self.found.threads.entry(thread.id).or_insert_with(|| thread.name.clone());
     }
 }
 
@@ -159,17 +159,12 @@ impl Observer for Reader<'_> {
 
     fn activity(&mut self, thread: &Thread, time: LocalTime, activity: &Activity) {
         self.name(thread);
-        let names = self.placer.names;
         if let Activity::StackSample(sample) = activity
             && sample.state.has_stack()
         {
-            let root = || names.stack(sample.innermost).thread.into();
-            self.found.names.threads.entry(sample.thread).or_insert_with(root);
+            let root = || self.placer.names.stack(sample.innermost).thread.into();
+            self.found.threads.entry(sample.thread).or_insert_with(root);
             self.note(self.placer.sample(sample));
-        }
-        if let Activity::Probed(probed) = activity {
-            let name = || names.rank.definitions().name(probed.kernel).into();
-            self.found.names.kernels.entry(probed.kernel).or_insert_with(name);
         }
         if let Some(extent) = self.placer.activity(thread, time, activity) {
             self.note(extent);

@@ -38,11 +38,8 @@ impl<'a> Queue<'a> {
     #[inline]
     pub fn take_if(&mut self, is_due: impl Fn(&Slice) -> bool) -> Option<Slice<'a>> {
         let front = self.in_order.front();
-        match self
-            .others
-            .first_entry()
-            .filter(|other| front.is_none_or(|(key, _)| other.key() < key))
-        {
+        let other = self.others.first_entry();
+        match other.filter(|other| front.is_none_or(|(key, _)| other.key() < key)) {
             Some(other) => is_due(other.get()).then(|| *other.remove()),
             None => self.in_order.pop_front_if(|(_, slice)| is_due(slice)).map(|(_, slice)| slice),
         }

@@ -5,16 +5,17 @@ use super::lanes::Lanes;
 use super::nesting::{Fit, Nesting};
 use super::queue::Queue;
 use super::regions::RegionStack;
-use super::track_group::{Names, OfThread, TrackGroup};
+use super::track_group::{OfThread, ThreadNames, TrackGroup};
 use super::watermark::Watermark;
 use super::{Canvas, Drawing};
+use rankscope_ledger::Definitions;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
-pub struct ReorderBuffer<'a, 'c, C> {
-    pub drawing: &'a mut Drawing<'c, C>,
-    process: u32,
-    names: Names,
+pub struct ReorderBuffer<'a, C> {
+    pub drawing: &'a mut Drawing<C>,
+    definitions: &'a Definitions,
+    threads: ThreadNames,
     all: BTreeMap<TrackGroup, Contents<'a>>,
 }
 
@@ -27,14 +28,14 @@ struct Contents<'a> {
     others: Queue<'a>,
 }
 
-impl<'a, 'c, C: Canvas> ReorderBuffer<'a, 'c, C> {
+impl<'a, C: Canvas> ReorderBuffer<'a, C> {
     pub fn new(
-        drawing: &'a mut Drawing<'c, C>,
-        process: u32,
+        drawing: &'a mut Drawing<C>,
+        definitions: &'a Definitions,
         watermarks: FxHashMap<TrackGroup, Watermark>,
-        names: Names,
+        threads: ThreadNames,
     ) -> Self {
-        let mut reorder = Self { drawing, process, names, all: BTreeMap::new() };
+        let mut reorder = Self { drawing, definitions, threads, all: BTreeMap::new() };
         for (group, watermark) in BTreeMap::from_iter(watermarks) {
             reorder.open(group).0.watermark = watermark;
         }
@@ -70,16 +71,13 @@ impl<'a, 'c, C: Canvas> ReorderBuffer<'a, 'c, C> {
         self.all.values_mut().for_each(|contents| contents.release(self.drawing, u64::MAX));
     }
 
-    fn open(&mut self, group: TrackGroup) -> (&mut Contents<'a>, &mut Drawing<'c, C>) {
-        let contents = self.all.entry(group).or_insert_with(|| {
-            let lanes = Lanes::new(self.drawing, self.process, group.name(&self.names));
-            Contents {
-                lanes,
-                watermark: Watermark::default(),
-                calls: Nesting::default(),
-                regions: RegionStack::default(),
-                others: Queue::default(),
-            }
+    fn open(&mut self, group: TrackGroup) -> (&mut Contents<'a>, &mut Drawing<C>) {
+        let contents = self.all.entry(group).or_insert_with(|| Contents {
+            lanes: Lanes::new(self.drawing, group.name(&self.threads, self.definitions)),
+            watermark: Watermark::default(),
+            calls: Nesting::default(),
+            regions: RegionStack::default(),
+            others: Queue::default(),
         });
         (contents, self.drawing)
     }

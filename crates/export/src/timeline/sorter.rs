@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use zerocopy::IntoBytes;
 
 pub type Record = [u64; 5];
 
@@ -47,12 +48,7 @@ impl Sorter {
             none => none.insert(tempfile::tempfile()?),
         };
         self.held.sort_unstable();
-        for piece in self.held.chunks(AT_ONCE) {
-            file.write_all(
-                Vec::from_iter(piece.as_flattened().iter().map(|word| word.to_ne_bytes()))
-                    .as_flattened(),
-            )?;
-        }
+        file.write_all(self.held.as_bytes())?;
         let start = self.runs.last().map_or(0, |run| run.end);
         self.runs.push(start..start + (SIZE * self.held.len()) as u64);
         Ok(())
@@ -95,20 +91,15 @@ fn next_of(
     file: &Option<File>,
 ) -> io::Result<Option<Record>> {
     if let Some(file) = file.as_ref().filter(|_| read.is_empty() && !unread.is_empty()) {
-        let mut bytes = vec![0; (SIZE * AT_ONCE).min((unread.end - unread.start) as usize)];
-        file.read_exact_at(&mut bytes, unread.start).map_err(explained)?;
-        unread.start += bytes.len() as u64;
-        let records = bytes.as_chunks::<8>().0.as_chunks().0;
-        read.extend(records.iter().rev().map(|words| words.map(u64::from_ne_bytes)));
+        read.resize(AT_ONCE.min((unread.end - unread.start) as usize / SIZE), Record::default());
+        file.read_exact_at(read.as_mut_bytes(), unread.start).map_err(explained)?;
+        unread.start += (SIZE * read.len()) as u64;
+        read.reverse();
     }
     Ok(read.pop())
 }
 
 fn explained(error: io::Error) -> io::Error {
-    let folder = std::env::temp_dir();
-    io::Error::other(format!(
-        "messages are sorted in TMPDIR, {}: {}",
-        folder.display(),
-        error.kind()
-    ))
+    let (folder, cause) = (std::env::temp_dir(), error.kind());
+    io::Error::other(format!("messages are sorted in TMPDIR, {}: {cause}", folder.display()))
 }

@@ -1,6 +1,6 @@
 //! A counter track of the bytes that a rank has sent or received so far.
 
-use super::{Canvas, Counter};
+use super::{Canvas, Counter, Drawing};
 use crate::Cut;
 use rankscope_format::activity::Number;
 
@@ -13,8 +13,8 @@ pub struct Total {
 }
 
 impl Total {
-    pub fn new(counter: Counter, cut: &Cut, canvas: &mut impl Canvas) -> Self {
-        canvas.counter(&counter);
+    pub fn new(name: &str, cut: &Cut, drawing: &mut Drawing<impl Canvas>) -> Self {
+        let counter = drawing.new_counter(name.into(), Counter::BYTES);
         Self { counter, bytes: 0, since: cut.from.0, until: cut.to.0 }
     }
 

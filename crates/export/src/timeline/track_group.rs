@@ -1,6 +1,7 @@
 //! The places on a rank where slices go. Each is one track, or several where its slices overlap.
 
 use rankscope_format::event::NameId;
+use rankscope_ledger::Definitions;
 use rustc_hash::FxHashMap;
 
 /// In the order in which they are listed.
@@ -42,18 +43,14 @@ pub enum OfComm {
     Proxy { channel: u32, is_send: bool },
 }
 
-#[derive(Default)]
-pub struct Names {
-    pub threads: FxHashMap<u32, String>,
-    pub kernels: FxHashMap<NameId, String>,
-}
+pub type ThreadNames = FxHashMap<u32, String>;
 
 impl TrackGroup {
     pub fn of_calls(thread: u32) -> Self {
         Self::Thread(thread, OfThread::Calls)
     }
 
-    pub fn name(self, Names { threads, kernels }: &Names) -> String {
+    pub fn name(self, threads: &ThreadNames, definitions: &Definitions) -> String {
         match self {
             Self::Thread(id, part) => {
                 let name = threads.get(&id).filter(|name| !name.is_empty());
@@ -69,8 +66,7 @@ impl TrackGroup {
             Self::Ranges => "ranges".into(),
             Self::Gpu(device, OfGpu::Stream(stream)) => format!("GPU {device} stream {stream}"),
             Self::Gpu(device, OfGpu::Probes { kernel, block, group, .. }) => {
-                let kernel = kernels.get(&kernel).map_or("", String::as_str);
-                format!("GPU {device} {kernel} block {block} group {group}")
+                format!("GPU {device} {} block {block} group {group}", definitions.name(kernel))
             }
             Self::Gpu(device, OfGpu::Comm(number, part)) => {
                 let number = number.map_or("unknown".into(), |number| number.to_string());
