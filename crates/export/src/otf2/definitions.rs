@@ -1,12 +1,13 @@
 //! The archive's global definitions, which are gathered while its events are written.
 
 use super::sys::{Archive, Definition, UNDEFINED};
+use indexmap::{IndexMap, IndexSet};
 use rankscope_format::definition::{Comm, CommKind};
 use rankscope_format::functions::{Api, Flow, Function, Pattern, Role};
 use rankscope_format::members::Members;
 use rankscope_format::rank::WorldRank;
 use rankscope_model::Model;
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::hash::Hash;
@@ -34,8 +35,8 @@ pub struct Otf2Definitions<'a> {
     model: &'a Model,
     size: u32,
     regions: Numbered<Region>,
-    comm_keys: Numbered<u64>,
-    comms: Vec<&'a Comm>,
+    /// By key.
+    comms: IndexMap<u64, &'a Comm, FxBuildHasher>,
     /// By id. That of a rank's first thread is the rank.
     pub locations: BTreeMap<u64, Location>,
     pub end: u64,
@@ -56,10 +57,7 @@ pub struct Location {
 }
 
 /// Numbers things from 0, as they come.
-struct Numbered<T> {
-    numbers: FxHashMap<T, u32>,
-    all: Vec<T>,
-}
+type Numbered<T> = IndexSet<T, FxBuildHasher>;
 
 impl Region {
     pub fn of_call(function: &Function) -> Self {
@@ -103,15 +101,14 @@ impl<'a> Otf2Definitions<'a> {
             model,
             size,
             regions: Numbered::default(),
-            comm_keys: Numbered::default(),
-            comms: Vec::new(),
+            comms: IndexMap::default(),
             locations: BTreeMap::new(),
             end: 0,
         }
     }
 
     pub fn region(&mut self, region: Region) -> u32 {
-        self.regions.number(region)
+        number(&mut self.regions, region)
     }
 
     /// All locations share it, whichever programs they run, since Cube wants one call tree.
@@ -124,14 +121,12 @@ impl<'a> Otf2Definitions<'a> {
     /// None unless it is MPI's, and all its members are of this world.
     pub fn comm(&mut self, comm: &'a Comm) -> Option<u32> {
         let key = self.model.communicators.key(comm);
-        if !self.comm_keys.numbers.contains_key(&key) {
-            let mut all = comm.members.iter().chain(comm.remote.iter());
-            (comm.kind == CommKind::Mpi
-                && all.all(|rank| rank.is_some_and(|rank| rank.0 < self.size)))
-            .then_some(())?;
-            self.comms.push(comm);
+        let mut all = comm.members.iter().chain(comm.remote.iter());
+        let is_in_world = |rank: Option<WorldRank>| rank.is_some_and(|rank| rank.0 < self.size);
+        if !self.comms.contains_key(&key) && comm.kind == CommKind::Mpi && all.all(is_in_world) {
+            self.comms.insert(key, comm);
         }
-        Some(self.comm_keys.number(key))
+        self.comms.get_index_of(&key).map(|id| id as u32)
     }
 
     /// Returns the number of events.
@@ -144,22 +139,19 @@ impl<'a> Otf2Definitions<'a> {
             }
         }
         let start = self.model.ranks.first().map_or(0, |first| {
-            first
-                .log
-                .identity
-                .unix_ns
-                .saturating_sub(first.job_time(first.log.identity.opened.time).0)
+            let identity = &first.log.identity;
+            identity.unix_ns.saturating_sub(first.job_time(identity.opened.time).0)
         });
         archive.define(Definition::Clock { length: self.end + 1, unix_ns: start })?;
         let mut strings = Strings { archive, known: Numbered::default() };
         let mpi = strings.id("MPI")?;
         archive.define(Definition::Paradigm { paradigm: PARADIGM_MPI, name: mpi })?;
         self.write_locations(archive, &mut strings)?;
-        for (id, &Region { ref name, role, paradigm }) in (0..).zip(&self.regions.all) {
-            let (name, description) = (strings.id(name)?, strings.id("")?);
+        for (id, &Region { ref name, role, paradigm }) in (0..).zip(&self.regions) {
+            let (name, about) = (strings.id(name)?, strings.id("")?);
             // Scalasca knows MPI's regions by this, and not by their paradigm.
             let file = if paradigm == PARADIGM_MPI { mpi } else { UNDEFINED };
-            archive.define(Definition::Region { id, name, description, role, paradigm, file })?;
+            archive.define(Definition::Region { id, name, about, role, paradigm, file })?;
         }
         self.write_comms(archive, &mut strings)?;
         Ok(self.locations.values().map(|location| location.events).sum())
@@ -170,25 +162,18 @@ impl<'a> Otf2Definitions<'a> {
         let mut hosts = Numbered::default();
         let host =
             |rank| self.model.rank(WorldRank(rank)).map_or("unknown", |it| &*it.log.identity.host);
-        let nodes = Vec::from_iter((0..self.size).map(|rank| 1 + hosts.number(host(rank))));
-        let machine = strings.id("machine")?;
-        archive.define(Definition::Node {
-            id: MACHINE,
-            name: machine,
-            class: machine,
-            parent: UNDEFINED,
-        })?;
-        for (id, host) in (1..).zip(hosts.all) {
+        let nodes = Vec::from_iter((0..self.size).map(|rank| 1 + number(&mut hosts, host(rank))));
+        let name = strings.id("machine")?;
+        archive.define(Definition::Node { id: MACHINE, name, class: name, parent: UNDEFINED })?;
+        for (id, host) in (1..).zip(hosts) {
             let (name, class) = (strings.id(host)?, strings.id("node")?);
             archive.define(Definition::Node { id, name, class, parent: MACHINE })?;
         }
 
-        let mut processes = Numbered::default();
-        (0..self.size).for_each(|rank| _ = processes.number((rank, None)));
-        let owners = Vec::from_iter(
-            self.locations.values().map(|it| processes.number((it.rank, it.device))),
-        );
-        for (id, (rank, device)) in (0..).zip(processes.all) {
+        let mut processes = Numbered::from_iter((0..self.size).map(|rank| (rank, None)));
+        let owners = self.locations.values().map(|it| number(&mut processes, (it.rank, it.device)));
+        let owners = Vec::from_iter(owners);
+        for (id, (rank, device)) in (0..).zip(processes) {
             let (name, kind, creator) = match device {
                 None => (format!("MPI Rank {rank}"), ON_HOST, UNDEFINED),
                 Some(device) => (format!("GPU {device} of rank {rank}"), ON_GPU, rank),
@@ -197,15 +182,9 @@ impl<'a> Otf2Definitions<'a> {
             archive.define(Definition::Process { id, name, kind, node, creator })?;
         }
         for ((&id, location), process) in self.locations.iter().zip(owners) {
-            let (name, kind) =
-                (strings.id(&location.name)?, location.device.map_or(ON_HOST, |_| ON_GPU));
-            archive.define(Definition::Location {
-                id,
-                name,
-                kind,
-                events: location.events,
-                process,
-            })?;
+            let (name, events) = (strings.id(&location.name)?, location.events);
+            let kind = location.device.map_or(ON_HOST, |_| ON_GPU);
+            archive.define(Definition::Location { id, name, kind, events, process })?;
         }
         Ok(())
     }
@@ -213,29 +192,19 @@ impl<'a> Otf2Definitions<'a> {
     fn write_comms(&self, archive: &Archive, strings: &mut Strings) -> io::Result<()> {
         let (name, mut groups) = (strings.id("")?, 0..);
         let mut group = |kind, members: Vec<u64>| {
-            let id = groups.next().unwrap_or_default();
-            archive
-                .define(Definition::Group {
-                    id,
-                    name,
-                    kind,
-                    paradigm: PARADIGM_MPI,
-                    members: &members,
-                })
-                .map(|()| id)
+            let (id, paradigm) = (groups.next().unwrap_or_default(), PARADIGM_MPI);
+            let members = &members;
+            archive.define(Definition::Group { id, name, kind, paradigm, members }).map(|()| id)
         };
         group(GROUP_OF_LOCATIONS, (0..self.size.into()).collect())?;
         let mut of_ranks = |ranks: &Members| {
             group(GROUP_OF_RANKS, ranks.iter().flatten().map(|rank| rank.0.into()).collect())
         };
-        for (id, comm) in (0..).zip(&self.comms) {
+        for (id, comm) in (0..).zip(self.comms.values()) {
             let is_world =
                 id == 0 && comm.members.iter().eq((0..self.size).map(WorldRank).map(Some));
-            let name = strings.id(&if is_world {
-                "MPI_COMM_WORLD".into()
-            } else {
-                format!("communicator {id}")
-            })?;
+            let name = if is_world { "MPI_COMM_WORLD" } else { &format!("communicator {id}") };
+            let name = strings.id(name)?;
             let group = of_ranks(&comm.members)?;
             let remote = comm.is_inter().then(|| of_ranks(&comm.remote)).transpose()?;
             archive.define(Definition::Comm { id, name, group, remote })?;
@@ -252,25 +221,14 @@ struct Strings<'a> {
 
 impl Strings<'_> {
     fn id(&mut self, text: &str) -> io::Result<u32> {
-        let (before, id) = (self.known.all.len(), self.known.number(text.into()));
-        if id as usize == before {
-            self.archive.define(Definition::String { id, text })?;
+        let (id, is_new) = self.known.insert_full(text.into());
+        if is_new {
+            self.archive.define(Definition::String { id: id as u32, text })?;
         }
-        Ok(id)
+        Ok(id as u32)
     }
 }
 
-impl<T: Clone + Eq + Hash> Numbered<T> {
-    fn number(&mut self, item: T) -> u32 {
-        *self.numbers.entry(item).or_insert_with_key(|item| {
-            self.all.push(item.clone());
-            self.all.len() as u32 - 1
-        })
-    }
-}
-
-impl<T> Default for Numbered<T> {
-    fn default() -> Self {
-        Self { numbers: FxHashMap::default(), all: Vec::new() }
-    }
+fn number<T: Eq + Hash>(all: &mut Numbered<T>, item: T) -> u32 {
+    all.insert_full(item).0 as u32
 }

@@ -28,6 +28,8 @@ const ROOT_SELF: u32 = UNDEFINED - 1;
 
 /// Its begin, its end and its region.
 type Slice = (JobTime, JobTime, u32);
+/// A device and a stream on it, which is None for NCCL's operations.
+type Stream = (u32, Option<u64>);
 
 struct Otf2Writer<'a, 'c> {
     archive: &'a Archive,
@@ -43,8 +45,8 @@ struct Otf2Writer<'a, 'c> {
     lane_of_call: FxHashMap<u64, usize>,
     /// Whether each transfer that has been posted is blocking, by its order.
     posted: FxHashMap<u64, bool>,
-    /// Its records arrive out of order. By device and stream, which is None for NCCL's operations.
-    on_gpus: BTreeMap<(u32, Option<u64>), Vec<Slice>>,
+    /// Its records arrive out of order.
+    on_gpus: BTreeMap<Stream, Vec<Slice>>,
     root: u32,
     /// What the window shows of the process's life, and what was not traced.
     life: Range<JobTime>,
@@ -113,17 +115,11 @@ impl Otf2Writer<'_, '_> {
     /// the process. Any other's lasts from its first event to its last.
     fn add_lane(&mut self, name: String, device: Option<u32>) -> Option<usize> {
         let (place, rank) = (self.lanes.len(), self.rank.id.0);
-        let (id, location) =
-            ((place as u64) << 32 | u64::from(rank), Location { name, rank, device, events: 0 });
+        let id = (place as u64) << 32 | u64::from(rank);
+        let location = Location { name, rank, device, events: 0 };
         let writer = self.archive.writer(id).map_err(|error| self.outcome = Err(error)).ok()?;
-        self.lanes.push(LocationWriter {
-            id,
-            location,
-            writer,
-            now: JobTime::ZERO,
-            open: Vec::new(),
-            sending: None,
-        });
+        let (now, open) = (JobTime::ZERO, Vec::new());
+        self.lanes.push(LocationWriter { id, location, writer, now, open, sending: None });
         if place == 0 && !self.life.is_empty() {
             self.emit(place, self.life.start, Event::Enter(self.root));
         }
@@ -196,10 +192,8 @@ impl Otf2Writer<'_, '_> {
 
     fn function(&mut self, function: &Function) -> (u32, Option<u8>) {
         *self.functions.entry(function.id).or_insert_with(|| {
-            (
-                self.definitions.region(Region::of_call(function)),
-                collective_operation(&function.name),
-            )
+            let region = self.definitions.region(Region::of_call(function));
+            (region, collective_operation(&function.name))
         })
     }
 
@@ -212,8 +206,8 @@ impl Otf2Writer<'_, '_> {
 
     fn collective(&mut self, transfer: &Transfer) -> Option<Collective> {
         let &Transfer { sent, received, root, .. } = transfer;
-        let (operation, comm) =
-            (self.function(transfer.function.function()).1?, *self.comms.get(&transfer.comm)?);
+        let operation = self.function(transfer.function.function()).1?;
+        let comm = *self.comms.get(&transfer.comm)?;
         let root =
             if root == CommRank::ROOT { ROOT_SELF } else { root.position().unwrap_or(UNDEFINED) };
         // A call that is about to fail may name any root.
@@ -222,15 +216,13 @@ impl Otf2Writer<'_, '_> {
         Some(Collective { operation, comm, root, sent, received })
     }
 
-    fn post(&mut self, transfer: &Transfer, is_blocking: bool) -> Option<()> {
-        let (lane, time) = (
-            *self.lane_of_call.get(&transfer.posted.call)?,
-            self.rank.job_time(transfer.posted.time),
-        );
+    fn post(&mut self, transfer: &Transfer, is_blocking: bool) {
+        let Some(&lane) = self.lane_of_call.get(&transfer.posted.call) else { return };
+        let time = self.rank.job_time(transfer.posted.time);
         let [sending, receiving] = requests(transfer);
         let send = self.envelope(transfer.comm, transfer.to, transfer.sent);
-        let (receives, collective) =
-            (transfer.from.rank != CommRank::NONE, self.collective(transfer));
+        let receives = transfer.from.rank != CommRank::NONE;
+        let collective = self.collective(transfer);
         let events = match is_blocking {
             true => [collective.map(|_| Event::CollectiveBegin), None, None],
             false => [
@@ -241,28 +233,23 @@ impl Otf2Writer<'_, '_> {
         };
         events.into_iter().flatten().for_each(|event| self.emit(lane, time, event));
         self.lanes[lane].sending = send.filter(|_| is_blocking);
-        (receives || !is_blocking && (send.is_some() || collective.is_some()))
-            .then(|| _ = self.posted.insert(transfer.order, is_blocking))
+        if receives || !is_blocking && (send.is_some() || collective.is_some()) {
+            self.posted.insert(transfer.order, is_blocking);
+        }
     }
 
-    fn on_gpu(
-        &mut self,
-        (device, stream): (u32, Option<u64>),
-        start: LocalTime,
-        duration: u64,
-        region: u32,
-    ) {
+    fn on_gpu(&mut self, stream: Stream, start: LocalTime, duration: u64, region: u32) {
         let [begin, end] = [start, start + duration].map(|time| self.rank.job_time(time));
         if self.cut.shows(begin, end) {
-            self.on_gpus.entry((device, stream)).or_default().push((begin, end, region));
+            self.on_gpus.entry(stream).or_default().push((begin, end, region));
         }
     }
 
     /// Work that overlaps on one stream gets further lanes.
     fn write_gpus(&mut self) -> Option<()> {
         for ((device, stream), mut slices) in std::mem::take(&mut self.on_gpus) {
-            let (first, name) =
-                (self.lanes.len(), stream.map_or("NCCL".into(), |it| format!("stream {it}")));
+            let first = self.lanes.len();
+            let name = stream.map_or("NCCL".into(), |it| format!("stream {it}"));
             slices.sort_unstable();
             for (begin, end, region) in slices {
                 let free = (first..self.lanes.len()).find(|&lane| self.lanes[lane].now <= begin);
@@ -298,10 +285,8 @@ impl Observer for Otf2Writer<'_, '_> {
     }
 
     fn transfer_ended(&mut self, transfer: &Transfer, completed: Option<CallPoint>) {
-        let (Some(is_blocking), Some(done)) = (self.posted.remove(&transfer.order), completed)
-        else {
-            return;
-        };
+        let Some(is_blocking) = self.posted.remove(&transfer.order) else { return };
+        let Some(done) = completed else { return };
         let Some(&lane) = self.lane_of_call.get(&done.call) else { return };
         let [sending, receiving] = requests(transfer);
         let receive = self.envelope(transfer.comm, transfer.from, transfer.received);
@@ -327,11 +312,8 @@ impl Observer for Otf2Writer<'_, '_> {
 
     fn call(&mut self, _: &Thread, call: &Call, ending: CallEnd) {
         let Some(lane) = self.lane_of_call.remove(&call.number) else { return };
-        let Some(depth) =
-            self.lanes[lane].open.iter().rposition(|open| open.1 == Some(call.number))
-        else {
-            return;
-        };
+        let depth = self.lanes[lane].open.iter().rposition(|open| open.1 == Some(call.number));
+        let Some(depth) = depth else { return };
         let time = self.rank.job_time(ending.time());
         if matches!(ending, CallEnd::Returned { result, .. } if result != 0) {
             self.lanes[lane].sending = None;
@@ -349,14 +331,11 @@ impl Observer for Otf2Writer<'_, '_> {
     fn tally(&mut self, thread: &Thread, tally: &Tally) {
         let first = self.rank.job_time(tally.first);
         let Some(lane) = self.is_shown(first).then(|| self.lane(thread)).flatten() else { return };
-        let (begin, (region, _)) =
-            (first.max(self.lanes[lane].now), self.function(tally.function.function()));
+        let (region, _) = self.function(tally.function.function());
+        let begin = first.max(self.lanes[lane].now);
+        let end = (begin + tally.time).min(self.rank.job_time(tally.last));
         self.enter(lane, begin, region);
-        self.emit(
-            lane,
-            (begin + tally.time).min(self.rank.job_time(tally.last)),
-            Event::Leave(region),
-        );
+        self.emit(lane, end, Event::Leave(region));
     }
 
     fn activity(&mut self, thread: &Thread, time: LocalTime, activity: &Activity) {

@@ -32,8 +32,8 @@ pub fn write(
         return Err(io::Error::other(why));
     }
     library.on_error(abort);
-    let (archive, mut definitions) =
-        (library.create(folder, size)?, Otf2Definitions::new(model, size));
+    let archive = library.create(folder, size)?;
+    let mut definitions = Otf2Definitions::new(model, size);
     for rank in cut.ranks_of(model) {
         events::write(&archive, &mut definitions, rank, cut)?;
     }

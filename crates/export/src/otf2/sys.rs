@@ -14,6 +14,8 @@ const MODE_WRITE: u8 = 0;
 const SUBSTRATE_POSIX: u8 = 1;
 const COMPRESSION_NONE: u8 = 1;
 const FLUSH: u8 = 1;
+/// Ticks in a second.
+const RATE: u64 = 1_000_000_000;
 const EVENT_CHUNK: u64 = 256 << 10;
 /// A definition must fit into one, and a group has nine bytes or fewer for each rank.
 const LEAST_DEFINITION_CHUNK: u64 = 256 << 10;
@@ -143,7 +145,7 @@ pub enum Definition<'a> {
     Node { id: u32, name: u32, class: u32, parent: u32 },
     Process { id: u32, name: u32, kind: u8, node: u32, creator: u32 },
     Location { id: u64, name: u32, kind: u8, events: u64, process: u32 },
-    Region { id: u32, name: u32, description: u32, role: u8, paradigm: u8, file: u32 },
+    Region { id: u32, name: u32, about: u32, role: u8, paradigm: u8, file: u32 },
     Group { id: u32, name: u32, kind: u8, paradigm: u8, members: &'a [u64] },
     Comm { id: u32, name: u32, group: u32, remote: Option<u32> },
 }
@@ -236,19 +238,13 @@ impl Archive {
         api.check(unsafe {
             let to = exists(api.OTF2_Archive_GetGlobalDefWriter(self.handle))?;
             match definition {
-                Definition::Clock { length, unix_ns } => api
-                    .OTF2_GlobalDefWriter_WriteClockProperties(
-                        to,
-                        1_000_000_000,
-                        0,
-                        length,
-                        unix_ns,
-                    ),
-                Definition::String { id, text } => api.OTF2_GlobalDefWriter_WriteString(
-                    to,
-                    id,
-                    CString::new(&*spelled_out(text))?.as_ptr(),
-                ),
+                Definition::Clock { length, unix_ns } => {
+                    api.OTF2_GlobalDefWriter_WriteClockProperties(to, RATE, 0, length, unix_ns)
+                }
+                Definition::String { id, text } => {
+                    let text = CString::new(&*spelled_out(text))?;
+                    api.OTF2_GlobalDefWriter_WriteString(to, id, text.as_ptr())
+                }
                 Definition::Paradigm { paradigm, name } => {
                     api.OTF2_GlobalDefWriter_WriteParadigm(to, paradigm, name, 0)
                 }
@@ -261,31 +257,14 @@ impl Archive {
                 Definition::Location { id, name, kind, events, process } => {
                     api.OTF2_GlobalDefWriter_WriteLocation(to, id, name, kind, events, process)
                 }
-                Definition::Region { id, name, description, role, paradigm, file } => api
+                Definition::Region { id, name, about, role, paradigm, file } => api
                     .OTF2_GlobalDefWriter_WriteRegion(
-                        to,
-                        id,
-                        name,
-                        name,
-                        description,
-                        role,
-                        paradigm,
-                        0,
-                        file,
-                        0,
-                        0,
+                        to, id, name, name, about, role, paradigm, 0, file, 0, 0,
                     ),
-                Definition::Group { id, name, kind, paradigm, members } => api
-                    .OTF2_GlobalDefWriter_WriteGroup(
-                        to,
-                        id,
-                        name,
-                        kind,
-                        paradigm,
-                        0,
-                        members.len() as u32,
-                        members.as_ptr(),
-                    ),
+                Definition::Group { id, name, kind, paradigm, members } => {
+                    let (len, list) = (members.len() as u32, members.as_ptr());
+                    api.OTF2_GlobalDefWriter_WriteGroup(to, id, name, kind, paradigm, 0, len, list)
+                }
                 Definition::Comm { id, name, group, remote: None } => {
                     api.OTF2_GlobalDefWriter_WriteComm(to, id, name, group, UNDEFINED, 0)
                 }
@@ -331,31 +310,19 @@ impl Writer<'_> {
                 Event::IrecvRequest(id) => api.OTF2_EvtWriter_MpiIrecvRequest(to, 0, time, id),
                 Event::Cancelled(id) => api.OTF2_EvtWriter_MpiRequestCancelled(to, 0, time, id),
                 Event::CollectiveBegin => api.OTF2_EvtWriter_MpiCollectiveBegin(to, 0, time),
-                Event::CollectiveEnd(it) => api.OTF2_EvtWriter_MpiCollectiveEnd(
-                    to,
-                    0,
-                    time,
-                    it.operation,
-                    it.comm,
-                    it.root,
-                    it.sent,
-                    it.received,
-                ),
+                Event::CollectiveEnd(Collective { operation, comm, root, sent, received }) => api
+                    .OTF2_EvtWriter_MpiCollectiveEnd(
+                        to, 0, time, operation, comm, root, sent, received,
+                    ),
                 Event::CollectiveRequest(id) => {
                     api.OTF2_EvtWriter_NonBlockingCollectiveRequest(to, 0, time, id)
                 }
-                Event::CollectiveComplete(it, id) => api
-                    .OTF2_EvtWriter_NonBlockingCollectiveComplete(
-                        to,
-                        0,
-                        time,
-                        it.operation,
-                        it.comm,
-                        it.root,
-                        it.sent,
-                        it.received,
-                        id,
-                    ),
+                Event::CollectiveComplete(
+                    Collective { operation, comm, root, sent, received },
+                    id,
+                ) => api.OTF2_EvtWriter_NonBlockingCollectiveComplete(
+                    to, 0, time, operation, comm, root, sent, received, id,
+                ),
             }
         })
     }
