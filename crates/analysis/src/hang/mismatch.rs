@@ -73,11 +73,8 @@ pub fn first(
     if shared.has_lost_events || job.members(shared).len() < 2 {
         return None;
     }
-    let histories = job
-        .members(shared)
-        .iter()
-        .filter_map(|&member| Some((member.rank?, history(job, shared, member, numbering)?)));
-    let histories = Vec::from_iter(histories);
+    let of_member = |&it: &Member| Some((it.rank?, history(job, shared, it, numbering)?));
+    let histories = Vec::from_iter(job.members(shared).iter().filter_map(of_member));
     // Members can only begin to differ where one of them changes.
     let changes = histories.iter().flat_map(|(_, runs)| runs).map(|(numbers, _)| numbers.start);
     let mut candidates = BTreeSet::from_iter(changes.filter(|&number| number < before));
@@ -149,16 +146,9 @@ impl CollectiveKind {
         let name = function.name.trim_end_matches("_c").trim_end_matches("Config");
         let name =
             name.replace("MPIX_", "MPI_").replace("ncclBcast", "ncclBroadcast").to_lowercase();
-        let stem = if function.mode == Mode::Persistent {
-            name.replace("_init", "")
-        } else {
-            name.clone()
-        };
-        Self {
-            function,
-            name: FunctionId::of(name.as_bytes()),
-            has_count_for_each: stem.ends_with(['v', 'w']),
-        }
+        let id = FunctionId::of(name.as_bytes());
+        let stem = if function.mode == Mode::Persistent { name.replace("_init", "") } else { name };
+        Self { function, name: id, has_count_for_each: stem.ends_with(['v', 'w']) }
     }
 
     fn root_of(&self, entered: &CollectiveSignature) -> Option<CommRank> {

@@ -30,13 +30,8 @@ impl Process<'_> {
     }
 
     pub fn gpu_finished(&self) -> LocalTime {
-        self.ledger
-            .definitions
-            .comms
-            .values()
-            .map(|entry| entry.finished_at)
-            .max()
-            .unwrap_or_default()
+        let comms = self.ledger.definitions.comms.values();
+        comms.map(|entry| entry.finished_at).max().unwrap_or_default()
     }
 
     /// A graph's replays make no call, and may have no times.

@@ -21,13 +21,7 @@ pub const SHORTEST_TIMEOUT_NS: u64 = 5_000_000_000;
 
 pub struct HangSearch<'a> {
     pub job: Job<'a>,
-    messages: PendingMessages,
-}
-
-pub enum Found {
-    Hang(Hang),
-    /// It is one only if ranks that may be working, or their other threads, never do their part.
-    PossibleHang(Hang),
+    pub messages: PendingMessages,
 }
 
 impl<'a> HangSearch<'a> {
@@ -37,10 +31,10 @@ impl<'a> HangSearch<'a> {
     }
 
     pub fn graph(&'a self, threshold_ns: u64) -> WaitForGraph<'a> {
-        WaitForGraph::new(&self.job, &self.messages, threshold_ns, None)
+        WaitForGraph::new(self, threshold_ns, None)
     }
 
-    pub fn find(&'a self, graph: &WaitForGraph) -> Option<Found> {
+    pub fn find(&'a self, graph: &WaitForGraph) -> Option<Hang> {
         let hang = stuck::find_hang(graph)?;
         // A short threshold must not make a thread with a slower rhythm look idle.
         let recent_ns = graph.threshold_ns.max(DEFAULT_STUCK_AFTER_NS.min(hang.quiet_ns / 2));
@@ -49,21 +43,15 @@ impl<'a> HangSearch<'a> {
         if hang.conclusion.verdict == Verdict::Mismatch
             || !self.job.processes.iter().any(is_in_doubt)
         {
-            return Some(Found::Hang(hang));
+            return Some(hang);
         }
-        let lenient =
-            WaitForGraph::new(&self.job, &self.messages, graph.threshold_ns, Some(recent_ns));
-        match stuck::find_hang(&lenient) {
-            Some(hang) => Some(Found::Hang(hang)),
-            None => (!hang.is_only_listening).then_some(Found::PossibleHang(hang)),
-        }
+        let lenient = WaitForGraph::new(self, graph.threshold_ns, Some(recent_ns));
+        let possible = (!hang.only_listens).then_some(Hang { in_doubt: true, ..hang });
+        stuck::find_hang(&lenient).or(possible)
     }
 
     pub fn hang_after(&'a self, threshold_ns: u64) -> Option<Hang> {
-        match self.find(&self.graph(threshold_ns))? {
-            Found::Hang(hang) => Some(hang),
-            Found::PossibleHang(_) => None,
-        }
+        self.find(&self.graph(threshold_ns)).filter(|hang| !hang.in_doubt)
     }
 
     pub fn hang_before_kill(&'a self, deaths: &Deaths) -> Option<Hang> {

@@ -34,13 +34,15 @@ pub struct Hang {
     /// The ranks that have a wait which nothing will end.
     pub waiters: Ranks,
     /// How many of them wait for a culprit itself.
-    direct: usize,
+    pub direct: usize,
     /// Since the last of them made progress.
     pub quiet_ns: u64,
     /// The part of that which is beyond the threshold.
     pub overdue_ns: u64,
     /// Every wait that is overdue is for a message from any source.
-    pub is_only_listening: bool,
+    pub only_listens: bool,
+    /// It is one only if ranks that may be working, or their other threads, never do their part.
+    pub in_doubt: bool,
 }
 
 impl Hang {
@@ -89,9 +91,9 @@ pub fn find_hang(graph: &WaitForGraph) -> Option<Hang> {
     let direct = stuck.dependencies_on(&conclusion.culprits).map(|(rank, _)| rank);
     let direct = FxHashSet::from_iter(direct.filter(|it| !conclusion.culprits.contains(it))).len();
     let quiet_ns = stuck_roots().map(|it| it.process.ran_since(it.wait.since)).min()?;
-    let is_only_listening = stuck_roots().all(|it| it.wait.is_for_any_source());
+    let only_listens = stuck_roots().all(|it| it.wait.is_for_any_source());
     let overdue_ns = quiet_ns.saturating_sub(graph.threshold_ns);
-    Some(Hang { conclusion, waiters, direct, quiet_ns, overdue_ns, is_only_listening })
+    Some(Hang { conclusion, waiters, direct, quiet_ns, overdue_ns, only_listens, in_doubt: false })
 }
 
 /// A mismatch in one of the collectives that `dependencies` are part of, or before it.

@@ -7,6 +7,7 @@ use super::job::{CommView, Job};
 use super::mismatch::Numbering;
 use super::pending_messages::PendingMessages;
 use super::process::{Process, Target, Wait};
+use super::search::HangSearch;
 use super::teardown::frees_gpu_comm;
 use rankscope_format::functions::{FunctionId, Role};
 use rankscope_format::rank::WorldRank;
@@ -101,12 +102,8 @@ pub struct WaitForGraph<'a> {
 }
 
 impl<'a> WaitForGraph<'a> {
-    pub fn new(
-        job: &'a Job<'a>,
-        messages: &'a PendingMessages,
-        threshold_ns: u64,
-        recent_ns: Option<u64>,
-    ) -> Self {
+    pub fn new(search: &'a HangSearch<'a>, threshold_ns: u64, recent_ns: Option<u64>) -> Self {
+        let HangSearch { job, messages } = search;
         let mut graph = Self {
             job,
             messages,
