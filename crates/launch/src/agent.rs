@@ -51,7 +51,7 @@ impl Agent {
         if !Path::new(BASH).exists() {
             return Ok(None);
         }
-        let dir = environment.library.file().parent().expect("the library is in a folder");
+        let dir = environment.library.file.parent().expect("the library is in a folder");
         let write = || -> io::Result<TempPath> {
             let mut file = tempfile::Builder::new().prefix("agent-").tempfile_in(dir)?;
             file.write_all(&script(environment))?;
@@ -116,7 +116,7 @@ fn script(environment: &Environment) -> Vec<u8> {
     let rankscope = trust_arguments(&env::current_exe().unwrap_or_default()).join(&b' ');
     lines.push([&b"prepare_host"[..], &host, &rankscope].join(&b' '));
 
-    let paths = [library.file(), library.load_path()].map(Path::as_os_str);
+    let paths = [&library.file, library.load_path()].map(Path::as_os_str);
     let words = [RECORDER_NAME, ASAN_OPTION].map(OsStr::new);
     let arguments = paths.into_iter().chain(words).chain(plugin_variables).map(quote);
     lines.push([b"prepare_rank ", &Vec::from_iter(arguments).join(&b' ')[..]].concat());

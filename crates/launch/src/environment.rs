@@ -3,9 +3,8 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
 use rankscope_format::layout::RECORDER_NAME;
 use rankscope_format::settings::*;
@@ -20,41 +19,29 @@ pub struct Environment<'a> {
     pub settings: &'a Settings,
     pub output: &'a Path,
     pub library: &'a Library,
-    pub run_id: Option<String>,
+    pub run_id: Option<&'a str>,
 }
 
 impl Environment<'_> {
     /// What the recorder reads. `None` removes a value that the user or an outer `run` had set.
     pub fn recorder_variables(&self) -> Vec<(&'static str, Option<OsString>)> {
         let settings = self.settings;
-        let text = |text: &Option<String>| text.as_ref().map(OsString::from);
-        let path = |path: &Option<PathBuf>| path.as_ref().map(OsString::from);
-        let time =
-            |time: Option<Duration>| Some(humantime::format_duration(time?).to_string().into());
+        let stuck_after = settings.stuck_after.map(humantime::format_duration);
         let switch = |is_on: bool| is_on.then(|| "1".into());
         let mut variables = vec![
             (OUTPUT, Some(self.output.into())),
-            (RUN, text(&self.run_id)),
-            (ONLY, text(&settings.only)),
-            (SKIP, text(&settings.skip)),
-            (RING_DIR, path(&settings.ring_dir)),
-            // These two are for a `run` inside this one.
-            (STUCK_AFTER, time(settings.stuck_after)),
-            (KILL_STUCK, switch(settings.kill_stuck)),
-            (KEEP_LAST, settings.keep_last.map(|size| size.to_string().into())),
-            (SEGMENT_SIZE, settings.segment_size.map(|bytes| bytes.to_string().into())),
+            (RUN, self.run_id.map(OsString::from)),
+            (RING_DIR, settings.ring_dir.as_ref().map(OsString::from)),
             (GPU, switch(settings.gpu)),
-            (CUPTI, path(&settings.cupti)),
-            (COUNTERS, text(&settings.counters)),
-            (COUNTER_KERNELS, text(&settings.counter_kernels)),
-            (COUNTER_DISPATCHES, text(&settings.counter_dispatches)),
-            (NCCL_DETAIL, switch(settings.nccl_detail)),
-            (NO_GPU_TIMING, switch(settings.no_gpu_timing)),
-            (SAMPLE, settings.sample_hz.map(|hz| hz.to_string().into())),
+            (CUPTI, settings.cupti.as_ref().map(OsString::from)),
             (TOOL, env::join_paths(&settings.tools).ok().filter(|list| !list.is_empty())),
-            (DELAY, time(settings.delay)),
-            (DURATION, time(settings.duration)),
+            // These two are for a `run` inside this one.
+            (STUCK_AFTER, stuck_after.map(|time| time.to_string().into())),
+            (KILL_STUCK, switch(settings.kill_stuck)),
         ];
+        for (name, value) in &settings.for_recorder {
+            variables.push((name, value.as_ref().map(OsString::from)));
+        }
         variables.extend(self.plugin_variables());
         variables
     }

@@ -22,11 +22,10 @@ pub struct Folder {
 impl Folder {
     pub fn create(requested: Option<&Path>, launch: &Launch) -> Result<Self> {
         let mut folder = match (requested, launch.rank) {
-            (Some(path), None) => {
-                let is_new = DirBuilder::new().mode(0o700).create(path).is_ok();
+            (Some(path), rank) => {
+                let is_new = rank.is_none() && DirBuilder::new().mode(0o700).create(path).is_ok();
                 Self { path: path.into(), provisional: is_new }
             }
-            (Some(path), Some(_)) => Self { path: path.into(), provisional: false },
             (None, Some(_)) => Self { path: name_for_launch(&launch.job()), provisional: false },
             (None, None) => Self { path: claim_dated_name()?, provisional: true },
         };

@@ -49,6 +49,7 @@ pub fn run(
     let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let run_id =
         (!inside_launcher).then(|| format!("{:x}-{:x}", started.as_nanos(), process::id()));
+    let run_id = run_id.as_deref();
     let supervisor = Supervisor::take_over_signals()?;
     ring_rescuer::clear_leftovers();
     let run_unrecorded = |recording: Option<&Path>, error: anyhow::Error| {
@@ -62,12 +63,8 @@ pub fn run(
         Ok(library) => library,
         Err(error) => return run_unrecorded(Some(folder.path()), error),
     };
-    let environment = Environment {
-        settings: &settings,
-        output: folder.path(),
-        library: &library,
-        run_id: run_id.clone(),
-    };
+    let environment =
+        Environment { settings: &settings, output: folder.path(), library: &library, run_id };
     let agent = match if inside_launcher { Ok(None) } else { Agent::write(&environment) } {
         Ok(agent) => agent,
         Err(error) => return run_unrecorded(Some(folder.path()), error),
@@ -82,7 +79,7 @@ pub fn run(
     if let Err(error) = ring_rescuer::start(folder.path()) {
         warn("if this job is killed, its last second may be lost", &error);
     }
-    let mut exit_monitor = ExitMonitor::new(folder.path(), run_id.as_deref());
+    let mut exit_monitor = ExitMonitor::new(folder.path(), run_id);
     if let Err(error) = exit_monitor.start(&launch) {
         warn("if ranks die, it may not be known which was first", &error);
     }
@@ -90,8 +87,8 @@ pub fn run(
     folder.retain();
 
     let host = gethostname().unwrap_or_default();
-    let is_ours = |process: &Identity| match &run_id {
-        Some(id) => process.run == *id,
+    let is_ours = |process: &Identity| match run_id {
+        Some(id) => process.run == id,
         None => *process.host == host && u128::from(process.unix_ns) >= started.as_nanos(),
     };
     let speaks_for_the_job = launch.rank.is_none_or(|rank| rank == WorldRank(0));

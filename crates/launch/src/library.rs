@@ -29,7 +29,8 @@ pub struct EmbeddedRecorder {
 
 /// The recorder as a file.
 pub struct Library {
-    file: PathBuf,
+    /// Where it is. On another host, this path may lead to anything.
+    pub file: PathBuf,
     load_path: LoadPath,
     _removed_with_the_job: Option<TempDir>,
 }
@@ -46,7 +47,7 @@ impl Library {
             let is_recording = Some(&*dir) == recording;
             let unpacked = match is_recording {
                 true => Self::unpack_for_one_run(recorder, &dir),
-                false => Self::new(recorder, &dir, None),
+                false => unpack_into(recorder, &dir),
             };
             match unpacked {
                 Ok(library) => return Ok(library),
@@ -69,28 +70,13 @@ impl Library {
             .prefix(".run-")
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(private::create(recording)?)?;
-        let path = dir.path().to_owned();
-        Self::new(recorder, &path, Some(dir))
-    }
-
-    fn new(
-        recorder: &EmbeddedRecorder,
-        dir: &Path,
-        removed_with_the_job: Option<TempDir>,
-    ) -> io::Result<Self> {
-        let file = unpack_into(recorder, dir)?;
-        let load_path = LoadPath::of(&file)?;
-        Ok(Self { file, load_path, _removed_with_the_job: removed_with_the_job })
-    }
-
-    /// Where it is. On another host, this path may lead to anything.
-    pub fn file(&self) -> &Path {
-        &self.file
+        let library = unpack_into(recorder, dir.path())?;
+        Ok(Self { _removed_with_the_job: Some(dir), ..library })
     }
 
     /// What the job is told.
     pub fn load_path(&self) -> &Path {
-        self.load_path.path()
+        &self.load_path.path
     }
 }
 
@@ -102,7 +88,7 @@ pub fn lasting_places() -> impl Iterator<Item = PathBuf> {
     cache.map(|cache| cache.join("rankscope")).into_iter().chain([temporary])
 }
 
-fn unpack_into(recorder: &EmbeddedRecorder, dir: &Path) -> io::Result<PathBuf> {
+fn unpack_into(recorder: &EmbeddedRecorder, dir: &Path) -> io::Result<Library> {
     let dir = private::create(dir)?;
     if let Some(&byte) = dir.as_os_str().as_bytes().iter().find(|b| FORBIDDEN_IN_PATH.contains(b)) {
         return Err(io::Error::other(format!("its path holds {:?}", char::from(byte))));
@@ -126,5 +112,5 @@ fn unpack_into(recorder: &EmbeddedRecorder, dir: &Path) -> io::Result<PathBuf> {
             lost.path.persist(&path)?;
         }
     }
-    Ok(path)
+    Ok(Library { load_path: LoadPath::of(&path)?, file: path, _removed_with_the_job: None })
 }

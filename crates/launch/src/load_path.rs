@@ -33,7 +33,7 @@ const CLUSTER_FILE_SYSTEMS: [u32; 11] = [
 ];
 
 pub struct LoadPath {
-    path: PathBuf,
+    pub path: PathBuf,
     _folder: Option<File>,
     _detour: Option<Detour>,
 }
@@ -52,10 +52,6 @@ impl LoadPath {
         let process = root.join("proc").join(fs::read_link("/proc/self")?);
         let path = process.join(format!("fd/{}", folder.as_raw_fd())).join(name);
         Ok(Self { path, _folder: Some(folder), _detour: detour })
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 }
 

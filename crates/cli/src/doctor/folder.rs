@@ -64,14 +64,14 @@ fn recorder(dir: &Path, trial: Option<&Path>, prober: Prober) -> Vec<Check> {
             return vec![Check::new("recorder", Outcome::Problem, text, next_step)];
         }
     };
-    let failures = prober.ask(Probe::Recorder, library.file());
+    let failures = prober.ask(Probe::Recorder, &library.file);
     if !failures.is_empty() {
         return failures;
     }
-    if trial.is_some_and(|trial| library.file().starts_with(trial)) {
+    if trial.is_some_and(|trial| library.file.starts_with(trial)) {
         return vec![Check::ok("recorder", "unpacks into the recording, and loads")];
     }
-    let place = library.file().parent().unwrap_or(dir);
+    let place = library.file.parent().unwrap_or(dir);
     if is_open_on_other_hosts(dir) && !is_open_on_other_hosts(place) {
         return vec![Check::ok("recorder", format!("unpacks into {}, and loads", place.display()))];
     }

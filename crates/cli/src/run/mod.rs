@@ -14,13 +14,10 @@ use rankscope_launch::ring_rescuer;
 
 pub use self::options::Options;
 pub use self::values::parse_size;
-use crate::{RECORDER, doctor};
+use crate::RECORDER;
 
 pub fn execute(options: Options) -> Result<ExitCode> {
     let (settings, command) = options.resolve()?;
-    if let Some(list) = &settings.counters {
-        doctor::counters::vet::before_job(list, settings.cupti.as_deref())?;
-    }
     rankscope_launch::run(settings, &command, &RECORDER, &terminal::Terminal)
 }
 

@@ -14,6 +14,7 @@ use super::values::{
     AnyDuration, LogLimit, PositiveDuration, SampleRate, Switch, one_or_many, parse_size,
 };
 use crate::Failure;
+use crate::doctor::counters::vet;
 
 const EPILOGUE: &str = "\
 Each option is also a variable (--ring-dir is RANKSCOPE_RING_DIR) and a key in the --config file.
@@ -131,34 +132,52 @@ impl Options {
             Some(path) => Layer::from_file(&path)?,
             None => Layer::default(),
         };
-        let settings = self.flags.over(Layer::from_variables()?).over(file).check()?;
+        let given = self.flags.completed(file)?;
+        let counters = given.counters.clone();
+        let settings = given.check()?;
+        if let Some(list) = counters {
+            vet::before_job(&list, settings.cupti.as_deref())?;
+        }
         Ok((settings, self.command))
     }
 }
 
 impl Layer {
-    fn from_variables() -> Result<Self, Failure> {
+    /// Fills in what these flags leave open. A bad variable is refused even if a flag beats it.
+    fn completed(self, file: Self) -> Result<Self, Failure> {
+        let path = |name| variable(name).map(PathBuf::from);
+        let tools = variable(TOOL).iter().flat_map(env::split_paths).collect();
+        let mut tools = [self.tool, tools, file.tool].into_iter();
         Ok(Self {
-            output: variable(OUTPUT).map(PathBuf::from),
-            only: parsed_variable(ONLY, "MPI_Send")?,
-            skip: parsed_variable(SKIP, "MPI_Test")?,
-            gpu: switch(GPU)?,
-            cupti: variable(CUPTI).map(PathBuf::from),
-            counters: parsed_variable(COUNTERS, "dram__bytes_read.sum")?,
-            counter_kernels: parsed_variable(COUNTER_KERNELS, "*gemm*")?,
-            counter_dispatches: parsed_variable(COUNTER_DISPATCHES, "100-199")?,
-            nccl_detail: switch(NCCL_DETAIL)?,
-            no_gpu_timing: switch(NO_GPU_TIMING)?,
-            sample: parsed_variable(SAMPLE, "99")?,
-            tool: variable(TOOL).iter().flat_map(env::split_paths).collect(),
-            delay: parsed_variable(DELAY, "2m")?,
-            duration: parsed_variable(DURATION, "30s")?,
-            quiet: switch(QUIET)?,
-            stuck_after: parsed_variable(STUCK_AFTER, "5m")?,
-            kill_stuck: switch(KILL_STUCK)?,
-            keep_last: parsed_variable(KEEP_LAST, "100MB")?,
-            segment_size: parsed_variable(SEGMENT_SIZE, "64MiB")?,
-            ring_dir: variable(RING_DIR).map(PathBuf::from),
+            output: self.output.or(path(OUTPUT)).or(file.output),
+            only: self.only.or(parsed(ONLY, "MPI_Send")?).or(file.only),
+            skip: self.skip.or(parsed(SKIP, "MPI_Test")?).or(file.skip),
+            gpu: self.gpu.or(switch(GPU)?).or(file.gpu),
+            cupti: self.cupti.or(path(CUPTI)).or(file.cupti),
+            counters: self.counters.or(parsed(COUNTERS, "dram__bytes_read.sum")?).or(file.counters),
+            counter_kernels: self
+                .counter_kernels
+                .or(parsed(COUNTER_KERNELS, "*gemm*")?)
+                .or(file.counter_kernels),
+            counter_dispatches: self
+                .counter_dispatches
+                .or(parsed(COUNTER_DISPATCHES, "100-199")?)
+                .or(file.counter_dispatches),
+            nccl_detail: self.nccl_detail.or(switch(NCCL_DETAIL)?).or(file.nccl_detail),
+            no_gpu_timing: self.no_gpu_timing.or(switch(NO_GPU_TIMING)?).or(file.no_gpu_timing),
+            sample: self.sample.or(parsed(SAMPLE, "99")?).or(file.sample),
+            tool: tools.find(|list| !list.is_empty()).unwrap_or_default(),
+            delay: self.delay.or(parsed(DELAY, "2m")?).or(file.delay),
+            duration: self.duration.or(parsed(DURATION, "30s")?).or(file.duration),
+            quiet: self.quiet.or(switch(QUIET)?).or(file.quiet),
+            stuck_after: self.stuck_after.or(parsed(STUCK_AFTER, "5m")?).or(file.stuck_after),
+            kill_stuck: self.kill_stuck.or(switch(KILL_STUCK)?).or(file.kill_stuck),
+            keep_last: self.keep_last.or(parsed(KEEP_LAST, "100MB")?).or(file.keep_last),
+            segment_size: self
+                .segment_size
+                .or(parsed(SEGMENT_SIZE, "64MiB")?)
+                .or(file.segment_size),
+            ring_dir: self.ring_dir.or(path(RING_DIR)).or(file.ring_dir),
         })
     }
 
@@ -181,34 +200,10 @@ impl Layer {
             ))
         })
     }
-
-    fn over(self, weaker: Self) -> Self {
-        Self {
-            output: self.output.or(weaker.output),
-            only: self.only.or(weaker.only),
-            skip: self.skip.or(weaker.skip),
-            gpu: self.gpu.or(weaker.gpu),
-            cupti: self.cupti.or(weaker.cupti),
-            counters: self.counters.or(weaker.counters),
-            counter_kernels: self.counter_kernels.or(weaker.counter_kernels),
-            counter_dispatches: self.counter_dispatches.or(weaker.counter_dispatches),
-            nccl_detail: self.nccl_detail.or(weaker.nccl_detail),
-            no_gpu_timing: self.no_gpu_timing.or(weaker.no_gpu_timing),
-            sample: self.sample.or(weaker.sample),
-            tool: if self.tool.is_empty() { weaker.tool } else { self.tool },
-            delay: self.delay.or(weaker.delay),
-            duration: self.duration.or(weaker.duration),
-            quiet: self.quiet.or(weaker.quiet),
-            stuck_after: self.stuck_after.or(weaker.stuck_after),
-            kill_stuck: self.kill_stuck.or(weaker.kill_stuck),
-            keep_last: self.keep_last.or(weaker.keep_last),
-            segment_size: self.segment_size.or(weaker.segment_size),
-            ring_dir: self.ring_dir.or(weaker.ring_dir),
-        }
-    }
 }
 
-fn parsed_variable<T: FromStr>(name: &str, example: &str) -> Result<Option<T>, Failure> {
+/// The value of the variable `name`, if it is set.
+fn parsed<T: FromStr>(name: &str, example: &str) -> Result<Option<T>, Failure> {
     let Some(value) = variable(name) else { return Ok(None) };
     match value.to_str().map(str::parse) {
         Some(Ok(parsed)) => Ok(Some(parsed)),
@@ -220,5 +215,5 @@ fn parsed_variable<T: FromStr>(name: &str, example: &str) -> Result<Option<T>, F
 }
 
 fn switch(name: &str) -> Result<Option<bool>, Failure> {
-    Ok(parsed_variable(name, "1")?.map(|Switch(on)| on))
+    Ok(parsed(name, "1")?.map(|Switch(on)| on))
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use rankscope_format::settings::{KEEP_ALL, LEAST_KEEP_LAST};
-use rankscope_launch::settings::KeepLast;
 use serde::{Deserialize, Deserializer};
 
 use crate::text::parse_duration;
@@ -25,17 +24,18 @@ impl FromStr for Switch {
     }
 }
 
-#[derive(Clone, Copy, Deserialize)]
+/// A number of bytes or [`KEEP_ALL`], as the recorder reads it.
+#[derive(Clone, Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub struct LogLimit(pub KeepLast);
+pub struct LogLimit(pub String);
 
 impl FromStr for LogLimit {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.parse() {
-            Ok(ByteSize(bytes)) if bytes >= LEAST_KEEP_LAST => Ok(Self(KeepLast::Bytes(bytes))),
-            _ if text.eq_ignore_ascii_case(KEEP_ALL) => Ok(Self(KeepLast::All)),
+            Ok(ByteSize(bytes)) if bytes >= LEAST_KEEP_LAST => Ok(Self(bytes.to_string())),
+            _ if text.eq_ignore_ascii_case(KEEP_ALL) => Ok(Self(KEEP_ALL.into())),
             _ => Err(format!(
                 "expected a size of {}kB or more, such as 100MB, or `{KEEP_ALL}`",
                 LEAST_KEEP_LAST / 1000
@@ -55,40 +55,23 @@ impl TryFrom<toml::Value> for LogLimit {
     }
 }
 
+pub type AnyDuration = TimeSpan<true>;
+pub type PositiveDuration = TimeSpan<false>;
+
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
-pub struct PositiveDuration(pub Duration);
+pub struct TimeSpan<const MAY_BE_ZERO: bool>(pub Duration);
 
-impl FromStr for PositiveDuration {
+impl<const MAY_BE_ZERO: bool> FromStr for TimeSpan<MAY_BE_ZERO> {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let duration = Some(parse_duration(text)?).filter(|time| !time.is_zero());
+        let duration = Some(parse_duration(text)?).filter(|time| MAY_BE_ZERO || !time.is_zero());
         duration.map(Self).ok_or("expected a duration above 0")
     }
 }
 
-impl TryFrom<String> for PositiveDuration {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-pub struct AnyDuration(pub Duration);
-
-impl FromStr for AnyDuration {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        parse_duration(text).map(Self)
-    }
-}
-
-impl TryFrom<String> for AnyDuration {
+impl<const MAY_BE_ZERO: bool> TryFrom<String> for TimeSpan<MAY_BE_ZERO> {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {

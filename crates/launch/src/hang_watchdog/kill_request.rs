@@ -5,50 +5,43 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::path::Path;
+use std::thread;
+use std::time::Duration;
 
 use nix::unistd::{Pid, gethostname};
+use rankscope_trace::RankLog;
 use tempfile::NamedTempFile;
 
 use super::process_tree::ProcessTree;
 
 const NAME: &str = ".stuck";
 
-/// Takes each process's host and id.
-pub fn write(dir: &Path, processes: &[(String, u32)]) -> io::Result<()> {
-    let lines = String::from_iter(processes.iter().map(|(host, pid)| format!("{pid} {host}\n")));
+pub fn write(dir: &Path, ranks: &[RankLog]) -> io::Result<()> {
+    let line = |rank: &RankLog| format!("{} {}\n", rank.identity.pid, rank.identity.host);
     let mut file = NamedTempFile::new_in(dir)?;
-    file.write_all(lines.as_bytes())?;
+    file.write_all(String::from_iter(ranks.iter().map(line)).as_bytes())?;
     Ok(file.persist(dir.join(NAME)).map(drop)?)
 }
 
-pub struct Reader {
-    path: PathBuf,
-    /// When the last request that we saw was written. One from before our start is for another job.
-    last: Option<SystemTime>,
+/// Returns when a request names `command` or one of its descendants. Looks again after each `pause`.
+pub fn wait(dir: &Path, command: Pid, pause: Duration) {
+    let mut last_written = None;
+    let mut take_new = || {
+        let file = File::open(dir.join(NAME)).ok()?;
+        let written = file.metadata().ok()?.modified().ok()?;
+        (last_written.replace(written) != Some(written)).then_some(file)
+    };
+    // One from before our start is for another job.
+    take_new();
+    while !take_new().is_some_and(|request| is_for(command, request)) {
+        thread::sleep(pause);
+    }
 }
 
-impl Reader {
-    pub fn new(dir: &Path) -> Self {
-        let mut reader = Self { path: dir.join(NAME), last: None };
-        reader.take_new();
-        reader
-    }
-
-    pub fn has_request_for(&mut self, command: Pid) -> bool {
-        let Some(request) = self.take_new().and_then(|file| io::read_to_string(file).ok()) else {
-            return false;
-        };
-        let (tree, here) = (ProcessTree::of(command), gethostname().unwrap_or_default());
-        let mut processes = request.lines().filter_map(|line| line.split_once(' '));
-        processes
-            .any(|(pid, host)| *host == here && pid.parse().is_ok_and(|pid| tree.contains(pid)))
-    }
-
-    fn take_new(&mut self) -> Option<File> {
-        let file = File::open(&self.path).ok()?;
-        let written = file.metadata().ok()?.modified().ok()?;
-        (self.last.replace(written) != Some(written)).then_some(file)
-    }
+fn is_for(command: Pid, request: File) -> bool {
+    let Ok(request) = io::read_to_string(request) else { return false };
+    let (tree, here) = (ProcessTree::of(command), gethostname().unwrap_or_default());
+    let mut processes = request.lines().filter_map(|line| line.split_once(' '));
+    processes.any(|(pid, host)| *host == here && pid.parse().is_ok_and(|pid| tree.contains(pid)))
 }

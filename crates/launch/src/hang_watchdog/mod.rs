@@ -101,7 +101,8 @@ impl HangWatchdog {
                 if job.diagnoses {
                     job.watch()
                 } else {
-                    job.wait_for_kill_request()
+                    let pause = job.pause().max(SHORTEST_PAUSE_FOR_REQUESTS);
+                    kill_request::wait(job.dir, job.command, pause)
                 }
                 let _ = to_run.write_all(&[0]);
                 job.exit_monitor.note_interruption(libc::SIGTERM, SystemTime::now());
@@ -183,22 +184,11 @@ impl<F: Frontend> WatchedJob<'_, F> {
     fn request_kill(&self, world: usize) {
         self.frontend.complain("ending the stuck job, as --kill-stuck asks");
         if self.launch.rank.is_some()
-            && let Some(world) =
-                Recording::open(self.dir).ok().and_then(|all| all.worlds.into_iter().nth(world))
+            && let Ok(recording) = Recording::open(self.dir)
+            && let Some(world) = recording.worlds.get(world)
+            && let Err(error) = kill_request::write(self.dir, &world.ranks)
         {
-            let processes =
-                world.ranks.into_iter().map(|rank| (rank.identity.host, rank.identity.pid));
-            if let Err(error) = kill_request::write(self.dir, &Vec::from_iter(processes)) {
-                self.frontend
-                    .complain(format_args!("only the launcher can end the other ranks: {error}"));
-            }
-        }
-    }
-
-    fn wait_for_kill_request(&self) {
-        let mut requests = kill_request::Reader::new(self.dir);
-        while !requests.has_request_for(self.command) {
-            thread::sleep(self.pause().max(SHORTEST_PAUSE_FOR_REQUESTS));
+            self.frontend.complain(format!("only the launcher can end the other ranks: {error}"));
         }
     }
 }

@@ -213,13 +213,8 @@ pub fn ask_for_short_slices() {
     // SAFETY: the structure is plain integers, and both calls are told its size.
     unsafe {
         let mut attributes: libc::sched_attr = mem::zeroed();
-        libc::syscall(
-            libc::SYS_sched_getattr,
-            0,
-            &mut attributes,
-            size_of::<libc::sched_attr>(),
-            0,
-        );
+        let size = size_of::<libc::sched_attr>();
+        libc::syscall(libc::SYS_sched_getattr, 0, &mut attributes, size, 0);
         attributes.sched_runtime = 100_000;
         libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0);
     }
