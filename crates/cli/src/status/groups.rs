@@ -57,30 +57,23 @@ impl Status {
             Vec::from_iter(rows.iter().map(|(ranks, is)| format!("{ranks:width$}  {is}")));
         let others: u64 = rest.iter().map(|group| group.states.len() as u64).sum();
         if others > 0 {
-            lines.push(format!(
-                "and {} in other states; --json has all",
-                text::counted(others, "rank")
-            ));
+            let others = text::counted(others, "rank");
+            lines.push(format!("and {others} in other states; --json has all"));
         }
         lines
     }
 
     /// `in MPI_Wait at a.c:7, on MPI_Irecv from rank 3`.
     fn activity(&self, state: &RankState, awaited: Option<Awaited>) -> String {
-        let call = state.call.map(|(function, site)| match awaited {
-            Some(awaited) if awaited.function.id == function.id => {
-                format!("{}{}", names::operation(&awaited), self.at(state, site))
+        let operation = awaited.map(|awaited| (awaited.function.id, names::operation(&awaited)));
+        let call = match (state.call, operation) {
+            (Some((function, site)), Some((id, name))) if id == function.id => {
+                name + &self.at(state, site)
             }
-            Some(awaited) => {
-                format!(
-                    "{}, for {}",
-                    self.call(state, (function, site)),
-                    names::operation(&awaited)
-                )
-            }
-            None => self.call(state, (function, site)),
-        });
-        let call = call.unwrap_or_default();
+            (Some(call), Some((_, name))) => format!("{}, for {name}", self.call(state, call)),
+            (Some(call), None) => self.call(state, call),
+            (None, _) => String::new(),
+        };
         let doing = match (state.activity, state.left) {
             (RankActivity::Unrecorded, _) => return "no recording".into(),
             (RankActivity::Finished, _) => return "finished".into(),
@@ -113,10 +106,7 @@ fn waiting(states: &[&RankState]) -> String {
     let is_cut = lists.iter().any(|list| list.len() > each);
     match RankSet::from_iter(lists.into_iter().flatten()) {
         ranks if ranks.is_empty() => String::new(),
-        ranks => format!(
-            "; waiting for {}{}",
-            ranks.describe(),
-            if is_cut { ", among others" } else { "" }
-        ),
+        ranks if is_cut => format!("; waiting for {}, among others", ranks.describe()),
+        ranks => format!("; waiting for {}", ranks.describe()),
     }
 }

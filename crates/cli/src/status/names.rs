@@ -55,8 +55,8 @@ impl Status {
     }
 }
 
-pub fn described(ranks: &[WorldRank]) -> String {
-    RankSet::from_iter(ranks.iter().copied()).describe()
+pub fn described<'a>(ranks: impl IntoIterator<Item = &'a WorldRank>) -> String {
+    RankSet::from_iter(ranks.into_iter().copied()).describe()
 }
 
 /// `collective #812 on communicator 2`.

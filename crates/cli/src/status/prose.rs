@@ -24,13 +24,9 @@ impl Status {
             Explanation::Cycle(links) => self.cycle(&culprits, links),
             Explanation::Mismatch(mismatch) => {
                 let differ = self.for_culprits("differs", "differ");
-                let place = names::collective(mismatch);
-                let opening = format!(
-                    "{}: mismatch. {} {differ} at {place}.",
-                    self.opening(),
-                    capitalized(&culprits)
-                );
-                [opening].into_iter().chain(listed(&mismatch.variants, variant)).collect()
+                let (culprits, place) = (capitalized(&culprits), names::collective(mismatch));
+                let line = format!("{}: mismatch. {culprits} {differ} at {place}.", self.opening());
+                [line].into_iter().chain(listed(&mismatch.variants, variant)).collect()
             }
             Explanation::Stalled(awaited) => self.stalled(&culprits, awaited),
             Explanation::Unseen(ranks, awaited) => vec![self.unseen(ranks, awaited.as_ref())],
@@ -126,23 +122,17 @@ impl Status {
 
     fn absent(&self, culprits: &str, awaited: Option<(Awaited, WorldRank)>) -> Vec<String> {
         let first = self.diagnosis.culprits.first().and_then(|&rank| self.diagnosis.rank(rank));
+        let is_enqueued = first.is_some_and(|state| state.activity == RankActivity::Enqueued);
         let omission = match awaited {
-            Some((awaited, _))
-                if first.is_some_and(|state| state.activity == RankActivity::Enqueued) =>
-            {
-                format!(
-                    "never started {}: other work on the GPU is ahead of it",
-                    operation(&awaited)
-                )
+            Some((awaited, _)) if is_enqueued => {
+                let operation = operation(&awaited);
+                format!("never started {operation}: other work on the GPU is ahead of it")
             }
-            Some((awaited @ Awaited { peer: Some(peer), .. }, waiter)) => match peer.direction {
-                Direction::Received => {
-                    format!("never sent to rank {waiter}{}", names::envelope(&awaited))
-                }
-                Direction::Sent => {
-                    format!("never received from rank {waiter}{}", names::envelope(&awaited))
-                }
-            },
+            Some((awaited @ Awaited { peer: Some(peer), .. }, waiter)) => {
+                let is_send = peer.direction == Direction::Sent;
+                let done = if is_send { "received from" } else { "sent to" };
+                format!("never {done} rank {waiter}{}", names::envelope(&awaited))
+            }
             Some((awaited, _)) => format!("never entered {}", operation(&awaited)),
             None => "made no progress".into(),
         };
@@ -211,13 +201,10 @@ impl Status {
         let wait = self.for_culprits("waits for itself", "wait for each other");
         let link = |CycleLink { rank, awaited, waits_for }: &CycleLink| {
             let others = Vec::from_iter(waits_for.iter().copied().filter(|other| other != rank));
+            let operation = operation(awaited);
             match others.is_empty() || awaited.peer.is_some() {
-                true => format!("Rank {rank} waits in {}.", operation(awaited)),
-                false => format!(
-                    "Rank {rank} waits in {}, for {}.",
-                    operation(awaited),
-                    described(&others)
-                ),
+                true => format!("Rank {rank} waits in {operation}."),
+                false => format!("Rank {rank} waits in {operation}, for {}.", described(&others)),
             }
         };
         let headline = format!("{}: deadlock. {} {wait}.", self.opening(), capitalized(culprits));
@@ -226,14 +213,11 @@ impl Status {
 
     fn stalled(&self, culprits: &str, awaited: &Awaited) -> Vec<String> {
         let (opening, operation) = (self.opening(), operation(awaited));
-        let mut lines = vec![match awaited.peer {
-            Some(_) => {
-                format!("{opening}: stalled. {operation} has its partner, and does not finish.")
-            }
-            None => format!(
-                "{opening}: stalled. Every member entered {operation}, and it does not finish."
-            ),
-        }];
+        let state = match awaited.peer {
+            Some(_) => format!("{operation} has its partner, and does not finish"),
+            None => format!("Every member entered {operation}, and it does not finish"),
+        };
+        let mut lines = vec![format!("{opening}: stalled. {state}.")];
         if !self.diagnosis.culprits.is_empty() {
             let hold = self.for_culprits("still holds what its", "still hold what their");
             lines.push(format!("{} {hold} peers have completed.", capitalized(culprits)));

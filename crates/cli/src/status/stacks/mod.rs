@@ -9,10 +9,11 @@ use std::{fs, io};
 use nix::unistd::gethostname;
 use rankscope_format::rank::WorldRank;
 use rankscope_ledger::Definitions;
-use rankscope_model::{RankSet, Snapshot};
+use rankscope_model::Snapshot;
 use rankscope_trace::{End, RankLog, Symbols};
 use serde::Serialize;
 
+use super::names::described;
 use crate::text::counted;
 
 pub const HOW_TO_ALLOW_STACKS: &str = "run it as root, or have an administrator run `sysctl kernel.yama.ptrace_scope=0`; in a container, add the capability SYS_PTRACE";
@@ -72,10 +73,8 @@ impl Stacks {
             }
         }
 
-        let symbols = Symbols::resolve(
-            &snapshot.world.dir,
-            seen.iter().map(|(_, definitions, ..)| definitions),
-        );
+        let definitions = seen.iter().map(|(_, definitions, ..)| definitions);
+        let symbols = Symbols::resolve(&snapshot.world.dir, definitions);
         let mut groups = BTreeMap::<Stack, Group>::new();
         for (rank, definitions, threads, mut python) in seen {
             let mut stacks = Vec::from_iter(threads.into_iter().map(|thread| {
@@ -90,23 +89,16 @@ impl Stacks {
                 (Stack { main_thread, thread_name: "(Python)".into(), python, native }, Vec::new())
             }));
             for (stack, inner) in stacks {
-                let group = groups.entry(stack.clone()).or_insert(Group {
-                    ranks: BTreeSet::new(),
-                    threads: 0,
-                    stack,
-                    inner,
-                });
+                let empty = Group { ranks: BTreeSet::new(), threads: 0, stack, inner };
+                let group = groups.entry(empty.stack.clone()).or_insert(empty);
                 group.ranks.insert(rank.rank);
                 group.threads += 1;
             }
         }
         let mut stacks = Vec::from_iter(groups.into_values());
         stacks.sort_by_key(|it| {
-            (
-                !it.stack.main_thread,
-                it.inner.is_empty() && it.stack.python.is_empty(),
-                it.ranks.first().copied(),
-            )
+            let is_only_native = it.inner.is_empty() && it.stack.python.is_empty();
+            (!it.stack.main_thread, is_only_native, it.ranks.first().copied())
         });
         let unread_stacks =
             unread.into_iter().map(|(reason, ranks)| Unread { ranks, reason }).collect();
@@ -119,17 +111,15 @@ impl Stacks {
             !(it.stack.main_thread && it.ranks.iter().any(|rank| culprits.contains(rank)))
         });
         let rest = groups.split_off(groups.len().min(MAX_GROUPS_SHOWN));
-        let more = (!rest.is_empty())
-            .then(|| format!("and {}; --json has all", counted(rest.len() as u64, "other stack")));
-        let unread = self
-            .unread_stacks
-            .iter()
-            .map(|Unread { ranks, reason }| format!("{}: {reason}", described(ranks)));
-        groups
-            .into_iter()
-            .map(Group::lines)
-            .chain([more.into_iter().chain(unread).collect()])
-            .collect()
+        let mut notes = Vec::new();
+        if !rest.is_empty() {
+            notes
+                .push(format!("and {}; --json has all", counted(rest.len() as u64, "other stack")));
+        }
+        for Unread { ranks, reason } in &self.unread_stacks {
+            notes.push(format!("{}: {reason}", described(ranks)));
+        }
+        groups.into_iter().map(Group::lines).chain([notes]).collect()
     }
 }
 
@@ -152,10 +142,6 @@ impl Group {
         }
         lines
     }
-}
-
-fn described(ranks: &BTreeSet<WorldRank>) -> String {
-    RankSet::from_iter(ranks.iter().copied()).describe()
 }
 
 /// Fails unless the maps show that the process with the rank's id is still that rank.

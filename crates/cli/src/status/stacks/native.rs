@@ -39,10 +39,8 @@ pub fn read(
         }
         match unwind(&mut space, &entry.path(), id) {
             Ok(Stack { addresses, is_complete }) => {
-                let locations = addresses
-                    .into_iter()
-                    .map(|address| define(&mut space, address, definitions))
-                    .collect();
+                let locate = |address| define(&mut space, address, definitions);
+                let locations = addresses.into_iter().map(locate).collect();
                 threads.push(Thread { id, name, locations, is_complete });
             }
             Err(error) if entry.path().exists() => report_failure(super::reason(&error)),
@@ -67,14 +65,10 @@ fn unwind(space: &mut AddressSpace, thread: &Path, id: u32) -> io::Result<Stack>
 fn define(space: &mut AddressSpace, address: u64, definitions: &mut Definitions) -> CodeLocation {
     let Some(found) = space.module(address - 1) else { return CodeLocation::Unknown };
     let number = definitions.sites.len() as u32;
-    let location = CodeLocation::Native {
-        module: ModuleId(number),
-        address: address.wrapping_sub(found.bias),
-    };
-    definitions.modules.insert(
-        ModuleId(number),
-        Module { path: found.path.clone(), build_id: found.build_id.clone() },
-    );
+    let (module, address) = (ModuleId(number), address.wrapping_sub(found.bias));
+    let location = CodeLocation::Native { module, address };
+    let file = Module { path: found.path.clone(), build_id: found.build_id.clone() };
+    definitions.modules.insert(module, file);
     definitions.sites.insert(SiteId(number), location.clone());
     location
 }
