@@ -20,10 +20,6 @@ const ANY_CUPTI: &str = "libcupti";
 /// With no driver, as on a login node, any CUPTI may suit the compute nodes.
 pub const ANY_DRIVER: Version = Version { major: u32::MAX, minor: 0 };
 
-pub fn driver_checks(prober: Prober) -> Vec<Check> {
-    prober.ask(Probe::Gpu, nvml::NAME.as_ref())
-}
-
 pub fn examine_driver() -> Result<Vec<Check>> {
     let absent = |text| {
         let next_step = "if your job uses NVIDIA GPUs, run this on a compute node";
@@ -80,7 +76,7 @@ pub fn named_cupti() -> Option<PathBuf> {
 pub fn cupti_checks(installed: &Installed, prober: Prober) -> Vec<Check> {
     let mut libraries = vec![named_cupti().unwrap_or(ANY_CUPTI.into())];
     // A job finds these beside its own CUDA libraries, which this process lacks.
-    libraries.extend(installed.libraries_of_wheels(|name| name == "libcupti"));
+    libraries.extend(installed.cuptis_of_wheels());
     let mut checks = in_parallel(libraries, |library| prober.ask(Probe::Cupti, &library));
     checks.dedup();
     if checks.len() > 1 {

@@ -25,10 +25,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use rankscope_vendor::nvidia::nvml;
 use serde_json::json;
 
 use self::check::Check;
-use self::probe::Prober;
+use self::probe::{Probe, Prober};
 use self::search::Installed;
 
 #[derive(clap::Args)]
@@ -72,9 +73,9 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     let subjects: [&(dyn Fn() -> Vec<Check> + Sync); _] = [
         &|| mpi::checks(&installed, prober),
         &|| ccl::checks(&installed, prober),
-        &|| gpu::driver_checks(prober),
+        &|| prober.ask(Probe::Gpu, nvml::NAME.as_ref()),
         &|| gpu::cupti_checks(&installed, prober),
-        &|| counters::checks(prober),
+        &|| prober.ask(Probe::Counters, "CUPTI's profiler".as_ref()),
         &|| rocm::checks(&installed, prober),
         &permissions::checks,
         &sampling::checks,

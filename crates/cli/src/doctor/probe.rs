@@ -42,7 +42,7 @@ pub fn execute(Options { probe, library }: Options) -> Result<ExitCode> {
         Probe::Nccl => ccl::examine(&library),
         Probe::Gpu => gpu::examine_driver(),
         Probe::Cupti => gpu::examine_cupti(&library),
-        Probe::Counters => counters::examine(),
+        Probe::Counters => Ok(counters::examine()),
         Probe::Rocm => rocm::examine_sdk(&library),
         Probe::AmdSmi => rocm::examine_smi(),
         Probe::Recorder => folder::examine_recorder(&library),

@@ -31,12 +31,8 @@ pub fn checks(installed: &Installed, prober: Prober) -> Vec<Check> {
     checks.extend(prober.ask(Probe::AmdSmi, smi::NAME.as_ref()));
     let text =
         "rankscope's ROCm support has been tested against stand-ins, and never on an AMD GPU";
-    checks.push(Check::new(
-        SUBJECT,
-        Outcome::Limited,
-        text,
-        "`cargo xtask rocm-test` tests it on yours",
-    ));
+    let next_step = "`cargo xtask rocm-test` tests it on yours";
+    checks.push(Check::new(SUBJECT, Outcome::Limited, text, next_step));
     checks
 }
 
@@ -47,12 +43,8 @@ pub fn examine_sdk(path: &Path) -> Result<Vec<Check>> {
         Ok(sdk) => Check::ok(SUBJECT, format!("{sdk}: kernels, copies, HIP calls and counters")),
         Err(error @ Error::UnknownSdk(_)) => {
             let text = format!("{}: {error}", path.display());
-            Check::new(
-                SUBJECT,
-                Outcome::Problem,
-                text,
-                "record without --gpu, or with another ROCm",
-            )
+            let next_step = "record without --gpu, or with another ROCm";
+            Check::new(SUBJECT, Outcome::Problem, text, next_step)
         }
         Err(error) => return Err(error.into()),
     }])

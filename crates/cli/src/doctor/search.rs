@@ -62,8 +62,8 @@ impl Installed {
         named(self.system.iter().chain(&self.wheels), is_wanted)
     }
 
-    pub fn libraries_of_wheels(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
-        named(&self.wheels, is_wanted)
+    pub fn cuptis_of_wheels(&self) -> Vec<PathBuf> {
+        named(&self.wheels, |name| name == "libcupti")
     }
 }
 

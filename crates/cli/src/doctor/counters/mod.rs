@@ -6,7 +6,6 @@ pub mod vet;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
 use rankscope_vendor::Error;
 use rankscope_vendor::nvidia::counters::{Catalogue, Profiler, explain};
 use rankscope_vendor::nvidia::cupti::Cupti;
@@ -14,7 +13,7 @@ use rankscope_vendor::nvidia::driver::Driver;
 
 use super::check::{Check, Outcome};
 use super::gpu::{ANY_DRIVER, named_cupti};
-use super::probe::{Probe, Prober};
+use super::probe::Prober;
 use super::search::Installed;
 use crate::text;
 
@@ -33,7 +32,7 @@ impl LocalProfiler {
         let driver = Driver::start();
         let version = driver.as_ref().ok().and_then(|it| it.version().ok()).unwrap_or(ANY_DRIVER);
         let cupti = Cupti::find(version, named).or_else(|error| {
-            let wheels = Installed::gather(PROBER).libraries_of_wheels(|name| name == "libcupti");
+            let wheels = Installed::gather(PROBER).cuptis_of_wheels();
             let mut found = wheels.iter().filter_map(|it| Cupti::find(version, Some(it)).ok());
             named.is_none().then(|| found.next()).flatten().ok_or(error)
         })?;
@@ -55,12 +54,8 @@ fn has_rocm() -> bool {
     !super::rocm::sdks(&Installed::gather(PROBER)).is_empty()
 }
 
-pub fn checks(prober: Prober) -> Vec<Check> {
-    prober.ask(Probe::Counters, "CUPTI's profiler".as_ref())
-}
-
 /// It takes no GPU's counters, which a running job may be using.
-pub fn examine() -> Result<Vec<Check>> {
+pub fn examine() -> Vec<Check> {
     let catalogues = |local: LocalProfiler| -> Result<Vec<_>, Error> {
         let describe = |chip: &String| {
             let count = Catalogue::open(&local.profiler, chip)?.names()?.len() as u64;
@@ -69,18 +64,15 @@ pub fn examine() -> Result<Vec<Check>> {
         };
         local.chips.clone()?.iter().map(describe).collect()
     };
-    Ok(
-        match Driver::start()
-            .map(|_| LocalProfiler::load(named_cupti().as_deref()).and_then(catalogues))
-        {
-            Ok(Ok(checks)) => checks,
-            // The checks of the driver and of CUPTI tell of these.
-            Err(_) | Ok(Err(Error::NoCupti { .. } | Error::WrongCupti { .. })) => Vec::new(),
-            Ok(Err(error)) => {
-                let (cause, fix) = explain(&error);
-                let fix = fix.unwrap_or("ncu --query-metrics, to see if NVIDIA's own tool can");
-                vec![Check::new(SUBJECT, Outcome::Limited, format!("not readable: {cause}"), fix)]
-            }
-        },
-    )
+    // The checks of the driver and of CUPTI tell if either is missing.
+    let Ok(_driver) = Driver::start() else { return Vec::new() };
+    match LocalProfiler::load(named_cupti().as_deref()).and_then(catalogues) {
+        Ok(checks) => checks,
+        Err(Error::NoCupti { .. } | Error::WrongCupti { .. }) => Vec::new(),
+        Err(error) => {
+            let (cause, fix) = explain(&error);
+            let fix = fix.unwrap_or("ncu --query-metrics, to see if NVIDIA's own tool can");
+            vec![Check::new(SUBJECT, Outcome::Limited, format!("not readable: {cause}"), fix)]
+        }
+    }
 }
