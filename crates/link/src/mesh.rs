@@ -1,6 +1,8 @@
 //! Ranks on GPUs, and the connections between them.
 
-use crate::kernel::{self, Batch, GATE_BYTES, MOST_GROUPS, Rally, SLOTS, THREADS, Task, Watchdog};
+use crate::kernel::{
+    self, Batch, GATE_BYTES, MOST_GROUPS, PingPong, SLOTS, THREADS, Task, Watchdog,
+};
 use crate::plan::{self, Operation, Part, Protocol, Region, Route, Tuning};
 use crate::sys::{Memory, Stream};
 use crate::{Error, Gpu, Result};
@@ -165,7 +167,7 @@ impl<'a> Mesh<'a> {
 
     /// Passes up to 8 bytes to and fro by LL inside two running kernels, and returns the nanoseconds
     /// for one way. Each of the two ranks has what it sends, and where it receives.
-    pub fn rally(
+    pub fn ping_pong(
         &mut self,
         [first, second]: [(u32, [Region; 2]); 2],
         round_trips: u32,
@@ -182,9 +184,9 @@ impl<'a> Mesh<'a> {
             let Rank { stream, words, .. } = &self.ranks[rank as usize];
             let [out, back] =
                 if parts[0].is_send { [0, 1] } else { [1, 0] }.map(|part| tasks[part]);
-            let (nanoseconds, serves) = (words.address + 8 * ANSWER, u32::from(rank == first.0));
-            let rally = Rally { watchdog, out, back, nanoseconds, round_trips, serves };
-            stream.launch(kernel::RALLY, 1, 1, &rally)?;
+            let (nanoseconds, is_first) = (words.address + 8 * ANSWER, u32::from(rank == first.0));
+            let task = PingPong { watchdog, out, back, nanoseconds, round_trips, is_first };
+            stream.launch(kernel::PING_PONG, 1, 1, &task)?;
         }
         self.finish()?;
         let time = self.ranks[first.0 as usize].words.read_words(ANSWER..ANSWER + 1)?[0];

@@ -15,7 +15,7 @@ use std::time::Instant;
 const ROUNDS: usize = 7;
 const ROUND_NS: u64 = 3_000_000;
 const LAUNCHES_A_ROUND: Range<u64> = 2..400;
-const RALLY_BYTES: u64 = 8;
+const PING_BYTES: u64 = 8;
 const ROUND_TRIPS: u32 = 2000;
 /// What a default size must leave of a GPU's free memory.
 const HEADROOM: u64 = 512 << 20;
@@ -103,8 +103,8 @@ pub fn sweep(
             let (run, trace) = link.run(bytes)?;
             show(results.runs.push_mut(run), trace)?;
         }
-        let rally = (from != to).then(|| link.rally()).transpose()?;
-        results.pairs.push(Pair::of(from, to, &results.runs[first..], rally));
+        let ping_pong = (from != to).then(|| link.ping_pong()).transpose()?;
+        results.pairs.push(Pair::of(from, to, &results.runs[first..], ping_pong));
     }
     verdict::flag_slow(&mut results.pairs, |rank| &gpus[rank as usize].name);
     Ok(())
@@ -196,13 +196,13 @@ impl Link<'_> {
     }
 
     /// The nanoseconds for one way, and the wrong bytes.
-    fn rally(&mut self) -> Result<(u64, u64)> {
+    fn ping_pong(&mut self) -> Result<(u64, u64)> {
         let [(from, sender), (to, receiver)] = self.ends;
-        let out = Payload::new((sender, 0), (receiver, 0), RALLY_BYTES)?;
-        let back = Payload::new((receiver, 0), (sender, 0), RALLY_BYTES)?;
+        let out = Payload::new((sender, 0), (receiver, 0), PING_BYTES)?;
+        let back = Payload::new((receiver, 0), (sender, 0), PING_BYTES)?;
         let ends =
             [(from, [out.source(), back.destination()]), (to, [back.source(), out.destination()])];
-        let latency = self.mesh.rally(ends, ROUND_TRIPS)?;
+        let latency = self.mesh.ping_pong(ends, ROUND_TRIPS)?;
         Ok((latency, out.wrong_bytes()? + back.wrong_bytes()?))
     }
 }

@@ -26,9 +26,9 @@ pub struct Pair {
 }
 
 impl Pair {
-    /// `rally` has its latency and its wrong bytes.
-    pub(crate) fn of(from: u32, to: u32, runs: &[Run], rally: Option<(u64, u64)>) -> Self {
-        let (latency_ns, wrong) = rally.unzip();
+    /// `ping_pong` has its latency and its wrong bytes.
+    pub(crate) fn of(from: u32, to: u32, runs: &[Run], ping_pong: Option<(u64, u64)>) -> Self {
+        let (latency_ns, wrong) = ping_pong.unzip();
         let telling = runs.iter().filter(|run| run.bytes >= LEAST_TELLING_BYTES);
         let bytes_per_second = telling.map(Run::bytes_per_second).max();
         let wrong_bytes = runs.iter().map(|run| run.wrong_bytes).chain(wrong).sum();

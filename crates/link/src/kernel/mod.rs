@@ -18,13 +18,13 @@ pub const MOST_GROUPS: usize = 8;
 /// Its first two words are the peer's steps and its own.
 pub const GATE_BYTES: u64 = 128;
 
-pub const FUNCTIONS: [&str; 5] = [NAME, "rally", "fill", "check", "read_timer"];
+pub const FUNCTIONS: [&str; 5] = [NAME, "ping_pong", "fill", "check", "read_timer"];
 
 /// A function in the source, by its place in [`FUNCTIONS`]. Its one parameter is a `P`.
 pub struct Function<P>(pub usize, PhantomData<P>);
 
 pub const SEND_RECV: Function<Batch> = Function(0, PhantomData);
-pub const RALLY: Function<Rally> = Function(1, PhantomData);
+pub const PING_PONG: Function<PingPong> = Function(1, PhantomData);
 pub const FILL: Function<Payload> = Function(2, PhantomData);
 pub const CHECK: Function<Payload> = Function(3, PhantomData);
 pub const READ_TIMER: Function<TimerRequest> = Function(4, PhantomData);
@@ -78,13 +78,13 @@ pub struct Batch {
 }
 
 #[repr(C)]
-pub struct Rally {
+pub struct PingPong {
     pub watchdog: Watchdog,
     pub out: Task,
     pub back: Task,
     pub nanoseconds: u64,
     pub round_trips: u32,
-    pub serves: u32,
+    pub is_first: u32,
 }
 
 #[repr(C)]
@@ -104,4 +104,4 @@ pub struct TimerRequest {
 
 // The source asserts the same.
 const _: () =
-    assert!(size_of::<Task>() == 88 && size_of::<Batch>() == 776 && size_of::<Rally>() == 216);
+    assert!(size_of::<Task>() == 88 && size_of::<Batch>() == 776 && size_of::<PingPong>() == 216);

@@ -328,28 +328,28 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) send_recv(const Batch b
     span.value = end.busy;
 }
 
-struct Rally {
+struct PingPong {
     Watchdog watchdog;
     Task out, back;
     u64 *nanoseconds;
-    unsigned round_trips, serves;
+    unsigned round_trips, is_first;
 };
 
-static_assert(sizeof(Rally) == 216, "the host's differs");
+static_assert(sizeof(PingPong) == 216, "the host's differs");
 
 // A thread on each rank passes one line to and fro, without leaving the kernel.
-extern "C" __global__ void rally(const Rally rally) {
+extern "C" __global__ void ping_pong(const PingPong test) {
     Group group = join_group(0, 0, 1);
     Probe probe(rankscope::ProbeBuffer{}, 0, false);
-    End out(rally.out, rally.watchdog, group, probe), back(rally.back, rally.watchdog, group, probe);
+    End out(test.out, test.watchdog, group, probe), back(test.back, test.watchdog, group, probe);
     u64 own = read_bytes(out.task.from, 0, (unsigned)out.task.bytes), start = 0;
-    if (rally.serves && out.await_peer(SLOTS))
+    if (test.is_first && out.await_peer(SLOTS))
         put_line(out, next_line(out), own);
     // The first trip waits for the peer's kernel to start, and is not timed.
-    for (unsigned trip = 0; trip <= rally.round_trips; trip++) {
+    for (unsigned trip = 0; trip <= test.round_trips; trip++) {
         // The reply is got ready while the line is on its way.
         Line reply = next_line(out);
-        bool replies = !rally.serves || trip < rally.round_trips;
+        bool replies = !test.is_first || trip < test.round_trips;
         u64 data;
         if (!out.await_peer(SLOTS) || !await_line(back, next_line(back), data))
             break;
@@ -357,10 +357,10 @@ extern "C" __global__ void rally(const Rally rally) {
             put_line(out, reply, own);
         take_line(back, data);
         if (trip == 0)
-            start = rankscope::device_time(rally.watchdog.nanoseconds_a_tick);
+            start = rankscope::device_time(test.watchdog.nanoseconds_a_tick);
     }
     out.close(), back.close();
-    *rally.nanoseconds = rankscope::device_time(rally.watchdog.nanoseconds_a_tick) - start;
+    *test.nanoseconds = rankscope::device_time(test.watchdog.nanoseconds_a_tick) - start;
 }
 
 #include "payload.h"
