@@ -64,11 +64,9 @@ impl Arguments {
 
     /// Each parameter's type, and where its value is.
     pub fn places(self) -> impl Iterator<Item = (Type, *const usize)> {
+        let parameters = self.hook().parameters.iter();
         // SAFETY: the words are from this function's placement.
-        self.hook()
-            .parameters
-            .iter()
-            .map(move |&(ty, word)| (ty, unsafe { self.frame.word(word) }.cast_const()))
+        parameters.map(move |&(ty, word)| (ty, unsafe { self.frame.word(word) }.cast_const()))
     }
 
     #[inline(always)]

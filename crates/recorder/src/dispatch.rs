@@ -98,13 +98,8 @@ unsafe fn before<const FORM: usize>(
     if hook.tool_operation.is_some() {
         tools::entering(arguments, &mut call.tool_call);
     }
-    let mut enter = Enter {
-        site,
-        function: hook.id,
-        depth: depth as u8,
-        peer: CommRank::NONE,
-        ..Enter::default()
-    };
+    let (function, peer) = (hook.id, CommRank::NONE);
+    let mut enter = Enter { site, function, depth: depth as u8, peer, ..Enter::default() };
     enter = match &hook.library {
         Library::Mpi(mpi) if arguments.form.api == Api::Mpi => {
             mpi.before(state.process, &mut state.comms, arguments, enter, call)

@@ -107,11 +107,10 @@ impl Hooks {
             Api::Mpi => process.mpi.library(real).map_or(Library::Unknown, Library::Mpi),
             Api::Ccl => Library::Ccl(Ccl::beside(real)),
         };
-        if let (Library::Unknown, Some(home)) = (&library, &home) {
-            process.note(format!(
-                "{} is no MPI that rankscope knows, so its calls are not recorded",
-                home.path
-            ));
+        if let (Library::Unknown, Some(Module { path, .. })) = (&library, &home) {
+            let note =
+                format!("{path} is no MPI that rankscope knows, so its calls are not recorded");
+            process.note(note);
         }
         let hook = Hook {
             function,

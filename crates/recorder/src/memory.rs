@@ -169,7 +169,6 @@ pub fn map(size: usize) -> Option<*mut u8> {
     use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
     let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the kernel chooses the address.
-    unsafe { mmap_anonymous(ptr::null_mut(), size, access, MapFlags::PRIVATE) }
-        .ok()
-        .map(|it| it.cast())
+    let pages = unsafe { mmap_anonymous(ptr::null_mut(), size, access, MapFlags::PRIVATE) };
+    Some(pages.ok()?.cast())
 }

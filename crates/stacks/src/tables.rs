@@ -69,11 +69,8 @@ impl Function {
         let (mut context, mut rows) = (Box::new(gimli::UnwindContext::new()), Vec::new());
         let mut table = entry.rows(section, bases, &mut context)?;
         while let Some(row) = table.next_row()? {
-            let kind = if entry.is_signal_trampoline() {
-                FrameKind::SignalFrame
-            } else {
-                FrameKind::of(row, section)
-            };
+            let is_signal = entry.is_signal_trampoline();
+            let kind = if is_signal { FrameKind::SignalFrame } else { FrameKind::of(row, section) };
             rows.push((row.start_address(), kind));
         }
         Ok(Self { code: entry.initial_address()..entry.end_address(), rows })

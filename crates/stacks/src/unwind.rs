@@ -137,9 +137,8 @@ impl AddressSpace {
                 FrameKind::Plain(rule) => apply(rule),
                 FrameKind::Realigned(offset) => {
                     let sp = word(frame.fp.wrapping_add_signed(offset.into()));
-                    apply(Rule::BY_FRAME_POINTER)
-                        .zip(sp)
-                        .map(|(caller, sp)| Registers { sp, ..caller })
+                    let caller = apply(Rule::BY_FRAME_POINTER);
+                    caller.zip(sp).map(|(caller, sp)| Registers { sp, ..caller })
                 }
                 FrameKind::SignalFrame => {
                     let [pc, sp, fp] = [SIGNAL_FRAME.pc, SIGNAL_FRAME.sp, SIGNAL_FRAME.fp]

@@ -209,18 +209,13 @@ impl State {
 
     pub(super) fn after_create(&self, arguments: Arguments, result: i32) {
         let first = arguments.word(Slot::CommVariable).unwrap_or(0);
-        let count = if arguments.has(Slot::Comm) {
-            1
-        } else {
-            arguments.int(Slot::ListLength).unwrap_or(1)
-        };
+        let is_single = arguments.has(Slot::Comm);
+        let count = if is_single { 1 } else { arguments.int(Slot::ListLength).unwrap_or(1) };
         let variables = first..first + count.max(0) as usize * size_of::<usize>();
         let mut table = lock(&self.table);
         self.changes.fetch_add(1, Relaxed);
-        let made: Vec<_> = table
-            .expected
-            .extract_if(.., |expected| variables.contains(&expected.variable))
-            .collect();
+        let is_made = |expected: &mut Expected| variables.contains(&expected.variable);
+        let made: Vec<_> = table.expected.extract_if(.., is_made).collect();
         if !arguments.hook().function.succeeded(result) {
             return;
         }

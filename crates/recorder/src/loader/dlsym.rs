@@ -39,9 +39,8 @@ pub unsafe extern "C" fn redirect(
         may_be_traced(name).then_some(())?;
         if after_fork::is_half_changed() {
             // No other handle can be had, so the most that we can do is not to mislead.
-            return find_anywhere(name)
-                .is_none()
-                .then_some(Returned(answer_with as *const () as _, 0));
+            let not_found = Returned(answer_with as *const () as _, 0);
+            return find_anywhere(name).is_none().then_some(not_found);
         }
         // SAFETY: the handle is the one that `dlsym` was given.
         Some(Returned(next, unsafe { other_handle(handle, name, caller) }? as usize))

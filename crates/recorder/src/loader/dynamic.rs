@@ -37,11 +37,8 @@ impl<'a> Dynamic<'a> {
         // SAFETY: the segment is mapped, by the caller's promise.
         let entries = unsafe { slice::from_raw_parts(span.start as *const _, span.len() / 16) };
         let tables = Self { image, entries, strings: 0, symbols: std::ptr::null() };
-        Some(Self {
-            strings: tables.address(STRINGS)?,
-            symbols: tables.address(SYMBOLS)? as *const _,
-            ..tables
-        })
+        let strings = tables.address(STRINGS)?;
+        Some(Self { strings, symbols: tables.address(SYMBOLS)? as *const _, ..tables })
     }
 
     fn value(self, tag: usize) -> Option<usize> {
@@ -81,10 +78,8 @@ impl<'a> Dynamic<'a> {
             return (0..word(self.address(HASH)?, 1)).find_map(defined_at);
         };
         // A header of four words, a Bloom filter, the buckets, and a hash for each symbol in them.
-        let hash = name
-            .to_bytes()
-            .iter()
-            .fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+        let mix = |hash: u32, &byte: &u8| hash.wrapping_mul(33).wrapping_add(byte.into());
+        let hash = name.to_bytes().iter().fold(5381, mix);
         let (buckets, first_hashed, first_bucket) =
             (word(table, 0), word(table, 1), 4 + 2 * word(table, 2));
         let first = Some(word(table, first_bucket + hash.checked_rem(buckets)?))
@@ -98,10 +93,9 @@ impl<'a> Dynamic<'a> {
     /// Each word that holds the address of something which the module can do without, and its name.
     pub fn weak_references(self) -> impl Iterator<Item = (usize, &'a CStr)> {
         let count = self.value(RELOCATIONS_SIZE).unwrap_or(0) / size_of::<Elf64_Rela>();
+        let start = self.address(RELOCATIONS);
         // SAFETY: see `of`.
-        let all = self
-            .address(RELOCATIONS)
-            .map(|at| unsafe { slice::from_raw_parts(at as *const Elf64_Rela, count) });
+        let all = start.map(|at| unsafe { slice::from_raw_parts(at as *const Elf64_Rela, count) });
         let symbolic = all.and_then(|all| all.get(self.value(RELATIVE_RELOCATIONS).unwrap_or(0)..));
         symbolic.unwrap_or_default().iter().filter_map(move |relocation| {
             // SAFETY: the index is the relocation's.

@@ -43,15 +43,10 @@ pub fn each(mut visit: impl FnMut(Image, Counts)) {
         unsafe {
             let info = &*info;
             let segments = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
-            let image = Image {
-                name: CStr::from_ptr(info.dlpi_name),
-                bias: info.dlpi_addr as usize,
-                segments,
-            };
-            (*visit.cast::<Visit>())(
-                image,
-                Counts { loads: info.dlpi_adds, unloads: info.dlpi_subs },
-            );
+            let name = CStr::from_ptr(info.dlpi_name);
+            let image = Image { name, bias: info.dlpi_addr as usize, segments };
+            let counts = Counts { loads: info.dlpi_adds, unloads: info.dlpi_subs };
+            (*visit.cast::<Visit>())(image, counts);
         }
         0
     }
@@ -90,9 +85,8 @@ impl<'a> Image<'a> {
     }
 
     pub fn range(self) -> Range<usize> {
-        self.spans(libc::PT_LOAD)
-            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
-            .unwrap_or(0..0)
+        let loaded = self.spans(libc::PT_LOAD);
+        loaded.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
     }
 
     /// The memory from `address` to the end of its segment.

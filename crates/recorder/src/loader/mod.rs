@@ -32,9 +32,8 @@ pub fn unloads() -> u64 {
 
 /// A quick first test, which allocates nothing.
 fn may_be_traced(name: &CStr) -> bool {
-    [&b"MPI"[..], b"PMPI", b"nccl", b"msccl", b"cupti", b"roctx"]
-        .iter()
-        .any(|start| name.to_bytes().starts_with(start))
+    let prefixes = [&b"MPI"[..], b"PMPI", b"nccl", b"msccl", b"cupti", b"roctx"];
+    prefixes.iter().any(|prefix| name.to_bytes().starts_with(prefix))
 }
 
 /// Call it while only the modules that the program started with are loaded. All can see those.

@@ -24,13 +24,8 @@ impl Module {
         image::each(|image, _| {
             if wanted(image) {
                 let (name, path) = (image.name.into(), image.name.to_string_lossy().into());
-                found.push(Self {
-                    name,
-                    path,
-                    range: image.range(),
-                    bias: image.bias,
-                    segments: image.segments.into(),
-                });
+                let (range, segments) = (image.range(), image.segments.into());
+                found.push(Self { name, path, range, bias: image.bias, segments });
             }
         });
         found

@@ -31,11 +31,8 @@ pub struct Pace {
 
 impl Default for Pace {
     fn default() -> Self {
-        Self {
-            halvings: FIRST_HALVINGS,
-            last_turn: Instant::now(),
-            turn_words: CAUTIOUS_TURN_WORDS,
-        }
+        let last_turn = Instant::now();
+        Self { halvings: FIRST_HALVINGS, last_turn, turn_words: CAUTIOUS_TURN_WORDS }
     }
 }
 

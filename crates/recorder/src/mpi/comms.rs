@@ -126,7 +126,8 @@ impl Mpi {
     /// # Safety
     /// `comm` must be valid if MPI is running.
     unsafe fn describe(&self, comm: usize) -> Option<(CommView, Members, Members)> {
-        if comm == self.abi.comm_world && !self.queries.has_world() {
+        let is_world = comm == self.abi.comm_world;
+        if is_world && !self.queries.has_world() {
             return None;
         }
         let world = self.world_group()?;
@@ -135,11 +136,7 @@ impl Mpi {
             let view = self.queries.view(comm, &self.abi)?;
             let ranks = |remote| self.queries.group_of(comm, remote)?.ranks_in(&world);
             // Open MPI takes quadratic time to translate ranks.
-            let members = if comm == self.abi.comm_world {
-                (0..view.size as i32).collect()
-            } else {
-                ranks(false)?
-            };
+            let members = if is_world { (0..view.size as i32).collect() } else { ranks(false)? };
             let remote = if view.remote_size.is_some() { ranks(true)? } else { Members::default() };
             Some((view, members, remote))
         }

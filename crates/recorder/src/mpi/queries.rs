@@ -128,11 +128,9 @@ impl Queries {
     pub unsafe fn view(&self, comm: usize, abi: &Abi) -> Option<CommView> {
         // SAFETY: the caller's promise, and each question suits the communicator's kind.
         unsafe {
-            let mut view = CommView {
-                rank: CommRank(self.comm_rank.ask(comm)?),
-                size: self.comm_size.ask(comm)?,
-                ..CommView::default()
-            };
+            let rank = CommRank(self.comm_rank.ask(comm)?);
+            let mut view =
+                CommView { rank, size: self.comm_size.ask(comm)?, ..CommView::default() };
             if self.comm_test_inter.ask::<c_int>(comm)? != 0 {
                 view.remote_size = Some(self.comm_remote_size.ask(comm)?);
                 return Some(view);

@@ -105,11 +105,8 @@ impl Counters {
         let named = Vec::from_iter(named);
         drop(state);
         for (name, sum) in named {
-            let value = if sum as u64 as f64 == sum {
-                Number::Integer(sum as u64)
-            } else {
-                Number::Real(sum)
-            };
+            let is_integer = sum as u64 as f64 == sum;
+            let value = if is_integer { Number::Integer(sum as u64) } else { Number::Real(sum) };
             let counter = Process::get().name(name.as_bytes());
             record(activity::Counted { dispatch, correlation, counter, kernel, device, value });
         }

@@ -187,9 +187,8 @@ impl<'a> Instruction<'a> {
         unsafe {
             let object = pointer(self.code, place_in_code)?;
             let is_string = field::<usize>(object, TYPE_OF_OBJECT) == self.python.string_type;
-            let state = is_string
-                .then(|| field::<u32>(object, STATE_OF_STRING))
-                .filter(|state| state & COMPACT != 0)?;
+            let state = is_string.then(|| field::<u32>(object, STATE_OF_STRING));
+            let state = state.filter(|state| state & COMPACT != 0)?;
             let start = object + self.python.layout.characters[usize::from(state & ASCII == 0)];
             let width = (state >> 2 & 7) as usize;
             let bytes = slice::from_raw_parts(start as _, width * field::<usize>(object, LENGTH));

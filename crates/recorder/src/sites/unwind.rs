@@ -28,13 +28,8 @@ impl Rule {
         let (bases, mut context) =
             (bases.set_eh_frame(tables_at), Box::new(gimli::UnwindContext::new()));
         let call = return_address as u64 - 1;
-        let row = index.table()?.unwind_info_for_address(
-            &tables,
-            &bases,
-            &mut context,
-            call,
-            EhFrame::cie_from_offset,
-        );
+        let (table, read_cie) = (index.table()?, EhFrame::cie_from_offset);
+        let row = table.unwind_info_for_address(&tables, &bases, &mut context, call, read_cie);
         rankscope_stacks::Rule::of(row.ok()?).map(Self)
     }
 

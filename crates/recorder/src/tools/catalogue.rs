@@ -24,11 +24,9 @@ pub struct Entry {
 static ALL: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     let lasting =
         |name: &str| &*Box::leak(CString::new(name).unwrap_or_default().into_boxed_c_str());
-    let entry = |domain, name: &str, parameters| Entry {
-        domain,
-        id: id_of(name.as_bytes()),
-        name: lasting(name),
-        parameters,
+    let entry = |domain, name: &str, parameters| {
+        let id = id_of(name.as_bytes());
+        Entry { domain, id, name: lasting(name), parameters }
     };
     let of_functions = functions::all().iter().map(|function| {
         let parameters = function.parameters().map(|it| (lasting(it.name), it.slot)).collect();

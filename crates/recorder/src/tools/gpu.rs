@@ -63,9 +63,8 @@ pub fn launching(launch: Launch) {
     let ids = thread.with_state(|state| {
         let tools = Tools::of(process)?;
         let local = &thread.tools;
-        let around = state.calls[..state.depth]
-            .iter()
-            .rfind(|call| call.hook.is_some_and(|hook| hook.tool_operation.is_some()));
+        let mut open = state.calls[..state.depth].iter();
+        let around = open.rfind(|call| call.hook.is_some_and(|hook| hook.tool_operation.is_some()));
         let (around, mut tool_call) = (around.map(|call| &call.tool_call), ToolCall::default());
         if let Some(operation) = launch.kind.operation(tools) {
             let name =

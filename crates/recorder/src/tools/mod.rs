@@ -85,12 +85,11 @@ impl Tools {
     fn start(process: &'static Process) -> &'static Option<Self> {
         // A forked child has the memory of tools that its parent has initialised, and does without.
         static HAVE_STARTED: AtomicBool = AtomicBool::new(false);
-        let paths = std::env::var_os(settings::TOOL).filter(|_| !HAVE_STARTED.load(Relaxed));
-        let paths = paths.filter(|_| process.log().is_some());
+        let list = std::env::var_os(settings::TOOL).filter(|_| !HAVE_STARTED.load(Relaxed));
+        let list = list.filter(|_| process.log().is_some());
+        let paths = list.iter().flat_map(std::env::split_paths);
         // Not under the lock below: a library's constructor holds the loader's, and can make a call.
-        let loaded = Vec::from_iter(
-            paths.iter().flat_map(std::env::split_paths).filter_map(|path| load(process, path)),
-        );
+        let loaded = Vec::from_iter(paths.filter_map(|path| load(process, path)));
         if !loaded.is_empty() {
             CODE.get_or_init(|| loaded.iter().map(|tool| tool.code.clone()).collect());
         }

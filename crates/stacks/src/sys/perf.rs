@@ -141,9 +141,8 @@ impl<'a> Sample<'a> {
         let (words, rest) = record.split_first_chunk::<56>()?;
         let [_header, time, abi, fp, sp, pc, room] =
             std::array::from_fn(|at| u64::from_le_bytes(words.as_chunks().0[at]));
-        let (stack, rest) = rest
-            .split_at_checked(room as usize)
-            .filter(|_| abi == PERF_SAMPLE_REGS_ABI_64.into())?;
+        let is_64_bit = abi == PERF_SAMPLE_REGS_ABI_64.into();
+        let (stack, rest) = rest.split_at_checked(room as usize).filter(|_| is_64_bit)?;
         let stack = stack.get(..u64::from_le_bytes(*rest.first_chunk()?) as usize)?;
         Some(Self { time, start: StartRegisters { pc, sp, fp: Some(fp) }, stack })
     }
@@ -188,9 +187,8 @@ impl Counter {
     /// Scaled up if it had to take turns with other counters. None if the job has closed it.
     pub fn read(&self) -> Option<u64> {
         let mut words = [[0; 8]; 3];
-        (id_of(&self.event)? == self.id)
-            .then(|| (&*self.event).read_exact(words.as_flattened_mut()))?
-            .ok()?;
+        let is_ours = id_of(&self.event)? == self.id;
+        is_ours.then(|| (&*self.event).read_exact(words.as_flattened_mut()))?.ok()?;
         let [count, enabled, running] = words.map(|word| u128::from(u64::from_le_bytes(word)));
         Some((count * enabled / running.max(1)) as u64)
     }

@@ -113,11 +113,8 @@ fn displaced() -> Option<*mut c_void> {
         let table = ANY_VERSION.into_iter().find_map(|v| loader::find_anywhere(&table_name(v)))?;
         Module::containing(table)?.pin()
     };
-    names
-        .into_iter()
-        .rev()
-        .find_map(|name| loader::load(&CString::new(name).ok()?))
-        .or_else(in_network_plugin)
+    let by_name = names.into_iter().rev().find_map(|name| loader::load(&CString::new(name).ok()?));
+    by_name.or_else(in_network_plugin)
 }
 
 /// NCCL's configuration files, which give way to the environment.

@@ -99,9 +99,8 @@ impl SampledThread {
                 self.unsampled -= self.period as i64;
                 let innermost = tree.add(self.root, sample.start, sample.stack);
                 let start = LocalTime(sample.time) - self.period;
-                out.extend(
-                    innermost.map(|it| self.sample(start, self.period, it, ThreadState::Running)),
-                );
+                let running = |frame| self.sample(start, self.period, frame, ThreadState::Running);
+                out.extend(innermost.map(running));
             });
         }
         self.sampler =
