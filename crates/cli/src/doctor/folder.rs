@@ -78,12 +78,9 @@ fn recorder(dir: &Path, trial: Option<&Path>, prober: Prober) -> Vec<Check> {
     let is_noexec = statvfs(dir).is_ok_and(|it| it.flags().contains(FsFlags::ST_NOEXEC));
     let why =
         if is_noexec { "is mounted noexec" } else { "is not private, writable and plainly named" };
-    vec![Check::new(
-        "recorder",
-        Outcome::Limited,
-        format!("loads, but from {}, since the folder {why}", place.display()),
-        "if other hosts cannot see that place, put `rankscope run` inside the launcher",
-    )]
+    let text = format!("loads, but from {}, since the folder {why}", place.display());
+    let next_step = "if other hosts cannot see that place, put `rankscope run` inside the launcher";
+    vec![Check::new("recorder", Outcome::Limited, text, next_step)]
 }
 
 pub fn examine_recorder(path: &Path) -> Result<Vec<Check>> {

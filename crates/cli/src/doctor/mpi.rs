@@ -48,11 +48,9 @@ pub fn examine(path: &Path) -> Result<Vec<Check>> {
         Some(MpiFamily::Standard) => Check::ok("mpi", found("the standard ABI")),
         Some(MpiFamily::OpenMpi) => Check::ok("mpi", found("Open MPI's ABI")),
         Some(MpiFamily::Mpich) => Check::ok("mpi", found("MPICH's ABI")),
-        None => Check::new(
-            "mpi",
-            Outcome::Problem,
-            found("an ABI that cannot be recorded"),
-            "use an MPI with Open MPI's ABI, MPICH's or the standard one",
-        ),
+        None => {
+            let next_step = "use an MPI with Open MPI's ABI, MPICH's or the standard one";
+            Check::new("mpi", Outcome::Problem, found("an ABI that cannot be recorded"), next_step)
+        }
     }])
 }

@@ -25,13 +25,10 @@ fn judge(parameters: &str, capabilities: u64) -> Option<Check> {
     } else if capabilities & CAP_PERFMON != 0 {
         allowed("you, with CAP_PERFMON, from driver 565 on")
     } else {
-        Check::new(
-            SUBJECT,
-            Outcome::Limited,
-            "the driver keeps GPU counters for administrators, so --counters will read none",
-            "have the nvidia module loaded with NVreg_RestrictProfilingToAdminUsers=0, or give \
-             the job CAP_SYS_ADMIN",
-        )
+        let text = "the driver keeps GPU counters for administrators, so --counters will read none";
+        let next_step = "have the nvidia module loaded with \
+            NVreg_RestrictProfilingToAdminUsers=0, or give the job CAP_SYS_ADMIN";
+        Check::new(SUBJECT, Outcome::Limited, text, next_step)
     })
 }
 

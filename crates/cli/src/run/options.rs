@@ -192,12 +192,9 @@ impl Layer {
         toml::from_str(&text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-            Failure::usage(format!(
-                "{name}:{line}: {}\n  \
-                 try: keys named like the options of `rankscope run --help`, such as \
-                 skip = \"MPI_Test*\"",
-                error.message()
-            ))
+            let advice = "keys named like the options of `rankscope run --help`, such as \
+                skip = \"MPI_Test*\"";
+            Failure::usage(format!("{name}:{line}: {}\n  try: {advice}", error.message()))
         })
     }
 }
@@ -205,13 +202,11 @@ impl Layer {
 /// The value of the variable `name`, if it is set.
 fn parsed<T: FromStr>(name: &str, example: &str) -> Result<Option<T>, Failure> {
     let Some(value) = variable(name) else { return Ok(None) };
-    match value.to_str().map(str::parse) {
-        Some(Ok(parsed)) => Ok(Some(parsed)),
-        _ => Err(Failure::usage(format!(
-            "invalid value '{}' for {name}\n  try: {name}={example}",
-            value.display()
-        ))),
+    if let Some(Ok(parsed)) = value.to_str().map(str::parse) {
+        return Ok(Some(parsed));
     }
+    let value = value.display();
+    Err(Failure::usage(format!("invalid value '{value}' for {name}\n  try: {name}={example}")))
 }
 
 fn switch(name: &str) -> Result<Option<bool>, Failure> {

@@ -86,12 +86,9 @@ fn existing_cupti(path: &Path) -> Result<PathBuf, Failure> {
 fn usable_ring_dir(dir: &Path) -> Result<PathBuf, Failure> {
     // The trailing dot makes the check fail on anything but a folder.
     let writable = eaccess(&dir.join("."), AccessFlags::W_OK).map_err(Into::into);
-    writable.and_then(|()| path::absolute(dir)).map_err(|error| Failure {
-        code: 1,
-        message: format!(
-            "cannot keep rings in {}: {error}\n  \
-             try: --ring-dir with a folder that every node has on a disk of its own",
-            dir.display()
-        ),
+    writable.and_then(|()| path::absolute(dir)).map_err(|error| {
+        let advice = "--ring-dir with a folder that every node has on a disk of its own";
+        let message = format!("cannot keep rings in {}: {error}\n  try: {advice}", dir.display());
+        Failure { code: 1, message }
     })
 }

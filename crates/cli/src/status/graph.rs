@@ -59,11 +59,8 @@ impl Status {
             doing: activity,
             is_culprit,
         };
-        Graph {
-            verdict: self.diagnosis.verdict,
-            text: self.prose(),
-            nodes: groups.into_iter().map(node).collect(),
-            edges,
-        }
+        let text = self.prose();
+        let nodes = groups.into_iter().map(node).collect();
+        Graph { verdict: self.diagnosis.verdict, text, nodes, edges }
     }
 }

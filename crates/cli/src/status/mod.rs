@@ -111,11 +111,9 @@ impl Status {
 
     /// The job is stuck, dead or killed, even if the evidence does not say why.
     pub fn is_in_trouble(&self) -> bool {
-        !matches!(self.diagnosis.verdict, Verdict::Finished | Verdict::Running)
-            && !matches!(
-                self.diagnosis.explanation,
-                Explanation::NothingRecorded | Explanation::Imported
-            )
+        let Diagnosis { verdict, explanation, .. } = &self.diagnosis;
+        !matches!(verdict, Verdict::Finished | Verdict::Running)
+            && !matches!(explanation, Explanation::NothingRecorded | Explanation::Imported)
     }
 
     /// The verdict, the ranks by state, and the warnings. It is safe for a terminal.

@@ -184,16 +184,14 @@ impl Status {
         let ranks =
             |count: usize| format!("{} {}", text::counted(count as u64, "rank"), wait(count));
         let them = self.for_culprits("it", "them");
+        let those = if direct == 1 { "that one" } else { "those" };
         match (direct, indirect) {
             (0, 0) => None,
             (0, only) | (only, 0) => Some(format!("{} for {them}.", ranks(only))),
-            _ => Some(format!(
-                "{} for {them}, and {} more {} for {}.",
-                ranks(direct),
-                text::count(indirect as u64),
-                wait(indirect),
-                if direct == 1 { "that one" } else { "those" }
-            )),
+            _ => {
+                let more = format!("{} more {}", text::count(indirect as u64), wait(indirect));
+                Some(format!("{} for {them}, and {more} for {those}.", ranks(direct)))
+            }
         }
     }
 
@@ -277,12 +275,9 @@ impl Status {
             is_filtered.then(|| "filtered, so a rank may be in a call that is not shown".into()),
         ];
         let flaws = flaws.into_iter().flatten().reduce(|a, b| format!("{a}, {b}"));
-        format!(
-            "Evidence: {} of {}, {}.",
-            text::count(self.snapshot.ranks.len() as u64),
-            text::counted(self.diagnosis.ranks.len() as u64, "rank"),
-            flaws.as_deref().unwrap_or("nothing lost")
-        )
+        let recorded = text::count(self.snapshot.ranks.len() as u64);
+        let all = text::counted(self.diagnosis.ranks.len() as u64, "rank");
+        format!("Evidence: {recorded} of {all}, {}.", flaws.as_deref().unwrap_or("nothing lost"))
     }
 }
 

@@ -76,11 +76,9 @@ fn judge(local: &LocalProfiler, list: &str) -> Result<Decision, Error> {
     if let Some(name) = listed(list).find(is_unknown) {
         let place = if own.is_empty() { "any GPU".into() } else { own.join(" or ") };
         let near = near_names(&catalogues, name)?.into_iter().map(|name| name + ", ");
-        return Ok(Decision::Refuse(format!(
-            "there is no counter '{}' on {place}\n  try: {}rankscope doctor --counters",
-            text::plain(name),
-            String::from_iter(near),
-        )));
+        let problem = format!("there is no counter '{}' on {place}", text::plain(name));
+        let advice = String::from_iter(near) + "rankscope doctor --counters";
+        return Ok(Decision::Refuse(format!("{problem}\n  try: {advice}")));
     }
     let [catalogue] = &catalogues[..] else { return Ok(Decision::Go { warnings: Vec::new() }) };
     let plan = Plan::new(catalogue, listed(list))?;
