@@ -249,11 +249,9 @@ impl Activities {
             bounds.is_some_and(|bounds| bounds.is_before(start, issued))
         };
         if is_new && found.not_before.is_some_and(is_impossible) && self.misreported.insert(comm) {
-            definitions.notes.insert(
-                "NCCL reported that an operation started before it was issued, so the later ones \
-                 on its communicator have no GPU times. --gpu shows NCCL's kernels"
-                    .into(),
-            );
+            let note = "NCCL reported that an operation started before it was issued, so the later \
+                ones on its communicator have no GPU times. --gpu shows NCCL's kernels";
+            definitions.notes.insert(note.into());
         }
         let is_misreported = self.misreported.contains(&comm);
         if is_misreported {

@@ -105,15 +105,10 @@ impl IssuingCall {
     /// None unless `call` is one that gives a GPU work.
     pub(crate) fn of(call: &Call, thread: u32) -> Option<Self> {
         let Call { number, function, enter, collective, .. } = *call;
-        function.enqueues_operation().then_some(Self {
-            call: number,
-            function: function.id,
-            site: enter.site,
-            comm: enter.comm,
-            collective,
-            thread,
-            entered: enter.time,
-        })
+        let (site, comm, entered) = (enter.site, enter.comm, enter.time);
+        let call =
+            Self { call: number, function: function.id, site, comm, collective, thread, entered };
+        function.enqueues_operation().then_some(call)
     }
 }
 
@@ -188,21 +183,15 @@ impl Operations {
 
     fn kind_of(&self, what: &Enqueued, ranks: u32) -> OperationKind {
         let &Enqueued { function, bytes, algorithm, protocol, channels, .. } = what;
-        let sized = |(min_bytes, max_bytes)| OperationKind {
-            function,
-            ranks,
-            min_bytes,
-            max_bytes,
-            algorithm,
-            protocol,
-            channels,
-        };
-        let exact = sized((bytes, bytes));
+        let (min_bytes, max_bytes) = (bytes, bytes);
+        let exact =
+            OperationKind { function, ranks, min_bytes, max_bytes, algorithm, protocol, channels };
         let has_room = self.totals.len() < EXACT_SIZES || bytes == UNKNOWN_SIZE;
         if has_room || self.totals.contains_key(&exact) {
             return exact;
         }
-        sized(size_class_bounds(size_class(bytes)))
+        let (min_bytes, max_bytes) = size_class_bounds(size_class(bytes));
+        OperationKind { min_bytes, max_bytes, ..exact }
     }
 
     pub(crate) fn start(&mut self, time: LocalTime, started: &Started) {

@@ -115,13 +115,11 @@ impl Regions {
         if self.tree().len() >= MOST_NODES && self.tree.get(node).is_none() {
             node.parent = None;
         }
-        let open = OpenRegion {
-            region: Region { name, thread, depth: is_nested.then_some(depth as u32), start: now.0 },
-            node: self.tree.find(node, RegionTotals::default).0,
-            begun: now.1,
-            calling_before: stack.calling,
-            inner: 0,
-        };
+        let region =
+            Region { name, thread, depth: is_nested.then_some(depth as u32), start: now.0 };
+        let node = self.tree.find(node, RegionTotals::default).0;
+        let open =
+            OpenRegion { region, node, begun: now.1, calling_before: stack.calling, inner: 0 };
         if is_nested {
             stack.open.push(open);
         } else if self.ranges.len() < MOST_OPEN {

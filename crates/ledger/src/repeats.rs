@@ -39,12 +39,10 @@ impl Ledger {
     pub(crate) fn repeatable(&mut self, lane: LaneId, enter: &Enter) -> Option<&'static Function> {
         use Role::*;
         let function = self.totals.of_site(enter.site, enter.function).1.function;
+        let role = function.role;
         let is_repeatable = self.lane.is_idle(lane)
             && function.mode == Mode::Blocking
-            && matches!(
-                function.role,
-                Send | Recv | Collective(_) | Put | Get | GetAccumulate | Other
-            );
+            && matches!(role, Send | Recv | Collective(_) | Put | Get | GetAccumulate | Other);
         is_repeatable.then_some(function)
     }
 

@@ -240,10 +240,8 @@ impl<O: Observer> Sink for LedgerSink<'_, O> {
         *calls = calls.wrapping_add(1);
 
         use Role::*;
-        if matches!(
-            call.function.role,
-            Collective(_) | Create(_) | GroupStart | GroupEnd | MatchedRecv
-        ) {
+        let role = call.function.role;
+        if matches!(role, Collective(_) | Create(_) | GroupStart | GroupEnd | MatchedRecv) {
             self.enter_special();
         }
         if self.observer.wants_calls() {

@@ -75,15 +75,8 @@ impl Rank {
     pub fn has_lost_events(&self) -> bool {
         use Gap::{CutOff, Damaged, Dropped, Overtaken, Recovered, Unreadable};
         self.gaps.iter().any(|gap| {
-            matches!(
-                gap,
-                Overtaken { .. }
-                    | Damaged { .. }
-                    | Recovered { .. }
-                    | Dropped { .. }
-                    | CutOff
-                    | Unreadable { .. }
-            )
+            matches!(gap, Overtaken { .. } | Damaged { .. } | Recovered { .. })
+                || matches!(gap, Dropped { .. } | CutOff | Unreadable { .. })
         })
     }
 

@@ -69,11 +69,8 @@ pub fn model(
 
 impl Digest {
     fn of(pass: &FirstPass) -> Self {
-        Self {
-            wall_ns: pass.wall_ns,
-            comms: pass.ledger.definitions.comms.clone(),
-            clock_samples: pass.notes.clock_samples.clone(),
-        }
+        let comms = pass.ledger.definitions.comms.clone();
+        Self { wall_ns: pass.wall_ns, comms, clock_samples: pass.notes.clock_samples.clone() }
     }
 
     fn into_stand_in(self) -> FirstPass {

@@ -51,12 +51,9 @@ impl Traffic {
         }
         let whole = ranks.iter().filter(|rank| rank.ledger.lost == 0).map(|rank| rank.id).collect();
         let (sends, receives) = left_over(&counts);
-        Self {
-            pairs: pairs(&counts, &whole),
-            unmatched_messages: sends.saturating_add(receives),
-            unmatched_sends: sends,
-            unrouted,
-        }
+        let pairs = pairs(&counts, &whole);
+        let unmatched_messages = sends.saturating_add(receives);
+        Self { pairs, unmatched_messages, unmatched_sends: sends, unrouted }
     }
 }
 

@@ -96,11 +96,9 @@ impl<'a> StepTable<'a> {
             rank: rank.id,
             times: rank.ledger.activities.steps.durations.into(),
         });
-        Steps {
-            steps: rows.collect(),
-            steps_left_out: longest_steps.left_out,
-            step_totals: totals.filter(|totals| totals.times.count > 0).collect(),
-        }
+        let steps = rows.collect();
+        let step_totals = totals.filter(|totals| totals.times.count > 0).collect();
+        Steps { steps, steps_left_out: longest_steps.left_out, step_totals }
     }
 }
 

@@ -133,11 +133,9 @@ impl<'a> WaitForGraph<'a> {
         root: CommRank,
         number: u64,
     ) -> Dependency<'a> {
-        Dependency {
-            blockers: self.collective(view, function, root, Numbering::Calls, number),
-            awaited: Awaited { number: Some(number), ..Awaited::new(function, Some(view)) },
-            collective: [Some((view, Numbering::Calls, number)), None],
-        }
+        let blockers = self.collective(view, function, root, Numbering::Calls, number);
+        let awaited = Awaited { number: Some(number), ..Awaited::new(function, Some(view)) };
+        Dependency { blockers, awaited, collective: [Some((view, Numbering::Calls, number)), None] }
     }
 
     pub fn collective(

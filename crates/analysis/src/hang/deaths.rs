@@ -41,7 +41,7 @@ pub struct Death {
     /// See [`rankscope_trace::ProcessExit::from_outside`].
     from_outside: bool,
     /// Its launcher ends survivors with SIGTERM, and kills only those that ignore it.
-    launcher_sends_sigterm: bool,
+    sigterm_comes_first: bool,
 }
 
 impl Death {
@@ -56,18 +56,11 @@ impl Death {
             _ => (DeathCause::Unknown, now, now + UNSEEN_NS),
         };
         let launch = &process.log.identity.launch.key;
-        let launcher_sends_sigterm = launch.starts_with("torchrun")
+        let sigterm_comes_first = launch.starts_with("torchrun")
             || launch.starts_with("pmix") && !launch.contains("slurm");
         let from_outside = abort.is_none() && exit.is_some_and(|exit| exit.from_outside);
-        Self {
-            rank: process.rank,
-            cause,
-            outlived_ns: None,
-            earliest,
-            latest,
-            from_outside,
-            launcher_sends_sigterm,
-        }
+        let rank = process.rank;
+        Self { rank, cause, outlived_ns: None, earliest, latest, from_outside, sigterm_comes_first }
     }
 
     fn signal(&self) -> Option<i32> {
@@ -115,8 +108,8 @@ impl Death {
             && known.clone().count() * 2 > others.len()
             && known.all(|other| other.cause != self.cause);
         let stands_apart = head_start >= FASTEST_REACTION_NS.max(spread);
-        let were_all_killed = self.launcher_sends_sigterm
-            && others.iter().any(|other| other.signal() == Some(SIGKILL));
+        let were_all_killed =
+            self.sigterm_comes_first && others.iter().any(|other| other.signal() == Some(SIGKILL));
         match self.was_asked_to_end() {
             _ if head_start > SLOWEST_KILL_OF_ALL_NS => true,
             true => differs_from_others && stands_apart,
@@ -191,7 +184,7 @@ mod tests {
     use super::*;
 
     /// Each death is a signal, or 0 if that is unknown, and a time in microseconds.
-    fn precedes(launcher_sends_sigterm: bool, deaths: &[(i32, u64)]) -> bool {
+    fn precedes(sigterm_comes_first: bool, deaths: &[(i32, u64)]) -> bool {
         let death = |&(signal, time): &(i32, u64)| Death {
             rank: WorldRank(0),
             cause: if signal == 0 {
@@ -203,7 +196,7 @@ mod tests {
             earliest: LocalTime(1000 * time),
             latest: LocalTime(1000 * time),
             from_outside: false,
-            launcher_sends_sigterm,
+            sigterm_comes_first,
         };
         let deaths = Vec::from_iter(deaths.iter().map(death));
         deaths[0].precedes(&deaths[1..])

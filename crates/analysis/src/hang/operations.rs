@@ -26,11 +26,9 @@ impl<'a> WaitForGraph<'a> {
         let direction =
             if function.role == Role::Send { Direction::Sent } else { Direction::Received };
         let other = operation.sequence.is_none().then(|| job.peer(&view, what.peer));
-        let awaited = Awaited {
-            number: called.or(operation.sequence),
-            peer: other.map(|other| OtherEnd { direction, rank: other.rank, is_any: false }),
-            ..Awaited::new(function, Some(view))
-        };
+        let number = called.or(operation.sequence);
+        let peer = other.map(|other| OtherEnd { direction, rank: other.rank, is_any: false });
+        let awaited = Awaited { number, peer, ..Awaited::new(function, Some(view)) };
         if let Some(ahead) = wait_ahead_of(process, index, operation) {
             let nodes = vec![(None, self.wait_node(process, ahead))];
             return Some(Dependency::new(self.blocked_by(Requires::All, nodes), awaited));
