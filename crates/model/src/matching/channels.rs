@@ -1,7 +1,7 @@
 //! The messages that are under way, by communicator, pair of ranks and tag, in bounded memory.
 
 use super::postings::Postings;
-use super::{Dropped, Envelope};
+use super::{Dropped, Envelope, Posting};
 use crate::stream::{GroupIndex, SiteIndex};
 use crate::{RunningTime, median};
 use rankscope_format::rank::CommRank;
@@ -161,11 +161,9 @@ impl<M> Channels<M> {
     fn drop_older_sends(&mut self, spares_open: bool) {
         let sends = self.channels.values().flat_map(|channel| channel.sends.iter());
         let cutoff = median(sends.map(|send| send.time)).unwrap_or_default();
+        let is_dropped = |send: &Posting<M>| send.time <= cutoff && !(spares_open && send.is_open);
         for Channel { sends, counted, .. } in self.channels.values_mut() {
-            while sends
-                .get(0)
-                .is_some_and(|send| send.time <= cutoff && !(spares_open && send.is_open))
-            {
+            while sends.get(0).is_some_and(is_dropped) {
                 sends.remove(0);
                 *counted = counted.saturating_add(1);
                 self.dropped.sends += 1;

@@ -36,12 +36,8 @@ pub struct Collective<M> {
 impl<'a, M: Clone> CollectiveMatcher<'a, M> {
     pub fn new(recorded_members: &'a FxHashMap<u64, u32>, groups: usize) -> Self {
         let resumable = vec![VecDeque::new(); groups];
-        Self {
-            recorded_members,
-            open: FxHashMap::default(),
-            resumable,
-            dropped: Dropped::default(),
-        }
+        let open = FxHashMap::default();
+        Self { recorded_members, open, resumable, dropped: Dropped::default() }
     }
 
     /// At least `members` are expected.

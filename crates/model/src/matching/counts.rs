@@ -27,11 +27,8 @@ impl MessageCounts {
     pub fn new(counts: impl IntoIterator<Item = (Route, i32, i128)>) -> Self {
         let mut inboxes = FxHashMap::<_, Vec<_>>::default();
         for (Route { to, comm, from }, tag, surplus) in counts {
-            inboxes.entry((to, comm)).or_default().extend(from.map(|from| Balance {
-                from,
-                tag,
-                surplus,
-            }));
+            let balance = from.map(|from| Balance { from, tag, surplus });
+            inboxes.entry((to, comm)).or_default().extend(balance);
         }
         for balances in inboxes.values_mut() {
             // A sender's merged tags sort first, and so take in all of its others.

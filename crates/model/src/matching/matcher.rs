@@ -22,27 +22,12 @@ pub struct Matcher<'a, C: Consumer> {
     ended: Vec<Exchange>,
 }
 
-/// The other side of an exchange that has ended.
+/// The other side of an exchange that has ended. `posted` is when the receive itself was posted.
 pub enum Match<'a, C: Consumer> {
-    Send {
-        receive: Receive<C::Mark>,
-        size: SizeClass,
-        protocol: Protocol,
-    },
-    /// With the time at which the receive itself was posted.
-    Receive {
-        send: Posting<C::Mark>,
-        posted: Option<RunningTime>,
-        size: SizeClass,
-    },
-    Probe {
-        send: &'a Posting<C::Mark>,
-    },
-    Collective {
-        comm: u64,
-        dependency: Dependency,
-        members: &'a Collective<C::CollectiveMark>,
-    },
+    Send { receive: Receive<C::Mark>, size: SizeClass, protocol: Protocol },
+    Receive { send: Posting<C::Mark>, posted: Option<RunningTime>, size: SizeClass },
+    Probe { send: &'a Posting<C::Mark> },
+    Collective { comm: u64, dependency: Dependency, members: &'a Collective<C::CollectiveMark> },
 }
 
 impl<'a, C: Consumer> Matcher<'a, C> {
@@ -94,9 +79,8 @@ impl<'a, C: Consumer> Matcher<'a, C> {
                 let mut ended = std::mem::take(&mut self.ended);
                 let call = Completion { event, blocked, exchanges: &ended };
                 for &exchange in &ended {
-                    self.end(event.group, exchange, Some(event.time), |it| {
-                        consumer.matched(&call, it)
-                    });
+                    let show = |found: Match<C>| consumer.matched(&call, found);
+                    self.end(event.group, exchange, Some(event.time), show);
                 }
                 consumer.returned(&call);
                 ended.clear();
@@ -121,11 +105,8 @@ impl<'a, C: Consumer> Matcher<'a, C> {
             Part::Send(envelope, ..)
                 if !is_covered && self.messages.channels.is_uncounted(comm, envelope) => {}
             Part::Send(envelope, ..) => {
-                self.messages.post_send(
-                    comm,
-                    envelope,
-                    Posting { is_open, ..Posting::new(event, id, mark) },
-                );
+                let send = Posting { is_open, ..Posting::new(event, id, mark) };
+                self.messages.post_send(comm, envelope, send);
             }
             Part::Receive(envelope, _) => {
                 self.messages.post_receive(comm, envelope, Posting::new(event, id, mark))
@@ -177,9 +158,8 @@ impl<'a, C: Consumer> Matcher<'a, C> {
             }
             Part::Receive(envelope, size) => {
                 let time = time.unwrap_or(RunningTime::MAX);
-                if let Send::Posted(send, posted) =
-                    self.messages.end_receive(group, comm, envelope, id, time)
-                {
+                let send = self.messages.end_receive(group, comm, envelope, id, time);
+                if let Send::Posted(send, posted) = send {
                     found(Match::Receive { send, posted, size });
                 }
             }
@@ -189,8 +169,8 @@ impl<'a, C: Consumer> Matcher<'a, C> {
                 }
             }
             Part::Collective { number, dependency, .. } => {
-                if let Some(numbering) =
-                    self.numbering.as_mut().filter(|_| dependency == Dependency::Mutual)
+                if let Some(numbering) = &mut self.numbering
+                    && dependency == Dependency::Mutual
                     && (time.is_some() || self.collectives.is_ready(comm, number, dependency))
                 {
                     numbering.pass(comm, number);
@@ -206,8 +186,8 @@ impl<'a, C: Consumer> Matcher<'a, C> {
     /// An exchange that the group has posted, under the number that its peers have for it.
     #[inline]
     fn renumbered(&self, group: GroupIndex, mut exchange: Exchange) -> Exchange {
-        if let (Some(numbering), Part::Collective { number, .. }) =
-            (&self.numbering, &mut exchange.part)
+        if let Some(numbering) = &self.numbering
+            && let Part::Collective { number, .. } = &mut exchange.part
         {
             *number = numbering.entered(group, exchange.comm, *number);
         }

@@ -104,10 +104,8 @@ impl<M: Clone> MessageMatcher<M> {
             // Those from before a gap were given up there.
             let gap_end = self.channels.gap_end(receive.group);
             while open.pop_front_if(|(_, earlier)| earlier.time < gap_end).is_some() {}
-            open.insert(
-                open.partition_point(|(_, other)| other.id < receive.id),
-                (envelope, receive),
-            );
+            let place = open.partition_point(|(_, other)| other.id < receive.id);
+            open.insert(place, (envelope, receive));
         } else {
             let channel = self.channels.open_as(Side::Receiver, receive.group, comm, envelope);
             channel.receiver = Some((receive.group, receive.site));
@@ -152,11 +150,8 @@ impl<M: Clone> MessageMatcher<M> {
             return Some(Receive::Posted(receive.clone()));
         }
         let (group, site) = channel.receiver?;
-        Some(Receive::Behind {
-            group,
-            site,
-            by: (place - channel.receives.len()).saturating_add(1),
-        })
+        let by = (place - channel.receives.len()).saturating_add(1);
+        Some(Receive::Behind { group, site, by })
     }
 
     pub fn end_receive(

@@ -52,12 +52,8 @@ pub struct MessagePairs<'a> {
 
 impl<'a> MessagePairs<'a> {
     pub fn new(show: &'a mut dyn FnMut(MatchedMessage)) -> Self {
-        Self {
-            matcher: MessageMatcher::default(),
-            held: FxHashMap::default(),
-            unknown: FxHashMap::default(),
-            show,
-        }
+        let matcher = MessageMatcher::default();
+        Self { matcher, held: FxHashMap::default(), unknown: FxHashMap::default(), show }
     }
 
     pub fn count_earlier(&mut self, earlier: &[EarlierMessages]) {
@@ -140,13 +136,10 @@ impl<'a> MessagePairs<'a> {
         let is_balanced = held.sends.len() == held.receives.len();
         let open =
             channel.and_then(|it| it.receives.get(0)).filter(|_| !(is_at_end && is_balanced));
-        let first_open = open
-            .map(|it| it.id)
-            .into_iter()
-            .chain(self.matcher.first_wildcard(comm, envelope))
-            .min();
-        while let (Some(&Reverse(send)), Some(&Reverse(receive))) =
-            (held.sends.peek(), held.receives.peek())
+        let wildcard = self.matcher.first_wildcard(comm, envelope);
+        let first_open = open.map(|it| it.id).into_iter().chain(wildcard).min();
+        while let Some(&Reverse(send)) = held.sends.peek()
+            && let Some(&Reverse(receive)) = held.receives.peek()
             && first_open.is_none_or(|first| receive.0 < first)
         {
             held.sends.pop();

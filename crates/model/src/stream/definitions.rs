@@ -94,12 +94,9 @@ impl GlobalDefs {
             BTreeSet::from_iter(comms.filter(|it| it.runs_on_gpu()).filter_map(|it| it.device));
         let own_for_threads = (devices.len() != 1).then_some(None);
         let first = self.groups.len() as GroupIndex;
-        let devices = own_for_threads.into_iter().chain(devices.into_iter().map(Some));
-        self.groups.extend(devices.map(|device| LocationGroup {
-            rank: rank.id,
-            device,
-            rank_index,
-        }));
+        for device in own_for_threads.into_iter().chain(devices.into_iter().map(Some)) {
+            self.groups.push(LocationGroup { rank: rank.id, device, rank_index });
+        }
         first..self.groups.len() as GroupIndex
     }
 

@@ -140,10 +140,8 @@ impl<'a> GpuEvents<'a> {
                 self.counts.unreported += u64::from(!is_paused);
                 let called = self.clock.at(enter.time);
                 let location = self.stream(0);
-                self.hold_back(
-                    OpenOperation { exchange, view, location, site, posted: None },
-                    called,
-                );
+                let open = OpenOperation { exchange, view, location, site, posted: None };
+                self.hold_back(open, called);
             }
         }
     }
@@ -155,13 +153,8 @@ impl<'a> GpuEvents<'a> {
             return self.counts.unplaced += 1;
         };
         self.last_id += 1;
-        let mut exchange = view.in_operation(
-            self.last_id,
-            what.function,
-            what.peer,
-            what.bytes,
-            operation.sequence,
-        );
+        let (id, number) = (self.last_id, operation.sequence);
+        let mut exchange = view.in_operation(id, what.function, what.peer, what.bytes, number);
         if is_late {
             self.counts.unreported = self.counts.unreported.saturating_sub(1);
             // Its call has taken its place among the messages.
@@ -175,8 +168,8 @@ impl<'a> GpuEvents<'a> {
             self.backlogs.entry(view.comm).or_default().timed.insert(exchange.id);
         }
         let location = self.stream(operation.stream);
-        self.open
-            .insert(what.operation, OpenOperation { exchange, view, location, site, posted: None });
+        let open = OpenOperation { exchange, view, location, site, posted: None };
+        self.open.insert(what.operation, open);
     }
 
     pub fn started(&mut self, operation: u64, start: GpuTime) {
@@ -257,13 +250,7 @@ impl<'a> GpuEvents<'a> {
 
 impl OpenOperation<'_> {
     fn event(&self, time: RunningTime, kind: EventKind) -> Event {
-        Event {
-            time,
-            overhead: 0,
-            group: self.view.group,
-            site: self.site,
-            location: self.location,
-            kind,
-        }
+        let &Self { view, site, location, .. } = self;
+        Event { time, overhead: 0, group: view.group, site, location, kind }
     }
 }

@@ -60,7 +60,7 @@ pub struct HostEvents<'a> {
     file_accesses: FxHashMap<CommId, u64>,
 }
 
-/// A thread's latest run of polls that found nothing, .
+/// A thread's latest run of polls that found nothing.
 #[derive(Clone, Copy)]
 struct Polling {
     since: LocalTime,
@@ -160,11 +160,8 @@ impl<'a> HostEvents<'a> {
         let Transfer { comm, order, to, from, posted, .. } = *transfer;
         let shown = (!self.is_paused && posted.call >= self.first_call).then_some(posted.call);
         for (direction, peer) in [(Direction::Sent, to), (Direction::Received, from)] {
-            self.push_step(
-                self.message_step(comm, action(direction), order, peer),
-                posted.time,
-                shown,
-            );
+            let step = self.message_step(comm, action(direction), order, peer);
+            self.push_step(step, posted.time, shown);
         }
     }
 
@@ -248,39 +245,28 @@ impl<'a> HostEvents<'a> {
         let view = view.filter(|_| is_collective && call.function.mode == Mode::Blocking)?;
         let count = self.file_accesses.entry(call.enter.comm).or_default();
         *count += u64::from(is_entry);
-        let number = Series::FileAccesses.number(*count);
-        let part = Part::Collective {
-            number,
-            dependency: Dependency::Nobody,
-            members: view.uncounted_members,
-        };
+        let (number, members) = (Series::FileAccesses.number(*count), view.uncounted_members);
+        let part = Part::Collective { number, dependency: Dependency::Nobody, members };
         Some(Exchange { id: 0, comm: view.comm, part })
     }
 
     fn end_probe(&mut self, call: &Call, end: LocalTime) {
-        let Some(found) = call.status.map(|it| Peer { rank: it.source, tag: it.tag }) else {
-            return;
-        };
+        let Some(status) = call.status else { return };
+        let found = Peer { rank: status.source, tag: status.tag };
         let probe = self.comms.get(call.enter.comm).map(|view| view.probe(found));
         self.done.extend(probe);
         if call.function.role == Role::MatchedProbe {
             let action = MessageAction::Post(Direction::Received);
-            self.push_step(
-                self.message_step(call.enter.comm, action, call.order, found),
-                end,
-                None,
-            );
+            let step = self.message_step(call.enter.comm, action, call.order, found);
+            self.push_step(step, end, None);
         }
     }
 
     /// Makes one event of a blocking send that was over at once.
     fn make_immediate(&mut self, call: &Call, duration: u64) -> bool {
         let is_candidate = call.function.role == Role::Send && duration < AT_ONCE_NS;
-        let (Some(last), [done], true) =
-            (self.queue.events.back_mut(), &self.done[..], is_candidate)
-        else {
-            return false;
-        };
+        let last = self.queue.events.back_mut().filter(|_| is_candidate);
+        let (Some(last), [done]) = (last, &self.done[..]) else { return false };
         let is_its_post = matches!(last.kind, EventKind::Post(posted) if posted.id == done.id);
         if is_its_post {
             last.kind = EventKind::ImmediateSend(*done);
@@ -321,10 +307,8 @@ impl Observer for HostEvents<'_> {
         self.advance_to(call.enter.time);
         self.gpu.entered(thread, call);
         // A matched probe has taken its receive's place in the order.
-        if self.with_messages
-            && function.mode != Mode::Persistent
-            && function.role != Role::MatchedRecv
-        {
+        let has_place = function.role == Role::MatchedRecv;
+        if self.with_messages && function.mode != Mode::Persistent && !has_place {
             self.push_steps(&Transfer::of(call), MessageAction::Post);
         }
         if function.api.runs_on_gpu() || function.mode == Mode::Poll {
@@ -390,6 +374,7 @@ impl Observer for HostEvents<'_> {
         let (function, end) = (call.function, ending.time());
         let duration = self.clock.between(call.enter.time, end);
         (self.thread, self.last_exit) = (thread.id, end);
+        let is_on_gpu = function.api.runs_on_gpu();
         match (function.role, ending) {
             (Role::Query, _) | (_, CallEnd::StillOpen { .. }) => return,
             (Role::Read | Role::Write, _) => {
@@ -402,18 +387,14 @@ impl Observer for HostEvents<'_> {
                 self.done.clear();
                 return self.push(end, EventKind::Tick);
             }
-            (Role::Create(_), _) if function.api.runs_on_gpu() => {}
-            (_, CallEnd::Returned { result, .. })
-                if function.api.runs_on_gpu() && !function.succeeded(result) =>
-            {
+            (Role::Create(_), _) if is_on_gpu => {}
+            (_, CallEnd::Returned { result, .. }) if is_on_gpu && !function.succeeded(result) => {
                 self.push_steps(&Transfer::of(call), MessageAction::Cancel);
                 return self.gpu.unreported.failed(call);
             }
             // It may block while its GPU is hard at work.
-            _ if function.api.runs_on_gpu() => return,
-            (Role::Probe | Role::MatchedProbe, _) => {
-                self.end_probe(call, end);
-            }
+            _ if is_on_gpu => return,
+            (Role::Probe | Role::MatchedProbe, _) => self.end_probe(call, end),
             (_, CallEnd::Returned { result, .. })
                 if function.succeeded(result) || call.status.is_some() =>
             {
@@ -423,16 +404,12 @@ impl Observer for HostEvents<'_> {
         }
 
         if self.done.is_empty() && function.mode == Mode::Poll {
-            self.add_polls(
-                thread.id,
-                Polling { since: call.enter.time, polls: 1, inside: duration },
-            );
+            let poll = Polling { since: call.enter.time, polls: 1, inside: duration };
+            self.add_polls(thread.id, poll);
         } else if self.done.is_empty() || self.make_immediate(call, duration) {
             self.overhead = self.overhead.saturating_add(duration);
-            if duration >= AWAY_NS
-                && (self.has_begun || self.first_call > 0)
-                && function.role != Role::Free
-            {
+            let is_past_start_up = self.has_begun || self.first_call > 0;
+            if duration >= AWAY_NS && is_past_start_up && function.role != Role::Free {
                 self.push(end, EventKind::Tick);
             }
         } else {

@@ -71,9 +71,8 @@ impl<'a, O: Observer + Send> Merge<'a, O> {
 
         let (mut start, mut earlier) = (RunningTime::ZERO, Earlier::default());
         for Source { reader, events, .. } in &sources {
-            if let Some(checkpoint) =
-                reader.as_ref().map(LogReader::ledger).filter(|it| it.calls > 0)
-            {
+            let checkpoint = reader.as_ref().map(LogReader::ledger);
+            if let Some(checkpoint) = checkpoint.filter(|it| it.calls > 0) {
                 start = start.max(events.clock.at(checkpoint.latest));
                 earlier.add(checkpoint, events);
             }
@@ -132,9 +131,8 @@ impl<'a, O: Observer + Send> Merge<'a, O> {
         {
             slowest.quota = ROUND.min(2 * slowest.quota);
         }
-        for Source { rank, events, observer, .. } in
-            self.sources.extract_if(.., |it| it.has_ended())
-        {
+        let ended = self.sources.extract_if(.., |it| it.has_ended());
+        for Source { rank, events, observer, .. } in ended {
             self.ended.push(RankOutcome { rank, counts: events.gpu.counts, observer });
         }
         Some(events)
@@ -175,21 +173,16 @@ fn work_before(rank: &Rank, checkpoint: &Ledger) -> u64 {
 impl Earlier {
     fn add(&mut self, checkpoint: &Ledger, events: &HostEvents) {
         for (channel, volume) in checkpoint.channels() {
-            let Some(view) = events.comms.get(channel.comm).filter(|it| it.can_reach(channel.peer))
-            else {
-                continue;
-            };
-            let (direction, peer) =
-                (channel.direction, Peer { rank: channel.peer, tag: channel.tag });
-            let (comm, envelope) = view.channel(direction, peer);
+            let view = events.comms.get(channel.comm).filter(|it| it.can_reach(channel.peer));
+            let Some(view) = view else { continue };
+            let peer = Peer { rank: channel.peer, tag: channel.tag };
+            let (comm, envelope) = view.channel(channel.direction, peer);
             let count = (channel.tag != MERGED_TAGS).then_some(volume.messages);
-            let calls = EarlierMessages { comm, envelope, direction, count };
+            let calls = EarlierMessages { comm, envelope, direction: channel.direction, count };
             self.calls.extend(events.with_messages.then_some(calls));
             // NCCL's are counted when they are called, which is not when they take place.
-            self.exchanges.push(EarlierMessages {
-                count: count.filter(|_| !view.api.runs_on_gpu()),
-                ..calls
-            });
+            let count = count.filter(|_| !view.api.runs_on_gpu());
+            self.exchanges.push(EarlierMessages { count, ..calls });
         }
     }
 }

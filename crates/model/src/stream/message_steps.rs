@@ -5,7 +5,6 @@
 
 use super::comm_view::CommView;
 use crate::matching::Envelope;
-use rankscope_format::rank::CommRank;
 use rankscope_ledger::{Direction, Peer};
 
 #[derive(Clone, Copy)]
@@ -30,13 +29,12 @@ pub(crate) enum MessageAction {
 impl CommView {
     /// None for no peer, and for one that has no recording.
     pub fn message_step(&self, action: MessageAction, id: u64, peer: Peer) -> Option<MessageStep> {
-        let (comm, envelope) = match action {
-            MessageAction::Post(direction) | MessageAction::Cancel(direction) => {
-                self.channel(direction, peer)
-            }
-            MessageAction::Receive => self.channel(Direction::Received, peer),
+        let direction = match action {
+            MessageAction::Post(direction) | MessageAction::Cancel(direction) => direction,
+            MessageAction::Receive => Direction::Received,
         };
+        let (comm, envelope) = self.channel(direction, peer);
         let step = MessageStep { id, comm, envelope, call: 0, is_shown: false, action };
-        (peer.rank != CommRank::NONE && self.can_reach(peer.rank)).then_some(step)
+        self.can_reach(peer.rank).then_some(step)
     }
 }

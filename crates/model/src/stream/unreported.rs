@@ -68,10 +68,8 @@ impl Unreported {
         // NCCL does nothing for an empty one.
         if is_exchange && (enter.sent, enter.received) != (0, 0) {
             let (launch, calls_and_replays) = (self.launch, self.calls_and_replays);
-            self.pending.insert(
-                number,
-                Pending { id, enter, collective, is_paused, launch, calls_and_replays },
-            );
+            let pending = Pending { id, enter, collective, is_paused, launch, calls_and_replays };
+            self.pending.insert(number, pending);
         }
     }
 
