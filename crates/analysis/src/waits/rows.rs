@@ -114,28 +114,18 @@ impl Waits {
     }
 
     fn critical_path(&self) -> CriticalPath {
-        let (mut by_group, mut by_site) =
-            (BTreeMap::<_, u64>::new(), BTreeMap::<_, (u64, u64)>::new());
+        let (mut by_group, mut by_site) = (BTreeMap::new(), BTreeMap::new());
         for (activity, &time) in &self.path {
-            *by_group.entry(activity.group as usize).or_default() += time;
-            let (all, transfer) =
-                by_site.entry((activity.group as usize, activity.site as usize)).or_default();
-            (*all, *transfer) = (*all + time, *transfer + time * u64::from(activity.is_transfer));
+            let group = self.groups[activity.group as usize];
+            by_group.entry(activity.group).or_insert(OnPath { group, time_ns: 0 }).time_ns += time;
+            let site = self.sites[activity.site as usize].clone();
+            let empty = OnPathAt { group, site, time_ns: 0, transfer_ns: 0 };
+            let row = by_site.entry((activity.group, activity.site)).or_insert(empty);
+            row.time_ns += time;
+            row.transfer_ns += if activity.is_transfer { time } else { 0 };
         }
-        let mut ranks = Vec::from_iter(
-            by_group
-                .into_iter()
-                .map(|(group, time_ns)| OnPath { group: self.groups[group], time_ns }),
-        );
-        let mut sites =
-            Vec::from_iter(by_site.into_iter().map(|((group, site), (time_ns, transfer_ns))| {
-                OnPathAt {
-                    group: self.groups[group],
-                    site: self.sites[site].clone(),
-                    time_ns,
-                    transfer_ns,
-                }
-            }));
+        let mut ranks = Vec::from_iter(by_group.into_values());
+        let mut sites = Vec::from_iter(by_site.into_values());
         ranks.sort_by_key(|row| Reverse(row.time_ns));
         sites.sort_by_key(|row| Reverse(row.time_ns));
         CriticalPath { length_ns: self.path.values().sum(), ranks, sites }
