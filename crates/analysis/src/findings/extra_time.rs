@@ -42,12 +42,12 @@ impl ExtraTime {
 
         let ranks = facts.model.ranks.len();
         // Its peers' waiting would hide what it did in the same region.
-        let regions =
-            facts.annotations.regions.iter().map(|RegionRow { named, in_calls_ns, .. }| {
-                let work = named.times.time_ns.saturating_sub(*in_calls_ns) as u64;
-                let suspended = facts.waits.suspended.in_region(named.rank, &named.name);
-                (named.rank, &*named.name, work.saturating_sub(suspended))
-            });
+        let regions = facts.annotations.regions.iter().map(|row| {
+            let RegionRow { named, in_calls_ns, .. } = row;
+            let work = named.times.time_ns.saturating_sub(*in_calls_ns) as u64;
+            let suspended = waits.suspended.in_region(named.rank, &named.name);
+            (named.rank, &*named.name, work.saturating_sub(suspended))
+        });
         // Every region around it has the excess too, and the innermost is the shortest.
         let regions =
             excesses(rank, ranks, regions).into_iter().filter(|&(_, excess, _)| excess >= least);
@@ -55,19 +55,13 @@ impl ExtraTime {
 
         let computing =
             facts.gpu.kernels.rows.iter().filter(|row| !is_communication_kernel(&row.name.0));
-        let kernels = excesses(
-            rank,
-            ranks,
-            computing.map(|row| (row.rank, &*row.name.0, row.times.time_ns as u64)),
-        );
+        let times = computing.map(|row| (row.rank, &*row.name.0, row.times.time_ns as u64));
+        let kernels = excesses(rank, ranks, times);
         let kernel = kernels.into_iter().max_by_key(|&(name, excess, _)| (excess, name));
         let time_ns = Self::in_all(facts, group, work_excess);
+        let mut sampled = Among::ALL.into_iter().map(|it| functions(facts, rank, it, time_ns / 4));
         Self {
-            functions: Among::ALL
-                .into_iter()
-                .map(|among| functions(facts, rank, among, time_ns / 4))
-                .find(|functions| !functions.is_empty())
-                .unwrap_or_default(),
+            functions: sampled.find(|functions| !functions.is_empty()).unwrap_or_default(),
             between: work_excess
                 .map(|((from, to), ..)| ((from != 0).then(|| site(from)), site(to))),
             region: region.map(|(name, ..)| name.into()),
@@ -117,15 +111,11 @@ fn functions(facts: Facts, rank: WorldRank, among: Among, least: u64) -> Vec<Ext
     let wanted = (among != Among::OtherThreads, among == Among::ItsSystemCalls);
     let rows = facts.samples.sampled_functions.iter();
     let rows = rows.filter(|row| (row.main_thread, row.is_system) == wanted);
-    let own = FxHashMap::from_iter(
-        rows.clone().filter(|row| row.rank == rank).map(|row| (&*row.name, row)),
-    );
+    let own = rows.clone().filter(|row| row.rank == rank);
+    let own = FxHashMap::from_iter(own.map(|row| (&*row.name, row)));
     let times = rows.map(|row| {
-        (
-            row.rank,
-            &*row.name,
-            row.times.time_ns.saturating_sub(facts.waits.suspended.in_function(row)),
-        )
+        let suspended = facts.waits.suspended.in_function(row);
+        (row.rank, &*row.name, row.times.time_ns.saturating_sub(suspended))
     });
     let mut found = excesses(rank, facts.model.ranks.len(), times);
     found.retain(|&(_, excess, _)| excess >= least);

@@ -21,14 +21,11 @@ pub fn find(facts: Facts, blamed: u64) -> Option<Finding> {
         waits.site_totals.iter().enumerate().filter(|(_, totals)| is_in_main_loop(&totals.pace));
     let (site, totals) = sites.max_by_key(|(_, totals)| totals.pace.total())?;
     // Only while every rank is in the loop: a pipeline fills and drains.
-    let callers = Vec::from_iter(
-        waits.active().filter_map(|(_, totals)| totals.postings.get(&(site as u32))),
-    );
+    let callers = waits.active().filter_map(|(_, totals)| totals.postings.get(&(site as u32)));
+    let callers = Vec::from_iter(callers);
     let first = waits.period.bin_of(callers.iter().map(|postings| postings.first).max()?) + 1;
-    let pace = totals
-        .pace
-        .0
-        .get(first..waits.period.bin_of(callers.iter().map(|postings| postings.last).min()?))?;
+    let end = waits.period.bin_of(callers.iter().map(|postings| postings.last).min()?);
+    let pace = totals.pace.0.get(first..end)?;
 
     let mean =
         |bins: &[u64]| bins.iter().map(|&calls| calls as f64).sum::<f64>() / bins.len() as f64;

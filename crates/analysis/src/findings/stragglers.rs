@@ -37,17 +37,13 @@ pub fn find(facts: Facts) -> Vec<Finding> {
     stragglers.retain(|&group| has_worked_more(facts, group));
     for bins in [32, 16, 8, 4] {
         for start in (0..=TimeBins::BINS - bins).step_by(bins / 2) {
+            let part = start..start + bins;
             // In a short part, whichever rank's turn it was stands out.
-            let is_its_time = |&group: &usize| {
-                let caused = facts.waits.totals[group].as_ref().map(|totals| &totals.caused);
-                caused
-                    .is_some_and(|caused| caused.sum(start..start + bins) > caused.total() / 5 * 4)
-            };
-            stragglers.extend(
-                standing_out(facts, start..start + bins, STANDS_OUT_IN_PART)
-                    .into_iter()
-                    .filter(is_its_time),
-            );
+            let is_its_time =
+                |it: &GroupTotals| it.caused.sum(part.clone()) > it.caused.total() / 5 * 4;
+            let mut found = standing_out(facts, part.clone(), STANDS_OUT_IN_PART);
+            found.retain(|&group| facts.waits.totals[group].as_ref().is_some_and(is_its_time));
+            stragglers.extend(found);
         }
     }
     stragglers.retain(|&group| is_not_just_its_clock(facts, group));
@@ -86,10 +82,8 @@ fn is_not_just_its_clock(facts: Facts, group: usize) -> bool {
     let beside = facts.waits.active().filter(|&(it, _)| it != group && clock(it) == clock(group));
     let (caused, victims) = (totals.caused.total(), u64::from(totals.victims.max(1)));
     let proved = caused.saturating_sub(totals.caused_unaligned);
-    proved >= caused / 2
-        || proved
-            .checked_div(beside.count() as u64)
-            .is_some_and(|each| each >= caused / victims / 2)
+    let each = || proved.checked_div(beside.count() as u64);
+    proved >= caused / 2 || each().is_some_and(|each| each >= caused / victims / 2)
 }
 
 fn straggler(facts: Facts, index: usize) -> Option<Finding> {
@@ -105,14 +99,11 @@ fn straggler(facts: Facts, index: usize) -> Option<Finding> {
     let stats = latest.map(|(site, late)| {
         let calls =
             totals.postings.get(site).map_or(0, |postings| postings.count).max(late.occasions);
-        match late.largest_margin > late.margins / 5 * 4 {
-            true => LatenessStats { occasions: 1, calls, mean_margin_ns: late.largest_margin },
-            false => LatenessStats {
-                occasions: late.occasions,
-                calls,
-                mean_margin_ns: late.margins / late.occasions.max(1),
-            },
-        }
+        let (occasions, margins) = match late.largest_margin > late.margins / 5 * 4 {
+            true => (1, late.largest_margin),
+            false => (late.occasions, late.margins),
+        };
+        LatenessStats { occasions, calls, mean_margin_ns: margins / occasions.max(1) }
     });
     let site = latest.map(|(&site, _)| &facts.waits.sites[site as usize]);
     let doubt = doubt(facts, totals);
@@ -212,10 +203,8 @@ fn slow_hosts(facts: Facts, stragglers: &mut BTreeSet<usize>) -> Vec<Finding> {
             ranks.len(),
             whole_percent(slower_by)
         );
-        Some(Finding {
-            tentative: doubt.is_some(),
-            ..facts.finding("slow_host", rank, cost, None, text)
-        })
+        let finding = facts.finding("slow_host", rank, cost, None, text);
+        Some(Finding { tentative: doubt.is_some(), ..finding })
     });
     slow.collect()
 }

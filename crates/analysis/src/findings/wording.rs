@@ -52,24 +52,19 @@ pub fn place(late_to: Option<&CallSite>, ExtraTime { between, region, .. }: &Ext
 
 /// The sentence on how a straggler came late, if anything is known of it.
 pub fn lateness(late_to: Option<(&CallSite, LatenessStats)>, extra: &ExtraTime) -> String {
-    let mut clauses = Vec::from_iter(late_to.map(
-        |(site, LatenessStats { occasions, calls, mean_margin_ns })| {
-            let how_often = match calls {
-                1 => String::new(),
-                _ if calls < 20 || occasions == 1 => format!("{occasions} of {calls} "),
-                _ => format!("{} of ", whole_percent(occasions as f64 / calls as f64)),
-            };
-            format!("came last to {how_often}{}, by {}", at(site), duration(mean_margin_ns))
-        },
-    ));
-    let inside = [
-        extra.region.as_ref().map(|region| format!(" in region {region}")),
-        extra
-            .kernel
-            .as_ref()
-            .map(|kernel| format!(" in kernel {}", short_kernel_name(kernel, LONGEST_KERNEL))),
-    ];
-    let inside = String::from_iter(inside.into_iter().flatten());
+    let mut clauses = Vec::new();
+    if let Some((site, LatenessStats { occasions, calls, mean_margin_ns })) = late_to {
+        let how_often = match calls {
+            1 => String::new(),
+            _ if calls < 20 || occasions == 1 => format!("{occasions} of {calls} "),
+            _ => format!("{} of ", whole_percent(occasions as f64 / calls as f64)),
+        };
+        let margin = duration(mean_margin_ns);
+        clauses.push(format!("came last to {how_often}{}, by {margin}", at(site)));
+    }
+    let region = extra.region.as_ref().map_or(String::new(), |it| format!(" in region {it}"));
+    let kernel = extra.kernel.as_ref().map(|kernel| short_kernel_name(kernel, LONGEST_KERNEL));
+    let kernel = kernel.map_or(String::new(), |it| format!(" in kernel {it}"));
     if let Some((from, to)) = &extra.between {
         let is_same = |other: &CallSite| late_to.is_some_and(|(site, _)| site == other);
         let span = match from {
@@ -79,10 +74,8 @@ pub fn lateness(late_to: Option<(&CallSite, LatenessStats)>, extra: &ExtraTime) 
             Some(from) => format!("between {} and {}", at(from), at(to)),
             None => format!("before its first {}", at(to)),
         };
-        clauses.push(format!(
-            "{} extra time{inside} {span}",
-            if clauses.is_empty() { "spent" } else { "after" }
-        ));
+        let opening = if clauses.is_empty() { "spent" } else { "after" };
+        clauses.push(format!("{opening} extra time{region}{kernel} {span}"));
     }
     if clauses.is_empty() { String::new() } else { format!(" It {}.", clauses.join(", ")) }
 }

@@ -207,38 +207,25 @@ impl Account {
         (self.progress.work, self.unfiled.1) = (work.saturating_add(self.credit), site);
     }
 
-    pub fn follow_path(
-        &mut self,
-        activity: PathActivity,
-        time: RunningTime,
-        keep_from: RunningTime,
-    ) {
-        if time >= self.path.end() + GRAIN_NS {
-            self.extend_path(activity, time, keep_from);
+    pub fn follow_path(&mut self, next: PathActivity, end: RunningTime, keep_from: RunningTime) {
+        if end >= self.path.end() + GRAIN_NS {
+            self.extend_path(next, end, keep_from);
         }
     }
 
-    pub fn extend_path(
-        &mut self,
-        activity: PathActivity,
-        time: RunningTime,
-        keep_from: RunningTime,
-    ) {
-        let site = if self.is_paused() { PathActivity::PAUSED } else { activity.site };
-        self.path.extend(PathActivity { site, ..activity }, time, keep_from);
+    pub fn extend_path(&mut self, next: PathActivity, end: RunningTime, keep_from: RunningTime) {
+        let site = if self.is_paused() { PathActivity::PAUSED } else { next.site };
+        self.path.extend(PathActivity { site, ..next }, end, keep_from);
     }
 
     pub fn arrive(&mut self, event: &Event, id: u64, keep_from: RunningTime) -> Mark {
         let &Event { time, group, site, .. } = event;
         self.catch_up(time, site);
         self.follow_path(PathActivity::work(group, site), time, keep_from);
-        let postings = self.totals.postings.entry(site).or_insert(PostingTimes {
-            count: 0,
-            first: time,
-            last: time,
-        });
-        (postings.count, postings.last) =
-            (postings.count + u64::from(self.before_pause.is_none()), time);
+        let first = PostingTimes { count: 0, first: time, last: time };
+        let postings = self.totals.postings.entry(site).or_insert(first);
+        postings.count += u64::from(self.before_pause.is_none());
+        postings.last = time;
         if event.is_on_gpu() {
             self.end_untimed(id, time);
             self.gpu_open.extend(self.gpu_latest.replace((id, self.totals.split)));

@@ -168,10 +168,8 @@ impl Consumer for WaitAnalysis<'_> {
         match event.kind {
             EventKind::EnterWait => {
                 let mark = account.enter_wait(event, keep_path_from);
-                matcher.resume_collectives(
-                    event,
-                    CollectiveMark { mark, at_last_collective: Progress::default() },
-                );
+                let mark = CollectiveMark { mark, at_last_collective: Progress::default() };
+                matcher.resume_collectives(event, mark);
             }
             EventKind::Untimed(exchange) => self.begin_untimed(event, exchange, matcher),
             _ => {}
@@ -198,9 +196,9 @@ impl Consumer for WaitAnalysis<'_> {
 
     #[inline]
     fn matched(&mut self, call: &Completion, found: Match<Self>) {
-        let cause = self.wait_cause(call, found).filter(|it| it.arrival.group != call.event.group);
-        if let Some(cause) =
-            cause.filter(|it| self.cause.as_ref().is_none_or(|last| !it.is_before(last)))
+        if let Some(cause) = self.wait_cause(call, found)
+            && cause.arrival.group != call.event.group
+            && self.cause.as_ref().is_none_or(|last| !cause.is_before(last))
         {
             self.cause = Some(cause);
         }
@@ -213,10 +211,7 @@ impl Consumer for WaitAnalysis<'_> {
         let (wait, transfer) = self.account_at(event).measure(event, last.id, blocked, released);
         let end = if last.comm == FINALIZE { released.unwrap_or(since) } else { event.time };
         let released = released.unwrap_or(event.time);
-        self.book(
-            event,
-            Wait { since, released, end, wait, transfer, basis: Basis::Measured },
-            cause,
-        );
+        let wait = Wait { since, released, end, wait, transfer, basis: Basis::Measured };
+        self.book(event, wait, cause);
     }
 }

@@ -63,9 +63,8 @@ impl BlindSpots {
             spots.undecided.push("some ranks have no recording".into());
         }
         let has_forgotten = missing.causeless_ns as f64 > NEGLIGIBLE * waits.whole as f64;
-        if (missing.dropped != Dropped::default() || unplaced > 0) && may_hide_waits
-            || has_forgotten
-        {
+        let has_left_out = missing.dropped != Dropped::default() || unplaced > 0;
+        if (has_left_out && may_hide_waits) || has_forgotten {
             spots.undecided.push("the analysis had to leave some out, as the warnings say".into());
         }
         let last_exchange = waits.active().map(|(_, it)| it.end).max().unwrap_or(RunningTime::MAX);
@@ -135,10 +134,9 @@ impl BlindSpots {
             (missing.comparisons, " records of when two ranks were last in step"),
             (causeless, "% of the run from the root causes, since a rank remembers only 8"),
         ];
-        let left_out = kinds.into_iter().filter(|&(count, _)| count > 0);
-        self.warnings.extend(
-            left_out.map(|(count, what)| format!("the wait analysis left out {count}{what}")),
-        );
+        for (count, what) in kinds.into_iter().filter(|&(count, _)| count > 0) {
+            self.warnings.push(format!("the wait analysis left out {count}{what}"));
+        }
     }
 }
 

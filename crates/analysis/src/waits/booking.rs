@@ -48,23 +48,17 @@ impl WaitAnalysis<'_> {
         account.catch_up(end, event.site);
 
         let partner = partner.filter(|_| wait >= NOISE_NS);
+        let work = PathActivity::work(event.group, event.site);
         match &partner {
             Some(WaitCause { arrival, .. }) => {
                 account.path = arrival.mark.path.clone();
                 let last_stretch = PathActivity::work(arrival.group, arrival.site);
                 account.extend_path(last_stretch, arrival.time.min(end), self.keep_path_from);
             }
-            None => account.follow_path(
-                PathActivity::work(event.group, event.site),
-                since,
-                self.keep_path_from,
-            ),
+            None => account.follow_path(work, since, self.keep_path_from),
         }
-        account.follow_path(
-            PathActivity::transfer(event.group, event.site),
-            end,
-            self.keep_path_from,
-        );
+        let in_call = PathActivity::transfer(event.group, event.site);
+        account.follow_path(in_call, end, self.keep_path_from);
         if let Some(partner) = partner.filter(|_| is_counted) {
             self.blame(event, partner, wait, basis);
         }

@@ -112,10 +112,8 @@ impl WaitAnalysis<'_> {
     /// A transfer that needs both ends goes on when its partner comes back to its own wait.
     fn or_its_wait(&self, posted: Arrival, call: &Completion) -> Arrival {
         let wait = self.account(posted.group).and_then(|partner| partner.last_wait.as_ref());
-        let ready = posted.time.max(call.blocked.since);
-        wait.filter(|wait| has_released(wait.time, ready, call.event.time))
-            .cloned()
-            .unwrap_or(posted)
+        let (ready, end) = (posted.time.max(call.blocked.since), call.event.time);
+        wait.filter(|wait| has_released(wait.time, ready, end)).cloned().unwrap_or(posted)
     }
 
     pub fn clock_error(&self, a: GroupIndex, b: GroupIndex) -> u64 {

@@ -21,6 +21,7 @@ use std::collections::VecDeque;
 const LONGEST_LEAD: usize = 1 << 14;
 
 /// A group's operations on one communicator, since its partners had last called all of theirs.
+#[derive(Default)]
 pub struct Lead {
     comm: u64,
     open: VecDeque<Untimed>,
@@ -45,21 +46,17 @@ impl WaitAnalysis<'_> {
         exchange: Exchange,
         matcher: &mut Matcher<Self>,
     ) {
-        let Some(account) = &mut self.groups[event.group as usize].account else { return };
+        let group = &mut self.groups[event.group as usize];
+        let Some(account) = &mut group.account else { return };
         let booked = account.begin_untimed(exchange.id, event.time);
 
-        let (comm, leads) = (exchange.comm, &mut self.groups[event.group as usize].untimed);
+        let (comm, leads) = (exchange.comm, &mut group.untimed);
         match exchange.part {
             // Its GPU has yet to make what it sends, so an early call does not mean that it waits.
             Part::Send(..) => matcher.end(event.group, exchange, None, |_| {}),
             Part::Receive(..) | Part::Collective { .. } => {
                 let index = leads.iter().position(|lead| lead.comm == comm).unwrap_or_else(|| {
-                    leads.push(Lead {
-                        comm,
-                        open: VecDeque::new(),
-                        released: RunningTime::ZERO,
-                        longest: None,
-                    });
+                    leads.push(Lead { comm, ..Lead::default() });
                     leads.len() - 1
                 });
                 let untimed = Untimed { exchange, site: event.site, since: event.time, booked };
@@ -120,9 +117,8 @@ impl WaitAnalysis<'_> {
                 Match::Receive { send, .. } => Some(WaitCause::new(send, WaitState::LateSender)),
                 Match::Collective { dependency, members, .. } => {
                     let late = late_member(members, dependency, untimed.since, untimed.since);
-                    late.map(|it| {
-                        WaitCause::new(it.with(it.mark.mark.clone()), WaitState::Collective)
-                    })
+                    let arrival = late.map(|it| it.with(it.mark.mark.clone()));
+                    arrival.map(|arrival| WaitCause::new(arrival, WaitState::Collective))
                 }
                 Match::Send { .. } | Match::Probe { .. } => None,
             }
@@ -131,10 +127,9 @@ impl WaitAnalysis<'_> {
     }
 
     fn book_lead(&mut self, event: &Event, lead: &mut Lead) {
-        let Some((_, Untimed { site, since, booked, .. }, cause)) = lead.longest.take() else {
-            return;
-        };
-        let Some(account) = &self.groups[event.group as usize].account else { return };
+        let Some((_, untimed, cause)) = lead.longest.take() else { return };
+        let Untimed { site, since, booked, .. } = untimed;
+        let Some(account) = self.account(event.group) else { return };
         let released = cause.arrival.time;
         let wait = account.estimate(since, released, booked);
         if wait > 0 {

@@ -53,13 +53,9 @@ impl Progress {
     }
 
     pub fn carry(&mut self, shares: &[Share]) {
-        if shares.iter().any(|share| share.carried != 0) {
-            self.lose(
-                shares
-                    .iter()
-                    .map(|share| (share.cause, share.carried))
-                    .filter(|&(_, time)| time != 0),
-            );
+        let carried = shares.iter().filter(|share| share.carried != 0);
+        if carried.clone().next().is_some() {
+            self.lose(carried.map(|share| (share.cause, share.carried)));
         }
     }
 

@@ -18,17 +18,10 @@ pub struct Link {
 }
 
 impl Links {
-    pub fn add(
-        &mut self,
-        from: GroupIndex,
-        end: &Event,
-        size: SizeClass,
-        time: u64,
-        was_alone: bool,
-    ) {
+    pub fn add(&mut self, from: GroupIndex, end: &Event, size: SizeClass, time: u64, alone: bool) {
         let first = Link { messages: 0, quickest: time, is_ambiguous: true, site: end.site };
         let link = self.0.entry((from, end.group, size)).or_insert(first);
         (link.messages, link.quickest) = (link.messages + 1, link.quickest.min(time));
-        link.is_ambiguous &= !was_alone;
+        link.is_ambiguous &= !alone;
     }
 }

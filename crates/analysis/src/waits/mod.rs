@@ -106,12 +106,8 @@ impl Waits {
         };
         let keep_path_from =
             path_from.map_or(RunningTime::MAX, |time| suspensions.running_time(time));
-        let mut analysis = WaitAnalysis::new(
-            model,
-            period,
-            defs.groups.iter().map(state).collect(),
-            keep_path_from,
-        );
+        let groups = defs.groups.iter().map(state).collect();
+        let mut analysis = WaitAnalysis::new(model, period, groups, keep_path_from);
         let outcome = stream.run(&mut analysis);
 
         let mut accounts = Vec::from_iter(analysis.groups.into_iter().map(|group| group.account));

@@ -3,7 +3,6 @@
 use super::{TimeBins, Waits};
 use rankscope_format::rank::WorldRank;
 use rankscope_model::JobTime;
-use rankscope_model::stream::LocationGroup;
 use std::cmp::Reverse;
 
 /// The run in equal parts, without its suspensions.
@@ -23,18 +22,16 @@ impl Waits {
     /// A moment at which `rank` was causing waits at its usual rate, or else the middle of the
     /// communication. With it come all ranks, first those that waited most around then.
     pub fn typical_moment(&self, rank: WorldRank) -> (JobTime, Vec<WorldRank>) {
-        let group = |index: usize| -> LocationGroup { self.groups[index] };
-        let own = self.active().filter(|&(index, _)| group(index).rank == rank);
+        let own = self.active().filter(|&(index, _)| self.groups[index].rank == rank);
         let caused = own.map(|(_, totals)| &totals.caused).max_by_key(|caused| caused.total());
         let paces = self.site_totals.iter().map(|site| &site.pace).max_by_key(|pace| pace.total());
-        let bin = caused
-            .and_then(TimeBins::halfway)
-            .or(paces.and_then(TimeBins::halfway))
-            .unwrap_or(TimeBins::BINS / 2);
+        let halfway = caused.and_then(TimeBins::halfway).or(paces.and_then(TimeBins::halfway));
+        let bin = halfway.unwrap_or(TimeBins::BINS / 2);
         let mut waiters = Vec::from_iter(self.active());
         waiters.sort_by_key(|(_, totals)| Reverse(totals.waited.0[bin]));
         let moment = self.period.time_of(bin) + self.period.width / 2;
-        (self.job_time(moment), waiters.into_iter().map(|(index, _)| group(index).rank).collect())
+        let ranks = waiters.into_iter().map(|(index, _)| self.groups[index].rank);
+        (self.job_time(moment), ranks.collect())
     }
 }
 

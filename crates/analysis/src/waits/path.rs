@@ -122,12 +122,10 @@ impl Path {
     /// Those that were recorded, in order.
     pub fn in_job_time(&self, suspensions: &JobSuspensions) -> Vec<PathSegment<JobTime>> {
         let recorded = self.segments().filter(|it| it.activity.site != PathActivity::PAUSED);
-        let mut segments =
-            Vec::from_iter(recorded.map(|PathSegment { activity, start, end }| PathSegment {
-                activity,
-                start: suspensions.job_time(start),
-                end: suspensions.job_time(end),
-            }));
+        let mut segments = Vec::from_iter(recorded.map(|it| {
+            let (start, end) = (suspensions.job_time(it.start), suspensions.job_time(it.end));
+            PathSegment { activity: it.activity, start, end }
+        }));
         segments.reverse();
         segments
     }

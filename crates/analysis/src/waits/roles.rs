@@ -36,10 +36,9 @@ impl Idleness {
             for totals in rank.ledger.all_sites().filter(|it| is_communication(it.function.role)) {
                 let (site, function) = (totals.site, totals.function.id);
                 let time = totals.time.saturating_sub(suspended.at_site(rank.id, site, function));
-                let is_own = 2 * callers[defs.local_ids(index).site(site, function) as usize]
-                    < model.ranks.len();
-                (all, own) =
-                    (all.saturating_add(time), own.saturating_add(if is_own { time } else { 0 }));
+                let callers = callers[defs.local_ids(index).site(site, function) as usize];
+                all = all.saturating_add(time);
+                own = own.saturating_add(if 2 * callers < model.ranks.len() { time } else { 0 });
             }
             (all, own)
         };
