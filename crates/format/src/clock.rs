@@ -18,11 +18,15 @@ pub fn distrust_of_counter() -> Option<&'static str> {
     (!is_invariant).then_some("the processor does not promise its cycle counter a steady rate")
 }
 
+/// The running kernel's name for this boot of the host.
+pub fn boot_id() -> Option<String> {
+    Some(std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into())
+}
+
 /// Equal for processes that share a `CLOCK_MONOTONIC`: the boot id and the time namespace.
 pub fn name() -> String {
-    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let time_namespace = std::fs::read_link("/proc/self/ns/time").unwrap_or_default();
-    format!("{} {}", boot.trim(), time_namespace.display())
+    format!("{} {}", boot_id().unwrap_or_default(), time_namespace.display())
 }
 
 pub fn now() -> LocalTime {

@@ -4,7 +4,7 @@ use rankscope_format::process::RankInfo;
 use rankscope_format::ring::{
     Death, EXIT_WORDS_IN_HEADER, HEADER_WORDS, Header, HomeRecording, Lane,
 };
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -43,9 +43,8 @@ pub fn origin(ring: &File) -> Option<HomeRecording> {
 
 /// Whether a process with this clock ran under the kernel that is running here.
 pub fn is_this_host(clock: &str) -> bool {
-    static BOOT_ID: LazyLock<io::Result<String>> =
-        LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id"));
-    BOOT_ID.as_ref().is_ok_and(|id| clock.starts_with(id.trim()))
+    static BOOT_ID: LazyLock<Option<String>> = LazyLock::new(rankscope_format::clock::boot_id);
+    BOOT_ID.as_ref().is_some_and(|id| clock.starts_with(id))
 }
 
 /// A copy of what a ring's lanes have not handed to the log.

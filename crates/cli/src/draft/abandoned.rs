@@ -50,7 +50,7 @@ pub fn find(place: &Path) -> impl Iterator<Item = PathBuf> {
 }
 
 fn boot() -> Option<String> {
-    Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.get(..8)?.into())
+    Some(rankscope_format::clock::boot_id()?.get(..8)?.into())
 }
 
 /// Whether nothing in it has been written to for a long time.
