@@ -2,7 +2,7 @@
 
 use crate::annotations::{StepTable, StepTimes, Steps};
 use crate::breakdown::{self, RankBreakdown, Series, Subject};
-use crate::gpu::{DeviceSweeps, GpuRow, SweepInputs};
+use crate::gpu::{DeviceSweeps, GpuRow, device_sweeps, untraced_spans};
 use crate::waits::Waits;
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::Thread;
@@ -42,19 +42,19 @@ struct RankObserver<'a, F> {
 impl SecondPass {
     pub fn of(model: &Model, depth: Depth) -> Self {
         let step_table = StepTable::new(model);
-        let inputs: FxHashMap<_, _> =
-            model.ranks.par_iter().map(|rank| (rank.id, SweepInputs::of(model, rank))).collect();
+        let untraced: FxHashMap<_, _> =
+            model.ranks.par_iter().map(|rank| (rank.id, untraced_spans(model, rank))).collect();
         let observer = |rank| RankObserver {
             sizes: (depth == Depth::Sizes).then(|| {
                 RankBreakdown::of_sizes(RunningClock { rank, suspensions: &model.suspensions })
             }),
-            gpus: inputs[&rank.id].sweeps(),
+            gpus: device_sweeps(rank, &untraced[&rank.id]),
             steps: step_table.of_rank(rank.id),
         };
         let read_alone = |rank| {
             let mut observer = observer(rank);
-            if !rank.notes.gpus.work.is_empty() || rank.ledger.activities.steps.durations.count > 0
-            {
+            let has_steps = rank.ledger.activities.steps.durations.count > 0;
+            if has_steps || !rank.notes.gpus.work.is_empty() {
                 rank.log.read(&mut observer);
             }
             observer.finish()

@@ -29,40 +29,34 @@ pub struct GpuRow {
     pub exposed_communication_ns: Option<u64>,
 }
 
-/// What the sweeps of one rank's devices must know in advance.
-pub struct SweepInputs<'a> {
-    rank: &'a Rank,
-    classes: FxHashMap<NameId, KernelClass>,
-    /// With the job's suspensions, in order.
-    untraced: Vec<Range<LocalTime>>,
-}
-
 /// Adds up one rank's kernels and copies, as its log is read.
 pub struct DeviceSweeps<'a, F> {
-    inputs: &'a SweepInputs<'a>,
+    rank: &'a Rank,
     by_device: BTreeMap<u32, Sweep<'a, F>>,
 }
 
-impl<'a> SweepInputs<'a> {
-    pub fn of(model: &Model, rank: &'a Rank) -> Self {
-        let names = rank.ledger.activities.kernels.keys().map(|&(_, name)| name);
-        let classes = names.map(|name| (name, class_of(rank.definitions().name(name)))).collect();
-        let mut untraced = Vec::new();
-        if !rank.notes.gpus.work.is_empty() {
-            let suspended = model.suspensions.spans().iter();
-            untraced.clone_from(&rank.notes.untraced);
-            untraced.extend(suspended.map(|it| rank.local_time(it.start)..rank.local_time(it.end)));
-            untraced.sort_by_key(|span| span.start);
-        }
-        Self { rank, classes, untraced }
+/// When a rank's GPUs were not traced, or the job was suspended, in order.
+pub fn untraced_spans(model: &Model, rank: &Rank) -> Vec<Range<LocalTime>> {
+    let mut untraced = Vec::new();
+    if !rank.notes.gpus.work.is_empty() {
+        let suspended = model.suspensions.spans().iter();
+        untraced.clone_from(&rank.notes.untraced);
+        untraced.extend(suspended.map(|it| rank.local_time(it.start)..rank.local_time(it.end)));
+        untraced.sort_by_key(|span| span.start);
     }
+    untraced
+}
 
-    pub fn sweeps(&self) -> DeviceSweeps<'_, impl Fn(NameId) -> KernelClass> {
-        let class = |name| self.classes.get(&name).copied().unwrap_or(KernelClass::Compute);
-        let indices = self.rank.notes.gpus.work.iter();
-        let sweeps = indices.map(|(&device, index)| (device, index.sweep(class, &self.untraced)));
-        DeviceSweeps { inputs: self, by_device: sweeps.collect() }
-    }
+pub fn device_sweeps<'a>(
+    rank: &'a Rank,
+    untraced: &'a [Range<LocalTime>],
+) -> DeviceSweeps<'a, impl Fn(NameId) -> KernelClass> {
+    let names = rank.ledger.activities.kernels.keys().map(|&(_, name)| name);
+    let classes = FxHashMap::from_iter(names.map(|id| (id, class_of(rank.definitions().name(id)))));
+    let class = move |name| classes.get(&name).copied().unwrap_or(KernelClass::Compute);
+    let indices = rank.notes.gpus.work.iter();
+    let sweeps = indices.map(|(&device, index)| (device, index.sweep(class.clone(), untraced)));
+    DeviceSweeps { rank, by_device: sweeps.collect() }
 }
 
 impl<F: Fn(NameId) -> KernelClass> DeviceSweeps<'_, F> {
@@ -75,13 +69,13 @@ impl<F: Fn(NameId) -> KernelClass> DeviceSweeps<'_, F> {
     }
 
     pub fn finish(mut self) -> Vec<GpuRow> {
-        let SweepInputs { rank, classes, .. } = self.inputs;
+        let rank = self.rank;
         let activities = &rank.ledger.activities;
         let mut kernels =
             BTreeMap::from_iter(activities.copies.keys().map(|&(device, _)| (device, 0u64)));
         for (&(device, name), durations) in &activities.kernels {
             let count = kernels.entry(device).or_default();
-            if classes[&name] != KernelClass::Graph {
+            if !is_graph_run(rank.definitions().name(name)) {
                 *count = count.saturating_add(durations.count);
             }
         }

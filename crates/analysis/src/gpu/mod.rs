@@ -6,7 +6,7 @@ mod operations;
 mod probes;
 
 pub use devices::GpuRow;
-pub(crate) use devices::{DeviceSweeps, SweepInputs};
+pub(crate) use devices::{DeviceSweeps, device_sweeps, untraced_spans};
 pub use kernels::{Counter, CounterRow, KernelName, KernelRow, Kernels, Sum};
 pub use operations::{
     InFlightRow, OperationKind, OperationRow, OperationState, OperationTimes, Operations,
