@@ -183,31 +183,27 @@ impl<'a> RankBreakdown<'a> {
     }
 
     fn subject(&self, key: Key) -> Subject {
-        let named = |kind, name: &str| Subject {
-            kind,
-            name: name.into(),
-            ranks: None,
-            min_bytes: None,
-            max_bytes: None,
-        };
-        let of = |kind, id: FunctionId| named(kind, &id.function().name);
+        let named =
+            |kind, name| Subject { kind, name, ranks: None, min_bytes: None, max_bytes: None };
+        let of = |kind, id: FunctionId| named(kind, id.function().name.to_string());
         let text = |id| self.clock.rank.definitions().name(id);
         match key {
-            Key::Work(name) => named(SubjectKind::Work, name),
+            Key::Work(name) => named(SubjectKind::Work, name.into()),
             Key::Function(id) => of(SubjectKind::Function, id),
             Key::Collective(id, ranks) => {
                 Subject { ranks: Some(ranks), ..of(SubjectKind::Collective, id) }
             }
             Key::Size(id, class) => {
                 let least = size_class_floor(class);
+                let most = least + least.saturating_sub(1);
                 Subject {
                     min_bytes: Some(least),
-                    max_bytes: Some(least + least.saturating_sub(1)),
+                    max_bytes: Some(most),
                     ..of(SubjectKind::Size, id)
                 }
             }
-            Key::Region(name) => named(SubjectKind::Region, text(name)),
-            Key::Kernel(name) => named(SubjectKind::Kernel, &kernel_name(text(name))),
+            Key::Region(name) => named(SubjectKind::Region, text(name).into()),
+            Key::Kernel(name) => named(SubjectKind::Kernel, kernel_name(text(name))),
         }
     }
 
@@ -222,22 +218,15 @@ impl<'a> RankBreakdown<'a> {
         series.bytes += u128::from(bytes);
     }
 
-    fn transfer(
-        &mut self,
-        function: FunctionId,
-        comm: CommId,
-        start: LocalTime,
-        time: u64,
-        bytes: u64,
-    ) {
+    fn transfer(&mut self, id: FunctionId, comm: CommId, start: LocalTime, time: u64, bytes: u64) {
         let known = known_size(bytes);
-        if matches!(function.function().role, Role::Collective(_))
+        if matches!(id.function().role, Role::Collective(_))
             && let Some(comm) = self.clock.rank.definitions().comm(comm)
         {
-            self.add(Key::Collective(function, comm.size), start, 1, time, known.unwrap_or(0));
+            self.add(Key::Collective(id, comm.size), start, 1, time, known.unwrap_or(0));
         }
         if let Some(bytes) = known {
-            self.add(Key::Size(function, size_class(bytes)), start, 1, time, bytes);
+            self.add(Key::Size(id, size_class(bytes)), start, 1, time, bytes);
         }
     }
 

@@ -1,6 +1,6 @@
 //! What changed between two runs, and whether that is more than noise. See `docs/diff.md`.
 
-use crate::breakdown::{Breakdown, Series, Subject};
+use crate::breakdown::{Breakdown, Subject};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -56,12 +56,9 @@ struct Variation {
 pub fn changes(before: &Breakdown, after: &Breakdown) -> Vec<Change> {
     let subjects = BTreeSet::from_iter(before.subjects.keys().chain(after.subjects.keys()));
     let notable = NOTABLE * before.run_ns.min(after.run_ns) as f64;
-    let mut changes = Vec::from_iter(subjects.into_iter().map(|subject| {
-        let measure = |run: &Breakdown| {
-            run.subjects.get(subject).map(|series| measure(series, run.ranks as f64))
-        };
-        let [(before, old), (after, new)] =
-            [before, after].map(|run| measure(run).unwrap_or_default());
+    let mut changes = Vec::from_iter(subjects.into_iter().cloned().map(|subject| {
+        let (before, old) = measure(before, &subject);
+        let (after, new) = measure(after, &subject);
         let change_ns = after.time_ns as i128 - before.time_ns as i128;
         // Whether something happened at all is no matter of chance.
         let noise = match before.count.min(after.count) {
@@ -79,32 +76,22 @@ pub fn changes(before: &Breakdown, after: &Breakdown) -> Vec<Change> {
             0.0.. => Verdict::Slower,
             _ => Verdict::Faster,
         };
-        Change {
-            subject: subject.clone(),
-            before,
-            after,
-            change_ns,
-            noise_ns: noise as u128,
-            verdict,
-        }
+        Change { subject, before, after, change_ns, noise_ns: noise as u128, verdict }
     }));
     changes.sort_by_key(|change| Reverse(change.change_ns.unsigned_abs()));
     changes
 }
 
-fn measure(series: &Series, ranks: f64) -> (Amount, Variation) {
+fn measure(run: &Breakdown, subject: &Subject) -> (Amount, Variation) {
+    let Some(series) = run.subjects.get(subject) else { return Default::default() };
+    let ranks = run.ranks as f64;
     let time = series.time() as f64 / ranks;
-    let amount = Amount {
-        count: series.count() as f64 / ranks,
-        time_ns: time as u128,
-        bytes: series.bytes as f64 / ranks,
-    };
+    let (count, bytes) = (series.count() as f64 / ranks, series.bytes as f64 / ranks);
+    let amount = Amount { count, time_ns: time as u128, bytes };
     let bins = Vec::from_iter(series.bins.into_iter().filter(|bin| bin.count > 0));
     if bins.len() < FEWEST_BINS {
-        return (
-            amount,
-            Variation { variance: (UNKNOWN_SPREAD * time / STANDARD_ERRORS).powi(2), stall: 0.0 },
-        );
+        let variance = (UNKNOWN_SPREAD * time / STANDARD_ERRORS).powi(2);
+        return (amount, Variation { variance, stall: 0.0 });
     }
     // Parts are held against their neighbours, so that a slowdown which begins partway is no noise.
     let rate =

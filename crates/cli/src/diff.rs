@@ -109,19 +109,12 @@ fn read(
 impl Comparison {
     fn text(&self, top: usize, fail_over: Option<f64>) -> String {
         let describe = |run: &Run| {
-            format!(
-                "{} for {} ({})",
-                text::duration(run.run_ns),
-                text::plain(&run.name),
-                text::counted(run.ranks, "rank")
-            )
+            let (time, name) = (text::duration(run.run_ns), text::plain(&run.name));
+            format!("{time} for {name} ({})", text::counted(run.ranks, "rank"))
         };
-        let mut out = format!(
-            "The run took {}, and {}: {:+.1}%.\n",
-            describe(&self.before),
-            describe(&self.after),
-            self.change_percent
-        );
+        let (before, after) = (describe(&self.before), describe(&self.after));
+        let mut out =
+            format!("The run took {before}, and {after}: {:+.1}%.\n", self.change_percent);
         let having = |verdicts: &[Verdict]| {
             Vec::from_iter(self.changes.iter().filter(|it| verdicts.contains(&it.verdict)))
         };
@@ -145,9 +138,7 @@ impl Comparison {
                 if self.failed { "FAILED: that is over" } else { "Passed: that is within" };
             out += &format!("\n{outcome} the {most}% that the run may be slower by.\n");
         }
-        out.extend(
-            self.warnings.iter().map(|warning| format!("Warning: {}.\n", text::plain(warning))),
-        );
+        out.extend(self.warnings.iter().map(|it| format!("Warning: {}.\n", text::plain(it))));
         out
     }
 }
@@ -160,15 +151,8 @@ fn changes_table(title: &str, changes: &[&Change], top: usize) -> String {
         });
         let count = if old == new { old } else { format!("{old} -> {new}") };
         let [before, after, noise] = [before.time_ns, after.time_ns, noise_ns].map(text::duration);
-        [
-            format!("{:?}", subject.kind).to_lowercase(),
-            name(subject),
-            count,
-            before,
-            after,
-            signed(change_ns),
-            noise,
-        ]
+        let kind = format!("{:?}", subject.kind).to_lowercase();
+        [kind, name(subject), count, before, after, signed(change_ns), noise]
     };
     let headings = ["<by", "<what", "count", "before", "after", "change", "noise"];
     format!("\n{}", section(title, &headings, changes.iter().map(row), top))
