@@ -10,19 +10,15 @@ pub fn table(
     rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
 ) -> String {
     let mut table = Table::new();
-    table
-        .load_style(presets::NOTHING)
-        .set_header(headings.iter().map(|heading| heading.trim_start_matches('<')));
-    table.add_rows(
-        rows.into_iter().map(|row| Vec::from_iter(row.into_iter().map(|cell| text::plain(&cell)))),
-    );
+    table.load_style(presets::NOTHING);
+    table.set_header(headings.iter().map(|heading| heading.trim_start_matches('<')));
+    for row in rows {
+        table.add_row(Vec::from_iter(row.into_iter().map(|cell| text::plain(&cell))));
+    }
     for (column, heading) in table.column_iter_mut().zip(headings) {
         column.set_padding((2, 0));
-        column.set_cell_alignment(if heading.starts_with('<') {
-            CellAlignment::Left
-        } else {
-            CellAlignment::Right
-        });
+        let is_text = heading.starts_with('<');
+        column.set_cell_alignment(if is_text { CellAlignment::Left } else { CellAlignment::Right });
     }
     table.trim_fmt() + "\n"
 }

@@ -26,10 +26,9 @@ const LONGEST_TEXT: usize = 1000;
 
 pub fn of(name: &str, model: &Model, report: &Report, graph: Option<Graph>) -> Value {
     let Report { findings, profile, gpu, annotations, wait_analysis: analysis, waits, .. } = report;
-    let findings = findings
-        .iter()
-        .take(MOST_FINDINGS)
-        .map(|it| json!({ "rank": it.rank, "text": cut(&it.text, LONGEST_TEXT) }));
+    let findings = findings.iter().take(MOST_FINDINGS);
+    let findings =
+        findings.map(|it| json!({ "rank": it.rank, "text": cut(&it.text, LONGEST_TEXT) }));
     let hosts = BTreeSet::from_iter(profile.ranks.iter().map(|rank| &rank.host));
     let regions =
         annotations.region_summaries.iter().map(|it| timed(&it.name, it.times, it.time_per_rank));
@@ -128,10 +127,8 @@ fn bandwidth(report: &Report) -> Value {
     }
     let mut all = Vec::from_iter(all);
     all.sort_by_key(|(_, (time, _))| Reverse(*time));
-    all.into_iter()
-        .take(MOST_SERIES)
-        .map(|(name, (_, points))| json!({ "name": name, "points": points }))
-        .collect()
+    all.truncate(MOST_SERIES);
+    all.into_iter().map(|(name, (_, points))| json!({ "name": name, "points": points })).collect()
 }
 
 fn table(rows: impl ExactSizeIterator<Item = Value>) -> Value {
@@ -146,11 +143,8 @@ fn call(SummaryRow { subject, totals, time_per_rank }: &SummaryRow) -> Value {
     row
 }
 
-fn timed(
-    name: &str,
-    Times { count, time_ns, .. }: Times,
-    Spread { min_ns, mean_ns, max_ns, max_rank, .. }: Spread,
-) -> Value {
+fn timed(name: &str, Times { count, time_ns, .. }: Times, spread: Spread) -> Value {
+    let Spread { min_ns, mean_ns, max_ns, max_rank, .. } = spread;
     let (name, each) = (cut(name, LONGEST_NAME), time_ns as f64 / count.max(1) as f64);
     json!({ "name": name, "count": count as f64, "each": each.round(), "least": min_ns, "mean": mean_ns, "most": max_ns, "on": max_rank })
 }

@@ -141,11 +141,8 @@ impl Excerpt {
         let slices = || self.lanes.values().flat_map(Lane::slices);
         // The window is as wide as it can be with every lane whole.
         let reach = |side: usize| {
-            self.lanes
-                .values()
-                .filter_map(|lane| lane.0[side].dropped_from)
-                .min()
-                .unwrap_or(u64::MAX)
+            let limits = self.lanes.values().filter_map(|lane| lane.0[side].dropped_from);
+            limits.min().unwrap_or(u64::MAX)
         };
         let first = slices().map(|it| it.begin).min().unwrap_or_default();
         let last = slices().map(|it| it.end).max().unwrap_or_default();
@@ -164,18 +161,14 @@ impl Excerpt {
                     } else {
                         it.name.to_string()
                     };
-                    json!([
-                        it.begin.0 as i64 - from.0 as i64,
-                        it.end.since(it.begin),
-                        names.number(&name),
-                        names.number(&it.site)
-                    ])
+                    let (start, length) =
+                        (it.begin.0 as i64 - from.0 as i64, it.end.since(it.begin));
+                    json!([start, length, names.number(&name), names.number(&it.site)])
                 };
                 let slices = Vec::from_iter(shown.into_iter().map(row));
-                lanes.extend(
-                    (!slices.is_empty())
-                        .then(|| json!({ "rank": rank, "kind": kind, "slices": slices })),
-                );
+                if !slices.is_empty() {
+                    lanes.push(json!({ "rank": rank, "kind": kind, "slices": slices }));
+                }
             }
         }
         json!({ "rank": self.ranks[0], "start_ns": from, "length_ns": to.since(from), "moment_ns": self.moment.since(from), "lanes": lanes })
@@ -198,12 +191,10 @@ impl Names {
     fn number(&mut self, name: &str) -> usize {
         let name = cut(name, LONGEST_NAME);
         let has_room = self.list.len() < MOST_NAMES || self.numbers.contains_key(&name);
-        *self
-            .numbers
-            .entry(if has_room { name } else { "(other names)".into() })
-            .or_insert_with_key(|name| {
-                self.list.push(name.clone());
-                self.list.len() - 1
-            })
+        let name = if has_room { name } else { "(other names)".into() };
+        *self.numbers.entry(name).or_insert_with_key(|name| {
+            self.list.push(name.clone());
+            self.list.len() - 1
+        })
     }
 }

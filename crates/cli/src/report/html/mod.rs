@@ -39,11 +39,8 @@ pub fn write(choice: &Choice, path: &Path) -> Result<()> {
     let data = data::of(&choice.name(&model.world.dir), &model, &report, graph);
 
     let page = page(&data.to_string());
-    destination
-        .file()
-        .write_all(page.as_bytes())
-        .and_then(|()| destination.keep())
-        .map_err(failed)?;
+    destination.file().write_all(page.as_bytes()).map_err(failed)?;
+    destination.keep().map_err(failed)?;
     complain(format_args!("wrote {} to {}", text::bytes(page.len() as u64), path.display()));
     Ok(())
 }

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 
 use rankscope_analysis::profile::{RankRow, SummaryRow, TransferKind};
 
-use super::{SPREAD, SPREAD_MEANS, View, keep_both_ends, paragraphs, section, shortened, spread};
-use crate::report::table::{remainder, table};
+use super::{
+    SPREAD, SPREAD_MEANS, View, paragraphs, put_extremes_first, section, shortened, spread,
+};
+use crate::report::table::table;
 use crate::text::{bytes, count, counted, duration, percent};
 
 const BAR: u128 = 30;
@@ -24,11 +26,8 @@ impl View<'_> {
         let headings = ["<Function", "Calls", "Share"];
         let all_ranks_time = self.all_ranks_time();
         let rows = rows.iter().map(|row| {
-            let shared = [
-                row.subject.name.into(),
-                count(row.totals.count),
-                percent(row.totals.time_ns, all_ranks_time),
-            ];
+            let share = percent(row.totals.time_ns, all_ranks_time);
+            let shared = [row.subject.name.into(), count(row.totals.count), share];
             shared.into_iter().chain(spread(&row.time_per_rank)).chain(own(row))
         });
         let headings = [&headings[..], &SPREAD, &own_headings].concat();
@@ -51,8 +50,8 @@ impl View<'_> {
 
     pub(super) fn ranks(&self, top: usize) -> String {
         let mut ranks: Vec<&RankRow> = self.report.profile.ranks.iter().collect();
-        let (all, mut title) = (ranks.len(), "Ranks");
-        if keep_both_ends(&mut ranks, top, |rank| rank.totals.time_ns) {
+        let mut title = "Ranks";
+        if put_extremes_first(&mut ranks, top, |rank| rank.totals.time_ns) {
             title = "Ranks with the least and the most time in calls";
         }
         let headings =
@@ -70,7 +69,7 @@ impl View<'_> {
                 format!("{end:?}").to_lowercase(),
             ]
         });
-        format!("{title}\n{}{}", table(&headings, rows), remainder(all, top))
+        section(title, &headings, rows, top)
     }
 
     /// Receives are left out, since they repeat the sends.
@@ -115,12 +114,9 @@ impl View<'_> {
             (0, 0) => return String::new(),
             (_, 0) => "every send has its receive".into(),
             (_, all) => {
-                let (sends, receives) = (traffic.unmatched_sends, all - traffic.unmatched_sends);
-                format!(
-                    "{} and {} have no partner",
-                    counted(sends, "send"),
-                    counted(receives, "receive")
-                )
+                let sends = counted(traffic.unmatched_sends, "send");
+                let receives = counted(all - traffic.unmatched_sends, "receive");
+                format!("{sends} and {receives} have no partner")
             }
         };
         format!("{}, {sent}; {matching}.\n", counted(messages, "message"))

@@ -19,19 +19,14 @@ impl View<'_> {
                 duration(offset),
             )
         });
-        let left = |which: fn(&ClockRow) -> bool, lack: &str| {
+        let unaligned = |which: fn(&ClockRow) -> bool, lack: &str| {
             let clocks = others.iter().filter(|clock| which(clock));
             let ranks = RankSet::from_iter(clocks.flat_map(|clock| clock.ranks.iter().copied()));
             (!ranks.is_empty()).then(|| format!("real time for {}, with {lack}", ranks.describe()))
         };
-        let parts = [
-            fitted,
-            left(
-                |clock| matches!(clock.bound, Bound::NotAhead | Bound::NotBehind),
-                "a bound on one side only",
-            ),
-            left(|clock| clock.bound == Bound::Neither, "no bound"),
-        ];
+        let is_one_sided = |it: &ClockRow| matches!(it.bound, Bound::NotAhead | Bound::NotBehind);
+        let one_sided = unaligned(is_one_sided, "a bound on one side only");
+        let parts = [fitted, one_sided, unaligned(|it| it.bound == Bound::Neither, "no bound")];
         match Vec::from_iter(parts.into_iter().flatten()).join("; ") {
             none if none.is_empty() => none,
             parts => format!("{} clocks: {parts}.\n", others.len() + 1),

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use rankscope_analysis::gpu::{GpuRow, OperationKind, OperationState, OperationTimes};
 use rankscope_model::RankSet;
 
-use super::{View, keep_both_ends, or_dash, section, shortened};
-use crate::report::table::{remainder, table};
+use super::{View, or_dash, put_extremes_first, section, shortened};
 use crate::text::{bytes, count, counted, duration, percent};
+
+const GPU_HEADINGS: [&str; 9] =
+    ["Rank", "Device", "Kernels", "Span", "Busy", "Compute", "Communication", "Exposed", "<"];
 
 impl View<'_> {
     pub(super) fn time_on_gpus(&self) -> String {
@@ -19,13 +21,10 @@ impl View<'_> {
         if span == 0 {
             return String::new();
         }
+        let exposed = percent(sum(|gpu| gpu.exposed_communication_ns), span);
         let communication = match sum(|gpu| gpu.communication_ns) {
             0 => String::new(),
-            time => format!(
-                "; communication {}, exposed {}",
-                percent(time, span),
-                percent(sum(|gpu| gpu.exposed_communication_ns), span)
-            ),
+            time => format!("; communication {}, exposed {exposed}", percent(time, span)),
         };
         format!(
             "{}. GPU work filled {} of the time from first to last{communication}.\n",
@@ -36,24 +35,10 @@ impl View<'_> {
 
     pub(super) fn gpus(&self, top: usize) -> String {
         let mut gpus = Vec::from_iter(&self.report.gpu.gpus);
-        let (all, mut title) = (gpus.len(), "GPUs");
-        if all == 0 {
-            return String::new();
-        }
-        if keep_both_ends(&mut gpus, top, |gpu| gpu.compute_ns) {
+        let mut title = "GPUs";
+        if put_extremes_first(&mut gpus, top, |gpu| gpu.compute_ns) {
             title = "GPUs with the least and the most compute";
         }
-        let headings = [
-            "Rank",
-            "Device",
-            "Kernels",
-            "Span",
-            "Busy",
-            "Compute",
-            "Communication",
-            "Exposed",
-            "<",
-        ];
         let rows = gpus.iter().map(|gpu| {
             let share = |part: Option<u64>| or_dash(part.zip(gpu.span_ns), |(a, b)| percent(a, b));
             [
@@ -68,11 +53,8 @@ impl View<'_> {
                 shortened(gpu.name.as_deref().unwrap_or("")),
             ]
         });
-        format!(
-            "{title} (shares are of the span; exposed is communication that no compute covers)\n{}{}",
-            table(&headings, rows),
-            remainder(all, top)
-        )
+        let legend = "shares are of the span; exposed is communication that no compute covers";
+        section(&format!("{title} ({legend})"), &GPU_HEADINGS, rows, top)
     }
 
     pub(super) fn operations(&self, top: usize) -> String {
@@ -126,17 +108,8 @@ impl View<'_> {
 }
 
 fn operations(rows: &[OperationTimes], top: usize) -> String {
-    let headings = [
-        "<Function",
-        "Ranks",
-        "Size",
-        "<Algorithm",
-        "Count",
-        "Mean",
-        "Longest",
-        "Alg GB/s",
-        "Bus GB/s",
-    ];
+    let kind_headings = ["<Function", "Ranks", "Size", "<Algorithm"];
+    let time_headings = ["Count", "Mean", "Longest", "Alg GB/s", "Bus GB/s"];
     let bandwidth = |value| or_dash(value, |value: f64| format!("{value:.2}"));
     let rows = rows.iter().map(|row| {
         let OperationKind { name, ranks, min_bytes, max_bytes, algorithm, protocol, channels } =
@@ -145,11 +118,7 @@ fn operations(rows: &[OperationTimes], top: usize) -> String {
         [
             name.to_string(),
             or_dash(*ranks, count),
-            format!(
-                "{}{}",
-                or_dash(*min_bytes, bytes),
-                if min_bytes < max_bytes { "+" } else { "" }
-            ),
+            or_dash(*min_bytes, bytes) + if min_bytes < max_bytes { "+" } else { "" },
             shortened(&Vec::from_iter(how.into_iter().flatten()).join(" ")),
             count(row.count),
             or_dash(row.time_ns, |time| duration(time / row.timed)),
@@ -158,10 +127,6 @@ fn operations(rows: &[OperationTimes], top: usize) -> String {
             bandwidth(row.bus_bandwidth),
         ]
     });
-    section(
-        "NCCL on the GPU (over all ranks; times include waiting for late peers)",
-        &headings,
-        rows,
-        top,
-    )
+    let title = "NCCL on the GPU (over all ranks; times include waiting for late peers)";
+    section(title, &[&kind_headings[..], &time_headings].concat(), rows, top)
 }

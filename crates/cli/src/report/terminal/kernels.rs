@@ -6,7 +6,7 @@ use rankscope_analysis::gpu::{Counter, KernelName, Kernels};
 use rankscope_analysis::{NamedSummary, Times};
 use rankscope_trace::short_kernel_name;
 
-use super::{View, or_dash, section, shortened};
+use super::{SPREAD, SPREAD_MEANS, View, or_dash, section, shortened, spread};
 use crate::report::table::{remainder, table};
 use crate::text::{bytes, count, duration, percent, whole_percent};
 
@@ -72,8 +72,13 @@ impl View<'_> {
     }
 
     pub(super) fn runtime_calls(&self, top: usize) -> String {
-        let calls = &self.report.gpu.runtime_call_summaries;
-        self.named_times("GPU runtime calls", "<Function", calls, top)
+        let (calls, whole) = (&self.report.gpu.runtime_call_summaries, self.all_ranks_time());
+        let rows = calls.iter().map(|NamedSummary { name, times, time_per_rank }| {
+            let own = [shortened(name), count(times.count), percent(times.time_ns, whole)];
+            own.into_iter().chain(spread(time_per_rank))
+        });
+        let headings = [&["<Function", "Count", "Share"][..], &SPREAD].concat();
+        section(&format!("GPU runtime calls ({SPREAD_MEANS})"), &headings, rows, top)
     }
 }
 

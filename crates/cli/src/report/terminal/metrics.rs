@@ -16,62 +16,44 @@ impl View<'_> {
             |metric, how| Some(format!("{} {how}", bytes(total(metric).filter(|&n| n > 0)?)));
         let (mean, peak) = (|row: &MetricRow| row.mean, |row: &MetricRow| Some(row.max? as f64));
         let size = |value: f64| bytes(value as u64);
-        let lines = [
-            line(
-                "CPU, all ranks",
-                [
-                    total(UserTime).map(|time| format!("{} user", duration(time))),
-                    total(SystemTime).map(|time| format!("{} system", duration(time))),
-                    total(MajorFaults).map(|faults| counted(faults, "major fault")),
-                    total(InvoluntarySwitches)
-                        .map(|all| format!("{} involuntary switches", count(all))),
-                ],
-            ),
-            line(
-                "CPU counters, all ranks",
-                [
-                    (Cycles, "cycles"),
-                    (Instructions, "instructions"),
-                    (CacheMisses, "cache misses"),
-                    (BranchMisses, "branch misses"),
-                    (Migrations, "moves to another core"),
-                ]
-                .map(|(metric, what)| Some(format!("{} {what}", count(total(metric)?)))),
-            ),
-            line(
-                "Peak memory",
-                [
-                    self.range(ResidentMemory, "host", peak, size),
-                    self.range(GpuMemory, "GPU", peak, size),
-                ],
-            ),
-            line(
-                "GPU means",
-                [
-                    self.range(GpuUtilisation, "utilisation", mean, |value| format!("{value:.0}%")),
-                    self.range(GpuCoreClock, "clock", mean, |value| format!("{value:.0} MHz")),
-                ],
-            ),
-            line(
-                "GPU peaks",
-                [
-                    self.range(GpuPower, "power", peak, |value| format!("{:.0} W", value / 1e3)),
-                    self.range(GpuTemperature, "temperature", peak, |value| {
-                        format!("{value:.0} C")
-                    }),
-                ],
-            ),
-            line(
-                "Network, whole hosts",
-                [
-                    moved(NetworkSent, "sent"),
-                    moved(NetworkReceived, "received"),
-                    moved(RdmaSent, "sent by RDMA"),
-                    moved(RdmaReceived, "received by RDMA"),
-                ],
-            ),
+        let events = |metric, what| Some(format!("{} {what}", count(total(metric)?)));
+        let cpu = [
+            total(UserTime).map(|time| format!("{} user", duration(time))),
+            total(SystemTime).map(|time| format!("{} system", duration(time))),
+            total(MajorFaults).map(|faults| counted(faults, "major fault")),
+            events(InvoluntarySwitches, "involuntary switches"),
         ];
-        lines.concat()
+        let counters = [
+            events(Cycles, "cycles"),
+            events(Instructions, "instructions"),
+            events(CacheMisses, "cache misses"),
+            events(BranchMisses, "branch misses"),
+            events(Migrations, "moves to another core"),
+        ];
+        let memory = [
+            self.range(ResidentMemory, "host", peak, size),
+            self.range(GpuMemory, "GPU", peak, size),
+        ];
+        let gpu_means = [
+            self.range(GpuUtilisation, "utilisation", mean, |value| format!("{value:.0}%")),
+            self.range(GpuCoreClock, "clock", mean, |value| format!("{value:.0} MHz")),
+        ];
+        let gpu_peaks = [
+            self.range(GpuPower, "power", peak, |value| format!("{:.0} W", value / 1e3)),
+            self.range(GpuTemperature, "temperature", peak, |value| format!("{value:.0} C")),
+        ];
+        let network = [
+            moved(NetworkSent, "sent"),
+            moved(NetworkReceived, "received"),
+            moved(RdmaSent, "sent by RDMA"),
+            moved(RdmaReceived, "received by RDMA"),
+        ];
+        line("CPU, all ranks", cpu)
+            + &line("CPU counters, all ranks", counters)
+            + &line("Peak memory", memory)
+            + &line("GPU means", gpu_means)
+            + &line("GPU peaks", gpu_peaks)
+            + &line("Network, whole hosts", network)
     }
 
     pub(super) fn throttling(&self) -> String {

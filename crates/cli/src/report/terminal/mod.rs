@@ -93,10 +93,8 @@ impl View<'_> {
             let WorldInfo { dir, number, worlds, .. } = &self.model.world;
             let dir = text::plain(&dir.to_string_lossy());
             let world = if *worlds > 1 { format!(" --world {number}") } else { String::new() };
-            parts.push(format!(
-                "More: rankscope report {}{world}\n",
-                shlex::try_quote(&dir).unwrap_or_default()
-            ));
+            let dir = shlex::try_quote(&dir).unwrap_or_default();
+            parts.push(format!("More: rankscope report {dir}{world}\n"));
         }
         paragraphs(parts)
     }
@@ -112,17 +110,13 @@ impl View<'_> {
             return format!("no calls in {}.\n", text::plain(&dir.to_string_lossy()));
         };
         let hosts: BTreeSet<_> = ranks.iter().map(|rank| &rank.host).collect();
-        let in_state = |end| {
-            RankSet::from_iter(ranks.iter().filter(|rank| rank.end == end).map(|rank| rank.rank))
-        };
-        let states = [
-            (in_state(End::Unfinished), "did not finish"),
-            (in_state(End::Running), "still running"),
-        ];
-        let states = states
-            .iter()
-            .filter(|(ranks, _)| !ranks.is_empty())
-            .map(|(ranks, state)| format!("{} {state}", ranks.describe()));
+        let mut states = Vec::new();
+        for (end, state) in [(End::Unfinished, "did not finish"), (End::Running, "still running")] {
+            let in_state = ranks.iter().filter(|rank| rank.end == end);
+            let in_state = RankSet::from_iter(in_state.map(|rank| rank.rank));
+            states
+                .extend((!in_state.is_empty()).then(|| format!("{} {state}", in_state.describe())));
+        }
         let (size, mut length) = (counted(ranks.len() as u64, "rank"), duration(longest));
         if ranks.iter().any(|rank| rank.paused_ns > 0) {
             let traced = ranks.iter().map(|rank| rank.recorded_ns()).max().unwrap_or(0);
@@ -137,7 +131,7 @@ impl View<'_> {
                 "{}, {size} on {}, {length}; {}.\n",
                 text::plain(&ranks[0].program),
                 counted(hosts.len() as u64, "host"),
-                states.reduce(|a, b| format!("{a}, {b}")).unwrap_or("finished".into()),
+                if states.is_empty() { "finished".into() } else { states.join(", ") },
             ),
         };
         let failures = crate::status::failures(self.model.ranks.iter().map(|rank| &rank.log));
@@ -173,11 +167,8 @@ impl View<'_> {
         let warnings = &self.report.warnings;
         let more = (warnings.len() > most)
             .then(|| format!("and {} more in the report\n", warnings.len() - most));
-        let lines = warnings
-            .iter()
-            .take(most)
-            .map(|warning| format!("Warning: {}.\n", text::plain(warning)));
-        lines.chain(more).collect()
+        let lines = warnings.iter().map(|warning| format!("Warning: {}.\n", text::plain(warning)));
+        lines.take(most).chain(more).collect()
     }
 }
 
@@ -204,15 +195,14 @@ fn spread(times: &Spread) -> [String; 5] {
     ]
 }
 
-/// Rows that do not all fit give way from the middle: the odd ones out are at one end or the other.
-/// Returns whether any did.
-fn keep_both_ends<T, K: Ord>(rows: &mut Vec<T>, top: usize, key: impl Fn(&T) -> K) -> bool {
-    let all = rows.len();
-    if all > top {
+/// If more than `top` rows are given, puts those with the least and the most first, since the odd
+/// ones out are at one end or the other. Returns whether it did.
+fn put_extremes_first<T, K: Ord>(rows: &mut [T], top: usize, key: impl Fn(&T) -> K) -> bool {
+    if rows.len() > top {
         rows.sort_by_key(key);
-        rows.drain(top.div_ceil(2)..all - top / 2);
+        rows[top.div_ceil(2)..].rotate_right(top / 2);
     }
-    all > top
+    rows.len() > top
 }
 
 fn or_dash<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
@@ -221,11 +211,9 @@ fn or_dash<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
 
 /// Keeps the end, where the function's own name and its line are.
 fn shortened(place: &str) -> String {
-    match place.char_indices().rev().nth(LONGEST_PLACE) {
-        Some(_) => format!(
-            "...{}",
-            String::from_iter(place.chars().skip(place.chars().count() + 3 - LONGEST_PLACE))
-        ),
-        None => place.into(),
+    let length = place.chars().count();
+    if length <= LONGEST_PLACE {
+        return place.into();
     }
+    format!("...{}", String::from_iter(place.chars().skip(length + 3 - LONGEST_PLACE)))
 }

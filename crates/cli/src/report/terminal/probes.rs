@@ -12,12 +12,8 @@ impl View<'_> {
     pub(super) fn probes(&self, top: usize) -> String {
         let mut kernels = BTreeMap::<&str, BTreeMap<Option<&str>, ProbeSums>>::new();
         for row in &self.report.gpu.probes {
-            kernels
-                .entry(&row.kernel)
-                .or_default()
-                .entry(row.name.as_deref())
-                .or_default()
-                .add(row.sums);
+            let spans = kernels.entry(&row.kernel).or_default();
+            spans.entry(row.name.as_deref()).or_default().add(row.sums);
         }
         let mut rows = Vec::new();
         for (kernel, spans) in &kernels {

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rankscope_analysis::NamedSummary;
 use rankscope_analysis::annotations::{TreeRow, UserCounterRow};
 
 use super::{SPREAD, SPREAD_MEANS, View, section, shortened, spread};
@@ -43,12 +42,8 @@ impl View<'_> {
             ];
             [shortened(name), count(values)].into_iter().chain(figures.map(real))
         });
-        section(
-            "Counters (over all ranks)",
-            &["<Counter", "Values", "Min", "Mean", "Max", "Mean of last"],
-            rows,
-            top,
-        )
+        let headings = ["<Counter", "Values", "Min", "Mean", "Max", "Mean of last"];
+        section("Counters (over all ranks)", &headings, rows, top)
     }
 
     pub(super) fn marks(&self, top: usize) -> String {
@@ -60,22 +55,6 @@ impl View<'_> {
         marks.sort_by_key(|&(_, times)| Reverse(times));
         let rows = marks.into_iter().map(|(name, times)| [shortened(name), count(times)]);
         section("Marks (over all ranks)", &["<Mark", "Count"], rows, top)
-    }
-
-    pub(super) fn named_times(
-        &self,
-        title: &str,
-        heading: &str,
-        rows: &[NamedSummary],
-        top: usize,
-    ) -> String {
-        let all_ranks_time = self.all_ranks_time();
-        let rows = rows.iter().map(|NamedSummary { name, times, time_per_rank }| {
-            let own = [shortened(name), count(times.count), percent(times.time_ns, all_ranks_time)];
-            own.into_iter().chain(spread(time_per_rank))
-        });
-        let headings = [&[heading, "Count", "Share"][..], &SPREAD].concat();
-        section(&format!("{title} ({SPREAD_MEANS})"), &headings, rows, top)
     }
 }
 

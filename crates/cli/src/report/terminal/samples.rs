@@ -16,11 +16,7 @@ impl View<'_> {
             shares.into_iter().chain(spread(self_per_rank)).chain([shortened(name)])
         });
         let headings = [&["Self", "Total", "Asleep"][..], &SPREAD, &["<Function"]].concat();
-        section(
-            "Samples (min, mean and max are of each rank's own time in the function)",
-            &headings,
-            rows,
-            top,
-        )
+        let title = "Samples (min, mean and max are of each rank's own time in the function)";
+        section(title, &headings, rows, top)
     }
 }

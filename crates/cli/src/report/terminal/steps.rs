@@ -1,6 +1,7 @@
 //! The program's steps.
 
 use std::cmp::Reverse;
+use std::iter::once;
 
 use rankscope_analysis::Times;
 
@@ -14,17 +15,12 @@ impl View<'_> {
         steps.step_totals.iter().for_each(|rank| all.add(rank.times));
         let mut rows = Vec::from_iter(&steps.steps);
         rows.sort_by_key(|row| Reverse(row.time_per_rank.max_ns));
+        let most = steps.step_totals.iter().map(|rank| rank.times.count).max().unwrap_or(0);
+        let (number, mean) = (counted(most, "step"), duration(all.mean_ns()));
         let title = format!(
-            "Steps ({} of {} on average; the longest first, with each rank's time)",
-            counted(
-                steps.step_totals.iter().map(|rank| rank.times.count).max().unwrap_or(0),
-                "step"
-            ),
-            duration(all.mean_ns()),
+            "Steps ({number} of {mean} on average; the longest first, with each rank's time)"
         );
-        let rows = rows
-            .into_iter()
-            .map(|row| [row.step.to_string()].into_iter().chain(spread(&row.time_per_rank)));
+        let rows = rows.iter().map(|it| once(it.step.to_string()).chain(spread(&it.time_per_rank)));
         section(&title, &[&["Step"][..], &SPREAD].concat(), rows, top)
     }
 }

@@ -3,24 +3,24 @@
 use rankscope_analysis::waits::WaitRows;
 use rankscope_model::stream::LocationGroup;
 
-use super::{View, paragraph, section, shortened};
+use super::{View, paragraph, paragraphs, section, shortened};
 use crate::report::sentences;
 use crate::text::{count, duration, percent};
 
 /// The critical path's tail is long, and says little.
 const PATH_ROWS: usize = 6;
+const WAITING_HEADINGS: [&str; 6] =
+    ["<Function", "Late sender", "Late receiver", "At collective", "Transfer", "<Called from"];
 
 impl View<'_> {
     pub(super) fn findings(&self, most: usize) -> String {
         let findings = &self.report.findings;
-        let texts = findings.iter().take(most).map(|finding| finding.text.clone());
-        let more = (findings.len() > most)
-            .then(|| format!("There are {} more findings.", findings.len() - most));
-        let paragraphs = texts
-            .chain(more)
-            .chain(sentences::conclusion(self.report))
-            .map(|text| paragraph(&text));
-        paragraphs.collect::<Vec<_>>().join("\n")
+        let mut texts = Vec::from_iter(findings.iter().take(most).map(|it| it.text.clone()));
+        if findings.len() > most {
+            texts.push(format!("There are {} more findings.", findings.len() - most));
+        }
+        texts.extend(sentences::conclusion(self.report));
+        paragraphs(texts.iter().map(|text| paragraph(text)).collect())
     }
 
     pub(super) fn efficiency(&self) -> String {
@@ -45,28 +45,16 @@ impl View<'_> {
         let Some(rows) = &self.report.waits else { return String::new() };
         let waited = Vec::from_iter(rows.wait_sites.iter().filter(|row| row.waiting_ns > 0));
         let cells = waited.into_iter().map(|row| {
-            let times = [
-                row.split.late_sender_ns,
-                row.split.late_receiver_ns,
-                row.split.collective_ns,
-                row.split.transfer_ns,
-            ];
+            let it = &row.split;
+            let times = [it.late_sender_ns, it.late_receiver_ns, it.collective_ns, it.transfer_ns];
             let times = times.map(|time| if time == 0 { "-".into() } else { duration(time) });
             [row.site.name.into()].into_iter().chain(times).chain([shortened(&row.site.place)])
         });
-        let headings = [
-            "<Function",
-            "Late sender",
-            "Late receiver",
-            "At collective",
-            "Transfer",
-            "<Called from",
-        ];
         let title = match rows.waits.iter().any(|row| row.estimated_ns > 0) {
             true => "Waiting (over all ranks; estimated where NCCL gave no GPU times)",
             false => "Waiting (over all ranks)",
         };
-        section(title, &headings, cells, top)
+        section(title, &WAITING_HEADINGS, cells, top)
     }
 
     pub(super) fn critical_path(&self, top: usize) -> String {
@@ -80,23 +68,16 @@ impl View<'_> {
         let shares = path.ranks.iter().take(3).map(|row| {
             format!("{} on rank {}", percent(row.time_ns, path.length_ns), who(row.group))
         });
-        let title = format!(
-            "Critical path ({}: {})",
-            duration(path.length_ns),
-            shares.collect::<Vec<_>>().join(", ")
-        );
+        let shares = Vec::from_iter(shares).join(", ");
+        let title = format!("Critical path ({}: {shares})", duration(path.length_ns));
         let cells = path.sites.iter().map(|row| {
             let (work, inside) =
                 (duration(row.time_ns - row.transfer_ns), duration(row.transfer_ns));
             let share = percent(row.time_ns, path.length_ns);
             [who(row.group), share, work, inside, row.site.name.into(), shortened(&row.site.place)]
         });
-        section(
-            &title,
-            &["Rank", "Share", "Work before", "In the call", "<Function", "<Called from"],
-            cells,
-            top,
-        )
+        let headings = ["Rank", "Share", "Work before", "In the call", "<Function", "<Called from"];
+        section(&title, &headings, cells, top)
     }
 }
 
