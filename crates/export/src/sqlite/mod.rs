@@ -17,6 +17,9 @@ use std::path::Path;
 /// Each part numbers its rows from its own multiple of this.
 const ROWS_IN_PART: u64 = 1 << 38;
 
+/// Each table with its root page.
+type Roots = Vec<(Table, u32)>;
+
 /// Is asked before the file grows to so many bytes, and may refuse.
 pub type Room<'a> = &'a (dyn Fn(u64) -> io::Result<()> + Sync);
 
@@ -41,8 +44,8 @@ pub fn write(
     };
     let mut parts = tables::fill_in_parts(model, cut, open, Ok)?;
     for (table, root) in roots {
-        pages
-            .plant(root, parts.iter_mut().filter_map(|part| part.tables[table as usize].take()))?;
+        let runs = parts.iter_mut().filter_map(|part| part.tables[table as usize].take());
+        pages.write_tree(root, runs)?;
     }
     pages.finish()?;
     Ok(parts.iter().map(|part| part.rows).sum())
@@ -54,18 +57,11 @@ pub fn empty() -> rusqlite::Result<Connection> {
     create_tables(&database, Table::ALL).map(|_| database)
 }
 
-fn create(
-    path: &Path,
-    wanted: &[Table],
-    warnings: &[String],
-) -> rusqlite::Result<Vec<(Table, u32)>> {
+fn create(path: &Path, wanted: &[Table], warnings: &[String]) -> rusqlite::Result<Roots> {
     // A relative path that begins with `file:` would be taken for a URI. Nobody else has the file,
     // and Lustre may have no locks.
-    let database = Connection::open_with_flags_and_vfs(
-        Path::new(".").join(path),
-        OpenFlags::default(),
-        c"unix-none",
-    )?;
+    let path = Path::new(".").join(path);
+    let database = Connection::open_with_flags_and_vfs(path, OpenFlags::default(), c"unix-none")?;
     database.execute_batch(&format!(
         "PRAGMA page_size = {PAGE}; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN"
     ))?;
@@ -76,8 +72,7 @@ fn create(
     database.execute_batch("COMMIT").map(|()| roots)
 }
 
-/// Returns each table's root page.
-fn create_tables(database: &Connection, wanted: &[Table]) -> rusqlite::Result<Vec<(Table, u32)>> {
+fn create_tables(database: &Connection, wanted: &[Table]) -> rusqlite::Result<Roots> {
     database.execute_batch("CREATE TABLE warnings (text text)")?;
     let create = |&table: &Table| {
         let columns = table.columns().iter().map(|(name, kind)| format!("{name} {}", kind.name()));
@@ -133,7 +128,7 @@ mod tests {
             }
             leaves
         });
-        pages.plant(roots[0].1, parts).and_then(|()| pages.finish()).unwrap();
+        pages.write_tree(roots[0].1, parts).and_then(|()| pages.finish()).unwrap();
 
         let database = Connection::open(file.path()).unwrap();
         assert_eq!(

@@ -58,7 +58,7 @@ impl<'a> Pages<'a> {
     }
 
     /// Joins the runs, which are in order, into the tree under `root`.
-    pub fn plant(&self, root: u32, runs: impl Iterator<Item = Leaves>) -> io::Result<()> {
+    pub fn write_tree(&self, root: u32, runs: impl Iterator<Item = Leaves>) -> io::Result<()> {
         let runs = Vec::from_iter(runs.filter(|run| run.page.cells > 0));
         match &runs[..] {
             [] => return Ok(()),
@@ -113,13 +113,8 @@ impl<'a> Pages<'a> {
 
 impl Leaves {
     pub fn new(rows_before: u64) -> Self {
-        Self {
-            written: Vec::new(),
-            page: Page::new(Page::LEAF),
-            last_row: rows_before,
-            record: Record::default(),
-            cell: Vec::new(),
-        }
+        let (page, record) = (Page::new(Page::LEAF), Record::default());
+        Self { written: Vec::new(), page, last_row: rows_before, record, cell: Vec::new() }
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use super::{Cell, Rows, Table};
 use crate::Cut;
 use crate::names::RankNames;
-use rankscope_format::activity::{Activity, Kernel, MemoryCopy, StackSample};
+use rankscope_format::activity::{Activity, StackSample};
 use rankscope_format::definition::Thread;
 use rankscope_format::event::{ANY_TAG, Tally};
 use rankscope_format::functions::{Mode, Role};
@@ -115,10 +115,8 @@ impl<R: Rows> Observer for RowWriter<'_, R> {
             (self.names, message);
         let table =
             if message.direction == Direction::Sent { Table::Messages } else { Table::Receives };
-        let (begin, end) = (
-            names.rank.job_time(posted.time),
-            completed.map(|done| names.rank.job_time(done.time)),
-        );
+        let begin = names.rank.job_time(posted.time);
+        let end = completed.map(|done| names.rank.job_time(done.time));
         if !message.is_paused {
             row!(self, table, begin, end.unwrap_or(JobTime::MAX);
                 names.peer(comm, peer), names.comm_number(comm), (tag != ANY_TAG).then_some(tag), bytes, begin, end, posted.call, order);
@@ -132,10 +130,8 @@ impl<R: Rows> Observer for RowWriter<'_, R> {
         let is_on_host = || !transfer.function.function().api.runs_on_gpu();
         let is_paused = || self.switches.partition_point(|&time| time <= posted.time) % 2 == 1;
         if collective.is_some() && is_on_host() && !is_paused() {
-            let (begin, end) = (
-                names.rank.job_time(posted.time),
-                completed.map(|done| names.rank.job_time(done.time)),
-            );
+            let begin = names.rank.job_time(posted.time);
+            let end = completed.map(|done| names.rank.job_time(done.time));
             row!(self, Table::Collectives, begin, end.unwrap_or(JobTime::MAX);
                 names.comm_number(comm), collective, &*transfer.function.function().name, names.peer(comm, root),
                 sent.max(received), begin, end, posted.call, None::<u32>);
@@ -146,11 +142,8 @@ impl<R: Rows> Observer for RowWriter<'_, R> {
         let (names, Operation { what, origin, sequence, start, .. }) = (self.names, operation);
         let device = names.rank.definitions().device_of(what.comm);
         let start = start.and_then(|seen| names.rank.time_on_gpu(device, seen.gpu));
-        let [begin, end] = span(
-            names.rank,
-            start.unwrap_or(operation.enqueued),
-            operation.duration().unwrap_or(0),
-        );
+        let time = operation.duration().unwrap_or(0);
+        let [begin, end] = span(names.rank, start.unwrap_or(operation.enqueued), time);
         if sequence.is_some() && !operation.is_paused {
             row!(self, Table::Collectives, begin, end;
                 names.comm_number(what.comm), *sequence, &*what.function.function().name, names.peer(what.comm, what.peer), what.bytes,
@@ -162,31 +155,15 @@ impl<R: Rows> Observer for RowWriter<'_, R> {
         let names = self.names;
         let (now, name) = (names.rank.job_time(time), |id| names.rank.definitions().name(id));
         match *activity {
-            Activity::Kernel(Kernel {
-                start,
-                duration,
-                correlation,
-                name,
-                device,
-                stream,
-                bytes,
-                ..
-            }) => {
-                let [begin, end] = span(names.rank, start, duration);
-                row!(self, Table::Kernels, begin, end; device, stream, names.kernel(name), begin, duration, correlation, (bytes != 0).then_some(bytes));
+            Activity::Kernel(it) => {
+                let [begin, end] = span(names.rank, it.start, it.duration);
+                row!(self, Table::Kernels, begin, end;
+                    it.device, it.stream, names.kernel(it.name), begin, it.duration, it.correlation, (it.bytes != 0).then_some(it.bytes));
             }
-            Activity::MemoryCopy(MemoryCopy {
-                start,
-                duration,
-                correlation,
-                kind,
-                device,
-                stream,
-                bytes,
-                ..
-            }) => {
-                let [begin, end] = span(names.rank, start, duration);
-                row!(self, Table::Copies, begin, end; device, stream, kind.name(), begin, duration, correlation, bytes);
+            Activity::MemoryCopy(it) => {
+                let [begin, end] = span(names.rank, it.start, it.duration);
+                row!(self, Table::Copies, begin, end;
+                    it.device, it.stream, it.kind.name(), begin, it.duration, it.correlation, it.bytes);
             }
             Activity::Mark(mark) => {
                 row!(self, Table::Marks, now, now; thread.id, name(mark.name), now)

@@ -102,8 +102,8 @@ macro_rules! cells {
 cells! {
     u64 => |value| value.try_into().map_or(Cell::Null, Cell::Integer);
     JobTime => |value| value.0.into();
-WorldRank => |value| value.0.into();
-u32 => |value| Cell::Integer(value.into());
+    WorldRank => |value| value.0.into();
+    u32 => |value| Cell::Integer(value.into());
     i32 => |value| Cell::Integer(value.into());
     f64 => |value| Cell::Real(value);
     &'a str => |value| Cell::Text(value);
