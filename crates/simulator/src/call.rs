@@ -5,6 +5,7 @@ use crate::rank::Membership;
 use crate::{Action, Collective, Message, Shape};
 use rankscope_format::activity::Enqueued;
 use rankscope_format::event::{CommId, Enter, SiteId};
+use rankscope_format::functions::FunctionId;
 use rankscope_format::rank::CommRank;
 use rankscope_format::time::LocalTime;
 
@@ -15,12 +16,16 @@ pub fn comm_id(membership_index: usize) -> CommId {
     CommId(membership_index as u32 + 1)
 }
 
+/// A call without a communicator, a peer or a size.
+pub fn plain(time: u64, line: u32, name: &str) -> Enter {
+    let (site, function) = (SiteId(line), FunctionId::of(name.as_bytes()));
+    Enter { time: LocalTime(time), site, function, peer: CommRank::NONE, ..Enter::default() }
+}
+
 /// Returns the caller's rank in the call's communicator too.
 pub fn enter(statement: Statement, time: u64, memberships: &[Membership]) -> (Enter, u32) {
     use Action::*;
-    let (site, function) = (SiteId(statement.line), statement.action.function());
-    let plain =
-        Enter { time: LocalTime(time), site, function, peer: CommRank::NONE, ..Enter::default() };
+    let plain = plain(time, statement.line, statement.action.name().unwrap_or_default());
     let on = |index| {
         let place = memberships.iter().position(|membership| membership.index == index);
         let place = place.expect("a rank uses only communicators that it is a member of");
@@ -64,16 +69,6 @@ pub fn ccl_arguments(enter: &Enter) -> Vec<u64> {
 
 pub fn enqueued(enter: &Enter, operation: u64, is_timed: bool) -> Enqueued {
     let &Enter { function, comm, peer, sent, received, .. } = enter;
-    let (ticket, bytes, channels) = (operation, sent.max(received), 2);
-    Enqueued {
-        operation,
-        ticket,
-        function,
-        comm,
-        peer,
-        bytes,
-        channels,
-        is_timed,
-        ..Enqueued::default()
-    }
+    let numbered = Enqueued { operation, ticket: operation, ..Enqueued::default() };
+    Enqueued { function, comm, peer, bytes: sent.max(received), channels: 2, is_timed, ..numbered }
 }

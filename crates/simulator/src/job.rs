@@ -75,15 +75,8 @@ impl Delay {
 
 impl Job {
     pub fn new(program: Program, rounds: u64) -> Self {
-        Self {
-            program,
-            rounds,
-            machine: Machine::default(),
-            delays: Vec::new(),
-            absent: None,
-            recorder: Recorder::default(),
-            seed: 0,
-        }
+        let (machine, recorder) = (Machine::default(), Recorder::default());
+        Self { program, rounds, machine, delays: Vec::new(), absent: None, recorder, seed: 0 }
     }
 
     /// Runs it, and writes its recording.

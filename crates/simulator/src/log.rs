@@ -76,17 +76,9 @@ impl<'a> Log<'a> {
             io::Result::Ok(File { writer, dir, stem })
         };
         let file = dir.filter(|_| !job.recorder.unrecorded.contains(&rank)).map(create);
-        let (file, next_heartbeat) = (file.transpose()?, SECOND);
-        Ok(Self {
-            job,
-            file,
-            clock,
-            latest: start,
-            next_heartbeat,
-            losing: None,
-            events: 0,
-            calls: 0,
-        })
+        let file = file.transpose()?;
+        let (latest, next_heartbeat) = (start, SECOND);
+        Ok(Self { job, file, clock, latest, next_heartbeat, losing: None, events: 0, calls: 0 })
     }
 
     pub fn define(&mut self, definition: Definition) {
@@ -123,15 +115,11 @@ impl<'a> Log<'a> {
 
     pub fn set_losing(&mut self, is_losing: bool, now: u64, in_calls: u64) -> io::Result<()> {
         if is_losing {
-            self.losing
-                .get_or_insert((Tally { first: LocalTime(now), ..Tally::default() }, in_calls));
+            let tally = Tally { first: LocalTime(now), ..Tally::default() };
+            self.losing.get_or_insert((tally, in_calls));
         } else if let Some((tally, before)) = self.losing.take() {
-            self.tally(Tally {
-                last: LocalTime(now),
-                time: in_calls - before,
-                lost: tally.calls,
-                ..tally
-            })?;
+            let time = in_calls - before;
+            self.tally(Tally { last: LocalTime(now), time, lost: tally.calls, ..tally })?;
         }
         Ok(())
     }

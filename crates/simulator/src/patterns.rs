@@ -216,10 +216,8 @@ pub fn any(size: u32, work: u64, random: &mut Rng) -> (String, Program) {
         4 => ("overlapped all-reduce".into(), overlapped_all_reduce(size, work, bytes)),
         5 => {
             let root = random.u32(..size);
-            (
-                format!("broadcast and reduce at {root}"),
-                broadcast_and_reduce(size, root, work, bytes),
-            )
+            let name = format!("broadcast and reduce at {root}");
+            (name, broadcast_and_reduce(size, root, work, bytes))
         }
         6 => ("serial pipeline".into(), serial_pipeline(size, work, bytes)),
         7 => ("ping-pong".into(), ping_pong(size, work, bytes)),

@@ -1,7 +1,6 @@
 //! What each rank does in one round of a job.
 
 use rankscope_format::definition::CommKind;
-use rankscope_format::functions::FunctionId;
 use rankscope_format::rank::CommRank;
 
 /// Phase `n` of a program has the lines from `n` times this.
@@ -122,12 +121,8 @@ impl Program {
 
     /// Whether the rank has any work in this phase, which a delay could stretch.
     pub fn works(&self, rank: u32, phase: u32) -> bool {
-        let is_work = |statement: &Statement| {
-            matches!(statement.action, Action::Compute(_) | Action::Kernel(_))
-        };
-        self.ranks[rank as usize]
-            .iter()
-            .any(|statement| statement.phase() == phase && is_work(statement))
+        let mut in_phase = self.ranks[rank as usize].iter().filter(|it| it.phase() == phase);
+        in_phase.any(|it| matches!(it.action, Action::Compute(_) | Action::Kernel(_)))
     }
 
     pub(crate) fn uses_mpi(&self) -> bool {
@@ -181,9 +176,5 @@ impl Action {
             CclRecv(_) => "ncclRecv",
             CclAllReduce(_) => "ncclAllReduce",
         })
-    }
-
-    pub(crate) fn function(&self) -> FunctionId {
-        FunctionId::of(self.name().unwrap_or_default().as_bytes())
     }
 }

@@ -10,9 +10,7 @@ use fastrand::Rng;
 use rankscope_format::activity::Issued;
 use rankscope_format::definition::{CodeLocation, Comm, CommKind, Definition};
 use rankscope_format::event::{Enter, SiteId, Status, Tally, Token};
-use rankscope_format::functions::FunctionId;
 use rankscope_format::process::RankSource;
-use rankscope_format::rank::CommRank;
 use rankscope_format::time::LocalTime;
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
@@ -229,11 +227,8 @@ impl<'a> Rank<'a> {
         let is_timed = report == Nccl::Timed;
         if report != Nccl::Unreported {
             self.log.activity(MAIN, self.now, issued.into())?;
-            self.log.activity(
-                MAIN,
-                self.now,
-                call::enqueued(&enter, operation, is_timed).into(),
-            )?;
+            let enqueued = call::enqueued(&enter, operation, is_timed);
+            self.log.activity(MAIN, self.now, enqueued.into())?;
         }
         self.stream.launch(Launch { action, operation: is_timed.then_some(operation), post });
         self.return_at_once(Token::NONE)
@@ -256,15 +251,8 @@ impl<'a> Rank<'a> {
         self.now = first.0 + calls * (CALL + BETWEEN_CALLS);
         if calls > 0 {
             let (last, time) = (LocalTime(self.now - BETWEEN_CALLS), calls * CALL);
-            self.log.tally(Tally {
-                site,
-                function,
-                first,
-                last,
-                calls,
-                time,
-                ..Tally::default()
-            })?;
+            let polls = Tally { site, function, first, last, calls, time, ..Tally::default() };
+            self.log.tally(polls)?;
         }
         self.log.enter(Enter { time: LocalTime(self.now), ..enter }, &[self.awaited[0].1.0])
     }
@@ -303,9 +291,7 @@ impl<'a> Rank<'a> {
 
     fn open_job(&mut self, network: &mut Network) -> io::Result<()> {
         let statements = self.job.program.ranks[self.rank as usize].iter();
-        let calls = statements
-            .filter(|statement| statement.action.name().is_some())
-            .map(|statement| statement.line);
+        let calls = statements.filter(|it| it.action.name().is_some()).map(|it| it.line);
         for line in BTreeSet::from_iter(calls.chain([OPENING_LINE, CLOSING_LINE])) {
             let location =
                 CodeLocation::Source { file: "job.c".into(), line, function: "main".into() };
@@ -313,7 +299,8 @@ impl<'a> Rank<'a> {
         }
         (self.state, self.is_planned) = (State::Opening, false);
         self.join_world_barrier(network);
-        self.enter_plain(OPENING_LINE, if self.uses_mpi { "MPI_Init" } else { "ncclCommInitRank" })
+        let name = if self.uses_mpi { "MPI_Init" } else { "ncclCommInitRank" };
+        self.log.enter(call::plain(self.now, OPENING_LINE, name), &[])
     }
 
     fn define_comms(&mut self) {
@@ -329,23 +316,14 @@ impl<'a> Rank<'a> {
         if self.uses_mpi {
             self.join_world_barrier(network);
         }
-        self.enter_plain(
-            CLOSING_LINE,
-            if self.uses_mpi { "MPI_Finalize" } else { "ncclCommDestroy" },
-        )
+        let name = if self.uses_mpi { "MPI_Finalize" } else { "ncclCommDestroy" };
+        self.log.enter(call::plain(self.now, CLOSING_LINE, name), &[])
     }
 
     fn join_world_barrier(&mut self, network: &mut Network) {
         let post = Post { rank: self.rank, position: self.rank, time: self.now, stretch: 1.0 };
         let barrier = Collective { comm: Program::WORLD, shape: Shape::Barrier, bytes: 0 };
         self.awaited.push((network.join(post, barrier), Token::NONE));
-    }
-
-    fn enter_plain(&mut self, line: u32, name: &str) -> io::Result<()> {
-        let (time, site, function) =
-            (LocalTime(self.now), SiteId(line), FunctionId::of(name.as_bytes()));
-        self.log
-            .enter(Enter { time, site, function, peer: CommRank::NONE, ..Enter::default() }, &[])
     }
 
     /// A rank that has not finished is killed at `deadline`.

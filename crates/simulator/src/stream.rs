@@ -45,13 +45,8 @@ impl Stream {
     pub fn new(machine: &Machine, random: &mut Rng) -> Self {
         let (origin, ppm) = (random.u64(SECOND..1 << 60), random.i64(-30..=30));
         let timer = Clock { origin, ppm, suspension: machine.suspension };
-        Self {
-            timer,
-            queue: VecDeque::new(),
-            state: State::Idle,
-            free_at: 0,
-            waiting: Waiting::default(),
-        }
+        let waiting = Waiting::default();
+        Self { timer, queue: VecDeque::new(), state: State::Idle, free_at: 0, waiting }
     }
 
     pub fn is_drained(&self) -> bool {
