@@ -39,6 +39,8 @@ type Ordered = (u64, Option<MessageEnd>);
 struct Held {
     sends: BinaryHeap<Reverse<Ordered>>,
     receives: BinaryHeap<Reverse<Ordered>>,
+    /// A receive ended before its send was seen, so that send may have gone to an earlier one.
+    has_late_send: bool,
 }
 
 pub struct MessagePairs<'a> {
@@ -80,6 +82,7 @@ impl<'a> MessagePairs<'a> {
                     && held.receives.len().saturating_sub(held.sends.len()) as u64 >= owed
                 {
                     held.sends.push(Reverse((id, end)));
+                    held.has_late_send = true;
                     self.release(comm, envelope, false);
                 }
             }
@@ -133,7 +136,7 @@ impl<'a> MessagePairs<'a> {
     fn release(&mut self, comm: u64, envelope: Envelope, is_at_end: bool) {
         let Some(mut held) = self.held.remove(&(comm, envelope)) else { return };
         let channel = self.matcher.channels.get(comm, envelope);
-        let is_balanced = held.sends.len() == held.receives.len();
+        let is_balanced = held.sends.len() == held.receives.len() && !held.has_late_send;
         let open =
             channel.and_then(|it| it.receives.get(0)).filter(|_| !(is_at_end && is_balanced));
         let wildcard = self.matcher.first_wildcard(comm, envelope);
