@@ -184,12 +184,12 @@ fn communicators_that_the_reader_has_retired_make_no_arrow_wrong() {
     for (send, receive) in &arrows {
         assert_eq!(send.number("bytes_sent"), receive.number("bytes_received"));
         assert_eq!(send.number("tag"), receive.number("tag"));
-        assert_eq!(send.number("communicator"), receive.number("communicator"));
+        assert_eq!(send.args.get("communicator"), receive.args.get("communicator"));
     }
     let on_world = arrows.iter().filter(|(send, _)| send.number("tag") != 0);
-    assert_eq!(on_world.count(), 20_000);
+    assert_eq!((on_world.count(), arrows.len()), (20_000, 20_000 + 200));
     let is_declared = timeline.warnings().iter().any(|warning| warning.contains("freed too many"));
-    assert_eq!(is_declared, arrows.len() < 20_000 + 200);
+    assert_eq!(is_declared, arrows.iter().any(|(send, _)| send.args.get("communicator").is_none()));
 }
 
 #[test]

@@ -11,7 +11,7 @@ const PRELUDE: &str = r#"
     mkdir shared && mount -t ramfs none shared
     start() {
         rm -f ready.*
-        WORLD_SIZE=$2 unshare --pid --fork --kill-child --mount-proc "$binary()" run -o shared/$1 "${@:4}" -- \
+        WORLD_SIZE=$2 unshare --pid --fork --kill-child --mount-proc "$BINARY" run -o shared/$1 "${@:4}" -- \
             bash -c "for ((rank = 0; rank < $2; rank++)); do RANK=\$rank ./idle_threads $3 & done; wait" &
         until [[ $(echo ready.* | wc -w) = $2 && -e ready.0 ]]; do sleep 0.02; done
     }
@@ -25,7 +25,7 @@ fn with_shared_memory(size: &str, script: &str) -> (Job, Vec<u64>) {
     let mut job = Job::new();
     build_stand_in(&job, NCCL);
     job.compile("cc", "nccl/idle_threads.c", &[NCCL, "-Wl,-rpath,$ORIGIN"]);
-    job.set("binary()", binary());
+    job.set("BINARY", binary());
     let script = format!("mount -t tmpfs -o size={size} none /dev/shm\n{PRELUDE}\n{script}");
     let outcome = job.execute(&["unshare", "--map-root-user", "--mount", "bash", "-ec", &script]);
     let stdout = outcome.expect_success().stdout;
@@ -46,7 +46,7 @@ fn a_small_dev_shm_is_left_to_the_job() {
     let (job, used) = with_shared_memory(
         "64m",
         "start recording 3 2; kib_used /dev/shm; kill_all
-         $binary() report shared/recording > /dev/null; rings_in shared; cp -r shared/recording .",
+         $BINARY report shared/recording > /dev/null; rings_in shared; cp -r shared/recording .",
     );
     assert_eq!(used, [0, 3]);
     assert_nothing_is_lost(&job, 3, 2);
@@ -58,7 +58,7 @@ fn rings_that_must_go_there_take_a_twentieth_however_many_race() {
         "64m",
         "start crowd 24 8 --ring-dir /dev/shm; kib_used /dev/shm; kill_all
          start recording 4 2 --ring-dir /dev/shm; kill_all
-         $binary() report shared/recording > /dev/null; cp -r shared/recording .",
+         $BINARY report shared/recording > /dev/null; cp -r shared/recording .",
     );
     let headers = 24 * 4;
     assert!((1024..=64 * 1024 / 20 + headers).contains(&used[0]), "{used:?} KiB");
@@ -71,8 +71,8 @@ fn the_next_command_moves_dead_rings_into_their_recording() {
         let (job, rings) = with_shared_memory(
             "2g",
             &format!(
-                "$binary() run -q -o other true; start recording 2 0; kill_all; rings_in /dev/shm
-                 $binary() {next} > /dev/null || true
+                "$BINARY run -q -o other true; start recording 2 0; kill_all; rings_in /dev/shm
+                 $BINARY {next} > /dev/null || true
                  rings_in /dev/shm; rings_in shared/recording; cp -r shared/recording ."
             ),
         );
@@ -85,7 +85,7 @@ fn the_next_command_moves_dead_rings_into_their_recording() {
 fn a_ring_is_removed_only_when_its_recording_is_gone() {
     let (_, rings) = with_shared_memory(
         "2g",
-        "next() { $binary() run -q -o next true; rings_in /dev/shm; }
+        "next() { $BINARY run -q -o next true; rings_in /dev/shm; }
          start live 1 0; next; kill_all; next
 
          start renamed 1 0; kill_all; mv shared/renamed shared/old; next; rings_in shared/old
@@ -93,7 +93,7 @@ fn a_ring_is_removed_only_when_its_recording_is_gone() {
          start hidden 1 0; kill_all; mount -t ramfs none shared; next
          umount shared; next; rings_in shared/hidden
 
-         start copied 1 0; kill_all; cp -r shared/copied .; $binary() report copied > /dev/null
+         start copied 1 0; kill_all; cp -r shared/copied .; $BINARY report copied > /dev/null
          rings_in copied shared/copied
 
          start deleted 1 0; kill_all; rm -r shared/deleted; next
@@ -110,7 +110,7 @@ fn files_that_only_look_like_rings_are_left_alone() {
         "2g",
         "start recording 1 0; kill_all; mv /dev/shm/*.ring .; ln -s $PWD/*.ring /dev/shm
          mkfifo /dev/shm/pipe.ring; echo text > /dev/shm/text.ring
-         $binary() run -q -o next true; rings_in /dev/shm; rings_in shared",
+         $BINARY run -q -o next true; rings_in /dev/shm; rings_in shared",
     );
     assert_eq!(files, [3, 0]);
 }

@@ -31,9 +31,16 @@ int main(int argc, char **argv) {
     }
     CALL(MPI_Finalize());
 
-    // MPICH's launcher kills the other ranks when one execs, so each waits until both have finalised.
-    assert(creat(me == 0 ? "finalised.0" : "finalised.1", 0600) >= 0);
-    while (access(me == 0 ? "finalised.1" : "finalised.0", F_OK) != 0)
-        usleep(1000);
+    // MPICH's launcher kills all ranks once the socket of one that has exec'd is closed. So a child
+    // keeps it open until both have ended, which is when the pipe's other end is closed.
+    int alive[2];
+    assert(pipe(alive) == 0);
+    if (fork() == 0) {
+        close(alive[1]);
+        assert(read(alive[0], in, 1) == 0 && creat(me == 0 ? "ended.0" : "ended.1", 0600) >= 0);
+        for (int wait = 0; wait < 60000 && access(me == 0 ? "ended.1" : "ended.0", F_OK); wait++)
+            usleep(1000);
+        _exit(0);
+    }
     return execlp("true", "true", NULL);
 }
