@@ -193,6 +193,26 @@ fn communicators_that_the_reader_has_retired_make_no_arrow_wrong() {
 }
 
 #[test]
+fn a_trimmed_log_has_an_arrow_for_each_message_whose_ends_are_both_left() {
+    let options = ["--segment-size=20k", "--keep-last=100kB"];
+    let Some(job) = record_with(&options, "../../export/rounds.c", &["100000"]) else { return };
+    let Some(timeline) = Timeline::of(&job, &[]) else { return };
+    let sizes = |rank, name, key| {
+        BTreeSet::from_iter(timeline.named(rank, name).iter().map(|slice| slice.number(key)))
+    };
+    let (sent, received) =
+        (sizes(0, "MPI_Send", "bytes_sent"), sizes(1, "MPI_Recv", "bytes_received"));
+    assert!(!sent.contains(&1) && !received.contains(&1), "both logs are trimmed");
+
+    let arrows = timeline.arrows();
+    let ends =
+        arrows.iter().map(|(from, to)| (from.number("bytes_sent"), to.number("bytes_received")));
+    let both_left = BTreeSet::from_iter(sent.intersection(&received).map(|&size| (size, size)));
+    assert!(both_left.len() > 100);
+    assert_eq!(BTreeSet::from_iter(ends), both_left);
+}
+
+#[test]
 fn hosts_that_exchange_messages_need_no_warning_about_their_clocks() {
     let Some(mpi) = Mpi::openmpi() else { return };
     let job = mpi.job();

@@ -103,3 +103,25 @@ fn explained(error: io::Error) -> io::Error {
     let (folder, cause) = (std::env::temp_dir(), error.kind());
     io::Error::other(format!("messages are sorted in TMPDIR, {}: {cause}", folder.display()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_come_back_in_order_from_memory_and_from_the_file() {
+        for count in [0, 1, IN_RUN - 1, IN_RUN, 10 * IN_RUN + AT_ONCE + 1] {
+            let scrambled = |index: usize| Record::default().map(|_| (index * 7919 % 101) as u64);
+            let mut records = Vec::from_iter((0..count).map(scrambled));
+            let mut sorter = Sorter::default();
+            records.iter().for_each(|&record| sorter.add(record));
+            let (mut sorted, mut found) = (sorter.finish().unwrap(), Vec::new());
+            while let Some(&record) = sorted.peek() {
+                found.push(record);
+                sorted.skip().unwrap();
+            }
+            records.sort();
+            assert_eq!(found, records);
+        }
+    }
+}
