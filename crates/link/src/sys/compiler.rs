@@ -73,8 +73,7 @@ impl Compiler {
     }
 
     fn check(&self, function: &'static str, code: c_int) -> Result<()> {
-        let failure =
-            || rankscope_vendor::Error::Call { function, code, name: format!("error {code}") };
-        if code == 0 { Ok(()) } else { Err(failure().into()) }
+        // SAFETY: no name is stored.
+        Ok(unsafe { rankscope_vendor::check(function, code, "error", |_| ()) }?)
     }
 }

@@ -3,7 +3,7 @@
 use super::{Function, Vendor};
 use crate::{Error, Result};
 use rankscope_vendor::Library;
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 
 const AMD_MAJORS: [u32; 3] = [7, 6, 5];
 
@@ -112,19 +112,12 @@ impl Driver {
     }
 
     pub(super) fn check(&self, function: &'static str, code: c_int) -> Result<()> {
-        if code == 0 {
-            return Ok(());
-        }
         // SAFETY: both give null or a constant string.
-        let name = unsafe {
-            let mut name = std::ptr::null();
-            match &self.own {
-                Own::Nvidia { error_name, .. } => _ = (error_name.address)(code, &mut name),
-                Own::Amd { error_name, .. } => name = (error_name.address)(code),
-            }
-            (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into())
-        };
-        let name = name.unwrap_or_else(|| format!("error {code}"));
-        Err(rankscope_vendor::Error::Call { function, code, name }.into())
+        unsafe {
+            Ok(rankscope_vendor::check(function, code, "error", |name| match &self.own {
+                Own::Nvidia { error_name, .. } => _ = (error_name.address)(code, name),
+                Own::Amd { error_name, .. } => *name = (error_name.address)(code),
+            })?)
+        }
     }
 }
