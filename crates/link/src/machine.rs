@@ -33,13 +33,8 @@ impl Machine {
                 Entry::Vacant(new) => new.insert(compiler.compile(device.target()?.as_deref())?),
             };
             device.load(code)?;
-            Ok(Gpu {
-                number,
-                name,
-                shape: device.shape()?,
-                nanoseconds_a_tick: device.nanoseconds_a_tick()?,
-                device,
-            })
+            let (shape, nanoseconds_a_tick) = (device.shape()?, device.nanoseconds_a_tick()?);
+            Ok(Gpu { number, name, shape, nanoseconds_a_tick, device })
         };
         Ok(Self { gpus: (0..count).map(open).collect::<Result<_>>()? })
     }

@@ -167,11 +167,8 @@ impl<'a> Mesh<'a> {
 
     /// Passes up to 8 bytes to and fro by LL inside two running kernels, and returns the nanoseconds
     /// for one way. Each of the two ranks has what it sends, and where it receives.
-    pub fn ping_pong(
-        &mut self,
-        [first, second]: [(u32, [Region; 2]); 2],
-        round_trips: u32,
-    ) -> Result<u64> {
+    pub fn ping_pong(&mut self, ends: [(u32, [Region; 2]); 2], round_trips: u32) -> Result<u64> {
+        let [first, second] = ends;
         let mut operations = vec![Vec::new(); self.ranks.len()];
         for ((rank, [data, room]), (peer, _)) in [(first, second), (second, first)] {
             let receive = Operation::Receive { from: peer, data: room, is_registered: false };

@@ -21,18 +21,11 @@ pub struct Region {
     pub bytes: u64,
 }
 
+/// The sender may write straight into a buffer that is registered.
 #[derive(Clone, Copy, Debug)]
 pub enum Operation {
-    Send {
-        to: u32,
-        data: Region,
-    },
-    /// The sender may write straight into a buffer that is registered.
-    Receive {
-        from: u32,
-        data: Region,
-        is_registered: bool,
-    },
+    Send { to: u32, data: Region },
+    Receive { from: u32, data: Region, is_registered: bool },
 }
 
 impl Operation {

@@ -2,17 +2,16 @@
 
 use crate::kernel::{NAME, PROBES};
 use crate::probes::{KERNEL, name_of};
-use rankscope_format::activity::{Activity, RegionBegun, RegionEnded};
+use crate::sweep::Trace;
+use rankscope_format::activity::{RegionBegun, RegionEnded};
 use rankscope_format::clock::{self, Anchor};
 use rankscope_format::definition::{Definition, Thread};
 use rankscope_format::event::{LaneId, NameId, Sink};
 use rankscope_format::launch::Launch;
 use rankscope_format::process::{Identity, RankInfo};
 use rankscope_format::rank::WorldRank;
-use rankscope_format::time::LocalTime;
 use rankscope_ledger::log::LogWriter;
 use std::io;
-use std::ops::Range;
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -52,12 +51,7 @@ impl Recording {
         Ok(Self { writer, last_name: KERNEL })
     }
 
-    pub fn add(
-        &mut self,
-        title: String,
-        during: Range<LocalTime>,
-        activities: &[Activity],
-    ) -> io::Result<()> {
+    pub fn add(&mut self, title: String, Trace { during, activities }: Trace) -> io::Result<()> {
         self.last_name.0 += 1;
         let events = self.writer.events();
         events.define(LANE, &Definition::Name(self.last_name, title));

@@ -124,9 +124,7 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     let swept = sweep::sweep(&machine, &options.for_sweep(), &mut results, |run, trace| {
         let title = terminal::title(run);
         progress(&title);
-        Ok(recording
-            .as_mut()
-            .map_or(Ok(()), |it| it.add(title, trace.during, &trace.activities))?)
+        Ok(recording.as_mut().map_or(Ok(()), |it| it.add(title, trace))?)
     });
     progress("");
     let closed = recording.map_or(Ok(()), |recording| recording.close(swept.is_ok()));

@@ -145,19 +145,15 @@ impl Device {
     pub fn allocate(&self, bytes: u64, is_polled: bool) -> Result<Memory<'_>> {
         let (driver, mut address, size) = (self.enter()?, 0, bytes.max(1) as usize);
         // SAFETY: the pointer is valid for the write.
-        unsafe {
+        let allocated = unsafe {
             match &driver.own {
                 Own::Amd { allocate, .. } if is_polled => {
                     call!(driver, allocate, &mut address, size, FINE_GRAINED)
                 }
                 _ => call!(driver.allocate(&mut address, size)),
             }
-        }
-        .map_err(|cause| Error::NoRoom {
-            gpu: self.number,
-            bytes,
-            cause: cause.to_string(),
-        })?;
+        };
+        allocated.map_err(|it| Error::NoRoom { gpu: self.number, bytes, cause: it.to_string() })?;
         Ok(Memory { device: self, address, bytes })
     }
 
