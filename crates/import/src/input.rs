@@ -43,13 +43,10 @@ pub enum Kind {
 pub fn find(paths: &[PathBuf]) -> Result<Vec<Input>> {
     let (mut inputs, mut seen) = (Vec::new(), HashSet::new());
     for path in paths {
-        let metadata =
-            fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
-        ensure!(
-            metadata.is_dir() || metadata.is_file(),
-            "{} is a pipe or a device; save the trace to a file first",
-            path.display()
-        );
+        let name = path.display();
+        let metadata = fs::metadata(path).with_context(|| format!("cannot read {name}"))?;
+        let is_stored = metadata.is_dir() || metadata.is_file();
+        ensure!(is_stored, "{name} is a pipe or a device; save the trace to a file first");
         let walk = WalkDir::new(path).max_depth(DEEPEST_FOLDER).sort_by_file_name().into_iter();
         for entry in walk.filter_entry(|entry| !layout::is_recording(entry.path())) {
             let path = entry?.into_path();

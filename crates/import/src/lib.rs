@@ -72,13 +72,8 @@ impl Files {
             return empty.map_or(Ok(None), |empty| Err(anyhow::Error::msg(empty)));
         };
         if let Some(other) = processes.iter().find(|other| other.tool != first.tool) {
-            bail!(
-                "{} is from {}, and {} is from {}; import one tool's files at a time",
-                first.file.display(),
-                first.tool.name(),
-                other.file.display(),
-                other.tool.name()
-            );
+            let origin = |it: &Process| format!("{} is from {}", it.file.display(), it.tool.name());
+            bail!("{}, and {}; import one tool's files at a time", origin(first), origin(other));
         }
         let mut ranks = ranks::assemble(processes)?;
         if let Some(empty) = &empty {

@@ -22,7 +22,7 @@ struct Known {
 
 /// One thread's way to [`Names`], which takes the lock only for what it has not seen.
 pub struct Namer<'a> {
-    shared: &'a Names,
+    pub shared: &'a Names,
     seen: FxHashMap<Arc<str>, NameId>,
 }
 
@@ -58,10 +58,6 @@ impl Names {
 impl<'a> Namer<'a> {
     pub fn new(shared: &'a Names) -> Self {
         Self { shared, seen: FxHashMap::default() }
-    }
-
-    pub fn shared(&self) -> &'a Names {
-        self.shared
     }
 
     #[inline]

@@ -108,11 +108,8 @@ impl Rank {
     fn events(&mut self, file: &str, capacity: usize) -> Result<Vec<Event>> {
         let path = &self.process.file.with_file_name(file);
         let Ok(metadata) = fs::metadata(path) else { return Ok(Vec::new()) };
-        ensure!(
-            metadata.is_file() && metadata.len() <= 16 << 24,
-            "{} is larger than any of NPKit's buffers",
-            path.display()
-        );
+        let fits = metadata.is_file() && metadata.len() <= 16 << 24;
+        ensure!(fits, "{} is larger than any of NPKit's buffers", path.display());
         let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         let (events, rest) = bytes.as_chunks::<16>();
         if !rest.is_empty() {

@@ -117,13 +117,10 @@ pub struct Call {
     pub site: Option<CodeLocation>,
 }
 
+/// One that is `Over` ran at a time that is not known.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Progress {
-    Ran {
-        start: u64,
-        duration: u64,
-    },
-    /// At a time that is not known.
+    Ran { start: u64, duration: u64 },
     Over,
     Running,
     Queued,

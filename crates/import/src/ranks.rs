@@ -18,11 +18,9 @@ pub fn assemble(processes: Vec<Process>) -> Result<Vec<Process>> {
     let mut processes = join_bundles(processes);
     for process in &mut processes {
         process.windows = Vec::from_iter(process.span());
-        ensure!(
-            process.windows.iter().all(|span| span.end < LATEST),
-            "{} has a time beyond the year 2100, so it is damaged",
-            process.file.display()
-        );
+        let file = process.file.display();
+        let is_plausible = process.windows.iter().all(|span| span.end < LATEST);
+        ensure!(is_plausible, "{file} has a time beyond the year 2100, so it is damaged");
     }
     number(&mut processes)?;
     let size = size(&processes)?;

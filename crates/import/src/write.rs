@@ -197,13 +197,8 @@ impl ProcessWriter<'_> {
         });
         for device in BTreeSet::from_iter(devices.into_values().flatten().chain(probed)) {
             for time in [lifetime.start, lifetime.end] {
-                let reading = ClockReading {
-                    gpu: GpuTime(time),
-                    not_before: LocalTime(time),
-                    not_after: LocalTime(time),
-                    comm: CommId::NONE,
-                    device,
-                };
+                let (gpu, host, comm) = (GpuTime(time), LocalTime(time), CommId::NONE);
+                let reading = ClockReading { gpu, not_before: host, not_after: host, comm, device };
                 self.activity(NO_THREAD, LocalTime(lifetime.start), reading);
             }
         }

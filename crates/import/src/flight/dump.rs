@@ -94,10 +94,8 @@ impl Dump {
     pub fn into_process(self, path: &Path, names: &mut Namer) -> Result<Process> {
         let mut process = Process::new(Tool::FlightRecorder, path);
         process.note(NO_TIMES);
-        let groups = self
-            .groups
-            .iter()
-            .filter_map(|(name, it)| Some((&**name, vocabulary::members(&as_text(&it.ranks))?)));
+        let members = |group: &Configuration| vocabulary::members(&as_text(&group.ranks));
+        let groups = self.groups.iter().filter_map(|(name, it)| Some((&**name, members(it)?)));
         let mut groups = BTreeMap::from_iter(groups);
         let rank = rank(path, &groups)?;
         process.rank = Some(rank);

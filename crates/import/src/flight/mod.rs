@@ -38,11 +38,8 @@ pub fn read_json(content: Content, path: &Path, names: &mut Namer) -> Result<Vec
 pub fn read_pickle(content: Content, path: &Path, names: &mut Namer) -> Result<Vec<Process>> {
     let mut bytes = Vec::new();
     content.take(LARGEST_PICKLE).read_to_end(&mut bytes)?;
-    ensure!(
-        (bytes.len() as u64) < LARGEST_PICKLE,
-        "the pickle is over {} MiB, which no dump is",
-        LARGEST_PICKLE >> 20
-    );
+    let fits = (bytes.len() as u64) < LARGEST_PICKLE;
+    ensure!(fits, "the pickle is over {} MiB, which no dump is", LARGEST_PICKLE >> 20);
     let pickle = Pickle::load(&bytes)?;
     let entries = pickle.member("entries").map_or(&[][..], |list| pickle.elements(list));
     let dump = Dump {
@@ -60,13 +57,11 @@ pub fn join(earlier: &mut Process, later: Process) -> bool {
     };
     let mut known = BTreeMap::from_iter(earlier.operations.drain(..).map(|it| (identity(&it), it)));
     let last_issued = known.keys().map(|&(.., issued)| issued).max();
-    let mut numbers = BTreeMap::<NameId, Option<u64>>::new();
-    numbers.extend(
-        known.keys().filter(|key| key.1.is_some()).map(|&(group, number, ..)| (group, number)),
-    );
+    let numbered = known.keys().filter_map(|&(group, number, ..)| Some((group, number?)));
+    let numbers = BTreeMap::from_iter(numbered);
     let goes_on = |operation: &Operation| {
-        let is_next = operation.number.is_none()
-            || operation.number > numbers.get(&operation.group).copied().flatten();
+        let is_next =
+            operation.number.is_none() || operation.number > numbers.get(&operation.group).copied();
         known.contains_key(&identity(operation))
             || (is_next && Some(operation.issued()) > last_issued)
     };

@@ -107,7 +107,7 @@ impl Collectives {
         self.of_spans.sort_by_key(|(thread, during, _)| (*thread, during.start));
 
         let mut unmatched = 0;
-        for (place, operation) in matching::operations_of_kernels(process, names.shared()) {
+        for (place, operation) in matching::operations_of_kernels(process, names.shared) {
             let around = || self.around(operation.call.as_ref()?, base_ns);
             let details = self.of_kernels.get(&place).copied().or_else(around);
             let described = details.and_then(|details| details.apply(operation, process));

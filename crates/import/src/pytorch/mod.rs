@@ -25,9 +25,9 @@ use std::path::Path;
 
 const STEP: &str = "ProfilerStep";
 
-struct Reader<'a, 'n> {
+#[derive(Default)]
+struct Reader {
     process: Process,
-    names: &'a mut Namer<'n>,
     collectives: Collectives,
     distributed: Distributed,
     base_ns: u64,
@@ -47,20 +47,8 @@ struct DeviceProperties {
 }
 
 pub fn read(content: Content, path: &Path, names: &mut Namer) -> Result<Vec<Process>> {
-    let mut reader = Reader {
-        process: Process::new(Tool::Profiler, path),
-        names,
-        collectives: Collectives::default(),
-        distributed: Distributed::default(),
-        base_ns: 0,
-        programs: FxHashMap::default(),
-        copy_kinds: FxHashMap::default(),
-        last_step: None,
-        dispatches: 0,
-        unreadable: 0,
-        is_kinetos: false,
-    };
-    match reader.document(&mut Stream::new(content)) {
+    let mut reader = Reader { process: Process::new(Tool::Profiler, path), ..Reader::default() };
+    match reader.document(&mut Stream::new(content), names) {
         Err(error) if error.is::<std::io::Error>() => return Err(error),
         _ if !reader.is_kinetos => return Ok(Vec::new()),
         Err(error) if error.is::<CutOff>() && !reader.process.is_empty() => {
@@ -68,18 +56,18 @@ pub fn read(content: Content, path: &Path, names: &mut Namer) -> Result<Vec<Proc
         }
         other => other?,
     }
-    Ok(vec![reader.finish()])
+    Ok(vec![reader.finish(names)])
 }
 
-impl Reader<'_, '_> {
-    fn document(&mut self, stream: &mut Stream<Content>) -> Result<()> {
+impl Reader {
+    fn document(&mut self, stream: &mut Stream<Content>, names: &mut Namer) -> Result<()> {
         if stream.peek()? == b'[' {
-            return self.events(stream);
+            return self.events(stream, names);
         }
         stream.members(|stream, key| {
             self.is_kinetos |= matches!(key, "deviceProperties" | "distributedInfo");
             match key {
-                "traceEvents" => self.events(stream)?,
+                "traceEvents" => self.events(stream, names)?,
                 "distributedInfo" => self.distributed = stream.value()?,
                 "baseTimeNanoseconds" => self.base_ns = stream.value()?,
                 "host_name" => self.process.host = stream.value()?,
@@ -96,11 +84,11 @@ impl Reader<'_, '_> {
         })
     }
 
-    fn events(&mut self, stream: &mut Stream<Content>) -> Result<()> {
+    fn events(&mut self, stream: &mut Stream<Content>, names: &mut Namer) -> Result<()> {
         stream.elements(|stream| {
             let take = |json: &[u8]| {
                 let (event, length) = Event::split(json)?;
-                self.event(&event);
+                self.event(&event, names);
                 Ok(length)
             };
             // Some releases leave the quotes in a name unescaped.
@@ -113,7 +101,7 @@ impl Reader<'_, '_> {
     }
 
     #[inline]
-    fn event(&mut self, event: &Event) {
+    fn event(&mut self, event: &Event, names: &mut Namer) {
         let category = event.category();
         if matches!(category, Category::Operator | Category::Runtime | Category::Annotation) {
             self.is_kinetos = true;
@@ -122,12 +110,12 @@ impl Reader<'_, '_> {
         let is_understood = match category {
             Category::Other => Some(()),
             Category::Metadata => self.metadata(event).or(Some(())),
-            Category::Operator => self.operator(event),
-            Category::Annotation => self.annotation(event),
-            Category::Runtime => self.runtime_call(event),
-            Category::Kernel => self.kernel(event),
-            Category::Copy => self.copy(event),
-            Category::Counters => self.counters(event),
+            Category::Operator => self.operator(event, names),
+            Category::Annotation => self.annotation(event, names),
+            Category::Runtime => self.runtime_call(event, names),
+            Category::Kernel => self.kernel(event, names),
+            Category::Copy => self.copy(event, names),
+            Category::Counters => self.counters(event, names),
         };
         self.unreadable += u64::from(is_understood.is_none());
     }
@@ -143,20 +131,20 @@ impl Reader<'_, '_> {
     }
 
     /// These are nine tenths of a trace, and would bury the program's own regions.
-    fn operator(&mut self, event: &Event) -> Option<()> {
+    fn operator(&mut self, event: &Event, names: &mut Namer) -> Option<()> {
         match event.name.bare() {
-            b"record_param_comms" => self.collectives.describe_span(event, self.names),
-            name if name.starts_with(STEP.as_bytes()) => self.annotation(event),
+            b"record_param_comms" => self.collectives.describe_span(event, names),
+            name if name.starts_with(STEP.as_bytes()) => self.annotation(event, names),
             _ => Some(()),
         }
     }
 
-    fn annotation(&mut self, event: &Event) -> Option<()> {
+    fn annotation(&mut self, event: &Event, names: &mut Namer) -> Option<()> {
         let (Range { start, end }, thread, name) =
             (event.during()?, event.thread(), event.name.text()?);
         let is_step = name.strip_prefix(STEP).is_some_and(|rest| rest.starts_with('#'));
         let region =
-            Region { start, end, thread, name: self.names.id(if is_step { STEP } else { &name }) };
+            Region { start, end, thread, name: names.id(if is_step { STEP } else { &name }) };
         if is_step {
             self.process.point_event(start, thread, Step {});
             self.last_step = self.last_step.filter(|last| last.end > end).or(Some(region));
@@ -165,14 +153,14 @@ impl Reader<'_, '_> {
         Some(())
     }
 
-    fn runtime_call(&mut self, event: &Event) -> Option<()> {
-        let (during, name) = (event.during()?, self.names.id(&event.name.text()?));
+    fn runtime_call(&mut self, event: &Event, names: &mut Namer) -> Option<()> {
+        let (during, name) = (event.during()?, names.id(&event.name.text()?));
         let correlation = event.arguments().correlation.number().unwrap_or(0);
         self.process.runtime_call(event.thread(), name, correlation, during);
         Some(())
     }
 
-    fn kernel(&mut self, event: &Event) -> Option<()> {
+    fn kernel(&mut self, event: &Event, names: &mut Namer) -> Option<()> {
         let (during, name) = (event.during()?, event.name.text()?);
         let arguments = event.arguments();
         let (device, stream) = event.queue(&arguments);
@@ -180,7 +168,7 @@ impl Reader<'_, '_> {
             start: LocalTime(during.start),
             duration: during.end - during.start,
             correlation: arguments.correlation.number().unwrap_or(0),
-            name: self.names.id(&name),
+            name: names.id(&name),
             device,
             stream,
             graph: arguments.graph.number().unwrap_or(0),
@@ -191,20 +179,20 @@ impl Reader<'_, '_> {
             bytes: 0,
         };
         if arguments.collective.text().is_some() {
-            self.collectives.describe_kernel(self.process.kernels.len(), event, self.names);
+            self.collectives.describe_kernel(self.process.kernels.len(), event, names);
         }
         self.process.kernels.push(kernel);
         Some(())
     }
 
-    fn copy(&mut self, event: &Event) -> Option<()> {
+    fn copy(&mut self, event: &Event, names: &mut Namer) -> Option<()> {
         let (during, name) = (event.during()?, event.name.text()?);
         let arguments = event.arguments();
         let ((device, stream), bytes) = (event.queue(&arguments), arguments.bytes.number());
         if bytes.is_none() {
             self.process.note(NO_COPY_SIZES);
         }
-        let kind = self.copy_kinds.entry(self.names.id(&name));
+        let kind = self.copy_kinds.entry(names.id(&name));
         self.process.copies.push(MemoryCopy {
             start: LocalTime(during.start),
             duration: during.end - during.start,
@@ -218,12 +206,12 @@ impl Reader<'_, '_> {
         Some(())
     }
 
-    fn counters(&mut self, event: &Event) -> Option<()> {
-        let (during, kernel) = (event.during()?, self.names.id(&event.name.text()?));
+    fn counters(&mut self, event: &Event, names: &mut Namer) -> Option<()> {
+        let (during, kernel) = (event.during()?, names.id(&event.name.text()?));
         let (dispatch, device) = (self.dispatches, event.pid.number().unwrap_or(0));
         self.dispatches += 1;
         for (counter, value) in event.args.parse::<BTreeMap<String, Value>>()? {
-            let counter = self.names.id(&counter);
+            let counter = names.id(&counter);
             let counted = Counted { dispatch, kernel, device, counter, ..Counted::default() };
             if let Some(value) = value.as_f64() {
                 self.process.count(during.end, counted, value);
@@ -232,7 +220,7 @@ impl Reader<'_, '_> {
         Some(())
     }
 
-    fn finish(mut self) -> Process {
+    fn finish(mut self, names: &mut Namer) -> Process {
         let mut process = self.process;
         if let Some(last) = self.last_step {
             process.point_event(last.end, last.thread, Step {});
@@ -244,7 +232,7 @@ impl Reader<'_, '_> {
         process.program =
             process.pid.and_then(|pid| self.programs.remove(&pid)).unwrap_or_default();
         process.shift(self.base_ns);
-        self.collectives.add_to(&mut process, &self.distributed, self.base_ns, self.names);
+        self.collectives.add_to(&mut process, &self.distributed, self.base_ns, names);
         process
     }
 }

@@ -103,10 +103,8 @@ pub fn read(content: Content, path: &Path, names: &mut Namer) -> Result<Vec<Proc
         }
     }
     if let Some(first) = remarks.first() {
-        ensure!(
-            !process.is_empty(),
-            "line {first} is no record of rocprofv3, and nor is any other"
-        );
+        let has_records = !process.is_empty();
+        ensure!(has_records, "line {first} is no record of rocprofv3, and nor is any other");
         let (file, count) = (path.display(), remarks.len());
         process.note(format!(
             "lines of {file} that are no records, and left out: {count}, from line {first} on"
@@ -214,12 +212,11 @@ fn kernel(row: &Row, process: &mut Process, names: &mut Namer) -> Result<()> {
         name: names.id(row.text("kernel_name")),
         device: row.any(&["agent_id"])?,
         stream: row.any(&["stream_id", "queue_id"])?,
-        graph: 0,
         grid: blocks(row.axes(["grid_size_x", "grid_size_y", "grid_size_z"])?, block),
         block,
         registers: row.any(&["vgpr_count"])?,
         shared_memory: row.any(&["lds_block_size", "group_segment_size"])?,
-        bytes: 0,
+        ..Kernel::default()
     });
     Ok(())
 }

@@ -7,7 +7,7 @@ use crate::names::Namer;
 use crate::process::{Process, Tool};
 use crate::vocabulary;
 use anyhow::Result;
-use rankscope_format::activity::{Counted, Dimensions, Kernel, MemoryCopy};
+use rankscope_format::activity::{Counted, Kernel, MemoryCopy};
 use rankscope_format::definition::Device;
 use rankscope_format::event::NameId;
 use rankscope_format::time::LocalTime;
@@ -30,6 +30,7 @@ macro_rules! records {
 records! {
     Id { handle: u64 }
     Correlation { internal: u64 }
+    Agent { id: Id, r#type: u32, product_name: String }
     Size { x: u32, y: u32, z: u32 }
     Symbol { kernel_id: u64, kernel_name: String, formatted_kernel_name: String, arch_vgpr_count: u32 }
     Operations { kind: String, operations: Vec<String> }
@@ -41,15 +42,6 @@ records! {
     Transfer { kind: usize, operation: usize, correlation_id: Correlation, start_timestamp: u64, end_timestamp: u64, src_agent_id: Id, dst_agent_id: Id, bytes: u64, stream_id: Id }
     Reading { counter_id: Id, value: f64 }
     Collection { dispatch_data: Dispatch, records: Vec<Reading> }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Agent {
-    id: Id,
-    #[serde(rename = "type")]
-    kind: u32,
-    product_name: String,
 }
 
 #[derive(Default)]
@@ -84,12 +76,6 @@ pub fn read(content: Content, path: &Path, names: &mut Namer) -> Result<Vec<Proc
         other => other?,
     }
     Ok(processes)
-}
-
-impl Size {
-    fn axes(&self) -> Dimensions {
-        [self.x, self.y, self.z]
-    }
 }
 
 impl Output {
@@ -128,13 +114,14 @@ impl Output {
         let command = self.metadata["command"][0].as_str().unwrap_or_default();
         process.program = command.rsplit('/').next().unwrap_or_default().into();
 
-        let gpus = || self.agents.iter().filter(|agent| agent.kind == GPU_AGENT).zip(0..);
+        let gpus = || self.agents.iter().filter(|agent| agent.r#type == GPU_AGENT).zip(0..);
         process.devices.extend(gpus().map(|(it, number)| {
             (number, Device { name: it.product_name.clone(), ..Device::default() })
         }));
         let gpus = FxHashMap::from_iter(gpus().map(|(agent, number)| (agent.id.handle, number)));
         let symbols =
             FxHashMap::from_iter(self.symbols.iter().map(|symbol| (symbol.kernel_id, symbol)));
+        let axes = |size: &Size| [size.x, size.y, size.z];
         let mut kernel = |dispatch: &Dispatch| {
             let Dispatch { start_timestamp: start, dispatch_info: launch, .. } = dispatch;
             let symbol = symbols.get(&launch.kernel_id);
@@ -148,12 +135,11 @@ impl Output {
                 name: names.id(name.unwrap_or("(unknown)")),
                 device: gpus.get(&launch.agent_id.handle).copied().unwrap_or(0),
                 stream: dispatch.stream_id.as_ref().unwrap_or(&launch.queue_id).handle,
-                graph: 0,
-                grid: blocks(launch.grid_size.axes(), launch.workgroup_size.axes()),
-                block: launch.workgroup_size.axes(),
+                grid: blocks(axes(&launch.grid_size), axes(&launch.workgroup_size)),
+                block: axes(&launch.workgroup_size),
                 registers: symbol.map_or(0, |symbol| symbol.arch_vgpr_count),
                 shared_memory: launch.group_segment_size,
-                bytes: 0,
+                ..Kernel::default()
             }
         };
         process.kernels.extend(self.dispatches.iter().map(&mut kernel));

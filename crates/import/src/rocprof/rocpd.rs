@@ -68,12 +68,11 @@ fn kernel(row: &Row, names: &mut Namer) -> Kernel {
         name: names.id(&row.text("name").unwrap_or_default()),
         device: row.or_zero("agent_type_index"),
         stream: row.or_zero("stream_id"),
-        graph: 0,
         grid: blocks(["grid_x", "grid_y", "grid_z"].map(|it| row.or_zero(it)), block),
         block,
         registers: row.or_zero("vgpr_count"),
         shared_memory: row.or_zero("lds_size"),
-        bytes: 0,
+        ..Kernel::default()
     }
 }
 
