@@ -99,13 +99,12 @@ fn split_runs(members: Vec<PartialWorld>) -> Vec<PartialWorld> {
     let mut runs = BTreeMap::<String, Vec<PartialWorld>>::new();
     for member in members {
         let groups = runs.entry(member.run().into()).or_default();
-        match groups.last_mut() {
-            Some(last)
-                if last.can_hold(&member) && (!last.has_failure || last.overlaps(&member)) =>
-            {
-                last.absorb(member)
-            }
-            _ => groups.push(member),
+        let is_its_world = |last: &&mut PartialWorld| {
+            last.can_hold(&member) && (!last.has_failure || last.overlaps(&member))
+        };
+        match groups.last_mut().filter(is_its_world) {
+            Some(last) => last.absorb(member),
+            None => groups.push(member),
         }
     }
     runs.into_values().flatten().collect()

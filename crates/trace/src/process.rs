@@ -148,20 +148,16 @@ impl Process {
     fn find_identity(&self) -> Result<Option<Identity>, Error> {
         for path in self.segments.iter().map(|&number| self.segment_path(number)) {
             let mut first = Ok(None);
-            let walked = path.metadata().and_then(|file| {
-                blocks::walk(&path, 0..file.len(), FIRST_LOOK, |found| {
-                    match found {
-                        Found::Block(block) if block.kind == Kind::Identity => {
-                            first = Ok(block.identity().ok())
-                        }
-                        Found::Newer(version) => {
-                            first = Err(Error::Newer { path: path.clone(), version })
-                        }
-                        _ => {}
-                    }
-                    Break(())
-                })
-            });
+            let read_first = |found: Found| {
+                first = match found {
+                    Found::Block(it) if it.kind == Kind::Identity => Ok(it.identity().ok()),
+                    Found::Newer(version) => Err(Error::Newer { path: path.clone(), version }),
+                    _ => Ok(None),
+                };
+                Break(())
+            };
+            let length = path.metadata().map(|file| file.len());
+            let walked = length.and_then(|end| blocks::walk(&path, 0..end, FIRST_LOOK, read_first));
             match (walked, first?) {
                 (Err(source), _) if source.kind() == std::io::ErrorKind::PermissionDenied => {
                     return Err(Error::Unreadable { path, source });

@@ -86,10 +86,8 @@ impl Recording {
         processes.retain(|process| {
             let is_legible = process.identity.is_some() || process.last_heartbeat.is_some();
             if !is_legible {
-                warnings.push(format!(
-                    "the log of process {} is empty, or damaged beyond reading",
-                    process.stem
-                ));
+                let log = format!("the log of process {}", process.stem);
+                warnings.push(format!("{log} is empty, or damaged beyond reading"));
             }
             is_legible
         });

@@ -6,20 +6,10 @@ use rankscope_format::event::FrameId;
 use rankscope_format::layout::RECORDER_NAME;
 use rankscope_ledger::Definitions;
 
-const SYSTEM_LIBRARIES: [&str; 12] = [
-    "libc.",
-    "libc-",
-    "libm.",
-    "libm-",
-    "libpthread",
-    "librt",
-    "libdl",
-    "ld-",
-    "libstdc++",
-    "libgcc_s",
-    "libgomp",
-    "[vdso]",
-];
+/// How the names of the system's libraries begin.
+const GLIBC: [&str; 8] =
+    ["libc.", "libc-", "libm.", "libm-", "libpthread", "librt", "libdl", "ld-"];
+const RUNTIMES: [&str; 4] = ["libstdc++", "libgcc_s", "libgomp", "[vdso]"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stack<'a> {
@@ -51,7 +41,7 @@ impl Symbols {
                 Frame::Missing { .. } => unknown("..."),
                 Frame::Code { location, .. } => {
                     let (names, module) = self.functions_at(definitions, location);
-                    let is_system = SYSTEM_LIBRARIES.iter().any(|start| module.starts_with(start));
+                    let is_system = GLIBC.iter().chain(&RUNTIMES).any(|it| module.starts_with(it));
                     let before = functions.len();
                     let named = |name| StackFunction { name, is_system };
                     match module.starts_with(RECORDER_NAME) {

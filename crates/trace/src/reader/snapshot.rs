@@ -111,17 +111,10 @@ impl RankLog {
         // Totals and counts are whole all the same, and the GPU's tracer has no say in them.
         summary.gaps.retain(|gap| {
             use Gap::*;
-            !matches!(
-                gap,
-                Trimmed { .. }
-                    | Overtaken { .. }
-                    | GpuTailLost
-                    | GpuTailPending
-                    | GpuDiscarded { .. }
-                    | UnbalancedRegions { .. }
-                    | ProbesDropped { .. }
-                    | Paused { .. }
-            )
+            let of_timeline = matches!(gap, Trimmed { .. } | Overtaken { .. } | Paused { .. });
+            let of_gpu = matches!(gap, GpuTailLost | GpuTailPending | GpuDiscarded { .. });
+            let of_annotations = matches!(gap, UnbalancedRegions { .. } | ProbesDropped { .. });
+            !(of_timeline || of_gpu || of_annotations)
         });
         let snapshot = RankSnapshot {
             summary,
