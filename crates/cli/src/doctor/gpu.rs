@@ -97,9 +97,7 @@ pub fn examine_cupti(path: &Path) -> Result<Vec<Check>> {
         Err(Error::NoCupti { wanted, .. }) => {
             lacking(Outcome::Absent, format!("--gpu needs CUPTI for CUDA {wanted}; none was found"))
         }
-        Err(Error::WrongCupti { library, wanted }) => {
-            lacking(Outcome::Problem, format!("{library} is not from CUDA {wanted}"))
-        }
+        Err(error @ Error::WrongCupti { .. }) => lacking(Outcome::Problem, error.to_string()),
         Err(error) => return Err(error.into()),
     }])
 }

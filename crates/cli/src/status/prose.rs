@@ -18,6 +18,7 @@ const SHORTEST_MENTIONED_NS: u64 = 1_000_000_000;
 impl Status {
     pub(super) fn prose(&self) -> Vec<String> {
         let culprits = self.with_hosts(&self.diagnosis.culprits);
+        let unknown = |why: &str| vec![format!("UNKNOWN: {why}.")];
         let mut lines = match &self.diagnosis.explanation {
             Explanation::None => vec![self.plain_verdict()],
             Explanation::Absent(awaited) => self.absent(&culprits, *awaited),
@@ -40,27 +41,22 @@ impl Status {
                  first or all were killed.",
                 self.state_at_end()
             )],
-            Explanation::NoExitStatus => vec![
-                "UNKNOWN: every recorded rank closed its communicators, but some may have failed \
-                 afterwards."
-                    .into(),
-            ],
-            Explanation::AllStopped => vec![
-                "UNKNOWN: every rank that is left is stopped, by a signal or a debugger. Continue \
-                 the job, and ask again."
-                    .into(),
-            ],
+            Explanation::NoExitStatus => unknown(
+                "every recorded rank closed its communicators, but some may have failed afterwards",
+            ),
+            Explanation::AllStopped => unknown(
+                "every rank that is left is stopped, by a signal or a debugger. Continue the job, \
+                 and ask again",
+            ),
             Explanation::Imported if self.snapshot.world.is_dump() => {
-                vec!["UNKNOWN: no rank had an operation open when it was dumped.".into()]
+                unknown("no rank had an operation open when it was dumped")
             }
             Explanation::Imported => {
-                let text = "UNKNOWN: a profiler's trace holds only what had finished. To find a \
-                    hang, use PyTorch's flight-recorder dumps, or `rankscope run`.";
-                return vec![text.into()];
+                let text = "a profiler's trace holds only what had finished. To find a hang, use \
+                    PyTorch's flight-recorder dumps, or `rankscope run`";
+                return unknown(text);
             }
-            Explanation::NothingRecorded => {
-                return vec!["UNKNOWN: nothing has been recorded.".into()];
-            }
+            Explanation::NothingRecorded => return unknown("nothing has been recorded"),
         };
         if let Some(mismatch) = &self.diagnosis.survived_mismatch {
             let place = names::collective(mismatch);

@@ -33,10 +33,8 @@ pub fn execute(globs: &str, chip: Option<&str>, json: bool) -> Result<ExitCode> 
     let chip = catalogue.chip();
     let counters = matching(&catalogue, globs)?;
     if counters.is_empty() {
-        return Err(Failure::usage(format!(
-            "no counter of {chip} matches '{globs}'\n  try: a wider glob, such as 'dram__*'"
-        ))
-        .into());
+        let problem = format!("no counter of {chip} matches '{globs}'");
+        return Err(Failure::usage(problem + "\n  try: a wider glob, such as 'dram__*'").into());
     }
     let has_passes = counters.len() <= MOST_WITH_PASSES;
     let rows = Vec::from_iter(counters.into_iter().map(|counter| Row {

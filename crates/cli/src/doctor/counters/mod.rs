@@ -38,14 +38,13 @@ impl LocalProfiler {
         })?;
         let profiler = Profiler::bind(&cupti)?;
         let started = profiler.initialise();
-        let chips = match driver.and_then(|driver| driver.device_count()) {
+        let mut chips = match driver.and_then(|driver| driver.device_count()) {
             Ok(count) => started.and_then(|()| (0..count).map(|gpu| profiler.chip(gpu)).collect()),
             Err(_) => Ok(Vec::new()),
         };
-        let chips = chips.map(|mut chips| {
+        if let Ok(chips) = &mut chips {
             chips.dedup();
-            chips
-        });
+        }
         Ok(Self { profiler, chips })
     }
 }

@@ -84,10 +84,8 @@ fn judge(local: &LocalProfiler, list: &str) -> Result<Decision, Error> {
     let plan = Plan::new(catalogue, listed(list))?;
     let left_out = Vec::from_iter(plan.left_out.iter().map(Unreadable::to_string));
     if plan.groups.is_empty() {
-        return Ok(Decision::Refuse(format!(
-            "{}\n  try: the counters that it is made of, or ncu on one process",
-            left_out.join("; ")
-        )));
+        let advice = "the counters that it is made of, or ncu on one process";
+        return Ok(Decision::Refuse(format!("{}\n  try: {advice}", left_out.join("; "))));
     }
     Ok(Decision::Go { warnings: left_out.into_iter().chain(plan.turns()).collect() })
 }
