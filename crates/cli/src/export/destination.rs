@@ -112,33 +112,28 @@ fn descriptor_named_by(path: &Path) -> Option<u32> {
     let descriptors = fs::canonicalize("/proc/self/fd").ok()?;
     let follow = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
     let mut links = std::iter::successors(std::path::absolute(path).ok(), follow).take(MOST_LINKS);
-    let is_descriptor = |link: &PathBuf| {
-        link.parent().and_then(|folder| fs::canonicalize(folder).ok()).as_ref()
-            == Some(&descriptors)
-    };
-    links.find(is_descriptor)?.file_name()?.to_str()?.parse().ok()
+    let is_fd_folder = |folder: &Path| fs::canonicalize(folder).is_ok_and(|it| it == descriptors);
+    let descriptor = links.find(|link| link.parent().is_some_and(is_fd_folder))?;
+    descriptor.file_name()?.to_str()?.parse().ok()
 }
 
 /// `option` is the one that gave the path.
 pub fn explain(path: &Path, option: &str, error: io::Error) -> anyhow::Error {
+    let give = |what| format!("give {option} {what}");
     // The error's own text would name the temporary file.
     let (cause, next_step) = match error.kind() {
         ErrorKind::NotFound => (
             "its folder does not exist".into(),
-            format!("make the folder, or give {option} another path"),
+            format!("make the folder, or {}", give("another path")),
         ),
-        ErrorKind::IsADirectory => {
-            ("it is a folder".into(), format!("give {option} the name of a file"))
-        }
-        ErrorKind::AlreadyExists => {
-            ("it is a file".into(), format!("give {option} the name of a folder"))
-        }
+        ErrorKind::IsADirectory => ("it is a folder".into(), give("the name of a file")),
+        ErrorKind::AlreadyExists => ("it is a file".into(), give("the name of a folder")),
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => (
             "there is no room for it".into(),
             "another disk, or less of the job with export's --ranks, --from and --to".into(),
         ),
         ErrorKind::Other => (error.to_string(), "another disk".into()),
-        kind => (kind.to_string(), format!("give {option} a path that you can write to")),
+        kind => (kind.to_string(), give("a path that you can write to")),
     };
     anyhow!("cannot write {}: {cause}\n  try: {next_step}", path.display())
 }

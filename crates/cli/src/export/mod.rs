@@ -31,7 +31,7 @@ use crate::{Failure, complain, draft, text};
 const PASSES_FOR_TIMELINE: u64 = 3;
 
 pub fn execute(options: Options) -> Result<ExitCode> {
-    let export = Export { cut: options.checked_cut()?, options };
+    let mut export = Export { cut: options.checked_cut()?, options };
     match export.options.format {
         Format::Perfetto | Format::Chrome => export.timeline(),
         Format::Folded => export.folded(),
@@ -53,11 +53,10 @@ impl Export {
     fn timeline(&self) -> Result<()> {
         let destination = self.written(Destination::open(&self.options.output))?;
         let (model, cut) = (self.open()?, &self.cut);
-        let summary =
-            self.write(&model, cut, PASSES_FOR_TIMELINE, || match self.options.format {
-                Format::Chrome => timeline::draw(&model, cut, Chrome::new(destination.file())),
-                _ => timeline::draw(&model, cut, Perfetto::new(destination.file())),
-            })?;
+        let summary = self.write(&model, || match self.options.format {
+            Format::Chrome => timeline::draw(&model, cut, Chrome::new(destination.file())),
+            _ => timeline::draw(&model, cut, Perfetto::new(destination.file())),
+        })?;
         warn(&summary.warnings[model.warnings.len()..]);
         if summary.slices == 0 && (cut.from, cut.to) != (Cut::ALL.from, Cut::ALL.to) {
             let ends = model.ranks.iter().map(|rank| rank.job_time(rank.ledger.latest));
@@ -77,8 +76,7 @@ impl Export {
     fn folded(&self) -> Result<()> {
         let destination = self.written(Destination::open(&self.options.output))?;
         let (model, cut) = (self.open()?, &self.cut);
-        let stacks =
-            self.write(&model, cut, 1, || folded::write(&model, cut, destination.file()))?;
+        let stacks = self.write(&model, || folded::write(&model, cut, destination.file()))?;
         ensure!(
             stacks > 0,
             "there are no samples of call stacks to write\n  try: rankscope run --sample"
@@ -88,27 +86,22 @@ impl Export {
     }
 
     fn csv(&self) -> Result<()> {
-        let (model, cut) = (self.open()?, &self.cut);
+        let (model, cut, wanted) = (self.open()?, &self.cut, self.options.tables());
         let folder = self.written(Folder::open(&self.options.output))?;
-        let wanted = self.options.tables();
-        let rows =
-            self.write(&model, cut, 1, || csv::write(&model, cut, wanted, folder.draft()))?;
+        let rows = self.write(&model, || csv::write(&model, cut, wanted, folder.draft()))?;
         self.written(folder.keep(|_| false))?;
         self.conclude(&text::counted(rows, "row"), "")
     }
 
-    fn parquet(&self) -> Result<()> {
+    fn parquet(&mut self) -> Result<()> {
         let (world, shard) = (self.pick()?, self.options.shard()?);
         let folder = self.written(Folder::open(&self.options.output))?;
-        let (model, ranks) = match shard {
-            Shard::WHOLE => (read_model(world), self.cut.ranks.clone()),
-            _ => shard::open(world, shard, &self.cut, &self.options.output)
-                .map(|(model, own)| (model, Some(own)))?,
+        let model = match shard {
+            Shard::WHOLE => read_model(world),
+            _ => shard::open(world, shard, &mut self.cut, &self.options.output)?,
         };
-        let (cut, wanted) = (Cut { ranks, ..self.cut }, self.options.tables());
-        let rows = self.write(&model, &cut, 1, || {
-            parquet::write(&model, &cut, wanted, shard, folder.draft())
-        })?;
+        let (cut, wanted, draft) = (&self.cut, self.options.tables(), folder.draft());
+        let rows = self.write(&model, || parquet::write(&model, cut, wanted, shard, draft))?;
         self.written(folder.keep(|file| shard.supersedes(file)))?;
         let part =
             (shard != Shard::WHOLE).then(|| format!(", as shard {}/{}", shard.index, shard.count));
@@ -122,28 +115,25 @@ impl Export {
                 "a database needs a file of its own\n  try: -o job.sqlite".into()
             ));
         };
-        let (model, cut) = (self.open()?, &self.cut);
-        let rows = self.write(&model, cut, 1, || {
-            sqlite::write(&model, cut, self.options.tables(), draft, &|_| Ok(()))
-        })?;
+        let (model, cut, wanted) = (self.open()?, &self.cut, self.options.tables());
+        let rows = self.write(&model, || sqlite::write(&model, cut, wanted, draft, &|_| Ok(())))?;
         self.written(destination.keep())?;
         self.conclude(&text::counted(rows, "row"), "")
     }
 
     fn otf2(&self) -> Result<()> {
-        let library = Otf2::load().map_err(|error| {
-            anyhow!("this format needs libotf2, version 3: {error}\n  try: load Score-P's or OTF2's module, or install otf2-tools")
-        })?;
-        let (model, cut) = (self.open()?, &self.cut);
-        let folder = self.written(Folder::open(&self.options.output))?;
         let output = self.options.output.clone();
         let abort = Box::new(move |error| {
             draft::remove_all_for_exit();
             complain(explain(&output, "-o", error));
             process::exit(1)
         });
-        let events = self
-            .write(&model, cut, 1, || otf2::write(library, &model, cut, folder.draft(), abort))?;
+        let library = Otf2::load(abort).map_err(|error| {
+            anyhow!("this format needs libotf2, version 3: {error}\n  try: load Score-P's or OTF2's module, or install otf2-tools")
+        })?;
+        let (model, cut) = (self.open()?, &self.cut);
+        let folder = self.written(Folder::open(&self.options.output))?;
+        let events = self.write(&model, || otf2::write(library, &model, cut, folder.draft()))?;
         self.written(folder.keep(otf2::is_of_location))?;
         self.conclude(&text::counted(events, "event"), "; open traces.otf2 there")
     }
@@ -188,14 +178,10 @@ impl Export {
         self.pick().map(read_model)
     }
 
-    fn write<T>(
-        &self,
-        model: &Model,
-        cut: &Cut,
-        passes: u64,
-        work: impl FnOnce() -> io::Result<T>,
-    ) -> Result<T> {
-        let outcome = Progress::of("writing", model, cut, passes).during(work);
+    fn write<T>(&self, model: &Model, work: impl FnOnce() -> io::Result<T>) -> Result<T> {
+        let is_timeline = matches!(self.options.format, Format::Perfetto | Format::Chrome);
+        let passes = if is_timeline { PASSES_FOR_TIMELINE } else { 1 };
+        let outcome = Progress::of("writing", model, &self.cut, passes).during(work);
         self.written(outcome).inspect(|_| warn(&model.warnings))
     }
 

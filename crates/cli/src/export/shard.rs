@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use rankscope_export::Cut;
 use rankscope_export::parquet::Shard;
+use rankscope_model::Model;
 use rankscope_model::shard::{self, Digest, DigestStore};
-use rankscope_model::{Model, RankSet};
 use rankscope_trace::World;
 
 use super::destination::{Destination, explain};
@@ -23,20 +23,20 @@ struct DigestFiles {
     shards: usize,
 }
 
-/// Returns those of the shard's ranks that are in the cut too.
-pub fn open(world: World, shard: Shard, cut: &Cut, output: &Path) -> Result<(Model, RankSet)> {
+/// Narrows `cut` to the shard's ranks.
+pub fn open(world: World, shard: Shard, cut: &mut Cut, output: &Path) -> Result<Model> {
     let stamp = world.stamp().context(
         "the job is still running, so its shards would not agree\n  try: --shard 0/1, or wait for its end",
     )?;
     let (own, shards) = (shard.index as usize, shard.count as usize);
     let logs = &world.ranks[shard::share(own, shards, world.ranks.len())];
-    let ranks = logs.iter().map(|log| log.rank).filter(|&rank| cut.includes(rank)).collect();
+    cut.ranks = Some(logs.iter().map(|log| log.rank).filter(|&rank| cut.includes(rank)).collect());
     let files = DigestFiles { folder: output.join(DIGESTS), stamp, shards };
     let model = Progress::new("reading", logs, 1).during(|| {
         fs::create_dir_all(&files.folder)?;
         shard::model(world, own, shards, &files)
     });
-    Ok((model.map_err(|error| explain(output, "-o", error))?, ranks))
+    model.map_err(|error| explain(output, "-o", error))
 }
 
 impl DigestFiles {

@@ -14,15 +14,8 @@ use rankscope_model::Model;
 use std::io;
 use std::path::Path;
 
-/// Writes `traces.otf2` and what belongs to it. Returns the number of events. If libotf2 fails, as
-/// on a full disk, it calls `abort` instead.
-pub fn write(
-    library: Otf2,
-    model: &Model,
-    cut: &Cut,
-    folder: &Path,
-    abort: Abort,
-) -> io::Result<u64> {
+/// Writes `traces.otf2` and what belongs to it. Returns the number of events.
+pub fn write(library: Otf2, model: &Model, cut: &Cut, folder: &Path) -> io::Result<u64> {
     let recorded = model.ranks.last().map_or(0, |last| last.id.0.saturating_add(1));
     let size = recorded.max(model.world.size.unwrap_or(0));
     if size > MOST_MEMBERS {
@@ -31,7 +24,7 @@ pub fn write(
         );
         return Err(io::Error::other(why));
     }
-    library.on_error(abort);
+
     let archive = library.create(folder, size)?;
     let mut definitions = Otf2Definitions::new(model, size);
     for rank in cut.ranks_of(model) {

@@ -165,12 +165,8 @@ pub struct Writer<'a> {
 }
 
 impl Otf2 {
-    pub fn load() -> rankscope_vendor::Result<Self> {
-        let found = NAMES.iter().find_map(|name| Library::open(name).ok());
-        Api::bind(&found.map_or_else(|| Library::open(NAMES[1]), Ok)?).map(Self)
-    }
-
-    pub fn on_error(self, abort: Abort) {
+    /// Whenever libotf2 fails, as on a full disk, it calls `abort` in place of returning.
+    pub fn load(abort: Abort) -> rankscope_vendor::Result<Self> {
         extern "C" fn fail(data: *const c_void, _: usize, _: u64, _: usize, code: c_int) -> c_int {
             use ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
             let of_system = io::Error::last_os_error();
@@ -182,9 +178,12 @@ impl Otf2 {
             abort(if is_full { of_system } else { error });
             std::process::abort()
         }
-        let data = Box::into_raw(Box::new((self.0, abort)));
+        let found = NAMES.iter().find_map(|name| Library::open(name).ok());
+        let api = Api::bind(&found.map_or_else(|| Library::open(NAMES[1]), Ok)?)?;
+        let data = Box::into_raw(Box::new((api, abort)));
         // SAFETY: `fail` has the callback's leading parameters, and expects this data.
-        unsafe { self.0.OTF2_Error_RegisterCallback(fail, data.cast()) };
+        unsafe { api.OTF2_Error_RegisterCallback(fail, data.cast()) };
+        Ok(Self(api))
     }
 
     pub fn create(self, folder: &Path, ranks: u32) -> io::Result<Archive> {
