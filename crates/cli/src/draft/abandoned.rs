@@ -17,11 +17,6 @@ pub fn own_prefix() -> String {
     format!("{PREFIX}{}-", boot().unwrap_or_default())
 }
 
-/// Where there are no locks, nobody else can take one either.
-pub fn mark_in_use(draft: &File) {
-    let _ = draft.try_lock_shared();
-}
-
 /// Only those of this user.
 pub fn find(place: &Path) -> impl Iterator<Item = PathBuf> {
     let of_this_kernel = boot().map(|_| own_prefix());

@@ -60,7 +60,8 @@ impl Draft {
         }
         let (prefix, permissions) = (abandoned::own_prefix(), Permissions::from_mode(mode));
         let (handle, path) = make(Builder::new().prefix(&prefix).permissions(permissions))?;
-        abandoned::mark_in_use(&handle);
+        // Where there are no locks, nobody else can take one either.
+        let _ = handle.try_lock_shared();
         drafts.paths.insert(path.clone());
         Ok(Self { path, handle })
     }
