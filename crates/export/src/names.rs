@@ -36,6 +36,10 @@ impl<'a> RankNames<'a> {
         self.comms.get(&comm).copied()
     }
 
+    pub fn device(&self, comm: CommId) -> u32 {
+        self.rank.definitions().device_of(comm)
+    }
+
     pub fn site(&self, site: SiteId) -> Option<&str> {
         self.sites.get(&site).map(String::as_str)
     }

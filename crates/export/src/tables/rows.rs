@@ -140,7 +140,7 @@ impl<R: Rows> Observer for RowWriter<'_, R> {
 
     fn operation(&mut self, operation: &Operation) {
         let (names, Operation { what, origin, sequence, start, .. }) = (self.names, operation);
-        let device = names.rank.definitions().device_of(what.comm);
+        let device = names.device(what.comm);
         let start = start.and_then(|seen| names.rank.time_on_gpu(device, seen.gpu));
         let time = operation.duration().unwrap_or(0);
         let [begin, end] = span(names.rank, start.unwrap_or(operation.enqueued), time);

@@ -1,9 +1,9 @@
 //! The names and the arguments of slices that are not MPI or NCCL calls.
 
 use super::canvas::Value::*;
-use super::canvas::{Arguments, Slice, if_known, unless_zero};
+use super::canvas::{Argument, Arguments, Slice, if_known, unless_zero};
 use super::describe;
-use super::extent::{OperationState, Placer};
+use super::extent::OperationState;
 use crate::names::RankNames;
 use rankscope_format::activity::{Activity, Dimensions, Kernel, ProxyStep};
 use rankscope_format::event::{NameId, known_size};
@@ -36,7 +36,7 @@ impl<'a> Captions<'a> {
         Self { names, short_kernels: ids.map(|&id| (id, OnceCell::new())).collect() }
     }
 
-    pub fn activity(&self, activity: &Activity, placer: &Placer) -> Option<Slice<'_>> {
+    pub fn activity(&self, activity: &Activity) -> Option<Slice<'_>> {
         Some(match activity {
             Activity::Kernel(kernel) => self.kernel(kernel),
             Activity::MemoryCopy(copy) => {
@@ -51,15 +51,13 @@ impl<'a> Captions<'a> {
             }
             Activity::ChannelSpan(span) => {
                 let mut arguments = vec![("operation", Unsigned(span.operation))];
-                let error = placer.clock(span.comm).and_then(|clock| clock.error_ns);
-                arguments.extend(if_known("clock_error_ns", error));
+                arguments.extend(self.clock_error(self.names.device(span.comm)));
                 Slice::new("channel", "channel", arguments)
             }
             Activity::ProxyStep(step) => self.proxy_step(step),
             Activity::Probed(probed) => {
-                let error = placer.clock_of(probed.device).and_then(|clock| clock.error_ns);
                 let arguments = match probed.depth {
-                    0 => Vec::from_iter(if_known("clock_error_ns", error)),
+                    0 => Vec::from_iter(self.clock_error(probed.device)),
                     _ => vec![("size", Unsigned(probed.size)), ("value", Unsigned(probed.value))],
                 };
                 let category = if probed.is_instant { "probe instant" } else { "probe" };
@@ -70,7 +68,7 @@ impl<'a> Captions<'a> {
         })
     }
 
-    pub fn operation(&self, operation: &Operation, placer: &Placer) -> Slice<'_> {
+    pub fn operation(&self, operation: &Operation, state: OperationState) -> Slice<'_> {
         let Operation { what, origin, .. } = operation;
         let function = what.function.function();
         let mut arguments = Vec::with_capacity(14);
@@ -84,8 +82,7 @@ impl<'a> Captions<'a> {
         arguments.extend(if_known("bytes", known_size(what.bytes)));
         arguments.extend(if_known("communicator", self.names.comm_number(what.comm)));
         arguments.extend(if_known("sequence", operation.sequence));
-        let clock = operation.start.and(placer.clock(what.comm));
-        arguments.extend(if_known("clock_error_ns", clock.and_then(|clock| clock.error_ns)));
+        arguments.extend(operation.start.and(self.clock_error(self.names.device(what.comm))));
         let choices = [("algorithm", what.algorithm), ("protocol", what.protocol)];
         let choices = choices.into_iter().filter(|&(_, id)| id != NameId::default());
         arguments.extend(choices.map(|(key, id)| (key, Label(self.name(id)))));
@@ -93,7 +90,7 @@ impl<'a> Captions<'a> {
             let key = if function.is_collective() { "root" } else { "peer" };
             arguments.push((key, describe::peer(self.names, what.comm, what.peer)));
         }
-        let (flag, words) = match placer.state(operation) {
+        let (flag, words) = match state {
             OperationState::Timed => return Slice::new(&function.name, "operation", arguments),
             OperationState::NeverFinished => ("never_finished", "never finished"),
             OperationState::NeverStarted => ("never_started", "never started"),
@@ -140,6 +137,10 @@ impl<'a> Captions<'a> {
         let times = [step.first_wait, step.second_wait, step.third_wait];
         arguments.extend(waits.into_iter().zip(times.map(Unsigned)));
         Slice::new(name, "proxy", arguments)
+    }
+
+    fn clock_error(&self, device: u32) -> Option<Argument<'static>> {
+        if_known("clock_error_ns", self.names.rank.gpu_clocks().get(&device)?.error_ns)
     }
 
     fn name(&self, id: NameId) -> &'a str {

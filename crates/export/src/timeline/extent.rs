@@ -11,7 +11,6 @@ use rankscope_format::event::CommId;
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::{Operation, Region};
 use rankscope_model::JobTime;
-use rankscope_model::clocks::GpuClock;
 
 /// A slice without its name and arguments.
 #[derive(Clone, Copy)]
@@ -91,7 +90,7 @@ impl<'a> Placer<'a> {
             Activity::Probed(probed) => {
                 let Probed { start, duration, kernel, device, stream, block, group, .. } = probed;
                 let lane = TrackGroup::Gpu(device, OfGpu::Probes { kernel, stream, block, group });
-                let clock = self.clock_of(device)?;
+                let clock = self.names.rank.gpu_clocks().get(&device)?;
                 let end = clock.host_time(GpuTime(start.0.saturating_add(duration)));
                 let span = self.span(lane, clock.host_time(start), end);
                 return Some(Extent { depth: Some(probed.depth), ..span });
@@ -140,21 +139,11 @@ impl<'a> Placer<'a> {
         }
     }
 
-    /// That of the communicator's GPU. None if no operation has finished there.
-    pub fn clock(&self, comm: CommId) -> Option<&GpuClock> {
-        self.clock_of(self.names.rank.definitions().device_of(comm))
-    }
-
-    pub fn clock_of(&self, device: u32) -> Option<&GpuClock> {
-        self.names.rank.gpu_clocks().get(&device)
-    }
-
     fn host_time(&self, comm: CommId, time: GpuTime) -> Option<LocalTime> {
-        Some(self.clock(comm)?.host_time(time))
+        self.names.rank.time_on_gpu(self.names.device(comm), time)
     }
 
     fn group(&self, comm: CommId, part: OfComm) -> TrackGroup {
-        let device = self.names.rank.definitions().device_of(comm);
-        TrackGroup::Gpu(device, OfGpu::Comm(self.names.comm_number(comm), part))
+        TrackGroup::Gpu(self.names.device(comm), OfGpu::Comm(self.names.comm_number(comm), part))
     }
 }

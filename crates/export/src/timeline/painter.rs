@@ -30,20 +30,16 @@ pub fn paint(
     cut: &Cut,
 ) -> io::Result<BTreeSet<Shortfall>> {
     let totals = ["bytes sent", "bytes received"].map(|name| Total::new(name, cut, drawing));
-    let (rank, prepass) = (names.rank, Prepass::of(Placer::new(names), cut));
-    drawing.launches = prepass.launches;
-    let captions = Captions::new(names);
+    let prepass = Prepass::of(Placer::new(names), cut);
+    let Prepass { watermarks, threads, launches, messages, shortfalls } = prepass;
+    drawing.launches = launches;
+    let (rank, captions) = (names.rank, Captions::new(names));
     let mut painter = Painter {
-        reorder: ReorderBuffer::new(
-            drawing,
-            rank.definitions(),
-            prepass.watermarks,
-            prepass.threads,
-        ),
+        reorder: ReorderBuffer::new(drawing, rank.definitions(), watermarks, threads),
         gauges: Gauges::new(rank, cut),
         names,
         arrows,
-        messages: prepass.messages.read()?,
+        messages: messages.read()?,
         notes: Notes::default(),
         placer: Placer::new(names),
         captions: &captions,
@@ -68,7 +64,7 @@ pub fn paint(
         strays.sort_by_key(|mark| mark.begin);
         reorder.drawing.draw_track("arrivals", strays);
     }
-    arrows.end_rank().and(messages.end_rank()).map(|()| prepass.shortfalls)
+    arrows.end_rank().and(messages.end_rank()).map(|()| shortfalls)
 }
 
 struct Painter<'a, C> {
@@ -190,7 +186,7 @@ impl<C: Canvas> Observer for Painter<'_, C> {
         }
         if let Some(extent) = self.placer.activity(thread, time, activity)
             && extent.is_in(self.cut)
-            && let Some(caption) = self.captions.activity(activity, &self.placer)
+            && let Some(caption) = self.captions.activity(activity)
         {
             self.add(extent, caption);
         }
@@ -199,7 +195,7 @@ impl<C: Canvas> Observer for Painter<'_, C> {
     fn operation(&mut self, operation: &Operation) {
         let extent = self.placer.operation(operation);
         if !operation.is_paused && extent.is_in(self.cut) {
-            self.add(extent, self.captions.operation(operation, &self.placer));
+            self.add(extent, self.captions.operation(operation, self.placer.state(operation)));
         }
     }
 
