@@ -17,10 +17,8 @@ use std::ops::Range;
 pub fn write(model: &Model, cut: &Cut, file: impl Write) -> io::Result<u64> {
     let (mut out, mut written) = (BufWriter::new(file), 0);
     for rank in cut.ranks_of(model) {
-        let mut window = Window {
-            own: rank.local_time(cut.from)..rank.local_time(cut.to),
-            stacks: FxHashMap::default(),
-        };
+        let own = rank.local_time(cut.from)..rank.local_time(cut.to);
+        let mut window = Window { own, stacks: FxHashMap::default() };
         // The totals also have what was trimmed from the log.
         let stacks = if (cut.from, cut.to) == (Cut::ALL.from, Cut::ALL.to) {
             &rank.ledger.activities.stacks

@@ -123,11 +123,9 @@ impl<W: Write> Canvas for Perfetto<W> {
             for (name, value) in &slice.arguments {
                 wire.message(DEBUG_ANNOTATIONS, |wire| annotate(wire, strings, name, value));
             }
-            slice.arrows_out.iter().for_each(|id| wire.fixed(FLOW_IDS, id | MESSAGE_FLOW));
-            slice
-                .arrows_in
-                .iter()
-                .for_each(|id| wire.fixed(TERMINATING_FLOW_IDS, id | MESSAGE_FLOW));
+            let Slice { arrows_out, arrows_in, .. } = slice;
+            arrows_out.iter().for_each(|id| wire.fixed(FLOW_IDS, id | MESSAGE_FLOW));
+            arrows_in.iter().for_each(|id| wire.fixed(TERMINATING_FLOW_IDS, id | MESSAGE_FLOW));
         });
         if !is_instant {
             // The reader sorts by time, so this may come before the slices inside.
@@ -175,9 +173,5 @@ impl<W: Write> Canvas for Perfetto<W> {
 
     fn flush(&mut self) -> io::Result<()> {
         self.output.flush()
-    }
-
-    fn finish(&mut self) -> io::Result<()> {
-        self.flush()
     }
 }

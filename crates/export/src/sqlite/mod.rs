@@ -23,20 +23,14 @@ type Roots = Vec<(Table, u32)>;
 /// Is asked before the file grows to so many bytes, and may refuse.
 pub type Room<'a> = &'a (dyn Fn(u64) -> io::Result<()> + Sync);
 
-/// `path` must be an empty file. Returns the number of rows.
-pub fn write(
-    model: &Model,
-    cut: &Cut,
-    wanted: &[Table],
-    path: &Path,
-    room: Room,
-) -> io::Result<u64> {
-    let roots =
-        create(path, wanted, &model.warnings).map_err(|error| match error.sqlite_error_code() {
-            Some(ErrorCode::DiskFull) => io::ErrorKind::StorageFull.into(),
-            _ => io::Error::other(error),
-        })?;
-    let pages = Pages::after(path, room)?;
+/// `to` must be an empty file. Returns the number of rows.
+pub fn write(model: &Model, cut: &Cut, wanted: &[Table], to: &Path, room: Room) -> io::Result<u64> {
+    let as_io = |error: rusqlite::Error| match error.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => io::ErrorKind::StorageFull.into(),
+        _ => io::Error::other(error),
+    };
+    let roots = create(to, wanted, &model.warnings).map_err(as_io)?;
+    let pages = Pages::after(to, room)?;
     let open = |part| {
         let leaves =
             |table| wanted.contains(table).then(|| Leaves::new(part as u64 * ROWS_IN_PART));

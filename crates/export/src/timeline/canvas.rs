@@ -20,7 +20,9 @@ pub trait Canvas {
     fn sample(&mut self, counter: &Counter, time: u64, value: Number);
     /// Writes out what was drawn so far, or gives the first error in doing so.
     fn flush(&mut self) -> io::Result<()>;
-    fn finish(&mut self) -> io::Result<()>;
+    fn finish(&mut self) -> io::Result<()> {
+        self.flush()
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -30,9 +30,8 @@ impl<'a> Queue<'a> {
     }
 
     pub fn next_begin(&self) -> Option<u64> {
-        let firsts =
-            self.in_order.front().map(|(key, _)| key).into_iter().chain(self.others.keys().next());
-        firsts.map(|key| key.0).min()
+        let front = self.in_order.front().map(|(key, _)| key);
+        front.into_iter().chain(self.others.keys().next()).map(|key| key.0).min()
     }
 
     #[inline]
