@@ -40,10 +40,8 @@ pub fn errors(spans: &[ClockSpan], fits: &[ClockFit], links: &[&[Precedence]]) -
         let mut pair = Pair { clocks: [a, b], span, fitted: Vec::new() };
         pair.fitted = out.iter().chain(&back).map(|&(time, _)| (time, pair.offset(time))).collect();
         pair.fitted.sort_by(|a, b| a.0.total_cmp(&b.0));
-        [
-            (lower, higher, pair.most_ahead(&out, &back)),
-            (higher, lower, pair.most_ahead(&back, &out)),
-        ]
+        let (ahead, behind) = (pair.most_ahead(&out, &back), pair.most_ahead(&back, &out));
+        [(lower, higher, ahead), (higher, lower, behind)]
     };
     let bounds = links.par_iter().flat_map_iter(of_link).filter(|bound| bound.2.is_finite());
     let mut bounds: Vec<_> = bounds.map(|(a, b, ns)| (a, b, ns.ceil() as u64)).collect();
@@ -101,13 +99,8 @@ impl Pair<'_> {
 
     /// From the outermost anchor to `end`. The error may be growing there, as steeply as a message
     /// the other way, further in, allows. A slower message further out may bound it better.
-    fn beyond(
-        &self,
-        (time, took): Transit,
-        end: f64,
-        transits: &[Transit],
-        opposite: &[Transit],
-    ) -> f64 {
+    fn beyond(&self, anchor: Transit, end: f64, transits: &[Transit], opposite: &[Transit]) -> f64 {
+        let (time, took) = anchor;
         let distance = (end - time).abs();
         let is_further_in = |&&(then, _): &&Transit| {
             (then - time) * (end - time) < 0.0 && (then - time).abs() <= 16.0 * distance

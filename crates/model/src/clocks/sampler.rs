@@ -190,19 +190,15 @@ impl<'a> ClockSampler<'a> {
         stream
     }
 
+    /// A send counts as it is posted, and a receive as it ends, within the latest call.
     #[inline(always)]
-    fn message(
-        &mut self,
-        comm: CommId,
-        peer: CommRank,
-        direction: Direction,
-        [entered, left]: [LocalTime; 2],
-    ) {
+    fn message(&mut self, comm: CommId, peer: CommRank, direction: Direction, time: LocalTime) {
         let Some(stream) = self.route(comm, peer, direction) else { return };
-        self.note_activity(left);
+        self.note_activity(time);
         if self.counts_messages && !self.has_lost_count {
             let (number, is_send) = (self.messages.count(stream, 1), direction == Direction::Sent);
-            self.messages.offer((stream, number), [entered.0, left.0], (is_send, !is_send));
+            let entered = if is_send { time } else { self.entered };
+            self.messages.offer((stream, number), [entered.0, time.0], (is_send, !is_send));
         }
     }
 
@@ -320,18 +316,18 @@ impl Observer for ClockSampler<'_> {
         (self.entered, self.is_freeing) = (enter.time, function.role == Role::FreeRequest);
         if matches!(function.role, Role::Send | Role::SendRecv) && function.mode != Mode::Persistent
         {
-            self.message(enter.comm, enter.peer, Direction::Sent, [enter.time; 2]);
+            self.message(enter.comm, enter.peer, Direction::Sent, enter.time);
         }
     }
 
     fn request_started(&mut self, transfer: &Transfer) {
-        self.message(transfer.comm, transfer.to.rank, Direction::Sent, [transfer.posted.time; 2]);
+        self.message(transfer.comm, transfer.to.rank, Direction::Sent, transfer.posted.time);
     }
 
     #[inline(always)]
     fn transfer_ended(&mut self, transfer: &Transfer, completed: Option<CallPoint>) {
         let Some(CallPoint { time, .. }) = completed.filter(|_| !self.is_freeing) else { return };
-        self.message(transfer.comm, transfer.from.rank, Direction::Received, [self.entered, time]);
+        self.message(transfer.comm, transfer.from.rank, Direction::Received, time);
         if let Some(number) = transfer.collective {
             self.collective(transfer, number, time);
         }
