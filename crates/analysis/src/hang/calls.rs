@@ -4,7 +4,7 @@ use super::graph::{NodeId, Requires};
 use super::job::CommView;
 use super::mismatch::Numbering;
 use super::process::Process;
-use super::wait_for_graph::{Blockers, BlockersKey, Dependency, WaitForGraph};
+use super::wait_for_graph::{Blockers, CacheKey, Dependency, WaitForGraph};
 use super::{Awaited, OtherEnd};
 use rankscope_format::definition::CommKind;
 use rankscope_format::functions::{Flow, Function, Lineage, Role};
@@ -82,7 +82,7 @@ impl<'a> WaitForGraph<'a> {
     /// Any member that can still send.
     fn any_source(&mut self, CommView { shared, own, .. }: CommView) -> Blockers {
         let (job, comm) = (self.job, shared.key);
-        let key = BlockersKey::AnySource { comm, is_second_group: own.remote < own.members };
+        let key = CacheKey::AnySource { comm, is_second_group: own.remote < own.members };
         self.cached(key, |graph| {
             let all = || own.peers().iter().map(Member::process);
             let is_done = |rank| job.process(rank).is_some_and(Process::is_done_sending);
@@ -113,7 +113,7 @@ impl<'a> WaitForGraph<'a> {
             (Role::Create(Lineage::Orphan), _) if !function.api.properties().lists_members => {
                 let members = job.members(view.shared).iter().copied();
                 let missing = members.filter(|member| !view.shared.recorded.contains_key(member));
-                let key = BlockersKey::Unnumbered { comm, function: function.id, calls: 0 };
+                let key = CacheKey::Unnumbered { comm, function: function.id, calls: 0 };
                 self.cached(key, |graph| graph.blocked_by_calls(Requires::All, missing, comm, true))
             }
             _ if is_made_by_all(function) => self.unnumbered(process, view, function),
@@ -160,7 +160,7 @@ impl<'a> WaitForGraph<'a> {
             Some(Flow::AllToAll) | None => Requires::All,
             Some(_) => Requires::Any,
         };
-        self.cached(BlockersKey::Collective { comm, numbering, number, requires }, |graph| {
+        self.cached(CacheKey::Collective { comm, numbering, number, requires }, |graph| {
             let members = job.members(view.shared);
             let missing = members.iter().filter_map(|&member| {
                 Some((member.rank, graph.arrival(view, member, numbering, number)?))
@@ -169,10 +169,9 @@ impl<'a> WaitForGraph<'a> {
             if !missing.is_empty() {
                 return graph.blocked_by(requires, missing);
             }
+            let has_it_open = |rank| graph.open_collectives.contains(&(comm, number, rank));
             let is_still_in = |member: &&Member| match numbering {
-                Numbering::Calls => member
-                    .rank
-                    .is_some_and(|it| graph.open_collectives.contains(&(comm, number, it))),
+                Numbering::Calls => member.rank.is_some_and(has_it_open),
                 Numbering::Gpu => graph
                     .oldest_collective(view, **member)
                     .is_some_and(|(_, operation)| operation.sequence == Some(number)),
@@ -221,7 +220,7 @@ impl<'a> WaitForGraph<'a> {
                 other.calls_of(function.id) < calls && !other.ledger.open_transfers().any(is_it)
             })
         };
-        self.cached(BlockersKey::Unnumbered { comm, function: function.id, calls }, |graph| {
+        self.cached(CacheKey::Unnumbered { comm, function: function.id, calls }, |graph| {
             let missing =
                 Vec::from_iter(job.members(view.shared).iter().copied().filter(is_missing));
             let (requires, missing) = match function.role {
@@ -244,7 +243,7 @@ impl<'a> WaitForGraph<'a> {
             _ => process.is_done_sending(),
         };
         let missing = job.everybody().filter(|it| !job.process(it.rank).is_some_and(has_come));
-        self.cached(BlockersKey::World(function.id), |graph| {
+        self.cached(CacheKey::World(function.id), |graph| {
             graph.blocked_by_calls(Requires::All, missing, 0, true)
         })
     }

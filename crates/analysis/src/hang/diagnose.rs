@@ -1,6 +1,7 @@
 //! Weighs the hangs, the deaths and the signs of progress, and gives the verdict.
 
 use super::deaths::{Death, Deaths};
+use super::job::Job;
 use super::mismatch;
 use super::process::Process;
 use super::rewind::Rewind;
@@ -63,12 +64,12 @@ fn diagnose(snapshot: &Snapshot, busy_threads: &BTreeMap<WorldRank, BusyThreads>
         .or_else(|| is_cut_short.then(|| search.hang_before_kill(&deaths))?.filter(is_valid))
         .or_else(|| search.hang_before_giving_up(&deaths, threshold_ns).filter(is_valid));
 
-    let still_ns = still_ns(&processes, is_live);
+    let still_ns = still_ns(&search.job);
     let standstill = hang.as_ref().map(|hang| hang.standstill(is_dump));
     let Conclusion { verdict, culprits, explanation } = match hang {
         Some(hang) => hang.conclusion,
         None if world.import.is_some() => Conclusion::unknown(Explanation::Imported),
-        None => without_hang(&graph, deaths, possible.as_ref(), still_ns),
+        None => without_hang(&graph, deaths, possible.as_ref()),
     };
     let without_culprit = |ns| Standstill { ns: Some(ns), direct: 0, indirect: 0 };
     let standstill = match explanation {
@@ -115,12 +116,12 @@ fn are_all_stopped(processes: &[Process]) -> bool {
 }
 
 /// For how long no rank has moved, of those that live or, once the job is over, that did not finish.
-fn still_ns(processes: &[Process], is_live: bool) -> u64 {
-    let counts = |process: &&Process| match is_live {
+fn still_ns(job: &Job) -> u64 {
+    let counts = |process: &&Process| match job.is_live {
         true => process.state.liveness == Liveness::Alive,
         false => !process.is_finished,
     };
-    processes.iter().filter(counts).map(Process::still_ns).min().unwrap_or(0)
+    job.processes.iter().filter(counts).map(Process::still_ns).min().unwrap_or(0)
 }
 
 /// Whether the job was stuck already when its first rank died, as when a watchdog ends a waiter.
@@ -138,12 +139,8 @@ fn came_before(hang: &Hang, first: &[Death]) -> bool {
     })
 }
 
-fn without_hang(
-    graph: &WaitForGraph,
-    deaths: Deaths,
-    possible: Option<&Hang>,
-    still_ns: u64,
-) -> Conclusion {
+fn without_hang(graph: &WaitForGraph, deaths: Deaths, possible: Option<&Hang>) -> Conclusion {
+    let still_ns = still_ns(graph.job);
     let (processes, unknown) = (graph.job.processes, Conclusion::unknown);
     let blameless = |verdict| Conclusion::new(verdict, BTreeSet::new(), Explanation::None);
     if processes.is_empty() {

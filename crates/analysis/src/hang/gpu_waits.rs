@@ -44,8 +44,8 @@ impl<'a> Process<'a> {
         let called = sum(called).saturating_sub(sum(unlaunched));
         let issued = called.max(sum(totals().map(|totals| totals.enqueued)));
         let is_untimed = |entry: &CommEntry| entry.enqueued > 0 && !entry.is_timed;
-        issued
-            > sum(totals().map(|totals| totals.timed.count)).saturating_add(in_flight.len() as u64)
+        let timed = sum(totals().map(|totals| totals.timed.count));
+        issued > timed.saturating_add(in_flight.len() as u64)
             || self.ledger.definitions.comms.values().any(is_untimed)
     }
 

@@ -90,11 +90,7 @@ impl<'a> Wait<'a> {
 }
 
 impl<'a> Process<'a> {
-    pub fn new(
-        log: &'a RankLog,
-        state: &'a RankSnapshot,
-        busy_threads: Option<&'a BusyThreads>,
-    ) -> Self {
+    pub fn new(log: &'a RankLog, state: &'a RankSnapshot, busy: Option<&'a BusyThreads>) -> Self {
         let (rank_info, exit) = (state.rank_info, log.exit());
         let from_outside = exit.is_some_and(|exit| exit.from_outside);
         let is_finished = match exit.and_then(|exit| exit.cause) {
@@ -107,7 +103,7 @@ impl<'a> Process<'a> {
             Some(ExitCause::Exit(0)) | None => log.end == End::Finished,
             Some(_) => false,
         };
-        Self::of(log, state, busy_threads, is_finished)
+        Self::of(log, state, busy, is_finished)
     }
 
     /// The same rank at an earlier moment.

@@ -40,9 +40,8 @@ impl<'a> HangSearch<'a> {
         let recent_ns = graph.threshold_ns.max(DEFAULT_STUCK_AFTER_NS.min(hang.quiet_ns / 2));
         let is_in_doubt =
             |process: &Process| process.polls_now_and_then() || process.may_be_busy(recent_ns);
-        if hang.conclusion.verdict == Verdict::Mismatch
-            || !self.job.processes.iter().any(is_in_doubt)
-        {
+        let is_mismatch = hang.conclusion.verdict == Verdict::Mismatch;
+        if is_mismatch || !self.job.processes.iter().any(is_in_doubt) {
             return Some(hang);
         }
         let lenient = WaitForGraph::new(self, graph.threshold_ns, Some(recent_ns));
@@ -74,11 +73,9 @@ impl<'a> HangSearch<'a> {
         }
         let includes_them = |hang: &Hang| first.iter().all(|it| hang.waiters.contains(&it.rank));
         let timeout = self.unusual_wait().min(SHORTEST_TIMEOUT_NS).min(threshold_ns);
-        let on_finished_ranks =
-            || self.hang_after(0).filter(|hang| hang.conclusion.verdict == Verdict::Died);
-        self.hang_after(timeout)
-            .filter(includes_them)
-            .or_else(|| on_finished_ranks().filter(includes_them))
+        let after = |threshold_ns| self.hang_after(threshold_ns).filter(includes_them);
+        let is_on_finished_ranks = |hang: &Hang| hang.conclusion.verdict == Verdict::Died;
+        after(timeout).or_else(|| after(0).filter(is_on_finished_ranks))
     }
 
     /// A wait that is much longer than any that the job has come out of.

@@ -153,24 +153,19 @@ impl<'a> StuckNodes<'a> {
     fn deadlock(&self) -> Option<Conclusion> {
         let is_in_knot = self.graph.nodes.knots(self.is_stuck.clone());
         let on_cycle = self.graph.dependent_waits().filter(|node| is_in_knot[node.id]);
-        let mut links = BTreeMap::new();
+        let mut links = BTreeMap::<WorldRank, CycleLink>::new();
         for WaitNode { process, dependencies, .. } in on_cycle {
             let in_knot = dependencies.iter().find(|it| is_in_knot[it.blockers.node]);
-            let dependency = in_knot.unwrap_or(&dependencies[0]);
-            let link = links.entry(process.rank).or_insert(dependency);
+            let &Dependency { ref blockers, awaited, .. } = in_knot.unwrap_or(&dependencies[0]);
             // What waits behind the rank's own operation says less than that operation.
-            if link.blockers.ranks.is_empty() {
-                *link = dependency;
+            if links.get(&process.rank).is_none_or(|link| link.waits_for.is_empty()) {
+                let (rank, waits_for) = (process.rank, blockers.ranks.clone());
+                links.insert(rank, CycleLink { rank, awaited, waits_for });
             }
         }
-        let cycle = links.iter().map(|(&rank, it)| CycleLink {
-            rank,
-            awaited: it.awaited,
-            waits_for: it.blockers.ranks.clone(),
-        });
-        let (culprits, cycle) =
-            (links.keys().copied().collect(), Explanation::Cycle(cycle.collect()));
-        (!links.is_empty()).then(|| Conclusion::new(Verdict::Deadlock, culprits, cycle))
+        let culprits = Ranks::from_iter(links.keys().copied());
+        let cycle = Explanation::Cycle(links.into_values().collect());
+        (!culprits.is_empty()).then(|| Conclusion::new(Verdict::Deadlock, culprits, cycle))
     }
 
     fn follow_chains(&self) -> Conclusion {
@@ -182,12 +177,10 @@ impl<'a> StuckNodes<'a> {
         });
         idle.extend(was_let_out.filter_map(|process| finished.take(&process.rank)));
         // The first traced call starts a recording, so those without one have not made that call.
-        let is_first_call = |role| matches!(role, Role::Init | Role::Create(Lineage::Orphan));
+        let is_first_call =
+            |it: Awaited| matches!(it.function.role, Role::Init | Role::Create(Lineage::Orphan));
         let unseen_ranks = Ranks::from_iter(unseen.iter().flatten().copied());
-        if self
-            .dependencies_on(&unseen_ranks)
-            .any(|(_, it)| is_first_call(it.awaited.function.role))
-        {
+        if self.dependencies_on(&unseen_ranks).any(|(_, it)| is_first_call(it.awaited)) {
             idle.extend(unseen_ranks.iter().filter(|&&rank| job.process(Some(rank)).is_none()));
         }
         let stalled = self.dependencies().filter(|(_, it)| it.is_stalled());

@@ -4,11 +4,11 @@
 use super::graph::Requires;
 use super::job::CommView;
 use super::process::Process;
-use super::wait_for_graph::{Blockers, BlockersKey, Dependency, WaitForGraph};
+use super::wait_for_graph::{Blockers, CacheKey, Dependency, WaitForGraph};
 use super::{Awaited, OtherEnd};
 use rankscope_format::event::CommId;
 use rankscope_format::functions::{Function, FunctionId};
-use rankscope_ledger::Direction;
+use rankscope_ledger::{CommEntry, Direction};
 use rankscope_model::Member;
 
 const RECV: FunctionId = FunctionId::of(b"ncclRecv");
@@ -17,7 +17,8 @@ impl<'a> WaitForGraph<'a> {
     pub fn on_untimed(&mut self, process: &Process<'a>, comm: CommId) -> Vec<Dependency<'a>> {
         let view = self.job.view(process, comm).filter(|view| !view.shared.has_lost_events);
         let Some(view) = view else { return Vec::new() };
-        let called = self.on_untimed_calls(process, view, comm);
+        let own = process.ledger.definitions.comms.get(&comm);
+        let called = own.and_then(|own| self.on_untimed_calls(view, own));
         let mut dependencies = Vec::from_iter(called.or_else(|| self.on_replays(process, view)));
         let balances = self.messages.counts.on_route(view.route_from(None));
         for sender in balances.iter().filter(|it| it.surplus < 0).map(|it| it.from) {
@@ -31,17 +32,11 @@ impl<'a> WaitForGraph<'a> {
     }
 
     /// The first collective that this member has called, and some other has not.
-    fn on_untimed_calls(
-        &mut self,
-        process: &Process,
-        view: CommView<'a>,
-        comm: CommId,
-    ) -> Option<Dependency<'a>> {
-        let (own, number) =
-            (process.ledger.definitions.comms.get(&comm)?, view.shared.fewest_begun());
+    fn on_untimed_calls(&mut self, view: CommView<'a>, own: &CommEntry) -> Option<Dependency<'a>> {
+        let number = view.shared.fewest_begun();
         let (_, first) = own.last_begun.runs().find(|(numbers, _)| numbers.end > number)?;
         if own.collectives.saturating_sub(number) > 1 {
-            self.ahead_of_gpu.insert(process.rank);
+            self.ahead_of_gpu.extend(view.me.rank);
         }
         Some(self.on_called_collective(view, first.function.function(), first.root, number))
     }
@@ -64,7 +59,7 @@ impl<'a> WaitForGraph<'a> {
             entries.is_some_and(|it| (1..=number).contains(&it.on_gpu.enqueued))
         };
         let behind = members.iter().copied().filter(is_behind);
-        let blockers = self.cached(BlockersKey::Replay { comm, number }, |graph| {
+        let blockers = self.cached(CacheKey::Replay { comm, number }, |graph| {
             graph.blocked_by_calls(Requires::All, behind, comm, true)
         });
         (!blockers.is_stalled).then_some(blockers)

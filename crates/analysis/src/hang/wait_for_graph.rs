@@ -61,6 +61,9 @@ impl Dependency<'_> {
     }
 }
 
+/// The rank to blame for a node, and that node.
+type BlamedNode = (Option<WorldRank>, NodeId);
+
 /// The members that have yet to do their part.
 #[derive(Clone)]
 pub struct Blockers {
@@ -73,7 +76,7 @@ pub struct Blockers {
 
 /// Names [`Blockers`] that many waits share. Each `comm` is a communicator's key.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum BlockersKey {
+pub enum CacheKey {
     Collective { comm: u64, numbering: Numbering, number: u64, requires: Requires },
     Unnumbered { comm: u64, function: FunctionId, calls: u64 },
     Replay { comm: u64, number: u64 },
@@ -98,7 +101,7 @@ pub struct WaitForGraph<'a> {
     waits: Vec<WaitNode<'a>>,
     /// Each rank's [`NodeKind::NextCall`]. The nodes of its waits follow it.
     next_calls: FxHashMap<WorldRank, NodeId>,
-    shared_blockers: FxHashMap<BlockersKey, Blockers>,
+    shared_blockers: FxHashMap<CacheKey, Blockers>,
 }
 
 impl<'a> WaitForGraph<'a> {
@@ -263,12 +266,8 @@ impl<'a> WaitForGraph<'a> {
         if has_thread_for_it { MOVING } else { self.next_calls[&process.rank] }
     }
 
-    /// Takes one or more nodes, each with the rank to blame for it.
-    pub fn blocked_by(
-        &mut self,
-        requires: Requires,
-        nodes: Vec<(Option<WorldRank>, NodeId)>,
-    ) -> Blockers {
+    /// Takes one or more nodes.
+    pub fn blocked_by(&mut self, requires: Requires, nodes: Vec<BlamedNode>) -> Blockers {
         let mut ranks = Vec::from_iter(nodes.iter().filter_map(|(rank, _)| *rank));
         ranks.sort_unstable();
         ranks.dedup();
@@ -297,11 +296,7 @@ impl<'a> WaitForGraph<'a> {
         Blockers { node, ranks: [].into(), is_stalled: true }
     }
 
-    pub fn cached(
-        &mut self,
-        key: BlockersKey,
-        make: impl FnOnce(&mut Self) -> Blockers,
-    ) -> Blockers {
+    pub fn cached(&mut self, key: CacheKey, make: impl FnOnce(&mut Self) -> Blockers) -> Blockers {
         if let Some(known) = self.shared_blockers.get(&key) {
             return known.clone();
         }
