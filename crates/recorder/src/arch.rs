@@ -310,8 +310,8 @@ impl FloatState {
 }
 
 /// Valgrind's answer. On a real processor these instructions do nothing, and it is 0.
-pub fn valgrind_request(request: usize, argument: usize) -> usize {
-    let (words, mut answer) = ([request, argument, 0, 0, 0, 0], 0);
+pub fn valgrind_request(request: usize, [first, second]: [usize; 2]) -> usize {
+    let (words, mut answer) = ([request, first, second, 0, 0, 0], 0);
     // SAFETY: the rotations add up to two whole turns, so no register but the answer's changes.
     unsafe {
         asm!(

@@ -43,12 +43,19 @@ unsafe extern "C" {
     safe static SANITIZERS: [Sanitizer; 3];
 }
 
-// From `valgrind.h`.
+// From `valgrind.h` and `memcheck.h`.
 const RUNNING_ON_VALGRIND: usize = 0x1001;
 const CHANGE_ERR_DISABLEMENT: usize = 0x1801;
+const MAKE_MEM_DEFINED: usize = 0x4d43_0002;
 
 pub fn is_valgrind() -> bool {
-    valgrind_request(RUNNING_ON_VALGRIND, 0) != 0
+    valgrind_request(RUNNING_ON_VALGRIND, [0, 0]) != 0
+}
+
+/// The same value, which valgrind now takes as initialised. It tracks that even while [`Unchecked`].
+pub fn defined<T: Copy>(mut value: T) -> T {
+    valgrind_request(MAKE_MEM_DEFINED, [(&raw mut value).expose_provenance(), size_of::<T>()]);
+    value
 }
 
 pub fn is_thread_sanitizer() -> bool {
@@ -80,7 +87,7 @@ impl Unchecked {
     #[inline(never)]
     pub fn new() -> Self {
         sanitizers().filter_map(|sanitizer| sanitizer.off).for_each(|off| off(c"".as_ptr(), 0));
-        valgrind_request(CHANGE_ERR_DISABLEMENT, 1);
+        valgrind_request(CHANGE_ERR_DISABLEMENT, [1, 0]);
         Self(())
     }
 }
@@ -88,7 +95,7 @@ impl Unchecked {
 impl Drop for Unchecked {
     #[inline(never)]
     fn drop(&mut self) {
-        valgrind_request(CHANGE_ERR_DISABLEMENT, usize::MAX);
+        valgrind_request(CHANGE_ERR_DISABLEMENT, [usize::MAX, 0]);
         sanitizers().filter_map(|sanitizer| sanitizer.on).for_each(|on| on(c"".as_ptr(), 0));
     }
 }

@@ -100,6 +100,8 @@ unsafe impl GlobalAlloc for Heap {
             if block.is_null() {
                 // SAFETY: as above.
                 block = self.with_own(|own| unsafe { own.malloc(layout.size(), layout.align()) });
+                // To valgrind, one size that depends on an undefined word taints later addresses.
+                block = checkers::defined(block);
             }
             if !block.is_null() || !MAY_WAIT.get() {
                 return block;
