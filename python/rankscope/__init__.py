@@ -11,7 +11,7 @@ from types import ModuleType
 
 from ._annotations import counter, is_recorded, mark, pause, paused, pop, push, region, resume, step
 from ._command import Error, command_path
-from ._recording import Recording, open
+from ._recording import Recording, open, scaling
 from ._table import Table
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "push",
     "region",
     "resume",
+    "scaling",
     "step",
 ]
 

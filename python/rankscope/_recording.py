@@ -27,6 +27,15 @@ class Recording:
         options = ["--stacks"] if stacks else []
         return self._json("status", *options, *_seconds("--stuck-after", stuck_after))
 
+    def diff(self, after: Recording) -> dict[str, Any]:
+        """What `rankscope diff --json` prints, with this as the run before."""
+        worlds = [self.world, after.world]
+        if worlds.count(None) == 1:
+            raise Error("open both recordings with a world, or neither")
+        options = [] if self.world is None else [f"--world={self.world},{after.world}"]
+        answer: dict[str, Any] = json.loads(run("diff", "--json", *options, self.path, after.path))
+        return answer
+
     def table(
         self,
         name: str,
@@ -52,6 +61,16 @@ class Recording:
     def _run(self, command: str, *options: str) -> str:
         world = [] if self.world is None else [f"--world={self.world}"]
         return run(command, *options, *world, self.path)
+
+
+def scaling(*recordings: Recording, weak: bool = False) -> dict[str, Any]:
+    """What `rankscope scaling --json` prints."""
+    if any(recording.world is not None for recording in recordings):
+        raise Error("scaling takes each recording's last launch; open them without a world")
+    options = ["--weak"] if weak else []
+    paths = [recording.path for recording in recordings]
+    answer: dict[str, Any] = json.loads(run("scaling", "--json", *options, *paths))
+    return answer
 
 
 def _seconds(option: str, seconds: float | None) -> list[str]:

@@ -47,6 +47,11 @@ class Package(unittest.TestCase):
         self.assertEqual(marks[-len(ODD_NAMES) :], ODD_NAMES)
         self.assertEqual(list(recording.table("marks", start=1000)), [])
 
+    def test_runs_are_compared(self):
+        self.assertEqual(recording.diff(recording)["change_percent"], 0)
+        with self.assertRaisesRegex(rankscope.Error, "two sizes"):
+            rankscope.scaling(recording, recording, weak=True)
+
     def test_mistakes_are_explained(self):
         self.assertRaisesRegex(rankscope.Error, "not a recording", rankscope.open, "/")
         self.assertRaisesRegex(rankscope.Error, "cals", recording.table, "cals")

@@ -1,5 +1,7 @@
 //! A run's time by function, collective, size, region and kernel, and how evenly each was spent.
 
+use crate::replay::Scenario;
+use crate::waits::{Options, Waits};
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::Thread;
 use rankscope_format::event::{CommId, NameId, Tally, known_size};
@@ -9,6 +11,8 @@ use rankscope_format::time::LocalTime;
 use rankscope_ledger::{
     Call, CallEnd, CallPoint, Observer, Operation, Region, Transfer, size_class, size_class_floor,
 };
+use rankscope_model::stream::StreamOptions;
+use rankscope_model::work::Speedups;
 use rankscope_model::{Model, Rank, RunningClock};
 use rankscope_trace::kernel_name;
 use rayon::prelude::*;
@@ -90,17 +94,27 @@ pub(crate) struct RankBreakdown<'a> {
 }
 
 impl Breakdown {
-    /// Reads the logs once.
-    pub fn of(model: &Model) -> Self {
+    /// Reads the logs once, for both.
+    pub(crate) fn with_waits(model: &Model, scenarios: &[Scenario]) -> (Self, Waits) {
         let suspensions = &model.suspensions;
         let clocks = || model.ranks.par_iter().map(|rank| RunningClock { rank, suspensions });
         let end = clocks().map(|clock| clock.at(clock.rank.ledger.latest)).max();
         let bin_width = end.unwrap_or_default().0 / BINS as u64 + 1;
-        let (subjects, run_ns) = clocks()
-            .map(|clock| RankBreakdown::read(clock, bin_width))
+        let observer = |rank| RankBreakdown {
+            sizes_only: false,
+            bin_width,
+            ..RankBreakdown::of_sizes(RunningClock { rank, suspensions })
+        };
+        let work = |_: &Rank| Speedups::default();
+        let stream = model.stream(observer, StreamOptions { work: Some(&work), on_message: None });
+        let (waits, observers) =
+            Waits::of(model, stream, Options { scenarios, ..Options::default() });
+        let (subjects, run_ns) = observers
+            .into_par_iter()
+            .map(RankBreakdown::finish)
             .reduce(Default::default, |all, more| (merged(all.0, more.0), all.1.max(more.1)));
         let (ranks, suspended_ns) = (model.ranks.len() as u64, suspensions.total_ns());
-        Self { subjects, ranks, run_ns, suspended_ns }
+        (Self { subjects, ranks, run_ns, suspended_ns }, waits)
     }
 }
 
@@ -168,18 +182,17 @@ impl<'a> RankBreakdown<'a> {
     }
 
     /// Returns the rank's run time too.
-    fn read(clock: RunningClock<'a>, bin_width: u64) -> (BTreeMap<Subject, Series>, u64) {
-        let mut own = Self { sizes_only: false, bin_width, ..Self::of_sizes(clock) };
-        clock.rank.log.read(&mut own);
+    fn finish(mut self) -> (BTreeMap<Subject, Series>, u64) {
+        let clock = self.clock;
         let (start, end) = (clock.rank.started(), clock.rank.last_seen());
         if clock.rank.ledger.activities.pauses.is_on() {
-            own.leave_out(own.paused_since, end);
-        } else if let Some(last) = own.busy_until {
-            own.add(Key::Work("after the last call"), last, 1, clock.between(last, end), 0);
+            self.leave_out(self.paused_since, end);
+        } else if let Some(last) = self.busy_until {
+            self.add(Key::Work("after the last call"), last, 1, clock.between(last, end), 0);
         }
-        let suspended = clock.suspended(start, end).saturating_sub(own.suspended_outside_run);
+        let suspended = clock.suspended(start, end).saturating_sub(self.suspended_outside_run);
         let run_time = own_run_time(clock.rank).saturating_sub(suspended);
-        (merged(BTreeMap::new(), own.into_subjects()), run_time)
+        (merged(BTreeMap::new(), self.into_subjects()), run_time)
     }
 
     fn subject(&self, key: Key) -> Subject {

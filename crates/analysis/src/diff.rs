@@ -5,15 +5,15 @@ use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-const STANDARD_ERRORS: f64 = 3.0;
+pub(crate) const STANDARD_ERRORS: f64 = 3.0;
 /// Two runs differ by more than the parts of one do: each has its own cores, pages and neighbours.
-const BETWEEN_RUNS: f64 = 0.05;
+pub(crate) const BETWEEN_RUNS: f64 = 0.05;
 /// Fewer parts than this say nothing of the spread, which is then taken to be this large.
 const FEWEST_BINS: usize = 6;
 const UNKNOWN_SPREAD: f64 = 0.3;
 const LAUNCH_NOISE_NS: f64 = 1e9;
 /// A smaller share of the run is minor, however certain.
-const NOTABLE: f64 = 0.02;
+pub(crate) const NOTABLE: f64 = 0.02;
 
 #[derive(Debug, Serialize)]
 pub struct Change {
@@ -44,6 +44,17 @@ pub enum Verdict {
     Noise,
 }
 
+impl Verdict {
+    pub(crate) fn of(change_ns: f64, noise_ns: f64, notable_ns: f64) -> Self {
+        match change_ns {
+            change if change.abs() <= noise_ns => Self::Noise,
+            change if change.abs() < notable_ns => Self::Minor,
+            0.0.. => Self::Slower,
+            _ => Self::Faster,
+        }
+    }
+}
+
 /// How far a run's time for one subject could be from another's by chance, for each rank.
 #[derive(Default)]
 struct Variation {
@@ -70,12 +81,7 @@ pub fn changes(before: &Breakdown, after: &Breakdown) -> Vec<Change> {
                     + BETWEEN_RUNS * before.time_ns.min(after.time_ns) as f64
             }
         };
-        let verdict = match change_ns as f64 {
-            change if change.abs() <= noise => Verdict::Noise,
-            change if change.abs() < notable => Verdict::Minor,
-            0.0.. => Verdict::Slower,
-            _ => Verdict::Faster,
-        };
+        let verdict = Verdict::of(change_ns as f64, noise, notable);
         Change { subject, before, after, change_ns, noise_ns: noise as u128, verdict }
     }));
     changes.sort_by_key(|change| Reverse(change.change_ns.unsigned_abs()));

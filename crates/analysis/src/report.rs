@@ -1,9 +1,12 @@
 //! All that `rankscope report` says of a job.
 
+use crate::TimeSpent;
 use crate::annotations::Annotations;
 use crate::breakdown::{Series, Subject};
-use crate::findings::{Facts, Finding};
+use crate::findings::{Experiments, Facts, Finding};
 use crate::gpu::GpuWork;
+use crate::iteration::Iteration;
+use crate::layout::CommunicatorRows;
 use crate::metrics::{self, MetricRow};
 use crate::profile::Profile;
 use crate::samples::Samples;
@@ -20,7 +23,7 @@ pub struct Report<'a> {
     schema: u32,
     pub world: usize,
     pub worlds: usize,
-    /// Costliest first.
+    /// First those whose fix would save the most.
     pub findings: Vec<Finding>,
     /// Why the findings may lack a rank that kept the others waiting.
     pub undecided: Vec<String>,
@@ -29,6 +32,9 @@ pub struct Report<'a> {
     /// For how long the whole job was suspended, and when.
     pub suspended_ns: u64,
     pub suspensions: Vec<SuspensionRow>,
+    pub breakdown: Option<TimeSpent>,
+    /// None where the job has no steps.
+    pub iteration: Option<Iteration>,
     #[serde(flatten)]
     pub waits: Option<WaitRows>,
     #[serde(flatten)]
@@ -42,6 +48,8 @@ pub struct Report<'a> {
     pub metrics: Vec<MetricRow>,
     #[serde(flatten)]
     pub traffic: &'a Traffic,
+    #[serde(flatten)]
+    pub communicators: CommunicatorRows,
     pub clocks: &'a [ClockRow],
     /// What `waits` is drawn from.
     #[serde(skip)]
@@ -76,7 +84,11 @@ impl<'a> Report<'a> {
 
     pub fn with_depth(model: &'a Model, depth: Depth) -> Self {
         let depth = if model.world.is_dump() { Depth::Totals } else { depth };
-        let SecondPass { waits, gpus, steps, sizes } = SecondPass::of(model, depth);
+        let experiments =
+            if depth >= Depth::Waits { Experiments::of(model) } else { Experiments::default() };
+        let SecondPass { waits, gpus, steps, sizes } =
+            SecondPass::of(model, depth, &experiments.scenarios);
+        let (iteration, steps) = Iteration::with_marked(steps);
         let mut warnings = model.warnings.clone();
         warnings.extend(waits.iter().flat_map(|waits| waits.blind_spots.warnings.clone()));
         warnings.extend(steps.warning());
@@ -91,8 +103,22 @@ impl<'a> Report<'a> {
         let (samples, metrics) = (Samples::of(model), metrics::rows(model));
         let findings = waits.as_ref().map(|waits| {
             let (profile, gpu, annotations, metrics) = (&profile, &gpu, &annotations, &metrics);
-            Facts { model, waits, profile, gpu, annotations, metrics, samples: &samples }.findings()
+            let (samples, experiments, iteration) = (&samples, &experiments, iteration.as_ref());
+            Facts {
+                model,
+                waits,
+                experiments,
+                iteration,
+                profile,
+                gpu,
+                annotations,
+                metrics,
+                samples,
+            }
+            .findings()
         });
+        let rows =
+            |waits: &Waits| waits.rows(Some(waits.predictions[experiments.ideal_network].run_ns));
         let suspensions = model.suspensions.spans().iter();
         Self {
             schema: 1,
@@ -105,13 +131,16 @@ impl<'a> Report<'a> {
             suspensions: suspensions
                 .map(|span| SuspensionRow { start_ns: span.start, end_ns: span.end })
                 .collect(),
-            waits: waits.as_ref().map(Waits::rows),
+            breakdown: waits.as_ref().map(|waits| TimeSpent::of(model, waits)),
+            iteration,
+            waits: waits.as_ref().map(rows),
             profile,
             gpu,
             annotations,
             samples,
             metrics,
             traffic: &model.traffic,
+            communicators: CommunicatorRows::of(model),
             clocks: &model.clocks.rows,
             wait_analysis: waits,
             sizes,

@@ -1,16 +1,21 @@
 //! All of a report that takes events rather than totals, from one reading of the logs.
 
-use crate::annotations::{StepTable, StepTimes, Steps};
+use crate::annotations::{StepTable, StepTimes, TimedSteps};
 use crate::breakdown::{self, RankBreakdown, Series, Subject};
 use crate::gpu::{DeviceSweeps, GpuRow, device_sweeps, untraced_spans};
-use crate::waits::Waits;
+use crate::replay::Scenario;
+use crate::waits::{Options, Waits};
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::Thread;
-use rankscope_format::event::NameId;
+use rankscope_format::event::{Enter, NameId};
+use rankscope_format::functions::Function;
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::{Call, CallEnd, CallPoint, Observer, Operation, Transfer};
 use rankscope_model::gpu_unions::KernelClass;
-use rankscope_model::{Model, RunningClock};
+use rankscope_model::steps::{CallObserver, StepCutter, StepSink};
+use rankscope_model::stream::StreamOptions;
+use rankscope_model::work::Speedups;
+use rankscope_model::{Model, Rank, RunningClock};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -18,7 +23,7 @@ use std::collections::BTreeMap;
 /// How much a report works out. Each has all that the one before has.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Depth {
-    /// Has neither waits nor findings, and reads only the logs that have steps or GPU work.
+    /// Has neither waits nor findings, and reads only the logs that have marked steps or GPU work.
     Totals,
     Waits,
     /// Also the time of each function's transfers, by their size.
@@ -28,19 +33,19 @@ pub enum Depth {
 pub struct SecondPass {
     pub waits: Option<Waits>,
     pub gpus: Vec<GpuRow>,
-    pub steps: Steps,
+    pub steps: TimedSteps,
     pub sizes: BTreeMap<Subject, Series>,
 }
 
 /// Is shown one rank's events.
 struct RankObserver<'a, F> {
     gpus: DeviceSweeps<'a, F>,
-    steps: StepTimes<'a>,
+    steps: CallObserver<StepCutter<'a, StepTimes<'a>>>,
     sizes: Option<RankBreakdown<'a>>,
 }
 
 impl SecondPass {
-    pub fn of(model: &Model, depth: Depth) -> Self {
+    pub fn of(model: &Model, depth: Depth, scenarios: &[Scenario]) -> Self {
         let step_table = StepTable::new(model);
         let untraced: FxHashMap<_, _> =
             model.ranks.par_iter().map(|rank| (rank.id, untraced_spans(model, rank))).collect();
@@ -49,7 +54,7 @@ impl SecondPass {
                 RankBreakdown::of_sizes(RunningClock { rank, suspensions: &model.suspensions })
             }),
             gpus: device_sweeps(rank, &untraced[&rank.id]),
-            steps: step_table.of_rank(rank.id),
+            steps: StepCutter::observer(rank, step_table.of_rank(rank)),
         };
         let read_alone = |rank| {
             let mut observer = observer(rank);
@@ -61,7 +66,11 @@ impl SecondPass {
         };
         let mut sizes = BTreeMap::new();
         let (waits, gpus) = if depth >= Depth::Waits {
-            let (waits, mut observers) = Waits::of(model, model.stream(observer, None), None);
+            let work = |_: &Rank| Speedups::default();
+            let stream =
+                model.stream(observer, StreamOptions { work: Some(&work), on_message: None });
+            let options = Options { scenarios, ..Options::default() };
+            let (waits, mut observers) = Waits::of(model, stream, options);
             let of_ranks = observers.iter_mut().filter_map(|it| it.sizes.take());
             sizes = breakdown::merged(sizes, of_ranks.flat_map(RankBreakdown::into_subjects));
             (Some(waits), observers.into_par_iter().flat_map_iter(RankObserver::finish).collect())
@@ -74,7 +83,7 @@ impl SecondPass {
 
 impl<F: Fn(NameId) -> KernelClass> RankObserver<'_, F> {
     fn finish(mut self) -> Vec<GpuRow> {
-        self.steps.flush();
+        self.steps.0.sink.flush();
         self.gpus.finish()
     }
 }
@@ -90,10 +99,17 @@ impl<F: Fn(NameId) -> KernelClass> Observer for RankObserver<'_, F> {
 
     fn call(&mut self, thread: &Thread, call: &Call, end: CallEnd) {
         self.sizes.iter_mut().for_each(|it| it.call(thread, call, end));
+        self.steps.call(thread, call, end);
+    }
+
+    #[inline(always)]
+    fn brief_call(&mut self, thread: &Thread, function: &Function, enter: &Enter, end: LocalTime) {
+        self.steps.brief_call(thread, function, enter, end);
     }
 
     fn operation(&mut self, operation: &Operation) {
         self.sizes.iter_mut().for_each(|it| it.operation(operation));
+        self.steps.operation(operation);
     }
 
     fn activity(&mut self, _: &Thread, _: LocalTime, activity: &Activity) {
@@ -101,6 +117,6 @@ impl<F: Fn(NameId) -> KernelClass> Observer for RankObserver<'_, F> {
     }
 
     fn step(&mut self, number: u64, start: LocalTime, end: LocalTime) {
-        self.steps.add(number, end.since(start));
+        self.steps.0.sink.step(number, start, end);
     }
 }

@@ -21,6 +21,8 @@ struct OfRank {
     sites: FxHashMap<(SiteId, FunctionId), u64>,
     /// Outside calls.
     regions: FxHashMap<String, u64>,
+    /// Outside calls, and outside the regions within them.
+    regions_themselves: FxHashMap<String, u64>,
     functions: Vec<FunctionRow>,
 }
 
@@ -38,10 +40,21 @@ impl SuspendedTime {
         self.0.get(&rank).and_then(|own| own.regions.get(name).copied()).unwrap_or(0)
     }
 
+    pub fn in_region_itself(&self, rank: WorldRank, name: &str) -> u64 {
+        self.0.get(&rank).and_then(|own| own.regions_themselves.get(name).copied()).unwrap_or(0)
+    }
+
     pub fn in_function(&self, function: &FunctionRow) -> u64 {
+        self.row_of(function).map_or(0, |row| row.times.time_ns)
+    }
+
+    pub fn in_function_itself(&self, function: &FunctionRow) -> u64 {
+        self.row_of(function).map_or(0, |row| row.times.self_ns)
+    }
+
+    fn row_of(&self, function: &FunctionRow) -> Option<&FunctionRow> {
         let mut rows = self.0.get(&function.rank).into_iter().flat_map(|own| &own.functions);
         rows.find(|row| row.main_thread == function.main_thread && row.name == function.name)
-            .map_or(0, |row| row.times.time_ns)
     }
 }
 
@@ -51,6 +64,8 @@ impl OfRank {
         let (mut own, mut stacks) = (Self::default(), FxHashMap::default());
         // The thread, the start and the suspended time of each outermost call.
         let mut calls = Vec::new();
+        // The same of each region itself.
+        let mut regions = Vec::new();
         for &LongSpan { start, end, thread, ref kind } in &rank.notes.long_spans {
             let suspended = clock.suspended(start, end);
             match *kind {
@@ -68,10 +83,16 @@ impl OfRank {
                 }
                 SpanKind::Polls { .. } => {}
                 SpanKind::Region(name) => {
-                    let inside = calls.iter().filter(|call| call.0 == thread && call.1 >= start);
-                    let outside = inside.map(|call| call.2).fold(suspended, u64::saturating_sub);
+                    let without = |spans: &[(_, _, u64)], time| {
+                        let inside = spans.iter().filter(|it| thread == it.0 && start <= it.1);
+                        inside.map(|it| it.2).fold(time, u64::saturating_sub)
+                    };
+                    let outside = without(&calls, suspended);
+                    let itself = without(&regions, outside);
+                    regions.push((thread, start, itself));
                     let name = annotations::name(rank.definitions(), name);
                     add(own.regions.entry(name.into()).or_default(), outside);
+                    add(own.regions_themselves.entry(name.into()).or_default(), itself);
                 }
                 SpanKind::StackSample(frame, state) => {
                     add(stacks.entry((frame, state)).or_default(), suspended)

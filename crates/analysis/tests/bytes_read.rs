@@ -73,7 +73,8 @@ fn a_report_reads_the_logs_at_most_twice() {
     assert!(ends < whole / 10, "{ends} bytes of {whole} could hide a third reading");
 
     let (report, by_report) = counting(|| Report::of(&model));
-    assert_eq!((report.findings[0].kind, report.findings[0].rank), ("late_rank", WorldRank(1)));
+    let late = report.findings.iter().filter(|finding| finding.kind == "late_rank");
+    assert_eq!(Vec::from_iter(late.map(|finding| finding.rank)), [WorldRank(1)]);
     let others =
         [Depth::Totals, Depth::Sizes].map(|it| counting(|| Report::with_depth(&model, it)));
     for (report, read) in others.into_iter().chain([(report, by_report)]) {

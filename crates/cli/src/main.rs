@@ -2,7 +2,7 @@
 
 #![deny(unsafe_code)]
 
-mod diff;
+mod compare;
 mod doctor;
 mod draft;
 mod export;
@@ -16,6 +16,7 @@ mod report;
 mod run;
 mod status;
 mod text;
+mod whatif;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -26,6 +27,8 @@ use clap::{CommandFactory, Parser};
 use nix::sys::signal::{SIGXFSZ, SigSet};
 use rankscope_launch::library::EmbeddedRecorder;
 use rankscope_launch::{CannotStart, ring_rescuer};
+
+use compare::{diff, scaling};
 
 static RECORDER: EmbeddedRecorder = EmbeddedRecorder {
     bytes: include_bytes!(concat!(env!("OUT_DIR"), "/librankscope_recorder.so")),
@@ -53,8 +56,12 @@ enum Command {
     Report(report::Options),
     /// Say whether a job is stuck, and which rank is to blame
     Status(status::Options),
+    /// Replay a job with a change, and say how long it would take
+    Whatif(whatif::Options),
     /// Show what changed between two runs
     Diff(diff::Options),
+    /// Compare runs of different sizes, and say which phase stops scaling
+    Scaling(scaling::Options),
     /// Ask a recording a question in SQL
     Query(query::Options),
     /// Convert a recording for another tool
@@ -102,7 +109,9 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(options) => run::execute(*options),
         Command::Report(options) => report::execute(options),
         Command::Status(options) => status::execute(options),
+        Command::Whatif(options) => whatif::execute(options),
         Command::Diff(options) => diff::execute(options),
+        Command::Scaling(options) => scaling::execute(options),
         Command::Query(options) => query::execute(options),
         Command::Export(options) => export::execute(options),
         Command::Import(options) => import::execute(options),

@@ -32,7 +32,8 @@ pub fn write(model: &Model, cut: &Cut, wanted: &[Table], folder: &Path) -> io::R
     }
     fs::write(folder.join("columns.json"), serde_json::to_vec(&types)?)?;
     let mut csv = Csv { files, rows: 0 };
-    tables::fill(model, cut, &mut csv)?;
+    let waits = tables::find_waits(model, cut, wanted)?;
+    tables::fill(model, cut, waits.as_ref(), &mut csv)?;
     csv.files.values_mut().try_for_each(Writer::flush)?;
     Ok(csv.rows)
 }

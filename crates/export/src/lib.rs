@@ -14,9 +14,11 @@ mod output;
 pub mod parquet;
 pub mod perfetto;
 pub mod prometheus;
+mod sorter;
 pub mod sqlite;
 pub mod tables;
 pub mod text;
 pub mod timeline;
+mod waiting;
 
 pub use cut::Cut;

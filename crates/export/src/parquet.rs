@@ -63,7 +63,9 @@ pub fn write(
     let close = |Part(sheets)| {
         sheets.into_iter().flatten().map(Sheet::close).sum::<Result<u64>>().map_err(as_io)
     };
-    Ok(tables::fill_in_parts(model, cut, open, close)?.into_iter().sum())
+    // A shard reads only its own ranks' logs, which do not show whom they waited for.
+    let waits = if shard == Shard::WHOLE { tables::find_waits(model, cut, wanted)? } else { None };
+    Ok(tables::fill_in_parts(model, cut, waits.as_ref(), open, close)?.into_iter().sum())
 }
 
 /// By table.

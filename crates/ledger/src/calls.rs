@@ -21,7 +21,8 @@ pub struct Call {
     pub arguments: Vec<u64>,
     /// What a blocking receive, probe or read found.
     pub status: Option<Status>,
-    /// Its place among the collectives on its communicator, from 0.
+    /// Its place among the collectives on its communicator, from 0. A persistent one takes its
+    /// place when it is made.
     pub collective: Option<u64>,
     /// How many NCCL groups are open around it.
     pub group_depth: u32,

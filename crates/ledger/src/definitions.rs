@@ -1,6 +1,6 @@
 //! The definitions that are in force.
 
-use crate::{CollectiveSignature, Operation, RecentCollectives};
+use crate::{CollectiveSignature, Operation, RecentCollectives, Starts, Transfer};
 use rankscope_format::activity::Enqueued;
 use rankscope_format::definition::{CodeLocation, Comm, Definition, Device, Frame, Module};
 use rankscope_format::event::{CommId, Enter, FrameId, ModuleId, NameId, SiteId};
@@ -26,8 +26,12 @@ pub struct Definitions {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CommEntry {
     pub comm: Comm,
-    /// How many collectives this process has begun on it.
+    /// How many collectives this process has begun on it. A persistent one counts once, when it is
+    /// made.
     pub collectives: u64,
+    pub starts: Starts,
+    /// Its count is not comparable with its other members', so its collectives get no numbers.
+    pub is_miscounted: bool,
     /// How many it has enqueued on a GPU, replays included.
     pub enqueued: u64,
     pub last_begun: RecentCollectives,
@@ -44,6 +48,8 @@ impl CommEntry {
         Self {
             comm,
             collectives: 0,
+            starts: Starts::default(),
+            is_miscounted: false,
             enqueued: 0,
             last_begun: RecentCollectives::default(),
             last_finished: RecentCollectives::default(),
@@ -138,11 +144,17 @@ impl Definitions {
     #[inline]
     pub(crate) fn begin_collective(&mut self, enter: &Enter) -> Option<u64> {
         let Enter { function, comm, peer: root, sent, received, .. } = *enter;
-        let entry = self.comms.get_mut(&comm)?;
+        let entry = self.comms.get_mut(&comm).filter(|entry| !entry.is_miscounted)?;
         let number = entry.collectives;
         entry.collectives = number.wrapping_add(1);
         entry.last_begun.add(number, CollectiveSignature { function, root, sent, received });
         Some(number)
+    }
+
+    /// Those of the communicator, with the request's number, if it is a persistent collective's.
+    pub(crate) fn starts_of(&mut self, request: &Transfer) -> Option<(&mut Starts, u64)> {
+        let number = request.collective?;
+        Some((&mut self.comms.get_mut(&request.comm)?.starts, number))
     }
 
     /// Takes back the communicators that a later checkpoint has retired.

@@ -22,6 +22,7 @@ mod repeats;
 
 mod requests;
 mod sink;
+mod starts;
 mod steps;
 mod totals;
 mod traffic;
@@ -43,6 +44,7 @@ pub use recent::{CollectiveSignature, RecentCollectives};
 pub use regions::{Region, RegionNode, RegionTotals, Regions};
 pub(crate) use repeats::Repeats;
 pub use sink::LedgerSink;
+pub use starts::Starts;
 pub use steps::Steps;
 pub use totals::{SiteTotals, size_class, size_class_bounds, size_class_floor};
 pub use traffic::{Channel, MERGED_TAGS, Volume};

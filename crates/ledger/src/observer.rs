@@ -3,7 +3,8 @@
 use crate::{Call, Operation, Region, Transfer};
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::{Definition, Thread};
-use rankscope_format::event::{CommId, Tally};
+use rankscope_format::event::{CommId, Enter, Tally};
+use rankscope_format::functions::Function;
 use rankscope_format::rank::CommRank;
 use rankscope_format::time::LocalTime;
 use serde::{Deserialize, Serialize};
@@ -11,8 +12,8 @@ use serde::{Deserialize, Serialize};
 /// It is told of the calls, messages and operations of a pause too, which say so, and nothing else of it.
 #[allow(unused_variables)]
 pub trait Observer {
-    /// With false, it is not told of entries, nor of the short sends and receives that are most of
-    /// a program's calls. That saves the ledger from making a [`Call`] for each.
+    /// With false, the short sends and receives that are most of a program's calls may come as a
+    /// [`Self::brief_call`] only. That saves the ledger from making a [`Call`] for each.
     #[inline(always)]
     fn wants_calls(&self) -> bool {
         true
@@ -29,6 +30,8 @@ pub trait Observer {
     fn transfer_cancelled(&mut self, transfer: &Transfer) {}
     /// A call has ended. Calls inside it, and the messages that it completed, came before.
     fn call(&mut self, thread: &Thread, call: &Call, ending: CallEnd) {}
+    /// Stands for both the entry and the end of a send or a receive.
+    fn brief_call(&mut self, thread: &Thread, function: &Function, enter: &Enter, end: LocalTime) {}
     fn tally(&mut self, thread: &Thread, tally: &Tally) {}
     /// A send or a receive is over, or the log has ended while it was open.
     fn message(&mut self, message: &Message) {}
@@ -71,6 +74,7 @@ impl<A: Observer, B: Observer> Observer for (&mut A, &mut B) {
         transfer_ended(transfer: &Transfer, completed: Option<CallPoint>);
         transfer_cancelled(transfer: &Transfer);
         call(thread: &Thread, call: &Call, ending: CallEnd);
+        brief_call(thread: &Thread, function: &Function, enter: &Enter, end: LocalTime);
         tally(thread: &Thread, tally: &Tally);
         message(message: &Message);
         request_ended(posted: CallPoint, by: Option<u64>);

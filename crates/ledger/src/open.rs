@@ -152,7 +152,10 @@ impl Ledger {
     /// What its calls and requests have set in motion, and not seen end.
     pub fn open_transfers(&self) -> impl Iterator<Item = Transfer> {
         let calls = self.threads().flat_map(|open| open.calls);
-        let calls = calls.filter(|call| call.function.mode != Mode::Persistent).map(Transfer::of);
+        // Making a persistent request moves nothing, but making a collective one may take all members.
+        let calls =
+            calls.filter(|it| it.function.mode != Mode::Persistent || it.collective.is_some());
+        let calls = calls.map(Transfer::of);
         calls.chain(self.open_requests().map(|(_, transfer)| *transfer))
     }
 

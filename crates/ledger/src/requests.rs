@@ -103,6 +103,14 @@ impl Requests {
         self.queues.entries().iter().flat_map(|(_, queue)| queue.iter())
     }
 
+    pub fn change_transfers(&mut self, change: impl Fn(&mut Transfer)) {
+        for (handle, mut queue) in self.queues.take() {
+            let requests = queue.oldest.iter_mut().chain(&mut queue.younger);
+            requests.for_each(|request| change(&mut request.transfer));
+            self.queues.find(handle, || queue);
+        }
+    }
+
     pub fn comms(&self) -> impl Iterator<Item = CommId> {
         self.iter().map(|request| &request.transfer).chain(self.matched.values()).map(|t| t.comm)
     }

@@ -161,12 +161,12 @@ impl<O: Observer> LedgerSink<'_, O> {
         for argument in 0..ledger.lane.calls[depth].arguments.len() {
             let token = Token(ledger.lane.calls[depth].arguments[argument]);
             if let Some(request) = ledger.requests.take(token) {
-                let Transfer { function, comm, root: peer, sent, received, .. } = request.transfer;
-                let enter = Enter { function, comm, peer, sent, received, ..Enter::default() };
-                let begin = || ledger.definitions.begin_collective(&enter);
-                let collective = request.transfer.is_collective.then(begin).flatten();
-                let order = ledger.next_posting();
-                let transfer = Transfer { row, posted, order, collective, ..request.transfer };
+                let (order, starts) =
+                    (ledger.next_posting(), request.transfer.starts.saturating_add(1));
+                let transfer = Transfer { row, posted, order, starts, ..request.transfer };
+                if let Some((all, number)) = ledger.definitions.starts_of(&transfer) {
+                    all.set(number, starts);
+                }
                 self.observer.request_started(&transfer);
                 ledger.requests.add(Request { transfer, active: true, ..request });
             }
@@ -206,8 +206,13 @@ impl<O: Observer> LedgerSink<'_, O> {
                     (call.enter.peer, call.enter.tag) = (probe.from.rank, probe.from.tag);
                 }
             }
-            _ if call.function.is_collective() && call.function.mode != Mode::Persistent => {
+            _ if call.function.is_collective() => {
                 call.collective = definitions.begin_collective(&call.enter);
+                if call.function.mode == Mode::Persistent
+                    && let Some((starts, number)) = definitions.starts_of(&Transfer::of(call))
+                {
+                    starts.set(number, 0);
+                }
             }
             _ => {}
         }
@@ -244,10 +249,8 @@ impl<O: Observer> Sink for LedgerSink<'_, O> {
         if matches!(role, Collective(_) | Create(_) | GroupStart | GroupEnd | MatchedRecv) {
             self.enter_special();
         }
-        if self.observer.wants_calls() {
-            let lane = &self.ledger.lane;
-            self.observer.entered(&lane.thread, &lane.calls[lane.open - 1]);
-        }
+        let lane = &self.ledger.lane;
+        self.observer.entered(&lane.thread, &lane.calls[lane.open - 1]);
     }
 
     fn arguments(&mut self, lane: LaneId, arguments: &[u64]) {
@@ -271,6 +274,10 @@ impl<O: Observer> Sink for LedgerSink<'_, O> {
         } else if let Some(request) = ledger.requests.take(status.request) {
             if request.persistent && status.outcome != Outcome::Freed {
                 ledger.requests.add(Request { active: false, ..request });
+            } else if request.persistent
+                && let Some((starts, number)) = ledger.definitions.starts_of(&request.transfer)
+            {
+                starts.free(number);
             }
             if request.active {
                 // There is no open call if `--skip` left out the one that completed it.
@@ -336,6 +343,7 @@ impl<O: Observer> Sink for LedgerSink<'_, O> {
         ledger.lane.regions.add_calling(if totals.is_paused { 0 } else { time });
         ledger.advance_to(exit.time.max(enter.time));
         ledger.lane.progress.advance(exit.time, row, enter.comm);
+        self.observer.brief_call(&ledger.lane.thread, function, enter, exit.time);
         let transfer =
             Transfer::new(function, enter, &[], row, ledger.next_posting(), ledger.calls);
         let now = CallPoint { call: ledger.calls, time: exit.time };

@@ -179,6 +179,23 @@ fn a_persistent_request_counts_once_for_each_start() {
 }
 
 #[test]
+fn a_persistent_collective_keeps_its_number_and_counts_its_starts() {
+    let (first, second) = (Token::new(8, 0), Token::new(9, 0));
+    let mut program = Program::default();
+    program.push(|_| Event::Define(Definition::Comm(WORLD, comm_of(&[0, 1]))));
+    program.on("MPI_Allreduce_init", &[]).exit(first).on("MPI_Barrier_init", &[]).exit(second);
+    program.on("MPI_Start", &[second]).exit(Token::NONE).wait(second, (0, 0), 0);
+    program.on("MPI_Startall", &[second, first]).exit(Token::NONE).on("MPI_Barrier", &[]);
+    let mut ledger = Ledger::default();
+    play(&program.0, &mut ledger.sink(&mut ()));
+    let mut open = Vec::from_iter(ledger.open_transfers().map(|it| (it.collective, it.starts)));
+    open.sort();
+    assert_eq!(open, [(Some(0), 1), (Some(1), 2), (Some(2), 0)]);
+    let starts = &ledger.definitions.comms[&WORLD].starts;
+    assert_eq!([0, 1, 2].map(|number| starts.of(number)), [Some(1), Some(2), None]);
+}
+
+#[test]
 fn a_size_that_is_guessed_is_declared() {
     let request = Token::new(9, 0);
     let from_anyone_with_a_blank_status = [CommRank::ANY.0 as u64, 3, 1].map(Token);

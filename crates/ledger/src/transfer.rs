@@ -38,6 +38,8 @@ pub struct Transfer {
     pub(crate) is_collective: bool,
     /// See [`Call::collective`].
     pub collective: Option<u64>,
+    /// How often a persistent request has been started, this time included. 0 for any other.
+    pub starts: u64,
     pub comm: CommId,
     /// A collective's, as a rank in `comm`.
     pub root: CommRank,
@@ -90,6 +92,7 @@ impl Transfer {
             function: function.id,
             is_collective: function.is_collective(),
             collective: None,
+            starts: 0,
             root: enter.peer,
             comm: enter.comm,
             to,
@@ -100,6 +103,17 @@ impl Transfer {
             order,
             posted: CallPoint { call, time: enter.time },
         }
+    }
+
+    /// The same for all of a collective's members, and below 2^62. The starts of a persistent one
+    /// count in the lower 32 bits, with one more than the request's number above them.
+    #[inline(always)]
+    pub fn sequence(&self) -> Option<u64> {
+        let number = self.collective?;
+        Some(match self.starts.checked_sub(1) {
+            None => number,
+            Some(start) => ((number % ((1 << 30) - 1) + 1) << 32) | (start % (1 << 32)),
+        })
     }
 
     /// Takes the real source, tag and size from a receive's status. Returns false if it cannot.

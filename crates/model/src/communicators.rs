@@ -53,18 +53,28 @@ impl Communicators {
         let entries = ranks.clone().flat_map(|(_, definitions)| definitions.comms.values());
         let aliases = entries.filter_map(|entry| Some((entry.comm.alias?, entry.comm.key)));
         let mut all = Self { aliases: aliases.collect(), ..Self::default() };
+        let mut unfinished = Vec::new();
         for (rank, definitions) in ranks {
             let mut entries = Vec::from_iter(&definitions.comms);
             entries.sort_unstable_by_key(|&(id, _)| id);
             for comm in entries.into_iter().map(|(_, entry)| &entry.comm) {
                 let (key, next) = (all.key(comm), all.numbers.len() as u64);
+                if comm.size == 0 {
+                    unfinished.push(key);
+                    continue;
+                }
                 all.numbers.entry(key).or_insert(next);
-                if !lists_members(comm) && comm.size > 0 {
+                if !lists_members(comm) {
                     let (size, members) = all.recorded.entry(key).or_default();
                     *size = comm.size;
                     members.insert(comm.rank, rank);
                 }
             }
+        }
+        // A diagnosis has no numbers for those that are still being made, and agrees on the others.
+        for key in unfinished {
+            let next = all.numbers.len() as u64;
+            all.numbers.entry(key).or_insert(next);
         }
         all
     }
@@ -77,6 +87,18 @@ impl Communicators {
     /// From 0, in the order in which the lowest rank in each came to know them.
     pub fn number(&self, comm: &Comm) -> Option<u64> {
         self.numbers.get(&self.key(comm)).copied()
+    }
+
+    /// In order, and of both groups if it has two. Those of another world are left out, and so are
+    /// those that only their own recording could name, if they have none.
+    pub fn ranks(&self, comm: &Comm) -> Vec<WorldRank> {
+        let mut ranks = Vec::from_iter(comm.members.iter().chain(comm.remote.iter()).flatten());
+        if let Some((_, members)) = self.recorded.get(&self.key(comm)) {
+            ranks.extend(members.values());
+        }
+        ranks.sort_unstable();
+        ranks.dedup();
+        ranks
     }
 
     /// The member that `rank` means by `peer`. None if it belongs to another world.

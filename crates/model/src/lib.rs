@@ -30,10 +30,12 @@ mod rank;
 mod rank_set;
 pub mod shard;
 mod snapshot;
+pub mod steps;
 pub mod stream;
 mod suspensions;
 mod traffic;
 mod warnings;
+pub mod work;
 
 pub use clocks::JobTime;
 pub use communicators::{Communicators, Member, Route};

@@ -2,7 +2,9 @@
 
 use crate::clocks::Clocks;
 use crate::first_pass::{self, FirstPass, LongestSteps};
+use crate::steps::keep_agreed_loops;
 use crate::stream::GlobalDefs;
+use crate::work::WorkProfile;
 use crate::{Communicators, JobSuspensions, Rank, Traffic, warnings};
 use rankscope_format::rank::WorldRank;
 use rankscope_trace::{Error, Recording, Symbols, World, WorldInfo};
@@ -23,6 +25,7 @@ pub struct Model {
     /// The gaps in the evidence, in words.
     pub warnings: Vec<String>,
     global_defs: OnceLock<GlobalDefs>,
+    work: OnceLock<WorkProfile>,
 }
 
 impl Model {
@@ -48,6 +51,7 @@ impl Model {
         let each = world.ranks.into_iter().zip(passes);
         let mut ranks = Vec::from_iter(each.map(|(log, pass)| Rank::new(log, pass)));
         let clocks = Clocks::align(&mut ranks);
+        keep_agreed_loops(&mut ranks);
         let definitions = ranks.iter().map(|rank| (rank.id, &rank.ledger.definitions));
         Self {
             communicators: Communicators::new(definitions),
@@ -57,6 +61,7 @@ impl Model {
             longest_steps: LongestSteps::default(),
             warnings: Vec::new(),
             global_defs: OnceLock::new(),
+            work: OnceLock::new(),
             world: world.info,
             ranks,
             clocks,
@@ -72,6 +77,11 @@ impl Model {
     pub fn lacks_ranks(&self) -> bool {
         self.world.size.is_some_and(|size| size as usize > self.ranks.len())
             || self.communicators.most_unrecorded().is_some()
+    }
+
+    /// What each rank did between its exchanges.
+    pub fn work(&self) -> &WorkProfile {
+        self.work.get_or_init(|| WorkProfile::of(self))
     }
 
     /// What the numbers in the [stream](Self::stream)'s events stand for.

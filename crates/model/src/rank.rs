@@ -3,6 +3,7 @@
 use crate::JobTime;
 use crate::clocks::{GpuClock, Timescale};
 use crate::first_pass::{FirstPass, Notes};
+use crate::steps::{MainLoop, Repetition};
 use rankscope_format::activity::GpuTime;
 use rankscope_format::functions::{self, Api, Function, Selection};
 use rankscope_format::rank::WorldRank;
@@ -34,6 +35,14 @@ impl Rank {
 
     pub fn definitions(&self) -> &Definitions {
         &self.ledger.definitions
+    }
+
+    /// None unless the job's steps are inferred, and this rank takes part in them.
+    pub fn main_loop(&self) -> Option<&MainLoop> {
+        match &self.notes.repetition {
+            Repetition::Inferred(main_loop) => Some(main_loop),
+            Repetition::None | Repetition::Annotated => None,
+        }
     }
 
     pub fn started(&self) -> LocalTime {

@@ -35,6 +35,12 @@ impl RankSet {
         Self(between.map(|(start, end)| (start, end - 1)).collect())
     }
 
+    pub fn union(sets: &[Self]) -> Self {
+        Self::from_ranges(
+            sets.iter().flat_map(|set| set.0.iter().map(|&(first, last)| first..=last)),
+        )
+    }
+
     pub fn contains(&self, WorldRank(rank): WorldRank) -> bool {
         let range = self.0.get(self.0.partition_point(|&(_, last)| last < rank));
         range.is_some_and(|&(first, _)| first <= rank)

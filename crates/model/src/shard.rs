@@ -5,6 +5,7 @@
 
 use crate::clocks::ClockSamples;
 use crate::first_pass::{self, FirstPass};
+use crate::steps::Repetition;
 use crate::{Model, RankSet};
 use rankscope_format::event::CommId;
 use rankscope_ledger::CommEntry;
@@ -14,12 +15,14 @@ use serde::{Deserialize, Serialize};
 use std::io;
 use std::ops::Range;
 
-/// All that it takes to number a rank's communicators, and to align its clock.
+/// All that it takes to number a rank's communicators, to align its clock, and to agree on steps.
 #[derive(Serialize, Deserialize)]
 pub struct Digest {
     wall_ns: u64,
     comms: FxHashMap<CommId, CommEntry>,
     clock_samples: ClockSamples,
+    repetition: Repetition,
+    has_gaps: bool,
 }
 
 /// Where shards leave their digests for each other.
@@ -70,13 +73,21 @@ pub fn model(
 impl Digest {
     fn of(pass: &FirstPass) -> Self {
         let comms = pass.ledger.definitions.comms.clone();
-        Self { wall_ns: pass.wall_ns, comms, clock_samples: pass.notes.clock_samples.clone() }
+        Self {
+            wall_ns: pass.wall_ns,
+            comms,
+            clock_samples: pass.notes.clock_samples.clone(),
+            repetition: pass.notes.repetition,
+            has_gaps: pass.notes.has_gaps,
+        }
     }
 
     fn into_stand_in(self) -> FirstPass {
         let mut pass = FirstPass { wall_ns: self.wall_ns, ..FirstPass::default() };
         pass.ledger.definitions.comms = self.comms;
         pass.notes.clock_samples = self.clock_samples;
+        pass.notes.repetition = self.repetition;
+        pass.notes.has_gaps = self.has_gaps;
         pass
     }
 }

@@ -9,6 +9,7 @@ mod rig;
 mod scale;
 mod steadiness;
 mod table;
+mod whatif;
 
 use std::cell::OnceCell;
 use std::time::Instant;
@@ -63,6 +64,8 @@ enum Benchmark {
     Export,
     /// Time and memory of importing PyTorch traces, beside Holistic Trace Analysis
     Import,
+    /// The savings that `whatif` predicts, beside those that the changes really bring
+    Whatif,
 }
 
 const EVERY_TOOL: &[Tool] = &[Tool::Bare, Tool::Floor, Tool::EzTrace, Tool::Rankscope];
@@ -101,6 +104,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             Benchmark::Hpcc => application(rig()?, "HPC Challenge, N=1000 on 2 ranks", &["hpcc"]),
             Benchmark::Export => scale::export(sh),
             Benchmark::Import => import::run(sh),
+            Benchmark::Whatif => whatif::run(sh, options.rounds.into()),
             Benchmark::Analysis => scale::analysis(sh, &options.scale),
             Benchmark::Status => scale::status(sh, &options.scale),
         };

@@ -3,6 +3,7 @@
 mod steps;
 mod tree;
 
+pub(crate) use steps::TimedSteps;
 pub use steps::{StepRow, Steps};
 pub(crate) use steps::{StepTable, StepTimes};
 pub use tree::TreeRow;
@@ -30,6 +31,7 @@ pub struct Annotations {
     pub region_tree: Vec<TreeRow>,
     pub marks: Vec<MarkRow>,
     pub user_counters: Vec<UserCounterRow>,
+    /// Only those that the program has marked.
     #[serde(flatten)]
     pub steps: Steps,
 }

@@ -1,12 +1,12 @@
 //! Where a straggler spent more time than its peers.
 
-use super::Facts;
+use super::{Facts, Finding, wording};
 use crate::annotations::RegionRow;
 use rankscope_format::kernels::is_communication_kernel;
 use rankscope_format::rank::WorldRank;
 use rankscope_model::median;
-use rankscope_model::stream::{CallSite, SiteIndex};
-use rustc_hash::FxHashMap;
+use rankscope_model::stream::{CallSite, GroupIndex, SiteIndex};
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::hash::Hash;
@@ -15,11 +15,17 @@ const MOST_FUNCTIONS: usize = 12;
 
 #[derive(Debug)]
 pub struct ExtraTime {
+    /// The call at which it kept others waiting most, and whether that is an operation on its GPU.
+    pub late_to: Option<CallSite>,
+    pub is_on_gpu: bool,
     /// The calls that it came after and before. The first is None at the start of the run.
     pub between: Option<(Option<CallSite>, CallSite)>,
     /// These two only if they hold a good part of it.
     pub region: Option<String>,
     pub kernel: Option<String>,
+    /// Its time in the narrowest of those three, and the median peer's.
+    pub own_ns: u64,
+    pub peers_ns: u64,
     /// From samples: those that hold a good part of it, outermost first.
     pub functions: Vec<ExtraFunction>,
 }
@@ -34,13 +40,15 @@ pub struct ExtraFunction {
 }
 
 impl ExtraTime {
-    pub(super) fn of(facts: Facts, group: usize) -> Self {
+    /// Its peers are all but these `groups`, of which it is one.
+    pub(super) fn of(facts: Facts, group: usize, groups: &[GroupIndex]) -> Self {
         let (waits, rank) = (facts.waits, facts.waits.groups[group].rank);
-        let work_excess = greatest_excess(facts, group);
+        let work_excess = greatest_excess(facts, &Subject::group(facts, group, groups));
         let site = |index: SiteIndex| waits.sites[index as usize].clone();
         let least = work_excess.map_or(0, |(_, excess, _)| excess / 2).max(1);
 
-        let ranks = facts.model.ranks.len();
+        let stragglers = groups.iter().map(|&it| waits.groups[it as usize].rank).collect();
+        let subject = &Subject { who: rank, stragglers, all: facts.model.ranks.len() };
         // Its peers' waiting would hide what it did in the same region.
         let regions = facts.annotations.regions.iter().map(|row| {
             let RegionRow { named, in_calls_ns, .. } = row;
@@ -50,46 +58,92 @@ impl ExtraTime {
         });
         // Every region around it has the excess too, and the innermost is the shortest.
         let regions =
-            excesses(rank, ranks, regions).into_iter().filter(|&(_, excess, _)| excess >= least);
+            excesses(subject, regions).into_iter().filter(|&(_, excess, _)| excess >= least);
         let region = regions.min_by_key(|&(name, _, time)| (time, name));
 
         let computing =
             facts.gpu.kernels.rows.iter().filter(|row| !is_communication_kernel(&row.name.0));
         let times = computing.map(|row| (row.rank, &*row.name.0, row.times.time_ns as u64));
-        let kernels = excesses(rank, ranks, times);
+        let kernels = excesses(subject, times);
         let kernel = kernels.into_iter().max_by_key(|&(name, excess, _)| (excess, name));
-        let time_ns = Self::in_all(facts, group, work_excess);
-        let mut sampled = Among::ALL.into_iter().map(|it| functions(facts, rank, it, time_ns / 4));
+        let kernel = kernel.filter(|&(_, excess, _)| excess >= least);
+        let narrowest = kernel.or(region).map(|(_, excess, time)| (excess, time));
+        // A poll in passing cuts the work wherever a message happens to come, so only the sum compares.
+        let polls = &facts.model.work().overlapped_polls;
+        let at_poll = work_excess
+            .and_then(|((from, to), ..)| [from, to].into_iter().find(|it| polls.contains(it)));
+        let work_excess = at_poll.map_or(work_excess, |poll| {
+            let work = waits.active().map(|(other, totals)| (other, (poll, poll), totals.useful()));
+            excesses(&Subject::group(facts, group, groups), work).pop()
+        });
+        let (excess, own_ns) = narrowest.or(work_excess.map(|it| (it.1, it.2))).unwrap_or_default();
+        let late_at = waits.totals[group].iter().flat_map(|totals| &totals.late_at);
+        let late_to = late_at.max_by_key(|(site, late)| (late.cost, **site));
+        let time_ns = work_excess.map_or(0, |it| it.1).max(Self::in_all(facts, group, work_excess));
+        let mut sampled =
+            Among::ALL.into_iter().map(|it| functions(facts, subject, it, time_ns / 4));
         Self {
             functions: sampled.find(|functions| !functions.is_empty()).unwrap_or_default(),
             between: work_excess
                 .map(|((from, to), ..)| ((from != 0).then(|| site(from)), site(to))),
             region: region.map(|(name, ..)| name.into()),
-            kernel: kernel.filter(|&(_, excess, _)| excess >= least).map(|(name, ..)| name.into()),
+            kernel: kernel.map(|(name, ..)| name.into()),
+            late_to: late_to.map(|(&index, _)| site(index)),
+            is_on_gpu: late_to.is_some_and(|(_, late)| late.is_on_gpu),
+            own_ns,
+            peers_ns: own_ns - excess,
+        }
+    }
+
+    /// Adds where the time went to a straggler's finding.
+    pub(super) fn explain(self, finding: Finding) -> Finding {
+        Finding {
+            place: wording::place(&self),
+            region: self.region,
+            functions: self.functions,
+            ..finding
         }
     }
 
     pub(super) fn time_ns(facts: Facts, group: usize) -> u64 {
-        Self::in_all(facts, group, greatest_excess(facts, group))
+        Self::in_all(facts, group, greatest_excess(facts, &Subject::group(facts, group, &[])))
     }
 
     /// In all, or between those two sites if its peers work there too, whichever is more.
-    fn in_all(Facts { waits, .. }: Facts, group: usize, work_excess: Option<WorkExcess>) -> u64 {
+    fn in_all(
+        facts @ Facts { waits, .. }: Facts,
+        group: usize,
+        work_excess: Option<WorkExcess>,
+    ) -> u64 {
         let work = waits.active().map(|(other, totals)| (other, (), totals.useful()));
-        let in_all = excesses(group, waits.active().count(), work).pop();
+        let in_all = excesses(&Subject::group(facts, group, &[]), work).pop();
         let shared = work_excess.filter(|&(_, excess, time)| excess < time);
         in_all.map_or(0, |(_, excess, _)| excess).max(shared.map_or(0, |(_, excess, _)| excess))
+    }
+}
+
+/// A rank or a group among `all` of them. Its peers are those that are not `stragglers`.
+struct Subject<Who> {
+    who: Who,
+    stragglers: FxHashSet<Who>,
+    all: usize,
+}
+
+impl Subject<usize> {
+    fn group(facts: Facts, who: usize, stragglers: &[GroupIndex]) -> Self {
+        let stragglers = stragglers.iter().map(|&it| it as usize).chain([who]).collect();
+        Self { who, stragglers, all: facts.waits.active().count() }
     }
 }
 
 /// For the work between two call sites: those sites, its excess and its whole time.
 type WorkExcess = ((SiteIndex, SiteIndex), u64, u64);
 
-fn greatest_excess(Facts { waits, .. }: Facts, group: usize) -> Option<WorkExcess> {
+fn greatest_excess(Facts { waits, .. }: Facts, subject: &Subject<usize>) -> Option<WorkExcess> {
     let between = waits.active().flat_map(|(other, totals)| {
         totals.work_between.iter().map(move |(&sites, &time)| (other, sites, time))
     });
-    let excesses = excesses(group, waits.active().count(), between);
+    let excesses = excesses(subject, between);
     excesses.into_iter().max_by_key(|&(sites, excess, _)| (excess, sites))
 }
 
@@ -107,17 +161,22 @@ impl Among {
     const ALL: [Self; 3] = [Self::MainThread, Self::ItsSystemCalls, Self::OtherThreads];
 }
 
-fn functions(facts: Facts, rank: WorldRank, among: Among, least: u64) -> Vec<ExtraFunction> {
+fn functions(
+    facts: Facts,
+    subject: &Subject<WorldRank>,
+    among: Among,
+    least: u64,
+) -> Vec<ExtraFunction> {
     let wanted = (among != Among::OtherThreads, among == Among::ItsSystemCalls);
     let rows = facts.samples.sampled_functions.iter();
     let rows = rows.filter(|row| (row.main_thread, row.is_system) == wanted);
-    let own = rows.clone().filter(|row| row.rank == rank);
+    let own = rows.clone().filter(|row| row.rank == subject.who);
     let own = FxHashMap::from_iter(own.map(|row| (&*row.name, row)));
     let times = rows.map(|row| {
         let suspended = facts.waits.suspended.in_function(row);
         (row.rank, &*row.name, row.times.time_ns.saturating_sub(suspended))
     });
-    let mut found = excesses(rank, facts.model.ranks.len(), times);
+    let mut found = excesses(subject, times);
     found.retain(|&(_, excess, _)| excess >= least);
     found.sort_by_key(|&(name, excess, _)| (Reverse(excess), own[name].depth, name));
     found.truncate(if among == Among::ItsSystemCalls { 1 } else { MOST_FUNCTIONS });
@@ -130,21 +189,26 @@ fn functions(facts: Facts, rank: WorldRank, among: Among, least: u64) -> Vec<Ext
     found.into_iter().map(function).collect()
 }
 
-/// Each of the straggler's things that took it longer than the median of the others, among `all`: the
-/// thing, by how much, and its whole time. One that has no row for a thing spent no time in it.
-fn excesses<Who: PartialEq, Thing: Copy + Eq + Hash>(
-    straggler: Who,
-    all: usize,
+/// Each of the straggler's things that took it longer than the median of its peers: the
+/// thing, by how much, and its whole time. Where few have a row for a thing, the others spent no time in it.
+fn excesses<Who: Eq + Hash, Thing: Copy + Eq + Hash>(
+    Subject { who: straggler, stragglers, all }: &Subject<Who>,
     rows: impl Iterator<Item = (Who, Thing, u64)>,
 ) -> Vec<(Thing, u64, u64)> {
     let mut things = FxHashMap::<Thing, (u64, Vec<u64>)>::default();
     for (who, thing, time) in rows {
         let (own, others) = things.entry(thing).or_default();
-        if who == straggler { *own = own.saturating_add(time) } else { others.push(time) }
+        if who == *straggler {
+            *own = own.saturating_add(time);
+        } else if !stragglers.contains(&who) {
+            others.push(time);
+        }
     }
     let compared =
         things.into_iter().filter(|(_, (own, _))| *own > 0).map(|(thing, (own, mut others))| {
-            others.resize(others.len().max(all.saturating_sub(1)), 0);
+            // Where a good part of the peers have it, the rest play another role.
+            let peers = all.saturating_sub(stragglers.len());
+            others.resize(if 3 * others.len() >= peers { others.len() } else { peers }, 0);
             (thing, own.saturating_sub(median(others).unwrap_or(0)), own)
         });
     compared.filter(|&(_, excess, _)| excess > 0).collect()

@@ -1,72 +1,61 @@
 //! Pairs of ranks whose messages take far longer than others of their size.
 
-use super::wording::who;
+use super::wording::{saved, who};
 use super::{Facts, Finding, NOTABLE};
-use crate::units::{bytes, duration};
-use crate::waits::Link;
+use crate::units::{bytes, counted, duration};
 use rankscope_ledger::size_class_floor;
-use rankscope_model::median;
-use rankscope_model::stream::{GroupIndex, SizeClass};
-use rustc_hash::FxHashMap;
+use rankscope_model::RankSet;
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
-/// Sizes within a class differ by up to 2, and distances on a fabric or a board by a little more.
-const SLOWER: u64 = 4;
 const FEWEST_MESSAGES: u64 = 10;
-const FEWEST_LINKS: usize = 3;
-const MOST_FINDINGS: usize = 8;
 
-pub fn find(facts: Facts) -> Vec<Finding> {
-    let (waits, links) = (facts.waits, &facts.waits.links.0);
-    let rank = |group: GroupIndex| facts.rank_of(group as usize);
-    let like = |&(from, to, size): &(GroupIndex, GroupIndex, SizeClass)| {
-        (size, rank(from).log.identity.host == rank(to).log.identity.host)
+/// They are replayed together, since the job may have to wait for any one of them.
+pub fn find(facts: Facts) -> Option<Finding> {
+    let (links, saving) = (&facts.waits.links, facts.saving(facts.experiments.mended_links));
+    (facts.share_of_run(saving) >= NOTABLE).then_some(())?;
+    let slow = links.slow_ones(facts.model, FEWEST_MESSAGES).into_iter();
+    let mut slow = Vec::from_iter(slow.map(|(route, (quickest, usual))| {
+        (
+            Reverse(links.all[&route].messages.saturating_mul(quickest - usual)),
+            route,
+            quickest,
+            usual,
+        )
+    }));
+    slow.sort();
+    let &(Reverse(cost), route @ (from, to, size), quickest, usual) = slow.first()?;
+    slow.retain(|&(Reverse(other), ..)| other >= cost / 10);
+
+    let rank = |group| facts.rank_of(group as usize).id;
+    let pairs = BTreeSet::from_iter(slow.iter().map(|&(_, (a, b, _), ..)| [a.min(b), a.max(b)]));
+    let ranks = BTreeSet::from_iter(pairs.iter().flatten().map(|&group| rank(group)));
+    let others = match pairs.len() as u64 - 1 {
+        0 => "Fixing it".into(),
+        more => format!(
+            "So is the way between {} more, among {}. Fixing them all",
+            counted(more, "pair"),
+            RankSet::from_iter(ranks.clone()).describe()
+        ),
     };
-    let measured = || links.iter().filter(|(_, link)| link.messages >= FEWEST_MESSAGES);
-    let mut alike = FxHashMap::<_, Vec<u64>>::default();
-    measured().for_each(|(key, link)| alike.entry(like(key)).or_default().push(link.quickest));
-    alike.retain(|_, times| times.len() >= FEWEST_LINKS);
-    let usual = FxHashMap::from_iter(alike.into_iter().map(|(like, times)| (like, median(times))));
-
-    let mut slow = FxHashMap::<_, Finding>::default();
-    for (key @ &(from, to, size), &Link { messages, quickest, is_ambiguous, site }) in measured() {
-        let Some(&Some(usual_ns)) = usual.get(&like(key)) else { continue };
-        // A wait for several transfers ends with the slowest, and the clocks may be off. Neither makes a
-        // link seem slow both ways.
-        let both_ways = links.get(&(to, from, size)).map_or(0, |back| back.quickest.min(quickest));
-        let error = facts.model.clocks.error_ns(rank(from), rank(to)).filter(|_| !is_ambiguous);
-        let quickest_ns = error.map_or(0, |error| quickest.saturating_sub(error)).max(both_ways);
-        if quickest_ns < usual_ns.max(1).saturating_mul(SLOWER) {
-            continue;
-        }
-        let cost = messages.saturating_mul(quickest_ns - usual_ns);
-        let (device, site) = (waits.groups[from as usize].device, &waits.sites[site as usize]);
-        let text = format!(
-            "The link from rank {} to rank {} is slow. Its messages of about {} took at least {}, \
-             where others' took {}. That adds up to {}.",
-            who(facts, rank(from).id, device),
-            who(facts, rank(to).id, None),
-            bytes(size_class_floor(size.into())),
-            duration(quickest_ns),
-            duration(usual_ns),
-            duration(cost)
-        );
-        let finding =
-            Finding { device, ..facts.finding("slow_link", rank(from).id, cost, Some(site), text) };
-        let pair = (from.min(to), from.max(to));
-        if slow.get(&pair).is_none_or(|other| (other.cost_ns, finding.rank) < (cost, other.rank)) {
-            slow.insert(pair, finding);
-        }
-    }
-    // One link holds up everybody in the end, so it is measured against the run's length.
-    let least = 2.0 * NOTABLE * waits.runtime() as f64;
-    let mut findings =
-        Vec::from_iter(slow.into_values().filter(|finding| finding.cost_ns as f64 >= least));
-    findings.sort_by_key(|finding| (Reverse(finding.cost_ns), finding.rank));
-    let left_out = findings.len().saturating_sub(MOST_FINDINGS);
-    findings.truncate(MOST_FINDINGS);
-    if let Some(last) = findings.last_mut().filter(|_| left_out > 0) {
-        last.text += &format!(" Slow links that are not listed: {left_out}.");
-    }
-    findings
+    let device = facts.waits.groups[from as usize].device;
+    let text = format!(
+        "The link from rank {} to rank {} is slow: its messages of about {} took at least {}, where \
+         others' took {}. {others} would save {}.",
+        who(facts, rank(from), device),
+        who(facts, rank(to), None),
+        bytes(size_class_floor(size.into())),
+        duration(quickest),
+        duration(usual),
+        saved(facts, saving),
+    );
+    let site = &facts.waits.sites[links.all[&route].site as usize];
+    Some(Finding {
+        device,
+        ranks: ranks.into_iter().collect(),
+        saving_ns: Some(saving),
+        advice: "Check the cables, ports and adapters between them, or place the ranks elsewhere."
+            .into(),
+        ..facts.finding("slow_link", rank(from), cost, Some(site), text)
+    })
 }

@@ -1,30 +1,44 @@
-//! What is worth telling the user first: each thing that cost the job time, and how much.
+//! What is worth telling the user first: each thing whose fix would make the job shorter, and by how much.
 //!
-//! A kind of finding is a function from the `Facts`, which finds it and puts it in words.
+//! `experiments` chooses the replays. A kind of finding is then a function from the `Facts`, which
+//! reads its replay's result and puts it in words.
 
+mod experiments;
 mod extra_time;
 mod links;
+mod network;
+mod serialised;
 mod slowdown;
+mod stalls;
 mod stragglers;
-mod totals;
+mod throttling;
+mod unreplayed;
+mod variation;
 mod wording;
 
 use crate::annotations::Annotations;
 use crate::gpu::GpuWork;
+use crate::iteration::Iteration;
 use crate::metrics::MetricRow;
 use crate::profile::Profile;
 use crate::samples::Samples;
 use crate::waits::Waits;
+use experiments::ScenarioIndex;
 use rankscope_format::rank::WorldRank;
 use rankscope_model::stream::CallSite;
 use rankscope_model::{Model, Rank};
 use serde::Serialize;
 use std::cmp::Reverse;
 
+pub(crate) use experiments::Experiments;
 pub use extra_time::ExtraFunction;
 
-/// Nothing below this share of all ranks' time is a finding.
+/// Nothing that saves less than this share of the run is a finding.
 const NOTABLE: f64 = 0.02;
+/// The same for what every job has some of, such as transfers and jitter, or what happened only once.
+const COSTLY: f64 = 0.1;
+/// A job that loses less than this in all is not slow, however short it is.
+const SHORTEST_SAVING_NS: u64 = 10_000_000;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Finding {
@@ -32,10 +46,14 @@ pub struct Finding {
     pub kind: &'static str,
     /// The rank at fault, or where all are, the one that it costs the most.
     pub rank: WorldRank,
+    /// All that it is about, in order. None if it is about the whole job.
+    pub ranks: Vec<WorldRank>,
     pub device: Option<u32>,
     pub host: String,
     /// Summed over the ranks that it held up.
     pub cost_ns: u64,
+    /// How much shorter the run would be without it. None where that cannot be told.
+    pub saving_ns: Option<u64>,
     #[serde(rename = "where")]
     pub place: String,
     /// These two say where a straggler spent its extra time.
@@ -44,6 +62,8 @@ pub struct Finding {
     /// It rests on an estimate, or on time that was not seen.
     pub tentative: bool,
     pub text: String,
+    /// The next step.
+    pub advice: String,
 }
 
 /// The results that findings are drawn from.
@@ -51,6 +71,8 @@ pub struct Finding {
 pub(crate) struct Facts<'a> {
     pub model: &'a Model,
     pub waits: &'a Waits,
+    pub experiments: &'a Experiments,
+    pub iteration: Option<&'a Iteration>,
     pub profile: &'a Profile,
     pub gpu: &'a GpuWork,
     pub annotations: &'a Annotations,
@@ -59,27 +81,39 @@ pub(crate) struct Facts<'a> {
 }
 
 impl<'a> Facts<'a> {
-    /// Costliest first.
+    /// First those whose fix would save the most.
     pub fn findings(self) -> Vec<Finding> {
-        let mut findings = stragglers::find(self);
-        // Waiting takes other forms too. What a rank has been blamed for is not counted again.
-        let blamed = findings.iter().fold(0, |sum, finding| finding.cost_ns.saturating_add(sum));
-        // The totals of calls and kernels have the suspensions in them.
-        let suspended = self.model.suspensions.total_ns();
-        let explained =
-            blamed.saturating_add(suspended.saturating_mul(self.model.ranks.len() as u64));
-        let further = [
-            slowdown::find(self, blamed),
-            totals::exposed_communication(self, explained),
-            totals::polling(self, explained),
-            totals::tiny_messages(self),
-        ];
-        findings
-            .extend(further.into_iter().flatten().filter(|it| self.share(it.cost_ns) >= NOTABLE));
+        let spots = &self.waits.blind_spots;
+        let is_replayed = !spots.work_is_unknown && !spots.has_wrong_clocks;
+        let mut findings =
+            if is_replayed { stragglers::find(self) } else { unreplayed::find(self) };
+        if is_replayed {
+            findings.extend(variation::find(self, !findings.is_empty()));
+        }
+        let slowdown = slowdown::find(self, &findings);
+        if is_replayed {
+            let uneven = findings.iter().filter_map(|finding| finding.saving_ns).max();
+            findings.extend(serialised::find(self, uneven.unwrap_or(0)));
+            findings.extend(network::find(self));
+        }
+        findings.extend(slowdown);
         findings.extend(links::find(self));
-        findings.extend(totals::throttled_gpus(self));
-        findings.sort_by_key(|finding| (Reverse(finding.cost_ns), finding.rank));
+        findings.extend(throttling::find(self));
+        findings.sort_by_key(|it| (Reverse((it.saving_ns, it.cost_ns)), it.rank));
         findings
+    }
+
+    fn saving(self, scenario: ScenarioIndex) -> u64 {
+        self.waits.measured_ns.saturating_sub(self.waits.predictions[scenario].run_ns)
+    }
+
+    /// Of the run's length.
+    fn share_of_run(self, time: u64) -> f64 {
+        time as f64 / self.waits.measured_ns.max(1) as f64
+    }
+
+    fn is_notable(self, saving: u64) -> bool {
+        saving >= SHORTEST_SAVING_NS && self.share_of_run(saving) >= NOTABLE
     }
 
     /// Of all ranks' time.

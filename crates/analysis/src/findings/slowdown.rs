@@ -1,62 +1,92 @@
-//! A job whose main loop goes round more slowly from some point on.
+//! A job whose steps take longer from some point on, until its end.
 
 use super::{Facts, Finding, wording};
+use crate::iteration::{Change, Iteration, LEAST_CHANGE, scatter};
 use crate::units::duration;
-use crate::waits::TimeBins;
 use rankscope_model::median;
 
-const SLOWER: f64 = 1.3;
-/// On each side of the change.
-const FEWEST_BINS: usize = 8;
-/// For each rank in a bin before the change. With fewer, the count of a bin is mostly chance.
-const FEWEST_CALLS: u64 = 3;
-const SHORTEST_RUN_NS: u64 = 1_000_000_000;
+/// The steps before the change are at least this many, and this share of all. Fewer are a warm-up,
+/// in which queues fill.
+const FEWEST_STEPS: usize = 10;
+const LEAST_SHARE: f64 = 0.05;
+/// Steps must have grown by this many times their scatter.
+const BEYOND_NOISE: u64 = 3;
+/// A smaller share of the loss than this may be the error of the other findings' savings.
+const LEAST_UNEXPLAINED: f64 = 0.25;
 
-pub fn find(facts: Facts, blamed: u64) -> Option<Finding> {
-    let waits = facts.waits;
-    let is_in_main_loop = |pace: &TimeBins| {
-        pace.0.iter().filter(|&&calls| calls > 0).count() >= TimeBins::BINS * 3 / 4
-    };
-    let sites =
-        waits.site_totals.iter().enumerate().filter(|(_, totals)| is_in_main_loop(&totals.pace));
-    let (site, totals) = sites.max_by_key(|(_, totals)| totals.pace.total())?;
-    // Only while every rank is in the loop: a pipeline fills and drains.
-    let callers = waits.active().filter_map(|(_, totals)| totals.postings.get(&(site as u32)));
-    let callers = Vec::from_iter(callers);
-    let first = waits.period.bin_of(callers.iter().map(|postings| postings.first).max()?) + 1;
-    let end = waits.period.bin_of(callers.iter().map(|postings| postings.last).min()?);
-    let pace = totals.pace.0.get(first..end)?;
+struct Slowdown<'a> {
+    change: &'a Change,
+    /// The medians of all steps before it, and of all after.
+    before_ns: u64,
+    after_ns: u64,
+    lost_ns: u64,
+}
 
-    let mean =
-        |bins: &[u64]| bins.iter().map(|&calls| calls as f64).sum::<f64>() / bins.len() as f64;
-    let separation = |&at: &usize| {
-        (mean(&pace[..at]) - mean(&pace[at..])) * ((at * (pace.len() - at)) as f64).sqrt()
-    };
-    let at = (FEWEST_BINS..=pace.len().checked_sub(FEWEST_BINS)?)
-        .max_by(|a, b| separation(a).total_cmp(&separation(b)))?;
-    let (before, after) = pace.split_at(at);
-    let (factor, usual) = (mean(before) / mean(after), median(before.iter().copied())?);
-    let relapses = after.iter().filter(|&&calls| calls >= usual).count();
-    let is_clear = factor >= SLOWER
-        && relapses <= after.len() / 10
-        && usual >= FEWEST_CALLS * callers.len() as u64;
-    let has_long_pauses = waits.active().any(|(_, totals)| totals.paused > waits.period.width);
-    if !is_clear || has_long_pauses || waits.runtime() < SHORTEST_RUN_NS {
+/// `uneven` are the findings about uneven work, which may have begun partway.
+pub fn find(facts: Facts, uneven: &[Finding]) -> Option<Finding> {
+    let iteration = facts.iteration?;
+    let slowdowns = iteration.changes.iter().filter_map(|change| Slowdown::at(iteration, change));
+    let Slowdown { change, before_ns, after_ns, lost_ns } =
+        slowdowns.max_by_key(|it| it.lost_ns)?;
+
+    let groups = facts.waits.active().count() as u64;
+    let explained = |it: &Finding| it.saving_ns.unwrap_or(it.cost_ns / (groups.max(2) - 1));
+    let lost_ns = lost_ns.min(facts.waits.measured_ns);
+    let saving = uneven.iter().map(explained).fold(lost_ns, u64::saturating_sub);
+    if !facts.is_notable(saving) || (saving as f64) < LEAST_UNEXPLAINED * lost_ns as f64 {
         return None;
     }
 
-    // A late rank's own extra time is not among the waiting that it is blamed for.
-    let groups = waits.active().count() as f64;
-    let lost = (1.0 - 1.0 / factor) * after.len() as f64 * waits.period.width as f64 * groups;
-    let unexplained = lost - blamed as f64 * groups / (groups - 1.0).max(1.0);
-    let (busiest, _) = waits.active().max_by_key(|(_, totals)| totals.useful())?;
-    let (site, cost) = (&waits.sites[site], unexplained as u64);
     let text = format!(
-        "From {} on, the job took {factor:.1} times as long for each {}. That cost {}.",
-        duration(waits.job_time(waits.period.time_of(first + at)).0),
-        wording::at(site),
-        wording::of_the_run(facts, cost)
+        "The job slowed down at step {}, after {}: a step took {} before, and {} from then on. \
+         {} would save {}.",
+        change.step,
+        duration(change.start_ns.0),
+        duration(before_ns),
+        duration(after_ns),
+        if saving < lost_ns {
+            "Beyond the other findings, its earlier pace"
+        } else {
+            "Its earlier pace"
+        },
+        wording::saved(facts, saving)
     );
-    (unexplained >= lost / 2.0)
-        .then(|| facts.finding("slowdown", facts.rank_of(busiest).id, cost, Some(site), text))
+    let advice = "Look for what changed then: the program's phase or amount of data, the clock \
+                  rates, or other load on the hosts and the network.";
+    let (busiest, _) = facts.waits.active().max_by_key(|(_, totals)| totals.useful())?;
+    let (rank, cost) = (facts.rank_of(busiest).id, saving.saturating_mul(groups));
+    let finding = facts.finding("slowdown", rank, cost, None, text);
+    Some(Finding { saving_ns: Some(saving), advice: advice.into(), ..finding })
+}
+
+impl<'a> Slowdown<'a> {
+    fn at(iteration: &Iteration, change: &'a Change) -> Option<Self> {
+        let (before, after) = iteration.times.split_at(change.position);
+        let share = before.len() as f64 / iteration.times.len() as f64;
+        if before.len() < FEWEST_STEPS || share < LEAST_SHARE {
+            return None;
+        }
+        let before_ns = median(before.iter().copied())?;
+        let after_ns = median(after.iter().copied())?;
+        let later = Vec::from_iter(iteration.changes.iter().filter(|it| it.step >= change.step));
+        let least_growth = (LEAST_CHANGE * before_ns as f64) as u64;
+        let least_growth = least_growth.max(scatter(before).saturating_mul(BEYOND_NOISE));
+        if later.iter().any(|it| it.after_ns.saturating_sub(before_ns) < least_growth.max(1)) {
+            return None;
+        }
+
+        // Medians leave stalls out. Means show where a few long steps have only become many even ones.
+        let ends = later.iter().skip(1).map(|it| it.position).chain([iteration.times.len()]);
+        let lost = |(it, end): (&&Change, usize)| {
+            (it.after_ns - before_ns) as f64 * (end - it.position) as f64
+        };
+        let by_medians: f64 = later.iter().zip(ends).map(lost).sum();
+        let mean =
+            |times: &[u64]| times.iter().map(|&it| it as f64).sum::<f64>() / times.len() as f64;
+        let since_warm_up = &before[before.len() / 2..];
+        let by_means = (mean(after) - mean(since_warm_up)) * after.len() as f64;
+        let steps_of_a_time = iteration.count as f64 / iteration.times.len() as f64;
+        let lost_ns = (by_medians.min(by_means) * steps_of_a_time) as u64;
+        Some(Self { change, before_ns, after_ns, lost_ns })
+    }
 }

@@ -10,22 +10,23 @@ use rankscope_trace::{Place, short_kernel_name};
 const LONGEST_KERNEL: usize = 60;
 const FUNCTIONS_NAMED: usize = 4;
 
-/// How often, and by how much, a rank came late to one call.
-#[derive(Clone, Copy)]
-pub struct LatenessStats {
-    pub occasions: u64,
-    pub calls: u64,
-    pub mean_margin_ns: u64,
-}
-
 /// `3 (node01, GPU 1)`.
 pub fn who(facts: Facts, rank: WorldRank, device: Option<u32>) -> String {
     let gpu = device.map_or(String::new(), |device| format!(", GPU {device}"));
     format!("{rank} ({}{gpu})", facts.host(rank))
 }
 
-pub fn of_the_run(facts: Facts, cost_ns: u64) -> String {
-    format!("{} of the run", whole_percent(facts.share(cost_ns)))
+/// `22% (66 ms a step)`.
+pub fn saved(facts: Facts, saving_ns: u64) -> String {
+    format!("{} ({})", whole_percent(facts.share_of_run(saving_ns)), each_step(facts, saving_ns))
+}
+
+/// `66 ms a step`, or for a job without steps the whole time.
+fn each_step(facts: Facts, time_ns: u64) -> String {
+    match facts.iteration.filter(|it| it.count > 1) {
+        Some(iteration) => format!("{} a step", duration(time_ns / iteration.count)),
+        None => duration(time_ns),
+    }
 }
 
 pub fn at(site: &CallSite) -> String {
@@ -41,43 +42,45 @@ pub fn mostly_at(site: Option<&CallSite>) -> String {
 }
 
 /// A straggler's region, the call to which it was late, and the one that its extra time followed.
-pub fn place(late_to: Option<&CallSite>, ExtraTime { between, region, .. }: &ExtraTime) -> String {
+pub fn place(ExtraTime { late_to, between, region, .. }: &ExtraTime) -> String {
     let (from, to) = between.as_ref().map_or((None, None), |(from, to)| (from.as_ref(), Some(to)));
-    let call = late_to.or(to).map_or("", |site| &site.place);
+    let call = late_to.as_ref().or(to).map_or("", |site| &site.place);
     let region = region.as_ref().map_or(String::new(), |region| format!("{region}: "));
     let after =
         from.filter(|from| from.place != call).map(|from| format!(", after {}", from.place));
     format!("{region}{call}{}", after.unwrap_or_default())
 }
 
-/// The sentence on how a straggler came late, if anything is known of it.
-pub fn lateness(late_to: Option<(&CallSite, LatenessStats)>, extra: &ExtraTime) -> String {
-    let mut clauses = Vec::new();
-    if let Some((site, LatenessStats { occasions, calls, mean_margin_ns })) = late_to {
-        let how_often = match calls {
-            1 => String::new(),
-            _ if calls < 20 || occasions == 1 => format!("{occasions} of {calls} "),
-            _ => format!("{} of ", whole_percent(occasions as f64 / calls as f64)),
+/// The sentence on where a straggler's extra time went, if that is known. It begins with `opening`.
+pub fn extra_time(facts: Facts, extra: &ExtraTime, opening: &str, has_amount: bool) -> String {
+    let Some((from, to)) = &extra.between else {
+        return if has_amount {
+            format!(" {}.", opening.trim_end_matches(','))
+        } else {
+            String::new()
         };
-        let margin = duration(mean_margin_ns);
-        clauses.push(format!("came last to {how_often}{}, by {margin}", at(site)));
+    };
+    let region = extra.region.as_ref().map(|region| format!(" in region {region}"));
+    let kernel = extra
+        .kernel
+        .as_ref()
+        .map(|it| format!(" in kernel {}", short_kernel_name(it, LONGEST_KERNEL)));
+    let inside = String::from_iter([region, kernel].into_iter().flatten());
+    let span = match from {
+        _ if extra.kernel.is_some() && to.place == Place::default().to_string() => String::new(),
+        Some(from) if from == to => format!(" between calls of {}", at(to)),
+        Some(from) => format!(" between {} and {}", at(from), at(to)),
+        None => format!(" before its first {}", at(to)),
+    };
+    let (own, peers) = (each_step(facts, extra.own_ns), each_step(facts, extra.peers_ns));
+    match (has_amount, extra.peers_ns) {
+        (true, _) => format!(" {opening}{inside}{span}."),
+        (false, 0) => format!(" {opening} {own}{inside}{span}, and its peers no time."),
+        (false, _) => format!(
+            " {opening} {own}{inside}{span}, and its peers {}.",
+            peers.trim_end_matches(" a step")
+        ),
     }
-    let region = extra.region.as_ref().map_or(String::new(), |it| format!(" in region {it}"));
-    let kernel = extra.kernel.as_ref().map(|kernel| short_kernel_name(kernel, LONGEST_KERNEL));
-    let kernel = kernel.map_or(String::new(), |it| format!(" in kernel {it}"));
-    if let Some((from, to)) = &extra.between {
-        let is_same = |other: &CallSite| late_to.is_some_and(|(site, _)| site == other);
-        let span = match from {
-            Some(from) if from == to && is_same(to) => "since the one before".into(),
-            Some(from) if from == to => format!("between calls of {}", at(to)),
-            Some(from) if is_same(to) => format!("since {}", at(from)),
-            Some(from) => format!("between {} and {}", at(from), at(to)),
-            None => format!("before its first {}", at(to)),
-        };
-        let opening = if clauses.is_empty() { "spent" } else { "after" };
-        clauses.push(format!("{opening} extra time{region}{kernel} {span}"));
-    }
-    if clauses.is_empty() { String::new() } else { format!(" It {}.", clauses.join(", ")) }
 }
 
 /// Of a long chain of calls, both ends say the most.

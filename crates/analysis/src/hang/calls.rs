@@ -7,7 +7,7 @@ use super::process::Process;
 use super::wait_for_graph::{Blockers, CacheKey, Dependency, WaitForGraph};
 use super::{Awaited, OtherEnd};
 use rankscope_format::definition::CommKind;
-use rankscope_format::functions::{Flow, Function, Lineage, Role};
+use rankscope_format::functions::{Flow, Function, Lineage, Mode, Role};
 use rankscope_format::process::RankSource;
 use rankscope_format::rank::CommRank;
 use rankscope_ledger::{Direction, Peer, Transfer};
@@ -105,8 +105,17 @@ impl<'a> WaitForGraph<'a> {
         }
         let view = view.filter(|view| view.own.size > 1 || view.own.is_inter())?;
         let comm = view.shared.key;
-        let blockers = match (function.role, call.collective) {
-            (_, Some(number)) if !view.shared.has_lost_events => {
+        let blockers = match (function.role, Numbering::of_transfer(call)) {
+            (_, Some((Numbering::Starts(request), start))) if !view.shared.has_lost_events => {
+                let numbering = Numbering::Starts(request);
+                return Some(Dependency {
+                    blockers: self.collective(view, function, call.root, numbering, start),
+                    awaited: Awaited { number: Some(request), start: Some(start), ..awaited },
+                    // Members can differ only in how they made their requests.
+                    collective: [Some((view, Numbering::Calls, request)), None],
+                });
+            }
+            (_, Some((_, number))) if !view.shared.has_lost_events => {
                 return Some(self.on_called_collective(view, function, call.root, number));
             }
             // Each member defines such a communicator as it enters the call that makes it.
@@ -169,9 +178,10 @@ impl<'a> WaitForGraph<'a> {
             if !missing.is_empty() {
                 return graph.blocked_by(requires, missing);
             }
-            let has_it_open = |rank| graph.open_collectives.contains(&(comm, number, rank));
+            let has_it_open =
+                |rank| graph.open_collectives.contains(&(comm, numbering, number, rank));
             let is_still_in = |member: &&Member| match numbering {
-                Numbering::Calls => member.rank.is_some_and(has_it_open),
+                Numbering::Calls | Numbering::Starts(_) => member.rank.is_some_and(has_it_open),
                 Numbering::Gpu => graph
                     .oldest_collective(view, **member)
                     .is_some_and(|(_, operation)| operation.sequence == Some(number)),
@@ -200,6 +210,9 @@ impl<'a> WaitForGraph<'a> {
         let count = view.shared.recorded.get(&member).map_or(0, |entries| match numbering {
             Numbering::Calls => entries.called.collectives,
             Numbering::Gpu => entries.on_gpu.enqueued,
+            Numbering::Starts(request) if entries.called.collectives <= request => 0,
+            // Without a count, nothing says that it is missing.
+            Numbering::Starts(request) => entries.called.starts.of(request).unwrap_or(u64::MAX),
         });
         (count <= number).then(|| self.next_call(member.rank, view.shared.key, true))
     }
@@ -212,12 +225,17 @@ impl<'a> WaitForGraph<'a> {
         function: &Function,
     ) -> Blockers {
         let (job, comm, calls) = (self.job, view.shared.key, process.calls_of(function.id));
+        // Starts are no calls of it. But nobody can have left such a one while a member is missing.
+        let holds_all = function.mode == Mode::Persistent
+            && function.flow() == Some(Flow::AllToAll)
+            && !process.open_calls().any(|call| call.function.id == function.id);
         let is_missing = |member: &Member| {
             job.process(member.rank).is_none_or(|other| {
                 let is_it = |open: Transfer| {
                     open.function == function.id && job.key_of(other, open.comm) == Some(comm)
                 };
-                other.calls_of(function.id) < calls && !other.ledger.open_transfers().any(is_it)
+                (holds_all || other.calls_of(function.id) < calls)
+                    && !other.ledger.open_transfers().any(is_it)
             })
         };
         self.cached(CacheKey::Unnumbered { comm, function: function.id, calls }, |graph| {

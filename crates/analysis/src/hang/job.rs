@@ -20,8 +20,7 @@ pub struct MemberEntries<'a> {
 
 pub struct Communicator<'a> {
     pub key: u64,
-    /// It is numbered from 0, in the order of the ranks and then of their making. Unlike in a
-    /// model, one that is still being made has no number.
+    /// It is numbered from 0, in the order of the ranks and then of their making, as in a model.
     pub name: CommName,
     pub comm: &'a Comm,
     /// The members that have defined it.
@@ -129,7 +128,7 @@ impl<'a> Job<'a> {
                 fewest_begun: OnceCell::new(),
                 fewest_enqueued: OnceCell::new(),
             });
-            shared.has_lost_events |= process.has_lost_events();
+            shared.has_lost_events |= process.has_lost_events() || entry.is_miscounted;
             let first = MemberEntries { called: entry, on_gpu: entry };
             let known = shared.recorded.entry(Member::own(process.rank, comm)).or_insert(first);
             if entry.collectives > known.called.collectives {

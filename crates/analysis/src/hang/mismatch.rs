@@ -5,7 +5,7 @@ use super::job::{Communicator, Job};
 use rankscope_format::event::known_size;
 use rankscope_format::functions::{Flow, Function, FunctionId, Mode, Pattern, Role};
 use rankscope_format::rank::{CommRank, WorldRank};
-use rankscope_ledger::{CollectiveSignature, Operation};
+use rankscope_ledger::{CollectiveSignature, Operation, Transfer};
 use rankscope_model::Member;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -15,11 +15,13 @@ use std::ops::Range;
 /// Bounds the work where members are far apart, each with a past of its own.
 const MOST_COMPARED: usize = 64;
 
-/// The two orders in which collectives are counted. A graph's replays are only in the second.
+/// The orders in which collectives are counted. A graph's replays are only in the GPU's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Numbering {
     Calls,
     Gpu,
+    /// The starts of the persistent collective that has this number among the calls.
+    Starts(u64),
 }
 
 impl Numbering {
@@ -27,7 +29,17 @@ impl Numbering {
         match self {
             Self::Calls => operation.origin.filter(|_| !operation.is_replay)?.collective,
             Self::Gpu => operation.sequence,
+            Self::Starts(_) => None,
         }
+    }
+
+    /// The order that counts a collective on the host, and its number in that.
+    pub fn of_transfer(transfer: &Transfer) -> Option<(Self, u64)> {
+        let number = transfer.collective?;
+        Some(match transfer.starts.checked_sub(1) {
+            Some(start) => (Self::Starts(number), start),
+            None => (Self::Calls, number),
+        })
     }
 }
 
@@ -121,6 +133,8 @@ fn history(
     };
     let mut runs = match numbering {
         Numbering::Calls => Vec::from_iter(entries.called.last_begun.runs().cloned()),
+        // All starts of a request are alike.
+        Numbering::Starts(_) => return None,
         Numbering::Gpu => {
             let finished = entries.on_gpu.last_finished.runs().cloned();
             finished.map(|(numbers, whole)| as_called(numbers, whole)).collect()

@@ -161,6 +161,8 @@ pub struct Awaited {
     pub comm: Option<CommName>,
     /// Its place among the collectives on its communicator, from 0.
     pub number: Option<u64>,
+    /// Its place among the starts of a persistent collective, from 0.
+    pub start: Option<u64>,
     pub peer: Option<OtherEnd>,
     pub tag: Option<i32>,
 }
@@ -184,6 +186,6 @@ pub struct OtherEnd {
 impl Awaited {
     fn new(function: &'static Function, view: Option<CommView>) -> Self {
         let comm = view.map(|view| view.shared.name);
-        Self { function, comm, number: None, peer: None, tag: None }
+        Self { function, comm, number: None, start: None, peer: None, tag: None }
     }
 }

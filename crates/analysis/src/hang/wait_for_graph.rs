@@ -92,8 +92,8 @@ pub struct WaitForGraph<'a> {
     pub threshold_ns: u64,
     /// If given, a rank that [may be busy](Process::may_be_busy) within this is moving too.
     pub recent_ns: Option<u64>,
-    /// The collectives that a call or a request is open on: communicator, number and rank.
-    pub open_collectives: FxHashSet<(u64, u64, WorldRank)>,
+    /// The collectives that a call or a request is open on: communicator, order, number and rank.
+    pub open_collectives: FxHashSet<(u64, Numbering, u64, WorldRank)>,
     /// Ranks whose GPU is not seen, and that have issued a collective behind one that cannot have
     /// ended.
     pub ahead_of_gpu: FxHashSet<WorldRank>,
@@ -128,7 +128,8 @@ impl<'a> WaitForGraph<'a> {
                 graph.nodes.add(NodeKind::Wait(process.rank), Requires::Any, Vec::new());
             }
             graph.open_collectives.extend(process.ledger.open_transfers().filter_map(|open| {
-                Some((job.key_of(process, open.comm)?, open.collective?, process.rank))
+                let (numbering, number) = Numbering::of_transfer(&open)?;
+                Some((job.key_of(process, open.comm)?, numbering, number, process.rank))
             }));
         }
         for process in job.processes {

@@ -3,6 +3,7 @@
 use super::lateness::Progress;
 use super::path::{Path, PathActivity};
 use super::{TimeBins, TimeSplit};
+use crate::replay::Shifts;
 use rankscope_model::RunningTime;
 use rankscope_model::matching::Posting;
 use rankscope_model::stream::{Blocked, Event, GroupIndex, SiteIndex};
@@ -11,11 +12,12 @@ use rustc_hash::FxHashMap;
 /// Shorter stretches of the critical path, and of a group's work, go with the next one.
 const GRAIN_NS: u64 = 20_000;
 
-/// How far a group had got at one of its postings, and by which critical path.
+/// How far a group had got at one of its postings, by which critical path, and when in the replays.
 #[derive(Clone)]
 pub struct Mark {
     pub progress: Progress,
     pub path: Path,
+    pub shifts: Shifts,
 }
 
 /// A group's posting, as the one that waits for it sees it.
@@ -65,7 +67,6 @@ pub struct GroupTotals {
     pub caused: TimeBins,
     /// The part of that which it caused by being late itself, by where it was late.
     pub late_at: FxHashMap<SiteIndex, Lateness>,
-    pub postings: FxHashMap<SiteIndex, PostingTimes>,
     /// How many groups have waited because of it, counting each once.
     pub victims: u32,
     /// The parts of its own waiting, and of `caused`, that are estimated from the hosts' calls.
@@ -85,34 +86,10 @@ pub struct Unseen {
     pub lost: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct PostingTimes {
-    pub count: u64,
-    pub first: RunningTime,
-    pub last: RunningTime,
-}
-
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Lateness {
     pub cost: u64,
     pub is_on_gpu: bool,
-    /// The postings for which somebody waited, and the sum of the longest wait for each.
-    pub occasions: u64,
-    pub margins: u64,
-    pub largest_margin: u64,
-    latest: (RunningTime, u64),
-}
-
-impl Lateness {
-    pub fn add(&mut self, arrival: &Arrival, cost: u64) {
-        if self.latest.0 != arrival.time {
-            (self.occasions, self.latest) = (self.occasions + 1, (arrival.time, 0));
-        }
-        self.margins = self.margins.saturating_add(cost.saturating_sub(self.latest.1));
-        self.latest.1 = self.latest.1.max(cost);
-        self.largest_margin = self.largest_margin.max(cost);
-        (self.cost, self.is_on_gpu) = (self.cost.saturating_add(cost), arrival.is_on_gpu);
-    }
 }
 
 impl GroupTotals {
@@ -218,29 +195,31 @@ impl Account {
         self.path.extend(PathActivity { site, ..next }, end, keep_from);
     }
 
-    pub fn arrive(&mut self, event: &Event, id: u64, keep_from: RunningTime) -> Mark {
+    pub fn arrive(
+        &mut self,
+        event: &Event,
+        id: u64,
+        shifts: Shifts,
+        keep_from: RunningTime,
+    ) -> Mark {
         let &Event { time, group, site, .. } = event;
         self.catch_up(time, site);
         self.follow_path(PathActivity::work(group, site), time, keep_from);
-        let first = PostingTimes { count: 0, first: time, last: time };
-        let postings = self.totals.postings.entry(site).or_insert(first);
-        postings.count += u64::from(self.before_pause.is_none());
-        postings.last = time;
         if event.is_on_gpu() {
             self.end_untimed(id, time);
             self.gpu_open.extend(self.gpu_latest.replace((id, self.totals.split)));
         }
-        self.mark()
+        self.mark(shifts)
     }
 
-    pub fn enter_wait(&mut self, event: &Event, keep_from: RunningTime) -> Mark {
-        let mark = self.arrive(event, 0, keep_from);
+    pub fn enter_wait(&mut self, event: &Event, shifts: Shifts, keep_from: RunningTime) -> Mark {
+        let mark = self.arrive(event, 0, shifts, keep_from);
         self.last_wait = Some(Posting::new(event, 0, mark.clone()));
         mark
     }
 
-    pub fn mark(&self) -> Mark {
-        Mark { progress: self.progress.clone(), path: self.path.clone() }
+    pub fn mark(&self, shifts: Shifts) -> Mark {
+        Mark { progress: self.progress.clone(), path: self.path.clone(), shifts }
     }
 
     pub fn add_overhead(&mut self, event: &Event) {

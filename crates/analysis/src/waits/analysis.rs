@@ -1,7 +1,7 @@
 //! Takes the matched events of all ranks in order, and keeps each location group's account.
 
 use super::account::{Account, Mark};
-use super::booking::{Basis, Wait};
+use super::booking::{Basis, BookedWait, Wait};
 use super::causes::WaitCause;
 use super::comparisons::Comparisons;
 use super::estimates::Lead;
@@ -10,10 +10,11 @@ use super::links::Links;
 use super::path::PathActivity;
 use super::roles::Idleness;
 use super::{Period, SiteTotals, TimeBins};
+use crate::replay::{Arrivals, Link, Replay};
 use rankscope_model::matching::{Match, Matcher};
 use rankscope_model::stream::{
     Completion, Consumer, Dependency, Event, EventKind, Exchange, FINALIZE, GroupIndex, Part,
-    SiteIndex,
+    SiteIndex, SizeClass, Waiter,
 };
 use rankscope_model::{Model, RunningTime};
 use rustc_hash::FxHashSet;
@@ -26,6 +27,10 @@ pub struct WaitAnalysis<'a> {
     pub groups: Vec<GroupState>,
     pub sites: Vec<SiteTotals>,
     pub links: Links,
+    pub replay: Replay<'a>,
+    pub on_wait: Option<&'a mut dyn FnMut(BookedWait)>,
+    /// The largest size of which a send has ended before its receive was posted.
+    pub largest_buffered: SizeClass,
     /// The latest so far of those that the call which is ending has waited for.
     pub cause: Option<WaitCause>,
     /// For each group and communicator: its progress at its last two collectives.
@@ -45,6 +50,7 @@ pub struct GroupState {
     /// None until its first event.
     pub account: Option<Account>,
     pub untimed: Vec<Lead>,
+    pub next_untimed: Option<Waiter>,
     /// When the last gap in its log ended, or 0.
     pub gap_end: RunningTime,
     is_paused: bool,
@@ -71,6 +77,7 @@ impl<'a> WaitAnalysis<'a> {
         period: Period,
         groups: Vec<GroupState>,
         keep_path_from: RunningTime,
+        replay: Replay<'a>,
     ) -> Self {
         Self {
             model,
@@ -79,6 +86,9 @@ impl<'a> WaitAnalysis<'a> {
             groups,
             sites: vec![SiteTotals::default(); model.global_defs().sites.len()],
             links: Links::default(),
+            replay,
+            on_wait: None,
+            largest_buffered: 0,
             cause: None,
             at_collectives: Comparisons::new(),
             at_waits: Comparisons::new(),
@@ -91,6 +101,11 @@ impl<'a> WaitAnalysis<'a> {
     #[inline]
     pub fn account(&self, group: GroupIndex) -> Option<&Account> {
         self.groups[group as usize].account.as_ref()
+    }
+
+    #[inline]
+    fn is_counted(&self, event: &Event) -> bool {
+        self.period.has(event.time) && !self.groups[event.group as usize].is_paused
     }
 
     /// Opens it at its group's first event, and afresh at the first that all logs cover.
@@ -149,10 +164,15 @@ impl<'a> WaitAnalysis<'a> {
 impl Consumer for WaitAnalysis<'_> {
     type Mark = Mark;
     type CollectiveMark = CollectiveMark;
+    type Summary = Arrivals;
 
     #[inline]
     fn event(&mut self, event: &Event, matcher: &mut Matcher<Self>) {
         match event.kind {
+            EventKind::Work(work) => return self.replay.work(event, work),
+            EventKind::NextUntimed(waiter) => {
+                return self.groups[event.group as usize].next_untimed = Some(waiter);
+            }
             EventKind::Gap { since } => return self.gap(event, since),
             EventKind::Pause(is_paused) => return self.pause(event, is_paused),
             EventKind::Post(_) | EventKind::ImmediateSend(_)
@@ -162,12 +182,14 @@ impl Consumer for WaitAnalysis<'_> {
             }
             _ => {}
         }
-        let keep_path_from = self.keep_path_from;
-        let account = self.account_at(event);
-        account.add_overhead(event);
+        if self.is_counted(event) {
+            self.replay.add_overhead(event);
+        }
+        self.account_at(event).add_overhead(event);
         match event.kind {
             EventKind::EnterWait => {
-                let mark = account.enter_wait(event, keep_path_from);
+                let (shifts, keep_path_from) = (self.replay.arrive(event), self.keep_path_from);
+                let mark = self.account_at(event).enter_wait(event, shifts, keep_path_from);
                 let mark = CollectiveMark { mark, at_last_collective: Progress::default() };
                 matcher.resume_collectives(event, mark);
             }
@@ -181,8 +203,8 @@ impl Consumer for WaitAnalysis<'_> {
         if self.period.has(event.time) {
             self.sites[event.site as usize].pace.add(self.period, event.time, 1);
         }
-        let keep_path_from = self.keep_path_from;
-        self.account_at(event).arrive(event, exchange.id, keep_path_from)
+        let (shifts, keep_path_from) = (self.replay.arrive(event), self.keep_path_from);
+        self.account_at(event).arrive(event, exchange.id, shifts, keep_path_from)
     }
 
     fn joined(&mut self, event: &Event, exchange: Exchange, mark: Mark) -> CollectiveMark {
@@ -192,6 +214,10 @@ impl Consumer for WaitAnalysis<'_> {
         let [before, latest] = self.at_collectives.at((event.group, exchange.comm), event.time);
         *before = std::mem::replace(latest, mark.progress.clone());
         CollectiveMark { mark, at_last_collective: before.clone() }
+    }
+
+    fn summarise(&mut self, all: &mut Arrivals, event: &Event, member: &CollectiveMark) {
+        self.replay.join(all, event, &member.mark.shifts);
     }
 
     #[inline]
@@ -210,8 +236,25 @@ impl Consumer for WaitAnalysis<'_> {
         let (released, cause) = cause.filter(|&(released, _)| released > since).unzip();
         let (wait, transfer) = self.account_at(event).measure(event, last.id, blocked, released);
         let end = if last.comm == FINALIZE { released.unwrap_or(since) } else { event.time };
+        if let Some((WaitCause { arrival, is_inferred, .. }, released)) =
+            cause.as_ref().zip(released)
+        {
+            if *is_inferred {
+                self.replay.depend_on(event, arrival, &arrival.mark.shifts, Link::Other);
+            }
+            // Clocks that are bounded both ways err in opposite directions, which cancels out.
+            if released == event.time && self.clock_error(arrival.group, event.group) == u64::MAX {
+                self.replay.doubt_clocks(arrival, &arrival.mark.shifts, released);
+            }
+        }
+        self.replay.returned(event, blocked, end, self.is_counted(event));
         let released = released.unwrap_or(event.time);
-        let wait = Wait { since, released, end, wait, transfer, basis: Basis::Measured };
+        let waiter = if event.is_on_gpu() {
+            Waiter::Operation(blocked.number)
+        } else {
+            Waiter::Call(blocked.number)
+        };
+        let wait = Wait { waiter, since, released, end, wait, transfer, basis: Basis::Measured };
         self.book(event, wait, cause);
     }
 }

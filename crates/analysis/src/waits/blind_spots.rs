@@ -16,6 +16,8 @@ const QUIET_NS: u64 = 5_000_000_000;
 /// A wait in which a rank ended counts from a notable share of the run, within these bounds.
 const UNENDED_WAIT_NS: (u64, u64) = (250_000_000, 2_000_000_000);
 
+pub const WRONG_CLOCKS: &str = "the hosts' clocks could not be aligned";
+
 /// What the stream and the analysis have counted as missing, beside each group's unseen time.
 pub struct Missing {
     pub counts: Vec<(WorldRank, OperationCounts)>,
@@ -36,12 +38,16 @@ pub struct BlindSpots {
     pub work_is_unknown: bool,
     /// That may be so for any rank, at any time.
     pub(crate) is_filtered: bool,
+    /// Some host's clock is so far off that messages arrive before they are sent.
+    pub(crate) has_wrong_clocks: bool,
 }
 
 impl BlindSpots {
     pub(super) fn of(waits: &Waits, model: &Model, missing: &Missing) -> Self {
         let mut spots =
             Self { is_filtered: model.ranks.iter().any(filter_hides_waits), ..Self::default() };
+        let is_unbounded = |rank| model.clocks.error_ns(&model.ranks[0], rank).is_none();
+        spots.has_wrong_clocks = waits.clock_violations > 0 && model.ranks.iter().any(is_unbounded);
         spots.add_untimed(waits, &missing.counts);
         if spots.is_filtered {
             spots.undecided.push("--only or --skip left out calls in which ranks wait".into());

@@ -6,7 +6,7 @@ use super::causes::WaitCause;
 use super::lateness::{self, Share, Stretch};
 use super::path::PathActivity;
 use rankscope_model::RunningTime;
-use rankscope_model::stream::Event;
+use rankscope_model::stream::{Event, GroupIndex, Waiter};
 
 /// Shorter waits are counted, but say nothing about who is late.
 const NOISE_NS: u64 = 1000;
@@ -15,6 +15,7 @@ const VICTIMS_SHARE: u64 = 10;
 
 /// A stretch in which a group was blocked, and what is to be booked of it.
 pub struct Wait {
+    pub waiter: Waiter,
     pub since: RunningTime,
     /// When its partner came.
     pub released: RunningTime,
@@ -22,6 +23,20 @@ pub struct Wait {
     pub wait: u64,
     pub transfer: u64,
     pub basis: Basis,
+}
+
+/// What was booked for one call or operation. Time that it shares with another is booked only once.
+pub struct BookedWait {
+    pub group: GroupIndex,
+    pub waiter: Waiter,
+    /// From when it was blocked. For a poll that may be when the polls before it began.
+    pub since: RunningTime,
+    pub end: RunningTime,
+    pub waiting_ns: u64,
+    /// None where the waiting is an estimate, for want of times on the GPU.
+    pub transfer_ns: Option<u64>,
+    /// The partner that came last, unless the wait is too short to tell.
+    pub waited_for: Option<GroupIndex>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,7 +49,7 @@ pub enum Basis {
 
 impl WaitAnalysis<'_> {
     pub fn book(&mut self, event: &Event, blocked: Wait, partner: Option<WaitCause>) {
-        let Wait { since, released, end, wait, transfer, basis } = blocked;
+        let Wait { waiter, since, released, end, wait, transfer, basis } = blocked;
         let Some(account) = &mut self.groups[event.group as usize].account else { return };
         let state = partner.as_ref().map_or(WaitState::Collective, |partner| partner.state);
         account.totals.split.add(state, wait, transfer);
@@ -48,6 +63,21 @@ impl WaitAnalysis<'_> {
         account.catch_up(end, event.site);
 
         let partner = partner.filter(|_| wait >= NOISE_NS);
+        // An account takes back what was booked in a pause, or before all logs begin.
+        if let Some(on_wait) = &mut self.on_wait
+            && !account.is_paused()
+            && self.period.has(account.totals.begin)
+        {
+            on_wait(BookedWait {
+                group: event.group,
+                waiter,
+                since,
+                end: event.time,
+                waiting_ns: wait,
+                transfer_ns: (basis == Basis::Measured).then_some(transfer),
+                waited_for: partner.as_ref().map(|partner| partner.arrival.group),
+            });
+        }
         let work = PathActivity::work(event.group, event.site);
         match &partner {
             Some(WaitCause { arrival, .. }) => {
@@ -114,7 +144,8 @@ impl WaitAnalysis<'_> {
             }
             totals.victims += u32::from(may_be_new && self.victims.insert((cause, event.group)));
             if cause == arrival.group {
-                totals.late_at.entry(arrival.site).or_default().add(&arrival, cost);
+                let late = totals.late_at.entry(arrival.site).or_default();
+                (late.cost, late.is_on_gpu) = (late.cost.saturating_add(cost), arrival.is_on_gpu);
             }
         }
     }

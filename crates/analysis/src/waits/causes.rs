@@ -1,18 +1,23 @@
-//! Whom a call was waiting for, out of those that it depended on.
+//! Whom a call was waiting for, out of those that it depended on. The replay is told of them all.
 
 use super::WaitState;
 use super::account::{Arrival, Mark};
 use super::analysis::{CollectiveMark, WaitAnalysis};
 use super::lateness::Progress;
+use crate::replay::{Arrivals, Link};
 use rankscope_ledger::size_class_floor;
 use rankscope_model::RunningTime;
 use rankscope_model::matching::{Collective, Match, Posting, Receive};
-use rankscope_model::stream::{Completion, Dependency, Event, GroupIndex, Protocol, SizeClass};
+use rankscope_model::stream::{
+    Completion, Dependency, Event, GroupIndex, Protocol, SizeClass, WindowStep,
+};
 
 /// From this size on, a message needs its sender's help after it is posted.
 const LARGE: SizeClass = 14;
 /// A send that takes this long, and a nanosecond for each byte, was not just being buffered.
 const BUFFERING_NS: u64 = 100_000;
+/// No library buffers a message of 128 KiB.
+const NEVER_BUFFERED: SizeClass = 18;
 /// No library runs out of room with fewer small messages waiting.
 const EAGER_BACKLOG: usize = 4;
 
@@ -23,11 +28,17 @@ pub struct WaitCause {
     /// For a collective that all leave together: its communicator, and the partner's progress when
     /// they last did.
     pub together: Option<(u64, Progress)>,
+    /// Only the times show that the call depended on it. The replay believes that of the last to come.
+    pub is_inferred: bool,
 }
 
 impl WaitCause {
     pub fn new(arrival: Arrival, state: WaitState) -> Self {
-        Self { arrival, state, together: None }
+        Self { arrival, state, together: None, is_inferred: false }
+    }
+
+    fn inferred(arrival: Arrival, state: WaitState) -> Self {
+        Self { is_inferred: true, ..Self::new(arrival, state) }
     }
 
     /// A late sender wins a tie.
@@ -43,8 +54,24 @@ impl WaitAnalysis<'_> {
         let (event, since) = (call.event, call.blocked.since);
         match found {
             Match::Send { receive, size, protocol } => {
-                let arrival = self.late_receiver(call, receive, size, protocol)?;
-                Some(WaitCause::new(arrival, WaitState::LateReceiver))
+                let Some(arrival) = self.late_receiver(call, receive, size, protocol) else {
+                    // It ended before its receive was posted, unless the clocks are off.
+                    if size < NEVER_BUFFERED {
+                        self.largest_buffered = self.largest_buffered.max(size);
+                    }
+                    return None;
+                };
+                // One that the library can buffer does not depend on a receiver that merely came first.
+                let can_be_buffered = protocol == Protocol::Eager || size <= self.largest_buffered;
+                if !can_be_buffered || arrival.time > since + BUFFERING_NS {
+                    self.depend_on(call, &arrival, Link::Sends(size));
+                }
+                self.replay.note_size(size, self.links.slow(event.group, arrival.group, size));
+                let state = WaitState::LateReceiver;
+                Some(match protocol {
+                    Protocol::Eager => WaitCause::new(arrival, state),
+                    Protocol::MayNeedReceiver => self.or_its_wait(arrival, state, call),
+                })
             }
             Match::Receive { send, posted, size } => {
                 // Only a receiver that was there for most of it has seen how long the message took.
@@ -53,19 +80,60 @@ impl WaitAnalysis<'_> {
                 {
                     let is_alone = call.exchanges.len() == 1;
                     self.links.add(send.group, event, size, event.time.since(start), is_alone);
+                    self.links.look_for_slow_ones(self.model);
                 }
-                let arrival = if size >= LARGE { self.or_its_wait(send, call) } else { send };
-                Some(WaitCause::new(arrival, WaitState::LateSender))
+                self.replay.note_size(size, self.links.slow(send.group, event.group, size));
+                self.depend_on(call, &send, Link::Receives(size));
+                let state = WaitState::LateSender;
+                Some(if size >= LARGE {
+                    self.or_its_wait(send, state, call)
+                } else {
+                    WaitCause::new(send, state)
+                })
             }
-            Match::Probe { send } => Some(WaitCause::new(send.clone(), WaitState::LateSender)),
-            Match::Collective { comm, dependency, members } => {
+            Match::Probe { send } => {
+                self.depend_on(call, send, Link::Other);
+                Some(WaitCause::new(send.clone(), WaitState::LateSender))
+            }
+            Match::Window { step, partner, is_certain } => {
+                (is_certain || has_released(partner.time, since, event.time)).then_some(())?;
+                if is_certain {
+                    self.depend_on(call, partner, Link::Other);
+                }
+                let is_target = step == WindowStep::AwaitCompletes;
+                let state = if is_target { WaitState::LateSender } else { WaitState::LateReceiver };
+                Some(WaitCause {
+                    is_inferred: !is_certain,
+                    ..WaitCause::new(partner.clone(), state)
+                })
+            }
+            Match::Collective { comm, dependency, size, members } => {
+                self.replay.note_size(size, None);
+                match (dependency, &members.root) {
+                    (Dependency::Mutual | Dependency::AllOthers, _) => {
+                        self.replay.depend_on_all(event, members)
+                    }
+                    (Dependency::Root, Some(root)) => {
+                        let link = Link::FollowsRoot(members.expected);
+                        self.replay.depend_on(event, root, &root.mark.mark.shifts, link);
+                    }
+                    _ => {}
+                }
                 let late = late_member(members, dependency, since, event.time)?;
+                // One that it need not wait for may have come by chance.
+                let is_inferred =
+                    dependency != Dependency::Mutual && has_released(late.time, since, event.time);
                 let together = (dependency == Dependency::Mutual)
                     .then(|| (comm, late.mark.at_last_collective.clone()));
                 let arrival = late.with(late.mark.mark.clone());
-                Some(WaitCause { arrival, state: WaitState::Collective, together })
+                Some(WaitCause { arrival, state: WaitState::Collective, together, is_inferred })
             }
         }
+    }
+
+    #[inline]
+    fn depend_on(&mut self, call: &Completion, partner: &Arrival, link: Link) {
+        self.replay.depend_on(call.event, partner, &partner.mark.shifts, link);
     }
 
     /// When the partner let the call that ends with `event` go on.
@@ -91,10 +159,7 @@ impl WaitAnalysis<'_> {
         let is_alone = call.exchanges.len() == 1;
         let (group, site, backlog) = match receive {
             _ if is_eager && !is_alone => return None,
-            Receive::Posted(arrival) if arrival.time <= end && is_eager => return Some(arrival),
-            Receive::Posted(arrival) if arrival.time <= end => {
-                return Some(self.or_its_wait(arrival, call));
-            }
+            Receive::Posted(arrival) if arrival.time <= end => return Some(arrival),
             Receive::Posted(Posting { group, site, .. }) => (group, site, 1),
             Receive::Behind { group, site, by } => (group, site, by),
         };
@@ -106,14 +171,18 @@ impl WaitAnalysis<'_> {
             && end.since(call.blocked.since) > buffering
             && (!is_eager || backlog >= EAGER_BACKLOG);
         let receiver = self.account(group).filter(|_| was_held)?;
-        Some(Posting::new(&Event { group, site, ..*call.event }, 0, receiver.mark()))
+        let mark = receiver.mark(self.replay.shifts_of_host(group));
+        Some(Posting::new(&Event { group, site, ..*call.event }, 0, mark))
     }
 
     /// A transfer that needs both ends goes on when its partner comes back to its own wait.
-    fn or_its_wait(&self, posted: Arrival, call: &Completion) -> Arrival {
+    fn or_its_wait(&self, posted: Arrival, state: WaitState, call: &Completion) -> WaitCause {
         let wait = self.account(posted.group).and_then(|partner| partner.last_wait.as_ref());
         let (ready, end) = (posted.time.max(call.blocked.since), call.event.time);
-        wait.filter(|wait| has_released(wait.time, ready, end)).cloned().unwrap_or(posted)
+        match wait.filter(|wait| has_released(wait.time, ready, end)) {
+            Some(wait) => WaitCause::inferred(wait.clone(), state),
+            None => WaitCause::new(posted, state),
+        }
     }
 
     pub fn clock_error(&self, a: GroupIndex, b: GroupIndex) -> u64 {
@@ -125,7 +194,7 @@ impl WaitAnalysis<'_> {
 
 /// The member that held up another, if any came between `since` and `until`.
 pub fn late_member(
-    members: &Collective<CollectiveMark>,
+    members: &Collective<CollectiveMark, Arrivals>,
     dependency: Dependency,
     since: RunningTime,
     until: RunningTime,

@@ -14,7 +14,7 @@ use super::booking::{Basis, Wait};
 use super::causes::{WaitCause, late_member};
 use rankscope_model::RunningTime;
 use rankscope_model::matching::{Match, Matcher};
-use rankscope_model::stream::{Dependency, Event, Exchange, GroupIndex, Part, SiteIndex};
+use rankscope_model::stream::{Dependency, Event, Exchange, GroupIndex, Part, SiteIndex, Waiter};
 use std::collections::VecDeque;
 
 /// No GPU's queue holds more launches, so the partners of these are not in the recording.
@@ -32,6 +32,7 @@ pub struct Lead {
 
 #[derive(Clone, Copy)]
 struct Untimed {
+    waiter: Waiter,
     exchange: Exchange,
     site: SiteIndex,
     since: RunningTime,
@@ -47,7 +48,9 @@ impl WaitAnalysis<'_> {
         matcher: &mut Matcher<Self>,
     ) {
         let group = &mut self.groups[event.group as usize];
-        let Some(account) = &mut group.account else { return };
+        let (Some(account), Some(waiter)) = (&mut group.account, group.next_untimed) else {
+            return;
+        };
         let booked = account.begin_untimed(exchange.id, event.time);
 
         let (comm, leads) = (exchange.comm, &mut group.untimed);
@@ -59,10 +62,11 @@ impl WaitAnalysis<'_> {
                     leads.push(Lead { comm, ..Lead::default() });
                     leads.len() - 1
                 });
-                let untimed = Untimed { exchange, site: event.site, since: event.time, booked };
+                let untimed =
+                    Untimed { waiter, exchange, site: event.site, since: event.time, booked };
                 leads[index].open.push_back(untimed);
             }
-            Part::Probe(_) | Part::Unmatched => {}
+            Part::Probe(_) | Part::Unmatched | Part::Window(..) => {}
         }
     }
 
@@ -120,7 +124,7 @@ impl WaitAnalysis<'_> {
                     let arrival = late.map(|it| it.with(it.mark.mark.clone()));
                     arrival.map(|arrival| WaitCause::new(arrival, WaitState::Collective))
                 }
-                Match::Send { .. } | Match::Probe { .. } => None,
+                Match::Send { .. } | Match::Probe { .. } | Match::Window { .. } => None,
             }
         });
         cause.filter(|cause| cause.arrival.group != group)
@@ -128,14 +132,14 @@ impl WaitAnalysis<'_> {
 
     fn book_lead(&mut self, event: &Event, lead: &mut Lead) {
         let Some((_, untimed, cause)) = lead.longest.take() else { return };
-        let Untimed { site, since, booked, .. } = untimed;
+        let Untimed { waiter, site, since, booked, .. } = untimed;
         let Some(account) = self.account(event.group) else { return };
         let released = cause.arrival.time;
         let wait = account.estimate(since, released, booked);
         if wait > 0 {
             let is_in_doubt = self.clock_error(cause.arrival.group, event.group) > wait / 2;
             let basis = if is_in_doubt { Basis::UnalignedHostTimes } else { Basis::HostTimes };
-            let wait = Wait { since, released, end: released, wait, transfer: 0, basis };
+            let wait = Wait { waiter, since, released, end: released, wait, transfer: 0, basis };
             self.book(&Event { time: released, site, ..*event }, wait, Some(cause));
         }
     }

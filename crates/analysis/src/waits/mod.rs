@@ -21,11 +21,14 @@ mod rows;
 
 pub(crate) use account::GroupTotals;
 pub use blind_spots::BlindSpots;
-pub(crate) use links::{Link, Links};
+pub(crate) use blind_spots::WRONG_CLOCKS;
+pub use booking::BookedWait;
+pub(crate) use links::Links;
 pub use over_time::OverTime;
 pub use path::{PathActivity, PathSegment};
 pub use rows::{CriticalPath, Efficiency, WaitRows};
 
+use crate::replay::{Prediction, Replay, Scenario};
 use crate::suspended::SuspendedTime;
 use analysis::{GroupState, WaitAnalysis};
 use blind_spots::Missing;
@@ -35,12 +38,25 @@ use rankscope_model::{JobSuspensions, JobTime, Model, RunningClock, RunningTime}
 use roles::Idleness;
 use serde::Serialize;
 
+#[derive(Default)]
+pub struct Options<'a> {
+    /// The critical path is kept segment by segment from then on, in memory that grows with it.
+    pub path_from: Option<JobTime>,
+    /// To replay on the way. The stream must have events of work.
+    pub scenarios: &'a [Scenario],
+    /// Is shown all that goes into the groups' waiting, and each blocked stretch that had none.
+    pub on_wait: Option<&'a mut dyn FnMut(BookedWait)>,
+}
+
 pub struct Waits {
     pub groups: Vec<LocationGroup>,
     pub sites: Vec<CallSite>,
     /// The critical path from the time that was asked for, in order. It may begin earlier.
     pub segments: Vec<PathSegment<JobTime>>,
     pub blind_spots: BlindSpots,
+    /// The run's length, and what each scenario makes of it.
+    pub(crate) measured_ns: u64,
+    pub(crate) predictions: Vec<Prediction>,
     pub(crate) suspended: SuspendedTime,
     /// By the group's index. None for one that never communicated.
     pub(crate) totals: Vec<Option<GroupTotals>>,
@@ -91,12 +107,11 @@ pub(crate) struct Period {
 pub(crate) struct TimeBins(pub [u64; TimeBins::BINS]);
 
 impl Waits {
-    /// Runs the model's `stream`, and gives back its ranks' observers, in order. The critical path is
-    /// kept segment by segment from `path_from`, in memory that grows with it.
-    pub fn of<O: Observer + Send>(
-        model: &Model,
+    /// Runs the model's `stream`, and gives back its ranks' observers, in order.
+    pub fn of<'a, O: Observer + Send>(
+        model: &'a Model,
         stream: Stream<O>,
-        path_from: Option<JobTime>,
+        Options { path_from, scenarios, on_wait }: Options<'a>,
     ) -> (Self, Vec<O>) {
         let (defs, suspensions) = (model.global_defs(), &model.suspensions);
         let (suspended, period) = (SuspendedTime::of(model), Period::from(stream.start(), model));
@@ -107,7 +122,9 @@ impl Waits {
         let keep_path_from =
             path_from.map_or(RunningTime::MAX, |time| suspensions.running_time(time));
         let groups = defs.groups.iter().map(state).collect();
-        let mut analysis = WaitAnalysis::new(model, period, groups, keep_path_from);
+        let replay = Replay::new(model, scenarios, period.start);
+        let mut analysis = WaitAnalysis::new(model, period, groups, keep_path_from, replay);
+        analysis.on_wait = on_wait;
         let outcome = stream.run(&mut analysis);
 
         let mut accounts = Vec::from_iter(analysis.groups.into_iter().map(|group| group.account));
@@ -121,7 +138,15 @@ impl Waits {
         let totals =
             Vec::from_iter(accounts.into_iter().map(|it| Some(it?.close()).filter(is_covered)));
 
+        let span = |(group, it): (usize, &Option<GroupTotals>)| {
+            it.as_ref().map(|it| (group, it.begin, it.end, it.paused))
+        };
+        let spans = Vec::from_iter(totals.iter().enumerate().filter_map(span));
+        let (measured_ns, predictions) = analysis.replay.finish(&spans);
+
         let waits = Self {
+            measured_ns,
+            predictions,
             groups: defs.groups.clone(),
             sites: defs.sites.clone(),
             segments: segments.unwrap_or_default(),

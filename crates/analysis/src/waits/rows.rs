@@ -48,6 +48,10 @@ pub struct Efficiency {
     pub parallel: f64,
     pub load_balance: f64,
     pub communication: f64,
+    /// What is lost even on an ideal network, and what to the network. Their product is
+    /// `communication`. None without a replay.
+    pub serialisation: Option<f64>,
+    pub transfer: Option<f64>,
 }
 
 /// Both lists have the longest first.
@@ -78,7 +82,8 @@ pub struct OnPathAt {
 }
 
 impl Waits {
-    pub fn rows(&self) -> WaitRows {
+    /// `ideal_ns` is how long the run would be on an ideal network.
+    pub fn rows(&self, ideal_ns: Option<u64>) -> WaitRows {
         let waits = self.active().map(|(group, totals)| GroupRow {
             group: self.groups[group],
             useful_ns: totals.useful(),
@@ -99,18 +104,22 @@ impl Waits {
         WaitRows {
             waits: waits.collect(),
             wait_sites,
-            efficiency: self.efficiency().filter(|_| !self.blind_spots.work_is_unknown),
+            efficiency: self.efficiency(ideal_ns).filter(|_| !self.blind_spots.work_is_unknown),
             critical_path: self.critical_path(),
             clock_violations: self.clock_violations,
         }
     }
 
-    pub(crate) fn efficiency(&self) -> Option<Efficiency> {
+    fn efficiency(&self, ideal_ns: Option<u64>) -> Option<Efficiency> {
         let useful = || self.active().map(|(_, totals)| totals.useful() as f64);
         let most = useful().reduce(f64::max).filter(|&most| most > 0.0)?;
         let load_balance = useful().sum::<f64>() / useful().count() as f64 / most;
         let communication = most / self.runtime() as f64;
-        Some(Efficiency { parallel: load_balance * communication, load_balance, communication })
+        let transfer =
+            ideal_ns.map(|it| (it as f64 / self.runtime() as f64).max(communication).min(1.0));
+        let (parallel, serialisation) =
+            (load_balance * communication, transfer.map(|it| communication / it));
+        Some(Efficiency { parallel, load_balance, communication, serialisation, transfer })
     }
 
     fn critical_path(&self) -> CriticalPath {

@@ -3,6 +3,8 @@
 mod blind_spots;
 mod gpus;
 mod hangs;
+mod inferred_steps;
+mod layout;
 mod metrics;
 mod planted;
 mod steps;

@@ -16,7 +16,7 @@ use rankscope_export::chrome::Chrome;
 use rankscope_export::otf2::{self, Otf2};
 use rankscope_export::parquet::{self, Shard};
 use rankscope_export::perfetto::Perfetto;
-use rankscope_export::{Cut, csv, folded, prometheus, sqlite, timeline};
+use rankscope_export::{Cut, csv, folded, prometheus, sqlite, tables, timeline};
 use rankscope_model::{Model, RankSet};
 use rankscope_trace::World;
 
@@ -179,8 +179,14 @@ impl Export {
     }
 
     fn write<T>(&self, model: &Model, work: impl FnOnce() -> io::Result<T>) -> Result<T> {
-        let is_timeline = matches!(self.options.format, Format::Perfetto | Format::Chrome);
-        let passes = if is_timeline { PASSES_FOR_TIMELINE } else { 1 };
+        let passes = match self.options.format {
+            Format::Perfetto | Format::Chrome => PASSES_FOR_TIMELINE,
+            Format::Parquet if self.options.shard()? != Shard::WHOLE => 1,
+            Format::Csv | Format::Parquet | Format::Sqlite => {
+                1 + u64::from(tables::have_waits(model, self.options.tables()))
+            }
+            _ => 1,
+        };
         let outcome = Progress::of("writing", model, &self.cut, passes).during(work);
         self.written(outcome).inspect(|_| warn(&model.warnings))
     }

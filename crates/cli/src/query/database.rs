@@ -6,7 +6,7 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use rankscope_export::tables::Table;
+use rankscope_export::tables::{self, Table};
 use rankscope_export::{Cut, sqlite};
 use rankscope_format::functions::Mode;
 use rankscope_format::layout;
@@ -30,7 +30,8 @@ pub fn open(world: World, cache_size: u64) -> Result<Connection> {
     // Two imports to one folder may differ in nothing that the stamp covers.
     let made = dir.join(layout::MARKER).metadata()?.modified()?;
     let stamp = world.stamp().filter(|_| !draft::is_draft(dir));
-    let path = stamp.map(|stamp| cache.path(source, hasher.hash_one((stamp, made))));
+    let columns = Vec::from_iter(Table::ALL.iter().map(|&table| super::columns(table)));
+    let path = stamp.map(|stamp| cache.path(source, hasher.hash_one((stamp, made, columns))));
     if let Some(path) = &path
         && let Ok(kept) = connect(path)
     {
@@ -64,7 +65,8 @@ fn load(world: World, cache: &Cache) -> io::Result<Draft> {
     let (model, room) = (read_model(world), |bytes| cache.make_room(draft.path(), bytes));
     let calls = model.ranks.iter().map(least_rows).fold(0, u64::saturating_add);
     room(calls.saturating_mul(LEAST_BYTES_A_CALL))?;
-    Progress::of("loading", &model, &Cut::ALL, 1)
+    let passes = 1 + u64::from(tables::have_waits(&model, Table::ALL));
+    Progress::of("loading", &model, &Cut::ALL, passes)
         .during(|| sqlite::write(&model, &Cut::ALL, Table::ALL, draft.path(), &room))?;
     room(draft.as_file().metadata()?.len())?;
     Ok(draft)

@@ -1,23 +1,61 @@
 //! What the terminal and the page both say in words.
 
-use rankscope_analysis::Report;
+use std::cmp::Reverse;
 
-use crate::text::{count, duration};
+use rankscope_analysis::Report;
+use rankscope_analysis::findings::Finding;
+
+use crate::text::{count, duration, whole_percent};
+
+const EFFICIENT: f64 = 0.8;
 
 /// What is to be said of the ranks that no finding names.
 pub fn conclusion(report: &Report) -> Option<String> {
     let has_compared = report.waits.as_ref().is_some_and(|rows| rows.waits.len() > 1);
     let reasons = report.undecided.join("; ");
     match (reasons.is_empty(), report.findings.is_empty()) {
-        (true, true) if has_compared => {
-            Some("No rank stands out as keeping the others waiting.".into())
-        }
+        (true, true) if has_compared => Some(without_a_culprit(report)),
         (true, _) => None,
         (false, true) => {
             Some(format!("Cannot tell whether a rank kept the others waiting: {reasons}."))
         }
         (false, false) => Some(format!("Other causes cannot be ruled out: {reasons}.")),
     }
+}
+
+/// A job that is inefficient all the same must not be told that all is well.
+fn without_a_culprit(report: &Report) -> String {
+    let efficiency = report.waits.as_ref().and_then(|rows| rows.efficiency);
+    let time = time_spent(report).unwrap_or_default();
+    match efficiency.filter(|it| it.parallel < EFFICIENT) {
+        Some(efficiency) => format!(
+            "The ranks worked for only {} of the run, and no one fix that was tried would change \
+             that much. Their time was {time}.",
+            whole_percent(efficiency.parallel)
+        ),
+        None => format!("No rank stands out as keeping the others waiting. The time was {time}."),
+    }
+}
+
+/// `55% compute, 31% waiting, 6% transfer`.
+pub fn time_spent(report: &Report) -> Option<String> {
+    let mut parts = report.breakdown?.parts();
+    parts.sort_by_key(|&(_, time)| Reverse(time));
+    let whole = parts.iter().map(|&(_, time)| time as f64).sum::<f64>().max(1.0);
+    let shares = parts.iter().map(|&(name, time)| (name, time as f64 / whole));
+    let notable = shares.filter(|&(_, share)| share >= 0.005);
+    let each = notable.map(|(name, share)| format!("{} {name}", whole_percent(share)));
+    Some(Vec::from_iter(each).join(", ")).filter(|text| !text.is_empty())
+}
+
+/// With its next step.
+pub fn finding(Finding { text, advice, .. }: &Finding) -> String {
+    if advice.is_empty() { text.clone() } else { format!("{text} Next: {}", lower_first(advice)) }
+}
+
+fn lower_first(sentence: &str) -> String {
+    let mut letters = sentence.chars();
+    letters.next().into_iter().flat_map(char::to_lowercase).chain(letters).collect()
 }
 
 pub fn suspensions(report: &Report) -> Option<String> {

@@ -86,7 +86,8 @@ pub fn operation(awaited: &Awaited) -> String {
     });
     let is_unnamed = awaited.function.id == FunctionId::UNNAMED_COLLECTIVE;
     let name = if is_unnamed { "collective" } else { &awaited.function.name };
-    format!("{name}{number}{}{}", peer.unwrap_or_default(), envelope(awaited))
+    let start = awaited.start.map(|start| format!("start #{start} of ")).unwrap_or_default();
+    format!("{start}{name}{number}{}{}", peer.unwrap_or_default(), envelope(awaited))
 }
 
 /// ` with tag 7 on MPI_COMM_WORLD`.

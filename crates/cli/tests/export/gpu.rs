@@ -139,7 +139,7 @@ fn operations_show_what_became_of_them() {
     let expected = json!({
         "operation": arrows[1].1.args["operation"], "bytes": 64, "algorithm": "RING", "protocol": "LL",
         "channels": 2, "sequence": 1, "replay": true, "enqueued_ns": 200 * MICRO, "communicator": 0,
-        "clock_error_ns": error,
+        "clock_error_ns": error, "waiting_ns": 0, "transfer_ns": 20 * MICRO,
     });
     assert_eq!(arrows[1].1.args, expected);
     assert_eq!(arrows[3].1.args["never_finished"], true);

@@ -15,6 +15,7 @@ mod prometheus;
 mod script;
 mod tables;
 mod viewer;
+mod waiting;
 
 use rankscope_rig::job::Job;
 use rankscope_rig::mpi::Mpi;

@@ -51,11 +51,12 @@ fn assert_analyses_fit_the_report(job: &mut Job, folders: &[&str]) -> Option<u64
         .ok()
 }
 
-/// Every row of every table, in a fixed order.
+/// Every row of every table, in a fixed order, without the columns that shards leave empty.
 fn contents(job: &Job, folder: &str) -> Option<String> {
+    let columns = "SELECT COLUMNS(lambda c: c NOT IN ('waiting_ns', 'transfer_ns', 'waited_for'))";
     let script = format!(
         "import duckdb, os\nfor table in sorted(os.listdir('{folder}')):\n  \
-         if table[0] != '.': print(table, duckdb.sql(f\"FROM '{folder}/{{table}}/*.parquet' ORDER BY ALL\").fetchall())"
+         if table[0] != '.': print(table, duckdb.sql(f\"{columns} FROM '{folder}/{{table}}/*.parquet' ORDER BY ALL\").fetchall())"
     );
     Some(job.execute(&[tools::python()?.to_str()?, "-c", &script]).expect_success().stdout)
 }
@@ -64,7 +65,7 @@ fn query(job: &Job, arguments: &[&str]) -> Outcome {
     job.execute(&[&[binary(), "query"], arguments].concat())
 }
 
-fn rows(job: &Job, sql: &str) -> Value {
+pub fn rows(job: &Job, sql: &str) -> Value {
     query(job, &[RECORDING, sql, "--json"]).expect_success().stdout.parse().unwrap()
 }
 

@@ -296,6 +296,13 @@ on_mpis! { [mpi_4]:
             assert_hang(mpi, "persistent", "absent", &[2]);
         }
     }
+
+    fn persistent_collectives_are_started_in_different_orders(mpi) {
+        if mpi.has("MPI_Allreduce_init") {
+            let (_, status) = assert_hang(mpi, "start_order", "absent", &[2]);
+            assert_says(&status, "start #2 of MPI_Allreduce_init #");
+        }
+    }
 }
 
 fn may_look_into_processes() -> bool {

@@ -37,5 +37,7 @@ mod report;
 mod rings;
 mod rocm;
 mod sampling;
+mod start_order;
 mod tools;
+mod whatif;
 mod worlds;

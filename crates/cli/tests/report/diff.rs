@@ -51,7 +51,28 @@ fn noise_alone_is_no_change() {
                 && having(&diff, "faster", "name").is_empty(),
             "{text}"
         );
+        assert!(!text.contains("busiest rank"), "{text}");
     }
+}
+
+#[test]
+fn balancing_shows_though_the_mean_work_stays_the_same() {
+    let program = |work| {
+        patterns::all_reduce(4, MILLISECOND, 8).then(patterns::all_reduce(4, work * MILLISECOND, 8))
+    };
+    // One rank has 5 ms and three have 1 ms, and then all have 2 ms.
+    let delays = vec![Delay { phase: Some(1), ..Delay::of(2, 4.0) }];
+    let before = simulator::Job { delays, ..simulator::Job::new(program(1), 100) };
+    let (_, diff, text) = compare(&before, &simulator::Job::new(program(2), 100));
+    let work = &diff["work"];
+    assert!(work["busiest"]["verdict"] == "faster" && work["mean"]["verdict"] == "noise", "{text}");
+    let [place] = &work["places"].as_array().unwrap()[..] else { panic!("{text}") };
+    let sentence = format!("in the work {}", place["name"].as_str().unwrap());
+    for words in ["Load balance rose", "busiest rank's work fell", "Rank 2's time fell", &sentence]
+    {
+        assert!(text.contains(words), "{words}: {text}");
+    }
+    assert!(!text.contains("within its noise"), "{text}");
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod diff;
 mod gpus;
 mod html;
 mod metrics;
+mod scaling;
 mod status;
 mod suspensions;
 mod terminal;

@@ -14,7 +14,9 @@ fn cost(report: &Value) -> u64 {
 fn the_region_in_which_a_rank_was_suspended_is_no_extra_work() {
     let recording = stopped_job(60, true);
     let report = recording.json();
-    assert_eq!(columns(&report["findings"], "rank region"), json!([[1, "load"]]));
+    // Each barrier takes a tenth of its step once both have come.
+    let expected = json!([["late_rank", [1], "load"], ["network", [], null]]);
+    assert_eq!(columns(&report["findings"], "kind ranks region"), expected);
     assert!(cost(&report).abs_diff(LOAD_STEPS * LOAD_STEP / 10 * 8) < LOAD_STEP, "{report}");
     for options in [&[][..], &["--html", "-"]] {
         assert!(recording.text(options).contains("The whole job was suspended for about 60.0 s"));

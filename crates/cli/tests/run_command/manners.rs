@@ -2,11 +2,13 @@
 
 use crate::sandbox::Sandbox;
 
-const COMMANDS: [&str; 11] = [
+const COMMANDS: [&str; 13] = [
     "run",
     "report",
     "status",
     "diff",
+    "scaling",
+    "whatif",
     "query",
     "export",
     "import",

@@ -36,7 +36,8 @@ pub fn write(model: &Model, cut: &Cut, wanted: &[Table], to: &Path, room: Room) 
             |table| wanted.contains(table).then(|| Leaves::new(part as u64 * ROWS_IN_PART));
         Ok(Part { pages: &pages, tables: Table::ALL.iter().map(leaves).collect(), rows: 0 })
     };
-    let mut parts = tables::fill_in_parts(model, cut, open, Ok)?;
+    let waits = tables::find_waits(model, cut, wanted)?;
+    let mut parts = tables::fill_in_parts(model, cut, waits.as_ref(), open, Ok)?;
     for (table, root) in roots {
         let runs = parts.iter_mut().filter_map(|part| part.tables[table as usize].take());
         pages.write_tree(root, runs)?;

@@ -3,6 +3,7 @@
 use super::{Cell, Rows, Table};
 use crate::Cut;
 use crate::names::RankNames;
+use crate::waiting::{WaitReader, has_operations};
 use rankscope_format::activity::{Activity, StackSample};
 use rankscope_format::definition::Thread;
 use rankscope_format::event::{ANY_TAG, Tally};
@@ -24,21 +25,34 @@ macro_rules! row {
     };
 }
 
-struct RowWriter<'a, R> {
+struct RowWriter<'a, 'w, R> {
     names: &'a RankNames<'a>,
     cut: &'a Cut,
+    waits: Option<&'a mut WaitReader<'w>>,
     out: &'a mut R,
     outcome: io::Result<()>,
     /// When the recording was paused or resumed, in turn.
     switches: Vec<LocalTime>,
 }
 
-pub fn of_rank(names: &RankNames, cut: &Cut, out: &mut impl Rows) -> io::Result<()> {
+pub fn of_rank(
+    names: &RankNames,
+    cut: &Cut,
+    mut waits: Option<&mut WaitReader>,
+    out: &mut impl Rows,
+) -> io::Result<()> {
+    // No table has a row for a send or a receive on the GPU.
+    if let Some(waits) = &mut waits
+        && out.wants(Table::Calls)
+        && has_operations(names.rank)
+    {
+        waits.give_gpu_messages_to_calls(names.rank)?;
+    }
     let (rank, mut reader) = (names.rank, names.rank.log.reader());
     reader.read_checkpoint(&mut ());
     let switches =
         Vec::from_iter(reader.ledger().activities.pauses.is_on().then_some(LocalTime::ZERO));
-    let mut writer = RowWriter { names, cut, out, outcome: Ok(()), switches };
+    let mut writer = RowWriter { names, cut, waits, out, outcome: Ok(()), switches };
     let (identity, lost) =
         (&rank.log.identity, rank.ledger.lost.saturating_add(rank.ledger.activities.discarded));
     let ending = match rank.log.end {
@@ -51,14 +65,16 @@ pub fn of_rank(names: &RankNames, cut: &Cut, out: &mut impl Rows) -> io::Result<
     if Table::ALL.iter().any(|&table| table != Table::Ranks && writer.out.wants(table)) {
         reader.finish(&mut writer);
     }
-    writer.outcome
+    writer.waits.map_or(Ok(()), WaitReader::end_rank)?;
+    writer.outcome?;
+    super::inferred_steps::of_rank(rank, cut, out)
 }
 
 fn span(rank: &Rank, start: LocalTime, duration: u64) -> [JobTime; 2] {
     [start, start + duration].map(|time| rank.job_time(time))
 }
 
-impl<R: Rows> RowWriter<'_, R> {
+impl<R: Rows> RowWriter<'_, '_, R> {
     fn sample(&mut self, &StackSample { start, duration, thread, innermost, state }: &StackSample) {
         let [begin, end] = span(self.names.rank, start, duration);
         let functions =
@@ -68,9 +84,11 @@ impl<R: Rows> RowWriter<'_, R> {
     }
 }
 
-impl<R: Rows> Observer for RowWriter<'_, R> {
+impl<R: Rows> Observer for RowWriter<'_, '_, R> {
     fn call(&mut self, thread: &Thread, call: &Call, ending: CallEnd) {
         let (names, &Call { number, function, ref enter, status, .. }) = (self.names, call);
+        let wait = self.waits.as_mut().map(|waits| waits.of_call(names.rank, call, ending));
+        let wait = wait.unwrap_or_default();
         if call.is_paused {
             return;
         }
@@ -99,7 +117,8 @@ impl<R: Rows> Observer for RowWriter<'_, R> {
         row!(self, Table::Calls, begin, end;
             thread.id, number, &*function.name, names.site(enter.site), begin, end, time, 1,
             names.comm_number(enter.comm), names.peer(enter.comm, peer), (has_tag && tag != ANY_TAG).then_some(tag),
-            if moves { enter.sent } else { 0 }, if moves { received } else { Some(0) }, result);
+            if moves { enter.sent } else { 0 }, if moves { received } else { Some(0) }, result,
+            wait.waiting_ns, wait.transfer_ns, wait.waited_for);
     }
 
     fn tally(&mut self, thread: &Thread, tally: &Tally) {
@@ -107,7 +126,7 @@ impl<R: Rows> Observer for RowWriter<'_, R> {
         let [begin, end] = [tally.first, tally.last].map(|time| names.rank.job_time(time));
         row!(self, Table::Calls, begin, end;
             thread.id, unknown, &*tally.function.function().name, names.site(tally.site), begin, end, tally.time, tally.calls,
-            unknown, unknown, unknown, tally.sent, tally.received, unknown);
+            unknown, unknown, unknown, tally.sent, tally.received, unknown, unknown, unknown, unknown);
     }
 
     fn message(&mut self, message: &Message) {
@@ -125,16 +144,18 @@ impl<R: Rows> Observer for RowWriter<'_, R> {
 
     /// NCCL's calls only enqueue, so its collectives are its operations.
     fn transfer_ended(&mut self, transfer: &Transfer, completed: Option<CallPoint>) {
-        let (names, &Transfer { comm, root, sent, received, posted, collective, .. }) =
-            (self.names, transfer);
+        let (names, &Transfer { comm, root, sent, received, posted, .. }) = (self.names, transfer);
         let is_on_host = || !transfer.function.function().api.runs_on_gpu();
         let is_paused = || self.switches.partition_point(|&time| time <= posted.time) % 2 == 1;
+        let collective = transfer.sequence();
         if collective.is_some() && is_on_host() && !is_paused() {
+            // It has no device, and its waiting is its call's.
+            let none = None::<u32>;
             let begin = names.rank.job_time(posted.time);
             let end = completed.map(|done| names.rank.job_time(done.time));
             row!(self, Table::Collectives, begin, end.unwrap_or(JobTime::MAX);
                 names.comm_number(comm), collective, &*transfer.function.function().name, names.peer(comm, root),
-                sent.max(received), begin, end, posted.call, None::<u32>);
+                sent.max(received), begin, end, posted.call, none, none, none, none);
         }
     }
 
@@ -144,10 +165,13 @@ impl<R: Rows> Observer for RowWriter<'_, R> {
         let start = start.and_then(|seen| names.rank.time_on_gpu(device, seen.gpu));
         let time = operation.duration().unwrap_or(0);
         let [begin, end] = span(names.rank, start.unwrap_or(operation.enqueued), time);
+        let wait = self.waits.as_mut().map(|waits| waits.of_operation(names.rank, operation));
+        let wait = wait.unwrap_or_default();
         if sequence.is_some() && !operation.is_paused {
             row!(self, Table::Collectives, begin, end;
                 names.comm_number(what.comm), *sequence, &*what.function.function().name, names.peer(what.comm, what.peer), what.bytes,
-                start.and(Some(begin)), operation.end.and(Some(end)), origin.map(|origin| origin.call), device);
+                start.and(Some(begin)), operation.end.and(Some(end)), origin.map(|origin| origin.call), device,
+                wait.waiting_ns, wait.transfer_ns, wait.waited_for);
         }
     }
 
@@ -191,6 +215,6 @@ impl<R: Rows> Observer for RowWriter<'_, R> {
     fn step(&mut self, number: u64, start: LocalTime, end: LocalTime) {
         let time = end.since(start);
         let [begin, end] = span(self.names.rank, start, time);
-        row!(self, Table::Steps, begin, end; number, begin, time);
+        row!(self, Table::Steps, begin, end; number, begin, time, 0_u64);
     }
 }

@@ -37,7 +37,8 @@ tables! {
     Calls "calls" {
         rank Integer, thread Integer, call Integer, name Text, site Text, start_ns Integer,
         end_ns Integer, time_ns Integer, count Integer, communicator Integer, peer Integer,
-        tag Integer, bytes_sent Integer, bytes_received Integer, result Integer
+        tag Integer, bytes_sent Integer, bytes_received Integer, result Integer,
+        waiting_ns Integer, transfer_ns Integer, waited_for Integer
     }
     Messages "messages" {
         rank Integer, peer Integer, communicator Integer, tag Integer, bytes Integer,
@@ -49,7 +50,8 @@ tables! {
     }
     Collectives "collectives" {
         rank Integer, communicator Integer, sequence Integer, name Text, root Integer,
-        bytes Integer, start_ns Integer, end_ns Integer, call Integer, device Integer
+        bytes Integer, start_ns Integer, end_ns Integer, call Integer, device Integer,
+        waiting_ns Integer, transfer_ns Integer, waited_for Integer
     }
     Kernels "kernels" {
         rank Integer, device Integer, stream Integer, name Text, start_ns Integer, time_ns Integer,
@@ -63,7 +65,7 @@ tables! {
         rank Integer, thread Integer, name Text, depth Integer, start_ns Integer, time_ns Integer
     }
     Marks "marks" { rank Integer, thread Integer, name Text, start_ns Integer }
-    Steps "steps" { rank Integer, step Integer, start_ns Integer, time_ns Integer }
+    Steps "steps" { rank Integer, step Integer, start_ns Integer, time_ns Integer, inferred Integer }
     Samples "samples" {
         rank Integer, thread Integer, state Text, function Text, stack Text, start_ns Integer,
         time_ns Integer

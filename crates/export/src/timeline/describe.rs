@@ -4,6 +4,7 @@ use super::canvas::Value::*;
 use super::canvas::{Argument, Arguments, Cause, Link, Slice, Value, if_known, unless_zero};
 use super::notes::Posted;
 use crate::names::RankNames;
+use crate::waiting::Wait;
 use rankscope_format::event::{ANY_TAG, CommId, SiteId, Tally, UNKNOWN_SIZE};
 use rankscope_format::functions::{
     self, FunctionId, Mode, Parameter, Role, Slot, Type, ccl_data_type, ccl_reduction,
@@ -28,7 +29,7 @@ pub fn call<'a>(
     ended: &[u64],
 ) -> Slice<'a> {
     let function = call.function;
-    let mut arguments = Vec::with_capacity(8);
+    let mut arguments = Vec::with_capacity(10);
     arguments.extend(site(names, call.enter.site));
     let comm = call.enter.comm;
     arguments.extend(if_known("communicator", names.comm_number(comm)));
@@ -74,6 +75,15 @@ pub fn tally<'a>(names: &'a RankNames, tally: &Tally) -> Slice<'a> {
 
 pub fn site<'a>(names: &'a RankNames, site: SiteId) -> Option<Argument<'a>> {
     Some(("site", Label(names.site(site)?)))
+}
+
+pub fn wait<'a>(wait: Wait) -> impl Iterator<Item = Argument<'a>> {
+    let arguments = [
+        if_known("waiting_ns", wait.waiting_ns),
+        if_known("transfer_ns", wait.transfer_ns),
+        if_known("waited_for", wait.waited_for.map(|rank| rank.0)),
+    ];
+    arguments.into_iter().flatten()
 }
 
 fn add_envelopes(names: &RankNames, call: &Call, messages: &[Posted], arguments: &mut Arguments) {

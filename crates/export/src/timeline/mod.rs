@@ -23,7 +23,6 @@ mod prepass;
 mod queue;
 mod regions;
 mod reorder;
-mod sorter;
 mod total;
 mod track_group;
 mod watermark;
@@ -32,10 +31,12 @@ pub use canvas::{Canvas, Counter, Point, Slice, Track, Value};
 
 use crate::Cut;
 use crate::names::RankNames;
+use crate::waiting::CallWaits;
 use drawing::Drawing;
 use notes::{Arrival, Notebook};
-use rankscope_analysis::waits::Waits;
+use rankscope_analysis::waits::{self, Waits};
 use rankscope_model::matching::MatchedMessage;
+use rankscope_model::stream::StreamOptions;
 use rankscope_model::{Model, Rank, RankSet};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -50,7 +51,9 @@ pub struct Summary {
 }
 
 pub fn draw(model: &Model, cut: &Cut, canvas: impl Canvas) -> io::Result<Summary> {
-    let (ranks, (mut arrows, waits)) = (cut.ranks_of(model), arrows_and_waits(model, cut)?);
+    let (ranks, (mut arrows, call_waits, waits)) =
+        (cut.ranks_of(model), arrows_and_waits(model, cut)?);
+    let mut call_waits = (!model.world.is_dump()).then(|| call_waits.read(&ranks)).transpose()?;
     // Viewers keep process 0 for the idle task.
     let process_of = |rank: &Rank| rank.id.0 + 1;
     let own_process = ranks.last().map_or(0, |last| process_of(last)) + 1;
@@ -63,7 +66,9 @@ pub fn draw(model: &Model, cut: &Cut, canvas: impl Canvas) -> io::Result<Summary
         let pid = identity.known_pid().map(|pid| format!(", pid {pid}")).unwrap_or_default();
         drawing.begin_process(process_of(rank), name, &format!("{}{pid}", identity.program));
         let names = RankNames::new(model, rank);
-        for shortfall in painter::paint(&mut drawing, &names, &mut arrows, cut)? {
+        for shortfall in
+            painter::paint(&mut drawing, &names, &mut arrows, call_waits.as_mut(), cut)?
+        {
             shortfalls.entry(shortfall).or_default().push(rank.id);
         }
         drawing.canvas.flush()?;
@@ -88,8 +93,11 @@ pub fn draw(model: &Model, cut: &Cut, canvas: impl Canvas) -> io::Result<Summary
     Ok(Summary { ranks: ranks.len() as u64, slices, arrows, warnings })
 }
 
-/// One run of the stream gives both the messages' arrows and the critical path.
-fn arrows_and_waits(model: &Model, cut: &Cut) -> io::Result<(notes::Reader, Waits)> {
+/// One run of the stream gives the messages' arrows, the calls' waits and the critical path.
+fn arrows_and_waits<'a>(
+    model: &'a Model,
+    cut: &Cut,
+) -> io::Result<(notes::Reader, CallWaits<'a>, Waits)> {
     let (mut notebook, mut arrow) = (Notebook::default(), 0);
     let mut note = |MatchedMessage { send, receive }| {
         let groups = &model.global_defs().groups;
@@ -106,8 +114,10 @@ fn arrows_and_waits(model: &Model, cut: &Cut) -> io::Result<(notes::Reader, Wait
             notebook.arrival(receiver, receive.call, arrival);
         }
     };
-    let (waits, _) = Waits::of(model, model.stream(|_| (), Some(&mut note)), Some(cut.from));
-    Ok((notebook.read()?, waits))
+    let stream = model.stream(|_| (), StreamOptions { work: None, on_message: Some(&mut note) });
+    let options = waits::Options { path_from: Some(cut.from), ..Default::default() };
+    let (call_waits, waits) = CallWaits::of(model, cut, stream, options)?;
+    Ok((notebook.read()?, call_waits, waits))
 }
 
 fn clock_warning(model: &Model, ranks: &[&Rank]) -> Option<String> {

@@ -1,6 +1,6 @@
 //! What a call's slice must show, but only later events or other ranks can tell.
 
-use super::sorter::{Record, Sorted, Sorter};
+use crate::sorter::{Record, Sorted, Sorter};
 use rankscope_format::event::CommId;
 use rankscope_format::rank::{CommRank, WorldRank};
 use rankscope_ledger::{Direction, Message};
@@ -71,7 +71,11 @@ impl Notebook {
     }
 
     pub fn read(self) -> io::Result<Reader> {
-        Ok(Reader { sorted: self.0.finish()?, waiting: FxHashMap::default(), error: None })
+        Ok(Reader {
+            sorted: self.0.finish()?.read_all()?,
+            waiting: FxHashMap::default(),
+            error: None,
+        })
     }
 }
 

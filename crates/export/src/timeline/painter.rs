@@ -14,6 +14,7 @@ use super::track_group::TrackGroup;
 use super::{Canvas, Drawing, Slice, Value};
 use crate::Cut;
 use crate::names::RankNames;
+use crate::waiting::WaitReader;
 use rankscope_format::activity::{Activity, StackSample, ThreadState};
 use rankscope_format::definition::Thread;
 use rankscope_format::event::Tally;
@@ -27,6 +28,7 @@ pub fn paint(
     drawing: &mut Drawing<impl Canvas>,
     names: &RankNames,
     arrows: &mut notes::Reader,
+    mut waits: Option<&mut WaitReader>,
     cut: &Cut,
 ) -> io::Result<BTreeSet<Shortfall>> {
     let totals = ["bytes sent", "bytes received"].map(|name| Total::new(name, cut, drawing));
@@ -39,6 +41,7 @@ pub fn paint(
         gauges: Gauges::new(rank, cut),
         names,
         arrows,
+        waits: waits.as_deref_mut(),
         messages: messages.read()?,
         notes: Notes::default(),
         placer: Placer::new(names),
@@ -64,14 +67,16 @@ pub fn paint(
         strays.sort_by_key(|mark| mark.begin);
         reorder.drawing.draw_track("arrivals", strays);
     }
+    waits.map_or(Ok(()), WaitReader::end_rank)?;
     arrows.end_rank().and(messages.end_rank()).map(|()| shortfalls)
 }
 
-struct Painter<'a, C> {
+struct Painter<'a, 'w, C> {
     reorder: ReorderBuffer<'a, C>,
     gauges: Gauges<'a>,
     names: &'a RankNames<'a>,
     arrows: &'a mut notes::Reader,
+    waits: Option<&'a mut WaitReader<'w>>,
     messages: notes::Reader,
     /// Those of the latest call. They are kept for their allocations.
     notes: Notes,
@@ -89,7 +94,7 @@ struct Painter<'a, C> {
     region_ending: Option<LocalTime>,
 }
 
-impl<'a, C: Canvas> Painter<'a, C> {
+impl<'a, C: Canvas> Painter<'a, '_, C> {
     fn add(&mut self, Extent { group, begin, end, link, depth }: Extent, caption: Slice<'a>) {
         let slice = Slice { link, ..caption.during(begin.0, end.0) };
         match depth {
@@ -118,12 +123,13 @@ impl<'a, C: Canvas> Painter<'a, C> {
     }
 }
 
-impl<C: Canvas> Observer for Painter<'_, C> {
+impl<C: Canvas> Observer for Painter<'_, '_, C> {
     fn call(&mut self, thread: &Thread, call: &Call, ending: CallEnd) {
         let ended = self.ended.remove(&call.number).unwrap_or_default();
         self.notes.clear();
         self.messages.fill(self.names.rank.id, call.number, &mut self.notes);
         self.arrows.fill(self.names.rank.id, call.number, &mut self.notes);
+        let wait = self.waits.as_mut().map(|waits| waits.of_call(self.names.rank, call, ending));
         if call.is_paused {
             return;
         }
@@ -142,6 +148,7 @@ impl<C: Canvas> Observer for Painter<'_, C> {
         if !is_shown {
             return;
         }
+        slice.arguments.extend(wait.into_iter().flat_map(describe::wait));
         slice.arrows_out = std::mem::take(departures);
 
         self.reorder.add_to_calls(thread.id, |calls| {
@@ -194,8 +201,11 @@ impl<C: Canvas> Observer for Painter<'_, C> {
 
     fn operation(&mut self, operation: &Operation) {
         let extent = self.placer.operation(operation);
+        let wait = self.waits.as_mut().map(|waits| waits.of_operation(self.names.rank, operation));
         if !operation.is_paused && extent.is_in(self.cut) {
-            self.add(extent, self.captions.operation(operation, self.placer.state(operation)));
+            let mut caption = self.captions.operation(operation, self.placer.state(operation));
+            caption.arguments.extend(wait.into_iter().flat_map(describe::wait));
+            self.add(extent, caption);
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod migrate;
 mod v1;
+mod v1_starts;
 
 use crate::Ledger;
 use migrate::Migrate;
@@ -14,7 +15,7 @@ impl Ledger {
     /// Reads a checkpoint of any version.
     pub fn from_checkpoint(block: &Block) -> Result<Self, Malformed> {
         match block.version {
-            1 => block.checkpoint().map(v1::Ledger::migrate),
+            1 => block.checkpoint().map(v1::Ledger::migrate).map(v1_starts::give_up_counts),
             _ => block.checkpoint(),
         }
     }

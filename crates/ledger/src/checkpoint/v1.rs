@@ -35,7 +35,7 @@ frozen_structs! {
     CommEntry => definitions::CommEntry {
         comm: Comm, collectives: u64, enqueued: u64, last_begun: RecentCollectives,
         last_finished: RecentCollectives, finished_at: LocalTime, is_timed: bool,
-    }
+    } + { starts: Default::default(), is_miscounted: false }
     RecentCollectives => recent::RecentCollectives { runs: Map<Range<u64>, CollectiveSignature> }
     CollectiveSignature => recent::CollectiveSignature {
         function: FunctionId, root: CommRank, sent: u64, received: u64,
@@ -65,7 +65,7 @@ frozen_structs! {
         shape: Shape, function: FunctionId, is_collective: bool, collective: Option<u64>,
         comm: CommId, root: CommRank, to: Peer, from: Peer, sent: u64, received: u64, row: Row,
         order: u64, posted: CallPoint,
-    }
+    } + { starts: 0 }
     Peer => transfer::Peer { rank: CommRank, tag: i32 }
     CallPoint => observer::CallPoint { call: u64, time: LocalTime }
 

@@ -328,7 +328,7 @@ impl Observer for ClockSampler<'_> {
     fn transfer_ended(&mut self, transfer: &Transfer, completed: Option<CallPoint>) {
         let Some(CallPoint { time, .. }) = completed.filter(|_| !self.is_freeing) else { return };
         self.message(transfer.comm, transfer.from.rank, Direction::Received, time);
-        if let Some(number) = transfer.collective {
+        if let Some(number) = transfer.sequence() {
             self.collective(transfer, number, time);
         }
     }

@@ -3,13 +3,17 @@
 
 mod long_spans;
 mod longest_steps;
+mod neighbours;
 mod untraced;
 
 pub use long_spans::{LongSpan, SpanKind};
 pub use longest_steps::{LongestSteps, MOST_STEPS};
+pub use neighbours::{MessageSeries, Neighbours};
 
 use crate::clocks::{ClockSampler, ClockSamples};
 use crate::gpu_unions::{GpuWorkIndex, Interval};
+use crate::steps::{CallNotes, CallObserver, Repetition};
+use crate::work::{Boundaries, Hold, LogTraits, Speedups, WorkNotes};
 use long_spans::LongSpans;
 use longest_steps::{StepRanking, StepTimes};
 use rankscope_format::activity::{Activity, Metric, Throttle};
@@ -39,11 +43,17 @@ pub struct Notes {
     pub untraced: Vec<Range<LocalTime>>,
     /// What was under way while the process was suspended.
     pub long_spans: Vec<LongSpan>,
+    pub neighbours: Neighbours,
     /// From its first heartbeat to its last, and when it did not run in between.
     pub(crate) heartbeats: Range<LocalTime>,
     pub(crate) suspensions: Suspensions,
     /// Empty if the world has one clock.
     pub(crate) clock_samples: ClockSamples,
+    pub(crate) work: WorkNotes,
+    pub(crate) log_traits: LogTraits,
+    pub(crate) repetition: Repetition,
+    /// Unlike the gaps themselves, this is known of other shards' ranks too.
+    pub(crate) has_gaps: bool,
 }
 
 /// By device.
@@ -77,7 +87,14 @@ fn read_one(
     reader.read_checkpoint(&mut ());
     let (mut gpus, mut untraced) = (GpuNotes::default(), UntracedFinder::new(reader.ledger()));
     let (mut long_spans, mut steps) = (LongSpans::default(), StepTimes::new(ranking));
-    let mut observer = (&mut (&mut gpus, &mut untraced), &mut (&mut long_spans, &mut steps));
+    let (notes, pid) = (WorkNotes::default(), log.identity.pid);
+    let mut work =
+        Boundaries::new(notes, Hold::FirstFew, pid, reader.ledger(), Speedups::default());
+    let mut log_traits = LogTraits::default();
+    let (mut neighbours, mut calls) = (Neighbours::default(), CallObserver(CallNotes::default()));
+    let mut of_totals = (&mut (&mut gpus, &mut untraced), &mut (&mut long_spans, &mut steps));
+    let mut of_calls = (&mut (&mut work, &mut log_traits), &mut (&mut neighbours, &mut calls));
+    let mut observer = (&mut of_totals, &mut of_calls);
     let (summary, clock_samples) = if has_one_clock {
         (reader.finish(&mut observer), ClockSamples::default())
     } else {
@@ -87,12 +104,26 @@ fn read_one(
         (summary, samples)
     };
     steps.finish();
+    work.release(LocalTime::MAX);
+    let work = work.sink;
 
     let heartbeats = summary.heartbeats.first.unwrap_or_default()..summary.heartbeats.last;
     let suspensions = summary.heartbeats.into_suspensions();
     let long_spans = long_spans.during(&suspensions);
     let untraced = untraced.finish();
-    let notes = Notes { gpus, untraced, long_spans, heartbeats, suspensions, clock_samples };
+    let notes = Notes {
+        gpus,
+        untraced,
+        long_spans,
+        neighbours,
+        heartbeats,
+        suspensions,
+        clock_samples,
+        work,
+        log_traits,
+        repetition: Repetition::of(calls.0, &summary.ledger),
+        has_gaps: !summary.gaps.is_empty(),
+    };
     FirstPass { ledger: summary.ledger, wall_ns: summary.wall_ns, gaps: summary.gaps, notes }
 }
 

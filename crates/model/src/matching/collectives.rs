@@ -11,29 +11,32 @@ const MOST_OPEN: usize = if cfg!(test) { 16 } else { 1 << 20 };
 /// Each of a group's waits looks at all of its open collectives, up to this many.
 const MOST_RESUMED: usize = 1024;
 
-pub struct CollectiveMatcher<'a, M> {
+pub struct CollectiveMatcher<'a, M, S = ()> {
     recorded_members: &'a FxHashMap<u64, u32>,
     /// By communicator and number.
-    open: FxHashMap<(u64, u64), Collective<M>>,
+    open: FxHashMap<(u64, u64), Collective<M, S>>,
     /// For each group: those of its threads that its members do not leave together.
     resumable: Vec<VecDeque<(u64, u64)>>,
     pub dropped: Dropped,
 }
 
 /// The members that another can have waited for.
-pub struct Collective<M> {
+pub struct Collective<M, S> {
     /// Of those that have entered it so far.
     pub last: Posting<M>,
     /// That of a broadcast or a scatter.
     pub root: Option<Posting<M>>,
     /// The last that has come back to it after other work, from when it did so.
     pub resumed: Option<Posting<M>>,
-    expected: u32,
+    /// The consumer's own, of all that have entered it.
+    pub summary: S,
+    /// How many members have a recording.
+    pub expected: u32,
     joined: u32,
     left: u32,
 }
 
-impl<'a, M: Clone> CollectiveMatcher<'a, M> {
+impl<'a, M: Clone, S: Default> CollectiveMatcher<'a, M, S> {
     pub fn new(recorded_members: &'a FxHashMap<u64, u32>, groups: usize) -> Self {
         let resumable = vec![VecDeque::new(); groups];
         let open = FxHashMap::default();
@@ -48,7 +51,7 @@ impl<'a, M: Clone> CollectiveMatcher<'a, M> {
         dependency: Dependency,
         members: u32,
         member: Posting<M>,
-    ) {
+    ) -> &mut S {
         if self.open.len() > MOST_OPEN {
             self.make_room();
         }
@@ -64,6 +67,7 @@ impl<'a, M: Clone> CollectiveMatcher<'a, M> {
             last: member.clone(),
             root: None,
             resumed: None,
+            summary: S::default(),
             expected: self.recorded_members.get(&comm).copied().unwrap_or(1),
             joined: 0,
             left: 0,
@@ -76,6 +80,7 @@ impl<'a, M: Clone> CollectiveMatcher<'a, M> {
         if member.time >= collective.last.time {
             collective.last = member;
         }
+        &mut collective.summary
     }
 
     /// Old ones in which nobody waits go first. A member that comes yet cannot wait for the others.
@@ -118,7 +123,7 @@ impl<'a, M: Clone> CollectiveMatcher<'a, M> {
         group: GroupIndex,
         comm: u64,
         number: u64,
-        show: impl FnOnce(&Collective<M>),
+        show: impl FnOnce(&Collective<M, S>),
     ) {
         self.resumable[group as usize].retain(|&key| key != (comm, number));
         let Some(collective) = self.open.get_mut(&(comm, number)) else { return };
@@ -137,7 +142,7 @@ mod tests {
     #[test]
     fn a_wait_outlasts_the_collectives_that_a_member_never_entered() {
         let members = FxHashMap::from_iter([(1, 2), (2, 2)]);
-        let mut matcher = CollectiveMatcher::new(&members, 3);
+        let mut matcher = CollectiveMatcher::<_>::new(&members, 3);
         matcher.join(1, 0, Dependency::Mutual, 0, Posting::at(0, 0));
         for number in 1..=100 {
             matcher.join(2, number, Dependency::Mutual, 0, Posting::at(2, number));

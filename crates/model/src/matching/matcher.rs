@@ -3,10 +3,11 @@
 use super::collectives::{Collective, CollectiveMatcher};
 use super::messages::{EarlierMessages, MessageMatcher, Receive, Send};
 use super::numbering::Numbering;
+use super::windows::WindowMatcher;
 use super::{Dropped, Posting};
 use crate::stream::{
     Completion, Consumer, Dependency, Event, EventKind, Exchange, GlobalDefs, GroupIndex, Part,
-    Protocol, SizeClass,
+    Protocol, SizeClass, WindowStep,
 };
 use crate::{Model, Rank, RunningTime};
 
@@ -15,19 +16,25 @@ pub struct Matcher<'a, C: Consumer> {
     /// Before this, some rank's events are missing from its log.
     start: RunningTime,
     messages: MessageMatcher<C::Mark>,
-    collectives: CollectiveMatcher<'a, C::CollectiveMark>,
+    collectives: CollectiveMatcher<'a, C::CollectiveMark, C::Summary>,
+    /// Only if the job has windows.
+    windows: Option<WindowMatcher<'a, C::Mark>>,
     /// Only if some rank has lost events.
     numbering: Option<Numbering>,
     /// What the call whose return is yet to come has ended so far. No other event comes in between.
     ended: Vec<Exchange>,
 }
 
-/// The other side of an exchange that has ended. `posted` is when the receive itself was posted.
+pub type Members<C> = Collective<<C as Consumer>::CollectiveMark, <C as Consumer>::Summary>;
+
+/// The other side of an exchange that has ended. `posted` is when the receive itself was posted. A
+/// one-sided call may have several, and depends for certain only on the partners of its epoch.
 pub enum Match<'a, C: Consumer> {
     Send { receive: Receive<C::Mark>, size: SizeClass, protocol: Protocol },
     Receive { send: Posting<C::Mark>, posted: Option<RunningTime>, size: SizeClass },
     Probe { send: &'a Posting<C::Mark> },
-    Collective { comm: u64, dependency: Dependency, members: &'a Collective<C::CollectiveMark> },
+    Collective { comm: u64, dependency: Dependency, size: SizeClass, members: &'a Members<C> },
+    Window { step: WindowStep, partner: &'a Posting<C::Mark>, is_certain: bool },
 }
 
 impl<'a, C: Consumer> Matcher<'a, C> {
@@ -38,6 +45,7 @@ impl<'a, C: Consumer> Matcher<'a, C> {
             start,
             messages: MessageMatcher::default(),
             collectives: CollectiveMatcher::new(&defs.recorded_members, defs.groups.len()),
+            windows: WindowMatcher::new(&defs.window_members, defs.groups.len()),
             numbering: model.ranks.iter().any(Rank::has_lost_events).then(Numbering::default),
             ended: Vec::new(),
         }
@@ -100,6 +108,12 @@ impl<'a, C: Consumer> Matcher<'a, C> {
     fn post(&mut self, event: &Event, exchange: Exchange, is_open: bool, consumer: &mut C) {
         let Exchange { id, comm, part } = exchange;
         let (mark, is_covered) = (consumer.posted(event, exchange), event.time >= self.start);
+        if let Some(windows) = &mut self.windows {
+            windows.note_call(Posting::new(event, id, mark.clone()));
+            if let Part::Window(step, target) = part {
+                windows.post(comm, step, target, Posting::new(event, id, mark.clone()));
+            }
+        }
         match part {
             // With no way to tell which of these were received, it is better to know none of them.
             Part::Send(envelope, ..)
@@ -111,16 +125,18 @@ impl<'a, C: Consumer> Matcher<'a, C> {
             Part::Receive(envelope, _) => {
                 self.messages.post_receive(comm, envelope, Posting::new(event, id, mark))
             }
-            Part::Collective { mut number, dependency, members } if is_covered => {
+            Part::Collective { mut number, dependency, members, .. } if is_covered => {
                 if let Some(numbering) = &mut self.numbering
                     && self.messages.channels.has_gap(event.group)
                 {
                     number = numbering.enter(event.group, comm, number);
                 }
-                let posting = Posting::new(event, id, consumer.joined(event, exchange, mark));
-                self.collectives.join(comm, number, dependency, members, posting);
+                let mark = consumer.joined(event, exchange, mark);
+                let posting = Posting::new(event, id, mark.clone());
+                let all = self.collectives.join(comm, number, dependency, members, posting);
+                consumer.summarise(all, event, &mark);
             }
-            Part::Collective { .. } | Part::Probe(_) | Part::Unmatched => {}
+            Part::Collective { .. } | Part::Probe(_) | Part::Unmatched | Part::Window(..) => {}
         }
     }
 
@@ -148,7 +164,7 @@ impl<'a, C: Consumer> Matcher<'a, C> {
         group: GroupIndex,
         Exchange { id, comm, part }: Exchange,
         time: Option<RunningTime>,
-        found: impl FnOnce(Match<C>),
+        mut found: impl FnMut(Match<C>),
     ) {
         match part {
             Part::Send(envelope, size, protocol) => {
@@ -168,7 +184,7 @@ impl<'a, C: Consumer> Matcher<'a, C> {
                     found(Match::Probe { send });
                 }
             }
-            Part::Collective { number, dependency, .. } => {
+            Part::Collective { number, dependency, size, .. } => {
                 if let Some(numbering) = &mut self.numbering
                     && dependency == Dependency::Mutual
                     && (time.is_some() || self.collectives.is_ready(comm, number, dependency))
@@ -176,8 +192,15 @@ impl<'a, C: Consumer> Matcher<'a, C> {
                     numbering.pass(comm, number);
                 }
                 self.collectives.leave(group, comm, number, |members| {
-                    found(Match::Collective { comm, dependency, members })
+                    found(Match::Collective { comm, dependency, size, members })
                 });
+            }
+            Part::Window(step, target) => {
+                if let (Some(windows), Some(time)) = (&mut self.windows, time) {
+                    windows.end((comm, step, target), time, |partner, is_certain| {
+                        found(Match::Window { step, partner, is_certain })
+                    });
+                }
             }
             Part::Unmatched => {}
         }

@@ -14,11 +14,12 @@ mod messages;
 mod numbering;
 mod pairs;
 mod postings;
+mod windows;
 
 pub use caps::{Dropped, drop_older_half};
 pub use collectives::Collective;
 pub use counts::{Balance, MessageCounts};
-pub use matcher::{Match, Matcher};
+pub use matcher::{Match, Matcher, Members};
 pub(crate) use messages::EarlierMessages;
 pub use messages::Receive;
 pub(crate) use pairs::MessagePairs;

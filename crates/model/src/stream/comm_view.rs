@@ -1,8 +1,9 @@
 //! A communicator as one member sees it, and the part that this member plays in an exchange.
 
-use super::event::{Dependency, Exchange, GroupIndex, Part, Protocol};
+use super::event::{Dependency, Exchange, GroupIndex, Part, Protocol, Series};
 use crate::matching::Envelope;
 use rankscope_format::definition::Comm;
+use rankscope_format::event::known_size;
 use rankscope_format::functions::{Api, Flow, Function, FunctionId, Mode, Role};
 use rankscope_format::rank::CommRank;
 use rankscope_ledger::{Direction, Peer, Transfer, size_class};
@@ -96,7 +97,14 @@ impl CommView {
         Exchange { id: 0, comm, part: Part::Probe(envelope) }
     }
 
-    fn collective(&self, id: u64, number: u64, function: &Function, root: CommRank) -> Exchange {
+    fn collective(
+        &self,
+        id: u64,
+        number: u64,
+        function: &Function,
+        root: CommRank,
+        bytes: u64,
+    ) -> Exchange {
         let is_root = root == if self.is_inter { CommRank::ROOT } else { self.rank };
         let dependency = match function.flow() {
             // An imported trace may lack the root. Any of them may be it.
@@ -108,15 +116,21 @@ impl CommView {
             _ if function.mode != Mode::Blocking => Dependency::AllOthers,
             _ => Dependency::Mutual,
         };
-        let part = Part::Collective { number, dependency, members: self.uncounted_members };
+        let (members, size) =
+            (self.uncounted_members, size_class(known_size(bytes).unwrap_or(0)) as u8);
+        let part = Part::Collective { number, dependency, members, size };
         Exchange { id, comm: self.comm, part }
     }
 
     #[inline]
     pub fn in_transfer(&self, transfer: &Transfer) -> [Option<Exchange>; 2] {
         let &Transfer { order, function, to, from, sent, received, root, .. } = transfer;
-        if let Some(number) = transfer.collective {
-            return [Some(self.collective(order, number, function.function(), root)), None];
+        if let Some(number) = transfer.sequence() {
+            let number = if transfer.starts == 0 { number } else { Series::Starts.number(number) };
+            return [
+                Some(self.collective(order, number, function.function(), root, sent.max(received))),
+                None,
+            ];
         }
         let is_eager = sent <= EAGER_BYTES && !SYNCHRONOUS.contains(&function);
         let protocol = if is_eager { Protocol::Eager } else { Protocol::MayNeedReceiver };
@@ -137,7 +151,7 @@ impl CommView {
             _ if self.is_alone_in(function.id, peer) => None,
             Role::Send => self.send(id, other, bytes, Protocol::MayNeedReceiver),
             Role::Recv => self.receive(id, other, bytes),
-            _ => number.map(|number| self.collective(id, number, function, peer)),
+            _ => number.map(|number| self.collective(id, number, function, peer, bytes)),
         };
         exchange.unwrap_or(Exchange { id, comm: self.comm, part: Part::Unmatched })
     }

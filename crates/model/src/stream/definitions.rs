@@ -3,7 +3,7 @@
 use super::comm_view::CommView;
 use super::event::{GroupIndex, SiteIndex};
 use crate::{Model, Rank};
-use rankscope_format::definition::Comm;
+use rankscope_format::definition::{Comm, CommKind};
 use rankscope_format::event::{CommId, SiteId};
 use rankscope_format::functions::{Api, Function, FunctionId};
 use rankscope_format::members::MOST_MEMBERS;
@@ -54,6 +54,8 @@ pub struct GlobalDefs {
     local_ids: Vec<LocalIdMap>,
     /// How many of each communicator's members have a recording.
     pub(crate) recorded_members: FxHashMap<u64, u32>,
+    /// By window and rank in it.
+    pub(crate) window_members: FxHashMap<(u64, CommRank), GroupIndex>,
 }
 
 impl GlobalDefs {
@@ -62,6 +64,7 @@ impl GlobalDefs {
             groups: Vec::new(),
             sites: vec![CallSite { name: "", place: String::new() }],
             local_ids: Vec::new(),
+            window_members: FxHashMap::default(),
             recorded_members: FxHashMap::from_iter([(FINALIZE, model.ranks.len() as u32)]),
         };
         let (mut site_indices, lacks_ranks) = (FxHashMap::default(), model.lacks_ranks());
@@ -81,6 +84,12 @@ impl GlobalDefs {
 
     pub fn local_ids(&self, rank_index: usize) -> &LocalIdMap {
         &self.local_ids[rank_index]
+    }
+
+    /// The group of one of a rank's GPUs, or else that of its threads.
+    pub fn group_of(&self, rank_index: usize, device: Option<u32>) -> GroupIndex {
+        let groups = &self.local_ids(rank_index).groups;
+        groups.clone().find(|&it| self.groups[it as usize].device == device).unwrap_or(groups.start)
     }
 
     /// All the groups of this one's rank.
@@ -141,6 +150,9 @@ impl GlobalDefs {
             // NCCL's calls and its plugin each define the communicator.
             if counted.insert((view.comm, view.rank)) {
                 *self.recorded_members.entry(view.comm).or_default() += 1;
+            }
+            if comm.kind == CommKind::Window {
+                self.window_members.insert((view.comm, view.rank), group);
             }
             views.insert(id, view);
         }

@@ -3,6 +3,7 @@
 use super::MessageStep;
 use crate::RunningTime;
 use crate::matching::Envelope;
+use rankscope_format::rank::CommRank;
 
 /// It indexes [`GlobalDefs::groups`](super::GlobalDefs::groups).
 pub type GroupIndex = u32;
@@ -51,10 +52,13 @@ pub enum EventKind {
     ImmediateSend(Exchange),
     Cancel(Exchange),
     Done(Exchange),
+    /// Says whose the next `Untimed` is. Together they would make every event larger.
+    NextUntimed(Waiter),
     /// Follows the `Post` of an operation on a GPU whose end is not known.
     Untimed(Exchange),
     /// Follows the `Done` of each exchange that one call has ended.
     Return(Blocked),
+    Work(Work),
     /// Only for the pairing of messages' calls. No consumer is shown it.
     Message(MessageStep),
 }
@@ -65,6 +69,49 @@ pub struct Blocked {
     pub since: RunningTime,
     /// How much of that was certainly inside calls.
     pub inside: u64,
+    pub how: Blocking,
+    /// On a thread, the call's number. On a stream, the operation's.
+    pub number: u64,
+}
+
+/// A call or an operation, by its number within its rank.
+#[derive(Clone, Copy)]
+pub enum Waiter {
+    Call(u64),
+    Operation(u64),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Blocking {
+    /// The location could not go on without what it has ended.
+    Waits,
+    /// A poll between stretches of work has found something, and would have gone on without.
+    InPassing,
+    /// Its thread does nothing but wait, while the rank's work goes on.
+    Listens,
+}
+
+/// An instance of a [piece](crate::work), which ends at the event's time. A kernel begins then.
+#[derive(Clone, Copy)]
+pub struct Work {
+    /// Among its group's rows in the [`WorkProfile`](crate::work::WorkProfile), if it has one.
+    pub row: Option<u32>,
+    pub duration: u64,
+    /// The share of that which the [`Speedups`](crate::work::Speedups) leave.
+    pub scale: f32,
+    pub kind: WorkKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WorkKind {
+    Host {
+        ends_in_launch: bool,
+    },
+    /// With the time at which the host launched the operation, if that is known.
+    BeforeOperation {
+        launch: Option<RunningTime>,
+    },
+    Kernel,
 }
 
 /// One rank's part in a message or a collective.
@@ -90,7 +137,24 @@ pub enum Part {
         dependency: Dependency,
         /// 0 where the global definitions know them all.
         members: u32,
+        size: SizeClass,
     },
+    /// With its target, or [`CommRank::ANY`] if that is not known.
+    Window(WindowStep, CommRank),
+}
+
+/// The first three are posted, and the others are done.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum WindowStep {
+    /// `MPI_Win_post`, by the target itself.
+    Post,
+    Complete,
+    Unlock,
+    AwaitPost,
+    /// `MPI_Win_wait`, by the target itself.
+    AwaitCompletes,
+    /// For the holder of a lock, or for a passive target to make progress.
+    AwaitTarget,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -120,6 +184,8 @@ pub(crate) enum Series {
     /// NCCL's calls that have no operation.
     Calls = 1,
     FileAccesses = 2,
+    /// The starts of persistent collectives.
+    Starts = 3,
 }
 
 impl Series {

@@ -5,23 +5,19 @@
 
 use super::comm_view::CommView;
 use super::definitions::LocalIdMap;
-use super::event::{Blocked, Event, EventKind, Exchange, Location, Part, Series, SiteIndex};
-use super::queue::EventQueue;
+use super::event::{
+    Blocked, Blocking, Event, EventKind, Exchange, Location, Part, Series, SiteIndex, Waiter,
+};
 use super::unreported::{Pending, Unreported};
 use crate::{RunningClock, RunningTime};
 use rankscope_format::activity::GpuTime;
 use rankscope_format::definition::Thread;
 use rankscope_format::event::SiteId;
-use rankscope_format::time::LocalTime;
 use rankscope_ledger::{Call, GpuObservation, Operation};
 use rankscope_trace::End;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeSet, VecDeque};
 
-/// Well above the error of a GPU clock's fit, and below most work between two operations.
-const SLACK_NS: u64 = 200_000;
-/// The log learns of a GPU's moment late by up to this much.
-const LAG_NS: u64 = 100_000_000;
 /// No GPU's queue holds more launches, so the operation before these has ended unseen.
 const MOST_QUEUED: usize = 1 << 14;
 
@@ -40,18 +36,15 @@ pub struct OperationCounts {
 }
 
 pub struct GpuEvents<'a> {
-    pub timed: EventQueue,
+    pub timed: VecDeque<Event>,
     /// These become known at other moments than the timed ones, so they are in an order of their own.
-    pub untimed: EventQueue,
+    pub untimed: VecDeque<Event>,
     pub unreported: Unreported,
     pub counts: OperationCounts,
     clock: RunningClock<'a>,
     ids: &'a LocalIdMap,
-    /// How far behind the log its events may be.
-    lag: u64,
     /// From the program's handle for each to its number.
     streams: FxHashMap<u64, u32>,
-    slack: u64,
     last_id: u64,
     open: FxHashMap<u64, OpenOperation<'a>>,
     /// By communicator.
@@ -64,6 +57,7 @@ struct OpenOperation<'a> {
     view: &'a CommView,
     location: Location,
     site: SiteIndex,
+    waiter: Waiter,
     /// Its start, on the GPU's timer and on the job's clock.
     posted: Option<(GpuTime, RunningTime)>,
 }
@@ -79,27 +73,19 @@ struct Backlog<'a> {
 }
 
 impl<'a> GpuEvents<'a> {
-    pub fn new(clock: RunningClock<'a>, ids: &'a LocalIdMap, slack: u64) -> Self {
+    pub fn new(clock: RunningClock<'a>, ids: &'a LocalIdMap) -> Self {
         Self {
-            timed: EventQueue::default(),
-            untimed: EventQueue::default(),
+            timed: VecDeque::new(),
+            untimed: VecDeque::new(),
             unreported: Unreported::default(),
             counts: OperationCounts::default(),
             clock,
             ids,
-            lag: if clock.rank.gpu_clocks().is_empty() { 0 } else { LAG_NS },
             streams: FxHashMap::from_iter([(0, 0)]),
-            slack: slack + SLACK_NS,
             last_id: 0,
             open: FxHashMap::default(),
             backlogs: FxHashMap::default(),
         }
-    }
-
-    /// A time before which it has no further events, once the log is read up to `latest`.
-    pub fn reached(&self, latest: LocalTime) -> RunningTime {
-        let pending = self.unreported.pending_since().map_or(latest, |since| since.min(latest));
-        self.clock.at(pending) - self.lag
     }
 
     fn fitted(&self, view: &CommView, time: GpuTime) -> Option<RunningTime> {
@@ -112,7 +98,7 @@ impl<'a> GpuEvents<'a> {
     }
 
     fn push(&mut self, open: OpenOperation, time: RunningTime, kind: EventKind) {
-        self.timed.push(open.event(time, kind), self.slack);
+        self.timed.push_back(open.event(time, kind));
     }
 
     /// Call it for every call, and not only of NCCL's.
@@ -140,7 +126,8 @@ impl<'a> GpuEvents<'a> {
                 self.counts.unreported += u64::from(!is_paused);
                 let called = self.clock.at(enter.time);
                 let location = self.stream(0);
-                let open = OpenOperation { exchange, view, location, site, posted: None };
+                let waiter = Waiter::Call(call.number);
+                let open = OpenOperation { exchange, view, location, site, waiter, posted: None };
                 self.hold_back(open, called);
             }
         }
@@ -168,7 +155,8 @@ impl<'a> GpuEvents<'a> {
             self.backlogs.entry(view.comm).or_default().timed.insert(exchange.id);
         }
         let location = self.stream(operation.stream);
-        let open = OpenOperation { exchange, view, location, site, posted: None };
+        let waiter = Waiter::Operation(what.operation);
+        let open = OpenOperation { exchange, view, location, site, waiter, posted: None };
         self.open.insert(what.operation, open);
     }
 
@@ -197,7 +185,8 @@ impl<'a> GpuEvents<'a> {
             if open.posted.is_none() {
                 self.push(open, since, EventKind::Post(open.exchange));
             }
-            let blocked = Blocked { since, inside: end.since(since) };
+            let (inside, number) = (end.since(since), operation.what.operation);
+            let blocked = Blocked { since, inside, how: Blocking::Waits, number };
             self.push(open, end, EventKind::Done(open.exchange));
             self.push(open, end, EventKind::Return(blocked));
         } else {
@@ -212,8 +201,11 @@ impl<'a> GpuEvents<'a> {
         let is_alone = open.view.is_alone_in(operation.what.function, operation.what.peer);
         self.counts.untimed += u64::from(!operation.is_paused && !is_alone);
         match open.posted {
-            Some((_, start)) => self.push(open, start, EventKind::Untimed(open.exchange)),
-            None if is_alone => self.untimed.push(open.event(called, EventKind::Tick), self.slack),
+            Some((_, start)) => {
+                self.push(open, start, EventKind::NextUntimed(open.waiter));
+                self.push(open, start, EventKind::Untimed(open.exchange));
+            }
+            None if is_alone => self.untimed.push_back(open.event(called, EventKind::Tick)),
             None => self.hold_back(open, called),
         }
     }
@@ -233,8 +225,12 @@ impl<'a> GpuEvents<'a> {
                 || untimed.len() > MOST_QUEUED)
         {
             untimed.pop_front();
-            for kind in [EventKind::Post(open.exchange), EventKind::Untimed(open.exchange)] {
-                self.untimed.push(open.event(called.max(*last_end), kind), self.slack);
+            for kind in [
+                EventKind::Post(open.exchange),
+                EventKind::NextUntimed(open.waiter),
+                EventKind::Untimed(open.exchange),
+            ] {
+                self.untimed.push_back(open.event(called.max(*last_end), kind));
             }
         }
     }

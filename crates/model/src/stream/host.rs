@@ -3,41 +3,42 @@
 use super::comm_views::CommViews;
 use super::definitions::{FINALIZE, LocalIdMap};
 use super::event::{
-    Blocked, Dependency, Event, EventKind, Exchange, Location, Part, Series, SiteIndex,
+    Blocked, Blocking, Dependency, Event, EventKind, Exchange, Location, Part, Series, SiteIndex,
 };
 use super::gpu::GpuEvents;
 use super::listeners::Listeners;
-use super::queue::EventQueue;
+use super::windows::{self, Epochs};
 use super::{MessageAction, MessageStep};
+use crate::work::{PollRun, PollRuns};
 use crate::{RunningClock, RunningTime};
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::{Definition, Thread};
 use rankscope_format::event::{CommId, Tally};
-use rankscope_format::functions::{Mode, Role};
+use rankscope_format::functions::{Function, Mode, Role};
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::{
     Call, CallEnd, CallPoint, Direction, Ledger, Message, Observer, Operation, Peer, Transfer,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::VecDeque;
 
 /// A send that returns this soon has waited for nobody.
 const AT_ONCE_NS: u64 = 2000;
 /// Less work than this between two calls holds up no transfer.
 const AWAY_NS: u64 = 100_000;
-/// With fewer empty polls in a row, the program was doing its own work between them.
-const POLLS_OF_A_WAIT: u64 = 3;
-/// Polls that follow each other this closely leave no time for work.
-const TIGHT_LOOP_NS: u64 = 5000;
+/// A one-sided call that returns this soon has waited for no lock, and for no passive target.
+const UNHINDERED_NS: u64 = 20_000;
 
 pub struct HostEvents<'a> {
-    pub queue: EventQueue,
+    /// For the caller to take.
+    pub events: VecDeque<Event>,
     pub gpu: GpuEvents<'a>,
     pub comms: CommViews<'a>,
     pub clock: RunningClock<'a>,
     /// Whether it makes [`MessageStep`]s too.
     pub with_messages: bool,
     ids: &'a LocalIdMap,
-    slack: u64,
+    overlapped_polls: &'a FxHashSet<SiteIndex>,
     /// Calls before this one were made before the log begins.
     first_call: u64,
     has_begun: bool,
@@ -50,7 +51,8 @@ pub struct HostEvents<'a> {
     site: SiteIndex,
     /// What the call that is about to end has completed.
     done: Vec<Exchange>,
-    polling: Vec<(u32, Polling)>,
+    polls: PollRuns,
+    epochs: Epochs,
     listeners: Listeners,
     last_exit: LocalTime,
     /// The time of the last call's entry, or activity.
@@ -60,30 +62,22 @@ pub struct HostEvents<'a> {
     file_accesses: FxHashMap<CommId, u64>,
 }
 
-/// A thread's latest run of polls that found nothing.
-#[derive(Clone, Copy)]
-struct Polling {
-    since: LocalTime,
-    polls: u64,
-    inside: u64,
-}
-
 impl<'a> HostEvents<'a> {
     pub fn new(
         clock: RunningClock<'a>,
         ids: &'a LocalIdMap,
         gpu: GpuEvents<'a>,
-        slack: u64,
+        overlapped_polls: &'a FxHashSet<SiteIndex>,
         with_messages: bool,
     ) -> Self {
         Self {
-            queue: EventQueue::default(),
+            events: VecDeque::new(),
             gpu,
             comms: CommViews::new(ids),
             clock,
             with_messages,
             ids,
-            slack,
+            overlapped_polls,
             first_call: 0,
             has_begun: false,
             is_paused: false,
@@ -92,13 +86,20 @@ impl<'a> HostEvents<'a> {
             thread: clock.rank.log.identity.pid,
             site: 0,
             done: Vec::new(),
-            polling: Vec::new(),
+            polls: PollRuns::default(),
+            epochs: Epochs::default(),
             listeners: Listeners::of(clock.rank.log.identity.pid),
             last_exit: LocalTime::ZERO,
             latest: LocalTime::ZERO,
             gap_since: None,
             file_accesses: FxHashMap::default(),
         }
+    }
+
+    /// How many events it and its GPUs have for the caller to take.
+    #[inline]
+    pub fn pending(&self) -> usize {
+        self.events.len() + self.gpu.timed.len() + self.gpu.untimed.len()
     }
 
     /// Takes over from the checkpoint with which the log begins. It is empty unless that was trimmed.
@@ -125,7 +126,7 @@ impl<'a> HostEvents<'a> {
     #[inline]
     fn push_at(&mut self, time: RunningTime, kind: EventKind) {
         let overhead = std::mem::take(&mut self.overhead);
-        self.queue.push(Event { overhead, ..self.event(time, kind) }, self.slack);
+        self.events.push_back(Event { overhead, ..self.event(time, kind) });
     }
 
     #[inline]
@@ -138,7 +139,7 @@ impl<'a> HostEvents<'a> {
     fn push_step(&mut self, step: Option<MessageStep>, time: LocalTime, shown: Option<u64>) {
         if let Some(step) = step {
             let step = MessageStep { call: shown.unwrap_or(0), is_shown: shown.is_some(), ..step };
-            self.queue.push(self.event(self.clock.at(time), EventKind::Message(step)), self.slack);
+            self.events.push_back(self.event(self.clock.at(time), EventKind::Message(step)));
         }
     }
 
@@ -200,54 +201,58 @@ impl<'a> HostEvents<'a> {
         self.site = self.ids.site(call.enter.site, call.function.id);
     }
 
-    fn add_polls(&mut self, thread: u32, more: Polling) {
-        match self.polling.iter_mut().find(|(known, _)| *known == thread) {
-            Some((_, run)) => {
-                run.since = run.since.min(more.since);
-                run.polls = run.polls.saturating_add(more.polls);
-                run.inside = run.inside.saturating_add(more.inside);
-            }
-            None => self.polling.push((thread, more)),
-        }
-    }
-
-    fn end_polling(&mut self, thread: u32) -> Option<Polling> {
-        let place = self.polling.iter().position(|(known, _)| *known == thread)?;
-        Some(self.polling.swap_remove(place).1)
-    }
-
     /// For how long a call that has completed something kept its thread from other work.
     fn blocked(&mut self, thread: u32, call: &Call, end: LocalTime) -> Blocked {
         let (mut since, mut inside) = (call.enter.time, self.clock.between(call.enter.time, end));
-        match self.end_polling(thread) {
-            Some(run) if run.polls >= POLLS_OF_A_WAIT => {
-                let span = self.clock.between(run.since, end);
-                let is_tight = span.saturating_sub(run.inside) / run.polls <= TIGHT_LOOP_NS;
-                (since, inside) =
-                    (run.since, if is_tight { span } else { inside.saturating_add(run.inside) });
+        let is_in_passing =
+            call.function.mode == Mode::Poll && self.overlapped_polls.contains(&self.site);
+        let mut how = if is_in_passing { Blocking::InPassing } else { Blocking::Waits };
+        if let Some(run) = self.polls.end(thread) {
+            let is_tight = run.is_tight(self.clock.between(run.since, call.enter.time));
+            if run.may_be_a_wait() && is_tight {
+                (since, inside, how) =
+                    (run.since, self.clock.between(run.since, end), Blocking::Waits);
+            } else if run.may_be_a_wait() && !is_in_passing {
+                (since, inside) = (run.since, inside.saturating_add(run.inside));
+            } else {
+                self.overhead = self.overhead.saturating_add(run.inside);
             }
-            run => self.overhead = self.overhead.saturating_add(run.map_or(0, |run| run.inside)),
         }
         let (mut since, end) = (self.clock.at(since), self.clock.at(end));
         if self.listeners.is_listening(thread, since, end) {
-            (since, inside) = (end, 0);
+            (since, inside, how) = (end, 0, Blocking::Listens);
         }
         // What `MPI_Finalize` does once all have come is no part of the run.
         let inside = if call.function.role == Role::Finalize { 0 } else { inside };
-        Blocked { since, inside }
+        Blocked { since, inside, how, number: call.number }
     }
 
     /// The ledger does not number these, since they move no data between ranks as a rule.
     fn file_access(&mut self, call: &Call, is_entry: bool) -> Option<Exchange> {
-        let name = call.function.name.trim_end_matches("_c");
-        let is_collective = name.ends_with("_all") || name.ends_with("_ordered");
-        let view = self.comms.get(call.enter.comm);
-        let view = view.filter(|_| is_collective && call.function.mode == Mode::Blocking)?;
+        let view =
+            self.comms.get(call.enter.comm).filter(|_| is_collective_file_access(call.function))?;
         let count = self.file_accesses.entry(call.enter.comm).or_default();
         *count += u64::from(is_entry);
         let (number, members) = (Series::FileAccesses.number(*count), view.uncounted_members);
-        let part = Part::Collective { number, dependency: Dependency::Nobody, members };
+        let part = Part::Collective { number, dependency: Dependency::Nobody, members, size: 0 };
         Some(Exchange { id: 0, comm: view.comm, part })
+    }
+
+    /// What a one-sided call posts as it is entered or, given its `duration`, ends.
+    #[cold]
+    fn in_window(
+        &mut self,
+        Call { function, enter, .. }: &Call,
+        duration: Option<u64>,
+    ) -> Vec<Exchange> {
+        let Some(view) = self.comms.get(enter.comm) else { return Vec::new() };
+        let steps = match duration {
+            None => self.epochs.at_entry(function, enter, view.rank),
+            Some(time) => self.epochs.at_exit(function, enter, view.rank, time >= UNHINDERED_NS),
+        };
+        let part =
+            |(step, target)| Exchange { id: 0, comm: view.comm, part: Part::Window(step, target) };
+        steps.into_iter().map(part).collect()
     }
 
     fn end_probe(&mut self, call: &Call, end: LocalTime) {
@@ -265,7 +270,7 @@ impl<'a> HostEvents<'a> {
     /// Makes one event of a blocking send that was over at once.
     fn make_immediate(&mut self, call: &Call, duration: u64) -> bool {
         let is_candidate = call.function.role == Role::Send && duration < AT_ONCE_NS;
-        let last = self.queue.events.back_mut().filter(|_| is_candidate);
+        let last = self.events.back_mut().filter(|_| is_candidate);
         let (Some(last), [done]) = (last, &self.done[..]) else { return false };
         let is_its_post = matches!(last.kind, EventKind::Post(posted) if posted.id == done.id);
         if is_its_post {
@@ -276,6 +281,11 @@ impl<'a> HostEvents<'a> {
     }
 }
 
+pub fn is_collective_file_access(function: &Function) -> bool {
+    let name = function.name.trim_end_matches("_c");
+    (name.ends_with("_all") || name.ends_with("_ordered")) && function.mode == Mode::Blocking
+}
+
 fn is_exchange_on_host(transfer: &Transfer) -> bool {
     let function = transfer.function.function();
     let has_partner = function.is_collective() || function.is_needed_for_matching();
@@ -283,7 +293,7 @@ fn is_exchange_on_host(transfer: &Transfer) -> bool {
 }
 
 fn finalize(call: &Call) -> Option<Exchange> {
-    let part = Part::Collective { number: 0, dependency: Dependency::Mutual, members: 0 };
+    let part = Part::Collective { number: 0, dependency: Dependency::Mutual, members: 0, size: 0 };
     let is_finalize = call.function.role == Role::Finalize && call.function.name == "MPI_Finalize";
     is_finalize.then_some(Exchange { id: 0, comm: FINALIZE, part })
 }
@@ -295,6 +305,7 @@ impl Observer for HostEvents<'_> {
             Definition::CommFreed(id) => {
                 self.comms.free(*id);
                 self.file_accesses.remove(id);
+                self.epochs.free(*id);
             }
             _ => {}
         }
@@ -314,7 +325,7 @@ impl Observer for HostEvents<'_> {
         if function.api.runs_on_gpu() || function.mode == Mode::Poll {
             return;
         }
-        let polled = self.end_polling(thread.id).map_or(0, |run| run.inside);
+        let polled = self.polls.end(thread.id).map_or(0, |run| run.inside);
         self.overhead = self.overhead.saturating_add(polled);
         self.set_site(call);
         if let Some(finalize) = finalize(call) {
@@ -326,6 +337,10 @@ impl Observer for HostEvents<'_> {
         } else if let Role::Read | Role::Write = function.role {
             if let Some(access) = self.file_access(call, true) {
                 self.push(call.enter.time, EventKind::Post(access));
+            }
+        } else if windows::is_one_sided(function) {
+            for exchange in self.in_window(call, None) {
+                self.push(call.enter.time, EventKind::Post(exchange));
             }
         } else if function.mode != Mode::Persistent {
             self.post(&Transfer::of(call));
@@ -399,13 +414,17 @@ impl Observer for HostEvents<'_> {
                 if function.succeeded(result) || call.status.is_some() =>
             {
                 self.done.extend(finalize(call));
+                if windows::is_one_sided(function) && function.mode == Mode::Blocking {
+                    let awaited = self.in_window(call, Some(duration));
+                    self.done.extend(awaited);
+                }
             }
             _ => self.transfer_cancelled(&Transfer::of(call)),
         }
 
         if self.done.is_empty() && function.mode == Mode::Poll {
-            let poll = Polling { since: call.enter.time, polls: 1, inside: duration };
-            self.add_polls(thread.id, poll);
+            let poll = PollRun { since: call.enter.time, polls: 1, inside: duration };
+            self.polls.add(thread.id, poll);
         } else if self.done.is_empty() || self.make_immediate(call, duration) {
             self.overhead = self.overhead.saturating_add(duration);
             let is_past_start_up = self.has_begun || self.first_call > 0;
@@ -430,7 +449,7 @@ impl Observer for HostEvents<'_> {
             }
             self.push_gap(tally.first, tally.last);
         } else if !tally.function.function().api.runs_on_gpu() {
-            self.add_polls(thread.id, Polling { since: tally.first, polls: tally.calls, inside });
+            self.polls.add(thread.id, PollRun { since: tally.first, polls: tally.calls, inside });
         }
     }
 

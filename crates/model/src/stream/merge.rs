@@ -1,11 +1,11 @@
 //! All ranks' events in the order of time, read a little of each log at a time.
 
-use super::gpu::GpuEvents;
 use super::host::HostEvents;
-use super::queue::EventQueue;
+use super::rank_events::RankEvents;
 use super::{Event, RankOutcome};
 use crate::matching::EarlierMessages;
-use crate::{Model, Rank, RunningClock, RunningTime};
+use crate::work::Speedups;
+use crate::{Model, Rank, RunningTime};
 use rankscope_ledger::{Ledger, MERGED_TAGS, Observer, Peer};
 use rankscope_trace::LogReader;
 use rayon::prelude::*;
@@ -16,6 +16,8 @@ const ROUND: usize = 1 << 16;
 const FEWEST_OF_A_RANK: usize = 96;
 /// For the fit between hosts, which may leave a message arriving just before it was sent.
 const HOST_SLACK_NS: u64 = 20_000;
+/// Well above the error of a GPU clock's fit, and below most work between two operations.
+const GPU_SLACK_NS: u64 = 200_000;
 
 pub struct Merge<'a, O> {
     /// Those whose logs have not ended.
@@ -38,34 +40,32 @@ struct Source<'a, O> {
     rank: &'a Rank,
     /// None once it has ended.
     reader: Option<LogReader<'a>>,
-    events: HostEvents<'a>,
+    events: RankEvents<'a>,
     observer: O,
     work_before: u64,
     quota: usize,
-    /// It has no further events from before this.
-    reached: RunningTime,
 }
 
 impl<'a, O: Observer + Send> Merge<'a, O> {
     pub fn open(
         model: &'a Model,
         observer: impl Fn(&'a Rank) -> O + Sync,
+        work: Option<&(dyn Fn(&Rank) -> Speedups + Sync)>,
         with_messages: bool,
     ) -> Self {
+        let has_gpus = model.ranks.iter().any(|rank| !rank.gpu_clocks().is_empty());
         let slack = if model.clocks.rows.len() > 1 { HOST_SLACK_NS } else { 0 };
+        let slack = slack + if has_gpus { GPU_SLACK_NS } else { 0 };
         let quota = (ROUND / model.ranks.len().max(1)).max(FEWEST_OF_A_RANK);
-        let defs = model.global_defs();
+        // Made here, since the threads below would all wait for it.
+        model.work();
         let open = |(index, rank): (usize, &'a Rank)| {
-            let clock = RunningClock { rank, suspensions: &model.suspensions };
-            let gpu = GpuEvents::new(clock, defs.local_ids(index), slack);
-            let mut events =
-                HostEvents::new(clock, defs.local_ids(index), gpu, slack, with_messages);
             let mut reader = rank.log.reader();
             reader.read_checkpoint(&mut ());
-            events.resume_from(reader.ledger());
-            let work_before = work_before(rank, reader.ledger());
-            let (reader, observer, reached) = (Some(reader), observer(rank), RunningTime::ZERO);
-            Source { rank, reader, events, observer, work_before, quota, reached }
+            let (checkpoint, speedups) = (reader.ledger(), work.map(|of_rank| of_rank(rank)));
+            let events = RankEvents::new(model, index, checkpoint, speedups, with_messages, slack);
+            let (work_before, observer) = (work_before(rank, checkpoint), observer(rank));
+            Source { rank, reader: Some(reader), events, observer, work_before, quota }
         };
         let sources: Vec<_> = model.ranks.par_iter().enumerate().map(open).collect();
 
@@ -73,8 +73,8 @@ impl<'a, O: Observer + Send> Merge<'a, O> {
         for Source { reader, events, .. } in &sources {
             let checkpoint = reader.as_ref().map(LogReader::ledger);
             if let Some(checkpoint) = checkpoint.filter(|it| it.calls > 0) {
-                start = start.max(events.clock.at(checkpoint.latest));
-                earlier.add(checkpoint, events);
+                start = start.max(events.host.clock.at(checkpoint.latest));
+                earlier.add(checkpoint, &events.host);
             }
         }
         Self { sources, ended: Vec::new(), start, earlier }
@@ -106,13 +106,9 @@ impl<'a, O: Observer + Send> Merge<'a, O> {
     /// Fills `events` with those up to the moment that every log has reached.
     fn next_round(&mut self, mut events: Vec<Event>) -> Option<Vec<Event>> {
         self.sources.par_iter_mut().for_each(Source::fill);
-        let watermark = self.sources.iter().map(|source| source.reached).min()?;
+        let watermark = self.sources.iter().map(|source| source.events.reached).min()?;
 
-        let of_ranks = self.sources.iter_mut().map(|source| &mut source.events);
-        let mut queues =
-            Vec::from_iter(of_ranks.flat_map(|HostEvents { queue, gpu, .. }| {
-                [queue, &mut gpu.timed, &mut gpu.untimed]
-            }));
+        let mut queues = Vec::from_iter(self.sources.iter_mut().map(|it| &mut it.events.queue));
         let mut runs = Vec::new();
         for (number, queue) in (0u32..).zip(&mut queues) {
             let due = queue.runs.drain(..queue.runs_due_by(watermark));
@@ -126,14 +122,15 @@ impl<'a, O: Observer + Send> Merge<'a, O> {
         }
 
         // One rank may have most of the events.
-        if let Some(slowest) = self.sources.iter_mut().find(|source| source.reached == watermark)
+        if let Some(slowest) =
+            self.sources.iter_mut().find(|source| source.events.reached == watermark)
             && events.len() < ROUND / 8
         {
             slowest.quota = ROUND.min(2 * slowest.quota);
         }
         let ended = self.sources.extract_if(.., |it| it.has_ended());
         for Source { rank, events, observer, .. } in ended {
-            self.ended.push(RankOutcome { rank, counts: events.gpu.counts, observer });
+            self.ended.push(RankOutcome { rank, counts: events.host.gpu.counts, observer });
         }
         Some(events)
     }
@@ -141,26 +138,12 @@ impl<'a, O: Observer + Send> Merge<'a, O> {
 
 impl<O: Observer> Source<'_, O> {
     fn has_ended(&self) -> bool {
-        self.reader.is_none() && queues(&self.events).iter().all(|queue| queue.events.is_empty())
+        self.reader.is_none() && self.events.queue.events.is_empty()
     }
 
     fn fill(&mut self) {
-        let Some(reader) = &mut self.reader else { return };
-        let quota = self.quota;
-        let wants_more = |(events, _): &(&mut HostEvents, &mut O), latest| {
-            !queues(events).iter().any(|queue| queue.has(quota, || events.gpu.reached(latest)))
-        };
-        if reader.read_while(&mut (&mut self.events, &mut self.observer), wants_more) {
-            self.reached = self.events.gpu.reached(reader.ledger().latest);
-        } else {
-            self.events.gpu.finish();
-            (self.reached, self.reader) = (RunningTime::MAX, None);
-        }
+        self.reader.take_if(|reader| !self.events.fill(reader, &mut self.observer, self.quota));
     }
-}
-
-fn queues<'a>(events: &'a HostEvents) -> [&'a EventQueue; 3] {
-    [&events.queue, &events.gpu.timed, &events.gpu.untimed]
 }
 
 fn work_before(rank: &Rank, checkpoint: &Ledger) -> u64 {

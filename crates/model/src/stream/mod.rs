@@ -1,7 +1,8 @@
 //! All ranks' events as one stream, in the order of time, with their messages and collectives matched.
 //!
-//! Each rank's log becomes [`Event`]s: `host` makes those of its threads, and `gpu` those of its GPU
-//! streams. `merge` puts all ranks' in order, and a [`Matcher`] tells a [`Consumer`] whom each call
+//! Each rank's log becomes [`Event`]s: `host` makes those of its threads, `gpu` those of its GPU
+//! streams, and `work` those of what it did in between. `merge` puts all ranks' in order,
+//! and a [`Matcher`] tells a [`Consumer`] whom each call
 //! depended on. Whatever a call depended on was posted before that call ended, so nothing ever has to
 //! look ahead. Missing ranks or events can hide a dependency, but cannot stall the stream.
 
@@ -15,14 +16,20 @@ mod listeners;
 mod merge;
 mod message_steps;
 mod queue;
+mod rank_events;
 mod unreported;
+mod windows;
+mod work;
 
 pub use definitions::{CallSite, FINALIZE, GlobalDefs, LocalIdMap, LocationGroup};
 pub use event::*;
 pub use gpu::OperationCounts;
+pub use host::is_collective_file_access;
+pub(crate) use listeners::Listeners;
 pub(crate) use message_steps::{MessageAction, MessageStep};
 
 use crate::matching::{Dropped, Match, MatchedMessage, Matcher, MessagePairs};
+use crate::work::Speedups;
 use crate::{Model, Rank, RunningTime};
 use merge::Merge;
 use rankscope_ledger::Observer;
@@ -33,6 +40,8 @@ pub trait Consumer: Sized {
     type Mark: Clone;
     /// There are far fewer collectives under way than messages, so theirs may be larger.
     type CollectiveMark: Clone;
+    /// What it keeps of all the members that have joined a collective.
+    type Summary: Default;
 
     /// Every event, before it is matched. It is for the consumer to [`Matcher::end`] an exchange that
     /// is [`EventKind::Untimed`].
@@ -45,6 +54,8 @@ pub trait Consumer: Sized {
         exchange: Exchange,
         mark: Self::Mark,
     ) -> Self::CollectiveMark;
+    /// Follows `joined`.
+    fn summarise(&mut self, all: &mut Self::Summary, event: &Event, mark: &Self::CollectiveMark);
     /// What one of the exchanges that a call has ended depended on.
     fn matched(&mut self, call: &Completion, found: Match<Self>);
     /// Follows the call's matches.
@@ -58,6 +69,14 @@ pub struct Completion<'a> {
     pub blocked: Blocked,
     /// At least one.
     pub exchanges: &'a [Exchange],
+}
+
+#[derive(Default)]
+pub struct StreamOptions<'a> {
+    /// With it, the stream has events of [`EventKind::Work`]. It says what is faster on each rank.
+    pub work: Option<&'a (dyn Fn(&Rank) -> Speedups + Sync)>,
+    /// Is shown each message whose two calls are known for certain.
+    pub on_message: Option<&'a mut dyn FnMut(MatchedMessage)>,
 }
 
 /// See [`Model::stream`].
@@ -84,14 +103,13 @@ pub struct RankOutcome<'a, O> {
 
 impl Model {
     /// Opens all logs for a second reading. Whatever else needs that reading gives each rank an
-    /// `observer`, which is shown the rank's own events on the way. `on_message` is shown each message
-    /// whose two calls are known for certain.
+    /// `observer`, which is shown the rank's own events on the way.
     pub fn stream<'a, O: Observer + Send>(
         &'a self,
         observer: impl Fn(&'a Rank) -> O + Sync,
-        on_message: Option<&'a mut dyn FnMut(MatchedMessage)>,
+        StreamOptions { work, on_message }: StreamOptions<'a>,
     ) -> Stream<'a, O> {
-        let merge = Merge::open(self, observer, on_message.is_some());
+        let merge = Merge::open(self, observer, work, on_message.is_some());
         Stream { model: self, merge, pairs: on_message.map(MessagePairs::new) }
     }
 }

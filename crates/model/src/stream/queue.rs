@@ -1,4 +1,4 @@
-//! One source's events, and when each is due among all others'.
+//! One rank's events, and when each is due among all others'.
 
 use super::event::{Event, EventKind, Exchange, Part};
 use super::{MessageAction, MessageStep};
@@ -49,8 +49,8 @@ impl EventQueue {
 
     /// Whether about `quota` events are due by `time`.
     #[inline]
-    pub fn has(&self, quota: usize, time: impl FnOnce() -> RunningTime) -> bool {
+    pub fn has(&self, quota: usize, time: RunningTime) -> bool {
         let runs = || quota * self.runs.len() / self.events.len();
-        self.events.len() > quota && self.runs[runs()].0 <= time()
+        self.events.len() > quota && self.runs[runs()].0 <= time
     }
 }

@@ -35,6 +35,7 @@ pub struct Unreported {
 #[derive(Clone, Copy)]
 pub struct Pending {
     pub id: u64,
+    pub number: u64,
     pub enter: Enter,
     pub collective: Option<u64>,
     pub is_paused: bool,
@@ -68,7 +69,8 @@ impl Unreported {
         // NCCL does nothing for an empty one.
         if is_exchange && (enter.sent, enter.received) != (0, 0) {
             let (launch, calls_and_replays) = (self.launch, self.calls_and_replays);
-            let pending = Pending { id, enter, collective, is_paused, launch, calls_and_replays };
+            let pending =
+                Pending { id, number, enter, collective, is_paused, launch, calls_and_replays };
             self.pending.insert(number, pending);
         }
     }

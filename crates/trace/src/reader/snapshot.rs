@@ -83,6 +83,10 @@ impl RankLog {
         let present =
             (process.is_alive == Some(true) && identity.clock == *OWN_CLOCK).then(clock::now);
         let mut reader = self.reader_at_last_checkpoint();
+        // The events can tell what such a checkpoint cannot.
+        if reader.ledger().definitions.comms.values().any(|entry| entry.is_miscounted) {
+            reader = self.reader();
+        }
         let is_dead = process.is_alive == Some(false) && self.end != End::Finished;
         let remains = is_dead.then(|| process.ring_path()).flatten();
         if let Some(path) = &remains {

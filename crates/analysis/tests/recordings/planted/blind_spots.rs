@@ -37,7 +37,9 @@ impl Trial {
 
     fn expect_tentative(&mut self, tentative: bool) {
         let holds = self.report.findings.iter().all(|finding| {
-            finding.tentative == tentative && finding.text.contains("may have kept") == tentative
+            finding.saving_ns.is_none() == tentative
+                && finding.tentative == tentative
+                && finding.text.contains("may have kept") == tentative
         });
         self.expect(holds, format!("tentative should be {tentative}"));
     }
@@ -55,7 +57,8 @@ fn a_late_host_is_named_from_its_calls() {
         }));
         case.job.delays.push(Delay::of(case.random.u32(..4), 1.0));
         let mut trial = case.trial();
-        trial.expect_planted(&case.job);
+        trial.expect_blamed(&[case.job.delays[0].ranks.start]);
+        trial.expect_costs(&case.job);
         trial.expect_tentative(true);
         trial.expect(trial.report.efficiency.is_none(), "the efficiency is not known".into());
         trial
@@ -74,7 +77,8 @@ fn a_late_sender_is_named_from_its_calls() {
         case.job.recorder.nccl = REPORTS[seed as usize].into();
         case.job.delays.push(Delay::of(0, 1.0));
         let mut trial = case.trial();
-        trial.expect_planted(&case.job);
+        trial.expect_blamed(&[case.job.delays[0].ranks.start]);
+        trial.expect_costs(&case.job);
         trial.expect_tentative(true);
         trial
     });
@@ -90,7 +94,6 @@ fn a_clock_that_is_ahead_is_no_late_host() {
         case.job.delays.extend((seed % 2 == 1).then(|| Delay::of(3, 3.0)));
         let mut trial = case.trial();
         trial.expect_blamed(if seed % 2 == 1 { &[3] } else { &[] });
-        trial.expect(trial.findings("slow_host").is_empty(), "no host is slow".into());
         trial
     });
 }

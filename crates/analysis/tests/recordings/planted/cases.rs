@@ -7,7 +7,7 @@ use super::trial::Trial;
 
 pub const WORK: u64 = 5 * MILLISECOND;
 pub const ROUNDS: u64 = 100;
-const NOISE: f64 = 0.005;
+pub const NOISE: f64 = 0.005;
 
 pub struct Case {
     pub name: String,

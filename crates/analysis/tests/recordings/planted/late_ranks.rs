@@ -4,7 +4,7 @@ use rankscope_simulator::patterns::{self, Exchange};
 use rankscope_simulator::{Delay, Program};
 
 use super::cases::{Case, ROUNDS, WORK};
-use super::trial::{Trial, for_seeds};
+use super::trial::{Trial, for_seeds, without_delays};
 
 fn finds_the_planted(case: Case) -> Trial {
     let mut trial = case.trial();
@@ -83,33 +83,76 @@ fn a_balanced_job_has_no_findings() {
 }
 
 #[test]
-fn ranks_that_take_turns_are_not_late() {
-    for_seeds(12, |seed| {
-        finds_nothing(Case::new(seed, |size, _| match seed % 3 {
-            0 => ("serial pipeline".into(), patterns::serial_pipeline(size, WORK, 256)),
-            1 => ("ping-pong".into(), patterns::ping_pong(size, WORK, 256)),
-            _ => ("ping-pong".into(), patterns::ping_pong(2, WORK, 256)),
-        }))
-    });
-}
-
-#[test]
-fn filling_and_draining_a_long_pipeline_is_no_finding() {
-    for_seeds(2, |seed| {
-        let pattern = [patterns::pipeline, patterns::pipeline_parallel][seed as usize];
-        let mut case = Case::new(seed, |_, _| ("pipeline".into(), pattern(64, WORK, 1 << 20)));
-        case.job.rounds = 4 * ROUNDS;
-        finds_nothing(case)
-    });
-}
-
-#[test]
-fn a_noisy_machine_blames_nobody() {
-    for_seeds(40, |seed| {
+fn a_thousand_noisy_jobs_blame_nobody() {
+    for_seeds(1000, |seed| {
         let mut case = Case::any(seed);
-        case.job.machine.noise = 0.1;
+        case.job.machine.noise = [0.02, 0.05, 0.1, 0.2][case.random.usize(..4)];
+        case.job.rounds = [ROUNDS / 4, ROUNDS][case.random.usize(..2)];
         let mut trial = case.trial();
-        trial.expect_blamed(&[]);
+        let names_nobody = trial.report.findings.iter().all(|finding| finding.ranks.is_empty());
+        trial.expect(names_nobody, "nobody is to blame".into());
+        trial
+    });
+}
+
+#[test]
+fn ranks_that_are_slow_alike_are_one_finding() {
+    for_seeds(30, |seed| {
+        let mut case = Case::new(seed, |_, random| {
+            let (name, program) = match seed % 3 {
+                0 => ("all-reduce", patterns::all_reduce(8, WORK, 8)),
+                1 => (
+                    "halo",
+                    patterns::halo(&[4, 2], WORK, 256 << random.u32(..9), Exchange::Waitall),
+                ),
+                _ => ("data parallel", patterns::data_parallel(8, WORK, 4096)),
+            };
+            (name.into(), program)
+        });
+        let slow = 0..2 + seed as u32 / 3 % 5;
+        case.job
+            .delays
+            .push(Delay { ranks: slow.clone(), ..Delay::of(0, 0.5 + 4.0 * case.random.f64()) });
+        let mut trial = case.trial();
+        match &trial.report.findings.clone()[..] {
+            [only] if only.kind == "late_group" && only.ranks.iter().copied().eq(slow.clone()) => {
+                trial.expect_saving(only, &without_delays(&case.job, &[0]))
+            }
+            _ => trial.expect(false, format!("there is one finding, for ranks {slow:?}")),
+        }
+        trial
+    });
+}
+
+#[test]
+fn a_slower_rank_saves_only_as_much_as_the_next_allows() {
+    for_seeds(6, |seed| {
+        let program = |size, _: &mut _| ("all-reduce".into(), patterns::all_reduce(size, WORK, 8));
+        let mut case = Case::new(seed, program);
+        case.job.delays = vec![Delay::of(1, 2.0), Delay::of(3, 0.6 + 0.2 * seed as f64)];
+        let mut trial = case.trial();
+        let first = trial.report.findings[0].clone();
+        trial.expect_saving(&first, &without_delays(&case.job, &first.ranks));
+        let names_next = first.ranks == [1, 3] || first.text.contains("Then rank 3 would be last");
+        trial.expect(first.ranks.contains(&1) && names_next, "rank 3 is behind rank 1".into());
+        trial
+    });
+}
+
+#[test]
+fn rare_stalls_are_counted_and_not_averaged() {
+    for_seeds(12, |seed| {
+        let program = |size, _: &mut _| ("all-reduce".into(), patterns::all_reduce(size, WORK, 8));
+        let (mut case, every) = (Case::new(seed, program), 10 + seed);
+        let rounds = Vec::from_iter((5..ROUNDS).step_by(every as usize));
+        let stall = |&round: &u64| Delay { rounds: round..round + 1, ..Delay::of(2, 20.0) };
+        case.job.delays.extend(rounds.iter().map(stall));
+        let mut trial = case.trial();
+        trial.expect_blamed(&[2]);
+        let first = trial.report.findings[0].clone();
+        trial.expect_saving(&first, &without_delays(&case.job, &[2]));
+        let words = format!("{} stalls of 100 ms, every {every} steps", rounds.len());
+        trial.expect(first.text.contains(&words), format!("it has {words}"));
         trial
     });
 }

@@ -10,3 +10,4 @@ mod other_causes;
 mod suspensions;
 mod trial;
 mod waits;
+mod whatif;

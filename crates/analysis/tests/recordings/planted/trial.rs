@@ -1,8 +1,16 @@
 //! Records a simulated job, and reads its report's JSON as a script would.
 
+use rankscope_analysis::whatif::WhatIf;
+use rankscope_model::Model;
 use rankscope_simulator::{Job, Truth};
 use serde::Deserialize;
+use std::collections::BTreeSet;
 use tempfile::TempDir;
+
+use super::cases::{NOISE, ROUNDS};
+
+/// How far a saving may be from that of a rerun, as a share of the run.
+pub const POINT: f64 = 0.01;
 
 pub struct Trial {
     name: String,
@@ -27,7 +35,9 @@ pub struct Report {
 pub struct Finding {
     pub kind: String,
     pub rank: Option<u32>,
+    pub ranks: Vec<u32>,
     pub cost_ns: u64,
+    pub saving_ns: Option<u64>,
     pub tentative: bool,
     pub text: String,
 }
@@ -74,12 +84,14 @@ impl Trial {
         let report: Report = serde_json::from_value(crate::report_of(folder.path())).unwrap();
 
         let violations = report.clock_violations;
-        let is_sorted = report.findings.is_sorted_by(|one, next| one.cost_ns >= next.cost_ns);
+        let is_sorted = report.findings.is_sorted_by(|one, next| one.saving_ns >= next.saving_ns);
         let mut trial = Self { name, folder, truth, report, faults: Vec::new() };
         // The fit between hosts is made from a sample, and through the GPUs' own clocks.
-        let tolerated = if job.machine.clock_error == 0 { 0 } else { trial.truth.calls / 200 };
+        // On a noisy machine, the simulator logs a call no earlier than a GPU's late record.
+        let is_exact = job.machine.clock_error == 0 && job.machine.noise <= NOISE;
+        let tolerated = if is_exact { 0 } else { trial.truth.calls / 200 };
         trial.expect(violations <= tolerated, format!("{violations} clock violations"));
-        trial.expect(is_sorted, "the findings are not in order of cost".into());
+        trial.expect(is_sorted, "the findings are not in order of saving".into());
         trial
     }
 
@@ -98,36 +110,76 @@ impl Trial {
 
     /// These and no others.
     pub fn expect_blamed(&mut self, ranks: &[u32]) {
-        let blamed = self.findings("late_rank");
-        let is_right = blamed.len() == ranks.len()
-            && ranks.iter().all(|&rank| blamed.iter().any(|finding| finding.rank == Some(rank)));
+        let late = self.report.findings.iter().filter(|it| it.kind.starts_with("late_"));
+        let blamed = BTreeSet::from_iter(late.flat_map(|it| it.ranks.clone()));
+        let is_right = blamed == ranks.iter().copied().collect();
         self.expect(is_right, format!("the late ranks are {ranks:?}"));
     }
 
-    /// The ranks that have a delay, each at its true cost.
+    /// How much of the run a rerun of `changed` saves.
+    pub fn true_saving(&self, changed: &Job) -> f64 {
+        1.0 - changed.truth().runtime as f64 / self.truth.runtime as f64
+    }
+
+    pub fn expect_saving(&mut self, finding: &Finding, changed: &Job) {
+        let saving = finding.saving_ns.unwrap_or(0) as f64 / self.truth.runtime as f64;
+        let what = format!("the saving of {} {:?}", finding.kind, finding.ranks);
+        self.expect_near(&what, saving, self.true_saving(changed), POINT);
+    }
+
+    pub fn expect_prediction(&mut self, question: WhatIf, changed: &Job) {
+        let answer = question.answer(&Model::open(self.folder.path()).unwrap()).unwrap();
+        let (measured, runtime) = (answer.measured_ns as f64, self.truth.runtime as f64);
+        let saving = 1.0 - answer.predicted_ns as f64 / measured;
+        let truth = self.true_saving(changed);
+        self.expect_near("the predicted saving", saving, truth, POINT * truth.abs().max(1.0));
+        // The run ends with the last exchange, which in a pipeline on GPUs is one kernel before the job.
+        let last_kernel =
+            if self.name.contains("pipeline parallel") { runtime / ROUNDS as f64 } else { 0.0 };
+        self.expect_near(
+            "the measured time",
+            measured,
+            runtime,
+            POINT / 2.0 * runtime + last_kernel,
+        );
+    }
+
+    /// The ranks that have a delay, each with what a rerun without that saves. One whose delay hides
+    /// in idle time is no finding.
     pub fn expect_planted(&mut self, job: &Job) {
-        let ranks = Vec::from_iter(job.delays.iter().map(|delay| delay.ranks.start));
-        self.expect_blamed(&ranks);
-        // The truth is what mending the rank would save. The report has the waiting that it caused,
-        // which differs where one phase's delay can hide in another's built-in idle time.
+        let planted = Vec::from_iter(job.delays.iter().map(|delay| delay.ranks.start));
+        let is_named = |rank: &u32| self.report.findings.iter().any(|it| it.ranks.contains(rank));
+        let matters = |rank: &u32| {
+            let least = if is_named(rank) { 0.02 - POINT } else { 0.02 + POINT };
+            self.true_saving(&without_delays(job, &[*rank])) >= least
+        };
+        self.expect_blamed(&Vec::from_iter(planted.iter().copied().filter(matters)));
+        self.expect(self.findings("late_group").is_empty(), "each is late by itself".into());
+        // Where the clocks cannot be aligned, the finding gives no saving.
+        let is_firm = |it: &Finding| it.saving_ns.is_some() || job.machine.clock_error == 0;
+        for finding in self.findings("late_rank").into_iter().filter(is_firm) {
+            self.expect_saving(&finding, &without_delays(job, &finding.ranks));
+        }
+        self.expect_costs(job);
+    }
+
+    /// The waiting that a rank causes is what the others would be spared without it, unless one
+    /// phase's delay can hide in another's built-in idle time.
+    pub fn expect_costs(&mut self, job: &Job) {
         let has_idle_phase =
             ["serial pipeline", "master"].iter().any(|idle| self.name.contains(idle));
         let slack = if has_idle_phase && job.program.phases() > 1 { 0.5 } else { 0.1 };
-        for Finding { rank, cost_ns, .. } in self.findings("late_rank") {
-            if let Some(rank) = rank.filter(|rank| ranks.contains(rank)) {
-                let cost = job.cost_of(rank) as f64;
-                self.expect_near(
-                    &format!("rank {rank}'s cost"),
-                    cost_ns as f64,
-                    cost,
-                    cost * slack,
-                );
-            }
+        for Finding { ranks, cost_ns, .. } in self.findings("late_rank") {
+            let (what, cost) = (format!("the cost of {ranks:?}"), job.cost_of(ranks[0]) as f64);
+            self.expect_near(&what, cost_ns as f64, cost, cost * slack);
         }
     }
 
+    /// Ranks that take turns by design are the one thing that a balanced job may be told.
     pub fn expect_no_findings(&mut self) {
-        self.expect(self.report.findings.is_empty(), "there is nothing to find".into());
+        let takes_turns = ["pipeline", "ping-pong"].iter().any(|it| self.name.contains(it));
+        let is_due = |it: &Finding| takes_turns && it.kind == "serialised" && it.ranks.is_empty();
+        self.expect(self.report.findings.iter().all(is_due), "there is nothing to find".into());
         self.expect(self.report.undecided.is_empty(), "all of it was seen".into());
     }
 
@@ -140,6 +192,12 @@ impl Trial {
             Vec::from_iter(lines.chain(findings)).join("\n    ")
         })
     }
+}
+
+pub fn without_delays(job: &Job, ranks: &[u32]) -> Job {
+    let mut mended = job.clone();
+    mended.delays.retain(|delay| !ranks.contains(&delay.ranks.start));
+    mended
 }
 
 /// Runs them all, so that one failure does not hide the next.

@@ -28,7 +28,7 @@ pub fn of(name: &str, model: &Model, report: &Report, graph: Option<Graph>) -> V
     let Report { findings, profile, gpu, annotations, wait_analysis: analysis, waits, .. } = report;
     let findings = findings.iter().take(MOST_FINDINGS);
     let findings =
-        findings.map(|it| json!({ "rank": it.rank, "text": cut(&it.text, LONGEST_TEXT) }));
+        findings.map(|it| json!({ "ranks": it.ranks.iter().take(MOST_RANK_ROWS).collect::<Vec<_>>(), "text": cut(&sentences::finding(it), LONGEST_TEXT) }));
     let hosts = BTreeSet::from_iter(profile.ranks.iter().map(|rank| &rank.host));
     let regions =
         annotations.region_summaries.iter().map(|it| timed(&it.name, it.times, it.time_per_rank));

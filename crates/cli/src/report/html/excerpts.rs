@@ -76,7 +76,7 @@ pub fn around_findings(model: &Model, findings: &[Finding], waits: &Waits) -> Va
     let mut collector = Collector(subjects.into_iter().map(excerpt).collect());
     let ranks = RankSet::from_iter(collector.0.iter().flat_map(|it| it.ranks.clone()));
     let cut = Cut { ranks: Some(ranks), ..Cut::ALL };
-    let fill = || tables::fill(model, &cut, &mut collector);
+    let fill = || tables::fill(model, &cut, None, &mut collector);
     Progress::of("drawing", model, &cut, 1).during(fill).expect("it writes nothing");
 
     let mut names = Names::default();

@@ -5,9 +5,9 @@ const LABELS = 84, AXIS = 20;
 // Where rows outnumber the room, one speaks for its neighbours: a blamed one, or the one that waited most.
 function rowChart({ label, columns, paint, axis, describe }) {
   const rows = job.time.rows, MOST_LINES = 128, TALLEST = 384;
-  const blamed = row => job.findings.some(({ rank }) => {
+  const blamed = row => job.findings.some(({ ranks }) => {
     const [first, last = first] = row.label.split(" ")[0].split("-").map(Number);
-    return first <= rank && rank <= last;
+    return ranks.some(rank => first <= rank && rank <= last);
   });
   const weights = rows.map(row => (blamed(row) ? Infinity : row.ns[1]));
   let shown = rows.length, first = 0, lines = [], cursor = null;

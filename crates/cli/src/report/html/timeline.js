@@ -38,7 +38,7 @@ function timeline() {
       const box = ([start, span], line) => [x(start), line * PITCH, Math.max(1, x(start + span) - x(start) - 0.5), PITCH - 3];
       lines.forEach(({ rank, kind, slices, label }, line) => {
         const [y, fill] = [line * PITCH + PITCH / 2 - 1, colour(SHADES[kind] ?? "compute")];
-        const isBlamed = label && rank === excerpt.rank && job.findings.length > 0;
+        const isBlamed = label && job.findings.some(({ ranks }) => ranks.includes(rank));
         write(pen, isBlamed ? `${label} ▶` : label, LEFT - (isBlamed ? 4 : 18), y, "right", isBlamed ? "ink" : "faint");
         for (const slice of slices.filter(([start, span]) => start + span >= from && start <= from + length)) {
           const [left, top, wide, tall] = box(slice, line), name = names[slice[2]];

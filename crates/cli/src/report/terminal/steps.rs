@@ -10,17 +10,35 @@ use crate::text::{counted, duration};
 
 impl View<'_> {
     pub(super) fn steps(&self, top: usize) -> String {
-        let steps = &self.report.annotations.steps;
+        let iteration = self.report.iteration.as_ref();
+        let steps = iteration.and_then(|it| it.inferred_steps.as_ref());
+        let steps = steps.unwrap_or(&self.report.annotations.steps);
         let mut all = Times::default();
         steps.step_totals.iter().for_each(|rank| all.add(rank.times));
         let mut rows = Vec::from_iter(&steps.steps);
         rows.sort_by_key(|row| Reverse(row.time_per_rank.max_ns));
         let most = steps.step_totals.iter().map(|rank| rank.times.count).max().unwrap_or(0);
         let (number, mean) = (counted(most, "step"), duration(all.mean_ns()));
+        let inferred =
+            iteration.and_then(|it| it.inferred_from).map(|name| format!(", inferred from {name}"));
         let title = format!(
-            "Steps ({number} of {mean} on average; the longest first, with each rank's time)"
+            "Steps ({number} of {mean} on average{}; the longest {}, with each rank's time)",
+            inferred.as_deref().unwrap_or_default(),
+            if inferred.is_some() && steps.steps_left_out > 0 { "of a sample" } else { "first" }
         );
         let rows = rows.iter().map(|it| once(it.step.to_string()).chain(spread(&it.time_per_rank)));
-        section(&title, &[&["Step"][..], &SPREAD].concat(), rows, top)
+        section(&title, &[&["Step"][..], &SPREAD].concat(), rows, top) + &self.step_times(top)
+    }
+
+    fn step_times(&self, top: usize) -> String {
+        let Some(iteration) = &self.report.iteration else { return String::new() };
+        let (median, p95) = (duration(iteration.median_ns), duration(iteration.p95_ns));
+        let mut text = format!("  The median step took {median}, and 95% took at most {p95}.\n");
+        for change in iteration.changes.iter().take(top) {
+            let (before, after) = (duration(change.before_ns), duration(change.after_ns));
+            text +=
+                &format!("  At step {}, the median went from {before} to {after}.\n", change.step);
+        }
+        text
     }
 }

@@ -1,11 +1,11 @@
 //! Findings, and the waiting behind them.
 
-use rankscope_analysis::waits::WaitRows;
+use rankscope_analysis::waits::{Efficiency, WaitRows};
 use rankscope_model::stream::LocationGroup;
 
 use super::{View, paragraph, paragraphs, section, shortened};
 use crate::report::sentences;
-use crate::text::{count, duration, percent};
+use crate::text::{count, duration, percent, whole_percent};
 
 /// The critical path's tail is long, and says little.
 const PATH_ROWS: usize = 6;
@@ -15,7 +15,7 @@ const WAITING_HEADINGS: [&str; 6] =
 impl View<'_> {
     pub(super) fn findings(&self, most: usize) -> String {
         let findings = &self.report.findings;
-        let mut texts = Vec::from_iter(findings.iter().take(most).map(|it| it.text.clone()));
+        let mut texts = Vec::from_iter(findings.iter().take(most).map(sentences::finding));
         if findings.len() > most {
             texts.push(format!("There are {} more findings.", findings.len() - most));
         }
@@ -27,11 +27,9 @@ impl View<'_> {
         let Some(rows) = self.report.waits.as_ref().filter(|rows| rows.waits.len() > 1) else {
             return String::new();
         };
-        let efficiency = rows.efficiency.map_or(String::new(), |efficiency| {
-            let [parallel, balance, communication] =
-                [efficiency.parallel, efficiency.load_balance, efficiency.communication].map(|share| 100.0 * share);
-            format!("Parallel efficiency {parallel:.0}% = load balance {balance:.0}% x communication efficiency {communication:.0}%.\n")
-        });
+        let time = sentences::time_spent(self.report).map(|time| format!("Time: {time}.\n"));
+        let efficiency =
+            time.unwrap_or_default() + &rows.efficiency.map_or(String::new(), in_words);
         match rows.clock_violations {
             0 => efficiency,
             messages => format!(
@@ -79,6 +77,20 @@ impl View<'_> {
         let headings = ["Rank", "Share", "Work before", "In the call", "<Function", "<Called from"];
         section(&title, &headings, cells, top)
     }
+}
+
+fn in_words(efficiency: Efficiency) -> String {
+    let Efficiency { parallel, load_balance, communication, serialisation, transfer } = efficiency;
+    let [parallel, balance, communication] =
+        [parallel, load_balance, communication].map(whole_percent);
+    let parts = serialisation.zip(transfer).map(|(serialisation, transfer)| {
+        let [serialisation, transfer] = [serialisation, transfer].map(whole_percent);
+        format!("Communication efficiency {communication} = serialisation {serialisation} x transfer {transfer}.\n")
+    });
+    format!(
+        "Parallel efficiency {parallel} = load balance {balance} x communication efficiency {communication}.\n{}",
+        parts.unwrap_or_default()
+    )
 }
 
 fn who(LocationGroup { rank, device, .. }: LocationGroup) -> String {

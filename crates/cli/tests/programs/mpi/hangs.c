@@ -123,6 +123,17 @@ int main(int argc, char **argv) {
         for (int step = 0; me != 2 || step < 2; step++)
             MPI_Start(requests), MPI_Wait(requests, IGNORE);
         stay_away();
+    } else if (IS("start_order")) {
+        MPI_Request sum, barrier;
+        MPI_Allreduce_init(out, in, 1, MPI_INT, MPI_SUM, WORLD, MPI_INFO_NULL, &sum);
+        MPI_Barrier_init(WORLD, MPI_INFO_NULL, &barrier);
+        for (int step = 0; me != 2 || step < 2; step++) {
+            MPI_Start(me % 2 ? &sum : &barrier), MPI_Start(me % 2 ? &barrier : &sum);
+            MPI_Wait(&sum, IGNORE), MPI_Wait(&barrier, IGNORE);
+        }
+        MPI_Request_free(&sum);
+        MPI_Start(&barrier);
+        stay_away();
 #endif
     } else if (IS("receives")) {
         me < 2 ? receive(1 - me) : receive(0);

@@ -5,13 +5,14 @@
 // and in a nap that a wait could have done without, as lines of a kind, a start and an end.
 
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <mpi.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+
+#include "naps.h"
 
 #define WORLD MPI_COMM_WORLD
 #define IS(name) (strcmp(pattern, name) == 0)
@@ -23,7 +24,7 @@
     } while (0)
 #define CALL(...) TIMED("call", __VA_ARGS__)
 
-enum { MILLISECOND = 1000000, NAP = 200000, LAST_NAPS = 3, MOST_SPANS = 1000 };
+enum { LAST_NAPS = 3, MOST_SPANS = 1000 };
 
 static int rank, size;
 static const char *pattern;
@@ -41,25 +42,6 @@ static long now(void) {
 }
 
 static void note(const char *kind, long start, long end) { *next_span++ = (struct span){kind, start, end}; }
-
-static void sleep_for(long ns) { nanosleep(&(struct timespec){.tv_nsec = ns}, NULL); }
-
-// Ranks that spin take the cores from those that have woken, and would make those late too. So an
-// idle MPI naps: Open MPI where it would yield, and MPICH, which never does, where it polls UCX.
-int sched_yield(void) {
-    sleep_for(NAP);
-    return 0;
-}
-
-unsigned ucp_worker_progress(void *worker) {
-    static unsigned (*real)(void *), idle;
-    if (!real)
-        real = dlsym(RTLD_NEXT, "ucp_worker_progress");
-    unsigned progress = real(worker);
-    if (!progress && ++idle % 64 == 0)
-        sleep_for(NAP);
-    return progress;
-}
 
 static void work(int slow_rank) {
     sleep_for(work_ns);

@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use zerocopy::IntoBytes;
 
 pub type Record = [u64; 5];
@@ -25,8 +26,15 @@ pub struct Sorter {
     error: Option<io::Error>,
 }
 
+/// All the records, which several threads may read at once.
+pub struct SortedRuns {
+    file: Option<Arc<File>>,
+    in_file: Vec<Range<u64>>,
+    in_memory: Vec<Record>,
+}
+
 pub struct Sorted {
-    file: Option<File>,
+    file: Option<Arc<File>>,
     /// What is left of each run: in the file, and in memory with the next record last.
     runs: Vec<(Range<u64>, Vec<Record>)>,
     heads: BinaryHeap<Reverse<(Record, usize)>>,
@@ -54,18 +62,49 @@ impl Sorter {
         Ok(())
     }
 
-    pub fn finish(self) -> io::Result<Sorted> {
+    pub fn finish(self) -> io::Result<SortedRuns> {
         let Self { mut held, file, runs, error } = self;
         error.map_or(Ok(()), |error| Err(explained(error)))?;
-        held.sort_unstable_by(|a, b| b.cmp(a));
-        let mut runs =
-            Vec::from_iter(runs.into_iter().map(|run| (run, Vec::new())).chain([(0..0, held)]));
+        held.sort_unstable();
+        Ok(SortedRuns { file: file.map(Arc::new), in_file: runs, in_memory: held })
+    }
+}
+
+impl SortedRuns {
+    pub fn read_all(&self) -> io::Result<Sorted> {
+        self.read(0..u64::MAX)
+    }
+
+    /// The records whose first word is in `keys`.
+    pub fn read(&self, keys: Range<u64>) -> io::Result<Sorted> {
+        let mut runs = Vec::new();
+        if let Some(file) = &self.file {
+            for run in &self.in_file {
+                let find = |key| first_from(key, run.clone(), file).map_err(explained);
+                runs.push((find(keys.start)?..find(keys.end)?, Vec::new()));
+            }
+        }
+        let find = |key| self.in_memory.partition_point(|record| record[0] < key);
+        let in_memory = &self.in_memory[find(keys.start)..find(keys.end)];
+        runs.push((0..0, in_memory.iter().rev().copied().collect()));
+
         let mut heads = BinaryHeap::new();
         for (number, run) in runs.iter_mut().enumerate() {
-            heads.extend(next_of(run, &file)?.map(|head| Reverse((head, number))));
+            heads.extend(next_of(run, &self.file)?.map(|head| Reverse((head, number))));
         }
-        Ok(Sorted { file, runs, heads })
+        Ok(Sorted { file: self.file.clone(), runs, heads })
     }
+}
+
+/// Where in the file a run has its first record that begins with `key` or more.
+fn first_from(key: u64, mut run: Range<u64>, file: &File) -> io::Result<u64> {
+    let (size, mut word) = (SIZE as u64, 0u64);
+    while !run.is_empty() {
+        let middle = run.start + (run.end - run.start) / size / 2 * size;
+        file.read_exact_at(word.as_mut_bytes(), middle)?;
+        run = if word < key { middle + size..run.end } else { run.start..middle };
+    }
+    Ok(run.start)
 }
 
 impl Sorted {
@@ -88,7 +127,7 @@ impl Sorted {
 #[inline]
 fn next_of(
     (unread, read): &mut (Range<u64>, Vec<Record>),
-    file: &Option<File>,
+    file: &Option<Arc<File>>,
 ) -> io::Result<Option<Record>> {
     if let Some(file) = file.as_ref().filter(|_| read.is_empty() && !unread.is_empty()) {
         read.resize(AT_ONCE.min((unread.end - unread.start) as usize / SIZE), Record::default());
@@ -101,7 +140,10 @@ fn next_of(
 
 fn explained(error: io::Error) -> io::Error {
     let (folder, cause) = (std::env::temp_dir(), error.kind());
-    io::Error::other(format!("messages are sorted in TMPDIR, {}: {cause}", folder.display()))
+    io::Error::other(format!(
+        "waits and messages are sorted in TMPDIR, {}: {cause}",
+        folder.display()
+    ))
 }
 
 #[cfg(test)]
@@ -109,19 +151,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn records_come_back_in_order_from_memory_and_from_the_file() {
-        for count in [0, 1, IN_RUN - 1, IN_RUN, 10 * IN_RUN + AT_ONCE + 1] {
-            let scrambled = |index: usize| Record::default().map(|_| (index * 7919 % 101) as u64);
-            let mut records = Vec::from_iter((0..count).map(scrambled));
-            let mut sorter = Sorter::default();
-            records.iter().for_each(|&record| sorter.add(record));
-            let (mut sorted, mut found) = (sorter.finish().unwrap(), Vec::new());
-            while let Some(&record) = sorted.peek() {
-                found.push(record);
+    fn any_range_of_keys_comes_back_in_order() {
+        let mut all = Vec::from_iter((0..103).map(|it| [it * 7 % 11, it * 5 % 13, it, 0, 0]));
+        let mut sorter = Sorter::default();
+        all.iter().for_each(|&record| sorter.add(record));
+        let runs = sorter.finish().unwrap();
+        all.sort();
+        for keys in (0..13).flat_map(|start| (start..13).map(move |end| start..end)) {
+            let mut sorted = runs.read(keys.clone()).unwrap();
+            for record in all.iter().filter(|record| keys.contains(&record[0])) {
+                assert_eq!(sorted.peek(), Some(record));
                 sorted.skip().unwrap();
             }
-            records.sort();
-            assert_eq!(found, records);
+            assert_eq!(sorted.peek(), None);
         }
     }
 }

@@ -4,20 +4,18 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
-use rankscope_analysis::breakdown::{Breakdown, Subject, SubjectKind};
+use anyhow::Result;
+use rankscope_analysis::breakdown::{Subject, SubjectKind};
 use rankscope_analysis::diff::{self, Change, Verdict};
-use rankscope_export::Cut;
+use rankscope_analysis::work_change::WorkChange;
 use rankscope_trace::short_kernel_name;
 use serde::Serialize;
 
-use crate::progress::Progress;
-use crate::recording::{Choice, mention_other_worlds, read_model};
+use super::{LONGEST_NAME, Run, explanation, read, signed, warning_lines};
 use crate::report::table::section;
 use crate::text;
 
 const EXIT_SLOWER: u8 = 3;
-const LONGEST_NAME: usize = 60;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -50,18 +48,9 @@ struct Comparison {
     after: Run,
     change_percent: f64,
     failed: bool,
+    work: WorkChange,
     changes: Vec<Change>,
     warnings: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct Run {
-    name: String,
-    world: usize,
-    worlds: usize,
-    ranks: u64,
-    run_ns: u64,
-    suspended_ns: u64,
 }
 
 pub fn execute(options: Options) -> Result<ExitCode> {
@@ -70,40 +59,16 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     let (after, new) = read(options.after, options.world.last().copied(), &mut warnings)?;
     let change_percent = 100.0 * (after.run_ns as f64 / before.run_ns.max(1) as f64 - 1.0);
     let failed = options.fail_over.is_some_and(|most| change_percent > most);
-    let changes = diff::changes(&old, &new);
+    let changes = diff::changes(&old.breakdown, &new.breakdown);
+    let work = WorkChange::of(&old, &new);
     let comparison =
-        Comparison { schema: 1, before, after, change_percent, failed, changes, warnings };
+        Comparison { schema: 1, before, after, change_percent, failed, work, changes, warnings };
     let printed = match options.json {
         true => text::json(&comparison)? + "\n",
         false => comparison.text(options.top, options.fail_over),
     };
     io::stdout().write_all(printed.as_bytes())?;
     Ok(if failed { EXIT_SLOWER.into() } else { ExitCode::SUCCESS })
-}
-
-fn read(
-    path: PathBuf,
-    world: Option<usize>,
-    warnings: &mut Vec<String>,
-) -> Result<(Run, Breakdown)> {
-    let (name, choice) = (path.display().to_string(), Choice::new(vec![path], world));
-    let world = choice.pick_with_calls()?;
-    ensure!(!world.info.is_dump(), "{name} is a dump, which has no times\n  try: rankscope status");
-    mention_other_worlds(&world.info);
-    let model = read_model(world);
-    let breakdown =
-        Progress::of("comparing", &model, &Cut::ALL, 1).during(|| Breakdown::of(&model));
-    warnings.extend(model.warnings.iter().map(|warning| format!("{name}: {warning}")));
-    if model.ranks.iter().any(|rank| !rank.gaps.is_empty()) {
-        warnings.push(format!("{name}: the tables compare only the events that are in its logs"));
-    }
-    if breakdown.suspended_ns > 0 {
-        let time = text::duration(breakdown.suspended_ns);
-        warnings.push(format!("{name}: the job was suspended for about {time}, which is left out"));
-    }
-    let Breakdown { ranks, run_ns, suspended_ns, .. } = breakdown;
-    let (world, worlds) = (model.world.number, model.world.worlds);
-    Ok((Run { name, world, worlds, ranks, run_ns, suspended_ns }, breakdown))
 }
 
 impl Comparison {
@@ -115,11 +80,16 @@ impl Comparison {
         let (before, after) = (describe(&self.before), describe(&self.after));
         let mut out =
             format!("The run took {before}, and {after}: {:+.1}%.\n", self.change_percent);
+        out += &explanation::efficiencies(self.before.efficiencies, self.after.efficiencies);
+        out += &explanation::work(&self.work);
+        out += &explanation::table(&self.work, top);
+        let has_work_changed = self.work.is_real() || !self.work.places.is_empty();
         let having = |verdicts: &[Verdict]| {
             Vec::from_iter(self.changes.iter().filter(|it| verdicts.contains(&it.verdict)))
         };
         let real = having(&[Verdict::Slower, Verdict::Faster]);
         out += &match real.is_empty() {
+            true if has_work_changed => String::new(),
             true => "\nNo time has changed by more than noise, and by 2% of the run.\n".into(),
             false => changes_table("Time for each rank", &real, top),
         };
@@ -129,7 +99,8 @@ impl Comparison {
         if !recounted.is_empty() {
             out += &changes_table("Other counts that differ", &recounted, top);
         }
-        if let [largest, ..] = having(&[Verdict::Noise])[..] {
+        // Where the work explains the change, a mean that stayed the same would only mislead.
+        if !has_work_changed && let [largest, ..] = having(&[Verdict::Noise])[..] {
             let (name, change) = (text::plain(&name(&largest.subject)), signed(largest.change_ns));
             out += &format!("\nThe largest change that is within its noise: {name}, {change}.\n");
         }
@@ -138,8 +109,7 @@ impl Comparison {
                 if self.failed { "FAILED: that is over" } else { "Passed: that is within" };
             out += &format!("\n{outcome} the {most}% that the run may be slower by.\n");
         }
-        out.extend(self.warnings.iter().map(|it| format!("Warning: {}.\n", text::plain(it))));
-        out
+        out + &warning_lines(&self.warnings)
     }
 }
 
@@ -166,10 +136,6 @@ fn name(Subject { kind, name, ranks, min_bytes, .. }: &Subject) -> String {
         _ if *kind == SubjectKind::Kernel => short_kernel_name(name, LONGEST_NAME),
         _ => name.clone(),
     }
-}
-
-fn signed(ns: i128) -> String {
-    format!("{}{}", if ns < 0 { '-' } else { '+' }, text::duration(ns.unsigned_abs()))
 }
 
 fn parse_percent(text: &str) -> Result<f64, &'static str> {

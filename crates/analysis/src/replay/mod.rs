@@ -1,0 +1,322 @@
+//! Replays a job's recorded dependencies with some change, to tell how long it would have taken.
+//!
+//! Whatever a call depended on was posted before the call ended. So one pass in the recorded order
+//! can keep a second clock for each rank, and needs no graph in memory. Work moves that clock on by its
+//! changed length. A call ends at the latest arrival that it depends on, plus its transfer time.
+//!
+//! The clocks are kept as *shifts*: by how much each moment would come later than it did. Many
+//! [`Scenario`]s run side by side, so there is a shift for each. The wait analysis drives the replay,
+//! since it is what knows whom a call depended on.
+
+mod arrivals;
+mod network;
+mod scenario;
+mod shifts;
+mod timeline;
+
+pub(crate) use arrivals::Arrivals;
+pub use scenario::{Change, Changes, Network, Scenario};
+pub(crate) use shifts::Shifts;
+
+use network::{Hops, Topology};
+use rankscope_ledger::size_class_floor;
+use rankscope_model::matching::{Collective, Posting};
+use rankscope_model::stream::{Blocked, Blocking, Event, GroupIndex, SizeClass, Work, WorkKind};
+use rankscope_model::{Model, RunningTime};
+use timeline::Timeline;
+
+/// An instance that a scenario shortens by this much, and by this share of the run, is noted.
+const NOTED_CUT: (f64, f64) = (1e6, 0.001);
+const LONGEST_LATENCY_NS: u64 = 1_000_000;
+/// Time in calls that wait for nothing is replayed once this much has added up.
+const OVERHEAD_GRAIN_NS: u64 = 10_000;
+const MOST_CUTS: usize = 1 << 14;
+
+/// The scenarios that change one group's piece, and how.
+type RowChanges<'a> = Vec<(usize, &'a [Change])>;
+
+pub(crate) struct Replay<'a> {
+    model: &'a Model,
+    scenarios: &'a [Scenario],
+    topology: Topology,
+    /// Before this, some rank's log has no events, and nothing is changed.
+    start: RunningTime,
+    timelines: Vec<Timeline>,
+    /// By group and row of its work.
+    changes: Vec<Vec<RowChanges<'a>>>,
+    call: Dependencies,
+    cuts: Vec<Vec<Cut>>,
+    least_cut: f64,
+    /// One for each scenario. It is kept for its allocation.
+    scratch: Vec<f64>,
+}
+
+/// What the call that is ending has depended on so far.
+struct Dependencies {
+    /// When the last of it came: as recorded, and in each scenario.
+    released: RunningTime,
+    latest: Vec<f64>,
+    /// The most further crossings of the network that any of its exchanges needs once both ends are there.
+    handshake: f64,
+    largest: SizeClass,
+    /// The quickest time of the slowest of its links, and the usual time of such a link.
+    slow_link: Option<(u64, u64)>,
+}
+
+/// An instance of work that a scenario has made much shorter.
+#[derive(Clone, Copy)]
+pub struct Cut {
+    pub group: GroupIndex,
+    pub time: RunningTime,
+    pub length_ns: f64,
+}
+
+/// What a scenario comes to.
+pub struct Prediction {
+    pub run_ns: u64,
+    /// The most that any group would spend outside communication.
+    pub most_work_ns: u64,
+    /// In the order of time.
+    pub cuts: Vec<Cut>,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(model: &'a Model, scenarios: &'a [Scenario], start: RunningTime) -> Self {
+        let of_row = |group, piece| {
+            let each = scenarios.iter().enumerate();
+            each.filter_map(|(index, it)| Some((index, &it.work.get(&(group, piece))?[..])))
+                .collect()
+        };
+        let (work, count) = (model.work(), scenarios.len());
+        let groups = (0..).zip(&work.groups);
+        let changes =
+            groups.map(|(group, rows)| rows.iter().map(|it| of_row(group, it.piece)).collect());
+        Self {
+            model,
+            scenarios,
+            topology: Topology::of(model),
+            start,
+            timelines: vec![Timeline::new(count); work.groups.len()],
+            changes: changes.collect(),
+            call: Dependencies::none(vec![0.0; count]),
+            cuts: vec![Vec::new(); count],
+            least_cut: NOTED_CUT.0.max(NOTED_CUT.1 * work.run_ns),
+            scratch: vec![0.0; count],
+        }
+    }
+
+    #[inline]
+    pub fn work(&mut self, event: &Event, work: Work) {
+        self.find_changes(event, work);
+        let (timeline, time) = (&mut self.timelines[event.group as usize], event.time);
+        match work.kind {
+            WorkKind::Kernel => timeline.run_kernel(time, work.duration, &self.scratch),
+            WorkKind::BeforeOperation { launch } => {
+                timeline.work_on_gpu(time, launch, &self.scratch)
+            }
+            WorkKind::Host { ends_in_launch: false } => timeline.work_on_host(time, &self.scratch),
+            WorkKind::Host { ends_in_launch: true } => {
+                timeline.work_on_host(time, &self.scratch);
+                let shifts = timeline.shifts_at(time, false);
+                for group in self.model.global_defs().groups_beside(event.group) {
+                    self.timelines[group as usize].launch(time, &shifts);
+                }
+            }
+        }
+        self.timelines[event.group as usize].note_work(time, work);
+    }
+
+    /// Leaves in `scratch` how much longer each scenario makes an instance.
+    #[inline]
+    fn find_changes(&mut self, event: &Event, Work { row, duration, scale, .. }: Work) {
+        let (recorded, scale) = (duration as f64, f64::from(scale));
+        if event.time < self.start {
+            return self.scratch.fill(0.0);
+        }
+        self.scratch.fill(recorded * (scale - 1.0));
+        let changes = row.map_or(&[][..], |row| &self.changes[event.group as usize][row as usize]);
+        for &(index, changes) in changes {
+            let changed = changes.iter().fold(recorded, |length, change| change.apply(length));
+            self.scratch[index] = changed * scale - recorded;
+            if recorded - changed >= self.least_cut && self.cuts[index].len() < MOST_CUTS {
+                let length_ns = recorded - changed;
+                self.cuts[index].push(Cut { group: event.group, time: event.time, length_ns });
+            }
+        }
+    }
+
+    /// Time in calls that waited for nothing.
+    #[inline]
+    pub fn add_overhead(&mut self, event: &Event) {
+        let timeline = &mut self.timelines[event.group as usize];
+        timeline.overhead = timeline.overhead.saturating_add(event.overhead);
+        if timeline.overhead >= OVERHEAD_GRAIN_NS {
+            let overhead = std::mem::take(&mut timeline.overhead) as f64;
+            for (index, Scenario { network, .. }) in self.scenarios.iter().enumerate() {
+                self.scratch[index] = if network.is_ideal { -overhead } else { 0.0 };
+                timeline.communicating[index] += overhead + self.scratch[index];
+            }
+            timeline.work_on_host(RunningTime::ZERO, &self.scratch);
+        }
+    }
+
+    /// A location's shifts as it posts something.
+    #[inline]
+    pub fn arrive(&mut self, event: &Event) -> Shifts {
+        self.timelines[event.group as usize].arrive(event.time, event.is_on_gpu())
+    }
+
+    pub fn shifts_of_host(&self, group: GroupIndex) -> Shifts {
+        self.timelines[group as usize].shifts_of_host()
+    }
+
+    pub fn join(&self, all: &mut Arrivals, event: &Event, shifts: &Shifts) {
+        let has_latency = self.scenarios.iter().any(|it| it.network.latency_ns != 0.0);
+        all.add(event.time, shifts, has_latency.then(|| self.topology.node(event.group)));
+    }
+
+    /// The call that ends with `event` could not end before a partner's posting.
+    #[inline]
+    pub fn depend_on<M>(
+        &mut self,
+        event: &Event,
+        partner: &Posting<M>,
+        shifts: &Shifts,
+        how: Link,
+    ) {
+        let Hops { after_partner, after_both } = self.topology.hops(event, partner.group, how);
+        // What it depended on had come by its end, whatever the clocks say.
+        let time = partner.time.min(event.time);
+        let each = self.call.latest.iter_mut().zip(shifts.iter()).zip(self.scenarios);
+        for ((latest, shift), scenario) in each {
+            let arrival = time.0 as f64 + shift + after_partner * scenario.network.latency_ns;
+            *latest = latest.max(arrival);
+        }
+        self.call.released = self.call.released.max(time);
+        self.call.handshake = self.call.handshake.max(after_both);
+    }
+
+    /// The clocks say that the call went on long after its last partner came, but they may be off by
+    /// so much that it came only at `released`. Hardly any transfer takes that long.
+    pub fn doubt_clocks<M>(
+        &mut self,
+        partner: &Posting<M>,
+        shifts: &Shifts,
+        released: RunningTime,
+    ) {
+        let bytes = size_class_floor(self.call.largest.into());
+        if released.since(partner.time) > LONGEST_LATENCY_NS.saturating_add(bytes.saturating_mul(2))
+        {
+            let arrivals = self.call.latest.iter_mut().zip(shifts.iter());
+            arrivals.for_each(|(latest, shift)| *latest = latest.max(released.0 as f64 + shift));
+            self.call.released = self.call.released.max(released);
+        }
+    }
+
+    /// The call that ends with `event` could not end before all members had entered a collective.
+    pub fn depend_on_all<M>(&mut self, event: &Event, collective: &Collective<M, Arrivals>) {
+        let all = &collective.summary;
+        let (node, rounds) =
+            (self.topology.node(event.group), self.topology.rounds(collective.expected));
+        let too_late = all.time.since(event.time) as f64;
+        for (index, latest) in self.call.latest.iter_mut().enumerate() {
+            let delay = rounds * self.scenarios[index].network.latency_ns;
+            *latest = latest.max(all.latest(index, node, delay) - too_late);
+        }
+        self.call.released = self.call.released.max(all.time.min(event.time));
+    }
+
+    #[inline]
+    pub fn note_size(&mut self, size: SizeClass, slow_link: Option<(u64, u64)>) {
+        self.call.largest = self.call.largest.max(size);
+        self.call.slow_link = self.call.slow_link.max(slow_link);
+    }
+
+    /// Ends the call, at `end`. Its transfer time is changed only if it `is_counted`.
+    #[inline]
+    pub fn returned(
+        &mut self,
+        event: &Event,
+        blocked: Blocked,
+        end: RunningTime,
+        is_counted: bool,
+    ) {
+        let (timeline, call) = (&mut self.timelines[event.group as usize], &mut self.call);
+        if blocked.how == Blocking::InPassing {
+            timeline.defer(&call.latest);
+        } else if blocked.how == Blocking::Waits {
+            let is_on_gpu = event.is_on_gpu();
+            let since = timeline.ready(blocked.since.min(end), is_on_gpu, &mut self.scratch);
+            let transfer = end.since(since.max(call.released)) as f64;
+            let function = self.model.global_defs().sites[event.site as usize].name;
+            if !is_on_gpu {
+                timeline.take_deferred(&mut call.latest);
+            }
+            for (index, Scenario { network, .. }) in self.scenarios.iter().enumerate() {
+                let (own, mut transfer) = (self.scratch[index], transfer);
+                if is_counted {
+                    transfer = network.transfer(transfer, function, call.largest, call.slow_link);
+                    transfer += call.handshake * network.latency_ns;
+                }
+                let ended = own.max(call.latest[index]) + transfer;
+                timeline.communicating[index] += ended - self.scratch[index];
+                self.scratch[index] = ended - end.0 as f64;
+            }
+            timeline.end_call(end, is_on_gpu, &self.scratch);
+            if is_on_gpu {
+                let host = self.model.global_defs().groups_beside(event.group).start;
+                self.timelines[host as usize].synchronise(end, &self.scratch);
+            }
+        }
+        self.call = Dependencies::none(std::mem::take(&mut self.call.latest));
+    }
+
+    /// `spans` has when each group that communicated began and ended, and for how long it was paused.
+    /// A job without any is measured by its work. Returns that length too.
+    pub fn finish(
+        self,
+        spans: &[(usize, RunningTime, RunningTime, u64)],
+    ) -> (u64, Vec<Prediction>) {
+        let Self { mut timelines, cuts, .. } = self;
+        let of_work = timelines.iter_mut().enumerate().filter_map(|(group, timeline)| {
+            let (begin, end) = spans.is_empty().then(|| timeline.end_with_work())??;
+            Some((group, begin, end, 0))
+        });
+        let spans = Vec::from_iter(of_work.chain(spans.iter().copied()));
+        let first = spans.iter().map(|&(_, begin, ..)| begin).min().unwrap_or_default();
+        let length = |from, &(_, _, end, paused): &(_, _, RunningTime, u64)| {
+            end.since(from).saturating_sub(paused) as f64
+        };
+        let predict = |(index, cuts): (usize, Vec<Cut>)| {
+            let (mut run, mut most_work) = (0.0f64, 0.0f64);
+            for span @ &(group, begin, ..) in &spans {
+                let timeline = &timelines[group];
+                let shift = timeline.shifts_at_end()[index];
+                run = run.max(length(first, span) + shift);
+                most_work =
+                    most_work.max(length(begin, span) + shift - timeline.communicating[index]);
+            }
+            Prediction { run_ns: run.round() as u64, most_work_ns: most_work as u64, cuts }
+        };
+        let measured = spans.iter().map(|span| length(first, span) as u64).max().unwrap_or(0);
+        (measured, cuts.into_iter().enumerate().map(predict).collect())
+    }
+}
+
+/// How a call depends on a partner's posting, which decides how often the network is crossed.
+#[derive(Clone, Copy)]
+pub(crate) enum Link {
+    Receives(SizeClass),
+    Sends(SizeClass),
+    /// In a collective of so many members.
+    FollowsRoot(u32),
+    Other,
+}
+
+impl Dependencies {
+    #[inline]
+    fn none(mut latest: Vec<f64>) -> Self {
+        latest.fill(f64::NEG_INFINITY);
+        Self { released: RunningTime::ZERO, latest, handshake: 0.0, largest: 0, slow_link: None }
+    }
+}

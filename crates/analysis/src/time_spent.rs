@@ -1,0 +1,88 @@
+//! Where all ranks' time went, in parts that add up to it.
+
+use crate::waits::Waits;
+use rankscope_format::functions::Role;
+use rankscope_model::stream::is_collective_file_access;
+use rankscope_model::{Model, Rank, RunningClock};
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct TimeSpent {
+    pub compute_ns: u64,
+    pub waiting_ns: u64,
+    pub transfer_ns: u64,
+    /// In MPI's reads and writes, but for the waiting in collective ones.
+    pub io_ns: u64,
+    /// Before a rank's part in the run, and after it.
+    pub startup_ns: u64,
+    /// Paused, suspended, trimmed or lost, or in which it may have been waiting.
+    pub unseen_ns: u64,
+}
+
+impl TimeSpent {
+    pub(crate) fn of(model: &Model, waits: &Waits) -> Self {
+        let mut all = Self::default();
+        for (index, rank) in model.ranks.iter().enumerate() {
+            let own = Self::of_rank(model, waits, index, rank);
+            for (sum, part) in all.parts_mut().into_iter().zip(own.parts()) {
+                *sum = sum.saturating_add(part.1);
+            }
+        }
+        all
+    }
+
+    /// A rank with several GPUs counts once, with the one that communicated most.
+    fn of_rank(model: &Model, waits: &Waits, index: usize, rank: &Rank) -> Self {
+        let groups = model.global_defs().local_ids(index).groups.clone();
+        let totals = groups.filter_map(|group| waits.totals[group as usize].as_ref());
+        let Some(totals) = totals.max_by_key(|it| it.split.total()) else {
+            return Self { unseen_ns: rank.wall_ns, ..Self::default() };
+        };
+        let clock = RunningClock { rank, suspensions: &model.suspensions };
+        let before = if waits.period.start.0 == 0 {
+            totals.begin.since(clock.at(rank.started()))
+        } else {
+            0
+        };
+        let startup_ns = before.saturating_add(clock.at(rank.last_seen()).since(totals.end));
+
+        let in_files = |is_collective| {
+            let sites = rank.ledger.sites().filter(|it| {
+                matches!(it.function.role, Role::Read | Role::Write)
+                    && is_collective_file_access(it.function) == is_collective
+            });
+            sites.fold(0, |sum, it| it.time.saturating_add(sum))
+        };
+        let work =
+            if waits.blind_spots.is_filtered { 0 } else { totals.useful() - totals.unseen_work() };
+        let own_io = in_files(false).min(work);
+        let shared_io = in_files(true).min(totals.split.transfer_ns);
+        let mut seen = Self {
+            compute_ns: work - own_io,
+            waiting_ns: totals.split.waiting(),
+            transfer_ns: totals.split.transfer_ns - shared_io,
+            io_ns: own_io + shared_io,
+            startup_ns,
+            unseen_ns: 0,
+        };
+        // The fit between the clocks may stretch a rank's life a little.
+        let mut left = rank.wall_ns;
+        for part in seen.parts_mut() {
+            *part = left.min(*part);
+            left -= *part;
+        }
+        Self { unseen_ns: left, ..seen }
+    }
+
+    /// Each with its name.
+    pub fn parts(mut self) -> [(&'static str, u64); 6] {
+        let names = ["waiting", "transfer", "I/O", "compute", "start-up and shutdown", "not seen"];
+        let parts = self.parts_mut();
+        std::array::from_fn(|index| (names[index], *parts[index]))
+    }
+
+    fn parts_mut(&mut self) -> [&mut u64; 6] {
+        let Self { compute_ns, waiting_ns, transfer_ns, io_ns, startup_ns, unseen_ns } = self;
+        [waiting_ns, transfer_ns, io_ns, compute_ns, startup_ns, unseen_ns]
+    }
+}

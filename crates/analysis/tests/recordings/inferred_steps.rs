@@ -1,0 +1,116 @@
+//! The steps of programs that mark none.
+
+use rankscope_simulator::Action::{self, Compute};
+use rankscope_simulator::{
+    Collective, CommKind, Delay, Job, MILLISECOND, Machine, Program, Shape, patterns,
+};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::report_of;
+
+const WORK: u64 = 5 * MILLISECOND;
+
+fn job(program: Program, rounds: u64, seed: u64) -> Job {
+    Job {
+        machine: Machine { noise: 0.005, ..Machine::default() },
+        seed,
+        ..Job::new(program, rounds)
+    }
+}
+
+fn report(job: &Job) -> Value {
+    let folder = TempDir::new().unwrap();
+    job.record(folder.path()).unwrap();
+    report_of(folder.path())
+}
+
+/// Every rank works and then reduces, once at each of these lines.
+fn reducing_at(lines: impl IntoIterator<Item = u32>) -> Program {
+    let mut program = Program::new(2);
+    let reduce = Collective { comm: Program::WORLD, shape: Shape::AllReduce, bytes: 8 };
+    for line in lines {
+        for rank in 0..2 {
+            program.push(rank, 3, Compute(WORK));
+            program.push(rank, line, Action::Collective(reduce));
+        }
+    }
+    program
+}
+
+fn count(program: Program, rounds: u64) -> Value {
+    report(&job(program, rounds, 0))["iteration"]["count"].clone()
+}
+
+fn slowdowns(report: &Value) -> Vec<&Value> {
+    report["findings"].as_array().unwrap().iter().filter(|it| it["kind"] == "slowdown").collect()
+}
+
+#[test]
+fn each_round_of_a_pattern_is_a_step() {
+    let programs = [
+        ("all-reduce", patterns::all_reduce(4, WORK, 8)),
+        ("pipeline", patterns::pipeline(4, WORK, 256)),
+        ("halo", patterns::halo(&[2, 2], WORK, 256, patterns::Exchange::Wait)),
+        ("master", patterns::master_and_workers(8, WORK, 256)),
+        ("buckets", patterns::data_parallel(4, WORK, 1 << 20)),
+        ("layers", patterns::tensor_parallel(CommKind::Ccl, 4, 2, WORK, 1 << 20)),
+    ];
+    for (name, program) in programs {
+        let report = report(&job(program, 40, 1));
+        let iteration = &report["iteration"];
+        assert_eq!(
+            [&iteration["count"], &iteration["inferred"]],
+            [&json!(40), &json!(true)],
+            "{name}"
+        );
+        assert!(iteration["median_ns"].as_u64().unwrap() >= WORK * 9 / 10, "{name}");
+        assert_eq!(iteration["steps"][39]["step"], 39, "{name}");
+        assert_eq!(iteration["steps_left_out"], 0, "{name}");
+        assert_eq!(iteration["step_totals"][0]["count"], 40, "{name}");
+        let marked = json!([report["steps"], report["steps_left_out"], report["step_totals"]]);
+        assert_eq!(marked, json!([[], 0, []]), "{name}");
+        assert_eq!(iteration["changes"], json!([]), "{name}");
+    }
+}
+
+#[test]
+fn a_call_in_every_tenth_step_is_an_extra() {
+    assert_eq!(count(reducing_at([10; 10].into_iter().chain([20])), 8), 80);
+}
+
+#[test]
+fn a_solver_of_varying_length_is_inside_the_step() {
+    let step = |iterations| vec![10; iterations].into_iter().chain([20]);
+    assert_eq!(count(reducing_at([12, 9, 14, 7, 11, 8].into_iter().flat_map(step)), 3), 18);
+}
+
+#[test]
+fn a_job_without_repetition_has_no_steps() {
+    assert_eq!(report(&job(reducing_at(10..20), 1, 0))["iteration"], Value::Null);
+}
+
+#[test]
+fn a_slowdown_saves_what_a_run_without_it_does() {
+    for seed in 0..4 {
+        let mut job = job(patterns::all_reduce(4, WORK, 8), 200, seed);
+        assert!(slowdowns(&report(&job)).is_empty());
+        job.delays.push(Delay { ranks: 0..4, rounds: 120..200, phase: None, extra: 0.2 });
+        let report = report(&job);
+        assert_eq!(report["iteration"]["changes"][0]["step"], 120);
+        let saving = slowdowns(&report)[0]["saving_ns"].as_u64().unwrap();
+        assert!(saving.abs_diff(80 * WORK / 5) < 2 * WORK, "{saving}");
+    }
+}
+
+#[test]
+fn a_warm_up_or_one_slow_rank_is_no_slowdown() {
+    let warm_up = |extra| Delay { ranks: 0..4, rounds: 0..8, phase: None, extra };
+    for delay in [warm_up(2.0), warm_up(-0.5), Delay { rounds: 100..200, ..Delay::of(2, 0.5) }] {
+        let mut job = job(patterns::all_reduce(4, WORK, 8), 200, 0);
+        job.delays.push(delay);
+        let report = report(&job);
+        assert_eq!(report["iteration"]["changes"].as_array().unwrap().len(), 1);
+        assert!(slowdowns(&report).is_empty());
+    }
+}
