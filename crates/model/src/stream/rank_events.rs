@@ -7,6 +7,7 @@ use super::queue::EventQueue;
 use super::work::WorkEvents;
 use crate::work::{Boundaries, END_TOLERANCE_NS, Hold, Speedups};
 use crate::{Model, RunningClock, RunningTime};
+use rankscope_format::functions::Api;
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::{Ledger, Observer};
 use rankscope_trace::LogReader;
@@ -26,6 +27,8 @@ pub struct RankEvents<'a> {
     work: Option<Boundaries<WorkEvents<'a>>>,
     /// How far behind the log its events may be.
     lag: u64,
+    /// Or anything else that comes late.
+    has_gpu: bool,
     slack: u64,
 }
 
@@ -61,8 +64,10 @@ impl<'a> RankEvents<'a> {
             let hold = if lag.is_some() { Hold::UntilReleased } else { Hold::None };
             Boundaries::new(sink, hold, rank.log.identity.pid, checkpoint, speedups)
         });
+        let has_gpu =
+            lag.is_some() || Api::ALL.into_iter().any(|it| it.runs_on_gpu() && rank.uses(it));
         let (queue, reached) = (EventQueue::default(), RunningTime::ZERO);
-        Self { queue, host, reached, work, lag: lag.unwrap_or(0), slack }
+        Self { queue, host, reached, work, lag: lag.unwrap_or(0), has_gpu, slack }
     }
 
     /// Reads until about `quota` events are due. Returns false once the log has ended.
@@ -113,6 +118,19 @@ impl<'a> RankEvents<'a> {
             &mut work.sink.events
         });
         let HostEvents { events: host, gpu: GpuEvents { timed, untimed, .. }, .. } = &mut self.host;
+        if !self.has_gpu {
+            // Without a GPU, the two are in order as far as they go.
+            for instance in work.drain(..) {
+                while let Some(event) = host.pop_front_if(|it| order(it) < order(&instance)) {
+                    self.queue.push(event, self.slack);
+                }
+                self.queue.push(instance, self.slack);
+            }
+            // A send's posting may yet turn out to have been all of it.
+            let is_open = |it: &Event| matches!(it.kind, EventKind::Post(_));
+            let ready = host.len() - usize::from(host.back().is_some_and(is_open));
+            host.drain(..ready).for_each(|event| self.queue.push(event, self.slack));
+        }
         let sources = [work, host, timed, untimed];
         let head = |source: &VecDeque<Event>| source.front().map_or(LAST, order);
         let mut heads = sources.each_ref().map(|source| head(source));

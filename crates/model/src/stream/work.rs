@@ -3,7 +3,7 @@
 use super::definitions::GlobalDefs;
 use super::event::{Event, EventKind, Location, Work, WorkKind};
 use crate::RunningClock;
-use crate::work::{Instance, InstanceSink, LocalPiece, LocalRows};
+use crate::work::{Instance, InstanceSink, LocalPiece, LocalRows, SHORTEST_NS};
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::GpuObservation;
 use std::collections::VecDeque;
@@ -23,7 +23,8 @@ impl InstanceSink for WorkEvents<'_> {
     #[inline]
     fn instance(&mut self, instance: Instance) {
         let Instance { piece, device, start, end, duration, scale, launch } = instance;
-        let row = piece.and_then(|piece| self.rows.get(&piece).copied());
+        let rows = if duration < SHORTEST_NS { &self.rows.with_shortest } else { &self.rows.all };
+        let row = piece.filter(|_| !rows.is_empty()).and_then(|piece| rows.get(&piece).copied());
         let is_polling = matches!(piece, Some(LocalPiece::BetweenPolls { .. }));
         if row.is_none() && (is_polling || !self.wants_all && scale == 1.0) {
             return;

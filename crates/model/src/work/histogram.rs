@@ -3,7 +3,7 @@
 /// Each bucket is about 9% wider than the one before.
 const BITS_AN_OCTAVE: u32 = 3;
 /// All instances below this share the first bucket.
-const SHORTEST_NS: u64 = 1 << 10;
+pub const SHORTEST_NS: u64 = 1 << 10;
 
 /// The buckets that hold anything, shortest first.
 #[derive(Clone, Debug, Default)]
@@ -77,6 +77,10 @@ impl Histogram {
 
     pub fn mean_ns(&self) -> f64 {
         self.total_ns() / self.count()
+    }
+
+    pub(super) fn drop_shortest(&mut self) {
+        self.0.retain(|bucket| bucket.number != 0);
     }
 
     /// Without the instances that are too short to tell apart.

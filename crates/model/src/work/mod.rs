@@ -16,6 +16,7 @@ mod speedups;
 
 pub(crate) use boundaries::{Boundaries, END_TOLERANCE_NS, Hold, InstanceSink};
 pub(crate) use cutter::{Instance, LocalPiece};
+pub(crate) use histogram::SHORTEST_NS;
 pub use histogram::{Bucket, Histogram, bucket_of};
 pub(crate) use notes::{LogTraits, WorkNotes};
 pub(crate) use polling::{PollRun, PollRuns};

@@ -1,7 +1,7 @@
 //! The pieces of all ranks' work, in terms on which all agree.
 
 use super::cutter::PollsEnd;
-use super::{Histogram, LocalPiece};
+use super::{Histogram, LocalPiece, SHORTEST_NS};
 use crate::stream::{GroupIndex, SiteIndex};
 use crate::{Model, Rank, RunningClock};
 use rankscope_format::functions::Mode;
@@ -41,7 +41,12 @@ pub struct Row {
 }
 
 /// For one rank: each piece's place among its group's rows.
-pub type LocalRows = FxHashMap<LocalPiece, u32>;
+#[derive(Default)]
+pub struct LocalRows {
+    pub all: FxHashMap<LocalPiece, u32>,
+    /// Those whose shortest instances count too.
+    pub with_shortest: FxHashMap<LocalPiece, u32>,
+}
 
 pub struct WorkProfile {
     pub pieces: Vec<Piece>,
@@ -105,21 +110,37 @@ impl WorkProfile {
             local_pieces.push(own);
         }
 
+        // Most of a busy job's instances lie between calls that follow each other at once. Of a
+        // piece that is brief on all ranks only the long ones are followed, which saves much time.
+        let is_long = |times: &Histogram| times.mean_ns() >= SHORTEST_NS as f64;
+        let long = groups.iter().flatten().filter(|(_, times)| is_long(times));
+        let long = FxHashSet::from_iter(long.map(|(&piece, _)| piece));
+        for (_, times) in groups.iter_mut().flatten().filter(|(piece, _)| !long.contains(piece)) {
+            times.drop_shortest();
+        }
         let is_notable = |times: &Histogram| times.measurable_ns() > NOTABLE * run_ns;
         let notable = groups.iter().flatten().filter(|(_, times)| is_notable(times));
         let notable = FxHashSet::from_iter(notable.map(|(&piece, _)| piece));
         let groups = Vec::from_iter(groups.into_iter().map(|rows| {
-            let rows = rows.into_iter().filter(|(piece, _)| notable.contains(piece));
+            let rows = rows
+                .into_iter()
+                .filter(|(piece, times)| notable.contains(piece) && times.count() > 0.0);
             let mut rows = Vec::from_iter(rows.map(|(piece, times)| Row { piece, times }));
             rows.sort_by_key(|row| row.piece);
             rows
         }));
-        let with_row = |(local, group, piece): (_, GroupIndex, _)| {
-            let row = groups[group as usize].binary_search_by_key(&piece, |row| row.piece).ok()?;
-            Some((local, row as u32))
+        let rows_of = |own: Vec<(LocalPiece, GroupIndex, PieceIndex)>| {
+            let mut rows = LocalRows::default();
+            for (local, group, piece) in own {
+                if let Ok(row) = groups[group as usize].binary_search_by_key(&piece, |it| it.piece)
+                {
+                    rows.all.insert(local, row as u32);
+                    rows.with_shortest.extend(long.contains(&piece).then_some((local, row as u32)));
+                }
+            }
+            rows
         };
-        let local_rows = local_pieces.into_iter().map(|own| own.into_iter().filter_map(with_row));
-        let local_rows = local_rows.map(LocalRows::from_iter).collect();
+        let local_rows = local_pieces.into_iter().map(rows_of).collect();
 
         let mut pieces = Vec::from_iter(indices);
         pieces.sort_by_key(|&(_, index)| index);
