@@ -19,10 +19,12 @@ const SMALL: f64 = 0.05;
 /// Any rank may lose its core once or twice. What does not recur must cost more to be named. A rank
 /// that stalls must also do so this many times as often as any other.
 const RECURRING: u64 = 3;
-/// Peers with less than this share of a majority's work are idle, and no measure of how fast it could be.
+/// Peers with less than this share of the stragglers' work are idle, and no measure of how fast those could be.
 const IDLE: f64 = 0.1;
 /// A rank's own role is to blame if it holds this share of the time that ranks lose by running in turn.
 const MOST_OF_THE_TURNS: f64 = 0.75;
+
+const BY_BALANCE: &str = " The saving is that of spreading the work evenly over all ranks.";
 
 pub fn find(facts: Facts) -> Vec<Finding> {
     let plan = facts.experiments;
@@ -30,8 +32,7 @@ pub fn find(facts: Facts) -> Vec<Finding> {
     if named.is_empty() {
         named.extend(plan.all_heavy.iter().filter(|it| is_real(facts, it)));
     }
-    let mut findings =
-        Vec::from_iter(named.iter().map(|it| finding(facts, it, facts.saving(it.scenario))));
+    let mut findings = Vec::from_iter(named.iter().map(|it| finding(facts, it)));
     if let Some(first) = findings.first_mut() {
         first.text += &hidden_ranks(facts, &named).unwrap_or_default();
     }
@@ -123,15 +124,20 @@ fn majority(facts: Facts, suspect: &Suspect) -> Option<Finding> {
     let (balanced, steady) =
         (facts.saving(facts.experiments.balanced?), facts.saving(facts.experiments.steady));
     (facts.is_notable(balanced.saturating_sub(steady)) && is_real(facts, suspect)).then_some(())?;
-    let peers_are_idle = suspect.excess.total_ns > (1.0 - IDLE) * work_of(facts, suspect);
-    Some(finding(
-        facts,
-        suspect,
-        if peers_are_idle { balanced } else { facts.saving(suspect.scenario) },
-    ))
+    Some(finding(facts, suspect))
 }
 
-fn finding(facts: Facts, suspect: &Suspect, saving: u64) -> Finding {
+/// That of balancing the work, if half the ranks or more have nearly all of it.
+fn saving_if_peers_are_idle(facts: Facts, suspect: &Suspect) -> Option<u64> {
+    let are_idle = 2 * suspect.groups.len() >= facts.waits.groups.len()
+        && suspect.excess.total_ns > (1.0 - IDLE) * work_of(facts, suspect);
+    let saving = facts.experiments.balanced.filter(|_| are_idle).map(|it| facts.saving(it));
+    saving.filter(|&saving| facts.is_notable(saving))
+}
+
+fn finding(facts: Facts, suspect: &Suspect) -> Finding {
+    let by_balance = saving_if_peers_are_idle(facts, suspect);
+    let saving = by_balance.unwrap_or(facts.saving(suspect.scenario));
     let (heaviest, ranks) = (suspect.groups[0] as usize, ranks_of(facts, &suspect.groups));
     let (group, extra) =
         (facts.waits.groups[heaviest], ExtraTime::of(facts, heaviest, &suspect.groups));
@@ -183,7 +189,7 @@ fn finding(facts: Facts, suspect: &Suspect, saving: u64) -> Finding {
         "{subject} would save {}.{how}{}{}",
         saved(facts, saving),
         wording::sampled(&extra.functions),
-        spread.unwrap_or_default(),
+        spread.as_deref().or(by_balance.and(Some(BY_BALANCE))).unwrap_or_default(),
     );
     let advice = match (&stalls, extra.functions.is_empty()) {
         (None, true) if !is_one => {
