@@ -23,7 +23,9 @@ pub struct ExtraTime {
     /// These two only if they hold a good part of it.
     pub region: Option<String>,
     pub kernel: Option<String>,
-    /// Its time in the narrowest of those three, and the median peer's.
+    /// The next two are of all its work, and not of the narrowest of those three.
+    pub is_all_work: bool,
+    /// Its time there, and the median peer's.
     pub own_ns: u64,
     pub peers_ns: u64,
     /// From samples: those that hold a good part of it, outermost first.
@@ -76,7 +78,12 @@ impl ExtraTime {
             let work = waits.active().map(|(other, totals)| (other, (poll, poll), totals.useful()));
             excesses(&Subject::group(facts, group, groups), work).pop()
         });
-        let (excess, own_ns) = narrowest.or(work_excess.map(|it| (it.1, it.2))).unwrap_or_default();
+        let there = narrowest.or(work_excess.map(|it| (it.1, it.2))).unwrap_or_default();
+        // Peers that lack the place may do the same work between other calls.
+        let work = waits.active().map(|(other, totals)| (other, (), totals.useful()));
+        let in_all = excesses(&Subject::group(facts, group, groups), work).pop();
+        let in_all = in_all.filter(|_| narrowest.is_none() && there.0 == there.1);
+        let (excess, own_ns) = in_all.map_or(there, |(_, excess, time)| (excess, time));
         let late_at = waits.totals[group].iter().flat_map(|totals| &totals.late_at);
         let late_to = late_at.max_by_key(|(site, late)| (late.cost, **site));
         let time_ns = work_excess.map_or(0, |it| it.1).max(Self::in_all(facts, group, work_excess));
@@ -90,6 +97,7 @@ impl ExtraTime {
             kernel: kernel.map(|(name, ..)| name.into()),
             late_to: late_to.map(|(&index, _)| site(index)),
             is_on_gpu: late_to.is_some_and(|(_, late)| late.is_on_gpu),
+            is_all_work: in_all.is_some(),
             own_ns,
             peers_ns: own_ns - excess,
         }

@@ -73,13 +73,13 @@ pub fn extra_time(facts: Facts, extra: &ExtraTime, opening: &str, has_amount: bo
         None => format!(" before its first {}", at(to)),
     };
     let (own, peers) = (each_step(facts, extra.own_ns), each_step(facts, extra.peers_ns));
-    match (has_amount, extra.peers_ns) {
-        (true, _) => format!(" {opening}{inside}{span}."),
-        (false, 0) => format!(" {opening} {own}{inside}{span}, and its peers no time."),
-        (false, _) => format!(
-            " {opening} {own}{inside}{span}, and its peers {}.",
-            peers.trim_end_matches(" a step")
-        ),
+    let peers = if extra.peers_ns == 0 { "no time" } else { peers.trim_end_matches(" a step") };
+    if has_amount {
+        format!(" {opening}{inside}{span}.")
+    } else if extra.is_all_work {
+        format!(" {opening} {own} at work, and its peers {peers}. The excess lies{span}.")
+    } else {
+        format!(" {opening} {own}{inside}{span}, and its peers {peers}.")
     }
 }
 
