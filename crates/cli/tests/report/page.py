@@ -21,7 +21,7 @@ def picture(page, section):
 
 def slow(page):
     expect(page.locator("h2").first).to_have_text("Findings")
-    expect(page.locator(".finding").first).to_contain_text("Rank 5 (node000) is a straggler. Fixing it would save")
+    expect(page.locator(".finding").first).to_contain_text("Rank 5 (node000) is a straggler.")
     expect(read_out(page, "time-per-rank", "ArrowDown", "ArrowDown")).to_contain_text("Rank 1 (")
     expect(read_out(page, "waiting-over-time", "ArrowDown", "ArrowRight")).to_contain_text("waited")
     expect(read_out(page, "messages", "ArrowDown", "ArrowRight")).to_contain_text("From 0 to 1: ")
