@@ -136,6 +136,10 @@ impl WhatIf {
         let mut speedups = Speedups::default();
         for (index, (name, factor)) in self.faster.iter().enumerate() {
             speedups.factors.push(*factor);
+            // A region or a function of a kernel's name is around it, and would speed it up again.
+            if has_kernel(rank, name) {
+                continue;
+            }
             speedups.regions.extend(regions(rank, name).map(|region| (region, index)));
             for frame in frames(model, rank, name) {
                 speedups.frames.entry(frame).or_default().push(index);
@@ -147,13 +151,17 @@ impl WhatIf {
 
 fn is_known(model: &Model, name: &str) -> bool {
     let on_rank = |rank: &Rank| {
-        let mut kernels = rank.ledger.activities.kernels.keys();
         regions(rank, name).next().is_some()
             || frames(model, rank, name).next().is_some()
-            || kernels.any(|it| is_kernel(name, &kernel_name(rank.definitions().name(it.1))))
+            || has_kernel(rank, name)
     };
     model.global_defs().sites.iter().any(|site| site.name == name)
         || model.ranks.iter().any(on_rank)
+}
+
+fn has_kernel(rank: &Rank, name: &str) -> bool {
+    let mut kernels = rank.ledger.activities.kernels.keys();
+    kernels.any(|&(_, id)| is_kernel(name, &kernel_name(rank.definitions().name(id))))
 }
 
 /// A kernel goes by its whole name, by the short one that the report shows, or by that without its

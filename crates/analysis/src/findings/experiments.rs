@@ -8,6 +8,7 @@ use crate::work::{self, Excess, Peers};
 use rankscope_model::Model;
 use rankscope_model::stream::GroupIndex;
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 /// A group is heavy if its work is beyond its peers' by this share of the run.
 const HEAVY: f64 = 0.01;
@@ -78,7 +79,8 @@ impl Experiments {
         plan.steady = plan.add(Scenario::of_work(work::steady(profile, |_| true)));
         plan.steady_peers = plan.steady;
         if !heavy.is_empty() {
-            let is_peer = |group| heavy.iter().all(|it| it.0 != group);
+            let heavy = FxHashSet::from_iter(heavy.iter().map(|it| it.0));
+            let is_peer = |group| !heavy.contains(&group);
             plan.steady_peers = plan.add(Scenario::of_work(work::steady(profile, is_peer)));
         }
         if !heavy.is_empty() || plan.majority.is_some() {

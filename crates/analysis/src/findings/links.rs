@@ -1,7 +1,7 @@
 //! Pairs of ranks whose messages take far longer than others of their size.
 
 use super::wording::{saved, who};
-use super::{Facts, Finding, NOTABLE};
+use super::{Facts, Finding};
 use crate::units::{bytes, counted, duration};
 use rankscope_ledger::size_class_floor;
 use rankscope_model::RankSet;
@@ -13,7 +13,7 @@ const FEWEST_MESSAGES: u64 = 10;
 /// They are replayed together, since the job may have to wait for any one of them.
 pub fn find(facts: Facts) -> Option<Finding> {
     let (links, saving) = (&facts.waits.links, facts.saving(facts.experiments.mended_links));
-    (facts.share_of_run(saving) >= NOTABLE).then_some(())?;
+    facts.is_notable(saving).then_some(())?;
     let slow = links.slow_ones(facts.model, FEWEST_MESSAGES).into_iter();
     let mut slow = Vec::from_iter(slow.map(|(route, (quickest, usual))| {
         (

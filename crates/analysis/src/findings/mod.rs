@@ -95,9 +95,9 @@ impl<'a> Facts<'a> {
             let uneven = findings.iter().filter_map(|finding| finding.saving_ns).max();
             findings.extend(serialised::find(self, uneven.unwrap_or(0)));
             findings.extend(network::find(self));
+            findings.extend(links::find(self));
         }
         findings.extend(slowdown);
-        findings.extend(links::find(self));
         findings.extend(throttling::find(self));
         findings.sort_by_key(|it| (Reverse((it.saving_ns, it.cost_ns)), it.rank));
         findings

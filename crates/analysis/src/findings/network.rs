@@ -46,7 +46,11 @@ pub fn find(facts: Facts) -> Option<Finding> {
         facts.saving(facts.experiments.mended_links),
     );
     let is_known = facts.waits.blind_spots.undecided.is_empty();
-    (is_known && facts.share_of_run(saving) >= COSTLY && links < saving / 3).then_some(())?;
+    (is_known
+        && facts.is_notable(saving)
+        && facts.share_of_run(saving) >= COSTLY
+        && links < saving / 3)
+        .then_some(())?;
 
     let transfers = facts.waits.active().map(|(group, it)| (it.split.transfer_ns, group));
     let cost = transfers.clone().fold(0, |sum, (time, _)| time.saturating_add(sum));

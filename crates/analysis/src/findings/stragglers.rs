@@ -82,6 +82,11 @@ fn ranks_of(facts: Facts, groups: &[GroupIndex]) -> RankSet {
 /// Whether its replay saves enough, and more than noise would.
 fn is_real(facts: Facts, suspect: &Suspect) -> bool {
     let saving = facts.saving(suspect.scenario);
+    // Peers that take no part in the exchanges have no work either, and are held up by nobody.
+    let least_work = facts.waits.active().map(|(_, totals)| totals.useful()).min().unwrap_or(0);
+    if facts.waits.measured_ns.saturating_sub(least_work) < saving / 2 {
+        return false;
+    }
     let Some(stalls) = Stalls::of(facts, suspect.scenario) else {
         let recurs = suspect.excess.once_ns < suspect.excess.total_ns / 2.0;
         let is_enough =

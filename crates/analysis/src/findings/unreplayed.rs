@@ -5,7 +5,7 @@
 
 use super::extra_time::ExtraTime;
 use super::wording::{self, who};
-use super::{Facts, Finding, NOTABLE, SHORTEST_SAVING_NS};
+use super::{COSTLY, Facts, Finding, NOTABLE, SHORTEST_SAVING_NS};
 use crate::units::{counted, whole_percent};
 use crate::waits::GroupTotals;
 use rankscope_model::median;
@@ -28,8 +28,9 @@ pub fn find(facts: Facts) -> Vec<Finding> {
     let least = usual.map_or(u64::MAX, |it| SHORTEST_SAVING_NS.max(it.saturating_mul(STANDS_OUT)));
     let late = facts.waits.active().filter(|&(group, totals)| {
         let cost = totals.caused.total();
+        let recurs = totals.caused.0.iter().filter(|&&part| part > cost / 100).count() > 2;
         cost >= least
-            && facts.share(cost) >= NOTABLE
+            && facts.share(cost) >= if recurs { NOTABLE } else { COSTLY }
             && has_worked_more(facts, group, totals)
             && is_not_just_its_clock(facts, group, totals)
     });

@@ -31,6 +31,7 @@ const LONGEST_LATENCY_NS: u64 = 1_000_000;
 /// Time in calls that wait for nothing is replayed once this much has added up.
 const OVERHEAD_GRAIN_NS: u64 = 10_000;
 const MOST_CUTS: usize = 1 << 14;
+const CUTS_A_GROUP: usize = 32;
 
 /// The scenarios that change one group's piece, and how.
 type RowChanges<'a> = Vec<(usize, &'a [Change])>;
@@ -47,6 +48,7 @@ pub(crate) struct Replay<'a> {
     call: Dependencies,
     cuts: Vec<Vec<Cut>>,
     least_cut: f64,
+    most_cuts: usize,
     /// One for each scenario. It is kept for its allocation.
     scratch: Vec<f64>,
 }
@@ -100,6 +102,7 @@ impl<'a> Replay<'a> {
             changes: changes.collect(),
             call: Dependencies::none(vec![0.0; count]),
             cuts: vec![Vec::new(); count],
+            most_cuts: MOST_CUTS.max(CUTS_A_GROUP * work.groups.len()),
             least_cut: NOTED_CUT.0.max(NOTED_CUT.1 * work.run_ns),
             scratch: vec![0.0; count],
         }
@@ -138,7 +141,7 @@ impl<'a> Replay<'a> {
         for &(index, changes) in changes {
             let changed = changes.iter().fold(recorded, |length, change| change.apply(length));
             self.scratch[index] = changed * scale - recorded;
-            if recorded - changed >= self.least_cut && self.cuts[index].len() < MOST_CUTS {
+            if recorded - changed >= self.least_cut && self.cuts[index].len() < self.most_cuts {
                 let length_ns = recorded - changed;
                 self.cuts[index].push(Cut { group: event.group, time: event.time, length_ns });
             }

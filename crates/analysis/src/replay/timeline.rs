@@ -8,10 +8,8 @@
 use super::Shifts;
 use rankscope_model::RunningTime;
 use rankscope_model::stream::{Work, WorkKind};
+use rankscope_model::work::MOST_LAUNCHES;
 use std::collections::VecDeque;
-
-/// No GPU's queue holds more launches.
-const MOST_LAUNCHES: usize = 1 << 14;
 
 #[derive(Clone)]
 pub struct Timeline {

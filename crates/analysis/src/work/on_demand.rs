@@ -6,6 +6,7 @@
 use crate::replay::{Change, Changes};
 use rankscope_model::stream::GroupIndex;
 use rankscope_model::work::{Histogram, PieceIndex, WorkProfile};
+use rustc_hash::FxHashSet;
 
 /// The workers' counts of tasks differ by more than this factor, and their times by less than the next.
 const UNEVEN_COUNTS: f64 = 1.05;
@@ -43,7 +44,7 @@ pub fn mend(
     work: &WorkProfile,
     piece: PieceIndex,
     usual_ns: f64,
-    mended: &[GroupIndex],
+    mended: &FxHashSet<GroupIndex>,
 ) -> Changes {
     let (mut before, mut after) = (0.0, 0.0);
     for (group, times) in workers(work, piece) {

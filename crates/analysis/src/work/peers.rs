@@ -29,9 +29,9 @@ const SHORTEST_SHIFT_NS: f64 = 1000.0;
 const SAMPLED_PEERS: usize = 31;
 
 pub struct Peers<'a> {
-    model: &'a Model,
     work: &'a WorkProfile,
-    members: Vec<GroupIndex>,
+    /// Those that have threads, and those that have a GPU.
+    sides: [Vec<GroupIndex>; 2],
     /// By piece. None if none of them has it, or if its instances cannot be compared.
     usual: Vec<Option<Usual<'a>>>,
     /// The pieces that go to whoever is free, each with the usual length of an instance.
@@ -80,7 +80,7 @@ impl Excess {
 
 /// Makes `groups` as fast as all the others.
 pub fn mend(model: &Model, groups: &[GroupIndex]) -> Changes {
-    let mended = FxHashSet::from_iter(groups);
+    let mended = FxHashSet::from_iter(groups.iter().copied());
     let peers = Peers::of(model, |group| !mended.contains(&group));
     let mut changes = Changes::default();
     for &group in groups {
@@ -89,7 +89,7 @@ pub fn mend(model: &Model, groups: &[GroupIndex]) -> Changes {
         }
     }
     for &(piece, usual_ns) in &peers.on_demand {
-        changes.extend(on_demand::mend(peers.work, piece, usual_ns, groups));
+        changes.extend(on_demand::mend(peers.work, piece, usual_ns, &mended));
     }
     changes
 }
@@ -108,15 +108,20 @@ impl<'a> Peers<'a> {
             Some((piece, median(means)? as f64))
         });
         let on_demand = on_demand.collect();
-        let mut peers = Self { model, work, members, usual: Vec::new(), on_demand };
+        let has_threads = |&it: &GroupIndex| model.global_defs().groups_beside(it).start == it;
+        let has_gpu = |&it: &GroupIndex| {
+            work.groups[it as usize].iter().any(|row| work.piece(row).is_on_gpu())
+        };
+        let all = || members.iter().copied();
+        let sides = [all().filter(has_threads).collect(), all().filter(has_gpu).collect()];
+        let mut peers = Self { work, sides, usual: Vec::new(), on_demand };
 
-        let sides = [false, true].map(|is_on_gpu| peers.on_side(is_on_gpu).count());
         for (piece, mut alike) in work.pieces.iter().zip(holders) {
             let holders = alike.len();
             let count = median(alike.iter().map(|times| times.count().round() as u64));
             alike.retain(|times| peers.is_same_count(times.count(), count.unwrap_or(0) as f64));
             alike.sort_by(|a, b| a.mean_ns().total_cmp(&b.mean_ns()));
-            let is_common = 2 * alike.len() > sides[usize::from(piece.is_on_gpu())];
+            let is_common = 2 * alike.len() > peers.sides[usize::from(piece.is_on_gpu())].len();
             let variance = median(alike.iter().map(|times| times.variance() as u128));
             let usual = variance.filter(|_| !is_cut_by_chance(work, piece)).map(|variance| {
                 let times = alike[(alike.len() - 1) / 2];
@@ -125,15 +130,6 @@ impl<'a> Peers<'a> {
             peers.usual.push(usual);
         }
         peers
-    }
-
-    /// Those that have threads, or those that have a GPU.
-    fn on_side(&self, is_on_gpu: bool) -> impl Iterator<Item = GroupIndex> {
-        let (defs, work) = (self.model.global_defs(), self.work);
-        self.members.iter().copied().filter(move |&group| match is_on_gpu {
-            true => work.groups[group as usize].iter().any(|row| work.piece(row).is_on_gpu()),
-            false => defs.groups_beside(group).start == group,
-        })
     }
 
     fn is_same_count(&self, a: f64, b: f64) -> bool {
@@ -218,8 +214,9 @@ impl<'a> Peers<'a> {
         };
         let (is_on_gpu, instances) =
             (own.iter().all(|it| work.piece(it).is_on_gpu()), Sum::of(own).instances);
-        let peers = Vec::from_iter(self.on_side(is_on_gpu).filter(|&peer| peer != group));
-        let sampled = peers.iter().step_by(peers.len() / SAMPLED_PEERS + 1).map(|&peer| {
+        let peers = &self.sides[usize::from(is_on_gpu)];
+        let sampled = peers.iter().step_by(peers.len() / SAMPLED_PEERS + 1);
+        let sampled = sampled.filter(|&&peer| peer != group).map(|&peer| {
             let mut rest = Vec::from_iter(work.groups[peer as usize].iter().filter(is_rest));
             let all = Sum::of(&rest);
             rest.retain(|row| is_near(row));

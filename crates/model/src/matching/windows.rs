@@ -39,9 +39,9 @@ impl<'a, M: Clone> WindowMatcher<'a, M> {
         }
         let postings = self.posted.entry((window, step, target)).or_default();
         let is_kept = step == WindowStep::Complete && target != CommRank::ANY;
-        if !is_kept || postings.len() >= MOST_COMPLETES {
-            postings.clear();
-        }
+        // A target may have posted for the next epoch before the end of this one is seen.
+        let room = if is_kept { MOST_COMPLETES } else { usize::from(step == WindowStep::Post) };
+        postings.drain(..postings.len().saturating_sub(room));
         postings.push(posting);
     }
 

@@ -83,7 +83,7 @@ impl<'a> RankEvents<'a> {
             let enough = self.host.pending() + quota.max(held / 4);
             let goes_on = match &mut self.work {
                 Some(work) => {
-                    let most_held = work.held() + 4 * quota.max(held / 4);
+                    let most_held = work.held() + work.sink.events.len() + 4 * quota.max(held / 4);
                     let mut all = (&mut (&mut self.host, work), &mut *observer);
                     reader.read_while(&mut all, |((host, work), _), _| {
                         host.pending() <= enough
@@ -115,6 +115,10 @@ impl<'a> RankEvents<'a> {
         let none = &mut VecDeque::new();
         let work = self.work.as_mut().map_or(none, |work| {
             work.release(time);
+            if self.has_gpu {
+                // A kernel that overlaps another counts only from that one's end.
+                work.sink.events.make_contiguous().sort_by_key(|event| event.time);
+            }
             &mut work.sink.events
         });
         let HostEvents { events: host, gpu: GpuEvents { timed, untimed, .. }, .. } = &mut self.host;

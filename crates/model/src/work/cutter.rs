@@ -11,8 +11,8 @@ use rankscope_format::table::Key;
 use rankscope_format::time::LocalTime;
 use std::collections::{BTreeMap, VecDeque};
 
-/// No GPU's queue holds more launches.
-const MOST_LAUNCHES: usize = 1 << 14;
+/// A launch is kept until its operation starts. One that is further ahead than this holds nothing up.
+pub const MOST_LAUNCHES: usize = (1 << 10) - 1;
 
 pub type Site = (SiteId, FunctionId);
 
@@ -243,7 +243,7 @@ impl Cutter {
         let last = self.devices.entry(device).or_default().last.replace((now, to));
         let launch = launched.and_then(|launched| {
             let place = self.launches.binary_search_by_key(&launched, |it| it.time).ok()?;
-            Some(self.launches[place])
+            self.launches.remove(place)
         });
         let instance = match last {
             Some((since, from)) => {
