@@ -39,8 +39,6 @@ type Ordered = (u64, Option<MessageEnd>);
 struct Held {
     sends: BinaryHeap<Reverse<Ordered>>,
     receives: BinaryHeap<Reverse<Ordered>>,
-    /// A receive ended before its send was seen, so that send may have gone to an earlier one.
-    has_late_send: bool,
 }
 
 pub struct MessagePairs<'a> {
@@ -82,8 +80,7 @@ impl<'a> MessagePairs<'a> {
                     && held.receives.len().saturating_sub(held.sends.len()) as u64 >= owed
                 {
                     held.sends.push(Reverse((id, end)));
-                    held.has_late_send = true;
-                    self.release(comm, envelope, false);
+                    self.release(comm, envelope);
                 }
             }
             MessageAction::Post(Direction::Received) => {
@@ -122,7 +119,7 @@ impl<'a> MessagePairs<'a> {
             self.held.remove(&(comm, envelope));
             self.give_up_from(comm, envelope, 0);
         }
-        self.release(comm, envelope, false);
+        self.release(comm, envelope);
     }
 
     fn give_up_from(&mut self, comm: u64, envelope: Envelope, id: u64) {
@@ -131,14 +128,11 @@ impl<'a> MessagePairs<'a> {
         *first = id.min(*first);
     }
 
-    /// Pairs the held ends that no open receive comes before. At the stream's end, only a wildcard
-    /// receive leaves the order open, since the matcher has kept a send for each of the others.
-    fn release(&mut self, comm: u64, envelope: Envelope, is_at_end: bool) {
+    /// Pairs the held ends that no open receive comes before.
+    fn release(&mut self, comm: u64, envelope: Envelope) {
         let Some(mut held) = self.held.remove(&(comm, envelope)) else { return };
         let channel = self.matcher.channels.get(comm, envelope);
-        let is_balanced = held.sends.len() == held.receives.len() && !held.has_late_send;
-        let open =
-            channel.and_then(|it| it.receives.get(0)).filter(|_| !(is_at_end && is_balanced));
+        let open = channel.and_then(|it| it.receives.get(0));
         let wildcard = self.matcher.first_wildcard(comm, envelope);
         let first_open = open.map(|it| it.id).into_iter().chain(wildcard).min();
         while let Some(&Reverse(send)) = held.sends.peek()
@@ -165,7 +159,7 @@ impl<'a> MessagePairs<'a> {
 
     pub fn finish(mut self) {
         for (comm, envelope) in Vec::from_iter(self.held.keys().copied()) {
-            self.release(comm, envelope, true);
+            self.release(comm, envelope);
         }
     }
 }
