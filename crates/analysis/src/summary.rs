@@ -2,6 +2,7 @@
 
 use crate::annotations;
 use crate::breakdown::Breakdown;
+use crate::findings::call_at;
 use crate::replay::{Network, Scenario};
 use crate::samples::Samples;
 use crate::suspended::SuspendedTime;
@@ -10,7 +11,7 @@ use rankscope_format::rank::WorldRank;
 use rankscope_model::stream::CallSite;
 use rankscope_model::work::{Histogram, Piece};
 use rankscope_model::{Model, Rank};
-use rankscope_trace::{Gap, Place};
+use rankscope_trace::Gap;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -234,13 +235,6 @@ impl Phase {
             Piece::Kernel(name) => (PhaseKind::Kernel, name.clone()),
         };
         Self { kind, name }
-    }
-}
-
-fn call_at(site: &CallSite) -> String {
-    match site.place == Place::default().to_string() {
-        true => site.name.into(),
-        false => format!("{} in {}", site.name, site.place),
     }
 }
 

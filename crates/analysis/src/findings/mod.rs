@@ -32,6 +32,7 @@ use std::cmp::Reverse;
 
 pub(crate) use experiments::Experiments;
 pub use extra_time::ExtraFunction;
+pub(crate) use wording::at as call_at;
 
 /// Nothing that saves less than this share of the run is a finding.
 const NOTABLE: f64 = 0.02;
