@@ -10,16 +10,23 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-use crate::replay::{Change, Changes, Network, Scenario};
-use crate::waits::{Options, WRONG_CLOCKS, Waits};
+use crate::replay::{Change, Changes, Network, Scenario, Topology};
+use crate::waits::{GroupTotals, Options, WRONG_CLOCKS, Waits};
 use crate::{annotations, work};
 use rankscope_format::event::{FrameId, NameId};
+use rankscope_format::functions::{Pattern, Role};
+use rankscope_ledger::SiteTotals;
 use rankscope_model::stream::{GroupIndex, StreamOptions};
 use rankscope_model::work::{Piece, Speedups};
 use rankscope_model::{Model, Rank, RankSet};
 use rankscope_trace::{kernel_name, short_kernel_name};
 use rustc_hash::FxHashSet;
 use serde::Serialize;
+
+/// From about this size on, MPIs prefer rings to trees.
+const RING_BYTES: u64 = 8 << 10;
+/// Of a rank's time.
+const MUCH_TRANSFER: f64 = 0.1;
 
 /// The changes combine.
 #[derive(Clone, Default)]
@@ -89,11 +96,48 @@ impl WhatIf {
             return Err(Error::Empty);
         }
         let clocks = waits.blind_spots.has_wrong_clocks.then(|| WRONG_CLOCKS.into());
+        let doubts = [clocks, self.doubt_of_latency(model), self.doubt_of_overlap(model, &waits)];
         Ok(Answer {
             measured_ns: waits.measured_ns,
             predicted_ns: waits.predictions[0].run_ns,
-            undecided: waits.blind_spots.undecided.into_iter().chain(clocks).collect(),
+            undecided: waits
+                .blind_spots
+                .undecided
+                .into_iter()
+                .chain(doubts.into_iter().flatten())
+                .collect(),
             warnings: [&model.warnings[..], &waits.blind_spots.warnings].concat(),
+        })
+    }
+
+    /// The replay takes a collective for a tree. Among a few nodes a ring is hardly longer.
+    fn doubt_of_latency(&self, model: &Model) -> Option<String> {
+        let mut sites = model.ranks.iter().flat_map(|rank| rank.ledger.sites());
+        let may_be_a_ring = |site: &SiteTotals| match site.function.role {
+            Role::Collective(Pattern::Barrier) => false,
+            Role::Collective(_) if site.function.api.runs_on_gpu() => true,
+            Role::Collective(_) => site.sent.max(site.received) / site.calls.max(1) >= RING_BYTES,
+            _ => false,
+        };
+        (self.latency_ns > 0 && Topology::of(model).count > 2 && sites.any(may_be_a_ring)).then(
+            || {
+                "the library may run some collectives as a ring, which pays the latency more often"
+                    .into()
+            },
+        )
+    }
+
+    /// Work that a GPU does while an operation moves data shows only in its kernels.
+    fn doubt_of_overlap(&self, model: &Model, waits: &Waits) -> Option<String> {
+        let is_unseen = |(group, totals): (usize, &GroupTotals)| {
+            let rank = &model.ranks[waits.groups[group].rank_index];
+            (self.balance || self.mend.contains(rank.id))
+                && !rank.gpu_clocks().is_empty()
+                && rank.ledger.activities.kernels.is_empty()
+                && totals.split.transfer_ns as f64 >= MUCH_TRANSFER * totals.span() as f64
+        };
+        waits.active().any(is_unseen).then(|| {
+            "work that the GPUs did during NCCL's transfers is seen only with --gpu, and stays as it was".into()
         })
     }
 

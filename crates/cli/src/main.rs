@@ -30,6 +30,10 @@ use rankscope_launch::{CannotStart, ring_rescuer};
 
 use compare::{diff, scaling};
 
+/// Reading a large job is bound by cache and TLB misses, and this allocator uses huge pages.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 static RECORDER: EmbeddedRecorder = EmbeddedRecorder {
     bytes: include_bytes!(concat!(env!("OUT_DIR"), "/librankscope_recorder.so")),
     file_name: concat!("librankscope_recorder-", env!("RECORDER_HASH"), ".so"),

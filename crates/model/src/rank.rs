@@ -11,7 +11,7 @@ use rankscope_format::time::LocalTime;
 use rankscope_ledger::{Definitions, Ledger};
 use rankscope_trace::{Gap, RankLog};
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 pub struct Rank {
     pub id: WorldRank,
@@ -23,14 +23,13 @@ pub struct Rank {
     pub gaps: Vec<Gap>,
     pub notes: Notes,
     pub(crate) scale: Arc<Timescale>,
-    gpu_clocks: OnceLock<BTreeMap<u32, GpuClock>>,
 }
 
 impl Rank {
     pub(crate) fn new(log: RankLog, pass: FirstPass) -> Self {
         let FirstPass { ledger, wall_ns, gaps, notes } = pass;
         let scale = Arc::new(Timescale::through([]));
-        Self { id: log.rank, log, ledger, wall_ns, gaps, notes, scale, gpu_clocks: OnceLock::new() }
+        Self { id: log.rank, log, ledger, wall_ns, gaps, notes, scale }
     }
 
     pub fn definitions(&self) -> &Definitions {
@@ -67,7 +66,7 @@ impl Rank {
 
     /// Each GPU's timer, fitted to the process's clock, if anything on it was timed.
     pub fn gpu_clocks(&self) -> &BTreeMap<u32, GpuClock> {
-        self.gpu_clocks.get_or_init(|| GpuClock::fit_all(&self.ledger))
+        &self.notes.gpu_clocks
     }
 
     /// None if nothing was timed on that device.

@@ -9,6 +9,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 const FEWEST_MESSAGES: u64 = 10;
+const ROUGH_CLOCKS: &str =
+    " The job's exchanges align the hosts' clocks only roughly, so the saving may be larger.";
 
 /// They are replayed together, since the job may have to wait for any one of them.
 pub fn find(facts: Facts) -> Option<Finding> {
@@ -39,21 +41,27 @@ pub fn find(facts: Facts) -> Option<Finding> {
         ),
     };
     let device = facts.waits.groups[from as usize].device;
+    // A wrong clock makes waiting look like transfer on other links, and the replay keeps that.
+    let error =
+        facts.model.clocks.error_ns(facts.rank_of(from as usize), facts.rank_of(to as usize));
+    let tentative = error.is_none_or(|error| error >= (quickest - usual) / 2);
     let text = format!(
         "The link from rank {} to rank {} is slow: its messages of about {} took at least {}, where \
-         others' took {}. {others} would save {}.",
+         others' took {}. {others} would save {}.{}",
         who(facts, rank(from), device),
         who(facts, rank(to), None),
         bytes(size_class_floor(size.into())),
         duration(quickest),
         duration(usual),
         saved(facts, saving),
+        if tentative { ROUGH_CLOCKS } else { "" },
     );
     let site = &facts.waits.sites[links.all[&route].site as usize];
     Some(Finding {
         device,
         ranks: ranks.into_iter().collect(),
         saving_ns: Some(saving),
+        tentative,
         advice: "Check the cables, ports and adapters between them, or place the ranks elsewhere."
             .into(),
         ..facts.finding("slow_link", rank(from), cost, Some(site), text)

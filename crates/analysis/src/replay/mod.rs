@@ -13,12 +13,14 @@ mod network;
 mod scenario;
 mod shifts;
 mod timeline;
+mod wait_run;
 
 pub(crate) use arrivals::Arrivals;
+pub(crate) use network::Topology;
 pub use scenario::{Change, Changes, Network, Scenario};
 pub(crate) use shifts::Shifts;
 
-use network::{Hops, Topology};
+use network::Hops;
 use rankscope_ledger::size_class_floor;
 use rankscope_model::matching::{Collective, Posting};
 use rankscope_model::stream::{Blocked, Blocking, Event, GroupIndex, SizeClass, Work, WorkKind};
@@ -93,12 +95,13 @@ impl<'a> Replay<'a> {
         let groups = (0..).zip(&work.groups);
         let changes =
             groups.map(|(group, rows)| rows.iter().map(|it| of_row(group, it.piece)).collect());
+        let timeline = |group| Timeline::new(count, model.global_defs().groups_beside(group));
         Self {
             model,
             scenarios,
             topology: Topology::of(model),
             start,
-            timelines: vec![Timeline::new(count); work.groups.len()],
+            timelines: (0..work.groups.len() as GroupIndex).map(timeline).collect(),
             changes: changes.collect(),
             call: Dependencies::none(vec![0.0; count]),
             cuts: vec![Vec::new(); count],
@@ -113,7 +116,9 @@ impl<'a> Replay<'a> {
         self.find_changes(event, work);
         let (timeline, time) = (&mut self.timelines[event.group as usize], event.time);
         match work.kind {
-            WorkKind::Kernel => timeline.run_kernel(time, work.duration, &self.scratch),
+            WorkKind::Kernel(start) => {
+                timeline.run_kernel(time, work.duration, start, &self.scratch)
+            }
             WorkKind::BeforeOperation { launch } => {
                 timeline.work_on_gpu(time, launch, &self.scratch)
             }
@@ -121,7 +126,7 @@ impl<'a> Replay<'a> {
             WorkKind::Host { ends_in_launch: true } => {
                 timeline.work_on_host(time, &self.scratch);
                 let shifts = timeline.shifts_at(time, false);
-                for group in self.model.global_defs().groups_beside(event.group) {
+                for group in timeline.siblings.clone() {
                     self.timelines[group as usize].launch(time, &shifts);
                 }
             }
@@ -250,24 +255,30 @@ impl<'a> Replay<'a> {
         } else if blocked.how == Blocking::Waits {
             let is_on_gpu = event.is_on_gpu();
             let since = timeline.ready(blocked.since.min(end), is_on_gpu, &mut self.scratch);
-            let transfer = end.since(since.max(call.released)) as f64;
             let function = self.model.global_defs().sites[event.site as usize].name;
+            let mut begun = (since, &self.scratch[..]);
             if !is_on_gpu {
                 timeline.take_deferred(&mut call.latest);
+                begun = timeline.waits.add(since..end, &self.scratch);
             }
+            let transfer = end.since(begun.0.max(call.released)) as f64;
             for (index, Scenario { network, .. }) in self.scenarios.iter().enumerate() {
-                let (own, mut transfer) = (self.scratch[index], transfer);
+                let mut transfer = transfer;
                 if is_counted {
                     transfer = network.transfer(transfer, function, call.largest, call.slow_link);
                     transfer += call.handshake * network.latency_ns;
                 }
-                let ended = own.max(call.latest[index]) + transfer;
-                timeline.communicating[index] += ended - self.scratch[index];
-                self.scratch[index] = ended - end.0 as f64;
+                call.latest[index] = begun.1[index].max(call.latest[index]) + transfer;
+            }
+            let each = self.scratch.iter_mut().zip(&call.latest).zip(&mut timeline.communicating);
+            for ((own, transferred), communicating) in each {
+                let ended = own.max(*transferred);
+                *communicating += ended - *own;
+                *own = ended - end.0 as f64;
             }
             timeline.end_call(end, is_on_gpu, &self.scratch);
             if is_on_gpu {
-                let host = self.model.global_defs().groups_beside(event.group).start;
+                let host = timeline.siblings.start;
                 self.timelines[host as usize].synchronise(end, &self.scratch);
             }
         }

@@ -12,7 +12,7 @@ const RENDEZVOUS: SizeClass = 17;
 pub struct Topology {
     /// By group.
     nodes: Vec<u32>,
-    count: u32,
+    pub count: u32,
 }
 
 #[derive(Default)]

@@ -3,16 +3,19 @@
 //! An operation starts once the host has launched it and the one before has ended, and a host goes
 //! on after the last operation that ended while it was at work. Kernels move both clocks. So those
 //! are kept without the kernels' time, which is added where a shift leaves the group. A kernel that
-//! ran during a wait then still takes its time when the wait is gone.
+//! ran during a wait then still takes its time when the wait is gone. No kernel begins before its launch.
 
 use super::Shifts;
+use super::wait_run::WaitRun;
 use rankscope_model::RunningTime;
-use rankscope_model::stream::{Work, WorkKind};
+use rankscope_model::stream::{GroupIndex, KernelStart, Work, WorkKind};
 use rankscope_model::work::MOST_LAUNCHES;
 use std::collections::VecDeque;
+use std::ops::{Deref, Range};
 
-#[derive(Clone)]
 pub struct Timeline {
+    /// All the groups of its rank. The first has the threads.
+    pub siblings: Range<GroupIndex>,
     host: Point,
     gpu: Point,
     launches: VecDeque<Point>,
@@ -20,29 +23,29 @@ pub struct Timeline {
     kernels: Option<Kernels>,
     /// When what polls have found in passing had come. The next call that waits needs it too.
     deferred: Option<Shifts>,
+    pub waits: WaitRun,
     /// Time in calls that waited for nothing, which is yet to be replayed.
     pub overhead: u64,
     /// In each scenario, its time in waits and transfers.
     pub communicating: Vec<f64>,
     /// At its latest posting or return.
-    end: (RunningTime, Shifts),
+    end: (RunningTime, Box<[f64]>),
     /// When its first work began, and its last ended.
     work: Option<(RunningTime, RunningTime)>,
 }
 
 /// A moment on one of the two clocks.
 #[derive(Clone)]
-struct Point {
+struct Point<S = Shifts> {
     time: RunningTime,
     /// `time`, less that of the kernels so far.
     idle: f64,
     /// Of `idle`.
-    shifts: Shifts,
+    shifts: S,
     /// Of the kernels' time so far.
     kernel_shifts: Option<Shifts>,
 }
 
-#[derive(Clone)]
 struct Kernels {
     /// These two include all of the latest.
     busy: u64,
@@ -51,6 +54,8 @@ struct Kernels {
     until: RunningTime,
     length: u64,
     changes: Shifts,
+    /// `shifts` when the host last waited for them. It has gone on at its own pace since.
+    when_awaited: Shifts,
 }
 
 impl Point {
@@ -64,14 +69,32 @@ impl Point {
     }
 
     /// Whichever of the two is later, in each scenario.
-    fn join(&mut self, other: Self) {
+    #[inline]
+    fn join(&mut self, other: &Point<impl Deref<Target = [f64]>>) {
         let idle = self.idle.max(other.idle);
         let (own_slack, other_slack) = (idle - self.idle, idle - other.idle);
         self.shifts.combine(&other.shifts, |own, other| (own - own_slack).max(other - other_slack));
         self.idle = idle;
         if other.time >= self.time {
-            (self.time, self.kernel_shifts) = (other.time, other.kernel_shifts);
+            (self.time, self.kernel_shifts) = (other.time, other.kernel_shifts.clone());
         }
+    }
+
+    /// The same for a moment whose whole shifts are known.
+    #[inline]
+    fn join_at(&mut self, time: RunningTime, shifts: &[f64], kernels: Option<&Kernels>) {
+        match kernels {
+            None => self.join(&Point { time, idle: time.0 as f64, shifts, kernel_shifts: None }),
+            Some(_) => self.join(&Self::at(time, shifts.into(), kernels)),
+        }
+    }
+
+    /// A moment whose whole shifts are known.
+    #[inline]
+    fn at(time: RunningTime, mut shifts: Shifts, kernels: Option<&Kernels>) -> Self {
+        let (idle, kernel_shifts) = read(kernels, time);
+        kernel_shifts.iter().for_each(|it| shifts.combine(it, |whole, kernels| whole - kernels));
+        Self { time, idle, shifts, kernel_shifts }
     }
 
     /// The time in between passes as it did.
@@ -98,18 +121,19 @@ fn read(kernels: Option<&Kernels>, time: RunningTime) -> (f64, Option<Shifts>) {
 }
 
 impl Timeline {
-    pub fn new(scenarios: usize) -> Self {
-        let (time, shifts) = (RunningTime::ZERO, Shifts::zero(scenarios));
-        let start = Point { time, idle: 0.0, shifts: shifts.clone(), kernel_shifts: None };
+    pub fn new(scenarios: usize, siblings: Range<GroupIndex>) -> Self {
+        let start = Point::at(RunningTime::ZERO, Shifts::zero(scenarios), None);
         Self {
+            siblings,
             host: start.clone(),
             gpu: start,
             launches: VecDeque::new(),
             kernels: None,
             deferred: None,
+            waits: WaitRun::new(scenarios),
             overhead: 0,
             communicating: vec![0.0; scenarios],
-            end: (time, shifts),
+            end: (RunningTime::ZERO, vec![0.0; scenarios].into()),
             work: None,
         }
     }
@@ -119,21 +143,32 @@ impl Timeline {
         if is_on_gpu { &mut self.gpu } else { &mut self.host }
     }
 
-    /// A moment whose whole shifts are known.
-    fn point(&self, time: RunningTime, whole_shifts: &[f64]) -> Point {
-        let ((idle, kernel_shifts), mut shifts) =
-            (read(self.kernels.as_ref(), time), Shifts::from(whole_shifts));
-        kernel_shifts.iter().for_each(|it| shifts.combine(it, |whole, kernels| whole - kernels));
-        Point { time, idle, shifts, kernel_shifts }
-    }
-
-    pub fn run_kernel(&mut self, start: RunningTime, length: u64, changes: &[f64]) {
-        let (until, mut shifts, mut busy) = (start + length, Shifts::from(changes), length);
-        if let Some(before) = &self.kernels {
-            shifts.combine(&before.shifts, |more, all| all + more);
-            busy = busy.saturating_add(before.busy);
+    pub fn run_kernel(
+        &mut self,
+        time: RunningTime,
+        length: u64,
+        start: KernelStart,
+        changes: &[f64],
+    ) {
+        let kernels = self.kernels.get_or_insert_with(|| {
+            let none = Shifts::zero(changes.len());
+            let (shifts, changes, when_awaited) = (none.clone(), none.clone(), none);
+            Kernels { busy: 0, shifts, until: time, length, changes, when_awaited }
+        });
+        let Kernels { shifts, when_awaited, .. } = kernels;
+        match start {
+            KernelStart::AfterWait => when_awaited.combine(shifts, |_, now| now),
+            KernelStart::Queued(ahead) => {
+                shifts.combine(when_awaited, |now, host| now.max(host - ahead as f64))
+            }
+            KernelStart::AtLaunch(idle) => {
+                shifts.combine(when_awaited, |now, host| host.max(now - idle as f64))
+            }
         }
-        self.kernels = Some(Kernels { busy, shifts, until, length, changes: changes.into() });
+        shifts.combine(changes, |all, more| all + more);
+        kernels.changes.combine(changes, |_, latest| latest);
+        (kernels.until, kernels.length) = (time + length, length);
+        kernels.busy = kernels.busy.saturating_add(length);
     }
 
     #[inline]
@@ -145,7 +180,7 @@ impl Timeline {
     pub fn work_on_gpu(&mut self, end: RunningTime, launch: Option<RunningTime>, changes: &[f64]) {
         let found = launch.map(|launch| self.launches.binary_search_by_key(&launch, |it| it.time));
         if let Some(launch) = found.and_then(|place| self.launches.remove(place.ok()?)) {
-            self.gpu.join(launch);
+            self.gpu.join(&launch);
         }
         self.gpu.advance(end, self.kernels.as_ref());
         self.gpu.shifts.combine(changes, |shift, change| shift + change);
@@ -153,13 +188,13 @@ impl Timeline {
 
     #[inline]
     pub fn note_work(&mut self, time: RunningTime, Work { duration, kind, .. }: Work) {
-        let start = if kind == WorkKind::Kernel { time } else { time - duration };
+        let start = if matches!(kind, WorkKind::Kernel(_)) { time } else { time - duration };
         let (_, end) = self.work.get_or_insert((start, start));
         *end = (start + duration).max(*end);
     }
 
-    pub fn launch(&mut self, time: RunningTime, shifts: &[f64]) {
-        self.launches.push_back(self.point(time, shifts));
+    pub fn launch(&mut self, time: RunningTime, shifts: &Shifts) {
+        self.launches.push_back(Point::at(time, shifts.clone(), self.kernels.as_ref()));
         if self.launches.len() > MOST_LAUNCHES {
             self.launches.pop_front();
         }
@@ -175,8 +210,10 @@ impl Timeline {
     #[inline]
     pub fn arrive(&mut self, time: RunningTime, is_on_gpu: bool) -> Shifts {
         let shifts = self.shifts_at(time, is_on_gpu);
+        self.waits.end();
         if time >= self.end.0 {
-            self.end = (time, shifts.clone());
+            self.end.0 = time;
+            self.end.1.copy_from_slice(&shifts);
         }
         shifts
     }
@@ -218,19 +255,23 @@ impl Timeline {
 
     #[inline]
     pub fn end_call(&mut self, time: RunningTime, is_on_gpu: bool, shifts: &[f64]) {
-        let point = self.point(time, shifts);
         if time >= self.end.0 {
-            self.end = (time, point.whole_shifts());
+            self.end.0 = time;
+            self.end.1.copy_from_slice(shifts);
         }
-        let has_kernels = self.kernels.is_some();
-        let clock = self.clock(is_on_gpu);
-        if has_kernels || time < clock.time { clock.join(point) } else { *clock = point }
+        let clock = if is_on_gpu { &mut self.gpu } else { &mut self.host };
+        if self.kernels.is_some() || time < clock.time {
+            clock.join_at(time, shifts, self.kernels.as_ref());
+        } else {
+            (clock.time, clock.idle) = (time, time.0 as f64);
+            clock.shifts.combine(shifts, |_, ended| ended);
+        }
     }
 
     /// One of the rank's operations has ended.
+    #[inline]
     pub fn synchronise(&mut self, time: RunningTime, shifts: &[f64]) {
-        let point = self.point(time, shifts);
-        self.host.join(point);
+        self.host.join_at(time, shifts, self.kernels.as_ref());
     }
 
     /// For a job without exchanges. Returns when the group's work began and ended.

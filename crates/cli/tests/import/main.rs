@@ -1,5 +1,6 @@
 //! Other tools' files. All but those of `samples` are small ones, made here.
 
+mod faster_kernels;
 mod flight;
 mod npkit;
 mod nsys;

@@ -8,6 +8,7 @@ use rankscope_format::activity::GpuTime;
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::{ClockBounds, GpuObservation, Ledger};
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// An observation above the line between its neighbours was late, unless the two clocks' rates could
 /// have wandered that far. They do, with temperature and when NTP steers the host's.
@@ -16,7 +17,7 @@ const MOST_DRIFT: f64 = ClockBounds::MOST_DRIFT;
 /// How many of the quickest launches are used to bound the drift.
 const QUICKEST_LAUNCHES: usize = 64;
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct GpuClock {
     /// One for each of the GPU's timers, and at least one.
     fits: Vec<Fit>,
@@ -24,20 +25,22 @@ pub struct GpuClock {
     pub error_ns: Option<u64>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Fit {
     /// At least one, in order.
     knots: Vec<GpuObservation>,
     /// The least and the most drift that the bounds allow.
     drifts: [f64; 2],
+    /// The knot that was used last. Times mostly come in order, and a search would miss the cache.
+    recent: AtomicUsize,
 }
 
 impl GpuClock {
-    /// By device.
-    pub(crate) fn fit_all(ledger: &Ledger) -> BTreeMap<u32, Self> {
-        let fit = |bounds: &ClockBounds| Self::between(bounds.upper(), bounds.lower());
-        let devices = ledger.activities.clocks.iter();
-        devices.filter_map(|(&device, bounds)| Some((device, fit(bounds)?))).collect()
+    /// By device. It uses up the ledger's bounds, which are most of a model's memory.
+    pub(crate) fn fit_all(ledger: &mut Ledger) -> BTreeMap<u32, Self> {
+        let fit = |bounds: ClockBounds| Self::between(bounds.upper(), bounds.lower());
+        let devices = ledger.activities.clocks.iter_mut();
+        devices.filter_map(|(&device, it)| Some((device, fit(std::mem::take(it))?))).collect()
     }
 
     fn between(
@@ -57,7 +60,7 @@ impl GpuClock {
     }
 
     pub fn host_time(&self, time: GpuTime) -> LocalTime {
-        let own = self.fits.iter().find(|fit| fit.knots[0].gpu.timer() == time.timer());
+        let own = self.fits[1..].iter().find(|fit| fit.knots[0].gpu.timer() == time.timer());
         LocalTime((i128::from(time.0) + own.unwrap_or(&self.fits[0]).offset_at(time)).max(0) as u64)
     }
 
@@ -81,7 +84,7 @@ impl Fit {
             }
             knots.push(seen);
         }
-        let mut fit = Self { knots, drifts: [-MOST_DRIFT, MOST_DRIFT] };
+        let mut fit = Self { knots, drifts: [-MOST_DRIFT, MOST_DRIFT], recent: 0.into() };
         fit.bound_drift(lower);
 
         // A steeper line to the first or the last observation is that observation's fault.
@@ -91,6 +94,7 @@ impl Fit {
         }
         let is_late = |pair: &&[GpuObservation]| drift(pair[0], pair[1]) < least - WANDER;
         knots.drain(..knots.windows(2).take_while(is_late).count());
+        knots.shrink_to_fit();
         fit
     }
 
@@ -114,7 +118,12 @@ impl Fit {
     }
 
     fn offset_at(&self, time: GpuTime) -> i128 {
-        let after = self.knots.partition_point(|knot| knot.gpu <= time);
+        let recent = self.recent.load(Relaxed);
+        let after = match self.knots.get(recent..recent + 2) {
+            Some([from, to]) if (from.gpu..to.gpu).contains(&time) => recent + 1,
+            _ => self.knots.partition_point(|knot| knot.gpu <= time),
+        };
+        self.recent.store(after.saturating_sub(1), Relaxed);
         let near = self.knots[after.saturating_sub(1)];
         let slope = match self.knots.get(after) {
             Some(&next) if after > 0 => drift(near, next),

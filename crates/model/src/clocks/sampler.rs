@@ -19,6 +19,7 @@ use rankscope_ledger::{Call, CallPoint, Direction, Ledger, Observer, Operation, 
 use rankscope_trace::{RankLog, World};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
 /// How many ends of messages all ranks keep together. They keep half as many of collectives.
@@ -254,9 +255,8 @@ impl<'a> ClockSampler<'a> {
     }
 
     /// `ledger` is the one at the log's end.
-    pub fn finish(self, ledger: &Ledger) -> ClockSamples {
+    pub fn finish(self, ledger: &Ledger, gpu_clocks: &BTreeMap<u32, GpuClock>) -> ClockSamples {
         let Self { world, rank, comms, messages, collectives, since, active, .. } = self;
-        let gpu_clocks = GpuClock::fit_all(ledger);
         let first_on_clock = world.ranks.iter().find(|other| other.clock() == rank.clock());
         let origin = first_on_clock.unwrap_or(rank).identity.started.time;
         // Ranks with different filters may number their collectives differently.

@@ -10,7 +10,7 @@ pub use long_spans::{LongSpan, SpanKind};
 pub use longest_steps::{LongestSteps, MOST_STEPS};
 pub use neighbours::{MessageSeries, Neighbours};
 
-use crate::clocks::{ClockSampler, ClockSamples};
+use crate::clocks::{ClockSampler, ClockSamples, GpuClock};
 use crate::gpu_unions::{GpuWorkIndex, Interval};
 use crate::steps::{CallNotes, CallObserver, Repetition};
 use crate::work::{Boundaries, Hold, LogTraits, Speedups, WorkNotes};
@@ -47,6 +47,7 @@ pub struct Notes {
     /// From its first heartbeat to its last, and when it did not run in between.
     pub(crate) heartbeats: Range<LocalTime>,
     pub(crate) suspensions: Suspensions,
+    pub(crate) gpu_clocks: BTreeMap<u32, GpuClock>,
     /// Empty if the world has one clock.
     pub(crate) clock_samples: ClockSamples,
     pub(crate) work: WorkNotes,
@@ -95,14 +96,14 @@ fn read_one(
     let mut of_totals = (&mut (&mut gpus, &mut untraced), &mut (&mut long_spans, &mut steps));
     let mut of_calls = (&mut (&mut work, &mut log_traits), &mut (&mut neighbours, &mut calls));
     let mut observer = (&mut of_totals, &mut of_calls);
-    let (summary, clock_samples) = if has_one_clock {
-        (reader.finish(&mut observer), ClockSamples::default())
-    } else {
-        let mut sampler = ClockSampler::new(world, log, reader.ledger());
-        let summary = reader.finish(&mut (&mut observer, &mut sampler));
-        let samples = sampler.finish(&summary.ledger);
-        (summary, samples)
+    let mut sampler = (!has_one_clock).then(|| ClockSampler::new(world, log, reader.ledger()));
+    let mut summary = match &mut sampler {
+        Some(sampler) => reader.finish(&mut (&mut observer, sampler)),
+        None => reader.finish(&mut observer),
     };
+    let gpu_clocks = GpuClock::fit_all(&mut summary.ledger);
+    let clock_samples =
+        sampler.map(|it| it.finish(&summary.ledger, &gpu_clocks)).unwrap_or_default();
     steps.finish();
     work.release(LocalTime::MAX);
     let work = work.sink;
@@ -118,6 +119,7 @@ fn read_one(
         neighbours,
         heartbeats,
         suspensions,
+        gpu_clocks,
         clock_samples,
         work,
         log_traits,

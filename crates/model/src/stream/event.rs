@@ -111,7 +111,18 @@ pub enum WorkKind {
     BeforeOperation {
         launch: Option<RunningTime>,
     },
-    Kernel,
+    Kernel(KernelStart),
+}
+
+/// What a kernel had to wait for, besides the kernel before it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KernelStart {
+    /// The host has waited for its GPU since the kernel before, or it is not known to have been ahead.
+    AfterWait,
+    /// It had been launched this long before, and could have begun no sooner than that.
+    Queued(u64),
+    /// The GPU had been idle for this long, until the host launched it.
+    AtLaunch(u64),
 }
 
 /// One rank's part in a message or a collective.

@@ -117,8 +117,7 @@ impl<'a, O: Observer + Send> Merge<'a, O> {
         runs.sort_by_key(|&(due, ..)| due);
         for (_, number, length) in runs {
             let queued = &mut queues[number as usize].events;
-            events.extend(queued.range(..length as usize));
-            queued.drain(..length as usize);
+            events.extend((0..length).map_while(|_| queued.pop_front()));
         }
 
         // One rank may have most of the events.

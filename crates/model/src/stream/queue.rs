@@ -33,6 +33,8 @@ impl EventQueue {
             {
                 self.last_due
             }
+            // It touches only its own rank's clocks.
+            EventKind::Work(_) => self.last_due,
             _ => event.time,
         };
         self.last_due = self.last_due.max(due);

@@ -27,8 +27,8 @@ pub struct RankEvents<'a> {
     work: Option<Boundaries<WorkEvents<'a>>>,
     /// How far behind the log its events may be.
     lag: u64,
-    /// Or anything else that comes late.
-    has_gpu: bool,
+    /// Some events reach the log late, as a GPU's do.
+    has_late_events: bool,
     slack: u64,
 }
 
@@ -54,6 +54,7 @@ impl<'a> RankEvents<'a> {
         let lags = [
             (!rank.gpu_clocks().is_empty()).then_some(OPERATION_LAG_NS),
             speedups.as_ref().and(traits.kernel_lag),
+            speedups.as_ref().and(traits.kernel_lag).and(traits.runtime_call_lag),
             speedups.as_ref().filter(|it| !it.frames.is_empty()).and(traits.sample_lag),
         ];
         let lag = lags.into_iter().max().flatten().map(|lag| lag.min(LONGEST_LAG_NS) + 1);
@@ -64,10 +65,10 @@ impl<'a> RankEvents<'a> {
             let hold = if lag.is_some() { Hold::UntilReleased } else { Hold::None };
             Boundaries::new(sink, hold, rank.log.identity.pid, checkpoint, speedups)
         });
-        let has_gpu =
+        let has_late_events =
             lag.is_some() || Api::ALL.into_iter().any(|it| it.runs_on_gpu() && rank.uses(it));
         let (queue, reached) = (EventQueue::default(), RunningTime::ZERO);
-        Self { queue, host, reached, work, lag: lag.unwrap_or(0), has_gpu, slack }
+        Self { queue, host, reached, work, lag: lag.unwrap_or(0), has_late_events, slack }
     }
 
     /// Reads until about `quota` events are due. Returns false once the log has ended.
@@ -115,15 +116,15 @@ impl<'a> RankEvents<'a> {
         let none = &mut VecDeque::new();
         let work = self.work.as_mut().map_or(none, |work| {
             work.release(time);
-            if self.has_gpu {
+            if self.has_late_events {
                 // A kernel that overlaps another counts only from that one's end.
                 work.sink.events.make_contiguous().sort_by_key(|event| event.time);
             }
             &mut work.sink.events
         });
         let HostEvents { events: host, gpu: GpuEvents { timed, untimed, .. }, .. } = &mut self.host;
-        if !self.has_gpu {
-            // Without a GPU, the two are in order as far as they go.
+        if !self.has_late_events {
+            // The two are in order as far as they go, so they need not wait for `until`.
             for instance in work.drain(..) {
                 while let Some(event) = host.pop_front_if(|it| order(it) < order(&instance)) {
                     self.queue.push(event, self.slack);

@@ -22,7 +22,7 @@ pub struct WorkEvents<'a> {
 impl InstanceSink for WorkEvents<'_> {
     #[inline]
     fn instance(&mut self, instance: Instance) {
-        let Instance { piece, device, start, end, duration, scale, launch } = instance;
+        let Instance { piece, device, start, end, duration, scale, launch, kernel } = instance;
         let rows = if duration < SHORTEST_NS { &self.rows.with_shortest } else { &self.rows.all };
         let row = piece.filter(|_| !rows.is_empty()).and_then(|piece| rows.get(&piece).copied());
         let is_polling = matches!(piece, Some(LocalPiece::BetweenPolls { .. }));
@@ -30,8 +30,8 @@ impl InstanceSink for WorkEvents<'_> {
             return;
         }
         let launch = launch.map(|launch| self.clock.at(launch));
-        let (time, kind) = match (piece, device) {
-            (Some(LocalPiece::Kernel { .. }), _) => (start, WorkKind::Kernel),
+        let (time, kind) = match (kernel, device) {
+            (Some(kernel), _) => (start, WorkKind::Kernel(kernel)),
             (_, Some(_)) => (end, WorkKind::BeforeOperation { launch }),
             (_, None) => (end, WorkKind::Host { ends_in_launch: launch.is_some() }),
         };

@@ -1,10 +1,11 @@
 //! Finds the boundaries of a rank's work in its log, and puts them in the order of time.
 
 use super::cutter::{Boundary, Cutter, Instance, LocalPiece, PollsEnd, Site};
+use super::launches::waits_for_gpu;
 use super::{PollRun, PollRuns, Speedups};
 use crate::median;
 use crate::stream::{Listeners, is_collective_file_access};
-use rankscope_format::activity::Activity;
+use rankscope_format::activity::{Activity, Kernel};
 use rankscope_format::definition::{Definition, Thread};
 use rankscope_format::event::{CommId, Enter, NameId, SiteId, Tally};
 use rankscope_format::functions::{Function, Mode, Role};
@@ -60,6 +61,8 @@ pub struct Boundaries<S> {
     listeners: Listeners,
     devices: FxHashMap<CommId, u32>,
     communication_kernels: FxHashSet<NameId>,
+    /// The runtime's functions that wait for a GPU.
+    synchronising: FxHashSet<NameId>,
     /// The operations that have yet to start.
     enqueued: FxHashMap<u64, Boundary>,
 }
@@ -87,7 +90,9 @@ impl<S: InstanceSink> Boundaries<S> {
     ) -> Self {
         let definitions = &checkpoint.definitions;
         let devices = definitions.comms.iter().filter_map(|(&id, it)| Some((id, it.comm.device?)));
-        let names = definitions.names.iter().filter(|(_, name)| is_communication_kernel(name));
+        let named = |is_meant: fn(&str) -> bool| {
+            definitions.names.iter().filter(|(_, name)| is_meant(name)).map(|(&id, _)| id).collect()
+        };
         Self {
             sink,
             cutter: Cutter::new(&speedups.factors),
@@ -101,7 +106,8 @@ impl<S: InstanceSink> Boundaries<S> {
             has_completed: false,
             listeners: Listeners::of(main_thread),
             devices: devices.collect(),
-            communication_kernels: names.map(|(&id, _)| id).collect(),
+            communication_kernels: named(is_communication_kernel),
+            synchronising: named(waits_for_gpu),
             enqueued: FxHashMap::default(),
         }
     }
@@ -258,6 +264,7 @@ impl<S: InstanceSink> Observer for Boundaries<S> {
             Definition::Name(id, name) if is_communication_kernel(name) => {
                 self.communication_kernels.insert(*id);
             }
+            Definition::Name(id, name) if waits_for_gpu(name) => _ = self.synchronising.insert(*id),
             _ => {}
         }
     }
@@ -341,9 +348,17 @@ impl<S: InstanceSink> Observer for Boundaries<S> {
                 self.start_operation(started.operation, seen);
             }
             Activity::Kernel(kernel) if !self.communication_kernels.contains(&kernel.name) => {
-                let (device, name, duration) = (kernel.device, kernel.name, kernel.duration);
+                let Kernel { start, device, name, duration, correlation, .. } = kernel;
                 self.see_gpu();
-                self.push(kernel.start, Boundary::Kernel { device, name, duration });
+                self.push(start, Boundary::Kernel { device, name, duration, correlation });
+            }
+            // Only a replay needs these.
+            Activity::RuntimeCall(call) if self.hold == Hold::UntilReleased => {
+                let (correlation, end) = (call.correlation, call.start + call.duration);
+                match self.synchronising.contains(&call.name) {
+                    true => self.push(end, Boundary::Synchronised),
+                    false => self.push(call.start, Boundary::RuntimeCall { correlation, end }),
+                }
             }
             Activity::StackSample(sample) => {
                 let indices = self.speedups.frames.get(&sample.innermost).cloned();

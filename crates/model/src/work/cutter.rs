@@ -5,6 +5,8 @@
 //! kernels are pieces of their own, so other pieces are measured on a clock that stands still while
 //! one runs.
 
+use super::launches::KernelLaunches;
+use crate::stream::KernelStart;
 use rankscope_format::event::{NameId, SiteId};
 use rankscope_format::functions::FunctionId;
 use rankscope_format::table::Key;
@@ -62,7 +64,15 @@ pub enum Boundary {
         device: u32,
         name: NameId,
         duration: u64,
+        correlation: u64,
     },
+    /// A call of the GPU's runtime that may have launched a kernel begins.
+    RuntimeCall {
+        correlation: u64,
+        end: LocalTime,
+    },
+    /// One that waited for the GPU has returned.
+    Synchronised,
     /// One of the [`Speedups`](super::Speedups) begins to apply, or ceases to.
     Speedup {
         index: usize,
@@ -86,6 +96,8 @@ pub struct Instance {
     pub scale: f32,
     /// On the host, the launch with which it ends. On a GPU, that of the operation with which it ends.
     pub launch: Option<LocalTime>,
+    /// None unless it is a kernel.
+    pub kernel: Option<KernelStart>,
 }
 
 /// A moment, with the readings of the cutter's own clocks.
@@ -113,6 +125,7 @@ pub struct Cutter {
     host: Option<(Moment, Site)>,
     devices: BTreeMap<u32, Device>,
     launches: VecDeque<Moment>,
+    kernel_launches: KernelLaunches,
     /// Each speedup's factor, and how many times it is open.
     speedups: Vec<(f64, u32)>,
     /// The share of time that they save at present, and the last moment at which that changed.
@@ -190,10 +203,15 @@ impl Cutter {
                 let last = &mut self.devices.entry(device).or_default().last;
                 last.iter_mut().for_each(|(since, _)| *since = on_device);
                 self.host.iter_mut().for_each(|(since, _)| *since = now);
+                self.kernel_launches.waited();
             }
-            Boundary::Kernel { device, name, duration } => {
-                return self.start_kernel(time, device, name, duration);
+            Boundary::Kernel { device, name, duration, correlation } => {
+                return self.start_kernel(time, device, name, duration, correlation);
             }
+            Boundary::RuntimeCall { correlation, end } => {
+                self.kernel_launches.called(correlation, end)
+            }
+            Boundary::Synchronised => self.kernel_launches.waited(),
             Boundary::Speedup { index, begins } => {
                 let open = &mut self.speedups[index].1;
                 *open = if begins { *open + 1 } else { open.saturating_sub(1) };
@@ -266,13 +284,24 @@ impl Cutter {
         device: u32,
         name: NameId,
         duration: u64,
+        correlation: u64,
     ) -> Option<Instance> {
         let (scale, state) = ((1.0 - self.saving) as f32, self.devices.entry(device).or_default());
         let (start, end) = (time.max(state.busy_until), time + duration);
         let duration = Some(end.since(start)).filter(|&duration| duration > 0)?;
+        let kernel = Some(self.kernel_launches.start(correlation, start, state.busy_until));
         (state.busy, state.busy_until) = (state.busy.saturating_add(duration), end);
         let piece = Some(LocalPiece::Kernel { device, name });
-        Some(Instance { piece, device: Some(device), start, end, duration, scale, launch: None })
+        Some(Instance {
+            piece,
+            device: Some(device),
+            start,
+            end,
+            duration,
+            scale,
+            launch: None,
+            kernel,
+        })
     }
 }
 
@@ -289,5 +318,6 @@ fn between(piece: Option<LocalPiece>, start: Moment, end: Moment) -> Instance {
         duration,
         scale,
         launch: None,
+        kernel: None,
     }
 }

@@ -9,6 +9,7 @@
 mod boundaries;
 mod cutter;
 mod histogram;
+mod launches;
 mod notes;
 mod polling;
 mod profile;

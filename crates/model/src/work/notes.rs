@@ -33,8 +33,9 @@ pub struct WorkNotes {
 /// What else the second reading must know of a log before it begins.
 #[derive(Default)]
 pub struct LogTraits {
-    /// The longest that a kernel took to reach it, if it has any. The same for a stack sample.
+    /// The longest that a kernel took to reach it, if it has any. The same for the others.
     pub kernel_lag: Option<u64>,
+    pub runtime_call_lag: Option<u64>,
     pub sample_lag: Option<u64>,
     /// Its rank takes messages as they come, as the master of a pool of workers does.
     pub takes_any: bool,
@@ -93,6 +94,7 @@ impl Observer for LogTraits {
     fn activity(&mut self, _: &Thread, time: LocalTime, activity: &Activity) {
         let (longest, start) = match activity {
             Activity::Kernel(kernel) => (&mut self.kernel_lag, kernel.start),
+            Activity::RuntimeCall(call) => (&mut self.runtime_call_lag, call.start + call.duration),
             Activity::StackSample(sample) => (&mut self.sample_lag, sample.start),
             _ => return,
         };

@@ -18,7 +18,7 @@ fn expect_one(trial: &mut Trial, kind: &str, fits: impl Fn(&Finding) -> bool) {
 
 #[test]
 fn a_slow_link() {
-    for_seeds(9, |seed| {
+    for_seeds(12, |seed| {
         let exchange = [Exchange::Waitall, Exchange::Wait, Exchange::Sendrecv][seed as usize % 3];
         let mut case = halo(seed, &[4, 3], WORK, 2 << 20, exchange);
         let first = case.random.u32(..8);
@@ -29,12 +29,17 @@ fn a_slow_link() {
         let mut trial = case.trial();
         expect_one(&mut trial, "slow_link", |link| link.ranks == ranks);
         case.job.machine.slow_link = None;
-        // Waits for one request after another show only a part of each transfer, as the manual says.
         let first = trial.report.findings[0].clone();
         trial.expect(first.kind == "slow_link", "the link comes first".into());
-        if exchange != Exchange::Wait {
+        // No small message aligns the clocks here, and waits one by one pull their fit to one side.
+        if exchange == Exchange::Wait && seed < 6 {
+            let saving = first.saving_ns.unwrap() as f64 / trial.truth.runtime as f64;
+            let is_a_floor = first.tentative && saving <= trial.true_saving(&case.job);
+            trial.expect(is_a_floor, "the saving is said to be a lower bound".into());
+        } else {
             trial.expect_saving(&first, &case.job);
         }
+        trial.expect(seed < 6 || !first.tentative, "one clock leaves no doubt".into());
         trial.expect_blamed(&[]);
         trial
     });

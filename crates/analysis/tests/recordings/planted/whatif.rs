@@ -2,6 +2,7 @@
 
 use rankscope_analysis::whatif::WhatIf;
 use rankscope_format::rank::WorldRank;
+use rankscope_model::Model;
 use rankscope_simulator::patterns::{self, Exchange};
 use rankscope_simulator::{Delay, Job, MICROSECOND};
 
@@ -100,4 +101,18 @@ fn more_latency_costs_only_where_nothing_hides_it() {
         trial.expect_prediction(WhatIf { latency_ns, ..WhatIf::default() }, &case.job);
         trial
     });
+}
+
+#[test]
+fn what_the_recording_cannot_show_is_said() {
+    let doubts = |program, question: WhatIf| {
+        let folder = tempfile::TempDir::new().unwrap();
+        Job::new(program, 10).record(folder.path()).unwrap();
+        question.answer(&Model::open(folder.path()).unwrap()).unwrap().undecided.join("; ")
+    };
+    let latency = || WhatIf { latency_ns: 1000, ..WhatIf::default() };
+    assert!(doubts(patterns::all_reduce(32, WORK, 1 << 20), latency()).contains("as a ring"));
+    assert_eq!(doubts(patterns::all_reduce(32, WORK, 8), latency()), "");
+    assert!(doubts(patterns::data_parallel(4, WORK, 8 << 20), mend(&[1])).contains("--gpu"));
+    assert_eq!(doubts(patterns::data_parallel(4, WORK, 8), mend(&[1])), "");
 }
