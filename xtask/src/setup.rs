@@ -20,6 +20,7 @@ const TEST_PACKAGES: &[&str] = &[
     "libamdhip64-dev",
     "libclang-rt-dev",
     "libmpich-dev",
+    "libomp-dev",
     "libopenmpi-dev",
     "mpich",
     "munge",

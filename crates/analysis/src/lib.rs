@@ -7,6 +7,7 @@
 
 pub mod annotations;
 pub mod breakdown;
+pub mod causes;
 pub mod diff;
 pub mod exit;
 pub mod findings;

@@ -3,6 +3,7 @@
 use crate::TimeSpent;
 use crate::annotations::Annotations;
 use crate::breakdown::{Series, Subject};
+use crate::causes::{CauseRows, Usage};
 use crate::findings::{Experiments, Facts, Finding};
 use crate::gpu::GpuWork;
 use crate::iteration::Iteration;
@@ -45,6 +46,8 @@ pub struct Report<'a> {
     pub annotations: Annotations,
     #[serde(flatten)]
     pub samples: Samples,
+    #[serde(flatten)]
+    pub causes: CauseRows,
     pub metrics: Vec<MetricRow>,
     #[serde(flatten)]
     pub traffic: &'a Traffic,
@@ -84,8 +87,12 @@ impl<'a> Report<'a> {
 
     pub fn with_depth(model: &'a Model, depth: Depth) -> Self {
         let depth = if model.world.is_dump() { Depth::Totals } else { depth };
-        let experiments =
-            if depth >= Depth::Waits { Experiments::of(model) } else { Experiments::default() };
+        let usage = &Usage::of(model);
+        let experiments = if depth >= Depth::Waits {
+            Experiments::of(model, usage)
+        } else {
+            Experiments::default()
+        };
         let SecondPass { waits, gpus, steps, sizes } =
             SecondPass::of(model, depth, &experiments.scenarios);
         let (iteration, steps) = Iteration::with_marked(steps);
@@ -103,7 +110,7 @@ impl<'a> Report<'a> {
         let (samples, metrics) = (Samples::of(model), metrics::rows(model));
         let findings = waits.as_ref().map(|waits| {
             let (profile, gpu, annotations, metrics) = (&profile, &gpu, &annotations, &metrics);
-            let (samples, experiments, iteration) = (&samples, &experiments, iteration.as_ref());
+            let (experiments, iteration) = (&experiments, iteration.as_ref());
             Facts {
                 model,
                 waits,
@@ -113,12 +120,14 @@ impl<'a> Report<'a> {
                 gpu,
                 annotations,
                 metrics,
-                samples,
+                usage,
             }
             .findings()
         });
         let rows =
             |waits: &Waits| waits.rows(Some(waits.predictions[experiments.ideal_network].run_ns));
+        let rows = waits.as_ref().map(rows);
+        let parallel = rows.as_ref().and_then(|rows| Some(rows.efficiency?.parallel));
         let suspensions = model.suspensions.spans().iter();
         Self {
             schema: 1,
@@ -131,9 +140,10 @@ impl<'a> Report<'a> {
             suspensions: suspensions
                 .map(|span| SuspensionRow { start_ns: span.start, end_ns: span.end })
                 .collect(),
-            breakdown: waits.as_ref().map(|waits| TimeSpent::of(model, waits)),
+            breakdown: waits.as_ref().map(|waits| TimeSpent::of(model, waits, usage)),
             iteration,
-            waits: waits.as_ref().map(rows),
+            waits: rows,
+            causes: CauseRows::of(model, usage, parallel),
             profile,
             gpu,
             annotations,

@@ -44,10 +44,6 @@ impl SuspendedTime {
         self.0.get(&rank).and_then(|own| own.regions_themselves.get(name).copied()).unwrap_or(0)
     }
 
-    pub fn in_function(&self, function: &FunctionRow) -> u64 {
-        self.row_of(function).map_or(0, |row| row.times.time_ns)
-    }
-
     pub fn in_function_itself(&self, function: &FunctionRow) -> u64 {
         self.row_of(function).map_or(0, |row| row.times.self_ns)
     }
@@ -81,7 +77,7 @@ impl OfRank {
                     add(own.sites.entry((site, function)).or_default(), suspended);
                     calls.push((thread, start, suspended));
                 }
-                SpanKind::Polls { .. } => {}
+                SpanKind::Polls { .. } | SpanKind::Stretch(_) => {}
                 SpanKind::Region(name) => {
                     let without = |spans: &[(_, _, u64)], time| {
                         let inside = spans.iter().filter(|it| thread == it.0 && start <= it.1);

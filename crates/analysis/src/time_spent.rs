@@ -1,5 +1,6 @@
 //! Where all ranks' time went, in parts that add up to it.
 
+use crate::causes::{RankUsage, Usage};
 use crate::waits::Waits;
 use rankscope_format::functions::Role;
 use rankscope_model::stream::is_collective_file_access;
@@ -11,8 +12,10 @@ pub struct TimeSpent {
     pub compute_ns: u64,
     pub waiting_ns: u64,
     pub transfer_ns: u64,
-    /// In MPI's reads and writes, but for the waiting in collective ones.
+    /// In calls on files, but for the waiting in MPI's collective ones.
     pub io_ns: u64,
+    /// Ready to work or to transfer, and without a core.
+    pub no_core_ns: u64,
     /// Before a rank's part in the run, and after it.
     pub startup_ns: u64,
     /// Paused, suspended, trimmed or lost, or in which it may have been waiting.
@@ -20,10 +23,10 @@ pub struct TimeSpent {
 }
 
 impl TimeSpent {
-    pub(crate) fn of(model: &Model, waits: &Waits) -> Self {
+    pub(crate) fn of(model: &Model, waits: &Waits, usage: &Usage) -> Self {
         let mut all = Self::default();
         for (index, rank) in model.ranks.iter().enumerate() {
-            let own = Self::of_rank(model, waits, index, rank);
+            let own = Self::of_rank(model, waits, index, rank, &usage.0[index]);
             for (sum, part) in all.parts_mut().into_iter().zip(own.parts()) {
                 *sum = sum.saturating_add(part.1);
             }
@@ -32,7 +35,7 @@ impl TimeSpent {
     }
 
     /// A rank with several GPUs counts once, with the one that communicated most.
-    fn of_rank(model: &Model, waits: &Waits, index: usize, rank: &Rank) -> Self {
+    fn of_rank(model: &Model, waits: &Waits, index: usize, rank: &Rank, usage: &RankUsage) -> Self {
         let groups = model.global_defs().local_ids(index).groups.clone();
         let totals = groups.filter_map(|group| waits.totals[group as usize].as_ref());
         let Some(totals) = totals.max_by_key(|it| it.split.total()) else {
@@ -46,19 +49,24 @@ impl TimeSpent {
         };
         let startup_ns = before.saturating_add(clock.at(rank.last_seen()).since(totals.end));
 
-        let in_files = |is_collective| {
+        let in_files = |is_own| {
             let sites = rank.ledger.sites().filter(|it| {
-                matches!(it.function.role, Role::Read | Role::Write)
-                    && is_collective_file_access(it.function) == is_collective
+                let is_access = matches!(it.function.role, Role::Read | Role::Write);
+                it.function.is_on_file()
+                    && (is_access && !is_collective_file_access(it.function)) == is_own
             });
             sites.fold(0, |sum, it| it.time.saturating_add(sum))
         };
         let work =
             if waits.blind_spots.is_filtered { 0 } else { totals.useful() - totals.unseen_work() };
-        let own_io = in_files(false).min(work);
-        let shared_io = in_files(true).min(totals.split.transfer_ns);
+        // The usage has MPI's own reads and writes too, where the recording has any usage.
+        let own_io = in_files(true).max(usage.work.io).min(work);
+        let shared_io = in_files(false).min(totals.split.transfer_ns);
+        let no_core_ns =
+            usage.work.no_core.saturating_add(totals.no_core_in_calls).min(work - own_io);
         let mut seen = Self {
-            compute_ns: work - own_io,
+            compute_ns: work - own_io - no_core_ns,
+            no_core_ns,
             waiting_ns: totals.split.waiting(),
             transfer_ns: totals.split.transfer_ns - shared_io,
             io_ns: own_io + shared_io,
@@ -75,14 +83,23 @@ impl TimeSpent {
     }
 
     /// Each with its name.
-    pub fn parts(mut self) -> [(&'static str, u64); 6] {
-        let names = ["waiting", "transfer", "I/O", "compute", "start-up and shutdown", "not seen"];
+    pub fn parts(mut self) -> [(&'static str, u64); 7] {
+        let names = [
+            "waiting",
+            "transfer",
+            "I/O",
+            "without a core",
+            "compute",
+            "start-up and shutdown",
+            "not seen",
+        ];
         let parts = self.parts_mut();
         std::array::from_fn(|index| (names[index], *parts[index]))
     }
 
-    fn parts_mut(&mut self) -> [&mut u64; 6] {
-        let Self { compute_ns, waiting_ns, transfer_ns, io_ns, startup_ns, unseen_ns } = self;
-        [waiting_ns, transfer_ns, io_ns, compute_ns, startup_ns, unseen_ns]
+    fn parts_mut(&mut self) -> [&mut u64; 7] {
+        let Self { compute_ns, waiting_ns, transfer_ns, io_ns, no_core_ns, startup_ns, unseen_ns } =
+            self;
+        [waiting_ns, transfer_ns, io_ns, no_core_ns, compute_ns, startup_ns, unseen_ns]
     }
 }

@@ -84,9 +84,11 @@ impl WhatIf {
             latency_ns: self.latency_ns as f64,
             bandwidth: self.bandwidth,
             faster: self.faster.clone(),
-            mends_links: false,
+            ..Network::default()
         };
-        let scenarios = [Scenario { work: self.changes(model)?, network }];
+        let mended = if self.mend.is_empty() { Vec::new() } else { self.mended_groups(model)? };
+        let scenarios =
+            [Scenario { network, ..Scenario::mending(&mended, self.changes(model, &mended)) }];
         let speedups = |rank: &Rank| self.speedups(model, rank);
         let stream =
             model.stream(|_| (), StreamOptions { work: Some(&speedups), on_message: None });
@@ -141,10 +143,10 @@ impl WhatIf {
         })
     }
 
-    fn changes(&self, model: &Model) -> Result<Changes, Error> {
+    fn changes(&self, model: &Model, mended: &[GroupIndex]) -> Changes {
         let (profile, mut changes) = (model.work(), Changes::default());
-        if !self.mend.is_empty() {
-            changes = work::mend(model, &self.mended_groups(model)?);
+        if !mended.is_empty() {
+            changes = work::mend(model, mended);
         }
         if self.balance {
             changes = work::balance(profile, changes);
@@ -161,7 +163,7 @@ impl WhatIf {
                 }
             }
         }
-        Ok(changes)
+        changes
     }
 
     fn mended_groups(&self, model: &Model) -> Result<Vec<GroupIndex>, Error> {

@@ -25,9 +25,41 @@ pub enum Definition {
     Frame(FrameId, Frame),
     /// The number of a communicator's next collective, where those before it are not in the log.
     NextCollective(CommId, u64),
+    /// It replaces an earlier one that had no more busy threads.
+    Placement(Placement),
+    /// A region's name stands for the function at this place, whose own name only a reader can find.
+    FunctionName(NameId, CodeLocation),
+    /// The nanoseconds for which one of the process's stack samples stands.
+    SamplePeriod(u64),
 }
 
-/// A node in the tree of sampled call stacks. Its caller has a smaller id.
+/// Where a process runs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    /// Those on which any of its busy threads may run, in order, and their NUMA nodes.
+    pub cpus: Vec<u32>,
+    pub numa_nodes: Vec<u32>,
+    /// Without the recorder's.
+    pub threads: u32,
+    pub busy_threads: u32,
+    pub host_cpus: u32,
+    /// The CPU time that its control group may use, in thousandths of a core.
+    pub quota: Option<u32>,
+    pub launcher: Launcher,
+}
+
+/// Variants are stored by position.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Launcher {
+    #[default]
+    Unknown,
+    OpenMpi,
+    Hydra,
+    Slurm,
+    Pals,
+}
+
+/// A node in the tree of call stacks. Its caller has a smaller id.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Frame {
     /// The root for all threads of one name.

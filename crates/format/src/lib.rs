@@ -22,6 +22,7 @@ pub mod log;
 pub mod members;
 pub mod probes;
 pub mod process;
+pub mod python_files;
 pub mod rank;
 pub mod ring;
 pub mod settings;

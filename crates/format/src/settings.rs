@@ -31,7 +31,7 @@ pub const NCCL_DETAIL: &str = "RANKSCOPE_NCCL_DETAIL";
 /// Durations such as `90s`: from a process's start until its recording begins, and until that ends.
 pub const DELAY: &str = "RANKSCOPE_DELAY";
 pub const DURATION: &str = "RANKSCOPE_DURATION";
-/// How many times a second to sample call stacks.
+/// How many times a second to sample the stacks of all threads. With 0, none are sampled.
 pub const SAMPLE: &str = "RANKSCOPE_SAMPLE";
 /// Colon-separated paths of tools to load.
 pub const TOOL: &str = "RANKSCOPE_TOOL";

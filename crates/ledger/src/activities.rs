@@ -1,7 +1,10 @@
 //! Totals of everything that is not a call.
 
 use crate::regions::Now;
-use crate::{ClockBounds, Definitions, IssuingCall, Observer, Operations, Pauses, Regions, Steps};
+use crate::{
+    ClockBounds, Definitions, IssuingCall, Observer, Operations, Pauses, Regions, Steps,
+    ThreadTimes,
+};
 use rankscope_format::activity::{
     Activity, CopyKind, GpuTime, Kernel, MemoryCopy, Metric, Number, RuntimeCall, StackSample,
     ThreadState,
@@ -36,6 +39,7 @@ pub struct Activities {
     pub gauges: FxHashMap<NameId, GaugeTotals>,
     /// Sampled time, by the innermost frame.
     pub stacks: FxHashMap<(FrameId, ThreadState), u64>,
+    pub threads: ThreadTimes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -112,6 +116,7 @@ impl Activities {
     pub(crate) fn add(
         &mut self,
         now @ Now(time, _): Now,
+        thread: u32,
         call: Option<IssuingCall>,
         activity: &Activity,
         definitions: &mut Definitions,
@@ -201,7 +206,12 @@ impl Activities {
             Activity::StackSample(sample) => {
                 let time = self.stacks.entry((sample.innermost, sample.state)).or_default();
                 *time = time.wrapping_add(sample.duration);
+                self.threads.add_sample(sample);
             }
+            Activity::Stretch(stretch) => self.threads.add_stretch(thread, time, stretch),
+            Activity::FileAccess(access) => self.threads.add_access(access),
+            Activity::Collection(collection) => self.threads.collections.add(collection.duration),
+            Activity::ParallelRegion(region) => self.threads.add_region(region),
             Activity::Mark(mark) => *self.regions.marks.entry(mark.name).or_default() += 1,
             Activity::ChannelSpan(_) | Activity::ProxyStep(_) => {}
             // The sink handles these, since they belong to a thread.
@@ -219,6 +229,9 @@ impl Activities {
             | Is::RuntimeCall(RuntimeCall { start, .. })
             | Is::StackSample(StackSample { start, .. }) => self.pauses.cover(start),
             Is::ChannelSpan(_) | Is::ProxyStep(_) | Is::Counted(_) | Is::Mark(_) | Is::Gauge(_) => {
+                self.pauses.is_on()
+            }
+            Is::Stretch(_) | Is::FileAccess(_) | Is::Collection(_) | Is::ParallelRegion(_) => {
                 self.pauses.is_on()
             }
             _ => false,

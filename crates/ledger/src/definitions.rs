@@ -2,7 +2,9 @@
 
 use crate::{CollectiveSignature, Operation, RecentCollectives, Starts, Transfer};
 use rankscope_format::activity::Enqueued;
-use rankscope_format::definition::{CodeLocation, Comm, Definition, Device, Frame, Module};
+use rankscope_format::definition::{
+    CodeLocation, Comm, Definition, Device, Frame, Module, Placement,
+};
 use rankscope_format::event::{CommId, Enter, FrameId, ModuleId, NameId, SiteId};
 use rankscope_format::time::LocalTime;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -21,6 +23,10 @@ pub struct Definitions {
     pub frames: FxHashMap<FrameId, Frame>,
     /// The communicators that the process has freed or aborted, and that are still defined.
     pub freed: Vec<CommId>,
+    pub placement: Option<Placement>,
+    /// The regions that are functions of the program's.
+    pub function_names: FxHashMap<NameId, CodeLocation>,
+    pub sample_period_ns: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -79,6 +85,11 @@ impl Definitions {
                     (entry.collectives, entry.enqueued) = (number, number);
                 }
             }
+            Definition::Placement(placement) => self.placement = Some(placement),
+            Definition::FunctionName(id, location) => {
+                drop(self.function_names.insert(id, location))
+            }
+            Definition::SamplePeriod(period) => self.sample_period_ns = Some(period),
             Definition::Thread(_) => {}
         }
     }

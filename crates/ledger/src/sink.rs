@@ -182,7 +182,7 @@ impl<O: Observer> LedgerSink<'_, O> {
             && activities.is_credible(activity, definitions, self.observer)
         {
             self.observer.activity(&lane.thread, now.0, activity);
-            activities.add(now, call, activity, definitions, self.observer);
+            activities.add(now, thread, call, activity, definitions, self.observer);
             totals.set_paused(activities.pauses.is_on());
         }
     }

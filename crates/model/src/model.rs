@@ -52,10 +52,12 @@ impl Model {
         let mut ranks = Vec::from_iter(each.map(|(log, pass)| Rank::new(log, pass)));
         let clocks = Clocks::align(&mut ranks);
         keep_agreed_loops(&mut ranks);
+        let symbols = Symbols::resolve(&world.info.dir, ranks[named].iter().map(Rank::definitions));
+        ranks.iter_mut().for_each(|rank| symbols.name_functions(&mut rank.ledger.definitions));
         let definitions = ranks.iter().map(|rank| (rank.id, &rank.ledger.definitions));
         Self {
             communicators: Communicators::new(definitions),
-            symbols: Symbols::resolve(&world.info.dir, ranks[named].iter().map(Rank::definitions)),
+            symbols,
             suspensions: JobSuspensions::of(&ranks),
             traffic: Traffic::default(),
             longest_steps: LongestSteps::default(),

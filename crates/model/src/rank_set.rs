@@ -46,6 +46,11 @@ impl RankSet {
         range.is_some_and(|&(first, _)| first <= rank)
     }
 
+    /// In order.
+    pub fn iter(&self) -> impl Iterator<Item = WorldRank> {
+        self.0.iter().flat_map(|&(first, last)| first..=last).map(WorldRank)
+    }
+
     pub fn len(&self) -> u64 {
         self.0.iter().map(|&(first, last)| u64::from(last - first) + 1).sum()
     }

@@ -51,6 +51,16 @@ impl Frame {
     }
 
     #[inline(always)]
+    pub fn address(self) -> usize {
+        self.0 as usize
+    }
+
+    /// Where the frame at this address has its caller's frame pointer, and then the return address.
+    pub fn saved_registers(address: usize) -> usize {
+        address + SAVED_FRAME_POINTER * size_of::<usize>()
+    }
+
+    #[inline(always)]
     pub fn caller(self) -> Registers {
         // SAFETY: `enter` saved these words, and the stack's begin right above them.
         unsafe {
@@ -209,6 +219,31 @@ macro_rules! detour {
     };
 }
 pub(crate) use detour;
+
+/// Exports `$name`, which jumps to `$target` with its first four arguments, and `$number` as a fifth.
+macro_rules! numbered {
+    ($name:ident, $number:expr, $target:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                "mov r8d, {number}",
+                "jmp {target}",
+                ".cfi_endproc",
+                number = const $number,
+                target = sym $target,
+            )
+        }
+    };
+}
+pub(crate) use numbered;
+
+/// Whether this code, at a return address of ours, is an entry point's. That ends right after its call.
+pub fn is_entry_point(code: &[u8]) -> bool {
+    const LEAVE_AND_RETURN: [u8; 2] = [0xc9, 0xc3];
+    code.starts_with(&LEAVE_AND_RETURN)
+}
 
 // Rust's own thread-locals cost a library a call of `__tls_get_addr`. One that is loaded at
 // start-up, as we are, can have a fixed offset from the thread pointer.

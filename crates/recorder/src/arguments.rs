@@ -32,6 +32,11 @@ impl Arguments {
     }
 
     #[inline(always)]
+    pub fn frame(self) -> Frame {
+        self.frame
+    }
+
+    #[inline(always)]
     pub fn caller(self) -> Registers {
         self.frame.caller()
     }

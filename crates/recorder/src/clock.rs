@@ -23,6 +23,14 @@ impl Clock {
         }
     }
 
+    /// As measured over the process's life.
+    pub fn nanoseconds_a_tick(self) -> f64 {
+        let start = self.convert(crate::lifecycle::started());
+        let (ticks, now) = (self.ticks(), read(libc::CLOCK_MONOTONIC));
+        now.saturating_sub(start.time.0).max(1) as f64
+            / ticks.0.saturating_sub(start.ticks.0).max(1) as f64
+    }
+
     pub fn anchor(self) -> Anchor {
         self.convert(counter_anchor())
     }

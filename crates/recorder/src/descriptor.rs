@@ -110,11 +110,19 @@ fn out_of_the_way(file: File) -> ManuallyDrop<File> {
 /// intercept I/O or `munmap` take all threads to share one.
 fn leave_the_jobs_table() {
     if TABLE.get() == Table::Shared {
-        // SAFETY: the thread has no other file open, and the job's table is left as it is.
-        let result =
-            unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) };
-        let has_left = result == 0 || unshare_and_close_all().is_ok();
+        try_own_table();
+        let has_left = TABLE.get() == Table::Own || unshare_and_close_all().is_ok();
         TABLE.set(if has_left { Table::Own } else { Table::Unsafe });
+    }
+}
+
+/// The thread takes an empty table of its own, if it can. Its files then never take a number that the
+/// job expects to get.
+pub fn try_own_table() {
+    // SAFETY: the thread has no file open, and the job's table is left as it is.
+    if unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) } == 0
+    {
+        TABLE.set(Table::Own);
     }
 }
 

@@ -4,13 +4,13 @@ use crate::arch::{FREQUENT_FORMS, Frame, Returned};
 use crate::arguments::Arguments;
 use crate::form::Form;
 use crate::hook::{Export, Hook, Library};
-use crate::log::ThreadLane;
+use crate::log::{EntryState, ThreadLane};
 use crate::pauses::{self, Change, Switch};
 use crate::sites::CallOrigin;
 use crate::thread::{MAX_DEPTH, State, Thread};
 use crate::{ccl, isolated, loader, slow_path, tools, warn};
 use rankscope_format::event::{Enter, SiteId};
-use rankscope_format::functions::{Api, Role, Slot};
+use rankscope_format::functions::{Api, Mode, Role, Slot};
 use rankscope_format::rank::CommRank;
 use std::sync::Once;
 
@@ -115,11 +115,27 @@ unsafe fn before<const FORM: usize>(
         call.tool_call.bytes = [enter.sent, enter.received];
     }
     lane.enter(arguments, enter, call);
+    if bounds_a_stretch(arguments, depth) {
+        match call.entry {
+            EntryState::Recorded => {
+                let time = lane.latest();
+                state.stretches.entered(state.process, lane, arguments, site, time)
+            }
+            EntryState::Folded(_) => state.stretches.entered_folded_poll(site),
+            EntryState::Skipped | EntryState::Lost => {}
+        }
+    }
     if arguments.form.api == Api::Ccl {
         ccl::plugin::announce(state.process, &mut state.ccl, lane, arguments, call);
     }
     state.depth += 1;
     Some(Plan::Trace(hook, depth))
+}
+
+/// A question with a local answer is part of the work around it.
+#[inline(always)]
+fn bounds_a_stretch(arguments: Arguments, depth: usize) -> bool {
+    depth == 0 && arguments.form.role != Role::Query
 }
 
 /// Levels other than these two are the standard's request for a flush, or another tool's own.
@@ -151,6 +167,25 @@ fn after(state: &mut State, arguments: Arguments, depth: usize, returned: Return
     state.depth = depth;
     let result = if arguments.form.returns_code { returned.0 as i32 } else { 0 };
     let mut exit = lane.begin_exit(depth as u8, result);
+    let (time, is_poll) = (exit.event.time, arguments.form.mode == Mode::Poll);
+    let is_bound = bounds_a_stretch(arguments, depth);
+    // Within the call, so that a reader knows of it when the call ends.
+    if is_bound && !is_poll {
+        if matches!(call.entry, EntryState::Recorded) {
+            if let Library::Mpi(mpi) = &hook.library {
+                mpi.note_file_access(
+                    state.process,
+                    arguments,
+                    call,
+                    state.stretches.since(),
+                    &mut exit,
+                );
+            }
+            state.stretches.left(state.process, exit.lane, arguments, time);
+        } else {
+            state.stretches.left_unrecorded();
+        }
+    }
     match &hook.library {
         Library::Mpi(mpi) if arguments.form.api == Api::Mpi => {
             mpi.after(state.process, arguments, call, &mut exit)
@@ -159,6 +194,15 @@ fn after(state: &mut State, arguments: Arguments, depth: usize, returned: Return
             ccl.after(state.process, arguments, call, &mut exit)
         }
         _ => {}
+    }
+    // A record in between would keep a poll from being folded.
+    if is_bound && is_poll {
+        match call.entry {
+            EntryState::Recorded if !lane.is_polling() => {
+                state.stretches.left(state.process, lane, arguments, time)
+            }
+            _ => state.stretches.left_unrecorded(),
+        }
     }
     if hook.tool_operation.is_some() {
         let result = if arguments.form.returns_code { result.into() } else { returned.0 as i64 };

@@ -24,6 +24,8 @@ unsafe extern "C" {
 extern "C" fn at_load() {
     mark_start();
     loader::note_first_modules();
+    crate::stretches::files::bind();
+    annotations::functions::bind();
     annotations::kokkos::avoid_variable_conflict();
     isolated(loader::weak::correct_new_modules);
     // A handler that is registered this early runs after the program's own and after every

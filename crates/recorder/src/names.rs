@@ -11,12 +11,14 @@ use std::sync::Mutex;
 /// Every checkpoint holds all names, and a program can make up new ones without end.
 const MOST_NAMES: usize = 1 << 16;
 const MOST_BYTES: usize = 16 << 20;
+const MOST_FILES: usize = 1 << 10;
 pub const LONGEST: usize = 16 << 10;
 
 /// Each has a budget of its own, so that regions such as `step 7` leave the kernels their names.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Region,
+    File,
     Other,
 }
 
@@ -29,7 +31,7 @@ struct Table {
     /// By id, from 1. Each is terminated, and is never freed, since tools keep pointers to them.
     texts: Vec<&'static [u8]>,
     /// The names and the bytes of each kind.
-    spent: [(usize, usize); 2],
+    spent: [(usize, usize); 3],
 }
 
 pub fn is_spent(names: usize, bytes: usize) -> bool {
@@ -41,6 +43,7 @@ impl Kind {
     pub fn overflow_name(self) -> &'static CStr {
         match self {
             Self::Region => c"(other regions)",
+            Self::File => c"(other files)",
             Self::Other => c"(other names)",
         }
     }
@@ -85,10 +88,10 @@ impl Names {
     fn define(&self, process: &Process, kind: Kind, name: &[u8]) -> NameId {
         let mut table = lock(&self.0);
         let (names, bytes) = table.spent[kind as usize];
-        let is_full = is_spent(names, bytes);
+        let is_full = is_spent(names, bytes) || (kind == Kind::File && names >= MOST_FILES);
         let name = if is_full { kind.overflow_name().to_bytes() } else { name };
         table.ids.get(name).copied().unwrap_or_else(|| {
-            if name == kind.overflow_name().to_bytes() {
+            if kind != Kind::File && name == kind.overflow_name().to_bytes() {
                 let what = if kind == Kind::Region { "regions and marks" } else { "kernels" };
                 process.note(format!(
                     "it named more {what} than rankscope keeps apart ({MOST_NAMES} names, or 16 MiB), \

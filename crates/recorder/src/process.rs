@@ -1,10 +1,13 @@
 //! What the threads of a process share.
 
+use crate::frames::Frames;
 use crate::hook::Hooks;
 use crate::log::Log;
 use crate::names::{self, Names};
 use crate::pauses::Pauses;
+use crate::python::Interpreter;
 use crate::sites::Sites;
+use crate::stretches::CallingThreads;
 use crate::tools::Tools;
 use crate::{ccl, mpi, rocm, slow_path, warn};
 use rankscope_format::definition::Definition;
@@ -24,6 +27,8 @@ pub struct Process {
     pub selection: Selection,
     pub hooks: Hooks,
     pub sites: Sites,
+    pub frames: Frames,
+    pub calling_threads: CallingThreads,
     pub mpi: mpi::State,
     pub ccl: ccl::State,
     pub rocm: rocm::State,
@@ -31,6 +36,7 @@ pub struct Process {
     pub pauses: Pauses,
     pub tools: OnceLock<Option<Tools>>,
     pid: u32,
+    python: OnceLock<Option<Interpreter>>,
     log: OnceLock<Option<&'static Log>>,
     notes: Mutex<FxHashSet<String>>,
 }
@@ -87,6 +93,16 @@ impl Process {
         if let Some(log) = self.log() {
             log.define(definition);
         }
+    }
+
+    /// None unless it was loaded when this was first asked.
+    pub fn python(&self) -> Option<&Interpreter> {
+        // The search asks the loader, so it is not made under the cell's lock.
+        let found = self.python.get().unwrap_or_else(|| {
+            let found = Interpreter::find();
+            self.python.get_or_init(|| found)
+        });
+        found.as_ref()
     }
 
     pub fn name(&self, name: &[u8]) -> NameId {

@@ -3,6 +3,7 @@
 use crate::call::Call;
 use crate::log::ThreadLane;
 use crate::process::Process;
+use crate::stretches::{Meters, Stretches};
 use crate::{annotations, arch, ccl, checkers, isolated, mpi, sites, slow_path, tools};
 use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
@@ -32,6 +33,7 @@ pub struct State {
     pub comms: mpi::CommCache,
     pub ccl: ccl::Local,
     pub annotations: annotations::Local,
+    pub stretches: Stretches,
     /// None until the first recorded call.
     pub lane: Option<ThreadLane>,
     /// The first `depth` are open. The rest are kept for their allocations.
@@ -58,6 +60,7 @@ impl Thread {
             comms: mpi::CommCache::default(),
             ccl: ccl::Local::default(),
             annotations: annotations::Local::default(),
+            stretches: Stretches::default(),
             lane: None,
             calls: Default::default(),
             depth: 0,
@@ -109,6 +112,19 @@ impl Thread {
 pub fn with_state<T>(work: impl FnOnce(&mut State) -> T) -> Option<T> {
     // SAFETY: the reference ends here.
     unsafe { Thread::current() }.with_state(work)
+}
+
+/// The same, but only on a thread that has its state already. It allocates nothing.
+#[inline(always)]
+pub fn with_existing_state<T>(work: impl FnOnce(&mut State) -> T) -> Option<T> {
+    // SAFETY: as in `Thread::current`, and the reference ends here.
+    unsafe { current().as_ref() }?.with_state(work)
+}
+
+/// None unless the thread has made a traced call. `work` is told whether it is in one.
+#[inline(always)]
+pub fn with_meters<T>(work: impl FnOnce(&mut Meters, bool) -> T) -> Option<T> {
+    with_existing_state(|state| Some(work(state.stretches.meters.as_mut()?, state.depth > 0)))?
 }
 
 /// Lets `write` record activities on the calling thread, from any callback or thread of ours.

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 #![allow(clippy::new_without_default, reason = "these constructors make folders")]
 
+pub mod causes;
 pub mod drifting_clocks;
 pub mod generated;
 pub mod hangs;

@@ -6,6 +6,7 @@ use crate::{Registers, Rule};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -112,6 +113,11 @@ impl AddressSpace {
         self.functions.range(..=address).next_back().map(|(_, function)| function)
     }
 
+    /// The address at which the function around this one begins.
+    pub fn function_start(&mut self, address: u64) -> Option<u64> {
+        self.function(address).map(|function| function.code.start)
+    }
+
     /// `stack` is a copy of the thread's stack, from `start.sp` up.
     pub fn unwind(&mut self, start: StartRegisters, stack: &[u8]) -> Stack {
         let word = |address: u64| {
@@ -130,7 +136,7 @@ impl AddressSpace {
             let needs_fp = matches!(kind, FrameKind::Realigned(_))
                 || matches!(kind, FrameKind::Plain(rule) if rule.from_frame_pointer);
             if needs_fp && frame.fp == 0 && known.is_some() {
-                frame.fp = self.guess_frame_pointer(entry, frame.sp, word).unwrap_or(0);
+                frame.fp = self.guess_frame_pointer(entry..address, frame.sp, word).unwrap_or(0);
             }
             let apply = |rule: Rule| rule.step(frame, |address, _| word(address));
             let caller = match kind {
@@ -160,14 +166,16 @@ impl AddressSpace {
     }
 
     /// A frame pointer points just below the function's return address. The search for that begins
-    /// above the space that the prologue reserves, which may hold stale return addresses.
+    /// above the space that the prologue reserves, which may hold stale return addresses. `so_far` is
+    /// the function's code up to where it stands, since a short one is followed by another's prologue.
     fn guess_frame_pointer(
         &mut self,
-        entry: u64,
+        so_far: Range<u64>,
         sp: u64,
         word: impl Fn(u64) -> Option<u64>,
     ) -> Option<u64> {
-        let prologue = self.read(entry, PROLOGUE_SIZE);
+        let prologue =
+            self.read(so_far.start, PROLOGUE_SIZE.min((so_far.end - so_far.start) as usize));
         let reserved = (0..prologue.len()).find_map(|at| match prologue[at..] {
             // `sub rsp, N`, and `add rsp, -128`.
             [0x48, 0x83, 0xec, bytes @ ..0x80, ..] | [0x48, 0x83, 0xc4, bytes @ 0x80, ..] => {

@@ -1,7 +1,7 @@
 //! Sampled call stacks, by the names of their functions.
 
 use crate::Symbols;
-use rankscope_format::definition::Frame;
+use rankscope_format::definition::{CodeLocation, Frame};
 use rankscope_format::event::FrameId;
 use rankscope_format::layout::RECORDER_NAME;
 use rankscope_ledger::Definitions;
@@ -9,7 +9,12 @@ use rankscope_ledger::Definitions;
 /// How the names of the system's libraries begin.
 const GLIBC: [&str; 8] =
     ["libc.", "libc-", "libm.", "libm-", "libpthread", "librt", "libdl", "ld-"];
-const RUNTIMES: [&str; 4] = ["libstdc++", "libgcc_s", "libgomp", "[vdso]"];
+const RUNTIMES: [&str; 8] =
+    ["libstdc++", "libgcc_s", "libgfortran", "libgomp", "libomp.", "libiomp", "libffi", "[vdso]"];
+
+pub(crate) fn is_systems(module: &str) -> bool {
+    GLIBC.iter().chain(&RUNTIMES).any(|start| module.starts_with(start))
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stack<'a> {
@@ -41,14 +46,14 @@ impl Symbols {
                 Frame::Missing { .. } => unknown("..."),
                 Frame::Code { location, .. } => {
                     let (names, module) = self.functions_at(definitions, location);
-                    let is_system = GLIBC.iter().chain(&RUNTIMES).any(|it| module.starts_with(it));
+                    let is_system = is_systems(module);
                     let before = functions.len();
                     let named = |name| StackFunction { name, is_system };
                     match module.starts_with(RECORDER_NAME) {
                         // It is on the way to every traced call.
                         true if before > 0 => continue,
                         true => named("(rankscope)"),
-                        false if module.is_empty() => unknown("(unknown)"),
+                        false if *location == CodeLocation::Unknown => unknown("(unknown)"),
                         false => {
                             functions.extend(names.map(as_called).map(named));
                             if functions.len() > before {

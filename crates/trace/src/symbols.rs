@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::io::Write;
-use std::path::Path;
-use std::{fmt, fs, io};
+use std::path::{Path, PathBuf};
+use std::{env, fmt, fs, io};
 
 const SAVED: &str = "symbols.json";
 
@@ -32,13 +32,18 @@ pub struct Place {
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let position = self.file.as_deref().zip(self.line);
-        let line = position.map(|(file, line)| format!("{}:{line}", file_name(file)));
+        let line = position.map(|(file, line)| source_position(file, line));
         match (&self.function, line.as_ref().or(self.address.as_ref())) {
             (Some(function), Some(position)) => write!(f, "{function} ({position})"),
             (Some(only), None) | (None, Some(only)) => f.write_str(only),
             (None, None) => f.write_str("(unknown)"),
         }
     }
+}
+
+/// `solver.c:88`. A line of 0 is not known.
+pub(crate) fn source_position(file: &str, line: u32) -> String {
+    if line == 0 { file_name(file).into() } else { format!("{}:{line}", file_name(file)) }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -70,30 +75,42 @@ impl Symbols {
         let saved: Vec<(Module, Places)> = serde_json::from_slice(&saved).unwrap_or_default();
         let mut symbols = Self { modules: saved.into_iter().collect(), ..Self::default() };
 
-        let mut wanted = BTreeMap::<&Module, BTreeSet<u64>>::new();
+        // With whether a call site is among them. Stacks pass through many files that matter little.
+        let mut wanted = BTreeMap::<&Module, (BTreeSet<u64>, bool)>::new();
         for definitions in defined {
-            let sampled = definitions.frames.values().filter_map(|frame| match frame {
-                Frame::Code { location, .. } => Some(location),
+            let of_stacks = definitions.frames.values().filter_map(|frame| match frame {
+                Frame::Code { location, .. } => Some((location, false)),
                 _ => None,
             });
-            let locations = definitions.sites.values().chain(sampled);
-            let in_files = locations.filter_map(|location| native(definitions, location));
-            for (module, address) in in_files.filter(|(module, _)| has_file(module)) {
-                if symbols.modules.get(module).is_none_or(|places| !places.contains_key(&address)) {
-                    wanted.entry(module).or_default().insert(address);
+            let sites = definitions.sites.values().chain(definitions.function_names.values());
+            for (location, is_site) in sites.map(|it| (it, true)).chain(of_stacks) {
+                let Some((module, address)) =
+                    native(definitions, location).filter(|it| has_file(it.0))
+                else {
+                    continue;
+                };
+                let saved = symbols.found(module, address);
+                // Its debug file may have been installed since.
+                if saved.is_none_or(|it| {
+                    is_site && it.place.file.is_none() && debug_file(module).is_some()
+                }) {
+                    let (addresses, has_site) = wanted.entry(module).or_default();
+                    addresses.insert(address);
+                    *has_site |= is_site;
                 }
             }
         }
-        for (module, addresses) in wanted {
+        for (module, (addresses, has_site)) in wanted {
             match look_up(module, addresses) {
                 Ok(places) => {
                     symbols.modules.entry(module.clone()).or_default().extend(places);
                     symbols.has_unsaved = true;
                 }
-                Err(reason) => symbols.warnings.push(format!(
+                Err(reason) if has_site => symbols.warnings.push(format!(
                     "call sites in {} are shown as addresses: {reason}",
                     module.path
                 )),
+                Err(_) => {}
             }
         }
         symbols
@@ -135,12 +152,43 @@ impl Symbols {
     pub fn functions_at<'a>(
         &'a self,
         definitions: &'a Definitions,
-        location: &CodeLocation,
+        location: &'a CodeLocation,
     ) -> (impl Iterator<Item = &'a str> + use<'a>, &'a str) {
         let native = native(definitions, location);
         let found = native.and_then(|(module, address)| self.found(module, address));
         let functions = found.into_iter().flat_map(|it| it.place.function.iter().chain(&it.inside));
-        (functions.map(String::as_str), native.map_or("", |(module, _)| file_name(&module.path)))
+        let interpreted = match location {
+            CodeLocation::Source { function, .. } => Some(function),
+            _ => None,
+        };
+        (
+            functions.chain(interpreted).map(String::as_str),
+            native.map_or("", |(module, _)| file_name(&module.path)),
+        )
+    }
+
+    /// The file and the line of the innermost function at a location.
+    pub(crate) fn source_at<'a>(
+        &'a self,
+        definitions: &Definitions,
+        location: &'a CodeLocation,
+    ) -> Option<(&'a str, u32)> {
+        if let CodeLocation::Source { file, line, .. } = location {
+            return Some((file, *line));
+        }
+        let (module, address) = native(definitions, location)?;
+        let place = &self.found(module, address)?.place;
+        place.file.as_deref().zip(place.line)
+    }
+
+    /// Gives the regions that are instrumented functions those functions' names.
+    pub fn name_functions(&self, definitions: &mut Definitions) {
+        let named = definitions.function_names.iter().filter_map(|(&id, location)| {
+            let outermost = self.functions_at(definitions, location).0.last().map(String::from);
+            Some((id, outermost.or_else(|| self.place_at(definitions, location).address)?))
+        });
+        let named = Vec::from_iter(named);
+        definitions.names.extend(named);
     }
 
     fn found(&self, module: &Module, address: u64) -> Option<&Found> {
@@ -169,17 +217,37 @@ fn build_id(path: &str) -> Result<Vec<u8>, Box<dyn Error>> {
     Ok(object::Object::build_id(&elf)?.unwrap_or_default().to_vec())
 }
 
+/// The module's separate debug file, where a package or `debuginfod-find` has put it. One that the
+/// module names itself, by a debug link, is found by blazesym.
+fn debug_file(module: &Module) -> Option<PathBuf> {
+    let id = String::from_iter(module.build_id.iter().map(|byte| format!("{byte:02x}")));
+    let (first, rest) = id.split_at_checked(2)?;
+    let variable = |name| env::var_os(name).map(PathBuf::from);
+    let caches = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    let cache =
+        variable("DEBUGINFOD_CACHE_PATH").or_else(|| Some(caches?.join("debuginfod_client")));
+    let packaged = PathBuf::from(format!("/usr/lib/debug/.build-id/{first}/{rest}.debug"));
+    [packaged]
+        .into_iter()
+        .chain(cache.map(|it| it.join(&id).join("debuginfo")))
+        .find(|it| it.is_file())
+}
+
 fn look_up(module: &Module, addresses: BTreeSet<u64>) -> Result<Places, Box<dyn Error>> {
-    if !Path::new(&module.path).is_file() {
-        return Err("the file is not on this machine".into());
-    }
-    if build_id(&module.path)? != module.build_id {
-        return Err("the file has been rebuilt since the job ran".into());
-    }
+    let file = match debug_file(module) {
+        Some(debug_file) => debug_file,
+        None if !Path::new(&module.path).is_file() => {
+            return Err("the file is not on this machine".into());
+        }
+        None if build_id(&module.path)? != module.build_id => {
+            return Err("the file has been rebuilt since the job ran".into());
+        }
+        None => module.path.clone().into(),
+    };
     // A return address may belong to the next line already. The byte before it is in the call.
     let calls: Vec<_> = addresses.iter().map(|address| address.saturating_sub(1)).collect();
     let symbolizer = Symbolizer::builder().enable_demangling(false).build();
-    let source = Source::Elf(Elf::new(&module.path));
+    let source = Source::Elf(Elf::new(file));
     let found = symbolizer.symbolize(&source, Input::VirtOffset(&calls))?;
     let frames = found.iter().map(|found| found.as_sym().map(users_frame).unwrap_or_default());
     Ok(addresses.into_iter().zip(frames).collect())
@@ -198,11 +266,8 @@ fn users_frame(symbol: &Sym) -> Found {
     else {
         return Found::default();
     };
-    let place = Place {
-        function: Some(readable(name)),
-        file: code.map(|code| code.to_path().to_string_lossy().into_owned()),
-        line: code.and_then(|code| code.line),
-        address: None,
-    };
-    Found { place, inside: frames.map(|(name, _)| readable(name)).collect() }
+    let file = code.map(|code| code.to_path().to_string_lossy().into_owned());
+    let inside = frames.map(|(name, _)| readable(name, file.as_deref())).collect();
+    let (function, line) = (Some(readable(name, file.as_deref())), code.and_then(|code| code.line));
+    Found { place: Place { function, file, line, address: None }, inside }
 }

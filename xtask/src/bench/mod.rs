@@ -4,6 +4,7 @@
 //! figure is the median of its rounds. Ranks are pinned to one CPU each, which makes the recorder's
 //! background thread compete with the job.
 
+mod causes;
 mod import;
 mod rig;
 mod scale;
@@ -28,6 +29,9 @@ pub struct Options {
     /// How many times each tool runs each workload
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// Chooses the ranks and the sizes of planted causes
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
     #[command(flatten)]
     scale: scale::Options,
 }
@@ -66,6 +70,8 @@ enum Benchmark {
     Import,
     /// The savings that `whatif` predicts, beside those that the changes really bring
     Whatif,
+    /// How often the report names a planted cause, and how often it blames a rank of a healthy job
+    Causes,
 }
 
 const EVERY_TOOL: &[Tool] = &[Tool::Bare, Tool::Floor, Tool::EzTrace, Tool::Rankscope];
@@ -105,6 +111,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             Benchmark::Export => scale::export(sh),
             Benchmark::Import => import::run(sh),
             Benchmark::Whatif => whatif::run(sh, options.rounds.into()),
+            Benchmark::Causes => causes::run(sh, options.seed),
             Benchmark::Analysis => scale::analysis(sh, &options.scale),
             Benchmark::Status => scale::status(sh, &options.scale),
         };

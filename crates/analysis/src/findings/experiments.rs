@@ -3,17 +3,23 @@
 //! They all run in the one further reading of the logs, so they are chosen beforehand, from how the
 //! ranks' work compares. A suspicion becomes a finding only if its replay is shorter.
 
+use super::threads;
+use crate::causes::{SharedCores, Usage};
 use crate::replay::{Change, Network, Scenario};
 use crate::work::{self, Excess, Peers};
+use rankscope_format::activity::ThreadTime;
 use rankscope_model::Model;
 use rankscope_model::stream::GroupIndex;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
+use std::cmp::Reverse;
 
 /// A group is heavy if its work is beyond its peers' by this share of the run.
 const HEAVY: f64 = 0.01;
 /// Groups are alike if each has this share of the heaviest one's excess.
 const ALIKE: f64 = 0.6;
+/// Ranks lose time alike to one cause if each has a part in this many of the greatest loss.
+const LIKE_LOSS: u64 = 3;
 const MOST_SETS: usize = 3;
 /// So many ranks are tried alone as well as with those that are like them.
 const MOST_ALONE: usize = 4;
@@ -51,13 +57,28 @@ pub struct Experiments {
     pub steady_peers: ScenarioIndex,
     pub without_stalls: Option<ScenarioIndex>,
     pub ideal_network: ScenarioIndex,
-    /// Balanced, and on an ideal network. What waiting is left comes of the order of the exchanges.
+    /// Balanced, and with calls that only wait. What waiting is left comes of the order of the exchanges.
     pub only_order: ScenarioIndex,
     pub mended_links: ScenarioIndex,
+    /// Where the job's own threads are too many for their CPUs.
+    pub shared_cores: Vec<SharedCores>,
+    /// Those ranks have a core for each thread. Then the same for the others that lacked one.
+    pub sharing: Option<Relief>,
+    pub starved: Option<Relief>,
+    pub without_io: Option<ScenarioIndex>,
+    /// These ranks' threads are all busy, all the time.
+    pub even_threads: Option<Relief>,
+}
+
+/// Ranks that a replay frees of one kind of loss.
+pub struct Relief {
+    /// By their indices, with the greatest loss first.
+    pub ranks: Vec<usize>,
+    pub scenario: ScenarioIndex,
 }
 
 impl Experiments {
-    pub fn of(model: &Model) -> Self {
+    pub fn of(model: &Model, usage: &Usage) -> Self {
         let (profile, mut plan) = (model.work(), Self::default());
         let peers = Peers::of(model, |_| true);
         let groups = (0..profile.groups.len() as GroupIndex).into_par_iter();
@@ -89,10 +110,66 @@ impl Experiments {
         let stalls = Some(work::without_stalls(profile)).filter(|it| !it.is_empty());
         plan.without_stalls = stalls.map(|stalls| plan.add(Scenario::of_work(stalls)));
         plan.ideal_network = plan.add(Scenario::of_network(Network::ideal()));
-        plan.only_order = plan.add(Scenario { work: balanced, network: Network::ideal() });
+        let all = Vec::from_iter(0..profile.groups.len() as GroupIndex);
+        let network = Network { without_files: true, ..Network::ideal() };
+        plan.only_order = plan.add(Scenario { network, ..Scenario::mending(&all, balanced) });
         let mended = Network { mends_links: true, ..Network::default() };
         plan.mended_links = plan.add(Scenario::of_network(mended));
+        plan.add_causes(model, usage);
         plan
+    }
+
+    fn add_causes(&mut self, model: &Model, usage: &Usage) {
+        self.shared_cores = SharedCores::all(model, usage);
+        let sharing =
+            FxHashSet::from_iter(self.shared_cores.iter().flat_map(|it| it.ranks.clone()));
+        // A thread that is done with its part of a region sleeps while the others take their turns.
+        let of_sharing = |rank, time: &ThreadTime| match sharing.contains(&rank) {
+            true => time.no_core.saturating_add(time.asleep.min(time.parallel)),
+            false => 0,
+        };
+        self.sharing = self.relief(model, usage, true, of_sharing);
+        let of_others =
+            |rank, time: &ThreadTime| if sharing.contains(&rank) { 0 } else { time.no_core };
+        self.starved = self.relief(model, usage, true, of_others);
+        let of_threads = |rank, time: &ThreadTime| match sharing.contains(&rank) {
+            true => 0,
+            false => threads::loss(&model.ranks[rank], &usage.0[rank].work, time).iter().sum(),
+        };
+        self.even_threads = self.relief(model, usage, false, of_threads);
+
+        let is_heavy = |time: u64| time as f64 > HEAVY * model.work().run_ns;
+        let mut sites = model.ranks.iter().flat_map(|rank| rank.ledger.sites());
+        if usage.0.iter().any(|it| is_heavy(it.work.io)) || sites.any(|it| it.function.is_on_file())
+        {
+            let work = usage.without(model, 0..model.ranks.len(), |_, time| time.io);
+            let network = Network { without_files: true, ..Network::default() };
+            self.without_io = Some(self.add(Scenario { work, ..Scenario::of_network(network) }));
+        }
+    }
+
+    /// For the ranks that have a good part of the greatest loss. With `is_of_cores`, their calls count too.
+    fn relief(
+        &mut self,
+        model: &Model,
+        usage: &Usage,
+        is_of_cores: bool,
+        lost: impl Fn(usize, &ThreadTime) -> u64,
+    ) -> Option<Relief> {
+        let loss = |rank: usize| {
+            lost(rank, &if is_of_cores { usage.0[rank].all() } else { usage.0[rank].work })
+        };
+        let most = (0..model.ranks.len())
+            .map(loss)
+            .max()
+            .filter(|&most| most as f64 > HEAVY * model.work().run_ns)?;
+        let mut ranks =
+            Vec::from_iter((0..model.ranks.len()).filter(|&rank| loss(rank) > most / LIKE_LOSS));
+        ranks.sort_by_key(|&rank| Reverse(loss(rank)));
+        let groups = ranks.iter().map(|&rank| model.global_defs().local_ids(rank).groups.start);
+        let with_cores = Vec::from_iter(groups.filter(|_| is_of_cores));
+        let work = usage.without(model, ranks.iter().copied(), &lost);
+        Some(Relief { ranks, scenario: self.add(Scenario::mending(&with_cores, work)) })
     }
 
     fn add(&mut self, scenario: Scenario) -> ScenarioIndex {
@@ -102,7 +179,7 @@ impl Experiments {
 
     fn suspect(&mut self, model: &Model, members: &[(GroupIndex, Excess)]) -> Suspect {
         let groups = Vec::from_iter(members.iter().map(|it| it.0));
-        let scenario = self.add(Scenario::of_work(work::mend(model, &groups)));
+        let scenario = self.add(Scenario::mending(&groups, work::mend(model, &groups)));
         Suspect {
             groups,
             excess: members[members.len() / 2].1.clone(),

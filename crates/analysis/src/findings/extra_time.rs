@@ -3,15 +3,10 @@
 use super::{Facts, Finding, wording};
 use crate::annotations::RegionRow;
 use rankscope_format::kernels::is_communication_kernel;
-use rankscope_format::rank::WorldRank;
 use rankscope_model::median;
 use rankscope_model::stream::{CallSite, GroupIndex, SiteIndex};
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde::Serialize;
-use std::cmp::Reverse;
 use std::hash::Hash;
-
-const MOST_FUNCTIONS: usize = 12;
 
 #[derive(Debug)]
 pub struct ExtraTime {
@@ -28,24 +23,15 @@ pub struct ExtraTime {
     /// Its time there, and the median peer's.
     pub own_ns: u64,
     pub peers_ns: u64,
-    /// From samples: those that hold a good part of it, outermost first.
-    pub functions: Vec<ExtraFunction>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct ExtraFunction {
-    pub name: String,
-    /// Beyond the median of its peers' time there.
-    pub extra_ns: u64,
-    /// For most of its time there.
-    pub asleep: bool,
 }
 
 impl ExtraTime {
     /// Its peers are all but these `groups`, of which it is one.
     pub(super) fn of(facts: Facts, group: usize, groups: &[GroupIndex]) -> Self {
         let (waits, rank) = (facts.waits, facts.waits.groups[group].rank);
-        let work_excess = greatest_excess(facts, &Subject::group(facts, group, groups));
+        let among_groups = &Subject::group(facts, group, groups);
+        let (work_excess, in_all) =
+            (greatest_excess(facts, among_groups), total_excess(facts, among_groups));
         let site = |index: SiteIndex| waits.sites[index as usize].clone();
         let least = work_excess.map_or(0, |(_, excess, _)| excess / 2).max(1);
 
@@ -74,23 +60,15 @@ impl ExtraTime {
         let polls = &facts.model.work().overlapped_polls;
         let at_poll = work_excess
             .and_then(|((from, to), ..)| [from, to].into_iter().find(|it| polls.contains(it)));
-        let work_excess = at_poll.map_or(work_excess, |poll| {
-            let work = waits.active().map(|(other, totals)| (other, (poll, poll), totals.useful()));
-            excesses(&Subject::group(facts, group, groups), work).pop()
-        });
+        let work_excess = at_poll
+            .map_or(work_excess, |poll| in_all.map(|(excess, time)| ((poll, poll), excess, time)));
         let there = narrowest.or(work_excess.map(|it| (it.1, it.2))).unwrap_or_default();
         // Peers that lack the place may do the same work between other calls.
-        let work = waits.active().map(|(other, totals)| (other, (), totals.useful()));
-        let in_all = excesses(&Subject::group(facts, group, groups), work).pop();
         let in_all = in_all.filter(|_| narrowest.is_none() && there.0 == there.1);
-        let (excess, own_ns) = in_all.map_or(there, |(_, excess, time)| (excess, time));
+        let (excess, own_ns) = in_all.unwrap_or(there);
         let late_at = waits.totals[group].iter().flat_map(|totals| &totals.late_at);
         let late_to = late_at.max_by_key(|(site, late)| (late.cost, **site));
-        let time_ns = work_excess.map_or(0, |it| it.1).max(Self::in_all(facts, group, work_excess));
-        let mut sampled =
-            Among::ALL.into_iter().map(|it| functions(facts, subject, it, time_ns / 4));
         Self {
-            functions: sampled.find(|functions| !functions.is_empty()).unwrap_or_default(),
             between: work_excess
                 .map(|((from, to), ..)| ((from != 0).then(|| site(from)), site(to))),
             region: region.map(|(name, ..)| name.into()),
@@ -104,30 +82,22 @@ impl ExtraTime {
     }
 
     /// Adds where the time went to a straggler's finding.
-    pub(super) fn explain(self, finding: Finding) -> Finding {
-        Finding {
-            place: wording::place(&self),
-            region: self.region,
-            functions: self.functions,
-            ..finding
-        }
+    pub(super) fn locate(self, finding: Finding) -> Finding {
+        Finding { place: wording::place(&self), region: self.region, ..finding }
     }
 
+    /// In all, or between two sites if its peers work there too, whichever is more.
     pub(super) fn time_ns(facts: Facts, group: usize) -> u64 {
-        Self::in_all(facts, group, greatest_excess(facts, &Subject::group(facts, group, &[])))
+        let subject = &Subject::group(facts, group, &[]);
+        let shared = greatest_excess(facts, subject).filter(|&(_, excess, time)| excess < time);
+        total_excess(facts, subject).map_or(0, |it| it.0).max(shared.map_or(0, |it| it.1))
     }
+}
 
-    /// In all, or between those two sites if its peers work there too, whichever is more.
-    fn in_all(
-        facts @ Facts { waits, .. }: Facts,
-        group: usize,
-        work_excess: Option<WorkExcess>,
-    ) -> u64 {
-        let work = waits.active().map(|(other, totals)| (other, (), totals.useful()));
-        let in_all = excesses(&Subject::group(facts, group, &[]), work).pop();
-        let shared = work_excess.filter(|&(_, excess, time)| excess < time);
-        in_all.map_or(0, |(_, excess, _)| excess).max(shared.map_or(0, |(_, excess, _)| excess))
-    }
+/// The excess of all its work, and that work.
+fn total_excess(facts: Facts, subject: &Subject<usize>) -> Option<(u64, u64)> {
+    let work = facts.waits.active().map(|(other, totals)| (other, (), totals.useful()));
+    excesses(subject, work).pop().map(|(_, excess, time)| (excess, time))
 }
 
 /// A rank or a group among `all` of them. Its peers are those that are not `stragglers`.
@@ -153,48 +123,6 @@ fn greatest_excess(Facts { waits, .. }: Facts, subject: &Subject<usize>) -> Opti
     });
     let excesses = excesses(subject, between);
     excesses.into_iter().max_by_key(|&(sites, excess, _)| (excess, sites))
-}
-
-/// Where to look for functions, in this order.
-#[derive(Clone, Copy, PartialEq)]
-enum Among {
-    MainThread,
-    /// An interpreter has the same functions on its stack whatever it runs.
-    ItsSystemCalls,
-    /// These may only be idle for longer.
-    OtherThreads,
-}
-
-impl Among {
-    const ALL: [Self; 3] = [Self::MainThread, Self::ItsSystemCalls, Self::OtherThreads];
-}
-
-fn functions(
-    facts: Facts,
-    subject: &Subject<WorldRank>,
-    among: Among,
-    least: u64,
-) -> Vec<ExtraFunction> {
-    let wanted = (among != Among::OtherThreads, among == Among::ItsSystemCalls);
-    let rows = facts.samples.sampled_functions.iter();
-    let rows = rows.filter(|row| (row.main_thread, row.is_system) == wanted);
-    let own = rows.clone().filter(|row| row.rank == subject.who);
-    let own = FxHashMap::from_iter(own.map(|row| (&*row.name, row)));
-    let times = rows.map(|row| {
-        let suspended = facts.waits.suspended.in_function(row);
-        (row.rank, &*row.name, row.times.time_ns.saturating_sub(suspended))
-    });
-    let mut found = excesses(subject, times);
-    found.retain(|&(_, excess, _)| excess >= least);
-    found.sort_by_key(|&(name, excess, _)| (Reverse(excess), own[name].depth, name));
-    found.truncate(if among == Among::ItsSystemCalls { 1 } else { MOST_FUNCTIONS });
-    found.sort_by_key(|&(name, ..)| own[name].depth);
-    let function = |(name, extra_ns, time): (&str, _, u64)| ExtraFunction {
-        name: name.into(),
-        extra_ns,
-        asleep: own[name].times.asleep_ns > time / 2,
-    };
-    found.into_iter().map(function).collect()
 }
 
 /// Each of the straggler's things that took it longer than the median of its peers: the

@@ -4,34 +4,40 @@
 //! reads its replay's result and puts it in words.
 
 mod experiments;
+mod explanation;
 mod extra_time;
+mod file_io;
 mod links;
 mod network;
+mod placement;
 mod serialised;
 mod slowdown;
 mod stalls;
 mod stragglers;
+mod threads;
 mod throttling;
 mod unreplayed;
 mod variation;
 mod wording;
 
 use crate::annotations::Annotations;
+use crate::causes::{Cause, Usage};
 use crate::gpu::GpuWork;
 use crate::iteration::Iteration;
 use crate::metrics::MetricRow;
 use crate::profile::Profile;
-use crate::samples::Samples;
 use crate::waits::Waits;
 use experiments::ScenarioIndex;
+use rankscope_format::activity::ThreadTime;
 use rankscope_format::rank::WorldRank;
 use rankscope_model::stream::CallSite;
 use rankscope_model::{Model, Rank};
 use serde::Serialize;
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 pub(crate) use experiments::Experiments;
-pub use extra_time::ExtraFunction;
+pub use explanation::ExtraFunction;
 pub(crate) use wording::at as call_at;
 
 /// Nothing that saves less than this share of the run is a finding.
@@ -55,8 +61,12 @@ pub struct Finding {
     pub cost_ns: u64,
     /// How much shorter the run would be without it. None where that cannot be told.
     pub saving_ns: Option<u64>,
+    /// None where the evidence names no one cause.
+    pub cause: Option<Cause>,
     #[serde(rename = "where")]
     pub place: String,
+    /// The functions in which the time went, outermost first.
+    pub path: Vec<String>,
     /// These two say where a straggler spent its extra time.
     pub region: Option<String>,
     pub functions: Vec<ExtraFunction>,
@@ -78,7 +88,7 @@ pub(crate) struct Facts<'a> {
     pub gpu: &'a GpuWork,
     pub annotations: &'a Annotations,
     pub metrics: &'a [MetricRow],
-    pub samples: &'a Samples,
+    pub usage: &'a Usage,
 }
 
 impl<'a> Facts<'a> {
@@ -98,6 +108,12 @@ impl<'a> Facts<'a> {
             findings.extend(network::find(self));
             findings.extend(links::find(self));
         }
+        if is_replayed {
+            placement::add(self, &mut findings);
+            threads::add(self, &mut findings);
+            findings.extend(file_io::find(self, &findings));
+        }
+        findings.extend(placement::shared_gpus(self));
         findings.extend(slowdown);
         findings.extend(throttling::find(self));
         findings.sort_by_key(|it| (Reverse((it.saving_ns, it.cost_ns)), it.rank));
@@ -139,10 +155,26 @@ impl<'a> Facts<'a> {
         rank: WorldRank,
         cost_ns: u64,
         site: Option<&CallSite>,
-        text: String,
+        mut text: String,
     ) -> Finding {
         let host = self.host(rank).into();
         let place = site.map_or(String::new(), |site| site.place.clone());
-        Finding { kind, rank, host, cost_ns, place, text, ..Finding::default() }
+        let callers = self.waits.paths.iter().find(|row| Some(&row.site) == site);
+        if let Some(row) = callers.filter(|row| row.says_more) {
+            text += &format!(" That call is made mostly from {}.", row.callers);
+        }
+        let path = callers.map(|row| row.path.clone()).unwrap_or_default();
+        Finding { kind, rank, host, cost_ns, place, path, text, ..Finding::default() }
+    }
+
+    /// The ids of the ranks with these indices, in order. None stands for all of them.
+    fn unless_all(self, ranks: &[usize]) -> Vec<WorldRank> {
+        let some = ranks.iter().filter(|_| ranks.len() < self.model.ranks.len());
+        BTreeSet::from_iter(some.map(|&rank| self.model.ranks[rank].id)).into_iter().collect()
+    }
+
+    /// The time of the ranks with these indices together, outside their calls.
+    fn work_of(self, ranks: impl IntoIterator<Item = usize>) -> ThreadTime {
+        ranks.into_iter().map(|rank| self.usage.0[rank].work).sum()
     }
 }

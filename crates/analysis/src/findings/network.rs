@@ -54,7 +54,11 @@ pub fn find(facts: Facts) -> Option<Finding> {
 
     let transfers = facts.waits.active().map(|(group, it)| (it.split.transfer_ns, group));
     let cost = transfers.clone().fold(0, |sum, (time, _)| time.saturating_add(sum));
+    // A transfer also stands still while its other end has no core.
+    let no_core = facts.usage.0.iter().fold(0, |sum, it| it.in_calls.no_core.saturating_add(sum));
+    (no_core < cost / 2).then_some(())?;
     let sites = facts.waits.sites.iter().zip(&facts.waits.site_totals);
+    let sites = sites.filter(|(site, _)| !site.name.starts_with("MPI_File_"));
     let (site, _) = sites.max_by_key(|(_, totals)| totals.split.transfer_ns)?;
     let runs_on_gpu = FunctionId::of(site.name.as_bytes()).function().api.runs_on_gpu();
     let (kind, site, what, advice) = if runs_on_gpu {

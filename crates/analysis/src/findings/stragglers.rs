@@ -1,6 +1,7 @@
 //! Ranks without whose extra work the job would be shorter.
 
 use super::experiments::Suspect;
+use super::explanation::Explanation;
 use super::extra_time::ExtraTime;
 use super::stalls::Stalls;
 use super::wording::{self, saved, who};
@@ -144,81 +145,80 @@ fn finding(facts: Facts, suspect: &Suspect) -> Finding {
     let by_balance = saving_if_peers_are_idle(facts, suspect);
     let saving = by_balance.unwrap_or(facts.saving(suspect.scenario));
     let (heaviest, ranks) = (suspect.groups[0] as usize, ranks_of(facts, &suspect.groups));
-    let (group, extra) =
-        (facts.waits.groups[heaviest], ExtraTime::of(facts, heaviest, &suspect.groups));
-    let (stalls, is_one) = (Stalls::of(facts, suspect.scenario), ranks.len() == 1);
+    let (group, is_one) = (facts.waits.groups[heaviest], ranks.len() == 1);
+    let (extra, why) = (
+        ExtraTime::of(facts, heaviest, &suspect.groups),
+        explain(facts, suspect, suspect.excess.total_ns),
+    );
+    let stalls = Stalls::of(facts, suspect.scenario);
     let device = group.device.filter(|_| extra.is_on_gpu && is_one);
-
     let totals =
         || suspect.groups.iter().filter_map(|&it| facts.waits.totals[it as usize].as_ref());
-    let when =
-        totals().next().and_then(|it| during(facts, it)).filter(|_| stalls.is_none() && is_one);
-    let when =
-        when.map(|it| format!(" between {} and {}", duration(it.start.0), duration(it.end.0)));
-    let subject = match is_one {
-        true => format!(
+
+    let subject = if is_one {
+        let when = totals().next().and_then(|it| during(facts, it)).filter(|_| stalls.is_none());
+        let when =
+            when.map(|it| format!(" between {} and {}", duration(it.start.0), duration(it.end.0)));
+        format!(
             "Rank {} is a straggler{}. Fixing it",
             who(facts, group.rank, device),
             when.unwrap_or_default()
-        ),
-        false => {
-            let unit = layout::describe(facts.model, &ranks).map(|unit| format!(" ({unit})"));
-            format!(
-                "Ranks {ranks}{} are slow alike. Fixing them together",
-                unit.unwrap_or_default()
-            )
-        }
+        )
+    } else {
+        let unit = layout::describe(facts.model, &ranks).map(|unit| format!(" ({unit})"));
+        format!("Ranks {ranks}{} are slow alike. Fixing them together", unit.unwrap_or_default())
     };
-    let how = match (&stalls, is_one) {
-        (Some(stalls), true) => {
-            wording::extra_time(facts, &extra, &format!("It has {stalls},"), true)
-        }
-        (Some(stalls), false) => {
-            wording::extra_time(facts, &extra, &format!("They have {stalls},"), true)
-        }
-        (None, true) => wording::extra_time(facts, &extra, "It spends", false),
-        (None, false) => {
-            wording::extra_time(facts, &extra, &format!("Rank {} spends", group.rank), false)
-        }
+    let opening = match (&stalls, is_one) {
+        (Some(stalls), true) => format!("It has {stalls},"),
+        (Some(stalls), false) => format!("They have {stalls},"),
+        (None, true) => "It spends".into(),
+        (None, false) => format!("Rank {} spends", group.rank),
     };
-    let balanced = facts.experiments.balanced.map_or(0, |it| facts.saving(it));
-    let is_other_fix = stalls.is_none() && facts.share_of_run(balanced.abs_diff(saving)) >= SMALL;
-    let spread = (is_other_fix && facts.is_notable(balanced) && facts.experiments.heavy.len() <= 1)
-        .then(|| {
-            format!(
-                " Spreading the work evenly over all ranks would save {}.",
-                whole_percent(facts.share_of_run(balanced))
-            )
-        });
+    let spread = spreading(facts, saving).filter(|_| stalls.is_none() && why.advice().is_none());
     let text = format!(
-        "{subject} would save {}.{how}{}{}",
+        "{subject} would save {}.{}{}{}",
         saved(facts, saving),
-        wording::sampled(&extra.functions),
+        wording::extra_time(facts, &extra, &opening, stalls.is_some()),
+        why.text(&extra),
         spread.as_deref().or(by_balance.and(Some(BY_BALANCE))).unwrap_or_default(),
     );
-    let advice = match (&stalls, extra.functions.is_empty()) {
-        (None, true) if !is_one => {
-            "Move work from them to the other ranks, or find what slows them with --sample."
-        }
-        (Some(_), _) => {
+    let advice = why.advice().unwrap_or(match (&stalls, why.has_functions(), is_one) {
+        (Some(_), ..) => {
             "Do what the stalls are for beside the other work, or share it among the ranks."
         }
-        (None, true) => {
+        (None, true, _) => "Move work to the other ranks, or make that function faster.",
+        (None, false, true) => {
             "Move work from it to the other ranks, or find what slows it with --sample."
         }
-        (None, false) => "Move work to the other ranks, or make those functions faster.",
-    };
+        (None, false, false) => {
+            "Move work from them to the other ranks, or find what slows them with --sample."
+        }
+    });
     let cost = totals().fold(0, |sum, it| it.caused.total().saturating_add(sum));
     let kind = if is_one { "late_rank" } else { "late_group" };
-    let ranks =
-        BTreeSet::from_iter(suspect.groups.iter().map(|&it| facts.waits.groups[it as usize].rank));
     Finding {
         device,
-        ranks: ranks.into_iter().collect(),
+        ranks: ranks.iter().collect(),
         saving_ns: Some(saving),
         advice: advice.into(),
-        ..extra.explain(facts.finding(kind, group.rank, cost, None, text))
+        ..why.add_to(extra.locate(facts.finding(kind, group.rank, cost, None, text)))
     }
+}
+
+fn explain<'a>(facts: Facts<'a>, suspect: &Suspect, extra_ns: f64) -> Explanation<'a> {
+    let on_gpu =
+        suspect.excess.on_gpu_ns(facts.model.work(), suspect.groups[suspect.groups.len() / 2]);
+    Explanation::of(facts, &suspect.groups, extra_ns as u64, on_gpu > extra_ns / 2.0)
+}
+
+/// A sentence on balancing the work, if that would save much more or less than mending.
+fn spreading(facts: Facts, mending: u64) -> Option<String> {
+    let balanced = facts.saving(facts.experiments.balanced?);
+    let is_other_fix = facts.share_of_run(balanced.abs_diff(mending)) >= SMALL;
+    (is_other_fix && facts.is_notable(balanced) && facts.experiments.heavy.len() <= 1).then(|| {
+        let share = whole_percent(facts.share_of_run(balanced));
+        format!(" Spreading the work evenly over all ranks would save {share}.")
+    })
 }
 
 /// A rank that has no more to do than the others, but does it while they all wait.
@@ -226,12 +226,13 @@ fn works_alone(facts: Facts, suspect: &Suspect, saving: u64) -> Finding {
     let index = suspect.groups[0] as usize;
     let (rank, extra) =
         (facts.waits.groups[index].rank, ExtraTime::of(facts, index, &suspect.groups));
+    let why = explain(facts, suspect, suspect.excess.own_ns);
     let text = format!(
         "Rank {} works alone while the others wait. Fixing it would save {}.{}{}",
         who(facts, rank, None),
         saved(facts, saving),
         wording::extra_time(facts, &extra, "It spends", false),
-        wording::sampled(&extra.functions),
+        why.text(&extra),
     );
     let others = facts.waits.active().filter(|&(other, _)| other != index);
     let waited = Vec::from_iter(others.map(|(_, it)| it.split.waiting().min(saving)));
@@ -239,8 +240,11 @@ fn works_alone(facts: Facts, suspect: &Suspect, saving: u64) -> Finding {
     Finding {
         ranks: vec![rank],
         saving_ns: Some(saving),
-        advice: "Do that work beside the others', or share it among the ranks.".into(),
-        ..extra.explain(facts.finding("late_rank", rank, cost, None, text))
+        advice: why
+            .advice()
+            .unwrap_or("Do that work beside the others', or share it among the ranks.")
+            .into(),
+        ..why.add_to(extra.locate(facts.finding("late_rank", rank, cost, None, text)))
     }
 }
 

@@ -3,6 +3,7 @@
 //! Where waiting passes for work, or the clocks are far off, a replay cannot tell what a fix would save. The waiting that was
 //! seen or estimated may still point at one rank far more than at the others.
 
+use super::explanation::Explanation;
 use super::extra_time::ExtraTime;
 use super::wording::{self, who};
 use super::{COSTLY, Facts, Finding, NOTABLE, SHORTEST_SAVING_NS};
@@ -65,6 +66,7 @@ fn finding(facts: Facts, index: usize, totals: &GroupTotals) -> Finding {
         (false, OTHERS_UNSEEN)
     };
     let extra = ExtraTime::of(facts, index, &[index as u32]);
+    let why = Explanation::of(facts, &[index as u32], ExtraTime::time_ns(facts, index), false);
     let device = group.device.filter(|_| extra.is_on_gpu && caveat != BY_HOST_TIMES);
     let text = format!(
         "Rank {} {} {} waiting, {} of the run.{}{} {caveat}",
@@ -73,8 +75,14 @@ fn finding(facts: Facts, index: usize, totals: &GroupTotals) -> Finding {
         counted(totals.victims, "rank"),
         whole_percent(facts.share(cost)),
         wording::extra_time(facts, &extra, "It spends", false),
-        wording::sampled(&extra.functions),
+        why.text(&extra),
     );
     let finding = facts.finding("late_rank", group.rank, cost, None, text);
-    Finding { device, tentative, ranks: vec![group.rank], ..extra.explain(finding) }
+    Finding {
+        device,
+        tentative,
+        ranks: vec![group.rank],
+        advice: why.advice().unwrap_or_default().into(),
+        ..why.add_to(extra.locate(finding))
+    }
 }

@@ -1,14 +1,13 @@
 //! The phrases that findings share, and the longer sentences about a straggler.
 
 use super::Facts;
-use super::extra_time::{ExtraFunction, ExtraTime};
+use super::extra_time::ExtraTime;
 use crate::units::{duration, whole_percent};
 use rankscope_format::rank::WorldRank;
 use rankscope_model::stream::CallSite;
 use rankscope_trace::{Place, short_kernel_name};
 
 const LONGEST_KERNEL: usize = 60;
-const FUNCTIONS_NAMED: usize = 4;
 
 /// `3 (node01, GPU 1)`.
 pub fn who(facts: Facts, rank: WorldRank, device: Option<u32>) -> String {
@@ -22,7 +21,7 @@ pub fn saved(facts: Facts, saving_ns: u64) -> String {
 }
 
 /// `66 ms a step`, or for a job without steps the whole time.
-fn each_step(facts: Facts, time_ns: u64) -> String {
+pub fn each_step(facts: Facts, time_ns: u64) -> String {
     match facts.iteration.filter(|it| it.count > 1) {
         Some(iteration) => format!("{} a step", duration(time_ns / iteration.count)),
         None => duration(time_ns),
@@ -81,15 +80,4 @@ pub fn extra_time(facts: Facts, extra: &ExtraTime, opening: &str, has_amount: bo
     } else {
         format!(" {opening} {own}{inside}{span}, and its peers {peers}.")
     }
-}
-
-/// Of a long chain of calls, both ends say the most.
-pub fn sampled(functions: &[ExtraFunction]) -> String {
-    let (outer, rest) = functions.split_at(functions.len().min(FUNCTIONS_NAMED / 2));
-    let inner = &rest[rest.len().saturating_sub(FUNCTIONS_NAMED / 2)..];
-    let each = outer.iter().chain(inner).map(|ExtraFunction { name, extra_ns, asleep }| {
-        format!("{name} (+{}{})", duration(*extra_ns), if *asleep { ", asleep" } else { "" })
-    });
-    let list = each.reduce(|list, next| format!("{list}, {next}"));
-    list.map_or(String::new(), |list| format!(" Samples show more time than its peers' in {list}."))
 }

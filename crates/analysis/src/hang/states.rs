@@ -3,7 +3,7 @@
 use super::Awaited;
 use super::process::{Process, Target};
 use super::wait_for_graph::{WaitForGraph, WaitNode};
-use rankscope_format::event::{NameId, SiteId};
+use rankscope_format::event::{FrameId, NameId, SiteId};
 use rankscope_format::functions::{Function, Mode};
 use rankscope_format::rank::WorldRank;
 use rankscope_trace::{ExitCause, Liveness};
@@ -26,6 +26,8 @@ pub struct RankState {
     pub awaited: Option<Awaited>,
     /// The innermost that is open on its main thread.
     pub region: Option<NameId>,
+    /// The stack of the thread that is in `call`, or else of the one that left a call last.
+    pub stack: Option<FrameId>,
     /// How long it has been so.
     pub quiet_ns: u64,
     /// Whom it waits for, in lists that many ranks share. Each is in order.
@@ -95,6 +97,15 @@ fn of_process(process: &Process, waits: &[WaitNode]) -> RankState {
     let shown = waits.min_by_key(|WaitNode { wait, .. }| {
         (wait.thread.is_none(), wait.thread != main, wait.thread.map(|_| wait.since))
     });
+    let waiting = shown.and_then(|it| Some((it.wait.thread?, it.wait.since)));
+    // After a call, the path of that call is no news of where the thread is.
+    let working = || process.principal_thread().map(|it| (it.thread.id, it.progressed + 1));
+    state.stack =
+        waiting.or_else(working).filter(|_| !process.is_finished).and_then(|(thread, since)| {
+            let known = process.ledger.activities.threads.latest_stacks.get(&thread)?;
+            (known.time >= since && (waiting.is_some() || known.is_sampled))
+                .then_some(known.innermost)
+        });
     if let Some(WaitNode { wait, dependencies, .. }) = shown {
         state.awaited = dependencies.first().map(|it| it.awaited);
         state.call = Some((wait.function, wait.site));

@@ -22,7 +22,7 @@ pub(crate) use shifts::Shifts;
 
 use network::Hops;
 use rankscope_ledger::size_class_floor;
-use rankscope_model::matching::{Collective, Posting};
+use rankscope_model::matching::Posting;
 use rankscope_model::stream::{Blocked, Blocking, Event, GroupIndex, SizeClass, Work, WorkKind};
 use rankscope_model::{Model, RunningTime};
 use timeline::Timeline;
@@ -222,10 +222,8 @@ impl<'a> Replay<'a> {
     }
 
     /// The call that ends with `event` could not end before all members had entered a collective.
-    pub fn depend_on_all<M>(&mut self, event: &Event, collective: &Collective<M, Arrivals>) {
-        let all = &collective.summary;
-        let (node, rounds) =
-            (self.topology.node(event.group), self.topology.rounds(collective.expected));
+    pub fn depend_on_all(&mut self, event: &Event, all: &Arrivals, members: u32) {
+        let (node, rounds) = (self.topology.node(event.group), self.topology.rounds(members));
         let too_late = all.time.since(event.time) as f64;
         for (index, latest) in self.call.latest.iter_mut().enumerate() {
             let delay = rounds * self.scenarios[index].network.latency_ns;
@@ -240,13 +238,15 @@ impl<'a> Replay<'a> {
         self.call.slow_link = self.call.slow_link.max(slow_link);
     }
 
-    /// Ends the call, at `end`. Its transfer time is changed only if it `is_counted`.
+    /// Ends the call, at `end`. Its transfer time is changed only if it `is_counted`. `held` has a
+    /// partner that was without a core, and the part of that time which is due to it.
     #[inline]
     pub fn returned(
         &mut self,
         event: &Event,
         blocked: Blocked,
         end: RunningTime,
+        held: Option<(GroupIndex, u64)>,
         is_counted: bool,
     ) {
         let (timeline, call) = (&mut self.timelines[event.group as usize], &mut self.call);
@@ -262,11 +262,18 @@ impl<'a> Replay<'a> {
                 begun = timeline.waits.add(since..end, &self.scratch);
             }
             let transfer = end.since(begun.0.max(call.released)) as f64;
-            for (index, Scenario { network, .. }) in self.scenarios.iter().enumerate() {
+            let own = transfer.min(blocked.no_core as f64);
+            let theirs = held.map(|(partner, time)| (partner, (transfer - own).min(time as f64)));
+            let no_core = [(event.group, own), theirs.unwrap_or_default()];
+            let moving = transfer - no_core[0].1 - no_core[1].1;
+            for (index, Scenario { network, with_cores, .. }) in self.scenarios.iter().enumerate() {
                 let mut transfer = transfer;
                 if is_counted {
-                    transfer = network.transfer(transfer, function, call.largest, call.slow_link);
+                    transfer = network.transfer(moving, function, call.largest, call.slow_link);
                     transfer += call.handshake * network.latency_ns;
+                    let remains =
+                        |it: &&(GroupIndex, f64)| it.1 > 0.0 && !with_cores.contains(&it.0);
+                    transfer += no_core.iter().filter(remains).map(|(_, time)| time).sum::<f64>();
                 }
                 call.latest[index] = begun.1[index].max(call.latest[index]) + transfer;
             }

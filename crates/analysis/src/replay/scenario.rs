@@ -3,7 +3,7 @@
 use rankscope_ledger::size_class_floor;
 use rankscope_model::stream::{GroupIndex, SizeClass};
 use rankscope_model::work::{Histogram, PieceIndex, bucket_of};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A message of this size spends half its time on latency, on shared memory as on a fast fabric.
 const HALF_BANDWIDTH_BYTES: f64 = 16_384.0;
@@ -12,6 +12,8 @@ const HALF_BANDWIDTH_BYTES: f64 = 16_384.0;
 pub struct Scenario {
     pub work: Changes,
     pub network: Network,
+    /// The groups that lose no time in their calls for want of a core.
+    pub with_cores: FxHashSet<GroupIndex>,
 }
 
 /// The changes of one piece apply one after the other.
@@ -32,6 +34,8 @@ pub enum Change {
 pub struct Network {
     /// Transfers and calls take no time.
     pub is_ideal: bool,
+    /// MPI's collective calls on files take no time, once all ranks are there.
+    pub without_files: bool,
     /// Added to each crossing of the network.
     pub latency_ns: f64,
     /// How many times as much there is.
@@ -45,6 +49,11 @@ pub struct Network {
 impl Scenario {
     pub fn of_work(work: Changes) -> Self {
         Self { work, ..Self::default() }
+    }
+
+    /// With a core for each of `groups` in its calls too.
+    pub fn mending(groups: &[GroupIndex], work: Changes) -> Self {
+        Self { work, with_cores: groups.iter().copied().collect(), ..Self::default() }
     }
 
     pub fn of_network(network: Network) -> Self {
@@ -91,7 +100,10 @@ impl Network {
         largest: SizeClass,
         slow_link: Option<(u64, u64)>,
     ) -> f64 {
-        if self.is_ideal {
+        // The file system is no part of the network.
+        if function.starts_with("MPI_File_") {
+            time_ns = if self.without_files { 0.0 } else { time_ns };
+        } else if self.is_ideal {
             return 0.0;
         }
         if let Some((slow, usual)) = slow_link.filter(|_| self.mends_links) {

@@ -75,6 +75,8 @@ pub struct GroupTotals {
     /// The part of the last that a wrong clock could explain.
     pub caused_unaligned: u64,
     pub unseen: Unseen,
+    /// In calls, after their partners had come. It is no transfer, and so passes for work.
+    pub no_core_in_calls: u64,
 }
 
 /// Time that passes for work, though the group may have been waiting.
@@ -279,6 +281,8 @@ impl Account {
             all = all.saturating_sub(self.totals.split.total() - at_start.total());
             wait = wait.saturating_sub(self.totals.split.waiting() - at_start.waiting()).min(all);
         }
-        (wait, all - wait)
+        let no_core = blocked.no_core.min(all - wait);
+        self.totals.no_core_in_calls += if self.is_paused() { 0 } else { no_core };
+        (wait, all - wait - no_core)
     }
 }

@@ -1,6 +1,6 @@
 //! Takes the matched events of all ranks in order, and keeps each location group's account.
 
-use super::account::{Account, Mark};
+use super::account::{Account, Arrival, Mark};
 use super::booking::{Basis, BookedWait, Wait};
 use super::causes::WaitCause;
 use super::comparisons::Comparisons;
@@ -9,15 +9,17 @@ use super::lateness::{Progress, Share};
 use super::links::Links;
 use super::path::PathActivity;
 use super::roles::Idleness;
-use super::{Period, SiteTotals, TimeBins};
+use super::starvation::Starvation;
+use super::{Period, SiteTotals, TimeBins, WaitState};
 use crate::replay::{Arrivals, Link, Replay};
-use rankscope_model::matching::{Match, Matcher};
+use rankscope_format::event::FrameId;
+use rankscope_model::matching::{Match, Matcher, Posting};
 use rankscope_model::stream::{
     Completion, Consumer, Dependency, Event, EventKind, Exchange, FINALIZE, GroupIndex, Part,
     SiteIndex, SizeClass, Waiter,
 };
 use rankscope_model::{Model, RunningTime};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub struct WaitAnalysis<'a> {
     pub model: &'a Model,
@@ -26,8 +28,11 @@ pub struct WaitAnalysis<'a> {
     pub keep_path_from: RunningTime,
     pub groups: Vec<GroupState>,
     pub sites: Vec<SiteTotals>,
+    /// The waiting in the calls whose paths are known.
+    pub paths: FxHashMap<(GroupIndex, SiteIndex, FrameId), u64>,
     pub links: Links,
     pub replay: Replay<'a>,
+    pub starvation: Starvation,
     pub on_wait: Option<&'a mut dyn FnMut(BookedWait)>,
     /// The largest size of which a send has ended before its receive was posted.
     pub largest_buffered: SizeClass,
@@ -65,6 +70,14 @@ pub struct CollectiveMark {
     pub at_last_collective: Progress,
 }
 
+/// Of those that have joined a collective.
+#[derive(Default)]
+pub struct Members {
+    pub arrivals: Arrivals,
+    /// The first two that are starved, so that each has one other than itself.
+    pub starved: Vec<Arrival>,
+}
+
 impl GroupState {
     pub fn new(work_before: u64, idleness: Idleness) -> Self {
         Self { work_before, idleness, ..Self::default() }
@@ -85,8 +98,10 @@ impl<'a> WaitAnalysis<'a> {
             keep_path_from,
             groups,
             sites: vec![SiteTotals::default(); model.global_defs().sites.len()],
+            paths: FxHashMap::default(),
             links: Links::default(),
             replay,
+            starvation: Starvation::of(model),
             on_wait: None,
             largest_buffered: 0,
             cause: None,
@@ -164,7 +179,7 @@ impl<'a> WaitAnalysis<'a> {
 impl Consumer for WaitAnalysis<'_> {
     type Mark = Mark;
     type CollectiveMark = CollectiveMark;
-    type Summary = Arrivals;
+    type Summary = Members;
 
     #[inline]
     fn event(&mut self, event: &Event, matcher: &mut Matcher<Self>) {
@@ -216,8 +231,11 @@ impl Consumer for WaitAnalysis<'_> {
         CollectiveMark { mark, at_last_collective: before.clone() }
     }
 
-    fn summarise(&mut self, all: &mut Arrivals, event: &Event, member: &CollectiveMark) {
-        self.replay.join(all, event, &member.mark.shifts);
+    fn summarise(&mut self, all: &mut Members, event: &Event, member: &CollectiveMark) {
+        self.replay.join(&mut all.arrivals, event, &member.mark.shifts);
+        if self.starvation.applies_to(event.group, event.is_on_gpu()) && all.starved.len() < 2 {
+            all.starved.push(Posting::new(event, 0, member.mark.clone()));
+        }
     }
 
     #[inline]
@@ -234,7 +252,6 @@ impl Consumer for WaitAnalysis<'_> {
         let (since, last) = (blocked.since, exchanges[exchanges.len() - 1]);
         let cause = self.cause.take().map(|cause| (self.released_by(&cause, event), cause));
         let (released, cause) = cause.filter(|&(released, _)| released > since).unzip();
-        let (wait, transfer) = self.account_at(event).measure(event, last.id, blocked, released);
         let end = if last.comm == FINALIZE { released.unwrap_or(since) } else { event.time };
         if let Some((WaitCause { arrival, is_inferred, .. }, released)) =
             cause.as_ref().zip(released)
@@ -247,7 +264,28 @@ impl Consumer for WaitAnalysis<'_> {
                 self.replay.doubt_clocks(arrival, &arrival.mark.shifts, released);
             }
         }
-        self.replay.returned(event, blocked, end, self.is_counted(event));
+        let transfer = end.since(released.unwrap_or(since)).saturating_sub(blocked.no_core);
+        // The file system may take any time.
+        let is_on_file = |_: &Arrival| {
+            self.model.global_defs().sites[event.site as usize].name.starts_with("MPI_File_")
+        };
+        let holder = self.starvation.holder(transfer).filter(|it| !is_on_file(it));
+        let held = holder.as_ref().map(|holder| (holder.group, transfer));
+        self.replay.returned(event, blocked, end, held, self.is_counted(event));
+        let (released, cause) = match holder {
+            Some(holder) => {
+                let is_collective = matches!(last.part, Part::Collective { .. });
+                let state =
+                    if is_collective { WaitState::Collective } else { WaitState::LateSender };
+                (Some(end - blocked.no_core), cause.or(Some(WaitCause::new(holder, state))))
+            }
+            None => (released, cause),
+        };
+        let (wait, transfer) = self.account_at(event).measure(event, last.id, blocked, released);
+        if wait > 0 && blocked.path != FrameId::default() && self.is_counted(event) {
+            let waited = self.paths.entry((event.group, event.site, blocked.path)).or_default();
+            *waited = waited.saturating_add(wait);
+        }
         let released = released.unwrap_or(event.time);
         let waiter = if event.is_on_gpu() {
             Waiter::Operation(blocked.number)

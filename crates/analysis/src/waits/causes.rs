@@ -2,9 +2,9 @@
 
 use super::WaitState;
 use super::account::{Arrival, Mark};
-use super::analysis::{CollectiveMark, WaitAnalysis};
+use super::analysis::{CollectiveMark, Members, WaitAnalysis};
 use super::lateness::Progress;
-use crate::replay::{Arrivals, Link};
+use crate::replay::Link;
 use rankscope_ledger::size_class_floor;
 use rankscope_model::RunningTime;
 use rankscope_model::matching::{Collective, Match, Posting, Receive};
@@ -67,6 +67,7 @@ impl WaitAnalysis<'_> {
                     self.depend_on(call, &arrival, Link::Sends(size));
                 }
                 self.replay.note_size(size, self.links.slow(event.group, arrival.group, size));
+                self.starvation.note(event.group, &arrival, size);
                 let state = WaitState::LateReceiver;
                 Some(match protocol {
                     Protocol::Eager => WaitCause::new(arrival, state),
@@ -84,6 +85,7 @@ impl WaitAnalysis<'_> {
                 }
                 self.replay.note_size(size, self.links.slow(send.group, event.group, size));
                 self.depend_on(call, &send, Link::Receives(size));
+                self.starvation.note(event.group, &send, size);
                 let state = WaitState::LateSender;
                 Some(if size >= LARGE {
                     self.or_its_wait(send, state, call)
@@ -109,10 +111,17 @@ impl WaitAnalysis<'_> {
             }
             Match::Collective { comm, dependency, size, members } => {
                 self.replay.note_size(size, None);
+                members
+                    .summary
+                    .starved
+                    .iter()
+                    .for_each(|it| self.starvation.note(event.group, it, size));
                 match (dependency, &members.root) {
-                    (Dependency::Mutual | Dependency::AllOthers, _) => {
-                        self.replay.depend_on_all(event, members)
-                    }
+                    (Dependency::Mutual | Dependency::AllOthers, _) => self.replay.depend_on_all(
+                        event,
+                        &members.summary.arrivals,
+                        members.expected,
+                    ),
                     (Dependency::Root, Some(root)) => {
                         let link = Link::FollowsRoot(members.expected);
                         self.replay.depend_on(event, root, &root.mark.mark.shifts, link);
@@ -194,7 +203,7 @@ impl WaitAnalysis<'_> {
 
 /// The member that held up another, if any came between `since` and `until`.
 pub fn late_member(
-    members: &Collective<CollectiveMark, Arrivals>,
+    members: &Collective<CollectiveMark, Members>,
     dependency: Dependency,
     since: RunningTime,
     until: RunningTime,

@@ -9,6 +9,7 @@ mod account;
 mod analysis;
 mod blind_spots;
 mod booking;
+mod call_paths;
 mod causes;
 mod comparisons;
 mod estimates;
@@ -18,11 +19,13 @@ mod over_time;
 mod path;
 mod roles;
 mod rows;
+mod starvation;
 
 pub(crate) use account::GroupTotals;
 pub use blind_spots::BlindSpots;
 pub(crate) use blind_spots::WRONG_CLOCKS;
 pub use booking::BookedWait;
+pub use call_paths::PathRow;
 pub(crate) use links::Links;
 pub use over_time::OverTime;
 pub use path::{PathActivity, PathSegment};
@@ -62,6 +65,8 @@ pub struct Waits {
     pub(crate) totals: Vec<Option<GroupTotals>>,
     /// By the site's index.
     pub(crate) site_totals: Vec<SiteTotals>,
+    /// With the most waiting first.
+    pub(crate) paths: Vec<PathRow>,
     pub(crate) links: Links,
     pub(crate) period: Period,
     /// All groups' time, added up.
@@ -155,6 +160,7 @@ impl Waits {
             whole: totals.iter().flatten().map(|totals| u128::from(totals.span())).sum(),
             totals,
             site_totals: analysis.sites,
+            paths: call_paths::rows(model, analysis.paths),
             links: analysis.links,
             period,
             suspensions: suspensions.clone(),

@@ -1,6 +1,6 @@
 //! The waits as tables.
 
-use super::{TimeSplit, Waits};
+use super::{PathRow, TimeSplit, Waits};
 use rankscope_model::stream::{CallSite, LocationGroup};
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -11,6 +11,8 @@ pub struct WaitRows {
     pub waits: Vec<GroupRow>,
     /// Over all ranks, with the most waiting first.
     pub wait_sites: Vec<SiteRow>,
+    /// The same by call path, for the calls that took long enough to have theirs recorded.
+    pub wait_paths: Vec<PathRow>,
     /// None if no rank communicated, or if work cannot be told from waiting.
     pub efficiency: Option<Efficiency>,
     pub critical_path: CriticalPath,
@@ -104,6 +106,7 @@ impl Waits {
         WaitRows {
             waits: waits.collect(),
             wait_sites,
+            wait_paths: self.paths.clone(),
             efficiency: self.efficiency(ideal_ns).filter(|_| !self.blind_spots.work_is_unknown),
             critical_path: self.critical_path(),
             clock_violations: self.clock_violations,

@@ -69,6 +69,15 @@ pub struct Excess {
 }
 
 impl Excess {
+    /// The part in kernels and between operations. `group` is the one whose excess this is.
+    pub fn on_gpu_ns(&self, work: &WorkProfile, group: GroupIndex) -> f64 {
+        let saved = |(piece, change): &(PieceIndex, Change)| {
+            let times = &work.row(group, *piece).filter(|row| work.piece(row).is_on_gpu())?.times;
+            Some(times.total_ns() - Change::total_ns(std::slice::from_ref(change), times))
+        };
+        self.changes.iter().filter_map(saved).sum()
+    }
+
     /// Some rank is always the unluckiest. Either test alone may miss a real excess: the first where the
     /// peers' instances vary widely, as after a slow first step, and the second where only some are long.
     pub fn is_beyond_chance(&self) -> bool {

@@ -83,7 +83,7 @@ pub struct Layer {
     #[arg(long, num_args = 0, default_missing_value = "true")]
     pub no_gpu_timing: Option<bool>,
 
-    /// Sample call stacks, this many times a second [default: 99]
+    /// Sample all threads' stacks, this many times a second [default: 99]; 0 turns the usual slow sampling off
     #[arg(long, value_name = "HZ", num_args = 0..=1, require_equals = true, default_missing_value = "on")]
     pub sample: Option<SampleRate>,
 

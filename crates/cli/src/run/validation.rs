@@ -60,7 +60,7 @@ impl Layer {
                 (settings::COUNTER_DISPATCHES, self.counter_dispatches),
                 (settings::NCCL_DETAIL, switch(self.nccl_detail)),
                 (settings::NO_GPU_TIMING, switch(self.no_gpu_timing)),
-                (settings::SAMPLE, self.sample.and_then(|rate| rate.0).map(|hz| hz.to_string())),
+                (settings::SAMPLE, self.sample.map(|rate| rate.0.unwrap_or(0).to_string())),
                 (settings::DELAY, self.delay.map(|time| format_duration(time.0).to_string())),
                 (settings::DURATION, self.duration.map(|time| format_duration(time.0).to_string())),
                 (settings::KEEP_LAST, self.keep_last.map(|limit| limit.0)),

@@ -3,7 +3,7 @@
 use rankscope_analysis::exit::Exit;
 use rankscope_analysis::hang::{Explanation, RankActivity, RankState, Verdict};
 use rankscope_format::rank::WorldRank;
-use rankscope_trace::Liveness;
+use rankscope_trace::{Liveness, PathFrame};
 use serde::Serialize;
 
 use super::{Stacks, Status};
@@ -42,6 +42,7 @@ struct Row<'a> {
     call: Option<&'a str>,
     #[serde(rename = "where")]
     place: String,
+    path: Vec<String>,
     for_ns: u64,
     last_call: Option<&'a str>,
     waits_for: Vec<WorldRank>,
@@ -87,6 +88,7 @@ impl Status {
             state: state.activity,
             call: state.call.map(|(function, _)| function.name.as_str()),
             place: format!("{}{}", self.place(state, site), self.region(state)),
+            path: PathFrame::names(&self.path(state)),
             for_ns: state.quiet_ns,
             last_call: state.left.map(|(function, _)| function.name.as_str()),
             waits_for,

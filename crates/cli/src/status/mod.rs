@@ -5,6 +5,7 @@ mod graph;
 mod groups;
 mod json;
 mod names;
+mod paths;
 mod prose;
 mod stacks;
 mod undecided;
@@ -96,10 +97,19 @@ impl Status {
             let shown = state.map_or([None; 2], |state| [state.call, state.left]);
             let definitions = &mut rank.state.summary.ledger.definitions;
             definitions.sites.retain(|id, _| shown.iter().flatten().any(|(_, site)| site == id));
-            definitions.frames.clear();
+            let stack = state
+                .and_then(|state| state.stack)
+                .into_iter()
+                .flat_map(|it| definitions.stack(it));
+            definitions.frames = stack.map(|(id, frame)| (id, frame.clone())).collect();
+            let region = state.and_then(|state| state.region);
+            definitions.function_names.retain(|&id, _| Some(id) == region);
         }
         let definitions = snapshot.ranks.iter().map(|rank| &rank.state.summary.ledger.definitions);
         let symbols = Symbols::resolve(&snapshot.world.dir, definitions);
+        for rank in &mut snapshot.ranks {
+            symbols.name_functions(&mut rank.state.summary.ledger.definitions);
+        }
         let warnings = snapshot.warnings.iter().chain(&symbols.warnings).cloned().collect();
         Self { diagnosis, warnings, snapshot, symbols, stacks: None }
     }
@@ -128,7 +138,7 @@ impl Status {
         let warnings = self.warnings.iter().map(|warning| format!("warning: {warning}")).collect();
         let stacks =
             self.stacks.iter().flat_map(|stacks| stacks.paragraphs(&self.diagnosis.culprits));
-        let paragraphs = [self.groups()].into_iter().chain(stacks).chain([warnings]);
+        let paragraphs = [self.groups(), self.paths()].into_iter().chain(stacks).chain([warnings]);
         for paragraph in paragraphs.filter(|lines| !lines.is_empty()) {
             lines.push(String::new());
             lines.extend(paragraph);

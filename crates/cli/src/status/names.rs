@@ -15,7 +15,7 @@ use crate::text;
 const HOSTS_NAMED: usize = 3;
 
 impl Status {
-    fn definitions(&self, state: &RankState) -> Option<&Definitions> {
+    pub(super) fn definitions(&self, state: &RankState) -> Option<&Definitions> {
         Some(&self.snapshot.rank(state.rank)?.state.summary.ledger.definitions)
     }
 

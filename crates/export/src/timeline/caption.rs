@@ -63,6 +63,10 @@ impl<'a> Captions<'a> {
                 let category = if probed.is_instant { "probe instant" } else { "probe" };
                 Slice::new(self.name(probed.name), category, arguments)
             }
+            Activity::Collection(collection) => {
+                let arguments = vec![("generation", Unsigned(collection.generation.into()))];
+                Slice::new("garbage collection", "gc", arguments)
+            }
             Activity::Mark(mark) => Slice::new(self.name(mark.name), "mark", Vec::new()),
             _ => return None,
         })

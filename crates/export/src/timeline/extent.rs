@@ -95,6 +95,9 @@ impl<'a> Placer<'a> {
                 let span = self.span(lane, clock.host_time(start), end);
                 return Some(Extent { depth: Some(probed.depth), ..span });
             }
+            Activity::Collection(it) => {
+                (TrackGroup::Thread(thread.id, OfThread::Collections), it.start, it.duration, None)
+            }
             Activity::Mark(_) => (TrackGroup::Thread(thread.id, OfThread::Marks), time, 0, None),
             Activity::Finished(finished) => {
                 self.finished = Some(finished.operation);

@@ -19,6 +19,7 @@ pub enum OfThread {
     Regions,
     Marks,
     Calls,
+    Collections,
     Stacks,
 }
 
@@ -58,6 +59,7 @@ impl TrackGroup {
                     OfThread::Regions => " regions",
                     OfThread::Marks => " marks",
                     OfThread::Calls => "",
+                    OfThread::Collections => " garbage collections",
                     OfThread::Stacks => " stacks",
                 };
                 format!("{} (tid {id}){part}", name.map_or("thread", String::as_str))

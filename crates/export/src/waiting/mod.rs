@@ -106,7 +106,7 @@ pub fn has_operations(rank: &Rank) -> bool {
 fn communicates(function: &Function) -> bool {
     match function.role {
         Role::Query | Role::Init | Role::Finalize => false,
-        Role::Read | Role::Write => is_collective_file_access(function),
+        _ if is_collective_file_access(function) => true,
         _ => !function.api.runs_on_gpu(),
     }
 }

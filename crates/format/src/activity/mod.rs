@@ -2,13 +2,15 @@
 //!
 //! These records name no vendor. Each is written with the time at which the recorder learnt of it.
 
+mod thread_time;
 mod values;
 mod words;
 
-pub use values::{CopyKind, Dimensions, Metric, Number, ThreadState, Throttle, Unit};
+pub use thread_time::ThreadTime;
+pub use values::{CopyKind, Dimensions, Metric, Number, StretchKind, ThreadState, Throttle, Unit};
 pub(crate) use words::{MAX_MOVING, MAX_WORDS, Words};
 
-use crate::event::{CommId, FrameId, NameId};
+use crate::event::{CommId, FrameId, NameId, SiteId};
 use crate::functions::FunctionId;
 use crate::rank::CommRank;
 use crate::time::LocalTime;
@@ -256,5 +258,44 @@ activities! {
     23 StackSample {
         moving { start: LocalTime, duration: u64, }
         steady { thread: u32, innermost: FrameId, state: ThreadState, }
+    }
+
+    /// A thread's time in one call, or between two, which has just ended.
+    24 Stretch {
+        moving {}
+        steady {
+            /// The callers of the call in which it was recorded.
+            path: FrameId,
+            site: SiteId,
+            function: FunctionId,
+            kind: StretchKind,
+            /// It was short, and `time` is that of all the short ones since the last such record.
+            is_sample: bool,
+            time: ThreadTime,
+        }
+    }
+
+    /// A call of MPI's on a file, or the POSIX calls on one since the thread's last [`Stretch`].
+    25 FileAccess {
+        moving { duration: u64, read: u64, written: u64, }
+        steady { file: NameId, }
+    }
+
+    /// A run of Python's garbage collector.
+    26 Collection {
+        moving { start: LocalTime, duration: u64, }
+        steady { generation: u32, }
+    }
+
+    /// The runs of one of OpenMP's parallel regions since the thread's last [`Stretch`].
+    27 ParallelRegion {
+        moving {
+            runs: u64,
+            duration: u64,
+            /// Outside barriers: the average thread's time, and that of each run's busiest.
+            mean_busy: u64,
+            most_busy: u64,
+        }
+        steady { site: SiteId, threads: u32, }
     }
 }

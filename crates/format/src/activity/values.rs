@@ -72,6 +72,13 @@ coded! { ThreadState, name -> &'static str:
     Unsampled => "running, not sampled",
 }
 
+coded! { StretchKind, name -> &'static str:
+    Work => "before the call",
+    Call => "in the call",
+    /// From a poll to the next call that is recorded.
+    Polling => "in polls and between them",
+}
+
 impl ThreadState {
     pub fn has_stack(self) -> bool {
         matches!(self, Self::Running | Self::Asleep)
@@ -117,13 +124,15 @@ coded! { Metric, name_and_unit -> (&'static str, Unit):
     CacheMisses => ("cpu_cache_misses", Unit::Count),
     BranchMisses => ("cpu_branch_misses", Unit::Count),
     Migrations => ("cpu_migrations", Unit::Count),
+    /// For how long the process's control group had used up its quota.
+    CpuThrottled => ("cpu_throttled", Unit::Nanoseconds),
 }
 
 impl Metric {
     /// Whether a sample is a running total, of which only differences mean anything.
     pub fn is_cumulative(self) -> bool {
         (Self::UserTime..=Self::RdmaReceived).contains(&self)
-            || (Self::Cycles..=Self::Migrations).contains(&self)
+            || (Self::Cycles..=Self::CpuThrottled).contains(&self)
     }
 
     pub fn is_of_gpu(self) -> bool {

@@ -3,8 +3,8 @@
 //! *Moving* fields differ from each record to the next, as times and serial numbers do. *Steady*
 //! ones tend to repeat what the last record with the same first steady field had.
 
-use super::{CopyKind, Dimensions, GpuTime, Metric, Number, ThreadState};
-use crate::event::{CommId, FrameId, NameId};
+use super::{CopyKind, Dimensions, GpuTime, Metric, Number, StretchKind, ThreadState, ThreadTime};
+use crate::event::{CommId, FrameId, NameId, SiteId};
 use crate::functions::FunctionId;
 use crate::rank::CommRank;
 use crate::time::LocalTime;
@@ -62,6 +62,8 @@ one_word! {
     CommId: |id| id.0.into(), |word| CommId(word as u32);
     NameId: |id| id.0.into(), |word| NameId(word as u32);
     FrameId: |id| id.0.into(), |word| FrameId(word as u32);
+    SiteId: |id| id.0.into(), |word| SiteId(word as u32);
+    StretchKind: |kind| kind as u64, |word| StretchKind::from_code(word);
     ThreadState: |state| state as u64, |word| ThreadState::from_code(word);
     FunctionId: |id| id.0.into(), |word| FunctionId(word as u32);
     CopyKind: |kind| kind as u64, |word| CopyKind::from_code(word);
@@ -79,6 +81,18 @@ impl Field for Dimensions {
     #[inline(always)]
     fn get(next: &mut impl FnMut() -> u64) -> Self {
         std::array::from_fn(|_| next() as u32)
+    }
+}
+
+impl Field for ThreadTime {
+    const WORDS: usize = Self::FIELDS;
+
+    fn put(self, out: &mut Words) {
+        self.to_array().into_iter().for_each(|field| field.put(out));
+    }
+
+    fn get(next: &mut impl FnMut() -> u64) -> Self {
+        Self::from_array(std::array::from_fn(|_| next()))
     }
 }
 

@@ -143,6 +143,11 @@ impl Function {
         self.api.runs_on_gpu() && matches!(self.role, Role::Collective(_) | Role::Send | Role::Recv)
     }
 
+    /// Whether it is one of MPI's calls on files.
+    pub fn is_on_file(&self) -> bool {
+        self.name.starts_with("MPI_File_")
+    }
+
     /// Whether sends can still be matched to receives when this function is not recorded.
     pub fn is_needed_for_matching(&self) -> bool {
         use Role::*;

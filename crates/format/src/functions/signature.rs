@@ -55,6 +55,7 @@ pub enum Slot {
     CommVariable,
     WindowVariable,
     FileVariable,
+    FileName,
     Session,
     NewRequest,
     /// A request passed by value.
@@ -126,6 +127,7 @@ impl<'a> Parameter<'a> {
             "*comm" | "*newcomm" | "*comms" => (Pointer, Slot::CommVariable),
             "*win" => (Pointer, Slot::WindowVariable),
             "*fh" => (Pointer, Slot::FileVariable),
+            "*filename" => (Pointer, Slot::FileName),
             "*session" => (Pointer, Slot::Session),
             "*newrequest" => (Pointer, Slot::NewRequest),
             "request" => (Handle, Slot::Request),

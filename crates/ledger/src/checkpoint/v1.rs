@@ -31,7 +31,7 @@ frozen_structs! {
         comms: Map<CommId, CommEntry>, notes: Vec<String>, names: Map<NameId, String>,
         devices: Map<u32, Device>, gpu_tracer: Option<String>, frames: Map<FrameId, Frame>,
         freed: Vec<CommId>,
-    }
+    } + { placement: None, function_names: Default::default(), sample_period_ns: None }
     CommEntry => definitions::CommEntry {
         comm: Comm, collectives: u64, enqueued: u64, last_begun: RecentCollectives,
         last_finished: RecentCollectives, finished_at: LocalTime, is_timed: bool,
@@ -98,7 +98,7 @@ frozen_structs! {
         probes: Map<(u32, NameId, Option<NameId>), ProbeTotals>, dropped_probes: u64,
         pauses: Pauses, steps: Steps, gauges: Map<NameId, GaugeTotals>,
         stacks: Map<(FrameId, ThreadState), u64>,
-    }
+    } + { threads: Default::default() }
     Durations => activities::Durations { count: u64, time: u64, shortest: u64, longest: u64 }
     CounterTotals => activities::CounterTotals {
         integers: u64, integer_sum: u128, reals: u64, real_sum: f64,

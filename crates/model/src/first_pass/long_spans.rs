@@ -8,7 +8,7 @@ use rankscope_format::definition::Thread;
 use rankscope_format::event::{FrameId, NameId, SiteId, Tally};
 use rankscope_format::functions::FunctionId;
 use rankscope_format::time::LocalTime;
-use rankscope_ledger::{Call, CallEnd, Observer, Region};
+use rankscope_ledger::{Call, CallEnd, Observer, Region, StretchKey};
 use rankscope_trace::{SHORTEST_SUSPENSION_NS, Suspensions};
 
 /// They are listed in the order in which they ended.
@@ -33,6 +33,7 @@ pub enum SpanKind {
     },
     Region(NameId),
     StackSample(FrameId, ThreadState),
+    Stretch(StretchKey),
 }
 
 #[derive(Default)]
@@ -75,10 +76,13 @@ impl Observer for LongSpans {
         self.add(region.start, end, region.thread, SpanKind::Region(region.name));
     }
 
-    fn activity(&mut self, _: &Thread, _: LocalTime, activity: &Activity) {
+    fn activity(&mut self, thread: &Thread, time: LocalTime, activity: &Activity) {
         if let Activity::StackSample(sample) = activity {
             let kind = SpanKind::StackSample(sample.innermost, sample.state);
             self.add(sample.start, sample.start + sample.duration, sample.thread, kind);
+        } else if let Activity::Stretch(stretch) = activity {
+            let kind = SpanKind::Stretch(StretchKey::of(stretch));
+            self.add(time - stretch.time.duration, time, thread.id, kind);
         }
     }
 }

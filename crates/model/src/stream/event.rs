@@ -3,6 +3,7 @@
 use super::MessageStep;
 use crate::RunningTime;
 use crate::matching::Envelope;
+use rankscope_format::event::FrameId;
 use rankscope_format::rank::CommRank;
 
 /// It indexes [`GlobalDefs::groups`](super::GlobalDefs::groups).
@@ -72,6 +73,10 @@ pub struct Blocked {
     pub how: Blocking,
     /// On a thread, the call's number. On a stream, the operation's.
     pub number: u64,
+    /// For how long its thread was without a core in the call.
+    pub no_core: u64,
+    /// Its callers, in its rank's own frames. The default is for a call whose path is not known.
+    pub path: FrameId,
 }
 
 /// A call or an operation, by its number within its rank.

@@ -12,7 +12,7 @@ use super::unreported::{Pending, Unreported};
 use crate::{RunningClock, RunningTime};
 use rankscope_format::activity::GpuTime;
 use rankscope_format::definition::Thread;
-use rankscope_format::event::SiteId;
+use rankscope_format::event::{FrameId, SiteId};
 use rankscope_ledger::{Call, GpuObservation, Operation};
 use rankscope_trace::End;
 use rustc_hash::FxHashMap;
@@ -186,7 +186,14 @@ impl<'a> GpuEvents<'a> {
                 self.push(open, since, EventKind::Post(open.exchange));
             }
             let (inside, number) = (end.since(since), operation.what.operation);
-            let blocked = Blocked { since, inside, how: Blocking::Waits, number };
+            let blocked = Blocked {
+                since,
+                inside,
+                how: Blocking::Waits,
+                number,
+                no_core: 0,
+                path: FrameId::default(),
+            };
             self.push(open, end, EventKind::Done(open.exchange));
             self.push(open, end, EventKind::Return(blocked));
         } else {

@@ -3,23 +3,24 @@
 use super::comm_views::CommViews;
 use super::definitions::{FINALIZE, LocalIdMap};
 use super::event::{
-    Blocked, Blocking, Dependency, Event, EventKind, Exchange, Location, Part, Series, SiteIndex,
+    Blocked, Blocking, Dependency, Event, EventKind, Exchange, Location, Part, SiteIndex,
 };
+use super::files::{FileAccesses, is_collective_file_access};
 use super::gpu::GpuEvents;
 use super::listeners::Listeners;
 use super::windows::{self, Epochs};
 use super::{MessageAction, MessageStep};
 use crate::work::{PollRun, PollRuns};
 use crate::{RunningClock, RunningTime};
-use rankscope_format::activity::Activity;
+use rankscope_format::activity::{Activity, Stretch, StretchKind};
 use rankscope_format::definition::{Definition, Thread};
-use rankscope_format::event::{CommId, Tally};
-use rankscope_format::functions::{Function, Mode, Role};
+use rankscope_format::event::{CommId, FrameId, Tally};
+use rankscope_format::functions::{Mode, Role};
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::{
     Call, CallEnd, CallPoint, Direction, Ledger, Message, Observer, Operation, Peer, Transfer,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use std::collections::VecDeque;
 
 /// A send that returns this soon has waited for nobody.
@@ -59,7 +60,9 @@ pub struct HostEvents<'a> {
     latest: LocalTime,
     /// Since when events are missing, if none has come after them yet.
     gap_since: Option<LocalTime>,
-    file_accesses: FxHashMap<CommId, u64>,
+    file_accesses: FileAccesses,
+    /// The latest that was recorded in a call that is still open, and its thread.
+    stretch: Option<(u32, Stretch)>,
 }
 
 impl<'a> HostEvents<'a> {
@@ -92,7 +95,8 @@ impl<'a> HostEvents<'a> {
             last_exit: LocalTime::ZERO,
             latest: LocalTime::ZERO,
             gap_since: None,
-            file_accesses: FxHashMap::default(),
+            file_accesses: FileAccesses::default(),
+            stretch: None,
         }
     }
 
@@ -224,18 +228,18 @@ impl<'a> HostEvents<'a> {
         }
         // What `MPI_Finalize` does once all have come is no part of the run.
         let inside = if call.function.role == Role::Finalize { 0 } else { inside };
-        Blocked { since, inside, how, number: call.number }
+        let (path, no_core) = self.of_call(thread);
+        Blocked { since, inside, how, number: call.number, no_core, path }
     }
 
-    /// The ledger does not number these, since they move no data between ranks as a rule.
-    fn file_access(&mut self, call: &Call, is_entry: bool) -> Option<Exchange> {
-        let view =
-            self.comms.get(call.enter.comm).filter(|_| is_collective_file_access(call.function))?;
-        let count = self.file_accesses.entry(call.enter.comm).or_default();
-        *count += u64::from(is_entry);
-        let (number, members) = (Series::FileAccesses.number(*count), view.uncounted_members);
-        let part = Part::Collective { number, dependency: Dependency::Nobody, members, size: 0 };
-        Some(Exchange { id: 0, comm: view.comm, part })
+    /// The path of the call that is ending on a thread, and its time without a core.
+    #[inline]
+    fn of_call(&mut self, thread: u32) -> (FrameId, u64) {
+        let Some((_, stretch)) = self.stretch.take_if(|(of, _)| *of == thread) else {
+            return Default::default();
+        };
+        let is_its_own = stretch.kind == StretchKind::Call && !stretch.is_sample;
+        (stretch.path, if is_its_own { stretch.time.no_core } else { 0 })
     }
 
     /// What a one-sided call posts as it is entered or, given its `duration`, ends.
@@ -281,11 +285,6 @@ impl<'a> HostEvents<'a> {
     }
 }
 
-pub fn is_collective_file_access(function: &Function) -> bool {
-    let name = function.name.trim_end_matches("_c");
-    (name.ends_with("_all") || name.ends_with("_ordered")) && function.mode == Mode::Blocking
-}
-
 fn is_exchange_on_host(transfer: &Transfer) -> bool {
     let function = transfer.function.function();
     let has_partner = function.is_collective() || function.is_needed_for_matching();
@@ -304,7 +303,7 @@ impl Observer for HostEvents<'_> {
             Definition::Comm(id, comm) => self.comms.define(*id, comm),
             Definition::CommFreed(id) => {
                 self.comms.free(*id);
-                self.file_accesses.remove(id);
+                self.file_accesses.close(*id);
                 self.epochs.free(*id);
             }
             _ => {}
@@ -316,6 +315,7 @@ impl Observer for HostEvents<'_> {
         let function = call.function;
         (self.thread, self.is_freeing) = (thread.id, function.role == Role::FreeRequest);
         self.advance_to(call.enter.time);
+        self.stretch.take_if(|(of, _)| *of == thread.id);
         self.gpu.entered(thread, call);
         // A matched probe has taken its receive's place in the order.
         let has_place = function.role == Role::MatchedRecv;
@@ -334,10 +334,14 @@ impl Observer for HostEvents<'_> {
             if call.enter.time >= self.last_exit + AWAY_NS {
                 self.push(call.enter.time, EventKind::EnterWait);
             }
-        } else if let Role::Read | Role::Write = function.role {
-            if let Some(access) = self.file_access(call, true) {
+        } else if is_collective_file_access(function) {
+            let view = self.comms.get(call.enter.comm);
+            if let Some(access) =
+                view.map(|view| self.file_accesses.enter(thread.id, call.enter.comm, view))
+            {
                 self.push(call.enter.time, EventKind::Post(access));
             }
+        } else if let Role::Read | Role::Write = function.role {
         } else if windows::is_one_sided(function) {
             for exchange in self.in_window(call, None) {
                 self.push(call.enter.time, EventKind::Post(exchange));
@@ -392,10 +396,10 @@ impl Observer for HostEvents<'_> {
         let is_on_gpu = function.api.runs_on_gpu();
         match (function.role, ending) {
             (Role::Query, _) | (_, CallEnd::StillOpen { .. }) => return,
-            (Role::Read | Role::Write, _) => {
-                let Some(access) = self.file_access(call, false) else { return };
-                self.done.push(access);
+            _ if is_collective_file_access(function) => {
+                self.done.extend(self.file_accesses.leave(thread.id))
             }
+            (Role::Read | Role::Write, _) => return,
             (Role::Init | Role::Create(_), _)
                 if !std::mem::replace(&mut self.has_begun, true) && self.first_call == 0 =>
             {
@@ -426,7 +430,8 @@ impl Observer for HostEvents<'_> {
             let poll = PollRun { since: call.enter.time, polls: 1, inside: duration };
             self.polls.add(thread.id, poll);
         } else if self.done.is_empty() || self.make_immediate(call, duration) {
-            self.overhead = self.overhead.saturating_add(duration);
+            let on_core = duration.saturating_sub(self.of_call(thread.id).1);
+            self.overhead = self.overhead.saturating_add(on_core);
             let is_past_start_up = self.has_begun || self.first_call > 0;
             if duration >= AWAY_NS && is_past_start_up && function.role != Role::Free {
                 self.push(end, EventKind::Tick);
@@ -466,6 +471,7 @@ impl Observer for HostEvents<'_> {
         match activity {
             Activity::Issued(issued) if issued.captured => self.gpu.unreported.captured(thread),
             Activity::Started(started) => self.gpu.started(started.operation, started.start),
+            Activity::Stretch(stretch) => self.stretch = Some((thread.id, *stretch)),
             Activity::Paused(_) => self.pause(time, true),
             Activity::Resumed(_) => self.pause(time, false),
             _ => {}

@@ -10,6 +10,7 @@ mod comm_view;
 mod comm_views;
 mod definitions;
 mod event;
+mod files;
 mod gpu;
 mod host;
 mod listeners;
@@ -23,8 +24,8 @@ mod work;
 
 pub use definitions::{CallSite, FINALIZE, GlobalDefs, LocalIdMap, LocationGroup};
 pub use event::*;
+pub use files::is_collective_file_access;
 pub use gpu::OperationCounts;
-pub use host::is_collective_file_access;
 pub(crate) use listeners::Listeners;
 pub(crate) use message_steps::{MessageAction, MessageStep};
 

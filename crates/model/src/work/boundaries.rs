@@ -5,7 +5,7 @@ use super::launches::waits_for_gpu;
 use super::{PollRun, PollRuns, Speedups};
 use crate::median;
 use crate::stream::{Listeners, is_collective_file_access};
-use rankscope_format::activity::{Activity, Kernel};
+use rankscope_format::activity::{Activity, Kernel, StretchKind};
 use rankscope_format::definition::{Definition, Thread};
 use rankscope_format::event::{CommId, Enter, NameId, SiteId, Tally};
 use rankscope_format::functions::{Function, Mode, Role};
@@ -26,6 +26,8 @@ const MANY: usize = 1 << 18;
 pub trait InstanceSink {
     fn instance(&mut self, instance: Instance);
     fn time_on_gpu(&mut self, device: u32, seen: GpuObservation) -> Option<LocalTime>;
+    /// The thread has computed between the polls of a run that has just found something.
+    fn worked_between_polls(&mut self, _: Site) {}
 }
 
 /// A GPU's records and samples reach the log late. Where there may be any, the boundaries are held
@@ -56,6 +58,8 @@ pub struct Boundaries<S> {
     polls: PollRuns,
     /// The site of the latest poll that found nothing, and when that ended.
     last_poll: (Site, LocalTime),
+    /// The run that the last call has ended by finding something.
+    found_by: Option<PollRun>,
     /// The call that is about to end has completed a transfer.
     has_completed: bool,
     listeners: Listeners,
@@ -103,6 +107,7 @@ impl<S: InstanceSink> Boundaries<S> {
             is_paused: checkpoint.activities.pauses.is_on(),
             polls: PollRuns::default(),
             last_poll: Default::default(),
+            found_by: None,
             has_completed: false,
             listeners: Listeners::of(main_thread),
             devices: devices.collect(),
@@ -226,7 +231,10 @@ impl<S: InstanceSink> Boundaries<S> {
             return self.add_polls(thread, site, run, end);
         }
         match self.polls.end(thread) {
-            Some(run) if run.may_be_a_wait() => self.end_polls(run, enter.time, PollsEnd::Found),
+            Some(run) if run.may_be_a_wait() => {
+                self.found_by = Some(run);
+                self.end_polls(run, enter.time, PollsEnd::Found)
+            }
             Some(run) => self.end_polls(run, enter.time, PollsEnd::FoundSoon),
             None if self.listeners.is_main(thread) => self.enter(thread, enter),
             None => return,
@@ -271,7 +279,7 @@ impl<S: InstanceSink> Observer for Boundaries<S> {
 
     #[inline(always)]
     fn entered(&mut self, thread: &Thread, Call { function, enter, .. }: &Call) {
-        self.has_completed = false;
+        (self.has_completed, self.found_by) = (false, None);
         if function.enqueues_operation() {
             self.push(enter.time, Boundary::Launch((enter.site, enter.function)));
         } else if function.mode != Mode::Poll && is_communication(function) {
@@ -359,6 +367,10 @@ impl<S: InstanceSink> Observer for Boundaries<S> {
                     true => self.push(end, Boundary::Synchronised),
                     false => self.push(call.start, Boundary::RuntimeCall { correlation, end }),
                 }
+            }
+            Activity::Stretch(stretch) if stretch.kind == StretchKind::Polling => {
+                let run = self.found_by.take().filter(|run| run.has_work(&stretch.time));
+                run.inspect(|_| self.sink.worked_between_polls(self.last_poll.0));
             }
             Activity::StackSample(sample) => {
                 let indices = self.speedups.frames.get(&sample.innermost).cloned();

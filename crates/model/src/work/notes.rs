@@ -1,6 +1,7 @@
 //! What the first reading of a log keeps of its rank's work.
 
 use super::boundaries::InstanceSink;
+use super::cutter::Site;
 use super::{Histogram, Instance, LocalPiece};
 use rankscope_format::activity::{Activity, GpuTime};
 use rankscope_format::definition::Thread;
@@ -24,6 +25,8 @@ pub struct WorkNotes {
     pub(super) pieces: Table<LocalPiece, Histogram>,
     /// Instances that may hold a suspension of the job. They are not in `pieces`.
     pub(super) long: Vec<(LocalPiece, Instance)>,
+    /// By site: how many runs of polls found something after the thread had computed between them.
+    pub(super) polls_amid_work: FxHashMap<Site, u64>,
     /// From the first instance to the last.
     pub(super) span: Option<Range<LocalTime>>,
     /// By device and timer: the least by which the host's clock was ahead of it, and at which of its times.
@@ -55,6 +58,10 @@ impl InstanceSink for WorkNotes {
         } else if let Some(times) = self.pieces.get(piece) {
             times.add(instance.duration);
         }
+    }
+
+    fn worked_between_polls(&mut self, site: Site) {
+        *self.polls_amid_work.entry(site).or_default() += 1;
     }
 
     /// The GPUs' clocks are fitted only after this reading. Until then, the moment that the host saw

@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 /// A piece is followed if some group spends this share of the run in it.
 const NOTABLE: f64 = 0.0002;
 /// A loop that waits ends only when a poll finds something. Where this share of a site's runs of
-/// polls end otherwise, the program polls in passing, between stretches of work.
+/// polls end otherwise, or have compute between their polls, the program polls in passing, between stretches of work.
 const ENDING_UNFINISHED: f64 = 0.1;
 
 /// It indexes [`WorkProfile::pieces`].
@@ -188,7 +188,7 @@ fn covered_ns(model: &Model, rank: &Rank) -> u64 {
 }
 
 fn overlapped_polls(model: &Model) -> FxHashSet<SiteIndex> {
-    // For each site: how many runs of polls were left unfinished, and how many were not.
+    // For each site: how many runs of polls were left unfinished or had compute in them, and how many not.
     let mut sites = FxHashMap::<SiteIndex, [f64; 2]>::default();
     for (index, rank) in model.ranks.iter().enumerate() {
         let notes = &rank.notes.work;
@@ -198,6 +198,11 @@ fn overlapped_polls(model: &Model) -> FxHashSet<SiteIndex> {
                 let site = model.global_defs().local_ids(index).site(site.0, site.1);
                 sites.entry(site).or_default()[usize::from(end != PollsEnd::Unfinished)] += runs;
             }
+        }
+        for (&(site, function), &runs) in &notes.polls_amid_work {
+            let site = model.global_defs().local_ids(index).site(site, function);
+            let [in_passing, awaited] = sites.entry(site).or_default();
+            (*in_passing, *awaited) = (*in_passing + runs as f64, *awaited - runs as f64);
         }
     }
     sites

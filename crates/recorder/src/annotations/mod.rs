@@ -1,6 +1,7 @@
 //! What the job says of itself: regions, marks, counters, steps and pauses. Each module is one way
 //! of saying it.
 
+pub mod functions;
 pub mod kokkos;
 mod nvtx;
 mod own;
@@ -21,6 +22,7 @@ const NESTED: u64 = 0;
 pub struct Local {
     names: names::RecentNames,
     open_regions: tools::OpenRegions,
+    functions: functions::Functions,
 }
 
 /// An id for a region that may overlap others, and end on any thread.
@@ -39,6 +41,9 @@ fn annotate<A: Into<Activity> + Copy>(name: Option<&[u8]>, make: impl FnOnce(Nam
             state.lane()?;
             let name = name.map(|name| state.annotations.names.id(state.process, name));
             let activity = make(name.unwrap_or_default());
+            if let Activity::RegionBegun(RegionBegun { range: NESTED, .. }) = activity.into() {
+                functions::give_way(state);
+            }
             state.lane.as_mut()?.activity(activity);
             tools.map(|tools| tell_tools(state, tools, activity.into()))
         },

@@ -10,6 +10,7 @@ use crate::annotations::roctx;
 use crate::arch::Returned;
 use crate::cuda::other_tools;
 use crate::hook::Export;
+use crate::openmp::gomp;
 use crate::{gpu, isolated, rocm, slow_path};
 use rankscope_vendor::amd::sdk::CONFIGURE;
 use std::ffi::{CStr, c_char, c_void};
@@ -62,7 +63,8 @@ unsafe fn other_handle(handle: *mut c_void, name: &CStr, caller: usize) -> Optio
     let export = Export::named(name.to_str().ok()?);
     let asked_for = export.map(|export| &ASKED_FOR[export.0 as usize]);
     let of_cupti = other_tools::asked_for(name);
-    let Some(asked_for) = asked_for.or(of_cupti).or_else(|| roctx::asked_for(name)) else {
+    let of_others = || roctx::asked_for(name).or_else(|| gomp::asked_for(name));
+    let Some(asked_for) = asked_for.or(of_cupti).or_else(of_others) else {
         // SAFETY: the caller's promise.
         return unsafe { crate::ccl::plugin::negotiation::library_for(handle, name, caller) };
     };

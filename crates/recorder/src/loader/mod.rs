@@ -32,7 +32,7 @@ pub fn unloads() -> u64 {
 
 /// A quick first test, which allocates nothing.
 fn may_be_traced(name: &CStr) -> bool {
-    let prefixes = [&b"MPI"[..], b"PMPI", b"nccl", b"msccl", b"cupti", b"roctx"];
+    let prefixes = [&b"MPI"[..], b"PMPI", b"nccl", b"msccl", b"cupti", b"roctx", b"GOMP_"];
     prefixes.iter().any(|prefix| name.to_bytes().starts_with(prefix))
 }
 
@@ -145,7 +145,7 @@ pub fn look_up_global(name: &CStr) -> Option<usize> {
 }
 
 /// The first that all modules can see, after ours.
-fn look_up_next(name: &CStr) -> Option<usize> {
+pub fn look_up_next(name: &CStr) -> Option<usize> {
     // SAFETY: this handle is always valid.
     unsafe { look_up(libc::RTLD_NEXT, name) }
 }
@@ -173,7 +173,7 @@ fn glibc_dlsym() -> Dlsym {
 }
 
 /// The definition after ours: glibc's, or that of another library that interposes on it too.
-fn next_definition(name: &CStr, cache: &AtomicUsize) -> usize {
+pub fn next_definition(name: &CStr, cache: &AtomicUsize) -> usize {
     // SAFETY: the name is terminated.
     cached(cache, || unsafe { glibc_dlsym()(libc::RTLD_NEXT, name.as_ptr()) })
 }

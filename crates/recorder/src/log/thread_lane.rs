@@ -160,6 +160,28 @@ impl ThreadLane {
         }
     }
 
+    /// The same at a time that is no earlier than the lane's last record.
+    pub fn activity_at(&mut self, time: Ticks, activity: impl Into<Activity>) {
+        self.latest = time;
+        self.activity_of_call(activity);
+    }
+
+    pub fn clock(&self) -> Clock {
+        self.clock
+    }
+
+    /// That of the entry or the activity that has just been recorded.
+    #[inline(always)]
+    pub fn latest(&self) -> Ticks {
+        self.latest
+    }
+
+    /// Whether the last call was a poll that found nothing.
+    #[inline(always)]
+    pub fn is_polling(&self) -> bool {
+        !self.empty_polls.is_empty()
+    }
+
     /// Keeps the polls so far apart from any that follow.
     pub fn end_polling(&mut self) {
         self.empty_polls.clear();
@@ -238,7 +260,7 @@ fn split(arguments: &[u64]) -> (&[u64], &[u64]) {
 /// The end of a call: either [`PendingExit::found_nothing`], or [`PendingExit::begin`], any
 /// statuses, and [`PendingExit::finish`].
 pub struct PendingExit<'a> {
-    lane: &'a mut ThreadLane,
+    pub lane: &'a mut ThreadLane,
     pub event: Exit<Ticks>,
 }
 

@@ -2,6 +2,7 @@
 
 mod abi;
 mod comms;
+mod files;
 mod queries;
 mod requests;
 mod sizes;
@@ -35,6 +36,7 @@ pub struct Mpi {
     sessions: Mutex<Vec<usize>>,
     comms: comms::Comms,
     cancelled: requests::Cancelled,
+    file_names: files::FileNames,
 }
 
 #[derive(Default)]
@@ -63,6 +65,7 @@ impl State {
             sessions: Mutex::default(),
             comms: comms::Comms::default(),
             cancelled: requests::Cancelled::default(),
+            file_names: Mutex::default(),
         };
         Some(lock(&self.libraries).entry(library.range).or_insert_with(|| Box::leak(Box::new(mpi))))
     }

@@ -1,7 +1,7 @@
 //! Samples the process, its host's network and its GPUs, about once a second.
 //!
 //! The kernel's numbers are read on one thread, and each vendor's library is asked on another. Any
-//! of those may block, so the writer does none of it. With `--sample`, a third takes call stacks.
+//! of those may block, so the writer does none of it. A third takes call stacks.
 
 mod amd;
 mod gpu;
@@ -9,10 +9,12 @@ mod guard;
 mod hardware;
 mod network;
 mod nvidia;
+mod placement;
 mod stacks;
 mod usage;
 
 pub use guard::calling_thread;
+pub use stacks::is_asked_for_stacks;
 pub use usage::initial_samples;
 
 use crate::process::Process;
@@ -53,7 +55,7 @@ impl Sampler {
             });
         };
         spawn("rankscope-host", run);
-        if stacks::period_ns().is_some() {
+        if stacks::Rate::chosen().is_some() {
             spawn("rankscope-stack", stacks::run);
         }
         Some(Self { stops, stopped })
@@ -72,10 +74,20 @@ fn threads() -> impl Iterator<Item = u32> {
     entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
+fn thread_name(id: u32) -> String {
+    let name = std::fs::read(format!("/proc/self/task/{id}/comm")).unwrap_or_default();
+    String::from_utf8_lossy(name.trim_ascii_end()).into()
+}
+
+fn is_ours(id: u32) -> bool {
+    id != std::process::id() && thread_name(id).starts_with("rankscope")
+}
+
 fn run(told_to_stop: Receiver<()>) {
     let (mut usage, mut network, mut gpus) =
         (Usage::open(), Network::find(), gpu::Watcher::default());
-    let counters = stacks::period_ns().map(|_| hardware::Counters::open()).unwrap_or_default();
+    let counters = is_asked_for_stacks().then(hardware::Counters::open).unwrap_or_default();
+    let mut placement = placement::Watcher::default();
     let mut sample_host = || {
         // First, since it notices a job that closes descriptors.
         record(0, usage.read());
@@ -84,6 +96,7 @@ fn run(told_to_stop: Receiver<()>) {
         }
         if descriptor::check_usable().is_ok() {
             record(0, network.read());
+            record(0, placement.look());
         }
     };
     sample_host();

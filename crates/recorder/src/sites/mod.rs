@@ -4,13 +4,12 @@
 //! or a hash look-up for each frame of a language binding between us and the program.
 
 mod kinds;
-mod python;
-mod python_files;
 mod python_lines;
 mod registry;
 mod unwind;
 
 pub use registry::Sites;
+pub use unwind::Rule;
 
 use crate::arch::{self, Registers};
 use crate::hook::{Export, Hook};

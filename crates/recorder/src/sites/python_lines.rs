@@ -1,12 +1,12 @@
 //! The line of the user's Python that a call comes from.
 
-use super::python::{Instruction, Interpreter};
-use super::python_files::is_users;
 use crate::process::Process;
+use crate::python::{Instruction, Interpreter};
 use crate::slow_path;
 use rankscope_format::definition::CodeLocation;
 use rankscope_format::event::SiteId;
 use rankscope_format::functions::FunctionId;
+use rankscope_format::python_files::is_users;
 use rustc_hash::FxHashMap;
 use std::ffi::c_int;
 

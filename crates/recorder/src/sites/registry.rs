@@ -21,13 +21,19 @@ impl Sites {
     /// # Safety
     /// `pc` must be a return address on this thread's stack.
     pub unsafe fn native(&self, process: &Process, pc: usize, function: FunctionId) -> SiteId {
-        let location = loader::Module::containing(pc).map_or(CodeLocation::Unknown, |loaded| {
-            // SAFETY: the caller's promise keeps it loaded.
+        // SAFETY: the caller's promise.
+        self.at(process, unsafe { self.locate(process, pc) }, function)
+    }
+
+    /// # Safety
+    /// The code at `pc` must stay loaded meanwhile.
+    pub unsafe fn locate(&self, process: &Process, pc: usize) -> CodeLocation {
+        loader::Module::containing(pc).map_or(CodeLocation::Unknown, |loaded| {
+            // SAFETY: the caller's promise.
             let build_id = unsafe { loaded.image().build_id() }.unwrap_or_default().into();
             let module = self.module(process, Module { path: loaded.lasting_path(), build_id });
             CodeLocation::Native { module, address: pc.wrapping_sub(loaded.image().bias) as u64 }
-        });
-        self.at(process, location, function)
+        })
     }
 
     /// None for a new one once there are too many.

@@ -1,10 +1,10 @@
-//! Steps over one frame of a binding, by a rule that is read once from its unwinding tables.
+//! Steps over one of the calling thread's frames, by a rule that is read once from its unwinding tables.
 
 use crate::arch::Registers;
 use crate::loader::Module;
 use gimli::{BaseAddresses, EhFrame, EhFrameHdr, NativeEndian, UnwindSection};
 
-/// No binding's frame is this large, so a rule that says so is not followed.
+/// Hardly any frame is this large, so a rule that says so is not followed.
 const MAX_FRAME: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
@@ -30,7 +30,10 @@ impl Rule {
         let call = return_address as u64 - 1;
         let (table, read_cie) = (index.table()?, EhFrame::cie_from_offset);
         let row = table.unwind_info_for_address(&tables, &bases, &mut context, call, read_cie);
-        rankscope_stacks::Rule::of(row.ok()?).map(Self)
+        let is_outermost = |row: &&gimli::UnwindTableRow<usize>| {
+            row.register(gimli::X86_64::RA) == Some(gimli::RegisterRule::Undefined)
+        };
+        rankscope_stacks::Rule::of(row.ok().filter(|row| !is_outermost(row))?).map(Self)
     }
 
     /// # Safety

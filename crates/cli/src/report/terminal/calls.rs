@@ -12,6 +12,10 @@ use crate::report::table::table;
 use crate::text::{bytes, count, counted, duration, percent};
 
 const BAR: u128 = 30;
+const BARE_ADDRESSES: &str = "\
+A bare address lacks symbols. Build with -g, or get its file's debug file from a -dbgsym or -debuginfo
+package or with `debuginfod-find debuginfo FILE`, and run the report again.
+";
 
 impl View<'_> {
     /// The columns that functions and sites share, and then those of `own`.
@@ -43,9 +47,13 @@ impl View<'_> {
     }
 
     pub(super) fn sites(&self, rows: &[SummaryRow], top: usize) -> String {
-        self.times("Call sites", rows, top, ["<Called from"], |row| {
+        let table = self.times("Call sites", rows, top, ["<Called from"], |row| {
             [shortened(row.subject.site.as_ref().map_or("", |site| &site.text))]
-        })
+        });
+        let mut sites = rows.iter().take(top).filter_map(|row| row.subject.site.as_ref());
+        let has_bare_address =
+            sites.any(|site| site.function.is_none() && site.text.contains("+0x"));
+        table + if has_bare_address { BARE_ADDRESSES } else { "" }
     }
 
     pub(super) fn ranks(&self, top: usize) -> String {

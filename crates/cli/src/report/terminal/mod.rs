@@ -1,6 +1,7 @@
 //! The report for a terminal. Its length does not depend on the number of ranks.
 
 mod calls;
+mod causes;
 mod clocks;
 mod gpus;
 mod kernels;
@@ -41,17 +42,21 @@ impl View<'_> {
         let clocks = if self.model.world.is_dump() { String::new() } else { self.clocks() };
         let mut parts = vec![
             self.findings(top),
-            self.overview() + &self.efficiency() + &clocks,
+            self.overview() + &self.efficiency() + &self.thread_efficiency() + &clocks,
             self.warnings(usize::MAX),
             self.in_flight(top),
         ];
         if !profile.functions.is_empty() {
             parts.extend([
                 self.waiting(top),
+                self.wait_paths(top),
                 self.critical_path(top),
                 self.functions(top),
                 self.sites(&profile.site_summaries, top),
                 self.ranks(top),
+                self.thread_times(top),
+                self.files(top),
+                self.parallel_regions(top),
                 self.sizes(),
                 self.traffic(top),
             ]);

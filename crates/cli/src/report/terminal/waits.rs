@@ -9,6 +9,7 @@ use crate::text::{count, duration, percent, whole_percent};
 
 /// The critical path's tail is long, and says little.
 const PATH_ROWS: usize = 6;
+const MUCH_WITHOUT_A_CORE: f64 = 0.1;
 const WAITING_HEADINGS: [&str; 6] =
     ["<Function", "Late sender", "Late receiver", "At collective", "Transfer", "<Called from"];
 
@@ -28,8 +29,18 @@ impl View<'_> {
             return String::new();
         };
         let time = sentences::time_spent(self.report).map(|time| format!("Time: {time}.\n"));
-        let efficiency =
+        let mut efficiency =
             time.unwrap_or_default() + &rows.efficiency.map_or(String::new(), in_words);
+        if let Some(time) = self.report.breakdown.filter(|_| rows.efficiency.is_some()) {
+            let useful = rows.waits.iter().map(|row| row.useful_ns as f64).sum::<f64>();
+            let share = time.no_core_ns as f64 / useful.max(1.0);
+            if share >= MUCH_WITHOUT_A_CORE {
+                efficiency += &format!(
+                    "But for {} of the time that this counts as useful, the ranks had no core.\n",
+                    whole_percent(share)
+                );
+            }
+        }
         match rows.clock_violations {
             0 => efficiency,
             messages => format!(
@@ -53,6 +64,15 @@ impl View<'_> {
             false => "Waiting (over all ranks)",
         };
         section(title, &WAITING_HEADINGS, cells, top)
+    }
+
+    /// Only those that the call site alone does not tell.
+    pub(super) fn wait_paths(&self, top: usize) -> String {
+        let paths = self.report.waits.iter().flat_map(|rows| &rows.wait_paths);
+        let paths = Vec::from_iter(paths.filter(|row| row.says_more)).into_iter();
+        let cells = paths
+            .map(|row| [row.site.name.into(), duration(row.waiting_ns), shortened(&row.callers)]);
+        section("Waiting by call path", &["<Function", "Waiting", "<Called from"], cells, top)
     }
 
     pub(super) fn critical_path(&self, top: usize) -> String {

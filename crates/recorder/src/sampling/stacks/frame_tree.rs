@@ -1,24 +1,29 @@
-//! Unwinds stacks, and defines each of their frames in the log once.
+//! Unwinds other threads' stacks, and gives their frames ids.
 
-use crate::loader;
+use crate::frames::{self, Code, FrameCache};
+use crate::loader::{self, Module};
 use crate::process::Process;
-use rankscope_format::definition::{CodeLocation, Definition, Frame, Module};
+use crate::python::{OtherThreads, PythonFrame};
+use crate::{arch, sampling};
+use rankscope_format::definition::{self, CodeLocation, Frame};
 use rankscope_format::event::FrameId;
-use rankscope_stacks::{AddressSpace, StartRegisters};
-use rustc_hash::FxHashMap;
+use rankscope_stacks::{AddressSpace, Stack, StartRegisters};
+use std::ops::Range;
 
-/// Every checkpoint holds all frames. Beyond this many, a stack ends at its last known one.
-const MAX_FRAMES: usize = 1 << 17;
 /// `/proc/self` shows no memory once the first thread has ended.
 const OWN_FOLDER: &str = "/proc/thread-self";
+const STACK_COPY_SIZE: usize = 64 << 10;
+/// Nearly every sample of a running thread is at a new instruction. By default, once there are this
+/// many frames, only its function is kept.
+const MANY_FRAMES: usize = 1 << 11;
 
 pub struct FrameTree {
     process: &'static Process,
     pub space: AddressSpace,
     unloads: u64,
-    frames: FxHashMap<Frame, FrameId>,
-    /// By caller and address, for as long as no library is unloaded.
-    by_address: FxHashMap<(FrameId, u64), FrameId>,
+    cache: FrameCache,
+    /// The recorder's own addresses.
+    ours: Range<usize>,
 }
 
 impl FrameTree {
@@ -27,57 +32,94 @@ impl FrameTree {
             process,
             space: AddressSpace::new(OWN_FOLDER),
             unloads: loader::unloads(),
-            frames: FxHashMap::default(),
-            by_address: FxHashMap::default(),
+            cache: FrameCache::default(),
+            ours: Module::ours().map_or(0..0, |module| module.range),
         }
+    }
+
+    /// Empty if the thread whose state this is runs none.
+    pub fn python_frames(&mut self, state: usize) -> Vec<PythonFrame> {
+        let python = (state != 0).then(|| self.process.python()).flatten();
+        python
+            .map(|it| it.frames_of(state, &OtherThreads::new(&mut self.space)))
+            .unwrap_or_default()
+    }
+
+    /// `stack` is a copy, from the stack pointer up.
+    pub fn unwind(&mut self, start: StartRegisters, stack: &[u8]) -> Stack {
+        if std::mem::replace(&mut self.unloads, loader::unloads()) != self.unloads {
+            self.space = AddressSpace::new(OWN_FOLDER);
+        }
+        let mut stack = self.space.unwind(start, stack);
+        if let Some(innermost) = stack.addresses.first_mut()
+            && !sampling::is_asked_for_stacks()
+            && self.process.frames.count() >= MANY_FRAMES
+        {
+            *innermost =
+                self.space.function_start(*innermost - 1).map_or(*innermost, |start| start + 1);
+        }
+        // Of our own frames, only an entry point's is kept. It says that the thread is in a call.
+        let addresses = std::mem::take(&mut stack.addresses).into_iter();
+        stack.addresses = addresses
+            .filter(|&it| !self.is_ours(it) || arch::is_entry_point(&self.space.read(it, 2)))
+            .collect();
+        stack
+    }
+
+    fn is_ours(&self, address: u64) -> bool {
+        self.ours.contains(&(address as usize))
+    }
+
+    pub fn copy_stack(&mut self, start: StartRegisters) -> Vec<u8> {
+        self.space.read(start.sp, STACK_COPY_SIZE)
+    }
+
+    /// The callers of a traced call, whose entry point has saved two registers at `saved`. That needs
+    /// no help from the kernel, since the stack above a call stands still.
+    pub fn unwind_call(&mut self, saved: usize) -> Option<Stack> {
+        let stack = self.space.read(saved as u64, STACK_COPY_SIZE);
+        let (fp, rest) = stack.split_first_chunk()?;
+        let (pc, callers) = rest.split_first_chunk()?;
+        let [fp, pc] = [*fp, *pc].map(u64::from_ne_bytes);
+        let start = StartRegisters { pc: pc.wrapping_sub(1), sp: saved as u64 + 16, fp: Some(fp) };
+        let mut stack = self.unwind(start, callers);
+        stack.addresses.insert(0, Self::new as *const () as u64);
+        Some(stack)
     }
 
     /// Returns the innermost frame. None while the recording is paused.
-    pub fn add(&mut self, root: FrameId, start: StartRegisters, stack: &[u8]) -> Option<FrameId> {
-        if self.process.pauses.is_on() {
-            return None;
-        }
-        if std::mem::replace(&mut self.unloads, loader::unloads()) != self.unloads {
-            (self.space, self.by_address) = (AddressSpace::new(OWN_FOLDER), FxHashMap::default());
-        }
-        let stack = self.space.unwind(start, stack);
-        let mut caller =
-            if stack.is_complete { root } else { self.define(Frame::Missing { caller: root }) };
-        for &address in stack.addresses.iter().rev() {
-            caller = match self.by_address.get(&(caller, address)) {
-                Some(&known) => known,
-                None if self.frames.len() >= MAX_FRAMES => {
-                    let note = format!(
-                        "its call stacks have more than {MAX_FRAMES} distinct frames, so later ones end early"
-                    );
-                    self.process.note(note);
-                    return Some(self.define(Frame::Missing { caller }));
-                }
-                None => {
-                    let location = self.locate(address);
-                    let is_placed = location != CodeLocation::Unknown;
-                    let new = self.define(Frame::Code { caller, location });
-                    self.by_address.extend(is_placed.then_some(((caller, address), new)));
-                    new
-                }
-            };
-        }
-        Some(caller)
+    pub fn add(
+        &mut self,
+        root: FrameId,
+        python: &[PythonFrame],
+        native: &Stack,
+    ) -> Option<FrameId> {
+        let process = self.process;
+        (!process.pauses.is_on()).then_some(())?;
+        let interpreter = (!python.is_empty()).then(|| process.python()).flatten();
+        let is_native =
+            |&&pc: &&u64| interpreter.is_none_or(|it| !it.home.contains(&(pc as usize)));
+        let native_ones =
+            &native.addresses[..native.addresses.iter().take_while(is_native).count()];
+        let outermost = match native.is_complete || interpreter.is_some() {
+            true => root,
+            false => process.frames.define(process, Frame::Missing { caller: root }),
+        };
+        let locate = |code| match code {
+            Code::Native(address) => Some(locate(process, &mut self.space, address)),
+            Code::Python(frame) => {
+                interpreter?.locate(frame, 0, &OtherThreads::new(&mut self.space))
+            }
+        };
+        Some(self.cache.add(process, outermost, frames::merged(python, native_ones), locate))
     }
+}
 
-    fn locate(&mut self, address: u64) -> CodeLocation {
-        self.space.module(address - 1).map_or(CodeLocation::Unknown, |found| {
-            let module = Module { path: found.path.clone(), build_id: found.build_id.clone() };
-            let module = self.process.sites.module(self.process, module);
-            CodeLocation::Native { module, address: address.wrapping_sub(found.bias) }
-        })
-    }
-
-    pub fn define(&mut self, frame: Frame) -> FrameId {
-        let next = FrameId(self.frames.len() as u32 + 1);
-        *self.frames.entry(frame).or_insert_with_key(|frame| {
-            self.process.define(&Definition::Frame(next, frame.clone()));
-            next
-        })
-    }
+fn locate(process: &Process, space: &mut AddressSpace, address: u64) -> CodeLocation {
+    space.module(address - 1).map_or(CodeLocation::Unknown, |found| {
+        let module =
+            definition::Module { path: found.path.clone(), build_id: found.build_id.clone() };
+        let module = process.sites.module(process, module);
+        CodeLocation::Native { module, address: address.wrapping_sub(found.bias) }
+    })
 }

@@ -1,19 +1,25 @@
-//! `--sample`: call stacks, on the CPU and off it, with no signal to the job.
+//! Call stacks, on the CPU and off it, with no signal to the job.
 //!
 //! The kernel copies a running thread's stack at each period of its CPU time. A sleeping thread's
 //! does not change, so we read it ourselves at each period of the clock. Either way a sample stands for
 //! one period. What neither can see is known from the scheduler's counts.
+//!
+//! By default it follows only the threads that make traced calls, and slowly. `--sample` takes all.
 
 mod frame_tree;
+mod rate;
 mod sampled_thread;
+
+pub use rate::{Rate, is_asked_for_stacks};
 
 use crate::descriptor::{self, KeptFile};
 use crate::log::ask_for_prompt_turns;
-use crate::process::Process;
+use crate::process::{Process, lock};
 use crate::{background, thread};
 use frame_tree::FrameTree;
+use rankscope_format::clock;
+use rankscope_format::definition::Definition;
 use rankscope_format::time::LocalTime;
-use rankscope_format::{clock, settings};
 use rankscope_stacks::sys::cpu_time;
 use rustc_hash::FxHashMap;
 use sampled_thread::SampledThread;
@@ -24,13 +30,14 @@ const ROUND_NS: u64 = 250_000_000;
 /// Libraries keep dozens of threads that never do anything.
 const MIN_CPU_NS: u64 = 1_000_000;
 
-pub fn period_ns() -> Option<u64> {
-    1_000_000_000u64.checked_div(std::env::var(settings::SAMPLE).ok()?.parse().ok()?)
-}
-
 pub fn run(told_to_stop: Receiver<()>) {
-    let (Some(period), process) = (period_ns(), Process::get()) else { return };
+    let (Some(rate), process) = (Rate::chosen(), Process::get()) else { return };
+    let may_try_system_calls = rate.may_try_system_calls();
+    if may_try_system_calls {
+        descriptor::try_own_table();
+    }
     ask_for_prompt_turns();
+    process.define(&Definition::SamplePeriod(rate.period_ns));
     // None for a thread of our own.
     let mut threads = FxHashMap::<u32, Option<SampledThread>>::default();
     let mut tree = FrameTree::new(process);
@@ -40,7 +47,9 @@ pub fn run(told_to_stop: Receiver<()>) {
     loop {
         canary.as_mut().map(KeptFile::file);
         if let Err(error) = descriptor::check_usable() {
-            process.note(format!("call stacks are no longer sampled: {error}"));
+            if rate.is_asked_for {
+                process.note(format!("call stacks are no longer sampled: {error}"));
+            }
             return;
         }
         let now = clock::now();
@@ -48,18 +57,32 @@ pub fn run(told_to_stop: Receiver<()>) {
         if is_round {
             next_round = now + ROUND_NS;
             is_last |= background::are_last_threads();
-            for id in super::threads() {
-                let is_busy = || id == std::process::id() || cpu_time(id) >= Some(MIN_CPU_NS);
-                if !threads.contains_key(&id) && is_busy() {
-                    threads.insert(id, SampledThread::new(id, period, now, &mut tree));
-                }
+            let is_busy =
+                |&id: &u32| !threads.contains_key(&id) && cpu_time(id) >= Some(MIN_CPU_NS);
+            let others = Vec::from_iter(
+                rate.is_asked_for.then(super::threads).into_iter().flatten().filter(is_busy),
+            );
+            for id in others.into_iter().chain([std::process::id()]) {
+                threads
+                    .entry(id)
+                    .or_insert_with(|| SampledThread::new(id, rate, may_try_system_calls, now));
             }
+        }
+        for (id, caller) in lock(&process.calling_threads).clone() {
+            let new = || SampledThread::new(id, rate, may_try_system_calls, now);
+            threads
+                .entry(id)
+                .or_insert_with(new)
+                .iter_mut()
+                .for_each(|it| it.caller = caller.clone());
         }
         threads.retain(|_, sampled| {
             sampled.as_mut().is_none_or(|it| it.tick(now, is_round, &mut tree, &mut samples))
         });
-        // Between ticks it holds no descriptor.
-        tree.space.close();
+        // Between ticks it holds none of the job's descriptors.
+        if descriptor::shares_the_jobs_table() {
+            tree.space.close();
+        }
         if !samples.is_empty() {
             thread::record(|_, lane| samples.drain(..).for_each(|sample| lane.activity(sample)));
             samples.clear();
@@ -67,6 +90,6 @@ pub fn run(told_to_stop: Receiver<()>) {
         if is_last {
             return;
         }
-        is_last = super::wait_for_tick(period, &told_to_stop);
+        is_last = super::wait_for_tick(rate.period_ns, &told_to_stop);
     }
 }

@@ -1,23 +1,32 @@
 //! One thread that is being sampled.
 
+use super::Rate;
 use super::frame_tree::FrameTree;
 use crate::process::Process;
+use crate::python::PythonFrame;
+use crate::sampling::{is_ours, thread_name};
+use crate::stretches::CallingThread;
 use rankscope_format::activity::{StackSample, ThreadState};
 use rankscope_format::definition::Frame;
 use rankscope_format::event::FrameId;
 use rankscope_format::time::LocalTime;
-use rankscope_stacks::StartRegisters;
 use rankscope_stacks::sys::{Sampler, cpu_time, how_to_allow};
+use rankscope_stacks::{Stack, StartRegisters};
 use std::fs;
 use std::path::PathBuf;
-
-const STACK_COPY_SIZE: usize = 64 << 10;
+use std::sync::Weak;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub struct SampledThread {
     id: u32,
     folder: PathBuf,
     root: FrameId,
     period: u64,
+    is_asked_for: bool,
+    /// It leads nowhere unless the thread makes traced calls.
+    pub caller: Weak<CallingThread>,
+    /// Its Python frames at the last tick.
+    python: Vec<PythonFrame>,
     /// Opened once the thread does some work, since its ring is locked memory. Then None if denied.
     sampler: Option<Option<Sampler>>,
     /// At the last tick.
@@ -34,20 +43,18 @@ pub struct SampledThread {
 
 impl SampledThread {
     /// None for a thread of the recorder's.
-    pub fn new(id: u32, period: u64, time: LocalTime, tree: &mut FrameTree) -> Option<Self> {
-        let folder = PathBuf::from(format!("/proc/self/task/{id}"));
-        let name = fs::read(folder.join("comm")).unwrap_or_default();
-        let name = String::from_utf8_lossy(name.trim_ascii_end());
-        let is_main = id == std::process::id();
-        if !is_main && name.starts_with("rankscope") {
-            return None;
-        }
+    pub fn new(id: u32, rate: Rate, may_use_perf: bool, time: LocalTime) -> Option<Self> {
+        (!is_ours(id)).then_some(())?;
+        let (process, is_main) = (Process::get(), id == std::process::id());
         let mut new = Self {
             id,
-            folder,
-            root: tree.define(Frame::Thread { name: name.into(), is_main }),
-            period,
-            sampler: None,
+            folder: format!("/proc/self/task/{id}").into(),
+            root: process.frames.define(process, Frame::Thread { name: thread_name(id), is_main }),
+            period: rate.period_ns,
+            is_asked_for: rate.is_asked_for,
+            caller: Weak::new(),
+            python: Vec::new(),
+            sampler: (!may_use_perf).then_some(None),
             time,
             cpu: cpu_time(id)?,
             sleep: None,
@@ -56,7 +63,7 @@ impl SampledThread {
             has_run: false,
         };
         new.queued = new.time_queued().unwrap_or(0);
-        new.sampler = is_main.then(|| new.open());
+        new.sampler = new.sampler.take().or_else(|| is_main.then(|| new.open()));
         Some(new)
     }
 
@@ -76,13 +83,14 @@ impl SampledThread {
             sleep.duration += elapsed;
         } else {
             out.extend(self.sleep.take().filter(|sleep| sleep.duration > 0));
-            self.take_running(ran.unwrap_or(0), tree, out);
+            let state = self.caller.upgrade().map_or(0, |it| it.python_state.load(Relaxed));
+            let python = tree.python_frames(state);
             // One that has been running all along will hardly be asleep now.
-            if ran.is_some_and(|ran| ran < elapsed / 20 * 19) {
-                let innermost = self.asleep_in(tree);
-                self.sleep =
-                    innermost.map(|it| self.sample(since, elapsed, it, ThreadState::Asleep));
-            }
+            let may_sleep = ran.is_some_and(|ran| ran < elapsed / 20 * 19);
+            let innermost = may_sleep.then(|| self.asleep_in(&python, tree)).flatten();
+            self.sleep = innermost.map(|it| self.sample(since, elapsed, it, ThreadState::Asleep));
+            self.take_running(ran.unwrap_or(0), &python, tree, out);
+            self.python = python;
         }
         if is_round {
             self.end_round(now, out);
@@ -90,28 +98,65 @@ impl SampledThread {
         cpu.is_some()
     }
 
-    fn take_running(&mut self, ran: u64, tree: &mut FrameTree, out: &mut Vec<StackSample>) {
+    fn take_running(
+        &mut self,
+        ran: u64,
+        python: &[PythonFrame],
+        tree: &mut FrameTree,
+        out: &mut Vec<StackSample>,
+    ) {
         self.unsampled += ran as i64;
         self.has_run = true;
-        let mut sampler = self.sampler.take();
-        if let Some(Some(sampler)) = &mut sampler {
-            sampler.drain(|sample| {
-                self.unsampled -= self.period as i64;
-                let innermost = tree.add(self.root, sample.start, sample.stack);
-                let start = LocalTime(sample.time) - self.period;
-                let running = |frame| self.sample(start, self.period, frame, ThreadState::Running);
-                out.extend(innermost.map(running));
-            });
+        let mut taken = Vec::new();
+        if let Some(Some(sampler)) = &mut self.sampler {
+            sampler.drain(|it| taken.push((LocalTime(it.time), tree.unwind(it.start, it.stack))));
         }
-        self.sampler =
-            sampler.or_else(|| (self.unsampled >= self.period as i64 / 2).then(|| self.open()));
+        if python.is_empty() && matches!(self.sampler, Some(Some(_))) {
+            for (time, stack) in taken {
+                self.add_running(time, self.period, tree.add(self.root, &[], &stack), out);
+            }
+        } else if self.sleep.is_none() && self.unsampled > 0 {
+            // The kernel's sample is from an earlier moment than Python's frames, and belongs with
+            // them only if they have stood since the last tick.
+            let sampled = taken.pop().filter(|_| python == self.python).map(|(_, stack)| stack);
+            let native = self.open_call(tree).or(sampled);
+            if native.is_some() || !python.is_empty() {
+                let innermost = tree.add(self.root, python, &native.unwrap_or_default());
+                self.add_running(self.time, self.unsampled as u64, innermost, out);
+            }
+        }
+        if self.sampler.is_none() && self.unsampled >= self.period as i64 / 2 {
+            self.sampler = Some(self.open());
+        }
     }
 
-    fn asleep_in(&self, tree: &mut FrameTree) -> Option<FrameId> {
+    fn add_running(
+        &mut self,
+        end: LocalTime,
+        duration: u64,
+        innermost: Option<FrameId>,
+        out: &mut Vec<StackSample>,
+    ) {
+        self.unsampled -= duration as i64;
+        out.extend(
+            innermost.map(|it| self.sample(end - duration, duration, it, ThreadState::Running)),
+        );
+    }
+
+    /// None unless it is in a traced call, and has stayed in it while its stack was read.
+    fn open_call(&self, tree: &mut FrameTree) -> Option<Stack> {
+        let caller = self.caller.upgrade()?;
+        let saved = caller.saved_registers()?;
+        tree.unwind_call(saved).filter(|_| caller.saved_registers() == Some(saved))
+    }
+
+    fn asleep_in(&self, python: &[PythonFrame], tree: &mut FrameTree) -> Option<FrameId> {
         let start = StartRegisters::of_sleeping_thread(&self.folder).ok()??;
-        let stack = tree.space.read(start.sp, STACK_COPY_SIZE);
+        let stack = tree.copy_stack(start);
         // If it has woken meanwhile, only its innermost function is sure.
-        tree.add(self.root, start, if cpu_time(self.id) == Some(self.cpu) { &stack } else { &[] })
+        let stack =
+            tree.unwind(start, if cpu_time(self.id) == Some(self.cpu) { &stack } else { &[] });
+        tree.add(self.root, python, &stack)
     }
 
     fn end_round(&mut self, now: LocalTime, out: &mut Vec<StackSample>) {
@@ -141,7 +186,7 @@ impl SampledThread {
             let cause =
                 format!("call stacks on the CPU are missing, since perf events failed ({error})");
             let has_ended = cpu_time(self.id).is_none();
-            if !has_ended {
+            if self.is_asked_for && !has_ended {
                 Process::get().note(format!("{cause}; try: {}", how_to_allow(error)));
             }
         };

@@ -3,6 +3,12 @@
 /// The last one wraps PyTorch's deprecated collectives.
 const BINDINGS: [&str; 6] = ["torch", "cupy", "cupyx", "mpi4py", "nccl", "typing_extensions.py"];
 
+/// Whether it belongs to any package, or to Python itself.
+pub fn is_library(file: &str) -> bool {
+    file.contains("-packages/") || !is_users(file)
+}
+
+/// Whether a call from it is a call site. A package's is, unless that package is a binding.
 pub fn is_users(file: &str) -> bool {
     match file.rsplit_once("-packages/").and_then(|(_, path)| path.split('/').next()) {
         Some(package) => !BINDINGS.contains(&package),

@@ -1,0 +1,86 @@
+//! OpenMP's parallel regions, and POP's efficiencies for a rank's threads.
+
+use super::Usage;
+use rankscope_format::rank::WorldRank;
+use rankscope_model::{Model, Rank};
+use serde::Serialize;
+use std::cmp::Reverse;
+
+#[derive(Debug, Serialize)]
+pub struct ParallelRegionRow {
+    pub rank: WorldRank,
+    #[serde(rename = "where")]
+    pub place: String,
+    pub threads: u32,
+    pub count: u64,
+    pub time_ns: u64,
+    /// Outside barriers: the average thread's time, and that of each run's busiest.
+    pub mean_busy_ns: u64,
+    pub most_busy_ns: u64,
+}
+
+/// From 0 to 1, over the ranks that have parallel regions.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct ThreadEfficiency {
+    /// The share of the ranks' work that is outside parallel regions.
+    pub serial_share: f64,
+    /// Within those regions.
+    pub load_balance: f64,
+    /// The share of the ranks' work in which the average thread was busy.
+    pub openmp: f64,
+    /// That, times the parallel efficiency of the ranks. None where that is not known.
+    pub hybrid: Option<f64>,
+}
+
+impl ParallelRegionRow {
+    /// With the most idle time first.
+    pub(crate) fn of(model: &Model, rank: &Rank) -> Vec<Self> {
+        let regions = rank.ledger.activities.threads.parallel_regions.values();
+        let mut rows = Vec::from_iter(regions.map(|region| Self {
+            rank: rank.id,
+            place: model.symbols.place(rank.definitions(), region.site).to_string(),
+            threads: region.threads,
+            count: region.runs,
+            time_ns: region.duration,
+            mean_busy_ns: region.mean_busy,
+            most_busy_ns: region.most_busy,
+        }));
+        rows.sort_by_cached_key(|row| {
+            (Reverse(row.time_ns.saturating_sub(row.mean_busy_ns)), row.place.clone())
+        });
+        rows
+    }
+
+    pub fn load_balance(&self) -> f64 {
+        self.mean_busy_ns as f64 / self.most_busy_ns.max(1) as f64
+    }
+}
+
+/// The most that any of a rank's regions had, or 1.
+pub fn threads_of(rank: &Rank) -> u32 {
+    rank.ledger.activities.threads.parallel_regions.values().map(|it| it.threads).fold(1, u32::max)
+}
+
+impl ThreadEfficiency {
+    pub(crate) fn of(model: &Model, usage: &Usage, of_ranks: Option<f64>) -> Option<Self> {
+        let [mut work, mut serial, mut busy, mut mean_busy, mut most_busy] = [0.0; 5];
+        for (rank, usage) in
+            model.ranks.iter().zip(&usage.0).filter(|(rank, _)| threads_of(rank) > 1)
+        {
+            let outside = usage.work.duration.saturating_sub(usage.work.parallel) as f64;
+            let inside = usage.work.parallel.saturating_sub(usage.work.threads_idle) as f64;
+            (work, serial) = (work + usage.work.duration as f64, serial + outside);
+            busy += inside + outside / f64::from(threads_of(rank));
+            for region in rank.ledger.activities.threads.parallel_regions.values() {
+                (mean_busy, most_busy) =
+                    (mean_busy + region.mean_busy as f64, most_busy + region.most_busy as f64);
+            }
+        }
+        (work > 0.0 && most_busy > 0.0).then(|| Self {
+            serial_share: serial / work,
+            load_balance: mean_busy / most_busy,
+            openmp: busy / work,
+            hybrid: of_ranks.map(|parallel| parallel * busy / work),
+        })
+    }
+}

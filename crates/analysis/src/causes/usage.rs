@@ -1,0 +1,182 @@
+//! Where the time of each rank's principal thread went. That is the main thread, unless another makes
+//! the calls.
+
+use crate::replay::{Change, Changes};
+use rankscope_format::activity::{StretchKind, ThreadState, ThreadTime};
+use rankscope_format::definition::Frame;
+use rankscope_format::event::FrameId;
+use rankscope_format::functions::Role;
+use rankscope_ledger::StretchKey;
+use rankscope_model::first_pass::SpanKind;
+use rankscope_model::stream::{GroupIndex, SiteIndex, is_collective_file_access};
+use rankscope_model::work::{Piece, Row};
+use rankscope_model::{Model, Rank, RunningClock};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+/// In the order of the model's ranks.
+pub struct Usage(pub Vec<RankUsage>);
+
+/// Between start-up and shutdown. It is empty for a recording without stretches.
+#[derive(Default)]
+pub struct RankUsage {
+    pub work: ThreadTime,
+    /// The same by the site that it led to, and by that and the path.
+    pub by_site: BTreeMap<SiteIndex, ThreadTime>,
+    pub by_path: Vec<(SiteIndex, FrameId, ThreadTime)>,
+    pub in_calls: ThreadTime,
+    /// By path: the I/O before a call, and the time in any of MPI's calls on files.
+    pub in_files: Vec<(FrameId, u64)>,
+}
+
+impl Usage {
+    pub fn of(model: &Model) -> Self {
+        // Made here, since the threads below would all wait for it.
+        model.global_defs();
+        Self(
+            model
+                .ranks
+                .par_iter()
+                .enumerate()
+                .map(|(index, rank)| RankUsage::of(model, index, rank))
+                .collect(),
+        )
+    }
+
+    /// For a replay in which the ranks with these indices work without the part that is `lost`.
+    pub fn without(
+        &self,
+        model: &Model,
+        ranks: impl IntoIterator<Item = usize>,
+        lost: impl Fn(usize, &ThreadTime) -> u64,
+    ) -> Changes {
+        let of_rank = |rank: usize| {
+            let by_site =
+                self.0[rank].by_site.iter().map(|(&site, time)| (site, lost(rank, time) as f64));
+            shortened(model, model.global_defs().local_ids(rank).groups.start, by_site.collect())
+        };
+        ranks.into_iter().flat_map(of_rank).collect()
+    }
+}
+
+/// Takes so much time out of the pieces that lead to each site. What a site's pieces cannot give, as
+/// where the call is no boundary of pieces, is taken from all of them.
+fn shortened(model: &Model, group: GroupIndex, lost: FxHashMap<SiteIndex, f64>) -> Changes {
+    let work = model.work();
+    let end = |row: &Row| match work.piece(row) {
+        Piece::Host { to: site, .. } | Piece::BetweenPolls(site) => Some(*site),
+        Piece::Gpu { .. } | Piece::Kernel(_) => None,
+    };
+    let rows = || work.groups[group as usize].iter().filter_map(|row| Some((row, end(row)?)));
+    let mut totals = FxHashMap::<SiteIndex, f64>::default();
+    rows().for_each(|(row, site)| *totals.entry(site).or_default() += row.times.total_ns());
+    let left = |site: SiteIndex| (totals[&site] - lost.get(&site).unwrap_or(&0.0)).max(0.0);
+    let all_left: f64 = totals.keys().copied().map(left).sum();
+    let wanted = totals.values().sum::<f64>() - lost.values().sum::<f64>();
+    let further = (wanted / all_left.max(1.0)).clamp(0.0, 1.0);
+    let change = |site| vec![Change::Scale(further * left(site) / totals[&site].max(1.0))];
+    rows().map(|(row, site)| ((group, row.piece), change(site))).collect()
+}
+
+impl RankUsage {
+    fn of(model: &Model, index: usize, rank: &Rank) -> Self {
+        let mut stretches = rank.ledger.activities.threads.stretches.clone();
+        take_out_suspensions(model, rank, &mut stretches);
+        stretches.retain(|key, _| is_part_of_the_run(key));
+        let root = |key: &StretchKey| rank.definitions().stack(key.path).last().map(|(id, _)| id);
+        let mut roots = BTreeMap::<_, u64>::new();
+        for (key, time) in &stretches {
+            let all = roots.entry(root(key)).or_default();
+            *all = all.saturating_add(time.duration);
+        }
+        let weight = |(root, time): &(Option<FrameId>, u64)| {
+            time.saturating_mul(1 + u64::from(is_main(rank, *root)))
+        };
+        let principal = roots.into_iter().max_by_key(weight).and_then(|(root, _)| root);
+
+        let mut usage = Self::default();
+        for (key, mut time) in stretches.into_iter().filter(|(key, _)| root(key) == principal) {
+            let function = key.function.function();
+            let is_own_access = matches!(function.role, Role::Read | Role::Write)
+                && !is_collective_file_access(function);
+            let is_on_file = key.kind == StretchKind::Call && function.is_on_file();
+            let in_files = if is_on_file { time.duration } else { time.io };
+            usage.in_files.extend((in_files > 0).then_some((key.path, in_files)));
+            if is_on_file && is_own_access {
+                time = ThreadTime {
+                    duration: time.duration,
+                    io: time.duration,
+                    ..ThreadTime::default()
+                };
+            } else if key.kind != StretchKind::Work && !function.enqueues_operation() {
+                usage.in_calls += time;
+                continue;
+            }
+            let site = model.global_defs().local_ids(index).site(key.site, key.function);
+            usage.work += time;
+            *usage.by_site.entry(site).or_default() += time;
+            usage.by_path.push((site, key.path, time));
+        }
+        usage.by_path.sort_by_key(|&(site, path, _)| (site, path));
+        if principal.is_some() && !is_main(rank, principal) {
+            usage.take_the_main_threads_samples(model, rank);
+        }
+        usage
+    }
+
+    /// PyTorch's backward thread makes the calls, and only sleeps while the main thread works.
+    fn take_the_main_threads_samples(&mut self, model: &Model, rank: &Rank) {
+        let mut main = ThreadTime::default();
+        for (&(innermost, state), &duration) in &rank.ledger.activities.stacks {
+            let path = model.symbols.path(rank.definitions(), innermost);
+            let part = |wanted| if state == wanted { duration } else { 0 };
+            if path.is_main_thread && !path.is_in_call {
+                let (asleep, no_core) = (part(ThreadState::Asleep), part(ThreadState::Queued));
+                main += ThreadTime { duration, asleep, no_core, ..ThreadTime::default() };
+            }
+        }
+        main.gc = rank.ledger.activities.threads.collections.time.min(main.user());
+        let is_idle = self.work.asleep > self.work.duration / 2;
+        if is_idle && main.duration > self.work.duration / 2 {
+            (self.work, self.by_site) = (main, BTreeMap::from([(0, main)]));
+        }
+    }
+
+    pub fn all(&self) -> ThreadTime {
+        [self.work, self.in_calls].into_iter().sum()
+    }
+}
+
+fn is_main(rank: &Rank, root: Option<FrameId>) -> bool {
+    let root = root.and_then(|root| rank.definitions().frames.get(&root));
+    matches!(root, Some(Frame::Thread { is_main: true, .. }))
+}
+
+fn is_part_of_the_run(key: &StretchKey) -> bool {
+    let function = key.function.function();
+    match function.role {
+        Role::Init => false,
+        Role::Create(_) if function.api.runs_on_gpu() => false,
+        Role::Finalize => key.kind != StretchKind::Call,
+        _ => true,
+    }
+}
+
+/// A stopped thread sleeps.
+fn take_out_suspensions(
+    model: &Model,
+    rank: &Rank,
+    stretches: &mut FxHashMap<StretchKey, ThreadTime>,
+) {
+    let clock = RunningClock { rank, suspensions: &model.suspensions };
+    for span in &rank.notes.long_spans {
+        if let SpanKind::Stretch(key) = &span.kind
+            && let Some(time) = stretches.get_mut(key)
+        {
+            let suspended =
+                clock.suspended(span.start, span.end).min(time.asleep).min(time.duration);
+            (time.duration, time.asleep) = (time.duration - suspended, time.asleep - suspended);
+        }
+    }
+}

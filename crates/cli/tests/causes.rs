@@ -1,0 +1,265 @@
+//! Why real jobs are slow. See `programs/mpi/causes.c`.
+//!
+//! A test that ran beside these would be a noisy neighbour, and the report would rightly say so. So
+//! they are a suite of their own, and take turns.
+
+use std::fs;
+use std::sync::{Mutex, MutexGuard};
+
+use rankscope_rig::causes::{Fault, Language, Plant, Planter};
+use rankscope_rig::job::{Job, RECORDING, binary, eventually};
+use rankscope_rig::mpi::Mpi;
+use rankscope_rig::report::columns;
+use rankscope_stacks::sys::Sampler;
+use serde_json::{Value, json};
+
+fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(|failed| failed.into_inner())
+}
+
+/// In each language that has it. Returns the reports.
+fn plant(fault: Fault) -> Vec<Value> {
+    let _turn = alone();
+    let Some(planter) = Planter::new(binary()) else { return Vec::new() };
+    let run = |&language: &Language| {
+        let plant = Plant { fault, language, ranks: 2, culprit: 1, milliseconds: 40 };
+        let report = planter.run(plant);
+        assert!(plant.is_named(&report), "{plant:?}: {:#}", report["findings"]);
+        // Without perf events, native code is seen only where it sleeps.
+        if language == Language::Python || Sampler::open(0, 1 << 30).is_ok() {
+            assert_ne!(
+                plant.is_located(&report),
+                Some(false),
+                "{plant:?}: {:#}",
+                report["findings"]
+            );
+        }
+        report
+    };
+    fault.languages().iter().map(run).collect()
+}
+
+fn text(report: &Value) -> &str {
+    report["findings"][0]["text"].as_str().unwrap()
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+}
+
+/// Records `causes.c` on two ranks.
+fn record(mpi: &Mpi, flags: &[&str], arguments: [&str; 3]) -> Job {
+    let mut job = mpi.job();
+    job.set("OMP_WAIT_POLICY", "passive");
+    let program = mpi.compile(&job, "causes.c", &[&["-fopenmp"], flags].concat());
+    job.record(&[], &mpi.launch(2, &[&[program.to_str().unwrap()], &arguments[..]].concat()))
+        .expect_success();
+    job
+}
+
+#[test]
+fn extra_work_is_told_apart_from_the_other_callers_of_one_wrapper() {
+    for report in plant(Fault::Work) {
+        let (most, text) = (&report["wait_paths"][0], text(&report));
+        let path =
+            Vec::from_iter(most["path"].as_array().unwrap().iter().map(|it| it.as_str().unwrap()));
+        assert!(
+            matches!(
+                path[..],
+                [.., "forces", "global_sum"] | [.., "faults::forces", "faults::global_sum"]
+            ),
+            "{path:?}"
+        );
+        assert!(number(&most["waiting_ns"]) > 0.8 * number(&report["wait_sites"][0]["waiting_ns"]));
+        assert!(text.contains("forces > ") && !text.contains("density"), "{text}");
+    }
+}
+
+#[test]
+fn an_fsync_is_io_and_its_file_is_named() {
+    for report in plant(Fault::Fsync) {
+        let file = &report["files"][0];
+        assert!(
+            file["name"].as_str().unwrap().ends_with("/dump.bin")
+                && text(&report).contains("/dump.bin")
+        );
+        assert!(number(&file["bytes_written"]) >= f64::from(23 << 20), "{file}");
+        assert!(
+            number(&report["breakdown"]["io_ns"]) > 0.7 * 24.0 * 40e6,
+            "{}",
+            report["breakdown"]
+        );
+    }
+}
+
+#[test]
+fn page_faults() {
+    plant(Fault::PageFaults);
+}
+
+#[test]
+fn a_sleep_is_no_lock() {
+    plant(Fault::Sleep).iter().for_each(|report| assert!(!text(report).contains("a lock")));
+}
+
+#[test]
+fn a_lock() {
+    let reports = plant(Fault::Lock);
+    reports.iter().take(1).for_each(|it| assert!(text(it).contains("for a lock"), "{}", text(it)));
+}
+
+#[test]
+fn time_lost_to_a_neighbour_is_no_transfer() {
+    for report in plant(Fault::Neighbour) {
+        let time = &report["breakdown"];
+        assert!(number(&time["transfer_ns"]) < number(&time["no_core_ns"]) / 5.0, "{time}");
+    }
+}
+
+#[test]
+fn ranks_on_one_core_are_told_the_launchers_flag() {
+    for report in plant(Fault::SharedCores) {
+        assert!(report["findings"][0]["advice"].as_str().unwrap().contains("--bind-to core"));
+        assert_eq!(report["placements"][0]["cpus"], report["placements"][1]["cpus"]);
+        assert_eq!(report["placements"][0]["cpus"].as_array().unwrap().len(), 1);
+    }
+}
+
+#[test]
+fn uneven_threads_under_libgomp() {
+    for report in plant(Fault::Threads) {
+        let region = &report["parallel_regions"][1];
+        assert_eq!(columns(&json!([region]), "rank threads count"), ["1 3 24"]);
+        // Two threads are busy for 4 ms, and one for 44.
+        let balance = number(&region["mean_busy_ns"]) / number(&region["most_busy_ns"]);
+        assert!((0.35..0.5).contains(&balance), "{region}");
+    }
+}
+
+#[test]
+fn uneven_threads_under_llvms_runtime() {
+    let (_turn, Some(mpi)) = (alone(), Mpi::openmpi()) else { return };
+    let mut job = mpi.job();
+    if !job.execute(&["sh", "-c", "/sbin/ldconfig -p | grep libomp.so.5"]).succeeded() {
+        return rankscope_testkit::skip::needs("LLVM's OpenMP runtime");
+    }
+    job.set("OMP_NUM_THREADS", "4").set("KMP_BLOCKTIME", "0");
+    let program = mpi.compile(&job, "uneven_kmpc.c", &["-l:libomp.so.5"]);
+    job.record(&[], &mpi.launch(2, &[program])).expect_success();
+    let report = job.json();
+    assert_eq!(columns(&report["findings"], "kind ranks")[0], "thread_imbalance []");
+    let efficiency = &report["thread_efficiency"];
+    assert!((0.4..0.55).contains(&number(&efficiency["load_balance"])), "{efficiency}");
+}
+
+#[test]
+fn threads_that_run_tasks_in_a_barrier_are_not_idle() {
+    let (_turn, Some(mpi)) = (alone(), Mpi::openmpi()) else { return };
+    let report = record(&mpi, &[], ["tasks", "0", "0"]).json();
+    assert_eq!(report["thread_efficiency"]["load_balance"], 1.0);
+    assert!(!report["findings"].to_string().contains("thread_imbalance"), "{}", report["findings"]);
+}
+
+#[test]
+fn garbage_collections_are_counted() {
+    for report in plant(Fault::Gc) {
+        let [healthy, culprit] =
+            [0, 1].map(|rank| number(&report["thread_times"][rank]["collections"]));
+        assert!(culprit >= healthy + 24.0, "{}", report["thread_times"]);
+    }
+}
+
+#[test]
+fn a_slow_python_function() {
+    for report in plant(Fault::SlowFunction) {
+        assert!(text(&report).contains("forces > slow_function"), "{}", text(&report));
+        assert!(!report["findings"][0]["path"].to_string().contains("_PyEval"));
+    }
+}
+
+#[test]
+fn mpi_io_is_no_communication_problem() {
+    let (_turn, Some(mpi)) = (alone(), Mpi::openmpi()) else { return };
+    let report = record(&mpi, &[], ["mpi-io", "0", "0"]).json();
+    let first = &report["findings"][0];
+    assert_eq!(
+        json!([first["kind"], first["cause"], first["path"][2]]),
+        json!(["io_bound", "io", "checkpoint"]),
+        "{first}"
+    );
+    let written = 2 * 24 * (4 << 20);
+    assert_eq!(
+        columns(&report["files"], "name ranks bytes_written")[0],
+        format!("state.bin 2 {written}")
+    );
+}
+
+#[test]
+fn compute_between_polls_that_always_succeed_is_work() {
+    let (_turn, Some(mpi)) = (alone(), Mpi::openmpi()) else { return };
+    let report = record(&mpi, &[], ["overlap", "0", "20"]).json();
+    let mut polls =
+        report["wait_sites"].as_array().unwrap().iter().filter(|it| it["name"] == "MPI_Test");
+    // Half of the work comes before the message.
+    assert!(polls.all(|it| number(&it["waiting_ns"]) < 24.0 * 1e6), "{}", report["wait_sites"]);
+    assert!(number(&report["waits"][1]["useful_ns"]) > 24.0 * 20e6, "{}", report["waits"]);
+}
+
+#[test]
+fn instrumented_functions_are_regions_but_for_the_briefest() {
+    let (_turn, Some(mpi)) = (alone(), Mpi::openmpi()) else { return };
+    let job = record(&mpi, &["-finstrument-functions"], ["sleep", "1", "40"]);
+    let report = job.json();
+    assert_eq!(report["findings"][0]["region"], "take_a_nap");
+    let regions = columns(&report["regions"], "rank name count");
+    for expected in ["0 forces 24", "0 global_sum 48", "1 take_a_nap 24", "0 add 1000"] {
+        assert!(regions.contains(&expected.into()), "{regions:?}");
+    }
+    job.report().assert_warns_of("were not recorded further");
+}
+
+#[test]
+fn a_killed_job_keeps_its_paths_and_status_shows_them() {
+    let (_turn, Some(mpi)) = (alone(), Mpi::openmpi()) else { return };
+    let job = mpi.job();
+    let program = mpi.compile(&job, "causes.c", &["-fopenmp"]);
+    let mut command =
+        Vec::from_iter([binary(), "run", "-q", "-o", RECORDING, "--"].map(Into::into));
+    command.extend(mpi.launch(2, &[program.to_str().unwrap(), "sleep", "1", "200000"]));
+    let mut run = job.start(&command);
+    let status =
+        || job.execute(&[binary(), "status", RECORDING, "--json"]).stdout.parse::<Value>().ok();
+    let paths = |status: &Value| json!([status["ranks"][0]["path"], status["ranks"][1]["path"]]);
+    let expected = json!([["main", "forces", "global_sum"], ["main", "forces", "take_a_nap"]]);
+    let live = eventually("both paths show", || status().filter(|it| paths(it) == expected));
+    let pids = columns(&live["ranks"], "pid");
+    job.execute(&["sh", "-c", &format!("kill -9 {}", pids.join(" "))]);
+    run.wait().unwrap();
+    assert_eq!(paths(&status().unwrap()), expected);
+    assert!(
+        job.execute(&[binary(), "status", RECORDING]).stdout.contains("main > forces > global_sum")
+    );
+}
+
+#[test]
+fn a_bare_address_gets_its_name_once_the_debug_file_is_there() {
+    let (_turn, Some(mpi)) = (alone(), Mpi::openmpi()) else { return };
+    let mut job = mpi.job();
+    let cache = job.path("cache");
+    job.set("DEBUGINFOD_CACHE_PATH", &cache);
+    let program = mpi.compile(&job, "causes.c", &["-fopenmp", "-Wl,--build-id=0xc0ffee"]);
+    job.execute(&["sh", "-c", "objcopy --only-keep-debug causes debuginfo && strip causes"])
+        .expect_success();
+    job.record(&[], &mpi.launch(2, &[program.to_str().unwrap(), "none", "0", "0"]))
+        .expect_success();
+    assert!(job.report_text(&[]).contains("debuginfod-find"));
+
+    fs::create_dir_all(cache.join("c0ffee")).unwrap();
+    fs::rename(job.path("debuginfo"), cache.join("c0ffee/debuginfo")).unwrap();
+    let report = job.report_text(&[]);
+    assert!(
+        report.contains("global_sum (causes.c:") && !report.contains("debuginfod-find"),
+        "{report}"
+    );
+}

@@ -1,0 +1,4 @@
+// naps.h, as a library to preload.
+
+#define _GNU_SOURCE
+#include "naps.h"

@@ -1,0 +1,122 @@
+//! Call paths: the part of a stack that tells the user where in their program it is.
+
+use crate::Symbols;
+use crate::stacks::is_systems;
+use crate::symbols::source_position;
+use rankscope_format::definition::{CodeLocation, Frame};
+use rankscope_format::event::FrameId;
+use rankscope_format::layout::RECORDER_NAME;
+use rankscope_format::python_files;
+use rankscope_ledger::Definitions;
+
+/// How the names of the libraries that wrap MPI or NCCL for a program begin, and of their functions
+/// where they may be linked statically or inlined.
+#[rustfmt::skip]
+const WRAPPER_MODULES: [&str; 22] = [
+    "libmpi", "libopen-", "libpmix", "libuc", "libfabric", "mca_", "libmca_", "libnccl", "librccl",
+    "libcuda", "libamdhip", "libboost_mpi", "libPstream", "libpetsc", "libhdf5", "libnetcdf",
+    "libpnetcdf", "libadios", "libHYPRE", "libscalapack", "libtorch", "libc10",
+];
+#[rustfmt::skip]
+const WRAPPER_FUNCTIONS: [&str; 14] = [
+    "MPI_", "PMPI_", "ompi_", "nccl", "H5", "Petsc", "boost::mpi::", "Teuchos::", "Foam::Pstream",
+    "Foam::UPstream", "Foam::allReduce", "Foam::reduce", "Foam::returnReduce", "Foam::sumReduce",
+];
+/// Of a long path, this many of the innermost functions are shown.
+const SHOWN: usize = 3;
+
+#[derive(Clone, Debug, Default)]
+pub struct CallPath<'a> {
+    /// Outermost first, without the system's libraries, and without all that is inside a traced call.
+    pub frames: Vec<PathFrame<'a>>,
+    pub is_main_thread: bool,
+    pub is_in_call: bool,
+    /// It ends in a wait for a mutex or the like.
+    pub is_in_lock: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PathFrame<'a> {
+    /// Its module's, if it has none.
+    pub name: &'a str,
+    /// It is in a wrapper, or in a package of Python's.
+    pub is_library: bool,
+    /// The file, and the line if that is not 0.
+    pub source: Option<(&'a str, u32)>,
+}
+
+impl Symbols {
+    pub fn path<'a>(&'a self, definitions: &'a Definitions, innermost: FrameId) -> CallPath<'a> {
+        let mut path = CallPath::default();
+        for (_, frame) in definitions.stack(innermost) {
+            match frame {
+                Frame::Thread { is_main, .. } => path.is_main_thread = *is_main,
+                Frame::Code { location, .. } => self.add_frames(definitions, location, &mut path),
+                Frame::Missing { .. } => {}
+            }
+        }
+        path.frames.reverse();
+        // A stripped program's entry point has no name, and nor have its other functions.
+        path.frames.dedup_by_key(|frame| frame.name);
+        path
+    }
+
+    fn add_frames<'a>(
+        &'a self,
+        definitions: &'a Definitions,
+        location: &'a CodeLocation,
+        path: &mut CallPath<'a>,
+    ) {
+        let (names, module) = self.functions_at(definitions, location);
+        let mut names = names.peekable();
+        if module.starts_with(RECORDER_NAME) {
+            *path = CallPath { is_in_call: true, ..CallPath::default() };
+        } else if is_systems(module) {
+            let is_lock = |name: &str| {
+                ["lock", "sem_wait", "sem_clockwait", "critical"].iter().any(|it| name.contains(it))
+                    && !name.contains("clock_")
+            };
+            path.is_in_lock |= path.frames.is_empty() && names.any(is_lock);
+        } else if module.starts_with("libmpi") && path.frames.is_empty() {
+            // A language binding is part of the call.
+        } else if *location != CodeLocation::Unknown && names.peek() != Some(&"_start") {
+            let is_wrapper = match location {
+                CodeLocation::Source { file, .. } => python_files::is_library(file),
+                _ => {
+                    WRAPPER_MODULES.iter().any(|start| module.starts_with(start))
+                        || module.contains(".cpython-")
+                }
+            };
+            let (unnamed, mut source) =
+                (names.peek().is_none().then_some(module), self.source_at(definitions, location));
+            path.frames.extend(names.chain(unnamed).map(|name| PathFrame {
+                name,
+                is_library: is_wrapper
+                    || WRAPPER_FUNCTIONS.iter().any(|start| name.starts_with(start)),
+                source: source.take(),
+            }));
+        }
+    }
+}
+
+impl PathFrame<'_> {
+    pub fn names(path: &[Self]) -> Vec<String> {
+        path.iter().map(|frame| frame.name.into()).collect()
+    }
+
+    /// The innermost few of the program's own, or of any if it has none.
+    pub fn own(path: &[Self]) -> Vec<Self> {
+        let has_own = path.iter().any(|frame| !frame.is_library);
+        let own =
+            Vec::from_iter(path.iter().copied().filter(|frame| !(has_own && frame.is_library)));
+        own[own.len().saturating_sub(SHOWN)..].into()
+    }
+
+    /// `step > forces > mp_sum (mp.f90:9)`.
+    pub fn describe(path: &[Self]) -> String {
+        let own = Self::own(path);
+        let source = own.last().and_then(|frame| frame.source);
+        let source = source.map(|(file, line)| format!(" ({})", source_position(file, line)));
+        Self::names(&own).join(" > ") + &source.unwrap_or_default()
+    }
+}
