@@ -55,14 +55,12 @@ def time_launches(folder: Path, tools: dict[str, Words], rounds: int) -> Results
     return results
 
 
-def time_steps(folder: Path, tools: dict[str, Words], rounds: int) -> Results:
+def time_steps(folder: Path, commands: dict[str, Words], rounds: int, copies: int) -> Results:
     """The jobs all stay loaded and take short turns, so that a slow spell reaches each alike."""
-    commands = {name: [*tool, *TORCH, "time"] for name, tool in tools.items()}
-    commands["torch.profiler"] = [*TORCH, "time-profiled"]
     results: Results = {name: [] for name in commands}
     with ExitStack() as stack:
         servers = []
-        for number, name in enumerate([*commands] * COPIES):
+        for number, name in enumerate([*commands] * copies):
             home = folder / str(number)
             home.mkdir()
             words = ["timeout", "--kill-after=10", "900", *commands[name], "turns"]
@@ -107,7 +105,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         tools = wrappers(folder)
-        step = summarise("A training step", time_steps(folder, tools, step_rounds))
+        jobs: dict[str, Words] = {name: [*tool, *TORCH, "time"] for name, tool in tools.items()}
+        jobs["torch.profiler"] = [*TORCH, "time-profiled"]
+        step = summarise("A training step", time_steps(folder, jobs, step_rounds, COPIES))
         launch = summarise("An empty launch", time_launches(folder, tools, launch_rounds))
     missed = list(misses(launch, step))
     print(*(f"MISSED: {miss}" for miss in missed), sep="\n")

@@ -1,7 +1,7 @@
 """A transformer's training step, to be timed or to have its kernels counted.
 
 Usage: python3 kernels_torch.py count|count-profiled|join-profiled
-       python3 kernels_torch.py time|time-profiled SOCKET
+       python3 kernels_torch.py time|time-profiled|time-ddp SOCKET
 """
 
 import json
@@ -20,11 +20,15 @@ REPLAYS = 100
 STEPS_IN_A_TURN = 10
 
 
-def training_step(layers: int) -> Callable[[], None]:
+def training_step(layers: int, is_ddp: bool = False) -> Callable[[], None]:
     torch.manual_seed(0)
     options = {"device": "cuda", "dtype": torch.bfloat16}
     layer = torch.nn.TransformerEncoderLayer(768, 12, 3072, batch_first=True, **options)
     model = torch.nn.TransformerEncoder(layer, layers)
+    if is_ddp:
+        store = torch.distributed.HashStore()
+        torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
+        model = torch.nn.parallel.DistributedDataParallel(model)
     optimiser = torch.optim.AdamW(model.parameters())
     batch = torch.randn(16, 512, 768, **options)
 
@@ -40,9 +44,9 @@ def profiler() -> profile:
     return profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])
 
 
-def take_turns(is_profiled: bool, address: str) -> None:
+def take_turns(mode: str, address: str) -> None:
     """Connects when it is ready, and answers each byte with the mean nanoseconds of some steps."""
-    step = training_step(12)
+    step, is_profiled = training_step(12, mode == "time-ddp"), mode == "time-profiled"
 
     def mean_time() -> float:
         start = time.perf_counter_ns()
@@ -95,8 +99,8 @@ def profile_work() -> None:
 
 def main() -> None:
     match sys.argv[1]:
-        case "time" | "time-profiled" as mode:
-            take_turns(mode == "time-profiled", sys.argv[2])
+        case "time" | "time-profiled" | "time-ddp" as mode:
+            take_turns(mode, sys.argv[2])
         case "count":
             work()
         case "count-profiled":

@@ -29,8 +29,15 @@ pub enum Definition {
     Placement(Placement),
     /// A region's name stands for the function at this place, whose own name only a reader can find.
     FunctionName(NameId, CodeLocation),
-    /// The nanoseconds for which one of the process's stack samples stands.
-    SamplePeriod(u64),
+    Sampling(Sampling),
+}
+
+/// How a process's stacks are sampled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sampling {
+    pub period_ns: u64,
+    /// By `--sample`.
+    pub is_asked_for: bool,
 }
 
 /// Where a process runs.

@@ -30,10 +30,10 @@ mod unrecorded;
 
 use std::fmt::Display;
 use std::path::Path;
-use std::time::Duration;
 
 use rankscope_analysis::hang::Diagnosis;
-use rankscope_trace::{Recording, World};
+use rankscope_model::Snapshot;
+use rankscope_trace::Recording;
 
 pub use ending::Summary;
 pub use job::run;
@@ -44,15 +44,10 @@ pub use sys::{die_on_closed_pipe, take_default_action};
 /// Analyses a recording and speaks to the user, for [`run`]. All but `complain` are called only in
 /// forked children, so they may start threads, and cannot change the caller's state.
 pub trait Frontend {
-    /// A diagnosis, with whatever is needed to put it into words.
-    type Status: AsRef<Diagnosis>;
-
     fn complain(&self, message: impl Display);
 
-    fn diagnose(&self, world: World, stuck_after: Duration) -> Self::Status;
-
     /// Tells the user that the job which records into `dir` is in trouble.
-    fn announce(&self, status: &Self::Status, dir: &Path);
+    fn announce(&self, snapshot: Snapshot, diagnosis: Diagnosis, dir: &Path);
 
     /// The job has ended. `worlds` are the numbers of its own, among the recording's.
     fn conclude(

@@ -3,7 +3,7 @@
 use crate::{CollectiveSignature, Operation, RecentCollectives, Starts, Transfer};
 use rankscope_format::activity::Enqueued;
 use rankscope_format::definition::{
-    CodeLocation, Comm, Definition, Device, Frame, Module, Placement,
+    CodeLocation, Comm, Definition, Device, Frame, Module, Placement, Sampling,
 };
 use rankscope_format::event::{CommId, Enter, FrameId, ModuleId, NameId, SiteId};
 use rankscope_format::time::LocalTime;
@@ -26,7 +26,8 @@ pub struct Definitions {
     pub placement: Option<Placement>,
     /// The regions that are functions of the program's.
     pub function_names: FxHashMap<NameId, CodeLocation>,
-    pub sample_period_ns: Option<u64>,
+    /// None in a recording of version 1, whose samples were all asked for.
+    pub sampling: Option<Sampling>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -89,7 +90,7 @@ impl Definitions {
             Definition::FunctionName(id, location) => {
                 drop(self.function_names.insert(id, location))
             }
-            Definition::SamplePeriod(period) => self.sample_period_ns = Some(period),
+            Definition::Sampling(sampling) => self.sampling = Some(sampling),
             Definition::Thread(_) => {}
         }
     }

@@ -4,6 +4,7 @@
 //! rebuilt, or the recording has been copied to another machine.
 
 use crate::names::readable;
+use crate::stacks::is_systems;
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 use rankscope_format::definition::{CodeLocation, Frame, Module};
@@ -101,7 +102,9 @@ impl Symbols {
             }
         }
         for (module, (addresses, has_site)) in wanted {
-            match look_up(module, addresses) {
+            // The C library's debug file takes long to read, and no path shows its lines.
+            let needs_lines = has_site || !is_systems(file_name(&module.path));
+            match look_up(module, addresses, needs_lines) {
                 Ok(places) => {
                     symbols.modules.entry(module.clone()).or_default().extend(places);
                     symbols.has_unsaved = true;
@@ -233,7 +236,11 @@ fn debug_file(module: &Module) -> Option<PathBuf> {
         .find(|it| it.is_file())
 }
 
-fn look_up(module: &Module, addresses: BTreeSet<u64>) -> Result<Places, Box<dyn Error>> {
+fn look_up(
+    module: &Module,
+    addresses: BTreeSet<u64>,
+    needs_lines: bool,
+) -> Result<Places, Box<dyn Error>> {
     let file = match debug_file(module) {
         Some(debug_file) => debug_file,
         None if !Path::new(&module.path).is_file() => {
@@ -247,7 +254,7 @@ fn look_up(module: &Module, addresses: BTreeSet<u64>) -> Result<Places, Box<dyn 
     // A return address may belong to the next line already. The byte before it is in the call.
     let calls: Vec<_> = addresses.iter().map(|address| address.saturating_sub(1)).collect();
     let symbolizer = Symbolizer::builder().enable_demangling(false).build();
-    let source = Source::Elf(Elf::new(file));
+    let source = Source::Elf(Elf { debug_syms: needs_lines, ..Elf::new(file) });
     let found = symbolizer.symbolize(&source, Input::VirtOffset(&calls))?;
     let frames = found.iter().map(|found| found.as_sym().map(users_frame).unwrap_or_default());
     Ok(addresses.into_iter().zip(frames).collect())

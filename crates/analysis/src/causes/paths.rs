@@ -60,7 +60,9 @@ impl<'a> ExtraPath<'a> {
             Vec::from_iter(peers.iter().map(|&peer| timed_paths(model, usage, source, peer)));
         let period = match source {
             Source::Calls | Source::Io => 0,
-            _ => model.ranks[rank].definitions().sample_period_ns.unwrap_or(USUAL_PERIOD_NS),
+            _ => {
+                model.ranks[rank].definitions().sampling.map_or(USUAL_PERIOD_NS, |it| it.period_ns)
+            }
         };
         let (mut found, mut least, mut certain) = (Self::default(), least.max(1), 0);
         loop {

@@ -8,36 +8,29 @@ use std::time::Duration;
 use anyhow::Result;
 use rankscope_analysis::hang::{DEFAULT_STUCK_AFTER_NS, Diagnosis};
 use rankscope_launch::{Frontend, Summary};
-use rankscope_trace::{Recording, World};
+use rankscope_model::Snapshot;
+use rankscope_trace::Recording;
 
 use crate::status::{self, Status};
 use crate::{complain, report, text};
 
 pub struct Terminal;
 
-impl AsRef<Diagnosis> for Status {
-    fn as_ref(&self) -> &Diagnosis {
-        &self.diagnosis
-    }
+fn announce(status: &Status, dir: &Path) {
+    let dir = text::plain(&dir.to_string_lossy());
+    let dir = shlex::try_quote(&dir).unwrap_or_default();
+    let text = format!("\nrankscope: {}\nMore: rankscope report {dir}\n", status.text());
+    // One write, so that the job's own lines do not come in between.
+    let _ = io::stderr().write_all(text.as_bytes());
 }
 
 impl Frontend for Terminal {
-    type Status = Status;
-
     fn complain(&self, message: impl Display) {
         complain(message);
     }
 
-    fn diagnose(&self, world: World, stuck_after: Duration) -> Status {
-        Status::of(world, Some(stuck_after))
-    }
-
-    fn announce(&self, status: &Status, dir: &Path) {
-        let dir = text::plain(&dir.to_string_lossy());
-        let dir = shlex::try_quote(&dir).unwrap_or_default();
-        let text = format!("\nrankscope: {}\nMore: rankscope report {dir}\n", status.text());
-        // One write, so that the job's own lines do not come in between.
-        let _ = io::stderr().write_all(text.as_bytes());
+    fn announce(&self, snapshot: Snapshot, diagnosis: Diagnosis, dir: &Path) {
+        announce(&Status::with_symbols(snapshot, diagnosis), dir);
     }
 
     fn conclude(&self, recording: Recording, worlds: Vec<usize>, summary: Summary) -> Result<()> {
@@ -53,7 +46,7 @@ impl Frontend for Terminal {
                 let world = Recording::open(&recording.dir)?.into_world(Some(last))?;
                 let status = Status::of(world, stuck_after);
                 if status.is_in_trouble() {
-                    self.announce(&status, &recording.dir);
+                    announce(&status, &recording.dir);
                 }
                 Ok(status.is_in_trouble())
             };

@@ -89,8 +89,12 @@ pub fn execute(options: Options) -> Result<ExitCode> {
 
 impl Status {
     pub fn of(world: World, stuck_after: Option<Duration>) -> Self {
-        let mut snapshot = Snapshot::of(world, stuck_after);
+        let snapshot = Snapshot::of(world, stuck_after);
         let diagnosis = Diagnosis::of(&snapshot);
+        Self::with_symbols(snapshot, diagnosis)
+    }
+
+    pub fn with_symbols(mut snapshot: Snapshot, diagnosis: Diagnosis) -> Self {
         // Resolving symbols is slow, so only the call sites that are shown are kept.
         for rank in &mut snapshot.ranks {
             let state = diagnosis.rank(rank.log.rank);

@@ -39,6 +39,13 @@ for name, waiting in known("wait_sites", "name collective_ns"):
     wanted[name] += waiting
 # Between hosts, the two may put moments that are microseconds apart in different orders.
 allowed = 0.01 if len(report["clocks"]) > 1 else 0
+# The report also counts as waiting the transfers that a rank without a core has held up.
+lives = {rank["rank"]: rank["wall_ns"] for rank in report["ranks"]}
+is_starved = any(
+    row["no_core_in_calls_ns"] > lives[row["rank"]] / 10 for row in report["thread_times"]
+)
 for name, waiting in found.items():
-    assert abs(waiting - wanted[name]) <= allowed * waiting, (name, waiting, wanted[name])
+    more = wanted[name] - waiting
+    assert -more <= allowed * waiting, (name, waiting, wanted[name])
+    assert is_starved or more <= allowed * waiting, (name, waiting, wanted[name])
 print(found.total())

@@ -129,6 +129,12 @@ impl<'a> Placer<'a> {
         Extent { depth: region.depth, ..self.span(group, region.start, end) }
     }
 
+    /// The default's samples are too far apart to draw. Each would cover many calls.
+    pub fn shows(&self, sample: &StackSample) -> bool {
+        sample.state.has_stack()
+            && self.names.rank.definitions().sampling.is_none_or(|it| it.is_asked_for)
+    }
+
     pub fn sample(&self, &StackSample { start, duration, thread, .. }: &StackSample) -> Extent {
         self.span(TrackGroup::Thread(thread, OfThread::Stacks), start, start + duration)
     }

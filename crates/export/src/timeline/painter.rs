@@ -188,7 +188,7 @@ impl<C: Canvas> Observer for Painter<'_, '_, C> {
             Activity::Sample(sample) => self.gauges.sample(self.reorder.drawing, now, sample),
             Activity::Counted(counted) => self.gauges.counted(self.reorder.drawing, now, counted),
             Activity::Gauge(gauge) => self.gauges.of_program(self.reorder.drawing, now, gauge),
-            Activity::StackSample(sample) if sample.state.has_stack() => self.sample(sample),
+            Activity::StackSample(sample) if self.placer.shows(sample) => self.sample(sample),
             _ => {}
         }
         if let Some(extent) = self.placer.activity(thread, time, activity)

@@ -160,7 +160,7 @@ impl Observer for Reader<'_> {
     fn activity(&mut self, thread: &Thread, time: LocalTime, activity: &Activity) {
         self.name(thread);
         if let Activity::StackSample(sample) = activity
-            && sample.state.has_stack()
+            && self.placer.shows(sample)
         {
             let root = || self.placer.names.stack(sample.innermost).thread.into();
             self.found.threads.entry(sample.thread).or_insert_with(root);

@@ -20,6 +20,7 @@ use nix::unistd::{Pid, getpid, getppid};
 use rankscope_analysis::hang::{Diagnosis, RankState, Verdict};
 use rankscope_format::launch::Launch;
 use rankscope_format::process::Identity;
+use rankscope_model::Snapshot;
 use rankscope_trace::{End, Liveness, RankLog, Recording};
 
 use self::process_tree::ProcessTree;
@@ -133,16 +134,20 @@ impl<F: Frontend> WatchedJob<'_, F> {
         let mut pause = self.pause();
         loop {
             thread::sleep(pause);
-            let began = cpu_time();
+            let mut began = cpu_time();
             let mut earlier = mem::take(&mut streaks);
             let mut needs_recheck = false;
-            for (world, status) in self.diagnose().filter(|(_, it)| is_stuck(it.as_ref())) {
+            for (snapshot, diagnosis) in self.diagnose().filter(|(_, it)| is_stuck(it)) {
+                let world = snapshot.world.number;
                 needs_recheck |= !earlier.contains_key(&world);
                 let mut streak = earlier.remove(&world).unwrap_or_default();
                 let (should_announce, is_hopeless) =
-                    streak.add(status.as_ref(), pause, self.stuck_after);
+                    streak.add(&diagnosis, pause, self.stuck_after);
                 if should_announce {
-                    self.frontend.announce(&status, self.dir);
+                    // Looking up symbols can take seconds, and is no part of a check's cost.
+                    let checked = cpu_time();
+                    self.frontend.announce(snapshot, diagnosis, self.dir);
+                    began += cpu_time() - checked;
                 }
                 if is_hopeless && self.may_kill {
                     return self.request_kill(world);
@@ -157,13 +162,15 @@ impl<F: Frontend> WatchedJob<'_, F> {
     }
 
     /// Diagnoses each of the job's worlds that may still be running.
-    fn diagnose(&self) -> impl Iterator<Item = (usize, F::Status)> {
+    fn diagnose(&self) -> impl Iterator<Item = (Snapshot, Diagnosis)> {
         let mut first = Recording::open(self.dir).ok();
         let worlds = first.as_ref().map(|recording| self.worlds_to_watch(recording));
         worlds.into_iter().flatten().filter_map(move |number| {
             let recording = first.take().or_else(|| Recording::open(self.dir).ok())?;
             let world = recording.into_world(Some(number)).ok()?;
-            Some((number, self.frontend.diagnose(world, self.stuck_after)))
+            let snapshot = Snapshot::of(world, Some(self.stuck_after));
+            let diagnosis = Diagnosis::of(&snapshot);
+            Some((snapshot, diagnosis))
         })
     }
 

@@ -31,7 +31,7 @@ frozen_structs! {
         comms: Map<CommId, CommEntry>, notes: Vec<String>, names: Map<NameId, String>,
         devices: Map<u32, Device>, gpu_tracer: Option<String>, frames: Map<FrameId, Frame>,
         freed: Vec<CommId>,
-    } + { placement: None, function_names: Default::default(), sample_period_ns: None }
+    } + { placement: None, function_names: Default::default(), sampling: None }
     CommEntry => definitions::CommEntry {
         comm: Comm, collectives: u64, enqueued: u64, last_begun: RecentCollectives,
         last_finished: RecentCollectives, finished_at: LocalTime, is_timed: bool,

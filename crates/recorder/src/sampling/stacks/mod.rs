@@ -18,7 +18,7 @@ use crate::process::{Process, lock};
 use crate::{background, thread};
 use frame_tree::FrameTree;
 use rankscope_format::clock;
-use rankscope_format::definition::Definition;
+use rankscope_format::definition::{Definition, Sampling};
 use rankscope_format::time::LocalTime;
 use rankscope_stacks::sys::cpu_time;
 use rustc_hash::FxHashMap;
@@ -37,7 +37,8 @@ pub fn run(told_to_stop: Receiver<()>) {
         descriptor::try_own_table();
     }
     ask_for_prompt_turns();
-    process.define(&Definition::SamplePeriod(rate.period_ns));
+    let Rate { period_ns, is_asked_for } = rate;
+    process.define(&Definition::Sampling(Sampling { period_ns, is_asked_for }));
     // None for a thread of our own.
     let mut threads = FxHashMap::<u32, Option<SampledThread>>::default();
     let mut tree = FrameTree::new(process);
