@@ -37,7 +37,7 @@ pub use exit::{ExitCause, Interruption, ProcessExit};
 pub use gap::Gap;
 pub use kernel_names::{kernel_name, short_kernel_name};
 pub use leftovers::Leftovers;
-pub use paths::{CallPath, PathFrame};
+pub use paths::{CallPath, PathFrame, Service};
 pub use process::End;
 pub use reader::{Liveness, LogReader, LogSummary, RankSnapshot, bytes_read};
 pub use recent_past::RecentPast;

@@ -22,6 +22,10 @@ const WRAPPER_FUNCTIONS: [&str; 14] = [
     "MPI_", "PMPI_", "ompi_", "nccl", "H5", "Petsc", "boost::mpi::", "Teuchos::", "Foam::Pstream",
     "Foam::UPstream", "Foam::allReduce", "Foam::reduce", "Foam::returnReduce", "Foam::sumReduce",
 ];
+/// Parts of the names of C's, C++'s and gfortran's functions for it.
+#[rustfmt::skip]
+const FORMATTING: [&str; 7] =
+    ["printf", "scanf", "strtod", "num_put", "num_get", "_M_insert", "_gfortran_transfer_real"];
 /// Of a long path, this many of the innermost functions are shown.
 const SHOWN: usize = 3;
 
@@ -31,8 +35,38 @@ pub struct CallPath<'a> {
     pub frames: Vec<PathFrame<'a>>,
     pub is_main_thread: bool,
     pub is_in_call: bool,
-    /// It ends in a wait for a mutex or the like.
-    pub is_in_lock: bool,
+    pub service: Option<Service>,
+}
+
+/// What the system's libraries or the GPU's driver are doing at the end of a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    /// Waiting for a mutex or the like.
+    Lock,
+    /// A call that is made on files, and hardly on anything else.
+    File,
+    /// Turning numbers into text, or back.
+    Formatting,
+    GpuWait,
+}
+
+impl Service {
+    fn of_system(function: &str) -> Option<Self> {
+        let has = |words: &[&str]| words.iter().any(|word| function.contains(word));
+        if has(&["lock", "sem_wait", "critical"]) && !has(&["clock_", "unlocked", "lockfile"]) {
+            Some(Self::Lock)
+        } else if has(&["fsync", "fdatasync", "pwrite", "pread", "fwrite"]) {
+            Some(Self::File)
+        } else {
+            has(&FORMATTING).then_some(Self::Formatting)
+        }
+    }
+
+    fn of_library(function: &str) -> Option<Self> {
+        let is_the_drivers = function.starts_with("cu") || function.starts_with("hip");
+        let waits = function.ends_with("Synchronize") || function.contains("Memcpy");
+        (is_the_drivers && waits).then_some(Self::GpuWait)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -72,11 +106,9 @@ impl Symbols {
         if module.starts_with(RECORDER_NAME) {
             *path = CallPath { is_in_call: true, ..CallPath::default() };
         } else if is_systems(module) {
-            let is_lock = |name: &str| {
-                ["lock", "sem_wait", "sem_clockwait", "critical"].iter().any(|it| name.contains(it))
-                    && !name.contains("clock_")
-            };
-            path.is_in_lock |= path.frames.is_empty() && names.any(is_lock);
+            // The outermost of the system's functions says best what the program asked for.
+            let service = names.find_map(Service::of_system).filter(|_| path.frames.is_empty());
+            path.service = service.or(path.service);
         } else if module.starts_with("libmpi") && path.frames.is_empty() {
             // A language binding is part of the call.
         } else if *location != CodeLocation::Unknown && names.peek() != Some(&"_start") {
@@ -95,6 +127,8 @@ impl Symbols {
                     || WRAPPER_FUNCTIONS.iter().any(|start| name.starts_with(start)),
                 source: source.take(),
             }));
+            let outermost = path.frames.last().and_then(|it| Service::of_library(it.name));
+            path.service = outermost.or(path.service);
         }
     }
 }

@@ -53,16 +53,34 @@ impl RankUsage {
             peer.work.duration.saturating_add(sum.extra().duration / 2) > self.work.duration
         };
         if peers.iter().filter(|it| is_missed(it)).count() * 2 > peers.len() {
-            let mut totals = Vec::from_iter(peers.iter().map(|peer| peer.work));
-            totals.sort_by_key(|time| time.duration);
-            let all = Comparison { own: self.work, peers: totals[(totals.len() - 1) / 2] };
+            let all = Comparison::of_totals(self.work, peers.iter().map(|peer| peer.work));
             sum = if all.extra().duration > sum.extra().duration / 10 { all } else { sum };
         }
         sum
     }
+
+    /// Its work, without the time in which its host only stood by while its GPU was `waiting` for
+    /// other ranks. A host spins there, unless it was told to sleep.
+    pub fn work_beside_gpu(&self, waiting: u64) -> ThreadTime {
+        let waiting = waiting.saturating_sub(self.in_calls.duration);
+        let spun = waiting.min(self.work.user());
+        let slept = (waiting - spun).min(self.work.asleep);
+        let (duration, asleep) =
+            (self.work.duration.saturating_sub(spun + slept), self.work.asleep - slept);
+        ThreadTime { duration, asleep, ..self.work }
+    }
 }
 
 impl Comparison {
+    pub fn of_totals(own: ThreadTime, peers: impl Iterator<Item = ThreadTime>) -> Self {
+        let mut totals = Vec::from_iter(peers);
+        totals.sort_by_key(|time| time.duration);
+        Self {
+            own,
+            peers: totals.get(totals.len().saturating_sub(1) / 2).copied().unwrap_or_default(),
+        }
+    }
+
     pub fn extra(&self) -> ThreadTime {
         self.own.combine(self.peers, u64::saturating_sub)
     }
@@ -130,6 +148,15 @@ mod tests {
         let in_kernel = |faults| ThreadTime { kernel: 900 * MS, faults, ..of(1000) };
         assert_eq!(cause(in_kernel(400_000), of(100)), Some(Cause::PageFaults));
         assert_eq!(cause(in_kernel(40), of(100)), Some(Cause::Work));
+    }
+
+    #[test]
+    fn a_peer_that_spins_for_its_waiting_gpu_is_not_at_work() {
+        let usage = |work| RankUsage { work, ..RankUsage::default() };
+        let peer = usage(of(1000)).work_beside_gpu(900 * MS);
+        assert_eq!(cause(usage(of(1000)).work_beside_gpu(0), peer), Some(Cause::Work));
+        let sleeper = usage(ThreadTime { asleep: 900 * MS, ..of(1000) });
+        assert_eq!(cause(sleeper.work_beside_gpu(0), peer), Some(Cause::Blocked));
     }
 
     #[test]

@@ -1,12 +1,13 @@
 //! The one call path that holds most of some ranks' extra time.
 //!
 //! It is found from the outermost function inwards. Each step takes the callee in which the ranks spent
-//! the most beyond their median peer, for as long as that holds over half of what is left.
+//! the most beyond their median peer, for as long as that holds over half of what is left. Peers may
+//! wait unseen in the same caller, so a function counts for at least as much as any of its callees.
 
 use super::Usage;
 use rankscope_format::activity::ThreadState;
 use rankscope_model::{Model, median};
-use rankscope_trace::{CallPath, PathFrame};
+use rankscope_trace::{CallPath, PathFrame, Service};
 use std::collections::BTreeMap;
 
 /// A callee is followed if it has this share of its caller's excess.
@@ -22,6 +23,8 @@ pub enum Source {
     /// The main thread's samples, outside traced calls. Or only those in which it slept.
     Samples,
     Sleep,
+    /// Or those in which it turned numbers into text, or back.
+    Formatting,
     /// The samples of other threads that were running the program's own code.
     OtherThreads,
     /// The work before each call, by that call's path.
@@ -56,8 +59,8 @@ impl<'a> ExtraPath<'a> {
         least: u64,
     ) -> Option<Self> {
         let mut own = timed_paths(model, usage, source, rank);
-        let mut peers =
-            Vec::from_iter(peers.iter().map(|&peer| timed_paths(model, usage, source, peer)));
+        let peers = peers.iter().map(|&peer| timed_paths(model, usage, source, peer));
+        let tree = CallTree::of(&own, peers);
         let period = match source {
             Source::Calls | Source::Io => 0,
             _ => {
@@ -65,33 +68,26 @@ impl<'a> ExtraPath<'a> {
             }
         };
         let (mut found, mut least, mut certain) = (Self::default(), least.max(1), 0);
+        let mut node = &tree.0[0];
         loop {
-            let depth = found.frames.len();
-            let theirs = Vec::from_iter(peers.iter().map(|paths| callees(paths, depth)));
-            let compared = callees(&own, depth).into_iter().map(|(name, time)| {
-                let usual = median(theirs.iter().map(|it| it.get(name).copied().unwrap_or(0)));
-                (time.saturating_sub(usual.unwrap_or(0)), time, name)
-            });
-            let Some((excess, time, name)) = compared.max().filter(|it| it.0 >= least) else {
+            let callees = node.callees.iter().map(|(&name, &callee)| (name, &tree.0[callee]));
+            let most = callees.max_by_key(|(_, it)| (it.most_excess, it.time));
+            let Some((name, callee)) = most.filter(|(_, it)| it.most_excess >= least) else {
                 break;
             };
-            let is_its =
-                |it: &Timed| it.path.frames.get(depth).is_some_and(|frame| frame.name == name);
-            own.retain(is_its);
-            peers.iter_mut().for_each(|paths| paths.retain(is_its));
+            let (depth, &Node { time, excess, most_excess, .. }) = (found.frames.len(), callee);
+            own.retain(|it| it.path.frames.get(depth).is_some_and(|frame| frame.name == name));
             let most_of = |is: fn(&Timed) -> bool| total(own.iter().filter(|it| is(it))) > time / 2;
-            found.frames.extend(
-                own.iter()
-                    .max_by_key(|it| (it.time, it.path.frames[depth]))
-                    .map(|it| it.path.frames[depth]),
-            );
-            found.extra.push((excess, most_of(|it| it.is_asleep)));
+            let longest = own.iter().max_by_key(|it| (it.time, it.path.frames[depth]));
+            found.frames.extend(longest.map(|it| it.path.frames[depth]));
+            found.extra.push((most_excess, most_of(|it| it.is_asleep)));
             let chance = DEVIATIONS * ((2.0 * time as f64 - excess as f64) * period as f64).sqrt();
             // Chance may hide the excess in a busy caller, and not in the callee that has all of it.
-            if excess as f64 >= chance {
-                (certain, found.is_in_lock) = (depth + 1, most_of(|it| it.path.is_in_lock));
+            if excess >= least && excess as f64 >= chance {
+                let is_in_lock = most_of(|it| it.path.service == Some(Service::Lock));
+                (certain, found.is_in_lock) = (depth + 1, is_in_lock);
             }
-            least = least.max((MOST_OF_IT * excess as f64) as u64);
+            (node, least) = (callee, least.max((MOST_OF_IT * most_excess as f64) as u64));
         }
         found.frames.truncate(certain);
         found.extra.truncate(certain);
@@ -106,6 +102,19 @@ impl<'a> ExtraPath<'a> {
             + &beyond.map_or(String::new(), |it| format!(", inside {}", it.name))
     }
 
+    /// Its start, as far as the phase of the program that it lies in. That is the function which has the
+    /// least of its caller's time, and one more.
+    pub fn phase(&self, model: &Model, usage: &Usage, rank: usize) -> &[PathFrame<'a>] {
+        let mut all = timed_paths(model, usage, Source::Samples, rank);
+        let times = self.frames.iter().enumerate().map(|(depth, frame)| {
+            all.retain(|it| it.path.frames.get(depth).is_some_and(|it| it.name == frame.name));
+            total(all.iter())
+        });
+        let times = Vec::from_iter(times);
+        let depth = (1..times.len()).max_by_key(|&depth| times[depth - 1] - times[depth]);
+        &self.frames[..self.frames.len().min(depth.unwrap_or(0) + 2)]
+    }
+
     pub fn is_in_data_loader(&self) -> bool {
         let mut files = self.frames.iter().filter_map(|frame| frame.source);
         files.any(|(file, _)| file.ends_with("torch/utils/data/dataloader.py"))
@@ -116,14 +125,54 @@ fn total<'a>(paths: impl Iterator<Item = &'a Timed<'a>>) -> u64 {
     paths.fold(0, |sum, it| it.time.saturating_add(sum))
 }
 
-/// The time of each function at a depth.
-fn callees<'a>(paths: &[Timed<'a>], depth: usize) -> BTreeMap<&'a str, u64> {
-    let mut callees = BTreeMap::<_, u64>::new();
-    for (frame, time) in paths.iter().filter_map(|it| Some((it.path.frames.get(depth)?, it.time))) {
-        let all = callees.entry(frame.name).or_default();
-        *all = all.saturating_add(time);
+/// A rank's paths, merged. The root comes first, and every caller before its callees.
+struct CallTree<'a>(Vec<Node<'a>>);
+
+#[derive(Default)]
+struct Node<'a> {
+    callees: BTreeMap<&'a str, usize>,
+    time: u64,
+    /// Beyond the median peer's time. Then the greatest of that here or in any callee.
+    excess: u64,
+    most_excess: u64,
+}
+
+impl<'a> CallTree<'a> {
+    fn of(own: &[Timed<'a>], peers: impl Iterator<Item = Vec<Timed<'a>>>) -> Self {
+        let mut nodes = vec![Node::default()];
+        for timed in own {
+            let mut at = 0;
+            for frame in &timed.path.frames {
+                let new = nodes.len();
+                at = *nodes[at].callees.entry(frame.name).or_insert(new);
+                nodes.extend((at == new).then(Node::default));
+                nodes[at].time = nodes[at].time.saturating_add(timed.time);
+            }
+        }
+        let mut tree = Self(nodes);
+        let theirs = Vec::from_iter(peers.map(|paths| tree.times_of(&paths)));
+        for at in (0..tree.0.len()).rev() {
+            let usual = median(theirs.iter().map(|times| times[at])).unwrap_or(0);
+            let excess = tree.0[at].time.saturating_sub(usual);
+            let in_callees = tree.0[at].callees.values().map(|&it| tree.0[it].most_excess);
+            let most_excess = in_callees.fold(excess, u64::max);
+            (tree.0[at].excess, tree.0[at].most_excess) = (excess, most_excess);
+        }
+        tree
     }
-    callees
+
+    /// Another rank's time at each node.
+    fn times_of(&self, paths: &[Timed]) -> Vec<u64> {
+        let mut times = vec![0u64; self.0.len()];
+        for timed in paths {
+            let mut at = 0;
+            for frame in &timed.path.frames {
+                let Some(&callee) = self.0[at].callees.get(frame.name) else { break };
+                (at, times[callee]) = (callee, times[callee].saturating_add(timed.time));
+            }
+        }
+        times
+    }
 }
 
 fn timed_paths<'a>(
@@ -150,7 +199,8 @@ fn timed_paths<'a>(
         is_asleep: state == ThreadState::Asleep,
     });
     let is_wanted = |Timed { path, is_asleep, .. }: &Timed| match source {
-        _ if path.is_in_call => false,
+        _ if path.is_in_call || path.service == Some(Service::GpuWait) => false,
+        Source::Formatting => path.is_main_thread && path.service == Some(Service::Formatting),
         // A library's helper thread runs, or sleeps, for as long as its rank lives.
         Source::OtherThreads => {
             !path.is_main_thread && !is_asleep && path.frames.iter().any(|it| !it.is_library)

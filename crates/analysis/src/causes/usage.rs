@@ -11,8 +11,10 @@ use rankscope_model::first_pass::SpanKind;
 use rankscope_model::stream::{GroupIndex, SiteIndex, is_collective_file_access};
 use rankscope_model::work::{Piece, Row};
 use rankscope_model::{Model, Rank, RunningClock};
+use rankscope_trace::{CallPath, Service};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 /// In the order of the model's ranks.
@@ -28,18 +30,22 @@ pub struct RankUsage {
     pub in_calls: ThreadTime,
     /// By path: the I/O before a call, and the time in any of MPI's calls on files.
     pub in_files: Vec<(FrameId, u64)>,
+    /// By the main thread's samples. The first is by the site that it seems to have led to.
+    pub formatting: BTreeMap<SiteIndex, u64>,
+    pub waiting_for_gpu: u64,
 }
 
 impl Usage {
     pub fn of(model: &Model) -> Self {
         // Made here, since the threads below would all wait for it.
         model.global_defs();
+        let has_files = model.ranks.iter().any(|it| !it.ledger.activities.threads.files.is_empty());
         Self(
             model
                 .ranks
                 .par_iter()
                 .enumerate()
-                .map(|(index, rank)| RankUsage::of(model, index, rank))
+                .map(|(index, rank)| RankUsage::of(model, index, rank, has_files))
                 .collect(),
         )
     }
@@ -57,6 +63,17 @@ impl Usage {
             shortened(model, model.global_defs().local_ids(rank).groups.start, by_site.collect())
         };
         ranks.into_iter().flat_map(of_rank).collect()
+    }
+
+    /// The same for all ranks, without their I/O and the formatting that goes with it.
+    pub fn without_io(&self, model: &Model) -> Changes {
+        let of_rank = |(rank, usage): (usize, &RankUsage)| {
+            let formatting = |site| usage.formatting.get(site).copied().unwrap_or(0) as f64;
+            let by_site =
+                usage.by_site.iter().map(|(site, it)| (*site, it.io as f64 + formatting(site)));
+            shortened(model, model.global_defs().local_ids(rank).groups.start, by_site.collect())
+        };
+        self.0.iter().enumerate().flat_map(of_rank).collect()
     }
 }
 
@@ -80,7 +97,7 @@ fn shortened(model: &Model, group: GroupIndex, lost: FxHashMap<SiteIndex, f64>) 
 }
 
 impl RankUsage {
-    fn of(model: &Model, index: usize, rank: &Rank) -> Self {
+    fn of(model: &Model, index: usize, rank: &Rank, has_files: bool) -> Self {
         let mut stretches = rank.ledger.activities.threads.stretches.clone();
         take_out_suspensions(model, rank, &mut stretches);
         stretches.retain(|key, _| is_part_of_the_run(key));
@@ -119,22 +136,56 @@ impl RankUsage {
             usage.by_path.push((site, key.path, time));
         }
         usage.by_path.sort_by_key(|&(site, path, _)| (site, path));
+        let samples = main_threads_samples(model, rank);
         if principal.is_some() && !is_main(rank, principal) {
-            usage.take_the_main_threads_samples(model, rank);
+            usage.take_the_main_threads_samples(rank, &samples);
+        }
+        let of = |service| samples.iter().filter(move |it| it.path.service == Some(service));
+        usage.waiting_for_gpu = of(Service::GpuWait).fold(0, |sum, it| it.time.saturating_add(sum));
+        // A job that uses no file formats text for some other reason.
+        if has_files {
+            let running = of(Service::Formatting).filter(|it| it.state == ThreadState::Running);
+            usage.place_formatting(model, rank, &Vec::from_iter(running));
         }
         usage
     }
 
+    /// It goes to the work before the calls whose paths are most like the samples'.
+    fn place_formatting(&mut self, model: &Model, rank: &Rank, samples: &[&Sampled]) {
+        let Some(longest) = samples.iter().max_by_key(|it| (it.time, &it.path.frames)) else {
+            return;
+        };
+        let mut left = samples.iter().fold(0, |sum, it| it.time.saturating_add(sum));
+        let mut stretches = Vec::from_iter(&self.by_path);
+        stretches.sort_by_cached_key(|(_, path, time)| {
+            let frames = model.symbols.path(rank.definitions(), *path).frames;
+            let common =
+                frames.iter().zip(&longest.path.frames).take_while(|(a, b)| a.name == b.name);
+            Reverse((common.count(), time.user()))
+        });
+        for (site, _, time) in stretches {
+            let taken = left.min(time.user());
+            left -= taken;
+            *self.formatting.entry(*site).or_default() += taken;
+        }
+    }
+
+    pub fn formatting_ns(&self) -> u64 {
+        self.formatting.values().sum()
+    }
+
     /// PyTorch's backward thread makes the calls, and only sleeps while the main thread works.
-    fn take_the_main_threads_samples(&mut self, model: &Model, rank: &Rank) {
+    fn take_the_main_threads_samples(&mut self, rank: &Rank, samples: &[Sampled]) {
         let mut main = ThreadTime::default();
-        for (&(innermost, state), &duration) in &rank.ledger.activities.stacks {
-            let path = model.symbols.path(rank.definitions(), innermost);
-            let part = |wanted| if state == wanted { duration } else { 0 };
-            if path.is_main_thread && !path.is_in_call {
-                let (asleep, no_core) = (part(ThreadState::Asleep), part(ThreadState::Queued));
-                main += ThreadTime { duration, asleep, no_core, ..ThreadTime::default() };
+        for Sampled { path, state, time } in samples {
+            let mut part = ThreadTime { duration: *time, ..ThreadTime::default() };
+            match state {
+                _ if path.service == Some(Service::File) => part.io = *time,
+                ThreadState::Asleep => part.asleep = *time,
+                ThreadState::Queued => part.no_core = *time,
+                _ => {}
             }
+            main += part;
         }
         main.gc = rank.ledger.activities.threads.collections.time.min(main.user());
         let is_idle = self.work.asleep > self.work.duration / 2;
@@ -146,6 +197,22 @@ impl RankUsage {
     pub fn all(&self) -> ThreadTime {
         [self.work, self.in_calls].into_iter().sum()
     }
+}
+
+struct Sampled<'a> {
+    path: CallPath<'a>,
+    state: ThreadState,
+    time: u64,
+}
+
+/// Outside traced calls.
+fn main_threads_samples<'a>(model: &'a Model, rank: &'a Rank) -> Vec<Sampled<'a>> {
+    let all = rank.ledger.activities.stacks.iter().map(|(&(innermost, state), &time)| Sampled {
+        path: model.symbols.path(rank.definitions(), innermost),
+        state,
+        time,
+    });
+    all.filter(|it| it.path.is_main_thread && !it.path.is_in_call).collect()
 }
 
 fn is_main(rank: &Rank, root: Option<FrameId>) -> bool {

@@ -140,9 +140,10 @@ impl Experiments {
 
         let is_heavy = |time: u64| time as f64 > HEAVY * model.work().run_ns;
         let mut sites = model.ranks.iter().flat_map(|rank| rank.ledger.sites());
-        if usage.0.iter().any(|it| is_heavy(it.work.io)) || sites.any(|it| it.function.is_on_file())
+        if usage.0.iter().any(|it| is_heavy(it.work.io.saturating_add(it.formatting_ns())))
+            || sites.any(|it| it.function.is_on_file())
         {
-            let work = usage.without(model, 0..model.ranks.len(), |_, time| time.io);
+            let work = usage.without_io(model);
             let network = Network { without_files: true, ..Network::default() };
             self.without_io = Some(self.add(Scenario { work, ..Scenario::of_network(network) }));
         }

@@ -28,6 +28,8 @@ pub struct Explanation<'a> {
     facts: Facts<'a>,
     /// Its index.
     rank: usize,
+    /// It stands for several ranks that are slow alike.
+    has_others: bool,
     comparison: Comparison,
     /// With the time that it accounts for.
     cause: Option<(Cause, u64)>,
@@ -46,10 +48,23 @@ impl<'a> Explanation<'a> {
             (rank_of(&groups[0]), FxHashSet::from_iter(groups.iter().map(rank_of)));
         let peers = Vec::from_iter((0..model.ranks.len()).filter(|it| !stragglers.contains(it)));
         let peers = Vec::from_iter(peers.iter().copied().step_by(peers.len() / MOST_PEERS + 1));
-        let comparison =
-            usage.0[rank].against(&Vec::from_iter(peers.iter().map(|&it| &usage.0[it])));
-        let mut explanation =
-            Self { facts, rank, comparison, cause: None, sampled: None, before: None };
+        let uses_gpu = waits.groups[groups[0] as usize].device.is_some();
+        let comparison = if uses_gpu {
+            // Nothing says before which call a host waits for its GPU, so only the sums compare.
+            let work = |rank: usize| usage.0[rank].work_beside_gpu(facts.waiting_of(rank));
+            Comparison::of_totals(work(rank), peers.iter().map(|&it| work(it)))
+        } else {
+            usage.0[rank].against(&Vec::from_iter(peers.iter().map(|&it| &usage.0[it])))
+        };
+        let mut explanation = Self {
+            facts,
+            rank,
+            has_others: stragglers.len() > 1,
+            comparison,
+            cause: None,
+            sampled: None,
+            before: None,
+        };
         if is_on_gpu {
             return Self { cause: Some((Cause::GpuWork, extra_ns)), ..explanation };
         }
@@ -72,6 +87,13 @@ impl<'a> Explanation<'a> {
             explanation.cause =
                 Some((Cause::DataLoader, explanation.cause.map_or(extra_ns, |it| it.1)));
         }
+        // A host that spins for its own GPU passes for one at work.
+        if let (Some((Cause::Work, time)), None, true) =
+            (explanation.cause, &explanation.sampled, uses_gpu)
+        {
+            let for_gpu = usage.0[rank].waiting_for_gpu.saturating_sub(facts.waiting_of(rank));
+            explanation.cause = (for_gpu >= time / 2).then_some((Cause::GpuWork, time));
+        }
         explanation
     }
 
@@ -93,7 +115,13 @@ impl<'a> Explanation<'a> {
             let first = paths.next().map(|it| it.1);
             is_in_own_code && paths.all(|it| Some(it.1) == first)
         };
-        let before = self.before.as_ref().filter(|path| path.frames.len() > 1 && !is_told(path));
+        let names = |path: &ExtraPath| PathFrame::names(&path.frames);
+        let is_sampled =
+            |path| self.sampled.as_ref().is_some_and(|it| names(it).starts_with(&names(path)));
+        let before = self
+            .before
+            .as_ref()
+            .filter(|path| path.frames.len() > 1 && !is_told(path) && !is_sampled(path));
         let before = before.map(|path| {
             format!(" It is late to the call from {}.", PathFrame::describe(&path.frames))
         });
@@ -104,27 +132,29 @@ impl<'a> Explanation<'a> {
 
     fn in_words(&self, cause: Cause, time_ns: u64) -> String {
         let (time, rank) = (each_step(self.facts, time_ns), &self.facts.model.ranks[self.rank]);
+        let it = if self.has_others { format!("rank {}", rank.id) } else { "it".into() };
         match cause {
-            Cause::Work => format!("it computes for {time} more"),
+            Cause::Work => format!("{it} computes for {time} more"),
+            Cause::GpuWork if self.has_others => "their GPUs have more to do, or are slower".into(),
             Cause::GpuWork => "its GPU has more to do, or is slower".into(),
             Cause::Io => {
                 let files = FileRow::describe([rank].into_iter()).map(|it| format!(", {it}"));
-                format!("it spends {time} more in file I/O{}", files.unwrap_or_default())
+                format!("{it} spends {time} more in file I/O{}", files.unwrap_or_default())
             }
-            Cause::Blocked if self.is_in_lock() => format!("it waits {time} more for a lock"),
-            Cause::Blocked => format!("it is asleep or blocked for {time} more"),
+            Cause::Blocked if self.is_in_lock() => format!("{it} waits {time} more for a lock"),
+            Cause::Blocked => format!("{it} is asleep or blocked for {time} more"),
             Cause::PageFaults => {
                 format!(
-                    "it takes {} more page faults, which cost {time}",
+                    "{it} takes {} more page faults, which cost {time}",
                     count(self.comparison.extra().faults)
                 )
             }
             Cause::NoCore => format!(
-                "it waits {time} more for a core{}",
+                "{it} waits {time} more for a core{}",
                 placement::why_no_core(rank, self.facts.usage.0[self.rank].all().no_core)
             ),
-            Cause::Gc => format!("Python's garbage collector stops it for {time} more"),
-            Cause::DataLoader => format!("it spends {time} more in its data loader"),
+            Cause::Gc => format!("Python's garbage collector stops {it} for {time} more"),
+            Cause::DataLoader => format!("{it} spends {time} more in its data loader"),
         }
     }
 

@@ -14,31 +14,52 @@ pub fn find(facts: Facts, others: &[Finding]) -> Option<Finding> {
     let more = saving.saturating_sub(told.unwrap_or(0));
     (facts.is_notable(more) && facts.share_of_run(more) >= COSTLY).then_some(())?;
 
-    let times = Vec::from_iter(
-        usage.0.iter().map(|it| it.in_files.iter().fold(0, |sum, it| it.1.saturating_add(sum))),
-    );
+    let times =
+        Vec::from_iter(usage.0.iter().map(|it| {
+            it.in_files.iter().fold(it.formatting_ns(), |sum, it| it.1.saturating_add(sum))
+        }));
     let (index, &most) = times.iter().enumerate().max_by_key(|&(_, time)| time)?;
     let path = |source, least| ExtraPath::of(model, usage, source, (index, &[]), least);
+    let (formatting, is_in_mpi) =
+        (usage.0[index].formatting_ns(), usage.0[index].work.io < most / 2);
+    let is_text = formatting > most / 2;
     // The call that follows a write says less of it than the samples that were taken in it.
-    let is_in_mpi = usage.0[index].work.io < most / 2;
-    let path = (!is_in_mpi)
-        .then(|| path(Source::Sleep, most / 4))
-        .flatten()
-        .or_else(|| path(Source::Io, most / 4));
-    let frames = path.map(|path| path.frames).unwrap_or_default();
-    let place = PathFrame::describe(&frames);
+    let sampled =
+        if is_text { Some(Source::Formatting) } else { (!is_in_mpi).then_some(Source::Sleep) };
+    let path = sampled.and_then(|it| path(it, most / 4)).or_else(|| path(Source::Io, most / 4));
+    let path = path.unwrap_or_default();
+    // Formatting ends in small helpers, whose names say nothing.
+    let place =
+        PathFrame::describe(if is_text { path.phase(model, usage, index) } else { &path.frames });
     let text = format!(
-        "The ranks spend much of their time in file I/O{}. Without it the job would save {}.{}",
+        "The ranks spend much of their time in file I/O{}. Without it the job would save {}.{}{}",
         FileRow::describe(model.ranks.iter()).map_or(String::new(), |it| format!(", {it}")),
         saved(facts, saving),
         if place.is_empty() { String::new() } else { format!(" Most of it is in {place}.") },
+        if is_text {
+            " Cause: turning numbers into text, or back, takes longer than the file system does."
+        } else {
+            ""
+        },
     );
+    let advice = match is_text {
+        true => "Use a binary format, or read or write less or less often.",
+        false => {
+            "Read or write less or less often, do it beside the other work, or use a faster file system."
+        }
+    };
     Some(Finding {
         saving_ns: Some(saving),
         cause: Some(Cause::Io),
         place,
-        path: PathFrame::names(&frames),
-        advice: "Read or write less or less often, do it beside the other work, or use a faster file system.".into(),
-        ..facts.finding("io_bound", model.ranks[index].id, times.into_iter().fold(0, u64::saturating_add), None, text)
+        path: PathFrame::names(&path.frames),
+        advice: advice.into(),
+        ..facts.finding(
+            "io_bound",
+            model.ranks[index].id,
+            times.into_iter().fold(0, u64::saturating_add),
+            None,
+            text,
+        )
     })
 }

@@ -145,6 +145,13 @@ impl<'a> Facts<'a> {
         &self.model.ranks[self.waits.groups[group].rank_index]
     }
 
+    /// Of the rank with this index, on the GPU or the host that waited longest.
+    fn waiting_of(self, rank: usize) -> u64 {
+        let groups = self.model.global_defs().local_ids(rank).groups.clone();
+        let totals = groups.filter_map(|group| self.waits.totals[group as usize].as_ref());
+        totals.map(|it| it.split.waiting()).max().unwrap_or(0)
+    }
+
     fn host(self, rank: WorldRank) -> &'a str {
         self.model.rank(rank).map_or("", |rank| &rank.log.identity.host)
     }

@@ -28,7 +28,7 @@ pub struct WaitAnalysis<'a> {
     pub keep_path_from: RunningTime,
     pub groups: Vec<GroupState>,
     pub sites: Vec<SiteTotals>,
-    /// The waiting in the calls whose paths are known.
+    /// The waiting in calls. The frame is the default one where the path is not known.
     pub paths: FxHashMap<(GroupIndex, SiteIndex, FrameId), u64>,
     pub links: Links,
     pub replay: Replay<'a>,
@@ -282,7 +282,7 @@ impl Consumer for WaitAnalysis<'_> {
             None => (released, cause),
         };
         let (wait, transfer) = self.account_at(event).measure(event, last.id, blocked, released);
-        if wait > 0 && blocked.path != FrameId::default() && self.is_counted(event) {
+        if wait > 0 && self.is_counted(event) {
             let waited = self.paths.entry((event.group, event.site, blocked.path)).or_default();
             *waited = waited.saturating_add(wait);
         }

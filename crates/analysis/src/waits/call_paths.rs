@@ -1,5 +1,6 @@
 //! Waiting by the path that led to the call, over all ranks.
 
+use rankscope_format::activity::StretchKind;
 use rankscope_format::event::FrameId;
 use rankscope_model::Model;
 use rankscope_model::stream::{CallSite, GroupIndex, SiteIndex};
@@ -24,13 +25,12 @@ pub struct PathRow {
     pub says_more: bool,
 }
 
-pub fn rows(
-    model: &Model,
-    waited: FxHashMap<(GroupIndex, SiteIndex, FrameId), u64>,
-) -> Vec<PathRow> {
+type PathKey = (GroupIndex, SiteIndex, FrameId);
+
+pub fn rows(model: &Model, waited: FxHashMap<PathKey, u64>) -> Vec<PathRow> {
     let (defs, mut rows) = (model.global_defs(), BTreeMap::new());
     // In order, so that the same rank's lines stand for the others' each time.
-    for ((group, site, innermost), time) in BTreeMap::from_iter(waited) {
+    for ((group, site, innermost), time) in with_short_waits(model, waited) {
         let definitions = model.ranks[defs.groups[group as usize].rank_index].definitions();
         let frames = model.symbols.path(definitions, innermost).frames;
         if frames.is_empty() {
@@ -54,4 +54,36 @@ pub fn rows(
     }
     rows.sort_by_key(|row| Reverse(row.waiting_ns));
     rows
+}
+
+/// A short call has no path. Its waiting is shared among its site's paths, by the time that the samples
+/// of short stretches have found in each.
+fn with_short_waits(model: &Model, waited: FxHashMap<PathKey, u64>) -> BTreeMap<PathKey, u64> {
+    let (short, mut known): (BTreeMap<_, _>, BTreeMap<_, _>) =
+        waited.into_iter().partition(|&((.., path), _)| path == FrameId::default());
+    let short = Vec::from_iter(short);
+    for of_group in short.chunk_by(|a, b| a.0.0 == b.0.0) {
+        let (group, defs) = (of_group[0].0.0, model.global_defs());
+        let index = defs.groups[group as usize].rank_index;
+        let mut sites = FxHashMap::<SiteIndex, BTreeMap<FrameId, u64>>::default();
+        for (key, time) in &model.ranks[index].ledger.activities.threads.stretches {
+            if key.kind != StretchKind::Work && !key.function.function().api.runs_on_gpu() {
+                let site = sites.entry(defs.local_ids(index).site(key.site, key.function));
+                let all = site.or_default().entry(key.path).or_default();
+                *all = all.saturating_add(time.duration);
+            }
+        }
+        for &((_, site, _), waiting) in of_group {
+            let mut paths = sites.remove(&site).unwrap_or_default();
+            for (&path, time) in &mut paths {
+                *time = time.saturating_sub(known.get(&(group, site, path)).copied().unwrap_or(0));
+            }
+            let all: f64 = paths.values().map(|&time| time as f64).sum();
+            for (path, time) in paths.into_iter().filter(|&(_, time)| time > 0) {
+                let own = known.entry((group, site, path)).or_default();
+                *own = own.saturating_add((waiting as f64 * time as f64 / all) as u64);
+            }
+        }
+    }
+    known
 }

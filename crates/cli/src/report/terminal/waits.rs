@@ -1,5 +1,8 @@
 //! Findings, and the waiting behind them.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use rankscope_analysis::waits::{Efficiency, WaitRows};
 use rankscope_model::stream::LocationGroup;
 
@@ -69,9 +72,17 @@ impl View<'_> {
     /// Only those that the call site alone does not tell.
     pub(super) fn wait_paths(&self, top: usize) -> String {
         let paths = self.report.waits.iter().flat_map(|rows| &rows.wait_paths);
-        let paths = Vec::from_iter(paths.filter(|row| row.says_more)).into_iter();
-        let cells = paths
-            .map(|row| [row.site.name.into(), duration(row.waiting_ns), shortened(&row.callers)]);
+        // Paths that differ only further out look the same here.
+        let mut shown = BTreeMap::<_, u64>::new();
+        for row in paths.filter(|row| row.says_more) {
+            let all = shown.entry((row.site.name, shortened(&row.callers))).or_default();
+            *all = all.saturating_add(row.waiting_ns);
+        }
+        let mut shown = Vec::from_iter(shown);
+        shown.sort_by_key(|&(_, waiting)| Reverse(waiting));
+        let cells = shown
+            .into_iter()
+            .map(|((name, callers), waiting)| [name.into(), duration(waiting), callers]);
         section("Waiting by call path", &["<Function", "Waiting", "<Called from"], cells, top)
     }
 
