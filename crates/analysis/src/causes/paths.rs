@@ -41,6 +41,8 @@ pub struct ExtraPath<'a> {
     pub extra: Vec<(u64, bool)>,
     /// Most of the time at its end is a wait for a lock.
     pub is_in_lock: bool,
+    /// Where most of the excess at its end is spread over several callees: the one with the most.
+    pub spread_to: Option<&'a str>,
 }
 
 struct Timed<'a> {
@@ -86,6 +88,7 @@ impl<'a> ExtraPath<'a> {
             if excess >= least && excess as f64 >= chance {
                 let is_in_lock = most_of(|it| it.path.service == Some(Service::Lock));
                 (certain, found.is_in_lock) = (depth + 1, is_in_lock);
+                found.spread_to = tree.spread_to(callee);
             }
             (node, least) = (callee, least.max((MOST_OF_IT * most_excess as f64) as u64));
         }
@@ -159,6 +162,13 @@ impl<'a> CallTree<'a> {
             (tree.0[at].excess, tree.0[at].most_excess) = (excess, most_excess);
         }
         tree
+    }
+
+    fn spread_to(&self, node: &Node<'a>) -> Option<&'a str> {
+        let callees = node.callees.iter().map(|(&name, &it)| (self.0[it].excess, name));
+        let all = callees.clone().fold(0, |sum, (excess, _)| excess.saturating_add(sum));
+        let (most, name) = callees.max()?;
+        (all > node.excess / 2 && (most as f64) < MOST_OF_IT * all as f64).then_some(name)
     }
 
     /// Another rank's time at each node.

@@ -99,8 +99,13 @@ impl<'a> Explanation<'a> {
 
     /// The sentences on its functions and its cause. Each begins with a space.
     pub fn text(&self, extra: &ExtraTime) -> String {
-        let sampled =
-            self.sampled.as_ref().map(|path| format!(" The extra time is in {}.", path.describe()));
+        let sampled = self.sampled.as_ref().map(|path| match path.spread_to {
+            Some(most) => format!(
+                " The extra time is spread over the callees of {}, and the most is in {most}.",
+                path.describe()
+            ),
+            None => format!(" The extra time is in {}.", path.describe()),
+        });
         // A call that has one caller is named already.
         let is_told = |path: &&ExtraPath| {
             let site = extra.between.as_ref().map(|(_, to)| to);

@@ -159,8 +159,8 @@ pub fn why_no_core(rank: &Rank, no_core_ns: u64) -> String {
     match &rank.definitions().placement {
         Some(Placement { quota: Some(quota), .. }) if throttled_ns(rank) >= no_core_ns / 4 => {
             format!(
-                ", since its control group may use only {} cores, and was throttled for {}",
-                f64::from(*quota) / 1000.0,
+                ", since its control group is limited to {}% of a core, and was throttled for {}",
+                quota / 10,
                 duration(throttled_ns(rank))
             )
         }

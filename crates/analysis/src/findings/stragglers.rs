@@ -186,7 +186,7 @@ fn finding(facts: Facts, suspect: &Suspect) -> Finding {
         (Some(_), ..) => {
             "Do what the stalls are for beside the other work, or share it among the ranks."
         }
-        (None, true, _) => "Move work to the other ranks, or make that function faster.",
+        (None, true, _) => "Move work to the other ranks, or make that code faster.",
         (None, false, true) => {
             "Move work from it to the other ranks, or find what slows it with --sample."
         }
