@@ -264,10 +264,10 @@ fn a_bare_address_gets_its_name_once_the_debug_file_is_there() {
     );
 }
 
-fn report_of(source: &str) -> Option<Value> {
+fn report_of(source: &str, flags: &[&str]) -> Option<Value> {
     let (_turn, mpi) = (alone(), Mpi::openmpi()?);
     let job = mpi.job();
-    let program = mpi.compile(&job, source, &["-O1", "-fno-inline"]);
+    let program = mpi.compile(&job, source, &[&["-O1", "-fno-inline"], flags].concat());
     job.record(&[], &mpi.launch(2, &[program])).expect_success();
     job.report_text(&["--json"]).parse().ok()
 }
@@ -277,7 +277,7 @@ fn formatting_a_text_file_is_part_of_its_io() {
     if let Err(error) = Sampler::open(0, 1 << 30) {
         return rankscope_testkit::skip::needs(&format!("perf events ({error})"));
     }
-    let Some(report) = report_of("text_dump.c") else { return };
+    let Some(report) = report_of("text_dump.c", &[]) else { return };
     let first = &report["findings"][0];
     assert_eq!(first["kind"], "io_bound", "{:#}", report["findings"]);
     assert!(first["where"].as_str().unwrap().starts_with("main > write_output"), "{first:#}");
@@ -286,7 +286,7 @@ fn formatting_a_text_file_is_part_of_its_io() {
 
 #[test]
 fn short_waits_are_shared_among_their_paths() {
-    let Some(report) = report_of("short_waits.c") else { return };
+    let Some(report) = report_of("short_waits.c", &[]) else { return };
     let under = |caller: &str| {
         let rows = report["wait_paths"].as_array().unwrap().iter();
         let rows = rows.filter(|row| row["path"].as_array().unwrap().contains(&json!(caller)));
@@ -296,4 +296,13 @@ fn short_waits_are_shared_among_their_paths() {
     let [forces, density] = ["forces", "density"].map(|caller| under(caller) / all);
     assert!((0.95..=1.0).contains(&(forces + density)), "{forces} and {density}");
     assert!((0.55..0.9).contains(&forces), "{forces} and {density}");
+}
+
+#[test]
+fn an_instrumented_signal_handler_is_left_alone() {
+    let Some(report) = report_of("instrumented_handler.c", &["-finstrument-functions"]) else {
+        return;
+    };
+    let regions = report["region_summaries"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(regions.iter().map(|it| &it["name"])), ["afterwards"]);
 }

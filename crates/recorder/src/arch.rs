@@ -373,6 +373,18 @@ pub fn prefetch_for_writing<T>(place: &T) {
     };
 }
 
+/// Whether a function that returns to this address is a signal's handler.
+///
+/// # Safety
+/// It must be a return address.
+#[inline(always)]
+pub unsafe fn is_signal_return(address: usize) -> bool {
+    /// `mov rax, SYS_rt_sigreturn; syscall`.
+    const CODE: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+    // SAFETY: a byte is read only if those before it are the start of these instructions.
+    (0..CODE.len()).all(|index| unsafe { *(address as *const u8).add(index) } == CODE[index])
+}
+
 #[cfg(test)]
 mod tests {
     use super::FloatState;

@@ -118,11 +118,21 @@ fn leave_the_jobs_table() {
 
 /// The thread takes an empty table of its own, if it can. Its files then never take a number that the
 /// job expects to get.
-pub fn try_own_table() {
+fn try_own_table() {
     // SAFETY: the thread has no file open, and the job's table is left as it is.
     if unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) } == 0
     {
         TABLE.set(Table::Own);
+    }
+}
+
+/// For a thread that opens files all the time. A library that intercepts I/O would take those for the
+/// job's own files of the same numbers, so the low numbers are filled up.
+pub fn try_own_table_from_the_start() {
+    try_own_table();
+    let flags = rustix::fs::OFlags::PATH | rustix::fs::OFlags::CLOEXEC;
+    for _ in (0..LOWEST).filter(|_| TABLE.get() == Table::Own) {
+        let _ = rustix::fs::open(c"/", flags, rustix::fs::Mode::empty()).map(std::mem::forget);
     }
 }
 

@@ -44,6 +44,12 @@ impl Frames {
         })
     }
 
+    /// The root of a thread's stacks. Once there are too many frames, new threads share one.
+    pub fn define_thread(&self, process: &Process, name: String, is_main: bool) -> FrameId {
+        let name = if is_main || !self.is_full(process) { name } else { "other threads".into() };
+        self.define(process, Frame::Thread { name, is_main })
+    }
+
     pub fn count(&self) -> usize {
         lock(&self.0).len()
     }

@@ -1,7 +1,7 @@
 //! Jobs that run without the recorder, on threads and under tools that leave it little room.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rankscope_rig::job::{Job, include, program};
 use rankscope_rig::ledger::assert_none;
@@ -163,4 +163,26 @@ fn python_reuses_the_addresses_of_its_code() {
     let script = program("nccl/generated.py");
     job.record(&[], &[python, script, library]).expect_success();
     assert_none(&job.ledger().call_differences(&job.report().ledger()));
+}
+
+#[test]
+fn a_parallel_region_runs_in_the_libgomp_that_its_code_is_bound_to() {
+    let job = Job::new();
+    let copy_with_another_libgomp = |from: &Path, to: &str| {
+        let mut bytes = fs::read(from).unwrap();
+        while let Some(at) = bytes.windows(12).position(|it| it == b"libgomp.so.1") {
+            bytes[at..][..12].copy_from_slice(b"libgomq.so.1");
+        }
+        fs::write(job.path(to), bytes).unwrap();
+    };
+    let libgomp = job.execute(&["cc", "-print-file-name=libgomp.so"]).stdout;
+    copy_with_another_libgomp(Path::new(libgomp.trim()), "libgomq.so.1");
+    let flags = ["-fopenmp", "-shared", "-fPIC", "-Wl,-rpath,$ORIGIN"];
+    copy_with_another_libgomp(&job.compile("cc", "two_libgomps.c", &flags), "plugin.so");
+    let program = job.compile("cc", "two_libgomps.c", &["-ldl"]);
+    for order in ["before", "after"] {
+        let command = [program.to_str().unwrap(), "./plugin.so", order];
+        job.execute(&command).expect_success();
+        job.record(&[], &command).expect_success();
+    }
 }

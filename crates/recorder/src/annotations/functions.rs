@@ -2,22 +2,29 @@
 //!
 //! They count from the thread's first traced call on. One that proves brief and frequent is left out
 //! from then on, since recording it would cost more than it tells.
+//!
+//! Recording a function allocates. So signal handlers are left out, and so is a module with its own `malloc`.
 
 use crate::clock::Clock;
 use crate::process::Process;
 use crate::thread::{self, State};
-use crate::{loader, names, slow_path};
+use crate::{arch, loader, names, slow_path};
 use rankscope_format::activity::{RegionBegun, RegionEnded};
 use rankscope_format::definition::{CodeLocation, Definition};
 use rankscope_format::event::NameId;
 use rankscope_format::time::Ticks;
 use rustc_hash::FxHashMap;
+use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 
 const FREQUENT: u64 = 1000;
 const BRIEF_NS: f64 = 20_000.0;
 
 static NEXT: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; _];
+
+/// The module that has the job's `malloc`.
+static ALLOCATOR: OnceLock<Range<usize>> = OnceLock::new();
 
 /// Those of one thread.
 #[derive(Default)]
@@ -27,6 +34,8 @@ pub struct Functions {
     open: Vec<(usize, Option<Ticks>)>,
     /// The thread has pushed a region of its own, which need not end in the function that began it.
     has_own_regions: bool,
+    /// The signal handler that it is in.
+    handler: Option<usize>,
 }
 
 struct Function {
@@ -43,16 +52,34 @@ pub fn bind() -> [usize; 2] {
     [0, 1].map(|hook| loader::next_definition(names[hook], &NEXT[hook]))
 }
 
+/// No function is recorded before this has been called.
+pub fn find_allocator() {
+    let module = || loader::Module::containing(loader::find_anywhere(c"malloc")?);
+    ALLOCATOR.get_or_init(|| module().map_or(0..0, |it| it.range));
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __cyg_profile_func_enter(function: usize, caller: usize) {
     // SAFETY: the compiler's arguments are forwarded untouched.
     unsafe { forward(0, function, caller) };
-    thread::with_existing_state(|state| enter(state, function));
+    thread::with_existing_state(|state| {
+        let handler = &mut state.annotations.functions.handler;
+        // SAFETY: the compiler passes the function's return address.
+        if handler.is_none() && caller != 0 && unsafe { arch::is_signal_return(caller) } {
+            *handler = Some(function);
+        }
+        enter(state, function)
+    });
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __cyg_profile_func_exit(function: usize, caller: usize) {
     thread::with_existing_state(|state| {
+        let handler = &mut state.annotations.functions.handler;
+        if handler.is_some() {
+            handler.take_if(|handler| *handler == function);
+            return None;
+        }
         // A `longjmp` leaves functions without a word.
         let depth = state.annotations.functions.open.iter().rposition(|it| it.0 == function);
         depth.map(|depth| leave_from(state, depth))
@@ -80,8 +107,9 @@ pub fn give_way(state: &mut State) {
 }
 
 fn enter(state: &mut State, address: usize) -> Option<()> {
-    let Functions { known, open, has_own_regions } = &mut state.annotations.functions;
-    (!*has_own_regions && state.stretches.meters.is_some()).then_some(())?;
+    let Functions { known, open, has_own_regions, handler } = &mut state.annotations.functions;
+    let is_safe = handler.is_none() && !ALLOCATOR.get()?.contains(&address);
+    (is_safe && !*has_own_regions && state.stretches.meters.is_some()).then_some(())?;
     let (lane, process) = (state.lane.as_mut()?, state.process);
     let name = match known.get(&address) {
         Some(function) => function.name,

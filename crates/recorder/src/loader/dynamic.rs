@@ -8,11 +8,13 @@ use libc::{Elf64_Rela, Elf64_Sym};
 use std::ffi::CStr;
 use std::slice;
 
+const JUMP_RELOCATIONS_SIZE: usize = 2;
 const HASH: usize = 4;
 const STRINGS: usize = 5;
 const SYMBOLS: usize = 6;
 const RELOCATIONS: usize = 7;
 const RELOCATIONS_SIZE: usize = 8;
+const JUMP_RELOCATIONS: usize = 23;
 const GNU_HASH: usize = 0x6fff_fef5;
 const RELATIVE_RELOCATIONS: usize = 0x6fff_fff9;
 
@@ -92,16 +94,40 @@ impl<'a> Dynamic<'a> {
 
     /// Each word that holds the address of something which the module can do without, and its name.
     pub fn weak_references(self) -> impl Iterator<Item = (usize, &'a CStr)> {
-        let count = self.value(RELOCATIONS_SIZE).unwrap_or(0) / size_of::<Elf64_Rela>();
-        let start = self.address(RELOCATIONS);
+        self.imports(self.symbolic_relocations(), |symbol| symbol.st_info >> 4 == WEAK)
+    }
+
+    /// The same for all that it takes from other modules. A function's word may not be filled in yet.
+    pub fn references(self) -> impl Iterator<Item = (usize, &'a CStr)> {
+        let tables = [
+            self.symbolic_relocations(),
+            self.relocations(JUMP_RELOCATIONS, JUMP_RELOCATIONS_SIZE),
+        ];
+        tables.into_iter().flat_map(move |table| self.imports(table, |_| true))
+    }
+
+    fn relocations(self, table: usize, size: usize) -> &'a [Elf64_Rela] {
+        let count = self.value(size).unwrap_or(0) / size_of::<Elf64_Rela>();
         // SAFETY: see `of`.
-        let all = start.map(|at| unsafe { slice::from_raw_parts(at as *const Elf64_Rela, count) });
-        let symbolic = all.and_then(|all| all.get(self.value(RELATIVE_RELOCATIONS).unwrap_or(0)..));
-        symbolic.unwrap_or_default().iter().filter_map(move |relocation| {
+        self.address(table)
+            .map_or(&[], |at| unsafe { slice::from_raw_parts(at as *const _, count) })
+    }
+
+    fn symbolic_relocations(self) -> &'a [Elf64_Rela] {
+        let relative = self.value(RELATIVE_RELOCATIONS).unwrap_or(0);
+        self.relocations(RELOCATIONS, RELOCATIONS_SIZE).get(relative..).unwrap_or_default()
+    }
+
+    fn imports(
+        self,
+        relocations: &'a [Elf64_Rela],
+        is_wanted: fn(&Elf64_Sym) -> bool,
+    ) -> impl Iterator<Item = (usize, &'a CStr)> {
+        relocations.iter().filter_map(move |relocation| {
             // SAFETY: the index is the relocation's.
             let (symbol, name) = unsafe { self.symbol((relocation.r_info >> 32) as usize) };
             let word = self.image.bias.wrapping_add(relocation.r_offset as usize);
-            (symbol.st_info >> 4 == WEAK && symbol.st_shndx == UNDEFINED).then(|| (word, name()))
+            (is_wanted(symbol) && symbol.st_shndx == UNDEFINED).then(|| (word, name()))
         })
     }
 }

@@ -62,11 +62,36 @@ pub fn resolve_name(name: &CStr, asked_for: &AtomicUsize, caller: usize) -> Opti
         }
         _ => {}
     }
+    if let Some(address) = in_callers_openmp_runtime(name, caller, later) {
+        return Some(address);
+    }
     // Which of several the caller can see, only the loader knows. One that links to none of them
     // is calling through a pointer from `dlsym`.
     let linked = Module::containing(caller).and_then(|module| module.symbol(name));
     let asked_for = Some(asked_for.load(Acquire)).filter(|&real| real != 0 && linked.is_none());
     asked_for.or_else(|| resolve_in_view(name, caller)).or(later.first().map(|first| first.address))
+}
+
+/// A region must run in the copy of the runtime to which the caller's other OpenMP functions are bound.
+/// Another copy may have become visible to it since they were.
+fn in_callers_openmp_runtime(
+    name: &CStr,
+    caller: usize,
+    definitions: &[Definition],
+) -> Option<usize> {
+    name.to_bytes().starts_with(b"GOMP_").then_some(())?;
+    let module = Module::containing(caller)?;
+    // SAFETY: its code is running, so it stays loaded, and each word is one of its references.
+    let bound = unsafe { Dynamic::of(module.image()) }?
+        .references()
+        .filter(|(_, name)| {
+            [&b"omp_"[..], b"GOMP_"].iter().any(|it| name.to_bytes().starts_with(it))
+        })
+        .map(|(word, _)| unsafe { (word as *const usize).read_unaligned() });
+    // The runtime is the caller of whatever a task ends by jumping to.
+    bound.chain([caller]).filter_map(Module::containing).find_map(|runtime| {
+        definitions.iter().map(|it| it.address).find(|address| runtime.range.contains(address))
+    })
 }
 
 struct Definition {
@@ -195,7 +220,7 @@ fn next_dlclose() -> Dlclose {
 unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the caller's argument is forwarded untouched.
     let result = unsafe { next_dlclose()(handle) };
-    if Process::existing().is_some() {
+    if Process::existing().is_some() || crate::openmp::gomp::is_in_use() {
         crate::isolated(|| UNLOADS.store(image::count_modules().1.unloads, Relaxed));
     }
     result

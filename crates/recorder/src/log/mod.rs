@@ -113,6 +113,7 @@ impl Log {
         pauses.set_window(log, segments.identity.started.ticks);
         pauses.update_window(log, clock.anchor().time);
         ringless.into_iter().for_each(|note| log.define(&Definition::Note(note)));
+        crate::sampling::read_environment();
         if let Err(error) = writer::spawn(log, segments, pauses) {
             log.define(&Definition::Note(format!("the log has no thread to write it: {error}")));
             log.do_without_writer();

@@ -12,7 +12,7 @@ use std::cell::Cell;
 use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 /// The function that the compiler has made of a region's body.
 type Body = unsafe extern "C" fn(usize);
@@ -53,6 +53,8 @@ interposed! {
 /// The functions of one copy, for the code of one module. 0 for one that it lacks.
 struct Runtime {
     callers: Range<usize>,
+    /// That module is the recorder.
+    is_for_us: bool,
     unloads: u64,
     functions: [usize; NAMES.len()],
 }
@@ -67,10 +69,13 @@ struct OpenRegion<'a> {
 
 static ASKED_FOR: [AtomicUsize; NAMES.len()] = [const { AtomicUsize::new(0) }; _];
 
+static IS_IN_USE: AtomicBool = AtomicBool::new(false);
+
 thread_local! {
     /// The innermost whose body this thread is running.
     static REGION: Cell<*const OpenRegion<'static>> = const { Cell::new(std::ptr::null()) };
-    static LAST_RUNTIME: Cell<Option<&'static Runtime>> = const { Cell::new(None) };
+    /// For the modules that it has met last, the latest first.
+    static RUNTIMES: Cell<[Option<&'static Runtime>; 4]> = const { Cell::new([None; _]) };
     /// What [`timed_barrier`] is about to call.
     static BARRIER: Cell<usize> = const { Cell::new(0) };
 }
@@ -81,10 +86,15 @@ pub fn asked_for(name: &CStr) -> Option<&'static AtomicUsize> {
     Some(&ASKED_FOR[number])
 }
 
+pub fn is_in_use() -> bool {
+    IS_IN_USE.load(Relaxed)
+}
+
 impl Runtime {
     fn of(code: usize) -> &'static Self {
         static ALL: Mutex<Vec<&Runtime>> = Mutex::new(Vec::new());
-        static NONE: Runtime = Runtime { callers: 0..0, unloads: 0, functions: [0; _] };
+        static NONE: Runtime =
+            Runtime { callers: 0..0, is_for_us: false, unloads: 0, functions: [0; _] };
         let fits = |it: &&Self| it.callers.contains(&code) && it.unloads == loader::unloads();
         let find = || {
             let known = lock(&ALL).iter().copied().find(fits);
@@ -96,18 +106,24 @@ impl Runtime {
                 new
             })
         };
-        let last = LAST_RUNTIME.get().filter(fits);
-        LAST_RUNTIME.set(last.or_else(|| isolated(|| slow_path(find))));
-        LAST_RUNTIME.get().unwrap_or(&NONE)
+        let known = RUNTIMES.get();
+        known.into_iter().flatten().find(fits).unwrap_or_else(|| {
+            let new = isolated(|| slow_path(find));
+            RUNTIMES.set([new, known[0], known[1], known[2]]);
+            new.unwrap_or(&NONE)
+        })
     }
 
     fn resolve(code: usize) -> Self {
+        IS_IN_USE.store(true, Relaxed);
         let function = |number: usize| {
             let name = CStr::from_bytes_with_nul(NAMES[number].as_bytes()).ok()?;
             loader::resolve_name(name, &ASKED_FOR[number], code)
         };
+        let module = Module::containing(code);
         Self {
-            callers: Module::containing(code).map_or(code..code + 1, |module| module.range),
+            is_for_us: module.as_ref().is_some_and(Module::is_ours),
+            callers: module.map_or(code..code + 1, |module| module.range),
             unloads: loader::unloads(),
             functions: std::array::from_fn(|number| function(number).unwrap_or(0)),
         }
@@ -149,9 +165,15 @@ fn look_up<'a>(number: u32, caller: usize) -> (usize, Option<&'a Team>) {
     extern "C" fn nothing() {}
     // SAFETY: `run_body` has set it, and is further up this thread's stack.
     let region = unsafe { REGION.get().as_ref() };
-    let real =
-        region.map_or_else(|| Runtime::of(caller), |it| it.runtime).functions[number as usize];
-    (if real == 0 { nothing as *const () as usize } else { real }, region.and_then(|it| it.team))
+    let function = |runtime: &Runtime| runtime.functions[number as usize];
+    let real = match region {
+        Some(region) if region.runtime.callers.contains(&caller) => function(region.runtime),
+        // The body has ended by jumping here.
+        Some(region) if Runtime::of(caller).is_for_us => function(region.runtime),
+        _ => function(Runtime::of(caller)),
+    };
+    let team = region.filter(|it| function(it.runtime) == real).and_then(|it| it.team);
+    (if real == 0 { nothing as *const () as usize } else { real }, team)
 }
 
 extern "C" fn choose_barrier(number: u32, caller: usize) -> usize {

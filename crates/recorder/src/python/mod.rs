@@ -111,8 +111,12 @@ impl Interpreter {
             {
                 return None;
             }
+            let home = Module::containing(symbol(c"Py_GetVersion")?)?;
+            if !home.is_executable() {
+                home.pin();
+            }
             Some(Self {
-                home: Module::containing(symbol(c"Py_GetVersion")?)?.range,
+                home: home.range,
                 layout: layout(version.strip_prefix("3.")?.split('.').next()?.parse().ok()?)?,
                 is_initialized: find_function(c"Py_IsInitialized")?,
                 thread_state: find_function(c"PyGILState_GetThisThreadState")?,

@@ -25,6 +25,12 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 use usage::Usage;
 
+/// Call it on the job's thread. On one of ours, it could meet MPI's start-up changing the environment.
+pub fn read_environment() {
+    placement::launcher();
+    is_asked_for_stacks();
+}
+
 const PERIOD_NS: u64 = 1_000_000_000;
 
 /// How long an exit waits for the last sample, as when a network card does not answer.

@@ -10,6 +10,7 @@ use rustix::thread::{CpuSet, Pid, sched_getaffinity};
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 /// A thread is busy if it ran for one part in this many of the time that the busiest did, and for one
 /// in the next of all the time.
@@ -97,14 +98,16 @@ impl Watcher {
 }
 
 /// The innermost, which is the one that binds.
-fn launcher() -> Launcher {
+pub fn launcher() -> Launcher {
+    static FOUND: OnceLock<Launcher> = OnceLock::new();
     let signs = [
         ("OMPI_COMM_WORLD_RANK", Launcher::OpenMpi),
         ("MPI_LOCALRANKID", Launcher::Hydra),
         ("PALS_RANKID", Launcher::Pals),
         ("SLURM_STEP_ID", Launcher::Slurm),
     ];
-    signs.into_iter().find(|(name, _)| std::env::var_os(name).is_some()).unwrap_or_default().1
+    let is_set = |(name, _): &(&str, _)| std::env::var_os(name).is_some();
+    *FOUND.get_or_init(|| signs.into_iter().find(is_set).unwrap_or_default().1)
 }
 
 fn numa_nodes(cpus: &[u32]) -> Vec<u32> {

@@ -169,6 +169,7 @@ impl Meters {
             callers.push((thread::id(), Arc::downgrade(shared)));
         }
         drop(callers);
+        crate::annotations::functions::find_allocator();
         Box::new(Self {
             clock,
             files: Files::new(clock),

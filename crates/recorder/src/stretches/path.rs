@@ -8,7 +8,6 @@ use crate::process::Process;
 use crate::python::{PythonFrame, gc};
 use crate::sites::Rule;
 use crate::thread;
-use rankscope_format::definition::Frame;
 use rankscope_format::event::FrameId;
 use rustc_hash::FxHashMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,9 +28,8 @@ pub struct Paths {
 impl Paths {
     pub fn new(process: &Process) -> Self {
         let name = rustix::thread::name().unwrap_or_default().to_string_lossy().into();
-        let root = Frame::Thread { name, is_main: thread::id() == std::process::id() };
         Self {
-            root: process.frames.define(process, root),
+            root: process.frames.define_thread(process, name, thread::id() == std::process::id()),
             cache: FrameCache::default(),
             rules: FxHashMap::default(),
             unloads: loader::unloads(),

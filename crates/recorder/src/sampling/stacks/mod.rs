@@ -34,7 +34,7 @@ pub fn run(told_to_stop: Receiver<()>) {
     let (Some(rate), process) = (Rate::chosen(), Process::get()) else { return };
     let may_try_system_calls = rate.may_try_system_calls();
     if may_try_system_calls {
-        descriptor::try_own_table();
+        descriptor::try_own_table_from_the_start();
     }
     ask_for_prompt_turns();
     let Rate { period_ns, is_asked_for } = rate;
@@ -69,7 +69,8 @@ pub fn run(told_to_stop: Receiver<()>) {
                     .or_insert_with(|| SampledThread::new(id, rate, may_try_system_calls, now));
             }
         }
-        for (id, caller) in lock(&process.calling_threads).clone() {
+        let callers = lock(&process.calling_threads).clone();
+        for (id, caller) in callers.into_iter().filter(|(_, it)| it.strong_count() > 0) {
             let new = || SampledThread::new(id, rate, may_try_system_calls, now);
             threads
                 .entry(id)
@@ -77,8 +78,9 @@ pub fn run(told_to_stop: Receiver<()>) {
                 .iter_mut()
                 .for_each(|it| it.caller = caller.clone());
         }
-        threads.retain(|_, sampled| {
-            sampled.as_mut().is_none_or(|it| it.tick(now, is_round, &mut tree, &mut samples))
+        threads.retain(|&id, sampled| match sampled {
+            Some(sampled) => sampled.tick(now, is_round, &mut tree, &mut samples),
+            None => !is_round || cpu_time(id).is_some(),
         });
         // Between ticks it holds none of the job's descriptors.
         if descriptor::shares_the_jobs_table() {

@@ -7,7 +7,6 @@ use crate::python::PythonFrame;
 use crate::sampling::{is_ours, thread_name};
 use crate::stretches::CallingThread;
 use rankscope_format::activity::{StackSample, ThreadState};
-use rankscope_format::definition::Frame;
 use rankscope_format::event::FrameId;
 use rankscope_format::time::LocalTime;
 use rankscope_stacks::sys::{Sampler, cpu_time, how_to_allow};
@@ -49,7 +48,7 @@ impl SampledThread {
         let mut new = Self {
             id,
             folder: format!("/proc/self/task/{id}").into(),
-            root: process.frames.define(process, Frame::Thread { name: thread_name(id), is_main }),
+            root: process.frames.define_thread(process, thread_name(id), is_main),
             period: rate.period_ns,
             is_asked_for: rate.is_asked_for,
             caller: Weak::new(),
