@@ -96,16 +96,29 @@ impl Plant {
         }
     }
 
-    /// Whether the first finding has the right ranks and cause. A healthy job must blame nobody.
+    /// Whether the first finding has the right ranks and cause. A healthy job must blame nobody,
+    /// though it may be told that it has more ranks than the machine has CPUs.
     pub fn is_named(&self, report: &Value) -> bool {
         let (findings, first) = (report["findings"].as_array().unwrap(), &report["findings"][0]);
         let (kind, ranks) = match self.fault {
-            Fault::None => return findings.iter().all(|it| it["ranks"] == json!([])),
+            Fault::None => {
+                return findings
+                    .iter()
+                    .all(|it| it["ranks"] == json!([]) || self.is_oversubscription(it));
+            }
             Fault::SharedCores => ("placement", json!([0, 1])),
             Fault::Threads => ("thread_imbalance", json!([self.culprit])),
             _ => ("late_rank", json!([self.culprit])),
         };
         first["kind"] == kind && first["ranks"] == ranks && first["cause"] == self.fault.facts().1
+    }
+
+    /// Whether a finding rightly says that all the ranks together are too many.
+    pub fn is_oversubscription(&self, finding: &Value) -> bool {
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+        self.ranks as usize > cpus
+            && finding["kind"] == "placement"
+            && finding["ranks"] == json!(Vec::from_iter(0..self.ranks))
     }
 
     /// Whether its path has the function. None for a fault that lies in none.

@@ -10,12 +10,14 @@ const OVERLOAD: f64 = 1.2;
 /// The most sleep that is put down to other threads' turns, for each part of waiting for a core.
 const TURNS: u64 = 4;
 
-/// Ranks of one host whose CPUs overlap, or one rank by itself, with more busy threads than CPUs.
+/// Ranks of one host whose CPUs overlap, or one rank by itself, with more busy threads or more ranks than CPUs.
 pub struct SharedCores {
     /// By their indices, in order.
     pub ranks: Vec<usize>,
     pub cpus: BTreeSet<u32>,
     pub busy_threads: u32,
+    /// Otherwise they sleep enough to fit, and are in each other's way only when they wake together.
+    pub is_overloaded: bool,
 }
 
 impl SharedCores {
@@ -30,6 +32,7 @@ impl SharedCores {
                 ranks: vec![index],
                 cpus: cpus.iter().copied().collect(),
                 busy_threads: *busy_threads,
+                is_overloaded: false,
             };
             for other in Vec::from_iter(sets.extract_if(.., |set| !set.cpus.is_disjoint(&own.cpus)))
             {
@@ -50,10 +53,11 @@ impl SharedCores {
             let share = time.duration.saturating_sub(idle) as f64 / time.duration.max(1) as f64;
             share * f64::from(placement.as_ref().map_or(0, |it| it.busy_threads))
         };
-        let is_overloaded = |set: &Self| {
-            set.ranks.iter().map(wanted).sum::<f64>() > OVERLOAD * set.cpus.len() as f64
-        };
-        hosts.into_values().flatten().filter(is_overloaded).collect()
+        let judged = hosts.into_values().flatten().map(|set| {
+            let wanted: f64 = set.ranks.iter().map(wanted).sum();
+            Self { is_overloaded: wanted > OVERLOAD * set.cpus.len() as f64, ..set }
+        });
+        judged.filter(|set| set.is_overloaded || set.ranks.len() > set.cpus.len()).collect()
     }
 }
 

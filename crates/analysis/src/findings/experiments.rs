@@ -62,7 +62,7 @@ pub struct Experiments {
     pub mended_links: ScenarioIndex,
     /// Where the job's own threads are too many for their CPUs.
     pub shared_cores: Vec<SharedCores>,
-    /// Those ranks have a core for each thread. Then the same for the others that lacked one.
+    /// The overloaded ones have a core for each thread. Then the same for the others that lacked one.
     pub sharing: Option<Relief>,
     pub starved: Option<Relief>,
     pub without_io: Option<ScenarioIndex>,
@@ -121,8 +121,8 @@ impl Experiments {
 
     fn add_causes(&mut self, model: &Model, usage: &Usage) {
         self.shared_cores = SharedCores::all(model, usage);
-        let sharing =
-            FxHashSet::from_iter(self.shared_cores.iter().flat_map(|it| it.ranks.clone()));
+        let overloaded = self.shared_cores.iter().filter(|it| it.is_overloaded);
+        let sharing = FxHashSet::from_iter(overloaded.flat_map(|it| it.ranks.clone()));
         // A thread that is done with its part of a region sleeps while the others take their turns.
         let of_sharing = |rank, time: &ThreadTime| match sharing.contains(&rank) {
             true => time.no_core.saturating_add(time.asleep.min(time.parallel)),

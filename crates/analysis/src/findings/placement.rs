@@ -34,7 +34,12 @@ pub fn add(facts: Facts, findings: &mut Vec<Finding>) {
                 && is_symptom(it, &ids(relief))
                 && it.saving_ns >= Some(facts.saving(relief.scenario) / 3 * 2)
         };
-        if !findings.iter().any(is_told) {
+        let is_throttled = is_throttled(&facts.model.ranks[relief.ranks[0]]);
+        if let Some(finding) = sharing(facts, relief).filter(|_| !is_throttled) {
+            let ranks = RankSet::from_iter(finding.ranks.iter().copied());
+            findings.retain(|it| !is_symptom(it, &ranks));
+            findings.push(finding);
+        } else if !findings.iter().any(is_told) {
             findings.retain(|it| !is_symptom(it, &ids(relief)));
             findings.push(starved(facts, relief));
         }
@@ -60,6 +65,7 @@ fn cpus(numbers: impl IntoIterator<Item = u32>) -> String {
 fn sharing(facts: Facts, relief: &Relief) -> Option<Finding> {
     let (worst, all) = (&facts.model.ranks[relief.ranks[0]], &facts.experiments.shared_cores);
     let set = all.iter().find(|set| set.ranks.contains(&relief.ranks[0]))?;
+    let all = || all.iter().filter(|it| it.is_overloaded == set.is_overloaded);
     let (ranks, on) = (
         RankSet::from_iter(set.ranks.iter().map(|&it| facts.model.ranks[it].id)),
         cpus(set.cpus.iter().copied()),
@@ -72,7 +78,7 @@ fn sharing(facts: Facts, relief: &Relief) -> Option<Finding> {
         }
         _ => format!("Ranks {ranks} ({}) run {threads} on {on}", facts.host(worst.id)),
     };
-    let others = all.iter().flat_map(|it| &it.ranks).filter(|it| !set.ranks.contains(it));
+    let others = all().flat_map(|it| &it.ranks).filter(|it| !set.ranks.contains(it));
     let others = RankSet::from_iter(others.map(|&it| facts.model.ranks[it].id));
     let others =
         (!others.is_empty()).then(|| format!(" It is the same with {}.", others.describe()));
@@ -83,7 +89,7 @@ fn sharing(facts: Facts, relief: &Relief) -> Option<Finding> {
         worst.id,
         each_step(facts, facts.usage.0[relief.ranks[0]].all().no_core),
     );
-    let ranks = all.iter().flat_map(|it| &it.ranks).map(|&it| facts.model.ranks[it].id);
+    let ranks = all().flat_map(|it| &it.ranks).map(|&it| facts.model.ranks[it].id);
     Some(Finding {
         ranks: RankSet::from_iter(ranks).iter().collect(),
         advice: advice_for_sharing(facts, worst)?,
@@ -169,8 +175,12 @@ pub fn why_no_core(rank: &Rank, no_core_ns: u64) -> String {
     }
 }
 
+fn is_throttled(rank: &Rank) -> bool {
+    throttled_ns(rank) >= rank.wall_ns / 50
+}
+
 pub fn advice_for_starved(rank: &Rank) -> &'static str {
-    match throttled_ns(rank) >= rank.wall_ns / 50 {
+    match is_throttled(rank) {
         true => "Raise the container's CPU limit, or run fewer busy threads in it.",
         false => {
             "See with top what else runs on that host, and end it or bind the rank to a free core."
