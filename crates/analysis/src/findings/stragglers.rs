@@ -20,6 +20,8 @@ const SMALL: f64 = 0.05;
 /// Any rank may lose its core once or twice. What does not recur must cost more to be named. A rank
 /// that stalls must also do so this many times as often as any other.
 const RECURRING: u64 = 3;
+/// It must also be longer than a scheduler or a disk may hold up any process.
+const SHORTEST_ONCE_NS: u64 = 50_000_000;
 /// Peers with less than this share of the stragglers' work are idle, and no measure of how fast those could be.
 const IDLE: f64 = 0.1;
 /// A rank's own role is to blame if it holds this share of the time that ranks lose by running in turn.
@@ -37,7 +39,12 @@ pub fn find(facts: Facts) -> Vec<Finding> {
     if let Some(first) = findings.first_mut() {
         first.text += &hidden_ranks(facts, &named).unwrap_or_default();
     }
-    findings.extend(plan.majority.iter().filter_map(|it| majority(facts, it)));
+    // The majority has those ranks in it, and must save more than their share.
+    let told = findings.iter().filter_map(|it| it.saving_ns).fold(0, u64::saturating_add);
+    let says_more = |it: &Finding| {
+        told == 0 || facts.share_of_run(it.saving_ns.unwrap_or(0).saturating_sub(told)) >= SMALL
+    };
+    findings.extend(plan.majority.iter().filter_map(|it| majority(facts, it)).filter(says_more));
 
     let turns = serialised::loss(facts) as f64;
     let own_roles = plan.own_roles.iter().map(|it| (it, facts.saving(it.scenario)));
@@ -88,10 +95,10 @@ fn is_real(facts: Facts, suspect: &Suspect) -> bool {
     if facts.waits.measured_ns.saturating_sub(least_work) < saving / 2 {
         return false;
     }
+    let is_much = facts.share_of_run(saving) >= COSTLY && saving >= SHORTEST_ONCE_NS;
     let Some(stalls) = Stalls::of(facts, suspect.scenario) else {
         let recurs = suspect.excess.once_ns < suspect.excess.total_ns / 2.0;
-        let is_enough =
-            facts.is_notable(saving) && (recurs || facts.share_of_run(saving) >= COSTLY);
+        let is_enough = facts.is_notable(saving) && (recurs || is_much);
         return is_enough && suspect.excess.is_beyond_chance();
     };
     let mut counts = FxHashMap::<GroupIndex, u64>::default();
@@ -102,7 +109,7 @@ fn is_real(facts: Facts, suspect: &Suspect) -> bool {
     counts.retain(|group, _| !suspect.groups.contains(group));
 
     let (each, others) = (stalls.cuts / suspect.groups.len() as u64, counts.into_values().max());
-    let is_costly = suspect.groups.len() == 1 && facts.share_of_run(saving) >= COSTLY;
+    let is_costly = suspect.groups.len() == 1 && is_much;
     facts.is_notable(saving)
         && (each >= RECURRING || is_costly)
         && each >= RECURRING * others.unwrap_or(0)
