@@ -39,11 +39,9 @@ pub fn find(facts: Facts) -> Vec<Finding> {
     if let Some(first) = findings.first_mut() {
         first.text += &hidden_ranks(facts, &named).unwrap_or_default();
     }
-    // The majority has those ranks in it, and must save more than their share.
+    // The majority has those ranks in it, and is no finding if they account for most of its saving.
     let told = findings.iter().filter_map(|it| it.saving_ns).fold(0, u64::saturating_add);
-    let says_more = |it: &Finding| {
-        told == 0 || facts.share_of_run(it.saving_ns.unwrap_or(0).saturating_sub(told)) >= SMALL
-    };
+    let says_more = |it: &Finding| told < it.saving_ns.unwrap_or(0) / 3 * 2;
     findings.extend(plan.majority.iter().filter_map(|it| majority(facts, it)).filter(says_more));
 
     let turns = serialised::loss(facts) as f64;
