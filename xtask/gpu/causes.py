@@ -1,4 +1,4 @@
-"""With no option and no annotation, a slow PyTorch rank's finding has its cause and its function."""
+"""With no option, a slow PyTorch rank's finding has its cause and its function."""
 
 from collections.abc import Iterator
 from pathlib import Path
