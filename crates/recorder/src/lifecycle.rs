@@ -24,6 +24,9 @@ unsafe extern "C" {
 extern "C" fn at_load() {
     mark_start();
     loader::note_first_modules();
+    if checkers::is_thread_sanitizer() {
+        isolated(loader::rebind::bypass_interceptors);
+    }
     crate::stretches::files::bind();
     annotations::functions::bind();
     annotations::kokkos::avoid_variable_conflict();

@@ -2,7 +2,8 @@
 //!
 //! It is the job's `malloc`, with a reserve for when that fails. But glibc gives each thread that
 //! calls `malloc` 64 MiB of address space. So under a tight `ulimit -v`, all comes from our own heap.
-//! So it does under a leak checker that cannot be told to pass over our blocks.
+//! So it does under a leak checker that cannot be told to pass over our blocks, and under
+//! ThreadSanitizer: see [`bypass_interceptors`](crate::loader::rebind::bypass_interceptors).
 
 use crate::{checkers, isolation};
 use dlmalloc::{Allocator, Dlmalloc};
@@ -38,9 +39,15 @@ pub fn is_tight() -> bool {
 }
 
 fn is_all_own() -> bool {
-    static IS_ALL_OWN: LazyLock<bool> =
-        LazyLock::new(|| is_tight() || checkers::may_report_our_blocks());
+    static IS_ALL_OWN: LazyLock<bool> = LazyLock::new(|| {
+        is_tight() || checkers::may_report_our_blocks() || checkers::is_thread_sanitizer()
+    });
     *IS_ALL_OWN
+}
+
+/// ThreadSanitizer does not see our own heap, and its switches take the same lock as its interceptors.
+fn unchecked() -> Option<checkers::Unchecked> {
+    (checkers::are_present() && !checkers::is_thread_sanitizer()).then(checkers::Unchecked::new)
 }
 
 /// Within `work`, the thread waits for memory, and leaves the reserve to the job's threads.
@@ -90,7 +97,7 @@ impl Heap {
 // SAFETY: each block goes back to the allocator that it came from, which `owns` tells.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let _unchecked = checkers::are_present().then(checkers::Unchecked::new);
+        let _unchecked = unchecked();
         loop {
             let mut block = match is_all_own() {
                 true => ptr::null_mut(),
@@ -111,7 +118,7 @@ unsafe impl GlobalAlloc for Heap {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        let _unchecked = checkers::are_present().then(checkers::Unchecked::new);
+        let _unchecked = unchecked();
         // SAFETY: the block and its layout are the caller's.
         unsafe {
             match Self::owns(block) {

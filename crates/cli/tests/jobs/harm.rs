@@ -89,6 +89,17 @@ on_mpis! { [openmpi]:
     fn clangs_thread_sanitizer(mpi) {
         check_under(mpi, "clang", &["-fsanitize=thread"], &["setarch", "-R"], "unguarded");
     }
+
+    fn thread_sanitizer_reports_while_the_recorder_reads_the_loaders_list(mpi) {
+        let Some(compiler) = tools::require("clang") else { return };
+        let mut job = mpi.job();
+        job.set("OMPI_CC", &compiler).set("TSAN_OPTIONS", "suppress_equal_stacks=0:exitcode=0");
+        job.set("UCX_MEM_EVENTS", "no").set("UCX_ERROR_SIGNALS", "");
+        let program = mpi.compile(&job, "races_while_looking_up.c", &["-fsanitize=thread"]);
+        let command = mpi.launch(1, &["setarch".into(), "-R".into(), program]);
+        let outcome = job.record(&["--quiet"], &command).expect_success();
+        assert!(outcome.stderr.contains("unguarded"), "{}", outcome.stderr);
+    }
 }
 
 on_mpis! { [mpich_wheel]:

@@ -5,6 +5,7 @@ pub mod dlsym;
 mod dynamic;
 pub mod image;
 mod module;
+pub mod rebind;
 pub mod weak;
 
 pub use module::Module;

@@ -7,10 +7,8 @@
 
 use super::dynamic::Dynamic;
 use super::image::{self, Counts};
+use super::rebind::rebind;
 use super::{Module, find_anywhere, may_be_traced};
-use crate::fork_guard::ForkGuard;
-use crate::process::lock;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
 /// Allocates nothing unless there is such a reference.
@@ -43,56 +41,9 @@ fn correct(module: &Module) -> Option<()> {
             if ours.range.contains(&(word as *const usize).read_unaligned())
                 && find_anywhere(name).is_none()
             {
-                clear(module, word);
+                rebind(module, word, 0);
             }
         }
     }
     Some(())
-}
-
-/// The loader makes most such words read-only once it has filled them in.
-///
-/// # Safety
-/// `module` must stay loaded, and `word` be one of its weak references.
-unsafe fn clear(module: &Module, word: usize) {
-    /// Otherwise one thread could protect the page again just before another writes to it.
-    static UNPROTECTED: Mutex<()> = Mutex::new(());
-    const PAGE: usize = 4096;
-    let image = module.image();
-    let page = word & !(PAGE - 1);
-    let is_protected =
-        image.spans(libc::PT_GNU_RELRO).any(|span| span.start <= word && page + PAGE <= span.end);
-    let _guards = (ForkGuard::new(), lock(&UNPROTECTED));
-    // SAFETY: the word is in a writable segment, whose page the lock keeps writable.
-    unsafe {
-        let protect = |access| !is_protected || libc::mprotect(page as *mut _, PAGE, access) == 0;
-        if image.allows(word, libc::PF_W).is_some() && protect(libc::PROT_READ | libc::PROT_WRITE) {
-            (word as *mut usize).write_unaligned(0);
-            protect(libc::PROT_READ);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Pointers need relocating, so these lie in a page that the loader has made read-only since.
-    static WORDS: [&u8; 4] = [&1, &2, &3, &4];
-
-    #[test]
-    fn threads_clear_words_of_one_page() {
-        let module = Module::ours().unwrap();
-        let words = WORDS.each_ref().map(|word| std::ptr::from_ref(word) as usize);
-        assert!(module.image().spans(libc::PT_GNU_RELRO).any(|span| span.contains(&words[0])));
-        std::thread::scope(|scope| {
-            for word in words {
-                let module = &module;
-                // SAFETY: nothing reads these words as references.
-                scope.spawn(move || (0..5000).for_each(|_| unsafe { clear(module, word) }));
-            }
-        });
-        // SAFETY: they are words.
-        assert_eq!(words.map(|word| unsafe { (word as *const usize).read_volatile() }), [0; 4]);
-    }
 }
