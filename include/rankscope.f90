@@ -12,7 +12,7 @@ module rankscope
   implicit none
   private
   public :: rankscope_push, rankscope_pop, rankscope_mark, rankscope_counter
-  public :: rankscope_step, rankscope_pause, rankscope_resume
+  public :: rankscope_push_idle, rankscope_step, rankscope_pause, rankscope_resume
 
   interface
     subroutine push(name, length) bind(c, name="rankscope_fortran_push")
@@ -32,6 +32,9 @@ module rankscope
       character(kind=c_char), intent(in) :: name(*)
       integer(c_size_t), value :: length
       real(c_double), value :: value
+    end subroutine
+
+    subroutine rankscope_push_idle() bind(c, name="rankscope_fortran_push_idle")
     end subroutine
 
     subroutine rankscope_pop() bind(c, name="rankscope_fortran_pop")

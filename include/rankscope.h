@@ -60,6 +60,10 @@ RANKSCOPE_INLINE_ void rankscope_push(const char *name) {
         rankscope_push_n(name, name ? strlen(name) : 0);
 }
 
+/* Begins a region in which the program waits by design, as a server does for its next request. Such a
+ * wait is neither a hang nor anybody's fault. End it with rankscope_pop. */
+RANKSCOPE_INLINE_ void rankscope_push_idle(void) { rankscope_push_n("(idle)", 6); }
+
 /* Ends this thread's innermost region. With none open, the report warns. */
 RANKSCOPE_INLINE_ void rankscope_pop(void) { RANKSCOPE_CALL_(rankscope_record_pop, (void), ()); }
 

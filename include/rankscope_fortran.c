@@ -5,6 +5,7 @@
 #include "rankscope.h"
 
 void rankscope_fortran_push(const char *name, size_t length) { rankscope_push_n(name, length); }
+void rankscope_fortran_push_idle(void) { rankscope_push_idle(); }
 void rankscope_fortran_pop(void) { rankscope_pop(); }
 void rankscope_fortran_mark(const char *name, size_t length) { rankscope_mark_n(name, length); }
 void rankscope_fortran_step(void) { rankscope_step(); }

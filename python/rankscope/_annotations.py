@@ -123,3 +123,8 @@ def region(name: Function) -> Function: ...
 def region(name: str | Function) -> Region | Function:
     """For `with region("load"):`, `@region("load")`, or `@region` with the function's name."""
     return Region(name) if isinstance(name, str) else Region(name.__qualname__)(name)
+
+
+def idle() -> Region:
+    """A region in which the program waits by design, as a server does for its next request."""
+    return Region("(idle)")

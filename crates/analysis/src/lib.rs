@@ -27,6 +27,7 @@ pub mod summary;
 mod suspended;
 mod time_spent;
 mod times;
+mod unbuffered;
 pub mod units;
 pub mod waits;
 pub mod whatif;

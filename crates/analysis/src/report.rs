@@ -6,6 +6,7 @@ use crate::breakdown::{Series, Subject};
 use crate::causes::{CauseRows, Usage};
 use crate::findings::{Experiments, Facts, Finding};
 use crate::gpu::GpuWork;
+use crate::hang::faults_of_finished_job;
 use crate::iteration::Iteration;
 use crate::layout::CommunicatorRows;
 use crate::metrics::{self, MetricRow};
@@ -99,6 +100,8 @@ impl<'a> Report<'a> {
         let mut warnings = model.warnings.clone();
         warnings.extend(waits.iter().flat_map(|waits| waits.blind_spots.warnings.clone()));
         warnings.extend(steps.warning());
+        warnings.extend(faults_of_finished_job(model));
+        warnings.extend(waits.iter().filter_map(|waits| waits.unsafe_exchange.clone()));
         let undecided = match &waits {
             Some(waits) => waits.blind_spots.undecided.clone(),
             None if model.world.is_dump() => vec!["a dump has no times".into()],

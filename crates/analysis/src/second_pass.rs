@@ -69,7 +69,7 @@ impl SecondPass {
             let work = |_: &Rank| Speedups::default();
             let stream =
                 model.stream(observer, StreamOptions { work: Some(&work), on_message: None });
-            let options = Options { scenarios, ..Options::default() };
+            let options = Options { scenarios, checks_buffering: true, ..Options::default() };
             let (waits, mut observers) = Waits::of(model, stream, options);
             let of_ranks = observers.iter_mut().filter_map(|it| it.sizes.take());
             sizes = breakdown::merged(sizes, of_ranks.flat_map(RankBreakdown::into_subjects));

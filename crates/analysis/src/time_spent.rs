@@ -18,7 +18,7 @@ pub struct TimeSpent {
     pub no_core_ns: u64,
     /// Before a rank's part in the run, and after it.
     pub startup_ns: u64,
-    /// Paused, suspended, trimmed or lost, or in which it may have been waiting.
+    /// Paused, suspended, trimmed, lost or idle by design, or in which it may have been waiting.
     pub unseen_ns: u64,
 }
 
@@ -59,6 +59,7 @@ impl TimeSpent {
         };
         let work =
             if waits.blind_spots.is_filtered { 0 } else { totals.useful() - totals.unseen_work() };
+        let work = work.saturating_sub(waits.idle_ns[index]);
         // The usage has MPI's own reads and writes too, where the recording has any usage.
         let own_io = in_files(true).max(usage.work.io).min(work);
         let shared_io = in_files(false).min(totals.split.transfer_ns);

@@ -42,7 +42,10 @@ pub fn write(
     let stuck = diagnosis.standstill.as_ref().and_then(|it| it.ns).unwrap_or(0);
     page.family("stuck_seconds", "How long the job has stood still.", [("", seconds(stuck))])?;
 
-    let ranks = snapshot.ranks.iter().filter(|rank| cut.includes(rank.log.rank));
+    let ranks = snapshot
+        .ranks
+        .iter()
+        .filter(|it| snapshot.world.is_own(it.log.rank) && cut.includes(it.log.rank));
     let ranks = Vec::from_iter(ranks.map(|SnapshotOfRank { log, state }| {
         let labels = format!(",rank=\"{}\",{}", log.rank, label("host", &log.identity.host));
         (labels, log, &state.summary)

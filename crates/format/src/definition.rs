@@ -1,8 +1,11 @@
 //! The rare events that give meaning to the ids in the frequent ones.
 
-use crate::event::{CommId, FrameId, ModuleId, NameId, SiteId};
+use crate::event::{CommId, ContextId, FrameId, ModuleId, NameId, SiteId};
+use crate::functions::{FunctionId, Reduction};
+use crate::kernel_state::KernelState;
 use crate::members::Members;
 use crate::rank::{self, CommRank, WorldRank};
+use crate::time::LocalTime;
 use serde::{Deserialize, Serialize};
 
 /// Variants are stored by position: add new ones at the end.
@@ -30,6 +33,50 @@ pub enum Definition {
     /// A region's name stands for the function at this place, whose own name only a reader can find.
     FunctionName(NameId, CodeLocation),
     Sampling(Sampling),
+    Context(ContextId, Context),
+    /// It follows the communicator's first definition.
+    CommOrigin(CommId, CommOrigin),
+    /// The name that the program has given it.
+    CommName(CommId, String),
+    /// They replace the earlier ones.
+    SavedStacks(SavedStacks),
+    /// The globs of `--idle-at`.
+    IdleAt(String),
+}
+
+/// All of a collective call that is the same whenever the program makes it, beyond its site.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Context {
+    /// The default if it is not known.
+    pub path: FrameId,
+    pub reduction: Option<Reduction>,
+    /// That of its data type, if that is a predefined one. Otherwise 0.
+    pub element_size: u32,
+}
+
+/// The call that made a communicator. For the one that leads to a spawned job's parent, `MPI_Init`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CommOrigin {
+    pub function: FunctionId,
+    pub site: SiteId,
+    pub context: ContextId,
+    /// The one on which that call was a collective.
+    pub parent: CommId,
+}
+
+/// Where all threads of a process were, when it had made no progress for a while.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SavedStacks {
+    pub time: LocalTime,
+    /// Without the recorder's.
+    pub threads: Vec<SavedThread>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedThread {
+    pub id: u32,
+    pub innermost: FrameId,
+    pub kernel: KernelState,
 }
 
 /// How a process's stacks are sampled.
@@ -85,6 +132,10 @@ pub enum Frame {
 }
 
 impl Frame {
+    pub fn location(&self) -> Option<&CodeLocation> {
+        if let Self::Code { location, .. } = self { Some(location) } else { None }
+    }
+
     pub fn caller(&self) -> Option<FrameId> {
         match *self {
             Self::Thread { .. } => None,

@@ -32,6 +32,8 @@ ids! {
     NameId
     /// A frame of a sampled call stack, within a process.
     FrameId
+    /// A collective's [`Context`](crate::definition::Context), within a process. 0 is none.
+    ContextId
 }
 
 impl CommId {
@@ -40,6 +42,8 @@ impl CommId {
 
 /// `MPI_ANY_TAG`.
 pub const ANY_TAG: i32 = -1;
+pub const EXCLUSIVE_LOCK: i32 = 1;
+pub const SHARED_LOCK: i32 = 2;
 /// The size of data whose type the recorder does not know.
 pub const UNKNOWN_SIZE: u64 = u64::MAX;
 
@@ -59,10 +63,20 @@ pub struct Enter<Time = LocalTime> {
     pub comm: CommId,
     /// The destination, source, root or target, as a rank in `comm`.
     pub peer: CommRank,
+    /// Calls that have no tag use its place: a collective for its [`ContextId`], `MPI_Win_lock` for
+    /// [`EXCLUSIVE_LOCK`] or [`SHARED_LOCK`], and a one-sided read for its displacement. Version 1 has 0.
     pub tag: i32,
     pub sent: u64,
     /// For a receive or a read, the room offered: its status says how much arrived.
     pub received: u64,
+}
+
+impl<Time> Enter<Time> {
+    /// Only for a collective.
+    #[inline(always)]
+    pub fn context(&self) -> ContextId {
+        ContextId(self.tag as u32)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -15,6 +15,7 @@ pub mod clock;
 pub mod definition;
 pub mod event;
 pub mod functions;
+pub mod kernel_state;
 pub mod kernels;
 pub mod launch;
 pub mod layout;
@@ -33,6 +34,9 @@ pub mod time;
 /// The version of the log. Version 2 differs from 1 only in its checkpoints.
 /// A reader opens every version up to its own.
 pub const VERSION: u32 = 2;
+
+/// The name of the region in which a program waits by design.
+pub const IDLE_REGION: &str = "(idle)";
 
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

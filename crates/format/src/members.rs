@@ -43,6 +43,23 @@ impl Members {
         self.0.is_empty()
     }
 
+    pub fn has_outsider(&self) -> bool {
+        self.0.iter().any(|run| run.first < 0 || run.at(run.len.saturating_sub(1)) < 0)
+    }
+
+    /// The same members, where their world's ranks are numbered from `first`.
+    pub fn renumbered(&self, first: u32) -> Self {
+        let shift = |rank: i32| rank.wrapping_add(first as i32);
+        match self.has_outsider() {
+            true => {
+                self.iter().map(|rank| rank.map_or(OUTSIDER, |it| shift(it.0 as i32))).collect()
+            }
+            false => {
+                Self(self.0.iter().map(|&run| Run { first: shift(run.first), ..run }).collect())
+            }
+        }
+    }
+
     /// The world rank of the member at `position`, unless it is an outsider.
     pub fn get(&self, position: u32) -> Option<WorldRank> {
         let run = self.0[..self.0.partition_point(|run| run.start <= position)].last()?;

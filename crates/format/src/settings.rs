@@ -33,6 +33,8 @@ pub const DELAY: &str = "RANKSCOPE_DELAY";
 pub const DURATION: &str = "RANKSCOPE_DURATION";
 /// How many times a second to sample the stacks of all threads. With 0, none are sampled.
 pub const SAMPLE: &str = "RANKSCOPE_SAMPLE";
+/// Comma-separated globs: waits at these functions, sites and regions are idle by design.
+pub const IDLE_AT: &str = "RANKSCOPE_IDLE_AT";
 /// Colon-separated paths of tools to load.
 pub const TOOL: &str = "RANKSCOPE_TOOL";
 /// Kokkos's own: the tool that it loads, and the older name for that.

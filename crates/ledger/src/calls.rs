@@ -102,6 +102,14 @@ impl Ledger {
 }
 
 impl Call {
+    /// See [`MOST_LISTED_BLOCKS`](rankscope_format::functions::MOST_LISTED_BLOCKS).
+    #[inline]
+    pub fn lists_blocks(&self) -> bool {
+        self.function.has_count_for_each
+            && !self.function.api.properties().records_arguments
+            && !self.arguments.is_empty()
+    }
+
     #[cold]
     pub(crate) fn blank() -> Self {
         Self {

@@ -1,15 +1,21 @@
 //! The definitions that are in force.
 
-use crate::{CollectiveSignature, Operation, RecentCollectives, Starts, Transfer};
+use crate::{
+    CollectiveSignature, CollectiveSums, Locks, Operation, RecentCollectives, Starts, Transfer,
+};
 use rankscope_format::activity::Enqueued;
 use rankscope_format::definition::{
-    CodeLocation, Comm, Definition, Device, Frame, Module, Placement, Sampling,
+    CodeLocation, Comm, CommOrigin, Context, Definition, Device, Frame, Module, Placement,
+    Sampling, SavedStacks,
 };
-use rankscope_format::event::{CommId, Enter, FrameId, ModuleId, NameId, SiteId};
+use rankscope_format::event::{CommId, ContextId, Enter, FrameId, ModuleId, NameId, SiteId};
 use rankscope_format::time::LocalTime;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
+
+/// How many of a communicator's `v` collectives keep their lists of sizes.
+const MOST_BLOCK_LISTS: usize = 4;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Definitions {
@@ -28,6 +34,17 @@ pub struct Definitions {
     pub function_names: FxHashMap<NameId, CodeLocation>,
     /// None in a recording of version 1, whose samples were all asked for.
     pub sampling: Option<Sampling>,
+    pub contexts: FxHashMap<ContextId, Context>,
+    pub saved_stacks: Option<SavedStacks>,
+    pub idle_at: String,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct MadeBy {
+    pub call: CommOrigin,
+    /// That call's number among the parent's collectives, and when it ended.
+    pub number: u64,
+    pub time: LocalTime,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,12 +59,21 @@ pub struct CommEntry {
     /// How many it has enqueued on a GPU, replays included.
     pub enqueued: u64,
     pub last_begun: RecentCollectives,
+    /// Of all before those. Use [`Definitions::collective_sums`].
+    pub(crate) earlier: CollectiveSums,
+    /// The number and the arguments of the last few that [list their
+    /// blocks](rankscope_format::functions::MOST_LISTED_BLOCKS).
+    pub last_blocks: VecDeque<(u64, Vec<u64>)>,
     /// By [`Operation::sequence`]. The host may be far ahead of these.
     pub last_finished: RecentCollectives,
     /// When an operation on it was last seen to end. 0 if none was.
     pub finished_at: LocalTime,
     /// Whether the end of the operation that was enqueued last will be seen.
     pub is_timed: bool,
+    /// The one that the program has given it.
+    pub name: Option<String>,
+    pub made_by: Option<MadeBy>,
+    pub locks: Locks,
 }
 
 impl CommEntry {
@@ -62,12 +88,17 @@ impl CommEntry {
             last_finished: RecentCollectives::default(),
             finished_at: LocalTime::ZERO,
             is_timed: false,
+            earlier: CollectiveSums::default(),
+            last_blocks: VecDeque::new(),
+            name: None,
+            made_by: None,
+            locks: Locks::default(),
         }
     }
 }
 
 impl Definitions {
-    pub(crate) fn add(&mut self, definition: &Definition) {
+    pub(crate) fn add(&mut self, definition: &Definition, time: LocalTime) {
         match definition.clone() {
             Definition::Module(id, module) => drop(self.modules.insert(id, module)),
             Definition::Site(id, location) => drop(self.sites.insert(id, location)),
@@ -91,6 +122,18 @@ impl Definitions {
                 drop(self.function_names.insert(id, location))
             }
             Definition::Sampling(sampling) => self.sampling = Some(sampling),
+            Definition::Context(id, context) => drop(self.contexts.insert(id, context)),
+            Definition::CommOrigin(id, call) => {
+                let begun = self.comms.get(&call.parent).map_or(0, |parent| parent.collectives);
+                let made_by = MadeBy { call, number: begun.saturating_sub(1), time };
+                self.comms.entry(id).and_modify(|entry| entry.made_by = Some(made_by));
+            }
+            Definition::CommName(id, name) => {
+                let name = Some(name).filter(|name| !name.is_empty());
+                self.comms.entry(id).and_modify(|entry| entry.name = name);
+            }
+            Definition::SavedStacks(stacks) => self.saved_stacks = Some(stacks),
+            Definition::IdleAt(globs) => self.idle_at = globs,
             Definition::Thread(_) => {}
         }
     }
@@ -106,6 +149,24 @@ impl Definitions {
         std::iter::successors(defined(innermost), move |&(id, frame)| {
             defined(frame.caller().filter(|&caller| caller < id)?)
         })
+    }
+
+    /// Only these sites and stacks, for looking up their symbols, which is slow.
+    pub fn excerpt(
+        &self,
+        sites: impl IntoIterator<Item = SiteId>,
+        stacks: impl IntoIterator<Item = FrameId>,
+    ) -> Self {
+        let frames = stacks.into_iter().flat_map(|innermost| self.stack(innermost));
+        Self {
+            modules: self.modules.clone(),
+            sites: sites
+                .into_iter()
+                .filter_map(|id| Some((id, self.sites.get(&id)?.clone())))
+                .collect(),
+            frames: frames.map(|(id, frame)| (id, frame.clone())).collect(),
+            ..Self::default()
+        }
     }
 
     pub fn comm(&self, id: CommId) -> Option<&Comm> {
@@ -155,12 +216,40 @@ impl Definitions {
     /// Counts a collective on its communicator, and returns its number, from 0.
     #[inline]
     pub(crate) fn begin_collective(&mut self, enter: &Enter) -> Option<u64> {
-        let Enter { function, comm, peer: root, sent, received, .. } = *enter;
-        let entry = self.comms.get_mut(&comm).filter(|entry| !entry.is_miscounted)?;
+        let entry = self.comms.get_mut(&enter.comm).filter(|entry| !entry.is_miscounted)?;
         let number = entry.collectives;
         entry.collectives = number.wrapping_add(1);
-        entry.last_begun.add(number, CollectiveSignature { function, root, sent, received });
+        if let Some(oldest) = entry.last_begun.add(number, CollectiveSignature::of(enter)) {
+            let context = self.contexts.get(&oldest.1.context).copied().unwrap_or_default();
+            entry.earlier.add(&oldest, context, entry.comm.is_inter());
+        }
         Some(number)
+    }
+
+    pub(crate) fn list_blocks(&mut self, comm: CommId, number: u64, blocks: &[u64]) {
+        let Some(CommEntry { last_blocks, .. }) = self.comms.get_mut(&comm) else { return };
+        let oldest =
+            (last_blocks.len() >= MOST_BLOCK_LISTS).then(|| last_blocks.pop_front()).flatten();
+        let (_, mut list) = oldest.unwrap_or_default();
+        blocks.clone_into(&mut list);
+        last_blocks.push_back((number, list));
+    }
+
+    /// The default for a call that has none.
+    pub fn context(&self, id: ContextId) -> Context {
+        self.contexts.get(&id).copied().unwrap_or_default()
+    }
+
+    /// Of a communicator's collectives before number `end`, or before its recent ones if those begin
+    /// later. None if its first collectives were never seen.
+    pub fn collective_sums(&self, entry: &CommEntry, end: u64) -> Option<CollectiveSums> {
+        let mut sums = entry.earlier.clone();
+        for (numbers, entered) in entry.last_begun.runs().take_while(|run| run.0.start < end) {
+            (sums.count == numbers.start).then_some(())?;
+            let run = (numbers.start..numbers.end.min(end), *entered);
+            sums.add(&run, self.context(entered.context), entry.comm.is_inter());
+        }
+        Some(sums)
     }
 
     /// Those of the communicator, with the request's number, if it is a persistent collective's.

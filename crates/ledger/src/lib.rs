@@ -10,20 +10,22 @@ mod activities;
 mod calls;
 mod checkpoint;
 mod clock_bounds;
+mod collectives;
 mod definitions;
+mod locks;
 pub mod log;
+mod minor_calls;
 mod observer;
 mod open;
 mod operations;
 mod pauses;
-mod recent;
 mod regions;
 mod repeats;
-
 mod requests;
 mod sink;
 mod starts;
 mod steps;
+mod tag_sums;
 mod thread_times;
 mod totals;
 mod traffic;
@@ -34,19 +36,24 @@ pub use activities::{
 };
 pub use calls::Call;
 pub use clock_bounds::ClockBounds;
-pub use definitions::{CommEntry, Definitions};
+pub use collectives::{
+    CallerTotals, CollectiveRun, CollectiveSignature, CollectiveSums, RecentCollectives, Terms,
+};
+pub use definitions::{CommEntry, Definitions, MadeBy};
+pub use locks::{Lock, Locks};
+pub use minor_calls::{MinorCalls, MinorKind};
 pub use observer::{CallEnd, CallPoint, Direction, Message, Observer};
 pub use open::OpenThread;
 pub use operations::{
     GpuObservation, IssuingCall, Operation, OperationKind, OperationTotals, Operations,
 };
 pub use pauses::Pauses;
-pub use recent::{CollectiveSignature, RecentCollectives};
 pub use regions::{Region, RegionNode, RegionTotals, Regions};
 pub(crate) use repeats::Repeats;
 pub use sink::LedgerSink;
 pub use starts::Starts;
 pub use steps::Steps;
+pub use tag_sums::TagSums;
 pub use thread_times::{KnownStack, StretchKey, ThreadTimes};
 pub use totals::{SiteTotals, size_class, size_class_bounds, size_class_floor};
 pub use traffic::{Channel, MERGED_TAGS, Volume};
@@ -103,8 +110,31 @@ impl Ledger {
         (region != NameId::default()).then_some(region)
     }
 
+    /// All that are open on a thread.
+    pub fn regions_on(&self, thread: u32) -> impl Iterator<Item = NameId> {
+        let lanes = self.other_lanes.values().chain([&self.lane]);
+        let own = lanes.filter(move |lane| lane.thread.id == thread);
+        own.flat_map(|lane| &lane.regions.open).map(|open| open.region.name)
+    }
+
     pub fn channels(&self) -> impl Iterator<Item = (&Channel, &Volume)> {
-        self.traffic.channels.entries().iter().map(|(channel, volume)| (channel, volume))
+        self.traffic.channels.entries().iter().map(|(channel, totals)| (channel, &totals.volume))
+    }
+
+    /// Each channel, with the site that posted its last message if that is known.
+    pub fn channel_sites(&self) -> impl Iterator<Item = (&Channel, Option<&SiteTotals>)> {
+        let channels = self.traffic.channels.entries().iter();
+        channels.map(|(channel, totals)| (channel, totals.row.and_then(|row| self.totals.at(row))))
+    }
+
+    /// Those of a channel's messages. None where tags were merged without them.
+    pub fn tag_sums(&self, channel: &Channel, volume: &Volume) -> Option<TagSums> {
+        self.traffic.tag_sums(channel, volume)
+    }
+
+    /// The one that posted a transfer.
+    pub fn site_of(&self, transfer: &Transfer) -> Option<&SiteTotals> {
+        self.totals.at(transfer.row)
     }
 
     /// Bounds the memory of a long run that uses up tags or communicators, by merging their

@@ -2,7 +2,7 @@
 //! stands still.
 
 use crate::totals::Row;
-use crate::{Call, Ledger, SiteTotals, Transfer};
+use crate::{Call, Ledger, MinorCalls, SiteTotals, Transfer};
 use rankscope_format::definition::Thread;
 use rankscope_format::event::{CommId, Tally, Token};
 use rankscope_format::functions::{Mode, Role};
@@ -26,6 +26,7 @@ pub(crate) struct ThreadProgress {
     pub(crate) polled: LocalTime,
     /// The calls of the NCCL group that is being put together, or ended.
     pub(crate) grouped: Vec<Transfer>,
+    pub(crate) minor: MinorCalls,
 }
 
 impl ThreadProgress {
@@ -51,7 +52,16 @@ impl ThreadProgress {
             && !matches!(call.function.role, Role::Query | Role::GroupStart)
             && (result, call.group_depth) == (0, 0);
         match is_plain {
-            true => self.advance(time, call.row, call.enter.comm),
+            true => {
+                self.advance(time, call.row, call.enter.comm);
+                self.minor.add(
+                    call.function,
+                    &call.enter,
+                    call.row,
+                    1,
+                    time.since(call.enter.time),
+                );
+            }
             false => self.returned_rarer(call, time, result),
         }
     }
@@ -66,6 +76,9 @@ impl ThreadProgress {
             Role::GroupStart if call.group_depth == 0 => self.grouped.clear(),
             _ => {
                 self.advance(time, call.row, call.enter.comm);
+                if !matches!(call.function.role, Role::Complete(_)) {
+                    self.minor.end();
+                }
                 if call.group_depth > 0 {
                     let has_room = self.grouped.len() < MOST_GROUPED;
                     self.grouped.extend(has_room.then(|| Transfer::of(call)));
@@ -97,6 +110,7 @@ impl ThreadProgress {
             self.polled = self.polled.max(tally.last);
         } else {
             (self.time, self.row, self.distinct) = (self.time.max(tally.last), None, 0);
+            self.minor.end();
         }
     }
 }
@@ -117,6 +131,8 @@ pub struct OpenThread<'a> {
     pub last_polled: LocalTime,
     /// What its latest NCCL group holds.
     pub grouped: &'a [Transfer],
+    /// If its last calls were such, with the site of the last.
+    pub minor: Option<(&'a MinorCalls, &'a SiteTotals)>,
 }
 
 impl OpenThread<'_> {
@@ -131,7 +147,7 @@ impl Ledger {
     pub fn threads(&self) -> impl Iterator<Item = OpenThread<'_>> {
         let lanes = self.other_lanes.values().chain([&self.lane]);
         let threads = lanes.map(|lane| {
-            let ThreadProgress { time, row, comm, polls, distinct, polled, grouped } =
+            let ThreadProgress { time, row, comm, polls, distinct, polled, grouped, minor } =
                 &lane.progress;
             OpenThread {
                 thread: &lane.thread,
@@ -142,6 +158,7 @@ impl Ledger {
                 polls: polls.get(..*distinct).unwrap_or_default(),
                 last_polled: *polled,
                 grouped,
+                minor: minor.kind.and_then(|_| Some((minor, self.totals.at(minor.row)?))),
             }
         });
         threads.filter(|open| {

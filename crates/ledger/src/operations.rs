@@ -2,7 +2,7 @@
 
 use crate::{Call, CollectiveSignature, Definitions, Observer, size_class, size_class_bounds};
 use rankscope_format::activity::{Enqueued, Finished, GpuTime, Issued, Started};
-use rankscope_format::event::{CommId, NameId, SiteId, UNKNOWN_SIZE};
+use rankscope_format::event::{CommId, ContextId, NameId, SiteId, UNKNOWN_SIZE};
 use rankscope_format::functions::FunctionId;
 use rankscope_format::time::LocalTime;
 use rustc_hash::FxHashMap;
@@ -65,7 +65,9 @@ impl Operation {
     /// Both sizes are [`Enqueued::bytes`].
     pub fn signature(&self) -> CollectiveSignature {
         let Enqueued { function, peer: root, bytes, .. } = self.what;
-        CollectiveSignature { function, root, sent: bytes, received: bytes }
+        let (site, context) =
+            (self.origin.map(|it| it.site).unwrap_or_default(), ContextId::default());
+        CollectiveSignature { function, root, sent: bytes, received: bytes, site, context }
     }
 
     pub fn duration(&self) -> Option<u64> {

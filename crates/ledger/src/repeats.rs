@@ -3,7 +3,7 @@
 use crate::transfer::Transfer;
 use crate::{CallPoint, Ledger};
 use rankscope_format::event::{Enter, LaneId};
-use rankscope_format::functions::{Function, Mode, Role};
+use rankscope_format::functions::{Function, Mode, Role, WindowSync};
 use rankscope_format::time::LocalTime;
 
 /// Calls that succeeded, and differ in nothing but their times.
@@ -38,11 +38,21 @@ impl Ledger {
     #[inline]
     pub(crate) fn repeatable(&mut self, lane: LaneId, enter: &Enter) -> Option<&'static Function> {
         use Role::*;
+        use WindowSync::{Flush, Local};
         let function = self.totals.of_site(enter.site, enter.function).1.function;
         let role = function.role;
         let is_repeatable = self.lane.is_idle(lane)
             && function.mode == Mode::Blocking
-            && matches!(role, Send | Recv | Collective(_) | Put | Get | GetAccumulate | Other);
+            && matches!(
+                role,
+                Send | Recv
+                    | Collective(_)
+                    | Put
+                    | Get
+                    | GetAccumulate
+                    | Window(Flush | Local)
+                    | Other
+            );
         is_repeatable.then_some(function)
     }
 
@@ -54,7 +64,14 @@ impl Ledger {
         totals.time = totals.time.wrapping_add(repeats.time);
         totals.shortest = totals.shortest.min(repeats.shortest);
         totals.longest = totals.longest.max(repeats.longest);
-        let transfer = Transfer::new(totals.function, enter, &[], row, 0, 0);
+        let function = totals.function;
+        let transfer = Transfer::new(function, enter, &[], row, 0, 0);
+        self.lane.progress.minor.add(function, enter, row, repeats.calls, repeats.time);
+        if let Role::Window(sync) = function.role
+            && let Some(window) = self.definitions.comms.get_mut(&enter.comm)
+        {
+            window.locks.apply(sync, enter);
+        }
         self.lane.progress.advance_if_later(repeats.end, row, enter.comm);
         self.book(&transfer, Some(CallPoint::default()), repeats.calls, &mut ());
         self.calls = self.calls.wrapping_add(repeats.calls);

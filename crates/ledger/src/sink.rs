@@ -125,6 +125,12 @@ impl<O: Observer> LedgerSink<'_, O> {
                 self.add_request(request, now);
             }
             (Role::Start, _) => self.start_requests(),
+            (Role::Window(sync), _) => {
+                if let Some(window) = ledger.definitions.comms.get_mut(&call.enter.comm) {
+                    window.locks.apply(sync, &call.enter);
+                }
+                ledger.end_transfer(transfer, None, Some(now), self.observer)
+            }
             (Role::MatchedProbe, _) => {
                 if let Some(found) = status.filter(|found| found.source.position().is_some()) {
                     let from = Peer { rank: found.source, tag: found.tag };
@@ -178,6 +184,9 @@ impl<O: Observer> LedgerSink<'_, O> {
         let Ledger { lane, activities, definitions, totals, .. } = self.ledger;
         let thread = lane.thread.id;
         let call = lane.innermost().and_then(|call| IssuingCall::of(call, thread));
+        if let Activity::Stretch(stretch) = activity {
+            lane.progress.minor.add_stretch(stretch);
+        }
         if !activities.is_hidden(activity)
             && activities.is_credible(activity, definitions, self.observer)
         {
@@ -208,6 +217,9 @@ impl<O: Observer> LedgerSink<'_, O> {
             }
             _ if call.function.is_collective() => {
                 call.collective = definitions.begin_collective(&call.enter);
+                if let Some(number) = call.collective.filter(|_| call.lists_blocks()) {
+                    definitions.list_blocks(call.enter.comm, number, &call.arguments);
+                }
                 if call.function.mode == Mode::Persistent
                     && let Some((starts, number)) = definitions.starts_of(&Transfer::of(call))
                 {
@@ -285,6 +297,9 @@ impl<O: Observer> Sink for LedgerSink<'_, O> {
                 let (by, row) = by.unzip();
                 let row = row.unwrap_or(request.transfer.row);
                 ledger.lane.progress.advance(status.time, row, request.transfer.comm);
+                if request.transfer.is_message() {
+                    ledger.lane.progress.minor.end();
+                }
                 let posted = request.transfer.posted;
                 let now = CallPoint { call: by.unwrap_or(posted.call), time: status.time };
                 self.observer.request_ended(posted, by);
@@ -343,6 +358,7 @@ impl<O: Observer> Sink for LedgerSink<'_, O> {
         ledger.lane.regions.add_calling(if totals.is_paused { 0 } else { time });
         ledger.advance_to(exit.time.max(enter.time));
         ledger.lane.progress.advance(exit.time, row, enter.comm);
+        ledger.lane.progress.minor.end();
         self.observer.brief_call(&ledger.lane.thread, function, enter, exit.time);
         let transfer =
             Transfer::new(function, enter, &[], row, ledger.next_posting(), ledger.calls);
@@ -378,7 +394,7 @@ impl<O: Observer> Sink for LedgerSink<'_, O> {
     }
 
     fn define(&mut self, lane: LaneId, definition: &Definition) {
-        self.ledger.definitions.add(definition);
+        self.ledger.definitions.add(definition, self.ledger.latest);
         self.observer.defined(definition);
         if let Definition::Thread(thread) = definition {
             self.ledger.select_lane(lane);

@@ -15,6 +15,11 @@ pub struct Steps {
 }
 
 impl Steps {
+    /// The number of the one that is under way, from 0.
+    pub fn current(&self) -> Option<u64> {
+        self.begun.checked_sub(1)
+    }
+
     pub(crate) fn begin(&mut self, Now(time, reading): Now, observer: &mut impl Observer) {
         let last = self.last.replace((time, reading.phase));
         if let Some((start, _)) =

@@ -1,6 +1,7 @@
 //! Message counts for each communicator, peer and tag.
 
-use crate::{Direction, Message};
+use crate::totals::Row;
+use crate::{Direction, Message, TagSums};
 use rankscope_format::definition::Comm;
 use rankscope_format::event::CommId;
 use rankscope_format::members::OUTSIDER;
@@ -50,24 +51,45 @@ impl std::ops::AddAssign for Volume {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ChannelTotals {
+    pub volume: Volume,
+    /// The site that posted the last message.
+    pub row: Option<Row>,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Traffic {
-    pub(crate) channels: Table<Channel, Volume>,
+    pub(crate) channels: Table<Channel, ChannelTotals>,
     /// How many channels the last merge left. A rank with many peers has many for good.
     pub(crate) merged_to: usize,
+    /// For the channels of [`MERGED_TAGS`] whose communicators are still defined.
+    pub(crate) merged_tags: FxHashMap<Channel, TagSums>,
 }
 
 impl Traffic {
     #[inline(always)]
-    pub fn add(&mut self, message: &Message, times: u64) {
+    pub fn add(&mut self, message: &Message, row: Row, times: u64) {
         let &Message { comm, peer, tag, direction, bytes, completed, is_paused, .. } = message;
         let channel =
             Channel { comm, peer, tag, direction, completed: completed.is_some(), is_paused };
-        *self.channels.find(channel, Volume::default).1 +=
-            Volume { messages: times, bytes: bytes.wrapping_mul(times) };
+        let totals = self.channels.find(channel, ChannelTotals::default).1;
+        totals.volume += Volume { messages: times, bytes: bytes.wrapping_mul(times) };
+        totals.row = Some(row);
+    }
+
+    pub fn tag_sums(&self, channel: &Channel, volume: &Volume) -> Option<TagSums> {
+        let messages = volume.messages as i64;
+        match channel.tag {
+            MERGED_TAGS => {
+                self.merged_tags.get(channel).copied().filter(|it| it.messages == messages)
+            }
+            tag => Some(TagSums::of(tag).times(messages)),
+        }
     }
 
     pub fn retire(&mut self, comms: &FxHashMap<CommId, Comm>) {
+        self.merged_tags.retain(|channel, _| !comms.contains_key(&channel.comm));
         self.regroup(|channel| match comms.get(&channel.comm) {
             Some(comm) => {
                 let peer =
@@ -80,14 +102,23 @@ impl Traffic {
 
     pub fn merge_tags_beyond(&mut self, limit: usize) {
         if self.channels.entries().len() > limit.max(self.merged_to.saturating_mul(2)) {
-            self.regroup(|channel| Channel { tag: MERGED_TAGS, ..channel });
+            let merged = |channel| Channel { tag: MERGED_TAGS, ..channel };
+            for (channel, totals) in
+                self.channels.entries().iter().filter(|it| it.0.tag != MERGED_TAGS)
+            {
+                *self.merged_tags.entry(merged(*channel)).or_default() +=
+                    TagSums::of(channel.tag).times(totals.volume.messages as i64);
+            }
+            self.regroup(merged);
             self.merged_to = self.channels.entries().len();
         }
     }
 
     fn regroup(&mut self, group: impl Fn(Channel) -> Channel) {
-        for (channel, volume) in self.channels.take() {
-            *self.channels.find(group(channel), Volume::default).1 += volume;
+        for (channel, ChannelTotals { volume, row }) in self.channels.take() {
+            let all = self.channels.find(group(channel), ChannelTotals::default).1;
+            all.volume += volume;
+            all.row = row;
         }
     }
 }

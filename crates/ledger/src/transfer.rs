@@ -105,6 +105,11 @@ impl Transfer {
         }
     }
 
+    #[inline(always)]
+    pub fn is_message(&self) -> bool {
+        matches!(self.shape, Shape::Messages | Shape::MessagesAsAsked)
+    }
+
     /// The same for all of a collective's members, and below 2^62. The starts of a persistent one
     /// count in the lower 32 bits, with one more than the request's number above them.
     #[inline(always)]
@@ -181,8 +186,7 @@ impl Ledger {
     ) {
         let Transfer { shape, comm, to, from, sent, order, posted, .. } = *transfer;
         if shape == Shape::Empty
-            || (matches!(shape, Shape::Messages | Shape::MessagesAsAsked)
-                && (to.rank, from.rank) == (CommRank::NONE, CommRank::NONE))
+            || (transfer.is_message() && (to.rank, from.rank) == (CommRank::NONE, CommRank::NONE))
         {
             return;
         }
@@ -207,11 +211,11 @@ impl Ledger {
             ends_paused,
         };
         if to.rank != CommRank::NONE && comm != CommId::NONE {
-            self.traffic.add(&message(Direction::Sent, to, sent), times);
+            self.traffic.add(&message(Direction::Sent, to, sent), transfer.row, times);
             observer.message(&message(Direction::Sent, to, sent));
         }
         if from.rank != CommRank::NONE && comm != CommId::NONE {
-            self.traffic.add(&message(Direction::Received, from, received), times);
+            self.traffic.add(&message(Direction::Received, from, received), transfer.row, times);
             observer.message(&message(Direction::Received, from, received));
         }
     }

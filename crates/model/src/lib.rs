@@ -23,6 +23,7 @@ pub mod clocks;
 mod communicators;
 pub mod first_pass;
 pub mod gpu_unions;
+mod idle;
 pub mod matching;
 mod median;
 mod model;
@@ -39,6 +40,7 @@ pub mod work;
 
 pub use clocks::JobTime;
 pub use communicators::{Communicators, Member, Route};
+pub use idle::IdleAt;
 pub use median::median;
 pub use model::Model;
 pub use rank::Rank;

@@ -1,6 +1,6 @@
 //! Who sent how much to whom, and whether every send has its receive.
 
-use crate::matching::MessageCounts;
+use crate::matching::{MessageCount, MessageCounts};
 use crate::{Communicators, Rank, Route};
 use rankscope_format::event::ANY_TAG;
 use rankscope_format::rank::WorldRank;
@@ -95,9 +95,9 @@ fn left_over(counts: &[Count]) -> (u64, u64) {
             false => (route, channel.tag),
         };
         match channel.direction {
-            Direction::Sent => closed.push((route, tag, messages)),
+            Direction::Sent => closed.push(MessageCount::new(route, tag, messages)),
             _ if route.from.is_none() || tag == ANY_TAG => wildcards.push((route, tag, messages)),
-            Direction::Received => closed.push((route, tag, -messages)),
+            Direction::Received => closed.push(MessageCount::new(route, tag, -messages)),
         }
     }
 
@@ -108,8 +108,8 @@ fn left_over(counts: &[Count]) -> (u64, u64) {
         let left = counts.receive(Route { comm: None, ..route }, tag, receives);
         waiting += counts.receive(route, tag, left);
     }
-    let sends: i128 = counts.all().map(|balance| balance.surplus.max(0)).sum();
-    let receives = waiting - counts.all().map(|balance| balance.surplus.min(0)).sum::<i128>();
+    let sends: i128 = counts.all().map(|(_, balance)| balance.surplus.max(0)).sum();
+    let receives = waiting - counts.all().map(|(_, balance)| balance.surplus.min(0)).sum::<i128>();
     (sends.try_into().unwrap_or(u64::MAX), receives.try_into().unwrap_or(u64::MAX))
 }
 

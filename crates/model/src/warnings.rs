@@ -1,11 +1,11 @@
 //! What the evidence lacks, in words. Every answer carries these.
 
-use crate::{Model, Rank, RankSet, SnapshotOfRank};
+use crate::{Model, Rank, RankSet};
 use rankscope_format::functions::{self, Api, Function, Role, Selection};
 use rankscope_format::kernels::{is_ccl_kernel, is_communication_kernel};
 use rankscope_format::rank::WorldRank;
 use rankscope_ledger::Ledger;
-use rankscope_trace::{Gap, RankLog, WorldInfo};
+use rankscope_trace::{Gap, RankLog, RankSnapshot, World, WorldInfo};
 use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -58,8 +58,8 @@ pub fn of_model(model: &Model) -> Vec<String> {
     warnings
 }
 
-pub fn of_snapshot(world: &WorldInfo, ranks: &[SnapshotOfRank]) -> Vec<String> {
-    let summaries = ranks.iter().map(|rank| (&rank.log, &rank.state.summary));
+pub fn of_snapshot(World { info: world, ranks }: &World, states: &[RankSnapshot]) -> Vec<String> {
+    let summaries = ranks.iter().zip(states).map(|(log, state)| (log, &state.summary));
     let evidence = Vec::from_iter(summaries.map(|(log, it)| (log, &it.ledger, &it.gaps[..])));
     let mut warnings = of_recording(world);
     warnings.extend(unrecorded(world, &evidence));
@@ -70,7 +70,12 @@ pub fn of_snapshot(world: &WorldInfo, ranks: &[SnapshotOfRank]) -> Vec<String> {
 
 fn of_recording(world: &WorldInfo) -> Vec<String> {
     let is_unexplained = world.worlds == 0 && world.warnings.is_empty();
-    if is_unexplained { vec![NOTHING_RECORDED.into()] } else { world.warnings.clone() }
+    let nothing = is_unexplained.then(|| NOTHING_RECORDED.into());
+    nothing
+        .into_iter()
+        .chain(world.wrong_launcher())
+        .chain(world.warnings.iter().cloned())
+        .collect()
 }
 
 fn unrecorded(world: &WorldInfo, ranks: &[Evidence]) -> Option<String> {

@@ -16,6 +16,8 @@ const RETURN_ADDRESS: usize = 7;
 
 /// The version that `dlsym` and `dlclose` have had on this processor from the start.
 pub const GLIBC_BASE: &std::ffi::CStr = c"GLIBC_2.2.5";
+/// Where glibc keeps the kernel's id for a thread, from what its `pthread_t` points to.
+pub const ID_IN_PTHREAD: usize = 0x2d0;
 
 /// The two registers in which a function returns.
 #[derive(Clone, Copy)]

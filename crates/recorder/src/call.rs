@@ -3,6 +3,7 @@
 use crate::hook::Hook;
 use crate::log::EntryState;
 use crate::tools::ToolCall;
+use rankscope_format::definition::CommOrigin;
 use rankscope_format::event::Enter;
 use rankscope_format::time::Ticks;
 
@@ -26,4 +27,12 @@ pub struct Call {
     /// The one ticket of a collective that NCCL reports as many sends and receives, or 0.
     pub ticket: u64,
     pub tool_call: ToolCall,
+}
+
+impl Call {
+    /// For a call that makes a communicator.
+    pub fn as_origin(&self) -> CommOrigin {
+        let Enter { function, site, comm: parent, .. } = self.enter;
+        CommOrigin { function, site, context: self.enter.context(), parent }
+    }
 }

@@ -8,7 +8,7 @@ use crate::log::{EntryState, ThreadLane};
 use crate::pauses::{self, Change, Switch};
 use crate::sites::CallOrigin;
 use crate::thread::{MAX_DEPTH, State, Thread};
-use crate::{ccl, isolated, loader, slow_path, tools, warn};
+use crate::{ccl, contexts, isolated, loader, slow_path, tools, warn};
 use rankscope_format::event::{Enter, SiteId};
 use rankscope_format::functions::{Api, Mode, Role, Slot};
 use rankscope_format::rank::CommRank;
@@ -100,11 +100,23 @@ unsafe fn before<const FORM: usize>(
     }
     let (function, peer) = (hook.id, CommRank::NONE);
     let mut enter = Enter { site, function, depth: depth as u8, peer, ..Enter::default() };
+    let has_context = matches!(arguments.form.role, Role::Collective(_) | Role::Create(_));
+    // SAFETY: these are the registers of the function that is calling us.
+    let mut identify = |context| unsafe {
+        contexts::identify(&mut state.contexts, state.process, caller, context).0 as i32
+    };
     enter = match &hook.library {
         Library::Mpi(mpi) if arguments.form.api == Api::Mpi => {
-            mpi.before(state.process, &mut state.comms, arguments, enter, call)
+            enter = mpi.before(state.process, &mut state.comms, arguments, enter, call);
+            if has_context {
+                enter.tag = identify(mpi.context(arguments, &enter, &state.comms));
+            }
+            enter
         }
         Library::Ccl(ccl) if arguments.form.api == Api::Ccl => {
+            if has_context {
+                enter.tag = identify(ccl::context(arguments));
+            }
             call.enter = enter;
             ccl.before(state.process, &mut state.ccl, arguments, call);
             call.enter

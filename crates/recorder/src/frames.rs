@@ -14,6 +14,8 @@ use std::sync::Mutex;
 /// Every checkpoint holds all frames. Beyond this many, a stack ends at its last known one.
 const MOST_FRAMES: usize = 1 << 14;
 const MOST_FRAMES_IF_ASKED: usize = 1 << 17;
+/// For the stacks of a process that stands still, which must be whole after any length of run.
+const RESERVED_FRAMES: usize = 1 << 12;
 
 #[derive(Default)]
 pub struct Frames(Mutex<FxHashMap<Frame, FrameId>>);
@@ -29,6 +31,8 @@ pub enum Code {
 /// search for a frame's module.
 #[derive(Default)]
 pub struct FrameCache {
+    /// How many frames it may add beyond the limit.
+    reserve: usize,
     unloads: u64,
     known: FxHashMap<(FrameId, Code), FrameId>,
 }
@@ -46,7 +50,7 @@ impl Frames {
 
     /// The root of a thread's stacks. Once there are too many frames, new threads share one.
     pub fn define_thread(&self, process: &Process, name: String, is_main: bool) -> FrameId {
-        let name = if is_main || !self.is_full(process) { name } else { "other threads".into() };
+        let name = if is_main || !self.is_full(process, 0) { name } else { "other threads".into() };
         self.define(process, Frame::Thread { name, is_main })
     }
 
@@ -54,9 +58,10 @@ impl Frames {
         lock(&self.0).len()
     }
 
-    fn is_full(&self, process: &Process) -> bool {
+    fn is_full(&self, process: &Process, reserve: usize) -> bool {
         let is_asked = crate::sampling::is_asked_for_stacks();
-        let is_full = self.count() >= if is_asked { MOST_FRAMES_IF_ASKED } else { MOST_FRAMES };
+        let is_full =
+            self.count() >= reserve + if is_asked { MOST_FRAMES_IF_ASKED } else { MOST_FRAMES };
         if is_full && is_asked {
             process.note(format!(
                 "its call stacks have more than {MOST_FRAMES_IF_ASKED} distinct frames, so later ones end early"
@@ -67,6 +72,10 @@ impl Frames {
 }
 
 impl FrameCache {
+    pub fn with_reserve() -> Self {
+        Self { reserve: RESERVED_FRAMES, ..Self::default() }
+    }
+
     /// Returns the innermost of `stack`, which begins with the outermost. A frame that `locate`
     /// cannot place is left out.
     pub fn add(
@@ -84,7 +93,7 @@ impl FrameCache {
         for code in stack {
             if let Some(&known) = self.known.get(&(caller, code)) {
                 caller = known;
-            } else if process.frames.is_full(process) {
+            } else if process.frames.is_full(process, self.reserve) {
                 return process.frames.define(process, Frame::Missing { caller });
             } else if let Some(location) = locate(code) {
                 let is_placed = location != CodeLocation::Unknown;

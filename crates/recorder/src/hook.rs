@@ -119,7 +119,8 @@ impl Hooks {
             form: Form::of(function),
             library,
             home: home.map_or(0..0, |home| home.range),
-            selected: process.selection.includes(function) && function.role != Role::Control,
+            selected: process.selection.includes(function)
+                && !matches!(function.role, Role::Control | Role::SetName),
             tool_operation: tools.and_then(|tools| tools.of_function(function)),
             parameters: place_parameters(function).0,
         };

@@ -17,6 +17,7 @@ mod call;
 mod ccl;
 mod checkers;
 mod clock;
+mod contexts;
 mod cuda;
 mod descriptor;
 mod dispatch;

@@ -1,5 +1,6 @@
 //! What the threads of a process share.
 
+use crate::contexts::Contexts;
 use crate::frames::Frames;
 use crate::hook::Hooks;
 use crate::log::Log;
@@ -28,6 +29,7 @@ pub struct Process {
     pub hooks: Hooks,
     pub sites: Sites,
     pub frames: Frames,
+    pub contexts: Contexts,
     pub calling_threads: CallingThreads,
     pub mpi: mpi::State,
     pub ccl: ccl::State,
@@ -86,6 +88,9 @@ impl Process {
         };
         let log = Log::open(&dir, &Self::get().pauses).map_err(failed).ok()?;
         crate::cuda::notes_on_variables().for_each(|note| log.define(&Definition::Note(note)));
+        if let Ok(globs) = env::var(settings::IDLE_AT) {
+            log.define(&Definition::IdleAt(globs));
+        }
         Some(log)
     }
 

@@ -14,6 +14,14 @@ pub struct CommView {
     pub out_degree: u32,
 }
 
+impl CommView {
+    /// Whether the member is the root of a collective to which it has given `root`.
+    #[inline]
+    pub fn is_root(&self, root: CommRank) -> bool {
+        root == if self.remote_size.is_some() { CommRank::ROOT } else { self.rank }
+    }
+}
+
 /// The send or the receive buffer, as blocks: one for each peer.
 ///
 /// The rules ask only about what the standard calls significant on this rank. The rest may be
@@ -40,10 +48,8 @@ pub fn of_collective<B: Buffer>(
     let position = view.rank.0 as u32;
     let peers = view.remote_size.unwrap_or(view.size);
     // Between two groups the root only serves the other group, and its own group sits out.
-    let (is_root, is_served) = match view.remote_size {
-        Some(_) => (root == CommRank::ROOT, root.position().is_some()),
-        None => (root == view.rank, true),
-    };
+    let (is_root, is_served) =
+        (view.is_root(root), view.remote_size.is_none() || root.position().is_some());
     let only_if = |condition: bool, size: &dyn Fn() -> u64| if condition { size() } else { 0 };
     let own = |buffer: &B, whole: &B, may_be_in_place: bool| {
         if may_be_in_place && buffer.is_in_place() {

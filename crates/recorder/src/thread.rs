@@ -1,6 +1,7 @@
 //! What each thread keeps to itself.
 
 use crate::call::Call;
+use crate::contexts::ContextCache;
 use crate::log::ThreadLane;
 use crate::process::Process;
 use crate::stretches::{Meters, Stretches};
@@ -31,6 +32,8 @@ pub struct State {
     pub process: &'static Process,
     pub callers: sites::Callers,
     pub comms: mpi::CommCache,
+    /// None until the first collective.
+    pub contexts: Option<Box<ContextCache>>,
     pub ccl: ccl::Local,
     pub annotations: annotations::Local,
     pub stretches: Stretches,
@@ -58,6 +61,7 @@ impl Thread {
             process: Process::get(),
             callers: sites::Callers::default(),
             comms: mpi::CommCache::default(),
+            contexts: None,
             ccl: ccl::Local::default(),
             annotations: annotations::Local::default(),
             stretches: Stretches::default(),

@@ -52,6 +52,12 @@ pub fn region(name: &str) -> Region {
     Region(PhantomData)
 }
 
+/// A region in which the program waits by design. Such a wait is neither a hang nor anybody's fault.
+#[inline]
+pub fn idle() -> Region {
+    region("(idle)")
+}
+
 #[inline]
 pub fn mark(name: &str) {
     call!("rankscope_record_mark"(name.as_ptr() => *const u8, name.len() => usize));

@@ -14,4 +14,4 @@ pub mod abi;
 mod annotations;
 pub mod tool;
 
-pub use annotations::{Pause, Region, counter, is_recorded, mark, pause, region, step};
+pub use annotations::{Pause, Region, counter, idle, is_recorded, mark, pause, region, step};

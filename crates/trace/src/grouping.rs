@@ -90,7 +90,28 @@ pub fn sort_into_worlds(processes: Vec<Process>) -> Vec<World> {
         world.number_clocks();
         world
     };
-    groups.into_iter().map(finish).collect()
+    let mut worlds = Vec::from_iter(groups.into_iter().map(finish));
+    mark_singletons(&mut worlds);
+    worlds
+}
+
+/// An MPI that cannot talk to the launcher makes each process a world of its own.
+fn mark_singletons(worlds: &mut [World]) {
+    let launch_of = |world: &World| {
+        let [RankLog { process, identity, .. }] = &world.ranks[..] else { return None };
+        let (launch, is_alone) = (&identity.launch, process.rank_info.size == 1);
+        let is_one_of_several = !launch.is_torch && launch.size.is_none_or(|size| size > 1);
+        (process.rank_info.source == RankSource::Mpi && is_alone && is_one_of_several)
+            .then_some(((launch.job(), identity.run.clone()), launch.rank?))
+    };
+    let mut tasks = HashMap::<_, HashSet<WorldRank>>::new();
+    for (launch, task) in worlds.iter().filter_map(launch_of) {
+        tasks.entry(launch).or_default().insert(task);
+    }
+    for world in worlds {
+        let count = launch_of(world).map(|(launch, _)| tasks[&launch].len());
+        world.info.singletons = count.filter(|&count| count > 1);
+    }
 }
 
 /// Within one `run`, a process begins a new world if its rank is taken, or if it comes after a

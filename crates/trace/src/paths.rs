@@ -8,6 +8,8 @@ use rankscope_format::event::FrameId;
 use rankscope_format::layout::RECORDER_NAME;
 use rankscope_format::python_files;
 use rankscope_ledger::Definitions;
+use rustc_hash::FxHasher;
+use std::hash::{Hash, Hasher};
 
 /// How the names of the libraries that wrap MPI or NCCL for a program begin, and of their functions
 /// where they may be linked statically or inlined.
@@ -95,6 +97,35 @@ impl Symbols {
         path
     }
 
+    /// Whether it lies in neither the system's libraries nor a wrapper.
+    pub fn is_programs_own(&self, definitions: &Definitions, location: &CodeLocation) -> bool {
+        let mut path = CallPath::default();
+        self.add_frames(definitions, location, &mut path);
+        path.frames.iter().any(|frame| !frame.is_library)
+    }
+
+    /// Equal for two stacks, of any processes, that go through the same lines of the program. What
+    /// happens inside a wrapper does not count, unless there is nothing else.
+    pub fn path_key<'a>(
+        &self,
+        definitions: &'a Definitions,
+        locations: impl Iterator<Item = &'a CodeLocation>,
+    ) -> u64 {
+        let (mut own, mut all) = (None::<FxHasher>, FxHasher::default());
+        for location in locations {
+            let mut path = CallPath::default();
+            self.add_frames(definitions, location, &mut path);
+            // A compiler may make several calls of one line. Without lines, the address must do.
+            let has_line = path.frames.first().is_some_and(|frame| frame.source.is_some());
+            let address = (!has_line).then(|| self.place_at(definitions, location).address);
+            (&path.frames, &address).hash(&mut all);
+            if path.frames.iter().any(|frame| !frame.is_library) {
+                (&path.frames, &address).hash(own.get_or_insert_default());
+            }
+        }
+        own.unwrap_or(all).finish()
+    }
+
     fn add_frames<'a>(
         &'a self,
         definitions: &'a Definitions,
@@ -136,6 +167,11 @@ impl Symbols {
 impl PathFrame<'_> {
     pub fn names(path: &[Self]) -> Vec<String> {
         path.iter().map(|frame| frame.name.into()).collect()
+    }
+
+    /// Such is the path of a Python process whose program has ended.
+    pub fn is_only_interpreter(path: &[Self]) -> bool {
+        path.iter().take(2).any(|frame| ["Py_BytesMain", "Py_RunMain"].contains(&frame.name))
     }
 
     /// The innermost few of the program's own, or of any if it has none.

@@ -12,8 +12,14 @@ const GLIBC: [&str; 8] =
 const RUNTIMES: [&str; 8] =
     ["libstdc++", "libgcc_s", "libgfortran", "libgomp", "libomp.", "libiomp", "libffi", "[vdso]"];
 
-pub(crate) fn is_systems(module: &str) -> bool {
+/// Takes the name of a module's file.
+pub fn is_systems(module: &str) -> bool {
     GLIBC.iter().chain(&RUNTIMES).any(|start| module.starts_with(start))
+}
+
+/// Likewise.
+pub fn is_interpreter(module: &str) -> bool {
+    module.starts_with("python") || module.starts_with("libpython")
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

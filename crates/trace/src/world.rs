@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 use std::collections::HashMap;
 use std::hash::BuildHasher;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -40,6 +41,17 @@ pub struct WorldInfo {
     pub import: Option<Import>,
     /// About files of the recording that belong to no world.
     pub warnings: Vec<String>,
+    /// If it is one of several worlds of one rank that a launcher started together: how many.
+    pub singletons: Option<usize>,
+    /// The worlds that [`World::join`] has added to it.
+    pub joined: Vec<JoinedWorld>,
+}
+
+#[derive(Clone, Debug)]
+pub struct JoinedWorld {
+    pub number: usize,
+    /// The numbers that its ranks have been given.
+    pub ranks: Range<u32>,
 }
 
 /// One rank's files, of which only the two ends have been read.
@@ -53,6 +65,26 @@ pub struct RankLog {
 }
 
 impl WorldInfo {
+    /// The number of the world that a rank is from, and its rank there.
+    pub fn home_of(&self, rank: WorldRank) -> (usize, WorldRank) {
+        let joined = self.joined.iter().find(|world| world.ranks.contains(&rank.0));
+        joined.map_or((self.number, rank), |it| (it.number, WorldRank(rank.0 - it.ranks.start)))
+    }
+
+    /// False for a rank of a world that was joined to it.
+    pub fn is_own(&self, rank: WorldRank) -> bool {
+        self.home_of(rank).0 == self.number
+    }
+
+    /// What to tell of [`Self::singletons`].
+    pub fn wrong_launcher(&self) -> Option<String> {
+        self.singletons.map(|count| format!(
+            "the launcher started {count} processes, and each became an MPI_COMM_WORLD of its own, of \
+             size 1. So the launcher belongs to another MPI than the library that the program loaded. \
+             Start the job with that library's own mpiexec or, under Slurm, with the right srun --mpi"
+        ))
+    }
+
     /// See [`Import::is_dump`].
     pub fn is_dump(&self) -> bool {
         self.import.as_ref().is_some_and(|import| import.is_dump)
@@ -60,9 +92,25 @@ impl WorldInfo {
 }
 
 impl World {
+    /// Adds the ranks of another world, numbered after its own.
+    pub fn join(&mut self, mut other: Self) {
+        let (first, size) = (self.size(), other.size());
+        let ranks = first..first.saturating_add(size);
+        other.ranks.iter_mut().for_each(|log| log.rank.0 = log.rank.0.saturating_add(first));
+        self.ranks.append(&mut other.ranks);
+        self.info.size = Some(ranks.end);
+        self.info.joined.push(JoinedWorld { number: other.info.number, ranks });
+        self.number_clocks();
+    }
+
+    fn size(&self) -> u32 {
+        let recorded = self.ranks.last().map_or(0, |log| log.rank.0.saturating_add(1));
+        self.info.size.unwrap_or(0).max(recorded)
+    }
+
     /// Finds out whether ranks on other hosts are still running. That takes up to 2.5 s if there
     /// are any that have not ended their logs.
-    pub(crate) fn listen_for_heartbeats(&mut self) {
+    pub fn listen_for_heartbeats(&mut self) {
         let is_in_doubt = |rank: &RankLog| rank.process.is_alive.is_none();
         for _ in 0..LOOKS {
             if self.ranks.iter().any(is_in_doubt) {
@@ -107,7 +155,7 @@ impl RankLog {
     }
 
     /// The real time, by its host's clock.
-    pub(crate) fn unix_ns(&self, time: LocalTime) -> u64 {
+    pub fn unix_ns(&self, time: LocalTime) -> u64 {
         self.identity.unix_ns.wrapping_add(time.0.wrapping_sub(self.identity.opened.time.0))
     }
 

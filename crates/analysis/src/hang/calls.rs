@@ -7,7 +7,8 @@ use super::process::Process;
 use super::wait_for_graph::{Blockers, CacheKey, Dependency, WaitForGraph};
 use super::{Awaited, OtherEnd};
 use rankscope_format::definition::CommKind;
-use rankscope_format::functions::{Flow, Function, Lineage, Mode, Role};
+use rankscope_format::event::known_size;
+use rankscope_format::functions::{Flow, Function, Lineage, Mode, Role, SendMode};
 use rankscope_format::process::RankSource;
 use rankscope_format::rank::CommRank;
 use rankscope_ledger::{Direction, Peer, Transfer};
@@ -27,10 +28,10 @@ impl<'a> WaitForGraph<'a> {
                 continue;
             }
             dependencies.extend(self.on_message(process, transfer, Direction::Received));
-            let name = function.name.to_lowercase();
-            let may_be_done = !function.api.runs_on_gpu()
-                && !name.contains("ssend")
-                && (transfer.sent <= LARGEST_EAGER_SEND || name.contains("bsend"));
+            let may_be_done = match function.send_mode() {
+                Some(SendMode::Standard) => transfer.sent <= LARGEST_EAGER_SEND,
+                mode => mode == Some(SendMode::Buffered),
+            };
             let send = self.on_message(process, transfer, Direction::Sent);
             if may_be_done { &mut eager_sends } else { &mut dependencies }.extend(send);
         }
@@ -76,7 +77,11 @@ impl<'a> WaitForGraph<'a> {
         let rank = other.and_then(|other| other.rank);
         let peer = Some(OtherEnd { direction, rank, is_any: other.is_none() });
         let tag = function.api.properties().has_tags.then_some(tag);
-        Some(Dependency::new(blockers, Awaited { peer, tag, ..Awaited::new(function, Some(view)) }))
+        let is_unbuffered =
+            is_send && is_unmatched && function.send_mode() == Some(SendMode::Standard);
+        let unbuffered_bytes = is_unbuffered.then_some(transfer.sent).and_then(known_size);
+        let awaited = Awaited { peer, tag, unbuffered_bytes, ..Awaited::new(function, Some(view)) };
+        Some(Dependency::new(blockers, awaited))
     }
 
     /// Any member that can still send.
@@ -101,7 +106,7 @@ impl<'a> WaitForGraph<'a> {
         let view = job.view(process, call.comm);
         let awaited = Awaited::new(function, view);
         if matches!(function.role, Role::Init | Role::Finalize) {
-            return Some(Dependency::new(self.whole_world(function), awaited));
+            return Some(Dependency::new(self.whole_world(process, function), awaited));
         }
         let view = view.filter(|view| view.own.size > 1 || view.own.is_inter())?;
         let comm = view.shared.key;
@@ -127,6 +132,7 @@ impl<'a> WaitForGraph<'a> {
             }
             _ if is_made_by_all(function) => self.unnumbered(process, view, function),
             _ if view.own.kind != CommKind::Window => return None,
+            _ if let Some(waiting) = self.on_lock(process, view, call) => return Some(waiting),
             _ if call.root.position().is_some() => {
                 self.blocked_by_calls(Requires::All, [job.peer(&view, call.root)], comm, false)
             }
@@ -253,16 +259,23 @@ impl<'a> WaitForGraph<'a> {
         })
     }
 
-    /// For `MPI_Init` and `MPI_Finalize`.
-    fn whole_world(&mut self, function: &Function) -> Blockers {
-        let job = self.job;
+    /// For `MPI_Init` and `MPI_Finalize`. Connected worlds count once all of the caller's own have come.
+    fn whole_world(&mut self, caller: &Process, function: &Function) -> Blockers {
+        let (job, world) = (self.job, self.job.world_of(caller.rank));
         let has_come = |process: &Process| match function.role {
             Role::Init => process.state.rank_info.source >= RankSource::MpiPending,
             _ => process.is_done_sending(),
         };
         let missing = job.everybody().filter(|it| !job.process(it.rank).is_some_and(has_come));
-        self.cached(CacheKey::World(function.id), |graph| {
-            graph.blocked_by_calls(Requires::All, missing, 0, true)
+        self.cached(CacheKey::World(world, function.id), |graph| {
+            let (own, others): (Vec<_>, _) =
+                missing.partition(|it| it.rank.map(|rank| job.world_of(rank)) == Some(world));
+            graph.blocked_by_calls(
+                Requires::All,
+                if own.is_empty() { others } else { own },
+                0,
+                true,
+            )
         })
     }
 }

@@ -2,19 +2,25 @@
 
 use super::deaths::{Death, Deaths};
 use super::job::Job;
-use super::mismatch;
 use super::process::Process;
 use super::rewind::Rewind;
 use super::search::{HangSearch, SHORTEST_STANDSTILL_NS, SHORTEST_TIMEOUT_NS};
 use super::states::{self, RankState};
 use super::stuck::{self, Conclusion, Hang};
 use super::wait_for_graph::WaitForGraph;
-use super::{DEFAULT_STUCK_AFTER_NS, Diagnosis, Explanation, Standstill, Uncertainty, Verdict};
+use super::{
+    DEFAULT_STUCK_AFTER_NS, Diagnosis, Explanation, Fact, Standstill, Uncertainty, Verdict,
+};
+use super::{divergence, idle, livelock, mismatch};
 use rankscope_format::rank::WorldRank;
 use rankscope_model::{BusyThreads, Snapshot, SnapshotOfRank};
 use rankscope_trace::{Liveness, WorldInfo};
 use rayon::prelude::*;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+
+/// Each may cost the reading of a few logs.
+const MOST_COMMS_COMPARED: usize = 4;
 
 impl Diagnosis {
     /// A wait counts as stuck after the time that the snapshot was taken with. If that was left to
@@ -43,6 +49,7 @@ fn diagnose(snapshot: &Snapshot, busy_threads: &BTreeMap<WorldRank, BusyThreads>
     let mut processes: Vec<_> = ranks
         .map(|SnapshotOfRank { log, state }| Process::new(log, state, busy_threads.get(&log.rank)))
         .collect();
+    idle::find_idle_sites(&mut processes, &world.dir);
     let rewind = Rewind::of(&processes, threshold_ns.min(SHORTEST_STANDSTILL_NS));
     rewind.discount_teardowns(&mut processes);
 
@@ -66,15 +73,20 @@ fn diagnose(snapshot: &Snapshot, busy_threads: &BTreeMap<WorldRank, BusyThreads>
 
     let still_ns = still_ns(&search.job);
     let standstill = hang.as_ref().map(|hang| hang.standstill(is_dump));
-    let Conclusion { verdict, culprits, explanation } = match hang {
-        Some(hang) => hang.conclusion,
-        None if world.import.is_some() => Conclusion::unknown(Explanation::Imported),
-        None => without_hang(&graph, deaths, possible.as_ref()),
+    let (conclusion, mut facts, comms) = match hang {
+        Some(hang) => (hang.narrowed.unwrap_or(hang.conclusion), hang.facts, hang.comms),
+        None if world.import.is_some() => {
+            (Conclusion::unknown(Explanation::Imported), Vec::new(), BTreeSet::new())
+        }
+        None => (without_hang(&graph, deaths, possible.as_ref()), Vec::new(), BTreeSet::new()),
     };
+    let Conclusion { verdict, culprits, explanation } =
+        look_back(&search.job, world, conclusion, comms, &mut facts);
     let without_culprit = |ns| Standstill { ns: Some(ns), direct: 0, indirect: 0 };
     let standstill = match explanation {
         Explanation::Uncertain(..) => possible.map(|hang| without_culprit(hang.quiet_ns)),
         Explanation::NoProgress(_) => Some(without_culprit(still_ns)),
+        Explanation::Livelock(ns, _) => Some(without_culprit(ns)),
         _ => standstill,
     };
 
@@ -84,19 +96,68 @@ fn diagnose(snapshot: &Snapshot, busy_threads: &BTreeMap<WorldRank, BusyThreads>
         && processes.iter().any(Process::is_running)
         && (is_certain || has_waiter && !processes.iter().any(may_move))
         && !rests_on_probes(world, &processes, threshold_ns);
-    let may_have_differed = verdict == Verdict::Finished
-        || matches!(explanation, Explanation::NoProgress(_) | Explanation::NoExitStatus);
     Diagnosis {
         verdict,
         culprits: culprits.into_iter().collect(),
         explanation,
         standstill,
         still_ns,
-        survived_mismatch: may_have_differed.then(|| mismatch::any(&search.job)).flatten(),
+        facts,
         is_live,
         is_hopeless,
         ranks: earlier_states.unwrap_or_else(|| states::of_ranks(&graph)),
     }
+}
+
+/// Looks for the cause among the collectives that are long over. `comms` are those in which ranks are stuck.
+fn look_back(
+    job: &Job,
+    world: &WorldInfo,
+    found: Conclusion,
+    mut comms: BTreeSet<u64>,
+    facts: &mut Vec<Fact>,
+) -> Conclusion {
+    let mismatch = match &found.explanation {
+        Explanation::Mismatch(mismatch) => Some(mismatch),
+        _ => None,
+    };
+    comms.extend(mismatch.map(|it| it.comm.key));
+    let mut comms = Vec::from_iter(comms.iter().filter_map(|key| job.comms.get(key)));
+    comms.sort_by_key(|shared| (Reverse(shared.comm.size), shared.name.number));
+    let parted = comms
+        .into_iter()
+        .take(MOST_COMMS_COMPARED)
+        .find_map(|it| divergence::find(job, it, &world.dir));
+    // At the very point of a mismatch, its own words say all.
+    let parted = parted.filter(|it| {
+        mismatch.is_none_or(|at| at.comm.key != it.comm.key || it.number() < at.number)
+    });
+    // Being out of step does not keep a rank away from all calls.
+    let is_away = |rank: &WorldRank| {
+        job.process(Some(*rank)).is_none_or(|it| it.waits.is_empty() && !it.is_done_sending())
+    };
+    let may_follow = match found.verdict {
+        Verdict::Mismatch | Verdict::Deadlock => true,
+        Verdict::Absent | Verdict::Died => !found.culprits.iter().any(is_away),
+        _ => false,
+    };
+    match parted {
+        Some(parted) if may_follow && parted.is_decisive => {
+            facts.clear();
+            return Conclusion::new(
+                Verdict::Mismatch,
+                parted.culprits(),
+                Explanation::Divergence(parted),
+            );
+        }
+        Some(parted) if may_follow || parted.is_certain => facts.push(Fact::Divergence(parted)),
+        // A running job is looked at too often to have its logs read.
+        _ if mismatch.is_none() && !matches!(found.verdict, Verdict::Running) => {
+            facts.extend(mismatch::any(job).map(Fact::Mismatch))
+        }
+        _ => {}
+    }
+    found
 }
 
 /// Whether the job might go on if its loops of probes ended, as they may with no message.
@@ -143,6 +204,7 @@ fn without_hang(graph: &WaitForGraph, deaths: Deaths, possible: Option<&Hang>) -
     let still_ns = still_ns(graph.job);
     let (processes, unknown) = (graph.job.processes, Conclusion::unknown);
     let blameless = |verdict| Conclusion::new(verdict, BTreeSet::new(), Explanation::None);
+    let idle = Vec::from_iter(processes.iter().filter(|it| it.is_idle()).map(|it| it.rank));
     if processes.is_empty() {
         unknown(Explanation::NothingRecorded)
     } else if processes.iter().all(|process| process.is_finished) {
@@ -167,7 +229,13 @@ fn without_hang(graph: &WaitForGraph, deaths: Deaths, possible: Option<&Hang>) -
             false => Uncertainty::OtherThreads,
         };
         unknown(Explanation::Uncertain(uncertainty, hang.waiters.iter().copied().collect()))
-    } else if still_ns >= graph.threshold_ns {
+    } else if let Some((ns, spinners)) = livelock::find(graph.job).filter(|(ns, _)| {
+        idle.is_empty() && still_ns < graph.threshold_ns && *ns >= graph.threshold_ns
+    }) {
+        unknown(Explanation::Livelock(ns, spinners))
+    } else if still_ns >= graph.threshold_ns && !idle.is_empty() && deaths.count == 0 {
+        Conclusion::new(Verdict::Running, BTreeSet::new(), Explanation::Idle(idle))
+    } else if still_ns >= graph.threshold_ns && idle.is_empty() {
         unknown(Explanation::NoProgress(Vec::new()))
     } else if deaths.count == 0 {
         blameless(Verdict::Running)

@@ -36,6 +36,11 @@ impl<T> Graph<T> {
         stuck
     }
 
+    /// For each node, whether it would stay blocked if those that `may_move` moved too.
+    pub fn blocked_even_if(&self, may_move: impl Fn(&Node<T>) -> bool) -> Vec<bool> {
+        self.blocked(|id| self.0[id].is_moving || may_move(&self.0[id]), |_, _| true)
+    }
+
     /// The knots of `among`: the nodes that would wait for each other even if every other node
     /// moved. A cycle with a way out is no knot, and the nodes that wait for a knot are not in it.
     pub fn knots(&self, mut among: Vec<bool>) -> Vec<bool> {

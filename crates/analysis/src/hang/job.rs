@@ -8,13 +8,15 @@ use rankscope_format::members::MOST_MEMBERS;
 use rankscope_format::rank::{CommRank, WorldRank};
 use rankscope_ledger::{CommEntry, Operation};
 use rankscope_model::{Member, Route};
-use rankscope_trace::{Liveness, WorldInfo};
+use rankscope_trace::{JoinedWorld, Liveness, WorldInfo};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::OnceCell;
 
 /// A member's counts. NCCL's communicators have one entry from the calls, and one from the plugin.
 pub struct MemberEntries<'a> {
     pub called: &'a CommEntry,
+    /// That of `called`.
+    pub id: CommId,
     pub on_gpu: &'a CommEntry,
 }
 
@@ -27,6 +29,7 @@ pub struct Communicator<'a> {
     pub recorded: FxHashMap<Member, MemberEntries<'a>>,
     /// Some member's counts are too low.
     pub has_lost_events: bool,
+    is_named: bool,
     members: OnceCell<Vec<Member>>,
     fewest_begun: OnceCell<u64>,
     fewest_enqueued: OnceCell<u64>,
@@ -75,6 +78,7 @@ pub struct Job<'a> {
     /// Some rank is known to exist still.
     pub is_live: bool,
     pub has_lost_events: bool,
+    pub joined: Vec<JoinedWorld>,
     pub comms: FxHashMap<u64, Communicator<'a>>,
     /// From the key by which newcomers know a grown communicator to everybody else's.
     aliases: FxHashMap<u64, u64>,
@@ -90,6 +94,7 @@ impl<'a> Job<'a> {
             processes,
             is_live: processes.iter().any(|one| one.state.liveness <= Liveness::Stopped),
             has_lost_events: processes.iter().any(Process::has_lost_events),
+            joined: world.joined.clone(),
             aliases: aliases.collect(),
             ..Self::default()
         };
@@ -109,30 +114,37 @@ impl<'a> Job<'a> {
         entries.sort_by_key(|(id, _)| **id);
         // A copy of MPI_COMM_WORLD is defined after it.
         let mut has_world = false;
-        for (_, entry) in entries {
+        for (&id, entry) in entries {
             let (comm, key) = (&entry.comm, self.key(&entry.comm));
             if comm.size == 0 {
                 self.joining.entry(key).or_default().push(process.rank);
                 continue;
             }
             let is_world = (comm.kind, comm.size) == (CommKind::Mpi, process.state.rank_info.size)
+                && !comm.is_inter()
+                && entry.made_by.is_none()
                 && !std::mem::replace(&mut has_world, true);
-            let name = CommName { kind: comm.kind, number: self.comms.len() as u32, is_world };
+            let (number, definition) = (self.comms.len() as u32, (process.rank, id));
+            let name = CommName { kind: comm.kind, number, is_world, key, definition };
             let shared = self.comms.entry(key).or_insert_with(|| Communicator {
                 key,
                 name,
                 comm,
                 recorded: FxHashMap::default(),
                 has_lost_events: false,
+                is_named: false,
                 members: OnceCell::new(),
                 fewest_begun: OnceCell::new(),
                 fewest_enqueued: OnceCell::new(),
             });
             shared.has_lost_events |= process.has_lost_events() || entry.is_miscounted;
-            let first = MemberEntries { called: entry, on_gpu: entry };
+            if entry.name.is_some() && !std::mem::replace(&mut shared.is_named, true) {
+                shared.name.definition = definition;
+            }
+            let first = MemberEntries { called: entry, id, on_gpu: entry };
             let known = shared.recorded.entry(Member::own(process.rank, comm)).or_insert(first);
             if entry.collectives > known.called.collectives {
-                known.called = entry;
+                (known.called, known.id) = (entry, id);
             }
             if entry.enqueued > known.on_gpu.enqueued {
                 known.on_gpu = entry;
@@ -158,6 +170,20 @@ impl<'a> Job<'a> {
     /// Every rank of the job, as a member of `MPI_COMM_WORLD`.
     pub fn everybody(&self) -> impl Iterator<Item = Member> {
         self.ranks.iter().map(|&rank| Member::process(Some(rank)))
+    }
+
+    /// 0 for the world that was asked about, and from 1 for those that were joined to it.
+    pub fn world_of(&self, rank: WorldRank) -> usize {
+        self.joined.iter().position(|it| it.ranks.contains(&rank.0)).map_or(0, |at| at + 1)
+    }
+
+    /// The members of a communicator that have a recording, in its order.
+    pub fn recorded<'b>(
+        &'b self,
+        shared: &'b Communicator<'a>,
+    ) -> impl Iterator<Item = (&'a Process<'a>, &'b MemberEntries<'a>)> {
+        let members = self.members(shared).iter();
+        members.filter_map(|member| self.process(member.rank).zip(shared.recorded.get(member)))
     }
 
     pub fn view(&self, process: &Process<'a>, id: CommId) -> Option<CommView<'_>> {

@@ -13,15 +13,26 @@
 //!
 //! `process` finds each rank's waits, `wait_for_graph` links them to the ranks that could end them,
 //! and `stuck` follows the links. `diagnose` weighs that against deaths and signs of progress.
+//! `culprits` and `divergence` then narrow the blame, and `facts` adds what decided the matter.
 //! Times are only ever compared on one rank's clock, or one host's.
 
+mod blocks;
 mod calls;
+mod culprits;
 mod deaths;
 mod diagnose;
+mod divergence;
+mod facts;
+mod faults;
 mod gpu_waits;
 mod graph;
+mod history;
+mod idle;
 mod job;
+mod livelock;
+mod locks;
 mod mismatch;
+mod naming;
 mod operations;
 mod pending_messages;
 mod polling;
@@ -37,16 +48,24 @@ mod untimed;
 mod wait_for_graph;
 mod workers;
 
+pub use blocks::{BlockMismatch, BlockPair};
 pub use deaths::{Death, DeathCause};
-pub use mismatch::{Mismatch, Variant};
+pub use divergence::{Divergence, DivergencePoint, Side};
+pub use facts::{Fact, NearMiss};
+pub(crate) use faults::faults_of_finished_job;
+pub use livelock::Spinner;
+pub use locks::HeldLock;
+pub use mismatch::{Difference, Mismatch, Variant};
+pub use naming::{Naming, capitalized};
 pub use states::{RankActivity, RankState};
 pub(crate) use unended::longest_unended_wait_ns;
 
 use job::CommView;
 use rankscope_format::definition::CommKind;
+use rankscope_format::event::{CommId, FrameId, SiteId};
 use rankscope_format::functions::Function;
 use rankscope_format::rank::WorldRank;
-use rankscope_ledger::Direction;
+use rankscope_ledger::{CollectiveSignature, Definitions, Direction, SiteTotals};
 use rankscope_model::{RankSet, Snapshot};
 use std::sync::Arc;
 
@@ -89,8 +108,8 @@ pub struct Diagnosis {
     pub standstill: Option<Standstill>,
     /// For how long no rank has moved, or had when the job ended.
     pub still_ns: u64,
-    /// A mismatch in which no rank is seen to wait. The job's results may be wrong.
-    pub survived_mismatch: Option<Mismatch>,
+    /// What else bears on the verdict.
+    pub facts: Vec<Fact>,
     /// Some rank is known to exist still.
     pub is_live: bool,
     /// The job is running, and will never go on: it has a deadlock or a mismatch, or ranks wait and
@@ -117,6 +136,12 @@ pub enum Explanation {
     Absent(Option<(Awaited, WorldRank)>),
     Cycle(Vec<CycleLink>),
     Mismatch(Mismatch),
+    Divergence(Divergence),
+    /// The culprits alone have entered this collective, and these other members have rightly gone on
+    /// to their end.
+    OddOnes(Awaited, Vec<WorldRank>),
+    /// The culprits have not answered their last message from this rank, which waits here for any of them.
+    Unanswered(Awaited, WorldRank),
     Stalled(Awaited),
     /// These have issued the fewest operations, but without GPU times they may be victims too.
     Behind(Vec<WorldRank>, Option<Awaited>),
@@ -124,6 +149,10 @@ pub enum Explanation {
     Uncertain(Uncertainty, Vec<WorldRank>),
     /// No rank has moved for too long, and none is seen to wait. With those that then gave up.
     NoProgress(Vec<Death>),
+    /// Nothing has moved for this long, but for these threads, whose calls may achieve nothing.
+    Livelock(u64, Vec<Spinner>),
+    /// These wait where the user has said that they may, and no rank has moved for long.
+    Idle(Vec<WorldRank>),
     /// The waiting leads to these, of which too little is recorded. Empty if even their ranks are
     /// unknown.
     Unseen(RankSet, Option<Awaited>),
@@ -138,6 +167,7 @@ pub enum Explanation {
 }
 
 /// One rank's part in a deadlock.
+#[derive(Clone)]
 pub struct CycleLink {
     pub rank: WorldRank,
     pub awaited: Awaited,
@@ -165,6 +195,20 @@ pub struct Awaited {
     pub start: Option<u64>,
     pub peer: Option<OtherEnd>,
     pub tag: Option<i32>,
+    /// That of a send which waits for its receive only because MPI does not buffer it.
+    pub unbuffered_bytes: Option<u64>,
+    /// The lock that is in a one-sided call's way.
+    pub lock: Option<HeldLock>,
+}
+
+/// A call that one rank has made.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller {
+    pub rank: WorldRank,
+    pub function: &'static Function,
+    pub site: SiteId,
+    /// The default if it is not known.
+    pub path: FrameId,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -173,6 +217,9 @@ pub struct CommName {
     /// The same on all ranks.
     pub number: u32,
     pub is_world: bool,
+    pub key: u64,
+    /// Where its name and its origin are to be found.
+    pub definition: (WorldRank, CommId),
 }
 
 /// Whom a message goes to, or comes from.
@@ -186,6 +233,30 @@ pub struct OtherEnd {
 impl Awaited {
     fn new(function: &'static Function, view: Option<CommView>) -> Self {
         let comm = view.map(|view| view.shared.name);
-        Self { function, comm, number: None, start: None, peer: None, tag: None }
+        Self {
+            function,
+            comm,
+            number: None,
+            start: None,
+            peer: None,
+            tag: None,
+            unbuffered_bytes: None,
+            lock: None,
+        }
+    }
+}
+
+impl Caller {
+    fn at(rank: WorldRank, totals: &SiteTotals) -> Self {
+        Self { rank, function: totals.function, site: totals.site, path: FrameId::default() }
+    }
+
+    fn of_collective(
+        rank: WorldRank,
+        definitions: &Definitions,
+        entered: &CollectiveSignature,
+    ) -> Self {
+        let path = definitions.context(entered.context).path;
+        Self { rank, function: entered.function.function(), site: entered.site, path }
     }
 }

@@ -3,12 +3,13 @@
 //! A wait for several requests is recorded as a whole, so the counts are all that tells the
 //! requests that are done from those that hold it up.
 
+use super::Caller;
 use super::job::{CommView, Job};
 use super::process::Process;
 use rankscope_format::event::CommId;
 use rankscope_format::rank::{CommRank, WorldRank};
 use rankscope_ledger::{Direction, Peer};
-use rankscope_model::matching::MessageCounts;
+use rankscope_model::matching::{Balance, MessageCount, MessageCounts};
 use rankscope_model::{Member, Route};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -27,9 +28,6 @@ pub struct PendingMessages {
 impl PendingMessages {
     pub fn new(job: &Job) -> Self {
         let mut pending = Self::default();
-        if job.processes.iter().all(|process| process.waits.is_empty()) {
-            return pending;
-        }
         let (mut counts, mut sends, mut receives) = (Vec::new(), Vec::new(), Vec::new());
         for process in job.processes {
             for open in process.ledger.open_transfers() {
@@ -44,7 +42,8 @@ impl PendingMessages {
                     match direction {
                         // NCCL's calls return at once, so open ones count like those that ended.
                         _ if view.own.runs_on_gpu() => counts.extend(
-                            (!view.shared.has_lost_events).then(|| (route, tag, sign(direction))),
+                            (!view.shared.has_lost_events)
+                                .then(|| MessageCount::new(route, tag, sign(direction))),
                         ),
                         Direction::Sent => sends.push(posting),
                         Direction::Received => receives.push(posting),
@@ -52,7 +51,7 @@ impl PendingMessages {
                 }
             }
         }
-        counts.extend(sends.iter().map(|&(_, route, tag)| (route, tag, 1)));
+        counts.extend(sends.iter().map(|&(_, route, tag)| MessageCount::new(route, tag, 1)));
         let ended = job.processes.iter().flat_map(|process| ended_messages(job, process));
         pending.counts = MessageCounts::new(ended.chain(counts));
 
@@ -96,21 +95,42 @@ impl PendingMessages {
     }
 }
 
+/// The call that has sent the last message of a balance, or is sending it.
+pub fn last_send(job: &Job, wanted: Route, balance: &Balance) -> Option<Caller> {
+    let (sender, tag) = (job.process(balance.from.rank)?, balance.known_tag());
+    let is_it = |comm, to: Peer| {
+        Some(to.tag) == tag
+            && route(job, sender, comm, to.rank, Direction::Sent).is_some_and(|it| it.1 == wanted)
+    };
+    let open = sender.ledger.open_transfers().find(|it| is_it(it.comm, it.to));
+    let ended = || {
+        let mut sent =
+            sender.ledger.channel_sites().filter(|(it, _)| it.direction == Direction::Sent);
+        sent.find(|(it, _)| is_it(it.comm, Peer { rank: it.peer, tag: it.tag }))?.1
+    };
+    let site = open.and_then(|it| sender.ledger.site_of(&it)).or_else(ended)?;
+    Some(Caller::at(sender.rank, site))
+}
+
 /// Counts that lack lost messages would mislead, so there the open transfers must do alone.
-fn ended_messages<'a>(
-    job: &'a Job,
-    process: &'a Process,
-) -> impl Iterator<Item = (Route, i32, i128)> {
+fn ended_messages<'a>(job: &'a Job, process: &'a Process) -> impl Iterator<Item = MessageCount> {
     let channels = process.ledger.channels();
     let channels = channels.filter(|(it, _)| it.completed || it.direction == Direction::Sent);
     channels.filter_map(|(channel, volume)| {
         let (view, route) = route(job, process, channel.comm, channel.peer, channel.direction)?;
         let count = i128::from(volume.messages) * sign(channel.direction);
-        (!view.shared.has_lost_events).then_some((route, channel.tag, count))
+        let tags = process.ledger.tag_sums(channel, volume);
+        let tags = tags.map(|sums| sums.times(sign(channel.direction) as i64));
+        (!view.shared.has_lost_events).then_some(MessageCount {
+            route,
+            tag: channel.tag,
+            count,
+            tags,
+        })
     })
 }
 
-fn route<'a>(
+pub fn route<'a>(
     job: &'a Job,
     process: &'a Process,
     comm: CommId,

@@ -7,7 +7,7 @@ use rankscope_ledger::{Call, OpenThread, SiteTotals};
 
 /// A loop that spins spends no more than this between its rounds of polls, and no more than this
 /// many times as long as in them. Both leave room for an interpreter.
-const LONGEST_SPIN_NS: f64 = 20_000.0;
+pub const LONGEST_SPIN_NS: f64 = 20_000.0;
 const MOST_TIMES_OUTSIDE: f64 = 100.0;
 /// A loop that waits adds its sleep to each message's latency, so it keeps it short. A longer one
 /// may be a wait for a disk or a device.

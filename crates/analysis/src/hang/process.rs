@@ -5,12 +5,12 @@ use super::polling::{self, Polling};
 use super::search::SHORTEST_STANDSTILL_NS;
 use super::workers;
 use rankscope_format::definition::Comm;
-use rankscope_format::event::{CommId, SiteId, Token};
+use rankscope_format::event::{CommId, FrameId, SiteId, Token};
 use rankscope_format::functions::{Completes, Function, FunctionId, Mode, Role};
 use rankscope_format::process::RankSource;
 use rankscope_format::rank::{CommRank, WorldRank};
 use rankscope_format::time::LocalTime;
-use rankscope_ledger::{Call, Ledger, OpenThread, Operation, Peer, Transfer};
+use rankscope_ledger::{Call, KnownStack, Ledger, OpenThread, Operation, Peer, Transfer};
 use rankscope_model::BusyThreads;
 use rankscope_trace::{End, ExitCause, Gap, Liveness, RankLog, RankSnapshot};
 use rustc_hash::FxHashMap;
@@ -37,6 +37,8 @@ pub struct Process<'a> {
     pub has_unseen_gpu_work: bool,
     /// While one of its threads waits, another is seen to compute.
     pub has_worker: bool,
+    /// The sites of those of its waits that `--idle-at` covers.
+    pub idle_sites: Vec<SiteId>,
 }
 
 pub struct Wait<'a> {
@@ -108,12 +110,13 @@ impl<'a> Process<'a> {
 
     /// The same rank at an earlier moment.
     pub fn as_of(&self, earlier: &'a RankSnapshot) -> Self {
-        Self::of(self.log, earlier, None, false)
+        Self { idle_sites: self.idle_sites.clone(), ..Self::of(self.log, earlier, None, false) }
     }
 
     /// A copy, made anew from its snapshot.
     pub fn rebuilt(&self) -> Self {
-        Self::of(self.log, self.state, self.busy_threads, self.is_finished)
+        let anew = Self::of(self.log, self.state, self.busy_threads, self.is_finished);
+        Self { idle_sites: self.idle_sites.clone(), ..anew }
     }
 
     /// Takes each loop of probes, however tight, for work that will end by itself.
@@ -145,8 +148,9 @@ impl<'a> Process<'a> {
             moved_at: LocalTime::ZERO,
             has_unseen_gpu_work: false,
             has_worker: false,
+            idle_sites: Vec::new(),
         };
-        process.moved_at = process.last_move();
+        process.moved_at = process.last_move_of(|_| true);
         if !is_finished {
             let of_threads = process.threads.iter().filter_map(|open| process.wait_of(open));
             let mut waits = Vec::from_iter(of_threads);
@@ -196,6 +200,41 @@ impl<'a> Process<'a> {
             Target::Operation(operation, _) => Some((index, operation)),
             _ => None,
         })
+    }
+
+    /// The stack that a thread has had since some time, if that is known.
+    pub fn stack_since(&self, thread: u32, since: LocalTime) -> Option<&'a KnownStack> {
+        self.ledger
+            .activities
+            .threads
+            .latest_stacks
+            .get(&thread)
+            .filter(|known| known.time >= since)
+    }
+
+    /// The callers of the call that began a wait, if they are known.
+    pub fn path_of(&self, wait: &Wait) -> Option<FrameId> {
+        let definitions = &self.ledger.definitions;
+        let of_call = |call: &Call| {
+            let is_it = call.enter.time == wait.since && call.function.is_collective();
+            is_it.then(|| call.enter.context())
+        };
+        let context = match wait.target {
+            Target::Operation(operation, _) => operation.origin.and_then(|call| {
+                let mut runs = definitions.comms.get(&call.comm)?.last_begun.runs();
+                Some(
+                    runs.find(|(numbers, _)| {
+                        call.collective.is_some_and(|it| numbers.contains(&it))
+                    })?
+                    .1
+                    .context,
+                )
+            }),
+            _ => self.open_calls().find_map(of_call),
+        };
+        let recorded =
+            context.map(|id| definitions.context(id).path).filter(|&it| it != FrameId::default());
+        recorded.or_else(|| Some(self.stack_since(wait.thread?, wait.since)?.innermost))
     }
 
     pub fn calls_of(&self, function: FunctionId) -> u64 {

@@ -39,12 +39,18 @@ impl Process<'_> {
         self.gpu_finished().max(self.state.past.enqueued_at)
     }
 
-    pub(super) fn last_move(&self) -> LocalTime {
+    /// When its GPUs, or those of its threads that `count`, last did anything but poll.
+    pub fn last_move_of(&self, counts: impl Fn(&OpenThread) -> bool) -> LocalTime {
         let is_progress =
             |call: &&Call| call.function.mode != Mode::Poll && call.function.role != Role::Query;
-        let entries = self.open_calls().filter(is_progress).map(|call| call.enter.time);
-        let exits = self.threads.iter().map(|open| open.progressed);
-        entries.chain(exits).fold(self.gpu_progressed().max(self.state.past.worked_at), Ord::max)
+        let of_threads = self.threads.iter().filter(|open| counts(open)).flat_map(|open| {
+            open.calls
+                .iter()
+                .filter(is_progress)
+                .map(|call| call.enter.time)
+                .chain([open.progressed])
+        });
+        of_threads.fold(self.gpu_progressed().max(self.state.past.worked_at), Ord::max)
     }
 
     pub fn still_ns(&self) -> u64 {

@@ -2,6 +2,7 @@
 
 use super::deaths::{Death, Deaths};
 use super::job::Job;
+use super::locks::LockTable;
 use super::pending_messages::PendingMessages;
 use super::process::Process;
 use super::stuck::{self, Hang};
@@ -22,12 +23,15 @@ pub const SHORTEST_TIMEOUT_NS: u64 = 5_000_000_000;
 pub struct HangSearch<'a> {
     pub job: Job<'a>,
     pub messages: PendingMessages,
+    pub locks: LockTable,
 }
 
 impl<'a> HangSearch<'a> {
     pub fn new(world: &WorldInfo, processes: &'a [Process<'a>]) -> Self {
         let job = Job::new(world, processes);
-        Self { messages: PendingMessages::new(&job), job }
+        let has_waits = processes.iter().any(|process| !process.waits.is_empty());
+        let messages = has_waits.then(|| PendingMessages::new(&job)).unwrap_or_default();
+        Self { messages, locks: LockTable::new(&job), job }
     }
 
     pub fn graph(&'a self, threshold_ns: u64) -> WaitForGraph<'a> {

@@ -1,11 +1,13 @@
 //! What each rank is doing, and whom it waits for.
 
-use super::Awaited;
 use super::process::{Process, Target};
 use super::wait_for_graph::{WaitForGraph, WaitNode};
+use super::{Awaited, Caller};
+use rankscope_format::definition::SavedThread;
 use rankscope_format::event::{FrameId, NameId, SiteId};
 use rankscope_format::functions::{Function, Mode};
 use rankscope_format::rank::WorldRank;
+use rankscope_format::time::LocalTime;
 use rankscope_trace::{ExitCause, Liveness};
 use std::sync::Arc;
 
@@ -28,6 +30,14 @@ pub struct RankState {
     pub region: Option<NameId>,
     /// The stack of the thread that is in `call`, or else of the one that left a call last.
     pub stack: Option<FrameId>,
+    /// The same thread as the recorder last saved it, if it has made no progress since.
+    pub saved: Option<SavedThread>,
+    /// The number of its current step, from 0, if the program marks them.
+    pub step: Option<u64>,
+    /// How many calls it has made from the site of `left`.
+    pub calls_from_there: u64,
+    /// Its wait is declared idle, or it is in an idle region.
+    pub is_idle: bool,
     /// How long it has been so.
     pub quiet_ns: u64,
     /// Whom it waits for, in lists that many ranks share. Each is in order.
@@ -52,6 +62,13 @@ pub enum RankActivity {
 }
 
 impl RankState {
+    /// The call that it is in.
+    pub fn caller(&self) -> Option<Caller> {
+        let is_on_host = matches!(self.activity, RankActivity::Calling | RankActivity::Polling);
+        let path = self.stack.filter(|_| is_on_host).unwrap_or_default();
+        self.call.map(|(function, site)| Caller { rank: self.rank, function, site, path })
+    }
+
     /// In order, and no more than `most`.
     pub fn waits_for(&self, most: usize) -> Vec<WorldRank> {
         let is_to_itself = self.awaited.and_then(|awaited| awaited.peer?.rank) == Some(self.rank);
@@ -86,6 +103,12 @@ fn of_process(process: &Process, waits: &[WaitNode]) -> RankState {
         has_unseen_gpu_work: process.has_unseen_gpu_work,
         left: process.principal_thread().and_then(|it| it.left).map(|it| (it.function, it.site)),
         region: process.ledger.region_on(process.log.identity.pid),
+        step: process.ledger.activities.steps.current(),
+        calls_from_there: process
+            .principal_thread()
+            .and_then(|it| it.left)
+            .map_or(0, |it| it.calls),
+        is_idle: process.is_idle(),
         quiet_ns: process.age(process.progressed().max(process.state.past.enqueued_at)),
         blockers: dependencies.map(|it| it.blockers.ranks.clone()).collect(),
         ..RankState::default()
@@ -99,13 +122,17 @@ fn of_process(process: &Process, waits: &[WaitNode]) -> RankState {
     });
     let waiting = shown.and_then(|it| Some((it.wait.thread?, it.wait.since)));
     // After a call, the path of that call is no news of where the thread is.
-    let working = || process.principal_thread().map(|it| (it.thread.id, it.progressed + 1));
-    state.stack =
-        waiting.or_else(working).filter(|_| !process.is_finished).and_then(|(thread, since)| {
-            let known = process.ledger.activities.threads.latest_stacks.get(&thread)?;
-            (known.time >= since && (waiting.is_some() || known.is_sampled))
-                .then_some(known.innermost)
-        });
+    let principal = process.principal_thread().map(|it| (it.thread.id, it.progressed + 1));
+    let (thread, since) =
+        waiting.or(principal).unwrap_or((process.log.identity.pid, LocalTime::ZERO));
+    if !process.is_finished {
+        let sampled =
+            process.stack_since(thread, since).filter(|it| waiting.is_some() || it.is_sampled);
+        let of_wait = shown.filter(|_| waiting.is_some()).and_then(|it| process.path_of(it.wait));
+        state.stack = of_wait.or(sampled.map(|it| it.innermost));
+        let saved = process.ledger.definitions.saved_stacks.as_ref().filter(|it| it.time >= since);
+        state.saved = saved.and_then(|all| all.threads.iter().find(|it| it.id == thread)).cloned();
+    }
     if let Some(WaitNode { wait, dependencies, .. }) = shown {
         state.awaited = dependencies.first().map(|it| it.awaited);
         state.call = Some((wait.function, wait.site));

@@ -1,17 +1,18 @@
 //! Reads the wait-for graph: is anybody stuck, and who is to blame?
 
 use super::graph::NodeId;
-use super::mismatch::{self, Numbering};
+use super::mismatch::{self, Mismatch, Numbering};
 use super::process::Wait;
 use super::wait_for_graph::{Dependency, NodeKind, WaitForGraph, WaitNode};
-use super::{Awaited, CycleLink, Explanation, Standstill, Verdict};
+use super::{Awaited, CycleLink, Explanation, Fact, Standstill, Verdict};
+use super::{culprits, facts};
 use rankscope_format::functions::{Lineage, Role};
 use rankscope_format::rank::WorldRank;
 use rankscope_trace::Liveness;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
 
-type Ranks = BTreeSet<WorldRank>;
+pub type Ranks = BTreeSet<WorldRank>;
 
 pub struct Conclusion {
     pub verdict: Verdict,
@@ -29,8 +30,20 @@ impl Conclusion {
     }
 }
 
+impl From<Mismatch> for Conclusion {
+    fn from(found: Mismatch) -> Self {
+        Self::new(Verdict::Mismatch, found.culprits(), Explanation::Mismatch(found))
+    }
+}
+
 pub struct Hang {
+    /// That of the graph alone.
     pub conclusion: Conclusion,
+    /// The one to give in its place.
+    pub narrowed: Option<Conclusion>,
+    pub facts: Vec<Fact>,
+    /// The keys of the communicators in whose collectives ranks are stuck.
+    pub comms: BTreeSet<u64>,
     /// The ranks that have a wait which nothing will end.
     pub waiters: Ranks,
     /// How many of them wait for a culprit itself.
@@ -52,7 +65,8 @@ impl Hang {
     }
 
     pub fn standstill(&self, is_dump: bool) -> Standstill {
-        let indirect = self.waiters.difference(&self.conclusion.culprits).count() - self.direct;
+        let culprits = &self.narrowed.as_ref().unwrap_or(&self.conclusion).culprits;
+        let indirect = self.waiters.difference(culprits).count() - self.direct;
         Standstill { ns: (!is_dump).then_some(self.quiet_ns), direct: self.direct, indirect }
     }
 }
@@ -69,8 +83,8 @@ struct ChainEnds {
     holders: Ranks,
 }
 
-struct StuckNodes<'a> {
-    graph: &'a WaitForGraph<'a>,
+pub struct StuckNodes<'a> {
+    pub graph: &'a WaitForGraph<'a>,
     /// By node.
     is_stuck: Vec<bool>,
 }
@@ -88,12 +102,28 @@ pub fn find_hang(graph: &WaitForGraph) -> Option<Hang> {
     let conclusion = find_mismatch(graph, stuck.dependencies().map(|(_, it)| it))
         .or_else(|| stuck.deadlock())
         .unwrap_or_else(|| stuck.follow_chains());
-    let direct = stuck.dependencies_on(&conclusion.culprits).map(|(rank, _)| rank);
-    let direct = FxHashSet::from_iter(direct.filter(|it| !conclusion.culprits.contains(it))).len();
+    let narrowed = culprits::narrow(&stuck, &conclusion);
+    let culprits = &narrowed.as_ref().unwrap_or(&conclusion).culprits;
+    let direct = stuck.dependencies_on(culprits).map(|(rank, _)| rank);
+    let direct = FxHashSet::from_iter(direct.filter(|it| !culprits.contains(it))).len();
+    let facts = facts::of_hang(&stuck, culprits);
+    let collectives = stuck.dependencies().flat_map(|(_, it)| it.collective.iter().flatten());
+    let comms = collectives.map(|(view, ..)| view.shared.key).collect();
     let quiet_ns = stuck_roots().map(|it| it.process.ran_since(it.wait.since)).min()?;
     let only_listens = stuck_roots().all(|it| it.wait.is_for_any_source());
     let overdue_ns = quiet_ns.saturating_sub(graph.threshold_ns);
-    Some(Hang { conclusion, waiters, direct, quiet_ns, overdue_ns, only_listens, in_doubt: false })
+    Some(Hang {
+        conclusion,
+        narrowed,
+        facts,
+        comms,
+        waiters,
+        direct,
+        quiet_ns,
+        overdue_ns,
+        only_listens,
+        in_doubt: false,
+    })
 }
 
 /// A mismatch in one of the collectives that `dependencies` are part of, or before it.
@@ -114,21 +144,19 @@ pub fn find_mismatch<'a>(
         }
     }
     by_comm.into_iter().find_map(|((_, numbering), (shared, numbers, last_stalled))| {
-        let found = mismatch::first(graph.job, shared, numbering, &numbers, last_stalled)?;
-        let culprits = found.minority().collect();
-        Some(Conclusion::new(Verdict::Mismatch, culprits, Explanation::Mismatch(found)))
+        mismatch::first(graph.job, shared, numbering, &numbers, last_stalled).map(Conclusion::from)
     })
 }
 
 impl<'a> StuckNodes<'a> {
     /// Those that are stuck, each with the rank that waits.
-    fn dependencies(&self) -> impl Iterator<Item = (WorldRank, &'a Dependency<'a>)> {
+    pub fn dependencies(&self) -> impl Iterator<Item = (WorldRank, &'a Dependency<'a>)> {
         let waits = self.graph.dependent_waits().filter(|node| self.is_stuck[node.id]);
         let all = waits.flat_map(|node| node.dependencies.iter().map(|it| (node.process.rank, it)));
         all.filter(|(_, it)| self.is_stuck[it.blockers.node])
     }
 
-    fn dependencies_on(
+    pub fn dependencies_on(
         &self,
         ranks: &Ranks,
     ) -> impl Iterator<Item = (WorldRank, &'a Dependency<'a>)> {

@@ -4,13 +4,14 @@
 use super::Awaited;
 use super::graph::{Graph, NodeId, Requires};
 use super::job::{CommView, Job};
+use super::locks::LockTable;
 use super::mismatch::Numbering;
 use super::pending_messages::PendingMessages;
 use super::process::{Process, Target, Wait};
 use super::search::HangSearch;
 use super::teardown::frees_gpu_comm;
 use rankscope_format::functions::{FunctionId, Role};
-use rankscope_format::rank::WorldRank;
+use rankscope_format::rank::{CommRank, WorldRank};
 use rankscope_format::time::LocalTime;
 use rankscope_model::Member;
 use rankscope_trace::Liveness;
@@ -81,12 +82,14 @@ pub enum CacheKey {
     Unnumbered { comm: u64, function: FunctionId, calls: u64 },
     Replay { comm: u64, number: u64 },
     AnySource { comm: u64, is_second_group: bool },
-    World(FunctionId),
+    Lock { comm: u64, target: CommRank, is_shared: bool },
+    World(usize, FunctionId),
 }
 
 pub struct WaitForGraph<'a> {
     pub job: &'a Job<'a>,
     pub messages: &'a PendingMessages,
+    pub locks: &'a LockTable,
     pub nodes: Graph<NodeKind<'a>>,
     /// Whatever has happened within this is moving.
     pub threshold_ns: u64,
@@ -106,10 +109,11 @@ pub struct WaitForGraph<'a> {
 
 impl<'a> WaitForGraph<'a> {
     pub fn new(search: &'a HangSearch<'a>, threshold_ns: u64, recent_ns: Option<u64>) -> Self {
-        let HangSearch { job, messages } = search;
+        let HangSearch { job, messages, locks } = search;
         let mut graph = Self {
             job,
             messages,
+            locks,
             nodes: Graph(Vec::new()),
             threshold_ns,
             recent_ns,
@@ -138,7 +142,29 @@ impl<'a> WaitForGraph<'a> {
             graph.link_next_call(process, &waits);
             graph.waits.extend(waits);
         }
+        graph.release_idle_waits();
         graph
+    }
+
+    /// An idle wait counts as moving, unless it would go on even if every rank that is in no call came.
+    fn release_idle_waits(&mut self) {
+        let idle = self.waits.iter().filter(|node| node.process.is_idle_in(node.wait));
+        let idle = Vec::from_iter(idle.map(|node| node.id));
+        if idle.is_empty() {
+            return;
+        }
+        let blocked = self.nodes.blocked_even_if(|node| match node.label {
+            NodeKind::NextCall(process) => {
+                let has_died_early = self.job.is_live && process.state.liveness == Liveness::Ended;
+                node.children.is_empty() && !process.is_done_sending() && !has_died_early
+            }
+            NodeKind::Wait(_) => node.children.is_empty(),
+            NodeKind::Unseen(_) => true,
+            NodeKind::Stopped(_) | NodeKind::Stalled(_) | NodeKind::Group => false,
+        });
+        idle.into_iter()
+            .filter(|&id| !blocked[id])
+            .for_each(|id| self.nodes.0[id].is_moving = true);
     }
 
     /// The node of the wait with this index in [`Process::waits`].
@@ -216,13 +242,14 @@ impl<'a> WaitForGraph<'a> {
         let of_gpus = Vec::from_iter(of_gpus.map(|node| node.id));
         let is_leaving =
             of_gpus.is_empty() && process.open_calls().any(|call| frees_gpu_comm(call.function));
-        let is_idle = of_threads.is_empty() && of_gpus.is_empty();
+        let waits_for_nobody = of_threads.is_empty() && of_gpus.is_empty();
         let is_moving = self.is_recent(process, process.progressed()) && !process.main_is_waiting()
-            || self.is_recent(process, process.gpu_progressed()) && is_idle
+            || self.is_recent(process, process.gpu_progressed()) && waits_for_nobody
+            || waits_for_nobody && process.is_in_idle_region(None)
             || self.recent_ns.is_some_and(|recent_ns| process.may_be_busy(recent_ns));
         let mut children = if process.is_done_sending() || is_leaving {
             Vec::new()
-        } else if is_idle && process.is_log_incomplete() {
+        } else if waits_for_nobody && process.is_log_incomplete() {
             vec![self.leaf(NodeKind::Unseen(Some(process.rank)))]
         } else if of_threads.is_empty() {
             of_gpus

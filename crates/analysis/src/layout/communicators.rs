@@ -47,6 +47,11 @@ impl CommunicatorRows {
         // Its copies are defined after it.
         let world = all.iter().find(|(_, comm)| is_world(comm)).map(|(&id, _)| id);
 
+        let entries = model.ranks.iter().rev().flat_map(|rank| rank.definitions().comms.values());
+        let names = BTreeMap::from_iter(entries.filter_map(|it| {
+            it.name.as_ref().and_then(|name| Some((model.communicators.number(&it.comm)?, name)))
+        }));
+
         let (mut communicators, mut listed_ranks) = (Vec::new(), 0);
         for (&id, comm) in all.iter().take(MOST_LISTED) {
             if listed_ranks >= MOST_RANKS {
@@ -61,9 +66,10 @@ impl CommunicatorRows {
                 true if groups.data.contains(&set) => Some(Role::Data),
                 _ => None,
             };
-            let name = match Some(id) == world {
-                true => "MPI_COMM_WORLD".into(),
-                false => format!("communicator {id}"),
+            let name = match names.get(&id) {
+                Some(&given) => given.clone(),
+                None if Some(id) == world => "MPI_COMM_WORLD".into(),
+                None => format!("communicator {id}"),
             };
             communicators.push(CommunicatorRow { id, name, ranks, role });
         }

@@ -66,7 +66,7 @@ impl WaitAnalysis<'_> {
                     Untimed { waiter, exchange, site: event.site, since: event.time, booked };
                 leads[index].open.push_back(untimed);
             }
-            Part::Probe(_) | Part::Unmatched | Part::Window(..) => {}
+            Part::Probe(..) | Part::Unmatched | Part::Window(..) => {}
         }
     }
 

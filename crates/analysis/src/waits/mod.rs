@@ -33,6 +33,7 @@ pub use rows::{CriticalPath, Efficiency, WaitRows};
 
 use crate::replay::{Prediction, Replay, Scenario};
 use crate::suspended::SuspendedTime;
+use crate::unbuffered::UnbufferedReplay;
 use analysis::{GroupState, WaitAnalysis};
 use blind_spots::Missing;
 use rankscope_ledger::Observer;
@@ -49,6 +50,8 @@ pub struct Options<'a> {
     pub scenarios: &'a [Scenario],
     /// Is shown all that goes into the groups' waiting, and each blocked stretch that had none.
     pub on_wait: Option<&'a mut dyn FnMut(BookedWait)>,
+    /// Whether to look for an exchange that would deadlock without MPI's buffering.
+    pub checks_buffering: bool,
 }
 
 pub struct Waits {
@@ -57,6 +60,10 @@ pub struct Waits {
     /// The critical path from the time that was asked for, in order. It may begin earlier.
     pub segments: Vec<PathSegment<JobTime>>,
     pub blind_spots: BlindSpots,
+    /// In words: an exchange that would deadlock without MPI's buffering.
+    pub(crate) unsafe_exchange: Option<String>,
+    /// For each rank, its time in waits that are idle by design.
+    pub(crate) idle_ns: Vec<u64>,
     /// The run's length, and what each scenario makes of it.
     pub(crate) measured_ns: u64,
     pub(crate) predictions: Vec<Prediction>,
@@ -116,7 +123,7 @@ impl Waits {
     pub fn of<'a, O: Observer + Send>(
         model: &'a Model,
         stream: Stream<O>,
-        Options { path_from, scenarios, on_wait }: Options<'a>,
+        Options { path_from, scenarios, on_wait, checks_buffering }: Options<'a>,
     ) -> (Self, Vec<O>) {
         let (defs, suspensions) = (model.global_defs(), &model.suspensions);
         let (suspended, period) = (SuspendedTime::of(model), Period::from(stream.start(), model));
@@ -130,6 +137,9 @@ impl Waits {
         let replay = Replay::new(model, scenarios, period.start);
         let mut analysis = WaitAnalysis::new(model, period, groups, keep_path_from, replay);
         analysis.on_wait = on_wait;
+        let is_trimmed = period.start != RunningTime::ZERO;
+        analysis.unbuffered =
+            checks_buffering.then(|| UnbufferedReplay::new(model, is_trimmed)).flatten();
         let outcome = stream.run(&mut analysis);
 
         let mut accounts = Vec::from_iter(analysis.groups.into_iter().map(|group| group.account));
@@ -150,6 +160,8 @@ impl Waits {
         let (measured_ns, predictions) = analysis.replay.finish(&spans);
 
         let waits = Self {
+            unsafe_exchange: analysis.unbuffered.and_then(UnbufferedReplay::finish),
+            idle_ns: outcome.ranks.iter().map(|it| it.counts.idle_ns).collect(),
             measured_ns,
             predictions,
             groups: defs.groups.clone(),

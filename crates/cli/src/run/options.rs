@@ -112,6 +112,10 @@ pub struct Layer {
     #[arg(long, num_args = 0, default_missing_value = "true")]
     pub kill_stuck: Option<bool>,
 
+    /// Waits in these functions, lines or regions are idle by design, such as 'next_request,server.c:42'
+    #[arg(long, value_name = "GLOBS")]
+    pub idle_at: Option<String>,
+
     /// Keep this much of each rank's log, or `all` [default: 1GB]
     #[arg(long, value_name = "SIZE")]
     pub keep_last: Option<LogLimit>,
@@ -172,6 +176,7 @@ impl Layer {
             quiet: self.quiet.or(switch(QUIET)?).or(file.quiet),
             stuck_after: self.stuck_after.or(parsed(STUCK_AFTER, "5m")?).or(file.stuck_after),
             kill_stuck: self.kill_stuck.or(switch(KILL_STUCK)?).or(file.kill_stuck),
+            idle_at: self.idle_at.or(parsed(IDLE_AT, "next_request")?).or(file.idle_at),
             keep_last: self.keep_last.or(parsed(KEEP_LAST, "100MB")?).or(file.keep_last),
             segment_size: self
                 .segment_size

@@ -54,6 +54,7 @@ impl Layer {
             ring_dir: self.ring_dir.as_deref().map(usable_ring_dir).transpose()?,
             for_recorder: vec![
                 (settings::ONLY, Some(only).filter(|globs| !globs.is_empty())),
+                (settings::IDLE_AT, self.idle_at.filter(|globs| !globs.is_empty())),
                 (settings::SKIP, Some(skip).filter(|globs| !globs.is_empty())),
                 (settings::COUNTERS, self.counters),
                 (settings::COUNTER_KERNELS, self.counter_kernels),

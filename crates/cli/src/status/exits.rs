@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use rankscope_analysis::exit::signal_name;
-use rankscope_analysis::hang::{DeathCause, Explanation, Verdict};
+use rankscope_analysis::hang::{DeathCause, Explanation, Naming, Verdict, capitalized};
 use rankscope_format::rank::WorldRank;
+use rankscope_model::RankSet;
 use rankscope_trace::{ExitCause, Liveness, RankLog};
 
 use super::Status;
-use super::names::described;
-use super::prose::{MOST_LISTED, capitalized};
+use super::prose::MOST_LISTED;
 
 const MOST_CAUSES: usize = 8;
 
@@ -30,7 +30,9 @@ impl Status {
         });
         match self.snapshot.world.import {
             Some(_) => Vec::new(),
-            None => sentences(ranks.map(|state| (state.rank, state.cause))),
+            None => {
+                sentences(ranks.map(|state| (state.rank, state.cause)), |ranks| self.ranks(ranks))
+            }
         }
     }
 }
@@ -39,10 +41,15 @@ impl Status {
 pub fn failures<'a>(logs: impl IntoIterator<Item = &'a RankLog>) -> Vec<String> {
     let causes = logs.into_iter().filter_map(|log| Some((log.rank, log.exit()?.cause?)));
     let failures = causes.filter(|(_, cause)| *cause != ExitCause::Exit(0));
-    sentences(failures.map(|(rank, cause)| (rank, Some(cause))))
+    sentences(failures.map(|(rank, cause)| (rank, Some(cause))), |ranks| {
+        RankSet::from_iter(ranks.iter().copied()).describe()
+    })
 }
 
-fn sentences(exits: impl Iterator<Item = (WorldRank, Option<ExitCause>)>) -> Vec<String> {
+fn sentences(
+    exits: impl Iterator<Item = (WorldRank, Option<ExitCause>)>,
+    described: impl Fn(&[WorldRank]) -> String,
+) -> Vec<String> {
     let mut by_cause = BTreeMap::<_, Vec<WorldRank>>::new();
     exits.for_each(|(rank, cause)| by_cause.entry(cause).or_default().push(rank));
     let mut groups = Vec::from_iter(by_cause);

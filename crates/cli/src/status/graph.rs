@@ -6,7 +6,7 @@ use rankscope_analysis::hang::{RankActivity, Verdict};
 use serde::Serialize;
 
 use super::Status;
-use super::groups::{Group, describe};
+use super::groups::Group;
 
 /// This many culprits each get a node, so that a cycle shows as one.
 const MOST_APART: usize = 8;
@@ -55,7 +55,7 @@ impl Status {
             edges.extend(awaited.iter().filter_map(|rank| Some((from, *node_of.get(rank)?))));
         }
         let node = |Group { is_culprit, activity, states }| Node {
-            ranks: describe(&states),
+            ranks: self.ranks_of(&states),
             doing: activity,
             is_culprit,
         };

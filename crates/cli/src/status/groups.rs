@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
-use rankscope_analysis::hang::{Awaited, RankActivity, RankState, Verdict};
-use rankscope_model::RankSet;
+use rankscope_analysis::hang::{Awaited, Naming, RankActivity, RankState, Verdict};
 use rankscope_trace::Liveness;
 
-use super::{Status, names};
+use super::Status;
 use crate::text;
 
 const MOST_GROUPS: usize = 16;
@@ -50,7 +49,7 @@ impl Status {
         }
         let mut groups = self.grouped();
         let rest = groups.split_off(groups.len().min(MOST_GROUPS));
-        let row = |it: Group| (describe(&it.states), it.activity + &waiting(&it.states));
+        let row = |it: Group| (self.ranks_of(&it.states), it.activity + &self.waiting(&it.states));
         let rows = Vec::from_iter(groups.into_iter().map(row));
         let width = rows.iter().map(|row| row.0.len()).max().unwrap_or(0).min(WIDEST_RANKS);
         let mut lines =
@@ -65,20 +64,20 @@ impl Status {
 
     /// `in MPI_Wait at a.c:7, on MPI_Irecv from rank 3`.
     fn activity(&self, state: &RankState, awaited: Option<Awaited>) -> String {
-        let operation = awaited.map(|awaited| (awaited.function.id, names::operation(&awaited)));
+        let operation = awaited.map(|awaited| (awaited.function.id, self.operation(&awaited)));
         let call = match (state.call, operation) {
             (Some((function, site)), Some((id, name))) if id == function.id => {
-                name + &self.at(state, site)
+                name + &self.at(state.rank, site)
             }
-            (Some(call), Some((_, name))) => format!("{}, for {name}", self.call(state, call)),
-            (Some(call), None) => self.call(state, call),
+            (Some(call), Some((_, name))) => format!("{}, for {name}", self.call_at(state, call)),
+            (Some(call), None) => self.call_at(state, call),
             (None, _) => String::new(),
         };
         let doing = match (state.activity, state.left) {
             (RankActivity::Unrecorded, _) => return "no recording".into(),
             (RankActivity::Finished, _) => return "finished".into(),
             (RankActivity::Outside, Some(left)) => {
-                format!("in no traced call, after {}", self.call(state, left))
+                format!("in no traced call, after {}", self.call_at(state, left))
             }
             (RankActivity::Outside, None) => "in no traced call".into(),
             (RankActivity::Calling, _) => format!("in {call}"),
@@ -87,6 +86,7 @@ impl Status {
             (RankActivity::OnGpu, _) => format!("on the GPU: {call}"),
             (RankActivity::Issued, _) => format!("issued, with no GPU times: {call}"),
         };
+        let doing = if state.is_idle { format!("idle, {doing}") } else { doing };
         match state.liveness {
             Some(Liveness::Stopped) => format!("stopped, {doing}"),
             Some(Liveness::Silent) => format!("silent, {doing}"),
@@ -94,19 +94,15 @@ impl Status {
             _ => doing,
         }
     }
-}
 
-pub(super) fn describe(states: &[&RankState]) -> String {
-    RankSet::from_iter(states.iter().map(|state| state.rank)).describe()
-}
-
-fn waiting(states: &[&RankState]) -> String {
-    let each = (MOST_WAITED_FOR / states.len()).max(8);
-    let lists = Vec::from_iter(states.iter().map(|state| state.waits_for(each + 1)));
-    let is_cut = lists.iter().any(|list| list.len() > each);
-    match RankSet::from_iter(lists.into_iter().flatten()) {
-        ranks if ranks.is_empty() => String::new(),
-        ranks if is_cut => format!("; waiting for {}, among others", ranks.describe()),
-        ranks => format!("; waiting for {}", ranks.describe()),
+    fn waiting(&self, states: &[&RankState]) -> String {
+        let each = (MOST_WAITED_FOR / states.len()).max(8);
+        let lists = Vec::from_iter(states.iter().map(|state| state.waits_for(each + 1)));
+        let is_cut = lists.iter().any(|list| list.len() > each);
+        match lists.concat() {
+            ranks if ranks.is_empty() => String::new(),
+            ranks if is_cut => format!("; waiting for {}, among others", self.ranks(&ranks)),
+            ranks => format!("; waiting for {}", self.ranks(&ranks)),
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! `status --json`.
 
 use rankscope_analysis::exit::Exit;
-use rankscope_analysis::hang::{Explanation, RankActivity, RankState, Verdict};
+use rankscope_analysis::hang::{Explanation, Naming, RankActivity, RankState, Verdict};
 use rankscope_format::rank::WorldRank;
 use rankscope_trace::{Liveness, PathFrame};
 use serde::Serialize;
@@ -20,7 +20,8 @@ struct Json<'a> {
     world: usize,
     worlds: usize,
     verdict: Verdict,
-    culprits: &'a [WorldRank],
+    culprits: Vec<WorldRank>,
+    culprits_elsewhere: Vec<ForeignRank>,
     suspects: &'a [WorldRank],
     stuck_ns: Option<u64>,
     text: String,
@@ -28,6 +29,12 @@ struct Json<'a> {
     ranks: Vec<Row<'a>>,
     #[serde(flatten)]
     stacks: Option<&'a Stacks>,
+}
+
+#[derive(Serialize)]
+struct ForeignRank {
+    world: usize,
+    rank: WorldRank,
 }
 
 #[derive(Serialize)]
@@ -43,6 +50,9 @@ struct Row<'a> {
     #[serde(rename = "where")]
     place: String,
     path: Vec<String>,
+    kernel: Option<String>,
+    step: Option<u64>,
+    idle: bool,
     for_ns: u64,
     last_call: Option<&'a str>,
     waits_for: Vec<WorldRank>,
@@ -53,12 +63,19 @@ impl Status {
     pub(super) fn json(&self) -> impl Serialize {
         let Self { diagnosis, warnings, snapshot, .. } = self;
         let most = (MOST_LISTED / diagnosis.ranks.len().max(1)).max(FEWEST_LISTED_EACH);
+        let (culprits, elsewhere): (_, Vec<_>) =
+            diagnosis.culprits.iter().partition(|&&rank| snapshot.world.is_own(rank));
+        let elsewhere = elsewhere.into_iter().map(|rank| snapshot.world.home_of(rank));
+        let own = diagnosis.ranks.iter().filter(|state| snapshot.world.is_own(state.rank));
         Json {
             schema: 1,
             world: snapshot.world.number,
             worlds: snapshot.world.worlds,
             verdict: diagnosis.verdict,
-            culprits: &diagnosis.culprits,
+            culprits,
+            culprits_elsewhere: elsewhere
+                .map(|(world, rank)| ForeignRank { world, rank })
+                .collect(),
             suspects: match &diagnosis.explanation {
                 Explanation::Behind(ranks, _) => ranks,
                 _ => &[],
@@ -66,7 +83,7 @@ impl Status {
             stuck_ns: diagnosis.standstill.as_ref().and_then(|standstill| standstill.ns),
             text: Vec::from_iter(self.prose().iter().map(|line| text::plain(line))).join("\n"),
             warnings,
-            ranks: diagnosis.ranks.iter().map(|state| self.row(state, most)).collect(),
+            ranks: own.map(|state| self.row(state, most)).collect(),
             stacks: self.stacks.as_ref(),
         }
     }
@@ -75,8 +92,10 @@ impl Status {
         let identity = self.snapshot.rank(state.rank).map(|rank| &rank.log.identity);
         let site = state.call.or(state.left).map(|(_, site)| site).unwrap_or_default();
         let mut waits_for = state.waits_for(most + 1);
-        let waits_for_more = waits_for.len() > most;
+        let all = waits_for.len();
+        waits_for.retain(|&rank| self.snapshot.world.is_own(rank));
         waits_for.truncate(most);
+        let waits_for_more = waits_for.len() < all;
         let Exit { exit_status, signal } = Exit::of(state.cause);
         Row {
             rank: state.rank,
@@ -87,8 +106,11 @@ impl Status {
             signal,
             state: state.activity,
             call: state.call.map(|(function, _)| function.name.as_str()),
-            place: format!("{}{}", self.place(state, site), self.region(state)),
+            place: format!("{}{}", self.place(state.rank, site), self.region(state)),
             path: PathFrame::names(&self.path(state)),
+            kernel: state.saved.as_ref().map(|it| it.kernel.to_string()),
+            step: state.step,
+            idle: state.is_idle,
             for_ns: state.quiet_ns,
             last_call: state.left.map(|(function, _)| function.name.as_str()),
             waits_for,

@@ -1,9 +1,11 @@
 //! `rankscope status`, and the diagnosis that `run` prints.
 
 mod exits;
+mod facts;
 mod graph;
 mod groups;
 mod json;
+mod mentions;
 mod names;
 mod paths;
 mod prose;
@@ -24,6 +26,7 @@ use rankscope_analysis::hang::{Diagnosis, Explanation, Verdict};
 use rankscope_model::Snapshot;
 use rankscope_trace::{Symbols, World, WorldInfo};
 
+use self::mentions::Mentions;
 use self::stacks::Stacks;
 use crate::recording::Choice;
 use crate::text;
@@ -46,7 +49,7 @@ pub struct Options {
     /// Look again every 2 s, until the job has ended
     #[arg(long)]
     watch: bool,
-    /// Also show the call stacks of the ranks on this host
+    /// Also show the call stacks of the ranks' threads
     #[arg(long)]
     stacks: bool,
     /// How long a rank may wait on ranks that make no progress [default: 30s]
@@ -66,9 +69,10 @@ pub struct Status {
 pub fn execute(options: Options) -> Result<ExitCode> {
     loop {
         let mut status = Status::of(options.recording.pick()?, options.stuck_after);
-        status.stacks = options.stacks.then(|| Stacks::read(&status.snapshot));
+        status.stacks = options.stacks.then(|| Stacks::read(&status.snapshot, &status.diagnosis));
         let mut out = BufWriter::new(io::stdout().lock());
         if options.json {
+            status.stacks.iter_mut().for_each(|stacks| stacks.keep_own(&status.snapshot));
             crate::text::write_json(&mut out, &status.json())?;
             writeln!(out)?;
         } else if options.watch && io::stdout().is_terminal() {
@@ -95,22 +99,8 @@ impl Status {
     }
 
     pub fn with_symbols(mut snapshot: Snapshot, diagnosis: Diagnosis) -> Self {
-        // Resolving symbols is slow, so only the call sites that are shown are kept.
-        for rank in &mut snapshot.ranks {
-            let state = diagnosis.rank(rank.log.rank);
-            let shown = state.map_or([None; 2], |state| [state.call, state.left]);
-            let definitions = &mut rank.state.summary.ledger.definitions;
-            definitions.sites.retain(|id, _| shown.iter().flatten().any(|(_, site)| site == id));
-            let stack = state
-                .and_then(|state| state.stack)
-                .into_iter()
-                .flat_map(|it| definitions.stack(it));
-            definitions.frames = stack.map(|(id, frame)| (id, frame.clone())).collect();
-            let region = state.and_then(|state| state.region);
-            definitions.function_names.retain(|&id, _| Some(id) == region);
-        }
-        let definitions = snapshot.ranks.iter().map(|rank| &rank.state.summary.ledger.definitions);
-        let symbols = Symbols::resolve(&snapshot.world.dir, definitions);
+        let excerpts = Mentions::of(&diagnosis).excerpts(&snapshot, &diagnosis);
+        let symbols = Symbols::resolve(&snapshot.world.dir, &excerpts);
         for rank in &mut snapshot.ranks {
             symbols.name_functions(&mut rank.state.summary.ledger.definitions);
         }
@@ -133,15 +123,16 @@ impl Status {
     /// The verdict, the ranks by state, and the warnings. It is safe for a terminal.
     pub fn text(&self) -> String {
         let mut lines = self.prose();
+        let wrong_launcher = self.snapshot.world.wrong_launcher();
         let WorldInfo { number, worlds, .. } = self.snapshot.world;
         if worlds > 1 {
             lines.push(format!(
                 "This is world {number} of {worlds}, counted from 0; --world N shows another."
             ));
         }
-        let warnings = self.warnings.iter().map(|warning| format!("warning: {warning}")).collect();
-        let stacks =
-            self.stacks.iter().flat_map(|stacks| stacks.paragraphs(&self.diagnosis.culprits));
+        let warnings = self.warnings.iter().filter(|&it| Some(it) != wrong_launcher.as_ref());
+        let warnings = warnings.map(|warning| format!("warning: {warning}")).collect();
+        let stacks = self.stacks.iter().flat_map(|stacks| stacks.paragraphs(self));
         let paragraphs = [self.groups(), self.paths()].into_iter().chain(stacks).chain([warnings]);
         for paragraph in paragraphs.filter(|lines| !lines.is_empty()) {
             lines.push(String::new());

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use rankscope_analysis::hang::RankState;
-use rankscope_trace::PathFrame;
+use rankscope_analysis::hang::{Explanation, Naming, RankActivity, RankState, capitalized};
+use rankscope_trace::{Liveness, PathFrame};
 
-use super::{Status, groups};
+use super::Status;
 use crate::text;
 
 const MOST_PATHS: usize = 8;
@@ -13,10 +13,38 @@ const MOST_PATHS: usize = 8;
 impl Status {
     /// Outermost first. It is empty if the rank's stack is not known.
     pub(super) fn path(&self, state: &RankState) -> Vec<PathFrame<'_>> {
-        let known = self.definitions(state).zip(state.stack);
-        known
-            .map(|(definitions, stack)| self.symbols.path(definitions, stack).frames)
-            .unwrap_or_default()
+        let frames = |stack| {
+            let frames = self.symbols.path(self.definitions(state.rank)?, stack).frames;
+            (!PathFrame::is_only_interpreter(&frames)).then_some(frames)
+        };
+        let latest = state.stack.and_then(frames).unwrap_or_default();
+        let saved = state.saved.as_ref().and_then(|it| frames(it.innermost)).unwrap_or_default();
+        // The saved one is older, but has Python's lines.
+        if latest.is_empty() || PathFrame::names(&latest) == PathFrame::names(&saved) {
+            saved
+        } else {
+            latest
+        }
+    }
+
+    /// Where the first culprit is, unless that is a call which the verdict has named.
+    pub(super) fn culprits_frames(&self) -> Option<String> {
+        let state = self.diagnosis.rank(*self.diagnosis.culprits.first()?)?;
+        let (path, is_outside) = (self.path(state), state.activity == RankActivity::Outside);
+        let is_named = matches!(
+            self.diagnosis.explanation,
+            Explanation::Cycle(_)
+                | Explanation::Mismatch(_)
+                | Explanation::Divergence(_)
+                | Explanation::OddOnes(..)
+        );
+        let frames = (path.len() > usize::from(!is_outside))
+            .then(|| format!("in {}", PathFrame::describe(&path)));
+        let kernel = state.saved.as_ref().filter(|_| is_outside).map(|it| it.kernel.to_string());
+        let is = if state.liveness == Some(Liveness::Ended) { "was" } else { "is" };
+        let doing = Vec::from_iter(frames.into_iter().chain(kernel)).join(", ");
+        (!is_named && !doing.is_empty())
+            .then(|| format!("{} {is} {doing}.", capitalized(&self.rank(state.rank))))
     }
 
     /// Nothing where no rank is deeper than its program's first function.
@@ -42,7 +70,7 @@ impl Status {
         let lines = paths
             .iter()
             .take(MOST_PATHS)
-            .map(|(path, states)| format!("  {}: {path}", groups::describe(states)));
+            .map(|(path, states)| format!("  {}: {path}", self.ranks_of(states)));
         let title = (!paths.is_empty()).then(|| "Call paths".into());
         title.into_iter().chain(lines).chain(more).collect()
     }

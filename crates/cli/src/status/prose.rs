@@ -1,13 +1,14 @@
 //! The verdict in words.
 
 use rankscope_analysis::hang::{
-    Awaited, CycleLink, Death, DeathCause, Explanation, RankActivity, RankState, Variant, Verdict,
+    Awaited, CycleLink, Death, DeathCause, Explanation, Naming, RankActivity, RankState, Verdict,
+    capitalized,
 };
 use rankscope_format::rank::WorldRank;
 use rankscope_ledger::Direction;
 use rankscope_trace::{Gap, Liveness};
 
-use super::names::{self, described, operation};
+use super::names;
 use super::{Status, exits};
 use crate::text;
 
@@ -22,13 +23,33 @@ impl Status {
         let mut lines = match &self.diagnosis.explanation {
             Explanation::None => vec![self.plain_verdict()],
             Explanation::Absent(awaited) => self.absent(&culprits, *awaited),
-            Explanation::Cycle(links) => self.cycle(&culprits, links),
+            Explanation::Cycle(links) => self.cycle(links),
             Explanation::Mismatch(mismatch) => {
                 let differ = self.for_culprits("differs", "differ");
-                let (culprits, place) = (capitalized(&culprits), names::collective(mismatch));
-                let line = format!("{}: mismatch. {culprits} {differ} at {place}.", self.opening());
-                [line].into_iter().chain(listed(&mismatch.variants, variant)).collect()
+                let who =
+                    if culprits.is_empty() { "The ranks".into() } else { capitalized(&culprits) };
+                let line = format!(
+                    "{}: mismatch. {who} {differ} {}.",
+                    self.opening(),
+                    self.point(mismatch)
+                );
+                [line].into_iter().chain(listed(&self.sides(mismatch), String::clone)).collect()
             }
+            Explanation::Divergence(divergence) => {
+                let mut lines = self.divergence(divergence);
+                lines[0] = format!("{}: mismatch. {}", self.opening(), lines[0]);
+                lines
+            }
+            Explanation::OddOnes(awaited, rest) => self.odd_ones(&culprits, awaited, rest),
+            Explanation::Unanswered(awaited, master) => {
+                self.unanswered(&culprits, awaited, *master)
+            }
+            Explanation::Livelock(ns, spinners) => self.livelock(*ns, spinners),
+            Explanation::Idle(ranks) => vec![format!(
+                "RUNNING: idle for {}, in a wait that is declared idle on {}.",
+                names::span(self.diagnosis.still_ns),
+                self.ranks(ranks)
+            )],
             Explanation::Stalled(awaited) => self.stalled(&culprits, awaited),
             Explanation::Unseen(ranks, awaited) => vec![self.unseen(ranks, awaited.as_ref())],
             Explanation::FirstDeaths(deaths) => self.died(&culprits, deaths),
@@ -58,11 +79,9 @@ impl Status {
             }
             Explanation::NothingRecorded => return unknown("nothing has been recorded"),
         };
-        if let Some(mismatch) = &self.diagnosis.survived_mismatch {
-            let place = names::collective(mismatch);
-            lines.push(format!("Its results may be wrong, since ranks differed at {place}."));
-            lines.extend(listed(&mismatch.variants, variant));
-        }
+        lines.extend(self.facts());
+        lines.extend(self.culprits_frames());
+        lines.extend(self.world().wrong_launcher().map(|text| capitalized(&text) + "."));
         lines.extend(self.exits());
         lines.extend(self.stopped_ranks());
         lines.push(self.evidence());
@@ -70,7 +89,7 @@ impl Status {
     }
 
     /// The singular or the plural, to agree with the number of culprits.
-    fn for_culprits(&self, one: &'static str, several: &'static str) -> &'static str {
+    pub(super) fn for_culprits(&self, one: &'static str, several: &'static str) -> &'static str {
         if self.diagnosis.culprits.len() == 1 { one } else { several }
     }
 
@@ -98,8 +117,8 @@ impl Status {
                 format!("KILLED: the job was ended from outside, {}.", self.state_at_end())
             }
             (_, Some(longest)) if longest.quiet_ns >= SHORTEST_MENTIONED_NS => format!(
-                "RUNNING: no rank is stuck. The longest wait is rank {}'s, {} so far.",
-                longest.rank,
+                "RUNNING: no rank is stuck. The longest wait is {}'s, {} so far.",
+                self.rank(longest.rank),
                 names::span(longest.quiet_ns)
             ),
             _ if still_ns >= SHORTEST_MENTIONED_NS => {
@@ -121,46 +140,25 @@ impl Status {
         let is_enqueued = first.is_some_and(|state| state.activity == RankActivity::Enqueued);
         let omission = match awaited {
             Some((awaited, _)) if is_enqueued => {
-                let operation = operation(&awaited);
+                let operation = self.operation(&awaited);
                 format!("never started {operation}: other work on the GPU is ahead of it")
+            }
+            Some((Awaited { lock: Some(_), .. }, waiter)) => {
+                format!("never released the lock that {} waits for", self.rank(waiter))
             }
             Some((awaited @ Awaited { peer: Some(peer), .. }, waiter)) => {
                 let is_send = peer.direction == Direction::Sent;
                 let done = if is_send { "received from" } else { "sent to" };
-                format!("never {done} rank {waiter}{}", names::envelope(&awaited))
+                format!("never {done} {}{}", self.rank(waiter), self.envelope(&awaited))
             }
-            Some((awaited, _)) => format!("never entered {}", operation(&awaited)),
+            Some((awaited, _)) => format!("never entered {}", self.operation(&awaited)),
             None => "made no progress".into(),
         };
         let headline = match self.diagnosis.verdict {
             Verdict::Died => format!("DIED: {culprits} ended normally, but {omission}."),
             _ => format!("{}: {culprits} {omission}.", self.opening()),
         };
-        let last_seen = first.map(|state| {
-            let rank = state.rank;
-            let seen = match (state.activity, state.call, state.left) {
-                (RankActivity::Unrecorded, ..) => {
-                    return format!(
-                        "Rank {rank} has no recording, so it made no traced call, or is not \
-                         being recorded."
-                    );
-                }
-                (RankActivity::Calling | RankActivity::Polling, Some(call), _) => {
-                    format!("in {}", self.call(state, call))
-                }
-                (_, _, Some(left)) => format!("leaving {}", self.call(state, left)),
-                _ if self.snapshot.world.is_dump() => {
-                    return format!("Rank {rank} had nothing open.");
-                }
-                _ => "before its first call".into(),
-            };
-            let seen = seen + &self.region(state);
-            match self.diagnosis.culprits.len() {
-                1 => format!("Last seen {seen}."),
-                _ => format!("Rank {rank} was last seen {seen}."),
-            }
-        });
-        let details = Vec::from_iter(last_seen.into_iter().chain(self.waiters())).join(" ");
+        let details = Vec::from_iter(self.last_seen().into_iter().chain(self.waiters())).join(" ");
         let is_unseen = |state: &RankState| {
             state.has_unseen_gpu_work
                 && state.activity == RankActivity::Outside
@@ -171,6 +169,75 @@ impl Status {
             format!("GPU times are missing, so {it} may be waiting for an earlier operation.")
         });
         [headline, details].into_iter().chain(caveat).collect()
+    }
+
+    fn odd_ones(&self, culprits: &str, awaited: &Awaited, rest: &[WorldRank]) -> Vec<String> {
+        let (opening, is) =
+            (self.opening(), self.for_culprits("is the odd one", "are the odd ones"));
+        let (it, operation) = (self.for_culprits("It", "They"), self.operation(awaited));
+        let first = self.diagnosis.culprits.first().and_then(|&rank| self.diagnosis.rank(rank));
+        let location =
+            first.and_then(RankState::caller).map(|it| self.location(&it)).unwrap_or_default();
+        vec![
+            format!("{opening}: mismatch. {} {is}.", capitalized(culprits)),
+            format!(
+                "{it} alone entered {operation}{location}, while {} went on to finish.",
+                self.ranks(rest)
+            ),
+        ]
+    }
+
+    fn unanswered(&self, culprits: &str, awaited: &Awaited, master: WorldRank) -> Vec<String> {
+        let (master, operation) = (self.rank(master), self.operation(awaited));
+        let its = self.for_culprits("its", "their");
+        let opening =
+            if self.diagnosis.verdict == Verdict::Died { "DIED".into() } else { self.opening() };
+        let headline =
+            format!("{opening}: {culprits} never answered {its} last message from {master}.");
+        let cause = format!("{} waits for that answer in {operation}.", capitalized(&master));
+        let first = self.diagnosis.culprits.first().and_then(|&rank| self.diagnosis.rank(rank));
+        let before = first.filter(|state| state.call.is_some()).and_then(|state| {
+            Some(format!("Its call before that was {}.", self.call_at(state, state.left?)))
+        });
+        let seen = Vec::from_iter(self.last_seen().into_iter().chain(before)).join(" ");
+        vec![headline, cause, seen]
+    }
+
+    /// Of the first culprit.
+    fn last_seen(&self) -> Option<String> {
+        let state = self.diagnosis.rank(*self.diagnosis.culprits.first()?)?;
+        let (rank, age) = (capitalized(&self.rank(state.rank)), names::span(state.quiet_ns));
+        let has_times = !self.snapshot.world.is_dump();
+        let (seen, when) = match (state.activity, state.call, state.left) {
+            (RankActivity::Unrecorded, ..) => {
+                return Some(format!(
+                    "{rank} has no recording, so it made no traced call, or is not being recorded."
+                ));
+            }
+            (RankActivity::Calling | RankActivity::Polling, Some(call), _) => {
+                (format!("in {}", self.call_at(state, call)), format!(", for {age}"))
+            }
+            (_, _, Some(left)) => {
+                let calls =
+                    Some(state.calls_from_there).filter(|&calls| calls > 1 && state.step.is_none());
+                let calls =
+                    calls.map(|calls| format!(", after {} calls there", text::count(calls)));
+                let ago = if self.diagnosis.is_live { "ago" } else { "before its end" };
+                (
+                    format!("leaving {}", self.call_at(state, left)),
+                    format!(", {age} {ago}{}", calls.unwrap_or_default()),
+                )
+            }
+            _ if !has_times => return Some(format!("{rank} had nothing open.")),
+            _ => ("before its first call".into(), String::new()),
+        };
+        let step = state.step.map(|step| format!(", in step {step}")).unwrap_or_default();
+        let seen =
+            format!("{seen}{}{}{step}", self.region(state), if has_times { &when } else { "" });
+        Some(match self.diagnosis.culprits.len() {
+            1 => format!("Last seen {seen}."),
+            _ => format!("{rank} was last seen {seen}."),
+        })
     }
 
     fn waiters(&self) -> Option<String> {
@@ -191,22 +258,35 @@ impl Status {
         }
     }
 
-    fn cycle(&self, culprits: &str, links: &[CycleLink]) -> Vec<String> {
-        let wait = self.for_culprits("waits for itself", "wait for each other");
+    fn cycle(&self, links: &[CycleLink]) -> Vec<String> {
+        let members = self.with_hosts(&Vec::from_iter(links.iter().map(|link| link.rank)));
+        let wait = if links.len() == 1 { "waits for itself" } else { "wait for each other" };
         let link = |CycleLink { rank, awaited, waits_for }: &CycleLink| {
             let others = Vec::from_iter(waits_for.iter().copied().filter(|other| other != rank));
-            let operation = operation(awaited);
+            let caller = self.diagnosis.rank(*rank).and_then(RankState::caller);
+            let location = caller.map(|it| self.location(&it)).unwrap_or_default();
+            let waits = format!(
+                "{} waits in {}{location}",
+                capitalized(&self.rank(*rank)),
+                self.operation(awaited)
+            );
             match others.is_empty() || awaited.peer.is_some() {
-                true => format!("Rank {rank} waits in {operation}."),
-                false => format!("Rank {rank} waits in {operation}, for {}.", described(&others)),
+                true => format!("{waits}."),
+                false => format!("{waits}, for {}.", self.ranks(&others)),
             }
         };
-        let headline = format!("{}: deadlock. {} {wait}.", self.opening(), capitalized(culprits));
+        let mut headline =
+            format!("{}: deadlock. {} {wait}", self.opening(), capitalized(&members));
+        if links.len() > self.diagnosis.culprits.len() {
+            let holds = self.for_culprits("holds a lock", "hold locks");
+            headline += &format!(", because {} {holds}", self.ranks(&self.diagnosis.culprits));
+        }
+        headline.push('.');
         [headline].into_iter().chain(listed(links, link)).chain(self.waiters()).collect()
     }
 
     fn stalled(&self, culprits: &str, awaited: &Awaited) -> Vec<String> {
-        let (opening, operation) = (self.opening(), operation(awaited));
+        let (opening, operation) = (self.opening(), self.operation(awaited));
         let state = match awaited.peer {
             Some(_) => format!("{operation} has its partner, and does not finish"),
             None => format!("Every member entered {operation}, and it does not finish"),
@@ -228,11 +308,11 @@ impl Status {
             };
             let state = self.diagnosis.rank(death.rank);
             let doing = state.map(|state| match (state.call, state.left) {
-                (Some(call), _) => format!(" in {}", self.call(state, call)),
-                (_, Some(left)) => format!(" after {}", self.call(state, left)),
+                (Some(call), _) => format!(" in {}", self.call_at(state, call)),
+                (_, Some(left)) => format!(" after {}", self.call_at(state, left)),
                 _ => String::new(),
             });
-            format!("Rank {} {how}{}.", death.rank, doing.unwrap_or_default())
+            format!("{} {how}{}.", capitalized(&self.rank(death.rank)), doing.unwrap_or_default())
         };
         let order =
             self.for_culprits("was the first to go", "went first, in an order that is not known");
@@ -277,19 +357,8 @@ impl Status {
     }
 }
 
-fn variant(Variant { function, root, bytes, ranks }: &Variant) -> String {
-    let root = root.map(|root| format!(" with root {}", root.0));
-    let bytes = bytes.map(|bytes| format!(" of {}", text::counted(bytes, "byte")));
-    let details = String::from_iter(bytes.into_iter().chain(root));
-    format!("{} entered {}{details}.", capitalized(&described(ranks)), function.name)
-}
-
-fn listed<T>(items: &[T], line: impl Fn(&T) -> String) -> Vec<String> {
+pub fn listed<T>(items: &[T], line: impl Fn(&T) -> String) -> Vec<String> {
     let (shown, rest) = items.split_at(items.len().min(MOST_LISTED));
     let more = (!rest.is_empty()).then(|| format!("And {} more.", text::count(rest.len() as u64)));
     shown.iter().map(line).chain(more).map(|line| format!("  {line}")).collect()
-}
-
-pub fn capitalized(ranks: &str) -> String {
-    ranks.replacen("rank", "Rank", 1)
 }

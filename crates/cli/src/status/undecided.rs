@@ -1,26 +1,32 @@
 //! In words, what is known where the evidence names no culprit, and what is missing.
 
-use rankscope_analysis::hang::{Awaited, Death, Uncertainty};
+use std::collections::BTreeMap;
+
+use rankscope_analysis::hang::{Awaited, Death, Naming, Spinner, Uncertainty, capitalized};
 use rankscope_format::rank::WorldRank;
+use rankscope_ledger::MinorKind;
 use rankscope_model::RankSet;
 
 use super::Status;
-use super::names::{self, described, operation};
-use super::prose::capitalized;
+use super::names;
+use super::prose::listed;
 
 impl Status {
     pub(super) fn unseen(&self, ranks: &RankSet, awaited: Option<&Awaited>) -> String {
         let place =
-            awaited.map(|awaited| format!(" in {}", operation(awaited))).unwrap_or_default();
+            awaited.map(|awaited| format!(" in {}", self.operation(awaited))).unwrap_or_default();
         let end = match ranks.is_empty() {
             true => "a member that has no recording, and whose rank is unknown".into(),
-            false => format!("{}, whose recording is missing or lacks its end", ranks.describe()),
+            false => format!(
+                "{}, whose recording is missing or lacks its end",
+                self.ranks(&Vec::from_iter(ranks.iter()))
+            ),
         };
         format!("{}, cause unknown: the waiting{place} leads to {end}.", self.opening())
     }
 
     pub(super) fn behind(&self, ranks: &[WorldRank], awaited: Option<&Awaited>) -> Vec<String> {
-        let next = awaited.map_or("the next operation".into(), operation);
+        let next = awaited.map_or("the next operation".into(), |it| self.operation(it));
         let (has, it, stays) =
             if ranks.len() == 1 { ("has", "it", "stays") } else { ("have", "they", "stay") };
         vec![
@@ -42,8 +48,41 @@ impl Status {
                 "Other threads are at work, and may yet do what is lacking."
             }
         };
-        let waiters = described(waiters);
+        let waiters = self.ranks(waiters);
         vec![format!("UNKNOWN: {waiters} may be stuck, after {span} without an answer. {reason}")]
+    }
+
+    pub(super) fn livelock(&self, ns: u64, spinners: &[Spinner]) -> Vec<String> {
+        let mut alike = BTreeMap::<_, Vec<WorldRank>>::new();
+        for Spinner { kind, caller, comm, target } in spinners {
+            let owner = match target {
+                Some(target) if *target != caller.rank => format!("{}'s", self.rank(*target)),
+                _ => "its own".into(),
+            };
+            let comm = comm.map_or("a communicator".into(), |comm| self.comm(comm));
+            let doing = match kind {
+                MinorKind::FlagReads => {
+                    format!("reading the same few words of {owner} part of {comm}")
+                }
+                MinorKind::SmallCollectives => {
+                    format!("a background thread makes only small collectives on {comm}")
+                }
+            };
+            alike
+                .entry(format!("{doing}, with {}", self.call(caller)))
+                .or_default()
+                .push(caller.rank);
+        }
+        let headline = format!(
+            "UNKNOWN: this may be a livelock. For {}, no rank has done anything but calls that look like waiting.",
+            names::span(ns)
+        );
+        let mut alike = Vec::from_iter(alike);
+        alike.sort_by_key(|(_, ranks)| ranks[0]);
+        let lines = listed(&alike, |(doing, ranks)| {
+            format!("{}: {doing}.", capitalized(&self.ranks(ranks)))
+        });
+        [headline].into_iter().chain(lines).collect()
     }
 
     pub(super) fn no_progress(&self, gave_up: &[Death]) -> Vec<String> {
@@ -52,7 +91,7 @@ impl Status {
             first if !first.is_empty() => format!(
                 "UNKNOWN: no rank had moved for {span} when {} failed. That may be the cause, or \
                  only a timeout in a wait for another rank.",
-                described(&first)
+                self.ranks(&first)
             ),
             _ if self.diagnosis.is_live => format!("UNKNOWN: no rank has moved for {span}."),
             _ => format!("UNKNOWN: no rank had moved for {span} when the job ended."),

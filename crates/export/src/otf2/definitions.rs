@@ -201,8 +201,9 @@ impl<'a> Otf2Definitions<'a> {
             group(GROUP_OF_RANKS, ranks.iter().flatten().map(|rank| rank.0.into()).collect())
         };
         for (id, comm) in (0..).zip(self.comms.values()) {
-            let is_world =
-                id == 0 && comm.members.iter().eq((0..self.size).map(WorldRank).map(Some));
+            let is_world = id == 0
+                && !comm.is_inter()
+                && comm.members.iter().eq((0..self.size).map(WorldRank).map(Some));
             let name = if is_world { "MPI_COMM_WORLD" } else { &format!("communicator {id}") };
             let name = strings.id(name)?;
             let group = of_ranks(&comm.members)?;

@@ -66,7 +66,8 @@ impl<'a> CallWaits<'a> {
             }
         };
         let Options { path_from, scenarios, .. } = options;
-        let options = Options { path_from, scenarios, on_wait: Some(&mut note) };
+        let options =
+            Options { path_from, scenarios, on_wait: Some(&mut note), checks_buffering: false };
         let (totals, _) = Waits::of(model, stream, options);
         Ok((
             Self { model, start, calls: calls.finish()?, operations: operations.finish()? },

@@ -10,7 +10,7 @@ mod signature;
 
 pub use api::{Api, ApiProperties};
 pub use ccl::{CCL_IN_PROGRESS, RCCL_TABLE, ccl_data_type, ccl_reduction};
-pub use collective::{Flow, Pattern};
+pub use collective::{Flow, MOST_LISTED_BLOCKS, Pattern, Reduction};
 pub use family::MpiFamily;
 pub use selection::Selection;
 pub use signature::{Parameter, Slot, Type};
@@ -37,6 +37,10 @@ pub struct Function {
     pub large: bool,
     /// It returns a result code, and not a value or nothing.
     pub returns_code: bool,
+    /// A collective's is the same as that of its other spellings, which it matches.
+    pub kind: FunctionId,
+    /// It is a collective's `v` or `w` form, whose members' blocks may differ in size.
+    pub has_count_for_each: bool,
     signature: String,
 }
 
@@ -53,6 +57,7 @@ pub enum Role {
     MatchedProbe,
     /// Calls carry the message's token as their argument.
     MatchedRecv,
+    /// See [`MOST_LISTED_BLOCKS`] for the arguments of MPI's.
     Collective(Pattern),
     /// Calls of these five roles carry their requests' tokens as arguments, but for long lists
     /// that are polled or waited for piecemeal.
@@ -66,6 +71,8 @@ pub enum Role {
     Put,
     Get,
     GetAccumulate,
+    /// Begins or ends an epoch of one-sided calls, or completes those so far.
+    Window(WindowSync),
     Read,
     Write,
     /// Makes a communicator, window or file.
@@ -77,7 +84,32 @@ pub enum Role {
     Query,
     /// `MPI_Pcontrol`, which is obeyed and not recorded.
     Control,
+    /// Names a communicator or window. The name is recorded, and the call is not.
+    SetName,
     Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendMode {
+    /// MPI may buffer the message, or wait for its receive.
+    Standard,
+    Synchronous,
+    Buffered,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WindowSync {
+    Post,
+    Start,
+    Complete,
+    Wait,
+    Lock,
+    LockAll,
+    Unlock,
+    UnlockAll,
+    Flush,
+    /// `MPI_Win_sync`, after which the caller reads its own part of the window.
+    Local,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,7 +145,12 @@ pub enum Mode {
 impl Function {
     fn new(api: Api, name: String, signature: &str, role: Role, mode: Mode) -> Self {
         let (id, signature) = (FunctionId::of(name.as_bytes()), signature.into());
-        Self { id, name, api, role, mode, large: false, returns_code: true, signature }
+        let (kind, has_count_for_each) = match role {
+            Role::Collective(_) | Role::Create(_) => collective::kind_of(&name),
+            _ => (id, false),
+        };
+        let (large, returns_code) = (false, true);
+        Self { id, name, api, role, mode, large, returns_code, kind, has_count_for_each, signature }
     }
 
     pub fn parameters(&self) -> impl Iterator<Item = Parameter<'_>> {
@@ -135,6 +172,17 @@ impl Function {
     #[inline]
     pub fn flow(&self) -> Option<Flow> {
         if let Role::Collective(pattern) = self.role { Some(pattern.flow()) } else { None }
+    }
+
+    /// None unless it is one of MPI's sends.
+    pub fn send_mode(&self) -> Option<SendMode> {
+        let is_send = matches!(self.role, Role::Send | Role::SendRecv) && !self.api.runs_on_gpu();
+        let mode = self.name.strip_prefix("MPI_").filter(|_| is_send)?.trim_start_matches('I');
+        Some(match mode.get(..5) {
+            Some("Ssend" | "ssend") => SendMode::Synchronous,
+            Some("Bsend" | "bsend") => SendMode::Buffered,
+            _ => SendMode::Standard,
+        })
     }
 
     /// Whether it hands a GPU a collective, a send or a receive.

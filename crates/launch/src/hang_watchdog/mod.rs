@@ -165,10 +165,13 @@ impl<F: Frontend> WatchedJob<'_, F> {
     fn diagnose(&self) -> impl Iterator<Item = (Snapshot, Diagnosis)> {
         let mut first = Recording::open(self.dir).ok();
         let worlds = first.as_ref().map(|recording| self.worlds_to_watch(recording));
+        let mut joined = Vec::new();
         worlds.into_iter().flatten().filter_map(move |number| {
+            (!joined.contains(&number)).then_some(())?;
             let recording = first.take().or_else(|| Recording::open(self.dir).ok())?;
             let world = recording.into_world(Some(number)).ok()?;
             let snapshot = Snapshot::of(world, Some(self.stuck_after));
+            joined.extend(snapshot.world.joined.iter().map(|world| world.number));
             let diagnosis = Diagnosis::of(&snapshot);
             Some((snapshot, diagnosis))
         })

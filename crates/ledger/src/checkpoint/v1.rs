@@ -5,7 +5,7 @@
 
 use super::migrate::{Migrate, frozen_structs};
 use crate::{activities, calls, clock_bounds, definitions, observer, open, operations, pauses};
-use crate::{recent, regions, requests, steps, totals, traffic, transfer};
+use crate::{collectives, regions, requests, steps, totals, traffic, transfer};
 use rankscope_format::activity::{self, CopyKind, GpuTime, Metric, ThreadState};
 use rankscope_format::definition::{CodeLocation, Comm, Device, Frame, Module, Thread};
 use rankscope_format::event::{
@@ -31,15 +31,21 @@ frozen_structs! {
         comms: Map<CommId, CommEntry>, notes: Vec<String>, names: Map<NameId, String>,
         devices: Map<u32, Device>, gpu_tracer: Option<String>, frames: Map<FrameId, Frame>,
         freed: Vec<CommId>,
-    } + { placement: None, function_names: Default::default(), sampling: None }
+    } + {
+        placement: None, function_names: Default::default(), sampling: None,
+        contexts: Default::default(), saved_stacks: None, idle_at: String::new()
+    }
     CommEntry => definitions::CommEntry {
         comm: Comm, collectives: u64, enqueued: u64, last_begun: RecentCollectives,
         last_finished: RecentCollectives, finished_at: LocalTime, is_timed: bool,
-    } + { starts: Default::default(), is_miscounted: false }
-    RecentCollectives => recent::RecentCollectives { runs: Map<Range<u64>, CollectiveSignature> }
-    CollectiveSignature => recent::CollectiveSignature {
-        function: FunctionId, root: CommRank, sent: u64, received: u64,
+    } + {
+        starts: Default::default(), is_miscounted: false, earlier: Default::default(),
+        last_blocks: Default::default(), name: None, made_by: None, locks: Default::default()
     }
+    RecentCollectives => collectives::RecentCollectives { runs: Map<Range<u64>, CollectiveSignature> }
+    CollectiveSignature => collectives::CollectiveSignature {
+        function: FunctionId, root: CommRank, sent: u64, received: u64,
+    } + { site: Default::default(), context: Default::default() }
 
     Totals => totals::Totals { rows: Map<(SiteId, FunctionId), SiteTotals>, pause_bit: u32 }
     SiteTotals => totals::SiteTotals {
@@ -49,11 +55,11 @@ frozen_structs! {
     }
     Row => totals::Row { index: u32 }
     Traffic => traffic::Traffic { channels: Map<Channel, Volume>, merged_to: usize }
+        + { merged_tags: Default::default() }
     Channel => traffic::Channel {
         comm: CommId, peer: CommRank, tag: i32, direction: Direction, completed: bool,
         is_paused: bool,
     }
-    Volume => traffic::Volume { messages: u64, bytes: u64 }
 
     Requests => requests::Requests {
         queues: Map<Handle, Queue>, swept_to: usize, matched: Map<u64, Transfer>,
@@ -88,7 +94,7 @@ frozen_structs! {
     ThreadProgress => open::ThreadProgress {
         time: LocalTime, row: Option<Row>, comm: CommId, polls: Vec<Call>, distinct: usize,
         polled: LocalTime, grouped: Vec<Transfer>,
-    }
+    } + { minor: Default::default() }
 
     Activities => activities::Activities {
         operations: Operations, clocks: Map<u32, ClockBounds>, misreported: Vec<CommId>,
@@ -161,6 +167,12 @@ frozen_structs! {
 }
 
 #[derive(Deserialize)]
+struct Volume {
+    messages: u64,
+    bytes: u64,
+}
+
+#[derive(Deserialize)]
 enum Direction {
     Sent,
     Received,
@@ -173,6 +185,13 @@ enum Shape {
     Read,
     Messages,
     MessagesAsAsked,
+}
+
+impl Migrate<traffic::ChannelTotals> for Volume {
+    fn migrate(self) -> traffic::ChannelTotals {
+        let Self { messages, bytes } = self;
+        traffic::ChannelTotals { volume: traffic::Volume { messages, bytes }, row: None }
+    }
 }
 
 impl Migrate<observer::Direction> for Direction {

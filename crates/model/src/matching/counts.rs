@@ -5,7 +5,8 @@
 
 use super::tag_matches;
 use crate::{Member, Route};
-use rankscope_ledger::MERGED_TAGS;
+use rankscope_format::event::ANY_TAG;
+use rankscope_ledger::{MERGED_TAGS, TagSums};
 use rustc_hash::FxHashMap;
 
 /// Sends, less receives, with one tag from one sender.
@@ -15,6 +16,25 @@ pub struct Balance {
     /// [`MERGED_TAGS`] if either end has given up counting that sender's tags apart.
     pub tag: i32,
     pub surplus: i128,
+    /// Of the messages that are left over, if that is known.
+    tags: Option<TagSums>,
+}
+
+/// Above 0 for sends, and below for receives.
+#[derive(Clone, Copy)]
+pub struct MessageCount {
+    pub route: Route,
+    pub tag: i32,
+    pub count: i128,
+    /// With the same sign.
+    pub tags: Option<TagSums>,
+}
+
+impl MessageCount {
+    pub fn new(route: Route, tag: i32, count: i128) -> Self {
+        let tags = (tag != MERGED_TAGS).then(|| TagSums::of(tag).times(count as i64));
+        Self { route, tag, count, tags }
+    }
 }
 
 /// For each receiver and communicator, the balances that are not 0, by sender and tag.
@@ -22,12 +42,11 @@ pub struct Balance {
 pub struct MessageCounts(FxHashMap<(Member, Option<u64>), Vec<Balance>>);
 
 impl MessageCounts {
-    /// Takes each route's tag and a count: above 0 for sends, and below for receives. A route
-    /// without a sender is passed over.
-    pub fn new(counts: impl IntoIterator<Item = (Route, i32, i128)>) -> Self {
+    /// A route without a sender is passed over.
+    pub fn new(counts: impl IntoIterator<Item = MessageCount>) -> Self {
         let mut inboxes = FxHashMap::<_, Vec<_>>::default();
-        for (Route { to, comm, from }, tag, surplus) in counts {
-            let balance = from.map(|from| Balance { from, tag, surplus });
+        for MessageCount { route: Route { to, comm, from }, tag, count: surplus, tags } in counts {
+            let balance = from.map(|from| Balance { from, tag, surplus, tags });
             inboxes.entry((to, comm)).or_default().extend(balance);
         }
         for balances in inboxes.values_mut() {
@@ -35,7 +54,9 @@ impl MessageCounts {
             balances.sort_by_key(|balance| (balance.from, balance.tag));
             balances.dedup_by(|next, kept| {
                 let is_same = next.from == kept.from && [next.tag, MERGED_TAGS].contains(&kept.tag);
-                kept.surplus += if is_same { next.surplus } else { 0 };
+                if is_same {
+                    kept.add(next.surplus, next.tags);
+                }
                 is_same
             });
             balances.retain(|balance| balance.surplus != 0);
@@ -65,7 +86,9 @@ impl MessageCounts {
         let senders = senders(balances, route.from);
         for balance in balances[senders].iter_mut().filter(|it| it.has_message_for(tag)) {
             let taken = balance.surplus.min(receives);
-            (balance.surplus, receives) = (balance.surplus - taken, receives - taken);
+            let tags = (tag != ANY_TAG).then(|| TagSums::of(tag).times(-taken as i64));
+            balance.add(-taken, tags);
+            receives -= taken;
             if receives == 0 {
                 break;
             }
@@ -73,14 +96,33 @@ impl MessageCounts {
         receives
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Balance> {
-        self.0.values().flatten()
+    pub fn all(&self) -> impl Iterator<Item = (Route, &Balance)> {
+        self.0.iter().flat_map(|(&(to, comm), balances)| {
+            balances.iter().map(move |it| (Route { to, comm, from: Some(it.from) }, it))
+        })
     }
 }
 
 impl Balance {
+    /// That of the messages that are left over, if it is known.
+    pub fn known_tag(&self) -> Option<i32> {
+        if self.tag == MERGED_TAGS { self.tags?.only_tag() } else { Some(self.tag) }
+    }
+
+    fn add(&mut self, count: i128, tags: Option<TagSums>) {
+        self.surplus += count;
+        self.tags = self.tags.zip(tags).map(|(mut all, more)| {
+            all += more;
+            all
+        });
+    }
+
     fn has_message_for(&self, tag: i32) -> bool {
-        self.surplus > 0 && (self.tag == MERGED_TAGS || tag_matches(tag, self.tag))
+        let may_have_tag = match self.tag {
+            MERGED_TAGS => tag == ANY_TAG || self.tags.is_none_or(|tags| tags.may_include(tag)),
+            own => tag_matches(tag, own),
+        };
+        self.surplus > 0 && may_have_tag
     }
 }
 

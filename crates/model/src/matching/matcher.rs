@@ -136,7 +136,7 @@ impl<'a, C: Consumer> Matcher<'a, C> {
                 let all = self.collectives.join(comm, number, dependency, members, posting);
                 consumer.summarise(all, event, &mark);
             }
-            Part::Collective { .. } | Part::Probe(_) | Part::Unmatched | Part::Window(..) => {}
+            Part::Collective { .. } | Part::Probe(..) | Part::Unmatched | Part::Window(..) => {}
         }
     }
 
@@ -179,7 +179,7 @@ impl<'a, C: Consumer> Matcher<'a, C> {
                     found(Match::Receive { send, posted, size });
                 }
             }
-            Part::Probe(envelope) => {
+            Part::Probe(envelope, _) => {
                 if let Some(send) = self.messages.peek(comm, envelope) {
                     found(Match::Probe { send });
                 }

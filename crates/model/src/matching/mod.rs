@@ -18,7 +18,7 @@ mod windows;
 
 pub use caps::{Dropped, drop_older_half};
 pub use collectives::Collective;
-pub use counts::{Balance, MessageCounts};
+pub use counts::{Balance, MessageCount, MessageCounts};
 pub use matcher::{Match, Matcher, Members};
 pub(crate) use messages::EarlierMessages;
 pub use messages::Receive;

@@ -1,6 +1,7 @@
 //! A job as it stands, from each log's last checkpoint and the little that follows it.
 
 mod busy_threads;
+mod connections;
 
 pub use busy_threads::BusyThreads;
 
@@ -37,13 +38,19 @@ impl Snapshot {
 
     /// `stuck_after` is how long a rank may wait before it counts as stuck. It is given here
     /// because that much of the past must be read, of each rank that stands still.
-    pub fn of(world: World, stuck_after: Option<Duration>) -> Self {
+    ///
+    /// Worlds that it is still connected to, as by `MPI_Comm_spawn`, are [joined](World::join) to it.
+    pub fn of(mut world: World, stuck_after: Option<Duration>) -> Self {
         let stuck_after_ns = stuck_after.map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX));
         let lookback_ns = stuck_after_ns.unwrap_or(Self::DEFAULT_STUCK_AFTER_NS);
-        let take = |log: RankLog| SnapshotOfRank { state: log.snapshot(lookback_ns), log };
-        let ranks: Vec<_> = world.ranks.into_par_iter().map(take).collect();
-        let warnings = warnings::of_snapshot(&world.info, &ranks);
-        Self { world: world.info, ranks, warnings, stuck_after_ns }
+        let take =
+            |world: &World| world.ranks.par_iter().map(|log| log.snapshot(lookback_ns)).collect();
+        let mut states: Vec<_> = take(&world);
+        let warnings = warnings::of_snapshot(&world, &states);
+        connections::join_connected(&mut world, &mut states, take);
+        let ranks =
+            world.ranks.into_iter().zip(states).map(|(log, state)| SnapshotOfRank { log, state });
+        Self { ranks: ranks.collect(), world: world.info, warnings, stuck_after_ns }
     }
 
     /// None if it has no recording.

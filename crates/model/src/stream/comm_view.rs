@@ -92,9 +92,9 @@ impl CommView {
         self.can_reach(from.rank).then_some(Exchange { id, comm, part })
     }
 
-    pub fn probe(&self, from: Peer) -> Exchange {
+    pub fn probe(&self, from: Peer, takes_any_source: bool) -> Exchange {
         let (comm, envelope) = self.channel(Direction::Received, from);
-        Exchange { id: 0, comm, part: Part::Probe(envelope) }
+        Exchange { id: 0, comm, part: Part::Probe(envelope, takes_any_source) }
     }
 
     fn collective(

@@ -86,6 +86,11 @@ impl GlobalDefs {
         &self.local_ids[rank_index]
     }
 
+    /// How many of a communicator's members have a recording.
+    pub fn members(&self, comm: u64) -> u32 {
+        self.recorded_members.get(&comm).copied().unwrap_or(0)
+    }
+
     /// The group of one of a rank's GPUs, or else that of its threads.
     pub fn group_of(&self, rank_index: usize, device: Option<u32>) -> GroupIndex {
         let groups = &self.local_ids(rank_index).groups;

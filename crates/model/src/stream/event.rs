@@ -92,7 +92,7 @@ pub enum Blocking {
     Waits,
     /// A poll between stretches of work has found something, and would have gone on without.
     InPassing,
-    /// Its thread does nothing but wait, while the rank's work goes on.
+    /// Its thread does nothing but wait, while the rank's work goes on. Or the wait is idle by design.
     Listens,
 }
 
@@ -145,7 +145,8 @@ pub enum Part {
     Send(Envelope, SizeClass, Protocol),
     /// Its envelope may have wildcards until it is done.
     Receive(Envelope, SizeClass),
-    Probe(Envelope),
+    /// With what it has found, and whether it would have taken any source.
+    Probe(Envelope, bool),
     /// With nobody, or with a rank that has no recording.
     Unmatched,
     Collective {

@@ -15,7 +15,7 @@ use rankscope_format::definition::Thread;
 use rankscope_format::event::{FrameId, SiteId};
 use rankscope_ledger::{Call, GpuObservation, Operation};
 use rankscope_trace::End;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeSet, VecDeque};
 
 /// No GPU's queue holds more launches, so the operation before these has ended unseen.
@@ -33,6 +33,14 @@ pub struct OperationCounts {
     pub never_replayed: u64,
     /// Exchanges on a communicator whose members are not known.
     pub unplaced: u64,
+    /// The time in waits that are idle by design, on the host or a GPU.
+    pub idle_ns: u64,
+}
+
+impl OperationCounts {
+    pub(super) fn add_idle(&mut self, ns: u64) {
+        self.idle_ns = self.idle_ns.saturating_add(ns);
+    }
 }
 
 pub struct GpuEvents<'a> {
@@ -41,6 +49,8 @@ pub struct GpuEvents<'a> {
     pub untimed: VecDeque<Event>,
     pub unreported: Unreported,
     pub counts: OperationCounts,
+    /// The numbers of the calls whose operations wait by design, until those are enqueued.
+    pub idle_calls: FxHashSet<u64>,
     clock: RunningClock<'a>,
     ids: &'a LocalIdMap,
     /// From the program's handle for each to its number.
@@ -58,6 +68,7 @@ struct OpenOperation<'a> {
     location: Location,
     site: SiteIndex,
     waiter: Waiter,
+    is_idle: bool,
     /// Its start, on the GPU's timer and on the job's clock.
     posted: Option<(GpuTime, RunningTime)>,
 }
@@ -79,6 +90,7 @@ impl<'a> GpuEvents<'a> {
             untimed: VecDeque::new(),
             unreported: Unreported::default(),
             counts: OperationCounts::default(),
+            idle_calls: FxHashSet::default(),
             clock,
             ids,
             streams: FxHashMap::from_iter([(0, 0)]),
@@ -127,7 +139,9 @@ impl<'a> GpuEvents<'a> {
                 let called = self.clock.at(enter.time);
                 let location = self.stream(0);
                 let waiter = Waiter::Call(call.number);
-                let open = OpenOperation { exchange, view, location, site, waiter, posted: None };
+                let is_idle = self.idle_calls.remove(&call.number);
+                let open =
+                    OpenOperation { exchange, view, location, site, waiter, is_idle, posted: None };
                 self.hold_back(open, called);
             }
         }
@@ -156,7 +170,11 @@ impl<'a> GpuEvents<'a> {
         }
         let location = self.stream(operation.stream);
         let waiter = Waiter::Operation(what.operation);
-        let open = OpenOperation { exchange, view, location, site, waiter, posted: None };
+        let is_idle = operation.origin.is_some_and(|call| match operation.is_replay {
+            true => self.idle_calls.contains(&call.call),
+            false => !self.idle_calls.is_empty() && self.idle_calls.remove(&call.call),
+        });
+        let open = OpenOperation { exchange, view, location, site, waiter, is_idle, posted: None };
         self.open.insert(what.operation, open);
     }
 
@@ -185,15 +203,10 @@ impl<'a> GpuEvents<'a> {
             if open.posted.is_none() {
                 self.push(open, since, EventKind::Post(open.exchange));
             }
-            let (inside, number) = (end.since(since), operation.what.operation);
-            let blocked = Blocked {
-                since,
-                inside,
-                how: Blocking::Waits,
-                number,
-                no_core: 0,
-                path: FrameId::default(),
-            };
+            if open.is_idle && !operation.is_paused {
+                self.counts.add_idle(end.since(since));
+            }
+            let blocked = open.blocked(since, end);
             self.push(open, end, EventKind::Done(open.exchange));
             self.push(open, end, EventKind::Return(blocked));
         } else {
@@ -232,12 +245,15 @@ impl<'a> GpuEvents<'a> {
                 || untimed.len() > MOST_QUEUED)
         {
             untimed.pop_front();
-            for kind in [
-                EventKind::Post(open.exchange),
-                EventKind::NextUntimed(open.waiter),
-                EventKind::Untimed(open.exchange),
-            ] {
-                self.untimed.push_back(open.event(called.max(*last_end), kind));
+            let time = called.max(*last_end);
+            let ending = match open.is_idle {
+                true => {
+                    [EventKind::Done(open.exchange), EventKind::Return(open.blocked(time, time))]
+                }
+                false => [EventKind::NextUntimed(open.waiter), EventKind::Untimed(open.exchange)],
+            };
+            for kind in [EventKind::Post(open.exchange)].into_iter().chain(ending) {
+                self.untimed.push_back(open.event(time, kind));
             }
         }
     }
@@ -252,6 +268,20 @@ impl<'a> GpuEvents<'a> {
 }
 
 impl OpenOperation<'_> {
+    fn blocked(&self, start: RunningTime, end: RunningTime) -> Blocked {
+        let (since, how) =
+            if self.is_idle { (end, Blocking::Listens) } else { (start, Blocking::Waits) };
+        let (Waiter::Call(number) | Waiter::Operation(number)) = self.waiter;
+        Blocked {
+            since,
+            inside: end.since(since),
+            how,
+            number,
+            no_core: 0,
+            path: FrameId::default(),
+        }
+    }
+
     fn event(&self, time: RunningTime, kind: EventKind) -> Event {
         let &Self { view, site, location, .. } = self;
         Event { time, overhead: 0, group: view.group, site, location, kind }

@@ -7,6 +7,7 @@ use super::event::{
 };
 use super::files::{FileAccesses, is_collective_file_access};
 use super::gpu::GpuEvents;
+use super::idle::IdleCalls;
 use super::listeners::Listeners;
 use super::windows::{self, Epochs};
 use super::{MessageAction, MessageStep};
@@ -16,6 +17,7 @@ use rankscope_format::activity::{Activity, Stretch, StretchKind};
 use rankscope_format::definition::{Definition, Thread};
 use rankscope_format::event::{CommId, FrameId, Tally};
 use rankscope_format::functions::{Mode, Role};
+use rankscope_format::rank::CommRank;
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::{
     Call, CallEnd, CallPoint, Direction, Ledger, Message, Observer, Operation, Peer, Transfer,
@@ -38,6 +40,7 @@ pub struct HostEvents<'a> {
     pub clock: RunningClock<'a>,
     /// Whether it makes [`MessageStep`]s too.
     pub with_messages: bool,
+    pub idle: Option<Box<IdleCalls<'a>>>,
     ids: &'a LocalIdMap,
     overlapped_polls: &'a FxHashSet<SiteIndex>,
     /// Calls before this one were made before the log begins.
@@ -79,6 +82,7 @@ impl<'a> HostEvents<'a> {
             comms: CommViews::new(ids),
             clock,
             with_messages,
+            idle: None,
             ids,
             overlapped_polls,
             first_call: 0,
@@ -223,12 +227,16 @@ impl<'a> HostEvents<'a> {
             }
         }
         let (mut since, end) = (self.clock.at(since), self.clock.at(end));
+        let (path, no_core) = self.of_call(thread);
+        let is_idle = self.idle.as_mut().is_some_and(|idle| idle.has(thread, call, path));
         if self.listeners.is_listening(thread, since, end) {
+            (since, inside, how) = (end, 0, Blocking::Listens);
+        } else if is_idle {
+            self.gpu.counts.add_idle(if call.is_paused { 0 } else { inside });
             (since, inside, how) = (end, 0, Blocking::Listens);
         }
         // What `MPI_Finalize` does once all have come is no part of the run.
         let inside = if call.function.role == Role::Finalize { 0 } else { inside };
-        let (path, no_core) = self.of_call(thread);
         Blocked { since, inside, how, number: call.number, no_core, path }
     }
 
@@ -262,7 +270,10 @@ impl<'a> HostEvents<'a> {
     fn end_probe(&mut self, call: &Call, end: LocalTime) {
         let Some(status) = call.status else { return };
         let found = Peer { rank: status.source, tag: status.tag };
-        let probe = self.comms.get(call.enter.comm).map(|view| view.probe(found));
+        let probe = self
+            .comms
+            .get(call.enter.comm)
+            .map(|view| view.probe(found, call.enter.peer == CommRank::ANY));
         self.done.extend(probe);
         if call.function.role == Role::MatchedProbe {
             let action = MessageAction::Post(Direction::Received);
@@ -317,6 +328,12 @@ impl Observer for HostEvents<'_> {
         self.advance_to(call.enter.time);
         self.stretch.take_if(|(of, _)| *of == thread.id);
         self.gpu.entered(thread, call);
+        if let Some(idle) = &mut self.idle
+            && function.enqueues_operation()
+            && idle.has(thread.id, call, FrameId::default())
+        {
+            self.gpu.idle_calls.insert(call.number);
+        }
         // A matched probe has taken its receive's place in the order.
         let has_place = function.role == Role::MatchedRecv;
         if self.with_messages && function.mode != Mode::Persistent && !has_place {
@@ -468,6 +485,7 @@ impl Observer for HostEvents<'_> {
 
     fn activity(&mut self, thread: &Thread, time: LocalTime, activity: &Activity) {
         self.advance_to(time);
+        self.idle.iter_mut().for_each(|idle| idle.note(thread.id, activity));
         match activity {
             Activity::Issued(issued) if issued.captured => self.gpu.unreported.captured(thread),
             Activity::Started(started) => self.gpu.started(started.operation, started.start),

@@ -13,6 +13,7 @@ mod event;
 mod files;
 mod gpu;
 mod host;
+mod idle;
 mod listeners;
 mod merge;
 mod message_steps;

@@ -3,6 +3,7 @@
 use super::event::{Event, EventKind};
 use super::gpu::GpuEvents;
 use super::host::HostEvents;
+use super::idle::IdleCalls;
 use super::queue::EventQueue;
 use super::work::WorkEvents;
 use crate::work::{Boundaries, END_TOLERANCE_NS, Hold, Speedups};
@@ -48,6 +49,7 @@ impl<'a> RankEvents<'a> {
         let gpu = GpuEvents::new(clock, ids);
         let mut host =
             HostEvents::new(clock, ids, gpu, &model.work().overlapped_polls, with_messages);
+        host.idle = IdleCalls::of(&rank.ledger, &model.symbols);
         host.resume_from(checkpoint);
 
         let traits = &rank.notes.log_traits;

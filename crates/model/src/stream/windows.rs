@@ -5,7 +5,7 @@
 
 use super::event::WindowStep;
 use rankscope_format::event::{CommId, Enter};
-use rankscope_format::functions::{Function, Role};
+use rankscope_format::functions::{Function, Role, WindowSync};
 use rankscope_format::rank::CommRank;
 use rustc_hash::FxHashMap;
 
@@ -27,7 +27,7 @@ struct Epoch {
 pub type Steps = Vec<(WindowStep, CommRank)>;
 
 pub fn is_one_sided(function: &Function) -> bool {
-    is_access(function) || function.role == Role::Other && function.name.starts_with("MPI_Win_")
+    is_access(function) || matches!(function.role, Role::Window(_))
 }
 
 fn is_access(function: &Function) -> bool {
@@ -38,13 +38,13 @@ impl Epochs {
     /// What a call's entry lets others go on with. `own` is the caller's rank in the window.
     pub fn at_entry(&mut self, function: &Function, enter: &Enter, own: CommRank) -> Steps {
         let epoch = self.0.entry(enter.comm).or_default();
-        match &*function.name {
-            "MPI_Win_post" => return vec![(WindowStep::Post, own)],
-            "MPI_Win_complete" => return epoch.for_targets(WindowStep::Complete),
-            "MPI_Win_unlock" => return vec![(WindowStep::Unlock, enter.peer)],
-            "MPI_Win_unlock_all" => return epoch.for_targets(WindowStep::Unlock),
-            "MPI_Win_start" => (epoch.is_active, epoch.is_new) = (true, true),
-            "MPI_Win_lock_all" => epoch.is_new = true,
+        match function.role {
+            Role::Window(WindowSync::Post) => return vec![(WindowStep::Post, own)],
+            Role::Window(WindowSync::Complete) => return epoch.for_targets(WindowStep::Complete),
+            Role::Window(WindowSync::Unlock) => return vec![(WindowStep::Unlock, enter.peer)],
+            Role::Window(WindowSync::UnlockAll) => return epoch.for_targets(WindowStep::Unlock),
+            Role::Window(WindowSync::Start) => (epoch.is_active, epoch.is_new) = (true, true),
+            Role::Window(WindowSync::LockAll) => epoch.is_new = true,
             _ if is_access(function) => epoch.access(enter.peer),
             _ => {}
         }
@@ -60,9 +60,9 @@ impl Epochs {
         slow: bool,
     ) -> Steps {
         let epoch = self.0.entry(enter.comm).or_default();
-        match &*function.name {
-            "MPI_Win_wait" => vec![(WindowStep::AwaitCompletes, own)],
-            "MPI_Win_complete" => {
+        match function.role {
+            Role::Window(WindowSync::Wait) => vec![(WindowStep::AwaitCompletes, own)],
+            Role::Window(WindowSync::Complete) => {
                 epoch.is_active = false;
                 epoch.for_targets(WindowStep::AwaitPost)
             }

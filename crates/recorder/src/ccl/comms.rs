@@ -197,11 +197,13 @@ impl State {
         let mut table = lock(&self.table);
         let entries = table.pending_comms(arguments);
         self.has_expected.store(true, Relaxed);
+        let origin = call.as_origin();
         if call.enter.comm == CommId::NONE {
             call.enter.comm = entries.first().map(|entry| entry.id).unwrap_or_default();
         }
         for (variable, entry) in (variable..).step_by(size_of::<usize>()).zip(entries) {
             entry.define(process);
+            process.define(&Definition::CommOrigin(entry.id, origin));
             table.expected.retain(|expected| expected.variable != variable);
             table.expected.push(Expected { variable, has_returned: false, entry });
         }

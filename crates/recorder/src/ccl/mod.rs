@@ -17,9 +17,10 @@ use crate::process::Process;
 use crate::rocm::rccl_table;
 use crate::sizes::{self, Buffer, CommView};
 use crate::slow_path;
+use rankscope_format::definition::Context;
 use rankscope_format::event::UNKNOWN_SIZE;
 use rankscope_format::functions::{
-    CCL_IN_PROGRESS, Mode, Pattern, Role, Slot, Type, ccl_data_type,
+    CCL_IN_PROGRESS, Mode, Pattern, Reduction, Role, Slot, Type, ccl_data_type,
 };
 use rankscope_format::rank::CommRank;
 use std::ffi::{CStr, c_int};
@@ -154,6 +155,18 @@ impl Ccl {
             _ => {}
         }
     }
+}
+
+/// A collective's, but for its path.
+#[inline(always)]
+pub fn context(arguments: Arguments) -> Context {
+    use Reduction::*;
+    let named = |code: i32| [Sum, Prod, Max, Min, Avg].get(code as usize).copied();
+    let reduction = arguments.int(Slot::Reduction).map(|code| named(code).unwrap_or(UserDefined));
+    // Data that is only moved may have any type on any rank.
+    let datatype = reduction.and(arguments.int(Slot::SendType));
+    let element_size = datatype.and_then(|code| ccl_data_type(code as u64)).map_or(0, |it| it.1);
+    Context { reduction, element_size: element_size as u32, ..Context::default() }
 }
 
 /// Bytes sent and bytes received.

@@ -2,6 +2,7 @@
 
 use crate::loader::Module;
 use rankscope_format::event::ANY_TAG;
+use rankscope_format::functions::Reduction;
 use rankscope_format::rank::CommRank;
 use std::ffi::{CStr, c_int};
 use std::ops::Range;
@@ -21,6 +22,9 @@ pub struct Abi {
     /// Where the handles of predefined datatypes lie.
     predefined: [Range<usize>; 2],
     pub no_op: usize,
+    /// The handles of [`REDUCTIONS`].
+    reductions: [usize; 12],
+    pub lock_shared: c_int,
     pub in_place: usize,
     pub status_ignore: usize,
     pub proc_null: c_int,
@@ -38,6 +42,22 @@ pub struct Abi {
     pub status_source: usize,
 }
 
+/// With their objects in Open MPI.
+const REDUCTIONS: [(Reduction, &CStr); 12] = [
+    (Reduction::Sum, c"ompi_mpi_op_sum"),
+    (Reduction::Max, c"ompi_mpi_op_max"),
+    (Reduction::Min, c"ompi_mpi_op_min"),
+    (Reduction::Prod, c"ompi_mpi_op_prod"),
+    (Reduction::Land, c"ompi_mpi_op_land"),
+    (Reduction::Band, c"ompi_mpi_op_band"),
+    (Reduction::Lor, c"ompi_mpi_op_lor"),
+    (Reduction::Bor, c"ompi_mpi_op_bor"),
+    (Reduction::Lxor, c"ompi_mpi_op_lxor"),
+    (Reduction::Bxor, c"ompi_mpi_op_bxor"),
+    (Reduction::MinLoc, c"ompi_mpi_op_minloc"),
+    (Reduction::MaxLoc, c"ompi_mpi_op_maxloc"),
+];
+
 pub const STANDARD: Abi = Abi {
     family: Family::Standard,
     handle_bits: usize::MAX,
@@ -50,6 +70,8 @@ pub const STANDARD: Abi = Abi {
     byte: 0x247,
     predefined: [0x200..0x300, 0..0],
     no_op: 0x3d,
+    reductions: [0x21, 0x23, 0x22, 0x24, 0x30, 0x28, 0x31, 0x29, 0x32, 0x2a, 0x38, 0x39],
+    lock_shared: 302,
     in_place: 1,
     status_ignore: 0,
     proc_null: -3,
@@ -77,6 +99,21 @@ const MPICH: Abi = Abi {
     byte: 0x4c00_010d,
     predefined: [0x4c00_0000..0x4d00_0000, 0..0],
     no_op: 0x5800_000e,
+    reductions: [
+        0x5800_0003,
+        0x5800_0001,
+        0x5800_0002,
+        0x5800_0004,
+        0x5800_0005,
+        0x5800_0006,
+        0x5800_0007,
+        0x5800_0008,
+        0x5800_0009,
+        0x5800_000a,
+        0x5800_000b,
+        0x5800_000c,
+    ],
+    lock_shared: 235,
     in_place: usize::MAX,
     status_ignore: 1,
     proc_null: -1,
@@ -109,6 +146,8 @@ fn open_mpi(library: &Module) -> Option<Abi> {
         byte: object(c"ompi_mpi_byte")?,
         predefined: [library.range.clone(), program.range.clone()],
         no_op: object(c"ompi_mpi_op_no_op")?,
+        reductions: REDUCTIONS.map(|(_, name)| object(name).unwrap_or(0)),
+        lock_shared: 2,
         in_place: 1,
         status_ignore: 0,
         proc_null: -2,
@@ -170,6 +209,12 @@ impl Abi {
 
     pub fn is_predefined(&self, datatype: usize) -> bool {
         self.predefined.iter().any(|range| range.contains(&datatype))
+    }
+
+    #[inline]
+    pub fn reduction(&self, word: usize) -> Reduction {
+        let place = self.reductions.iter().position(|&handle| handle == self.handle(word));
+        place.map_or(Reduction::UserDefined, |place| REDUCTIONS[place].0)
     }
 
     #[inline(always)]

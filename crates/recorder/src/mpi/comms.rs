@@ -61,6 +61,14 @@ pub struct CommCache {
     others: FxHashMap<Handle, Known>,
 }
 
+impl CommCache {
+    /// That of the communicator which a call was last given.
+    #[inline(always)]
+    pub fn last_view(&self) -> &CommView {
+        &self.last.view
+    }
+}
+
 impl Mpi {
     #[inline(always)]
     pub(super) fn comm_of<'a>(
@@ -99,6 +107,15 @@ impl Mpi {
         };
         cache.last_handle = Some(handle);
         Some(())
+    }
+
+    /// In a spawned job. Its parent may wait on this communicator long before the job first uses it.
+    pub(super) fn define_parent(&self, process: &Process, init: &Call) {
+        let parent = self.queries.parent().map(|handle| (CommKind::Mpi, self.abi.handle(handle)));
+        let is_new = |handle: &Handle| !lock(&self.comms.live).contains_key(handle);
+        if let Some(known) = parent.filter(is_new).and_then(|it| self.define_unseen(process, it)) {
+            process.define(&Definition::CommOrigin(known.id, init.as_origin()));
+        }
     }
 
     /// Defines a communicator that we did not see being made: a predefined one, the parent of a
@@ -142,7 +159,13 @@ impl Mpi {
         }
     }
 
-    pub(super) fn after_create(&self, process: &Process, arguments: Arguments, lineage: Lineage) {
+    pub(super) fn after_create(
+        &self,
+        process: &Process,
+        arguments: Arguments,
+        call: &Call,
+        lineage: Lineage,
+    ) {
         let Some(handle) = self.variable(arguments).filter(|&handle| !self.is_null(handle)) else {
             return;
         };
@@ -171,9 +194,9 @@ impl Mpi {
             Some(parent) => parent.children.key(parent.comm.key, traits),
             None => lock(&self.comms.orphans).key(0, traits),
         };
-        if let Some(stale) =
-            live.insert(handle, define(process, handle.0, key, view, members, remote))
-        {
+        let entry = define(process, handle.0, key, view, members, remote);
+        process.define(&Definition::CommOrigin(entry.known.id, call.as_origin()));
+        if let Some(stale) = live.insert(handle, entry) {
             process.define(&Definition::CommFreed(stale.known.id));
             CHANGES.fetch_add(1, Release);
         }
@@ -212,6 +235,16 @@ impl Mpi {
             _ => self.abi.comm_null,
         };
         handle == null || handle == 0
+    }
+}
+
+pub(super) fn define_name(process: &Process, arguments: Arguments, call: &Call) {
+    const LONGEST_NAME: usize = 128;
+    if let Some(name) = arguments.word(Slot::Name).filter(|&text| text != 0) {
+        // SAFETY: MPI has accepted it as a string.
+        let name = unsafe { CStr::from_ptr(name as *const _) }.to_string_lossy();
+        let name = name.trim().chars().take(LONGEST_NAME).collect();
+        process.define(&Definition::CommName(call.enter.comm, name));
     }
 }
 

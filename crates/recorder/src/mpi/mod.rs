@@ -18,7 +18,7 @@ use crate::process::{Process, lock};
 use crate::slow_path;
 use abi::Abi;
 use queries::Queries;
-use rankscope_format::event::Enter;
+use rankscope_format::event::{EXCLUSIVE_LOCK, Enter, SHARED_LOCK};
 use rankscope_format::functions::{Mode, Role, Slot};
 use rankscope_format::rank::CommRank;
 use rankscope_format::time::Ticks;
@@ -156,6 +156,13 @@ impl Mpi {
                 if let Some(comm) = comm {
                     (call.enter.sent, call.enter.received) =
                         self.sizes(arguments, &comm.view, call.enter.peer);
+                    self.list_blocks(arguments, &comm.view, call);
+                }
+                if let Some(kind) = arguments.int(Slot::LockType) {
+                    let is_shared = kind == self.abi.lock_shared;
+                    call.enter.tag = if is_shared { SHARED_LOCK } else { EXCLUSIVE_LOCK };
+                } else if let Role::Get | Role::GetAccumulate = arguments.form.role {
+                    call.enter.tag = arguments.int(Slot::Displacement).unwrap_or(0);
                 }
             }
         }
@@ -180,7 +187,9 @@ impl Mpi {
             Role::Complete(which) => self.record_completions(process, arguments, which, call, exit),
             Role::Start if succeeded => self.record_replacements(arguments, call, exit),
             Role::FreeRequest if succeeded => self.record_freed(call, exit),
-            Role::Init | Role::Finalize | Role::Create(_) | Role::Free if succeeded => {
+            Role::Init | Role::Finalize | Role::Create(_) | Role::Free | Role::SetName
+                if succeeded =>
+            {
                 slow_path(|| self.track_objects(process, arguments, call))
             }
             _ if arguments.has(Slot::Status) => self.record_own_status(arguments, call, exit),
@@ -196,9 +205,13 @@ impl Mpi {
 
     fn track_objects(&self, process: &Process, arguments: Arguments, call: &Call) {
         match arguments.form.role {
-            Role::Init => self.after_init(process, self.handle_behind(arguments, Slot::Session)),
+            Role::Init => {
+                self.after_init(process, self.handle_behind(arguments, Slot::Session));
+                self.define_parent(process, call);
+            }
+            Role::SetName => comms::define_name(process, arguments, call),
             Role::Finalize => self.after_finalize(process, call.freed),
-            Role::Create(lineage) => self.after_create(process, arguments, lineage),
+            Role::Create(lineage) => self.after_create(process, arguments, call, lineage),
             _ => self.after_free(process, arguments, call),
         }
     }

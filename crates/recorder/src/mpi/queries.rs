@@ -62,6 +62,7 @@ queries! {
     comm_size: c"PMPI_Comm_size",
     comm_test_inter: c"PMPI_Comm_test_inter",
     comm_remote_size: c"PMPI_Comm_remote_size",
+    comm_get_parent: c"PMPI_Comm_get_parent",
     comm_group: c"PMPI_Comm_group",
     comm_remote_group: c"PMPI_Comm_remote_group",
     group_rank: c"PMPI_Group_rank",
@@ -90,6 +91,14 @@ impl Queries {
             unsafe { query.call([out(&mut flag)]) }.is_some() && flag != 0
         };
         is_set(self.initialized) && !is_set(self.finalized)
+    }
+
+    /// The handle that `MPI_Comm_get_parent` gives, which is the null one unless the job was spawned.
+    pub fn parent(&self) -> Option<usize> {
+        let mut handle = 0;
+        // SAFETY: it takes a pointer to a handle, while MPI is running.
+        self.has_world().then(|| unsafe { self.comm_get_parent.call([out(&mut handle)]) })??;
+        Some(handle)
     }
 
     /// # Safety

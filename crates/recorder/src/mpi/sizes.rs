@@ -1,10 +1,14 @@
 //! Bytes from MPI's counts and datatypes.
 
-use super::Mpi;
+use super::{CommCache, Mpi};
 use crate::arguments::Arguments;
+use crate::call::Call;
 use crate::sizes::{self, Buffer, CommView};
-use rankscope_format::functions::{Role, Slot};
+use rankscope_format::definition::Context;
+use rankscope_format::event::Enter;
+use rankscope_format::functions::{MOST_LISTED_BLOCKS, Pattern, Role, Slot};
 use rankscope_format::rank::CommRank;
+use rankscope_format::time::Ticks;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The parameters that can describe one of a call's two buffers.
@@ -77,6 +81,59 @@ impl Mpi {
             self.predefined.place(datatype).store((datatype as u64) << 8 | size, Relaxed);
         }
         size
+    }
+
+    /// A collective's, but for its path. `enter` has its sizes.
+    #[inline]
+    pub fn context(
+        &self,
+        arguments: Arguments,
+        enter: &Enter<Ticks>,
+        comms: &CommCache,
+    ) -> Context {
+        use Pattern::{Gather, Scatter};
+        let Role::Collective(pattern) = arguments.form.role else { return Context::default() };
+        // The other side's type may be garbage, and so may that of a side without bytes.
+        let is_root = comms.last_view().is_root(enter.peer);
+        let uses_send_type = match pattern {
+            Gather => !is_root,
+            Scatter => is_root,
+            _ => enter.received == 0,
+        };
+        let (side, bytes) =
+            if uses_send_type { (SEND, enter.sent) } else { (RECV, enter.received) };
+        let datatype = arguments.word(side.datatype).map(|word| self.abi.handle(word));
+        let predefined = datatype.filter(|&it| bytes != 0 && self.abi.is_predefined(it));
+        Context {
+            reduction: arguments.word(Slot::Reduction).map(|word| self.abi.reduction(word)),
+            element_size: predefined.map_or(0, |it| self.size_of(1, it) as u32),
+            ..Context::default()
+        }
+    }
+
+    /// See [`MOST_LISTED_BLOCKS`]. `call` has its sizes.
+    pub(super) fn list_blocks(&self, arguments: Arguments, view: &CommView, call: &mut Call) {
+        use Pattern::{AllGather, AllToAll, Gather, Scatter};
+        let Role::Collective(pattern) = arguments.form.role else { return };
+        let has_counts = arguments.has(Slot::SendCounts) || arguments.has(Slot::RecvCounts);
+        if !has_counts || view.remote_size.is_some() || view.size > MOST_LISTED_BLOCKS {
+            return;
+        }
+        let [send, recv] = [SEND, RECV].map(|side| MpiBuffer { mpi: self, arguments, side });
+        let (is_root, own) = (view.is_root(call.enter.peer), call.enter.sent);
+        let (sends, expects) = match pattern {
+            Scatter if is_root => (Some(&send), None),
+            Gather if is_root => (None, Some(&recv)),
+            AllGather => (None, Some(&recv)),
+            AllToAll => (Some(if send.is_in_place() { &recv } else { &send }), Some(&recv)),
+            _ => return,
+        };
+        for (buffer, otherwise) in
+            [(sends, if pattern == AllGather { own } else { 0 }), (expects, 0)]
+        {
+            let block = |index| buffer.map_or(otherwise, |it| it.block(index));
+            call.arguments.extend((0..view.size).map(block));
+        }
     }
 
     /// Bytes sent and received by anything but point-to-point calls.

@@ -6,25 +6,32 @@
 //! read through the kernel, and each object's type is checked.
 
 pub mod gc;
+mod line_table;
 mod memory;
 
-pub use memory::{Memory, OtherThreads};
+pub use memory::OtherThreads;
 
+use crate::arch;
 use crate::loader::{self, Module, find_function};
-use memory::OwnFrames;
+use line_table::LineTable;
+use memory::{Memory, OwnFrames};
 use rankscope_format::definition::CodeLocation;
 use std::ffi::{CStr, c_char, c_int};
 use std::ops::Range;
 use std::slice;
 
 const MAX_FRAMES: usize = 128;
+const MAX_THREADS: usize = 1024;
 const LONGEST_NAME: usize = 4096;
+const LONGEST_LINE_TABLE: usize = 1 << 20;
 
 const TYPE_OF_OBJECT: usize = 8;
 /// Of a string or of bytes.
 const LENGTH: usize = 16;
 const STATE_OF_STRING: usize = 32;
 const CONTENT_OF_BYTES: usize = 32;
+/// The states of an interpreter's threads are a doubly linked list.
+const NEIGHBOURS_OF_STATE: [usize; 2] = [0, 8];
 
 struct Layout {
     /// Followed from the thread's state, these lead to its innermost frame.
@@ -34,6 +41,10 @@ struct Layout {
     position: Position,
     file_and_name: [usize; 2],
     line_table: usize,
+    lines: LineTable,
+    first_line: usize,
+    /// In the thread's state.
+    pthread: usize,
     /// Where the characters of an ASCII string begin, and those of any other.
     characters: [usize; 2],
 }
@@ -49,12 +60,12 @@ enum Position {
 fn layout(minor: u32) -> Option<Layout> {
     use Position::*;
     Some(match minor {
-        9 => Layout { to_frame: &[24], previous_frame: 24, code: 32, position: Index { at: 104, unit: 1 }, file_and_name: [104, 112], line_table: 120, characters: [48, 72] },
-        10 => Layout { to_frame: &[24], previous_frame: 24, code: 32, position: Index { at: 96, unit: 2 }, file_and_name: [104, 112], line_table: 120, characters: [48, 72] },
-        11 => Layout { to_frame: &[56, 8], previous_frame: 48, code: 32, position: Pointer { at: 56, bytecode: 184, owner: 69 }, file_and_name: [112, 120], line_table: 136, characters: [48, 72] },
-        12 => Layout { to_frame: &[56, 0], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 192, owner: 70 }, file_and_name: [112, 120], line_table: 136, characters: [40, 56] },
-        13 => Layout { to_frame: &[72], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 200, owner: 70 }, file_and_name: [112, 120], line_table: 136, characters: [40, 56] },
-        14 => Layout { to_frame: &[72], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 208, owner: 74 }, file_and_name: [112, 120], line_table: 136, characters: [40, 56] },
+        9 => Layout { to_frame: &[24], previous_frame: 24, code: 32, position: Index { at: 104, unit: 1 }, file_and_name: [104, 112], line_table: 120, lines: LineTable::Lnotab, first_line: 40, pthread: 176, characters: [48, 72] },
+        10 => Layout { to_frame: &[24], previous_frame: 24, code: 32, position: Index { at: 96, unit: 2 }, file_and_name: [104, 112], line_table: 120, lines: LineTable::Ranges, first_line: 40, pthread: 176, characters: [48, 72] },
+        11 => Layout { to_frame: &[56, 8], previous_frame: 48, code: 32, position: Pointer { at: 56, bytecode: 184, owner: 69 }, file_and_name: [112, 120], line_table: 136, lines: LineTable::Locations, first_line: 72, pthread: 152, characters: [48, 72] },
+        12 => Layout { to_frame: &[56, 0], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 192, owner: 70 }, file_and_name: [112, 120], line_table: 136, lines: LineTable::Locations, first_line: 68, pthread: 136, characters: [40, 56] },
+        13 => Layout { to_frame: &[72], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 200, owner: 70 }, file_and_name: [112, 120], line_table: 136, lines: LineTable::Locations, first_line: 68, pthread: 152, characters: [40, 56] },
+        14 => Layout { to_frame: &[72], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 208, owner: 74 }, file_and_name: [112, 120], line_table: 136, lines: LineTable::Locations, first_line: 68, pthread: 152, characters: [40, 56] },
         _ => return None,
     })
 }
@@ -86,7 +97,7 @@ pub struct Instruction<'a> {
 pub struct PythonFrame {
     code: usize,
     file_and_name: [usize; 2],
-    /// None for another thread's, whose line cannot be asked for safely.
+    /// None in a sample, since each line would be a frame of its own.
     offset: Option<c_int>,
 }
 
@@ -150,10 +161,46 @@ impl Interpreter {
     }
 
     /// Those of the thread whose [state](Self::own_state) this is, from the innermost outwards.
-    pub fn frames_of(&self, state: usize, memory: &OtherThreads) -> Vec<PythonFrame> {
-        self.frames(state, memory)
-            .filter_map(|(code, _)| self.identify(code, None, memory))
+    pub fn frames_of(
+        &self,
+        state: usize,
+        memory: &OtherThreads,
+        with_lines: bool,
+    ) -> Vec<PythonFrame> {
+        let frames = self.frames(state, memory);
+        frames
+            .filter_map(|(code, at)| self.identify(code, with_lines.then_some(at), memory))
             .collect()
+    }
+
+    /// The kernel's id and the state of each thread of the interpreter in which one has `state`.
+    pub fn threads_beside(&self, state: usize, memory: &OtherThreads) -> Vec<(u32, usize)> {
+        let towards =
+            |link| std::iter::successors(Some(state), move |&it| memory.pointer(it, link));
+        let states =
+            NEIGHBOURS_OF_STATE.into_iter().flat_map(|link| towards(link).take(MAX_THREADS));
+        let with_id = |state: usize| {
+            let pthread = memory.pointer(state.wrapping_add(self.layout.pthread), 0)?;
+            let id = memory.field(pthread.wrapping_add(arch::ID_IN_PTHREAD), 0)?;
+            Some((u32::from_ne_bytes(id), state))
+        };
+        states.filter_map(with_id).collect()
+    }
+
+    /// For a frame of [`Self::frames_of`].
+    pub fn locate_other(&self, frame: PythonFrame, memory: &OtherThreads) -> Option<CodeLocation> {
+        let line = frame.offset.and_then(|offset| {
+            let first = c_int::from_ne_bytes(memory.field(frame.code, self.layout.first_line)?);
+            let table = memory.pointer(frame.code, self.layout.line_table)?;
+            (memory.pointer(table, TYPE_OF_OBJECT)? == self.bytes_type).then_some(())?;
+            let length = usize::from_ne_bytes(memory.field(table, LENGTH)?).min(LONGEST_LINE_TABLE);
+            self.layout.lines.line_at(
+                &memory.bytes(table + CONTENT_OF_BYTES, length)?,
+                first,
+                offset,
+            )
+        });
+        self.locate(frame, line.unwrap_or(0), memory)
     }
 
     /// # Safety
@@ -164,12 +211,7 @@ impl Interpreter {
         self.locate(frame, line.max(0) as u32, unsafe { OwnFrames::new() })
     }
 
-    pub fn locate(
-        &self,
-        frame: PythonFrame,
-        line: u32,
-        memory: impl Memory,
-    ) -> Option<CodeLocation> {
+    fn locate(&self, frame: PythonFrame, line: u32, memory: impl Memory) -> Option<CodeLocation> {
         let [file, function] = frame.file_and_name.map(|string| {
             let (characters, width) = self.characters(string, memory)?;
             let bytes = memory.bytes(characters.start, characters.len().min(LONGEST_NAME))?;

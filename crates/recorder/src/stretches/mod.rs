@@ -10,6 +10,8 @@ mod counters;
 pub mod files;
 mod path;
 
+pub use path::{MOST_NATIVE_FRAMES, Paths};
+
 use crate::arch::Frame;
 use crate::arguments::Arguments;
 use crate::clock::Clock;
@@ -19,12 +21,11 @@ use crate::{openmp, slow_path, thread};
 use budget::Budget;
 use counters::Counters;
 use files::Files;
-use path::Paths;
 use rankscope_format::activity::{Stretch, StretchKind, ThreadTime};
 use rankscope_format::event::SiteId;
 use rankscope_format::functions::Mode;
 use rankscope_format::time::Ticks;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 /// The short stretches are recorded once they add up to this.
@@ -39,6 +40,8 @@ pub struct CallingThread {
     pub frame: AtomicUsize,
     /// See [`Interpreter::own_state`](crate::python::Interpreter::own_state).
     pub python_state: AtomicUsize,
+    /// The ticks at which it last left a call that was no empty poll.
+    pub progressed: AtomicU64,
 }
 
 /// By their ids.
@@ -95,6 +98,7 @@ impl Stretches {
     #[inline(always)]
     pub fn left(&mut self, process: &Process, lane: &mut ThreadLane, call: Arguments, time: Ticks) {
         self.shared.frame.store(0, Relaxed);
+        self.shared.progressed.store(time.0, Relaxed);
         if time >= self.due {
             self.record(process, lane, call, time);
         }
@@ -144,7 +148,9 @@ impl Stretches {
             meters.short += all.combine(own, u64::saturating_sub);
             let spent = if is_sample { std::mem::take(&mut meters.short) } else { own };
             // SAFETY: `call` is open on this thread.
-            let path = unsafe { meters.paths.of(process, call.caller(), &self.shared) };
+            let path = unsafe { meters.paths.of(process, call.caller()) };
+            let python_state = process.python().map_or(0, |python| python.own_state());
+            self.shared.python_state.store(python_state, Relaxed);
             if !is_first {
                 let (site, function, kind) = (self.site, call.hook().id, self.kind);
                 lane.activity_at(

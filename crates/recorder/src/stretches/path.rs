@@ -1,6 +1,5 @@
 //! The callers of the call that this thread is in.
 
-use super::CallingThread;
 use crate::arch::Registers;
 use crate::frames::{self, Code, FrameCache};
 use crate::loader::{self, Module};
@@ -10,9 +9,8 @@ use crate::sites::Rule;
 use crate::thread;
 use rankscope_format::event::FrameId;
 use rustc_hash::FxHashMap;
-use std::sync::atomic::Ordering::Relaxed;
 
-const MOST_NATIVE_FRAMES: usize = 96;
+pub const MOST_NATIVE_FRAMES: usize = 96;
 
 pub struct Paths {
     root: FrameId,
@@ -40,18 +38,12 @@ impl Paths {
 
     /// # Safety
     /// `caller` must describe a function on this thread that is in a traced call.
-    pub unsafe fn of(
-        &mut self,
-        process: &Process,
-        caller: Registers,
-        shared: &CallingThread,
-    ) -> FrameId {
+    pub unsafe fn of(&mut self, process: &Process, caller: Registers) -> FrameId {
         let interpreter = process.python();
         self.python.clear();
         if let Some(interpreter) = interpreter {
             // SAFETY: they are used only here.
             self.python.extend(unsafe { interpreter.own_frames() });
-            shared.python_state.store(interpreter.own_state(), Relaxed);
         }
         let interpreter = interpreter.filter(|_| !self.python.is_empty());
         interpreter.and_then(|_| gc::watch());
@@ -69,22 +61,37 @@ impl Paths {
     }
 
     /// # Safety
-    /// As for [`Self::of`].
-    unsafe fn walk(&mut self, mut frame: Registers, is_the_end: impl Fn(usize) -> bool) {
+    /// `pc` must be the return address of a live frame.
+    pub unsafe fn rule_at(&mut self, pc: usize) -> Option<Rule> {
+        // SAFETY: the caller's promise.
+        unsafe { self.describe(pc) }.0
+    }
+
+    /// # Safety
+    /// As for [`Self::rule_at`].
+    #[inline]
+    unsafe fn describe(&mut self, pc: usize) -> (Option<Rule>, bool) {
         if std::mem::replace(&mut self.unloads, loader::unloads()) != self.unloads {
             self.rules.clear();
         }
+        *self.rules.entry(pc).or_insert_with(|| {
+            let module = Module::containing(pc);
+            // SAFETY: a live frame keeps its code loaded.
+            let rule = module.as_ref().and_then(|it| unsafe { Rule::at(it, pc) });
+            (rule, module.is_some_and(|it| it.is_ours()))
+        })
+    }
+
+    /// # Safety
+    /// As for [`Self::of`].
+    unsafe fn walk(&mut self, mut frame: Registers, is_the_end: impl Fn(usize) -> bool) {
         self.native.clear();
         for _ in 0..MOST_NATIVE_FRAMES {
             if is_the_end(frame.pc) {
                 return;
             }
-            let &mut (rule, is_ours) = self.rules.entry(frame.pc).or_insert_with(|| {
-                let module = Module::containing(frame.pc);
-                // SAFETY: a live frame keeps its code loaded.
-                let rule = module.as_ref().and_then(|it| unsafe { Rule::at(it, frame.pc) });
-                (rule, module.is_some_and(|it| it.is_ours()))
-            });
+            // SAFETY: the frame is live.
+            let (rule, is_ours) = unsafe { self.describe(frame.pc) };
             self.native.extend((!is_ours).then_some(frame.pc as u64));
             // SAFETY: the frame is live, and the rule is for this very address.
             match rule.and_then(|rule| unsafe { rule.step(frame) }) {

@@ -2,12 +2,13 @@
 
 use py_spy::config::LockingStrategy;
 use py_spy::{Config, PythonSpy, StackTrace};
+use rankscope_format::definition::CodeLocation;
 
 /// The interpreter may change its frames while they are read.
 const ATTEMPTS: usize = 5;
 
 /// Each thread's id, if that is known, and its frames.
-pub type Stacks = Vec<(Option<u32>, Vec<String>)>;
+pub type Stacks = Vec<(Option<u32>, Vec<CodeLocation>)>;
 
 /// Empty for a process whose `maps` show no Python.
 pub fn read(pid: u32, maps: &str) -> Result<Stacks, String> {
@@ -24,8 +25,8 @@ pub fn read(pid: u32, maps: &str) -> Result<Stacks, String> {
         // Before 3.11 a thread does not know its id. The oldest is listed last.
         let id = os_thread_id.map(|id| id as u32).or((at == last).then_some(pid));
         let frames = frames.iter().map(|frame| {
-            let file = frame.short_filename.as_ref().unwrap_or(&frame.filename);
-            format!("{} ({file}:{})", frame.name, frame.line)
+            let (file, function) = (frame.filename.clone(), frame.name.clone());
+            CodeLocation::Source { file, line: frame.line.max(0) as u32, function }
         });
         (id, frames.collect())
     });

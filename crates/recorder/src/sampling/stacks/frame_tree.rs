@@ -4,6 +4,7 @@ use crate::frames::{self, Code, FrameCache};
 use crate::loader::{self, Module};
 use crate::process::Process;
 use crate::python::{OtherThreads, PythonFrame};
+use crate::stretches::CallingThread;
 use crate::{arch, sampling};
 use rankscope_format::definition::{self, CodeLocation, Frame};
 use rankscope_format::event::FrameId;
@@ -17,11 +18,20 @@ const STACK_COPY_SIZE: usize = 64 << 10;
 /// many frames, only its function is kept.
 const MANY_FRAMES: usize = 1 << 11;
 
+/// What a stack is taken for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Sample,
+    /// The process stands still. Python's frames then have their lines.
+    Saving,
+}
+
 pub struct FrameTree {
     process: &'static Process,
     pub space: AddressSpace,
     unloads: u64,
-    cache: FrameCache,
+    of_samples: FrameCache,
+    of_saved: FrameCache,
     /// The recorder's own addresses.
     ours: Range<usize>,
 }
@@ -32,17 +42,26 @@ impl FrameTree {
             process,
             space: AddressSpace::new(OWN_FOLDER),
             unloads: loader::unloads(),
-            cache: FrameCache::default(),
+            of_samples: FrameCache::default(),
+            of_saved: FrameCache::with_reserve(),
             ours: Module::ours().map_or(0..0, |module| module.range),
         }
     }
 
     /// Empty if the thread whose state this is runs none.
-    pub fn python_frames(&mut self, state: usize) -> Vec<PythonFrame> {
+    pub fn python_frames(&mut self, state: usize, purpose: Purpose) -> Vec<PythonFrame> {
         let python = (state != 0).then(|| self.process.python()).flatten();
         python
-            .map(|it| it.frames_of(state, &OtherThreads::new(&mut self.space)))
+            .map(|it| {
+                it.frames_of(state, &OtherThreads::new(&mut self.space), purpose == Purpose::Saving)
+            })
             .unwrap_or_default()
+    }
+
+    /// See [`Interpreter::threads_beside`](crate::python::Interpreter::threads_beside).
+    pub fn python_threads(&mut self, state: usize) -> Vec<(u32, usize)> {
+        let memory = OtherThreads::new(&mut self.space);
+        self.process.python().map(|it| it.threads_beside(state, &memory)).unwrap_or_default()
     }
 
     /// `stack` is a copy, from the stack pointer up.
@@ -74,9 +93,10 @@ impl FrameTree {
         self.space.read(start.sp, STACK_COPY_SIZE)
     }
 
-    /// The callers of a traced call, whose entry point has saved two registers at `saved`. That needs
-    /// no help from the kernel, since the stack above a call stands still.
-    pub fn unwind_call(&mut self, saved: usize) -> Option<Stack> {
+    /// The callers of the traced call that a thread is in, and stays in meanwhile. That needs no help
+    /// from the kernel, since the stack above a call stands still.
+    pub fn unwind_call(&mut self, thread: &CallingThread) -> Option<Stack> {
+        let saved = thread.saved_registers()?;
         let stack = self.space.read(saved as u64, STACK_COPY_SIZE);
         let (fp, rest) = stack.split_first_chunk()?;
         let (pc, callers) = rest.split_first_chunk()?;
@@ -84,18 +104,23 @@ impl FrameTree {
         let start = StartRegisters { pc: pc.wrapping_sub(1), sp: saved as u64 + 16, fp: Some(fp) };
         let mut stack = self.unwind(start, callers);
         stack.addresses.insert(0, Self::new as *const () as u64);
-        Some(stack)
+        (thread.saved_registers() == Some(saved)).then_some(stack)
     }
 
-    /// Returns the innermost frame. None while the recording is paused.
+    /// Returns the innermost frame. None for a sample while the recording is paused.
     pub fn add(
         &mut self,
         root: FrameId,
         python: &[PythonFrame],
         native: &Stack,
+        purpose: Purpose,
     ) -> Option<FrameId> {
         let process = self.process;
-        (!process.pauses.is_on()).then_some(())?;
+        let cache = match purpose {
+            Purpose::Sample if process.pauses.is_on() => return None,
+            Purpose::Sample => &mut self.of_samples,
+            Purpose::Saving => &mut self.of_saved,
+        };
         let interpreter = (!python.is_empty()).then(|| process.python()).flatten();
         let is_native =
             |&&pc: &&u64| interpreter.is_none_or(|it| !it.home.contains(&(pc as usize)));
@@ -108,10 +133,10 @@ impl FrameTree {
         let locate = |code| match code {
             Code::Native(address) => Some(locate(process, &mut self.space, address)),
             Code::Python(frame) => {
-                interpreter?.locate(frame, 0, &OtherThreads::new(&mut self.space))
+                interpreter?.locate_other(frame, &OtherThreads::new(&mut self.space))
             }
         };
-        Some(self.cache.add(process, outermost, frames::merged(python, native_ones), locate))
+        Some(cache.add(process, outermost, frames::merged(python, native_ones), locate))
     }
 }
 

@@ -5,10 +5,12 @@
 //! one period. What neither can see is known from the scheduler's counts.
 //!
 //! By default it follows only the threads that make traced calls, and slowly. `--sample` takes all.
+//! When the process stands still, `saver` takes the stacks of all threads.
 
 mod frame_tree;
 mod rate;
 mod sampled_thread;
+mod saver;
 
 pub use rate::{Rate, is_asked_for_stacks};
 
@@ -23,6 +25,7 @@ use rankscope_format::time::LocalTime;
 use rankscope_stacks::sys::cpu_time;
 use rustc_hash::FxHashMap;
 use sampled_thread::SampledThread;
+use saver::Saver;
 use std::sync::mpsc::Receiver;
 
 /// How often to look for new threads, and to write out what has built up.
@@ -41,7 +44,8 @@ pub fn run(told_to_stop: Receiver<()>) {
     process.define(&Definition::Sampling(Sampling { period_ns, is_asked_for }));
     // None for a thread of our own.
     let mut threads = FxHashMap::<u32, Option<SampledThread>>::default();
-    let mut tree = FrameTree::new(process);
+    let (mut tree, mut saver) =
+        (FrameTree::new(process), Saver::new(process, may_try_system_calls));
     let (mut samples, mut next_round, mut is_last) = (Vec::new(), LocalTime::ZERO, false);
     // The thread keeps no other file open. This one shows when the job starts closing descriptors.
     let mut canary = KeptFile::open("/proc/thread-self/comm");
@@ -70,6 +74,9 @@ pub fn run(told_to_stop: Receiver<()>) {
             }
         }
         let callers = lock(&process.calling_threads).clone();
+        if is_round && !is_last {
+            saver.tick(now, &callers, &mut tree);
+        }
         for (id, caller) in callers.into_iter().filter(|(_, it)| it.strong_count() > 0) {
             let new = || SampledThread::new(id, rate, may_try_system_calls, now);
             threads

@@ -1,7 +1,7 @@
 //! One thread that is being sampled.
 
 use super::Rate;
-use super::frame_tree::FrameTree;
+use super::frame_tree::{FrameTree, Purpose::Sample};
 use crate::process::Process;
 use crate::python::PythonFrame;
 use crate::sampling::{is_ours, thread_name};
@@ -9,8 +9,8 @@ use crate::stretches::CallingThread;
 use rankscope_format::activity::{StackSample, ThreadState};
 use rankscope_format::event::FrameId;
 use rankscope_format::time::LocalTime;
+use rankscope_stacks::StartRegisters;
 use rankscope_stacks::sys::{Sampler, cpu_time, how_to_allow};
-use rankscope_stacks::{Stack, StartRegisters};
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Weak;
@@ -83,7 +83,7 @@ impl SampledThread {
         } else {
             out.extend(self.sleep.take().filter(|sleep| sleep.duration > 0));
             let state = self.caller.upgrade().map_or(0, |it| it.python_state.load(Relaxed));
-            let python = tree.python_frames(state);
+            let python = tree.python_frames(state, Sample);
             // One that has been running all along will hardly be asleep now.
             let may_sleep = ran.is_some_and(|ran| ran < elapsed / 20 * 19);
             let innermost = may_sleep.then(|| self.asleep_in(&python, tree)).flatten();
@@ -112,15 +112,15 @@ impl SampledThread {
         }
         if python.is_empty() && matches!(self.sampler, Some(Some(_))) {
             for (time, stack) in taken {
-                self.add_running(time, self.period, tree.add(self.root, &[], &stack), out);
+                self.add_running(time, self.period, tree.add(self.root, &[], &stack, Sample), out);
             }
         } else if self.sleep.is_none() && self.unsampled > 0 {
             // The kernel's sample is from an earlier moment than Python's frames, and belongs with
             // them only if they have stood since the last tick.
             let sampled = taken.pop().filter(|_| python == self.python).map(|(_, stack)| stack);
-            let native = self.open_call(tree).or(sampled);
+            let native = self.caller.upgrade().and_then(|it| tree.unwind_call(&it)).or(sampled);
             if native.is_some() || !python.is_empty() {
-                let innermost = tree.add(self.root, python, &native.unwrap_or_default());
+                let innermost = tree.add(self.root, python, &native.unwrap_or_default(), Sample);
                 self.add_running(self.time, self.unsampled as u64, innermost, out);
             }
         }
@@ -142,20 +142,13 @@ impl SampledThread {
         );
     }
 
-    /// None unless it is in a traced call, and has stayed in it while its stack was read.
-    fn open_call(&self, tree: &mut FrameTree) -> Option<Stack> {
-        let caller = self.caller.upgrade()?;
-        let saved = caller.saved_registers()?;
-        tree.unwind_call(saved).filter(|_| caller.saved_registers() == Some(saved))
-    }
-
     fn asleep_in(&self, python: &[PythonFrame], tree: &mut FrameTree) -> Option<FrameId> {
         let start = StartRegisters::of_sleeping_thread(&self.folder).ok()??;
         let stack = tree.copy_stack(start);
         // If it has woken meanwhile, only its innermost function is sure.
         let stack =
             tree.unwind(start, if cpu_time(self.id) == Some(self.cpu) { &stack } else { &[] });
-        tree.add(self.root, python, &stack)
+        tree.add(self.root, python, &stack, Sample)
     }
 
     fn end_round(&mut self, now: LocalTime, out: &mut Vec<StackSample>) {

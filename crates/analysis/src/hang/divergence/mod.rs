@@ -1,0 +1,153 @@
+//! Where ranks' sequences of collectives parted.
+//!
+//! MPI pairs collectives by their order alone. After one extra all-reduce of the usual size, a rank's
+//! every call is paired with the others' next, and the job hangs much later at an innocent line. The
+//! call paths show it: from some point on, the rank's sequence is the others', shifted.
+//!
+//! Different paths alone mean nothing, since a root often has a call of its own. `sequence` tells the two
+//! apart. This module chooses whose logs to compare.
+
+mod sequence;
+
+use super::CommName;
+use super::history::{Class, History, RecordedMember, classes_by};
+use super::job::{Communicator, Job};
+use super::mismatch::Variant;
+use super::stuck::Ranks;
+use rankscope_format::definition::CodeLocation;
+use rankscope_format::rank::WorldRank;
+use rankscope_ledger::{CollectiveSums, Definitions};
+use rankscope_trace::Symbols;
+use rustc_hash::FxBuildHasher;
+use sequence::{Parting, Sequence, locations_of};
+use std::hash::BuildHasher;
+use std::path::Path;
+
+/// Of the classes of members: how many have their symbols looked up, and how many their logs read.
+const MOST_CLASSES: usize = 32;
+const MOST_READ: usize = 4;
+
+pub struct Divergence {
+    pub comm: CommName,
+    pub point: DivergencePoint,
+    /// The minority's call, and the majority's. One may be missing if the point is no longer in the logs.
+    pub minority: Side,
+    pub majority: Side,
+    /// By how many collectives the minority has been behind in its program since. Below 0 if ahead.
+    pub behind: Option<i64>,
+    /// The ranks have been seen to be out of step since, or have made a call that the others never make.
+    pub(super) is_decisive: bool,
+    /// Every other reading of their sequences fails.
+    pub(super) is_certain: bool,
+}
+
+pub struct Side {
+    pub ranks: Vec<WorldRank>,
+    pub call: Option<Variant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DivergencePoint {
+    At(u64),
+    /// The logs begin with this collective.
+    Before(u64),
+}
+
+impl Divergence {
+    /// Both sides on a tie.
+    pub(super) fn culprits(&self) -> Ranks {
+        let is_tie = self.minority.ranks.len() >= self.majority.ranks.len();
+        let majority = self.majority.ranks.iter().filter(|_| is_tie);
+        self.minority.ranks.iter().chain(majority).copied().collect()
+    }
+
+    /// No later than the point.
+    pub(super) fn number(&self) -> u64 {
+        match self.point {
+            DivergencePoint::At(number) => number,
+            DivergencePoint::Before(number) => number.saturating_sub(1),
+        }
+    }
+}
+
+/// `recording` may hold symbols.
+pub fn find(job: &Job, shared: &Communicator, recording: &Path) -> Option<Divergence> {
+    let mut classes = classes_by(job, shared, key_of_callers);
+    if shared.has_lost_events || shared.comm.is_inter() || classes.len() < 2 {
+        return None;
+    }
+    classes.truncate(MOST_CLASSES);
+    let (usual, others) = classes.split_first()?;
+    // A second member shows whether the usual sequence is really shared, or is each rank's own.
+    let witness = usual.members[1..].last().copied();
+    let members = classes.iter().map(|class| class.members[0]).chain(witness);
+    let symbols = Symbols::resolve(recording, &Vec::from_iter(members.map(excerpt)));
+
+    let mut reference = Sequence::new(usual.members[0], &symbols);
+    let sequences = others.iter().map(|class| (class, Sequence::new(class.members[0], &symbols)));
+    let suspects = sequences
+        .filter(|(class, it)| !it.unpaired(&class.sums, &reference, &usual.sums).is_empty());
+    let mut suspects = Vec::from_iter(suspects.take(MOST_READ));
+    if suspects.is_empty() {
+        return None;
+    }
+    let mut witness = witness.map(|member| Sequence::new(member, &symbols));
+    let all = suspects.iter_mut().map(|(_, it)| it).chain(&mut witness).chain([&mut reference]);
+    let all = Vec::from_iter(all);
+    let histories = History::read_all(all.iter().map(|it| it.member));
+    all.into_iter().zip(histories).for_each(|(sequence, history)| sequence.set_history(history));
+
+    let partings = suspects
+        .iter()
+        .filter_map(|(class, it)| Some((*class, it.parting_from(&reference, witness.as_ref())?)));
+    let partings = Vec::from_iter(partings);
+    let (class, first) = partings.iter().min_by_key(|(_, it)| (!it.is_decisive, it.order()))?;
+    let alike = partings.iter().filter(|(_, it)| it.is_like(first)).map(|(class, _)| *class);
+    Some(describe(job, shared, [class, usual], alike, first))
+}
+
+fn describe<'a>(
+    job: &Job,
+    shared: &Communicator,
+    [odd, usual]: [&Class; 2],
+    alike: impl Iterator<Item = &'a Class<'a>>,
+    parting: &Parting,
+) -> Divergence {
+    let minority = Ranks::from_iter(alike.flat_map(Class::ranks));
+    let majority =
+        job.recorded(shared).map(|(process, _)| process.rank).filter(|it| !minority.contains(it));
+    let side = |ranks, class: &Class, entered: Option<_>| {
+        let call = entered.map(|it| Variant::new(class.ranks(), class.definitions(), &it, false));
+        Side { ranks, call }
+    };
+    Divergence {
+        comm: shared.name,
+        point: parting.point,
+        majority: side(majority.collect(), usual, parting.theirs),
+        minority: side(minority.into_iter().collect(), odd, parting.own),
+        behind: parting.shift,
+        is_decisive: parting.is_decisive,
+        is_certain: parting.is_certain,
+    }
+}
+
+/// Equal for members that have made as many collectives from each path, by its addresses.
+fn key_of_callers(definitions: &Definitions, sums: &CollectiveSums) -> u64 {
+    let of_caller = sums.callers.values().map(|totals| {
+        let addresses = locations_of(definitions, &totals.first.1).map(|location| match location {
+            CodeLocation::Native { address, .. } => *address,
+            other => FxBuildHasher.hash_one(other),
+        });
+        let path = addresses.fold(0, |path, address| FxBuildHasher.hash_one((path, address)));
+        path.wrapping_mul(totals.count)
+    });
+    of_caller.fold(0, u64::wrapping_add)
+}
+
+/// The sites and paths of all of a member's collectives.
+fn excerpt((process, entries): RecordedMember) -> Definitions {
+    let definitions = &process.ledger.definitions;
+    let callers = definitions.collective_sums(entries.called, u64::MAX).unwrap_or_default().callers;
+    let paths = callers.keys().map(|&(_, context)| definitions.context(context).path);
+    definitions.excerpt(callers.keys().map(|&(site, _)| site), paths)
+}

@@ -1,0 +1,110 @@
+//! What decided a hang, beyond who waits for whom.
+
+use super::job::Job;
+use super::pending_messages::{self, PendingMessages, route};
+use super::stuck::{Ranks, StuckNodes};
+use super::{Awaited, Caller, CommName, Divergence, HeldLock, Mismatch};
+use rankscope_format::event::ANY_TAG;
+use rankscope_format::rank::WorldRank;
+use rankscope_ledger::{Direction, MERGED_TAGS};
+use rankscope_model::Route;
+use std::cmp::Reverse;
+
+/// Each receive costs a pass over all messages that are left over.
+const MOST_EXAMINED: usize = 16;
+/// Of each kind.
+const MOST_TOLD: usize = 2;
+
+pub enum Fact {
+    NearMiss(NearMiss),
+    /// This rank's send of so many bytes waits for its receive.
+    Unbuffered(WorldRank, u64),
+    /// This rank waits for the lock, on this window.
+    Lock(WorldRank, Option<CommName>, HeldLock),
+    /// One in which no rank is seen to wait. The job's results may be wrong.
+    Mismatch(Mismatch),
+    /// One that need not be the cause.
+    Divergence(Divergence),
+}
+
+/// A message that nobody has received, and that differs little from one that a rank waits for.
+pub struct NearMiss {
+    pub receiver: WorldRank,
+    pub awaited: Awaited,
+    pub from: WorldRank,
+    pub to: WorldRank,
+    pub comm: CommName,
+    /// None where tags are no longer counted apart, or the API has none.
+    pub tag: Option<i32>,
+    pub send: Option<Caller>,
+}
+
+/// Of the waits by which the `culprits` are held up, or hold up others.
+pub fn of_hang(stuck: &StuckNodes, culprits: &Ranks) -> Vec<Fact> {
+    let (job, messages) = (stuck.graph.job, stuck.graph.messages);
+    let own = || stuck.dependencies().filter(|(rank, _)| culprits.contains(rank));
+    let nearby = || {
+        let others = stuck.dependencies_on(culprits).filter(|(rank, _)| !culprits.contains(rank));
+        own().chain(others).map(|(rank, it)| (rank, it.awaited))
+    };
+    let is_receive =
+        |it: &Awaited| it.peer.is_some_and(|peer| peer.direction == Direction::Received);
+    let receives = nearby().filter(|(_, awaited)| is_receive(awaited)).take(MOST_EXAMINED);
+    let near_misses =
+        receives.filter_map(|(rank, awaited)| near_miss(job, messages, rank, awaited));
+    let mut facts = Vec::from_iter(near_misses.take(MOST_TOLD).map(Fact::NearMiss));
+    let unbuffered = nearby().filter_map(|(rank, it)| Some((it.unbuffered_bytes?, Reverse(rank))));
+    facts.extend(unbuffered.max().map(|(bytes, Reverse(rank))| Fact::Unbuffered(rank, bytes)));
+    let mut holders = Ranks::new();
+    let locks = stuck
+        .dependencies()
+        .filter_map(|(rank, it)| Some((rank, it.awaited.comm, it.awaited.lock?)));
+    let locks = locks.filter(|(.., lock)| holders.insert(lock.holder.rank)).take(MOST_TOLD);
+    facts.extend(locks.map(|(rank, window, lock)| Fact::Lock(rank, window, lock)));
+    facts
+}
+
+fn near_miss(
+    job: &Job,
+    messages: &PendingMessages,
+    receiver: WorldRank,
+    awaited: Awaited,
+) -> Option<NearMiss> {
+    let (comm, source) = (awaited.comm?, awaited.peer?);
+    let left_over = messages.counts.all().filter(|(_, balance)| balance.surplus > 0);
+    let candidates = left_over.filter_map(|(route, balance)| {
+        let (from, to, on) =
+            (balance.from.rank?, route.to.rank?, job.comms.get(&route.comm?)?.name);
+        let tag = balance.known_tag().filter(|_| awaited.tag.is_some());
+        let other_ranks =
+            usize::from(to != receiver) + usize::from(!source.is_any && source.rank != Some(from));
+        let other_tag = awaited.tag.is_some_and(|asked| asked != ANY_TAG && tag != Some(asked));
+        let differences = other_ranks + usize::from(other_tag) + usize::from(on.key != comm.key);
+        // Ranks that are held up leave many messages from their usual partners unreceived.
+        let is_near = match other_ranks {
+            0 => differences > 0 && on.kind == comm.kind,
+            _ => differences == 1 && !has_ever_received(job, route, balance.tag),
+        };
+        is_near.then_some((
+            (other_ranks, differences, from, to, on.number, tag),
+            route,
+            balance,
+            on,
+        ))
+    });
+    let ((.., from, to, _, tag), route, balance, comm) =
+        candidates.min_by_key(|(order, ..)| *order)?;
+    let send = pending_messages::last_send(job, route, balance);
+    Some(NearMiss { receiver, awaited, from, to, comm, tag, send })
+}
+
+/// True also where that cannot be told.
+fn has_ever_received(job: &Job, wanted: Route, tag: i32) -> bool {
+    let Some(receiver) = job.process(wanted.to.rank) else { return true };
+    let mut received =
+        receiver.ledger.channels().filter(|(it, _)| it.direction == Direction::Received);
+    received.any(|(channel, _)| {
+        let found = route(job, receiver, channel.comm, channel.peer, Direction::Received);
+        [tag, MERGED_TAGS].contains(&channel.tag) && found.is_some_and(|(_, route)| route == wanted)
+    })
+}
