@@ -352,7 +352,7 @@ impl<'a> UnbufferedReplay<'a> {
             (more > 0).then(|| format!("and so on through {}", counted(more as u64, "more rank")));
         Some(format!(
             "the job relies on MPI's buffering, and may deadlock with larger messages or another MPI: {}. \
-             Post the receives first with MPI_Irecv, or use MPI_Sendrecv",
+             Post the receive first with MPI_Irecv, or send with MPI_Isend or MPI_Sendrecv",
             Vec::from_iter(links.chain(more)).join(", ")
         ))
     }

@@ -4,7 +4,7 @@ use crate::program::Statement;
 use crate::rank::Membership;
 use crate::{Action, Collective, Message, Shape};
 use rankscope_format::activity::Enqueued;
-use rankscope_format::event::{CommId, Enter, SiteId};
+use rankscope_format::event::{CommId, EXCLUSIVE_LOCK, Enter, SiteId};
 use rankscope_format::functions::FunctionId;
 use rankscope_format::rank::CommRank;
 use rankscope_format::time::LocalTime;
@@ -42,6 +42,10 @@ pub fn enter(statement: Statement, time: u64, memberships: &[Membership]) -> (En
         Action::Collective(all) | Icollective(all) | CclAllReduce(all) => {
             let (enter, position) = on(all.comm);
             (of_collective(enter, all, position), position)
+        }
+        Lock(target) | Unlock(target) => {
+            let (enter, position) = on(target.window);
+            (Enter { peer: CommRank(target.rank as i32), tag: EXCLUSIVE_LOCK, ..enter }, position)
         }
         Compute(_) | Kernel(_) | Synchronize | Wait | Test | Waitall => (plain, 0),
     }

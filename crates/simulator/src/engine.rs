@@ -47,7 +47,7 @@ pub fn run(job: &Job, dir: Option<&Path>) -> io::Result<Truth> {
     }
 
     let began = ranks.iter().map(|rank| rank.began).min().unwrap_or(0);
-    let mut truth = Truth { runtime: latest - began, ..Truth::default() };
+    let mut truth = Truth { runtime: latest.saturating_sub(began), ..Truth::default() };
     for rank in ranks {
         truth.events += rank.log.events;
         truth.calls += rank.log.calls;

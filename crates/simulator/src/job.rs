@@ -41,6 +41,8 @@ pub struct Recorder {
     pub lost: Option<(u32, Range<u64>)>,
     /// A rank's operations go through these in turn.
     pub nccl: Vec<Nccl>,
+    /// All blocking collectives are made from one site in a wrapper, and differ only in their paths.
+    pub wraps_collectives: bool,
     /// A stuck job is killed after this long.
     pub kill_after: u64,
 }
@@ -62,6 +64,7 @@ impl Default for Recorder {
             unrecorded: Vec::new(),
             lost: None,
             nccl: vec![Nccl::Timed],
+            wraps_collectives: false,
             kill_after: 40 * SECOND,
         }
     }

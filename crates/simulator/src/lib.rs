@@ -27,7 +27,7 @@ mod truth;
 
 pub use job::{Delay, Job, Nccl, Recorder};
 pub use machine::{Machine, SlowLink};
-pub use program::{Action, Collective, Message, Program, Shape};
+pub use program::{Action, Collective, Message, Program, Shape, Target};
 pub use rankscope_format::definition::CommKind;
 pub use truth::{RankTruth, Truth, Waiting};
 

@@ -2,9 +2,9 @@
 
 use crate::program::Communicator;
 use crate::truth::Kind;
-use crate::{Collective, Machine, Message, Shape};
+use crate::{Collective, Machine, Message, Shape, Target};
 use rankscope_format::rank::CommRank;
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
 pub type RequestId = usize;
 
@@ -68,7 +68,10 @@ pub struct Network<'a> {
     requests: Vec<Request>,
     free: Vec<RequestId>,
     queues: Vec<MatchQueues>,
+    /// Of each communicator, and last the job's start and end, which pair with no collective.
     collectives: Vec<OpenCollectives>,
+    /// For each lock that is held, the requests that wait for it.
+    locks: HashMap<Target, VecDeque<RequestId>>,
     /// Ranks that have a request whose end has just become known.
     pub to_plan: Vec<u32>,
 }
@@ -80,7 +83,7 @@ impl<'a> Network<'a> {
             entered: vec![0; comm.members.len()],
             ..OpenCollectives::default()
         };
-        let collectives = comms.iter().map(collectives).collect();
+        let collectives = comms.iter().chain(&comms[..1]).map(collectives).collect();
         Self {
             machine,
             comms,
@@ -88,6 +91,7 @@ impl<'a> Network<'a> {
             free: Vec::new(),
             queues,
             collectives,
+            locks: HashMap::new(),
             to_plan: Vec::new(),
         }
     }
@@ -141,10 +145,15 @@ impl<'a> Network<'a> {
         }
     }
 
+    /// In `MPI_Init` or `MPI_Finalize`.
+    pub fn meet_all(&mut self, post: Post) -> RequestId {
+        self.join(post, Collective { comm: self.comms.len(), shape: Shape::Barrier, bytes: 0 })
+    }
+
     pub fn join(&mut self, post: Post, Collective { comm, shape, bytes }: Collective) -> RequestId {
         let id = self.open(Kind::Collective, post);
-        let size = self.comms[comm].members.len();
         let OpenCollectives { open, closed, entered } = &mut self.collectives[comm];
+        let size = entered.len();
         let place = (entered[post.position as usize] - *closed) as usize;
         entered[post.position as usize] += 1;
         if place == open.len() {
@@ -178,6 +187,28 @@ impl<'a> Network<'a> {
             let Post { time, stretch, .. } = self.requests[id].post;
             self.end(id, since, since.max(time) + (tree * stretch) as u64);
         }
+        id
+    }
+
+    pub fn lock(&mut self, post: Post, target: Target) -> RequestId {
+        let id = self.open(Kind::Receive, post);
+        match self.locks.get_mut(&target) {
+            Some(waiting) => waiting.push_back(id),
+            None => {
+                self.locks.insert(target, VecDeque::new());
+                self.end(id, 0, post.time);
+            }
+        }
+        id
+    }
+
+    pub fn unlock(&mut self, post: Post, target: Target) -> RequestId {
+        match self.locks.get_mut(&target).and_then(VecDeque::pop_front) {
+            Some(next) => self.end(next, post.time, post.time),
+            None => drop(self.locks.remove(&target)),
+        }
+        let id = self.open(Kind::Send, post);
+        self.end(id, 0, post.time);
         id
     }
 

@@ -24,6 +24,15 @@ pub(crate) struct Statement {
     /// Its call site. A line has one function.
     pub line: u32,
     pub action: Action,
+    pub rounds: Rounds,
+}
+
+/// Those in which a statement is taken.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Rounds {
+    All,
+    Only(u64),
+    AllBut(u64),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +58,15 @@ pub enum Action {
     CclSend(Message),
     CclRecv(Message),
     CclAllReduce(Collective),
+    /// The exclusive lock on a rank's part of a window.
+    Lock(Target),
+    Unlock(Target),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    pub window: usize,
+    pub rank: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -101,7 +119,23 @@ impl Program {
 
     pub fn push(&mut self, rank: u32, line: u32, action: Action) {
         assert!((3..LINES_A_PHASE).contains(&line), "lines 1 and 2 open and close the job");
-        self.ranks[rank as usize].push(Statement { line, action });
+        self.ranks[rank as usize].push(Statement { line, action, rounds: Rounds::All });
+    }
+
+    /// The line and the action of each of a rank's statements.
+    pub fn statements(&self, rank: u32) -> Vec<(u32, Action)> {
+        self.ranks[rank as usize].iter().map(|it| (it.line, it.action)).collect()
+    }
+
+    /// In one round, the rank takes one more statement before the one at `place`.
+    pub fn insert_once(&mut self, rank: u32, place: usize, round: u64, line: u32, action: Action) {
+        self.ranks[rank as usize]
+            .insert(place, Statement { line, action, rounds: Rounds::Only(round) });
+    }
+
+    /// In one round, the rank passes over the statement at `place`.
+    pub fn skip_once(&mut self, rank: u32, place: usize, round: u64) {
+        self.ranks[rank as usize][place].rounds = Rounds::AllBut(round);
     }
 
     /// Each round goes on with `next`, which keeps its own call sites and communicators.
@@ -109,9 +143,9 @@ impl Program {
         assert_eq!(self.size(), next.size());
         let (lines, comms) = (self.phases * LINES_A_PHASE, self.comms.len() - 1);
         for (statements, more) in self.ranks.iter_mut().zip(next.ranks) {
-            statements.extend(more.into_iter().map(|Statement { line, mut action }| {
+            statements.extend(more.into_iter().map(|Statement { line, mut action, rounds }| {
                 action.comms().filter(|comm| **comm != Self::WORLD).for_each(|comm| *comm += comms);
-                Statement { line: line + lines, action }
+                Statement { line: line + lines, action, rounds }
             }));
         }
         self.comms.extend(next.comms.into_iter().skip(1));
@@ -132,6 +166,14 @@ impl Program {
 }
 
 impl Statement {
+    pub fn is_taken_in(&self, round: u64) -> bool {
+        match self.rounds {
+            Rounds::All => true,
+            Rounds::Only(only) => round == only,
+            Rounds::AllBut(skipped) => round != skipped,
+        }
+    }
+
     pub fn phase(&self) -> u32 {
         self.line / LINES_A_PHASE
     }
@@ -146,6 +188,7 @@ impl Action {
             }
             Sendrecv(out, back) => [Some(&mut out.comm), Some(&mut back.comm)],
             Collective(all) | Icollective(all) | CclAllReduce(all) => [Some(&mut all.comm), None],
+            Lock(target) | Unlock(target) => [Some(&mut target.window), None],
             Compute(_) | Kernel(_) | Synchronize | Wait | Test | Waitall => [None, None],
         };
         comms.into_iter().flatten()
@@ -172,6 +215,8 @@ impl Action {
             Wait => "MPI_Wait",
             Test => "MPI_Test",
             Waitall => "MPI_Waitall",
+            Lock(_) => "MPI_Win_lock",
+            Unlock(_) => "MPI_Win_unlock",
             CclSend(_) => "ncclSend",
             CclRecv(_) => "ncclRecv",
             CclAllReduce(_) => "ncclAllReduce",

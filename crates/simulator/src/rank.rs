@@ -5,11 +5,11 @@ use crate::network::{Network, Post, RequestId};
 use crate::program::Statement;
 use crate::stream::{Launch, Stream};
 use crate::truth::Kind;
-use crate::{Action, Collective, Job, MILLISECOND, Nccl, Program, RankTruth, Shape, call};
+use crate::{Action, Job, MILLISECOND, Nccl, RankTruth, call};
 use fastrand::Rng;
 use rankscope_format::activity::Issued;
-use rankscope_format::definition::{CodeLocation, Comm, CommKind, Definition};
-use rankscope_format::event::{Enter, SiteId, Status, Tally, Token};
+use rankscope_format::definition::{CodeLocation, Comm, CommKind, Context, Definition, Frame};
+use rankscope_format::event::{ContextId, Enter, FrameId, SiteId, Status, Tally, Token};
 use rankscope_format::process::RankSource;
 use rankscope_format::time::LocalTime;
 use std::collections::{BTreeSet, VecDeque};
@@ -23,6 +23,7 @@ const BETWEEN_CALLS: u64 = 10;
 const LAUNCH_SPREAD: u64 = 50 * MILLISECOND;
 const OPENING_LINE: u32 = 1;
 const CLOSING_LINE: u32 = 2;
+const WRAPPER_LINE: u32 = 1_000_000;
 
 #[derive(Clone)]
 pub struct Membership {
@@ -155,7 +156,10 @@ impl<'a> Rank<'a> {
                 return self.close_job(network);
             }
             self.next_statement += 1;
-            if let Some(state) = self.take(statements[self.next_statement - 1], network)? {
+            let statement = statements[self.next_statement - 1];
+            if statement.is_taken_in(self.round)
+                && let Some(state) = self.take(statement, network)?
+            {
                 self.state = state;
                 return Ok(());
             }
@@ -167,7 +171,11 @@ impl<'a> Rank<'a> {
     fn take(&mut self, statement: Statement, network: &mut Network) -> io::Result<Option<State>> {
         use Action::*;
         self.now += BETWEEN_CALLS;
-        let (enter, position) = call::enter(statement, self.now, &self.memberships);
+        let (mut enter, position) = call::enter(statement, self.now, &self.memberships);
+        if self.job.recorder.wraps_collectives && matches!(statement.action, Action::Collective(_))
+        {
+            (enter.site, enter.tag) = (SiteId(WRAPPER_LINE), statement.line as i32);
+        }
         let stretch = self.job.machine.stretch(&mut self.random);
         let post = Post { rank: self.rank, position, time: self.now, stretch };
         let real = |work| {
@@ -196,6 +204,8 @@ impl<'a> Rank<'a> {
                 network.receive(post, back)
             }
             Action::Collective(all) | Icollective(all) => network.join(post, all),
+            Lock(target) => network.lock(post, target),
+            Unlock(target) => network.unlock(post, target),
         };
         match statement.action {
             Sendrecv(_, back) => self.log.enter(enter, &[back.peer.0 as u64, back.tag as u64])?,
@@ -293,14 +303,29 @@ impl<'a> Rank<'a> {
         let statements = self.job.program.ranks[self.rank as usize].iter();
         let calls = statements.filter(|it| it.action.name().is_some()).map(|it| it.line);
         for line in BTreeSet::from_iter(calls.chain([OPENING_LINE, CLOSING_LINE])) {
-            let location =
-                CodeLocation::Source { file: "job.c".into(), line, function: "main".into() };
-            self.log.define(Definition::Site(SiteId(line), location));
+            self.log.define(Definition::Site(SiteId(line), source("main", line)));
+            if self.job.recorder.wraps_collectives {
+                self.define_wrapped(line);
+            }
         }
         (self.state, self.is_planned) = (State::Opening, false);
         self.join_world_barrier(network);
         let name = if self.uses_mpi { "MPI_Init" } else { "ncclCommInitRank" };
         self.log.enter(call::plain(self.now, OPENING_LINE, name), &[])
+    }
+
+    /// The context, numbered as the line is, of a collective that this line makes through the wrapper.
+    fn define_wrapped(&mut self, line: u32) {
+        let [root, outer, inner] = [1, 2 * line, 2 * line + 1].map(FrameId);
+        let wrapper = source("sum_all", WRAPPER_LINE);
+        let definitions = [
+            Definition::Site(SiteId(WRAPPER_LINE), wrapper.clone()),
+            Definition::Frame(root, Frame::Thread { name: "main".into(), is_main: true }),
+            Definition::Frame(outer, Frame::Code { caller: root, location: source("main", line) }),
+            Definition::Frame(inner, Frame::Code { caller: outer, location: wrapper }),
+            Definition::Context(ContextId(line), Context { path: inner, ..Context::default() }),
+        ];
+        definitions.into_iter().for_each(|definition| self.log.define(definition));
     }
 
     fn define_comms(&mut self) {
@@ -322,8 +347,7 @@ impl<'a> Rank<'a> {
 
     fn join_world_barrier(&mut self, network: &mut Network) {
         let post = Post { rank: self.rank, position: self.rank, time: self.now, stretch: 1.0 };
-        let barrier = Collective { comm: Program::WORLD, shape: Shape::Barrier, bytes: 0 };
-        self.awaited.push((network.join(post, barrier), Token::NONE));
+        self.awaited.push((network.meet_all(post), Token::NONE));
     }
 
     /// A rank that has not finished is killed at `deadline`.
@@ -334,4 +358,8 @@ impl<'a> Rank<'a> {
         self.log.close(self.truth.has_finished, &mut self.random)?;
         Ok(RankTruth { gpu: self.stream.waiting, ..self.truth })
     }
+}
+
+fn source(function: &str, line: u32) -> CodeLocation {
+    CodeLocation::Source { file: "job.c".into(), line, function: function.into() }
 }

@@ -185,8 +185,12 @@ impl PathFrame<'_> {
     /// `step > forces > mp_sum (mp.f90:9)`.
     pub fn describe(path: &[Self]) -> String {
         let own = Self::own(path);
-        let source = own.last().and_then(|frame| frame.source);
-        let source = source.map(|(file, line)| format!(" ({})", source_position(file, line)));
-        Self::names(&own).join(" > ") + &source.unwrap_or_default()
+        Self::names(&own).join(" > ") + &own.last().map(Self::position).unwrap_or_default()
+    }
+
+    /// ` (mp.f90:9)`, or nothing.
+    pub fn position(&self) -> String {
+        let source = self.source.map(|(file, line)| format!(" ({})", source_position(file, line)));
+        source.unwrap_or_default()
     }
 }

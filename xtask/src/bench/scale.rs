@@ -9,7 +9,9 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use rankscope_simulator::patterns::{self, Exchange};
-use rankscope_simulator::{CommKind, Delay, Job, MILLISECOND, Machine, Program, Truth};
+use rankscope_simulator::{
+    Action, Collective, CommKind, Delay, Job, MILLISECOND, Machine, Program, Shape, Truth,
+};
 use serde_json::{Value, json};
 use xshell::{Cmd, Shell, cmd};
 
@@ -83,14 +85,22 @@ pub fn analysis(sh: &Shell, options: &Options) -> Result<Table> {
 pub fn status(sh: &Shell, options: &Options) -> Result<Table> {
     let (rankscope, ranks) = (prepare(sh)?, options.ranks(16_384)?);
     let mut table = table(&format!("status --json, {ranks} ranks"), "Verdict");
-    for (name, events) in [("stuck-early", 0), ("stuck-late", options.events)] {
-        let (job, culprit) = (job(patterns::all_reduce(ranks, WORK, 8), events), ranks / 3);
-        let job = Job { absent: Some((culprit, job.rounds - 1)), ..job };
+    let culprit = ranks / 3;
+    let of_sums = |events| job(patterns::all_reduce(ranks, WORK, 8), events);
+    let absent = |job: Job| Job { absent: Some((culprit, job.rounds - 1)), ..job };
+    let mut diverged = of_sums(options.events);
+    let extra = Collective { comm: Program::WORLD, shape: Shape::AllReduce, bytes: 8 };
+    diverged.program.insert_once(culprit, 0, 1, 99, Action::Collective(extra));
+    for (name, job, expected) in [
+        ("stuck-early", absent(of_sums(0)), "absent"),
+        ("stuck-late", absent(of_sums(options.events)), "absent"),
+        ("diverged", diverged, "mismatch"),
+    ] {
         let recording = Recording::of(sh, name, &job, |_| 0)?;
 
         let run = measure(sh, &rankscope, "status", &recording.folder)?;
         let verdict = run.json["verdict"].as_str().context("there is no verdict")?;
-        let is_right = verdict == "absent" && run.json["culprits"] == json!([culprit]);
+        let is_right = verdict == expected && run.json["culprits"] == json!([culprit]);
         let answer = format!("{}{verdict}", if is_right { "" } else { "WRONG: " });
         table.row(row(name.into(), &recording, &run, answer));
     }

@@ -4,7 +4,7 @@ use super::job::Job;
 use super::pending_messages::route;
 use super::process::Process;
 use super::stuck::{Conclusion, Ranks, StuckNodes};
-use super::{Awaited, CycleLink, Explanation, Verdict};
+use super::{Awaited, CycleLink, Explanation, Fact, Verdict};
 use rankscope_format::rank::WorldRank;
 use rankscope_ledger::{Direction, MERGED_TAGS};
 use rustc_hash::FxHashMap;
@@ -14,14 +14,30 @@ use std::collections::BTreeMap;
 const MOST_MASTERS: usize = 4;
 
 /// None if `found` cannot be bettered.
-pub fn narrow(stuck: &StuckNodes, found: &Conclusion) -> Option<Conclusion> {
+pub fn narrow(stuck: &StuckNodes, found: &Conclusion, facts: &[Fact]) -> Option<Conclusion> {
     match &found.explanation {
-        Explanation::Cycle(links) => unanswered(stuck, found).or_else(|| core_of_cycle(links)),
+        Explanation::Cycle(links) => {
+            let core = unanswered(stuck, found).or_else(|| core_of_cycle(links));
+            let size = core.as_ref().unwrap_or(found).culprits.len();
+            misaddressed(found, links, facts).filter(|it| it.culprits.len() < size).or(core)
+        }
         Explanation::Absent(Some((awaited, _))) => {
             odd_ones(stuck.graph.job, found, awaited).or_else(|| unanswered(stuck, found))
         }
         _ => None,
     }
+}
+
+/// A cycle that begins with a message and a receive that were meant for each other.
+fn misaddressed(found: &Conclusion, links: &[CycleLink], facts: &[Fact]) -> Option<Conclusion> {
+    let pair = facts.iter().find_map(|fact| match fact {
+        Fact::NearMiss(miss) if miss.is_unheard_of => Some(Ranks::from([miss.from, miss.receiver])),
+        _ => None,
+    });
+    let mut links = links.to_vec();
+    let pair = pair.filter(|pair| pair.is_subset(&found.culprits))?;
+    links.sort_by_key(|link| !pair.contains(&link.rank));
+    Some(Conclusion::new(Verdict::Deadlock, pair, Explanation::Cycle(links)))
 }
 
 /// A lock's holder could have let go. And a collective waits for all, so that a cycle through one takes

@@ -9,7 +9,8 @@ use super::states::{self, RankState};
 use super::stuck::{self, Conclusion, Hang};
 use super::wait_for_graph::WaitForGraph;
 use super::{
-    DEFAULT_STUCK_AFTER_NS, Diagnosis, Explanation, Fact, Standstill, Uncertainty, Verdict,
+    DEFAULT_STUCK_AFTER_NS, Diagnosis, Divergence, Explanation, Fact, Standstill, Uncertainty,
+    Verdict,
 };
 use super::{divergence, idle, livelock, mismatch};
 use rankscope_format::rank::WorldRank;
@@ -141,8 +142,14 @@ fn look_back(
         Verdict::Absent | Verdict::Died => !found.culprits.iter().any(is_away),
         _ => false,
     };
+    // A deadlock among other ranks is not explained by a mere likelihood.
+    let explains = |parted: &Divergence| {
+        found.verdict != Verdict::Deadlock
+            || parted.is_certain
+            || !parted.culprits().is_disjoint(&found.culprits)
+    };
     match parted {
-        Some(parted) if may_follow && parted.is_decisive => {
+        Some(parted) if may_follow && parted.is_decisive && explains(&parted) => {
             facts.clear();
             return Conclusion::new(
                 Verdict::Mismatch,

@@ -5,9 +5,11 @@ use super::pending_messages::{self, PendingMessages, route};
 use super::stuck::{Ranks, StuckNodes};
 use super::{Awaited, Caller, CommName, Divergence, HeldLock, Mismatch};
 use rankscope_format::event::ANY_TAG;
-use rankscope_format::rank::WorldRank;
+use rankscope_format::rank::{CommRank, WorldRank};
 use rankscope_ledger::{Direction, MERGED_TAGS};
 use rankscope_model::Route;
+use rustc_hash::FxHashSet;
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 
 /// Each receive costs a pass over all messages that are left over.
@@ -37,6 +39,8 @@ pub struct NearMiss {
     /// None where tags are no longer counted apart, or the API has none.
     pub tag: Option<i32>,
     pub send: Option<Caller>,
+    /// No message like it has ever been received, so it is not merely early.
+    pub(super) is_unheard_of: bool,
 }
 
 /// Of the waits by which the `culprits` are held up, or hold up others.
@@ -50,9 +54,12 @@ pub fn of_hang(stuck: &StuckNodes, culprits: &Ranks) -> Vec<Fact> {
     let is_receive =
         |it: &Awaited| it.peer.is_some_and(|peer| peer.direction == Direction::Received);
     let receives = nearby().filter(|(_, awaited)| is_receive(awaited)).take(MOST_EXAMINED);
+    let usual_tags = LazyCell::new(|| received_tags(job));
     let near_misses =
-        receives.filter_map(|(rank, awaited)| near_miss(job, messages, rank, awaited));
-    let mut facts = Vec::from_iter(near_misses.take(MOST_TOLD).map(Fact::NearMiss));
+        receives.filter_map(|(rank, awaited)| near_miss(job, messages, rank, awaited, &usual_tags));
+    let mut near_misses = Vec::from_iter(near_misses);
+    near_misses.sort_by_key(|it| !it.is_unheard_of);
+    let mut facts = Vec::from_iter(near_misses.into_iter().take(MOST_TOLD).map(Fact::NearMiss));
     let unbuffered = nearby().filter_map(|(rank, it)| Some((it.unbuffered_bytes?, Reverse(rank))));
     facts.extend(unbuffered.max().map(|(bytes, Reverse(rank))| Fact::Unbuffered(rank, bytes)));
     let mut holders = Ranks::new();
@@ -69,6 +76,7 @@ fn near_miss(
     messages: &PendingMessages,
     receiver: WorldRank,
     awaited: Awaited,
+    usual_tags: &FxHashSet<i32>,
 ) -> Option<NearMiss> {
     let (comm, source) = (awaited.comm?, awaited.peer?);
     let left_over = messages.counts.all().filter(|(_, balance)| balance.surplus > 0);
@@ -85,17 +93,34 @@ fn near_miss(
             0 => differences > 0 && on.kind == comm.kind,
             _ => differences == 1 && !has_ever_received(job, route, balance.tag),
         };
-        is_near.then_some((
-            (other_ranks, differences, from, to, on.number, tag),
-            route,
-            balance,
-            on,
-        ))
+        let is_usual = other_tag && tag.is_some_and(|tag| usual_tags.contains(&tag));
+        let order = (is_usual, other_ranks, differences, from, to, on.number, tag);
+        is_near.then_some((order, route, balance, on))
     });
-    let ((.., from, to, _, tag), route, balance, comm) =
+    let ((is_usual, .., from, to, _, tag), route, balance, comm) =
         candidates.min_by_key(|(order, ..)| *order)?;
     let send = pending_messages::last_send(job, route, balance);
-    Some(NearMiss { receiver, awaited, from, to, comm, tag, send })
+    Some(NearMiss {
+        receiver,
+        awaited,
+        from,
+        to,
+        comm,
+        tag,
+        send,
+        is_unheard_of: !is_usual && !has_ever_received(job, route, balance.tag),
+    })
+}
+
+/// Those with which any rank has received a message, or is waiting for one.
+fn received_tags(job: &Job) -> FxHashSet<i32> {
+    let ledgers = job.processes.iter().map(|process| process.ledger);
+    let of_each = ledgers.flat_map(|ledger| {
+        let received = ledger.channels().filter(|(it, _)| it.direction == Direction::Received);
+        let open = ledger.open_transfers().filter(|it| it.from.rank != CommRank::NONE);
+        received.map(|(it, _)| it.tag).chain(open.map(|it| it.from.tag))
+    });
+    of_each.collect()
 }
 
 /// True also where that cannot be told.

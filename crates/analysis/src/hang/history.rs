@@ -57,6 +57,10 @@ pub fn classes_by<'a, K: Eq + Hash>(
 }
 
 impl<'a> Class<'a> {
+    pub fn first(&self) -> RecordedMember<'a> {
+        self.members[0]
+    }
+
     pub fn ranks(&self) -> Vec<WorldRank> {
         self.members.iter().map(|(process, _)| process.rank).collect()
     }

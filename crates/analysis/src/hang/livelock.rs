@@ -68,7 +68,7 @@ fn spins(process: &Process, open: &OpenThread) -> bool {
         Some(MinorKind::SmallCollectives) if open.thread.id != process.log.identity.pid => {
             let has_moved_data =
                 || process.ledger.all_sites().any(|it| it.sizes.len() > size_class(DATA_BYTES));
-            sleeps || is_tight && has_moved_data()
+            !process.main_is_waiting() && (sleeps || is_tight && has_moved_data())
         }
         _ => false,
     }

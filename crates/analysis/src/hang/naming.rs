@@ -63,6 +63,19 @@ pub trait Naming {
         }
     }
 
+    /// `, from main (a.c:9)`: where the path leaves one of `others` that has the same `location`.
+    fn fork(&self, caller: &Caller, others: impl Iterator<Item = Caller>) -> String {
+        let frames = |it: &Caller| {
+            let path = self.definitions(it.rank).map(|own| self.symbols().path(own, it.path));
+            path.unwrap_or_default().frames
+        };
+        let (own, location) = (frames(caller), self.location(caller));
+        let alike = others.filter(|it| self.location(it) == location);
+        let forks = alike.filter_map(|it| own.iter().zip(frames(&it)).find(|(a, b)| *a != b));
+        let fork = forks.map(|(frame, _)| frame).find(|frame| !frame.is_library);
+        fork.map(|it| format!(", from {}{}", it.name, it.position())).unwrap_or_default()
+    }
+
     /// `MPI_Bcast at io.c:212`.
     fn call(&self, caller: &Caller) -> String {
         format!("{}{}", caller.function.name, self.location(caller))
@@ -181,10 +194,11 @@ pub trait Naming {
         let with =
             if with.is_empty() { String::new() } else { format!(" with {}", with.join(" and ")) };
         format!(
-            "{}{}{with}{}",
+            "{}{}{with}{}{}",
             caller.function.name,
             size.unwrap_or_default(),
-            self.location(caller)
+            self.location(caller),
+            self.fork(caller, all.iter().map(|it| it.caller)),
         )
     }
 }

@@ -102,11 +102,11 @@ pub fn find_hang(graph: &WaitForGraph) -> Option<Hang> {
     let conclusion = find_mismatch(graph, stuck.dependencies().map(|(_, it)| it))
         .or_else(|| stuck.deadlock())
         .unwrap_or_else(|| stuck.follow_chains());
-    let narrowed = culprits::narrow(&stuck, &conclusion);
+    let facts = facts::of_hang(&stuck, &conclusion.culprits);
+    let narrowed = culprits::narrow(&stuck, &conclusion, &facts);
     let culprits = &narrowed.as_ref().unwrap_or(&conclusion).culprits;
     let direct = stuck.dependencies_on(culprits).map(|(rank, _)| rank);
     let direct = FxHashSet::from_iter(direct.filter(|it| !culprits.contains(it))).len();
-    let facts = facts::of_hang(&stuck, culprits);
     let collectives = stuck.dependencies().flat_map(|(_, it)| it.collective.iter().flatten());
     let comms = collectives.map(|(view, ..)| view.shared.key).collect();
     let quiet_ns = stuck_roots().map(|it| it.process.ran_since(it.wait.since)).min()?;

@@ -42,7 +42,7 @@ impl Status {
     /// `Rank 0 did send to rank 1 with tag 7, but on communicator 2 (MPI_Send at a.c:9).`
     fn near_miss(
         &self,
-        NearMiss { receiver, awaited, from, to, comm, tag, send }: &NearMiss,
+        NearMiss { receiver, awaited, from, to, comm, tag, send, .. }: &NearMiss,
     ) -> String {
         let is_tag_right = awaited.tag.is_none_or(|asked| asked == ANY_TAG || *tag == Some(asked));
         let parts = [

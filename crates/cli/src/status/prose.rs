@@ -277,9 +277,15 @@ impl Status {
         };
         let mut headline =
             format!("{}: deadlock. {} {wait}", self.opening(), capitalized(&members));
+        let culprits = self.ranks(&self.diagnosis.culprits);
         if links.len() > self.diagnosis.culprits.len() {
-            let holds = self.for_culprits("holds a lock", "hold locks");
-            headline += &format!(", because {} {holds}", self.ranks(&self.diagnosis.culprits));
+            headline += &match links.iter().any(|link| link.awaited.lock.is_some()) {
+                true => format!(
+                    ", because {culprits} {}",
+                    self.for_culprits("holds a lock", "hold locks")
+                ),
+                false => format!(", because of a message between {culprits}"),
+            };
         }
         headline.push('.');
         [headline].into_iter().chain(listed(links, link)).chain(self.waiters()).collect()

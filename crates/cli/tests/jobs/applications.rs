@@ -93,7 +93,14 @@ fn hpc_challenge_gets_the_same_result() {
     job.record(&[], &command).expect_success();
     assert_eq!(take_hpcc_results(&job), bare);
 
-    let report = job.report();
+    // Its latency test sends a token before a broadcast, and receives that after the broadcast.
+    let mut report = job.report();
+    let warnings = std::mem::take(&mut report.warnings);
+    let is_of_token = |it: &str| {
+        it.contains("rank 0 would wait in MPI_Send")
+            && it.contains("rank 1 would wait in MPI_Bcast")
+    };
+    assert!(matches!(&warnings[..], [only] if is_of_token(only)), "{warnings:?}");
     assert_none(&report.blemishes());
     assert_eq!(report.ranks.len(), 2);
 }

@@ -1,93 +1,18 @@
 //! `status` names what was planted in `hangs.c`, while the job lives and after it is killed.
 
-use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::thread;
-use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use rankscope_rig::job::{Job, RECORDING, binary, include, program};
+use rankscope_rig::job::{RECORDING, binary, include, program};
 use rankscope_rig::mpi::Mpi;
 use rankscope_rig::report::columns;
 use rankscope_testkit::tools;
 use serde_json::{Value, json};
 
-const SOON: &[&str] = &["--stuck-after", "300ms"];
-/// Turns a wrong answer into a failure. No test comes near it.
-const DEADLINE: Duration = Duration::from_secs(90);
-
-struct Planted {
-    job: Job,
-    run: Child,
-}
-
-impl Planted {
-    fn start(mpi: &Mpi, hang: &str) -> Self {
-        let job = mpi.job();
-        let program = mpi.compile(&job, "hangs.c", &[]);
-        Self::launch(job, mpi.launch(4, &[program, hang.into()]))
-    }
-
-    fn launch(job: Job, launcher: Vec<OsString>) -> Self {
-        let mut command = Vec::from([binary(), "run", "-o", RECORDING, "--"].map(Into::into));
-        command.extend(launcher);
-        Self { run: job.start(&command), job }
-    }
-
-    /// Null until there is a recording.
-    fn status(&self, options: &[&str]) -> Value {
-        let outcome =
-            self.job.execute(&[&[binary(), "status", RECORDING, "--json"], options].concat());
-        let status: Value = serde_json::from_str(&outcome.stdout).unwrap_or_default();
-        match status["verdict"].as_str() {
-            Some("running" | "finished") => assert_eq!(outcome.code, Some(0)),
-            Some("unknown") | None => {}
-            Some(_) => assert_eq!(outcome.code, Some(3)),
-        }
-        status
-    }
-
-    #[track_caller]
-    fn wait_until(&self, is_ready: impl Fn(&Value) -> bool) -> Value {
-        let deadline = Instant::now() + DEADLINE;
-        loop {
-            let status = self.status(SOON);
-            if is_ready(&status) {
-                return status;
-            }
-            assert!(Instant::now() < deadline, "{status:#}");
-            thread::sleep(Duration::from_millis(100));
-        }
-    }
-
-    /// Ends the job from outside, and waits until its ranks are gone.
-    fn end(&mut self) {
-        if self.run.try_wait().unwrap().is_none() {
-            kill(Pid::from_raw(self.run.id() as i32), Signal::SIGTERM).unwrap();
-        }
-        self.run.wait().unwrap();
-    }
-
-    fn after_its_end(&self) -> Value {
-        self.wait_until(|status| all_ranks(status, |rank| rank["process"] == "ended"))
-    }
-}
-
-impl Drop for Planted {
-    fn drop(&mut self) {
-        self.end();
-    }
-}
-
-fn all_ranks(status: &Value, holds: impl Fn(&Value) -> bool) -> bool {
-    status["ranks"].as_array().is_some_and(|ranks| ranks.len() == 4 && ranks.iter().all(holds))
-}
-
-fn ruling(status: &Value) -> Value {
-    json!([status["verdict"], status["culprits"]])
-}
+use crate::planted::{Planted, SOON, all_ranks, assert_says, ruling};
 
 /// A rank that is slow to start is absent too, but has not been through the healthy steps.
 fn has_settled(rank: &Value) -> bool {
@@ -118,11 +43,6 @@ fn assert_ending(mpi: &Mpi, ending: &str, expected: Value, words: &str) {
     assert_says(&status, words);
 }
 
-#[track_caller]
-fn assert_says(status: &Value, words: &str) {
-    assert!(status["text"].as_str().unwrap().contains(words), "{status:#}");
-}
-
 fn waits(status: &Value) -> Value {
     let ranks = status["ranks"].as_array().unwrap();
     ranks.iter().map(|rank| json!([rank["call"], rank["waits_for"]])).collect()
@@ -135,7 +55,8 @@ on_mpis! { [openmpi, mpich]:
         assert_eq!(waits(&live), json!([in_sum, in_sum, ["MPI_Recv", [3]], [null, []]]));
         assert!(live["ranks"][2]["where"].as_str().unwrap().starts_with("receive (hangs.c:"));
         assert_says(&live, "never entered MPI_Allreduce #7 on MPI_COMM_WORLD.\nLast seen leaving MPI_Allreduce at hangs.c:");
-        assert_says(&live, "3 ranks wait for it.\nEvidence: 4 of 4 ranks, nothing lost.");
+        assert_says(&live, " ago, after 3 calls there. 3 ranks wait for it.\n");
+        assert_says(&live, "\nEvidence: 4 of 4 ranks, nothing lost.");
     }
 
     fn most_ranks_are_absent(mpi) {

@@ -78,57 +78,77 @@ pub fn find(job: &Job, shared: &Communicator, recording: &Path) -> Option<Diverg
     }
     classes.truncate(MOST_CLASSES);
     let (usual, others) = classes.split_first()?;
-    // A second member shows whether the usual sequence is really shared, or is each rank's own.
-    let witness = usual.members[1..].last().copied();
-    let members = classes.iter().map(|class| class.members[0]).chain(witness);
-    let symbols = Symbols::resolve(recording, &Vec::from_iter(members.map(excerpt)));
+    let members = classes.iter().flat_map(|class| [Some(class.first()), witness_of(class)]);
+    let symbols = Symbols::resolve(recording, &Vec::from_iter(members.flatten().map(excerpt)));
 
-    let mut reference = Sequence::new(usual.members[0], &symbols);
-    let sequences = others.iter().map(|class| (class, Sequence::new(class.members[0], &symbols)));
-    let suspects = sequences
-        .filter(|(class, it)| !it.unpaired(&class.sums, &reference, &usual.sums).is_empty());
-    let mut suspects = Vec::from_iter(suspects.take(MOST_READ));
+    let of_class = |class| (class, Sequence::new(Class::first(class), &symbols));
+    let (_, mut reference) = of_class(usual);
+    let (mut suspects, mut in_step): (Vec<_>, Vec<_>) = others
+        .iter()
+        .map(of_class)
+        .partition(|(class, it)| !it.unpaired(&class.sums, &reference, &usual.sums).is_empty());
     if suspects.is_empty() {
         return None;
     }
-    let mut witness = witness.map(|member| Sequence::new(member, &symbols));
-    let all = suspects.iter_mut().map(|(_, it)| it).chain(&mut witness).chain([&mut reference]);
-    let all = Vec::from_iter(all);
+    suspects.truncate(MOST_READ);
+    // Where ranks have roles, one with the suspect's own shows the point best.
+    let distance = |it: &Sequence| suspects[0].1.distance_from(it);
+    in_step.retain(|(_, it)| distance(it) < distance(&reference));
+    let mut peer = in_step.into_iter().min_by_key(|(_, it)| distance(it));
+
+    let [mut witness, mut peers_witness] = [Some(usual), peer.as_ref().map(|it| it.0)]
+        .map(|class| Some(Sequence::new(witness_of(class?)?, &symbols)));
+    let all = suspects.iter_mut().chain(&mut peer).map(|(_, it)| it);
+    let all = all.chain(&mut witness).chain(&mut peers_witness);
+    let all = Vec::from_iter(all.chain([&mut reference]));
     let histories = History::read_all(all.iter().map(|it| it.member));
     all.into_iter().zip(histories).for_each(|(sequence, history)| sequence.set_history(history));
 
-    let partings = suspects
-        .iter()
-        .filter_map(|(class, it)| Some((*class, it.parting_from(&reference, witness.as_ref())?)));
-    let partings = Vec::from_iter(partings);
-    let (class, first) = partings.iter().min_by_key(|(_, it)| (!it.is_decisive, it.order()))?;
-    let alike = partings.iter().filter(|(_, it)| it.is_like(first)).map(|(class, _)| *class);
-    Some(describe(job, shared, [class, usual], alike, first))
+    let partings = Vec::from_iter(suspects.iter().filter_map(|(class, it)| {
+        let from_usual = it.parting_from(&reference, witness.as_ref());
+        let is_nearer =
+            |(_, peer): &&(_, Sequence)| it.distance_from(peer) < it.distance_from(&reference);
+        let from_peer = peer.as_ref().filter(is_nearer).and_then(|(of, peer)| {
+            let parting = it.parting_from(peer, peers_witness.as_ref())?;
+            let is_backed = peers_witness.is_some() || from_usual.is_some() || parting.is_certain;
+            is_backed.then_some((*of, parting))
+        });
+        let (compared, parting) = from_peer.or(from_usual.map(|it| (usual, it)))?;
+        Some((*class, compared, parting))
+    }));
+    let (class, compared, first) =
+        partings.iter().min_by_key(|(.., it)| (!it.is_decisive, it.order()))?;
+    let alike =
+        partings.iter().filter(|(.., it)| it.is_like(first)).flat_map(|(class, ..)| class.ranks());
+    Some(describe(job, shared, [class, compared], alike.collect(), first))
 }
 
-fn describe<'a>(
+/// A second member shows whether a sequence is really shared, or is each rank's own.
+fn witness_of<'a>(class: &Class<'a>) -> Option<RecordedMember<'a>> {
+    class.members[1..].last().copied()
+}
+
+/// `parted` has the ranks of `odd`, and those of the classes that have parted alike.
+fn describe(
     job: &Job,
     shared: &Communicator,
     [odd, usual]: [&Class; 2],
-    alike: impl Iterator<Item = &'a Class<'a>>,
+    parted: Ranks,
     parting: &Parting,
 ) -> Divergence {
-    let minority = Ranks::from_iter(alike.flat_map(Class::ranks));
-    let majority =
-        job.recorded(shared).map(|(process, _)| process.rank).filter(|it| !minority.contains(it));
+    let rest =
+        job.recorded(shared).map(|(process, _)| process.rank).filter(|it| !parted.contains(it));
     let side = |ranks, class: &Class, entered: Option<_>| {
         let call = entered.map(|it| Variant::new(class.ranks(), class.definitions(), &it, false));
         Side { ranks, call }
     };
-    Divergence {
-        comm: shared.name,
-        point: parting.point,
-        majority: side(majority.collect(), usual, parting.theirs),
-        minority: side(minority.into_iter().collect(), odd, parting.own),
-        behind: parting.shift,
-        is_decisive: parting.is_decisive,
-        is_certain: parting.is_certain,
-    }
+    let rest = side(rest.collect(), usual, parting.theirs);
+    let parted = side(parted.into_iter().collect(), odd, parting.own);
+    let (minority, majority, sign) =
+        if parted.ranks.len() <= rest.ranks.len() { (parted, rest, 1) } else { (rest, parted, -1) };
+    let Parting { point, shift, is_decisive, is_certain, .. } = *parting;
+    let behind = shift.map(|shift| sign * shift);
+    Divergence { comm: shared.name, point, minority, majority, behind, is_decisive, is_certain }
 }
 
 /// Equal for members that have made as many collectives from each path, by its addresses.

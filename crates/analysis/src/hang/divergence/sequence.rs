@@ -14,7 +14,9 @@ use rankscope_ledger::{
 };
 use rankscope_trace::Symbols;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 /// Shifts are tried up to where the other side's call next comes, within this many runs.
 const RUNS_AHEAD: usize = 64;
@@ -162,74 +164,104 @@ impl<'a> Sequence<'a> {
         }
         surpluses.retain(|_, (surplus, _)| *surplus != 0);
         let is_shared = |lines: &Lines| self.taken.contains(lines) && other.taken.contains(lines);
-        let mut of_own_paths = FxHashMap::<Terms, i128>::default();
+        let mut of_own_paths = FxHashMap::<(Terms, u128), i128>::default();
         for (_, (surplus, terms)) in surpluses.iter().filter(|(lines, _)| !is_shared(lines)) {
-            *of_own_paths.entry(*terms).or_default() += surplus;
+            *of_own_paths.entry((*terms, surplus.unsigned_abs())).or_default() += surplus;
         }
-        let unpaired = surpluses
-            .iter()
-            .filter(|(lines, (_, terms))| is_shared(lines) || of_own_paths[terms] != 0);
+        let unpaired = surpluses.iter().filter(|(lines, (surplus, terms))| {
+            is_shared(lines) || of_own_paths[&(*terms, surplus.unsigned_abs())] != 0
+        });
         unpaired.map(|(&lines, &(surplus, _))| Unpaired { lines, surplus }).collect()
+    }
+
+    /// How many paths only one of them takes.
+    pub fn distance_from(&self, other: &Self) -> usize {
+        self.taken.symmetric_difference(&other.taken).count()
     }
 
     /// The first. `witness` is a member that should agree with `other`.
     pub fn parting_from(&self, other: &Self, witness: Option<&Self>) -> Option<Parting> {
-        let start = self.runs.first()?.0.start.max(other.runs.first()?.0.start);
+        let start_of = |it: &Self| Some(it.runs.first()?.0.start);
+        let start =
+            start_of(self)?.max(start_of(other)?).max(witness.and_then(start_of).unwrap_or(0));
         let in_logs = self.first_parting(other, witness, start);
-        let earlier = if start > 0 {
-            self.unpaired(&self.sums_before(start), other, &other.sums_before(start))
-        } else {
-            Vec::new()
-        };
-        // A path that only one side takes is remembered with the number of its first call.
-        let sides = [(self, other, true), (other, self, false)];
-        let one_sided = sides.into_iter().flat_map(|(taker, rest, is_own)| {
-            let is_odd = |lines: Lines| {
-                !rest.taken.contains(&lines) && earlier.iter().any(|it| it.lines == lines)
-            };
+        let earlier = (start > 0).then(|| self.parting_before(other, start, in_logs.as_ref()));
+        earlier.flatten().or(in_logs)
+    }
+
+    /// From the sums of what the logs have lost. `in_logs` is what the rest shows.
+    fn parting_before(
+        &self,
+        other: &Self,
+        start: u64,
+        in_logs: Option<&Parting>,
+    ) -> Option<Parting> {
+        let mut unpaired =
+            self.unpaired(&self.sums_before(start), other, &other.sums_before(start));
+        let by_design =
+            self.differing_lines(other, start..in_logs.map_or(u64::MAX, |it| it.order().0));
+        unpaired.retain(|it| !by_design.contains(&it.lines));
+        let call_of = |&Unpaired { lines, surplus }: &Unpaired| {
+            let (taker, rest) = if surplus > 0 { (self, other) } else { (other, self) };
             let firsts = taker.sums.callers.values().map(|totals| totals.first);
-            let odd = firsts
-                .filter(|(_, entered)| entered.root == CommRank::NONE || in_logs.is_some())
-                .filter(move |(_, it)| is_odd(taker.lines_of(it).as_key()));
-            Vec::from_iter(odd.map(|(number, entered)| (number, entered, is_own)))
-        });
-        let (is_certain, shift) =
-            in_logs.as_ref().map_or((false, None), |it| (it.is_certain, it.shift));
-        let unknown = Parting {
-            point: DivergencePoint::Before(start),
-            own: None,
-            theirs: None,
+            let first = firsts
+                .filter(|(_, it)| taker.lines_of(it).as_key() == lines)
+                .min_by_key(|it| it.0)?;
+            Some((first, surplus, !rest.taken.contains(&lines)))
+        };
+        // Without the logs, a root's own call cannot be told from an extra one.
+        let calls = unpaired.iter().filter_map(call_of);
+        let calls = Vec::from_iter(
+            calls.filter(|((_, it), ..)| it.root == CommRank::NONE || in_logs.is_some()),
+        );
+
+        let (is_certain, shift) = in_logs.map_or((false, None), |it| (it.is_certain, it.shift));
+        let parting = |point, own, theirs, is_decisive| Parting {
+            point,
+            own,
+            theirs,
             shift,
-            is_decisive: is_certain,
+            is_decisive,
             is_certain,
         };
-        if let Some((number, entered, is_own)) = one_sided.min_by_key(|(number, ..)| *number) {
-            let (own, theirs) = (is_own.then_some(entered), (!is_own).then_some(entered));
-            return Some(Parting {
-                point: DivergencePoint::At(number),
-                own,
-                theirs,
-                is_decisive: true,
-                ..unknown
-            });
+        // The sums know the number of each path's first call.
+        let one_sided = calls.iter().filter(|(.., is_one_sided)| *is_one_sided);
+        if let Some(&((number, entered), surplus, _)) =
+            one_sided.min_by_key(|((number, _), ..)| *number)
+        {
+            let (own, theirs) =
+                ((surplus > 0).then_some(entered), (surplus < 0).then_some(entered));
+            return Some(parting(DivergencePoint::At(number), own, theirs, true));
         }
-        let most = |sequence: &Self, sign: i128| {
-            let most = earlier
-                .iter()
-                .filter(|it| it.surplus * sign > 0)
-                .max_by_key(|it| it.surplus * sign)?;
-            let mut firsts = sequence.sums.callers.values().map(|totals| totals.first.1);
-            firsts.find(|entered| sequence.lines_of(entered).as_key() == most.lines)
+        let most = |sign: i128| {
+            let more = calls.iter().filter(|(_, surplus, _)| surplus * sign > 0);
+            more.max_by_key(|(_, surplus, _)| surplus * sign).map(|((_, entered), ..)| *entered)
         };
-        // Ranks that take turns at being the root differ in their counts by design.
-        let is_about_roots = |entered: Option<CollectiveSignature>| {
-            entered.is_none_or(|it| it.root != CommRank::NONE)
-        };
-        let (own, theirs) = (most(self, 1), most(other, -1));
-        if is_about_roots(own) && is_about_roots(theirs) && !is_certain || earlier.is_empty() {
-            return in_logs;
+        let is_decisive = in_logs.is_some();
+        (!calls.is_empty()
+            || is_certain && in_logs.is_some_and(|it| self.is_shifted_from(start, other, it)))
+        .then(|| parting(DivergencePoint::Before(start), most(1), most(-1), is_decisive))
+    }
+
+    /// Whether the parting's shift holds from this collective on already.
+    fn is_shifted_from(&self, start: u64, other: &Self, parting: &Parting) -> bool {
+        let shift = parting.shift.unwrap_or(0);
+        let (ahead, behind) = (shift.max(0) as u64, shift.min(0).unsigned_abs());
+        start + self.agreement(start + ahead, other, start + behind).length > parting.order().0
+    }
+
+    /// The paths in which the two differ at any of these numbers.
+    fn differing_lines(&self, other: &Self, numbers: Range<u64>) -> FxHashSet<Lines> {
+        let (mut differing, mut number) = (FxHashSet::default(), numbers.start);
+        while let Some((own_numbers, own)) = self.runs.get(self.run_at(number))
+            && let Some((their_numbers, theirs)) = other.runs.get(other.run_at(number))
+            && number < numbers.end
+        {
+            let pair = [self.lines_of(own), other.lines_of(theirs)];
+            differing.extend(pair.into_iter().filter(|_| !pair[0].is(pair[1])).map(Lines::as_key));
+            number = own_numbers.end.min(their_numbers.end);
         }
-        Some(Parting { own, theirs, ..unknown })
+        differing
     }
 
     /// Of the collectives before this one, which is in its log.
@@ -248,14 +280,18 @@ impl<'a> Sequence<'a> {
     }
 
     fn first_parting(&self, other: &Self, witness: Option<&Self>, start: u64) -> Option<Parting> {
-        let mut number = start;
+        // Where each pair of paths last differed by design, as when ranks take turns.
+        let (mut number, mut passed) = (start, FxHashMap::default());
         for _ in 0..MOST_TRIED {
             number += self.agreement(number, other, number).length;
             let (own_numbers, own) = self.runs.get(self.run_at(number))?;
             let (their_numbers, theirs) = other.runs.get(other.run_at(number))?;
             let end = own_numbers.end.min(their_numbers.end);
-            if let Some((shift, is_certain)) =
+            let last = passed.insert((self.lines_of(own), other.lines_of(theirs)), number);
+            let outlasts_a_turn = |length| last.is_none_or(|last| length > number - last);
+            if let Some((shift, length, is_certain)) =
                 self.shift_at(number..end, own, other, theirs, witness)
+                && outlasts_a_turn(length)
             {
                 let (point, own, theirs) = (DivergencePoint::At(number), Some(*own), Some(*theirs));
                 return Some(Parting {
@@ -272,15 +308,16 @@ impl<'a> Sequence<'a> {
         None
     }
 
-    /// For calls that do not correspond: the shift that explains them, and whether nothing else does.
+    /// For calls that do not correspond: the shift that explains them, for how many calls it does, and
+    /// whether nothing else does.
     fn shift_at(
         &self,
-        numbers: std::ops::Range<u64>,
+        numbers: Range<u64>,
         own: &CollectiveSignature,
         other: &Self,
         theirs: &CollectiveSignature,
         witness: Option<&Self>,
-    ) -> Option<(i64, bool)> {
+    ) -> Option<(i64, u64, bool)> {
         let (number, own_lines, their_lines) =
             (numbers.start, self.lines_of(own), other.lines_of(theirs));
         if own_lines.is(their_lines) {
@@ -293,9 +330,7 @@ impl<'a> Sequence<'a> {
             let (ahead, behind) = (shift.max(0) as u64, shift.min(0).unsigned_abs());
             (self.agreement(number + ahead, other, number + behind), shift)
         });
-        let rank = |(it, shift): &(Agreement, i64)| {
-            (it.is_exact, it.length, std::cmp::Reverse(shift.abs()))
-        };
+        let rank = |(it, shift): &(Agreement, i64)| (it.is_exact, it.length, Reverse(shift.abs()));
         let (shifted, shift) = shifted.filter(|(it, _)| it.length > 0).max_by_key(rank)?;
         let unshifted = self.agreement(numbers.end, other, numbers.end);
         let unshifted_length = unshifted.length + (numbers.end - number);
@@ -311,7 +346,7 @@ impl<'a> Sequence<'a> {
             let agreement = it.agreement(number, other, number);
             agreement.is_to_the_end || agreement.length >= shifted.length
         });
-        ((is_certain || is_likely) && is_shared).then_some((shift, is_certain))
+        ((is_certain || is_likely) && is_shared).then_some((shift, shifted.length, is_certain))
     }
 
     /// From `number` to the next few collectives that have these lines.

@@ -5,6 +5,7 @@
 mod absent_ranks;
 mod blind_spots;
 mod cases;
+mod hard_hangs;
 mod late_ranks;
 mod other_causes;
 mod suspensions;
