@@ -64,7 +64,8 @@ pub struct Enter<Time = LocalTime> {
     /// The destination, source, root or target, as a rank in `comm`.
     pub peer: CommRank,
     /// Calls that have no tag use its place: a collective for its [`ContextId`], `MPI_Win_lock` for
-    /// [`EXCLUSIVE_LOCK`] or [`SHARED_LOCK`], and a one-sided read for its displacement. Version 1 has 0.
+    /// [`EXCLUSIVE_LOCK`] or [`SHARED_LOCK`], and a one-sided read that adds nothing for its displacement plus 1.
+    /// Version 1 has 0.
     pub tag: i32,
     pub sent: u64,
     /// For a receive or a read, the room offered: its status says how much arrived.

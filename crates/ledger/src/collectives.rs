@@ -137,7 +137,7 @@ impl CollectiveSums {
         let weight = scramble(numbers.end).wrapping_sub(scramble(numbers.start));
         self.count = self.count.wrapping_add(count);
         self.digest = self.digest.wrapping_add(terms.wrapping_mul(weight));
-        if element_size > 1 {
+        if element_size > 1 && !is_inter {
             let [typed, types] = self.type_digests;
             self.type_digests = [
                 typed.wrapping_add(weight),

@@ -1,6 +1,6 @@
 //! The locks that a process has asked for on a window, and has not given back.
 
-use rankscope_format::event::{Enter, SHARED_LOCK, SiteId};
+use rankscope_format::event::{EXCLUSIVE_LOCK, Enter, SiteId};
 use rankscope_format::functions::{FunctionId, WindowSync};
 use rankscope_format::rank::CommRank;
 use rankscope_format::time::LocalTime;
@@ -24,7 +24,8 @@ pub struct Lock {
 impl Lock {
     /// The one that a call of `MPI_Win_lock` or `MPI_Win_lock_all` asks for.
     pub fn asked_for(enter: &Enter) -> Self {
-        let is_shared = enter.peer == CommRank::NONE || enter.tag == SHARED_LOCK;
+        // One of unknown type is thus in nobody's way.
+        let is_shared = enter.tag != EXCLUSIVE_LOCK;
         let Enter { function, site, time: since, .. } = *enter;
         Self { function, site, since, is_shared, is_confirmed: false }
     }

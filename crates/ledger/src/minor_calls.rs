@@ -54,9 +54,9 @@ impl MinorCalls {
         count: u64,
         inside: u64,
     ) {
-        use WindowSync::{Flush, Local, Lock, LockAll, Unlock, UnlockAll};
+        use WindowSync::{Flush, FlushLocal, Local, Lock, LockAll, Unlock, UnlockAll};
         let kind = match function.role {
-            Role::Get | Role::GetAccumulate if enter.received <= LARGEST_FLAG => {
+            Role::Get | Role::GetAccumulate if enter.received <= LARGEST_FLAG && enter.tag != 0 => {
                 MinorKind::FlagReads
             }
             Role::Window(Local) => MinorKind::FlagReads,
@@ -64,7 +64,8 @@ impl MinorCalls {
                 MinorKind::SmallCollectives
             }
             // These only complete what another call has begun.
-            Role::Complete(_) | Role::Window(Flush | Lock | LockAll | Unlock | UnlockAll) => {
+            Role::Complete(_)
+            | Role::Window(Flush | FlushLocal | Lock | LockAll | Unlock | UnlockAll) => {
                 return self.add_time(count, inside);
             }
             _ => return self.end(),

@@ -38,7 +38,7 @@ impl Ledger {
     #[inline]
     pub(crate) fn repeatable(&mut self, lane: LaneId, enter: &Enter) -> Option<&'static Function> {
         use Role::*;
-        use WindowSync::{Flush, Local};
+        use WindowSync::{Flush, FlushLocal, Local};
         let function = self.totals.of_site(enter.site, enter.function).1.function;
         let role = function.role;
         let is_repeatable = self.lane.is_idle(lane)
@@ -50,7 +50,7 @@ impl Ledger {
                     | Put
                     | Get
                     | GetAccumulate
-                    | Window(Flush | Local)
+                    | Window(Flush | FlushLocal | Local)
                     | Other
             );
         is_repeatable.then_some(function)

@@ -5,7 +5,8 @@ use crate::cutoff::Cutoff;
 use crate::suspension::Heartbeats;
 use crate::{RankLog, Suspensions, tail};
 use rankscope_format::activity::{Activity, Kernel, MemoryCopy, Metric, Sample};
-use rankscope_format::definition::Thread;
+use rankscope_format::definition::{Definition, Thread};
+use rankscope_format::event::{Enter, Exit, LaneId, Sink, Status, Tally};
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::{Ledger, Observer};
 use std::collections::VecDeque;
@@ -76,7 +77,7 @@ impl RecentPast {
             let is_whole = rank.process.walk_tail(bytes, |batch| {
                 let Ok((beat, mut events)) = batch.batch() else { return };
                 heartbeats.note(&beat, batch);
-                let mut sink = cutoff.apply(ledger.sink(&mut past));
+                let mut sink = cutoff.apply(WithoutCalls(ledger.sink(&mut past)));
                 while !events.is_finished() && events.read_one(&mut sink).is_ok() {}
             });
             let first = heartbeats.first.unwrap_or(until);
@@ -124,5 +125,24 @@ impl Observer for RecentPast {
             Activity::Sample(sample) => self.sample(time, sample),
             _ => {}
         }
+    }
+}
+
+/// Folding calls would take most of a look back, and tell it nothing.
+struct WithoutCalls<S>(S);
+
+impl<S: Sink> Sink for WithoutCalls<S> {
+    fn enter(&mut self, _: LaneId, _: &Enter, _: &[u64]) {}
+    fn arguments(&mut self, _: LaneId, _: &[u64]) {}
+    fn status(&mut self, _: LaneId, _: &Status) {}
+    fn exit(&mut self, _: LaneId, _: &Exit) {}
+    fn tally(&mut self, _: LaneId, _: &Tally) {}
+
+    fn define(&mut self, lane: LaneId, definition: &Definition) {
+        self.0.define(lane, definition);
+    }
+
+    fn activity(&mut self, lane: LaneId, time: LocalTime, activity: &Activity) {
+        self.0.activity(lane, time, activity);
     }
 }

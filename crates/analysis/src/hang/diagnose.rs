@@ -146,7 +146,7 @@ fn look_back(
     let explains = |parted: &Divergence| {
         found.verdict != Verdict::Deadlock
             || parted.is_certain
-            || !parted.culprits().is_disjoint(&found.culprits)
+            || parted.shows_in_counts && !parted.culprits().is_disjoint(&found.culprits)
     };
     match parted {
         Some(parted) if may_follow && parted.is_decisive && explains(&parted) => {

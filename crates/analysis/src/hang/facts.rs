@@ -1,7 +1,7 @@
 //! What decided a hang, beyond who waits for whom.
 
 use super::job::Job;
-use super::pending_messages::{self, PendingMessages, route};
+use super::pending_messages::{LastSends, PendingMessages, route};
 use super::stuck::{Ranks, StuckNodes};
 use super::{Awaited, Caller, CommName, Divergence, HeldLock, Mismatch};
 use rankscope_format::event::ANY_TAG;
@@ -54,9 +54,9 @@ pub fn of_hang(stuck: &StuckNodes, culprits: &Ranks) -> Vec<Fact> {
     let is_receive =
         |it: &Awaited| it.peer.is_some_and(|peer| peer.direction == Direction::Received);
     let receives = nearby().filter(|(_, awaited)| is_receive(awaited)).take(MOST_EXAMINED);
-    let usual_tags = LazyCell::new(|| received_tags(job));
+    let received = LazyCell::new(|| Received::of(job));
     let near_misses =
-        receives.filter_map(|(rank, awaited)| near_miss(job, messages, rank, awaited, &usual_tags));
+        receives.filter_map(|(rank, awaited)| near_miss(job, messages, rank, awaited, &received));
     let mut near_misses = Vec::from_iter(near_misses);
     near_misses.sort_by_key(|it| !it.is_unheard_of);
     let mut facts = Vec::from_iter(near_misses.into_iter().take(MOST_TOLD).map(Fact::NearMiss));
@@ -76,7 +76,7 @@ fn near_miss(
     messages: &PendingMessages,
     receiver: WorldRank,
     awaited: Awaited,
-    usual_tags: &FxHashSet<i32>,
+    received: &Received,
 ) -> Option<NearMiss> {
     let (comm, source) = (awaited.comm?, awaited.peer?);
     let left_over = messages.counts.all().filter(|(_, balance)| balance.surplus > 0);
@@ -91,15 +91,15 @@ fn near_miss(
         // Ranks that are held up leave many messages from their usual partners unreceived.
         let is_near = match other_ranks {
             0 => differences > 0 && on.kind == comm.kind,
-            _ => differences == 1 && !has_ever_received(job, route, balance.tag),
+            _ => differences == 1 && !received.has(job, route, balance.tag),
         };
-        let is_usual = other_tag && tag.is_some_and(|tag| usual_tags.contains(&tag));
+        let is_usual = other_tag && tag.is_some_and(|tag| received.tags.contains(&tag));
         let order = (is_usual, other_ranks, differences, from, to, on.number, tag);
         is_near.then_some((order, route, balance, on))
     });
     let ((is_usual, .., from, to, _, tag), route, balance, comm) =
         candidates.min_by_key(|(order, ..)| *order)?;
-    let send = pending_messages::last_send(job, route, balance);
+    let send = LastSends::default().of(job, route, balance);
     Some(NearMiss {
         receiver,
         awaited,
@@ -108,28 +108,37 @@ fn near_miss(
         comm,
         tag,
         send,
-        is_unheard_of: !is_usual && !has_ever_received(job, route, balance.tag),
+        is_unheard_of: !is_usual && !received.has(job, route, balance.tag),
     })
 }
 
-/// Those with which any rank has received a message, or is waiting for one.
-fn received_tags(job: &Job) -> FxHashSet<i32> {
-    let ledgers = job.processes.iter().map(|process| process.ledger);
-    let of_each = ledgers.flat_map(|ledger| {
-        let received = ledger.channels().filter(|(it, _)| it.direction == Direction::Received);
-        let open = ledger.open_transfers().filter(|it| it.from.rank != CommRank::NONE);
-        received.map(|(it, _)| it.tag).chain(open.map(|it| it.from.tag))
-    });
-    of_each.collect()
+/// What the ranks have ever received.
+#[derive(Default)]
+struct Received {
+    /// Also those for which a rank is waiting.
+    tags: FxHashSet<i32>,
+    channels: FxHashSet<(Route, i32)>,
 }
 
-/// True also where that cannot be told.
-fn has_ever_received(job: &Job, wanted: Route, tag: i32) -> bool {
-    let Some(receiver) = job.process(wanted.to.rank) else { return true };
-    let mut received =
-        receiver.ledger.channels().filter(|(it, _)| it.direction == Direction::Received);
-    received.any(|(channel, _)| {
-        let found = route(job, receiver, channel.comm, channel.peer, Direction::Received);
-        [tag, MERGED_TAGS].contains(&channel.tag) && found.is_some_and(|(_, route)| route == wanted)
-    })
+impl Received {
+    fn of(job: &Job) -> Self {
+        let mut all = Self::default();
+        for process in job.processes {
+            let ledger = process.ledger;
+            for (it, _) in ledger.channels().filter(|(it, _)| it.direction == Direction::Received) {
+                all.tags.insert(it.tag);
+                let found = route(job, process, it.comm, it.peer, Direction::Received);
+                all.channels.extend(found.map(|(_, route)| (route, it.tag)));
+            }
+            let open = ledger.open_transfers().filter(|it| it.from.rank != CommRank::NONE);
+            all.tags.extend(open.map(|it| it.from.tag));
+        }
+        all
+    }
+
+    /// True also where that cannot be told.
+    fn has(&self, job: &Job, route: Route, tag: i32) -> bool {
+        job.process(route.to.rank).is_none()
+            || [tag, MERGED_TAGS].into_iter().any(|tag| self.channels.contains(&(route, tag)))
+    }
 }

@@ -1,7 +1,7 @@
 //! What a job that has finished got wrong all the same. Another MPI, or other input, may hang on it.
 
 use super::job::Job;
-use super::pending_messages::{self, PendingMessages};
+use super::pending_messages::{LastSends, PendingMessages};
 use super::process::Process;
 use super::{Caller, Naming, mismatch};
 use crate::units::counted;
@@ -94,12 +94,12 @@ fn unreceived(model: &Model, job: &Job) -> Vec<String> {
     if model.traffic.unmatched_sends == 0 {
         return Vec::new();
     }
-    let messages = PendingMessages::new(job);
+    let (messages, mut last_sends) = (PendingMessages::new(job), LastSends::default());
     let left_over =
         messages.counts.all().filter(|(_, it)| it.surplus > 0).filter_map(|(route, balance)| {
             let (from, to) = (balance.from.rank?, job.process(route.to.rank)?.rank);
             let shared = job.comms.get(&route.comm?).filter(|it| !it.comm.runs_on_gpu())?;
-            let send = pending_messages::last_send(job, route, balance);
+            let send = last_sends.of(job, route, balance);
             let call = send.map(|it| format!(" by {}", model.call(&it))).unwrap_or_default();
             let tag = balance.known_tag().map(|tag| format!(" with tag {tag}")).unwrap_or_default();
             let example =

@@ -95,21 +95,29 @@ impl PendingMessages {
     }
 }
 
-/// The call that has sent the last message of a balance, or is sending it.
-pub fn last_send(job: &Job, wanted: Route, balance: &Balance) -> Option<Caller> {
-    let (sender, tag) = (job.process(balance.from.rank)?, balance.known_tag());
-    let is_it = |comm, to: Peer| {
-        Some(to.tag) == tag
-            && route(job, sender, comm, to.rank, Direction::Sent).is_some_and(|it| it.1 == wanted)
-    };
-    let open = sender.ledger.open_transfers().find(|it| is_it(it.comm, it.to));
-    let ended = || {
-        let mut sent =
-            sender.ledger.channel_sites().filter(|(it, _)| it.direction == Direction::Sent);
-        sent.find(|(it, _)| is_it(it.comm, Peer { rank: it.peer, tag: it.tag }))?.1
-    };
-    let site = open.and_then(|it| sender.ledger.site_of(&it)).or_else(ended)?;
-    Some(Caller::at(sender.rank, site))
+/// The call that has sent the last message on each route and with each tag, or is sending it.
+#[derive(Default)]
+pub struct LastSends {
+    senders: FxHashSet<WorldRank>,
+    calls: FxHashMap<(Route, i32), Caller>,
+}
+
+impl LastSends {
+    pub fn of(&mut self, job: &Job, wanted: Route, balance: &Balance) -> Option<Caller> {
+        let sender = job.process(balance.from.rank)?;
+        if self.senders.insert(sender.rank) {
+            let ledger = sender.ledger;
+            let ended = ledger.channel_sites().filter(|(it, _)| it.direction == Direction::Sent);
+            let ended =
+                ended.map(|(it, site)| (it.comm, Peer { rank: it.peer, tag: it.tag }, site));
+            let open = ledger.open_transfers().map(|it| (it.comm, it.to, ledger.site_of(&it)));
+            self.calls.extend(ended.chain(open).filter_map(|(comm, to, site)| {
+                let (_, route) = route(job, sender, comm, to.rank, Direction::Sent)?;
+                Some(((route, to.tag), Caller::at(sender.rank, site?)))
+            }));
+        }
+        self.calls.get(&(wanted, balance.known_tag()?)).copied()
+    }
 }
 
 /// Counts that lack lost messages would mislead, so there the open transfers must do alone.
@@ -121,7 +129,11 @@ fn ended_messages<'a>(job: &'a Job, process: &'a Process) -> impl Iterator<Item 
         let count = i128::from(volume.messages) * sign(channel.direction);
         let tags = process.ledger.tag_sums(channel, volume);
         let tags = tags.map(|sums| sums.times(sign(channel.direction) as i64));
-        (!view.shared.has_lost_events).then_some(MessageCount {
+        // A receiver that has freed the communicator may have merged its counts with others'.
+        let is_forgotten = !view.shared.recorded.contains_key(&route.to)
+            && !view.own.runs_on_gpu()
+            && job.process(route.to.rank).is_some();
+        (!view.shared.has_lost_events && !is_forgotten).then_some(MessageCount {
             route,
             tag: channel.tag,
             count,

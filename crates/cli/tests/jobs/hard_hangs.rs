@@ -102,7 +102,7 @@ on_mpis! { [openmpi, mpich]:
     }
 
     fn threads_that_get_work_done_are_running(mpi) {
-        for (hang, rank) in [("working_threads", 2), ("table", 0)] {
+        for (hang, rank) in [("working_threads", 2), ("table", 0), ("task_counter", 0)] {
             let planted = start(mpi, hang, &[]);
             planted.wait_until(|status| {
                 let long = status["ranks"][rank]["for_ns"].as_u64() > Some(3_000_000_000);

@@ -108,6 +108,8 @@ pub enum WindowSync {
     Unlock,
     UnlockAll,
     Flush,
+    /// It may end before MPI has taken the epoch's lock.
+    FlushLocal,
     /// `MPI_Win_sync`, after which the caller reads its own part of the window.
     Local,
 }

@@ -196,10 +196,12 @@ fn rewrite_comms(world: &World, states: &mut [RankSnapshot], links: &[[&Side; 2]
         }
     }
     let entries = states.iter_mut().flat_map(|it| it.summary.ledger.definitions.comms.values_mut());
+    let mut merged = FxHashMap::<u64, Members>::default();
     for comm in entries.map(|entry| &mut entry.comm).filter(|comm| comm.kind != CommKind::Ccl) {
         if let Some(known) = places.get(&comm.key) {
             let member = |place| known.get(&CommRank(place)).copied().unwrap_or(OUTSIDER);
-            comm.members = (0..comm.members.len() as i32).map(member).collect();
+            let all = || (0..comm.members.len() as i32).map(member).collect();
+            comm.members = merged.entry(comm.key).or_insert_with(all).clone();
         }
     }
 }

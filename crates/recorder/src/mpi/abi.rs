@@ -21,6 +21,8 @@ pub struct Abi {
     pub byte: usize,
     /// Where the handles of predefined datatypes lie.
     predefined: [Range<usize>; 2],
+    /// `MPI_2INT` and Fortran's like, each of which matches two of another predefined type.
+    pub pairs: [usize; 4],
     pub no_op: usize,
     /// The handles of [`REDUCTIONS`].
     reductions: [usize; 12],
@@ -69,6 +71,7 @@ pub const STANDARD: Abi = Abi {
     datatype_null: 0x200,
     byte: 0x247,
     predefined: [0x200..0x300, 0..0],
+    pairs: [0x22b, 0x230, 0x231, 0x232],
     no_op: 0x3d,
     reductions: [0x21, 0x23, 0x22, 0x24, 0x30, 0x28, 0x31, 0x29, 0x32, 0x2a, 0x38, 0x39],
     lock_shared: 302,
@@ -98,6 +101,7 @@ const MPICH: Abi = Abi {
     datatype_null: 0x0c00_0000,
     byte: 0x4c00_010d,
     predefined: [0x4c00_0000..0x4d00_0000, 0..0],
+    pairs: [0x4c00_0816, 0x4c00_0821, 0x4c00_1023, 0x4c00_0820],
     no_op: 0x5800_000e,
     reductions: [
         0x5800_0003,
@@ -145,6 +149,8 @@ fn open_mpi(library: &Module) -> Option<Abi> {
         datatype_null: object(c"ompi_mpi_datatype_null")?,
         byte: object(c"ompi_mpi_byte")?,
         predefined: [library.range.clone(), program.range.clone()],
+        pairs: [c"ompi_mpi_2int", c"ompi_mpi_2real", c"ompi_mpi_2dblprec", c"ompi_mpi_2integer"]
+            .map(|name| object(name).unwrap_or(0)),
         no_op: object(c"ompi_mpi_op_no_op")?,
         reductions: REDUCTIONS.map(|(_, name)| object(name).unwrap_or(0)),
         lock_shared: 2,

@@ -19,7 +19,7 @@ use crate::slow_path;
 use abi::Abi;
 use queries::Queries;
 use rankscope_format::event::{EXCLUSIVE_LOCK, Enter, SHARED_LOCK};
-use rankscope_format::functions::{Mode, Role, Slot};
+use rankscope_format::functions::{Mode, Reduction, Role, Slot};
 use rankscope_format::rank::CommRank;
 use rankscope_format::time::Ticks;
 use rustc_hash::FxHashMap;
@@ -161,8 +161,12 @@ impl Mpi {
                 if let Some(kind) = arguments.int(Slot::LockType) {
                     let is_shared = kind == self.abi.lock_shared;
                     call.enter.tag = if is_shared { SHARED_LOCK } else { EXCLUSIVE_LOCK };
-                } else if let Role::Get | Role::GetAccumulate = arguments.form.role {
-                    call.enter.tag = arguments.int(Slot::Displacement).unwrap_or(0);
+                } else if let Role::Get | Role::GetAccumulate = arguments.form.role
+                    && arguments
+                        .word(Slot::Reduction)
+                        .is_none_or(|it| self.abi.reduction(it) != Reduction::Sum)
+                {
+                    call.enter.tag = arguments.int(Slot::Displacement).unwrap_or(0).wrapping_add(1);
                 }
             }
         }

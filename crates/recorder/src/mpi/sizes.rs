@@ -103,7 +103,9 @@ impl Mpi {
         let (side, bytes) =
             if uses_send_type { (SEND, enter.sent) } else { (RECV, enter.received) };
         let datatype = arguments.word(side.datatype).map(|word| self.abi.handle(word));
-        let predefined = datatype.filter(|&it| bytes != 0 && self.abi.is_predefined(it));
+        let predefined = datatype.filter(|&it| {
+            bytes != 0 && self.abi.is_predefined(it) && !self.abi.pairs.contains(&it)
+        });
         Context {
             reduction: arguments.word(Slot::Reduction).map(|word| self.abi.reduction(word)),
             element_size: predefined.map_or(0, |it| self.size_of(1, it) as u32),

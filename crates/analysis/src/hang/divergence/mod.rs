@@ -39,6 +39,8 @@ pub struct Divergence {
     pub(super) is_decisive: bool,
     /// Every other reading of their sequences fails.
     pub(super) is_certain: bool,
+    /// The side that made more calls has by now entered more collectives than some rank of the other.
+    pub(super) shows_in_counts: bool,
 }
 
 pub struct Side {
@@ -136,6 +138,13 @@ fn describe(
     parted: Ranks,
     parting: &Parting,
 ) -> Divergence {
+    let counts = |is_parted| {
+        let members = job.recorded(shared).filter(|(it, _)| parted.contains(&it.rank) == is_parted);
+        Vec::from_iter(members.map(|(_, entries)| entries.called.collectives))
+    };
+    let parted_made_more = parting.shift.map_or(parting.own.is_some(), |shift| shift > 0);
+    let shows_in_counts =
+        counts(parted_made_more).iter().max() > counts(!parted_made_more).iter().min();
     let rest =
         job.recorded(shared).map(|(process, _)| process.rank).filter(|it| !parted.contains(it));
     let side = |ranks, class: &Class, entered: Option<_>| {
@@ -148,7 +157,16 @@ fn describe(
         if parted.ranks.len() <= rest.ranks.len() { (parted, rest, 1) } else { (rest, parted, -1) };
     let Parting { point, shift, is_decisive, is_certain, .. } = *parting;
     let behind = shift.map(|shift| sign * shift);
-    Divergence { comm: shared.name, point, minority, majority, behind, is_decisive, is_certain }
+    Divergence {
+        comm: shared.name,
+        point,
+        minority,
+        majority,
+        behind,
+        is_decisive,
+        is_certain,
+        shows_in_counts,
+    }
 }
 
 /// Equal for members that have made as many collectives from each path, by its addresses.

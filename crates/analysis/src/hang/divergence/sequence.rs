@@ -20,6 +20,10 @@ use std::ops::Range;
 
 /// Shifts are tried up to where the other side's call next comes, within this many runs.
 const RUNS_AHEAD: usize = 64;
+/// Two readings that both fail are compared over this many calls.
+const CALLS_AHEAD: u64 = 256;
+/// One side may use so many paths where the other uses one. A rarer path is a call of its own.
+const MOST_OWN_PATHS: u64 = 16;
 const SMALL_SHIFTS: [i64; 8] = [1, -1, 2, -2, 3, -3, 4, -4];
 /// Bounds the work for programs whose ranks keep differing by design.
 const MOST_TRIED: usize = 4096;
@@ -37,7 +41,8 @@ pub struct Sequence<'a> {
     /// Of all its collectives, also those that are no longer in its log.
     sums: CollectiveSums,
     lines: FxHashMap<(SiteId, ContextId), Lines>,
-    taken: FxHashSet<Lines>,
+    /// How often each is.
+    taken: FxHashMap<Lines, u64>,
     /// For collectives with a root, as far as the log shows.
     taken_with_root: FxHashSet<(Lines, CommRank)>,
     runs: Vec<CollectiveRun>,
@@ -84,6 +89,11 @@ impl Parting {
     }
 }
 
+/// What a shift adds to one's own numbers, and to the other's.
+fn offsets(shift: i64) -> (u64, u64) {
+    (shift.max(0) as u64, shift.min(0).unsigned_abs())
+}
+
 /// Those of its path, innermost first, or else that of its site.
 pub fn locations_of<'a>(
     definitions: &'a Definitions,
@@ -124,7 +134,11 @@ impl<'a> Sequence<'a> {
                 (caller, Lines { site, path: known_path(definitions, entered).map(of_path) })
             },
         ));
-        let taken = lines.values().map(|it| it.as_key()).collect();
+        let mut taken = FxHashMap::<_, u64>::default();
+        for (caller, totals) in &sums.callers {
+            let count = taken.entry(lines[caller].as_key()).or_default();
+            *count = count.saturating_add(totals.count);
+        }
         Self { member, sums, lines, taken, taken_with_root: FxHashSet::default(), runs: Vec::new() }
     }
 
@@ -142,7 +156,7 @@ impl<'a> Sequence<'a> {
 
     fn ever_takes(&self, lines: Lines, root: CommRank) -> bool {
         match root {
-            CommRank::NONE => self.taken.contains(&lines.as_key()),
+            CommRank::NONE => self.taken.contains_key(&lines.as_key()),
             root => self.taken_with_root.contains(&(lines.as_key(), root)),
         }
     }
@@ -163,7 +177,8 @@ impl<'a> Sequence<'a> {
             }
         }
         surpluses.retain(|_, (surplus, _)| *surplus != 0);
-        let is_shared = |lines: &Lines| self.taken.contains(lines) && other.taken.contains(lines);
+        let is_shared =
+            |lines: &Lines| self.taken.contains_key(lines) && other.taken.contains_key(lines);
         let mut of_own_paths = FxHashMap::<(Terms, u128), i128>::default();
         for (_, (surplus, terms)) in surpluses.iter().filter(|(lines, _)| !is_shared(lines)) {
             *of_own_paths.entry((*terms, surplus.unsigned_abs())).or_default() += surplus;
@@ -176,7 +191,8 @@ impl<'a> Sequence<'a> {
 
     /// How many paths only one of them takes.
     pub fn distance_from(&self, other: &Self) -> usize {
-        self.taken.symmetric_difference(&other.taken).count()
+        let shared = self.taken.keys().filter(|lines| other.taken.contains_key(lines)).count();
+        self.taken.len() + other.taken.len() - 2 * shared
     }
 
     /// The first. `witness` is a member that should agree with `other`.
@@ -201,13 +217,22 @@ impl<'a> Sequence<'a> {
         let by_design =
             self.differing_lines(other, start..in_logs.map_or(u64::MAX, |it| it.order().0));
         unpaired.retain(|it| !by_design.contains(&it.lines));
+        // Logs that agree show that both are in step, unless they would agree with a shift too.
+        let hides_a_shift = || self.agreement(start + 1, other, start).is_to_the_end;
+        // One side's two lines may do the work of the other's one.
+        let is_shared = |it: &Unpaired| {
+            self.taken.contains_key(&it.lines) && other.taken.contains_key(&it.lines)
+        };
+        if in_logs.is_none() && !(hides_a_shift() && unpaired.iter().any(is_shared)) {
+            return None;
+        }
         let call_of = |&Unpaired { lines, surplus }: &Unpaired| {
             let (taker, rest) = if surplus > 0 { (self, other) } else { (other, self) };
             let firsts = taker.sums.callers.values().map(|totals| totals.first);
             let first = firsts
                 .filter(|(_, it)| taker.lines_of(it).as_key() == lines)
                 .min_by_key(|it| it.0)?;
-            Some((first, surplus, !rest.taken.contains(&lines)))
+            Some((first, surplus, !rest.taken.contains_key(&lines)))
         };
         // Without the logs, a root's own call cannot be told from an extra one.
         let calls = unpaired.iter().filter_map(call_of);
@@ -246,7 +271,7 @@ impl<'a> Sequence<'a> {
     /// Whether the parting's shift holds from this collective on already.
     fn is_shifted_from(&self, start: u64, other: &Self, parting: &Parting) -> bool {
         let shift = parting.shift.unwrap_or(0);
-        let (ahead, behind) = (shift.max(0) as u64, shift.min(0).unsigned_abs());
+        let (ahead, behind) = offsets(shift);
         start + self.agreement(start + ahead, other, start + behind).length > parting.order().0
     }
 
@@ -327,11 +352,14 @@ impl<'a> Sequence<'a> {
             .distances(number, their_lines)
             .chain(other.distances(number, own_lines).map(|it| -it));
         let shifted = SMALL_SHIFTS.into_iter().chain(later).map(|shift: i64| {
-            let (ahead, behind) = (shift.max(0) as u64, shift.min(0).unsigned_abs());
+            let (ahead, behind) = offsets(shift);
             (self.agreement(number + ahead, other, number + behind), shift)
         });
+        let is_tested = |(it, shift): &(Agreement, i64)| {
+            it.length >= if it.is_exact { 1 } else { shift.unsigned_abs() }
+        };
         let rank = |(it, shift): &(Agreement, i64)| (it.is_exact, it.length, Reverse(shift.abs()));
-        let (shifted, shift) = shifted.filter(|(it, _)| it.length > 0).max_by_key(rank)?;
+        let (shifted, shift) = shifted.filter(is_tested).max_by_key(rank)?;
         let unshifted = self.agreement(numbers.end, other, numbers.end);
         let unshifted_length = unshifted.length + (numbers.end - number);
 
@@ -341,12 +369,25 @@ impl<'a> Sequence<'a> {
         let is_one_sided =
             self.ever_takes(their_lines, theirs.root) != other.ever_takes(own_lines, own.root);
         let is_likely = shifted.is_exact
-            || is_one_sided && (shifted.is_to_the_end || shifted.length >= unshifted.length);
+            || is_one_sided
+                && !unshifted.is_to_the_end
+                && (shifted.is_to_the_end || shifted.length > unshifted_length);
         let is_shared = witness.is_none_or(|it| {
             let agreement = it.agreement(number, other, number);
             agreement.is_to_the_end || agreement.length >= shifted.length
         });
-        ((is_certain || is_likely) && is_shared).then_some((shift, shifted.length, is_certain))
+        // A shift that soon fails may only have fitted a few calls that differ by design.
+        let fits_better = || {
+            let (ahead, behind) = offsets(shift);
+            shifted.is_to_the_end
+                || self.breaks(number + ahead, other, number + behind)
+                    < self.breaks(numbers.end, other, numbers.end)
+        };
+        ((is_certain || is_likely) && is_shared && fits_better()).then_some((
+            shift,
+            shifted.length,
+            is_certain,
+        ))
     }
 
     /// From `number` to the next few collectives that have these lines.
@@ -354,6 +395,15 @@ impl<'a> Sequence<'a> {
         let ahead = self.runs[self.run_at(number)..].iter().take(RUNS_AHEAD);
         let alike = ahead.filter(move |(_, entered)| self.lines_of(entered).is(lines));
         alike.take(2).map(move |(numbers, _)| numbers.start.saturating_sub(number) as i64)
+    }
+
+    /// How many of the next calls do not correspond.
+    fn breaks(&self, from: u64, other: &Self, their_from: u64) -> usize {
+        let next_break = |at: u64| {
+            let agreement = self.agreement(from + at, other, their_from + at);
+            Some(at + agreement.length).filter(|&at| !agreement.is_to_the_end && at < CALLS_AHEAD)
+        };
+        std::iter::successors(next_break(0), |at| next_break(at + 1)).count()
     }
 
     fn agreement(&self, from: u64, other: &Self, their_from: u64) -> Agreement {
@@ -388,7 +438,10 @@ impl<'a> Sequence<'a> {
             let reduction = |it: &Self, entered: &CollectiveSignature| {
                 it.member.0.ledger.definitions.context(entered.context).reduction
             };
-            !self.ever_takes(their_lines, theirs.root)
+            let [own_count, their_count] = [(self, own_lines), (other, their_lines)]
+                .map(|(it, lines)| it.taken.get(&lines.as_key()).copied().unwrap_or(0));
+            own_count.max(their_count) / MOST_OWN_PATHS <= own_count.min(their_count)
+                && !self.ever_takes(their_lines, theirs.root)
                 && !other.ever_takes(own_lines, own.root)
                 && reduction(self, own) == reduction(other, theirs)
         };

@@ -188,6 +188,12 @@ fn ranks_with_lines_of_their_own_have_not_diverged() {
         {
             case.job.program.push(rank, if rank == owner { 71 } else { 70 }, SUM);
         }
+        // Rank 0 makes the very first from a line of its own, as in a master's set-up.
+        if seed % 4 == 1 {
+            let first = sums(&case.job, 0)[0];
+            case.job.program.skip_once(0, first, 0);
+            case.job.program.insert_once(0, first, 0, 72, SUM);
+        }
         case.job.rounds = 40;
         let (rank, round) = (case.random.u32(..size), case.random.u64(1..40));
         let peer = CommRank(((rank + 1) % size) as i32);

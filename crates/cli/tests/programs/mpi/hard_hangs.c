@@ -103,6 +103,14 @@ static void spin_on_flag(int places) {
     }
 }
 
+static void take_tasks(void) {
+    MPI_Win_lock_all(0, window);
+    for (int one = 1, task;; usleep(1000)) {
+        MPI_Fetch_and_op(&one, &task, MPI_INT, 0, 0, MPI_SUM, window);
+        MPI_Win_flush(0, window);
+    }
+}
+
 static NOINLINE void next_request(void) {
     if (me == 0)
         pause();
@@ -171,7 +179,9 @@ int main(int argc, char **argv) {
         MPI_Send(out, 1 << 18, MPI_INT, 1 - me, 0, WORLD);
     if (IS("negotiating_threads") || IS("working_threads"))
         train(IS("working_threads") ? -1 : 5);
-    if (IS("flag") || IS("table")) {
+    if (IS("flag") || IS("table") || IS("task_counter")) {
+        if (me == 2 && IS("task_counter"))
+            take_tasks();
         if (me == 2)
             spin_on_flag(IS("flag") ? 1 : 1000);
         MPI_Barrier(WORLD);

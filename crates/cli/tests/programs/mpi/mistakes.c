@@ -30,8 +30,20 @@ int main(int argc, char **argv) {
         MPI_Allreduce(out, in, 1, MPI_INT, me ? MPI_MAX : MPI_SUM, WORLD);
     if (IS("types"))
         MPI_Bcast(in, me ? 1 : 2, me ? MPI_DOUBLE : MPI_INT, 0, WORLD);
-    if (IS("none"))
+    if (IS("none")) {
         MPI_Bcast(in, me ? 8 : 2, me ? MPI_BYTE : MPI_INT, 0, WORLD);
+        MPI_Bcast(in, me ? 1 : 2, me ? MPI_2INT : MPI_INT, 0, WORLD);
+    }
+    // Only the receiver frees so many that it forgets the first.
+    for (int made = 0; IS("unreceived") && made < 300; made++) {
+        MPI_Comm copy;
+        MPI_Comm_dup(made ? MPI_COMM_SELF : WORLD, &copy);
+        if (made == 0)
+            me ? MPI_Recv(in, 1, MPI_INT, 0, 1, copy, IGNORE) : MPI_Send(out, 1, MPI_INT, 1, 1, copy);
+        MPI_Comm_free(&copy);
+        if (me == 0)
+            break;
+    }
     if (IS("sends_first")) {
         MPI_Send(out, 1, MPI_INT, 1 - me, 0, WORLD); // sent first
         MPI_Recv(in, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, IGNORE);
