@@ -9,7 +9,19 @@ rankscope.open("recording").report()["findings"]
 import importlib
 from types import ModuleType
 
-from ._annotations import counter, idle, is_recorded, mark, pause, paused, pop, push, region, resume, step
+from ._annotations import (
+    counter,
+    idle,
+    is_recorded,
+    mark,
+    pause,
+    paused,
+    pop,
+    push,
+    region,
+    resume,
+    step,
+)
 from ._command import Error, command_path
 from ._recording import Recording, open, scaling
 from ._table import Table

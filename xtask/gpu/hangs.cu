@@ -38,8 +38,11 @@ int main(int argc, char **argv) {
     // Sizes that NCCL cuts into as many pieces meet, and give wrong sums without a hang.
     sum(me != 2 ? count : hang == "smaller" ? 16 : hang == "larger" ? 64 * count : count);
     // The host runs ahead, as a training loop's does.
-    for (int step = 0; step < 20; step++)
+    for (int step = 0; step < 20; step++) {
+        if (hang == "extra" && me == 1 && step == 3)
+            sum(count);
         sum(count);
+    }
     OK(cudaStreamSynchronize(stream));
     MPI_Finalize();
 }

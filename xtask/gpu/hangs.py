@@ -19,6 +19,7 @@ PLANTED = {
     "cycle": ("deadlock", [0, 1]),
     "chain": ("absent", [2]),
     "pipeline": ("absent", [0]),
+    "extra": ("mismatch", [1]),
 }
 VERDICT_TIMEOUT = 45
 
@@ -34,11 +35,11 @@ def ruling(status: Report) -> tuple[str, list[int]]:
     return status.get("verdict", ""), status.get("culprits", [])
 
 
-def faults(folder: Path, program: Path, hang: str) -> list[str]:
+def faults(folder: Path, launch: rig.Words, hang: str) -> list[str]:
     folder.mkdir()
     environment = {**os.environ, **rig.LOOPBACK_ONLY, "TMPDIR": str(folder)}
     run = [*rig.DEADLINE, rig.RANKSCOPE, "run", "--quiet", "-o", "recording", "--"]
-    job = subprocess.Popen([*run, *rig.mpirun(3), program, hang], cwd=folder, env=environment)
+    job = subprocess.Popen([*run, *launch], cwd=folder, env=environment)
     deadline, live = time.monotonic() + VERDICT_TIMEOUT, {}
     try:
         while time.monotonic() < deadline and job.poll() is None:
@@ -68,5 +69,12 @@ def test_planted_hangs(folder: Path) -> Iterator[str]:
     flags = ["-ccbin", "mpicxx", "-lnccl"]
     program = rig.compile_cuda(folder, "hangs.cu", flags, "program")
     with ThreadPoolExecutor(len(PLANTED)) as pool:
-        for found in pool.map(lambda hang: faults(folder / hang, program, hang), PLANTED):
+        launch = [*rig.mpirun(3), program]
+        for found in pool.map(lambda it: faults(folder / it, [*launch, it], it), PLANTED):
             yield from found
+
+
+def test_divergence_in_pytorch(folder: Path) -> Iterator[str]:
+    yield from faults(folder / "extra", [*rig.torchrun(3), rig.HERE / "hangs_job.py"], "extra")
+    if "log_outlier" not in (text := (folder / "extra/killed.txt").read_text()):
+        yield f"the extra call's path is missing: {text}"

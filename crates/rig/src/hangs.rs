@@ -125,6 +125,17 @@ pub fn operation_that_peers_completed() -> Scenario {
     })
 }
 
+/// A leaf of NCCL's tree reports an all-reduce's end once it has sent its part.
+pub fn early_end_of(function: &'static str) -> Scenario {
+    Scenario::of(3, LONG, move |process| {
+        let comm = warm_up(process);
+        process.peer = CommRank(1);
+        if process.rank == 1 {
+            process.complete(function, comm);
+        }
+    })
+}
+
 pub fn pipeline_without_first_stage() -> Scenario {
     Scenario::of(4, LONG, |process| {
         let comm = warm_up(process);

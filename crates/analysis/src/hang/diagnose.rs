@@ -12,7 +12,7 @@ use super::{
     DEFAULT_STUCK_AFTER_NS, Diagnosis, Divergence, Explanation, Fact, Standstill, Uncertainty,
     Verdict,
 };
-use super::{divergence, idle, livelock, mismatch};
+use super::{divergence, gpu_waits, idle, livelock, mismatch};
 use rankscope_format::rank::WorldRank;
 use rankscope_model::{BusyThreads, Snapshot, SnapshotOfRank};
 use rankscope_trace::{Liveness, WorldInfo};
@@ -50,6 +50,7 @@ fn diagnose(snapshot: &Snapshot, busy_threads: &BTreeMap<WorldRank, BusyThreads>
     let mut processes: Vec<_> = ranks
         .map(|SnapshotOfRank { log, state }| Process::new(log, state, busy_threads.get(&log.rank)))
         .collect();
+    gpu_waits::doubt_early_ends(&mut processes);
     idle::find_idle_sites(&mut processes, &world.dir);
     let rewind = Rewind::of(&processes, threshold_ns.min(SHORTEST_STANDSTILL_NS));
     rewind.discount_teardowns(&mut processes);
@@ -148,8 +149,19 @@ fn look_back(
             || parted.is_certain
             || parted.shows_in_counts && !parted.culprits().is_disjoint(&found.culprits)
     };
+    // The rank that is behind waits alone, for a call that the rest have already made.
+    let is_left_behind = |parted: &Divergence| {
+        found.verdict == Verdict::Absent
+            && parted.is_certain
+            && parted.behind > Some(0)
+            && parted.shows_in_counts
+            && found.culprits.iter().eq(&parted.majority.ranks)
+    };
     match parted {
-        Some(parted) if may_follow && parted.is_decisive && explains(&parted) => {
+        Some(parted)
+            if parted.is_decisive
+                && (may_follow && explains(&parted) || is_left_behind(&parted)) =>
+        {
             facts.clear();
             return Conclusion::new(
                 Verdict::Mismatch,

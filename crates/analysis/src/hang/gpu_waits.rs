@@ -2,10 +2,38 @@
 
 use super::process::{Process, Target, Wait};
 use rankscope_format::event::{CommId, SiteId};
-use rankscope_format::functions::Role;
+use rankscope_format::functions::{Flow, Role};
 use rankscope_ledger::{CommEntry, Operation};
 use rankscope_trace::Liveness;
 use rustc_hash::FxHashMap;
+
+/// On a leaf of its tree, NCCL reports an all-reduce's end as soon as the leaf has sent its part. But
+/// one that some member has not called cannot have ended.
+pub(super) fn doubt_early_ends(processes: &mut [Process]) {
+    let mut fewest = FxHashMap::<u64, u64>::default();
+    let entries = processes.iter().flat_map(|it| it.ledger.definitions.comms.values());
+    // The plugin has entries of its own, on which nothing is called.
+    for entry in
+        entries.filter(|it| it.comm.runs_on_gpu() && it.collectives > 0 && !it.is_miscounted)
+    {
+        let count = fewest.entry(entry.comm.key).or_insert(u64::MAX);
+        *count = entry.collectives.min(*count);
+    }
+    let is_ahead = |entry: &CommEntry| {
+        let number = fewest.get(&entry.comm.key).filter(|_| !entry.is_miscounted);
+        let run =
+            number.and_then(|number| entry.last_begun.runs().find(|it| it.0.contains(number)));
+        run.is_some_and(|(_, it)| {
+            it.sent > 0 && it.function.function().flow() == Some(Flow::AllToAll)
+        })
+    };
+    let is_all_seen = |it: &&mut Process| {
+        !it.is_finished && !it.has_unseen_gpu_work && it.log.identity.import.is_none()
+    };
+    for process in processes.iter_mut().filter(is_all_seen) {
+        process.waits.extend(process.untimed_waits(is_ahead));
+    }
+}
 
 impl<'a> Process<'a> {
     /// Adds the oldest operations first, and then the communicators whose work is not seen.
@@ -15,7 +43,7 @@ impl<'a> Process<'a> {
             self.log.identity.import.is_none() && self.has_work_besides(&in_flight);
         self.waits.extend(self.operation_waits(in_flight));
         if self.has_unseen_gpu_work {
-            self.waits.extend(self.untimed_waits());
+            self.waits.extend(self.untimed_waits(|_| true));
         }
     }
 
@@ -80,12 +108,13 @@ impl<'a> Process<'a> {
         oldest.into_iter().filter_map(wait).collect()
     }
 
-    fn untimed_waits(&self) -> Vec<Wait<'a>> {
+    fn untimed_waits(&self, is_wanted: impl Fn(&CommEntry) -> bool) -> Vec<Wait<'a>> {
         let definitions = &self.ledger.definitions;
         let comms = self.operations().filter_map(|(_, operation)| self.comm(operation.what.comm));
         let in_flight = Vec::from_iter(comms.map(|comm| comm.key));
         let mut untimed = Vec::from_iter(definitions.comms.iter().filter(|(id, entry)| {
             entry.comm.runs_on_gpu()
+                && is_wanted(entry)
                 && !in_flight.contains(&entry.comm.key)
                 && !definitions.freed.contains(id)
         }));

@@ -64,11 +64,13 @@ impl Rewind {
         deaths: &Deaths,
     ) -> Option<(Hang, Vec<RankState>)> {
         let rewound = |is_wanted: fn(&Process, &Teardown) -> bool| {
-            Vec::from_iter(present.iter().map(|process| {
+            let mut processes = Vec::from_iter(present.iter().map(|process| {
                 let own = self.teardowns.get(&process.rank).filter(|it| is_wanted(process, it));
                 let earlier = self.latecomers.get(&process.rank).or(own.map(|it| &it.before));
                 earlier.map_or_else(|| process.rebuilt(), |state| process.as_of(state))
-            }))
+            }));
+            super::gpu_waits::doubt_early_ends(&mut processes);
+            processes
         };
         let timed_out = |rank| self.teardowns.get(&rank).is_some_and(|it| it.is_timeout);
         if self.teardowns.values().any(|teardown| teardown.is_timeout) {

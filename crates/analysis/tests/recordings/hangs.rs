@@ -57,6 +57,12 @@ fn one_rank_holds_what_its_peers_completed() {
 }
 
 #[test]
+fn only_a_root_can_have_ended_what_its_peers_never_called() {
+    assert_verdict(&hangs::early_end_of("ncclAllReduce"), "absent", &[0, 2]);
+    assert_verdict(&hangs::early_end_of("ncclBroadcast"), "unknown", &[]);
+}
+
+#[test]
 fn a_pipeline_waits_for_its_first_stage() {
     assert_verdict(&hangs::pipeline_without_first_stage(), "absent", &[0]);
 }

@@ -139,6 +139,8 @@ int main(int argc, char **argv) {
 
     if (IS("extra_sum") || IS("extra_norm"))
         solve(IS("extra_sum") ? rebalance : norm);
+    if (IS("extra_norm"))
+        pause();
     if (IS("odd_one")) {
         for (int step = 0; step < 30; step++)
             print_total();
