@@ -6,7 +6,7 @@
 
 use super::Usage;
 use rankscope_format::activity::ThreadState;
-use rankscope_model::{Model, median};
+use rankscope_model::{IdleAt, Model, median};
 use rankscope_trace::{CallPath, PathFrame, Service};
 use std::collections::BTreeMap;
 
@@ -203,7 +203,10 @@ fn timed_paths<'a>(
         }
         _ => {}
     }
-    let samples = rank.ledger.activities.stacks.iter().map(|(&(innermost, state), &time)| Timed {
+    let idle_at = IdleAt::of(rank.definitions());
+    let is_idle = |innermost| idle_at.has_globs() && idle_at.has_path(&model.symbols, innermost);
+    let samples = rank.ledger.activities.stacks.iter().filter(|(key, _)| !is_idle(key.0));
+    let samples = samples.map(|(&(innermost, state), &time)| Timed {
         path: path(innermost),
         time,
         is_asleep: state == ThreadState::Asleep,

@@ -130,8 +130,12 @@ impl RankUsage {
                 usage.in_calls += time;
                 continue;
             }
-            let site = model.global_defs().local_ids(index).site(key.site, key.function);
+            let ids = model.global_defs().local_ids(index);
+            let site = ids.site(key.site, key.function);
             usage.work += time;
+            if ids.idle_sites.contains(&site) {
+                continue;
+            }
             *usage.by_site.entry(site).or_default() += time;
             usage.by_path.push((site, key.path, time));
         }

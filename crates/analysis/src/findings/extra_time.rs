@@ -117,9 +117,12 @@ impl Subject<usize> {
 /// For the work between two call sites: those sites, its excess and its whole time.
 type WorkExcess = ((SiteIndex, SiteIndex), u64, u64);
 
-fn greatest_excess(Facts { waits, .. }: Facts, subject: &Subject<usize>) -> Option<WorkExcess> {
+fn greatest_excess(facts: Facts, subject: &Subject<usize>) -> Option<WorkExcess> {
+    let Facts { model, waits, .. } = facts;
     let between = waits.active().flat_map(|(other, totals)| {
-        totals.work_between.iter().map(move |(&sites, &time)| (other, sites, time))
+        let idle = &model.global_defs().local_ids(waits.groups[other].rank_index).idle_sites;
+        let busy = totals.work_between.iter().filter(|((_, to), _)| !idle.contains(to));
+        busy.map(move |(&sites, &time)| (other, sites, time))
     });
     let excesses = excesses(subject, between);
     excesses.into_iter().max_by_key(|&(sites, excess, _)| (excess, sites))

@@ -61,4 +61,13 @@ on_mpis! { [openmpi]:
         assert!(sites.all(|site| site["name"] != "MPI_Bcast" || site["waiting_ns"] == 0), "{declared:#}");
         assert!(declared["breakdown"]["unseen_ns"].as_u64() > Some(400_000_000));
     }
+
+    fn a_slow_server_is_not_blamed_for_its_idle_time(mpi) {
+        let report = record(mpi, "slow_server", &["--idle-at", "next_*"]).json();
+        let mut findings = report["findings"].as_array().unwrap().iter();
+        let finding = findings.find(|it| it["kind"] == "late_rank" && it["rank"] == 0).unwrap();
+        let text = finding["text"].as_str().unwrap();
+        assert!(text.contains("and MPI_Barrier in answer"), "{text}");
+        assert!(!finding["path"].to_string().contains("next_request"), "{finding:#}");
+    }
 }

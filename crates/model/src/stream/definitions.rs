@@ -2,6 +2,7 @@
 
 use super::comm_view::CommView;
 use super::event::{GroupIndex, SiteIndex};
+use super::idle::IdleCalls;
 use crate::{Model, Rank};
 use rankscope_format::definition::{Comm, CommKind};
 use rankscope_format::event::{CommId, SiteId};
@@ -42,6 +43,8 @@ pub struct LocalIdMap {
     /// Its threads are in the first.
     pub groups: Range<GroupIndex>,
     pub sites: FxHashMap<(SiteId, FunctionId), SiteIndex>,
+    /// Nobody is kept waiting at these, so the time that leads to them is no work to compare.
+    pub idle_sites: FxHashSet<SiteIndex>,
     pub(crate) comms: FxHashMap<CommId, CommView>,
     /// The APIs of whose messages the log may lack any, so that none can be paired for certain.
     pub(crate) unsure: Vec<Api>,
@@ -77,7 +80,10 @@ impl GlobalDefs {
                     || rank.gaps.contains(&Gap::RingDamaged)
             };
             let unsure = Api::ALL.into_iter().filter(is_unsure).collect();
-            defs.local_ids.push(LocalIdMap { groups, sites, comms, unsure });
+            let idle = IdleCalls::of(&rank.ledger, &model.symbols).map(|it| it.usual_sites());
+            let idle = sites.iter().filter(|(key, _)| idle.iter().any(|it| it.contains(&key.0)));
+            let idle_sites = idle.map(|(_, &index)| index).collect();
+            defs.local_ids.push(LocalIdMap { groups, sites, idle_sites, comms, unsure });
         }
         defs
     }

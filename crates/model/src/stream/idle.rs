@@ -35,6 +35,18 @@ impl<'a> IdleCalls<'a> {
         Some(Box::new(Self { idle_at, symbols, ledger, sites, regions, paths, open }))
     }
 
+    /// The sites at which most of the time leads to, or is in, an idle call.
+    pub fn usual_sites(&self) -> FxHashSet<SiteId> {
+        let mut idle_beyond_busy = FxHashMap::<SiteId, i128>::default();
+        for (key, time) in &self.ledger.activities.threads.stretches {
+            let sign = if self.idle_at.has_path(self.symbols, key.path) { 1 } else { -1 };
+            *idle_beyond_busy.entry(key.site).or_default() += sign * i128::from(time.duration);
+        }
+        let by_path = idle_beyond_busy.into_iter().filter(|&(_, time)| time > 0).map(|it| it.0);
+        let by_region = self.ledger.all_sites().filter(|it| self.regions.contains(&it.region));
+        by_path.chain(by_region.map(|it| it.site)).chain(self.sites.iter().copied()).collect()
+    }
+
     pub fn note(&mut self, thread: u32, activity: &Activity) {
         match *activity {
             Activity::RegionBegun(RegionBegun { range: 0, name }) => {

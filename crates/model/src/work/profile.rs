@@ -210,15 +210,21 @@ fn overlapped_polls(model: &Model) -> FxHashSet<SiteIndex> {
     sites.into_keys().collect()
 }
 
-/// None if it is a wait.
+/// None if it is a wait, or leads to an idle one.
 fn global(
     model: &Model,
     rank_index: usize,
     piece: LocalPiece,
     overlapped_polls: &FxHashSet<SiteIndex>,
 ) -> Option<Piece> {
-    let index = |(site, function)| model.global_defs().local_ids(rank_index).site(site, function);
+    let ids = model.global_defs().local_ids(rank_index);
+    let index = |(site, function)| ids.site(site, function);
     Some(match piece {
+        LocalPiece::Host { to, .. } | LocalPiece::Gpu { to, .. }
+            if ids.idle_sites.contains(&index(to)) =>
+        {
+            return None;
+        }
         LocalPiece::Host { from, to } => Piece::Host { from: index(from), to: index(to) },
         LocalPiece::Gpu { from, to, .. } => Piece::Gpu { from: index(from), to: index(to) },
         LocalPiece::BetweenPolls { site, end } => {

@@ -16,6 +16,12 @@ static void next_request(void) {
     MPI_Bcast(in, 1, MPI_INT, 0, WORLD);
 }
 
+static void answer(int is_slow) {
+    if (is_slow)
+        usleep(15000);
+    MPI_Barrier(WORLD);
+}
+
 int main(int argc, char **argv) {
     MPI_Request request;
     MPI_Init(&argc, &argv);
@@ -53,8 +59,8 @@ int main(int argc, char **argv) {
         MPI_Send(out, 1, MPI_INT, 1 - me, 0, WORLD);
         MPI_Wait(&request, IGNORE);
     }
-    for (int served = 0; IS("server") && served < 20; served++)
-        next_request(), MPI_Barrier(WORLD);
+    for (int served = 0; strstr(argv[1], "server") && served < 20; served++)
+        next_request(), answer(IS("slow_server") && me == 0);
     // More than a ledger remembers.
     for (int size = 1; size < 60; size++)
         MPI_Allreduce(out, in, size, MPI_INT, MPI_SUM, WORLD);
