@@ -273,7 +273,8 @@ impl Consumer for WaitAnalysis<'_> {
         let is_on_file = |_: &Arrival| {
             self.model.global_defs().sites[event.site as usize].name.starts_with("MPI_File_")
         };
-        let holder = self.starvation.holder(transfer).filter(|it| !is_on_file(it));
+        let holder = self.starvation.holder(transfer);
+        let holder = holder.filter(|it| !is_on_file(it) && !blocked.has_unseen_partner);
         let held = holder.as_ref().map(|holder| (holder.group, transfer));
         self.replay.returned(event, blocked, end, held, self.is_counted(event));
         let (released, cause) = match holder {

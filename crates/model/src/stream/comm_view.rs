@@ -80,6 +80,14 @@ impl CommView {
         peer != CommRank::NONE && (self.unrecorded.is_empty() || !self.unrecorded.contains(&peer))
     }
 
+    #[inline]
+    pub fn has_unrecorded_partner(&self, transfer: &Transfer) -> bool {
+        let mut peers = [transfer.to, transfer.from].into_iter();
+        !self.unrecorded.is_empty()
+            && !self.api.runs_on_gpu()
+            && (transfer.collective.is_some() || peers.any(|it| self.unrecorded.contains(&it.rank)))
+    }
+
     fn send(&self, id: u64, to: Peer, bytes: u64, protocol: Protocol) -> Option<Exchange> {
         let (comm, envelope) = self.channel(Direction::Sent, to);
         let part = Part::Send(envelope, size_class(bytes) as u8, protocol);

@@ -75,6 +75,8 @@ pub struct Blocked {
     pub number: u64,
     /// For how long its thread was without a core in the call.
     pub no_core: u64,
+    /// One of its partners has no recording, so any of its time may have been a wait.
+    pub has_unseen_partner: bool,
     /// Its callers, in its rank's own frames. The default is for a call whose path is not known.
     pub path: FrameId,
 }

@@ -278,6 +278,7 @@ impl OpenOperation<'_> {
             how,
             number,
             no_core: 0,
+            has_unseen_partner: false,
             path: FrameId::default(),
         }
     }

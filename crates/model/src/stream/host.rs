@@ -55,6 +55,8 @@ pub struct HostEvents<'a> {
     site: SiteIndex,
     /// What the call that is about to end has completed.
     done: Vec<Exchange>,
+    /// See [`Blocked::has_unseen_partner`].
+    has_unseen_partner: bool,
     polls: PollRuns,
     epochs: Epochs,
     listeners: Listeners,
@@ -93,6 +95,7 @@ impl<'a> HostEvents<'a> {
             thread: clock.rank.log.identity.pid,
             site: 0,
             done: Vec::new(),
+            has_unseen_partner: false,
             polls: PollRuns::default(),
             epochs: Epochs::default(),
             listeners: Listeners::of(clock.rank.log.identity.pid),
@@ -227,6 +230,7 @@ impl<'a> HostEvents<'a> {
             }
         }
         let (mut since, end) = (self.clock.at(since), self.clock.at(end));
+        let has_unseen_partner = self.has_unseen_partner;
         let (path, no_core) = self.of_call(thread);
         let is_idle = self.idle.as_mut().is_some_and(|idle| idle.has(thread, call, path));
         if self.listeners.is_listening(thread, since, end) {
@@ -237,17 +241,18 @@ impl<'a> HostEvents<'a> {
         }
         // What `MPI_Finalize` does once all have come is no part of the run.
         let inside = if call.function.role == Role::Finalize { 0 } else { inside };
-        Blocked { since, inside, how, number: call.number, no_core, path }
+        Blocked { since, inside, how, number: call.number, no_core, has_unseen_partner, path }
     }
 
     /// The path of the call that is ending on a thread, and its time without a core.
     #[inline]
     fn of_call(&mut self, thread: u32) -> (FrameId, u64) {
+        let may_have_waited = std::mem::take(&mut self.has_unseen_partner);
         let Some((_, stretch)) = self.stretch.take_if(|(of, _)| *of == thread) else {
             return Default::default();
         };
         let is_its_own = stretch.kind == StretchKind::Call && !stretch.is_sample;
-        (stretch.path, if is_its_own { stretch.time.no_core } else { 0 })
+        (stretch.path, if is_its_own && !may_have_waited { stretch.time.no_core } else { 0 })
     }
 
     /// What a one-sided call posts as it is entered or, given its `duration`, ends.
@@ -382,6 +387,8 @@ impl Observer for HostEvents<'_> {
             if self.comms.get(transfer.comm).is_none() && is_exchange_on_host(transfer) {
                 self.gpu.counts.unplaced += 1;
             }
+            self.has_unseen_partner |=
+                self.comms.get(transfer.comm).is_some_and(|it| it.has_unrecorded_partner(transfer));
             let exchanges = self.exchanges(transfer);
             self.done.extend(exchanges);
         }
