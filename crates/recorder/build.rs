@@ -3,11 +3,15 @@
 #[allow(dead_code)]
 #[path = "src/form.rs"]
 mod form;
+#[allow(dead_code)]
+#[path = "src/torch/symbols.rs"]
+mod torch_symbols;
 
 use form::Form;
 use rankscope_format::functions::{self, Api, RCCL_TABLE};
 use std::fmt::Write;
 use std::path::Path;
+use torch_symbols::{Kind, SYMBOLS};
 
 /// Calls that can take less than a microsecond, and come by the million. Each gets a hook of its
 /// own, and shares it with all functions of the same form.
@@ -35,6 +39,9 @@ fn main() -> std::fmt::Result {
     let frequent = FREQUENT.map(|name| Form::of(functions::named(name).expect(name)));
     let (mut exports, mut slots) = (String::new(), vec![String::new(); RCCL_TABLE.len()]);
     for (row, function) in functions::all().iter().enumerate() {
+        if function.api == Api::Torch {
+            continue;
+        }
         let (name, own) = (&function.name, Form::of(function));
         let form = frequent.iter().position(|form| *form == own).unwrap_or(frequent.len());
         writeln!(exports, "entry!(#[unsafe(no_mangle)] {name}, {}, {form});", 2 * row)?;
@@ -45,6 +52,10 @@ fn main() -> std::fmt::Result {
             writeln!(exports, "entry!(slot_{slot}, {}, {form});", 2 * row + 1)?;
             slots[slot] = format!("(Export({}), slot_{slot})", 2 * row + 1);
         }
+    }
+    for (number, (name, kind)) in SYMBOLS.iter().enumerate() {
+        let enter = if let Kind::Call(..) = kind { "call" } else { "observer" };
+        writeln!(exports, "torch_entry!({name}, {number}, enter_torch_{enter});")?;
     }
     let of_slots = r#"&[(Export, unsafe extern "C-unwind" fn())]"#;
     writeln!(exports, "pub const TABLE_ENTRIES: {of_slots} = &[{}];", slots.join(", "))?;

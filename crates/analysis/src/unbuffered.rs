@@ -187,7 +187,7 @@ impl<'a> UnbufferedReplay<'a> {
             Part::Collective { number, members, .. } => {
                 Some((Meeting::Collective(comm, number, members), Side::Member))
             }
-            Part::Probe(..) | Part::Unmatched | Part::Window(..) => None,
+            Part::Probe(..) | Part::Unmatched | Part::Window(..) | Part::Key => None,
         }
     }
 
@@ -213,7 +213,7 @@ impl<'a> UnbufferedReplay<'a> {
     fn end(&mut self, &Event { group: index, site, .. }: &Event, exchange: Exchange) {
         let (found, group) = (self.meeting(exchange), &mut self.groups[index as usize]);
         group.is_adaptive |= self.is_choosing[site as usize]
-            || matches!(exchange.part, Part::Probe(_, true) | Part::Window(..));
+            || matches!(exchange.part, Part::Probe(_, true) | Part::Window(..) | Part::Key);
         let Some((meeting, side)) = found else { return };
         let waits = !group.has_threads
             && match exchange.part {

@@ -42,6 +42,27 @@ pub enum Definition {
     SavedStacks(SavedStacks),
     /// The globs of `--idle-at`.
     IdleAt(String),
+    /// It replaces an earlier one, unless that was uncaught.
+    Raised(Raised),
+}
+
+/// An exception that has ended the main thread's Python, or that this thread was handling while the
+/// process made no progress.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Raised {
+    pub time: LocalTime,
+    pub is_uncaught: bool,
+    pub exception: Exception,
+    /// The first of those in whose handling it was raised.
+    pub original: Option<Exception>,
+}
+
+/// Its message may hold the job's data, and is not recorded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exception {
+    pub type_name: String,
+    /// The innermost line of its traceback that is the program's own, or else the innermost.
+    pub location: CodeLocation,
 }
 
 /// All of a collective call that is the same whenever the program makes it, beyond its site.
@@ -197,6 +218,7 @@ pub enum CommKind {
     Window,
     File,
     Ccl,
+    Gloo,
 }
 
 impl Comm {

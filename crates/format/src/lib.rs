@@ -37,6 +37,8 @@ pub const VERSION: u32 = 2;
 
 /// The name of the region in which a program waits by design.
 pub const IDLE_REGION: &str = "(idle)";
+/// The region in which PyTorch waits for its next batch.
+pub const DATA_LOADER_REGION: &str = "data loader";
 
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

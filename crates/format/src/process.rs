@@ -62,7 +62,7 @@ pub enum RankSource {
     /// It has only asked questions such as `ncclGetVersion`, as a data loader may.
     #[default]
     None,
-    /// Its rank in its largest NCCL communicator.
+    /// Its rank in its largest NCCL communicator, or Gloo group.
     Ccl,
     /// It has entered `MPI_Init` or started a session, and MPI has not said its rank yet.
     MpiPending,

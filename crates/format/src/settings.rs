@@ -26,6 +26,8 @@ pub const COUNTER_KERNELS: &str = "RANKSCOPE_COUNTER_KERNELS";
 pub const COUNTER_DISPATCHES: &str = "RANKSCOPE_COUNTER_DISPATCHES";
 /// If set: do not ask NCCL for the GPU's start and end of each operation.
 pub const NO_GPU_TIMING: &str = "RANKSCOPE_NO_GPU_TIMING";
+/// If set: PyTorch's training steps and their parts are not marked.
+pub const NO_TORCH_REGIONS: &str = "RANKSCOPE_NO_TORCH_REGIONS";
 /// If set: record each channel and each proxy step of NCCL's operations.
 pub const NCCL_DETAIL: &str = "RANKSCOPE_NCCL_DETAIL";
 /// Durations such as `90s`: from a process's start until its recording begins, and until that ends.

@@ -38,6 +38,7 @@ pub fn operations_of_kernels(process: &Process, names: &Names) -> Vec<(usize, Op
             thread: launch.thread,
             during: launch.start.0..(launch.start + launch.duration).0,
             site: None,
+            waited: 0,
         });
         let operation = Operation {
             group: NameId::default(),
@@ -106,7 +107,8 @@ fn put_in_one_group(ranks: &mut [Process], names: &Names) {
         let each = operations_of_kernels(rank, names).into_iter();
         rank.operations.extend(each.map(|(_, operation)| Operation { group, ..operation }));
         if !rank.operations.is_empty() {
-            rank.groups.insert(group, Group { members: (0..size as i32).collect(), next: None });
+            rank.groups
+                .insert(group, Group { members: (0..size as i32).collect(), ..Group::default() });
         }
     }
 }

@@ -94,6 +94,10 @@ pub struct Group {
     pub members: Members,
     /// The number of the first collective that this rank has not issued.
     pub next: Option<u64>,
+    /// What users know it by.
+    pub given_name: Option<String>,
+    /// It is Gloo's, and its collectives are numbered from 0.
+    pub is_on_host: bool,
 }
 
 #[derive(Clone)]
@@ -115,6 +119,8 @@ pub struct Call {
     pub thread: u32,
     pub during: Range<u64>,
     pub site: Option<CodeLocation>,
+    /// For how long its thread waited for the end of an operation that ran on the host.
+    pub waited: u64,
 }
 
 /// One that is `Over` ran at a time that is not known.
@@ -133,6 +139,10 @@ impl Operation {
             (None, Progress::Ran { start, .. }) => start,
             (None, _) => 0,
         }
+    }
+
+    pub fn is_on_host(&self) -> bool {
+        !self.function.function().api.runs_on_gpu()
     }
 
     pub fn is_collective(&self) -> bool {

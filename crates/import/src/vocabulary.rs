@@ -2,7 +2,7 @@
 
 use rankscope_format::activity::CopyKind;
 use rankscope_format::event::UNKNOWN_SIZE;
-use rankscope_format::functions::FunctionId;
+use rankscope_format::functions::{self, Api, FunctionId};
 use rankscope_format::members::Members;
 
 /// Many more than any job has.
@@ -36,6 +36,22 @@ pub fn function(name: &str) -> FunctionId {
     found
         .filter(|name| !name.is_empty())
         .map_or(FunctionId::UNNAMED_COLLECTIVE, |name| FunctionId::of(name.as_bytes()))
+}
+
+/// For PyTorch's name of an operation. None unless that is Gloo's.
+pub fn gloo_function(name: &str) -> Option<FunctionId> {
+    name.starts_with("gloo:").then_some(())?;
+    let mut all = functions::all().iter().filter(|it| it.api == Api::Torch);
+    let role = function(name).function().role;
+    all.clone()
+        .find(|it| it.name == name)
+        .or_else(|| all.find(|it| it.role == role))
+        .map(|it| it.id)
+}
+
+/// PyTorch's description of a process group, unless it has none.
+pub fn group_name(description: &str) -> Option<String> {
+    (!["", "undefined"].contains(&description)).then(|| description.into())
 }
 
 pub fn copy_kind(name: &str) -> CopyKind {

@@ -6,10 +6,11 @@ use rankscope_format::activity::{
 };
 use rankscope_format::clock::Anchor;
 use rankscope_format::definition::{CodeLocation, Comm, CommKind, Definition, Thread};
-use rankscope_format::event::{CommId, Enter, Exit, LaneId, NameId, Sink, SiteId};
+use rankscope_format::event::{CommId, Enter, Exit, LaneId, NameId, Sink, SiteId, Status, Token};
 use rankscope_format::functions::{FunctionId, Role};
 use rankscope_format::launch::Launch;
 use rankscope_format::process::{Identity, Import, RankInfo, RankSource};
+use rankscope_format::rank::CommRank;
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::log::LogWriter;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -22,6 +23,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 const EVENTS_A_BATCH: usize = 1 << 16;
+const WAIT: FunctionId = FunctionId::of(b"gloo:wait");
 const FIRST_LANE: LaneId = LaneId(0);
 
 /// Each has an index into one of the process's lists.
@@ -31,12 +33,19 @@ enum Event {
     Copy,
     RuntimeCall,
     Point,
-    Begin { is_nested: bool },
-    End { is_nested: bool },
+    Begin {
+        is_nested: bool,
+    },
+    End {
+        is_nested: bool,
+    },
     Issue,
     Return,
     Start,
     Finish,
+    /// These two are for an operation on the host, which is a request.
+    EnterWait,
+    Complete,
 }
 
 /// Each event with its time and its index.
@@ -122,11 +131,23 @@ fn timeline(process: &mut Process, start: u64) -> Timeline {
     for (operation, index) in process.operations.iter().zip(0..) {
         let issued = operation.issued().max(free_at);
         free_at = operation.call.as_ref().map_or(issued, |call| call.during.end.max(issued));
-        let has_returned = !operation.is_on_host() || operation.progress == Progress::Over;
+        let has_returned = !operation.is_on_host()
+            || operation.progress != Progress::Running && operation.progress != Progress::Queued;
         timeline.push((issued, index, Event::Issue));
         timeline.extend(has_returned.then_some((free_at, index, Event::Return)));
+        if operation.is_on_host() {
+            let waited = operation.call.as_ref().map_or(0, |call| call.waited);
+            let end = match operation.progress {
+                Progress::Ran { start, duration } => (start + duration).max(free_at),
+                Progress::Over => free_at,
+                Progress::Running | Progress::Queued => continue,
+            };
+            let since = end.saturating_sub(waited).max(free_at);
+            timeline.extend((waited > 0).then_some((since, index, Event::EnterWait)));
+            timeline.push((end, index, Event::Complete));
+            continue;
+        }
         let [started, finished] = match operation.progress {
-            _ if operation.is_on_host() => [None, None],
             Progress::Ran { start, duration } => [Some(start), Some(start + duration)],
             Progress::Over => [None, Some(issued)],
             Progress::Running => [Some(issued), None],
@@ -178,7 +199,7 @@ impl ProcessWriter<'_> {
                 continue;
             };
             let comm = Comm {
-                kind: CommKind::Ccl,
+                kind: if group.is_on_host { CommKind::Gloo } else { CommKind::Ccl },
                 key: FxBuildHasher.hash_one((&self.names[name.0 as usize - 1], &group.members)),
                 alias: None,
                 rank,
@@ -188,6 +209,9 @@ impl ProcessWriter<'_> {
                 device: devices.get(&name).copied().flatten(),
             };
             self.define(Definition::Comm(id, comm));
+            if let Some(name) = &group.given_name {
+                self.define(Definition::CommName(id, name.clone()));
+            }
             self.comms.insert(name, (id, 0));
         }
         // The tool has put the GPUs' times on the host's clock already, so the fit must be level.
@@ -223,9 +247,12 @@ impl ProcessWriter<'_> {
                 let thread = process.regions[index].thread;
                 self.activity(thread, time, RegionEnded { range: range(is_nested) });
             }
-            Event::Issue | Event::Return | Event::Start | Event::Finish => {
-                self.operation(time, index, event)
-            }
+            Event::Issue
+            | Event::Return
+            | Event::Start
+            | Event::Finish
+            | Event::EnterWait
+            | Event::Complete => self.operation(time, index, event),
         }
     }
 
@@ -239,7 +266,7 @@ impl ProcessWriter<'_> {
         };
         let (thread, function, peer) =
             (it.call.as_ref().map_or(NO_THREAD, |call| call.thread), it.function, it.peer);
-        let lane = self.lane(thread);
+        let (lane, request) = (self.lane(thread), Token::new(index + 1, 0));
         match event {
             Event::Issue => {
                 if it.is_collective() {
@@ -263,7 +290,19 @@ impl ProcessWriter<'_> {
                 }
             }
             Event::Return if it.call.is_some() => {
-                self.log.events().exit(lane, &Exit { time, ..Exit::default() })
+                let made = if it.is_on_host() { request } else { Token::NONE };
+                self.log.events().exit(lane, &Exit { time, made, ..Exit::default() })
+            }
+            Event::EnterWait => {
+                let (site, peer) = (self.site(WAIT, CodeLocation::Unknown), CommRank::NONE);
+                let enter = Enter { time, site, function: WAIT, peer, ..Enter::default() };
+                self.log.events().enter(lane, &enter, &[request.0]);
+            }
+            Event::Complete => {
+                self.log.events().status(lane, &Status { time, request, ..Status::default() });
+                if it.call.as_ref().is_some_and(|call| call.waited > 0) {
+                    self.log.events().exit(lane, &Exit { time, ..Exit::default() });
+                }
             }
             Event::Start => self.activity(NO_THREAD, time, Started { operation, start }),
             Event::Finish => {

@@ -5,7 +5,7 @@ use crate::{
 };
 use rankscope_format::activity::Enqueued;
 use rankscope_format::definition::{
-    CodeLocation, Comm, CommOrigin, Context, Definition, Device, Frame, Module, Placement,
+    CodeLocation, Comm, CommOrigin, Context, Definition, Device, Frame, Module, Placement, Raised,
     Sampling, SavedStacks,
 };
 use rankscope_format::event::{CommId, ContextId, Enter, FrameId, ModuleId, NameId, SiteId};
@@ -37,6 +37,7 @@ pub struct Definitions {
     pub contexts: FxHashMap<ContextId, Context>,
     pub saved_stacks: Option<SavedStacks>,
     pub idle_at: String,
+    pub raised: Option<Raised>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -134,6 +135,9 @@ impl Definitions {
             }
             Definition::SavedStacks(stacks) => self.saved_stacks = Some(stacks),
             Definition::IdleAt(globs) => self.idle_at = globs,
+            Definition::Raised(raised) => {
+                self.raised = self.raised.take().filter(|it| it.is_uncaught).or(Some(raised))
+            }
             Definition::Thread(_) => {}
         }
     }

@@ -105,34 +105,69 @@ macro_rules! entry {
     };
 }
 
+macro_rules! torch_entry {
+    ($name:ident, $number:literal, $enter:ident) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name() {
+            naked_asm!(
+                ".cfi_startproc",
+                "mov r11d, {number}",
+                "jmp {enter}",
+                ".cfi_endproc",
+                number = const $number,
+                enter = sym $enter,
+            )
+        }
+    };
+}
+
 include!(concat!(env!("OUT_DIR"), "/exports.rs"));
 
-/// Builds the [`Frame`]. The export's number comes in `r11`, which carries no argument.
+/// Builds the [`Frame`], and calls `$target`. The export's number comes in `r11`, which carries no argument.
+macro_rules! build_frame {
+    ($target:path, $after_call:literal) => {
+        naked_asm!(
+            ".cfi_startproc",
+            "push rbp",
+            ".cfi_def_cfa_offset 16",
+            ".cfi_offset rbp, -16",
+            "mov rbp, rsp",
+            ".cfi_def_cfa_register rbp",
+            "push r9",
+            "push r8",
+            "push rcx",
+            "push rdx",
+            "push rsi",
+            "push rdi",
+            "mov rdi, rsp",
+            "sub rsp, 16",
+            "mov esi, r11d",
+            "call {target}",
+            $after_call,
+            "leave",
+            ".cfi_def_cfa rsp, 8",
+            "ret",
+            ".cfi_endproc",
+            target = sym $target,
+        )
+    };
+}
+
 #[unsafe(naked)]
 unsafe extern "C-unwind" fn enter<const FORM: usize>() {
-    naked_asm!(
-        ".cfi_startproc",
-        "push rbp",
-        ".cfi_def_cfa_offset 16",
-        ".cfi_offset rbp, -16",
-        "mov rbp, rsp",
-        ".cfi_def_cfa_register rbp",
-        "push r9",
-        "push r8",
-        "push rcx",
-        "push rdx",
-        "push rsi",
-        "push rdi",
-        "mov rdi, rsp",
-        "sub rsp, 16",
-        "mov esi, r11d",
-        "call {dispatch}",
-        "leave",
-        ".cfi_def_cfa rsp, 8",
-        "ret",
-        ".cfi_endproc",
-        dispatch = sym dispatch::<FORM>,
-    )
+    build_frame!(dispatch::<FORM>, "")
+}
+
+#[unsafe(naked)]
+unsafe extern "C-unwind" fn enter_torch_call() {
+    build_frame!(crate::torch::call, "")
+}
+
+/// A thread that is in it is in no traced call, so it must not pass for an [entry point](is_entry_point).
+#[unsafe(naked)]
+unsafe extern "C-unwind" fn enter_torch_observer() {
+    build_frame!(crate::torch::observe, "nop")
 }
 
 #[unsafe(naked)]

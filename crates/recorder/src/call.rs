@@ -22,7 +22,7 @@ pub struct Call {
     pub statuses: Vec<u64>,
     /// The argument that a wait or test was given for them.
     pub programs_statuses: usize,
-    /// The handle of the object that the call frees, which it will have overwritten.
+    /// The handle of the object that the call frees or moves away, which it will have overwritten.
     pub freed: usize,
     /// The one ticket of a collective that NCCL reports as many sends and receives, or 0.
     pub ticket: u64,

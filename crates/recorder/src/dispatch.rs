@@ -6,9 +6,10 @@ use crate::form::Form;
 use crate::hook::{Export, Hook, Library};
 use crate::log::{EntryState, ThreadLane};
 use crate::pauses::{self, Change, Switch};
+use crate::process::Process;
 use crate::sites::CallOrigin;
-use crate::thread::{MAX_DEPTH, State, Thread};
-use crate::{ccl, contexts, isolated, loader, slow_path, tools, warn};
+use crate::thread::{self, MAX_DEPTH, State, Thread};
+use crate::{ccl, contexts, isolated, loader, slow_path, tools, torch, warn};
 use rankscope_format::event::{Enter, SiteId};
 use rankscope_format::functions::{Api, Mode, Role, Slot};
 use rankscope_format::rank::CommRank;
@@ -43,7 +44,9 @@ pub unsafe extern "C-unwind" fn dispatch<const FORM: usize>(
                     #[inline(always)]
                     |state| {
                         let arguments = Arguments::new(frame, hook, form::<FORM>(hook));
-                        after(state, arguments, depth, returned)
+                        let result =
+                            if arguments.form.returns_code { returned.0 as i32 } else { 0 };
+                        after(state, arguments, depth, result, returned)
                     },
                 );
                 returned
@@ -52,6 +55,23 @@ pub unsafe extern "C-unwind" fn dispatch<const FORM: usize>(
             None => forward_unbound(frame, export),
         }
     }
+}
+
+/// Ends the call of `frame` as a failure, while a C++ exception leaves it.
+///
+/// # Safety
+/// `frame` must have been given to [`dispatch`], and still be on the stack.
+#[cold]
+pub unsafe fn record_exception(frame: Frame) {
+    thread::with_existing_state(|state| {
+        let open = &state.calls[..state.depth];
+        let depth = open.iter().rposition(|call| call.stack == frame.caller().sp)?;
+        let hook = open[depth].hook?;
+        // SAFETY: the hook is that of this very call.
+        let arguments = unsafe { Arguments::new(frame, hook, &hook.form) };
+        after(state, arguments, depth, 1, Returned(0, 0));
+        Some(())
+    });
 }
 
 #[inline(always)]
@@ -121,13 +141,21 @@ unsafe fn before<const FORM: usize>(
             ccl.before(state.process, &mut state.ccl, arguments, call);
             call.enter
         }
+        Library::Torch(torch) if arguments.form.api == Api::Torch => {
+            if has_context {
+                enter.tag = identify(torch::context(arguments));
+            }
+            call.enter = enter;
+            torch.before(state.process, arguments, call);
+            call.enter
+        }
         _ => return Some(Plan::Forward(hook)),
     };
     if hook.tool_operation.is_some() {
         call.tool_call.bytes = [enter.sent, enter.received];
     }
     lane.enter(arguments, enter, call);
-    if bounds_a_stretch(arguments, depth) {
+    if bounds_a_stretch(state.process, arguments, depth) {
         match call.entry {
             EntryState::Recorded => {
                 let time = lane.latest();
@@ -144,10 +172,15 @@ unsafe fn before<const FORM: usize>(
     Some(Plan::Trace(hook, depth))
 }
 
-/// A question with a local answer is part of the work around it.
+/// A question with a local answer is part of the work around it. Before a process has a communicator,
+/// its use of a store is part of its start-up.
 #[inline(always)]
-fn bounds_a_stretch(arguments: Arguments, depth: usize) -> bool {
-    depth == 0 && arguments.form.role != Role::Query
+fn bounds_a_stretch(process: &Process, arguments: Arguments, depth: usize) -> bool {
+    match arguments.form.role {
+        Role::Query => false,
+        Role::AwaitKey | Role::SetKey => depth == 0 && process.is_rank(),
+        _ => depth == 0,
+    }
 }
 
 /// Levels other than these two are the standard's request for a flush, or another tool's own.
@@ -169,7 +202,7 @@ fn open_lane(state: &State, hook: &Hook, site: SiteId) -> Option<ThreadLane> {
 }
 
 #[inline(always)]
-fn after(state: &mut State, arguments: Arguments, depth: usize, returned: Returned) {
+fn after(state: &mut State, arguments: Arguments, depth: usize, result: i32, returned: Returned) {
     let Some(lane) = &mut state.lane else { return };
     let (hook, call) = (arguments.hook(), &mut state.calls[depth]);
     // User-level threads can switch stacks inside a call, and another call then takes its place.
@@ -177,10 +210,9 @@ fn after(state: &mut State, arguments: Arguments, depth: usize, returned: Return
         return;
     }
     state.depth = depth;
-    let result = if arguments.form.returns_code { returned.0 as i32 } else { 0 };
     let mut exit = lane.begin_exit(depth as u8, result);
     let (time, is_poll) = (exit.event.time, arguments.form.mode == Mode::Poll);
-    let is_bound = bounds_a_stretch(arguments, depth);
+    let is_bound = bounds_a_stretch(state.process, arguments, depth);
     // Within the call, so that a reader knows of it when the call ends.
     if is_bound && !is_poll {
         if matches!(call.entry, EntryState::Recorded) {
@@ -204,6 +236,10 @@ fn after(state: &mut State, arguments: Arguments, depth: usize, returned: Return
         }
         Library::Ccl(ccl) if arguments.form.api == Api::Ccl => {
             ccl.after(state.process, arguments, call, &mut exit)
+        }
+        Library::Torch(torch) if arguments.form.api == Api::Torch => {
+            let is_true = returned.0 as u8 != 0;
+            torch.after(state.process, &state.torch, arguments, call, &mut exit, is_true)
         }
         _ => {}
     }
@@ -253,7 +289,7 @@ fn unsupported(export: Export) -> Returned {
         (Api::Ccl, false) if function.name.contains("Error") => {
             c"NCCL is not loaded".as_ptr() as usize
         }
-        (Api::Ccl, false) => 0,
+        (Api::Ccl | Api::Torch, _) => 0,
     };
     Returned(value, 0)
 }

@@ -1,11 +1,13 @@
 //! A row of the function table, bound to the real function behind it.
 
+use crate::arch::EXPORTS;
 use crate::ccl::Ccl;
 use crate::form::{Form, place_parameters};
 use crate::loader::{self, Module};
 use crate::mpi::Mpi;
 use crate::process::{Process, lock};
 use crate::tools::{self, Operation, Tools};
+use crate::torch::{self, Torch};
 use rankscope_format::functions::{self, Api, Function, FunctionId, Role, Type};
 use rustc_hash::FxHashMap;
 use std::ffi::CString;
@@ -13,7 +15,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 /// An entry point: twice the function's row, plus one for its twin. That is its `PMPI_` name, or its
-/// slot in RCCL's table.
+/// slot in RCCL's table. PyTorch's symbols follow all of those, since a function has many.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct Export(pub u32);
@@ -26,12 +28,21 @@ impl Export {
         Some(Self(2 * row as u32 + u32::from(twin_of.is_some())))
     }
 
+    pub fn of_torch(symbol: u32) -> Self {
+        Self(EXPORTS as u32 + symbol)
+    }
+
+    fn torch_symbol(self) -> Option<usize> {
+        (self.0 as usize).checked_sub(EXPORTS)
+    }
+
     pub fn function(self) -> &'static Function {
-        &functions::all()[self.0 as usize / 2]
+        self.torch_symbol()
+            .map_or_else(|| &functions::all()[self.0 as usize / 2], torch::function_of)
     }
 
     pub fn is_twin(self) -> bool {
-        self.0 % 2 == 1
+        self.0 % 2 == 1 && self.torch_symbol().is_none()
     }
 
     pub fn is_slot(self) -> bool {
@@ -39,10 +50,13 @@ impl Export {
     }
 
     pub fn without_twin(self) -> Self {
-        Self(self.0 & !1)
+        Self(self.0 - u32::from(self.is_twin()))
     }
 
     pub fn name(self) -> CString {
+        if let Some(symbol) = self.torch_symbol() {
+            return CString::new(torch::symbols::SYMBOLS[symbol].0).unwrap_or_default();
+        }
         let prefix = if self.is_twin() { "P" } else { "" };
         CString::new(format!("{prefix}{}", self.function().name)).unwrap_or_default()
     }
@@ -67,6 +81,7 @@ pub struct Hook {
 pub enum Library {
     Mpi(&'static Mpi),
     Ccl(Ccl),
+    Torch(Torch),
     /// Its handles mean nothing to us, as in the stubs that serial builds link.
     Unknown,
 }
@@ -106,11 +121,18 @@ impl Hooks {
         let library = match function.api {
             Api::Mpi => process.mpi.library(real).map_or(Library::Unknown, Library::Mpi),
             Api::Ccl => Library::Ccl(Ccl::beside(real)),
+            Api::Torch => {
+                let known = export.torch_symbol().zip(home.as_ref());
+                let torch = known.and_then(|(symbol, home)| Torch::of(symbol, home));
+                torch.map_or(Library::Unknown, Library::Torch)
+            }
         };
         if let (Library::Unknown, Some(Module { path, .. })) = (&library, &home) {
-            let note =
-                format!("{path} is no MPI that rankscope knows, so its calls are not recorded");
-            process.note(note);
+            let what = match function.api {
+                Api::Torch => "is older than PyTorch 2.4",
+                _ => "is no MPI that rankscope knows",
+            };
+            process.note(format!("{path} {what}, so its calls are not recorded"));
         }
         let hook = Hook {
             function,

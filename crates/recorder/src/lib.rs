@@ -1,7 +1,7 @@
 //! The library that is loaded into the job.
 //!
 //! Every exported function enters [`dispatch`], which finds out who is calling ([`sites`]), has
-//! [`mpi`] or [`ccl`] say what the call means, writes that to the thread's lane ([`log`]), and
+//! [`mpi`], [`ccl`] or [`torch`] say what the call means, writes that to the thread's lane ([`log`]), and
 //! forwards the call. Nothing else happens until a process makes its first traced call.
 //!
 //! The job comes first: whatever goes wrong here, the call is forwarded and its result returned.
@@ -49,6 +49,7 @@ mod sizes;
 mod stretches;
 mod thread;
 mod tools;
+mod torch;
 
 use isolation::{isolated, slow_path};
 

@@ -1,6 +1,10 @@
 //! Keys for communicators, on which processes agree without communicating.
 
+use crate::process::Process;
+use rankscope_format::definition::{Comm, Definition};
 use rankscope_format::event::CommId;
+use rankscope_format::process::RankSource;
+use rankscope_format::rank::WorldRank;
 use rustc_hash::FxHashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -31,4 +35,18 @@ impl ChildCounter {
 pub fn next_comm_id() -> CommId {
     static LAST: AtomicU32 = AtomicU32::new(0);
     CommId(LAST.fetch_add(1, Relaxed).wrapping_add(1))
+}
+
+/// Defines a communicator of a library that has no world. The largest of them gives the process its rank.
+pub fn define_without_members(process: &Process, id: CommId, comm: &Comm) {
+    process.define(&Definition::Comm(id, comm.clone()));
+    let Some(log) = process.log() else { return };
+    log.update_rank_info(|rank_info| {
+        if rank_info.source <= RankSource::Ccl {
+            (rank_info.source, rank_info.closed) = (RankSource::Ccl, false);
+            if comm.size > rank_info.size {
+                (rank_info.rank, rank_info.size) = (WorldRank(comm.rank.0 as u32), comm.size);
+            }
+        }
+    });
 }

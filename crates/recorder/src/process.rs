@@ -10,10 +10,11 @@ use crate::python::Interpreter;
 use crate::sites::Sites;
 use crate::stretches::CallingThreads;
 use crate::tools::Tools;
-use crate::{ccl, mpi, rocm, slow_path, warn};
+use crate::{ccl, mpi, rocm, slow_path, torch, warn};
 use rankscope_format::definition::Definition;
 use rankscope_format::event::NameId;
 use rankscope_format::functions::Selection;
+use rankscope_format::process::RankSource;
 use rankscope_format::settings;
 use rustc_hash::FxHashSet;
 use std::sync::atomic::{AtomicPtr, Ordering::*};
@@ -33,6 +34,7 @@ pub struct Process {
     pub calling_threads: CallingThreads,
     pub mpi: mpi::State,
     pub ccl: ccl::State,
+    pub torch: torch::State,
     pub rocm: rocm::State,
     pub names: Names,
     pub pauses: Pauses,
@@ -61,7 +63,7 @@ impl Process {
     }
 
     #[inline(always)]
-    fn current() -> Option<&'static Self> {
+    pub fn current() -> Option<&'static Self> {
         // SAFETY: it is null or was leaked by `get`.
         unsafe { CURRENT.load(Acquire).as_ref() }
     }
@@ -79,6 +81,15 @@ impl Process {
     #[inline]
     pub fn log(&self) -> Option<&'static Log> {
         *self.log.get().unwrap_or_else(|| slow_path(|| self.log.get_or_init(|| self.open_log())))
+    }
+
+    /// It opens none.
+    pub fn existing_log(&self) -> Option<&'static Log> {
+        *self.log.get()?
+    }
+
+    pub fn is_rank(&self) -> bool {
+        self.existing_log().is_some_and(|log| log.rank_info().source != RankSource::None)
     }
 
     fn open_log(&self) -> Option<&'static Log> {
@@ -124,7 +135,7 @@ impl Process {
     }
 
     pub fn close(&self, status: i32) {
-        if let Some(Some(log)) = self.log.get() {
+        if let Some(log) = self.existing_log() {
             log.close(status);
         }
     }

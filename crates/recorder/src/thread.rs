@@ -5,7 +5,7 @@ use crate::contexts::ContextCache;
 use crate::log::ThreadLane;
 use crate::process::Process;
 use crate::stretches::{Meters, Stretches};
-use crate::{annotations, arch, ccl, checkers, isolated, mpi, sites, slow_path, tools};
+use crate::{annotations, arch, ccl, checkers, isolated, mpi, sites, slow_path, tools, torch};
 use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -26,6 +26,8 @@ pub struct Thread {
     state: RefCell<State>,
     /// Tools use it from inside [`Thread::with_state`].
     pub tools: tools::Local,
+    /// They are recorded through that too.
+    pub torch_regions: RefCell<torch::regions::Regions>,
 }
 
 pub struct State {
@@ -35,6 +37,7 @@ pub struct State {
     /// None until the first collective.
     pub contexts: Option<Box<ContextCache>>,
     pub ccl: ccl::Local,
+    pub torch: torch::Local,
     pub annotations: annotations::Local,
     pub stretches: Stretches,
     /// None until the first recorded call.
@@ -55,6 +58,14 @@ impl Thread {
         unsafe { current().as_ref().unwrap_or_else(|| &*slow_path(Self::start)) }
     }
 
+    /// # Safety
+    /// As for [`Self::current`].
+    #[inline(always)]
+    pub unsafe fn existing<'a>() -> Option<&'a Self> {
+        // SAFETY: as there.
+        unsafe { current().as_ref() }
+    }
+
     fn start() -> *const Self {
         static END: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
         let state = State {
@@ -63,6 +74,7 @@ impl Thread {
             comms: mpi::CommCache::default(),
             contexts: None,
             ccl: ccl::Local::default(),
+            torch: torch::Local::default(),
             annotations: annotations::Local::default(),
             stretches: Stretches::default(),
             lane: None,
@@ -78,6 +90,7 @@ impl Thread {
                 has_checkers: checkers::are_present(),
                 state: RefCell::new(state),
                 tools: tools::Local::default(),
+                torch_regions: RefCell::default(),
             }));
             let key = END.get_or_init(|| {
                 let mut key = 0;
@@ -121,8 +134,8 @@ pub fn with_state<T>(work: impl FnOnce(&mut State) -> T) -> Option<T> {
 /// The same, but only on a thread that has its state already. It allocates nothing.
 #[inline(always)]
 pub fn with_existing_state<T>(work: impl FnOnce(&mut State) -> T) -> Option<T> {
-    // SAFETY: as in `Thread::current`, and the reference ends here.
-    unsafe { current().as_ref() }?.with_state(work)
+    // SAFETY: the reference ends here.
+    unsafe { Thread::existing() }?.with_state(work)
 }
 
 /// None unless the thread has made a traced call. `work` is told whether it is in one.

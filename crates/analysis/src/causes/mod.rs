@@ -20,4 +20,4 @@ pub use openmp::{ParallelRegionRow, ThreadEfficiency};
 pub(crate) use paths::{ExtraPath, Source};
 pub use rows::{CauseRows, ThreadTimeRow};
 pub(crate) use sharing::{SharedCores, shared_gpus};
-pub(crate) use usage::{RankUsage, Usage};
+pub(crate) use usage::{RankUsage, Usage, without_data_loaders};

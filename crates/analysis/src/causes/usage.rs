@@ -77,6 +77,18 @@ impl Usage {
     }
 }
 
+/// For a replay in which no rank waits for its data loader.
+pub fn without_data_loaders(model: &Model) -> Changes {
+    let of_rank = |(index, rank): (usize, &Rank)| {
+        let (ids, mut lost) = (model.global_defs().local_ids(index), FxHashMap::default());
+        for (&(site, function), &time) in &rank.notes.data_loader {
+            *lost.entry(ids.site(site, function)).or_default() += time as f64;
+        }
+        shortened(model, ids.groups.start, lost)
+    };
+    model.ranks.iter().enumerate().flat_map(of_rank).collect()
+}
+
 /// Takes so much time out of the pieces that lead to each site. What a site's pieces cannot give, as
 /// where the call is no boundary of pieces, is taken from all of them.
 fn shortened(model: &Model, group: GroupIndex, lost: FxHashMap<SiteIndex, f64>) -> Changes {
@@ -228,7 +240,7 @@ fn is_part_of_the_run(key: &StretchKey) -> bool {
     let function = key.function.function();
     match function.role {
         Role::Init => false,
-        Role::Create(_) if function.api.runs_on_gpu() => false,
+        Role::Create(_) if !function.api.properties().lists_members => false,
         Role::Finalize => key.kind != StretchKind::Call,
         _ => true,
     }

@@ -3,8 +3,8 @@
 //! They all run in the one further reading of the logs, so they are chosen beforehand, from how the
 //! ranks' work compares. A suspicion becomes a finding only if its replay is shorter.
 
-use super::threads;
-use crate::causes::{SharedCores, Usage};
+use super::{input, threads};
+use crate::causes::{SharedCores, Usage, without_data_loaders};
 use crate::replay::{Change, Network, Scenario};
 use crate::work::{self, Excess, Peers};
 use rankscope_format::activity::ThreadTime;
@@ -66,6 +66,7 @@ pub struct Experiments {
     pub sharing: Option<Relief>,
     pub starved: Option<Relief>,
     pub without_io: Option<ScenarioIndex>,
+    pub without_data_loaders: Option<ScenarioIndex>,
     /// These ranks' threads are all busy, all the time.
     pub even_threads: Option<Relief>,
 }
@@ -139,6 +140,10 @@ impl Experiments {
         self.even_threads = self.relief(model, usage, false, of_threads);
 
         let is_heavy = |time: u64| time as f64 > HEAVY * model.work().run_ns;
+        if model.ranks.iter().any(|rank| is_heavy(input::time_ns(rank))) {
+            let scenario = Scenario::of_work(without_data_loaders(model));
+            self.without_data_loaders = Some(self.add(scenario));
+        }
         let mut sites = model.ranks.iter().flat_map(|rank| rank.ledger.sites());
         if usage.0.iter().any(|it| is_heavy(it.work.io.saturating_add(it.formatting_ns())))
             || sites.any(|it| it.function.is_on_file())

@@ -7,6 +7,7 @@ mod experiments;
 mod explanation;
 mod extra_time;
 mod file_io;
+mod input;
 mod links;
 mod network;
 mod placement;
@@ -111,6 +112,7 @@ impl<'a> Facts<'a> {
         if is_replayed {
             placement::add(self, &mut findings);
             threads::add(self, &mut findings);
+            findings.extend(input::find(self, &findings));
             findings.extend(file_io::find(self, &findings));
         }
         findings.extend(placement::shared_gpus(self));

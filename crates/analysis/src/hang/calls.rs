@@ -3,7 +3,7 @@
 use super::graph::{NodeId, Requires};
 use super::job::CommView;
 use super::mismatch::Numbering;
-use super::process::Process;
+use super::process::{Process, Wait};
 use super::wait_for_graph::{Blockers, CacheKey, Dependency, WaitForGraph};
 use super::{Awaited, OtherEnd};
 use rankscope_format::definition::CommKind;
@@ -100,6 +100,20 @@ impl<'a> WaitForGraph<'a> {
         })
     }
 
+    /// Those that may yet set a key. Nothing says whose task that is, but a rank that waits itself is no
+    /// likelier to be at fault than the one that asks. None if all do.
+    fn setters(&mut self) -> Option<Blockers> {
+        let job = self.job;
+        let is_free = |member: &Member| {
+            job.process(member.rank)
+                .is_none_or(|it| !it.is_finished && it.foreground_waits().all(Wait::is_untimed))
+        };
+        let blockers = self.cached(CacheKey::Setters, |graph| {
+            graph.blocked_by_calls(Requires::Any, job.everybody().filter(is_free), 0, false)
+        });
+        (!blockers.is_stalled).then_some(blockers)
+    }
+
     /// For anything but a message. None if it is a local matter.
     fn on_other_call(&mut self, process: &Process<'a>, call: &Transfer) -> Option<Dependency<'a>> {
         let (job, function) = (self.job, call.function.function());
@@ -107,6 +121,9 @@ impl<'a> WaitForGraph<'a> {
         let awaited = Awaited::new(function, view);
         if matches!(function.role, Role::Init | Role::Finalize) {
             return Some(Dependency::new(self.whole_world(process, function), awaited));
+        }
+        if function.role == Role::AwaitKey {
+            return self.setters().map(|blockers| Dependency::new(blockers, awaited));
         }
         let view = view.filter(|view| view.own.size > 1 || view.own.is_inter())?;
         let comm = view.shared.key;

@@ -171,6 +171,22 @@ impl Deaths {
         if !first.iter().all(Death::may_be_a_reaction) {
             first.retain(|death| !death.may_be_a_reaction());
         }
+        // Python closes its sockets long before it exits, so the ranks that notice may be gone first.
+        let is_victim = |death: &Death| {
+            let place = processes.binary_search_by_key(&death.rank, |it| it.rank);
+            place.is_ok_and(|place| processes[place].has_given_up_a_wait())
+        };
+        let has_raised = |it: &&Process| {
+            it.raised().is_some_and(|raised| raised.is_uncaught) && !it.has_given_up_a_wait()
+        };
+        if !first.is_empty() && first.iter().all(is_victim) {
+            let origins = Vec::from_iter(
+                processes.iter().filter(has_ended).filter(has_raised).map(Death::of),
+            );
+            first = if origins.is_empty() { first } else { origins };
+        } else {
+            first.retain(|death| !is_victim(death));
+        }
         // What kills an exit monitor along with the ranks comes from outside.
         let are_accounted_for = was_interrupted
             || all().all(|death| death.earliest == death.latest)

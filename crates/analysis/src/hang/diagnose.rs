@@ -265,7 +265,7 @@ fn without_hang(graph: &WaitForGraph, deaths: Deaths, possible: Option<&Hang>) -
     }
 }
 
-/// Jobs that use NCCL also wait where nothing is traced: on Gloo, on a store, on a GPU without times.
+/// Jobs that use NCCL also wait where nothing is traced, as on a GPU without times.
 /// A rank that times out there is the first to die, and is a victim.
 fn may_have_timed_out_unseen(graph: &WaitForGraph, first: &[Death], still_ns: u64) -> bool {
     let (job, timeout) = (graph.job, graph.threshold_ns.min(SHORTEST_TIMEOUT_NS));

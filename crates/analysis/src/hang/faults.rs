@@ -5,7 +5,7 @@ use super::pending_messages::{LastSends, PendingMessages};
 use super::process::Process;
 use super::{Caller, Naming, mismatch};
 use crate::units::counted;
-use rankscope_format::functions::{Function, Mode, Pattern, Role};
+use rankscope_format::functions::{Api, Function, Mode, Pattern, Role};
 use rankscope_format::rank::WorldRank;
 use rankscope_ledger::Definitions;
 use rankscope_model::{Model, Rank};
@@ -120,7 +120,8 @@ fn uncompleted(model: &Model, job: &Job) -> Vec<String> {
     let open = job.processes.iter().flat_map(|process| {
         let sites = process.ledger.open_requests().filter_map(|(_, it)| process.ledger.site_of(it));
         let mut counts = BTreeMap::new();
-        sites.for_each(|site| {
+        // Gloo's works need no wait.
+        sites.filter(|site| site.function.api == Api::Mpi).for_each(|site| {
             counts.entry(site.site).or_insert((Caller::at(process.rank, site), 0)).1 += 1
         });
         counts

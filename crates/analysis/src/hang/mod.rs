@@ -230,6 +230,13 @@ pub struct OtherEnd {
     pub is_any: bool,
 }
 
+impl CommName {
+    /// What its library's users call the collective whose place, from 0, this is.
+    pub fn ordinal(self, number: u64) -> u64 {
+        number.saturating_add(self.kind.api().properties().first_number)
+    }
+}
+
 impl Awaited {
     fn new(function: &'static Function, view: Option<CommView>) -> Self {
         let comm = view.map(|view| view.shared.name);

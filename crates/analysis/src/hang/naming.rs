@@ -89,6 +89,7 @@ pub trait Naming {
         let name = self.definitions(rank).and_then(|it| it.comms.get(&id)?.name.as_ref());
         let kind = match kind {
             CommKind::Mpi | CommKind::Ccl => "communicator",
+            CommKind::Gloo => "process group",
             CommKind::Window => "window",
             CommKind::File => "file",
         };
@@ -123,7 +124,7 @@ pub trait Naming {
     /// `at collective #812 on communicator 2`.
     fn point(&self, Mismatch { comm, number, difference }: &Mismatch) -> String {
         let when = if let Difference::Trimmed(_) = difference { "before" } else { "at" };
-        format!("{when} collective #{number} on {}", self.comm(*comm))
+        format!("{when} collective #{} on {}", comm.ordinal(*number), self.comm(*comm))
     }
 
     /// A sentence for each side.
@@ -208,6 +209,8 @@ fn operator_name(reduction: Reduction, api: Api) -> String {
         (Reduction::UserDefined, _) => "an operator of the program's".into(),
         (_, Api::Mpi) => format!("MPI_{reduction:?}").to_uppercase(),
         (_, Api::Ccl) => format!("nccl{reduction:?}"),
+        (Reduction::Prod, Api::Torch) => "ReduceOp.PRODUCT".into(),
+        (_, Api::Torch) => format!("ReduceOp.{}", format!("{reduction:?}").to_uppercase()),
     }
 }
 

@@ -3,8 +3,9 @@
 use super::deaths::{ABORT, Death};
 use super::polling::{self, Polling};
 use super::search::SHORTEST_STANDSTILL_NS;
+use super::teardown::can_time_out;
 use super::workers;
-use rankscope_format::definition::Comm;
+use rankscope_format::definition::{Comm, Raised};
 use rankscope_format::event::{CommId, FrameId, SiteId, Token};
 use rankscope_format::functions::{Completes, Function, FunctionId, Mode, Role};
 use rankscope_format::process::RankSource;
@@ -84,10 +85,11 @@ impl<'a> Wait<'a> {
         matches!(self.target, Target::Untimed(_))
     }
 
-    /// Whether a message from anybody would end it.
+    /// Whether a message from anybody would end it, or a key that anybody may set.
     pub fn is_for_any_source(&self) -> bool {
         let Target::Transfers(choices) = &self.target else { return false };
-        choices.iter().flatten().any(|transfer| transfer.from.rank == CommRank::ANY)
+        self.function.role == Role::AwaitKey
+            || choices.iter().flatten().any(|transfer| transfer.from.rank == CommRank::ANY)
     }
 }
 
@@ -235,6 +237,20 @@ impl<'a> Process<'a> {
         let recorded =
             context.map(|id| definitions.context(id).path).filter(|&it| it != FrameId::default());
         recorded.or_else(|| Some(self.stack_since(wait.thread?, wait.since)?.innermost))
+    }
+
+    /// The exception that ended it, or that it has been handling since it last made progress.
+    pub fn raised(&self) -> Option<&'a Raised> {
+        let left = self.principal_thread().map_or(LocalTime::ZERO, |it| it.progressed);
+        let raised = self.ledger.definitions.raised.as_ref().filter(|_| !self.is_finished);
+        raised.filter(|it| it.is_uncaught || it.time >= left)
+    }
+
+    /// It is on its way out, or gone, and has had a wait fail: that timed out, or its peer had left.
+    pub fn has_given_up_a_wait(&self) -> bool {
+        let has_failed = self.state.liveness == Liveness::Ended && !self.is_finished;
+        (has_failed || self.raised().is_some_and(|it| it.is_uncaught))
+            && self.ledger.all_sites().any(|it| it.failed > 0 && can_time_out(it.function))
     }
 
     pub fn calls_of(&self, function: FunctionId) -> u64 {

@@ -1,7 +1,7 @@
 //! The job as it stood before its ranks gave up their NCCL communicators.
 //!
 //! A watchdog that finds a rank stuck calls `ncclCommAbort`. That ends the rank's operations, lets
-//! its threads go on, and looks like progress. What the rank had waited for is only in its past.
+//! its threads go on, and looks like progress, as does a wait of Gloo's that times out. What the rank had waited for is only in its past.
 
 use super::Verdict;
 use super::deaths::Deaths;

@@ -30,7 +30,8 @@ impl<'a> HangSearch<'a> {
     pub fn new(world: &WorldInfo, processes: &'a [Process<'a>]) -> Self {
         let job = Job::new(world, processes);
         let has_waits = processes.iter().any(|process| !process.waits.is_empty());
-        let messages = has_waits.then(|| PendingMessages::new(&job)).unwrap_or_default();
+        let messages =
+            if has_waits { PendingMessages::new(&job) } else { PendingMessages::default() };
         Self { messages, locks: LockTable::new(&job), job }
     }
 

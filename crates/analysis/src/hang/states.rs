@@ -3,9 +3,9 @@
 use super::process::{Process, Target};
 use super::wait_for_graph::{WaitForGraph, WaitNode};
 use super::{Awaited, Caller};
-use rankscope_format::definition::SavedThread;
+use rankscope_format::definition::{Raised, SavedThread};
 use rankscope_format::event::{FrameId, NameId, SiteId};
-use rankscope_format::functions::{Function, Mode};
+use rankscope_format::functions::{Function, Mode, Role, StoreKeys};
 use rankscope_format::rank::WorldRank;
 use rankscope_format::time::LocalTime;
 use rankscope_trace::{ExitCause, Liveness};
@@ -32,6 +32,9 @@ pub struct RankState {
     pub stack: Option<FrameId>,
     /// The same thread as the recorder last saved it, if it has made no progress since.
     pub saved: Option<SavedThread>,
+    /// The key that it waits for in a store, if that is only one.
+    pub key: Option<String>,
+    pub raised: Option<Box<Raised>>,
     /// The number of its current step, from 0, if the program marks them.
     pub step: Option<u64>,
     /// How many calls it has made from the site of `left`.
@@ -108,6 +111,7 @@ fn of_process(process: &Process, waits: &[WaitNode]) -> RankState {
             .principal_thread()
             .and_then(|it| it.left)
             .map_or(0, |it| it.calls),
+        raised: process.raised().cloned().map(Box::new),
         is_idle: process.is_idle(),
         quiet_ns: process.age(process.progressed().max(process.state.past.enqueued_at)),
         blockers: dependencies.map(|it| it.blockers.ranks.clone()).collect(),
@@ -136,6 +140,10 @@ fn of_process(process: &Process, waits: &[WaitNode]) -> RankState {
     if let Some(WaitNode { wait, dependencies, .. }) = shown {
         state.awaited = dependencies.first().map(|it| it.awaited);
         state.call = Some((wait.function, wait.site));
+        let on_store = process
+            .open_calls()
+            .find(|it| it.function.role == Role::AwaitKey && it.enter.time == wait.since);
+        state.key = on_store.and_then(|call| StoreKeys(&call.arguments).name());
         state.quiet_ns = process.age(wait.since);
         state.activity = match wait.target {
             Target::Transfers(_) if wait.function.mode == Mode::Poll => RankActivity::Polling,

@@ -1,10 +1,10 @@
-//! Finds the moment at which a rank began to give up its NCCL communicators for good.
+//! Finds the moment at which a rank began to give up its NCCL communicators for good, or a wait of Gloo's.
 
 use super::process::Process;
 use rankscope_format::definition::Thread;
 use rankscope_format::functions::{Function, FunctionId, Role};
 use rankscope_format::time::LocalTime;
-use rankscope_ledger::{Call, Observer};
+use rankscope_ledger::{Call, CallEnd, Observer};
 use rankscope_trace::{Liveness, RankSnapshot};
 
 const ABORT: FunctionId = FunctionId::of(b"ncclCommAbort");
@@ -26,7 +26,7 @@ pub struct Teardown {
 impl Teardown {
     /// None if the rank has made no teardown, or has gone on after it, or ended well by it.
     pub fn of(process: &Process, standstill_ns: u64) -> Option<Self> {
-        let has_aborted = process.calls_of(ABORT) > 0;
+        let has_aborted = process.calls_of(ABORT) > 0 || process.has_given_up_a_wait();
         let has_failed = process.state.liveness == Liveness::Ended && !process.is_finished;
         let sites = || process.ledger.all_sites();
         if !(has_aborted || has_failed && sites().any(|site| is_teardown(site.function))) {
@@ -34,11 +34,15 @@ impl Teardown {
         }
 
         // In a group, the work is done by its end.
-        let slow =
-            sites().filter(|it| is_teardown(it.function) || it.function.role == Role::GroupEnd);
+        let slow = sites().filter(|it| {
+            is_teardown(it.function)
+                || it.function.role == Role::GroupEnd
+                || it.failed > 0 && can_time_out(it.function)
+        });
         let longest = slow.map(|site| site.longest).max().unwrap_or(0);
         let since = process.moved_at - longest - LONGEST_TEARDOWN_NS;
-        let mut first = FirstTeardown { since, time: None };
+        let counts_failures = process.has_given_up_a_wait();
+        let mut first = FirstTeardown { since, counts_failures, time: None };
         process.log.reader_from(since).read_until(LocalTime::MAX, &mut first);
         let before = process.log.snapshot_before(first.time?, process.state, standstill_ns)?;
 
@@ -57,6 +61,11 @@ pub fn frees_gpu_comm(function: &Function) -> bool {
     function.api.runs_on_gpu() && function.role == Role::Free
 }
 
+pub fn can_time_out(function: &Function) -> bool {
+    let waits = matches!(function.role, Role::Complete(_) | Role::AwaitKey | Role::Create(_));
+    waits && function.api.properties().has_timeouts
+}
+
 fn is_teardown(function: &Function) -> bool {
     frees_gpu_comm(function) || function.id == FINALIZE
 }
@@ -64,6 +73,8 @@ fn is_teardown(function: &Function) -> bool {
 /// Finds the first teardown from `since` on after which no communicator was made.
 struct FirstTeardown {
     since: LocalTime,
+    /// A wait that fails is one too.
+    counts_failures: bool,
     time: Option<LocalTime>,
 }
 
@@ -73,6 +84,16 @@ impl Observer for FirstTeardown {
             self.time = None;
         } else if is_teardown(call.function) && call.enter.time >= self.since {
             self.time.get_or_insert(call.enter.time);
+        }
+    }
+
+    fn call(&mut self, _: &Thread, call: &Call, ending: CallEnd) {
+        if let CallEnd::Returned { time, result: 1.. } = ending
+            && self.counts_failures
+            && can_time_out(call.function)
+            && time >= self.since
+        {
+            self.time.get_or_insert(time);
         }
     }
 }

@@ -84,6 +84,7 @@ pub enum CacheKey {
     AnySource { comm: u64, is_second_group: bool },
     Lock { comm: u64, target: CommRank, is_shared: bool },
     World(usize, FunctionId),
+    Setters,
 }
 
 pub struct WaitForGraph<'a> {

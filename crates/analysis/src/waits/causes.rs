@@ -109,6 +109,8 @@ impl WaitAnalysis<'_> {
                     ..WaitCause::new(partner.clone(), state)
                 })
             }
+            Match::Key { setter } => has_released(setter.time, since, event.time)
+                .then(|| WaitCause::inferred(setter.clone(), WaitState::LateSender)),
             Match::Collective { comm, dependency, size, members } => {
                 self.replay.note_size(size, None);
                 members

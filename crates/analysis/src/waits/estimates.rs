@@ -66,7 +66,7 @@ impl WaitAnalysis<'_> {
                     Untimed { waiter, exchange, site: event.site, since: event.time, booked };
                 leads[index].open.push_back(untimed);
             }
-            Part::Probe(..) | Part::Unmatched | Part::Window(..) => {}
+            Part::Probe(..) | Part::Unmatched | Part::Window(..) | Part::Key => {}
         }
     }
 
@@ -124,7 +124,10 @@ impl WaitAnalysis<'_> {
                     let arrival = late.map(|it| it.with(it.mark.mark.clone()));
                     arrival.map(|arrival| WaitCause::new(arrival, WaitState::Collective))
                 }
-                Match::Send { .. } | Match::Probe { .. } | Match::Window { .. } => None,
+                Match::Send { .. }
+                | Match::Probe { .. }
+                | Match::Window { .. }
+                | Match::Key { .. } => None,
             }
         });
         cause.filter(|cause| cause.arrival.group != group)

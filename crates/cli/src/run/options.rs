@@ -83,6 +83,10 @@ pub struct Layer {
     #[arg(long, num_args = 0, default_missing_value = "true")]
     pub no_gpu_timing: Option<bool>,
 
+    /// Do not mark PyTorch's training steps, and their parts
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    pub no_torch_regions: Option<bool>,
+
     /// Sample all threads' stacks, this many times a second [default: 99]; 0 turns the usual slow sampling off
     #[arg(long, value_name = "HZ", num_args = 0..=1, require_equals = true, default_missing_value = "on")]
     pub sample: Option<SampleRate>,
@@ -169,6 +173,10 @@ impl Layer {
                 .or(file.counter_dispatches),
             nccl_detail: self.nccl_detail.or(switch(NCCL_DETAIL)?).or(file.nccl_detail),
             no_gpu_timing: self.no_gpu_timing.or(switch(NO_GPU_TIMING)?).or(file.no_gpu_timing),
+            no_torch_regions: self
+                .no_torch_regions
+                .or(switch(NO_TORCH_REGIONS)?)
+                .or(file.no_torch_regions),
             sample: self.sample.or(parsed(SAMPLE, "99")?).or(file.sample),
             tool: tools.find(|list| !list.is_empty()).unwrap_or_default(),
             delay: self.delay.or(parsed(DELAY, "2m")?).or(file.delay),

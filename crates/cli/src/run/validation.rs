@@ -61,6 +61,7 @@ impl Layer {
                 (settings::COUNTER_DISPATCHES, self.counter_dispatches),
                 (settings::NCCL_DETAIL, switch(self.nccl_detail)),
                 (settings::NO_GPU_TIMING, switch(self.no_gpu_timing)),
+                (settings::NO_TORCH_REGIONS, switch(self.no_torch_regions)),
                 (settings::SAMPLE, self.sample.map(|rate| rate.0.unwrap_or(0).to_string())),
                 (settings::DELAY, self.delay.map(|time| format_duration(time.0).to_string())),
                 (settings::DURATION, self.duration.map(|time| format_duration(time.0).to_string())),

@@ -88,13 +88,12 @@ impl Status {
         &self,
         Divergence { comm, point, minority, majority, behind, .. }: &Divergence,
     ) -> Vec<String> {
-        let (few, comm) = (self.with_hosts(&minority.ranks), self.comm(*comm));
-        let (when, verb) = match point {
-            DivergencePoint::At(number) => (format!("at collective #{number}"), "entered"),
-            DivergencePoint::Before(number) => {
-                (format!("before collective #{number}"), "more often entered")
-            }
+        let (when, number, verb) = match *point {
+            DivergencePoint::At(number) => ("at", number, "entered"),
+            DivergencePoint::Before(number) => ("before", number, "more often entered"),
         };
+        let when = format!("{when} collective #{}", comm.ordinal(number));
+        let (few, comm) = (self.with_hosts(&minority.ranks), self.comm(*comm));
         let headline = format!(
             "{} diverged from {} {when} on {comm}.",
             capitalized(&few),

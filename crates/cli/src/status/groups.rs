@@ -6,6 +6,7 @@ use rankscope_analysis::hang::{Awaited, Naming, RankActivity, RankState, Verdict
 use rankscope_trace::Liveness;
 
 use super::Status;
+use super::names::key_of;
 use crate::text;
 
 const MOST_GROUPS: usize = 16;
@@ -67,7 +68,7 @@ impl Status {
         let operation = awaited.map(|awaited| (awaited.function.id, self.operation(&awaited)));
         let call = match (state.call, operation) {
             (Some((function, site)), Some((id, name))) if id == function.id => {
-                name + &self.at(state.rank, site)
+                name + &key_of(state) + &self.at(state.rank, site)
             }
             (Some(call), Some((_, name))) => format!("{}, for {name}", self.call_at(state, call)),
             (Some(call), None) => self.call_at(state, call),

@@ -6,7 +6,7 @@ use rankscope_format::rank::WorldRank;
 use rankscope_trace::{Liveness, PathFrame};
 use serde::Serialize;
 
-use super::{Stacks, Status};
+use super::{Stacks, Status, exceptions};
 use crate::text;
 
 /// When half of a large job waits for the other half, whole lists would run to gigabytes. All
@@ -51,6 +51,7 @@ struct Row<'a> {
     place: String,
     path: Vec<String>,
     kernel: Option<String>,
+    exception: Option<String>,
     step: Option<u64>,
     idle: bool,
     for_ns: u64,
@@ -109,6 +110,7 @@ impl Status {
             place: format!("{}{}", self.place(state.rank, site), self.region(state)),
             path: PathFrame::names(&self.path(state)),
             kernel: state.saved.as_ref().map(|it| it.kernel.to_string()),
+            exception: state.raised.as_deref().map(exceptions::describe),
             step: state.step,
             idle: state.is_idle,
             for_ns: state.quiet_ns,

@@ -1,5 +1,6 @@
 //! `rankscope status`, and the diagnosis that `run` prints.
 
+mod exceptions;
 mod exits;
 mod facts;
 mod graph;

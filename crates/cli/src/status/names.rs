@@ -2,7 +2,7 @@
 
 use rankscope_analysis::hang::{Awaited, Naming, OtherEnd, RankState};
 use rankscope_format::event::{ANY_TAG, SiteId};
-use rankscope_format::functions::{Function, FunctionId};
+use rankscope_format::functions::{Function, FunctionId, Role};
 use rankscope_format::rank::WorldRank;
 use rankscope_ledger::{Definitions, Direction};
 use rankscope_trace::{Symbols, WorldInfo};
@@ -39,7 +39,8 @@ impl Status {
         state: &RankState,
         (function, site): (&Function, SiteId),
     ) -> String {
-        format!("{}{}", function.name, self.at(state.rank, site))
+        let key = if function.role == Role::AwaitKey { key_of(state) } else { String::new() };
+        format!("{}{key}{}", function.name, self.at(state.rank, site))
     }
 
     pub(super) fn ranks_of(&self, states: &[&RankState]) -> String {
@@ -61,7 +62,8 @@ impl Status {
 
     /// `ncclAllReduce #812 on communicator 2`, or `MPI_Recv from rank 3 with tag 7 on MPI_COMM_WORLD`.
     pub(super) fn operation(&self, awaited: &Awaited) -> String {
-        let number = awaited.number.map(|number| format!(" #{number}")).unwrap_or_default();
+        let number = awaited.number.map(|it| awaited.comm.map_or(it, |comm| comm.ordinal(it)));
+        let number = number.map(|number| format!(" #{number}")).unwrap_or_default();
         let peer = awaited.peer.map(|OtherEnd { direction, rank, is_any }| {
             let way = if direction == Direction::Sent { "to" } else { "from" };
             match rank {
@@ -82,6 +84,11 @@ impl Status {
         let on = awaited.comm.map(|name| format!(" on {}", self.comm(name)));
         tag.into_iter().chain(on).collect()
     }
+}
+
+/// ` of key "ready"`, or nothing.
+pub fn key_of(state: &RankState) -> String {
+    state.key.as_ref().map(|key| format!(" of key \"{key}\"")).unwrap_or_default()
 }
 
 /// Whole seconds, once there are enough of them.

@@ -4,6 +4,7 @@ use rankscope_analysis::hang::{
     Awaited, CycleLink, Death, DeathCause, Explanation, Naming, RankActivity, RankState, Verdict,
     capitalized,
 };
+use rankscope_format::functions::Role;
 use rankscope_format::rank::WorldRank;
 use rankscope_ledger::Direction;
 use rankscope_trace::{Gap, Liveness};
@@ -79,6 +80,7 @@ impl Status {
             }
             Explanation::NothingRecorded => return unknown("nothing has been recorded"),
         };
+        lines.extend(self.exceptions());
         lines.extend(self.facts());
         lines.extend(self.culprits_frames());
         lines.extend(self.world().wrong_launcher().map(|text| capitalized(&text) + "."));
@@ -150,6 +152,11 @@ impl Status {
                 let is_send = peer.direction == Direction::Sent;
                 let done = if is_send { "received from" } else { "sent to" };
                 format!("never {done} {}{}", self.rank(waiter), self.envelope(&awaited))
+            }
+            Some((awaited, waiter)) if awaited.function.role == Role::AwaitKey => {
+                let key = self.diagnosis.rank(waiter).and_then(|state| state.key.as_ref());
+                let key = key.map_or("the keys".into(), |key| format!("key \"{key}\""));
+                format!("never set {key} that {} waits for in the store", self.rank(waiter))
             }
             Some((awaited, _)) => format!("never entered {}", self.operation(&awaited)),
             None => "made no progress".into(),

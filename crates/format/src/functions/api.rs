@@ -3,7 +3,7 @@
 //! Code that reads a recording asks for one of these properties, and never for an API by name. So a
 //! new API is a row here, and a table of its functions.
 
-use super::{Function, ccl, mpi};
+use super::{Function, ccl, mpi, torch};
 use crate::definition::CommKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,6 +11,8 @@ pub enum Api {
     Mpi,
     /// NCCL and RCCL.
     Ccl,
+    /// Gloo and the store, as `torch.distributed` uses them.
+    Torch,
 }
 
 pub struct ApiProperties {
@@ -28,11 +30,15 @@ pub struct ApiProperties {
     pub records_arguments: bool,
     /// A result other than 0 that also means success.
     pub in_progress: Option<i32>,
+    /// A wait fails when it times out, or when a peer has gone, and so tells of another rank's fault.
+    pub has_timeouts: bool,
+    /// What its users call a communicator's first collective.
+    pub first_number: u64,
     pub(super) functions: fn() -> Vec<Function>,
 }
 
 impl Api {
-    pub const ALL: [Self; 2] = [Self::Mpi, Self::Ccl];
+    pub const ALL: [Self; 3] = [Self::Mpi, Self::Ccl, Self::Torch];
 
     #[inline(always)]
     pub const fn properties(self) -> ApiProperties {
@@ -44,6 +50,8 @@ impl Api {
                 lists_members: true,
                 records_arguments: false,
                 in_progress: None,
+                has_timeouts: false,
+                first_number: 0,
                 functions: mpi::functions,
             },
             Self::Ccl => ApiProperties {
@@ -53,7 +61,20 @@ impl Api {
                 lists_members: false,
                 records_arguments: true,
                 in_progress: Some(ccl::CCL_IN_PROGRESS),
+                has_timeouts: false,
+                first_number: 0,
                 functions: ccl::functions,
+            },
+            Self::Torch => ApiProperties {
+                name: "torch",
+                runs_on_gpu: false,
+                has_tags: true,
+                lists_members: false,
+                records_arguments: false,
+                in_progress: None,
+                has_timeouts: true,
+                first_number: 1,
+                functions: torch::functions,
             },
         }
     }
@@ -71,6 +92,7 @@ impl CommKind {
         match self {
             Self::Mpi | Self::Window | Self::File => Api::Mpi,
             Self::Ccl => Api::Ccl,
+            Self::Gloo => Api::Torch,
         }
     }
 }

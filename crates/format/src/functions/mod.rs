@@ -7,6 +7,7 @@ mod family;
 mod mpi;
 mod selection;
 mod signature;
+mod torch;
 
 pub use api::{Api, ApiProperties};
 pub use ccl::{CCL_IN_PROGRESS, RCCL_TABLE, ccl_data_type, ccl_reduction};
@@ -14,6 +15,7 @@ pub use collective::{Flow, MOST_LISTED_BLOCKS, Pattern, Reduction};
 pub use family::MpiFamily;
 pub use selection::Selection;
 pub use signature::{Parameter, Slot, Type};
+pub use torch::StoreKeys;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -80,6 +82,9 @@ pub enum Role {
     Free,
     GroupStart,
     GroupEnd,
+    /// Calls of these two carry [`StoreKeys`]. Any process may set the key that another waits for.
+    AwaitKey,
+    SetKey,
     /// A question with a local answer. It is no sign of progress.
     Query,
     /// `MPI_Pcontrol`, which is obeyed and not recorded.
@@ -193,6 +198,11 @@ impl Function {
         self.api.runs_on_gpu() && matches!(self.role, Role::Collective(_) | Role::Send | Role::Recv)
     }
 
+    #[inline]
+    pub fn is_on_store(&self) -> bool {
+        matches!(self.role, Role::AwaitKey | Role::SetKey)
+    }
+
     /// Whether it is one of MPI's calls on files.
     pub fn is_on_file(&self) -> bool {
         self.name.starts_with("MPI_File_")
@@ -219,20 +229,6 @@ pub fn named(name: &str) -> Option<&'static Function> {
 /// No library has it, so it is in no list.
 const UNNAMED_COLLECTIVE: &str = "(NCCL kernel)";
 
-/// Nor are these, which only imports have. The last stands for any other.
-pub const GLOO_COLLECTIVES: [(&str, Pattern); 10] = [
-    ("gloo:barrier", Pattern::Barrier),
-    ("gloo:broadcast", Pattern::Broadcast),
-    ("gloo:gather", Pattern::Gather),
-    ("gloo:scatter", Pattern::Scatter),
-    ("gloo:all_gather", Pattern::AllGather),
-    ("gloo:all_to_all", Pattern::AllToAll),
-    ("gloo:reduce", Pattern::Reduce),
-    ("gloo:all_reduce", Pattern::AllReduce),
-    ("gloo:reduce_scatter", Pattern::ReduceScatter),
-    ("gloo:collective", Pattern::Custom),
-];
-
 impl FunctionId {
     /// For an imported kernel of NCCL's whose name does not tell what it did.
     pub const UNNAMED_COLLECTIVE: Self = Self::of(UNNAMED_COLLECTIVE.as_bytes());
@@ -252,15 +248,12 @@ impl FunctionId {
 
     /// The function with this id, or a stand-in if only a later release knows it.
     pub fn function(self) -> &'static Function {
-        static IMPORTED: LazyLock<Vec<Function>> = LazyLock::new(|| {
-            let all = GLOO_COLLECTIVES.into_iter().chain([(UNNAMED_COLLECTIVE, Pattern::Custom)]);
-            let function = |(name, pattern): (&str, _)| {
-                Function::new(Api::Ccl, name.into(), "", Role::Collective(pattern), Mode::Blocking)
-            };
-            all.map(function).collect()
+        static IMPORTED: LazyLock<Function> = LazyLock::new(|| {
+            let role = Role::Collective(Pattern::Custom);
+            Function::new(Api::Ccl, UNNAMED_COLLECTIVE.into(), "", role, Mode::Blocking)
         });
         static BY_ID: LazyLock<FxHashMap<FunctionId, &Function>> = LazyLock::new(|| {
-            ALL.iter().chain(&*IMPORTED).map(|function| (function.id, function)).collect()
+            ALL.iter().chain([&*IMPORTED]).map(|function| (function.id, function)).collect()
         });
         static UNKNOWN: LazyLock<Function> = LazyLock::new(|| {
             Function::new(Api::Mpi, "(unknown)".into(), "", Role::Other, Mode::Blocking)

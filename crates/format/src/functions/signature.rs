@@ -76,6 +76,9 @@ pub enum Slot {
     Color,
     Stream,
     Level,
+    Options,
+    Store,
+    Keys,
     /// Ranks to leave out, or devices to use, and how many there are.
     List,
     ListLength,
@@ -104,7 +107,7 @@ impl<'a> Parameter<'a> {
         }
         let (object, constant) = match api {
             Api::Mpi => (Handle, Handle),
-            Api::Ccl => (Pointer, Int),
+            Api::Ccl | Api::Torch => (Pointer, Int),
         };
         let (ty, slot) = match word {
             "buf" | "sendbuf" | "sendbuff" | "buff" | "origin_addr" => (Pointer, Slot::SendBuffer),
@@ -150,6 +153,9 @@ impl<'a> Parameter<'a> {
             "rank" => (Int, Slot::Rank),
             "color" => (Int, Slot::Color),
             "level" => (Int, Slot::Level),
+            "*options" => (Pointer, Slot::Options),
+            "*store" => (Pointer, Slot::Store),
+            "*keys" => (Pointer, Slot::Keys),
             "stream" => (Pointer, Slot::Stream),
             "devlist" | "excludeRanksList" => (Pointer, Slot::List),
             "ndev" | "excludeRanksCount" => (Int, Slot::ListLength),

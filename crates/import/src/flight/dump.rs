@@ -56,6 +56,8 @@ pub struct Entry {
 #[derive(Deserialize)]
 pub struct Configuration {
     ranks: Value,
+    #[serde(default)]
+    desc: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -145,7 +147,14 @@ impl Dump {
             }
         }
         for (name, members) in groups {
-            process.groups.insert(names.id(name), Group { members, next: next.get(name).copied() });
+            let of_entry =
+                || self.entries.iter().find(|it| it.group() == name)?.process_group.get(1);
+            let description = self.groups.get(name).map(|it| &it.desc).filter(|it| !it.is_empty());
+            let given_name =
+                description.or_else(of_entry).and_then(|it| vocabulary::group_name(it));
+            let group =
+                Group { members, next: next.get(name).copied(), given_name, is_on_host: false };
+            process.groups.insert(names.id(name), group);
         }
         Ok(process)
     }
@@ -163,7 +172,9 @@ impl Dump {
 
     /// Gloo leaves every state at `scheduled`. NCCL also retires an entry that has timed out.
     fn is_over(&self, entry: &Entry) -> bool {
-        if STATES.contains(&&*entry.state) && gloo::function(&entry.profiling_name).is_none() {
+        if STATES.contains(&&*entry.state)
+            && vocabulary::gloo_function(&entry.profiling_name).is_none()
+        {
             return entry.state == "completed";
         }
         let is_passed = |counts: &Counts| {
@@ -252,7 +263,7 @@ impl Entry {
     ) -> Option<Operation> {
         let is_own = |&(own, _): &(u32, _)| members.get(own).unwrap_or(WorldRank(own)) == rank;
         let peer = if self.is_message() { self.ends().filter(is_own)?.1 } else { CommRank::NONE };
-        let of_gloo = gloo::function(&self.profiling_name);
+        let of_gloo = vocabulary::gloo_function(&self.profiling_name);
         let function = of_gloo.unwrap_or_else(|| vocabulary::function(&self.profiling_name));
         let thread = match of_gloo {
             Some(_) if self.is_message() => return None,
@@ -280,7 +291,7 @@ impl Entry {
             received,
             number: (!self.is_message()).then_some(self.collective_seq_id),
             device: None,
-            call: Some(Call { thread, during, site: self.site.clone() }),
+            call: Some(Call { thread, during, site: self.site.clone(), waited: 0 }),
             progress,
         })
     }

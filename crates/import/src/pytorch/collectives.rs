@@ -23,6 +23,12 @@ pub struct Distributed {
     pg_config: serde_json::Value,
 }
 
+impl Distributed {
+    pub fn groups(&self) -> impl Iterator<Item = &serde_json::Value> {
+        self.pg_config.as_array().into_iter().flatten()
+    }
+}
+
 fields! { Arguments {
     name = b"Collective name",
     input = b"In msg nelems",
@@ -92,7 +98,10 @@ impl Collectives {
         base_ns: u64,
         names: &mut Namer,
     ) {
-        for group in job.pg_config.as_array().into_iter().flatten() {
+        let mut given_names = FxHashMap::default();
+        for group in job.groups() {
+            let given_name = group["pg_desc"].as_str().and_then(vocabulary::group_name);
+            given_names.extend(group["pg_name"].as_str().map(|name| (names.id(name), given_name)));
             let known =
                 group["pg_name"].as_str().and_then(|name| self.groups.get_mut(&names.id(name)));
             if let Some((members @ None, _)) = known {
@@ -102,7 +111,9 @@ impl Collectives {
         for (&name, (members, size)) in &self.groups {
             let everyone = size.filter(|&size| Some(size) == job.world_size && size <= MOST_RANKS);
             let members = members.clone().or(everyone.map(|size| (0..size as i32).collect()));
-            process.groups.extend(members.map(|members| (name, Group { members, next: None })));
+            let given_name = given_names.remove(&name).flatten();
+            let group = |members| (name, Group { members, given_name, ..Group::default() });
+            process.groups.extend(members.map(group));
         }
         self.of_spans.sort_by_key(|(thread, during, _)| (*thread, during.start));
 

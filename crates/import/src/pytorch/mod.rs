@@ -3,6 +3,7 @@
 mod collectives;
 mod event;
 mod fields;
+mod gloo;
 
 use crate::input::Content;
 use crate::json::{CutOff, Stream};
@@ -12,6 +13,7 @@ use crate::vocabulary;
 use anyhow::Result;
 use collectives::{Collectives, Distributed};
 use event::{Category, Event};
+use gloo::GlooCollectives;
 use rankscope_format::activity::{CopyKind, Counted, Kernel, MemoryCopy, Step};
 use rankscope_format::definition::Device;
 use rankscope_format::event::NameId;
@@ -30,6 +32,9 @@ struct Reader {
     process: Process,
     collectives: Collectives,
     distributed: Distributed,
+    gloo: GlooCollectives,
+    /// Only then are all operators' times needed. PyTorch lists its groups before its events.
+    has_gloo_group: bool,
     base_ns: u64,
     programs: FxHashMap<u32, String>,
     copy_kinds: FxHashMap<NameId, CopyKind>,
@@ -68,7 +73,10 @@ impl Reader {
             self.is_kinetos |= matches!(key, "deviceProperties" | "distributedInfo");
             match key {
                 "traceEvents" => self.events(stream, names)?,
-                "distributedInfo" => self.distributed = stream.value()?,
+                "distributedInfo" => {
+                    self.distributed = stream.value()?;
+                    self.has_gloo_group = self.distributed.only_gloo_group().is_some();
+                }
                 "baseTimeNanoseconds" => self.base_ns = stream.value()?,
                 "host_name" => self.process.host = stream.value()?,
                 "deviceProperties" => {
@@ -135,6 +143,10 @@ impl Reader {
         match event.name.bare() {
             b"record_param_comms" => self.collectives.describe_span(event, names),
             name if name.starts_with(STEP.as_bytes()) => self.annotation(event, names),
+            name if self.has_gloo_group => {
+                self.gloo.add_span(name, event.during()?, event.thread());
+                Some(())
+            }
             _ => Some(()),
         }
     }
@@ -142,6 +154,11 @@ impl Reader {
     fn annotation(&mut self, event: &Event, names: &mut Namer) -> Option<()> {
         let (Range { start, end }, thread, name) =
             (event.during()?, event.thread(), event.name.text()?);
+        match vocabulary::gloo_function(&name) {
+            Some(function) => self.gloo.add_operation(function, start..end),
+            None if self.has_gloo_group => self.gloo.add_span(name.as_bytes(), start..end, thread),
+            None => {}
+        }
         let is_step = name.strip_prefix(STEP).is_some_and(|rest| rest.starts_with('#'));
         let region =
             Region { start, end, thread, name: names.id(if is_step { STEP } else { &name }) };
@@ -233,6 +250,7 @@ impl Reader {
             process.pid.and_then(|pid| self.programs.remove(&pid)).unwrap_or_default();
         process.shift(self.base_ns);
         self.collectives.add_to(&mut process, &self.distributed, self.base_ns, names);
+        self.gloo.add_to(&mut process, &self.distributed, self.base_ns, names);
         process
     }
 }

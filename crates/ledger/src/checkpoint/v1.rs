@@ -33,7 +33,7 @@ frozen_structs! {
         freed: Vec<CommId>,
     } + {
         placement: None, function_names: Default::default(), sampling: None,
-        contexts: Default::default(), saved_stacks: None, idle_at: String::new()
+        contexts: Default::default(), saved_stacks: None, idle_at: String::new(), raised: None
     }
     CommEntry => definitions::CommEntry {
         comm: Comm, collectives: u64, enqueued: u64, last_begun: RecentCollectives,

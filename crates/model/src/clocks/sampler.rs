@@ -128,7 +128,7 @@ impl<'a> ClockSampler<'a> {
         let room = (ROOM / world.ranks.len()).clamp(64, MOST_ROOM_FOR_ONE);
         let comms = ledger.definitions.comms.iter().map(|(&id, entry)| (id, entry.comm.clone()));
         let hides_messages = |api: Api| is_filtered(rank, api, Function::is_needed_for_matching);
-        let mut on_host = Api::ALL.into_iter().filter(|api| !api.runs_on_gpu());
+        let mut with_routes = Api::ALL.into_iter().filter(|api| api.properties().lists_members);
         let mut sampler = Self {
             world,
             rank,
@@ -142,7 +142,7 @@ impl<'a> ClockSampler<'a> {
             is_freeing: false,
             since: ledger.latest.max(rank.identity.started.time),
             active: None,
-            counts_messages: !on_host.any(hides_messages),
+            counts_messages: !with_routes.any(hides_messages),
             // A checkpoint does not say how many there were.
             counts_gpu_messages: ledger.activities.operations.totals.is_empty(),
             has_lost_count: ledger.lost != 0,

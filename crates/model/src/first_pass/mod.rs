@@ -1,6 +1,7 @@
 //! The first reading of each log. Beside the ledger's totals, it notes all that the second reading
 //! must know in advance, so that there need be no third.
 
+mod data_loader;
 mod long_spans;
 mod longest_steps;
 mod neighbours;
@@ -13,7 +14,8 @@ pub use neighbours::{MessageSeries, Neighbours};
 use crate::clocks::{ClockSampler, ClockSamples, GpuClock};
 use crate::gpu_unions::{GpuWorkIndex, Interval};
 use crate::steps::{CallNotes, CallObserver, Repetition};
-use crate::work::{Boundaries, Hold, LogTraits, Speedups, WorkNotes};
+use crate::work::{Boundaries, Hold, LogTraits, Site, Speedups, WorkNotes};
+use data_loader::DataLoaderWaits;
 use long_spans::LongSpans;
 use longest_steps::{StepRanking, StepTimes};
 use rankscope_format::activity::{Activity, Metric, Throttle};
@@ -22,6 +24,7 @@ use rankscope_format::time::LocalTime;
 use rankscope_ledger::{Ledger, Observer};
 use rankscope_trace::{Gap, RankLog, Suspensions, World};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Mutex;
@@ -44,6 +47,8 @@ pub struct Notes {
     /// What was under way while the process was suspended.
     pub long_spans: Vec<LongSpan>,
     pub neighbours: Neighbours,
+    /// The main thread's time in its data loader, by the call that followed.
+    pub data_loader: FxHashMap<Site, u64>,
     /// From its first heartbeat to its last, and when it did not run in between.
     pub(crate) heartbeats: Range<LocalTime>,
     pub(crate) suspensions: Suspensions,
@@ -95,7 +100,8 @@ fn read_one(
     let (mut neighbours, mut calls) = (Neighbours::default(), CallObserver(CallNotes::default()));
     let mut of_totals = (&mut (&mut gpus, &mut untraced), &mut (&mut long_spans, &mut steps));
     let mut of_calls = (&mut (&mut work, &mut log_traits), &mut (&mut neighbours, &mut calls));
-    let mut observer = (&mut of_totals, &mut of_calls);
+    let mut data_loader = DataLoaderWaits::new(reader.ledger(), pid);
+    let mut observer = (&mut (&mut of_totals, &mut data_loader), &mut of_calls);
     let mut sampler = (!has_one_clock).then(|| ClockSampler::new(world, log, reader.ledger()));
     let mut summary = match &mut sampler {
         Some(sampler) => reader.finish(&mut (&mut observer, sampler)),
@@ -117,6 +123,7 @@ fn read_one(
         untraced,
         long_spans,
         neighbours,
+        data_loader: data_loader.by_site,
         heartbeats,
         suspensions,
         gpu_clocks,

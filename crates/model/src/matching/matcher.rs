@@ -1,6 +1,7 @@
 //! Matches a stream's events, and shows its consumer what each call depended on.
 
 use super::collectives::{Collective, CollectiveMatcher};
+use super::keys::KeyMatcher;
 use super::messages::{EarlierMessages, MessageMatcher, Receive, Send};
 use super::numbering::Numbering;
 use super::windows::WindowMatcher;
@@ -19,6 +20,7 @@ pub struct Matcher<'a, C: Consumer> {
     collectives: CollectiveMatcher<'a, C::CollectiveMark, C::Summary>,
     /// Only if the job has windows.
     windows: Option<WindowMatcher<'a, C::Mark>>,
+    keys: KeyMatcher<C::Mark>,
     /// Only if some rank has lost events.
     numbering: Option<Numbering>,
     /// What the call whose return is yet to come has ended so far. No other event comes in between.
@@ -30,11 +32,34 @@ pub type Members<C> = Collective<<C as Consumer>::CollectiveMark, <C as Consumer
 /// The other side of an exchange that has ended. `posted` is when the receive itself was posted. A
 /// one-sided call may have several, and depends for certain only on the partners of its epoch.
 pub enum Match<'a, C: Consumer> {
-    Send { receive: Receive<C::Mark>, size: SizeClass, protocol: Protocol },
-    Receive { send: Posting<C::Mark>, posted: Option<RunningTime>, size: SizeClass },
-    Probe { send: &'a Posting<C::Mark> },
-    Collective { comm: u64, dependency: Dependency, size: SizeClass, members: &'a Members<C> },
-    Window { step: WindowStep, partner: &'a Posting<C::Mark>, is_certain: bool },
+    Send {
+        receive: Receive<C::Mark>,
+        size: SizeClass,
+        protocol: Protocol,
+    },
+    Receive {
+        send: Posting<C::Mark>,
+        posted: Option<RunningTime>,
+        size: SizeClass,
+    },
+    Probe {
+        send: &'a Posting<C::Mark>,
+    },
+    Collective {
+        comm: u64,
+        dependency: Dependency,
+        size: SizeClass,
+        members: &'a Members<C>,
+    },
+    Window {
+        step: WindowStep,
+        partner: &'a Posting<C::Mark>,
+        is_certain: bool,
+    },
+    /// The latest to set it. It may have been there before.
+    Key {
+        setter: &'a Posting<C::Mark>,
+    },
 }
 
 impl<'a, C: Consumer> Matcher<'a, C> {
@@ -46,6 +71,7 @@ impl<'a, C: Consumer> Matcher<'a, C> {
             messages: MessageMatcher::default(),
             collectives: CollectiveMatcher::new(&defs.recorded_members, defs.groups.len()),
             windows: WindowMatcher::new(&defs.window_members, defs.groups.len()),
+            keys: KeyMatcher::new(),
             numbering: model.ranks.iter().any(Rank::has_lost_events).then(Numbering::default),
             ended: Vec::new(),
         }
@@ -136,6 +162,7 @@ impl<'a, C: Consumer> Matcher<'a, C> {
                 let all = self.collectives.join(comm, number, dependency, members, posting);
                 consumer.summarise(all, event, &mark);
             }
+            Part::Key => self.keys.set(comm, Posting::new(event, id, mark)),
             Part::Collective { .. } | Part::Probe(..) | Part::Unmatched | Part::Window(..) => {}
         }
     }
@@ -201,6 +228,9 @@ impl<'a, C: Consumer> Matcher<'a, C> {
                         found(Match::Window { step, partner, is_certain })
                     });
                 }
+            }
+            Part::Key => {
+                self.keys.setter(comm).into_iter().for_each(|setter| found(Match::Key { setter }))
             }
             Part::Unmatched => {}
         }

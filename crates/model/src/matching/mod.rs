@@ -9,6 +9,7 @@ mod caps;
 mod channels;
 mod collectives;
 mod counts;
+mod keys;
 mod matcher;
 mod messages;
 mod numbering;

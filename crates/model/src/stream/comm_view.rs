@@ -11,7 +11,8 @@ use rustc_hash::FxHashSet;
 
 const EAGER_BYTES: u64 = 4096;
 
-const SYNCHRONOUS: [FunctionId; 6] = [
+const SYNCHRONOUS: [FunctionId; 7] = [
+    FunctionId::of(b"gloo:send"),
     FunctionId::of(b"MPI_Ssend"),
     FunctionId::of(b"MPI_Ssend_c"),
     FunctionId::of(b"MPI_Issend"),

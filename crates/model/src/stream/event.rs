@@ -160,6 +160,9 @@ pub enum Part {
     },
     /// With its target, or [`CommRank::ANY`] if that is not known.
     Window(WindowStep, CommRank),
+    /// One of a store's, whose hash is in place of a communicator's key. Setting it is posted, and a
+    /// wait for it is done.
+    Key,
 }
 
 /// The first three are posted, and the others are done.

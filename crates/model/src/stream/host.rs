@@ -16,7 +16,7 @@ use crate::{RunningClock, RunningTime};
 use rankscope_format::activity::{Activity, Stretch, StretchKind};
 use rankscope_format::definition::{Definition, Thread};
 use rankscope_format::event::{CommId, FrameId, Tally};
-use rankscope_format::functions::{Mode, Role};
+use rankscope_format::functions::{Mode, Role, StoreKeys};
 use rankscope_format::rank::CommRank;
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::{
@@ -208,6 +208,16 @@ impl<'a> HostEvents<'a> {
             .for_each(|exchange| self.push(transfer.posted.time, EventKind::Post(exchange)));
     }
 
+    fn is_past_start_up(&self) -> bool {
+        self.has_begun || self.first_call > 0
+    }
+
+    /// Whether it is one of the calls on a store by which the ranks first find each other.
+    #[inline]
+    fn is_rendezvous(&self, call: &Call) -> bool {
+        call.function.is_on_store() && !self.is_past_start_up()
+    }
+
     fn set_site(&mut self, call: &Call) {
         self.site = self.ids.site(call.enter.site, call.function.id);
     }
@@ -307,6 +317,14 @@ fn is_exchange_on_host(transfer: &Transfer) -> bool {
     !function.api.runs_on_gpu() && has_partner && transfer.comm != CommId::NONE
 }
 
+fn keys(call: &Call) -> impl Iterator<Item = Exchange> {
+    StoreKeys(&call.arguments).hashes().iter().map(|&comm| Exchange {
+        id: 0,
+        comm,
+        part: Part::Key,
+    })
+}
+
 fn finalize(call: &Call) -> Option<Exchange> {
     let part = Part::Collective { number: 0, dependency: Dependency::Mutual, members: 0, size: 0 };
     let is_finalize = call.function.role == Role::Finalize && call.function.name == "MPI_Finalize";
@@ -344,7 +362,7 @@ impl Observer for HostEvents<'_> {
         if self.with_messages && function.mode != Mode::Persistent && !has_place {
             self.push_steps(&Transfer::of(call), MessageAction::Post);
         }
-        if function.api.runs_on_gpu() || function.mode == Mode::Poll {
+        if function.api.runs_on_gpu() || function.mode == Mode::Poll || self.is_rendezvous(call) {
             return;
         }
         let polled = self.polls.end(thread.id).map_or(0, |run| run.inside);
@@ -363,7 +381,9 @@ impl Observer for HostEvents<'_> {
             {
                 self.push(call.enter.time, EventKind::Post(access));
             }
-        } else if let Role::Read | Role::Write = function.role {
+        } else if let Role::Read | Role::Write | Role::AwaitKey = function.role {
+        } else if function.role == Role::SetKey {
+            keys(call).for_each(|key| self.push(call.enter.time, EventKind::Post(key)));
         } else if windows::is_one_sided(function) {
             for exchange in self.in_window(call, None) {
                 self.push(call.enter.time, EventKind::Post(exchange));
@@ -420,6 +440,8 @@ impl Observer for HostEvents<'_> {
         let is_on_gpu = function.api.runs_on_gpu();
         match (function.role, ending) {
             (Role::Query, _) | (_, CallEnd::StillOpen { .. }) => return,
+            _ if self.is_rendezvous(call) => return,
+            (Role::AwaitKey, _) => self.done.extend(keys(call)),
             _ if is_collective_file_access(function) => {
                 self.done.extend(self.file_accesses.leave(thread.id))
             }
@@ -456,8 +478,7 @@ impl Observer for HostEvents<'_> {
         } else if self.done.is_empty() || self.make_immediate(call, duration) {
             let on_core = duration.saturating_sub(self.of_call(thread.id).1);
             self.overhead = self.overhead.saturating_add(on_core);
-            let is_past_start_up = self.has_begun || self.first_call > 0;
-            if duration >= AWAY_NS && is_past_start_up && function.role != Role::Free {
+            if duration >= AWAY_NS && self.is_past_start_up() && function.role != Role::Free {
                 self.push(end, EventKind::Tick);
             }
         } else {

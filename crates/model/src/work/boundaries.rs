@@ -55,6 +55,8 @@ pub struct Boundaries<S> {
     on_gpus: Vec<OnGpu>,
     speedups: Speedups,
     is_paused: bool,
+    /// Until then, its calls on a store are part of its start-up.
+    has_comm: bool,
     polls: PollRuns,
     /// The site of the latest poll that found nothing, and when that ended.
     last_poll: (Site, LocalTime),
@@ -69,18 +71,6 @@ pub struct Boundaries<S> {
     synchronising: FxHashSet<NameId>,
     /// The operations that have yet to start.
     enqueued: FxHashMap<u64, Boundary>,
-}
-
-/// Whether time in its calls is communication. Questions with local answers and a rank's own file
-/// accesses are part of its work. Most of NCCL's calls only enqueue.
-#[inline(always)]
-fn is_communication(function: &Function) -> bool {
-    match function.role {
-        Role::Query => false,
-        Role::Read | Role::Write => is_collective_file_access(function),
-        Role::Create(_) | Role::Free | Role::Finalize => true,
-        _ => !function.api.runs_on_gpu(),
-    }
 }
 
 impl<S: InstanceSink> Boundaries<S> {
@@ -105,6 +95,7 @@ impl<S: InstanceSink> Boundaries<S> {
             on_gpus: Vec::new(),
             speedups,
             is_paused: checkpoint.activities.pauses.is_on(),
+            has_comm: !definitions.comms.is_empty(),
             polls: PollRuns::default(),
             last_poll: Default::default(),
             found_by: None,
@@ -114,6 +105,19 @@ impl<S: InstanceSink> Boundaries<S> {
             communication_kernels: named(is_communication_kernel),
             synchronising: named(waits_for_gpu),
             enqueued: FxHashMap::default(),
+        }
+    }
+
+    /// Whether time in its calls is communication. Questions with local answers and a rank's own file
+    /// accesses are part of its work. Most of NCCL's calls only enqueue.
+    #[inline(always)]
+    fn is_communication(&self, function: &Function) -> bool {
+        match function.role {
+            Role::Query => false,
+            Role::Read | Role::Write => is_collective_file_access(function),
+            Role::Create(_) | Role::Free | Role::Finalize => true,
+            Role::AwaitKey | Role::SetKey => self.has_comm,
+            _ => !function.api.runs_on_gpu(),
         }
     }
 
@@ -268,7 +272,10 @@ impl<S: InstanceSink> Observer for Boundaries<S> {
 
     fn defined(&mut self, definition: &Definition) {
         match definition {
-            Definition::Comm(id, comm) => self.devices.extend(comm.device.map(|it| (*id, it))),
+            Definition::Comm(id, comm) => {
+                self.has_comm = true;
+                self.devices.extend(comm.device.map(|it| (*id, it)))
+            }
             Definition::Name(id, name) if is_communication_kernel(name) => {
                 self.communication_kernels.insert(*id);
             }
@@ -282,7 +289,7 @@ impl<S: InstanceSink> Observer for Boundaries<S> {
         (self.has_completed, self.found_by) = (false, None);
         if function.enqueues_operation() {
             self.push(enter.time, Boundary::Launch((enter.site, enter.function)));
-        } else if function.mode != Mode::Poll && is_communication(function) {
+        } else if function.mode != Mode::Poll && self.is_communication(function) {
             self.enter(thread.id, enter);
         }
     }
@@ -295,7 +302,7 @@ impl<S: InstanceSink> Observer for Boundaries<S> {
     #[inline(always)]
     fn call(&mut self, thread: &Thread, call: &Call, ending: CallEnd) {
         match call.function.mode {
-            _ if !is_communication(call.function) => {}
+            _ if !self.is_communication(call.function) => {}
             Mode::Poll => self.poll(thread.id, call, ending.time()),
             _ => self.leave(thread.id, &call.enter, ending.time()),
         }
@@ -313,7 +320,7 @@ impl<S: InstanceSink> Observer for Boundaries<S> {
     fn tally(&mut self, thread: &Thread, tally: &Tally) {
         if tally.lost != 0 {
             self.gap(tally.first);
-        } else if is_communication(tally.function.function()) {
+        } else if self.is_communication(tally.function.function()) {
             let run = PollRun { since: tally.first, polls: tally.calls, inside: tally.time };
             self.add_polls(thread.id, (tally.site, tally.function), run, tally.last);
         }

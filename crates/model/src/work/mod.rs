@@ -16,8 +16,8 @@ mod profile;
 mod speedups;
 
 pub(crate) use boundaries::{Boundaries, END_TOLERANCE_NS, Hold, InstanceSink};
-pub use cutter::MOST_LAUNCHES;
 pub(crate) use cutter::{Instance, LocalPiece};
+pub use cutter::{MOST_LAUNCHES, Site};
 pub(crate) use histogram::SHORTEST_NS;
 pub use histogram::{Bucket, Histogram, bucket_of};
 pub(crate) use notes::{LogTraits, WorkNotes};

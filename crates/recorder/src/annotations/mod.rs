@@ -11,7 +11,7 @@ use crate::names;
 use crate::pauses::{self, Change};
 use crate::thread::{self, State};
 use crate::tools::{self, Tools};
-use rankscope_format::activity::{Activity, Mark, Paused, RegionBegun, RegionEnded, Resumed};
+use rankscope_format::activity::{Activity, Mark, Paused, RegionBegun, RegionEnded, Resumed, Step};
 use rankscope_format::event::NameId;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -62,6 +62,20 @@ fn begin(range: u64, name: &[u8]) {
 #[inline(always)]
 fn end(range: u64) {
     annotate(None, |_| RegionEnded { range });
+}
+
+#[inline(always)]
+pub fn push(name: &[u8]) {
+    begin(NESTED, name);
+}
+
+#[inline(always)]
+pub fn pop() {
+    end(NESTED);
+}
+
+pub fn step() {
+    annotate(None, |_| Step {});
 }
 
 fn mark(name: &[u8]) {

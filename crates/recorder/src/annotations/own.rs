@@ -1,20 +1,23 @@
 //! What `include/rankscope.h` and the Rust and Python APIs call. Programs are built against these
 //! names and types, so they never change.
 
-use super::{NESTED, annotate, begin, change_pause, end, mark};
+use super::{annotate, change_pause, mark, pop, push, step};
 use crate::ffi::items;
 use crate::pauses::Change;
-use rankscope_format::activity::{Gauge, Number, Step};
+use crate::process::Process;
+use rankscope_format::activity::{Gauge, Number};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rankscope_record_push(name: *const u8, length: usize) {
     // SAFETY: the header passes a name with its length.
-    begin(NESTED, unsafe { items(name, length) });
+    let name = unsafe { items(name, length) };
+    push(name);
+    Process::current().inspect(|process| process.torch.regions.note_own_region(name));
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rankscope_record_pop() {
-    end(NESTED);
+    pop();
 }
 
 #[unsafe(no_mangle)]
@@ -32,7 +35,8 @@ unsafe extern "C" fn rankscope_record_counter(name: *const u8, length: usize, va
 
 #[unsafe(no_mangle)]
 extern "C" fn rankscope_record_step() {
-    annotate(None, |_| Step {});
+    step();
+    Process::current().inspect(|process| process.torch.regions.note_own_step());
 }
 
 #[unsafe(no_mangle)]

@@ -6,7 +6,7 @@
 use super::{Ccl, UniqueId};
 use crate::arguments::Arguments;
 use crate::call::Call;
-use crate::lineage::{ChildCounter, hash, next_comm_id};
+use crate::lineage::{ChildCounter, define_without_members, hash, next_comm_id};
 use crate::process::{Process, lock};
 use crate::sizes::CommView;
 use crate::slow_path;
@@ -15,7 +15,7 @@ use rankscope_format::event::CommId;
 use rankscope_format::functions::{Lineage, Role, Slot, Type};
 use rankscope_format::members::Members;
 use rankscope_format::process::RankSource;
-use rankscope_format::rank::{CommRank, WorldRank};
+use rankscope_format::rank::CommRank;
 use rustc_hash::FxHashMap;
 use std::ffi::c_int;
 use std::hash::{BuildHasher, RandomState};
@@ -75,17 +75,7 @@ impl Entry {
     }
 
     fn define(&self, process: &Process) {
-        process.define(&Definition::Comm(self.id, self.comm.clone()));
-        let Some(log) = process.log() else { return };
-        log.update_rank_info(|rank_info| {
-            if rank_info.source <= RankSource::Ccl {
-                (rank_info.source, rank_info.closed) = (RankSource::Ccl, false);
-                if self.comm.size > rank_info.size {
-                    rank_info.rank = WorldRank(self.comm.rank.0 as u32);
-                    rank_info.size = self.comm.size;
-                }
-            }
-        });
+        define_without_members(process, self.id, &self.comm);
     }
 
     fn known(&self) -> Known {

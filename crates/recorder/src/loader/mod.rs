@@ -1,6 +1,7 @@
 //! Finding the real functions: those that the job would have reached without us.
 
 pub mod after_fork;
+pub mod bindings;
 pub mod dlsym;
 mod dynamic;
 pub mod image;
@@ -47,7 +48,8 @@ pub fn resolve(export: Export, caller: usize) -> Option<usize> {
     if export.is_slot() {
         return crate::rocm::rccl_table::real(export);
     }
-    resolve_name(&export.name(), &ASKED_FOR[export.0 as usize], caller)
+    let never_asked = &AtomicUsize::new(0);
+    resolve_name(&export.name(), ASKED_FOR.get(export.0 as usize).unwrap_or(never_asked), caller)
 }
 
 /// The same for any name that we export.
@@ -221,7 +223,7 @@ fn next_dlclose() -> Dlclose {
 unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the caller's argument is forwarded untouched.
     let result = unsafe { next_dlclose()(handle) };
-    if Process::existing().is_some() || crate::openmp::gomp::is_in_use() {
+    if Process::existing().is_some() || bindings::are_in_use() {
         crate::isolated(|| UNLOADS.store(image::count_modules().1.unloads, Relaxed));
     }
     result

@@ -3,8 +3,8 @@
 use rankscope_stacks::AddressSpace;
 use std::cell::RefCell;
 
-/// It holds all the fields of a frame or a code object that are read.
-const CHUNK: usize = 144;
+/// It holds all the fields of a frame, a code object or a thread's state that are read.
+const CHUNK: usize = 152;
 
 pub trait Memory: Copy {
     fn field<const N: usize>(self, object: usize, offset: usize) -> Option<[u8; N]>;

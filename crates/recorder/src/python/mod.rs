@@ -1,10 +1,12 @@
-//! Python's frames, and its garbage collector.
+//! Python's frames, its exceptions and its garbage collector.
 //!
 //! Bindings release the interpreter's lock around MPI and NCCL, and without it most of Python's
 //! API is off limits. So frames are read as they lie, at offsets taken from each version's headers.
 //! A thread's own cannot change while it is in a native call. Another thread's can, so those are
 //! read through the kernel, and each object's type is checked.
 
+pub mod callbacks;
+mod exceptions;
 pub mod gc;
 mod line_table;
 mod memory;
@@ -47,6 +49,11 @@ struct Layout {
     pthread: usize,
     /// Where the characters of an ASCII string begin, and those of any other.
     characters: [usize; 2],
+    /// From the thread's state to its stack of exceptions that are being handled. Then from an entry of that
+    /// to the exception, and to the next entry.
+    handled: [usize; 3],
+    /// In an exception.
+    traceback: usize,
 }
 
 enum Position {
@@ -60,12 +67,12 @@ enum Position {
 fn layout(minor: u32) -> Option<Layout> {
     use Position::*;
     Some(match minor {
-        9 => Layout { to_frame: &[24], previous_frame: 24, code: 32, position: Index { at: 104, unit: 1 }, file_and_name: [104, 112], line_table: 120, lines: LineTable::Lnotab, first_line: 40, pthread: 176, characters: [48, 72] },
-        10 => Layout { to_frame: &[24], previous_frame: 24, code: 32, position: Index { at: 96, unit: 2 }, file_and_name: [104, 112], line_table: 120, lines: LineTable::Ranges, first_line: 40, pthread: 176, characters: [48, 72] },
-        11 => Layout { to_frame: &[56, 8], previous_frame: 48, code: 32, position: Pointer { at: 56, bytecode: 184, owner: 69 }, file_and_name: [112, 120], line_table: 136, lines: LineTable::Locations, first_line: 72, pthread: 152, characters: [48, 72] },
-        12 => Layout { to_frame: &[56, 0], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 192, owner: 70 }, file_and_name: [112, 120], line_table: 136, lines: LineTable::Locations, first_line: 68, pthread: 136, characters: [40, 56] },
-        13 => Layout { to_frame: &[72], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 200, owner: 70 }, file_and_name: [112, 120], line_table: 136, lines: LineTable::Locations, first_line: 68, pthread: 152, characters: [40, 56] },
-        14 => Layout { to_frame: &[72], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 208, owner: 74 }, file_and_name: [112, 120], line_table: 136, lines: LineTable::Locations, first_line: 68, pthread: 152, characters: [40, 56] },
+        9 => Layout { to_frame: &[24], previous_frame: 24, code: 32, position: Index { at: 104, unit: 1 }, file_and_name: [104, 112], line_table: 120, lines: LineTable::Lnotab, first_line: 40, pthread: 176, characters: [48, 72], handled: [144, 8, 24], traceback: 32 },
+        10 => Layout { to_frame: &[24], previous_frame: 24, code: 32, position: Index { at: 96, unit: 2 }, file_and_name: [104, 112], line_table: 120, lines: LineTable::Ranges, first_line: 40, pthread: 176, characters: [48, 72], handled: [144, 8, 24], traceback: 32 },
+        11 => Layout { to_frame: &[56, 8], previous_frame: 48, code: 32, position: Pointer { at: 56, bytecode: 184, owner: 69 }, file_and_name: [112, 120], line_table: 136, lines: LineTable::Locations, first_line: 72, pthread: 152, characters: [48, 72], handled: [120, 0, 8], traceback: 40 },
+        12 => Layout { to_frame: &[56, 0], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 192, owner: 70 }, file_and_name: [112, 120], line_table: 136, lines: LineTable::Locations, first_line: 68, pthread: 136, characters: [40, 56], handled: [104, 0, 8], traceback: 40 },
+        13 => Layout { to_frame: &[72], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 200, owner: 70 }, file_and_name: [112, 120], line_table: 136, lines: LineTable::Locations, first_line: 68, pthread: 152, characters: [40, 56], handled: [120, 0, 8], traceback: 40 },
+        14 => Layout { to_frame: &[72], previous_frame: 8, code: 0, position: Pointer { at: 56, bytecode: 208, owner: 74 }, file_and_name: [112, 120], line_table: 136, lines: LineTable::Locations, first_line: 68, pthread: 152, characters: [40, 56], handled: [120, 0, 8], traceback: 40 },
         _ => return None,
     })
 }

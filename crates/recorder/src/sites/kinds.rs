@@ -67,7 +67,7 @@ impl Kind {
             if is_named(&["librccl"]) {
                 return Self::Unrecorded;
             }
-        } else if hook.home.contains(&pc) {
+        } else if hook.home.contains(&pc) && !matches!(hook.library, Library::Torch(_)) {
             return Self::Unrecorded;
         }
         let is_python = is_named(&PYTHON_LIBRARIES)

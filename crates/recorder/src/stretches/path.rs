@@ -4,7 +4,7 @@ use crate::arch::Registers;
 use crate::frames::{self, Code, FrameCache};
 use crate::loader::{self, Module};
 use crate::process::Process;
-use crate::python::{PythonFrame, gc};
+use crate::python::{PythonFrame, callbacks};
 use crate::sites::Rule;
 use crate::thread;
 use rankscope_format::event::FrameId;
@@ -46,7 +46,7 @@ impl Paths {
             self.python.extend(unsafe { interpreter.own_frames() });
         }
         let interpreter = interpreter.filter(|_| !self.python.is_empty());
-        interpreter.and_then(|_| gc::watch());
+        interpreter.and_then(|_| callbacks::install());
         // SAFETY: the caller's promise.
         unsafe { self.walk(caller, |pc| interpreter.is_some_and(|it| it.home.contains(&pc))) };
 

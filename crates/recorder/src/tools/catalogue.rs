@@ -28,9 +28,9 @@ static ALL: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         let id = id_of(name.as_bytes());
         Entry { domain, id, name: lasting(name), parameters }
     };
-    let of_functions = functions::all().iter().map(|function| {
+    let of_functions = functions::all().iter().filter_map(|function| {
         let parameters = function.parameters().map(|it| (lasting(it.name), it.slot)).collect();
-        entry(domain_of(function.api), &function.name, parameters)
+        Some(entry(domain_of(function.api)?, &function.name, parameters))
     });
     let others = OTHERS
         .iter()
@@ -42,10 +42,12 @@ pub fn id_of(name: &[u8]) -> u32 {
     FunctionId::of(name).0
 }
 
-pub fn domain_of(api: Api) -> u32 {
+/// None if tools are not told of its calls.
+pub fn domain_of(api: Api) -> Option<u32> {
     match api {
-        Api::Mpi => DOMAIN_MPI,
-        Api::Ccl => DOMAIN_CCL,
+        Api::Mpi => Some(DOMAIN_MPI),
+        Api::Ccl => Some(DOMAIN_CCL),
+        Api::Torch => None,
     }
 }
 

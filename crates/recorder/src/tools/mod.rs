@@ -140,7 +140,7 @@ impl Tools {
     }
 
     pub fn of_function(&self, function: &Function) -> Option<&Operation> {
-        self.operations.get(&(catalogue::domain_of(function.api), function.id.0))
+        self.operations.get(&(catalogue::domain_of(function.api)?, function.id.0))
     }
 
     fn named(&self, domain: u32, name: &str) -> Option<&Operation> {

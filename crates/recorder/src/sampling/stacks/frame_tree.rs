@@ -6,7 +6,7 @@ use crate::process::Process;
 use crate::python::{OtherThreads, PythonFrame};
 use crate::stretches::CallingThread;
 use crate::{arch, sampling};
-use rankscope_format::definition::{self, CodeLocation, Frame};
+use rankscope_format::definition::{self, CodeLocation, Frame, Raised};
 use rankscope_format::event::FrameId;
 use rankscope_stacks::{AddressSpace, Stack, StartRegisters};
 use std::ops::Range;
@@ -62,6 +62,10 @@ impl FrameTree {
     pub fn python_threads(&mut self, state: usize) -> Vec<(u32, usize)> {
         let memory = OtherThreads::new(&mut self.space);
         self.process.python().map(|it| it.threads_beside(state, &memory)).unwrap_or_default()
+    }
+
+    pub fn handled_exception(&mut self, state: usize) -> Option<Raised> {
+        self.process.python()?.handled_exception(state, &OtherThreads::new(&mut self.space))
     }
 
     /// `stack` is a copy, from the stack pointer up.

@@ -87,6 +87,11 @@ impl Saver {
         let python = ids.iter().find_map(known_state).map(|state| tree.python_threads(state));
         let python = FxHashMap::from_iter(python.into_iter().flatten());
 
+        let of_main = python.get(&std::process::id());
+        if let Some(raised) = of_main.and_then(|&state| tree.handled_exception(state)) {
+            self.process.define(&Definition::Raised(raised));
+        }
+
         let (mut earlier, mut running) = (std::mem::take(&mut self.saved), 0);
         for &id in &ids {
             let Some(cpu) = cpu_time(id) else { continue };
