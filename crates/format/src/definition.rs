@@ -44,6 +44,8 @@ pub enum Definition {
     IdleAt(String),
     /// It replaces an earlier one, unless that was uncaught.
     Raised(Raised),
+    /// The number of the next step to begin, where those before it could not be marked.
+    NextStep(u64),
 }
 
 /// An exception that has ended the main thread's Python, or that this thread was handling while the

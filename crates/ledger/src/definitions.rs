@@ -138,7 +138,7 @@ impl Definitions {
             Definition::Raised(raised) => {
                 self.raised = self.raised.take().filter(|it| it.is_uncaught).or(Some(raised))
             }
-            Definition::Thread(_) => {}
+            Definition::Thread(_) | Definition::NextStep(_) => {}
         }
     }
 

@@ -396,7 +396,9 @@ impl<O: Observer> Sink for LedgerSink<'_, O> {
     fn define(&mut self, lane: LaneId, definition: &Definition) {
         self.ledger.definitions.add(definition, self.ledger.latest);
         self.observer.defined(definition);
-        if let Definition::Thread(thread) = definition {
+        if let &Definition::NextStep(number) = definition {
+            self.ledger.activities.steps.begun = number;
+        } else if let Definition::Thread(thread) = definition {
             self.ledger.select_lane(lane);
             self.abandon_from(0);
             let Ledger { lane, activities, .. } = self.ledger;

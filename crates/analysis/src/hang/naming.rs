@@ -11,6 +11,9 @@ use rankscope_model::RankSet;
 use rankscope_trace::{PathFrame, Place, Symbols, WorldInfo, is_interpreter};
 use std::collections::BTreeMap;
 
+/// What Python's libraries call the functions that they put around their public ones.
+const DECORATORS: [&str; 4] = ["wrapper", "wrapped", "inner", "_wrapped_call_impl"];
+
 pub trait Naming {
     fn world(&self) -> &WorldInfo;
     fn symbols(&self) -> &Symbols;
@@ -54,8 +57,10 @@ pub trait Naming {
         let path = self.definitions(rank).map(|it| self.symbols().path(it, path).frames);
         match path.filter(|frames| frames.len() > 1) {
             Some(frames) if !PathFrame::is_only_interpreter(&frames) => {
+                let beyond =
+                    frames.iter().rposition(|it| !it.is_library).map(|at| &frames[at + 1..]);
                 let called =
-                    frames.iter().rposition(|it| !it.is_library).and_then(|at| frames.get(at + 1));
+                    beyond.and_then(|it| it.iter().find(|it| !DECORATORS.contains(&it.name)));
                 let through = called.map(|it| format!(", through {}", it.name));
                 format!(" in {}{}", PathFrame::describe(&frames), through.unwrap_or_default())
             }

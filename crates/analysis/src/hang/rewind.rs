@@ -66,7 +66,9 @@ impl Rewind {
         let rewound = |is_wanted: fn(&Process, &Teardown) -> bool| {
             let mut processes = Vec::from_iter(present.iter().map(|process| {
                 let own = self.teardowns.get(&process.rank).filter(|it| is_wanted(process, it));
-                let earlier = self.latecomers.get(&process.rank).or(own.map(|it| &it.before));
+                let earlier =
+                    self.latecomers.get(&process.rank).into_iter().chain(own.map(|it| &it.before));
+                let earlier = earlier.min_by_key(|state| state.now);
                 earlier.map_or_else(|| process.rebuilt(), |state| process.as_of(state))
             }));
             super::gpu_waits::doubt_early_ends(&mut processes);
@@ -74,7 +76,7 @@ impl Rewind {
         };
         let timed_out = |rank| self.teardowns.get(&rank).is_some_and(|it| it.is_timeout);
         if self.teardowns.values().any(|teardown| teardown.is_timeout) {
-            let processes = rewound(|_, teardown| teardown.is_timeout);
+            let processes = rewound(|process, it| it.is_timeout || process.has_given_up_a_wait());
             let search = HangSearch::new(world, &processes);
             // NCCL can fail to report an operation's end, which must not spoil a job that finished.
             let has_finished = present.iter().all(|process| process.is_finished);

@@ -41,7 +41,10 @@ impl Status {
         let frames = (path.len() > usize::from(!is_outside))
             .then(|| format!("in {}", PathFrame::describe(&path)));
         let kernel = state.saved.as_ref().filter(|_| is_outside).map(|it| it.kernel.to_string());
-        let is = if state.liveness == Some(Liveness::Ended) { "was" } else { "is" };
+        let has_ended = state.liveness == Some(Liveness::Ended);
+        let is = if has_ended { "was" } else { "is" };
+        // Python takes long enough over its exit to have its stacks saved.
+        let kernel = kernel.filter(|_| !(has_ended && frames.is_none() && state.raised.is_some()));
         let doing = Vec::from_iter(frames.into_iter().chain(kernel)).join(", ");
         (!is_named && !doing.is_empty())
             .then(|| format!("{} {is} {doing}.", capitalized(&self.rank(state.rank))))

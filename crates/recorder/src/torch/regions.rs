@@ -6,6 +6,7 @@
 use crate::annotations;
 use crate::process::Process;
 use crate::thread;
+use rankscope_format::definition::Definition;
 use rankscope_format::{DATA_LOADER_REGION, settings};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
@@ -36,6 +37,7 @@ pub struct Shared {
     /// The program marks these itself.
     has_own_parts: AtomicBool,
     has_own_steps: AtomicBool,
+    has_marked_a_step: AtomicBool,
     /// Each GPU has a thread for backward passes, on which others may be nested.
     backward_passes: AtomicU32,
 }
@@ -152,6 +154,10 @@ impl Regions {
         if self.stage == Stage::Optimized && !matches!(part, Part::Optimizer | Part::Checkpoint) {
             self.stage = Stage::BeforeBackward;
             if !shared.has_own_steps.load(Relaxed) && !shared.has_own_parts.load(Relaxed) {
+                // Only its optimizer has shown that the first one was a step.
+                if !shared.has_marked_a_step.swap(true, Relaxed) {
+                    Process::get().define(&Definition::NextStep(1));
+                }
                 annotations::step();
             }
         }
