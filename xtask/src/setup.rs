@@ -40,7 +40,9 @@ pub fn for_tests(sh: &Shell) -> Result<()> {
     if !succeeds(cmd!(sh, "cargo fmt --version")) || !succeeds(cmd!(sh, "cargo clippy --version")) {
         cmd!(sh, "rustup component add rustfmt clippy").run()?;
     }
-    python_environment(sh, &test_environment(), include_str!("../requirements.txt"))
+    python_environment(sh, &test_environment(), include_str!("../requirements.txt"))?;
+    // It needs other versions of NVIDIA's libraries than those whose headers are tested.
+    python_environment(sh, &project::output("torch-env"), "torch>=2.16,<2.17\nnumpy\n")
 }
 
 pub fn test_environment() -> PathBuf {

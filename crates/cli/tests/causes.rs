@@ -10,6 +10,7 @@ use rankscope_rig::causes::{Fault, Language, Plant, Planter};
 use rankscope_rig::job::{Job, RECORDING, binary, eventually};
 use rankscope_rig::mpi::Mpi;
 use rankscope_rig::report::columns;
+use rankscope_rig::torch::Torch;
 use rankscope_stacks::sys::Sampler;
 use serde_json::{Value, json};
 
@@ -305,4 +306,50 @@ fn an_instrumented_signal_handler_is_left_alone() {
     };
     let regions = report["region_summaries"].as_array().unwrap();
     assert_eq!(Vec::from_iter(regions.iter().map(|it| &it["name"])), ["afterwards"]);
+}
+
+/// The first finding for `programs/torch/training.py` on two ranks.
+fn finding_in_training(way: &str) -> Option<Value> {
+    let _turn = alone();
+    Some(Torch::find()?.record(&[], 2, &["training.py", way]).json()["findings"][0].take())
+}
+
+fn outline(finding: &Value) -> Value {
+    json!([finding["kind"], finding["ranks"], finding["cause"]])
+}
+
+#[test]
+fn one_slow_data_loader_makes_a_straggler() {
+    let Some(finding) = finding_in_training("slow_loader") else { return };
+    assert_eq!(outline(&finding), json!(["late_rank", [1], "data_loader"]), "{finding:#}");
+}
+
+#[test]
+fn slow_data_loaders_on_all_ranks_make_the_job_input_bound() {
+    let Some(finding) = finding_in_training("slow_loaders") else { return };
+    assert_eq!(outline(&finding), json!(["input_bound", [], "data_loader"]), "{finding:#}");
+    assert!((1.9e9..2.9e9).contains(&number(&finding["saving_ns"])), "{finding:#}");
+}
+
+/// Rank 1 is the last to come to every collective.
+#[test]
+fn a_wait_on_a_store_is_due_to_the_rank_that_sets_the_key() {
+    let Some(finding) = finding_in_training("late_key") else { return };
+    assert_eq!(outline(&finding), json!(["late_rank", [0], "blocked"]), "{finding:#}");
+    assert!(number(&finding["cost_ns"]) > 1.9e9, "{finding:#}");
+}
+
+#[test]
+fn a_straggler_is_found_in_profiler_traces_of_gloo() {
+    let _turn = alone();
+    let Some(torch) = Torch::find() else { return };
+    let job = torch.job();
+    fs::create_dir(job.path("traces")).unwrap();
+    job.execute(&torch.launch(2, &["profiled.py"])).expect_success();
+    job.execute(&[binary(), "import", "traces", "-o", RECORDING]).expect_success();
+    let report = job.json();
+    let finding = &report["findings"][0];
+    assert_eq!(json!([finding["rank"], finding["region"]]), json!([1, "load"]), "{finding:#}");
+    assert!((1.0e9..1.5e9).contains(&number(&finding["cost_ns"])), "{finding:#}");
+    assert_eq!(report["communicators"][0]["name"], "default_pg");
 }

@@ -17,6 +17,7 @@ pub mod mpi;
 pub mod report;
 pub mod scenario;
 pub mod stragglers;
+pub mod torch;
 
 /// Turns each function of an [`mpi::Mpi`] into a module with one test for each MPI named.
 #[macro_export]

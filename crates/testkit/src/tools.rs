@@ -14,6 +14,12 @@ pub fn python() -> Option<PathBuf> {
     require(in_test_environment("bin/python"))
 }
 
+/// One that has PyTorch. `RANKSCOPE_TEST_TORCH` names another.
+pub fn python_with_torch() -> Option<PathBuf> {
+    let own = || in_test_environment("").with_file_name("torch-env").join("bin/python");
+    require(env::var_os("RANKSCOPE_TEST_TORCH").map_or_else(own, PathBuf::from))
+}
+
 /// A file of an installed wheel, such as a header.
 pub fn in_wheel(path: &str) -> Option<PathBuf> {
     let versions = in_test_environment("lib").read_dir().into_iter().flatten().flatten();

@@ -85,7 +85,11 @@ fn cause(work: ThreadTime, lost: u64) -> Option<Cause> {
     match enough[..] {
         [] => (work.user() >= lost / 2).then_some(Cause::Work),
         // Collections and lost cores come when they like. The others may be the same in every step.
-        [(cause @ (Cause::Gc | Cause::NoCore), _), ..] => Some(cause),
+        [(cause @ (Cause::Gc | Cause::NoCore), time), ref rest @ ..]
+            if rest.is_empty() || time >= lost =>
+        {
+            Some(cause)
+        }
         [(cause, _)] if work.user() < lost / 2 => Some(cause),
         _ => None,
     }

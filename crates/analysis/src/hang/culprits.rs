@@ -17,7 +17,8 @@ const MOST_MASTERS: usize = 4;
 pub fn narrow(stuck: &StuckNodes, found: &Conclusion, facts: &[Fact]) -> Option<Conclusion> {
     match &found.explanation {
         Explanation::Cycle(links) => {
-            let core = unanswered(stuck, found).or_else(|| core_of_cycle(links));
+            let core = with_exceptions(stuck.graph.job, links);
+            let core = core.or_else(|| unanswered(stuck, found)).or_else(|| core_of_cycle(links));
             let size = core.as_ref().unwrap_or(found).culprits.len();
             misaddressed(found, links, facts).filter(|it| it.culprits.len() < size).or(core)
         }
@@ -26,6 +27,16 @@ pub fn narrow(stuck: &StuckNodes, found: &Conclusion, facts: &[Fact]) -> Option<
         }
         _ => None,
     }
+}
+
+/// An exception has taken a few ranks off the program's path, as into the barrier of a `finally`.
+fn with_exceptions(job: &Job, links: &[CycleLink]) -> Option<Conclusion> {
+    let has_raised =
+        |&rank: &WorldRank| job.process(Some(rank)).and_then(Process::raised).is_some();
+    let few = Ranks::from_iter(links.iter().map(|link| link.rank).filter(has_raised));
+    (1..links.len())
+        .contains(&few.len())
+        .then(|| Conclusion::new(Verdict::Deadlock, few, Explanation::Cycle(links.to_vec())))
 }
 
 /// A cycle that begins with a message and a receive that were meant for each other.

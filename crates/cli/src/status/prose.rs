@@ -285,12 +285,17 @@ impl Status {
         let mut headline =
             format!("{}: deadlock. {} {wait}", self.opening(), capitalized(&members));
         let culprits = self.ranks(&self.diagnosis.culprits);
+        let has_raised =
+            |&rank: &WorldRank| self.diagnosis.rank(rank).is_some_and(|it| it.raised.is_some());
         if links.len() > self.diagnosis.culprits.len() {
             headline += &match links.iter().any(|link| link.awaited.lock.is_some()) {
                 true => format!(
                     ", because {culprits} {}",
                     self.for_culprits("holds a lock", "hold locks")
                 ),
+                false if self.diagnosis.culprits.iter().all(has_raised) => {
+                    format!(", because {culprits} raised an exception")
+                }
                 false => format!(", because of a message between {culprits}"),
             };
         }

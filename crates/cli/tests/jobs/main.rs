@@ -36,6 +36,8 @@ mod nccl_broadcasts;
 mod nccl_plugin;
 mod neighbours;
 mod planted;
+mod pytorch;
+mod pytorch_hangs;
 mod report;
 mod rings;
 mod rocm;

@@ -97,7 +97,11 @@ pub fn assert_says(status: &Value, words: &str) {
 
 /// `file.c:12`, for the line of a program that ends with this comment.
 pub fn line_of(file: &str, comment: &str) -> String {
-    let source = std::fs::read_to_string(program(&format!("mpi/{file}"))).unwrap();
+    line_in("mpi", file, comment)
+}
+
+pub fn line_in(folder: &str, file: &str, comment: &str) -> String {
+    let source = std::fs::read_to_string(program(&format!("{folder}/{file}"))).unwrap();
     let place = source.lines().position(|line| line.ends_with(comment)).expect(comment);
     format!("{file}:{}", place + 1)
 }

@@ -1,17 +1,17 @@
-"""Runs a script on so many ranks, as torchrun does, but imports PyTorch only once."""
+"""Runs a script on so many ranks, as torchrun does, but imports PyTorch only once.
+
+It needs a network of its own.
+"""
 
 import os
 import runpy
 import signal
-import socket
 import sys
 
 import torch._dynamo  # noqa: F401
 
 size, sys.argv = int(sys.argv[1]), sys.argv[2:]
-with socket.create_server(("127.0.0.1", 0)) as server:
-    port = server.getsockname()[1]
-os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), WORLD_SIZE=str(size))
+os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="29500", WORLD_SIZE=str(size))
 ranks = set()
 for rank in range(size):
     if pid := os.fork():
