@@ -42,7 +42,7 @@ pub enum Definition {
     SavedStacks(SavedStacks),
     /// The globs of `--idle-at`.
     IdleAt(String),
-    /// It replaces an earlier one, unless that was uncaught.
+    /// One that is being handled follows the saved stacks, and lasts as long as they do.
     Raised(Raised),
     /// The number of the next step to begin, where those before it could not be marked.
     NextStep(u64),

@@ -127,7 +127,9 @@ pub fn run(
             Summary::None => Recording::open(folder.path())?,
             _ => ending::wait_for_ranks(folder.path(), is_ours)?,
         };
-        let worlds = ending::worlds_of(&recording, is_ours);
+        let mut worlds = ending::worlds_of(&recording, is_ours);
+        // The last is the one that is summed up.
+        worlds.sort_by_key(|&number| !recording.worlds[number].info.is_helper);
         frontend.conclude(recording, worlds, summary)
     };
     let finished = supervisor.run_in_child(|allow_interruption| {

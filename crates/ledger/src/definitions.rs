@@ -133,7 +133,10 @@ impl Definitions {
                 let name = Some(name).filter(|name| !name.is_empty());
                 self.comms.entry(id).and_modify(|entry| entry.name = name);
             }
-            Definition::SavedStacks(stacks) => self.saved_stacks = Some(stacks),
+            Definition::SavedStacks(stacks) => {
+                self.saved_stacks = Some(stacks);
+                self.raised.take_if(|raised| !raised.is_uncaught);
+            }
             Definition::IdleAt(globs) => self.idle_at = globs,
             Definition::Raised(raised) => {
                 self.raised = self.raised.take().filter(|it| it.is_uncaught).or(Some(raised))

@@ -5,6 +5,7 @@
 
 use crate::process::{End, Process};
 use crate::{RankLog, World, WorldInfo};
+use rankscope_format::definition::CommKind;
 use rankscope_format::process::{Identity, RankSource};
 use rankscope_format::rank::WorldRank;
 use rayon::prelude::*;
@@ -85,6 +86,15 @@ pub fn sort_into_worlds(processes: Vec<Process>) -> Vec<World> {
     }
 
     groups.sort_by_key(|group| *group.life.start());
+    for place in 1..groups.len() {
+        let (earlier, group) = (&groups[..place], &groups[place]);
+        let is_within = earlier.iter().any(|it| {
+            it.run() == group.run()
+                && it.surely_lived_until > *group.life.start()
+                && it.communicates()
+        });
+        groups[place].world.info.is_helper = is_within && group.uses_only_gloo();
+    }
     let finish = |PartialWorld { mut world, .. }| {
         world.ranks.sort_by_key(|rank| rank.rank);
         world.number_clocks();
@@ -269,6 +279,12 @@ impl PartialWorld {
 
     fn communicates(&self) -> bool {
         self.world.ranks[0].process.rank_info.source != RankSource::None
+    }
+
+    fn uses_only_gloo(&self) -> bool {
+        let log = &self.world.ranks[0];
+        log.process.rank_info.source == RankSource::Ccl
+            && log.last_ledger().definitions.comms.values().all(|it| it.comm.kind == CommKind::Gloo)
     }
 
     /// It has used a GPU, or has annotations.

@@ -37,12 +37,12 @@ impl Recording {
         ranks.filter_map(|rank| rank.identity.ring_dir.as_ref().map(PathBuf::from)).collect()
     }
 
-    /// The world with this number, or else the last. It has no ranks if nothing was recorded. This
+    /// The world with this number, or else the last that is no helper. It has no ranks if nothing was recorded. This
     /// takes up to 2.5 s if a rank on another host is silent.
     pub fn into_world(self, number: Option<usize>) -> Result<World, Error> {
         let Self { dir, worlds: all, warnings } = self;
         let worlds = all.len();
-        let number = number.unwrap_or(worlds.saturating_sub(1));
+        let number = number.or_else(|| all.iter().rposition(|it| !it.info.is_helper)).unwrap_or(0);
         if number >= worlds.max(1) {
             return Err(Error::NoSuchWorld { asked: number, worlds });
         }

@@ -37,6 +37,9 @@ pub struct WorldInfo {
     pub size: Option<u32>,
     /// Processes that have no rank of their own, such as data loaders.
     pub bystanders: usize,
+    /// It uses only Gloo, and began within the life of another world of its `run`, as the processes do that
+    /// write PyTorch's checkpoints.
+    pub is_helper: bool,
     /// None for a job that the recorder saw.
     pub import: Option<Import>,
     /// About files of the recording that belong to no world.

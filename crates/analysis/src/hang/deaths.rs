@@ -176,13 +176,15 @@ impl Deaths {
             let place = processes.binary_search_by_key(&death.rank, |it| it.rank);
             place.is_ok_and(|place| processes[place].has_given_up_a_wait())
         };
-        let has_raised = |it: &&Process| {
-            it.raised().is_some_and(|raised| raised.is_uncaught) && !it.has_given_up_a_wait()
+        let has_failed_by_itself = |it: &&Process| {
+            let has_raised = it.raised().is_some_and(|raised| raised.is_uncaught);
+            (has_raised || Death::of(it).is_self_inflicted())
+                && !it.is_finished
+                && !it.has_given_up_a_wait()
         };
         if !first.is_empty() && first.iter().all(is_victim) {
-            let origins = Vec::from_iter(
-                processes.iter().filter(has_ended).filter(has_raised).map(Death::of),
-            );
+            let origins = processes.iter().filter(has_ended).filter(has_failed_by_itself);
+            let origins = Vec::from_iter(origins.map(Death::of));
             first = if origins.is_empty() { first } else { origins };
         } else {
             first.retain(|death| !is_victim(death));

@@ -246,11 +246,15 @@ impl<'a> Process<'a> {
         raised.filter(|it| it.is_uncaught || it.time >= left)
     }
 
-    /// It is on its way out, or gone, and has had a wait fail: that timed out, or its peer had left.
+    /// It is on its way out, or gone, and its last wait has failed: that timed out, or its peer had left.
     pub fn has_given_up_a_wait(&self) -> bool {
         let has_failed = self.state.liveness == Liveness::Ended && !self.is_finished;
         (has_failed || self.raised().is_some_and(|it| it.is_uncaught))
-            && self.ledger.all_sites().any(|it| it.failed > 0 && can_time_out(it.function))
+            && self
+                .threads
+                .iter()
+                .filter_map(|open| open.left)
+                .any(|it| it.failed > 0 && can_time_out(it.function))
     }
 
     pub fn calls_of(&self, function: FunctionId) -> u64 {

@@ -4,7 +4,7 @@
 //! its threads go on, and looks like progress, as does a wait of Gloo's that times out. What the rank had waited for is only in its past.
 
 use super::Verdict;
-use super::deaths::Deaths;
+use super::deaths::{Death, Deaths};
 use super::process::Process;
 use super::search::HangSearch;
 use super::states::{self, RankState};
@@ -93,6 +93,15 @@ impl Rewind {
         }
         let processes = rewound(|process, _| !process.is_finished);
         let search = HangSearch::new(world, &processes);
-        Some((search.hang_before_giving_up(deaths, u64::MAX)?, states::of_ranks(&search.graph(0))))
+        // A wait fails at once if its peer has closed its sockets, though that may live on.
+        let has_given_up = |death: &Death| {
+            present.iter().any(|it| it.rank == death.rank && it.has_given_up_a_wait())
+        };
+        let without_peer = || {
+            let hang = deaths.first.iter().all(has_given_up).then(|| search.hang_after(0))??;
+            matches!(hang.conclusion.verdict, Verdict::Absent | Verdict::Mismatch).then_some(hang)
+        };
+        let hang = search.hang_before_giving_up(deaths, u64::MAX).or_else(without_peer)?;
+        Some((hang, states::of_ranks(&search.graph(0))))
     }
 }

@@ -88,12 +88,12 @@ impl Observer for FirstTeardown {
     }
 
     fn call(&mut self, _: &Thread, call: &Call, ending: CallEnd) {
-        if let CallEnd::Returned { time, result: 1.. } = ending
+        if let CallEnd::Returned { time, result } = ending
             && self.counts_failures
             && can_time_out(call.function)
-            && time >= self.since
         {
-            self.time.get_or_insert(time);
+            // A program may poll with short timeouts, and go on.
+            self.time = (result != 0 && time >= self.since).then(|| self.time.unwrap_or(time));
         }
     }
 }

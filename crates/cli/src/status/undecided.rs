@@ -98,7 +98,7 @@ impl Status {
         };
         let blind_spot = match self.diagnosis.ranks.iter().any(|state| state.has_unseen_gpu_work) {
             true => "on GPUs whose work has no times, or in something that is not traced",
-            false => "in something that is not traced, such as Gloo, a store or a file",
+            false => "in something that is not traced, such as a socket or a file",
         };
         let reason = "The calls do not show who waits for whom. The ranks may compute, or wait";
         vec![headline, format!("{reason} {blind_spot}.")]

@@ -37,14 +37,14 @@ fn every_operation_has_its_peers_and_sizes() {
         "gloo:all_to_all 24/12 24/24 24/36",
         "gloo:broadcast 4/20 20/4 0/24",
         "gloo:gather 8/0 8/24 8/0",
-        "gloo:recv 0/44",
-        "gloo:recvAnySource 0/72",
         "gloo:reduce 80/0 80/0 80/80",
         "gloo:scatter 0/12 0/12 36/12",
         "gloo:send 44/0 36/0 36/0",
     ];
     assert_eq!(query(&job, sql, "name bytes"), expected);
-    let sql = "SELECT rank, peer FROM calls WHERE name = 'store:wait' AND result != 0";
+    let sql = "SELECT rank, peer, tag, bytes FROM receives ORDER BY 1, 2";
+    assert_eq!(query(&job, sql, "rank peer tag bytes"), ["0 1 5 36", "0 2 5 36", "2 0 0 44"]);
+    let sql = "SELECT rank FROM calls WHERE name = 'store:wait' AND result != 0";
     assert_eq!(query(&job, sql, "rank"), ["0", "1", "2"]);
 
     let report = job.json();
@@ -114,4 +114,6 @@ fn the_regions_have_an_off_switch() {
     let job = torch.record(&["--no-torch-regions"], 2, &["training.py", "plain"]);
     assert_eq!(regions(&job), [""; 0]);
     assert_eq!(job.json()["iteration"]["inferred"], true);
+    // DDP waits for its map of unused parameters together with the buckets.
+    assert_eq!(job.report().blemishes(), [""; 0]);
 }

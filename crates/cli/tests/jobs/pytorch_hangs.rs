@@ -56,6 +56,26 @@ fn nor_are_those_whose_peer_has_left() {
 }
 
 #[test]
+fn nor_are_they_if_that_peer_outlives_them() {
+    let Some(status) = last_status("caught") else { return };
+    assert_eq!(ruling(&status), json!(["absent", [1]]), "{status:#}");
+}
+
+/// Each rank sends heartbeats through the store, one has a helper, and the culprit has handled an exception.
+#[test]
+fn what_goes_on_beside_a_hang_does_not_hide_it() {
+    let Some(torch) = Torch::find() else { return };
+    let planted = Planted::launch(torch.job(), torch.launch(3, &["hangs.py", "recovered"]));
+    planted.wait_until(|status| {
+        let culprit = &status["ranks"][1];
+        ruling(status) == json!(["absent", [1]])
+            && status["worlds"] == 2
+            && culprit["path"].to_string().contains("upload")
+            && culprit["exception"].is_null()
+    });
+}
+
+#[test]
 fn an_exception_leads_into_a_barrier() {
     let raised =
         format!("Rank 1 raised KeyError in read ({}). Its handler has not", line("the raise"));

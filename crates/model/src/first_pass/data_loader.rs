@@ -6,7 +6,7 @@ use rankscope_format::definition::{Definition, Thread};
 use rankscope_format::event::{Enter, NameId};
 use rankscope_format::functions::{Function, Role};
 use rankscope_format::time::LocalTime;
-use rankscope_ledger::{Call, Ledger, Observer, Region};
+use rankscope_ledger::{Call, CallEnd, Ledger, Observer, Region};
 use rustc_hash::FxHashMap;
 
 pub(super) struct DataLoaderWaits {
@@ -16,6 +16,8 @@ pub(super) struct DataLoaderWaits {
     /// A thread of the program's own may fetch batches ahead, and holds up nothing then.
     main_thread: u32,
     since_last_call: u64,
+    /// A data set may communicate, and a wait in that is not the loader's.
+    last_exit: LocalTime,
 }
 
 impl DataLoaderWaits {
@@ -23,7 +25,13 @@ impl DataLoaderWaits {
     pub fn new(checkpoint: &Ledger, main_thread: u32) -> Self {
         let mut names = checkpoint.definitions.names.iter();
         let name = names.find(|(_, name)| *name == DATA_LOADER_REGION).map(|(&id, _)| id);
-        Self { by_site: FxHashMap::default(), name, main_thread, since_last_call: 0 }
+        Self {
+            by_site: FxHashMap::default(),
+            name,
+            main_thread,
+            since_last_call: 0,
+            last_exit: LocalTime::ZERO,
+        }
     }
 
     #[inline(always)]
@@ -54,13 +62,24 @@ impl Observer for DataLoaderWaits {
     }
 
     #[inline(always)]
-    fn brief_call(&mut self, _: &Thread, function: &Function, enter: &Enter, _: LocalTime) {
+    fn brief_call(&mut self, thread: &Thread, function: &Function, enter: &Enter, end: LocalTime) {
         self.book(function, enter);
+        if thread.id == self.main_thread {
+            self.last_exit = end;
+        }
+    }
+
+    #[inline(always)]
+    fn call(&mut self, thread: &Thread, _: &Call, ending: CallEnd) {
+        if thread.id == self.main_thread {
+            self.last_exit = ending.time();
+        }
     }
 
     fn region(&mut self, region: &Region, end: LocalTime) {
         if (Some(region.name), region.thread) == (self.name, self.main_thread) {
-            self.since_last_call = self.since_last_call.saturating_add(end.since(region.start));
+            self.since_last_call =
+                self.since_last_call.saturating_add(end.since(region.start.max(self.last_exit)));
         }
     }
 }

@@ -43,6 +43,7 @@ pub struct State {
 pub struct Local {
     /// It carries out Gloo's operations, and a barrier's waits for the earlier ones.
     is_gloo_worker: bool,
+    has_used_gloo: bool,
     /// DDP's `Reducer`, while that hands over a bucket.
     reducer: Option<usize>,
 }
@@ -95,13 +96,15 @@ fn is_traced(symbol: usize, object: usize) -> bool {
             thread::with_state(|state| !state.torch.is_gloo_worker) == Some(true)
                 && lock(&process.torch.works).awaited(object).next().is_some()
         }
-        // torchrun's agent uses a store too, and so do the threads that watch over NCCL.
+        // torchrun's agent uses a store too. So do threads that send heartbeats, which are no progress.
         Role::AwaitKey | Role::SetKey => {
             let is_worker = || *process.torch.is_worker.get_or_init(|| Launch::detect().is_torch);
+            let communicates =
+                || thread::with_existing_state(|it| it.torch.has_used_gloo) == Some(true);
             (process.is_rank() || is_worker())
-                && process.python().is_some_and(|python| python.own_state() != 0)
+                && (thread::id() == std::process::id() || communicates())
         }
-        _ => true,
+        _ => thread::with_state(|state| state.torch.has_used_gloo = true).is_some(),
     }
 }
 

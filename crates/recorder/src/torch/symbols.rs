@@ -108,6 +108,7 @@ pub const SYMBOLS: &[(&str, Kind)] = &[
     ("_ZN4c10d16ProcessGroupGloo7runLoopEi", Observed(GlooWorker)),
     ("_ZN4c10d4WorkD2Ev", Observed(DestroyWork)),
     ("_ZN4c10d7Reducer17all_reduce_bucketERNS0_6BucketE", Observed(ReduceBucket)),
+    ("_ZN4c10d7Reducer25all_reduce_local_used_mapEv", Observed(ReduceBucket)),
     ("_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_", Observed(Backward)),
     ("_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_b", Observed(Backward)),
     ("_ZN5torch8autograd8profiler25record_function_enter_newERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKSt8optionalIS7_E", Observed(BeginRecord)),

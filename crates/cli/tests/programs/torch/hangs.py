@@ -1,7 +1,11 @@
 """Hangs on three ranks, in the way that its argument names."""
 
+import contextlib
+import os
+import subprocess
 import sys
 import threading
+import time
 from datetime import timedelta
 
 import torch
@@ -22,8 +26,20 @@ def upload():
     threading.Event().wait()
 
 
+def beat():
+    while True:
+        store.set(f"alive {me}", "")
+        time.sleep(0.1)
+
+
 def read(step):
-    if (step, me) == (3, 1) and hang in ("finally", "thread", "crash"):
+    if (step, me, hang) == (3, 1, "recovered"):
+        try:
+            raise OSError
+        except OSError:
+            time.sleep(2)
+        upload()
+    if (step, me) == (3, 1) and hang in ("finally", "thread", "crash", "caught"):
         raise KeyError("a secret")  # the raise
 
 
@@ -45,10 +61,30 @@ def train():
             store.get("shard")
 
 
+# None of these may change a verdict.
+if hang == "recovered":
+    threading.Thread(target=beat, daemon=True).start()
+with contextlib.suppress(RuntimeError):
+    store.wait(["resume"], timedelta(seconds=0.1))
+if hang == "recovered" and me == 0:
+    helper = "import torch; torch.distributed.init_process_group('gloo'); print(flush=1); input()"
+    alone = {**os.environ, "WORLD_SIZE": "1", "MASTER_PORT": "29501"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    helper = subprocess.Popen([sys.executable, "-c", helper], env=alone, **pipes)
+    helper.stdout.readline()
+dist.barrier()
+
 if hang == "thread" and me == 1:
     threading.Thread(target=upload).start()
 try:
     train()
+except KeyError:
+    if hang != "caught":
+        raise
+    # Its peers' waits fail, and they are gone before it is.
+    del model
+    dist.destroy_process_group()
+    time.sleep(60)
 finally:
     if hang == "finally":
         dist.barrier(side)  # the barrier

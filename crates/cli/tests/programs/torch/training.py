@@ -32,7 +32,7 @@ if way == "sharded":
     fully_shard(layers[0])
     model = fully_shard(layers)
 else:
-    model = torch.nn.parallel.DistributedDataParallel(layers)
+    model = torch.nn.parallel.DistributedDataParallel(layers, find_unused_parameters=way == "plain")
 if way == "compiled":
     model = torch.compile(model, backend="aot_eager")
 optimizer = torch.optim.AdamW(model.parameters())

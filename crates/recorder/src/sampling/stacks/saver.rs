@@ -7,7 +7,7 @@ use crate::process::Process;
 use crate::sampling::{is_ours, thread_name, threads};
 use crate::stretches::CallingThread;
 use crate::thread;
-use rankscope_format::definition::{Definition, SavedStacks, SavedThread};
+use rankscope_format::definition::{Definition, Raised, SavedStacks, SavedThread};
 use rankscope_format::kernel_state::KernelState;
 use rankscope_format::time::LocalTime;
 use rankscope_stacks::sys::{Sampler, cpu_time};
@@ -71,14 +71,20 @@ impl Saver {
         if now >= self.due && self.credit > 0 {
             let own_time = || cpu_time(thread::id()).unwrap_or(0) as i64;
             self.credit += own_time();
-            let threads = self.take_all(&callers, tree);
+            let (threads, raised) = self.take_all(&callers, tree);
             self.process.define(&Definition::SavedStacks(SavedStacks { time: now, threads }));
+            raised.into_iter().for_each(|it| self.process.define(&Definition::Raised(it)));
             self.credit -= own_time();
             self.due = now + now.since(since).min(LONGEST_INTERVAL_NS);
         }
     }
 
-    fn take_all(&mut self, callers: &Callers, tree: &mut FrameTree) -> Vec<SavedThread> {
+    /// With the exception that the main thread is handling.
+    fn take_all(
+        &mut self,
+        callers: &Callers,
+        tree: &mut FrameTree,
+    ) -> (Vec<SavedThread>, Option<Raised>) {
         let mut ids = Vec::from_iter(threads().filter(|&id| !is_ours(id)));
         ids.sort_by_key(|id| (*id != std::process::id(), !callers.contains_key(id), *id));
         ids.truncate(MOST_THREADS);
@@ -86,11 +92,6 @@ impl Saver {
             |id| Some(callers.get(id)?.python_state.load(Relaxed)).filter(|&it| it != 0);
         let python = ids.iter().find_map(known_state).map(|state| tree.python_threads(state));
         let python = FxHashMap::from_iter(python.into_iter().flatten());
-
-        let of_main = python.get(&std::process::id());
-        if let Some(raised) = of_main.and_then(|&state| tree.handled_exception(state)) {
-            self.process.define(&Definition::Raised(raised));
-        }
 
         let (mut earlier, mut running) = (std::mem::take(&mut self.saved), 0);
         for &id in &ids {
@@ -119,7 +120,8 @@ impl Saver {
                 tree.add(root, &frames, &native.unwrap_or_default(), Saving).unwrap_or(root);
             self.saved.insert(id, (cpu, SavedThread { id, innermost, kernel }));
         }
-        ids.iter().filter_map(|id| Some(self.saved.get(id)?.1.clone())).collect()
+        let raised = python.get(&std::process::id()).and_then(|&it| tree.handled_exception(it));
+        (ids.iter().filter_map(|id| Some(self.saved.get(id)?.1.clone())).collect(), raised)
     }
 }
 
