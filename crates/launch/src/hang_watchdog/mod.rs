@@ -138,8 +138,12 @@ impl<F: Frontend> WatchedJob<'_, F> {
             let mut earlier = mem::take(&mut streaks);
             let mut needs_recheck = false;
             // A helper stands still whenever it has no task.
-            let is_idle = |snapshot: &Snapshot, it: &Diagnosis| snapshot.world.is_helper && it.verdict == Verdict::Unknown;
-            for (snapshot, diagnosis) in self.diagnose().filter(|(world, it)| is_stuck(it) && !is_idle(world, it)) {
+            let is_idle = |snapshot: &Snapshot, it: &Diagnosis| {
+                snapshot.world.is_helper && it.verdict == Verdict::Unknown
+            };
+            for (snapshot, diagnosis) in
+                self.diagnose().filter(|(world, it)| is_stuck(it) && !is_idle(world, it))
+            {
                 let world = snapshot.world.number;
                 needs_recheck |= !earlier.contains_key(&world);
                 let mut streak = earlier.remove(&world).unwrap_or_default();
