@@ -2,6 +2,9 @@
 //!
 //! It does not have the wait for it. A thread is taken to wait from its last event until a collective of its
 //! own ends, unless it is in an operator meanwhile.
+//!
+//! Gloo's thread wakes the waiter before it closes its span, and may lose its core in between. So the span can
+//! end some time after the waiter has gone on.
 
 use super::collectives::Distributed;
 use crate::names::Namer;
@@ -17,6 +20,10 @@ const NO_GROUP: &str = "the trace does not say which process group each of Gloo'
     so no waiting is found in them. `rankscope run` records that";
 const NO_PEERS: &str = "the trace does not have the peers of Gloo's sends and receives, so no waiting \
     is found in them. `rankscope run` records that";
+
+/// How late a span may end: a few of the scheduler's time slices, and this many of the waiter's events.
+const LONGEST_LAG_NS: u64 = 20_000_000;
+const MOST_EDGES_IN_LAG: usize = 4096;
 
 #[derive(Default)]
 pub struct GlooCollectives {
@@ -93,16 +100,17 @@ impl GlooCollectives {
             next += usize::from(is_new);
             let Some((queued, thread)) = self.queued[..next].last() else { continue };
             let during = if is_new { queued.clone() } else { queued.end..queued.end };
-            calls.push((ran, *function, *thread, during));
+            let wait = self.wait(*thread, during.end, ran);
+            let ran = ran.start..wait.as_ref().map_or(ran.end, |wait| wait.end);
+            calls.push((ran, *function, *thread, during, wait));
         }
         // A thread's waits cannot overlap.
         calls.sort_by_key(|(ran, ..)| ran.end);
         let mut waited_until = FxHashMap::<u32, u64>::default();
         let late = |time: u64| time.saturating_add(base_ns);
-        for (ran, function, thread, during) in calls {
+        for (ran, function, thread, during, wait) in calls {
             let free = waited_until.insert(thread, ran.end).unwrap_or(0).saturating_add(1);
-            let since = self.idle_since(thread, ran.end).map(|it| it.max(free).max(during.end));
-            let waited = since.map_or(0, |since| ran.end.saturating_sub(since));
+            let waited = wait.map_or(0, |wait| wait.end.saturating_sub(wait.start.max(free)));
             process.operations.push(Operation {
                 group,
                 function,
@@ -122,11 +130,55 @@ impl GlooCollectives {
         }
     }
 
-    /// None if the thread is then in a span that has no other inside it.
-    fn idle_since(&self, thread: u32, time: u64) -> Option<u64> {
+    /// The thread's longest idle stretch that lasts until `ran` ends, or nearly so. It is not idle in a
+    /// span that has no other inside it.
+    fn wait(&self, thread: u32, queued: u64, ran: &Range<u64>) -> Option<Range<u64>> {
         let edges = self.edges.get(&thread)?;
-        let next = edges.partition_point(|&(edge, _)| edge <= time);
-        let &(since, span) = edges[..next].last()?;
-        edges.get(next).is_none_or(|&(_, other)| other != span).then_some(since)
+        let earliest_end = ran.end.saturating_sub(LONGEST_LAG_NS).max(ran.start).max(queued);
+        let stretches = (0..edges.partition_point(|&(edge, _)| edge <= ran.end)).rev().map(|at| {
+            let ((start, span), next) = (edges[at], edges.get(at + 1));
+            let end = next.map_or(ran.end, |&(edge, _)| edge.min(ran.end));
+            (start.max(queued)..end, next.is_none_or(|&(_, other)| other != span))
+        });
+        let length = |stretch: &Range<u64>| stretch.end - stretch.start;
+        stretches
+            .take(MOST_EDGES_IN_LAG)
+            .take_while(|(stretch, _)| stretch.end >= earliest_end)
+            .filter_map(|(stretch, is_idle)| is_idle.then_some(stretch))
+            .filter(|stretch| ran.end - stretch.end <= length(stretch) / 2)
+            .max_by_key(length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+
+    /// Of a collective that was queued at 1 ms and ran until `end`. All is in milliseconds.
+    fn wait(operators: &[(u64, u64)], end: u64) -> Option<Range<u64>> {
+        let mut gloo = GlooCollectives::default();
+        gloo.add_span(b"c10d::allreduce_", 0..MS, 7);
+        for (start, end) in operators {
+            gloo.add_span(b"aten::mm", start * MS..end * MS, 7);
+        }
+        gloo.wait(7, MS, &(MS..end * MS)).map(|wait| wait.start / MS..wait.end / MS)
+    }
+
+    #[test]
+    fn a_wait_is_found_though_its_span_ends_late() {
+        let operators = [(100, 102), (103, 110)];
+        assert_eq!(wait(&operators, 99), Some(1..99));
+        for end in 100..=120 {
+            assert_eq!(wait(&operators, end), Some(1..100));
+        }
+    }
+
+    #[test]
+    fn a_collective_that_ends_behind_work_was_not_waited_for() {
+        assert_eq!(wait(&[(1, 50)], 40), None);
+        assert_eq!(wait(&[(3, 50)], 10), None);
+        assert_eq!(wait(&[(200, 400)], 300), None);
     }
 }
