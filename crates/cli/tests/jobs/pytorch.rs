@@ -74,6 +74,15 @@ fn a_compiled_model_gets_its_regions_and_the_same_graphs_and_losses() {
 }
 
 #[test]
+fn the_summary_leads_with_the_time_of_a_step() {
+    let Some(torch) = Torch::find() else { return };
+    let job = torch.job();
+    let outcome = job.record(&[], &torch.launch(2, &["training.py", "closure"])).expect_success();
+    let (_, summary) = outcome.stderr.split_once("\nrankscope: ").unwrap();
+    assert!(summary.lines().nth(1).unwrap().starts_with("The median step took "), "{summary}");
+}
+
+#[test]
 fn an_optimizer_with_a_closure_has_the_passes_inside() {
     let Some(torch) = Torch::find() else { return };
     let job = torch.record(&[], 2, &["training.py", "closure"]);

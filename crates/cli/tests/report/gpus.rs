@@ -1,7 +1,7 @@
 //! Counters, and the NCCL operations of a killed job.
 
 use rankscope_format::activity::{Counted, Discarded, GpuTime, Number, Started};
-use rankscope_rig::generated::{GPU_AHEAD, Recording, assert_warns_of, columns};
+use rankscope_rig::generated::{COMM, GPU_AHEAD, Recording, assert_warns_of, columns};
 use serde_json::json;
 
 #[test]
@@ -27,6 +27,21 @@ fn a_killed_job_shows_what_was_in_flight_and_what_is_lost() {
     assert_warns_of(&report, "last second of kernels");
     assert_warns_of(&report, "missing from all totals: 42");
     assert!(recording.text(&[]).contains("not started"));
+}
+
+#[test]
+fn the_time_on_the_gpu_comes_before_the_time_to_enqueue() {
+    let recording = Recording::new();
+    let mut rank = recording.rank(0, 1);
+    rank.operation("ncclAllReduce", 8, 2_000_000);
+    rank.operation("ncclAllGather", 16, 4_000_000);
+    rank.call("ncclAllGather", COMM, 0, |rank| _ = rank.enqueue("ncclAllGather", 16));
+    rank.exit();
+
+    let text = recording.text(&[]);
+    let on_gpu = "2 NCCL operations took 3.00 ms on average on the GPU, and 1 had no times.\n";
+    let (_, after) = text.split_once(on_gpu).expect(&text);
+    assert!(after.lines().next().unwrap().ends_with("time on the host."), "{text}");
 }
 
 #[test]

@@ -12,6 +12,22 @@ const GPU_HEADINGS: [&str; 9] =
     ["Rank", "Device", "Kernels", "Span", "Busy", "Compute", "Communication", "Exposed", "<"];
 
 impl View<'_> {
+    /// A mean and no share, since a group's operations and those of two streams overlap.
+    pub(super) fn time_in_operations(&self) -> String {
+        let rows = &self.report.gpu.operations.summaries;
+        let sum = |part: fn(&OperationTimes) -> u128| rows.iter().map(part).sum::<u128>();
+        let (all, timed) = (sum(|row| row.count), sum(|row| row.timed));
+        let Some(mean) = sum(|row| row.time_ns.unwrap_or(0)).checked_div(timed) else {
+            return String::new();
+        };
+        let (operations, mean) = (counted(timed, "NCCL operation"), duration(mean));
+        let untimed = match all.saturating_sub(timed) {
+            0 => String::new(),
+            others => format!(", and {} had no times", count(others)),
+        };
+        format!("{operations} took {mean} on average on the GPU{untimed}.\n")
+    }
+
     pub(super) fn time_on_gpus(&self) -> String {
         let gpus = &self.report.gpu.gpus;
         let sum = |part: fn(&GpuRow) -> Option<u64>| -> u128 {

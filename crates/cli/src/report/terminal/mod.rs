@@ -81,13 +81,13 @@ impl View<'_> {
     /// Fits on one screen.
     pub fn summary(&self) -> String {
         let mut parts = vec![format!("\nrankscope: {}", self.overview())];
+        parts.push(self.costliest_operations(SUMMARY_GPU_ROWS));
         let sites = &self.report.profile.site_summaries;
         if !sites.is_empty() {
             let costliest = &sites[..sites.len().min(SUMMARY_ROWS)];
             parts.push(self.sites(costliest, SUMMARY_ROWS) + &self.messages());
         }
         parts.extend([
-            self.costliest_operations(SUMMARY_GPU_ROWS),
             self.costliest_kernels(SUMMARY_GPU_ROWS),
             self.probes(SUMMARY_ROWS),
             self.in_flight(SUMMARY_GPU_ROWS),
@@ -141,7 +141,12 @@ impl View<'_> {
         };
         let failures = crate::status::failures(self.model.ranks.iter().map(|rank| &rank.log));
         overview.extend(failures.iter().map(|line| paragraph(line)));
-        overview += &(self.time_in_calls() + &self.time_on_gpus());
+        overview.extend([
+            self.step_time(),
+            self.time_in_operations(),
+            self.time_on_gpus(),
+            self.time_in_calls(),
+        ]);
         overview.extend(sentences::suspensions(self.report).map(|text| paragraph(&text)));
         if *worlds > 1 {
             overview += &format!(
@@ -156,14 +161,15 @@ impl View<'_> {
         let ranks = &self.report.profile.ranks;
         let calls: u128 = ranks.iter().map(|rank| rank.totals.count).sum();
         if calls == 0 {
-            return "No MPI or NCCL/RCCL call was recorded.\n".into();
+            return "No MPI, NCCL/RCCL or Gloo call was recorded.\n".into();
         }
         let time: u128 = ranks.iter().map(|rank| rank.totals.time_ns).sum();
         let has_threads = ranks.iter().any(|rank| rank.totals.time_ns > rank.wall_ns.into());
         format!(
-            "{} took {} of the ranks' time{}.\n",
+            "{} took {} of the ranks' time{}{}.\n",
             counted(calls, "call"),
             percent(time, self.all_ranks_time()),
+            if self.report.gpu.operations.summaries.is_empty() { "" } else { " on the host" },
             if has_threads { ", summed over threads" } else { "" },
         )
     }

@@ -27,18 +27,22 @@ impl View<'_> {
             if inferred.is_some() && steps.steps_left_out > 0 { "of a sample" } else { "first" }
         );
         let rows = rows.iter().map(|it| once(it.step.to_string()).chain(spread(&it.time_per_rank)));
-        section(&title, &[&["Step"][..], &SPREAD].concat(), rows, top) + &self.step_times(top)
+        section(&title, &[&["Step"][..], &SPREAD].concat(), rows, top) + &self.step_changes(top)
     }
 
-    fn step_times(&self, top: usize) -> String {
+    pub(super) fn step_time(&self) -> String {
         let Some(iteration) = &self.report.iteration else { return String::new() };
         let (median, p95) = (duration(iteration.median_ns), duration(iteration.p95_ns));
-        let mut text = format!("  The median step took {median}, and 95% took at most {p95}.\n");
-        for change in iteration.changes.iter().take(top) {
+        let inferred = iteration.inferred_from.map(|name| format!(" (inferred from {name})"));
+        let inferred = inferred.unwrap_or_default();
+        format!("The median step{inferred} took {median}, and 95% took at most {p95}.\n")
+    }
+
+    fn step_changes(&self, top: usize) -> String {
+        let changes = self.report.iteration.iter().flat_map(|iteration| &iteration.changes);
+        String::from_iter(changes.take(top).map(|change| {
             let (before, after) = (duration(change.before_ns), duration(change.after_ns));
-            text +=
-                &format!("  At step {}, the median went from {before} to {after}.\n", change.step);
-        }
-        text
+            format!("  At step {}, the median went from {before} to {after}.\n", change.step)
+        }))
     }
 }
