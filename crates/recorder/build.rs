@@ -44,18 +44,19 @@ fn main() -> std::fmt::Result {
         }
         let (name, own) = (&function.name, Form::of(function));
         let form = frequent.iter().position(|form| *form == own).unwrap_or(frequent.len());
-        writeln!(exports, "entry!(#[unsafe(no_mangle)] {name}, {}, {form});", 2 * row)?;
+        let enter = format!("enter::<{form}>");
+        writeln!(exports, "entry!(#[unsafe(no_mangle)] {name}, {}, {enter});", 2 * row)?;
         // Fortran bindings call these, and so do other tools.
         if function.api == Api::Mpi {
-            writeln!(exports, "entry!(#[unsafe(no_mangle)] P{name}, {}, {form});", 2 * row + 1)?;
+            writeln!(exports, "entry!(#[unsafe(no_mangle)] P{name}, {}, {enter});", 2 * row + 1)?;
         } else if let Some(slot) = RCCL_TABLE.iter().position(|slot| slot == name) {
-            writeln!(exports, "entry!(slot_{slot}, {}, {form});", 2 * row + 1)?;
+            writeln!(exports, "entry!(slot_{slot}, {}, {enter});", 2 * row + 1)?;
             slots[slot] = format!("(Export({}), slot_{slot})", 2 * row + 1);
         }
     }
     for (number, (name, kind)) in SYMBOLS.iter().enumerate() {
         let enter = if let Kind::Call(..) = kind { "call" } else { "observer" };
-        writeln!(exports, "torch_entry!({name}, {number}, enter_torch_{enter});")?;
+        writeln!(exports, "entry!(#[unsafe(no_mangle)] {name}, {number}, enter_torch_{enter});")?;
     }
     let of_slots = r#"&[(Export, unsafe extern "C-unwind" fn())]"#;
     writeln!(exports, "pub const TABLE_ENTRIES: {of_slots} = &[{}];", slots.join(", "))?;

@@ -89,26 +89,9 @@ impl Frame {
 }
 
 macro_rules! entry {
-    ($(#[$linkage:meta])? $name:ident, $number:literal, $form:literal) => {
+    ($(#[$linkage:meta])? $name:ident, $number:literal, $enter:path) => {
         #[unsafe(naked)]
         $(#[$linkage])?
-        unsafe extern "C-unwind" fn $name() {
-            naked_asm!(
-                ".cfi_startproc",
-                "mov r11d, {number}",
-                "jmp {enter}",
-                ".cfi_endproc",
-                number = const $number,
-                enter = sym enter::<$form>,
-            )
-        }
-    };
-}
-
-macro_rules! torch_entry {
-    ($name:ident, $number:literal, $enter:ident) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name() {
             naked_asm!(
                 ".cfi_startproc",
@@ -165,6 +148,7 @@ unsafe extern "C-unwind" fn enter_torch_call() {
 }
 
 /// A thread that is in it is in no traced call, so it must not pass for an [entry point](is_entry_point).
+/// Those are known by the instructions after their call, hence the `nop`.
 #[unsafe(naked)]
 unsafe extern "C-unwind" fn enter_torch_observer() {
     build_frame!(crate::torch::observe, "nop")

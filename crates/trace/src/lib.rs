@@ -45,5 +45,5 @@ pub use recording::{Error, Recording};
 pub use rescue::{owner_of_new_ring, rescue_rings};
 pub use stacks::{Stack, StackFunction, as_called, is_interpreter, is_systems};
 pub use suspension::{Heartbeats, SHORTEST_SUSPENSION_NS, Suspensions};
-pub use symbols::{Place, Symbols};
+pub use symbols::{Place, Symbols, source_position};
 pub use world::{JoinedWorld, RankLog, World, WorldInfo};

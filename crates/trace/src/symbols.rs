@@ -43,7 +43,7 @@ impl fmt::Display for Place {
 }
 
 /// `solver.c:88`. A line of 0 is not known.
-pub(crate) fn source_position(file: &str, line: u32) -> String {
+pub fn source_position(file: &str, line: u32) -> String {
     if line == 0 { file_name(file).into() } else { format!("{}:{line}", file_name(file)) }
 }
 

@@ -45,6 +45,12 @@ pub struct Death {
 }
 
 impl Death {
+    /// `processes` are in order of rank.
+    pub(super) fn follows_a_failed_wait(&self, processes: &[Process]) -> bool {
+        let place = processes.binary_search_by_key(&self.rank, |it| it.rank);
+        place.is_ok_and(|place| processes[place].has_given_up_a_wait())
+    }
+
     pub(super) fn of(process: &Process) -> Self {
         let (exit, now) = (process.log.exit(), process.state.now);
         let abort = process.open_calls().find(|call| call.function.id == ABORT);
@@ -172,10 +178,7 @@ impl Deaths {
             first.retain(|death| !death.may_be_a_reaction());
         }
         // Python closes its sockets long before it exits, so the ranks that notice may be gone first.
-        let is_victim = |death: &Death| {
-            let place = processes.binary_search_by_key(&death.rank, |it| it.rank);
-            place.is_ok_and(|place| processes[place].has_given_up_a_wait())
-        };
+        let is_victim = |death: &Death| death.follows_a_failed_wait(processes);
         let has_failed_by_itself = |it: &&Process| {
             let has_raised = it.raised().is_some_and(|raised| raised.is_uncaught);
             (has_raised || Death::of(it).is_self_inflicted())

@@ -55,8 +55,10 @@ pub fn of_hang(stuck: &StuckNodes, culprits: &Ranks) -> Vec<Fact> {
         |it: &Awaited| it.peer.is_some_and(|peer| peer.direction == Direction::Received);
     let receives = nearby().filter(|(_, awaited)| is_receive(awaited)).take(MOST_EXAMINED);
     let received = LazyCell::new(|| Received::of(job));
-    let near_misses =
-        receives.filter_map(|(rank, awaited)| near_miss(job, messages, rank, awaited, &received));
+    let mut last_sends = LastSends::default();
+    let near_misses = receives.filter_map(|(rank, awaited)| {
+        near_miss(job, messages, rank, awaited, &received, &mut last_sends)
+    });
     let mut near_misses = Vec::from_iter(near_misses);
     near_misses.sort_by_key(|it| !it.is_unheard_of);
     let mut facts = Vec::from_iter(near_misses.into_iter().take(MOST_TOLD).map(Fact::NearMiss));
@@ -77,6 +79,7 @@ fn near_miss(
     receiver: WorldRank,
     awaited: Awaited,
     received: &Received,
+    last_sends: &mut LastSends,
 ) -> Option<NearMiss> {
     let (comm, source) = (awaited.comm?, awaited.peer?);
     let left_over = messages.counts.all().filter(|(_, balance)| balance.surplus > 0);
@@ -99,7 +102,7 @@ fn near_miss(
     });
     let ((is_usual, .., from, to, _, tag), route, balance, comm) =
         candidates.min_by_key(|(order, ..)| *order)?;
-    let send = LastSends::default().of(job, route, balance);
+    let send = last_sends.of(job, route, balance);
     Some(NearMiss {
         receiver,
         awaited,

@@ -1,7 +1,8 @@
 //! The job as it stood before its ranks gave up their NCCL communicators.
 //!
 //! A watchdog that finds a rank stuck calls `ncclCommAbort`. That ends the rank's operations, lets
-//! its threads go on, and looks like progress, as does a wait of Gloo's that times out. What the rank had waited for is only in its past.
+//! its threads go on, and looks like progress, as does a wait of Gloo's that times out. What the rank
+//! had waited for is only in its past.
 
 use super::Verdict;
 use super::deaths::{Death, Deaths};
@@ -94,9 +95,7 @@ impl Rewind {
         let processes = rewound(|process, _| !process.is_finished);
         let search = HangSearch::new(world, &processes);
         // A wait fails at once if its peer has closed its sockets, though that may live on.
-        let has_given_up = |death: &Death| {
-            present.iter().any(|it| it.rank == death.rank && it.has_given_up_a_wait())
-        };
+        let has_given_up = |death: &Death| death.follows_a_failed_wait(present);
         let without_peer = || {
             let hang = deaths.first.iter().all(has_given_up).then(|| search.hang_after(0))??;
             matches!(hang.conclusion.verdict, Verdict::Absent | Verdict::Mismatch).then_some(hang)

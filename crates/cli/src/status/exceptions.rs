@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rankscope_analysis::hang::{Naming, RankState, capitalized};
 use rankscope_format::definition::{CodeLocation, Exception, Raised};
 use rankscope_format::rank::WorldRank;
+use rankscope_trace::source_position;
 
 use super::Status;
 use super::prose::MOST_LISTED;
@@ -35,10 +36,7 @@ impl Status {
 pub fn describe(Raised { exception, original, .. }: &Raised) -> String {
     let one = |Exception { type_name, location }: &Exception| match location {
         CodeLocation::Source { file, line, function } => {
-            format!(
-                "{type_name} in {function} ({}:{line})",
-                file.rsplit('/').next().unwrap_or(file)
-            )
+            format!("{type_name} in {function} ({})", source_position(file, *line))
         }
         _ => type_name.clone(),
     };

@@ -177,8 +177,7 @@ impl<'a> Sequence<'a> {
             }
         }
         surpluses.retain(|_, (surplus, _)| *surplus != 0);
-        let is_shared =
-            |lines: &Lines| self.taken.contains_key(lines) && other.taken.contains_key(lines);
+        let is_shared = |lines: &Lines| self.both_take(other, lines);
         let mut of_own_paths = FxHashMap::<(Terms, u128), i128>::default();
         for (_, (surplus, terms)) in surpluses.iter().filter(|(lines, _)| !is_shared(lines)) {
             *of_own_paths.entry((*terms, surplus.unsigned_abs())).or_default() += surplus;
@@ -187,6 +186,10 @@ impl<'a> Sequence<'a> {
             is_shared(lines) || of_own_paths[&(*terms, surplus.unsigned_abs())] != 0
         });
         unpaired.map(|(&lines, &(surplus, _))| Unpaired { lines, surplus }).collect()
+    }
+
+    fn both_take(&self, other: &Self, lines: &Lines) -> bool {
+        self.taken.contains_key(lines) && other.taken.contains_key(lines)
     }
 
     /// How many paths only one of them takes.
@@ -220,9 +223,7 @@ impl<'a> Sequence<'a> {
         // Logs that agree show that both are in step, unless they would agree with a shift too.
         let hides_a_shift = || self.agreement(start + 1, other, start).is_to_the_end;
         // One side's two lines may do the work of the other's one.
-        let is_shared = |it: &Unpaired| {
-            self.taken.contains_key(&it.lines) && other.taken.contains_key(&it.lines)
-        };
+        let is_shared = |it: &Unpaired| self.both_take(other, &it.lines);
         if in_logs.is_none() && !(hides_a_shift() && unpaired.iter().any(is_shared)) {
             return None;
         }
