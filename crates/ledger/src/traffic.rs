@@ -54,7 +54,7 @@ impl std::ops::AddAssign for Volume {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct ChannelTotals {
     pub volume: Volume,
-    /// The site that posted the last message.
+    /// The site that posted the last message. Merged channels have one only if they agree on it.
     pub row: Option<Row>,
 }
 
@@ -117,8 +117,8 @@ impl Traffic {
     fn regroup(&mut self, group: impl Fn(Channel) -> Channel) {
         for (channel, ChannelTotals { volume, row }) in self.channels.take() {
             let all = self.channels.find(group(channel), ChannelTotals::default).1;
+            all.row = row.filter(|_| all.volume.messages == 0 || all.row == row);
             all.volume += volume;
-            all.row = row;
         }
     }
 }

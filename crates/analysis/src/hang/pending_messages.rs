@@ -8,7 +8,7 @@ use super::job::{CommView, Job};
 use super::process::Process;
 use rankscope_format::event::CommId;
 use rankscope_format::rank::{CommRank, WorldRank};
-use rankscope_ledger::{Direction, Peer};
+use rankscope_ledger::{Direction, MERGED_TAGS, Peer};
 use rankscope_model::matching::{Balance, MessageCount, MessageCounts};
 use rankscope_model::{Member, Route};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -116,7 +116,10 @@ impl LastSends {
                 Some(((route, to.tag), Caller::at(sender.rank, site?)))
             }));
         }
-        self.calls.get(&(wanted, balance.known_tag()?)).copied()
+        [balance.known_tag()?, MERGED_TAGS]
+            .iter()
+            .find_map(|&tag| self.calls.get(&(wanted, tag)))
+            .copied()
     }
 }
 
