@@ -1,57 +1,70 @@
-// Prints microseconds. Alone: for an 8-byte send to itself, plain and replayed in a graph.
-// On two ranks: for which the host is inside ncclAllReduce, and then inside ncclAlltoAll.
+// Prints microseconds for an 8-byte send to itself, which is the shortest operation that one GPU has.
 
 #include "nccl_job.h"
 
 #include <algorithm>
 #include <vector>
 
-template <class Step> static double median_us(int rounds, int steps, cudaStream_t stream, bool until_done, Step step) {
+enum { ROUNDS = 21, OPERATIONS = 100 };
+
+__global__ void spin(long long cycles) {
+    for (long long start = clock64(); clock64() - start < cycles;) {}
+}
+
+template <class Round> static void print_median(const char *name, Round round) {
     std::vector<double> times;
-    for (int round = 0; round < rounds; round++) {
-        double start = seconds();
-        for (int i = 0; i < steps; i++)
-            step();
-        double enqueued = seconds();
-        OK(cudaStreamSynchronize(stream));
-        times.push_back(((until_done ? seconds() : enqueued) - start) / steps * 1e6);
-    }
+    for (int i = 0; i < ROUNDS; i++)
+        times.push_back(round() / OPERATIONS * 1e6);
     std::sort(times.begin(), times.end());
-    return times[rounds / 2];
+    printf("%s: %f\n", name, times[ROUNDS / 2]);
 }
 
 int main() {
     ncclComm_t comm = join();
     cudaStream_t stream;
+    cudaEvent_t before, after;
     char *data;
-    OK(cudaStreamCreate(&stream));
+    OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    OK(cudaEventCreate(&before));
+    OK(cudaEventCreate(&after));
     OK(cudaMalloc(&data, 1024));
 
-    if (ranks > 1) {
-        auto reduce = [&] { OK(ncclAllReduce(data, data, 2, ncclFloat32, ncclSum, comm, stream)); };
-        double host = median_us(11, 20, stream, false, reduce);
-        auto deal = [&] { OK(ncclAlltoAll(data, data + 512, 2, ncclFloat32, comm, stream)); };
-        double by_events = median_us(11, 20, stream, false, deal);
-        if (me == 0)
-            printf("collective %f\nall-to-all %f\n", host, by_events);
-        return ncclCommDestroy(comm);
-    }
-
-    auto exchange = [&] {
-        OK(ncclGroupStart());
-        OK(ncclSend(data, 8, ncclInt8, 0, comm, stream));
-        OK(ncclRecv(data + 512, 8, ncclInt8, 0, comm, stream));
-        OK(ncclGroupEnd());
+    auto exchange_all = [&] {
+        for (int i = 0; i < OPERATIONS; i++) {
+            OK(ncclGroupStart());
+            OK(ncclSend(data, 8, ncclInt8, 0, comm, stream));
+            OK(ncclRecv(data + 512, 8, ncclInt8, 0, comm, stream));
+            OK(ncclGroupEnd());
+        }
     };
-    printf("send %f\n", median_us(11, 4000, stream, true, exchange));
+    // A long kernel goes first, so that the GPU never waits for the host.
+    auto on_gpu = [&](auto enqueue) {
+        spin<<<1, 1, 0, stream>>>(20000000);
+        OK(cudaEventRecord(before, stream));
+        enqueue();
+        OK(cudaEventRecord(after, stream));
+        OK(cudaDeviceSynchronize());
+        float milliseconds;
+        OK(cudaEventElapsedTime(&milliseconds, before, after));
+        return milliseconds / 1e3;
+    };
+    print_median("on the GPU", [&] { return on_gpu(exchange_all); });
+    print_median("on the host", [&] {
+        double start = seconds();
+        exchange_all();
+        double time = seconds() - start;
+        OK(cudaDeviceSynchronize());
+        return time;
+    });
 
     cudaGraph_t graph;
     cudaGraphExec_t runnable;
     OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    exchange();
+    exchange_all();
     OK(cudaStreamEndCapture(stream, &graph));
     OK(cudaGraphInstantiate(&runnable, graph));
-    printf("replay %f\n", median_us(11, 1000, stream, true, [&] { OK(cudaGraphLaunch(runnable, stream)); }));
+    print_median("in a graph", [&] { return on_gpu([&] { OK(cudaGraphLaunch(runnable, stream)); }); });
+    print_median("beside graphs", [&] { return on_gpu(exchange_all); });
     OK(cudaGraphExecDestroy(runnable));
     OK(cudaGraphDestroy(graph));
     return ncclCommDestroy(comm);

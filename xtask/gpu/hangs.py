@@ -4,8 +4,9 @@ import json
 import os
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import rig
@@ -21,7 +22,10 @@ PLANTED = {
     "pipeline": ("absent", [0]),
     "extra": ("mismatch", [1]),
 }
+IN_PYTORCH = {"server": ("absent", [0]), "graph": ("absent", [1])}
 VERDICT_TIMEOUT = 45
+
+Job = subprocess.Popen[bytes]
 
 
 def status(folder: Path, name: str) -> Report:
@@ -35,23 +39,42 @@ def ruling(status: Report) -> tuple[str, list[int]]:
     return status.get("verdict", ""), status.get("culprits", [])
 
 
-def faults(folder: Path, launch: rig.Words, hang: str) -> list[str]:
+@contextmanager
+def running(folder: Path, launch: rig.Words, options: rig.Words = ()) -> Iterator[Job]:
     folder.mkdir()
     environment = {**os.environ, **rig.LOOPBACK_ONLY, "TMPDIR": str(folder)}
-    run = [*rig.DEADLINE, rig.RANKSCOPE, "run", "--quiet", "-o", "recording", "--"]
+    run = [*rig.DEADLINE, rig.RANKSCOPE, "run", "--quiet", "-o", "recording", *options, "--"]
     job = subprocess.Popen([*run, *launch], cwd=folder, env=environment)
-    deadline, live = time.monotonic() + VERDICT_TIMEOUT, {}
     try:
-        while time.monotonic() < deadline and job.poll() is None:
-            time.sleep(1)
-            live = status(folder, "live")
-            # A rank that is slow to start is absent too.
-            is_late = any(rank["last_call"] == "MPI_Barrier" for rank in live.get("ranks", []))
-            if ruling(live) == PLANTED[hang] and (is_late or PLANTED[hang][0] == "mismatch"):
-                break
+        yield job
     finally:
         job.terminate()
         job.wait()
+
+
+def await_status(folder: Path, job: Job, is_ready: Callable[[Report], bool]) -> Report:
+    deadline, live = time.monotonic() + VERDICT_TIMEOUT, {}
+    while time.monotonic() < deadline and job.poll() is None and not is_ready(live):
+        time.sleep(1)
+        live = status(folder, "live")
+    return live
+
+
+def faults(folder: Path, launch: rig.Words, hang: str) -> list[str]:
+    planted = {**PLANTED, **IN_PYTORCH}[hang]
+
+    def is_ready(live: Report) -> bool:
+        # A rank that is slow to start is absent too.
+        has_begun = (folder / "hanging").exists() or any(
+            rank["last_call"] == "MPI_Barrier" for rank in live.get("ranks", [])
+        )
+        return ruling(live) == planted and (has_begun or planted[0] == "mismatch")
+
+    with running(folder, launch) as job:
+        live = await_status(folder, job, is_ready)
+        if hang in IN_PYTORCH:
+            time.sleep(3)
+            live = status(folder, "live")
     # A launcher can end before its ranks have.
     deadline, killed = time.monotonic() + VERDICT_TIMEOUT, status(folder, "killed")
     while time.monotonic() < deadline and any(r["process"] != "ended" for r in killed["ranks"]):
@@ -59,9 +82,9 @@ def faults(folder: Path, launch: rig.Words, hang: str) -> list[str]:
         killed = status(folder, "killed")
     found = {"live": live, "killed": killed}
     return [
-        f"{hang}, {when}: expected {PLANTED[hang]}, got {ruling(one)}: {one.get('text')}"
+        f"{hang}, {when}: expected {planted}, got {ruling(one)}: {one.get('text')}"
         for when, one in found.items()
-        if ruling(one) != PLANTED[hang]
+        if ruling(one) != planted
     ]
 
 
@@ -75,6 +98,21 @@ def test_planted_hangs(folder: Path) -> Iterator[str]:
 
 
 def test_divergence_in_pytorch(folder: Path) -> Iterator[str]:
-    yield from faults(folder / "extra", [*rig.torchrun(3), rig.HERE / "hangs_job.py"], "extra")
+    yield from faults(folder / "extra", [*rig.torchrun(3), rig.HERE / "hangs_job.py", "extra"], "extra")
     if "log_outlier" not in (text := (folder / "extra/killed.txt").read_text()):
         yield f"the extra call's path is missing: {text}"
+
+
+def test_idle_by_design(folder: Path) -> Iterator[str]:
+    """Workers that wait on the GPU for a request are stuck, unless that wait is declared."""
+    launch = [*rig.torchrun(3), rig.HERE / "hangs_job.py", "server"]
+    yield from faults(folder / "undeclared", launch, "server")
+    with running(folder / "declared", launch, ["--idle-at", "ncclBroadcast,ncclBcast"]) as job:
+        live = await_status(folder / "declared", job, lambda it: "idle for" in it.get("text", ""))
+    if live.get("verdict") != "running" or "idle for" not in live["text"]:
+        yield f"it is not idle: {live.get('text')}"
+
+
+def test_graph_with_an_all_to_all(folder: Path) -> Iterator[str]:
+    launch = [*rig.torchrun(3), rig.HERE / "hangs_job.py", "graph"]
+    yield from faults(folder / "graph", launch, "graph")

@@ -1,7 +1,9 @@
-"""Rank 1 makes one all-reduce more than the others, which hangs it at the very end."""
+"""A PyTorch job that stands still: hangs_job.py extra|server|graph."""
 
 import os
+import sys
 import time
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -23,10 +25,50 @@ def log_outlier() -> None:
     total(1.0)
 
 
-for step in range(50):
-    loss = total(1.0)
-    if (step, me) == (10, 1):
-        log_outlier()
-    tokens = total(2.0)
-while True:
-    time.sleep(1)
+def stand_still() -> None:
+    Path("hanging").touch()
+    while True:
+        time.sleep(1)
+
+
+def extra() -> None:
+    """Rank 1 makes one all-reduce more than the others, which hangs it at the very end."""
+    for step in range(50):
+        total(1.0)
+        if (step, me) == (10, 1):
+            log_outlier()
+        total(2.0)
+    stand_still()
+
+
+def server() -> None:
+    """Rank 0 gets no sixth request."""
+    request = torch.zeros(1, device="cuda")
+    for number in range(6):
+        if (number, me) == (5, 0):
+            stand_still()
+        dist.broadcast(request, 0)
+        total(request.item())
+
+
+def graph() -> None:
+    """Rank 1 stops replaying a graph that begins with an all-to-all."""
+    given, dealt = torch.ones(3072, device="cuda"), torch.empty(3072, device="cuda")
+
+    def step() -> None:
+        dist.all_to_all_single(dealt, given)
+        dist.all_reduce(dealt)
+
+    step()
+    torch.cuda.synchronize()
+    captured = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(captured, capture_error_mode="thread_local"):
+        step()
+    for number in range(12):
+        if (number, me) == (8, 1):
+            stand_still()
+        captured.replay()
+        torch.cuda.synchronize()
+
+
+{"extra": extra, "server": server, "graph": graph}[sys.argv[1]]()

@@ -1,6 +1,7 @@
-"""The NCCL plugin, on a program whose operations are known."""
+"""NCCL's operations, in a program whose operations are known."""
 
 import json
+import os
 import re
 import subprocess
 from collections import Counter
@@ -10,36 +11,35 @@ from pathlib import Path
 import rig
 from rig import HERE, Report
 
-Expected = dict[tuple[str, int], tuple[int, int]]
+Expected = dict[tuple[str, int], int]
 EXCHANGE = ("ncclSend", "ncclRecv")
-OUR_MASK = "COLL|P2P|KERNEL_CH|KERNEL_LAUNCH"
 
 
-def operations(is_whole: bool = True, has_events: bool = True) -> Expected:
-    """What each rank of nccl_operations.cu does: function and bytes, then how many and how many
-    are timed. Without the hooks or with version 4, an all-to-all is not seen whole."""
-    by_events = int(has_events)
+def operations(has_all_to_all: bool = True) -> Expected:
+    """How many each rank of nccl_operations.cu has, by function and bytes. An all-to-all is its
+    sends and receives before NCCL 2.28, and where no hook sees it."""
     return {
-        ("ncclAllReduce", 1 << 20): (1, 1),
-        ("ncclAllReduce", 4): (1, 1),
-        ("ncclAllReduce", 64): (101, 100),
-        ("ncclAllGather", 4000): (1, 1),
-        ("ncclReduceScatter", 8000): (1, 1),
-        ("ncclBroadcast", 1200): (1, 1),
-        ("ncclReduce", 77): (1, 1),
-        **{(name, size): (1, 1) for name in EXCHANGE for size in (0, 5000, 1 << 20)},
-        **({("ncclAlltoAll", 2048): (1, by_events)} if is_whole else {}),
-        **{(name, 1024): (2, by_events) for name in EXCHANGE if not is_whole},
-        **{(name, 3000): (2, by_events) for name in EXCHANGE},
-        ("ncclAllReduce", 8): (1, by_events),
+        ("ncclAllReduce", 1 << 20): 1,
+        ("ncclAllReduce", 4): 1,
+        ("ncclAllReduce", 64): 101,
+        ("ncclAllGather", 4000): 1,
+        ("ncclReduceScatter", 8000): 1,
+        ("ncclBroadcast", 1200): 1,
+        ("ncclReduce", 77): 1,
+        **{(name, size): 1 for name in EXCHANGE for size in (0, 5000, 1 << 20)},
+        **({("ncclAlltoAll", 2048): 1} if has_all_to_all else {}),
+        **{(name, 1024): 2 for name in EXCHANGE if not has_all_to_all},
+        **{(name, 3000): 2 for name in EXCHANGE},
+        ("ncclAllReduce", 8): 1,
     }
 
 
 def job(folder: Path, library: str = "-lnccl") -> list[str | Path]:
-    return [*rig.mpirun(2), rig.compile_cuda(folder, "nccl_operations.cu", [library])]
+    flags = [library, "-Xlinker=-zlazy"]
+    return [*rig.mpirun(2), rig.compile_cuda(folder, "nccl_operations.cu", flags)]
 
 
-def event_logger(folder: Path, version: int, mask: str = OUR_MASK) -> str:
+def event_logger(folder: Path, version: int, mask: str) -> str:
     plugin = folder / f"event_logger-{version}.so"
     flags = ["-O2", "-shared", "-fPIC", f"-DSPEAKS={version}", f"-DMASK=({mask})"]
     rig.execute(folder, ["cc", HERE / "event_logger.c", *flags, "-o", plugin])
@@ -51,8 +51,8 @@ def faults(report: Report, expected: Expected, has_timing: bool = True) -> Itera
     found: Counter[object] = Counter()
     for rank in (0, 1):
         wanted[rank, "all-reduce calls"], wanted[rank, "replays"] = 4, 101
-        for kind, (count, timed) in expected.items():
-            wanted[rank, kind, "count"], wanted[rank, kind, "timed"] = count, timed
+        for kind, count in expected.items():
+            wanted[rank, kind, "count"], wanted[rank, kind, "timed"] = count, count * has_timing
     for row in report["gpu_operations"]:
         found[row["rank"], "replays"] += row["replays"]
         for figure in ("count", "timed"):
@@ -60,31 +60,55 @@ def faults(report: Report, expected: Expected, has_timing: bool = True) -> Itera
     for row in report["calls"]:
         found[row["rank"], "all-reduce calls"] += row["count"] * (row["name"] == "ncclAllReduce")
     yield from rig.differences(wanted, found)
-    blemishes = list(rig.blemishes(report))
-    yield from (text for text in blemishes if "have no GPU time" not in text)
-    if has_timing != any("have no GPU time" in text for text in blemishes):
-        yield f"the warnings about missing times are wrong: {blemishes}"
+    yield from rig.blemishes(report)
 
 
-def test_operations(folder: Path) -> Iterator[str]:
-    output = rig.record(folder, job(folder))
+def timing_faults(folder: Path, env: dict[str, str], has_all_to_all: bool = True) -> Iterator[str]:
+    output = rig.record(folder, job(folder), env=env)
     report = rig.report(folder)
-    yield from faults(report, operations())
+    yield from faults(report, operations(has_all_to_all))
     times = {r["min_bytes"]: r["time_ns"] for r in report["gpu_operations"] if r["rank"] == 0}
     by_events = {int(size): int(ns) for size, ns in re.findall(r"late (\d+) (\d+)", output)}
     for size in (4, 8):
         text = f"the late {size} bytes took {times[size]} ns, and {by_events[size]} by its events"
         print(text)
-        # Those also take in the launch, and a turn of the other rank's on the shared GPU.
-        if not 50e6 < by_events[size] - 10e6 < times[size] <= by_events[size]:
+        # Either can take in a turn of the other rank's on the shared GPU.
+        if times[size] < 50e6 or abs(times[size] - by_events[size]) > 10e6:
             yield text
 
 
+def test_operations(folder: Path) -> Iterator[str]:
+    yield from timing_faults(folder, {})
+
+
 def test_one_queue(folder: Path) -> Iterator[str]:
-    rig.record(folder, job(folder), env={"CUDA_DEVICE_MAX_CONNECTIONS": "1"})
-    report = rig.report(folder)
-    yield from faults(report, operations(has_events=False))
-    yield from map(str, report["gpu_operations_in_flight"])
+    yield from timing_faults(folder, {"CUDA_DEVICE_MAX_CONNECTIONS": "1"})
+
+
+def test_other_releases(folder: Path) -> Iterator[str]:
+    """$OTHER_NCCLS lists folders that each hold a libnccl.so.2, as PyPI's wheels do."""
+    if not (others := os.environ.get("OTHER_NCCLS")):
+        raise rig.Skipped("OTHER_NCCLS is not set")
+    for number, other in enumerate(others.split(":")):
+        (own := folder / str(number)).mkdir()
+        library = str(Path(other).resolve() / "libnccl.so.2")
+        has_all_to_all = "ncclAlltoAll" in rig.execute(own, ["nm", "-D", library])
+        found = timing_faults(own, {"LD_PRELOAD": library}, has_all_to_all)
+        yield from (f"{other}: {fault}" for fault in found)
+
+
+def test_the_job_is_left_as_it_was(folder: Path) -> Iterator[str]:
+    """Kernels still run beside NCCL's, and graphs get no host nodes."""
+    command = [*rig.mpirun(2), rig.compile_cuda(folder, "nccl_manners.cu", ["-lnccl"])]
+    for queues in ("8", "1"):
+        env = {"CUDA_DEVICE_MAX_CONNECTIONS": queues}
+        bare, recorded = rig.execute(folder, command, env), rig.record(folder, command, env=env)
+        print(bare)
+        if bare != recorded or "overlaps" not in bare:
+            yield f"with {queues} queues, it printed {bare!r} alone and {recorded!r} when recorded"
+        report = rig.report(folder)
+        yield from rig.blemishes(report)
+        yield from (str(row) for row in report["gpu_operations"] if row["timed"] != row["count"])
 
 
 def timeline(folder: Path) -> list[Report]:
@@ -121,23 +145,22 @@ def test_static_library(folder: Path) -> Iterator[str]:
     except subprocess.CalledProcessError as error:
         raise rig.Skipped("libnccl_static.a cannot be linked") from error
     rig.record(folder, command)
-    yield from faults(rig.report(folder), operations(is_whole=False))
+    yield from faults(rig.report(folder), operations(has_all_to_all=False))
 
 
 def test_without_timing(folder: Path) -> Iterator[str]:
     rig.record(folder, job(folder), ["--no-gpu-timing"])
-    untimed = {kind: (count, 0) for kind, (count, _) in operations().items()}
-    yield from faults(rig.report(folder), untimed, has_timing=False)
+    yield from faults(rig.report(folder), operations(), has_timing=False)
 
 
 def test_detail(folder: Path) -> Iterator[str]:
     rig.record(folder, job(folder), ["--nccl-detail"])
     yield from faults(rig.report(folder), operations())
-    if not any("step" in event.get("args", {}) for event in timeline(folder)):
-        yield "the timeline has no proxy step"
+    categories = {event.get("cat") for event in timeline(folder)}
+    yield from (f"the timeline has no {it}" for it in {"proxy", "channel"} - categories)
 
 
-def beside_scribe(folder: Path, version: int) -> Iterator[str]:
+def beside_a_plugin(folder: Path, version: int) -> Iterator[str]:
     def started(name: str) -> Counter[str]:
         lines = (folder / f"{name}.0").read_text().splitlines()
         return Counter(line.split()[2] for line in lines if line.startswith("start"))
@@ -147,12 +170,12 @@ def beside_scribe(folder: Path, version: int) -> Iterator[str]:
     rig.execute(folder, command, {**env, "EVENT_LOG": "alone"})
     rig.record(folder, command, env={**env, "EVENT_LOG": "beside"})
     yield from rig.differences(started("alone"), started("beside"))
-    yield from faults(rig.report(folder), operations(version > 4, version > 4))
+    yield from faults(rig.report(folder), operations())
 
 
 def test_beside_a_plugin(folder: Path) -> Iterator[str]:
-    yield from beside_scribe(folder, 5)
+    yield from beside_a_plugin(folder, 5)
 
 
 def test_beside_a_plugin_of_version_4(folder: Path) -> Iterator[str]:
-    yield from beside_scribe(folder, 4)
+    yield from beside_a_plugin(folder, 4)

@@ -23,8 +23,14 @@ static double seconds() {
     return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+static void complete(ncclComm_t comm, ncclResult_t result) {
+    while (result == ncclInProgress)
+        OK(ncclCommGetAsyncError(comm, &result));
+    OK(result);
+}
+
 // Ranks pose as hosts of their own, since NCCL refuses two on one GPU.
-static ncclComm_t join() {
+static ncclComm_t join(bool is_blocking = true) {
     setenv("NCCL_HOSTID", ("host-of-rank-" + std::to_string(me)).c_str(), 1);
     std::string path = "unique-id-" + std::to_string(getppid());
     ncclUniqueId id;
@@ -38,7 +44,11 @@ static ncclComm_t join() {
         OK(fread(&id, sizeof id, 1, fopen(path.c_str(), "r")) != 1);
     }
     ncclComm_t comm;
-    OK(ncclCommInitRank(&comm, ranks, id, me));
+    ncclConfig_t nonblocking = NCCL_CONFIG_INITIALIZER;
+    nonblocking.blocking = 0;
+    ncclResult_t result = is_blocking ? ncclCommInitRank(&comm, ranks, id, me)
+                                      : ncclCommInitRankConfig(&comm, ranks, id, me, &nonblocking);
+    complete(comm, result);
     if (me == 0)
         unlink(path.c_str());
     return comm;

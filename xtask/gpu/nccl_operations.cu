@@ -15,6 +15,19 @@ static void exchange(size_t bytes, int peer) {
     OK(ncclGroupEnd());
 }
 
+static void all_to_all(size_t bytes) {
+    int version;
+    OK(ncclGetVersion(&version));
+    if (version >= 22800) {
+        OK(ncclAlltoAll(in, out, bytes / sizeof(float), ncclFloat32, comm, stream));
+        return;
+    }
+    OK(ncclGroupStart());
+    for (int peer = 0; peer < ranks; peer++)
+        exchange(bytes, peer);
+    OK(ncclGroupEnd());
+}
+
 static void late_all_reduce(size_t count) {
     cudaEvent_t before, after;
     OK(cudaEventCreate(&before));
@@ -57,7 +70,7 @@ int main() {
     OK(cudaStreamSynchronize(stream));
 
     // From here on, NCCL's own times are wrong.
-    OK(ncclAlltoAll(in, out, 256, ncclFloat32, comm, stream));
+    all_to_all(1024);
     exchange(3000, me);
     exchange(3000, 1 - me);
     late_all_reduce(2);

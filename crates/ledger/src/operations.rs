@@ -162,9 +162,11 @@ impl Operations {
             is_replay,
             is_paused,
             sequence,
-            // A replay's kernel waits for the host callback that enqueues it. Any other is
-            // launched first.
-            not_before: issue.map(|issue| if is_replay { time } else { issue.time }),
+            // Where a host callback tells of a replay, its kernel waits for that.
+            not_before: match is_replay {
+                true => (!what.has_started).then_some(time),
+                false => issue.map(|issue| issue.time),
+            },
             enqueued: time,
             start: None,
             end: None,

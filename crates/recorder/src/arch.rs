@@ -386,14 +386,6 @@ pub fn counter() -> u64 {
     unsafe { _rdtsc() }
 }
 
-#[inline(always)]
-pub fn prefetch_for_writing<T>(place: &T) {
-    // SAFETY: it is only a hint.
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) place, options(nostack, readonly, preserves_flags))
-    };
-}
-
 /// Whether a function that returns to this address is a signal's handler.
 ///
 /// # Safety

@@ -100,10 +100,10 @@ impl Notify {
         }
     }
 
-    /// Returns at once if it was notified since the last wait.
-    pub fn wait(&self, longest: Duration) {
+    /// Returns whether it was notified, and at once if that was since the last wait.
+    pub fn wait(&self, longest: Duration) -> bool {
         let _ = futex::wait(&self.0, futex::Flags::PRIVATE, 0, longest.try_into().ok().as_ref());
-        self.0.swap(0, Acquire);
+        self.0.swap(0, Acquire) != 0
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Call {
     pub programs_statuses: usize,
     /// The handle of the object that the call frees or moves away, which it will have overwritten.
     pub freed: usize,
-    /// The one ticket of a collective that NCCL reports as many sends and receives, or 0.
+    /// That of the operation that an NCCL call hands over, or 0.
     pub ticket: u64,
     pub tool_call: ToolCall,
 }

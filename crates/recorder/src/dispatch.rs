@@ -166,7 +166,7 @@ unsafe fn before<const FORM: usize>(
         }
     }
     if arguments.form.api == Api::Ccl {
-        ccl::plugin::announce(state.process, &mut state.ccl, lane, arguments, call);
+        ccl::entered(state.process, &mut state.ccl, lane, arguments, call);
     }
     state.depth += 1;
     Some(Plan::Trace(hook, depth))
@@ -235,7 +235,7 @@ fn after(state: &mut State, arguments: Arguments, depth: usize, result: i32, ret
             mpi.after(state.process, arguments, call, &mut exit)
         }
         Library::Ccl(ccl) if arguments.form.api == Api::Ccl => {
-            ccl.after(state.process, arguments, call, &mut exit)
+            ccl.after(state.process, &mut state.ccl, arguments, call, &mut exit)
         }
         Library::Torch(torch) if arguments.form.api == Api::Torch => {
             let is_true = returned.0 as u8 != 0;

@@ -62,6 +62,7 @@ pub fn was_forked() -> bool {
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     let Some(process) = Process::existing() else { return };
     isolated(|| {
+        process.ccl.before_exit();
         process.close(status);
         if checkers::is_valgrind() {
             slow_path(background::wait_for_threads_to_end);

@@ -191,6 +191,7 @@ impl Process {
             protocol,
             channels: 2,
             is_timed: true,
+            has_started: false,
         });
         operation
     }

@@ -1,4 +1,4 @@
-//! NCCL and RCCL, and whether they will tell the GPU's times.
+//! NCCL and RCCL, and whether they will take rankscope as their plugin.
 
 use std::env;
 use std::path::Path;
@@ -15,8 +15,8 @@ use super::sys;
 const SUBJECT: &str = "nccl";
 const PLUGIN: &str = "NCCL_PROFILER_PLUGIN";
 
-/// The first release whose profiler events carry the GPU's timestamps.
-const FIRST_WITH_GPU_TIMES: (u32, u32) = (2, 27);
+/// The first release with version 4 of the profiler interface.
+const FIRST_WITH_PLUGIN: (u32, u32) = (2, 27);
 
 pub fn checks(installed: &Installed, prober: Prober) -> Vec<Check> {
     let libraries = installed.libraries(|name| matches!(name, "libnccl" | "librccl"));
@@ -33,10 +33,10 @@ fn other_plugin() -> Option<Check> {
     let plugin =
         env::var(PLUGIN).ok().filter(|it| !it.is_empty() && !it.contains(RECORDER_NAME))?;
     Some(if plugin.eq_ignore_ascii_case("none") {
-        let text = format!("{PLUGIN}={plugin} turns off the GPU's times");
+        let text = format!("{PLUGIN}={plugin} leaves operations without their algorithms");
         Check::new(SUBJECT, Outcome::Limited, text, &format!("unset {PLUGIN}"))
     } else {
-        let outcome = "it keeps its events, and GPU times are recorded only if NCCL can load it";
+        let outcome = "it keeps its events, and algorithms are recorded only if NCCL can load it";
         Check::ok(SUBJECT, format!("{PLUGIN}={plugin}: {outcome}"))
     })
 }
@@ -46,13 +46,11 @@ pub fn examine(path: &Path) -> Result<Vec<Check>> {
     let is_amd = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("librccl"));
     let name = if is_amd { "RCCL" } else { "NCCL" };
     let found = |gives| format!("{name} {major}.{minor}.{patch}: {gives} ({})", path.display());
-    Ok(vec![if (major, minor) >= FIRST_WITH_GPU_TIMES {
-        Check::ok(SUBJECT, found("calls and GPU times"))
-    } else {
-        let (major, minor) = FIRST_WITH_GPU_TIMES;
-        let next_step = format!("upgrade to {name} {major}.{minor} or later");
-        Check::new(SUBJECT, Outcome::Limited, found("calls, but no GPU times"), &next_step)
-    }])
+    let gives = match (major, minor) >= FIRST_WITH_PLUGIN {
+        true => "calls and GPU times",
+        false => "calls and GPU times, but no algorithms or --nccl-detail",
+    };
+    Ok(vec![Check::ok(SUBJECT, found(gives))])
 }
 
 /// Up to 2.8, the minor version had one digit.

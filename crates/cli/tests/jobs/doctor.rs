@@ -77,9 +77,9 @@ fn job_with_nccl(trouble: &str) -> Job {
 }
 
 #[test]
-fn an_old_nccl_gives_no_gpu_times() {
+fn an_old_nccl_gives_no_algorithms() {
     let answer = doctor(&job_with_nccl("printf(\"chatter\")"), &["--timeout=200s"]);
-    answer.assert_has("nccl", "limited", "NCCL 2.26.2: calls, but no GPU times");
+    answer.assert_has("nccl", "ok", "NCCL 2.26.2: calls and GPU times, but no algorithms");
 }
 
 #[test]

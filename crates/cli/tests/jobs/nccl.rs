@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rankscope_rig::job::{Job, program, shell_words};
 use rankscope_testkit::tools;
@@ -16,19 +16,45 @@ pub fn build_stand_in(job: &Job, name: &str) -> PathBuf {
     job.path(name)
 }
 
-/// Starts `ranks` copies of a command with torchrun's variables, or with `None` one copy without.
-fn record(job: &Job, ranks: Option<u32>, command: &[OsString]) {
-    let Some(ranks) = ranks else {
-        job.record(&[], command).expect_success();
-        return;
+#[derive(Clone, Copy, Debug)]
+pub enum Vendor {
+    Nvidia,
+    Amd,
+}
+
+/// Builds a program on the stand-ins for a GPU and for NCCL. `nccl` is that library, or its source.
+pub fn build_on_gpu(job: &Job, vendor: Vendor, source: &str, nccl: &Path) -> Option<PathBuf> {
+    let (name, flags) = match vendor {
+        Vendor::Nvidia => {
+            let headers = tools::in_wheel("nvidia/cu13/include")?;
+            ("libcuda.so.1", ["-DAS_HIP=0".into(), format!("-I{}", headers.display())])
+        }
+        Vendor::Amd => {
+            tools::require("hipcc")?;
+            ("libamdhip64.so.6", ["-DAS_HIP=1".into(), "-w".into()])
+        }
     };
+    let flags = ["-shared", "-fPIC", &format!("-Wl,-soname,{name}"), &flags[0], &flags[1]];
+    fs::rename(job.compile("cc", "nccl/gpu.c", &flags), job.path(name)).unwrap();
+    Some(job.compile("cc", source, &[nccl.to_str().unwrap(), name, "-Wl,-rpath,$ORIGIN"]))
+}
+
+/// A command that starts `ranks` copies of another with torchrun's variables.
+pub fn as_ranks(ranks: u32, command: &[OsString]) -> Vec<OsString> {
     let script = format!(
         "for rank in $(seq 0 {last}); do RANK=$rank WORLD_SIZE={ranks} {command} & pids=\"$pids $!\"; done
-         for pid in $pids; do wait $pid || exit; done",
+         trap 'kill $pids' TERM
+         for pid in $pids; do wait $pid || failed=1; done; exit $failed",
         last = ranks - 1,
         command = shell_words(command),
     );
-    job.record(&[], &["sh", "-c", &script]).expect_success();
+    ["sh", "-c", &script].map(OsString::from).into()
+}
+
+/// Starts `ranks` copies of a command with torchrun's variables, or with `None` one copy without.
+fn record(job: &Job, ranks: Option<u32>, command: &[OsString]) {
+    let command = ranks.map_or(command.to_vec(), |ranks| as_ranks(ranks, command));
+    job.record(&[], &command).expect_success();
 }
 
 fn record_linked(source: &str, library: &str, ranks: Option<u32>) -> Job {
@@ -44,7 +70,7 @@ fn collectives_on_nccl() {
     let job = record_linked("collectives.c", NCCL, Some(3));
     job.assert_exact();
     job.assert_files_of(3);
-    // The stand-in reports no operations, so nothing shows that no rank waited.
+    // There is no GPU to time the operations, so nothing shows that no rank waited.
     assert!(job.report_text(&[]).contains("NCCL operations have no GPU times"));
     assert!(job.json()["efficiency"].is_null());
 }

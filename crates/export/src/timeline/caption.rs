@@ -138,6 +138,7 @@ impl<'a> Captions<'a> {
             ("bytes", Unsigned(step.bytes)),
             ("peer", describe::peer(self.names, step.comm, step.peer)),
         ];
+        arguments.drain(..usize::from(step.operation == 0));
         let times = [step.first_wait, step.second_wait, step.third_wait];
         arguments.extend(waits.into_iter().zip(times.map(Unsigned)));
         Slice::new(name, "proxy", arguments)

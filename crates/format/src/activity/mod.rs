@@ -21,23 +21,15 @@ use words::activities;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct GpuTime(pub u64);
 
-/// Times that are measured with the GPU's events are on timers of their own, whose numbers are in
-/// the top bits. Only times on one timer can be compared, until they are fitted to the host's clock.
+/// In version 1, times that were measured with the GPU's events are on timers of their own, whose
+/// numbers are in the top bits. Only times on one timer can be compared, until they are fitted to the host's clock.
 impl GpuTime {
     const TIMER_SHIFT: u32 = 55;
     const LAST_OF_OWN_TIMER: u64 = 255;
-    /// Each needs windows of its own among the clock's bounds.
-    const MOST_TIMERS: u32 = 64;
 
     /// 0 for the GPU's own.
     pub fn timer(self) -> u32 {
         (self.0 >> Self::TIMER_SHIFT).saturating_sub(Self::LAST_OF_OWN_TIMER) as u32
-    }
-
-    /// It leaves days of room for earlier times. None beyond the last timer.
-    pub fn origin_of_timer(timer: u32) -> Option<Self> {
-        let base = (Self::LAST_OF_OWN_TIMER + u64::from(timer)) << Self::TIMER_SHIFT;
-        (timer <= Self::MOST_TIMERS).then(|| Self(base + (1 << 48)))
     }
 }
 
@@ -73,8 +65,10 @@ activities! {
             algorithm: NameId,
             protocol: NameId,
             channels: u32,
-            /// False if the library will say no more of it.
+            /// False if no more will be learnt of it.
             is_timed: bool,
+            /// It became known only by starting, as a replay does.
+            has_started: bool,
         }
     }
 
@@ -83,7 +77,7 @@ activities! {
         steady {}
     }
 
-    /// With a `start` of 0, the library has moved on without giving the operation's times.
+    /// With a `start` of 0, its end will not be seen.
     4 Finished {
         moving { operation: u64, start: GpuTime, duration: u64, }
         steady {}
@@ -98,6 +92,7 @@ activities! {
     /// One piece of an operation's data, on its way through the host to or from the network.
     6 ProxyStep {
         moving {
+            /// 0 where the operation gets its number only when it starts.
             operation: u64,
             start: LocalTime,
             /// A send waits for the GPU, its peer and the network, in that order. A receive waits

@@ -57,11 +57,6 @@ impl<'a> Producer<'a> {
         self.lane.data.len()
     }
 
-    #[inline(always)]
-    pub fn word_ahead(&self, words: u64) -> &AtomicU64 {
-        self.lane.word(self.position + words)
-    }
-
     /// The words that the reader has yet to release.
     pub fn backlog(&self) -> u64 {
         self.position - self.lane.tail()

@@ -142,7 +142,7 @@ frozen_structs! {
     Enqueued => activity::Enqueued {
         operation: u64, ticket: u64, function: FunctionId, comm: CommId, peer: CommRank, bytes: u64,
         algorithm: NameId, protocol: NameId, channels: u32, is_timed: bool,
-    }
+    } + { has_started: false }
     GpuObservation => operations::GpuObservation { gpu: GpuTime, host: LocalTime }
     ClockBounds => clock_bounds::ClockBounds { windows: Map<u64, Window>, doublings: u32 }
     Window => clock_bounds::Window { upper: Option<GpuObservation>, lower: Option<GpuObservation> }

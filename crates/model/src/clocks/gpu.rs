@@ -216,7 +216,7 @@ mod tests {
 
     #[test]
     fn each_timer_has_its_own_fit_and_prompt_bounds_give_a_small_error() {
-        let origins = [1_790_000_000 * SECOND, GpuTime::origin_of_timer(1).unwrap().0];
+        let origins = [1_790_000_000 * SECOND, (256 << 55) + (1 << 48)];
         let bounds = |late: i64| {
             origins.into_iter().flat_map(move |origin| {
                 (1..=10).map(move |second| GpuObservation {

@@ -104,6 +104,10 @@ impl State {
         !table.live.is_empty() || !table.expected.is_empty()
     }
 
+    pub(super) fn device_of(&self, comm: CommId) -> Option<u32> {
+        lock(&self.table).live.values().find(|entry| entry.id == comm)?.comm.device
+    }
+
     #[inline(always)]
     pub(super) fn comm_of(
         &self,

@@ -2,9 +2,12 @@
 
 mod comms;
 mod driver;
+mod launching;
+mod operations;
 mod payload;
 pub mod plugin;
 
+pub use launching::entered;
 pub use payload::GroupPayload;
 
 use crate::arguments::Arguments;
@@ -16,7 +19,8 @@ use crate::log::PendingExit;
 use crate::process::Process;
 use crate::rocm::rccl_table;
 use crate::sizes::{self, Buffer, CommView};
-use crate::slow_path;
+use crate::{slow_path, thread};
+use driver::Driver;
 use rankscope_format::definition::Context;
 use rankscope_format::event::UNKNOWN_SIZE;
 use rankscope_format::functions::{
@@ -24,6 +28,7 @@ use rankscope_format::functions::{
 };
 use rankscope_format::rank::CommRank;
 use std::ffi::{CStr, c_int};
+use std::sync::OnceLock;
 
 type UniqueId = [u8; 128];
 type Query = Option<unsafe extern "C" fn(usize, *mut c_int) -> c_int>;
@@ -31,12 +36,30 @@ type Query = Option<unsafe extern "C" fn(usize, *mut c_int) -> c_int>;
 #[derive(Default)]
 pub struct State {
     comms: comms::State,
+    operations: operations::Operations,
     plugin: plugin::State,
+    driver: OnceLock<Driver>,
 }
 
 impl State {
     pub fn has_communicator(&self) -> bool {
         self.comms.any()
+    }
+
+    /// None if the job had loaded none when it first needed one.
+    fn driver(&self) -> Option<Driver> {
+        // The search asks the loader, so it is not made under the cell's lock.
+        let driver = self.driver.get().copied().unwrap_or_else(|| {
+            let found = slow_path(Driver::find);
+            *self.driver.get_or_init(|| found)
+        });
+        driver.is_loaded().then_some(driver)
+    }
+
+    pub fn before_exit(&self) {
+        if self.operations.has_stamps() {
+            thread::record(|_, lane| self.operations.await_last_stamps(lane, None));
+        }
     }
 }
 
@@ -44,7 +67,10 @@ impl State {
 #[derive(Default)]
 pub struct Local {
     comm: comms::LastComm,
+    /// The size of its current call's communicator.
+    ranks: u32,
     payload: GroupPayload,
+    launches: operations::Launches,
     plugin: plugin::Local,
 }
 
@@ -116,7 +142,7 @@ impl Ccl {
             arguments.int(Slot::Peer).filter(|&peer| peer >= 0).map_or(CommRank::NONE, CommRank);
         let known = process.ccl.comms.comm_of(self, process, arguments, &mut local.comm);
         let (id, view) = known.unwrap_or_default();
-        call.enter.comm = id;
+        (call.enter.comm, local.ranks) = (id, view.size);
         if let Role::Create(_) = role {
             slow_path(|| process.ccl.comms.before_create(process, arguments, call));
         } else if let Some(datatype) =
@@ -132,6 +158,7 @@ impl Ccl {
     pub fn after(
         &self,
         process: &Process,
+        local: &mut Local,
         arguments: Arguments,
         call: &mut Call,
         exit: &mut PendingExit,
@@ -141,14 +168,23 @@ impl Ccl {
             // SAFETY: the call has just set it.
             let state = unsafe { arguments.element::<c_int>(Slot::Flag, 0) };
             if matches!(state, Some(0 | CCL_IN_PROGRESS)) {
-                return exit.found_nothing(call);
+                exit.found_nothing(call);
+                if state == Some(0) && local.launches.has_any_in_progress() {
+                    launching::found_ready(process, local, exit.lane, call.enter.comm);
+                }
+                return;
             }
         }
         exit.begin(call);
+        let has_launched = launching::returned(process, local, arguments, call, exit);
         exit.finish(call);
+        if has_launched {
+            process.ccl.operations.read_stamps_if_due(exit.lane);
+        }
         match arguments.form.role {
             Role::Create(_) => process.ccl.comms.after_create(arguments, result),
             Role::Free if function.succeeded(result) => {
+                process.ccl.operations.close(exit.lane, call.enter.comm);
                 process.ccl.comms.after_free(process, arguments, call)
             }
             Role::GroupEnd if result == 0 => process.ccl.comms.collect_expected(),

@@ -58,6 +58,12 @@ impl GroupPayload {
         })?
     }
 
+    /// Whether the call that was added last leaves a group open.
+    #[inline(always)]
+    pub fn is_in_group(self) -> bool {
+        self.open_groups > 0
+    }
+
     pub fn kinds(self) -> u16 {
         self.kinds
     }

@@ -8,6 +8,7 @@ use rankscope_format::settings;
 use rankscope_vendor::nvidia::counters::Work;
 use rankscope_vendor::nvidia::counters::subscription::{self, DriverCall, Subscription};
 use rankscope_vendor::nvidia::cupti::CallId;
+use rankscope_vendor::stamps;
 use rustc_hash::FxHashMap;
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::sync::{Mutex, OnceLock};
@@ -80,6 +81,7 @@ unsafe fn driver_call(id: u32, call: &DriverCall) {
         let kernel = has_kernel.then(|| unsafe { CStr::from_ptr(call.symbol) });
         Launch { kind: *kind, function, kernel, tracers_id: call.correlation.into() }
     });
+    let launch = launch.filter(|launch| launch.kernel != Some(stamps::KERNEL));
     if let Some(launch) = launch.filter(|_| call.is_exit == 0) {
         tools::launching(launch);
     }

@@ -8,6 +8,7 @@ use rankscope_format::activity::{CopyKind, Discarded, Kernel, MemoryCopy, Runtim
 use rankscope_format::definition::{Definition, Device};
 use rankscope_format::event::NameId;
 use rankscope_vendor::nvidia::cupti::{Call, CallId, Direction, Launch, Record, Tracer, Work};
+use rankscope_vendor::stamps;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::mem;
 
@@ -54,6 +55,8 @@ impl<'a> CuptiConverter<'a> {
 
     pub fn write(&mut self, record: Record) {
         match record {
+            Record::Kernel(_, launch) | Record::Untimed(_, launch)
+                if launch.name == stamps::KERNEL => {}
             Record::Kernel(work, launch) => self.kernel(&work, &launch),
             Record::Copy(work, direction, bytes) => self.copy(&work, copy_kind(direction), bytes),
             Record::Memset(work, bytes) => self.copy(&work, CopyKind::Memset, bytes),

@@ -1,7 +1,6 @@
 //! One thread's lane of the ring. A call is recorded, folded into a tally, or counted as lost.
 
 use super::Log;
-use crate::arch;
 use crate::arguments::Arguments;
 use crate::call::Call;
 use crate::clock::Clock;
@@ -156,7 +155,7 @@ impl ThreadLane {
             self.producer.activity(self.latest, activity.into());
             self.producer.commit();
         } else {
-            self.lose_event(&Enter::default());
+            self.declare_loss();
         }
     }
 
@@ -164,6 +163,11 @@ impl ThreadLane {
     pub fn activity_at(&mut self, time: Ticks, activity: impl Into<Activity>) {
         self.latest = time;
         self.activity_of_call(activity);
+    }
+
+    /// For an activity that is not recorded.
+    pub fn declare_loss(&mut self) {
+        self.lose_event(&Enter::default());
     }
 
     pub fn clock(&self) -> Clock {
@@ -189,12 +193,6 @@ impl ThreadLane {
             self.producer.close_tallies();
             self.producer.commit();
         }
-    }
-
-    /// Fetches the memory that the next calls will fill, which the writer's core had last.
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        (8..12).for_each(|line| arch::prefetch_for_writing(self.producer.word_ahead(8 * line)));
     }
 
     /// Records a call that no hook saw, around the activity that is all we know of it.

@@ -10,6 +10,7 @@ use rankscope_format::activity::{CopyKind, Discarded, Kernel, MemoryCopy, Runtim
 use rankscope_format::definition::Definition;
 use rankscope_format::event::NameId;
 use rankscope_vendor::amd::sdk::{self, Dispatch, Gpu, HipCall, Record, Sdk, Transfer, hip_number};
+use rankscope_vendor::stamps;
 use rustc_hash::FxHashMap;
 use std::{array, env, mem};
 
@@ -37,6 +38,7 @@ struct Known {
     name: NameId,
     registers: u32,
     communicates: bool,
+    is_ours: bool,
 }
 
 impl RocmConverter {
@@ -93,7 +95,10 @@ impl RocmConverter {
 
     fn kernel(&mut self, Dispatch { work, launch }: &Dispatch) {
         let payload = GroupPayload::from_word(work.label);
-        let Known { name, registers, communicates } = self.known(launch.kernel, payload);
+        let Known { name, registers, communicates, is_ours } = self.known(launch.kernel, payload);
+        if is_ours {
+            return;
+        }
         let next_queue = self.queues.len() as u64 + 1;
         record(Kernel {
             start: self.clock.ours(work.start),
@@ -121,7 +126,8 @@ impl RocmConverter {
                 false => symbol.name.to_string(),
             };
             let name = Process::get().name(name.as_bytes());
-            Known { name, registers: symbol.registers, communicates }
+            let is_ours = symbol.name.as_bytes() == stamps::KERNEL.to_bytes();
+            Known { name, registers: symbol.registers, communicates, is_ours }
         })
     }
 

@@ -1,16 +1,15 @@
 // Plays back what event_logger.c wrote on a real GPU, as NCCL would: it finds a plugin, makes each
 // call on the stand-in, and raises the events that the plugin's mask asks for.
 // Usage: replay FILE NEWEST, the latest version of the profiler interface that it is to know.
-// With $STALE, the times of operations of that count are a second old.
 
 #include "common.h"
+#include "gpu.h"
 #include "profiler.h"
 
 #include <dlfcn.h>
 #include <string.h>
-#include <time.h>
 
-enum { MOST = 20000, LAP_NS = 1234, IN_OPERATION = PROXY_OP | PROXY_STEP | KERNEL_CH };
+enum { MOST = 20000, REPLAYED_COUNT = 16, IN_OPERATION = PROXY_OP | PROXY_STEP | KERNEL_CH };
 
 typedef struct {
     char verb[16], function[32], datatype[32], algorithm[32], protocol[32];
@@ -21,49 +20,8 @@ typedef struct {
 
 static Line lines[MOST];
 static void *handles[MOST], *context;
-static int total, next, last_in_call, version, mask, capturing;
+static int total, next, last_in_call, version, mask;
 static Plugin *plugin;
-// By event: what moves its GPU times to the present.
-static long shifts[MOST];
-
-static long now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000 + time.tv_nsec;
-}
-
-#ifdef AS_RCCL
-enum { TICK_NS = 10 };
-#define cuCtxGetDevice hipGetDevice
-int hipDeviceGetAttribute(int *kilohertz, int which, int device) { return *kilohertz = 1000000 / TICK_NS, 0; }
-#else
-enum { TICK_NS = 1 };
-#endif
-
-// As much of CUDA's driver as the recorder asks for.
-int cuCtxGetDevice(int *device) { return *device = 3, 0; }
-int cuStreamIsCapturing(void *stream, int *status) { return *status = capturing, 0; }
-int cuCtxGetCurrent(void **current) { return *current = lines, 0; }
-int cuCtxSetCurrent(void *current) { return 0; }
-int cuThreadExchangeStreamCaptureMode(int *mode) { return 0; }
-
-// Events come in pairs, around a kernel that takes LAP_NS.
-typedef struct { long time; int flags; } CudaEvent;
-int cuEventCreate(CudaEvent **event, int flags) { return (*event = malloc(sizeof **event))->flags = flags, 0; }
-int cuEventDestroy_v2(CudaEvent *event) { return free(event), 0; }
-int cuEventQuery(CudaEvent *event) { return 0; }
-
-int cuEventRecord(CudaEvent *event, void *stream) {
-    static long start;
-    OK(stream != STREAM || capturing);
-    event->time = start ? start + LAP_NS : now();
-    return start = start ? 0 : event->time, 0;
-}
-
-int cuEventElapsedTime(float *milliseconds, CudaEvent *start, CudaEvent *end) {
-    OK(start->flags || end->flags);
-    return *milliseconds = (end->time - start->time) / 1e6, 0;
-}
 
 static void read_lines(FILE *file) {
     for (char text[256]; fgets(text, sizeof text, file); total++) {
@@ -100,28 +58,6 @@ static int is_wanted(size_t type) {
     return mask & (type | (type == PROXY_OP ? PROXY_STEP : 0));
 }
 
-// A GPU's time cannot be seen before it has come.
-static long when_due(long time) {
-    while (now() < time)
-        usleep((time - now() > 0 ? time - now() : 0) / 1000);
-    return time;
-}
-
-// An operation starts when its first channel is reported, and takes as long as it did.
-static long channel_start(Line *l) {
-    if (!shifts[l->parent]) {
-        long first = l->words[1], count = 0;
-        for (Line *other = lines; other < lines + total; other++) {
-            if (is_start(other, KERNEL_CH) && other->parent == l->parent && other->words[1] < first)
-                first = other->words[1];
-            if (is_start(other, COLL) && other->id == l->parent)
-                count = other->count;
-        }
-        shifts[l->parent] = now() - first - (getenv("STALE") && count == atol(getenv("STALE"))) * 1000000000;
-    }
-    return when_due(l->words[1] + (shifts[l->id] = shifts[l->parent])) / TICK_NS;
-}
-
 static void start(Line *l) {
     // Version 4 leaves the bytes after its type alone.
     Event e = {version == 4 ? l->type | 0xff00 : l->type, handles[version == 4 && l->group ? l->group : l->parent]};
@@ -135,7 +71,7 @@ static void start(Line *l) {
     if (l->type == P2P)
         e.p2p = (typeof(e.p2p)){l->function, buffer, l->datatype, l->count, l->peer, l->flag, group};
     if (l->type == KERNEL_CH)
-        e.kernel_ch = (typeof(e.kernel_ch)){l->words[0], channel_start(l)};
+        e.kernel_ch = (typeof(e.kernel_ch)){l->words[0], l->words[1]};
     if (l->type == KERNEL_LAUNCH)
         e.kernel_launch.stream = STREAM;
     if (l->type == PROXY_OP)
@@ -149,7 +85,7 @@ static void raise_event(Line *l) {
     if (!strcmp(l->verb, "start") && is_wanted(l->type))
         start(l);
     if (!strcmp(l->verb, "state") && handles[l->id])
-        plugin->state(handles[l->id], l->type, &(uint64_t){shifts[l->id] ? when_due(l->parent + shifts[l->id]) / TICK_NS : l->parent});
+        plugin->state(handles[l->id], l->type, &(uint64_t){l->parent});
     if (!strcmp(l->verb, "stop") && handles[l->id])
         plugin->stop(handles[l->id]);
     if (!strcmp(l->verb, "finalize") && plugin)
@@ -169,18 +105,18 @@ static ncclDataType_t datatype(const char *name) {
     return code;
 }
 
-// Makes the call whose first event is the next line.
-static void call(ncclComm_t comm) {
-    Line *api = &lines[next], *launch = api;
+static int next_of(const char *verb, size_t id) {
+    int at = next;
+    while (strcmp(lines[at].verb, verb) || lines[at].id != id)
+        at++;
+    return at;
+}
+
+// Makes the call whose event is `api`. With `parts` above 2, those are all one call's.
+static void call(ncclComm_t comm, Line *api, int parts) {
+    Line *launch = api;
     while (!is_start(launch, COLL | P2P) || launch->parent != api->id)
         launch++;
-    int parts = 0, last_part = next;
-    for (int at = next; at < total; at++)
-        if (is_start(&lines[at], P2P_API) && lines[at].parent == api->parent)
-            parts++, last_part = at;
-    last_in_call = parts > 2 ? last_part : next;
-    capturing = api->flag;
-
     void *from = (void *)launch->buffer;
     ncclDataType_t type = datatype(api->datatype);
 #define IS(name) !strcmp(api->function, name)
@@ -192,6 +128,30 @@ static void call(ncclComm_t comm) {
        : IS("Broadcast")   ? ncclBroadcast(from, in, api->count, type, api->peer, comm, STREAM)
        : IS("Reduce")      ? ncclReduce(from, in, api->count, type, ncclSum, api->peer, comm, STREAM)
                            : ncclReduceScatter(from, in, api->count, type, ncclSum, comm, STREAM));
+}
+
+// Makes the calls of the group whose event is the next line. Returns its graph, if it is captured.
+static Graph *group(ncclComm_t comm) {
+    int end = next_of("stop", lines[next].id), parts = 0;
+    Line *apis[8];
+    for (int at = next; at < end; at++)
+        if (is_start(&lines[at], COLL_API | P2P_API))
+            apis[parts++] = &lines[at];
+    if (apis[0]->flag)
+        gpu_begin_capture();
+    if (parts == 2) {
+        OK(ncclGroupStart());
+        for (int part = 0; part < parts; part++) {
+            last_in_call = next_of("stop", apis[part]->id);
+            call(comm, apis[part], parts);
+        }
+        last_in_call = end;
+        OK(ncclGroupEnd());
+    } else {
+        last_in_call = end;
+        call(comm, apis[0], parts);
+    }
+    return gpu_end_capture();
 }
 
 int main(int argc, char **argv) {
@@ -208,10 +168,20 @@ int main(int argc, char **argv) {
         OK(plugin->init(&context, hash, &mask, NULL, size, size, rank, NULL));
 
     stand_in_on_enqueue(play_inside_call);
-    for (next = 1; next < total;)
-        if (is_start(&lines[next], COLL_API | P2P_API))
-            call(comm);
-        else
-            raise_event(&lines[next++]);
+    stand_in_on_launch(play_inside_call);
+    Graph *graph = NULL;
+    for (next = 1; next < total;) {
+        if (is_start(&lines[next], GROUP_API)) {
+            graph = group(comm) ?: graph;
+            continue;
+        }
+        // A host callback tells of each replay, before its kernel runs.
+        Line *line = &lines[next++];
+        if (!strcmp(line->verb, "finalize"))
+            gpu_synchronize();
+        raise_event(line);
+        if (is_start(line, COLL) && line->count == REPLAYED_COUNT)
+            gpu_replay(graph);
+    }
     return ncclCommDestroy(comm);
 }

@@ -13,10 +13,17 @@ struct ncclComm {
 
 enum { ALGORITHM = 42 };
 
-static __thread int group_depth;
-static void (*on_enqueue)(void);
+static __thread int group_depth, has_work;
+static void (*on_enqueue)(void), (*on_launch)(void);
 
 void stand_in_on_enqueue(void (*callback)(void)) { on_enqueue = callback; }
+void stand_in_on_launch(void (*callback)(void)) { on_launch = callback; }
+
+static ncclResult_t launch(void) {
+    if (has_work && !group_depth && on_launch)
+        has_work = 0, on_launch();
+    return ncclSuccess;
+}
 
 static ncclResult_t require(int condition) {
     return condition ? ncclSuccess : ncclInvalidArgument;
@@ -29,7 +36,8 @@ static ncclResult_t enqueue(int root_or_peer, QUEUE) {
     }
     if (on_enqueue)
         on_enqueue();
-    return comm->blocking ? ncclSuccess : ncclInProgress;
+    has_work = 1;
+    return comm->blocking ? launch() : ncclInProgress;
 }
 
 static ncclComm_t new_comm(int rank, int size, int device) {
@@ -86,12 +94,12 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) { return free(comm), ncclSuccess; }
 ncclResult_t ncclCommCount(ncclComm_t comm, int *size) { return *size = comm->size, ncclSuccess; }
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank) { return *rank = comm->rank, ncclSuccess; }
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device) { return *device = comm->device, ncclSuccess; }
-ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error) { return *error = ncclSuccess; }
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error) { return *error = launch(); }
 ncclResult_t ncclGetVersion(int *version) { return *version = VERSION, ncclSuccess; }
 const char *ncclGetErrorString(ncclResult_t result) { return result ? "failure" : "no error"; }
 
 ncclResult_t ncclGroupStart(void) { return group_depth++, ncclSuccess; }
-ncclResult_t ncclGroupEnd(void) { return group_depth ? (group_depth--, ncclSuccess) : ncclInvalidUsage; }
+ncclResult_t ncclGroupEnd(void) { return group_depth ? (group_depth--, launch()) : ncclInvalidUsage; }
 
 ncclResult_t ncclSend(const void *from, size_t count, ncclDataType_t type, int peer, QUEUE) { return enqueue(peer, comm, stream); }
 ncclResult_t ncclRecv(void *to, size_t count, ncclDataType_t type, int peer, QUEUE) { return enqueue(peer, comm, stream); }

@@ -19,6 +19,10 @@ typedef struct stream *cudaStream_t;
 // Has `callback` run inside each later call that enqueues work.
 void stand_in_on_enqueue(void (*callback)(void));
 
+// Has `callback` run where NCCL would launch a kernel: in such a call, or at its group's end. A
+// nonblocking communicator launches only when it is asked for its state.
+void stand_in_on_launch(void (*callback)(void));
+
 ncclResult_t ncclGetVersion(int *version);
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id);
 const char *ncclGetErrorString(ncclResult_t result);

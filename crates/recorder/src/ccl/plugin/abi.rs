@@ -92,8 +92,6 @@ impl Descriptor {
 pub union Details {
     pub coll_api: CollApi,
     pub p2p_api: P2pApi,
-    /// Its stream.
-    pub kernel_launch: usize,
     pub coll: Coll,
     pub p2p: P2p,
     pub proxy_op: ProxyOp,
@@ -119,8 +117,8 @@ impl Text {
 #[repr(C)]
 pub struct CollApi {
     pub function: Text,
-    count: usize,
-    datatype: Text,
+    pub count: usize,
+    pub datatype: Text,
     pub root: c_int,
     pub stream: usize,
     pub captured: u8,
@@ -129,9 +127,9 @@ pub struct CollApi {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct P2pApi {
-    function: Text,
-    count: usize,
-    datatype: Text,
+    pub function: Text,
+    pub count: usize,
+    pub datatype: Text,
     pub stream: usize,
     pub captured: u8,
 }
@@ -141,7 +139,7 @@ pub struct P2pApi {
 pub struct Coll {
     sequence: u64,
     pub function: Text,
-    pub send_buffer: usize,
+    send_buffer: usize,
     recv_buffer: usize,
     pub count: usize,
     pub root: c_int,
@@ -158,7 +156,7 @@ pub struct Coll {
 #[repr(C)]
 pub struct P2p {
     pub function: Text,
-    pub buffer: usize,
+    buffer: usize,
     pub datatype: Text,
     pub count: usize,
     pub peer: c_int,

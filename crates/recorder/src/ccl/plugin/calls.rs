@@ -1,226 +1,251 @@
-//! Gives a ticket to each call that hands NCCL work. Its operations name that ticket later.
+//! NCCL's events for a call, and later for each launch of its work.
 
-use super::broadcasts::Counted;
+use super::abi::{Coll, CollApi, P2p, P2pApi};
 use super::context::Context;
 use super::handle::Handle;
-use super::launches::Source;
-use crate::arguments::Arguments;
 use crate::call::Call;
-use crate::log::ThreadLane;
-use crate::process::{Process, lock};
-use crate::{ccl, thread};
-use rankscope_format::activity::Issued;
-use rankscope_format::functions::{Api, FunctionId, Pattern, Role, Slot};
+use crate::ccl::launching::operation_of;
+use crate::ccl::operations::{Issue, Outcome, Record, Schedule};
+use crate::process::Process;
+use crate::sizes::{self, Buffer};
+use crate::thread::State;
+use rankscope_format::activity::Enqueued;
+use rankscope_format::event::NameId;
+use rankscope_format::functions::{Api, FunctionId, Pattern};
 use rankscope_format::rank::CommRank;
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::VecDeque;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-/// Nothing says when a graph is destroyed, or that a call will never be launched.
-const MOST_ANNOUNCED: usize = 1 << 14;
 
 #[derive(Default)]
-pub struct State {
-    composites: Mutex<FxHashMap<u64, Composite>>,
-    announced: Mutex<VecDeque<(CallKey, Issued)>>,
-    /// The last of them went into a graph.
-    is_capturing: AtomicBool,
-    /// Captured calls that no hook saw, and that have been counted at their first replay.
-    pub replayed: Mutex<FxHashSet<u64>>,
+pub struct Local {
+    /// The ticket of the last hooked call that NCCL has told of.
+    last_ticket: u64,
+    /// NCCL has about ten algorithms and protocols, and this spares a lock.
+    names: Vec<(Box<[u8]>, NameId)>,
 }
 
-/// A collective that NCCL carries out as sends and receives, as it does an all-to-all.
+impl Local {
+    fn name(&mut self, process: &Process, name: &[u8]) -> NameId {
+        let known = self.names.iter().find(|known| *known.0 == *name).map(|known| known.1);
+        known.unwrap_or_else(|| {
+            let id = process.name(name);
+            self.names.push((name.into(), id));
+            id
+        })
+    }
+}
+
+/// A collective, send or receive in NCCL's words.
 #[derive(Clone, Copy)]
-pub struct Composite {
-    pub function: FunctionId,
-    pub root: CommRank,
-    pub bytes: u64,
-    pub parts: u32,
-    /// How many of them the current launch has reached, and the operation that they belong to.
-    pub enqueued: u32,
-    pub operation: u64,
-    pub source: Source,
+struct Exchange<'a> {
+    name: &'a [u8],
+    count: usize,
+    datatype: &'a [u8],
+    /// Or the root.
+    peer: CommRank,
 }
 
-/// What a call and its operation have in common, for version 4, which does not link the two.
-#[derive(Clone, Copy, PartialEq)]
-pub struct CallKey {
-    pub role: Role,
-    pub buffer: usize,
-    pub peer: CommRank,
-    pub bytes: u64,
+pub fn hooked_call(state: &State) -> Option<&Call> {
+    let call = state.calls.get(state.depth.wrapping_sub(1))?;
+    (call.hook?.function.api == Api::Ccl).then_some(call)
 }
 
-impl State {
-    /// Counts a part as enqueued. The first of each launch takes its operation from `begin`.
-    pub fn next_part(
-        &self,
-        ticket: u64,
-        begin: impl FnOnce() -> (u64, Source),
-    ) -> Option<Composite> {
-        let mut composites = lock(&self.composites);
-        let composite = composites.get_mut(&ticket)?;
-        composite.enqueued = composite.enqueued % composite.parts + 1;
-        if composite.enqueued == 1 {
-            (composite.operation, composite.source) = begin();
+/// # Safety
+/// NCCL must be starting `event`.
+pub unsafe fn collective_called(
+    state: &mut State,
+    context: &Context,
+    event: &CollApi,
+) -> Option<Handle> {
+    // SAFETY: by the caller's promise.
+    let (name, datatype) = unsafe { (event.function.bytes(), event.datatype.bytes()) };
+    let exchange = Exchange { name, count: event.count, datatype, peer: CommRank(event.root) };
+    called(state, context, exchange, event.stream, event.captured != 0)
+}
+
+/// # Safety
+/// NCCL must be starting `event`.
+pub unsafe fn message_called(
+    state: &mut State,
+    context: &Context,
+    event: &P2pApi,
+) -> Option<Handle> {
+    // SAFETY: by the caller's promise.
+    let (name, datatype) = unsafe { (event.function.bytes(), event.datatype.bytes()) };
+    let exchange = Exchange { name, count: event.count, datatype, peer: CommRank::NONE };
+    called(state, context, exchange, event.stream, event.captured != 0)
+}
+
+fn called(
+    state: &mut State,
+    context: &Context,
+    exchange: Exchange,
+    stream: usize,
+    is_captured: bool,
+) -> Option<Handle> {
+    let operations = &state.process.ccl.operations;
+    let Some(&Call { ticket, enter, .. }) = hooked_call(state) else {
+        let issue = Issue { is_captured, ..exchange.unseen(state.process, context)? };
+        let issued = operations.issue(&mut state.ccl.launches, issue, stream, || context.device);
+        state.lane()?.activity(issued);
+        return Some(Handle::Call(issued.ticket));
+    };
+    (ticket != 0).then_some(())?;
+    context.hooked_as.get_or_init(|| enter.comm);
+    if std::mem::replace(&mut state.ccl.plugin.last_ticket, ticket) == ticket {
+        return Some(Handle::Part(ticket));
+    }
+    if is_captured && let Some(issued) = operations.set_captured(&mut state.ccl.launches, ticket) {
+        state.lane()?.activity_of_call(issued);
+    }
+    Some(Handle::Call(ticket))
+}
+
+/// # Safety
+/// NCCL must be about to launch a kernel for `context`.
+pub unsafe fn launching(state: &mut State, context: &Context) {
+    if let (None, Some(&comm)) = (hooked_call(state), context.defined_as.get()) {
+        let (process, launches) = (state.process, &mut state.ccl.launches);
+        // SAFETY: the caller's promise.
+        unsafe { process.ccl.operations.start(process, launches, |other| other == comm) };
+    }
+}
+
+/// # Safety
+/// NCCL must be ending a call or a group that no hook has seen.
+pub unsafe fn unseen_group_ended(state: &mut State) -> Option<()> {
+    state.lane()?;
+    let State { process, ccl, lane: Some(lane), .. } = state else { return None };
+    let mut record = |record: Record| record.write(lane);
+    // SAFETY: NCCL has the streams until its call returns.
+    unsafe {
+        process.ccl.operations.finish(process, &mut ccl.launches, Outcome::Launched, &mut record)
+    };
+    process.ccl.operations.read_stamps_if_due(lane);
+    Some(())
+}
+
+/// # Safety
+/// NCCL must be starting `event`.
+pub unsafe fn collective(
+    state: &mut State,
+    context: &Context,
+    parent: Handle,
+    event: &Coll,
+) -> Option<Handle> {
+    // SAFETY: by the caller's promise.
+    let [name, datatype, algorithm, protocol] =
+        [&event.function, &event.datatype, &event.algorithm, &event.protocol]
+            .map(|it| unsafe { it.bytes() });
+    let [algorithm, protocol] =
+        [algorithm, protocol].map(|it| state.ccl.plugin.name(state.process, it));
+    let schedule = Schedule::Collective { algorithm, protocol, channels: event.channels.into() };
+    let exchange = Exchange { name, count: event.count, datatype, peer: CommRank(event.root) };
+    scheduled(state, context, parent, exchange, schedule)
+}
+
+/// # Safety
+/// NCCL must be starting `event`.
+pub unsafe fn message(
+    state: &mut State,
+    context: &Context,
+    parent: Handle,
+    event: &P2p,
+) -> Option<Handle> {
+    // SAFETY: by the caller's promise.
+    let (name, datatype) = unsafe { (event.function.bytes(), event.datatype.bytes()) };
+    let peer = CommRank(event.peer);
+    let schedule = Schedule::Message { peer, channels: event.channels.into() };
+    scheduled(
+        state,
+        context,
+        parent,
+        Exchange { name, count: event.count, datatype, peer },
+        schedule,
+    )
+}
+
+fn scheduled(
+    state: &mut State,
+    context: &Context,
+    parent: Handle,
+    exchange: Exchange,
+    schedule: Schedule,
+) -> Option<Handle> {
+    let (process, operations) = (state.process, &state.process.ccl.operations);
+    let (ticket, schedule) = match parent {
+        Handle::Call(ticket) => (ticket, Some(schedule)),
+        Handle::Part(ticket) => (ticket, None),
+        _ if process.ccl.plugin.names_calls() => return None,
+        // Version 4 has no events for calls.
+        _ if context.is_hooked => {
+            let (what, _) = exchange.as_operation(context)?;
+            let (ticket, comm) = operations.find_open(&state.ccl.launches, what)?;
+            context.hooked_as.get_or_init(|| comm);
+            (ticket, Some(schedule))
         }
-        let is_over = composite.enqueued == composite.parts && !is_captured(ticket);
-        if is_over { composites.remove(&ticket) } else { Some(*composite) }
-    }
-
-    /// The ticket of the oldest call like this that has yet to be launched. Failing that, this is
-    /// a replay, and equal calls of a graph take turns.
-    pub fn claim(&self, key: CallKey) -> Option<u64> {
-        let mut announced = lock(&self.announced);
-        let find = |captured| {
-            announced.iter().position(|call| call.0 == key && call.1.captured == captured)
-        };
-        let place = find(false).or_else(|| find(true))?;
-        let call = announced.remove(place)?;
-        announced.extend(call.1.captured.then_some(call));
-        Some(call.1.ticket)
-    }
-
-    pub fn is_capturing(&self) -> bool {
-        self.is_capturing.load(Relaxed)
-    }
-}
-
-/// A ticket is all that a launch knows of its call, so its lowest bit says whether this is a replay.
-#[inline(always)]
-fn ticket_for(serial: u64, captured: bool) -> u64 {
-    serial << 1 | u64::from(captured)
-}
-
-#[inline(always)]
-pub fn is_captured(ticket: u64) -> bool {
-    ticket & 1 == 1
-}
-
-#[inline(always)]
-fn new_ticket(state: &mut thread::State, stream: usize, captured: bool) -> Option<u64> {
-    let ticket = ticket_for(state.ccl.plugin.serial(), captured);
-    let issued = Issued { ticket, stream: stream as u64, captured };
-    match open_call(state) {
-        Some(_) => state.lane()?.activity_of_call(issued),
-        None => state.lane()?.activity(issued),
-    }
-    Some(ticket)
-}
-
-#[inline(always)]
-fn open_call(state: &mut thread::State) -> Option<(&mut Call, Role)> {
-    let call = state.calls.get_mut(state.depth.wrapping_sub(1))?;
-    let function = call.hook?.function;
-    (function.api == Api::Ccl).then_some((call, function.role))
-}
-
-#[inline(always)]
-pub fn issue(state: &mut thread::State, stream: usize, captured: bool) -> Option<Handle> {
-    let ticket = new_ticket(state, stream, captured)?;
-    Some(match open_call(state) {
-        Some(_) => Handle::Call(ticket),
-        None => Handle::UnseenCall(ticket),
+        _ => {
+            let issue = exchange.unseen(process, context)?;
+            return Some(Handle::Operation(operations.list_unstamped(
+                state.lane()?,
+                issue,
+                schedule,
+            )));
+        }
+    };
+    Some(match operations.describe(state.lane()?, ticket, schedule) {
+        true => Handle::Operation(ticket),
+        false => Handle::DeferredOperation(ticket),
     })
 }
 
-#[inline(always)]
-pub fn issue_p2p(
-    state: &mut thread::State,
-    context: &Context,
-    stream: usize,
-    captured: bool,
-) -> Option<Handle> {
-    let call = open_call(state).map(|(call, role)| (call.enter.peer, role));
-    if call.is_none_or(|(peer, _)| peer == CommRank::NONE || peer == context.rank) {
-        context.risk_sync();
+impl Exchange<'_> {
+    /// With its call's bytes sent and received.
+    fn as_operation(self, context: &Context) -> Option<(Enqueued, (u64, u64))> {
+        let (function, block) = (FunctionId::of(b"nccl").then(self.name), Block(self.bytes()));
+        let message = Enqueued { function, peer: self.peer, bytes: block.0, ..Enqueued::default() };
+        let (pattern, peer) = match self.name {
+            b"Send" => return Some((message, (block.0, 0))),
+            b"Recv" => return Some((message, (0, block.0))),
+            b"AllReduce" => (Pattern::AllReduce, CommRank::NONE),
+            b"AllGather" => (Pattern::AllGather, CommRank::NONE),
+            b"ReduceScatter" => (Pattern::ReduceScatter, CommRank::NONE),
+            b"AlltoAll" => (Pattern::AllToAll, CommRank::NONE),
+            b"Broadcast" => (Pattern::Broadcast, self.peer),
+            b"Reduce" => (Pattern::Reduce, self.peer),
+            b"Gather" => (Pattern::Gather, self.peer),
+            b"Scatter" => (Pattern::Scatter, self.peer),
+            _ => return None,
+        };
+        let sizes = sizes::of_collective(pattern, &context.view, self.peer, &block, &block);
+        let (function, bytes) = operation_of(pattern, function, sizes, context.view.size);
+        Some((Enqueued { function, peer, bytes, ..message }, sizes))
     }
-    match call {
-        Some((_, Role::Collective(_))) => {
-            issue_part(state, context, stream, captured).map(Handle::Part)
-        }
-        _ => issue(state, stream, captured),
+
+    fn unseen(self, process: &Process, context: &Context) -> Option<Issue> {
+        let (what, sizes) = self.as_operation(context)?;
+        let what = Enqueued { comm: context.define(process), ..what };
+        Some(Issue { what, is_captured: false, unseen: Some(sizes) })
+    }
+
+    /// NCCL has no name for `ncclUint8`, and RCCL has its own for the other types of one byte.
+    fn bytes(self) -> u64 {
+        let size = match self.datatype {
+            [.., b'1', b'6'] => 2,
+            [.., b'3', b'2'] => 4,
+            [.., b'6', b'4'] => 8,
+            _ => 1,
+        };
+        (self.count as u64).saturating_mul(size)
     }
 }
 
-#[inline(never)]
-fn issue_part(
-    state: &mut thread::State,
-    context: &Context,
-    stream: usize,
-    captured: bool,
-) -> Option<u64> {
-    let calls = &state.process.ccl.plugin.calls;
-    let ticket = match open_call(state)?.0.ticket {
-        0 => new_ticket(state, stream, captured)?,
-        ticket => ticket,
-    };
-    let (call, role) = open_call(state)?;
-    call.ticket = ticket;
-    let (sent, received) = (call.enter.sent, call.enter.received);
-    let bytes = match role {
-        Role::Collective(Pattern::Gather) => sent.saturating_mul(context.size.into()),
-        Role::Collective(Pattern::Scatter) => received.saturating_mul(context.size.into()),
-        _ => sent.max(received),
-    };
-    let (function, root) = (call.enter.function, call.enter.peer);
-    let source = Source::None;
-    let first = Composite { function, root, bytes, parts: 0, enqueued: 0, operation: 0, source };
-    lock(&calls.composites).entry(ticket).or_insert(first).parts += 1;
-    Some(ticket)
-}
+struct Block(u64);
 
-/// For the hooks, once they have recorded a call's entry.
-#[inline(always)]
-pub fn announce(
-    process: &Process,
-    local: &mut ccl::Local,
-    lane: &mut ThreadLane,
-    arguments: Arguments,
-    call: &Call,
-) {
-    let plugin = &process.ccl.plugin;
-    plugin.chain.refresh_mask();
-    lane.prefetch();
-    if plugin.mode.get().is_some_and(|mode| mode.version == 4) {
-        announce_to_v4(process, local.plugin.serial(), lane, arguments, call);
+impl Buffer for Block {
+    fn block(&self, _: u32) -> u64 {
+        self.0
     }
-}
 
-#[inline(never)]
-fn announce_to_v4(
-    process: &Process,
-    serial: u64,
-    lane: &mut ThreadLane,
-    arguments: Arguments,
-    call: &Call,
-) {
-    use Pattern::*;
-    let (plugin, role) = (&process.ccl.plugin, arguments.hook().function.role);
-    let bytes = call.enter.sent.max(call.enter.received);
-    let peer = match role {
-        Role::Send | Role::Recv => call.enter.peer,
-        Role::Collective(AllReduce | AllGather | ReduceScatter | Broadcast | Reduce)
-            if bytes > 0 =>
-        {
-            CommRank::NONE
-        }
-        _ => return,
-    };
-    let may_go_uncounted = |mode: &super::Mode| mode.counted_broadcasts != Counted::All;
-    if role == Role::Collective(Broadcast) && plugin.mode.get().is_some_and(may_go_uncounted) {
-        plugin.broadcasts.of_any_comm.expect();
+    fn blocks(&self, count: u32) -> u64 {
+        self.0.saturating_mul(count.into())
     }
-    let buffer = arguments.word(Slot::SendBuffer).or(arguments.word(Slot::RecvBuffer)).unwrap_or(0);
-    let stream = arguments.word(Slot::Stream).unwrap_or(0);
-    let captured = plugin.mode.get().is_some_and(|mode| mode.driver.is_capturing(stream));
-    plugin.calls.is_capturing.store(captured, Relaxed);
-    let issued = Issued { ticket: ticket_for(serial, captured), stream: stream as u64, captured };
-    lane.activity_of_call(issued);
-    let mut announced = lock(&plugin.calls.announced);
-    if announced.len() == MOST_ANNOUNCED {
-        announced.pop_front();
-    }
-    announced.push_back((CallKey { role, buffer, peer, bytes }, issued));
 }

@@ -8,19 +8,17 @@ use super::abi::Word;
 #[derive(Clone, Copy)]
 pub enum Handle {
     None,
-    /// The ticket of a call that a hook has seen.
+    /// A call's ticket.
     Call(u64),
-    /// The same, where the event is one of the sends and receives that make up a collective.
+    /// The same, for each further one of the sends and receives that make up a collective.
     Part(u64),
-    UnseenCall(u64),
-    /// A kernel's launch that an event timer is timing.
-    Launch,
-    /// The list of that kernel's operations, which comes after the launch.
-    Group,
+    /// A call or a group that no hook sees.
+    UnseenGroup,
+    /// A call's ticket, which is its operation's number too.
     Operation(u64),
-    /// An operation whose channels' times are not to be used.
-    MutedOperation(u64),
-    Channel(u64, u8),
+    /// The same where the operation gets another number.
+    DeferredOperation(u64),
+    Channel(u64),
     Proxy(u64),
 }
 
@@ -31,32 +29,28 @@ impl From<Handle> for Word {
             Handle::None => (0, 0),
             Handle::Call(ticket) => (1, ticket),
             Handle::Part(ticket) => (2, ticket),
-            Handle::UnseenCall(ticket) => (3, ticket),
-            Handle::Launch => (4, 0),
-            Handle::Group => (5, 0),
-            Handle::Operation(operation) => (6, operation),
-            Handle::MutedOperation(operation) => (7, operation),
-            Handle::Channel(operation, channel) => (8, operation << 8 | u64::from(channel)),
-            Handle::Proxy(id) => (9, id),
+            Handle::UnseenGroup => (3, 0),
+            Handle::Operation(ticket) => (4, ticket),
+            Handle::DeferredOperation(ticket) => (5, ticket),
+            Handle::Channel(id) => (6, id),
+            Handle::Proxy(id) => (7, id),
         };
-        (id << 4 | tag) as Word
+        (id << 3 | tag) as Word
     }
 }
 
 impl From<Word> for Handle {
     #[inline(always)]
     fn from(word: Word) -> Self {
-        let id = word as u64 >> 4;
-        match word & 15 {
+        let id = word as u64 >> 3;
+        match word & 7 {
             1 => Self::Call(id),
             2 => Self::Part(id),
-            3 => Self::UnseenCall(id),
-            4 => Self::Launch,
-            5 => Self::Group,
-            6 => Self::Operation(id),
-            7 => Self::MutedOperation(id),
-            8 => Self::Channel(id >> 8, id as u8),
-            9 => Self::Proxy(id),
+            3 => Self::UnseenGroup,
+            4 => Self::Operation(id),
+            5 => Self::DeferredOperation(id),
+            6 => Self::Channel(id),
+            7 => Self::Proxy(id),
             _ => Self::None,
         }
     }

@@ -1,10 +1,10 @@
-//! The recorder as NCCL's profiler plugin, which is how it learns what the GPU does with a call.
+//! The recorder as NCCL's profiler plugin, for what only NCCL knows.
 //!
-//! NCCL reports the call ([`calls`]), each launch of its work ([`launches`]), and from a proxy
-//! thread each channel's start and end ([`in_flight`]). Where those are wrong ([`context`]), an
-//! [`event_timer`] stands in. A plugin of the user's own sits behind ours ([`chain`]).
+//! It tells how an operation is carried out, and of calls that no hook sees, as where it is linked
+//! statically ([`calls`]). With `--nccl-detail` it also tells of each channel and of its [`proxy`]'s
+//! steps. A plugin of the user's own sits behind ours ([`chain`]).
 //!
-//! Events can come from a CUDA host callback, so only `init` and a kernel's launch may call CUDA.
+//! Events can come from a CUDA host callback, so only those of a call itself may call CUDA.
 
 mod abi;
 mod broadcasts;
@@ -12,44 +12,23 @@ mod calls;
 mod chain;
 mod context;
 mod entry;
-mod event_timer;
 mod handle;
-mod in_flight;
-mod launches;
-mod local;
 pub mod negotiation;
 mod proxy;
 
 use super::driver::Driver;
 use crate::process::Process;
 use abi::kind;
-use broadcasts::Counted;
-use context::Context;
 use rankscope_format::activity::GpuTime;
-use rankscope_format::rank::CommRank;
 use rankscope_format::settings;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
 
-pub use calls::announce;
-pub use local::Local;
-
-const OF_CALLS_AND_LAUNCHES: u64 = kind::GROUP_API
-    | kind::COLL_API
-    | kind::P2P_API
-    | kind::COLL
-    | kind::P2P
-    | kind::KERNEL_LAUNCH
-    | kind::GROUP;
+pub use calls::Local;
 
 #[derive(Default)]
 pub struct State {
     /// Set once NCCL has taken us for its plugin.
     mode: OnceLock<Mode>,
-    calls: calls::State,
-    broadcasts: broadcasts::State,
-    in_flight: in_flight::InFlight,
-    timers: event_timer::EventTimers,
     proxy: proxy::Steps,
     chain: chain::Chain,
     negotiation: negotiation::Negotiation,
@@ -59,36 +38,36 @@ pub struct State {
 struct Mode {
     version: u32,
     mask: u64,
-    counted_broadcasts: Counted,
-    driver: Driver,
+    may_miscount_broadcasts: bool,
     /// NCCL's times are in nanoseconds, and RCCL's in ticks.
     tick_ns: u64,
 }
 
+fn is_set(name: &str) -> bool {
+    std::env::var_os(name).is_some()
+}
+
 impl Mode {
     fn choose(version: u32, newest_version: u32) -> Self {
-        let is_set = |name| std::env::var_os(name).is_some();
-        let launches = if version > 4 { kind::KERNEL_LAUNCH } else { 0 };
-        let driver = Driver::find();
-        let tick_ns = driver.tick_ns();
-        if tick_ns.is_none() {
-            let note =
-                "RCCL's operations have no GPU times: HIP did not give the rate of its timer";
-            Process::get().note(note.into());
-        }
-        let is_timed = tick_ns.is_some() && !is_set(settings::NO_GPU_TIMING);
-        let timing = if is_timed { kind::KERNEL_CH | launches } else { 0 };
-        let detail = if is_set(settings::NCCL_DETAIL) { kind::PROXY_STEP } else { 0 };
-        Self {
-            version,
-            mask: kind::COLL | kind::P2P | timing | detail,
-            counted_broadcasts: Counted::by_release(newest_version, version),
-            driver,
-            tick_ns: tick_ns.unwrap_or(1),
-        }
+        let (tick_ns, has_detail) = (Driver::find().tick_ns(), is_set(settings::NCCL_DETAIL));
+        let may_miscount_broadcasts = broadcasts::may_be_miscounted(newest_version);
+        // Asking for the channels adds host nodes to graphs, and can make NCCL's proxy spin. Version 4
+        // does not say which broadcasts are in one group.
+        let has_channels = has_detail
+            && tick_ns.is_some()
+            && !is_set(settings::NO_GPU_TIMING)
+            && (version > 4 || !may_miscount_broadcasts);
+        let wishes = [
+            (kind::COLL | kind::P2P, true),
+            (kind::KERNEL_LAUNCH, version > 4),
+            (kind::PROXY_STEP, has_detail),
+            (kind::KERNEL_CH, has_channels),
+        ];
+        let mask = wishes.iter().filter(|(_, is_wanted)| *is_wanted).map(|(kinds, _)| kinds).sum();
+        Self { version, mask, may_miscount_broadcasts, tick_ns: tick_ns.unwrap_or(1) }
     }
 
-    fn has_timing(self) -> bool {
+    fn has_channels(self) -> bool {
         self.mask & kind::KERNEL_CH != 0
     }
 
@@ -102,27 +81,23 @@ impl State {
         GpuTime(ticks.wrapping_mul(self.mode.get().map_or(1, |mode| mode.tick_ns)))
     }
 
-    #[inline(never)]
-    fn note_broadcast(&self, mode: Mode, context: &Context, root: CommRank, is_captured: bool) {
-        match mode.counted_broadcasts {
-            Counted::All => {}
-            Counted::IfListed => context.broadcast_listing.expect(),
-            Counted::UnlessFusedOrCaptured => {
-                if context.group_root.add(root) || is_captured {
-                    context.lose_sync();
-                    self.broadcasts.has_ended_channel_times.store(true, Relaxed);
-                    self.chain.withdraw(kind::KERNEL_CH);
-                }
-            }
-        }
+    /// Whether NCCL says which call each operation is of.
+    pub(super) fn names_calls(&self) -> bool {
+        self.mode.get().is_some_and(|mode| mode.version > 4)
     }
 
-    /// Says why GPU times will be missing, if NCCL has made a communicator without us.
+    /// The user's own plugin may change its wishes at any time.
+    #[inline(always)]
+    pub(super) fn refresh_mask(&self) {
+        self.chain.refresh_mask();
+    }
+
+    /// Call it when NCCL has made a communicator.
     pub fn check_loaded(&self, process: &Process) {
-        if self.mode.get().is_none() && Driver::find().is_loaded() {
+        if self.mode.get().is_none() && is_set(settings::NCCL_DETAIL) {
             process.note(
-                "NCCL did not load rankscope as its profiler plugin, so its operations have no GPU \
-                 times. That takes NCCL 2.27 or later, and an NCCL_PROFILER_PLUGIN that is unset or \
+                "--nccl-detail had no effect, since NCCL did not load rankscope as its profiler \
+                 plugin. That takes NCCL 2.27 or later, and an NCCL_PROFILER_PLUGIN that is unset or \
                  names a plugin that exists"
                     .into(),
             );

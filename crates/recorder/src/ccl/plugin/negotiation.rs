@@ -87,7 +87,7 @@ pub unsafe fn library_for(asked: *mut c_void, name: &CStr, caller: usize) -> Opt
         Some(_) if !speaks(*VERSIONS.start()..version.min(*VERSIONS.end() + 1)) => {
             process.note(format!(
                 "its own NCCL profiler plugin speaks version {version} of the interface, and \
-                 rankscope 4 to 7. Theirs was left alone, so operations have no GPU times"
+                 rankscope 4 to 7. Theirs was left alone, so operations have no algorithms"
             ));
             theirs
         }

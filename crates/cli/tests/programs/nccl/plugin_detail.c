@@ -1,27 +1,19 @@
-// Plays an NCCL that lists no broadcast: an all-reduce, the broadcasts, and another all-reduce.
-// Usage: broadcasts NEWEST GROUP..., where NEWEST is the latest version of the profiler interface that
-// it knows, and a group has a digit for each broadcast's root. A group that ends in "c" is captured.
+// Plays an NCCL that tells its plugin of channels: an all-reduce, broadcasts, and another all-reduce.
+// Usage: plugin_detail NEWEST GROUP..., where NEWEST is the latest version of the profiler interface
+// that it knows, and a group has a digit for each broadcast's root. A group that ends in "c" is captured.
+// With $STALE, the second all-reduce is given the first one's times.
 // Prints whether the plugin still asks for the channels' times.
 
 #include "common.h"
+#include "gpu.h"
 #include "profiler.h"
 
 #include <dlfcn.h>
-#include <string.h>
-#include <time.h>
 
 static Plugin *plugin;
 static void *context, *group, *call;
 static int mask, version;
 static Event announcement;
-
-int cuCtxGetDevice(int *device) { return *device = 0, 0; }
-
-static uint64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000 + time.tv_nsec;
-}
 
 static void *start(Event event) {
     void *handle = NULL;
@@ -32,19 +24,33 @@ static void *start(Event event) {
 
 static void announce(void) { call = start(announcement); }
 
-static void all_reduce(ncclComm_t comm) {
-    int is_timed = mask & KERNEL_CH;
-    group = start((Event){GROUP_API});
-    announcement = (Event){COLL_API, group, .coll_api = {"AllReduce", 1, "ncclInt8", 0, STREAM}};
-    OK(ncclAllReduce(out, in, 1, ncclInt8, ncclSum, comm, STREAM));
-    void *operation = start((Event){COLL, call, .coll = {0, "AllReduce", out, in, 1, 0, "ncclInt8", 1, 0, "RING", "LL"}});
-    void *channel = is_timed ? start((Event){KERNEL_CH, operation, .kernel_ch = {0, now()}}) : NULL;
+static void kernel(long operation) {
+    static uint64_t first, last;
+    if (!first || !getenv("STALE"))
+        first = gpu_ticks(), usleep(1000), last = gpu_ticks();
+    void *channel = start((Event){KERNEL_CH, (void *)operation, .kernel_ch = {0, first}});
     if (channel)
-        plugin->state(channel, 22, &(uint64_t){now()});
+        plugin->state(channel, 22, &last);
+}
+
+static void launch_all_reduce(void) {
+    void *operation = start((Event){COLL, call, .coll = {0, "AllReduce", out, in, 1, 0, "ncclInt8", 1, 0, "RING", "LL"}});
+    if (mask & KERNEL_CH)
+        gpu_launch(kernel, (long)operation);
+}
+
+static void all_reduce(ncclComm_t comm) {
+    announcement = (Event){COLL_API, .coll_api = {"AllReduce", 1, "ncclInt8", 0, STREAM}};
+    stand_in_on_launch(launch_all_reduce);
+    OK(ncclAllReduce(out, in, 1, ncclInt8, ncclSum, comm, STREAM));
+    stand_in_on_launch(NULL);
+    gpu_synchronize();
 }
 
 static void broadcast(ncclComm_t comm, const char *roots) {
     bool is_captured = strchr(roots, 'c');
+    if (is_captured)
+        gpu_begin_capture();
     OK(ncclGroupStart());
     group = start((Event){GROUP_API});
     for (; *roots && *roots != 'c'; roots++) {
@@ -53,6 +59,7 @@ static void broadcast(ncclComm_t comm, const char *roots) {
         OK(ncclBroadcast(out, in, 1, ncclInt8, root, comm, STREAM));
     }
     OK(ncclGroupEnd());
+    gpu_end_capture();
 }
 
 int main(int argc, char **argv) {
