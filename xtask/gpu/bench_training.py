@@ -1,4 +1,5 @@
-"""What the default recording adds to a training step under DDP, on one rank.
+"""What the default recording adds to a training step under DDP, on one rank that sends
+each bucket to itself.
 
 Usage: python3 bench_training.py [OTHER_RANKSCOPE...], to compare with other builds too.
 """

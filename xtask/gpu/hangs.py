@@ -20,11 +20,10 @@ PLANTED = {
     "cycle": ("deadlock", [0, 1]),
     "chain": ("absent", [2]),
     "pipeline": ("absent", [0]),
-    "extra": ("mismatch", [1]),
 }
-IN_PYTORCH = {"server": ("absent", [0]), "graph": ("absent", [1])}
 VERDICT_TIMEOUT = 45
 
+Ruling = tuple[str, list[int]]
 Job = subprocess.Popen[bytes]
 
 
@@ -35,7 +34,7 @@ def status(folder: Path, name: str) -> Report:
     return parsed
 
 
-def ruling(status: Report) -> tuple[str, list[int]]:
+def ruling(status: Report) -> Ruling:
     return status.get("verdict", ""), status.get("culprits", [])
 
 
@@ -60,21 +59,21 @@ def await_status(folder: Path, job: Job, is_ready: Callable[[Report], bool]) -> 
     return live
 
 
-def faults(folder: Path, launch: rig.Words, hang: str) -> list[str]:
-    planted = {**PLANTED, **IN_PYTORCH}[hang]
+def faults(
+    folder: Path, launch: rig.Words, planted: Ruling, words: str = "", options: rig.Words = ()
+) -> list[str]:
+    def is_right(one: Report) -> bool:
+        return ruling(one) == planted and words in one["text"]
 
     def is_ready(live: Report) -> bool:
         # A rank that is slow to start is absent too.
         has_begun = (folder / "hanging").exists() or any(
             rank["last_call"] == "MPI_Barrier" for rank in live.get("ranks", [])
         )
-        return ruling(live) == planted and (has_begun or planted[0] == "mismatch")
+        return is_right(live) and (has_begun or planted[0] == "mismatch")
 
-    with running(folder, launch) as job:
+    with running(folder, launch, options) as job:
         live = await_status(folder, job, is_ready)
-        if hang in IN_PYTORCH:
-            time.sleep(3)
-            live = status(folder, "live")
     # A launcher can end before its ranks have.
     deadline, killed = time.monotonic() + VERDICT_TIMEOUT, status(folder, "killed")
     while time.monotonic() < deadline and any(r["process"] != "ended" for r in killed["ranks"]):
@@ -82,9 +81,9 @@ def faults(folder: Path, launch: rig.Words, hang: str) -> list[str]:
         killed = status(folder, "killed")
     found = {"live": live, "killed": killed}
     return [
-        f"{hang}, {when}: expected {planted}, got {ruling(one)}: {one.get('text')}"
+        f"{folder.name}, {when}: expected {planted} {words}, got {ruling(one)}: {one.get('text')}"
         for when, one in found.items()
-        if ruling(one) != planted
+        if not is_right(one)
     ]
 
 
@@ -93,26 +92,46 @@ def test_planted_hangs(folder: Path) -> Iterator[str]:
     program = rig.compile_cuda(folder, "hangs.cu", flags, "program")
     with ThreadPoolExecutor(len(PLANTED)) as pool:
         launch = [*rig.mpirun(3), program]
-        for found in pool.map(lambda it: faults(folder / it, [*launch, it], it), PLANTED):
+        jobs = pool.map(lambda it: faults(folder / it, [*launch, it], PLANTED[it]), PLANTED)
+        for found in jobs:
             yield from found
 
 
+def in_pytorch(hang: str) -> rig.Words:
+    return [*rig.torchrun(3), rig.HERE / "hangs_job.py", hang]
+
+
 def test_divergence_in_pytorch(folder: Path) -> Iterator[str]:
-    yield from faults(folder / "extra", [*rig.torchrun(3), rig.HERE / "hangs_job.py", "extra"], "extra")
-    if "log_outlier" not in (text := (folder / "extra/killed.txt").read_text()):
-        yield f"the extra call's path is missing: {text}"
+    yield from faults(folder / "extra", in_pytorch("extra"), ("mismatch", [1]), "log_outlier")
 
 
 def test_idle_by_design(folder: Path) -> Iterator[str]:
     """Workers that wait on the GPU for a request are stuck, unless that wait is declared."""
-    launch = [*rig.torchrun(3), rig.HERE / "hangs_job.py", "server"]
-    yield from faults(folder / "undeclared", launch, "server")
-    with running(folder / "declared", launch, ["--idle-at", "ncclBroadcast,ncclBcast"]) as job:
+    words = 'broadcast (ncclBroadcast) with SeqNum 11 on process group "default_pg"'
+    yield from faults(folder / "undeclared", in_pytorch("server"), ("absent", [0]), words)
+    with running(folder / "declared", in_pytorch("server"), ["--idle-at", "ncclB*cast"]) as job:
         live = await_status(folder / "declared", job, lambda it: "idle for" in it.get("text", ""))
     if live.get("verdict") != "running" or "idle for" not in live["text"]:
         yield f"it is not idle: {live.get('text')}"
 
 
 def test_graph_with_an_all_to_all(folder: Path) -> Iterator[str]:
-    launch = [*rig.torchrun(3), rig.HERE / "hangs_job.py", "graph"]
-    yield from faults(folder / "graph", launch, "graph")
+    yield from faults(folder / "graph", in_pytorch("graph"), ("absent", [1]), "all_to_all_single")
+
+
+def test_backward_pass(folder: Path) -> Iterator[str]:
+    words = 'on process group "mesh_dp"'
+    yield from faults(folder / "job", in_pytorch("backward"), ("absent", [1]), words)
+    lines = (rig.HERE / "hangs_job.py").read_text().splitlines()
+    line = next(number for number, text in enumerate(lines, 1) if ".backward()" in text)
+    waiter = status(folder / "job", "killed")["ranks"][0]
+    if f"hangs_job.py:{line}" not in waiter["where"]:
+        yield f"rank 0 waits at {waiter['where']}"
+
+
+def test_stalled_connection(folder: Path) -> Iterator[str]:
+    launch = [*rig.mpirun(3), rig.compile_cuda(folder, "stalled.cu", ["-lnccl"])]
+    words = "The connection from rank 1 ("
+    yield from faults(folder / "job", launch, ("stalled", []), words, ["--nccl-detail"])
+    if (text := (folder / "job/killed.txt").read_text()).count("The connection") != 1:
+        yield f"other connections are named too: {text}"

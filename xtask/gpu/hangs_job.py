@@ -1,4 +1,4 @@
-"""A PyTorch job that stands still: hangs_job.py extra|server|graph."""
+"""A PyTorch job that stands still: hangs_job.py extra|server|graph|backward."""
 
 import os
 import sys
@@ -71,4 +71,16 @@ def graph() -> None:
         torch.cuda.synchronize()
 
 
-{"extra": extra, "server": server, "graph": graph}[sys.argv[1]]()
+def backward() -> None:
+    """Rank 1 stops before a step, in a group that has a name."""
+    group = dist.new_group(group_desc="mesh_dp")
+    layer = torch.nn.Linear(8, 8).cuda()
+    model = torch.nn.parallel.DistributedDataParallel(layer, process_group=group)
+    for step in range(6):
+        if (step, me) == (4, 1):
+            stand_still()
+        model(torch.ones(8, device="cuda")).sum().backward()
+        torch.cuda.synchronize()
+
+
+{"extra": extra, "server": server, "graph": graph, "backward": backward}[sys.argv[1]]()

@@ -14,10 +14,19 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 import torch
+from torch.futures import Future
 from torch.profiler import ProfilerActivity, profile
 
 REPLAYS = 100
 STEPS_IN_A_TURN = 10
+
+
+def send_to_self(_: None, bucket: torch.distributed.GradBucket) -> Future[torch.Tensor]:
+    """NCCL would launch nothing for an all-reduce on one rank."""
+    received = torch.empty_like(bucket.buffer())
+    work = torch.distributed.all_to_all([received], [bucket.buffer()], async_op=True)
+    future: Future[torch.Tensor] = work.get_future().then(lambda _: received)
+    return future
 
 
 def training_step(layers: int, is_ddp: bool = False) -> Callable[[], None]:
@@ -29,6 +38,7 @@ def training_step(layers: int, is_ddp: bool = False) -> Callable[[], None]:
         store = torch.distributed.HashStore()
         torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
         model = torch.nn.parallel.DistributedDataParallel(model)
+        model.register_comm_hook(None, send_to_self)
     optimiser = torch.optim.AdamW(model.parameters())
     batch = torch.randn(16, 512, 768, **options)
 

@@ -221,6 +221,9 @@ pub enum CommKind {
     File,
     Ccl,
     Gloo,
+    /// The collective kernels of another library, whose name it has. Only a reader can tell its members,
+    /// so the log gives it a size of 0.
+    Kernels,
 }
 
 impl Comm {

@@ -96,6 +96,22 @@ pub fn is_communication_kernel(name: &str) -> bool {
         || name.contains("ncclDevComm")
 }
 
+/// The library of a kernel that all members of a group launch in the same order, unless that is NCCL.
+pub fn collective_library(name: &str) -> Option<&'static str> {
+    let path = kernel_path(name);
+    let (own, namespaces) = path.split_last()?;
+    match Vec::from_iter(namespaces.iter().map(String::as_str))[..] {
+        ["deep_ep", ..] | ["dpsk", "ep", ..] => {
+            let exchanges = has_words(own, &["dispatch", "combine", "notify", "barrier"]);
+            (exchanges && !has_words(own, &["layout"])).then_some("DeepEP")
+        }
+        ["quickreduce", ..] => Some("vLLM"),
+        _ if has_words(own, &["crossdevicereduce"]) => Some("vLLM"),
+        _ if has_words(own, &["onstreamkernel"]) && !has_words(own, &["wait"]) => Some("NVSHMEM"),
+        _ => None,
+    }
+}
+
 /// A communication kernel, or one with any sign of it, be it in a parameter's type. Measuring such a
 /// kernel could hang the job, and passing over a harmless one costs only its counters.
 pub fn may_wait_for_peers(name: &str) -> bool {
@@ -225,6 +241,22 @@ mod tests {
             "_Z8exchange11ncclDevCommPf",
         ] {
             assert_eq!(answers(name), [false, true, true], "{name}");
+        }
+    }
+
+    #[test]
+    fn only_kernels_that_every_member_launches_are_collectives() {
+        for (name, library) in [
+            ("_ZN7deep_ep9intranode8dispatchILi8EEEvPv", Some("DeepEP")),
+            ("_ZN4dpsk2ep9internode13cached_notifyILb0EEEviii", Some("DeepEP")),
+            ("void deep_ep::layout::get_dispatch_layout<256, 32, 8>(long const*)", None),
+            ("_ZN4vllm26cross_device_reduce_1stageIfLi2EEEvPNS_8RankDataE", Some("vLLM")),
+            ("_Z36barrier_on_stream_kernel_threadgroupIL13threadgroup_t1EEvii", Some("NVSHMEM")),
+            ("nvshmemi_signal_wait_until_on_stream_kernel(unsigned long*)", None),
+            ("nvshmemi_proxy_rma_entrypoint(void*, void*)", None),
+            ("_Z21ncclDevKernel_Generic24ncclDevKernelArgsStorageILm4096EE", None),
+        ] {
+            assert_eq!(collective_library(name), library, "{name}");
         }
     }
 

@@ -10,6 +10,7 @@ use rankscope_format::activity::{
     ThreadState,
 };
 use rankscope_format::event::{CommId, FrameId, NameId};
+use rankscope_format::rank::CommRank;
 use rankscope_format::time::LocalTime;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,8 @@ pub struct Activities {
     /// Sampled time, by the innermost frame.
     pub stacks: FxHashMap<(FrameId, ThreadState), u64>,
     pub threads: ThreadTimes,
+    /// By peer, and by whether they were sent.
+    pub proxy_counts: FxHashMap<(CommId, CommRank, bool), u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -123,7 +126,15 @@ impl Activities {
         observer: &mut impl Observer,
     ) {
         match activity {
-            Activity::Issued(issued) => self.operations.issue(time, issued, call),
+            Activity::Issued(issued) => {
+                if let Some(call) = call.filter(|_| issued.seq_num != 0) {
+                    definitions.number_as_pytorch_does(call, issued.seq_num);
+                }
+                self.operations.issue(time, issued, call)
+            }
+            Activity::ProxyCount(count) => {
+                self.proxy_counts.insert((count.comm, count.peer, count.is_send), count.steps);
+            }
             Activity::Enqueued(what) => {
                 let is_paused = self.pauses.is_on();
                 self.operations.enqueue(time, what, call, is_paused, definitions, observer)
@@ -238,8 +249,8 @@ impl Activities {
         }
     }
 
-    /// An operation that started before it was issued has been given another's times. So will the
-    /// rest of its communicator's be.
+    /// Version 1 has NCCL's own times. An operation that started before it was issued has been given
+    /// another's, and so will the rest of its communicator's be.
     #[inline]
     pub(crate) fn is_credible(
         &mut self,

@@ -1,12 +1,13 @@
 //! The definitions that are in force.
 
 use crate::{
-    CollectiveSignature, CollectiveSums, Locks, Operation, RecentCollectives, Starts, Transfer,
+    CollectiveSignature, CollectiveSums, IssuingCall, Locks, Operation, RecentCollectives, Starts,
+    Transfer,
 };
-use rankscope_format::activity::Enqueued;
+use rankscope_format::activity::{Enqueued, GpuTime};
 use rankscope_format::definition::{
-    CodeLocation, Comm, CommOrigin, Context, Definition, Device, Frame, Module, Placement, Raised,
-    Sampling, SavedStacks,
+    CodeLocation, Comm, CommKind, CommOrigin, Context, Definition, Device, Frame, Module,
+    Placement, Raised, Sampling, SavedStacks,
 };
 use rankscope_format::event::{CommId, ContextId, Enter, FrameId, ModuleId, NameId, SiteId};
 use rankscope_format::time::LocalTime;
@@ -75,6 +76,11 @@ pub struct CommEntry {
     pub name: Option<String>,
     pub made_by: Option<MadeBy>,
     pub locks: Locks,
+    /// A collective's number and PyTorch's for it. The two have kept in step since.
+    pub(crate) seq_nums: Option<(u64, u64)>,
+    /// Where only its kernels' times can tell its members: the start and the end of its first collective,
+    /// its second, its fourth, and so on.
+    pub sampled_spans: Vec<(GpuTime, GpuTime)>,
 }
 
 impl CommEntry {
@@ -94,7 +100,15 @@ impl CommEntry {
             name: None,
             made_by: None,
             locks: Locks::default(),
+            seq_nums: None,
+            sampled_spans: Vec::new(),
         }
+    }
+
+    /// PyTorch's `SeqNum` of the collective with this number. A graph's replays put the two out of step.
+    pub fn seq_num(&self, number: u64) -> Option<u64> {
+        let (known, seq_num) = self.seq_nums.filter(|_| self.enqueued <= self.collectives)?;
+        seq_num.checked_add(number.checked_sub(known)?)
     }
 }
 
@@ -186,8 +200,8 @@ impl Definitions {
 
     /// Counts an operation. Returns its communicator's size, and a collective's number from 0.
     ///
-    /// NCCL shows its plugin no handles, so a communicator has one definition from there and one
-    /// from the calls. An operation that has both makes them agree.
+    /// In version 1, a communicator has one definition from NCCL's plugin and one from the
+    /// calls. An operation that has both makes them agree.
     pub(crate) fn enqueue(
         &mut self,
         what: &Enqueued,
@@ -200,7 +214,7 @@ impl Definitions {
         else {
             return (0, None);
         };
-        // A message to oneself is never timed, and says nothing of those beside it.
+        // In version 1 a message to oneself is never timed, and says nothing of those beside it.
         if is_collective || what.peer != comm.rank {
             *is_timed = what.is_timed;
         }
@@ -217,6 +231,21 @@ impl Definitions {
         entry.finished_at = time;
         if let Some(sequence) = operation.sequence {
             entry.last_finished.add(sequence, operation.signature());
+            let is_due =
+                1u64.unbounded_shl(entry.sampled_spans.len() as u32).wrapping_sub(1) == sequence;
+            if is_due && entry.comm.kind == CommKind::Kernels {
+                let span = operation.start.zip(operation.end);
+                entry.sampled_spans.extend(span.map(|(start, end)| (start.gpu, end.gpu)));
+            }
+        }
+    }
+
+    pub(crate) fn number_as_pytorch_does(&mut self, call: IssuingCall, seq_num: u64) {
+        if let (Some(entry), Some(number)) = (self.comms.get_mut(&call.comm), call.collective) {
+            let is_in_step = |&(known, its): &(u64, u64)| {
+                number.wrapping_sub(known) == seq_num.wrapping_sub(its)
+            };
+            entry.seq_nums = entry.seq_nums.filter(is_in_step).or(Some((number, seq_num)));
         }
     }
 

@@ -33,6 +33,8 @@ pub(crate) struct Issue {
     pub(crate) time: LocalTime,
     pub(crate) stream: u64,
     pub(crate) captured: bool,
+    pub(crate) name: NameId,
+    pub(crate) seq_num: u64,
 }
 
 /// One collective, send or receive on a GPU. Each replay of a graph makes new ones.
@@ -43,6 +45,9 @@ pub struct Operation {
     /// The program's handle for it. 0 if that is unknown, or the default stream.
     pub stream: u64,
     pub is_replay: bool,
+    /// See [`Issued`]. A replay has no such number.
+    pub name: NameId,
+    pub seq_num: Option<u64>,
     /// It was enqueued in a pause.
     pub is_paused: bool,
     /// Its place among the collectives that were enqueued on its communicator, from 0.
@@ -125,8 +130,8 @@ impl Operations {
     }
 
     pub(crate) fn issue(&mut self, time: LocalTime, issued: &Issued, origin: Option<IssuingCall>) {
-        let &Issued { ticket, stream, captured } = issued;
-        self.issues.insert(ticket, Issue { origin, time, stream, captured });
+        let &Issued { ticket, stream, captured, name, seq_num } = issued;
+        self.issues.insert(ticket, Issue { origin, time, stream, captured, name, seq_num });
         if self.issues.len() > MOST_ISSUES {
             let mut tickets = Vec::from_iter(self.issues.keys().copied());
             let oldest_kept = *tickets.select_nth_unstable(MOST_ISSUES / 2).1;
@@ -160,6 +165,8 @@ impl Operations {
             origin,
             stream: issue.map_or(0, |issue| issue.stream),
             is_replay,
+            name: issue.map(|issue| issue.name).unwrap_or_default(),
+            seq_num: issue.map(|issue| issue.seq_num).filter(|&it| it != 0 && !is_replay),
             is_paused,
             sequence,
             // Where a host callback tells of a replay, its kernel waits for that.

@@ -269,6 +269,19 @@ fn using_up_tags_and_communicators_takes_bounded_memory() {
     );
 }
 
+#[test]
+fn merged_tags_keep_their_call_only_if_it_is_the_same_for_all() {
+    for (last, keeps_it) in [("MPI_Send", true), ("MPI_Ssend", false)] {
+        let mut program = Program::default();
+        (0..9).for_each(|tag| _ = program.enter("MPI_Send", (1, tag), 8, &[]).exit(Token::NONE));
+        let mut traffic = program.enter(last, (1, 9), 8, &[]).exit(Token::NONE).run().0.traffic;
+        traffic.merge_tags_beyond(1);
+        let kept =
+            traffic.channels.entries().iter().map(|(it, totals)| (it.tag, totals.row.is_some()));
+        assert_eq!(Vec::from_iter(kept), [(MERGED_TAGS, keeps_it)]);
+    }
+}
+
 fn through_checkpoint(ledger: &Ledger) -> Ledger {
     let mut bytes = Vec::new();
     log::open_segment(&Default::default(), ledger, &mut bytes);

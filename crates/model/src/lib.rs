@@ -24,6 +24,7 @@ mod communicators;
 pub mod first_pass;
 pub mod gpu_unions;
 mod idle;
+mod kernel_groups;
 pub mod matching;
 mod median;
 mod model;

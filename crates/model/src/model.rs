@@ -5,7 +5,7 @@ use crate::first_pass::{self, FirstPass, LongestSteps};
 use crate::steps::keep_agreed_loops;
 use crate::stream::GlobalDefs;
 use crate::work::WorkProfile;
-use crate::{Communicators, JobSuspensions, Rank, Traffic, warnings};
+use crate::{Communicators, JobSuspensions, Rank, Traffic, kernel_groups, warnings};
 use rankscope_format::rank::WorldRank;
 use rankscope_trace::{Error, Recording, Symbols, World, WorldInfo};
 use std::ops::Range;
@@ -50,6 +50,7 @@ impl Model {
     pub(crate) fn assemble(world: World, passes: Vec<FirstPass>, named: Range<usize>) -> Self {
         let each = world.ranks.into_iter().zip(passes);
         let mut ranks = Vec::from_iter(each.map(|(log, pass)| Rank::new(log, pass)));
+        kernel_groups::form(ranks.iter_mut().map(|rank| &mut rank.ledger.definitions));
         let clocks = Clocks::align(&mut ranks);
         keep_agreed_loops(&mut ranks);
         let symbols = Symbols::resolve(&world.info.dir, ranks[named].iter().map(Rank::definitions));

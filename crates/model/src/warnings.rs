@@ -1,8 +1,9 @@
 //! What the evidence lacks, in words. Every answer carries these.
 
 use crate::{Model, Rank, RankSet};
+use rankscope_format::definition::CommKind;
 use rankscope_format::functions::{self, Api, Function, Role, Selection};
-use rankscope_format::kernels::{is_ccl_kernel, is_communication_kernel};
+use rankscope_format::kernels::{collective_library, is_ccl_kernel, is_communication_kernel};
 use rankscope_format::rank::WorldRank;
 use rankscope_ledger::Ledger;
 use rankscope_trace::{Gap, RankLog, RankSnapshot, World, WorldInfo};
@@ -35,7 +36,7 @@ pub fn of_model(model: &Model) -> Vec<String> {
     let unmatched = ranks_that(ranks, has_unmatched_kernels).filter(|_| ranks.len() > 1);
     warnings.extend(unmatched.map(|ranks| {
         format!(
-            "{ranks}: some communication is in kernels other than NCCL's and RCCL's. They are not \
+            "{ranks}: some communication is in kernels other than NCCL's and RCCL's that could not be \
          matched across ranks, so a rank that is late for them is not found"
         )
     }));
@@ -131,9 +132,17 @@ fn lacks_gpu_work(rank: &Rank) -> bool {
 
 /// Whether it communicates in kernels that cannot be matched with its peers'.
 fn has_unmatched_kernels(Rank { ledger, .. }: &Rank) -> bool {
+    let groups =
+        || ledger.definitions.comms.values().filter(|it| it.comm.kind == CommKind::Kernels);
+    let is_matched =
+        |library| groups().any(|it| it.name.as_deref() == Some(library) && it.comm.size > 0);
     let mut names =
         ledger.activities.kernels.keys().map(|&(_, name)| ledger.definitions.name(name));
-    names.any(|name| is_communication_kernel(name) && !is_ccl_kernel(name))
+    names.any(|name| {
+        is_communication_kernel(name)
+            && !is_ccl_kernel(name)
+            && !collective_library(name).is_some_and(is_matched)
+    })
 }
 
 /// Each analysis, and the functions without which it is wrong.

@@ -6,8 +6,8 @@ use rankscope_format::activity::{
     Activity, Enqueued, Finished, GpuTime, Issued, Metric, Sample, Started,
 };
 use rankscope_format::clock::Anchor;
-use rankscope_format::definition::{Definition, Thread};
-use rankscope_format::event::{CommId, Enter, Exit, LaneId, Sink, Tally};
+use rankscope_format::definition::{Comm, CommKind, Definition, Thread};
+use rankscope_format::event::{CommId, Enter, Exit, LaneId, NameId, Sink, Tally};
 use rankscope_format::functions::FunctionId;
 use rankscope_format::launch::Launch;
 use rankscope_format::process::{Identity, RankInfo, RankSource};
@@ -37,6 +37,7 @@ pub struct Process {
     pub bytes: u64,
     pub stream: u64,
     pub is_timed: bool,
+    described: (NameId, u64),
 }
 
 impl Scenario {
@@ -75,7 +76,8 @@ impl Scenario {
         let mut writer = LogWriter::create(self.0.path(), identity, rank_info).unwrap();
         writer.events().define(LANE, &Definition::Thread(Thread { id: pid, name: "main".into() }));
         let (serial, peer, bytes, stream, is_timed) = (0, CommRank::NONE, 4096, 1, true);
-        Process { rank, size, writer, now, serial, lane: LANE, peer, bytes, stream, is_timed }
+        let (lane, described) = (LANE, Default::default());
+        Process { rank, size, writer, now, serial, lane, peer, bytes, stream, is_timed, described }
     }
 
     /// Tells the job's first host to end it, this long after its start.
@@ -157,7 +159,7 @@ impl Process {
         self.join_as(key, self.rank, self.size)
     }
 
-    /// As with NCCL, the plugin's definition follows that of the calls, under another key.
+    /// As in version 1, the plugin's definition follows that of the calls, under another key.
     pub fn join_as(&mut self, key: u32, position: u32, size: u32) -> CommId {
         let id = 100 * key + 2 * (position % 8);
         for (id, key) in [(id, 10 * key), (id + 1, 10 * key + 1)] {
@@ -165,6 +167,37 @@ impl Process {
             self.writer.events().define(LANE, &Definition::Comm(CommId(id), comm));
         }
         CommId(id)
+    }
+
+    pub fn define(&mut self, definition: Definition) {
+        self.writer.events().define(LANE, &definition);
+    }
+
+    /// Gives the next operation a name and a number, as PyTorch does.
+    pub fn describe_next(&mut self, name: &str, seq_num: u64) {
+        let id = NameId(self.serial as u32 + 1);
+        self.define(Definition::Name(id, name.into()));
+        self.described = (id, seq_num);
+    }
+
+    /// Starts one of vLLM's all-reduces, and ends it after `duration` if there is one.
+    pub fn collective_kernel(&mut self, duration: Option<u64>) {
+        let (comm, function) = (CommId(2), FunctionId::COLLECTIVE_KERNEL);
+        let own = Comm { kind: CommKind::Kernels, size: 0, ..nccl_comm(self.rank.into(), 0, 1, 0) };
+        self.define(Definition::Comm(comm, own));
+        self.define(Definition::CommName(comm, "vLLM".into()));
+        self.describe_next("cross_device_reduce_1stage", 0);
+        let (operation, bytes) = (self.issue(&function.function().name, comm, false), 0);
+        self.leave();
+        let what =
+            Enqueued { operation, function, comm, bytes, is_timed: true, ..Enqueued::default() };
+        self.record(Enqueued { ticket: operation, peer: CommRank::NONE, ..what });
+        let start = GpuTime(self.now.0);
+        self.record(Started { operation, start });
+        if let Some(duration) = duration {
+            self.run_for(duration);
+            self.record(Finished { operation, start, duration });
+        }
     }
 
     pub fn enter(&mut self, name: &str, comm: CommId) {
@@ -191,7 +224,7 @@ impl Process {
         self.writer.events().tally(self.lane, &tally);
     }
 
-    fn record(&mut self, activity: impl Into<Activity>) {
+    pub fn record(&mut self, activity: impl Into<Activity>) {
         self.now = self.now + BETWEEN_EVENTS;
         self.writer.events().activity(self.lane, self.now, &activity.into());
     }
@@ -200,7 +233,8 @@ impl Process {
     fn issue(&mut self, name: &str, comm: CommId, captured: bool) -> u64 {
         self.serial += 1;
         self.enter(name, comm);
-        self.record(Issued { ticket: self.serial, stream: self.stream, captured });
+        let (name, seq_num) = std::mem::take(&mut self.described);
+        self.record(Issued { ticket: self.serial, stream: self.stream, captured, name, seq_num });
         self.serial
     }
 

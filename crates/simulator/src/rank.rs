@@ -230,7 +230,7 @@ impl<'a> Rank<'a> {
     fn enqueue(&mut self, action: Action, enter: Enter, post: Post) -> io::Result<()> {
         self.operations += 1;
         let operation = self.operations;
-        let issued = Issued { ticket: operation, stream: call::STREAM, captured: false };
+        let issued = Issued { ticket: operation, stream: call::STREAM, ..Issued::default() };
         self.log.enter(enter, &call::ccl_arguments(&enter))?;
         let reports = &self.job.recorder.nccl;
         let report = reports[operation as usize % reports.len()];

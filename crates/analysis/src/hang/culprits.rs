@@ -4,7 +4,7 @@ use super::job::Job;
 use super::pending_messages::route;
 use super::process::Process;
 use super::stuck::{Conclusion, Ranks, StuckNodes};
-use super::{Awaited, CycleLink, Explanation, Fact, Verdict};
+use super::{Awaited, CycleCause, CycleLink, Explanation, Fact, Verdict};
 use rankscope_format::rank::WorldRank;
 use rankscope_ledger::{Direction, MERGED_TAGS};
 use rustc_hash::FxHashMap;
@@ -16,7 +16,7 @@ const MOST_MASTERS: usize = 4;
 /// None if `found` cannot be bettered.
 pub fn narrow(stuck: &StuckNodes, found: &Conclusion, facts: &[Fact]) -> Option<Conclusion> {
     match &found.explanation {
-        Explanation::Cycle(links) => {
+        Explanation::Cycle(links, _) => {
             let core = with_exceptions(stuck.graph.job, links);
             let core = core.or_else(|| unanswered(stuck, found)).or_else(|| core_of_cycle(links));
             let size = core.as_ref().unwrap_or(found).culprits.len();
@@ -29,6 +29,11 @@ pub fn narrow(stuck: &StuckNodes, found: &Conclusion, facts: &[Fact]) -> Option<
     }
 }
 
+fn deadlock(culprits: Ranks, links: Vec<CycleLink>, cause: CycleCause) -> Conclusion {
+    let cause = (culprits.len() < links.len()).then_some(cause);
+    Conclusion::new(Verdict::Deadlock, culprits, Explanation::Cycle(links, cause))
+}
+
 /// An exception has taken a few ranks off the program's path, as into the barrier of a `finally`.
 fn with_exceptions(job: &Job, links: &[CycleLink]) -> Option<Conclusion> {
     let has_raised =
@@ -36,7 +41,7 @@ fn with_exceptions(job: &Job, links: &[CycleLink]) -> Option<Conclusion> {
     let few = Ranks::from_iter(links.iter().map(|link| link.rank).filter(has_raised));
     (1..links.len())
         .contains(&few.len())
-        .then(|| Conclusion::new(Verdict::Deadlock, few, Explanation::Cycle(links.to_vec())))
+        .then(|| deadlock(few, links.to_vec(), CycleCause::Exception))
 }
 
 /// A cycle that begins with a message and a receive that were meant for each other.
@@ -48,7 +53,7 @@ fn misaddressed(found: &Conclusion, links: &[CycleLink], facts: &[Fact]) -> Opti
     let mut links = links.to_vec();
     let pair = pair.filter(|pair| pair.is_subset(&found.culprits))?;
     links.sort_by_key(|link| !pair.contains(&link.rank));
-    Some(Conclusion::new(Verdict::Deadlock, pair, Explanation::Cycle(links)))
+    Some(deadlock(pair, links, CycleCause::Message))
 }
 
 /// A lock's holder could have let go. And a collective waits for all, so that a cycle through one takes
@@ -59,11 +64,7 @@ fn core_of_cycle(links: &[CycleLink]) -> Option<Conclusion> {
     let holders = for_lock.flat_map(|link| link.waits_for.iter().copied());
     let holders = Ranks::from_iter(holders.filter(|rank| on_cycle.contains_key(rank)));
     if !holders.is_empty() {
-        return Some(Conclusion::new(
-            Verdict::Deadlock,
-            holders,
-            Explanation::Cycle(links.to_vec()),
-        ));
+        return Some(deadlock(holders, links.to_vec(), CycleCause::Lock));
     }
     let pairs = links.iter().filter_map(|link| {
         let other = on_cycle.get(&link.awaited.peer?.rank?)?;
@@ -73,9 +74,7 @@ fn core_of_cycle(links: &[CycleLink]) -> Option<Conclusion> {
     });
     let core = Ranks::from_iter(pairs.flatten());
     let within = Vec::from_iter(links.iter().filter(|link| core.contains(&link.rank)).cloned());
-    (1..links.len())
-        .contains(&core.len())
-        .then(|| Conclusion::new(Verdict::Deadlock, core, Explanation::Cycle(within)))
+    (1..links.len()).contains(&core.len()).then(|| deadlock(core, within, CycleCause::Message))
 }
 
 /// A few have entered a collective, and all other members have come to their end without it.

@@ -11,11 +11,13 @@ use rankscope_model::Route;
 use rustc_hash::FxHashSet;
 use std::cell::LazyCell;
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 /// Each receive costs a pass over all messages that are left over.
 const MOST_EXAMINED: usize = 16;
 /// Of each kind.
 const MOST_TOLD: usize = 2;
+const MOST_CONNECTIONS: usize = 6;
 
 pub enum Fact {
     NearMiss(NearMiss),
@@ -27,6 +29,15 @@ pub enum Fact {
     Mismatch(Mismatch),
     /// One that need not be the cause.
     Divergence(Divergence),
+    Connection(StalledConnection),
+}
+
+/// NCCL's proxy has handed the network more pieces of data for a peer than have arrived there.
+pub struct StalledConnection {
+    pub from: WorldRank,
+    pub to: WorldRank,
+    pub sent: u64,
+    pub arrived: u64,
 }
 
 /// A message that nobody has received, and that differs little from one that a rank waits for.
@@ -71,6 +82,28 @@ pub fn of_hang(stuck: &StuckNodes, culprits: &Ranks) -> Vec<Fact> {
     let locks = locks.filter(|(.., lock)| holders.insert(lock.holder.rank)).take(MOST_TOLD);
     facts.extend(locks.map(|(rank, window, lock)| Fact::Lock(rank, window, lock)));
     facts
+}
+
+/// Only `--nccl-detail` records the counts.
+pub fn stalled_connections(job: &Job, comm: CommName) -> Vec<Fact> {
+    let mut counts = BTreeMap::<(WorldRank, WorldRank), [u64; 2]>::new();
+    for process in job.processes {
+        for (&(id, peer, is_send), &steps) in &process.ledger.activities.proxy_counts {
+            let view = job.view(process, id).filter(|view| view.shared.key == comm.key);
+            let Some(peer) = view.and_then(|view| job.peer(&view, peer).rank) else { continue };
+            let ends = if is_send { (process.rank, peer) } else { (peer, process.rank) };
+            let count = &mut counts.entry(ends).or_default()[usize::from(is_send)];
+            *count = count.saturating_add(steps);
+        }
+    }
+    let has_counts = |rank| {
+        job.process(Some(rank)).is_some_and(|it| !it.ledger.activities.proxy_counts.is_empty())
+    };
+    let stalled =
+        counts.into_iter().filter(|&((_, to), [arrived, sent])| sent > arrived && has_counts(to));
+    let stalled =
+        stalled.map(|((from, to), [arrived, sent])| StalledConnection { from, to, sent, arrived });
+    stalled.take(MOST_CONNECTIONS).map(Fact::Connection).collect()
 }
 
 fn near_miss(

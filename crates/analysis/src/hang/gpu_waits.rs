@@ -7,8 +7,8 @@ use rankscope_ledger::{CommEntry, Operation};
 use rankscope_trace::Liveness;
 use rustc_hash::FxHashMap;
 
-/// On a leaf of its tree, NCCL reports an all-reduce's end as soon as the leaf has sent its part. But
-/// one that some member has not called cannot have ended.
+/// Version 1 has NCCL's own times, which on a leaf of its tree end an all-reduce as soon as the leaf has
+/// sent its part. But one that some member has not called cannot have ended.
 pub(super) fn doubt_early_ends(processes: &mut [Process]) {
     let mut fewest = FxHashMap::<u64, u64>::default();
     let entries = processes.iter().flat_map(|it| it.ledger.definitions.comms.values());
@@ -80,7 +80,15 @@ impl<'a> Process<'a> {
     fn operation_waits(&self, in_flight: Vec<&'a Operation>) -> Vec<Wait<'a>> {
         let definitions = &self.ledger.definitions;
         let mut oldest = FxHashMap::<_, (&Operation, u64)>::default();
-        for operation in in_flight {
+        // A message to oneself waits only for the rest of its group. Kernels without a group wait for
+        // nobody who is known.
+        let has_peers = |operation: &&Operation| {
+            let comm = definitions.comm(operation.what.comm).filter(|comm| comm.size > 0);
+            comm.is_some_and(|comm| {
+                operation.sequence.is_some() || operation.what.peer != comm.rank
+            })
+        };
+        for operation in in_flight.into_iter().filter(has_peers) {
             let what = &operation.what;
             let peer = operation.sequence.is_none().then_some((what.function, what.peer));
             let (first, count) = oldest.entry((what.comm, peer)).or_insert((operation, 0));
@@ -114,6 +122,7 @@ impl<'a> Process<'a> {
         let in_flight = Vec::from_iter(comms.map(|comm| comm.key));
         let mut untimed = Vec::from_iter(definitions.comms.iter().filter(|(id, entry)| {
             entry.comm.runs_on_gpu()
+                && entry.comm.size > 0
                 && is_wanted(entry)
                 && !in_flight.contains(&entry.comm.key)
                 && !definitions.freed.contains(id)

@@ -51,7 +51,7 @@ mod workers;
 pub use blocks::{BlockMismatch, BlockPair};
 pub use deaths::{Death, DeathCause};
 pub use divergence::{Divergence, DivergencePoint, Side};
-pub use facts::{Fact, NearMiss};
+pub use facts::{Fact, NearMiss, StalledConnection};
 pub(crate) use faults::faults_of_finished_job;
 pub use livelock::Spinner;
 pub use locks::HeldLock;
@@ -62,7 +62,7 @@ pub(crate) use unended::longest_unended_wait_ns;
 
 use job::CommView;
 use rankscope_format::definition::CommKind;
-use rankscope_format::event::{CommId, FrameId, SiteId};
+use rankscope_format::event::{CommId, FrameId, NameId, SiteId};
 use rankscope_format::functions::Function;
 use rankscope_format::rank::WorldRank;
 use rankscope_ledger::{CollectiveSignature, Definitions, Direction, SiteTotals};
@@ -134,7 +134,8 @@ pub enum Explanation {
     NothingRecorded,
     /// The operation in which the culprits have not done their part, and a rank that waits in it.
     Absent(Option<(Awaited, WorldRank)>),
-    Cycle(Vec<CycleLink>),
+    /// With what makes only some of its ranks the culprits.
+    Cycle(Vec<CycleLink>, Option<CycleCause>),
     Mismatch(Mismatch),
     Divergence(Divergence),
     /// The culprits alone have entered this collective, and these other members have rightly gone on
@@ -175,6 +176,13 @@ pub struct CycleLink {
     pub waits_for: Arc<[WorldRank]>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CycleCause {
+    Exception,
+    Lock,
+    Message,
+}
+
 /// Why ranks that seem to wait in vain may not.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Uncertainty {
@@ -199,6 +207,10 @@ pub struct Awaited {
     pub unbuffered_bytes: Option<u64>,
     /// The lock that is in a one-sided call's way.
     pub lock: Option<HeldLock>,
+    /// What PyTorch or the kernel's own library calls it, among the names of this rank.
+    pub name: Option<(WorldRank, NameId)>,
+    /// PyTorch's number for it.
+    pub seq_num: Option<u64>,
 }
 
 /// A call that one rank has made.
@@ -249,6 +261,8 @@ impl Awaited {
             tag: None,
             unbuffered_bytes: None,
             lock: None,
+            name: None,
+            seq_num: None,
         }
     }
 }

@@ -53,30 +53,37 @@ pub trait Naming {
     }
 
     /// The same, or ` in main > save > write_all (io.c:212)` if the path says more.
-    fn location(&self, &Caller { rank, site, path, .. }: &Caller) -> String {
-        let path = self.definitions(rank).map(|it| self.symbols().path(it, path).frames);
-        match path.filter(|frames| frames.len() > 1) {
-            Some(frames) if !PathFrame::is_only_interpreter(&frames) => {
-                let beyond =
-                    frames.iter().rposition(|it| !it.is_library).map(|at| &frames[at + 1..]);
-                let called =
-                    beyond.and_then(|it| it.iter().find(|it| !DECORATORS.contains(&it.name)));
-                let through = called.map(|it| format!(", through {}", it.name));
-                format!(" in {}{}", PathFrame::describe(&frames), through.unwrap_or_default())
-            }
-            _ => self.at(rank, site),
+    fn location(&self, caller: &Caller) -> String {
+        let frames = self.frames(caller);
+        // PyTorch's backward pass has a thread of its own, and only its site is the user's.
+        let is_users_site = || self.place(caller.rank, caller.site).line.is_some();
+        if frames.len() < 2
+            || PathFrame::is_only_interpreter(&frames)
+            || frames.iter().all(|it| it.is_library) && is_users_site()
+        {
+            return self.at(caller.rank, caller.site);
         }
+        let through = library_function(&frames).filter(|_| !self.is_barrier(caller));
+        let through = through.map(|name| format!(", through {name}")).unwrap_or_default();
+        format!(" in {}{through}", PathFrame::describe(&frames))
+    }
+
+    fn frames(&self, caller: &Caller) -> Vec<PathFrame<'_>> {
+        let path = self.definitions(caller.rank).map(|it| self.symbols().path(it, caller.path));
+        path.unwrap_or_default().frames
+    }
+
+    /// NCCL has none, so frameworks make a small all-reduce.
+    fn is_barrier(&self, caller: &Caller) -> bool {
+        caller.function.name == "ncclAllReduce"
+            && library_function(&self.frames(caller)) == Some("barrier")
     }
 
     /// `, from main (a.c:9)`: where the path leaves one of `others` that has the same `location`.
     fn fork(&self, caller: &Caller, others: impl Iterator<Item = Caller>) -> String {
-        let frames = |it: &Caller| {
-            let path = self.definitions(it.rank).map(|own| self.symbols().path(own, it.path));
-            path.unwrap_or_default().frames
-        };
-        let (own, location) = (frames(caller), self.location(caller));
+        let (own, location) = (self.frames(caller), self.location(caller));
         let alike = others.filter(|it| self.location(it) == location);
-        let forks = alike.filter_map(|it| own.iter().zip(frames(&it)).find(|(a, b)| *a != b));
+        let forks = alike.filter_map(|it| own.iter().zip(self.frames(&it)).find(|(a, b)| *a != b));
         let fork = forks.map(|(frame, _)| frame).find(|frame| !frame.is_library);
         fork.map(|it| format!(", from {}{}", it.name, it.position())).unwrap_or_default()
     }
@@ -93,6 +100,9 @@ pub trait Naming {
     ) -> String {
         let name = self.definitions(rank).and_then(|it| it.comms.get(&id)?.name.as_ref());
         let kind = match kind {
+            CommKind::Kernels => return format!("{}'s group {number}", name.map_or("", |it| it)),
+            // Only PyTorch names NCCL's.
+            CommKind::Ccl if name.is_some() => "process group",
             CommKind::Mpi | CommKind::Ccl => "communicator",
             CommKind::Gloo => "process group",
             CommKind::Window => "window",
@@ -129,7 +139,16 @@ pub trait Naming {
     /// `at collective #812 on communicator 2`.
     fn point(&self, Mismatch { comm, number, difference }: &Mismatch) -> String {
         let when = if let Difference::Trimmed(_) = difference { "before" } else { "at" };
-        format!("{when} collective #{} on {}", comm.ordinal(*number), self.comm(*comm))
+        format!("{when} collective {} on {}", self.ordinal(*comm, *number), self.comm(*comm))
+    }
+
+    /// `#812`, or `with SeqNum 813` where PyTorch's own number is known.
+    fn ordinal(&self, comm: CommName, number: u64) -> String {
+        let (rank, id) = comm.definition;
+        match self.definitions(rank).and_then(|it| it.comms.get(&id)?.seq_num(number)) {
+            Some(seq_num) => format!("with SeqNum {seq_num}"),
+            None => format!("#{}", comm.ordinal(number)),
+        }
     }
 
     /// A sentence for each side.
@@ -199,14 +218,22 @@ pub trait Naming {
         );
         let with =
             if with.is_empty() { String::new() } else { format!(" with {}", with.join(" and ")) };
+        let what = match self.is_barrier(caller) {
+            true => format!("barrier ({})", caller.function.name),
+            false => format!("{}{}{with}", caller.function.name, size.unwrap_or_default()),
+        };
         format!(
-            "{}{}{with}{}{}",
-            caller.function.name,
-            size.unwrap_or_default(),
+            "{what}{}{}",
             self.location(caller),
             self.fork(caller, all.iter().map(|it| it.caller)),
         )
     }
+}
+
+/// The one that the user's code has called.
+fn library_function<'a>(frames: &[PathFrame<'a>]) -> Option<&'a str> {
+    let beyond = &frames[frames.iter().rposition(|it| !it.is_library)? + 1..];
+    beyond.iter().map(|it| it.name).find(|name| !DECORATORS.contains(name))
 }
 
 fn operator_name(reduction: Reduction, api: Api) -> String {

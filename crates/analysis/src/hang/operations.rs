@@ -6,9 +6,13 @@ use super::mismatch::Numbering;
 use super::process::Process;
 use super::wait_for_graph::{Dependency, WaitForGraph};
 use super::{Awaited, OtherEnd};
+use rankscope_format::event::NameId;
 use rankscope_format::functions::Role;
 use rankscope_ledger::{Direction, Operation, Transfer};
 use rankscope_model::Member;
+
+/// PyTorch's collectives that it may hand to NCCL as sends and receives.
+const MADE_OF_MESSAGES: [&str; 4] = ["all_to_all", "all_to_all_single", "gather", "scatter"];
 
 impl<'a> WaitForGraph<'a> {
     /// `index` is that of its wait, and `count` is how many are in flight to or from its peer. None
@@ -28,7 +32,12 @@ impl<'a> WaitForGraph<'a> {
         let other = operation.sequence.is_none().then(|| job.peer(&view, what.peer));
         let number = called.or(operation.sequence);
         let peer = other.map(|other| OtherEnd { direction, rank: other.rank, is_any: false });
-        let awaited = Awaited { number, peer, ..Awaited::new(function, Some(view)) };
+        let name = (operation.name != NameId::default()).then_some((process.rank, operation.name));
+        // PyTorch counts its plain sends and receives apart.
+        let is_counted = function.is_collective()
+            || MADE_OF_MESSAGES.contains(&process.ledger.definitions.name(operation.name));
+        let seq_num = operation.seq_num.filter(|_| is_counted);
+        let awaited = Awaited { number, peer, name, seq_num, ..Awaited::new(function, Some(view)) };
         if let Some(ahead) = wait_ahead_of(process, index, operation) {
             let nodes = vec![(None, self.wait_node(process, ahead))];
             return Some(Dependency::new(self.blocked_by(Requires::All, nodes), awaited));

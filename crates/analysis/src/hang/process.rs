@@ -11,7 +11,9 @@ use rankscope_format::functions::{Completes, Function, FunctionId, Mode, Role};
 use rankscope_format::process::RankSource;
 use rankscope_format::rank::{CommRank, WorldRank};
 use rankscope_format::time::LocalTime;
-use rankscope_ledger::{Call, KnownStack, Ledger, OpenThread, Operation, Peer, Transfer};
+use rankscope_ledger::{
+    Call, KnownStack, Ledger, OpenThread, Operation, Peer, SiteTotals, Transfer,
+};
 use rankscope_model::BusyThreads;
 use rankscope_trace::{End, ExitCause, Gap, Liveness, RankLog, RankSnapshot};
 use rustc_hash::FxHashMap;
@@ -186,6 +188,15 @@ impl<'a> Process<'a> {
     /// The main thread or, if that makes no calls, the one that made progress last.
     pub fn principal_thread(&self) -> Option<&OpenThread<'a>> {
         self.main().or_else(|| self.threads.iter().max_by_key(|open| open.progressed))
+    }
+
+    /// The principal thread's last call, or a later operation of another, as in PyTorch's backward pass.
+    pub fn last_left(&self) -> Option<&'a SiteTotals> {
+        let launches = |it: &SiteTotals| {
+            it.function.enqueues_operation() || it.function.role == Role::GroupEnd
+        };
+        let others = self.other_threads().filter(|open| open.left.is_some_and(launches));
+        others.chain(self.principal_thread()).max_by_key(|open| open.progressed)?.left
     }
 
     pub fn comm(&self, id: CommId) -> Option<&'a Comm> {

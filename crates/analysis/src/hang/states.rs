@@ -98,19 +98,17 @@ fn of_process(process: &Process, waits: &[WaitNode]) -> RankState {
     let exit = process.log.exit().filter(|_| process.log.identity.import.is_none());
     let waits = waits.iter().filter(|it| !(it.wait.is_untimed() && it.dependencies.is_empty()));
     let dependencies = waits.clone().flat_map(|it| &it.dependencies);
+    let left = process.last_left();
     let mut state = RankState {
         rank: process.rank,
         liveness: Some(process.state.liveness),
         cause: exit.and_then(|exit| exit.cause),
         activity: if process.is_finished { RankActivity::Finished } else { RankActivity::Outside },
         has_unseen_gpu_work: process.has_unseen_gpu_work,
-        left: process.principal_thread().and_then(|it| it.left).map(|it| (it.function, it.site)),
+        left: left.map(|it| (it.function, it.site)),
         region: process.ledger.region_on(process.log.identity.pid),
         step: process.ledger.activities.steps.current(),
-        calls_from_there: process
-            .principal_thread()
-            .and_then(|it| it.left)
-            .map_or(0, |it| it.calls),
+        calls_from_there: left.map_or(0, |it| it.calls),
         raised: process.raised().cloned().map(Box::new),
         is_idle: process.is_idle(),
         quiet_ns: process.age(process.progressed().max(process.state.past.enqueued_at)),

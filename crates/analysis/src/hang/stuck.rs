@@ -102,7 +102,10 @@ pub fn find_hang(graph: &WaitForGraph) -> Option<Hang> {
     let conclusion = find_mismatch(graph, stuck.dependencies().map(|(_, it)| it))
         .or_else(|| stuck.deadlock())
         .unwrap_or_else(|| stuck.follow_chains());
-    let facts = facts::of_hang(&stuck, &conclusion.culprits);
+    let mut facts = facts::of_hang(&stuck, &conclusion.culprits);
+    if let Explanation::Stalled(Awaited { comm: Some(comm), .. }) = conclusion.explanation {
+        facts.extend(facts::stalled_connections(graph.job, comm));
+    }
     let narrowed = culprits::narrow(&stuck, &conclusion, &facts);
     let culprits = &narrowed.as_ref().unwrap_or(&conclusion).culprits;
     let direct = stuck.dependencies_on(culprits).map(|(rank, _)| rank);
@@ -192,7 +195,7 @@ impl<'a> StuckNodes<'a> {
             }
         }
         let culprits = Ranks::from_iter(links.keys().copied());
-        let cycle = Explanation::Cycle(links.into_values().collect());
+        let cycle = Explanation::Cycle(links.into_values().collect(), None);
         (!culprits.is_empty()).then(|| Conclusion::new(Verdict::Deadlock, culprits, cycle))
     }
 

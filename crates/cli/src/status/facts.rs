@@ -1,7 +1,8 @@
 //! In words, what decided the verdict beyond who waits for whom.
 
 use rankscope_analysis::hang::{
-    CommName, Divergence, DivergencePoint, Fact, HeldLock, Naming, NearMiss, Side, capitalized,
+    CommName, Divergence, DivergencePoint, Fact, HeldLock, Naming, NearMiss, Side,
+    StalledConnection, capitalized,
 };
 use rankscope_format::event::ANY_TAG;
 use rankscope_format::rank::WorldRank;
@@ -23,6 +24,13 @@ impl Status {
                 text::counted(bytes, "byte")
             )],
             Fact::Lock(waiter, window, lock) => vec![self.lock(*waiter, *window, lock)],
+            &Fact::Connection(StalledConnection { from, to, sent, arrived }) => vec![format!(
+                "The connection from {} to {} does not move: of {} handed to the network, {} arrived.",
+                self.with_hosts(&[from]),
+                self.with_hosts(&[to]),
+                text::counted(sent, "piece"),
+                text::count(arrived)
+            )],
             Fact::Mismatch(mismatch) => {
                 let line = format!("Its results may be wrong, since ranks differed {}.", self.point(mismatch));
                 [line].into_iter().chain(listed(&self.sides(mismatch), String::clone)).collect()
@@ -92,7 +100,7 @@ impl Status {
             DivergencePoint::At(number) => ("at", number, "entered"),
             DivergencePoint::Before(number) => ("before", number, "more often entered"),
         };
-        let when = format!("{when} collective #{}", comm.ordinal(number));
+        let when = format!("{when} collective {}", self.ordinal(*comm, number));
         let (few, comm) = (self.with_hosts(&minority.ranks), self.comm(*comm));
         let headline = format!(
             "{} diverged from {} {when} on {comm}.",

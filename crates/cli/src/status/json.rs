@@ -47,6 +47,8 @@ struct Row<'a> {
     signal: Option<String>,
     state: RankActivity,
     call: Option<&'a str>,
+    operation: Option<&'a str>,
+    seq_num: Option<u64>,
     #[serde(rename = "where")]
     place: String,
     path: Vec<String>,
@@ -107,6 +109,11 @@ impl Status {
             signal,
             state: state.activity,
             call: state.call.map(|(function, _)| function.name.as_str()),
+            operation: state
+                .awaited
+                .and_then(|it| it.name)
+                .and_then(|(rank, id)| Some(self.definitions(rank)?.name(id))),
+            seq_num: state.awaited.and_then(|it| it.seq_num),
             place: format!("{}{}", self.place(state.rank, site), self.region(state)),
             path: PathFrame::names(&self.path(state)),
             kernel: state.saved.as_ref().map(|it| it.kernel.to_string()),

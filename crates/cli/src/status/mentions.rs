@@ -29,7 +29,7 @@ impl Mentions {
             | Explanation::Stalled(awaited)
             | Explanation::Behind(_, Some(awaited))
             | Explanation::Unseen(_, Some(awaited)) => all.add_comm(awaited.comm),
-            Explanation::Cycle(links) => {
+            Explanation::Cycle(links, _) => {
                 links.iter().take(MOST_LISTED).for_each(|it| all.add_comm(it.awaited.comm))
             }
             Explanation::Mismatch(mismatch) => all.add_mismatch(mismatch),
@@ -52,7 +52,7 @@ impl Mentions {
                 }
                 Fact::Mismatch(mismatch) => all.add_mismatch(mismatch),
                 Fact::Divergence(divergence) => all.add_divergence(divergence),
-                Fact::Unbuffered(..) => {}
+                Fact::Unbuffered(..) | Fact::Connection(_) => {}
             }
         }
         all

@@ -62,8 +62,12 @@ impl Status {
 
     /// `ncclAllReduce #812 on communicator 2`, or `MPI_Recv from rank 3 with tag 7 on MPI_COMM_WORLD`.
     pub(super) fn operation(&self, awaited: &Awaited) -> String {
-        let number = awaited.number.map(|it| awaited.comm.map_or(it, |comm| comm.ordinal(it)));
-        let number = number.map(|number| format!(" #{number}")).unwrap_or_default();
+        let number = match (awaited.seq_num, awaited.number, awaited.comm) {
+            (Some(seq_num), ..) => format!(" with SeqNum {seq_num}"),
+            (_, Some(number), Some(comm)) => format!(" {}", self.ordinal(comm, number)),
+            (_, Some(number), None) => format!(" #{number}"),
+            (_, None, _) => String::new(),
+        };
         let peer = awaited.peer.map(|OtherEnd { direction, rank, is_any }| {
             let way = if direction == Direction::Sent { "to" } else { "from" };
             match rank {
@@ -72,8 +76,15 @@ impl Status {
                 None => format!(" {way} an unknown rank"),
             }
         });
-        let is_unnamed = awaited.function.id == FunctionId::UNNAMED_COLLECTIVE;
-        let name = if is_unnamed { "collective" } else { &awaited.function.name };
+        let own_name = awaited.name.and_then(|(rank, id)| Some(self.definitions(rank)?.name(id)));
+        let name = match (awaited.function.id, own_name) {
+            (FunctionId::COLLECTIVE_KERNEL, Some(name)) => format!("kernel {name}"),
+            (FunctionId::COLLECTIVE_KERNEL | FunctionId::UNNAMED_COLLECTIVE, _) => {
+                "collective".into()
+            }
+            (_, Some(name)) => format!("{name} ({})", awaited.function.name),
+            (_, None) => awaited.function.name.clone(),
+        };
         let start = awaited.start.map(|start| format!("start #{start} of ")).unwrap_or_default();
         format!("{start}{name}{number}{}{}", peer.unwrap_or_default(), self.envelope(awaited))
     }

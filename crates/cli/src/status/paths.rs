@@ -33,7 +33,7 @@ impl Status {
         let (path, is_outside) = (self.path(state), state.activity == RankActivity::Outside);
         let is_named = matches!(
             self.diagnosis.explanation,
-            Explanation::Cycle(_)
+            Explanation::Cycle(..)
                 | Explanation::Mismatch(_)
                 | Explanation::Divergence(_)
                 | Explanation::OddOnes(..)

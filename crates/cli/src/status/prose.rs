@@ -1,8 +1,8 @@
 //! The verdict in words.
 
 use rankscope_analysis::hang::{
-    Awaited, CycleLink, Death, DeathCause, Explanation, Naming, RankActivity, RankState, Verdict,
-    capitalized,
+    Awaited, CycleCause, CycleLink, Death, DeathCause, Explanation, Naming, RankActivity,
+    RankState, Verdict, capitalized,
 };
 use rankscope_format::functions::Role;
 use rankscope_format::rank::WorldRank;
@@ -24,7 +24,7 @@ impl Status {
         let mut lines = match &self.diagnosis.explanation {
             Explanation::None => vec![self.plain_verdict()],
             Explanation::Absent(awaited) => self.absent(&culprits, *awaited),
-            Explanation::Cycle(links) => self.cycle(links),
+            Explanation::Cycle(links, cause) => self.cycle(links, *cause),
             Explanation::Mismatch(mismatch) => {
                 let differ = self.for_culprits("differs", "differ");
                 let who =
@@ -229,7 +229,8 @@ impl Status {
                     Some(state.calls_from_there).filter(|&calls| calls > 1 && state.step.is_none());
                 let calls =
                     calls.map(|calls| format!(", after {} calls there", text::count(calls)));
-                let ago = if self.diagnosis.is_live { "ago" } else { "before its end" };
+                let has_ended = state.liveness == Some(Liveness::Ended) || !self.diagnosis.is_live;
+                let ago = if has_ended { "before its end" } else { "ago" };
                 (
                     format!("leaving {}", self.call_at(state, left)),
                     format!(", {age} {ago}{}", calls.unwrap_or_default()),
@@ -265,7 +266,7 @@ impl Status {
         }
     }
 
-    fn cycle(&self, links: &[CycleLink]) -> Vec<String> {
+    fn cycle(&self, links: &[CycleLink], cause: Option<CycleCause>) -> Vec<String> {
         let members = self.with_hosts(&Vec::from_iter(links.iter().map(|link| link.rank)));
         let wait = if links.len() == 1 { "waits for itself" } else { "wait for each other" };
         let link = |CycleLink { rank, awaited, waits_for }: &CycleLink| {
@@ -282,24 +283,16 @@ impl Status {
                 false => format!("{waits}, for {}.", self.ranks(&others)),
             }
         };
-        let mut headline =
-            format!("{}: deadlock. {} {wait}", self.opening(), capitalized(&members));
         let culprits = self.ranks(&self.diagnosis.culprits);
-        let has_raised =
-            |&rank: &WorldRank| self.diagnosis.rank(rank).is_some_and(|it| it.raised.is_some());
-        if links.len() > self.diagnosis.culprits.len() {
-            headline += &match links.iter().any(|link| link.awaited.lock.is_some()) {
-                true => format!(
-                    ", because {culprits} {}",
-                    self.for_culprits("holds a lock", "hold locks")
-                ),
-                false if self.diagnosis.culprits.iter().all(has_raised) => {
-                    format!(", because {culprits} raised an exception")
-                }
-                false => format!(", because of a message between {culprits}"),
-            };
-        }
-        headline.push('.');
+        let because = cause.map(|cause| match cause {
+            CycleCause::Exception => format!(", because {culprits} raised an exception"),
+            CycleCause::Lock => {
+                format!(", because {culprits} {}", self.for_culprits("holds a lock", "hold locks"))
+            }
+            CycleCause::Message => format!(", because of a message between {culprits}"),
+        });
+        let (members, because) = (capitalized(&members), because.unwrap_or_default());
+        let headline = format!("{}: deadlock. {members} {wait}{because}.", self.opening());
         [headline].into_iter().chain(listed(links, link)).chain(self.waiters()).collect()
     }
 

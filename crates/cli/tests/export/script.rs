@@ -75,7 +75,7 @@ impl Script {
             ..Enter::default()
         };
         self.process.writer.events().enter(LaneId(0), &enter, &[]);
-        self.at(time).record(Issued { ticket, stream: 0, captured });
+        self.at(time).record(Issued { ticket, captured, ..Issued::default() });
         let exit = Exit { time: LocalTime(time + duration), ..Exit::default() };
         self.at(exit.time.0).writer.events().exit(LaneId(0), &exit);
         ticket

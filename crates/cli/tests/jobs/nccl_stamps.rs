@@ -44,7 +44,8 @@ fn a_slow_gpu_is_found_however_the_work_is_launched() {
         assert_eq!(report["warnings"], json!([]), "{vendor:?} {way}");
         assert_eq!(report["findings"][0]["ranks"], json!([1]), "{vendor:?} {way} {report:#}");
         // Two ranks wait for it in each step. No operation can last longer than the job.
-        let (time, span) = (total(&report, "time_ns"), report["ranks"][1]["wall_ns"].as_u64().unwrap());
+        let (time, span) =
+            (total(&report, "time_ns"), report["ranks"][1]["wall_ns"].as_u64().unwrap());
         assert!((STEPS * DELAY_NS..3 * span).contains(&time), "{vendor:?} {way}: {time}");
     }
 }

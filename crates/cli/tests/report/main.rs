@@ -5,6 +5,7 @@
 mod blind_spots;
 mod clocks;
 mod diff;
+mod gpu_hangs;
 mod gpus;
 mod html;
 mod metrics;

@@ -10,7 +10,7 @@ use rankscope_rig::job::binary;
 use rankscope_rig::scenario::Scenario;
 use serde_json::{Value, json};
 
-trait Status {
+pub trait Status {
     /// The exit code and the output.
     fn status(&self, options: &[&str]) -> (Option<i32>, String);
 

@@ -45,6 +45,10 @@ activities! {
             stream: u64,
             /// It went into a graph, and is enqueued once for each replay.
             captured: bool,
+            /// PyTorch's for the operation, or else a collective kernel's own.
+            name: NameId,
+            /// PyTorch's count of its group's collectives, this one included. 0 if it is unknown.
+            seq_num: u64,
         }
     }
 
@@ -292,5 +296,11 @@ activities! {
             most_busy: u64,
         }
         steady { site: SiteId, threads: u32, }
+    }
+
+    /// How many [`ProxyStep`]s have been handed to the network for a peer, or have arrived from it.
+    28 ProxyCount {
+        moving { steps: u64, }
+        steady { comm: CommId, peer: CommRank, is_send: bool, }
     }
 }

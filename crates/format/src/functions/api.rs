@@ -91,7 +91,7 @@ impl CommKind {
     pub const fn api(self) -> Api {
         match self {
             Self::Mpi | Self::Window | Self::File => Api::Mpi,
-            Self::Ccl => Api::Ccl,
+            Self::Ccl | Self::Kernels => Api::Ccl,
             Self::Gloo => Api::Torch,
         }
     }

@@ -226,12 +226,15 @@ pub fn named(name: &str) -> Option<&'static Function> {
     ALL.iter().find(|function| function.name == name)
 }
 
-/// No library has it, so it is in no list.
+/// No library has these, so they are in no list.
 const UNNAMED_COLLECTIVE: &str = "(NCCL kernel)";
+const COLLECTIVE_KERNEL: &str = "(collective kernel)";
 
 impl FunctionId {
     /// For an imported kernel of NCCL's whose name does not tell what it did.
     pub const UNNAMED_COLLECTIVE: Self = Self::of(UNNAMED_COLLECTIVE.as_bytes());
+    /// For the launch of one that is another library's.
+    pub const COLLECTIVE_KERNEL: Self = Self::of(COLLECTIVE_KERNEL.as_bytes());
 
     /// FNV-1a.
     pub const fn of(name: &[u8]) -> Self {
@@ -248,12 +251,13 @@ impl FunctionId {
 
     /// The function with this id, or a stand-in if only a later release knows it.
     pub fn function(self) -> &'static Function {
-        static IMPORTED: LazyLock<Function> = LazyLock::new(|| {
+        static KERNELS: LazyLock<[Function; 2]> = LazyLock::new(|| {
             let role = Role::Collective(Pattern::Custom);
-            Function::new(Api::Ccl, UNNAMED_COLLECTIVE.into(), "", role, Mode::Blocking)
+            [UNNAMED_COLLECTIVE, COLLECTIVE_KERNEL]
+                .map(|name| Function::new(Api::Ccl, name.into(), "", role, Mode::Blocking))
         });
         static BY_ID: LazyLock<FxHashMap<FunctionId, &Function>> = LazyLock::new(|| {
-            ALL.iter().chain([&*IMPORTED]).map(|function| (function.id, function)).collect()
+            ALL.iter().chain(&*KERNELS).map(|function| (function.id, function)).collect()
         });
         static UNKNOWN: LazyLock<Function> = LazyLock::new(|| {
             Function::new(Api::Mpi, "(unknown)".into(), "", Role::Other, Mode::Blocking)

@@ -40,7 +40,8 @@ frozen_structs! {
         last_finished: RecentCollectives, finished_at: LocalTime, is_timed: bool,
     } + {
         starts: Default::default(), is_miscounted: false, earlier: Default::default(),
-        last_blocks: Default::default(), name: None, made_by: None, locks: Default::default()
+        last_blocks: Default::default(), name: None, made_by: None, locks: Default::default(),
+        seq_nums: None, sampled_spans: Vec::new()
     }
     RecentCollectives => collectives::RecentCollectives { runs: Map<Range<u64>, CollectiveSignature> }
     CollectiveSignature => collectives::CollectiveSignature {
@@ -104,7 +105,7 @@ frozen_structs! {
         probes: Map<(u32, NameId, Option<NameId>), ProbeTotals>, dropped_probes: u64,
         pauses: Pauses, steps: Steps, gauges: Map<NameId, GaugeTotals>,
         stacks: Map<(FrameId, ThreadState), u64>,
-    } + { threads: Default::default() }
+    } + { threads: Default::default(), proxy_counts: Default::default() }
     Durations => activities::Durations { count: u64, time: u64, shortest: u64, longest: u64 }
     CounterTotals => activities::CounterTotals {
         integers: u64, integer_sum: u128, reals: u64, real_sum: f64,
@@ -129,7 +130,7 @@ frozen_structs! {
     }
     Issue => operations::Issue {
         origin: Option<IssuingCall>, time: LocalTime, stream: u64, captured: bool,
-    }
+    } + { name: Default::default(), seq_num: 0 }
     IssuingCall => operations::IssuingCall {
         call: u64, function: FunctionId, site: SiteId, comm: CommId, collective: Option<u64>,
         thread: u32, entered: LocalTime,
@@ -138,7 +139,7 @@ frozen_structs! {
         what: Enqueued, origin: Option<IssuingCall>, stream: u64, is_replay: bool, is_paused: bool,
         sequence: Option<u64>, not_before: Option<LocalTime>, enqueued: LocalTime,
         start: Option<GpuObservation>, end: Option<GpuObservation>,
-    }
+    } + { name: Default::default(), seq_num: None }
     Enqueued => activity::Enqueued {
         operation: u64, ticket: u64, function: FunctionId, comm: CommId, peer: CommRank, bytes: u64,
         algorithm: NameId, protocol: NameId, channels: u32, is_timed: bool,

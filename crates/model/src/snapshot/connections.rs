@@ -3,7 +3,7 @@
 //! Neither side knows the other's ranks. But the calls that make such a communicator return together on
 //! both sides, and each side knows the other's size.
 
-use rankscope_format::definition::{Comm, CommKind};
+use rankscope_format::definition::Comm;
 use rankscope_format::event::CommId;
 use rankscope_format::functions::{Function, Role};
 use rankscope_format::members::{Members, OUTSIDER};
@@ -197,7 +197,7 @@ fn rewrite_comms(world: &World, states: &mut [RankSnapshot], links: &[[&Side; 2]
     }
     let entries = states.iter_mut().flat_map(|it| it.summary.ledger.definitions.comms.values_mut());
     let mut merged = FxHashMap::<u64, Members>::default();
-    for comm in entries.map(|entry| &mut entry.comm).filter(|comm| comm.kind != CommKind::Ccl) {
+    for comm in entries.map(|entry| &mut entry.comm).filter(|comm| !comm.runs_on_gpu()) {
         if let Some(known) = places.get(&comm.key) {
             let member = |place| known.get(&CommRank(place)).copied().unwrap_or(OUTSIDER);
             let all = || (0..comm.members.len() as i32).map(member).collect();

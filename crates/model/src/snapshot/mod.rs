@@ -5,7 +5,7 @@ mod connections;
 
 pub use busy_threads::BusyThreads;
 
-use crate::warnings;
+use crate::{kernel_groups, warnings};
 use rankscope_format::rank::WorldRank;
 use rankscope_trace::{Error, RankLog, RankSnapshot, Recording, World, WorldInfo};
 use rayon::prelude::*;
@@ -48,6 +48,7 @@ impl Snapshot {
         let mut states: Vec<_> = take(&world);
         let warnings = warnings::of_snapshot(&world, &states);
         connections::join_connected(&mut world, &mut states, take);
+        kernel_groups::form(states.iter_mut().map(|it| &mut it.summary.ledger.definitions));
         let ranks =
             world.ranks.into_iter().zip(states).map(|(log, state)| SnapshotOfRank { log, state });
         Self { ranks: ranks.collect(), world: world.info, warnings, stuck_after_ns }

@@ -97,6 +97,17 @@ pub fn define_by_hash(
     entry.id
 }
 
+/// Defines the group of one device's collective kernels of a library, whose other members are unknown.
+pub fn define_for_kernels(process: &Process, library: &str, device: u32) -> CommId {
+    let Entry { id, comm, .. } = Entry::new(private_key(), CommRank(0), 0);
+    process.define(&Definition::Comm(
+        id,
+        Comm { kind: CommKind::Kernels, device: Some(device), ..comm },
+    ));
+    process.define(&Definition::CommName(id, library.into()));
+    id
+}
+
 impl State {
     /// Whether the hooks know of any communicator, made or in the making.
     pub(super) fn any(&self) -> bool {

@@ -6,7 +6,7 @@ use crate::arguments::Arguments;
 use crate::call::Call;
 use crate::log::{PendingExit, ThreadLane};
 use crate::process::Process;
-use rankscope_format::activity::Enqueued;
+use rankscope_format::activity::{Enqueued, Issued};
 use rankscope_format::event::{CommId, Enter};
 use rankscope_format::functions::{CCL_IN_PROGRESS, FunctionId, Pattern, Role, Slot};
 
@@ -78,7 +78,8 @@ fn issue(
     let issued =
         ccl.operations.issue(&mut local.launches, issue, stream, || ccl.comms.device_of(comm));
     call.ticket = issued.ticket;
-    lane.activity_of_call(issued);
+    let (name, seq_num) = local.pytorch.describe(process, arguments.caller().pc, comm);
+    lane.activity_of_call(Issued { name, seq_num, ..issued });
 }
 
 /// A collective's name and size, which are the same on all its ranks, whichever function they called.
@@ -121,6 +122,7 @@ pub fn returned(
     };
     let is_launch = is_launch(local, arguments);
     if is_launch {
+        local.pytorch.end();
         let mut record = |record: Record| record.write_at(exit.lane, time);
         // SAFETY: the program cannot have destroyed a stream while NCCL had it.
         unsafe { operations.finish(process, &mut local.launches, outcome, &mut record) };

@@ -2,6 +2,7 @@
 
 mod comms;
 mod driver;
+pub mod kernels;
 mod launching;
 mod operations;
 mod payload;
@@ -19,7 +20,7 @@ use crate::log::PendingExit;
 use crate::process::Process;
 use crate::rocm::rccl_table;
 use crate::sizes::{self, Buffer, CommView};
-use crate::{slow_path, thread};
+use crate::{slow_path, thread, torch};
 use driver::Driver;
 use rankscope_format::definition::Context;
 use rankscope_format::event::UNKNOWN_SIZE;
@@ -37,6 +38,7 @@ type Query = Option<unsafe extern "C" fn(usize, *mut c_int) -> c_int>;
 pub struct State {
     comms: comms::State,
     operations: operations::Operations,
+    kernels: kernels::Groups,
     plugin: plugin::State,
     driver: OnceLock<Driver>,
 }
@@ -71,7 +73,9 @@ pub struct Local {
     ranks: u32,
     payload: GroupPayload,
     launches: operations::Launches,
+    kernels: kernels::Local,
     plugin: plugin::Local,
+    pub pytorch: torch::nccl::Local,
 }
 
 /// One loaded NCCL or RCCL, and the questions that we ask of it. All have local answers.

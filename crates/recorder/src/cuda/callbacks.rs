@@ -1,6 +1,8 @@
-//! The one subscription to CUPTI's callbacks that a process can have. Counters and tools share it.
+//! The one subscription to CUPTI's callbacks that a process can have. It serves collective kernels, counters
+//! and tools.
 
 use super::{Session, counters};
+use crate::ccl::kernels;
 use crate::isolated;
 use crate::process::{Process, lock};
 use crate::tools::{self, Launch, LaunchKind};
@@ -37,13 +39,13 @@ pub fn start(session: &Session, for_counters: bool) {
         })
     });
     let launches = LAUNCHES.get_or_init(|| launches.collect());
-    if !for_counters && launches.is_empty() {
-        return;
-    }
     let calls = Work::callbacks().filter(|_| for_counters).chain(launches.keys().copied());
+    let calls = calls.chain(Work::kernel_callbacks());
     match Subscription::start(&session.cupti, calls, callback) {
         Ok(subscription) => *lock(&SUBSCRIPTION) = Some(subscription),
         Err(error) if for_counters => counters::note_failure(&error),
+        // The report warns of any collective kernels that this leaves unmatched.
+        Err(_) if launches.is_empty() => {}
         Err(error) => {
             _ = Process::get().note(format!("tools get its GPU work without ids: {error}"))
         }
@@ -85,8 +87,18 @@ unsafe fn driver_call(id: u32, call: &DriverCall) {
     if let Some(launch) = launch.filter(|_| call.is_exit == 0) {
         tools::launching(launch);
     }
-    // SAFETY: the caller's promise.
-    unsafe { counters::driver_call(id, call) };
+    // SAFETY: the caller's promise. A launch's symbol is terminated, and its result valid at the exit.
+    unsafe {
+        let work = Work::of(id, call.arguments).filter(|_| !call.symbol.is_null());
+        if let (Some((Work::Kernel, stream)), 0) = (work, call.is_exit) {
+            let handle = Work::function(id, call.arguments);
+            kernels::launching(handle, CStr::from_ptr(call.symbol), stream.handle());
+        }
+        counters::driver_call(id, call);
+        if let (Some((Work::Kernel, _)), 1) = (work, call.is_exit) {
+            kernels::launched(call.result.as_ref() == Some(&0));
+        }
+    }
     if let Some(launch) = launch.filter(|_| call.is_exit != 0) {
         // SAFETY: the result is valid at the exit.
         tools::launched(launch, unsafe { call.result.as_ref() }.map_or(0, |&code| code.into()));

@@ -8,16 +8,18 @@ mod python_lines;
 mod registry;
 mod unwind;
 
+pub use python_lines::users_line;
 pub use registry::Sites;
 pub use unwind::Rule;
 
 use crate::arch::{self, Registers};
 use crate::hook::{Export, Hook};
 use crate::loader::{self, Module};
-use crate::process::Process;
+use crate::process::{Process, lock};
 use crate::slow_path;
 use kinds::Kind;
 use rankscope_format::event::SiteId;
+use rankscope_format::functions::{FunctionId, Role};
 use rustc_hash::FxHashMap;
 
 /// More frames than any binding puts between the program and the library.
@@ -81,6 +83,11 @@ fn key(pc: usize, export: Export) -> u64 {
 }
 
 impl Callers {
+    /// For a call that no hook sees. None outside the user's Python.
+    pub fn python_site(&mut self, process: &Process, function: FunctionId) -> Option<SiteId> {
+        self.python.site(process, function)
+    }
+
     /// `outer` is the innermost traced call that is open on this thread.
     ///
     /// # Safety
@@ -167,8 +174,9 @@ impl Callers {
             }
             return Some((hook, CallOrigin::Library));
         }
-        let in_python = matches!(caller.kind, Kind::Python)
-            .then(|| self.python.site(process, hook.function.id));
+        let in_python = matches!(caller.kind, Kind::Python).then(|| {
+            self.python.site(process, hook.function.id).or_else(|| of_backward_pass(process, hook))
+        });
         let site = in_python.flatten().or(caller.site).unwrap_or_else(|| {
             // SAFETY: as above.
             let define = || unsafe { process.sites.native(process, frame.pc, hook.function.id) };
@@ -202,4 +210,13 @@ impl Callers {
             Some(*self.known.entry(key(pc, export)).or_insert(Caller { hook, kind, site: None }))
         })
     }
+}
+
+/// PyTorch's watchdog makes calls meanwhile too, which are no part of the pass.
+fn of_backward_pass(process: &Process, hook: &Hook) -> Option<SiteId> {
+    let function = hook.function;
+    (function.enqueues_operation() || matches!(function.role, Role::GroupStart | Role::GroupEnd))
+        .then_some(())?;
+    let line = lock(&process.torch.backward_line).clone()?;
+    slow_path(|| process.sites.in_source(process, line, function.id))
 }

@@ -90,6 +90,13 @@ impl Code {
     }
 }
 
+/// The innermost that the calling thread is in. It is not cached.
+pub fn users_line(process: &Process) -> Option<CodeLocation> {
+    let is_users = |it: &Instruction| it.file().is_some_and(|file| is_users(&file.decode()));
+    // SAFETY: they are used only here.
+    location(unsafe { process.python()?.instructions() }.find(is_users)?)
+}
+
 fn location(instruction: Instruction) -> Option<CodeLocation> {
     Some(CodeLocation::Source {
         file: instruction.file()?.decode(),

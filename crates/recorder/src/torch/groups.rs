@@ -27,6 +27,8 @@ pub struct Groups {
     by_prefixes: ChildCounter,
     /// The `ProcessGroup` that was named last, and the prefix that its name makes.
     named: (usize, Vec<u8>),
+    /// By `ProcessGroup`.
+    descriptions: FxHashMap<usize, String>,
 }
 
 struct Group {
@@ -76,19 +78,26 @@ impl Groups {
 
     /// A name is only a number or a hash. What users know a group by is its description, which follows.
     pub fn set_name(&mut self, process_group: usize, name: &[u8]) {
+        self.descriptions.remove(&process_group);
         self.named = (process_group, [name, b"/"].concat());
     }
 
     pub fn describe(&mut self, process: &Process, process_group: usize, description: &[u8]) {
+        let description =
+            (description != UNDESCRIBED).then(|| String::from_utf8_lossy(description));
+        self.descriptions.extend(description.iter().map(|it| (process_group, it.to_string())));
         let (named, prefix) = &self.named;
         let is_its = |group: &&mut Group| !group.is_described && group.prefixes.contains(prefix);
         for group in self.by_object.values_mut().filter(|_| *named == process_group).filter(is_its)
         {
             group.is_described = true;
-            if description != UNDESCRIBED {
-                let name = String::from_utf8_lossy(description).into();
-                process.define(&Definition::CommName(group.id, name));
+            if let Some(name) = &description {
+                process.define(&Definition::CommName(group.id, name.to_string()));
             }
         }
+    }
+
+    pub fn description_of(&self, process_group: usize) -> Option<String> {
+        self.descriptions.get(&process_group).cloned()
     }
 }

@@ -1,10 +1,11 @@
-//! PyTorch: Gloo's operations, the waits on the store, and the parts of a training step.
+//! PyTorch: Gloo's operations, its names for NCCL's, the waits on the store, and the parts of a training step.
 //!
 //! `libtorch_cpu` calls its own exported functions through the dynamic linker, so they can be interposed like MPI's.
 //! Unlike those, they throw, and most of their callers are of no interest.
 
 mod calls;
 mod groups;
+pub mod nccl;
 mod objects;
 mod observe;
 pub mod regions;
@@ -21,6 +22,7 @@ use crate::loader::bindings::{Bindings, Recent};
 use crate::process::{Process, lock};
 use crate::{isolated, slow_path, thread, warn};
 use groups::Groups;
+use rankscope_format::definition::CodeLocation;
 use rankscope_format::functions::{Function, FunctionId, Role};
 use rankscope_format::launch::Launch;
 use std::sync::{Mutex, OnceLock};
@@ -36,6 +38,9 @@ pub struct State {
     works: Mutex<Works>,
     is_worker: OnceLock<bool>,
     pub regions: regions::Shared,
+    /// The user's line that has begun the backward pass, while that runs. A GPU's part of the pass has a
+    /// thread of its own, without such lines.
+    pub backward_line: Mutex<Option<CodeLocation>>,
 }
 
 /// One thread's.

@@ -6,7 +6,7 @@ use super::symbols::{Kind, Observation, SYMBOLS};
 use super::{OnUnwind, STACK_WORDS, real};
 use crate::arch::{Frame, Returned};
 use crate::process::{Process, lock};
-use crate::{isolated, slow_path, thread};
+use crate::{isolated, sites, slow_path, thread};
 
 /// # Safety
 /// Only the entry point of `symbol` may call it, with its own frame.
@@ -42,6 +42,13 @@ pub unsafe extern "C-unwind" fn observe(frame: Frame, symbol: u32) -> Returned {
             SetGroupDescription => {
                 with_groups(&mut |process, groups| groups.describe(process, first, text()));
             }
+            GetBackend => {
+                let returned = forward();
+                thread::with_state(|state| {
+                    state.ccl.pytorch.begin(second, third as u8, word(first))
+                });
+                return returned;
+            }
             GlooWorker => _ = thread::with_state(|state| state.torch.is_gloo_worker = true),
             DestroyWork => {
                 let process = Process::current();
@@ -55,7 +62,11 @@ pub unsafe extern "C-unwind" fn observe(frame: Frame, symbol: u32) -> Returned {
             Backward => {
                 let pass = frame.address();
                 with_regions(&|regions, shared| regions.begin(shared, Part::Backward, pass));
-                let end = || _ = with_regions(&|regions, shared| regions.end(shared, pass));
+                let has_line = isolated(|| slow_path(set_backward_line)) == Some(true);
+                let end = || {
+                    with_regions(&|regions, shared| regions.end(shared, pass));
+                    isolated(|| has_line.then(|| lock(&Process::get().torch.backward_line).take()));
+                };
                 return OnUnwind::finally(forward, end);
             }
             BeginRecord => {
@@ -80,4 +91,14 @@ pub unsafe extern "C-unwind" fn observe(frame: Frame, symbol: u32) -> Returned {
         }
         forward()
     }
+}
+
+/// Returns whether it has. A pass inside another keeps the outer one's.
+fn set_backward_line() -> bool {
+    let Some(process) = Process::current().filter(|it| it.ccl.has_communicator()) else {
+        return false;
+    };
+    let own = sites::users_line(process);
+    let mut line = lock(&process.torch.backward_line);
+    line.is_none() && own.map(|own| line.insert(own)).is_some()
 }

@@ -5,6 +5,7 @@ use crate::cutoff::Cutoff;
 use crate::ring::{self, RingCopy};
 use crate::{End, Gap, RankLog, RecentPast, SHORTEST_SUSPENSION_NS};
 use rankscope_format::clock;
+use rankscope_format::definition::CommKind;
 use rankscope_format::process::RankInfo;
 use rankscope_format::time::LocalTime;
 use std::fs;
@@ -59,7 +60,17 @@ impl RankLog {
         let now = LocalTime(time.0.checked_sub(1)?);
         reader.blocks.cutoff = Cutoff::after(now);
         reader.read_until(LocalTime::MAX, &mut past);
-        let summary = Some(reader.into_summary()).filter(|it| it.ledger.latest <= now)?;
+        let mut summary = Some(reader.into_summary()).filter(|it| it.ledger.latest <= now)?;
+        // The log does not have their members.
+        let comms = latest.summary.ledger.definitions.comms.iter();
+        for (id, known) in comms.filter(|(_, it)| it.comm.kind == CommKind::Kernels) {
+            summary
+                .ledger
+                .definitions
+                .comms
+                .entry(*id)
+                .and_modify(|it| it.comm = known.comm.clone());
+        }
         let rank_info = RankInfo { closed: false, ..latest.rank_info };
         let snapshot = RankSnapshot { summary, rank_info, now, suspended_ns: 0, past, ..*latest };
         Some(self.with_past(snapshot, lookback_ns))

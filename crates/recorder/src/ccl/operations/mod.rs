@@ -78,7 +78,7 @@ impl Operations {
                 launches.open.push(Launch { comm, stream, is_captured, tickets, timer: None });
             }
         }
-        Issued { ticket, stream: stream as u64, captured: is_captured }
+        Issued { ticket, stream: stream as u64, captured: is_captured, ..Issued::default() }
     }
 
     /// For a call that NCCL has refused.
@@ -94,7 +94,7 @@ impl Operations {
         lock(&self.table).set_captured(ticket).then_some(())?;
         launch.is_captured = true;
         self.timers.join(launch.comm, true, || None);
-        Some(Issued { ticket, stream: launch.stream as u64, captured: true })
+        Some(Issued { ticket, stream: launch.stream as u64, captured: true, ..Issued::default() })
     }
 
     /// Stamps the start of the open launches on the communicators that are `wanted`.
@@ -254,6 +254,10 @@ impl Operations {
 }
 
 impl Launches {
+    pub fn has_any_open(&self) -> bool {
+        !self.open.is_empty()
+    }
+
     #[inline(always)]
     pub fn has_any_in_progress(&self) -> bool {
         !self.in_progress.is_empty()

@@ -84,7 +84,12 @@ impl Reader {
             } else if self.launched.wait(IDLE_INTERVAL) {
                 empty_polls = 0;
             }
-            let found = thread::record(|process, lane| self.poll(&process.ccl.operations, lane));
+            let found = thread::record(|process, lane| {
+                if empty_polls >= EMPTY_POLLS_BEFORE_IDLE {
+                    process.ccl.plugin.proxy.record_counts(lane);
+                }
+                self.poll(&process.ccl.operations, lane)
+            });
             empty_polls = if found == Some(true) { 0 } else { empty_polls.saturating_add(1) };
         }
     }

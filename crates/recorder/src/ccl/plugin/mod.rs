@@ -14,7 +14,7 @@ mod context;
 mod entry;
 mod handle;
 pub mod negotiation;
-mod proxy;
+pub(super) mod proxy;
 
 use super::driver::Driver;
 use crate::process::Process;
@@ -29,7 +29,7 @@ pub use calls::Local;
 pub struct State {
     /// Set once NCCL has taken us for its plugin.
     mode: OnceLock<Mode>,
-    proxy: proxy::Steps,
+    pub(super) proxy: proxy::Steps,
     chain: chain::Chain,
     negotiation: negotiation::Negotiation,
 }

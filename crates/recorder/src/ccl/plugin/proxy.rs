@@ -4,7 +4,7 @@ use super::abi::{ProxyOp, state};
 use super::handle::Handle;
 use crate::log::ThreadLane;
 use crate::process::lock;
-use rankscope_format::activity::ProxyStep;
+use rankscope_format::activity::{ProxyCount, ProxyStep};
 use rankscope_format::clock::now;
 use rankscope_format::event::CommId;
 use rankscope_format::rank::CommRank;
@@ -21,6 +21,8 @@ struct Table {
     last_id: u64,
     /// A transfer is one channel's traffic with one peer. It is kept as a step that has no start.
     open: FxHashMap<u64, Open>,
+    /// By communicator, peer and direction. With whether it has changed since it was recorded.
+    counts: FxHashMap<(CommId, CommRank, bool), (u64, bool)>,
 }
 
 #[derive(Clone, Copy)]
@@ -59,11 +61,29 @@ impl Steps {
             state::SEND_WAIT | state::RECV_GPU_WAIT => 1,
             _ => return,
         };
-        if let Some(open) = lock(&self.0).open.get_mut(&id) {
-            // NCCL repeats a state for as long as it waits in it.
-            open.marks[mark].get_or_insert_with(now);
-            open.step.bytes = bytes;
+        let Table { open, counts, .. } = &mut *lock(&self.0);
+        let Some(Open { step, marks }) = open.get_mut(&id) else { return };
+        // NCCL repeats a state for as long as it waits in it.
+        if marks[mark].is_none() && [state::SEND_WAIT, state::RECV_FLUSH_WAIT].contains(&state) {
+            let count = counts.entry((step.comm, step.peer, step.is_send)).or_default();
+            *count = (count.0 + 1, true);
         }
+        marks[mark].get_or_insert_with(now);
+        step.bytes = bytes;
+    }
+
+    /// A step is recorded when it ends, so only these tell of one that never does.
+    pub fn record_counts(&self, lane: &mut ThreadLane) {
+        let mut changed = Vec::new();
+        for (&(comm, peer, is_send), (steps, is_new)) in &mut lock(&self.0).counts {
+            changed.extend(std::mem::take(is_new).then_some(ProxyCount {
+                steps: *steps,
+                comm,
+                peer,
+                is_send,
+            }));
+        }
+        changed.into_iter().for_each(|count| lane.activity(count));
     }
 
     pub fn stop(&self, lane: &mut ThreadLane, id: u64) {
