@@ -65,7 +65,9 @@ impl<'a> Explanation<'a> {
             sampled: None,
             before: None,
         };
-        if is_on_gpu {
+        // Nothing says when a graph was launched, so a GPU that is late to a replay may have been idle.
+        let operations = &model.ranks[rank].ledger.activities.operations;
+        if is_on_gpu && operations.totals.values().all(|totals| totals.replays == 0) {
             return Self { cause: Some((Cause::GpuWork, extra_ns)), ..explanation };
         }
 
@@ -93,6 +95,10 @@ impl<'a> Explanation<'a> {
         {
             let for_gpu = usage.0[rank].waiting_for_gpu.saturating_sub(facts.waiting_of(rank));
             explanation.cause = (for_gpu >= time / 2).then_some((Cause::GpuWork, time));
+        }
+        let may_wait_for_gpu = matches!(explanation.cause, None | Some((Cause::Blocked, _)));
+        if is_on_gpu && may_wait_for_gpu && explanation.sampled.is_none() {
+            (explanation.cause, explanation.before) = (Some((Cause::GpuWork, extra_ns)), None);
         }
         explanation
     }

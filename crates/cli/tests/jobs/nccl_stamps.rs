@@ -43,10 +43,23 @@ fn a_slow_gpu_is_found_however_the_work_is_launched() {
         assert_eq!(counts(&report), [STEPS, STEPS, replays], "{vendor:?} {way}");
         assert_eq!(report["warnings"], json!([]), "{vendor:?} {way}");
         assert_eq!(report["findings"][0]["ranks"], json!([1]), "{vendor:?} {way} {report:#}");
+        assert_eq!(report["findings"][0]["cause"], "gpu_work", "{vendor:?} {way} {report:#}");
         // Two ranks wait for it in each step. No operation can last longer than the job.
         let (time, span) =
             (total(&report, "time_ns"), report["ranks"][1]["wall_ns"].as_u64().unwrap());
         assert!((STEPS * DELAY_NS..3 * span).contains(&time), "{vendor:?} {way}: {time}");
+    }
+}
+
+#[test]
+fn a_host_that_is_slow_to_launch_is_not_taken_for_a_slow_gpu() {
+    for way in ["plain", "graph", "replays"] {
+        let Some((job, command)) = build(Vendor::Nvidia, way, "slow_host") else { return };
+        job.record(&[], &command).expect_success();
+        let finding = &job.json()["findings"][0];
+        assert_eq!(finding["ranks"], json!([1]), "{way} {finding:#}");
+        assert!(finding["path"].to_string().contains("load_batch"), "{way} {finding:#}");
+        assert_ne!(finding["cause"], "gpu_work", "{way} {finding:#}");
     }
 }
 

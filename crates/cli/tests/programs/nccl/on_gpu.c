@@ -1,5 +1,6 @@
 // Three ranks on the stand-ins for NCCL and for a GPU, without any plugin. A collective's kernel ends
-// when all ranks have started it. Arguments: how it launches (plain, graph or nonblocking), and its fault.
+// when all ranks have started it. Arguments: how it launches, and its fault. It launches plain, nonblocking,
+// as replays, or with "graph" as both plain calls and replays.
 
 #include "common.h"
 #include "gpu.h"
@@ -44,19 +45,27 @@ static void step(void) {
     complete(ncclAllReduce(out, in, 64, ncclInt8, ncclSum, comm, STREAM));
 }
 
+static void load_batch(void) {
+    gpu_synchronize();
+    usleep((me == 1) * DELAY_US);
+}
+
 static void run(const char *way) {
     ncclUniqueId id;
     ncclConfig_t config = {.blocking = strcmp(way, "nonblocking")};
     OK(ncclGetUniqueId(&id));
     complete(ncclCommInitRankConfig(&comm, RANKS, id, me, &config));
     Graph *graph = NULL;
-    if (!strcmp(way, "graph"))
+    int only_replays = !strcmp(way, "replays");
+    if (only_replays || !strcmp(way, "graph"))
         gpu_begin_capture(), step(), graph = gpu_end_capture();
 
     for (int number = 0; number < STEPS; number++) {
         while ((is("absent") || is("abort")) && me == 1 && number == FAULTY_STEP)
             pause();
-        graph && number % 3 != 2 ? gpu_replay(graph) : step();
+        if (is("slow_host"))
+            load_batch();
+        graph && (only_replays || number % 3 != 2) ? gpu_replay(graph) : step();
         if (is("abort") && number == FAULTY_STEP) {
             while (started[me] <= 2 * FAULTY_STEP)
                 usleep(1000);
