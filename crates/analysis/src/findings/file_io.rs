@@ -23,9 +23,21 @@ pub fn find(facts: Facts, others: &[Finding]) -> Option<Finding> {
     let (formatting, is_in_mpi) =
         (usage.0[index].formatting_ns(), usage.0[index].work.io < most / 2);
     let is_text = formatting > most / 2;
+    // The kernel also counts I/O that no call shows, such as loading a library's code from a cold disk.
+    let files = model.ranks[index].ledger.activities.threads.files.values();
+    let in_known_files = files.fold(0, |sum, it| it.duration.saturating_add(sum));
+    let is_in_known_files = is_text || is_in_mpi || in_known_files >= most / 4;
     // The call that follows a write says less of it than the samples that were taken in it.
-    let sampled =
-        if is_text { Some(Source::Formatting) } else { (!is_in_mpi).then_some(Source::Sleep) };
+    let sampled = match is_text {
+        true => Some(Source::Formatting),
+        false => (is_in_known_files && !is_in_mpi).then_some(Source::Sleep),
+    };
+    let files = match is_in_known_files {
+        true => FileRow::describe(model.ranks.iter()),
+        false => Some(
+            "mostly outside calls such as read and write, as for mapped files and libraries".into(),
+        ),
+    };
     let path = sampled.and_then(|it| path(it, most / 4)).or_else(|| path(Source::Io, most / 4));
     let path = path.unwrap_or_default();
     // Formatting ends in small helpers, whose names say nothing.
@@ -33,7 +45,7 @@ pub fn find(facts: Facts, others: &[Finding]) -> Option<Finding> {
         PathFrame::describe(if is_text { path.phase(model, usage, index) } else { &path.frames });
     let text = format!(
         "The ranks spend much of their time in file I/O{}. Without it the job would save {}.{}{}",
-        FileRow::describe(model.ranks.iter()).map_or(String::new(), |it| format!(", {it}")),
+        files.map_or(String::new(), |it| format!(", {it}")),
         saved(facts, saving),
         if place.is_empty() { String::new() } else { format!(" Most of it is in {place}.") },
         if is_text {

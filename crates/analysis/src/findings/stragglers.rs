@@ -6,9 +6,9 @@ use super::extra_time::ExtraTime;
 use super::stalls::Stalls;
 use super::wording::{self, saved, who};
 use super::{COSTLY, Facts, Finding, serialised};
-use crate::layout;
 use crate::units::{duration, whole_percent};
 use crate::waits::{GroupTotals, TimeBins};
+use crate::{causes, layout};
 use rankscope_model::stream::GroupIndex;
 use rankscope_model::{JobTime, RankSet, median};
 use rustc_hash::FxHashMap;
@@ -26,6 +26,9 @@ const SHORTEST_ONCE_NS: u64 = 50_000_000;
 const IDLE: f64 = 0.1;
 /// A rank's own role is to blame if it holds this share of the time that ranks lose by running in turn.
 const MOST_OF_THE_TURNS: f64 = 0.75;
+
+/// For how long a GPU runs one process before the next.
+const TIME_SLICE_NS: f64 = 2.5e6;
 
 const BY_BALANCE: &str = " The saving is that of spreading the work evenly over all ranks.";
 
@@ -90,7 +93,9 @@ fn is_real(facts: Facts, suspect: &Suspect) -> bool {
     let saving = facts.saving(suspect.scenario);
     // Peers that take no part in the exchanges have no work either, and are held up by nobody.
     let least_work = facts.waits.active().map(|(_, totals)| totals.useful()).min().unwrap_or(0);
-    if facts.waits.measured_ns.saturating_sub(least_work) < saving / 2 {
+    if facts.waits.measured_ns.saturating_sub(least_work) < saving / 2
+        || only_awaits_its_turn(facts, suspect)
+    {
         return false;
     }
     let is_much = facts.share_of_run(saving) >= COSTLY && saving >= SHORTEST_ONCE_NS;
@@ -111,6 +116,22 @@ fn is_real(facts: Facts, suspect: &Suspect) -> bool {
     facts.is_notable(saving)
         && (each >= RECURRING || is_costly)
         && each >= RECURRING * others.unwrap_or(0)
+}
+
+/// Ranks that share a GPU get it in turns, so some are always last to start an operation.
+fn only_awaits_its_turn(facts: Facts, suspect: &Suspect) -> bool {
+    let (excess, group) = (&suspect.excess, suspect.groups[suspect.groups.len() / 2]);
+    if excess.on_gpu_ns(facts.model.work(), group) <= excess.total_ns / 2.0 {
+        return false;
+    }
+    let rank = facts.rank_of(group as usize);
+    let mut shared = causes::shared_gpus(facts.model).into_iter();
+    let others = shared
+        .find(|on_one| on_one.iter().any(|it| it.0.id == rank.id))
+        .map_or(0, |it| it.len() - 1);
+    let operations: f64 =
+        rank.ledger.activities.operations.totals.values().map(|it| it.enqueued as f64).sum();
+    excess.total_ns <= operations * others as f64 * TIME_SLICE_NS
 }
 
 /// A sentence on the heavy ranks that would be last once those that are `named` were mended.

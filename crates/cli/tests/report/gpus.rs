@@ -1,7 +1,9 @@
 //! Counters, and the NCCL operations of a killed job.
 
 use rankscope_format::activity::{Counted, Discarded, GpuTime, Number, Started};
+use rankscope_format::definition::{Definition, Device};
 use rankscope_rig::generated::{COMM, GPU_AHEAD, Recording, assert_warns_of, columns};
+use rankscope_rig::stragglers::{MILLISECOND, nccl_job};
 use serde_json::json;
 
 #[test]
@@ -42,6 +44,28 @@ fn the_time_on_the_gpu_comes_before_the_time_to_enqueue() {
     let on_gpu = "2 NCCL operations took 3.00 ms on average on the GPU, and 1 had no times.\n";
     let (_, after) = text.split_once(on_gpu).expect(&text);
     assert!(after.lines().next().unwrap().ends_with("time on the host."), "{text}");
+}
+
+#[test]
+fn waiting_for_a_turn_on_a_shared_gpu_makes_no_straggler() {
+    // Whether the ranks have one GPU, and how much later rank 1's gets to each all-reduce.
+    for (is_shared, delay_ms, is_late) in [(true, 4, false), (false, 4, true), (true, 20, true)] {
+        let report = nccl_job(|process, rank| {
+            let uuid = format!("GPU-{}", if is_shared { 0 } else { rank });
+            process.define(Definition::Device(0, Device { name: "H100".into(), uuid }));
+            let step_ns = (6 + delay_ms) * MILLISECOND;
+            for step in 1..=100 {
+                process.now = step * step_ns;
+                process.all_reduce(step, false);
+                process.now += (5 + if rank == 1 { delay_ms } else { 0 }) * MILLISECOND;
+                process.launch(step, Some((step + 1) * step_ns - MILLISECOND / 2));
+            }
+        })
+        .json();
+        let findings = report["findings"].as_array().unwrap();
+        let late = findings.iter().find(|finding| finding["kind"] == "late_rank");
+        assert_eq!(late.map(|it| &it["ranks"]), is_late.then_some(&json!([1])), "{findings:#?}");
+    }
 }
 
 #[test]
