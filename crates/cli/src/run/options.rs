@@ -79,7 +79,7 @@ pub struct Layer {
     #[arg(long, num_args = 0, default_missing_value = "true")]
     pub nccl_detail: Option<bool>,
 
-    /// Do not have NCCL time its operations on the GPU
+    /// Do not time NCCL's operations on the GPU
     #[arg(long, num_args = 0, default_missing_value = "true")]
     pub no_gpu_timing: Option<bool>,
 
