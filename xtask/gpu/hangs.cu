@@ -4,6 +4,10 @@
 
 #include <mpi.h>
 
+__global__ void endless() {
+    for (volatile int never = 0; !never;) {}
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     const std::string hang = argv[1];
@@ -22,6 +26,14 @@ int main(int argc, char **argv) {
 
     if (hang == "absent" && me == 1)
         pause();
+    // Rank 0's host waits for its GPU first, so it issues the fewest.
+    if (hang == "stuck_gpu") {
+        if (me == 1)
+            endless<<<1, 1, 0, stream>>>();
+        sum(count);
+        if (me == 0)
+            OK(cudaStreamSynchronize(stream));
+    }
     if (hang == "cycle" && me == 1)
         receive(0);
     if (hang == "chain" && me == 1)

@@ -18,6 +18,7 @@ PLANTED = {
     "smaller": ("mismatch", [2]),
     "larger": ("mismatch", [2]),
     "cycle": ("deadlock", [0, 1]),
+    "stuck_gpu": ("absent", [1]),
     "chain": ("absent", [2]),
     "pipeline": ("absent", [0]),
 }

@@ -111,6 +111,16 @@ def test_the_job_is_left_as_it_was(folder: Path) -> Iterator[str]:
         yield from (str(row) for row in report["gpu_operations"] if row["timed"] != row["count"])
 
 
+def test_many_receives_leave_a_queue_for_the_send(folder: Path) -> Iterator[str]:
+    program = rig.compile_cuda(folder, "nccl_many.cu", ["-lnccl"])
+    command: rig.Words = [*rig.mpirun(2), "timeout", "20", program]
+    rig.execute(folder, command)
+    rig.record(folder, command)
+    report = rig.report(folder)
+    yield from rig.blemishes(report)
+    yield from (str(row) for row in report["gpu_operations"] if row["timed"] != row["count"])
+
+
 def timeline(folder: Path) -> list[Report]:
     rig.execute(folder, [rig.RANKSCOPE, "export", "recording", "--format=chrome", "-o", "t.json"])
     events: list[Report] = json.loads((folder / "t.json").read_text())["traceEvents"]

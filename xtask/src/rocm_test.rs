@@ -9,9 +9,6 @@ use xshell::{Shell, cmd};
 
 use crate::project;
 
-/// The first RCCL that gives its operations' GPU times.
-const TIMED_RCCL: u64 = 22_700;
-
 pub fn run(sh: &Shell) -> Result<()> {
     let rocm = env::var_os("ROCM_PATH").map_or("/opt/rocm".into(), PathBuf::from);
     let hipcc = rocm.join("bin/hipcc");
@@ -69,8 +66,8 @@ fn claims(done: &Value, report: &Value) -> [(&'static str, Option<bool>); 7] {
             (rccl > 0).then(|| sum("kernels", "[AllReduce]", "count") == 2),
         ),
         (
-            "RCCL's times fit its kernels'",
-            (rccl >= TIMED_RCCL).then(|| (0.5..1.1).contains(&(timed / traced))),
+            "RCCL's operations take as long as its kernels, at least",
+            (rccl > 0).then_some(timed >= 0.9 * traced && traced > 0.0),
         ),
     ]
 }

@@ -127,6 +127,20 @@ fn stamps_go_where_they_hold_up_no_other_stream() {
 }
 
 #[test]
+fn stamps_leave_most_hardware_queues_to_the_program() {
+    // Hopper has side streams for two, and both stamps of the rest in the stream. An older GPU has
+    // them for four, and only the starts of the rest.
+    for (major, in_stream, timed) in [("9", "8\n", 6), ("8", "2\n", 4)] {
+        let mut job = Job::new();
+        let (source, nccl) = ("nccl/many_communicators.c", build_stand_in(&job, NCCL));
+        let Some(program) = build_on_gpu(&job, Vendor::Nvidia, source, &nccl) else { return };
+        job.set("GPU_MAJOR", major);
+        assert_eq!(job.record(&[], &[program]).expect_success().stdout, in_stream);
+        assert_eq!(total(&job.json(), "timed"), timed);
+    }
+}
+
+#[test]
 fn without_the_kernel_operations_are_counted_and_the_report_says_why() {
     let Some((mut job, command)) = build(Vendor::Nvidia, "plain", "none") else { return };
     job.set("GPU_REFUSES", "1");

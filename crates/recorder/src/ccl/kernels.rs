@@ -92,3 +92,10 @@ pub unsafe fn launched(has_succeeded: bool) {
         Some(())
     });
 }
+
+/// The job is destroying a context, and with it any stream of ours there.
+pub fn context_ending() {
+    let Some(ccl) = Process::current().map(|process| &process.ccl) else { return };
+    let comms = Vec::from_iter(lock(&ccl.kernels.0).values().copied());
+    comms.into_iter().for_each(|comm| ccl.operations.forget_timer(comm));
+}

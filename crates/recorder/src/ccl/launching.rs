@@ -7,8 +7,10 @@ use crate::call::Call;
 use crate::log::{PendingExit, ThreadLane};
 use crate::process::Process;
 use rankscope_format::activity::{Enqueued, Issued};
+use rankscope_format::definition::Definition;
 use rankscope_format::event::{CommId, Enter};
 use rankscope_format::functions::{CCL_IN_PROGRESS, FunctionId, Pattern, Role, Slot};
+use std::ffi::c_int;
 
 const ABORT: FunctionId = FunctionId::of(b"ncclCommAbort");
 const REVOKE: FunctionId = FunctionId::of(b"ncclCommRevoke");
@@ -31,6 +33,15 @@ pub fn entered(
         return;
     }
     ccl.plugin.refresh_mask();
+    if local.launches.has_any_in_progress() {
+        let mut record = |record: Record| record.write_at(lane, lane.latest());
+        ccl.operations.give_up_in_progress(
+            process,
+            &mut local.launches,
+            call.enter.comm,
+            &mut record,
+        );
+    }
     if function.enqueues_operation() {
         issue(process, local, lane, arguments, call);
     }
@@ -41,6 +52,10 @@ pub fn entered(
     let shrink_aborts = || call.arguments.last().is_some_and(|flags| flags & SHRINK_ABORT != 0);
     if [ABORT, REVOKE].contains(&function.id) || function.id == SHRINK && shrink_aborts() {
         ccl.operations.abandon(lane, call.enter.comm);
+        // The program may keep it, but no longer waits for its operations.
+        if function.id != ABORT {
+            process.define(&Definition::CommFreed(call.enter.comm));
+        }
     }
 }
 
@@ -140,4 +155,22 @@ pub fn found_ready(process: &Process, local: &mut Local, lane: &mut ThreadLane, 
     unsafe {
         process.ccl.operations.finish_in_progress(process, &mut local.launches, comm, &mut record)
     };
+}
+
+/// For a call that has made communicators out of no other.
+#[inline(never)]
+pub fn created(process: &'static Process, arguments: Arguments) {
+    let Some(driver) = process.ccl.driver() else { return };
+    // `ncclCommInitAll` is given its devices, or takes the first so many.
+    let count = arguments.int(Slot::ListLength).filter(|_| !arguments.has(Slot::Rank));
+    let listed = |index| {
+        // SAFETY: the list is null, or has that length.
+        let device = unsafe { arguments.element::<c_int>(Slot::List, index as usize) };
+        device.unwrap_or(index) as u32
+    };
+    let devices = count.map_or_else(
+        || Vec::from_iter(driver.current_device()),
+        |count| (0..count).map(listed).collect(),
+    );
+    devices.into_iter().for_each(|device| process.ccl.operations.load_kernel(process, device));
 }

@@ -25,7 +25,7 @@ use driver::Driver;
 use rankscope_format::definition::Context;
 use rankscope_format::event::UNKNOWN_SIZE;
 use rankscope_format::functions::{
-    CCL_IN_PROGRESS, Mode, Pattern, Reduction, Role, Slot, Type, ccl_data_type,
+    CCL_IN_PROGRESS, Lineage, Mode, Pattern, Reduction, Role, Slot, Type, ccl_data_type,
 };
 use rankscope_format::rank::CommRank;
 use std::ffi::{CStr, c_int};
@@ -161,7 +161,7 @@ impl Ccl {
     #[inline(always)]
     pub fn after(
         &self,
-        process: &Process,
+        process: &'static Process,
         local: &mut Local,
         arguments: Arguments,
         call: &mut Call,
@@ -186,7 +186,12 @@ impl Ccl {
             process.ccl.operations.read_stamps_if_due(exit.lane);
         }
         match arguments.form.role {
-            Role::Create(_) => process.ccl.comms.after_create(arguments, result),
+            Role::Create(lineage) => {
+                process.ccl.comms.after_create(arguments, result);
+                if lineage == Lineage::Orphan && function.succeeded(result) {
+                    launching::created(process, arguments);
+                }
+            }
             Role::Free if function.succeeded(result) => {
                 process.ccl.operations.close(exit.lane, call.enter.comm);
                 process.ccl.comms.after_free(process, arguments, call)

@@ -65,6 +65,7 @@ unsafe extern "C" fn callback(_: *mut c_void, domain: c_int, id: u32, data: *con
         match (domain, id) {
             (subscription::DRIVER, _) => driver_call(id, &*data.cast()),
             (subscription::RESOURCE, subscription::CONTEXT_ENDING) => {
+                kernels::context_ending();
                 counters::context_ending(*data.cast())
             }
             _ => {}

@@ -3,7 +3,7 @@
 use super::objects::{Strings, word};
 use super::regions::{self, Part};
 use super::symbols::{Kind, Observation, SYMBOLS};
-use super::{OnUnwind, STACK_WORDS, real};
+use super::{OnUnwind, STACK_WORDS, nccl, real};
 use crate::arch::{Frame, Returned};
 use crate::process::{Process, lock};
 use crate::{isolated, sites, slow_path, thread};
@@ -49,6 +49,7 @@ pub unsafe extern "C-unwind" fn observe(frame: Frame, symbol: u32) -> Returned {
                 });
                 return returned;
             }
+            DestroyBackend => nccl::backend_destroyed(),
             GlooWorker => _ = thread::with_state(|state| state.torch.is_gloo_worker = true),
             DestroyWork => {
                 let process = Process::current();

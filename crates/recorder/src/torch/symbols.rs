@@ -30,6 +30,7 @@ pub enum Observation {
     SetGroupDescription,
     /// Each of a group's operations begins with it.
     GetBackend,
+    DestroyBackend,
     GlooWorker,
     DestroyWork,
     ReduceBucket,
@@ -108,6 +109,7 @@ pub const SYMBOLS: &[(&str, Kind)] = &[
     ("_ZN4c10d12ProcessGroup12setGroupDescERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE", Observed(SetGroupDescription)),
     ("_ZN4c10d12ProcessGroup12setGroupDescERKSs", Observed(SetGroupDescription)),
     ("_ZN4c10d12ProcessGroup10getBackendEN3c1010DeviceTypeE", Observed(GetBackend)),
+    ("_ZN4c10d7BackendD2Ev", Observed(DestroyBackend)),
     ("_ZN4c10d16ProcessGroupGloo7runLoopEi", Observed(GlooWorker)),
     ("_ZN4c10d4WorkD2Ev", Observed(DestroyWork)),
     ("_ZN4c10d7Reducer17all_reduce_bucketERNS0_6BucketE", Observed(ReduceBucket)),

@@ -5,6 +5,7 @@
 //! [reads](reader) the stamps. The hooks drive this, or the plugin where they cannot see NCCL.
 
 mod channels;
+mod gpus;
 mod reader;
 mod table;
 mod timers;
@@ -60,6 +61,12 @@ pub enum Outcome {
 }
 
 impl Operations {
+    /// Call it when a communicator is made. Later, a kernel that waits for a peer may be in the way.
+    pub fn load_kernel(&self, process: &'static Process, device: u32) {
+        let _isolated = Isolated::new();
+        self.timers.gpus.get(process, device);
+    }
+
     /// `device` is asked for a communicator's first operation.
     pub fn issue(
         &self,
@@ -102,17 +109,19 @@ impl Operations {
     /// # Safety
     /// NCCL must be about to make them.
     pub unsafe fn start(
-        &'static self,
-        process: &Process,
+        &self,
+        process: &'static Process,
         launches: &mut Launches,
         wanted: impl Fn(CommId) -> bool,
     ) {
         let _isolated = Isolated::new();
         for launch in launches.open.iter_mut().filter(|it| it.timer.is_none() && wanted(it.comm)) {
-            let Some(timer) = self.timers.of(process, launch.comm, &self.reader) else { continue };
-            let has_end = launch.is_captured || timer.can_stamp_ends();
+            let Launch { comm, is_captured, .. } = *launch;
+            let Some((timer, claim)) = self.timers.for_launch(process, comm, is_captured) else {
+                continue;
+            };
             let number = launch.tickets[0];
-            lock(&self.table).expect_stamps(number, launch.comm, launch.is_captured, has_end);
+            lock(&self.table).expect_stamps(number, comm, is_captured, timer.has_end, claim);
             // SAFETY: the caller's promise keeps the stream alive.
             let is_stamped =
                 unsafe { timer.stamp(process, launch.stream, table::tag(number, false)) };
@@ -131,11 +140,6 @@ impl Operations {
         outcome: Outcome,
         record: &mut impl FnMut(Record),
     ) {
-        // The program has gone on without asking whether those were made, so their ends have no place.
-        let is_overtaken = |it: &mut Launch| launches.open.iter().any(|open| open.comm == it.comm);
-        for launch in launches.in_progress.extract_if(.., is_overtaken) {
-            self.list(process, Launch { timer: None, ..launch }, record);
-        }
         for launch in launches.open.drain(..) {
             match outcome {
                 Outcome::InProgress if launch.timer.is_some() => launches.in_progress.push(launch),
@@ -143,6 +147,20 @@ impl Operations {
                 // SAFETY: the caller's promise.
                 _ => unsafe { self.end(process, launch, record) },
             }
+        }
+    }
+
+    /// The thread has gone on with `comm` without asking whether its launches were made. Their streams
+    /// may be gone, so their ends have no place.
+    pub fn give_up_in_progress(
+        &self,
+        process: &Process,
+        launches: &mut Launches,
+        comm: CommId,
+        record: &mut impl FnMut(Record),
+    ) {
+        for launch in launches.in_progress.extract_if(.., |launch| launch.comm == comm) {
+            self.list(process, Launch { timer: None, ..launch }, record);
         }
     }
 
@@ -166,9 +184,8 @@ impl Operations {
     unsafe fn end(&self, process: &Process, launch: Launch, record: &mut impl FnMut(Record)) {
         let _isolated = Isolated::new();
         let timer = launch.timer.filter(|timer| {
-            let has_end = launch.is_captured || timer.can_stamp_ends();
             // SAFETY: the caller's promise.
-            !has_end
+            !timer.has_end
                 || unsafe {
                     timer.stamp(process, launch.stream, table::tag(launch.tickets[0], true))
                 }
@@ -237,6 +254,11 @@ impl Operations {
     pub fn close(&self, lane: &mut ThreadLane, comm: CommId) {
         self.await_last_stamps(lane, Some(comm));
         lock(&self.table).forget_graphs(comm);
+        self.timers.leave(comm);
+    }
+
+    /// For a communicator that outlives its GPU's context.
+    pub fn forget_timer(&self, comm: CommId) {
         self.timers.leave(comm);
     }
 

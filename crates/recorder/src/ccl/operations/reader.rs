@@ -22,6 +22,8 @@ const EMPTY_POLLS_BEFORE_IDLE: u32 = 25;
 /// Nothing wakes it for a graph's replay.
 const IDLE_INTERVAL: Duration = Duration::from_millis(25);
 const NS_BETWEEN_POLLS_AT_LAUNCHES: u64 = 20_000_000;
+/// Beyond this they are the replays of a capture whose end a nonblocking communicator was never asked for.
+const MOST_EARLY: usize = 1 << 12;
 /// From a GPU's reading of its timer until the host can see the stamp.
 const LONGEST_WRITE_NS: u64 = 5_000;
 /// With one of these, a call returns only when its kernel has ended.
@@ -127,6 +129,7 @@ impl State {
         }
         stamps.retain(|&stamp| !table.take(stamp, self.calls_wait, &mut records));
         drop(table);
+        stamps.drain(..stamps.len().saturating_sub(MOST_EARLY));
         self.early = stamps;
         if has_lost {
             lane.declare_loss();

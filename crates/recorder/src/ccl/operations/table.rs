@@ -4,6 +4,7 @@
 //! communicator's. That is when its call ends. But no call shows a graph's replays, so on a
 //! communicator that has graphs, all operations are *deferred*: they are listed when they start.
 
+use super::gpus::QueueClaim;
 use crate::log::ThreadLane;
 use crate::process::Process;
 use rankscope_format::activity::{Activity, Enqueued, Finished, GpuTime, Started};
@@ -12,6 +13,7 @@ use rankscope_format::event::{CommId, Enter, NameId};
 use rankscope_format::rank::CommRank;
 use rankscope_format::time::{LocalTime, Ticks};
 use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
 
 /// Nothing says when a graph is destroyed, so the older half of the calls give way beyond this.
 const MOST_ISSUES: usize = 1 << 17;
@@ -22,6 +24,8 @@ pub struct Table {
     last_number: u64,
     calls: FxHashMap<u64, Call>,
     launches: FxHashMap<u64, StampedLaunch>,
+    /// Each communicator's deferred launches outside graphs that are not listed yet, oldest first.
+    unlisted: FxHashMap<CommId, VecDeque<u64>>,
 }
 
 /// What a call hands to NCCL.
@@ -48,16 +52,19 @@ struct Call {
     awaits_plugin: bool,
 }
 
+#[derive(Default)]
 struct StampedLaunch {
     comm: CommId,
     is_captured: bool,
     has_end: bool,
     /// When it was all enqueued. Its stamps wait until then.
     made: Option<LocalTime>,
-    /// Its calls' tickets, and their operations once those are listed.
     tickets: Vec<u64>,
-    operations: Vec<u64>,
-    start: Option<GpuTime>,
+    /// Their operations, if those are listed and have not started.
+    listed: Vec<u64>,
+    /// With their starts. Two instances of one graph can be under way together.
+    running: VecDeque<(Vec<u64>, GpuTime)>,
+    _claim: Option<QueueClaim>,
 }
 
 #[derive(Clone, Copy)]
@@ -80,7 +87,7 @@ pub fn tag(launch: u64, is_end: bool) -> u64 {
 }
 
 impl Record {
-    /// Within the call that ends at `time`.
+    /// At the start or the end of the thread's call.
     pub fn write_at(self, lane: &mut ThreadLane, time: Ticks) {
         match self {
             Self::Activity(activity) => lane.activity_at(time, activity),
@@ -186,26 +193,35 @@ impl Table {
     }
 
     /// Call it before the first stamp can come.
-    pub fn expect_stamps(&mut self, number: u64, comm: CommId, is_captured: bool, has_end: bool) {
-        let (tickets, operations) = (Vec::new(), Vec::new());
-        let launch = StampedLaunch {
-            comm,
-            is_captured,
-            has_end,
-            made: None,
-            tickets,
-            operations,
-            start: None,
-        };
+    pub fn expect_stamps(
+        &mut self,
+        number: u64,
+        comm: CommId,
+        is_captured: bool,
+        has_end: bool,
+        claim: Option<QueueClaim>,
+    ) {
+        let launch =
+            StampedLaunch { comm, is_captured, has_end, _claim: claim, ..StampedLaunch::default() };
         self.launches.insert(number, launch);
     }
 
     pub fn launched(&mut self, tickets: Vec<u64>, records: &mut Vec<Record>) {
-        let is_deferred = self.is_deferred(tickets[0]);
-        let listed = tickets.iter().filter(|_| !is_deferred);
-        let operations = listed.filter_map(|&it| self.list(it, true, false, records)).collect();
-        if let Some(launch) = self.launches.get_mut(&tickets[0]) {
-            (launch.tickets, launch.operations) = (tickets, operations);
+        let (number, is_deferred) = (tickets[0], self.is_deferred(tickets[0]));
+        let Some(launch) = self.launches.get_mut(&number) else { return self.discard(&tickets) };
+        launch.tickets = tickets;
+        if !is_deferred {
+            self.list_launch(number, false, records);
+        } else if !launch.is_captured {
+            self.unlisted.entry(launch.comm).or_default().push_back(number);
+        }
+    }
+
+    fn list_launch(&mut self, number: u64, has_started: bool, records: &mut Vec<Record>) {
+        if let Some(mut launch) = self.launches.remove(&number) {
+            let list = |&ticket| self.list(ticket, true, has_started, records);
+            launch.listed = launch.tickets.iter().filter_map(list).collect();
+            self.launches.insert(number, launch);
         }
     }
 
@@ -222,7 +238,9 @@ impl Table {
         self.launches.remove(&tickets[0]);
         for &ticket in tickets {
             let Some(call) = self.calls.get_mut(&ticket) else { continue };
-            let is_incomplete = call.is_deferred || call.issue.unseen.is_some();
+            // Only the plugin knows a deferred operation's place, and the peer of an unseen message.
+            let is_message = !call.issue.what.function.function().is_collective();
+            let is_incomplete = call.is_deferred || call.issue.unseen.is_some() && is_message;
             if has_plugin && (call.issue.is_captured || is_incomplete && !call.is_described) {
                 call.awaits_plugin = true;
             } else if call.issue.is_captured {
@@ -238,27 +256,27 @@ impl Table {
         let (number, is_end) = (stamp.tag >> 1, stamp.tag & 1 == 1);
         let Some(launch) = self.launches.get(&number) else { return true };
         let Some(made) = launch.made else { return false };
-        let mut launch = self.launches.remove(&number).expect("it has just been found");
-        if is_end || launch.start.is_some() {
-            launch.finish(is_end.then_some(stamp.time), records);
+        if !is_end && launch.is_captured {
+            self.list_launch(number, true, records);
+        } else if !is_end {
+            // NCCL runs them in the order of their calls, also if a later one's stream is ready first.
+            let comm = launch.comm;
+            while let Some(earlier) =
+                self.unlisted.get_mut(&comm).and_then(|it| it.pop_front_if(|it| *it <= number))
+            {
+                self.list_launch(earlier, true, records);
+            }
         }
-        if !is_end {
+        let launch = self.launches.get_mut(&number).expect("listing puts it back");
+        if is_end {
+            launch.finish(Some(stamp.time), records);
+        } else {
             // NCCL launches last, and can take seconds before that to connect to its peers.
             let held_up = if calls_wait { 0 } else { made.since(stamp.seen) };
-            let start = GpuTime(stamp.time.0.saturating_add(held_up));
-            if launch.operations.is_empty() {
-                let list = |&ticket| self.list(ticket, true, true, records);
-                launch.operations = launch.tickets.iter().filter_map(list).collect();
-            }
-            let started = launch.operations.iter().map(|&operation| Started { operation, start });
-            records.extend(started.map(|started| Record::Activity(started.into())));
-            launch.start = Some(start);
-            if !launch.has_end {
-                launch.finish(None, records);
-            }
+            launch.start(GpuTime(stamp.time.0.saturating_add(held_up)), records);
         }
-        if launch.is_captured || launch.start.is_some() {
-            self.launches.insert(number, launch);
+        if !launch.is_captured && launch.running.is_empty() {
+            self.launches.remove(&number);
         }
         true
     }
@@ -266,7 +284,7 @@ impl Table {
     /// Stamps were lost, so nothing that is on its way can be followed.
     pub fn give_up(&mut self, records: &mut Vec<Record>) {
         self.launches.retain(|_, launch| {
-            launch.finish(None, records);
+            while launch.finish(None, records) {}
             launch.is_captured || launch.made.is_none()
         });
     }
@@ -275,7 +293,7 @@ impl Table {
     pub fn awaits_stamps(&self, comm: Option<CommId>) -> bool {
         let mut launches =
             self.launches.values().filter(|it| comm.is_none_or(|comm| it.comm == comm));
-        launches.any(|it| it.start.is_some() || it.made.is_some() && !it.is_captured)
+        launches.any(|it| !it.running.is_empty() || it.made.is_some() && !it.is_captured)
     }
 
     pub fn abandon(&mut self, comm: CommId) {
@@ -284,17 +302,83 @@ impl Table {
 
     pub fn forget_graphs(&mut self, comm: CommId) {
         self.calls.retain(|_, call| call.issue.what.comm != comm || !call.issue.is_captured);
-        self.launches.retain(|_, it| it.comm != comm || !it.is_captured || it.start.is_some());
+        self.launches.retain(|_, it| it.comm != comm || !it.is_captured || !it.running.is_empty());
+        self.unlisted.remove(&comm);
     }
 }
 
 impl StampedLaunch {
-    /// Without an `end`, its operations stay untimed.
-    fn finish(&mut self, end: Option<GpuTime>, records: &mut Vec<Record>) {
-        let (start, end) = self.start.take().zip(end).unwrap_or_default();
-        let (start, duration) = (start.min(end), end.0.saturating_sub(start.0));
-        for (operation, &ticket) in self.operations.drain(..).zip(&self.tickets) {
-            records.push(Record::Finished(Finished { operation, start, duration }, ticket));
+    fn start(&mut self, start: GpuTime, records: &mut Vec<Record>) {
+        let started = self.listed.iter().map(|&operation| Started { operation, start });
+        records.extend(started.map(|started| Record::Activity(started.into())));
+        self.running.push_back((std::mem::take(&mut self.listed), start));
+        if !self.has_end {
+            self.finish(None, records);
         }
+    }
+
+    /// Ends its oldest run, or else what is only listed. Without both times, those operations stay
+    /// untimed. Returns whether there were any.
+    fn finish(&mut self, end: Option<GpuTime>, records: &mut Vec<Record>) -> bool {
+        let (operations, span) = match self.running.pop_front() {
+            Some((operations, start)) => (operations, end.map(|end| (start.min(end), end))),
+            None => (std::mem::take(&mut self.listed), None),
+        };
+        let (start, end) = span.unwrap_or_default();
+        for (&operation, &ticket) in operations.iter().zip(&self.tickets) {
+            let finished = Finished { operation, start, duration: end.0 - start.0 };
+            records.push(Record::Finished(finished, ticket));
+        }
+        !operations.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One on a communicator that has graphs.
+    fn launch(table: &mut Table, is_captured: bool) -> u64 {
+        let number =
+            table.issue(Issue { what: Enqueued::default(), is_captured, unseen: None }, true);
+        table.expect_stamps(number, CommId::default(), is_captured, true, None);
+        table.launched(vec![number], &mut Vec::new());
+        table.accept_stamps(number);
+        number
+    }
+
+    /// Takes launches and whether each stamp is of an end. Returns what is listed and finished.
+    fn take(table: &mut Table, stamps: &[(u64, bool)]) -> Vec<String> {
+        let mut records = Vec::new();
+        for (time, &(number, is_end)) in (1..).zip(stamps) {
+            let stamp = SeenStamp { tag: tag(number, is_end), time: GpuTime(time), seen: now() };
+            assert!(table.take(stamp, false, &mut records));
+        }
+        let words = |record| match record {
+            Record::Activity(Activity::Enqueued(it)) => {
+                Some(format!("{} is {}", it.ticket, it.operation))
+            }
+            Record::Finished(it, _) => Some(format!("{} took {}", it.operation, it.duration)),
+            _ => None,
+        };
+        records.into_iter().filter_map(words).collect()
+    }
+
+    #[test]
+    fn calls_keep_their_order_though_a_later_ones_stream_is_ready_first() {
+        let table = &mut Table::default();
+        let [first, second] = [false; 2].map(|it| launch(table, it));
+        let stamps = [(second, false), (first, false), (first, true), (second, true)];
+        assert_eq!(take(table, &stamps), ["1 is 3", "2 is 4", "3 took 1", "4 took 3"]);
+        assert!(!table.awaits_stamps(None));
+    }
+
+    #[test]
+    fn the_first_end_of_two_replays_leaves_the_second_running() {
+        let table = &mut Table::default();
+        let graph = launch(table, true);
+        let stamps = [(graph, false), (graph, false), (graph, true)];
+        assert_eq!(take(table, &stamps), ["1 is 2", "1 is 3", "2 took 2"]);
+        assert!(table.awaits_stamps(None));
     }
 }

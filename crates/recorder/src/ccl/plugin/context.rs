@@ -24,7 +24,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn create(process: &Process, hash: u64, rank: CommRank, size: u32) -> Word {
+    pub fn create(process: &'static Process, hash: u64, rank: CommRank, size: u32) -> Word {
         let context = Self {
             hash,
             view: CommView { rank, size, ..CommView::default() },
@@ -36,6 +36,7 @@ impl Context {
         };
         if !context.is_hooked {
             context.define(process);
+            context.device.inspect(|&it| process.ccl.operations.load_kernel(process, it));
         }
         Box::into_raw(Box::new(context)) as Word
     }
