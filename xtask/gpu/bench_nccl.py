@@ -20,12 +20,11 @@ def main() -> None:
         program = rig.compile_cuda(folder, "bench_nccl.cu", ["-lnccl"])
         tools = {"bare": [], "rankscope": [rig.RANKSCOPE, "run", "--quiet", "--"]}
         times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for queues in ["8", "1"] * rounds:
+        for _ in range(rounds):
             for tool, prefix in tools.items():
-                env = {"CUDA_DEVICE_MAX_CONNECTIONS": queues}
-                printed = rig.execute(folder, [*prefix, program], env)
+                printed = rig.execute(folder, [*prefix, program])
                 for loop, microseconds in re.findall(r"^([\w ]+): ([\d.]+)$", printed, re.M):
-                    times[f"{loop}, {queues} queues"][tool].append(float(microseconds))
+                    times[loop][tool].append(float(microseconds))
 
     for loop, by_tool in times.items():
         for tool, each in by_tool.items():

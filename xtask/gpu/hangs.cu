@@ -4,8 +4,9 @@
 
 #include <mpi.h>
 
+// The compiler removes a loop that does nothing.
 __global__ void endless() {
-    for (volatile int never = 0; !never;) {}
+    while (clock64() != -1) {}
 }
 
 int main(int argc, char **argv) {

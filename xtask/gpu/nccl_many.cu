@@ -1,9 +1,9 @@
-// Rank 0 posts a receive on each of 12 communicators, and only then sends what rank 1 waits for before it
-// answers. That hangs if each receive's stamp holds up one of the 8 hardware queues.
+// Rank 0 posts a receive on each of 10 communicators, and only then sends what rank 1 waits for before it
+// answers. That hangs if a stamp holds up the hardware queue that the send is given.
 
 #include "nccl_job.h"
 
-enum { RECEIVES = 12 };
+enum { RECEIVES = 10 };
 
 int main() {
     ncclComm_t comms[RECEIVES + 1] = {join()};

@@ -4,12 +4,13 @@
 //! transfer with it that takes far too long is a wait for that rank.
 
 use super::account::Arrival;
-use rankscope_format::activity::StretchKind;
+use crate::causes::Usage;
 use rankscope_ledger::size_class_floor;
+use rankscope_model::Model;
 use rankscope_model::stream::{GroupIndex, SizeClass};
-use rankscope_model::{Model, Rank};
 
-/// A rank is starved if it is without a core in calls for one part in this many of its life.
+/// A rank is starved if it is without a core in calls for one part in this many of its life. MPI's
+/// start and end do not count.
 const STARVED: u64 = 10;
 /// A transfer takes no longer than this, and the next for each byte, unless something holds it up.
 const LONGEST_LATENCY_NS: u64 = 500_000;
@@ -25,13 +26,11 @@ pub struct Starvation {
 
 impl Starvation {
     pub fn of(model: &Model) -> Self {
-        let is_starved = |rank: &Rank| {
-            let stretches = rank.ledger.activities.threads.stretches.iter();
-            let in_calls = stretches.filter(|(key, _)| key.kind != StretchKind::Work);
-            in_calls.fold(0, |sum, (_, it)| it.no_core.saturating_add(sum)) > rank.wall_ns / STARVED
-        };
+        let Usage(usage) = Usage::of(model);
+        let is_starved =
+            |rank: usize| usage[rank].in_calls.no_core > model.ranks[rank].wall_ns / STARVED;
         let groups = model.global_defs().groups.iter();
-        let is_starved = groups.map(|group| is_starved(&model.ranks[group.rank_index])).collect();
+        let is_starved = groups.map(|group| is_starved(group.rank_index)).collect();
         Self { is_starved, partner: None, largest: 0 }
     }
 

@@ -111,15 +111,14 @@ fn the_kernel_is_loaded_again_after_a_reset() {
 }
 
 #[test]
-fn stamps_go_where_they_hold_up_no_other_stream() {
-    // The GPU's generation and its queues, then stamps in the program's stream for each operation.
-    for (major, queues, in_stream) in [("9", "8", 0), ("8", "32", 0), ("9", "1", 2), ("8", "1", 1)]
-    {
+fn an_end_is_stamped_unless_that_would_hold_up_the_only_queue() {
+    // The GPU's generation and its queues, then stamps for each operation.
+    for (major, queues, stamps) in [("9", "8", 2), ("8", "8", 2), ("9", "1", 2), ("8", "1", 1)] {
         let Some((mut job, command)) = build(Vendor::Nvidia, "plain", "slow_gpu") else { return };
         job.set("GPU_MAJOR", major).set("CUDA_DEVICE_MAX_CONNECTIONS", queues);
         let output = job.record(&[], &command).expect_success().stdout;
-        assert_eq!(output, format!("{}\n", 2 * STEPS * in_stream).repeat(3));
-        let (report, has_ends) = (job.json(), in_stream != 1);
+        assert_eq!(output, format!("{}\n", 2 * STEPS * stamps).repeat(3));
+        let (report, has_ends) = (job.json(), stamps == 2);
         assert_eq!(counts(&report), [STEPS, if has_ends { STEPS } else { 0 }, 0]);
         assert_eq!(report["warnings"].to_string().contains("a start and no end"), !has_ends);
         assert_eq!(report["findings"][0]["ranks"], json!([1]), "{major} {queues} {report:#}");
@@ -127,15 +126,14 @@ fn stamps_go_where_they_hold_up_no_other_stream() {
 }
 
 #[test]
-fn stamps_leave_most_hardware_queues_to_the_program() {
-    // Hopper has side streams for two, and both stamps of the rest in the stream. An older GPU has
-    // them for four, and only the starts of the rest.
-    for (major, in_stream, timed) in [("9", "8\n", 6), ("8", "2\n", 4)] {
+fn before_hopper_ends_are_stamped_only_while_each_stream_has_a_queue_of_its_own() {
+    for (major, queues, timed) in [("9", "8", 20), ("8", "8", 6), ("8", "32", 20)] {
         let mut job = Job::new();
-        let (source, nccl) = ("nccl/many_communicators.c", build_stand_in(&job, NCCL));
+        let (source, nccl) = ("nccl/many_streams.c", build_stand_in(&job, NCCL));
         let Some(program) = build_on_gpu(&job, Vendor::Nvidia, source, &nccl) else { return };
-        job.set("GPU_MAJOR", major);
-        assert_eq!(job.record(&[], &[program]).expect_success().stdout, in_stream);
+        job.set("GPU_MAJOR", major).set("CUDA_DEVICE_MAX_CONNECTIONS", queues);
+        let stamps = job.record(&[], &[program]).expect_success().stdout;
+        assert_eq!(stamps, format!("{}\n", 20 + timed));
         assert_eq!(total(&job.json(), "timed"), timed);
     }
 }

@@ -16,14 +16,13 @@ enum { MOST_TASKS = 1 << 14, RELAXED = 2, FAILED = 1, TICK_NS = 1 + 9 * AS_HIP }
 
 typedef struct { void (*run)(long, long); long first, second; } Task;
 typedef struct Queue { Task tasks[MOST_TASKS]; long added, done; } Queue;
-typedef struct { Queue *stream; long added; } Event;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static Queue *main_stream, *capture;
 static __thread int capture_mode;
 static void *registered;
-static long module_number, stamps_in_stream;
+static long module_number, stamps_launched;
 static unsigned stamp_count;
 
 static void await(long stream, long count) {
@@ -52,8 +51,6 @@ static Queue *new_stream(void) {
 }
 
 static Queue *queue_of(void *stream) {
-    if (stream != STREAM)
-        return assert(!capture), stream;
     return capture ? capture : main_stream ? main_stream : (main_stream = new_stream());
 }
 
@@ -72,7 +69,7 @@ void gpu_launch(void (*kernel)(long), long argument) { add(STREAM, (Task){run_ke
 void gpu_synchronize(void) { await((long)queue_of(STREAM), queue_of(STREAM)->added); }
 void gpu_begin_capture(void) { capture = calloc(1, sizeof *capture); }
 void gpu_reset(void) { registered = NULL, module_number++; }
-int gpu_stamps_in_stream(void) { return stamps_in_stream; }
+int gpu_stamps(void) { return stamps_launched; }
 
 Graph *gpu_end_capture(void) {
     Graph *graph = capture;
@@ -99,7 +96,7 @@ static void stamp(long ring, long tag) {
 
 static int launch_stamp(void *function, void *stream, void **arguments) {
     assert((long)function == module_number && *(void **)arguments[0] == registered);
-    stamps_in_stream += stream == STREAM;
+    stamps_launched++;
     return add(stream, (Task){stamp, *(long *)arguments[0], *(long *)arguments[1]}), 0;
 }
 
@@ -179,17 +176,6 @@ CUresult cuMemHostRegister(void *start, size_t bytes, unsigned flags) { return r
 CUresult cuMemHostGetDevicePointer(CUdeviceptr *answer, void *start, unsigned flags) { return on_gpu(answer, start); }
 CUresult cuModuleLoadData(CUmodule *module, const void *image) { return load(image, ".entry rankscope_stamp"); }
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) { return find(function, name); }
-CUresult cuStreamCreate(CUstream *stream, unsigned flags) { return *stream = (CUstream)new_stream(), unsafe_in_capture(); }
-CUresult cuEventCreate(CUevent *event, unsigned flags) { return *event = malloc(sizeof(Event)), unsafe_in_capture(); }
-
-CUresult cuEventRecord(CUevent event, CUstream stream) {
-    assert(!capture);
-    return *(Event *)event = (Event){queue_of(stream), queue_of(stream)->added}, 0;
-}
-
-CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
-    return add(stream, (Task){await, (long)((Event *)event)->stream, ((Event *)event)->added}), 0;
-}
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
     return !current || launch_stamp(function, config->hStream, arguments);

@@ -1,4 +1,4 @@
-// What a test's program can do with the GPU that gpu.c stands in for. All work goes to STREAM.
+// What a test's program can do with the GPU that gpu.c stands in for. All streams are one.
 
 #pragma once
 
@@ -12,5 +12,5 @@ void gpu_replay(Graph *graph);
 void gpu_reset(void);
 // The GPU's timer, in its own ticks.
 unsigned long gpu_ticks(void);
-// How many of the recorder's kernels went into STREAM itself.
-int gpu_stamps_in_stream(void);
+// How many kernels the recorder has launched.
+int gpu_stamps(void);

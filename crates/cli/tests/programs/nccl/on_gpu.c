@@ -92,5 +92,5 @@ int main(int argc, char **argv) {
     run(argv[1]);
     if (is("reset"))
         gpu_reset(), run(argv[1]);
-    printf("%d\n", gpu_stamps_in_stream());
+    printf("%d\n", gpu_stamps());
 }

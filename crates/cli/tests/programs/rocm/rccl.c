@@ -21,13 +21,13 @@
 
 #include "stand_in.h"
 
-static void launch(void) {
+static void launch_kernel(void) {
     if (group_depth == 0) perform("kernel 9 on 0 queue 1 from 10 to 20 threads 256 by 256");
 }
 
 static ncclResult_t end_and_launch(void) {
     ncclResult_t result = group_end();
-    return launch(), result;
+    return launch_kernel(), result;
 }
 
 static void **table(void) {
@@ -37,7 +37,7 @@ static void **table(void) {
     }};
     if (all.bytes == 0) {
         all.bytes = sizeof all;
-        on_enqueue = launch;
+        on_enqueue = launch_kernel;
         perform("symbol 9 _Z21ncclDevKernel_GenericP11ncclDevCommm.kd");
         register_table(&all);
     }

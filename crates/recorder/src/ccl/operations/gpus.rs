@@ -1,16 +1,15 @@
-//! The GPUs on which the stamps' kernel is loaded, and what of each is lent to communicators.
+//! The GPUs on which the stamps' kernel is loaded.
 
 use crate::ccl::driver::Driver;
 use crate::loader::Module;
 use crate::process::{Process, lock};
 use crate::slow_path;
-use rankscope_format::event::CommId;
 use rankscope_format::settings;
-use rankscope_vendor::stamps::{CudaStamper, HipStamper, Ring, SideStream, Stamper};
+use rankscope_vendor::stamps::{CudaStamper, HipStamper, Ring, Stamper};
 use rankscope_vendor::{Library, amd::hip, nvidia};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::error::Error;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 /// By device. None where the kernel could not be loaded.
 #[derive(Default)]
@@ -18,13 +17,9 @@ pub struct Gpus(Mutex<FxHashMap<u32, Option<&'static Gpu>>>);
 
 pub struct Gpu {
     pub stamper: Box<dyn Stamper>,
-    /// None is ever destroyed, since one thread may abort a communicator while another launches on it.
-    spare_streams: Mutex<Vec<SideStream>>,
-    claims: Mutex<Vec<QueueClaim>>,
+    /// Those that NCCL has been given, where their number matters.
+    streams: Mutex<FxHashSet<usize>>,
 }
-
-/// While it lives, a communicator's stamps may hold up one hardware queue.
-pub type QueueClaim = Arc<CommId>;
 
 impl Gpus {
     /// Loads the kernel, unless it is there. That can wait for all kernels that run on the GPU.
@@ -75,28 +70,17 @@ impl Gpu {
             Runtime::Hip(library) => Box::new(HipStamper::load(&library, device, ring)?),
         };
         slow_path(|| process.ccl.operations.reader.add(device, ring, tick_ns))?;
-        let (spare_streams, claims) = (Mutex::default(), Mutex::default());
-        Ok(Box::leak(Box::new(Self { stamper, spare_streams, claims })))
+        Ok(Box::leak(Box::new(Self { stamper, streams: Mutex::default() })))
     }
 
-    pub fn take_side_stream(&self) -> Option<SideStream> {
-        let spare = lock(&self.spare_streams).pop();
-        spare.or_else(|| self.stamper.create_side_stream())
-    }
-
-    pub fn return_side_stream(&self, side: SideStream) {
-        lock(&self.spare_streams).push(side);
-    }
-
-    /// None if other communicators have all that can be spared. Were every queue held up, as by the
-    /// receives from eight peers, the send that those wait for would never start.
-    pub fn claim_queue(&self, comm: CommId) -> Option<QueueClaim> {
-        let mut claims = lock(&self.claims);
-        claims.retain(|claim| Arc::strong_count(claim) > 1);
-        if !claims.iter().any(|claim| **claim == comm) && claims.len() < self.stamper.spare_queues()
-        {
-            claims.push(Arc::new(comm));
+    /// False once streams may have to share a hardware queue. A send could then be behind the stamp of a
+    /// receive that waits for the answer to it.
+    pub fn can_stamp_end(&self, stream: usize) -> bool {
+        let Some(spare) = self.stamper.spare_queues() else { return true };
+        let mut streams = lock(&self.streams);
+        if streams.len() <= spare {
+            streams.insert(stream);
         }
-        claims.iter().find(|claim| ***claim == comm).cloned()
+        streams.len() <= spare
     }
 }

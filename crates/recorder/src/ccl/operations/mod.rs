@@ -116,15 +116,14 @@ impl Operations {
     ) {
         let _isolated = Isolated::new();
         for launch in launches.open.iter_mut().filter(|it| it.timer.is_none() && wanted(it.comm)) {
-            let Launch { comm, is_captured, .. } = *launch;
-            let Some((timer, claim)) = self.timers.for_launch(process, comm, is_captured) else {
+            let Launch { comm, stream, is_captured, .. } = *launch;
+            let Some(timer) = self.timers.for_launch(process, comm, stream, is_captured) else {
                 continue;
             };
             let number = launch.tickets[0];
-            lock(&self.table).expect_stamps(number, comm, is_captured, timer.has_end, claim);
+            lock(&self.table).expect_stamps(number, comm, is_captured, timer.has_end);
             // SAFETY: the caller's promise keeps the stream alive.
-            let is_stamped =
-                unsafe { timer.stamp(process, launch.stream, table::tag(number, false)) };
+            let is_stamped = unsafe { timer.stamp(process, stream, table::tag(number, false)) };
             launch.timer = is_stamped.then_some(timer);
         }
     }

@@ -4,7 +4,6 @@
 //! communicator's. That is when its call ends. But no call shows a graph's replays, so on a
 //! communicator that has graphs, all operations are *deferred*: they are listed when they start.
 
-use super::gpus::QueueClaim;
 use crate::log::ThreadLane;
 use crate::process::Process;
 use rankscope_format::activity::{Activity, Enqueued, Finished, GpuTime, Started};
@@ -64,7 +63,6 @@ struct StampedLaunch {
     listed: Vec<u64>,
     /// With their starts. Two instances of one graph can be under way together.
     running: VecDeque<(Vec<u64>, GpuTime)>,
-    _claim: Option<QueueClaim>,
 }
 
 #[derive(Clone, Copy)]
@@ -193,16 +191,8 @@ impl Table {
     }
 
     /// Call it before the first stamp can come.
-    pub fn expect_stamps(
-        &mut self,
-        number: u64,
-        comm: CommId,
-        is_captured: bool,
-        has_end: bool,
-        claim: Option<QueueClaim>,
-    ) {
-        let launch =
-            StampedLaunch { comm, is_captured, has_end, _claim: claim, ..StampedLaunch::default() };
+    pub fn expect_stamps(&mut self, number: u64, comm: CommId, is_captured: bool, has_end: bool) {
+        let launch = StampedLaunch { comm, is_captured, has_end, ..StampedLaunch::default() };
         self.launches.insert(number, launch);
     }
 
@@ -341,7 +331,7 @@ mod tests {
     fn launch(table: &mut Table, is_captured: bool) -> u64 {
         let number =
             table.issue(Issue { what: Enqueued::default(), is_captured, unseen: None }, true);
-        table.expect_stamps(number, CommId::default(), is_captured, true, None);
+        table.expect_stamps(number, CommId::default(), is_captured, true);
         table.launched(vec![number], &mut Vec::new());
         table.accept_stamps(number);
         number
