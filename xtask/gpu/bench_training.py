@@ -12,7 +12,7 @@ from pathlib import Path
 from bench_kernels import BARE, TORCH, summarise, time_steps
 from rig import LOOPBACK_ONLY, RANKSCOPE, Words
 
-ROUNDS, COPIES = 6, 3
+ROUNDS, COPIES = 12, 4
 
 
 def main() -> None:

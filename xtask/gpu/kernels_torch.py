@@ -40,8 +40,7 @@ def training_step(layers: int, is_ddp: bool = False) -> Callable[[], None]:
         model = torch.nn.parallel.DistributedDataParallel(model)
         model.register_comm_hook(None, send_to_self)
     optimiser = torch.optim.AdamW(model.parameters())
-    # The larger one keeps the GPU busy, as real training does.
-    batch = torch.randn(64 if is_ddp else 16, 512, 768, **options)
+    batch = torch.randn(16, 512, 768, **options)
 
     def step() -> None:
         optimiser.zero_grad()

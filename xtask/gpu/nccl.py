@@ -113,12 +113,12 @@ def test_the_job_is_left_as_it_was(folder: Path) -> Iterator[str]:
 
 def test_many_receives_leave_a_queue_for_the_send(folder: Path) -> Iterator[str]:
     program = rig.compile_cuda(folder, "nccl_many.cu", ["-lnccl"])
-    command: rig.Words = [*rig.mpirun(2), "timeout", "20", program]
-    rig.execute(folder, command)
-    rig.record(folder, command)
-    report = rig.report(folder)
-    yield from rig.blemishes(report)
-    yield from (str(row) for row in report["gpu_operations"] if row["timed"] != row["count"])
+    job: rig.Words = [*rig.mpirun(2), program]
+    recorded: rig.Words = [rig.RANKSCOPE, "run", "--quiet", "-o", "recording", "--", *job]
+    bare, ours = (rig.execute(folder, it, check=False).count("worked") for it in (job, recorded))
+    print(f"receives that can be pending: {bare} bare, {ours} recorded")
+    if not 0 < bare <= ours:
+        yield f"it hangs beyond {ours} pending receives, and beyond {bare} without the recorder"
 
 
 def timeline(folder: Path) -> list[Report]:

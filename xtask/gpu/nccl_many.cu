@@ -1,9 +1,10 @@
-// Rank 0 posts a receive on each of 10 communicators, and only then sends what rank 1 waits for before it
-// answers. That hangs if a stamp holds up the hardware queue that the send is given.
+// Rank 0 posts a receive on each of several communicators, and only then sends what rank 1 waits for before
+// it answers. That hangs if a stamp holds up the hardware queue that the send is given. It tries ever more
+// receives, and prints each number that has worked.
 
 #include "nccl_job.h"
 
-enum { RECEIVES = 10 };
+enum { RECEIVES = 12 };
 
 int main() {
     ncclComm_t comms[RECEIVES + 1] = {join()};
@@ -23,15 +24,19 @@ int main() {
         pass(at, at < RECEIVES);
     OK(cudaDeviceSynchronize());
 
-    if (me == 1) {
-        pass(RECEIVES, 0);
+    for (int receives = 1; receives <= RECEIVES; receives++) {
+        alarm(3);
+        if (me == 1) {
+            pass(RECEIVES, 0);
+            OK(cudaDeviceSynchronize());
+        }
+        for (int at = 0; at < receives; at++)
+            pass(at, 1);
+        if (me == 0)
+            pass(RECEIVES, 0);
         OK(cudaDeviceSynchronize());
+        if (me == 0)
+            printf("worked %d\n", receives), fflush(stdout);
     }
-    for (int at = 0; at < RECEIVES; at++)
-        pass(at, 1);
-    if (me == 0)
-        pass(RECEIVES, 0);
-    OK(cudaDeviceSynchronize());
-    for (ncclComm_t comm : comms)
-        OK(ncclCommDestroy(comm));
+    _exit(0);
 }

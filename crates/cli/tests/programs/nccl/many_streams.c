@@ -3,8 +3,6 @@
 #include "common.h"
 #include "gpu.h"
 
-enum { STREAMS = 10 };
-
 int main(void) {
     ncclComm_t comm = join(2, 0);
     for (int at = 0; at < 2 * STREAMS; at++)

@@ -30,7 +30,7 @@ static ncclResult_t require(int condition) {
 }
 
 static ncclResult_t enqueue(int root_or_peer, QUEUE) {
-    if (!comm || stream != STREAM || root_or_peer < 0 || root_or_peer >= comm->size) {
+    if (!comm || (unsigned long)stream - (unsigned long)STREAM >= STREAMS || root_or_peer < 0 || root_or_peer >= comm->size) {
         errno = EDOM;
         return ncclInvalidArgument;
     }

@@ -14,6 +14,8 @@ typedef struct stream *cudaStream_t;
 
 // The only stream that the stand-in accepts. It comes last, so it shows that arguments arrived.
 #define STREAM ((cudaStream_t)0x5712ea3)
+// So many handles are valid, from that one on.
+#define STREAMS 10
 #define VERSION 23007
 
 // Has `callback` run inside each later call that enqueues work.
