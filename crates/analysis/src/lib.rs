@@ -17,6 +17,7 @@ pub mod iteration;
 pub mod layout;
 pub mod metrics;
 pub mod profile;
+pub mod recent;
 pub mod replay;
 mod report;
 pub mod samples;

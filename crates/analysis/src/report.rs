@@ -16,6 +16,7 @@ use crate::second_pass::{Depth, SecondPass};
 use crate::waits::{WaitRows, Waits};
 use rankscope_model::clocks::ClockRow;
 use rankscope_model::{JobTime, Model, Traffic};
+use rankscope_trace::Window;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -25,6 +26,8 @@ pub struct Report<'a> {
     schema: u32,
     pub world: usize,
     pub worlds: usize,
+    /// None for the whole run.
+    pub window: Option<Window>,
     /// First those whose fix would save the most.
     pub findings: Vec<Finding>,
     /// Why the findings may lack a rank that kept the others waiting.
@@ -55,6 +58,8 @@ pub struct Report<'a> {
     #[serde(flatten)]
     pub communicators: CommunicatorRows,
     pub clocks: &'a [ClockRow],
+    #[serde(skip)]
+    pub model: &'a Model,
     /// What `waits` is drawn from.
     #[serde(skip)]
     pub wait_analysis: Option<Waits>,
@@ -136,6 +141,7 @@ impl<'a> Report<'a> {
             schema: 1,
             world: model.world.number,
             worlds: model.world.worlds,
+            window: model.world.window,
             findings: findings.unwrap_or_default(),
             undecided,
             warnings,
@@ -155,6 +161,7 @@ impl<'a> Report<'a> {
             traffic: &model.traffic,
             communicators: CommunicatorRows::of(model),
             clocks: &model.clocks.rows,
+            model,
             wait_analysis: waits,
             sizes,
         }

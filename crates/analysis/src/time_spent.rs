@@ -5,6 +5,7 @@ use crate::waits::Waits;
 use rankscope_format::functions::Role;
 use rankscope_model::stream::is_collective_file_access;
 use rankscope_model::{Model, Rank, RunningClock};
+use rankscope_trace::End;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -47,7 +48,9 @@ impl TimeSpent {
         } else {
             0
         };
-        let startup_ns = before.saturating_add(clock.at(rank.last_seen()).since(totals.end));
+        let has_ended = rank.log.end != End::Running;
+        let after = if has_ended { clock.at(rank.last_seen()).since(totals.end) } else { 0 };
+        let startup_ns = before.saturating_add(after);
 
         let in_files = |is_own| {
             let sites = rank.ledger.sites().filter(|it| {

@@ -10,8 +10,9 @@ use rankscope_format::rank::{CommRank, WorldRank};
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::log::LogWriter;
 use rankscope_model::Model;
-use rankscope_trace::bytes_read;
+use rankscope_trace::{Part, Recording, bytes_read};
 use std::path::Path;
+use std::time::Duration;
 
 const RANKS: u32 = 2;
 const STEPS: u64 = 20_000;
@@ -84,5 +85,16 @@ fn a_report_reads_the_logs_at_most_twice() {
         assert_eq!(steps.iter().filter(|row| row.ranks == RANKS).count() as u64, STEPS - 1);
         let kernels = Vec::from_iter(report.gpu.gpus.iter().map(|gpu| gpu.kernels_in_span));
         assert_eq!(kernels, [STEPS; RANKS as usize]);
+    }
+
+    let (from, to) = (Duration::from_secs(8), Some(Duration::from_secs(9)));
+    for part in [Part::Last(Duration::from_secs(1)), Part::Between(from, to)] {
+        let (kernels, read) = counting(|| {
+            let mut world = Recording::open(dir.path()).unwrap().into_world(None).unwrap();
+            world.narrow(part).unwrap();
+            Report::of(&Model::of(world)).gpu.gpus[0].kernels_in_span
+        });
+        assert_eq!(kernels, 1000, "{part:?}");
+        assert!(read < whole / 2, "a twentieth of the run took {read} bytes of {whole}");
     }
 }

@@ -16,7 +16,9 @@ mod report;
 mod run;
 mod status;
 mod text;
+mod top;
 mod whatif;
+mod window;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -60,6 +62,8 @@ enum Command {
     Report(report::Options),
     /// Say whether a job is stuck, and which rank is to blame
     Status(status::Options),
+    /// Watch a running job's step time, late ranks and hangs
+    Top(top::Options),
     /// Replay a job with a change, and say how long it would take
     Whatif(whatif::Options),
     /// Show what changed between two runs
@@ -113,6 +117,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(options) => run::execute(*options),
         Command::Report(options) => report::execute(options),
         Command::Status(options) => status::execute(options),
+        Command::Top(options) => top::execute(options),
         Command::Whatif(options) => whatif::execute(options),
         Command::Diff(options) => diff::execute(options),
         Command::Scaling(options) => scaling::execute(options),

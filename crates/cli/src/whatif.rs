@@ -8,12 +8,13 @@ use anyhow::Result;
 use rankscope_analysis::whatif::{Answer, Error, WhatIf};
 use rankscope_export::Cut;
 use rankscope_model::RankSet;
+use rankscope_trace::{Window, WorldInfo};
 use serde::Serialize;
 
-use crate::Failure;
 use crate::progress::Progress;
 use crate::recording::{Choice, mention_other_worlds, read_model, warn};
 use crate::text::{self, duration, percent};
+use crate::{Failure, window};
 
 /// Beyond this, a factor is surely a mistake, and the replay's sums lose their precision.
 const LARGEST_FACTOR: f64 = 1e9;
@@ -29,6 +30,8 @@ Examples:
 pub struct Options {
     #[command(flatten)]
     recording: Choice,
+    #[command(flatten)]
+    window: window::Options,
     /// Make these ranks as fast as the others, at the same places, such as 3 or 0-3,8
     #[arg(long, value_name = "RANKS")]
     mend: Vec<RankSet>,
@@ -57,18 +60,28 @@ struct Json<'a> {
     schema: u32,
     world: usize,
     worlds: usize,
+    window: Option<Window>,
     #[serde(flatten)]
     answer: &'a Answer,
 }
 
 pub fn execute(options: Options) -> Result<ExitCode> {
-    let Options { recording, mend, balance, faster, ideal_network, latency, bandwidth, json } =
-        options;
+    let Options {
+        recording,
+        window,
+        mend,
+        balance,
+        faster,
+        ideal_network,
+        latency,
+        bandwidth,
+        json,
+    } = options;
     let latency_ns = latency.unwrap_or_default().as_nanos().try_into().unwrap_or(u64::MAX);
     let mend = RankSet::union(&mend);
     let question = WhatIf { mend, balance, faster, ideal_network, latency_ns, bandwidth };
 
-    let model = read_model(recording.pick_with_calls()?);
+    let model = read_model(window.narrow(recording.pick_with_calls()?)?);
     let answer = Progress::of("replaying", &model, &Cut::ALL, 1).during(|| question.answer(&model));
     let answer = answer.map_err(|error| match error {
         Error::Dump | Error::Empty => anyhow::Error::from(error),
@@ -76,17 +89,24 @@ pub fn execute(options: Options) -> Result<ExitCode> {
     })?;
     let mut out = io::stdout().lock();
     if json {
-        let (world, worlds) = (model.world.number, model.world.worlds);
-        writeln!(out, "{}", text::json(&Json { schema: 1, world, worlds, answer: &answer })?)?;
+        let WorldInfo { number: world, worlds, window, .. } = model.world;
+        writeln!(
+            out,
+            "{}",
+            text::json(&Json { schema: 1, world, worlds, window, answer: &answer })?
+        )?;
     } else {
         mention_other_worlds(&model.world);
         warn(&answer.warnings);
-        write!(out, "{}", in_words(&answer))?;
+        write!(out, "{}", in_words(&answer, model.world.window))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn in_words(&Answer { measured_ns, predicted_ns, ref undecided, .. }: &Answer) -> String {
+fn in_words(
+    &Answer { measured_ns, predicted_ns, ref undecided, .. }: &Answer,
+    window: Option<Window>,
+) -> String {
     let change = percent(measured_ns.abs_diff(predicted_ns), measured_ns);
     let outcome = match predicted_ns <= measured_ns {
         true => {
@@ -96,7 +116,9 @@ fn in_words(&Answer { measured_ns, predicted_ns, ref undecided, .. }: &Answer) -
         false => format!("That is {change} longer"),
     };
     let (measured, predicted) = (duration(measured_ns), duration(predicted_ns));
-    let mut text = format!("The run took {measured}, and would take {predicted}. {outcome}.\n");
+    let part =
+        window.map_or("The run".into(), |it| format!("In {}, the work", window::describe(&it)));
+    let mut text = format!("{part} took {measured}, and would take {predicted}. {outcome}.\n");
     if !undecided.is_empty() {
         text += &format!("This may be far off: {}.\n", undecided.join("; "));
     }

@@ -2,7 +2,9 @@
 
 use crate::Cut;
 use crate::text::spelled_out;
+use rankscope_analysis::Report;
 use rankscope_analysis::hang::{Diagnosis, Verdict};
+use rankscope_analysis::recent::Shares;
 use rankscope_format::activity::{Metric, Unit};
 use rankscope_ledger::SiteTotals;
 use rankscope_model::{Snapshot, SnapshotOfRank};
@@ -26,11 +28,13 @@ struct Page<W> {
     series: u64,
 }
 
-/// `job` tells its series from those of other jobs on the node. Returns the number of series.
+/// `job` tells its series from those of other jobs on the node. `recent` is of its last steps.
+/// Returns the number of series.
 pub fn write(
     job: &str,
     snapshot: &Snapshot,
     diagnosis: &Diagnosis,
+    recent: Option<&Report>,
     cut: &Cut,
     out: impl Write,
 ) -> io::Result<u64> {
@@ -61,6 +65,20 @@ pub fn write(
         (labels, summary.ledger.lost.saturating_add(summary.ledger.activities.discarded))
     });
     page.family("lost_events_total", "Events that are not in the recording.", lost)?;
+
+    let step = recent.and_then(|it| it.iteration.as_ref()).map(|it| ("", seconds(it.median_ns)));
+    page.family("step_seconds", "The median of the last steps.", step)?;
+    let shares = recent.map(Shares::by_rank).unwrap_or_default();
+    let of_ranks = |part: fn(&Shares) -> f64| {
+        let shares = &shares;
+        ranks
+            .iter()
+            .filter_map(move |(labels, log, _)| Some((labels, part(shares.get(&log.rank)?))))
+    };
+    let help = "The share of the last steps in which the rank waited.";
+    page.family("waiting_ratio", help, of_ranks(|it| it.waiting))?;
+    let help = "The share of the last steps in which the mean other rank waited for this one.";
+    page.family("lateness_ratio", help, of_ranks(|it| it.lateness))?;
 
     for (name, help, of_site, show) in OF_CALLS {
         let series = ranks.iter().flat_map(|(labels, _, summary)| {

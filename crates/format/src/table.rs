@@ -28,6 +28,10 @@ impl<K: Key, V> Table<K, V> {
         &self.entries
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        self.entries.iter_mut().map(|(_, value)| value)
+    }
+
     #[inline(always)]
     pub fn row(&mut self, row: u32) -> Option<&mut V> {
         self.entries.get_mut(row as usize).map(|(_, value)| value)

@@ -10,7 +10,7 @@ use rankscope_format::layout::RECORDER_NAME;
 use rankscope_format::settings::*;
 
 use crate::library::Library;
-use crate::settings::{CONFIG, KILL_STUCK, STUCK_AFTER, Settings, variable};
+use crate::settings::{CONFIG, KILL_STUCK, ON_SLOW, ON_STUCK, STUCK_AFTER, Settings, variable};
 
 /// AddressSanitizer refuses to start behind a preloaded library unless it is told this.
 pub const ASAN_OPTION: &str = "verify_asan_link_order=0";
@@ -69,6 +69,8 @@ impl Environment<'_> {
         }
         // Its keys are variables by now, and a nested `run` may start in another folder.
         command.env_remove(CONFIG);
+        // A nested `run` would send each alert again.
+        command.env_remove(ON_STUCK).env_remove(ON_SLOW);
         command.env("LD_PRELOAD", self.preload()).env("ASAN_OPTIONS", asan_options());
     }
 

@@ -19,11 +19,13 @@ use crate::ending::{self, Summary};
 use crate::environment::Environment;
 use crate::exit_monitor::ExitMonitor;
 use crate::folder::Folder;
-use crate::hang_watchdog::{EXIT_KILLED_STUCK, HangWatchdog, WatchedJob};
+use crate::hang_watchdog::{EXIT_KILLED_STUCK, HangWatchdog, Orders};
 use crate::library::{EmbeddedRecorder, Library};
 use crate::program::Program;
 use crate::settings::Settings;
+use crate::slowdown_watchdog::SlowdownWatchdog;
 use crate::supervisor::{self, Supervisor};
+use crate::watched_job::WatchedJob;
 use crate::{Frontend, ring_rescuer, sys, unrecorded};
 
 /// Runs `command`, which must not be empty, and returns the code to exit with. If a signal kills the
@@ -93,14 +95,23 @@ pub fn run(
     };
     let speaks_for_the_job = launch.rank.is_none_or(|rank| rank == WorldRank(0));
     let needs_watchdog = speaks_for_the_job || settings.kill_stuck;
+    let watched = WatchedJob {
+        dir: folder.path(),
+        command: job,
+        launch: &launch,
+        is_ours: &is_ours,
+        frontend,
+    };
+    let slowdown_watchdog =
+        settings.on_slow.as_deref().filter(|_| speaks_for_the_job).and_then(|command| {
+            let started = SlowdownWatchdog::start(&watched, command);
+            started.inspect_err(|error| warn("cannot watch the job's speed", error)).ok()
+        });
     let watchdog = settings.stuck_after.filter(|_| needs_watchdog).and_then(|stuck_after| {
-        let started = HangWatchdog::start(&WatchedJob {
-            dir: folder.path(),
-            command: job,
-            launch: &launch,
-            is_ours: &is_ours,
+        let started = HangWatchdog::start(&Orders {
+            job: &watched,
             exit_monitor: &exit_monitor,
-            frontend,
+            on_stuck: settings.on_stuck.as_deref(),
             stuck_after,
             diagnoses: speaks_for_the_job,
             may_kill: settings.kill_stuck,
@@ -113,7 +124,7 @@ pub fn run(
         was_interrupted = true;
     });
     let was_killed_stuck = watchdog.is_some_and(HangWatchdog::stop);
-    drop((exit_monitor, agent, library, load_paths));
+    drop((slowdown_watchdog, exit_monitor, agent, library, load_paths));
 
     let summary = if settings.quiet || was_killed_stuck {
         Summary::None

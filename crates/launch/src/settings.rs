@@ -11,6 +11,8 @@ use crate::load_path::LoadPath;
 pub const CONFIG: &str = "RANKSCOPE_CONFIG";
 pub const STUCK_AFTER: &str = "RANKSCOPE_STUCK_AFTER";
 pub const KILL_STUCK: &str = "RANKSCOPE_KILL_STUCK";
+pub const ON_STUCK: &str = "RANKSCOPE_ON_STUCK";
+pub const ON_SLOW: &str = "RANKSCOPE_ON_SLOW";
 pub const QUIET: &str = "RANKSCOPE_QUIET";
 
 /// The options of `rankscope run`, whose help explains each. The caller has checked them.
@@ -24,6 +26,8 @@ pub struct Settings {
     pub quiet: bool,
     pub stuck_after: Option<Duration>,
     pub kill_stuck: bool,
+    pub on_stuck: Option<String>,
+    pub on_slow: Option<String>,
     /// Absolute.
     pub ring_dir: Option<PathBuf>,
     /// The options that only the recorder acts on, as its variables. `None` unsets one.

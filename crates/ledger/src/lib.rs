@@ -22,6 +22,7 @@ mod pauses;
 mod regions;
 mod repeats;
 mod requests;
+mod restart;
 mod sink;
 mod starts;
 mod steps;

@@ -125,6 +125,15 @@ impl Operations {
         self.in_flight.values().map(|(operation, _)| operation)
     }
 
+    pub(crate) fn restart(&mut self) {
+        self.totals.clear();
+        for (operation, kind) in self.in_flight.values().filter(|(it, _)| !it.is_paused) {
+            let totals = self.totals.entry(*kind).or_default();
+            totals.enqueued += 1;
+            totals.replays += u64::from(operation.is_replay);
+        }
+    }
+
     pub(crate) fn get(&self, operation: u64) -> Option<&Operation> {
         self.in_flight.get(&operation).map(|(operation, _)| operation)
     }

@@ -72,6 +72,12 @@ impl Pauses {
         (self.since, self.is_final) = (self.since.or(Some(now)), is_final);
     }
 
+    /// Forgets those before `now`. What began earlier and is recorded late stays hidden.
+    pub(crate) fn restart(&mut self, now: LocalTime) {
+        let (since, latest) = (self.since.map(|_| now), [(LocalTime::ZERO, now)].into());
+        *self = Self { since, latest, ended: 0, time: 0, is_final: self.is_final };
+    }
+
     pub(crate) fn resume(&mut self, now: LocalTime) {
         self.time = self.time_until(now);
         if let Some(since) = self.since.take() {

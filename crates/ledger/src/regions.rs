@@ -80,6 +80,12 @@ pub(crate) struct OpenRegion {
 #[derive(Clone, Copy)]
 pub(crate) struct Now(pub LocalTime, pub UnpausedTime);
 
+impl OpenRegion {
+    pub(crate) fn restart(&mut self, now: LocalTime, unpaused: UnpausedTime) {
+        (self.region.start, self.begun, self.calling_before, self.inner) = (now, unpaused, 0, 0);
+    }
+}
+
 impl RegionStack {
     #[inline(always)]
     pub fn innermost(&self) -> NameId {
@@ -95,6 +101,11 @@ impl RegionStack {
 impl Regions {
     pub fn tree(&self) -> &[(RegionNode, RegionTotals)] {
         self.tree.entries()
+    }
+
+    pub(crate) fn restart(&mut self) {
+        self.tree.values_mut().for_each(|totals| *totals = RegionTotals::default());
+        (self.marks, self.unbalanced) = Default::default();
     }
 
     #[inline(always)]

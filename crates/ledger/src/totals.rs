@@ -44,6 +44,24 @@ pub fn size_class_bounds(class: usize) -> (u64, u64) {
 }
 
 impl SiteTotals {
+    fn new(site: SiteId, function: &'static Function, is_paused: bool) -> Self {
+        Self {
+            site,
+            function,
+            is_paused,
+            region: NameId::default(),
+            calls: 0,
+            time: 0,
+            shortest: u64::MAX,
+            longest: 0,
+            sent: 0,
+            received: 0,
+            failed: 0,
+            of_unknown_size: 0,
+            sizes: Vec::new(),
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn add_calls(&mut self, calls: u64, region: NameId) {
         if self.region != region {
@@ -100,6 +118,13 @@ impl Totals {
         self.pause_bit = u32::from(is_paused) << 31;
     }
 
+    /// The rows keep their places, by which open calls and requests know them.
+    pub fn restart(&mut self) {
+        self.rows
+            .values_mut()
+            .for_each(|it| *it = SiteTotals::new(it.site, it.function, it.is_paused));
+    }
+
     pub fn at(&self, row: Row) -> Option<&SiteTotals> {
         self.rows.entries().get(row.index as usize).map(|(_, totals)| totals)
     }
@@ -113,21 +138,8 @@ impl Totals {
     #[inline(always)]
     pub fn of_site(&mut self, site: SiteId, function: FunctionId) -> (Row, &mut SiteTotals) {
         let (key, is_paused) = (SiteId(site.0 | self.pause_bit), self.pause_bit != 0);
-        let (row, totals) = self.rows.find((key, function), move || SiteTotals {
-            site,
-            is_paused,
-            region: NameId::default(),
-            function: function.function(),
-            calls: 0,
-            time: 0,
-            shortest: u64::MAX,
-            longest: 0,
-            sent: 0,
-            received: 0,
-            failed: 0,
-            of_unknown_size: 0,
-            sizes: Vec::new(),
-        });
+        let new = move || SiteTotals::new(site, function.function(), is_paused);
+        let (row, totals) = self.rows.find((key, function), new);
         (Row { index: row }, totals)
     }
 }

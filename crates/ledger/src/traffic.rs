@@ -114,6 +114,15 @@ impl Traffic {
         }
     }
 
+    /// Takes all messages so far out of the totals, as if they had been posted in a pause.
+    pub fn hide(&mut self) {
+        let hidden = |channel| Channel { is_paused: true, ..channel };
+        for (channel, sums) in std::mem::take(&mut self.merged_tags) {
+            *self.merged_tags.entry(hidden(channel)).or_default() += sums;
+        }
+        self.regroup(hidden);
+    }
+
     fn regroup(&mut self, group: impl Fn(Channel) -> Channel) {
         for (channel, ChannelTotals { volume, row }) in self.channels.take() {
             let all = self.channels.find(group(channel), ChannelTotals::default).1;

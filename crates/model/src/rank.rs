@@ -18,7 +18,7 @@ pub struct Rank {
     pub log: RankLog,
     /// The totals of all its events, also of those that are no longer in the log.
     pub ledger: Ledger,
-    /// From the process's start to the last moment at which it is known to have lived.
+    /// From its [start](Self::started) to the last moment at which it is known to have lived.
     pub wall_ns: u64,
     pub gaps: Vec<Gap>,
     pub notes: Notes,
@@ -44,8 +44,9 @@ impl Rank {
         }
     }
 
+    /// The process's start, or its window's.
     pub fn started(&self) -> LocalTime {
-        self.log.identity.started.time
+        self.log.started()
     }
 
     pub fn last_seen(&self) -> LocalTime {

@@ -41,6 +41,7 @@ pub fn of_model(model: &Model) -> Vec<String> {
         )
     }));
     warnings.extend(filters(&evidence));
+    warnings.extend(uneven_window(model));
     if traffic.unrouted > 0 {
         warnings.push(format!(
             "{} sends and receives have their other end outside this world, or unknown; they are \
@@ -67,6 +68,21 @@ pub fn of_snapshot(World { info: world, ranks }: &World, states: &[RankSnapshot]
     warnings.extend(gaps_and_notes(&evidence));
     warnings.extend(filters(&evidence));
     warnings
+}
+
+/// The logs were cut by their hosts' real-time clocks, before the messages could correct those.
+fn uneven_window(Model { world, ranks, .. }: &Model) -> Option<String> {
+    let window = world.window?;
+    let cut = ranks.iter().filter(|rank| rank.started() > rank.log.identity.started.time);
+    let starts = cut.map(|rank| rank.job_time(rank.started()).0);
+    let spread = starts.clone().max()? - starts.min()?;
+    (spread > (window.to_ns - window.from_ns) / 20).then(|| {
+        format!(
+            "the hosts' clocks differ by {:.3} s, and so do their windows. Waiting is found only \
+             where those overlap, so take a longer window",
+            spread as f64 / 1e9
+        )
+    })
 }
 
 fn of_recording(world: &WorldInfo) -> Vec<String> {

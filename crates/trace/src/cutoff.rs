@@ -1,4 +1,4 @@
-//! Keeps the events after some moment from a ledger, which then shows the process as it was.
+//! Keeps the events after some moment from a ledger, which then shows the process as it was then.
 
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::Definition;
@@ -6,7 +6,9 @@ use rankscope_format::event::{Enter, Exit, LaneId, Sink, Status, Tally};
 use rankscope_format::time::LocalTime;
 
 pub struct Cutoff {
-    time: LocalTime,
+    /// A tally's time before this is left out too.
+    pub from: LocalTime,
+    pub time: LocalTime,
     pub is_reached: bool,
 }
 
@@ -24,11 +26,11 @@ impl Default for Cutoff {
 
 impl Cutoff {
     pub fn after(time: LocalTime) -> Self {
-        Self { time, is_reached: false }
+        Self { from: LocalTime::ZERO, time, is_reached: false }
     }
 
     pub fn is_set(&self) -> bool {
-        self.time != LocalTime::MAX
+        (self.from, self.time) != (LocalTime::ZERO, LocalTime::MAX)
     }
 
     pub fn apply<S: Sink>(&mut self, sink: S) -> CutSink<'_, S> {
@@ -73,8 +75,13 @@ impl<S: Sink> Sink for CutSink<'_, S> {
 
     /// A tally is written when it ends, and may have begun long before.
     fn tally(&mut self, lane: LaneId, tally: &Tally) {
-        if tally.first <= self.cutoff.time {
-            self.sink.tally(lane, &Tally { last: tally.last.min(self.cutoff.time), ..*tally });
+        let Cutoff { from, time: to, .. } = *self.cutoff;
+        if tally.first <= to {
+            let (first, last) = (tally.first.max(from), tally.last.min(to).max(from));
+            let share = u128::from(tally.time) * u128::from(last.since(first));
+            let time = share.checked_div(tally.last.since(tally.first).into());
+            let time = time.map_or(tally.time, |time| time as u64);
+            self.sink.tally(lane, &Tally { first, last, time, ..*tally });
         }
     }
 }

@@ -31,6 +31,7 @@ mod stacks;
 mod suspension;
 mod symbols;
 mod tail;
+mod window;
 mod world;
 
 pub use exit::{ExitCause, Interruption, ProcessExit};
@@ -46,4 +47,5 @@ pub use rescue::{owner_of_new_ring, rescue_rings};
 pub use stacks::{Stack, StackFunction, as_called, is_interpreter, is_systems};
 pub use suspension::{Heartbeats, SHORTEST_SUSPENSION_NS, Suspensions};
 pub use symbols::{Place, Symbols, source_position};
+pub use window::{Part, Window};
 pub use world::{JoinedWorld, RankLog, World, WorldInfo};

@@ -20,6 +20,8 @@ pub enum Error {
     Newer { path: PathBuf, version: u32 },
     #[error("there is no world {asked}: the recording has {worlds} world{}, and the last is --world {}", if *worlds == 1 { "" } else { "s" }, worlds.saturating_sub(1))]
     NoSuchWorld { asked: usize, worlds: usize },
+    #[error("the recording has nothing in that window; its events are from {:.3} s to {:.3} s after the job's start", *kept_from_ns as f64 / 1e9, *job_ns as f64 / 1e9)]
+    EmptyWindow { kept_from_ns: u64, job_ns: u64 },
 }
 
 pub struct Recording {

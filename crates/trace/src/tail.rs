@@ -1,13 +1,14 @@
-//! The end of a log, read without the checkpoint that it builds on.
+//! Parts of a log, read without the checkpoint that they build on.
 
 use crate::blocks;
 use crate::process::Process;
 use rankscope_format::log::{Block, Found, Kind};
 use rankscope_format::process::LogPosition;
 use rankscope_format::time::LocalTime;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 
 const FIRST_LOOK: u64 = 16 << 10;
+const PROBE: usize = 4 << 10;
 const READ_AT_ONCE: usize = 64 << 10;
 
 /// Blocks can only be read forwards, so whoever looks back reads ever longer tails.
@@ -40,18 +41,35 @@ impl Process {
         bytes > 0
     }
 
-    /// The last checkpoint from before `time`, or else the log's start.
+    /// A checkpoint from before `time`, and no more than a few batches earlier than it must be, or
+    /// else the log's start. It is found by bisection.
     pub fn checkpoint_before(&self, time: LocalTime) -> LogPosition {
-        let mut found = None;
-        for bytes in ever_longer() {
-            let is_whole = self.walk_tail(bytes, |batch| {
-                let beat = batch.heartbeat().ok().filter(|beat| beat.now.time < time);
-                found = beat.map(|beat| beat.checkpoint).or(found);
+        let first_beat = |segment, range| {
+            let mut beat = None;
+            let _ = blocks::walk(&self.segment_path(segment), range, PROBE, |found| {
+                if let Found::Block(block) = found
+                    && block.kind == Kind::Batch
+                {
+                    beat = block.heartbeat().ok();
+                }
+                if beat.is_some() { Break(()) } else { Continue(()) }
             });
-            if is_whole || found.is_some() {
-                break;
+            beat.filter(|beat| beat.now.time < time)
+        };
+        let length = |segment| self.segment_path(segment).metadata().map_or(0, |file| file.len());
+        let segments = self.current_segments();
+        let earlier = segments.partition_point(|&it| first_beat(it, 0..length(it)).is_some());
+        let Some(&segment) = segments[..earlier].last() else { return LogPosition::default() };
+
+        let (mut found, end) = (LogPosition { segment, offset: 0 }, length(segment));
+        let (mut low, mut high) = (0, end);
+        while high - low > PROBE as u64 {
+            let middle = low.midpoint(high);
+            match first_beat(segment, middle..end) {
+                Some(beat) => (low, found) = (middle, beat.checkpoint),
+                None => high = middle,
             }
         }
-        found.unwrap_or_default()
+        found
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::process::{End, Process};
 use crate::reader::{LogReader, LogSummary};
+use crate::window::{RankWindow, Window};
 use rankscope_format::process::{Identity, Import, LogPosition};
 use rankscope_format::rank::WorldRank;
 use rankscope_format::time::LocalTime;
@@ -48,6 +49,8 @@ pub struct WorldInfo {
     pub singletons: Option<usize>,
     /// The worlds that [`World::join`] has added to it.
     pub joined: Vec<JoinedWorld>,
+    /// See [`World::narrow`].
+    pub window: Option<Window>,
 }
 
 #[derive(Clone, Debug)]
@@ -65,6 +68,7 @@ pub struct RankLog {
     pub end: End,
     pub(crate) clock: usize,
     pub(crate) process: Process,
+    pub(crate) window: Option<RankWindow>,
 }
 
 impl WorldInfo {
@@ -154,7 +158,7 @@ impl World {
 
 impl RankLog {
     pub(crate) fn new(process: Process, identity: Identity) -> Self {
-        Self { rank: WorldRank(0), identity, end: process.end(), clock: 0, process }
+        Self { rank: WorldRank(0), identity, end: process.end(), clock: 0, process, window: None }
     }
 
     /// The real time, by its host's clock.
@@ -167,14 +171,21 @@ impl RankLog {
         self.reader().finish(observer)
     }
 
+    /// Of its window, if it has one.
     pub fn reader(&self) -> LogReader<'_> {
+        self.window.map_or_else(|| self.whole_reader(), |window| LogReader::within(self, window))
+    }
+
+    pub(crate) fn whole_reader(&self) -> LogReader<'_> {
         LogReader::new(self, LogPosition::default())
     }
 
-    /// How much a [`read`](Self::read) reads.
+    /// How much a [`read`](Self::read) reads, at most.
     pub fn log_bytes(&self) -> u64 {
+        let start = self.window.map(|window| window.start).unwrap_or_default();
         let size = |&segment: &u32| Some(self.process.segment_path(segment).metadata().ok()?.len());
-        self.process.segments.iter().filter_map(size).sum()
+        let segments = self.process.segments.iter().filter(|&&segment| segment >= start.segment);
+        segments.filter_map(size).sum::<u64>().saturating_sub(start.offset)
     }
 
     /// Begins the names of its files.

@@ -33,8 +33,8 @@ impl Naming for Model {
 
 /// In words. Empty for any other job, where `status` is the one to ask.
 pub(crate) fn faults_of_finished_job(model: &Model) -> Vec<String> {
-    if model.world.import.is_some() || model.ranks.iter().any(|rank| rank.log.end != End::Finished)
-    {
+    let is_whole = model.world.import.is_none() && model.world.window.is_none();
+    if !is_whole || model.ranks.iter().any(|rank| rank.log.end != End::Finished) {
         return Vec::new();
     }
     // The model has closed whatever was left open.

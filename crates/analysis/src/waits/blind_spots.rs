@@ -76,7 +76,9 @@ impl BlindSpots {
         let last_exchange = waits.active().map(|(_, it)| it.end).max().unwrap_or(RunningTime::MAX);
         let quiet = last_seen_unfinished(model).since(last_exchange);
         let notable = (NEGLIGIBLE * waits.runtime() as f64) as u64;
-        if quiet > QUIET_NS.max(waits.runtime() / 10) {
+        if model.world.window.is_some() && waits.active().next().is_none() {
+            spots.undecided.push("no exchange ended in this window, and waits that never ended are for `rankscope status`".into());
+        } else if quiet > QUIET_NS.max(waits.runtime() / 10) {
             spots.undecided.push(format!(
                 "no exchange ended in the last {} s, and waits that never ended are for `rankscope status`",
                 quiet / 1_000_000_000
@@ -153,7 +155,8 @@ fn without_times(counts: &OperationCounts) -> u64 {
 /// When a rank that has not finished was last seen, outside a pause.
 fn last_seen_unfinished(model: &Model) -> RunningTime {
     let unfinished = model.ranks.iter().filter(|Rank { log, ledger, .. }| {
-        log.end != End::Finished && !log.has_finalized() && !ledger.activities.pauses.is_on()
+        (log.is_cut_short() || log.end != End::Finished && !log.has_finalized())
+            && !ledger.activities.pauses.is_on()
     });
     let clock = |rank| RunningClock { rank, suspensions: &model.suspensions };
     unfinished.map(|rank| clock(rank).at(rank.last_seen())).max().unwrap_or_default()

@@ -25,6 +25,8 @@ const DEVIATIONS: f64 = 3.7;
 const DISTANCE: f64 = 2.2;
 const RECURRING: f64 = 3.0;
 const SHORTEST_SHIFT_NS: f64 = 1000.0;
+/// Fewer peers may agree by chance.
+const FEWEST_TO_AGREE: usize = 5;
 /// The sums are compared with those of this many peers at most.
 const SAMPLED_PEERS: usize = 31;
 
@@ -43,7 +45,7 @@ pub struct Peers<'a> {
 struct Usual<'a> {
     /// The median one's.
     times: &'a Histogram,
-    /// The median one's too, of one instance.
+    /// Of one instance, by chance.
     variance: f64,
     holders: usize,
     /// Most of the peers are among them.
@@ -134,7 +136,8 @@ impl<'a> Peers<'a> {
             let variance = median(alike.iter().map(|times| times.variance() as u128));
             let usual = variance.filter(|_| !is_cut_by_chance(work, piece)).map(|variance| {
                 let times = alike[(alike.len() - 1) / 2];
-                Usual { times, variance: variance as f64, holders, is_common }
+                let variance = (variance as f64).min(variance_between(&alike));
+                Usual { times, variance, holders, is_common }
             });
             peers.usual.push(usual);
         }
@@ -236,6 +239,19 @@ impl<'a> Peers<'a> {
             if sits_out && near.total_ns >= all.total_ns / 4 { near } else { all }
         });
         median(sampled)
+    }
+}
+
+/// The most that an instance can vary by chance, given how well the peers' means agree. A piece's own
+/// variance overstates that where its instances differ by design, as when one call site ends both a step's
+/// work and the short gaps between its exchanges. `alike` is in the order of the means.
+fn variance_between(alike: &[&Histogram]) -> f64 {
+    match &alike[..(3 * alike.len()).div_ceil(4)] {
+        quick @ [first, .., last] if quick.len() >= FEWEST_TO_AGREE => {
+            // Twice their range, since that of a few may be small by luck.
+            (2.0 * (last.mean_ns() - first.mean_ns())).powi(2) * last.count()
+        }
+        _ => f64::INFINITY,
     }
 }
 

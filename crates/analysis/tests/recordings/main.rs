@@ -1,5 +1,6 @@
 //! The report and the hang verdict of generated and simulated recordings, whose answers are known.
 
+mod alerts;
 mod blind_spots;
 mod gpus;
 mod hangs;
@@ -9,6 +10,7 @@ mod metrics;
 mod planted;
 mod steps;
 mod suspensions;
+mod windows;
 mod worlds;
 
 use std::path::Path;

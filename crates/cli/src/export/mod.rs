@@ -12,6 +12,7 @@ use std::process::{self, ExitCode};
 use std::thread;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use rankscope_analysis::recent::WindowLength;
 use rankscope_export::chrome::Chrome;
 use rankscope_export::otf2::{self, Otf2};
 use rankscope_export::parquet::{self, Shard};
@@ -25,6 +26,7 @@ use self::options::Format;
 use crate::progress::Progress;
 use crate::recording::{mention_other_worlds, read_model, warn};
 use crate::status::Status;
+use crate::window;
 use crate::{Failure, complain, draft, text};
 
 /// How often a timeline reads each log, after the model has.
@@ -140,6 +142,7 @@ impl Export {
 
     fn prometheus(&self) -> Result<()> {
         let Options { recording, output, watch, stuck_after, .. } = &self.options;
+        let mut length = WindowLength::at_least(window::RECENT);
         loop {
             let destination = self.written(Destination::open(output))?;
             // A job that is watched from its start has no calls yet.
@@ -147,8 +150,9 @@ impl Export {
             let name = recording.name(&world.info.dir);
             let status = Status::of(world, *stuck_after);
             let Status { snapshot, diagnosis, .. } = &status;
-            let series =
-                prometheus::write(&name, snapshot, diagnosis, &self.cut, destination.file());
+            let series = window::with_recent_report(recording, &mut length, |recent| {
+                prometheus::write(&name, snapshot, diagnosis, recent, &self.cut, destination.file())
+            })?;
             let series = self.written(series)?;
             self.written(destination.keep())?;
             match watch {

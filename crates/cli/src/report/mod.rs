@@ -26,11 +26,14 @@ const MOST_CALLS_IN_SUMMARY: u64 = 20_000_000;
 #[command(after_help = "\
 Examples:
   rankscope report
+  rankscope report job --last 5m
   rankscope report job --html job.html
   rankscope report pytorch-traces/ --json")]
 pub struct Options {
     #[command(flatten)]
     recording: Choice,
+    #[command(flatten)]
+    window: crate::window::Options,
     /// Print everything, as JSON
     #[arg(long)]
     json: bool,
@@ -44,9 +47,9 @@ pub struct Options {
 
 pub fn execute(options: Options) -> Result<ExitCode> {
     if let Some(path) = &options.html {
-        return html::write(&options.recording, path).map(|()| ExitCode::SUCCESS);
+        return html::write(&options.recording, &options.window, path).map(|()| ExitCode::SUCCESS);
     }
-    let model = read_model(options.recording.pick()?);
+    let model = read_model(options.window.narrow(options.recording.pick()?)?);
     let report = analyse(&model, Depth::Waits);
     let mut out = BufWriter::new(io::stdout().lock());
     if options.json {

@@ -7,7 +7,9 @@ use std::{env, fs};
 
 use bytesize::ByteSize;
 use rankscope_format::settings::*;
-use rankscope_launch::settings::{CONFIG, KILL_STUCK, QUIET, STUCK_AFTER, Settings, variable};
+use rankscope_launch::settings::{
+    CONFIG, KILL_STUCK, ON_SLOW, ON_STUCK, QUIET, STUCK_AFTER, Settings, variable,
+};
 use serde::Deserialize;
 
 use super::values::{
@@ -116,6 +118,14 @@ pub struct Layer {
     #[arg(long, num_args = 0, default_missing_value = "true")]
     pub kill_stuck: Option<bool>,
 
+    /// Call this shell command once for each hang, with the JSON of `status` as its input
+    #[arg(long, value_name = "COMMAND")]
+    pub on_stuck: Option<String>,
+
+    /// Call this shell command when a rank begins to slow the job, with the JSON of `report` as its input
+    #[arg(long, value_name = "COMMAND")]
+    pub on_slow: Option<String>,
+
     /// Waits in these functions, lines or regions are idle by design, such as 'next_request,server.c:42'
     #[arg(long, value_name = "GLOBS")]
     pub idle_at: Option<String>,
@@ -184,6 +194,8 @@ impl Layer {
             quiet: self.quiet.or(switch(QUIET)?).or(file.quiet),
             stuck_after: self.stuck_after.or(parsed(STUCK_AFTER, "5m")?).or(file.stuck_after),
             kill_stuck: self.kill_stuck.or(switch(KILL_STUCK)?).or(file.kill_stuck),
+            on_stuck: self.on_stuck.or(parsed(ON_STUCK, "./page.sh")?).or(file.on_stuck),
+            on_slow: self.on_slow.or(parsed(ON_SLOW, "./page.sh")?).or(file.on_slow),
             idle_at: self.idle_at.or(parsed(IDLE_AT, "next_request")?).or(file.idle_at),
             keep_last: self.keep_last.or(parsed(KEEP_LAST, "100MB")?).or(file.keep_last),
             segment_size: self

@@ -1,4 +1,4 @@
-//! What `run` says when the job is stuck, and when it has ended.
+//! What `run` says when the job is stuck or slow, and when it has ended.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -6,13 +6,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use rankscope_analysis::Report;
+use rankscope_analysis::findings::Finding;
 use rankscope_analysis::hang::{DEFAULT_STUCK_AFTER_NS, Diagnosis};
+use rankscope_format::rank::WorldRank;
 use rankscope_launch::{Frontend, Summary};
 use rankscope_model::Snapshot;
 use rankscope_trace::Recording;
 
 use crate::status::{self, Status};
-use crate::{complain, report, text};
+use crate::{complain, report, text, window};
 
 pub struct Terminal;
 
@@ -29,8 +32,19 @@ impl Frontend for Terminal {
         complain(message);
     }
 
-    fn announce(&self, snapshot: Snapshot, diagnosis: Diagnosis, dir: &Path) {
-        announce(&Status::with_symbols(snapshot, diagnosis), dir);
+    fn announce(&self, snapshot: Snapshot, diagnosis: Diagnosis, dir: &Path) -> String {
+        let status = Status::with_symbols(snapshot, diagnosis);
+        announce(&status, dir);
+        text::json(&status.json()).unwrap_or_default() + "\n"
+    }
+
+    fn announce_slowdown(&self, report: &Report, ranks: &[WorldRank]) -> String {
+        let is_new = |finding: &&Finding| finding.ranks.iter().any(|rank| ranks.contains(rank));
+        let part = report.window.as_ref().map(window::describe).unwrap_or_default();
+        for finding in report.findings.iter().filter(is_new) {
+            complain(format_args!("SLOW in {part}. {}", finding.text));
+        }
+        text::json(report).unwrap_or_default() + "\n"
     }
 
     fn conclude(&self, recording: Recording, worlds: Vec<usize>, summary: Summary) -> Result<()> {

@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::path::{self, Path, PathBuf};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use humantime::format_duration;
 use nix::unistd::{AccessFlags, eaccess};
+use rankscope_analysis::hang::DEFAULT_STUCK_AFTER_NS;
 use rankscope_format::functions::Selection;
 use rankscope_format::settings;
 use rankscope_launch::settings::Settings;
@@ -42,6 +44,8 @@ impl Layer {
         if self.segment_size == Some(ByteSize(0)) {
             return Err(mistake("the segment size cannot be 0", "--segment-size 64MiB"));
         }
+        let usual_threshold =
+            self.on_stuck.is_some().then_some(Duration::from_nanos(DEFAULT_STUCK_AFTER_NS));
         let switch = |flag| (flag == Some(true)).then(|| "1".into());
         Ok(Settings {
             output: self.output,
@@ -49,7 +53,9 @@ impl Layer {
             cupti: self.cupti.as_deref().map(existing_cupti).transpose()?,
             tools: tools::vet(&self.tool)?,
             quiet: self.quiet.unwrap_or(false),
-            stuck_after: self.stuck_after.map(|time| time.0),
+            stuck_after: self.stuck_after.map(|time| time.0).or(usual_threshold),
+            on_stuck: self.on_stuck,
+            on_slow: self.on_slow,
             kill_stuck: self.kill_stuck.unwrap_or(false),
             ring_dir: self.ring_dir.as_deref().map(usable_ring_dir).transpose()?,
             for_recorder: vec![

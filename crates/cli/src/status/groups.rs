@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use rankscope_analysis::hang::{Awaited, Naming, RankActivity, RankState, Verdict};
+use rankscope_format::rank::WorldRank;
 use rankscope_trace::Liveness;
 
 use super::Status;
@@ -38,6 +39,11 @@ impl Status {
         let mut groups = Vec::from_iter(groups);
         groups.sort_by_key(|group| (!group.is_culprit, group.states[0].rank));
         groups
+    }
+
+    /// What each rank is doing, in their order.
+    pub fn activities(&self) -> impl Iterator<Item = (WorldRank, String)> {
+        self.diagnosis.ranks.iter().map(|state| (state.rank, self.activity(state, state.awaited)))
     }
 
     pub(super) fn group_of_one<'a>(&self, state: &'a RankState, is_culprit: bool) -> Group<'a> {

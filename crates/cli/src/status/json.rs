@@ -63,7 +63,7 @@ struct Row<'a> {
 }
 
 impl Status {
-    pub(super) fn json(&self) -> impl Serialize {
+    pub fn json(&self) -> impl Serialize {
         let Self { diagnosis, warnings, snapshot, .. } = self;
         let most = (MOST_LISTED / diagnosis.ranks.len().max(1)).max(FEWEST_LISTED_EACH);
         let (culprits, elsewhere): (_, Vec<_>) =

@@ -18,7 +18,7 @@ pub const MOST_LISTED: usize = 6;
 const SHORTEST_MENTIONED_NS: u64 = 1_000_000_000;
 
 impl Status {
-    pub(super) fn prose(&self) -> Vec<String> {
+    pub fn prose(&self) -> Vec<String> {
         let culprits = self.with_hosts(&self.diagnosis.culprits);
         let unknown = |why: &str| vec![format!("UNKNOWN: {why}.")];
         let mut lines = match &self.diagnosis.explanation {

@@ -45,5 +45,6 @@ mod rocm;
 mod sampling;
 mod start_order;
 mod tools;
+mod watching;
 mod whatif;
 mod worlds;

@@ -14,4 +14,5 @@ mod status;
 mod suspensions;
 mod terminal;
 mod versions;
+mod windows;
 mod worlds;

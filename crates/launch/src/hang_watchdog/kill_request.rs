@@ -13,7 +13,7 @@ use nix::unistd::{Pid, gethostname};
 use rankscope_trace::RankLog;
 use tempfile::NamedTempFile;
 
-use super::process_tree::ProcessTree;
+use crate::process_tree::ProcessTree;
 
 const NAME: &str = ".stuck";
 

@@ -4,52 +4,43 @@
 //! between the job and its signals.
 
 mod kill_request;
-mod process_tree;
 
 use std::collections::HashMap;
 use std::io::{self, PipeReader, Read, Write};
-use std::path::Path;
 use std::time::{Duration, SystemTime};
 use std::{mem, thread};
 
 use nix::poll::PollTimeout;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
-use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{Pid, getpid, getppid};
 use rankscope_analysis::hang::{Diagnosis, RankState, Verdict};
-use rankscope_format::launch::Launch;
-use rankscope_format::process::Identity;
 use rankscope_model::Snapshot;
-use rankscope_trace::{End, Liveness, RankLog, Recording};
+use rankscope_trace::{Liveness, Recording};
 
-use self::process_tree::ProcessTree;
 use crate::exit_monitor::ExitMonitor;
-use crate::{Frontend, ending, sys};
+use crate::process_tree::ProcessTree;
+use crate::watched_job::{PAUSE_PER_CPU_TIME, WatchedJob, cpu_time};
+use crate::{Frontend, alert, sys};
 
 /// As `timeout` has it.
 pub const EXIT_KILLED_STUCK: u8 = 124;
 
 const CHECKS_PER_THRESHOLD: u32 = 5;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
-/// So we take at most about a twentieth of a core, however large the job is.
-const PAUSE_PER_CPU_TIME: u32 = 20;
 /// A check can fall between a job's waking and its first heartbeat, which tells of the suspension.
 const RECHECK_AFTER: Duration = Duration::from_millis(1500);
 /// Every rank's `run` looks for kill requests, on a file system that they all share.
 const SHORTEST_PAUSE_FOR_REQUESTS: Duration = Duration::from_secs(1);
 
-pub struct WatchedJob<'a, F> {
-    pub dir: &'a Path,
-    pub command: Pid,
-    pub launch: &'a Launch,
-    pub is_ours: &'a dyn Fn(&Identity) -> bool,
+pub struct Orders<'a, F> {
+    pub job: &'a WatchedJob<'a, F>,
     pub exit_monitor: &'a ExitMonitor,
-    pub frontend: &'a F,
     pub stuck_after: Duration,
     /// Inside a launcher only rank 0's watchdog does. The others wait for its kill request.
     pub diagnoses: bool,
     pub may_kill: bool,
+    pub on_stuck: Option<&'a str>,
 }
 
 pub struct HangWatchdog {
@@ -64,6 +55,7 @@ struct Streak {
     last_verdict: Option<Verdict>,
     has_announced_unknown: bool,
     has_announced_hang: bool,
+    has_alerted: bool,
     /// For how long the diagnoses have been hopeless. It adds up the pauses that were asked for,
     /// and reads no clock, since we may have been suspended with the job.
     hopeless_for: Option<Duration>,
@@ -94,20 +86,20 @@ impl Streak {
 }
 
 impl HangWatchdog {
-    pub fn start(job: &WatchedJob<impl Frontend>) -> io::Result<Self> {
+    pub fn start(orders: &Orders<impl Frontend>) -> io::Result<Self> {
         let run = getpid();
         let (pipe, mut to_run) = io::pipe()?;
         let pid = sys::fork(move || {
             if prctl::set_pdeathsig(Signal::SIGKILL).is_ok() && getppid() == run {
-                if job.diagnoses {
-                    job.watch()
+                if orders.diagnoses {
+                    orders.watch()
                 } else {
-                    let pause = job.pause().max(SHORTEST_PAUSE_FOR_REQUESTS);
-                    kill_request::wait(job.dir, job.command, pause)
+                    let pause = orders.pause().max(SHORTEST_PAUSE_FOR_REQUESTS);
+                    kill_request::wait(orders.job.dir, orders.job.command, pause)
                 }
                 let _ = to_run.write_all(&[0]);
-                job.exit_monitor.note_interruption(libc::SIGTERM, SystemTime::now());
-                ProcessTree::of(job.command).terminate();
+                orders.exit_monitor.note_interruption(libc::SIGTERM, SystemTime::now());
+                ProcessTree::of(orders.job.command).terminate();
             }
         })?;
         Ok(Self { pid, pipe })
@@ -123,7 +115,7 @@ impl HangWatchdog {
     }
 }
 
-impl<F: Frontend> WatchedJob<'_, F> {
+impl<F: Frontend> Orders<'_, F> {
     fn pause(&self) -> Duration {
         (self.stuck_after / CHECKS_PER_THRESHOLD).max(SHORTEST_PAUSE)
     }
@@ -152,7 +144,13 @@ impl<F: Frontend> WatchedJob<'_, F> {
                 if should_announce {
                     // Looking up symbols can take seconds, and is no part of a check's cost.
                     let checked = cpu_time();
-                    self.frontend.announce(snapshot, diagnosis, self.dir);
+                    let WatchedJob { dir, frontend, .. } = *self.job;
+                    let json = frontend.announce(snapshot, diagnosis, dir);
+                    if let Some(command) = self.on_stuck
+                        && !mem::replace(&mut streak.has_alerted, true)
+                    {
+                        alert::send("--on-stuck", command, &json, dir, frontend);
+                    }
                     began += cpu_time() - checked;
                 }
                 if is_hopeless && self.may_kill {
@@ -169,12 +167,12 @@ impl<F: Frontend> WatchedJob<'_, F> {
 
     /// Diagnoses each of the job's worlds that may still be running.
     fn diagnose(&self) -> impl Iterator<Item = (Snapshot, Diagnosis)> {
-        let mut first = Recording::open(self.dir).ok();
-        let worlds = first.as_ref().map(|recording| self.worlds_to_watch(recording));
+        let mut first = Recording::open(self.job.dir).ok();
+        let worlds = first.as_ref().map(|recording| self.job.live_worlds(recording));
         let mut joined = Vec::new();
         worlds.into_iter().flatten().filter_map(move |number| {
             (!joined.contains(&number)).then_some(())?;
-            let recording = first.take().or_else(|| Recording::open(self.dir).ok())?;
+            let recording = first.take().or_else(|| Recording::open(self.job.dir).ok())?;
             let world = recording.into_world(Some(number)).ok()?;
             let snapshot = Snapshot::of(world, Some(self.stuck_after));
             joined.extend(snapshot.world.joined.iter().map(|world| world.number));
@@ -183,28 +181,16 @@ impl<F: Frontend> WatchedJob<'_, F> {
         })
     }
 
-    fn worlds_to_watch(&self, recording: &Recording) -> Vec<usize> {
-        // Another job may be recording into the same folder from the same host.
-        let tree = self.launch.rank.map(|_| ProcessTree::of(self.command));
-        let is_from_our_launch = |process: &Identity| {
-            let has_our_key = !self.launch.key.is_empty() && process.launch.key == self.launch.key;
-            has_our_key || tree.as_ref().is_none_or(|tree| tree.contains(process.pid))
-        };
-        let mut worlds =
-            ending::worlds_of(recording, |one| (self.is_ours)(one) && is_from_our_launch(one));
-        let may_live = |rank: &RankLog| rank.end != End::Finished && rank.exit().is_none();
-        worlds.retain(|&world| recording.worlds[world].ranks.iter().any(may_live));
-        worlds
-    }
-
     fn request_kill(&self, world: usize) {
-        self.frontend.complain("ending the stuck job, as --kill-stuck asks");
-        if self.launch.rank.is_some()
-            && let Ok(recording) = Recording::open(self.dir)
+        self.job.frontend.complain("ending the stuck job, as --kill-stuck asks");
+        if self.job.launch.rank.is_some()
+            && let Ok(recording) = Recording::open(self.job.dir)
             && let Some(world) = recording.worlds.get(world)
-            && let Err(error) = kill_request::write(self.dir, &world.ranks)
+            && let Err(error) = kill_request::write(self.job.dir, &world.ranks)
         {
-            self.frontend.complain(format!("only the launcher can end the other ranks: {error}"));
+            self.job
+                .frontend
+                .complain(format!("only the launcher can end the other ranks: {error}"));
         }
     }
 }
@@ -212,8 +198,4 @@ impl<F: Frontend> WatchedJob<'_, F> {
 /// After a rank's death too, the others must have waited for the whole threshold.
 fn is_stuck(diagnosis: &Diagnosis) -> bool {
     diagnosis.is_live && (diagnosis.standstill.is_some() || diagnosis.is_hopeless)
-}
-
-fn cpu_time() -> Duration {
-    clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).map(Duration::from).unwrap_or_default()
 }

@@ -1,6 +1,6 @@
 //! The system calls that have no safe wrapper, or none that covers real-time signals.
 //!
-//! `run` and the ring rescuer start no threads, except in a child of `fork` that forks no further.
+//! `run` and the ring rescuer start no threads, except in a child of `fork` that forks only to exec.
 //! `fork`, `set_variable` and the signal masks rely on that.
 
 pub mod ring_page;
@@ -74,6 +74,12 @@ pub fn prepare_exec(
     };
     // SAFETY: there is no other thread that could hold a lock.
     unsafe { command.pre_exec(prepare) };
+}
+
+/// A child would otherwise inherit our mask, which blocks them all.
+pub fn unblock_signals_in(command: &mut Command) {
+    // SAFETY: the one system call takes no lock, whatever other threads there are.
+    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
 }
 
 pub struct Received {

@@ -120,7 +120,7 @@ impl Clocks {
         }
         let scale = |(fit, members): (ClockFit, &Vec<&Rank>)| {
             Timescale::through(fit.0.into_iter().map(|(time, shift)| {
-                let (time, origin) = (time as i64, members[0].started().0);
+                let (time, origin) = (time as i64, process_start(members[0]).0);
                 (time.wrapping_add_unsigned(origin), time.saturating_add(shift.round() as i64))
             }))
         };
@@ -155,11 +155,16 @@ fn by_clock(ranks: &[Rank]) -> Vec<Vec<&Rank>> {
 
 /// Takes a scale for each clock, and makes them count from the start of the first process.
 fn set_scales(ranks: &mut [Rank], mut scales: Vec<Timescale>) {
-    let start = |rank: &Rank| scales[rank.log.clock()].job(rank.started().0 as i64);
+    let start = |rank: &Rank| scales[rank.log.clock()].job(process_start(rank).0 as i64);
     let origin = ranks.iter().map(start).min().unwrap_or(0);
     scales.iter_mut().for_each(|scale| scale.count_from(origin));
     let scales = Vec::from_iter(scales.into_iter().map(Arc::new));
     ranks.iter_mut().for_each(|rank| rank.scale = scales[rank.log.clock()].clone());
+}
+
+/// Job time counts from here, also in a window.
+fn process_start(rank: &Rank) -> LocalTime {
+    rank.log.identity.started.time
 }
 
 /// Below 0 for an earlier time.
@@ -170,13 +175,13 @@ fn float_since(time: LocalTime, origin: LocalTime) -> f64 {
 impl ClockSpan {
     /// The ranks' scales must still be those that the real-time clocks claim.
     fn of(members: &[&Rank], first_of_job: &Rank) -> Self {
-        let local = |time| float_since(time, members[0].started());
+        let local = |time| float_since(time, process_start(members[0]));
         let samples = || members.iter().map(|rank| &rank.notes.clock_samples);
         let since = samples().map(|it| local(it.since)).fold(f64::INFINITY, f64::min);
         let until = members.iter().map(|rank| local(rank.last_seen())).fold(since, f64::max);
         let active = samples().filter_map(|it| it.active).map(|it| (local(it.0), local(it.1)));
         let active = active.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((since, since));
-        let start = |rank: &Rank| rank.job_time(rank.started()).0 as i64;
+        let start = |rank: &Rank| rank.job_time(process_start(rank)).0 as i64;
         Self { since, until, active, claim: (start(members[0]) - start(first_of_job)) as f64 }
     }
 }

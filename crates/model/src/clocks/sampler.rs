@@ -144,7 +144,8 @@ impl<'a> ClockSampler<'a> {
             active: None,
             counts_messages: !with_routes.any(hides_messages),
             // A checkpoint does not say how many there were.
-            counts_gpu_messages: ledger.activities.operations.totals.is_empty(),
+            counts_gpu_messages: ledger.activities.operations.totals.is_empty()
+                && (world.info.window.is_none() || ledger.calls == 0),
             has_lost_count: ledger.lost != 0,
         };
         sampler.count_trimmed(ledger.clone());

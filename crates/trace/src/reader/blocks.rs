@@ -1,5 +1,6 @@
 //! Takes blocks into a ledger, and accounts for those that are missing.
 
+use super::window_start::{HeldEvents, Holder};
 use crate::cutoff::Cutoff;
 use crate::ring::RingCopy;
 use crate::{Gap, Heartbeats};
@@ -36,6 +37,9 @@ pub struct BlockReader {
     /// There are bad bytes since the last good batch.
     pub ends_badly: bool,
     pub cutoff: Cutoff,
+    /// The start of a window, until the ledger has got there.
+    pub skips_until: Option<LocalTime>,
+    pub held: HeldEvents,
     pub heartbeats: Heartbeats,
 }
 
@@ -46,17 +50,44 @@ impl BlockReader {
         time: LocalTime,
         observer: &mut impl Observer,
     ) {
-        let mut sink = self.ledger.sink(observer);
         if self.cutoff.is_set() {
-            let mut sink = self.cutoff.apply(sink);
-            while !events.is_finished() && events.read_one(&mut sink).is_ok() {}
-            return *events = Decoder::default();
+            return self.read_cut_events(events, time, observer);
         }
+        let mut sink = self.ledger.sink(observer);
         while !events.is_finished() && sink.latest() <= time {
             if events.read_one(&mut sink).is_err() {
                 (*events, self.ends_badly) = (Decoder::default(), true);
             }
         }
+    }
+
+    fn read_cut_events(
+        &mut self,
+        events: &mut Decoder,
+        time: LocalTime,
+        observer: &mut impl Observer,
+    ) {
+        while !events.is_finished() && self.ledger.latest <= time && self.held.is_empty() {
+            let sink = self.ledger.sink(observer);
+            let read = match self.skips_until {
+                Some(from) => events.read_one(&mut Holder { from, held: &mut self.held, sink }),
+                None => events.read_one(&mut self.cutoff.apply(sink)),
+            };
+            if read.is_err() {
+                (*events, self.ends_badly) = (Decoder::default(), true);
+            }
+        }
+    }
+
+    pub fn read_held(&mut self, observer: &mut impl Observer) {
+        self.held.release(&mut self.cutoff.apply(self.ledger.sink(observer)));
+    }
+
+    /// The ledger has got to the window's start. What was missing before it does not matter.
+    pub fn enter_window(&mut self) {
+        let Some(from) = self.skips_until.take() else { return };
+        self.ledger.restart_totals(from);
+        (self.trimmed, self.overtaken, self.damaged, self.recovered) = (0, None, None, 0);
     }
 
     pub fn read_pending(&mut self, observer: &mut impl Observer) {
@@ -114,6 +145,9 @@ impl BlockReader {
     /// Makes good what the ledger lacks.
     fn reconcile(&mut self, checkpoint: Ledger, observer: &mut impl Observer) {
         let was_overtaken = std::mem::take(&mut self.is_overtaken);
+        if self.cutoff.from != LocalTime::ZERO && self.skips_until.is_none() {
+            return self.reconcile_in_window(checkpoint, observer);
+        }
         if self.last_heartbeat.is_none() && !self.ends_badly {
             self.trimmed = checkpoint.calls;
         } else if was_overtaken {
@@ -128,6 +162,17 @@ impl BlockReader {
         self.ledger.definitions.recall(earlier.definitions);
         self.ledger.lost = self.ledger.lost.saturating_add(self.damaged.unwrap_or(0));
         self.recovered = self.damaged.unwrap_or(0);
+        self.pending.clear();
+        (self.next_heartbeat, self.is_behind) = (None, false);
+    }
+
+    /// The checkpoint's totals are of the whole run, and so of no use.
+    fn reconcile_in_window(&mut self, checkpoint: Ledger, observer: &mut impl Observer) {
+        if checkpoint.calls != self.ledger.calls {
+            self.declare_missing(checkpoint.calls, observer);
+        }
+        let earlier = std::mem::replace(&mut self.ledger.definitions, checkpoint.definitions);
+        self.ledger.definitions.recall(earlier);
         self.pending.clear();
         (self.next_heartbeat, self.is_behind) = (None, false);
     }

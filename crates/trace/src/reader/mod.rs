@@ -2,12 +2,15 @@
 
 mod blocks;
 mod snapshot;
+mod window_start;
 
 pub use snapshot::{Liveness, RankSnapshot};
 
 use self::blocks::BlockReader;
+use crate::cutoff::Cutoff;
 use crate::process::{MOST_RETRIES, Process};
 use crate::ring::RingCopy;
+use crate::window::RankWindow;
 use crate::{Gap, Heartbeats, RankLog};
 use rankscope_format::log::{Decoder, Found, Malformed};
 use rankscope_format::process::{Identity, LogPosition};
@@ -33,7 +36,7 @@ pub fn bytes_read() -> u64 {
 /// All that is known of a rank once its events have been read.
 pub struct LogSummary {
     pub ledger: Ledger,
-    /// From the process's start to the last moment at which it is known to have lived.
+    /// From the process's start, or its window's, to the last moment at which it is known to have lived.
     pub wall_ns: u64,
     pub gaps: Vec<Gap>,
     pub heartbeats: Heartbeats,
@@ -62,7 +65,7 @@ impl RankLog {
         let last = self.process.last_heartbeat.as_ref().map(|beat| beat.checkpoint);
         let mut reader = LogReader::new(self, last.unwrap_or_default());
         reader.read_checkpoint(&mut ());
-        if reader.blocks.is_behind { self.reader() } else { reader }
+        if reader.blocks.is_behind { self.whole_reader() } else { reader }
     }
 
     pub(crate) fn last_ledger(&self) -> Ledger {
@@ -89,6 +92,26 @@ impl<'a> LogReader<'a> {
             blocks,
         };
         reader.measure(start);
+        reader
+    }
+
+    /// Its ledger stands at the window's start, as if that were the log's first checkpoint.
+    pub(crate) fn within(log: &'a RankLog, RankWindow { start, from, to }: RankWindow) -> Self {
+        let mut reader = Self::new(log, start);
+        reader.read_checkpoint(&mut ());
+        reader.blocks.cutoff = Cutoff { from, ..Cutoff::after(to.unwrap_or(LocalTime::MAX)) };
+        reader.blocks.skips_until = Some(from);
+        while reader.blocks.held.is_empty() {
+            match (reader.events.is_finished(), reader.unread.is_empty()) {
+                (false, _) => {
+                    reader.blocks.read_events(&mut reader.events, LocalTime::MAX, &mut ())
+                }
+                (true, false) => reader.read_batch(false, &mut ()),
+                (true, true) => break,
+            }
+        }
+        reader.blocks.enter_window();
+        reader.gaps.clear();
         reader
     }
 
@@ -119,8 +142,10 @@ impl<'a> LogReader<'a> {
     /// Reads events up to the first that is later than `time`. Returns false once there are no more.
     pub fn read_until(&mut self, time: LocalTime, observer: &mut impl Observer) -> bool {
         while !self.is_at_end && self.blocks.ledger.latest <= time {
-            if self.events.is_finished() {
-                match self.unread.is_empty() {
+            if !self.blocks.held.is_empty() {
+                self.blocks.read_held(observer);
+            } else if self.events.is_finished() {
+                match self.unread.is_empty() || self.blocks.cutoff.is_reached {
                     false => self.read_batch(time == LocalTime::MAX, observer),
                     true => self.read_ring(observer),
                 }
@@ -160,6 +185,7 @@ impl<'a> LogReader<'a> {
             };
             blocks.ends_badly |= read.is_err();
             match read {
+                Ok(None) if blocks.cutoff.is_reached => return Break(()),
                 Ok(Some(mut batch)) if is_to_the_end => {
                     blocks.read_events(&mut batch, LocalTime::MAX, observer)
                 }
@@ -230,7 +256,8 @@ impl<'a> LogReader<'a> {
     /// The last moment so far at which the process is known to have lived.
     pub fn last_seen(&self) -> LocalTime {
         let beat = self.blocks.last_heartbeat.as_ref();
-        beat.map_or(self.identity.opened.time, |beat| beat.now.time).max(self.blocks.ledger.latest)
+        let beat = beat.map_or(self.identity.opened.time, |beat| beat.now.time);
+        beat.min(self.blocks.cutoff.time).max(self.blocks.ledger.latest)
     }
 
     /// Reads the rest, and ends whatever is still open.
@@ -244,6 +271,8 @@ impl<'a> LogReader<'a> {
     fn into_summary(self) -> LogSummary {
         let (last_seen, has_exited) = (self.last_seen(), self.has_exited());
         let Self { process, identity, mut gaps, blocks, .. } = self;
+        let wall_ns = last_seen.since(identity.started.time.max(blocks.cutoff.from));
+        let has_exited = has_exited || blocks.cutoff.is_reached;
         let BlockReader { ledger, trimmed, overtaken, damaged, recovered, heartbeats, .. } = blocks;
         let dropped = ledger.lost.saturating_sub(damaged.unwrap_or(0));
         gaps.extend((trimmed != 0).then_some(Gap::Trimmed { calls: trimmed }));
@@ -254,7 +283,7 @@ impl<'a> LogReader<'a> {
         gaps.extend(unrecovered.map(|calls| Gap::Damaged { calls: calls - recovered }));
         gaps.extend((dropped != 0).then_some(Gap::Dropped { events: dropped }));
         gaps.extend(Gap::among_activities(&ledger, has_exited, process.is_alive == Some(true)));
-        LogSummary { ledger, wall_ns: last_seen.since(identity.started.time), gaps, heartbeats }
+        LogSummary { ledger, wall_ns, gaps, heartbeats }
     }
 }
 

@@ -96,7 +96,7 @@ impl RankLog {
         let mut reader = self.reader_at_last_checkpoint();
         // The events can tell what such a checkpoint cannot.
         if reader.ledger().definitions.comms.values().any(|entry| entry.is_miscounted) {
-            reader = self.reader();
+            reader = self.whole_reader();
         }
         let is_dead = process.is_alive == Some(false) && self.end != End::Finished;
         let remains = is_dead.then(|| process.ring_path()).flatten();

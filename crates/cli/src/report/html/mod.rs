@@ -26,14 +26,17 @@ const SCRIPTS: [&str; 7] = [
     include_str!("page.js"),
 ];
 
-pub fn write(choice: &Choice, path: &Path) -> Result<()> {
+pub fn write(choice: &Choice, window: &crate::window::Options, path: &Path) -> Result<()> {
     let failed = |error| explain(path, "--html", error);
     let destination = Destination::open(path).map_err(failed)?;
-    let model = read_model(choice.pick()?);
+    let model = read_model(window.narrow(choice.pick()?)?);
     let is_over =
         model.ranks.iter().all(|rank| rank.log.end == End::Finished) && !model.world.is_dump();
-    let status =
-        (!is_over).then(|| choice.pick()).transpose()?.map(|world| Status::of(world, None));
+    let is_past = model.ranks.iter().any(|rank| rank.log.is_cut_short());
+    let status = (!is_over && !is_past)
+        .then(|| choice.pick())
+        .transpose()?
+        .map(|world| Status::of(world, None));
     let graph = status.filter(Status::is_in_trouble).map(|status| status.graph());
     let report = super::analyse(&model, Depth::Sizes);
     let data = data::of(&choice.name(&model.world.dir), &model, &report, graph);

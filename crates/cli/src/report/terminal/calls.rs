@@ -120,6 +120,10 @@ impl View<'_> {
         let sent = bytes(traffic.pairs.iter().map(|pair| u128::from(pair.bytes)).sum::<u128>());
         let matching = match (messages, traffic.unmatched_messages) {
             (0, 0) => return String::new(),
+            // Those that were under way at its end seem to have none.
+            _ if self.model.ranks.iter().any(|rank| rank.log.is_cut_short()) => {
+                return format!("{}, {sent}.\n", counted(messages, "message"));
+            }
             (_, 0) => "every send has its receive".into(),
             (_, all) => {
                 let sends = counted(traffic.unmatched_sends, "send");

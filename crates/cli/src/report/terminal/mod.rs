@@ -116,13 +116,18 @@ impl View<'_> {
         };
         let hosts: BTreeSet<_> = ranks.iter().map(|rank| &rank.host).collect();
         let mut states = Vec::new();
-        for (end, state) in [(End::Unfinished, "did not finish"), (End::Running, "still running")] {
+        let is_past = self.model.ranks.iter().any(|rank| rank.log.is_cut_short());
+        let running = if is_past { "went on" } else { "still running" };
+        for (end, state) in [(End::Unfinished, "did not finish"), (End::Running, running)] {
             let in_state = ranks.iter().filter(|rank| rank.end == end);
             let in_state = RankSet::from_iter(in_state.map(|rank| rank.rank));
             states
                 .extend((!in_state.is_empty()).then(|| format!("{} {state}", in_state.describe())));
         }
         let (size, mut length) = (counted(ranks.len() as u64, "rank"), duration(longest));
+        if let Some(window) = &self.report.window {
+            length = crate::window::describe(window);
+        }
         if ranks.iter().any(|rank| rank.paused_ns > 0) {
             let traced = ranks.iter().map(|rank| rank.recorded_ns()).max().unwrap_or(0);
             length = format!("{} traced of {length}", duration(traced));
