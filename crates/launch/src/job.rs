@@ -19,7 +19,7 @@ use crate::ending::{self, Summary};
 use crate::environment::Environment;
 use crate::exit_monitor::ExitMonitor;
 use crate::folder::Folder;
-use crate::hang_watchdog::{EXIT_KILLED_STUCK, HangWatchdog, Orders};
+use crate::hang_watchdog::{EXIT_KILLED_STUCK, HangCheck, HangWatchdog};
 use crate::library::{EmbeddedRecorder, Library};
 use crate::program::Program;
 use crate::settings::Settings;
@@ -108,7 +108,7 @@ pub fn run(
             started.inspect_err(|error| warn("cannot watch the job's speed", error)).ok()
         });
     let watchdog = settings.stuck_after.filter(|_| needs_watchdog).and_then(|stuck_after| {
-        let started = HangWatchdog::start(&Orders {
+        let started = HangWatchdog::start(&HangCheck {
             job: &watched,
             exit_monitor: &exit_monitor,
             on_stuck: settings.on_stuck.as_deref(),

@@ -3,9 +3,7 @@
 use std::collections::HashMap;
 use std::{io, thread};
 
-use nix::sys::prctl;
-use nix::sys::signal::Signal;
-use nix::unistd::{Pid, getpid, getppid};
+use nix::unistd::Pid;
 use rankscope_analysis::Report;
 use rankscope_analysis::recent::Slowdowns;
 use rankscope_model::Model;
@@ -19,13 +17,7 @@ pub struct SlowdownWatchdog(Pid);
 
 impl SlowdownWatchdog {
     pub fn start(job: &WatchedJob<impl Frontend>, command: &str) -> io::Result<Self> {
-        let run = getpid();
-        let watch = move || {
-            if prctl::set_pdeathsig(Signal::SIGKILL).is_ok() && getppid() == run {
-                watch(job, command)
-            }
-        };
-        sys::fork(watch).map(Self)
+        sys::fork_dying_with_us(|| watch(job, command)).map(Self)
     }
 }
 

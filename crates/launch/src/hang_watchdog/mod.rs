@@ -11,9 +11,7 @@ use std::time::{Duration, SystemTime};
 use std::{mem, thread};
 
 use nix::poll::PollTimeout;
-use nix::sys::prctl;
-use nix::sys::signal::Signal;
-use nix::unistd::{Pid, getpid, getppid};
+use nix::unistd::Pid;
 use rankscope_analysis::hang::{Diagnosis, RankState, Verdict};
 use rankscope_model::Snapshot;
 use rankscope_trace::{Liveness, Recording};
@@ -33,7 +31,7 @@ const RECHECK_AFTER: Duration = Duration::from_millis(1500);
 /// Every rank's `run` looks for kill requests, on a file system that they all share.
 const SHORTEST_PAUSE_FOR_REQUESTS: Duration = Duration::from_secs(1);
 
-pub struct Orders<'a, F> {
+pub struct HangCheck<'a, F> {
     pub job: &'a WatchedJob<'a, F>,
     pub exit_monitor: &'a ExitMonitor,
     pub stuck_after: Duration,
@@ -86,21 +84,18 @@ impl Streak {
 }
 
 impl HangWatchdog {
-    pub fn start(orders: &Orders<impl Frontend>) -> io::Result<Self> {
-        let run = getpid();
+    pub fn start(check: &HangCheck<impl Frontend>) -> io::Result<Self> {
         let (pipe, mut to_run) = io::pipe()?;
-        let pid = sys::fork(move || {
-            if prctl::set_pdeathsig(Signal::SIGKILL).is_ok() && getppid() == run {
-                if orders.diagnoses {
-                    orders.watch()
-                } else {
-                    let pause = orders.pause().max(SHORTEST_PAUSE_FOR_REQUESTS);
-                    kill_request::wait(orders.job.dir, orders.job.command, pause)
-                }
-                let _ = to_run.write_all(&[0]);
-                orders.exit_monitor.note_interruption(libc::SIGTERM, SystemTime::now());
-                ProcessTree::of(orders.job.command).terminate();
+        let pid = sys::fork_dying_with_us(move || {
+            if check.diagnoses {
+                check.watch()
+            } else {
+                let pause = check.pause().max(SHORTEST_PAUSE_FOR_REQUESTS);
+                kill_request::wait(check.job.dir, check.job.command, pause)
             }
+            let _ = to_run.write_all(&[0]);
+            check.exit_monitor.note_interruption(libc::SIGTERM, SystemTime::now());
+            ProcessTree::of(check.job.command).terminate();
         })?;
         Ok(Self { pid, pipe })
     }
@@ -115,7 +110,7 @@ impl HangWatchdog {
     }
 }
 
-impl<F: Frontend> Orders<'_, F> {
+impl<F: Frontend> HangCheck<'_, F> {
     fn pause(&self) -> Duration {
         (self.stuck_after / CHECKS_PER_THRESHOLD).max(SHORTEST_PAUSE)
     }

@@ -171,6 +171,16 @@ pub fn fork(work: impl FnOnce()) -> io::Result<Pid> {
     }
 }
 
+/// The same, but the copy is killed when this process ends.
+pub fn fork_dying_with_us(work: impl FnOnce()) -> io::Result<Pid> {
+    let parent = unistd::getpid();
+    fork(move || {
+        if prctl::set_pdeathsig(Signal::SIGKILL).is_ok() && unistd::getppid() == parent {
+            work()
+        }
+    })
+}
+
 /// Closes all descriptors but `spared`, and opens /dev/null as the standard three. Only for the
 /// child of `fork`.
 pub fn close_inherited_descriptors(spared: Option<BorrowedFd>) -> io::Result<()> {
