@@ -122,6 +122,14 @@ impl Death {
             false => differs_from_others || stands_apart && !were_all_killed,
         }
     }
+
+    /// Whether its death is why a launcher told `run` to end the others. Not if it was itself asked
+    /// to end: a scheduler signals one process after another, and may reach a rank before any `run`.
+    fn alerted_launcher(&self, others: &[Self]) -> bool {
+        self.earliest == self.latest
+            && !self.was_asked_to_end()
+            && others.iter().all(|other| other.from_outside)
+    }
 }
 
 pub struct Deaths {
@@ -161,10 +169,7 @@ impl Deaths {
             let is_alone = at_once.len() == 1
                 && (is_only_failure
                     || deaths[0].precedes(others)
-                    || (was_interrupted
-                        && is_inside_launcher
-                        && others.iter().all(|other| other.from_outside)
-                        && deaths[0].earliest == deaths[0].latest));
+                    || was_interrupted && is_inside_launcher && deaths[0].alerted_launcher(others));
             let last = deaths[1..].iter().map(|other| other.earliest).max().filter(|_| !is_live);
             let died_first = at_once
                 .iter()
@@ -204,9 +209,9 @@ impl Deaths {
 mod tests {
     use super::*;
 
-    /// Each death is a signal, or 0 if that is unknown, and a time in microseconds.
-    fn precedes(sigterm_comes_first: bool, deaths: &[(i32, u64)]) -> bool {
-        let death = |&(signal, time): &(i32, u64)| Death {
+    /// The signal is 0 if it is unknown, and the time is in microseconds.
+    fn death(&(signal, time): &(i32, u64)) -> Death {
+        Death {
             rank: WorldRank(0),
             cause: if signal == 0 {
                 DeathCause::Unknown
@@ -217,10 +222,22 @@ mod tests {
             earliest: LocalTime(1000 * time),
             latest: LocalTime(1000 * time),
             from_outside: false,
-            sigterm_comes_first,
-        };
-        let deaths = Vec::from_iter(deaths.iter().map(death));
+            sigterm_comes_first: false,
+        }
+    }
+
+    fn precedes(sigterm_comes_first: bool, deaths: &[(i32, u64)]) -> bool {
+        let deaths =
+            Vec::from_iter(deaths.iter().map(|it| Death { sigterm_comes_first, ..death(it) }));
         deaths[0].precedes(&deaths[1..])
+    }
+
+    #[test]
+    fn a_rank_that_a_scheduler_reaches_before_run_is_not_why_the_job_ended() {
+        let others = [Death { from_outside: true, ..death(&(15, 60_000)) }];
+        assert!(!death(&(15, 0)).alerted_launcher(&others));
+        assert!(!death(&(15, 0)).alerted_launcher(&[]));
+        assert!(death(&(9, 0)).alerted_launcher(&others));
     }
 
     #[test]
