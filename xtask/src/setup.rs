@@ -1,4 +1,5 @@
-//! Installs whatever is missing: system packages with apt, Python ones into a virtual environment.
+//! Installs whatever is missing: system packages with apt, Python ones into a virtual environment,
+//! and an S3 server from conda-forge.
 
 use std::path::{Path, PathBuf};
 
@@ -10,6 +11,7 @@ use crate::project;
 const TEST_PACKAGES: &[&str] = &[
     "chromium",
     "clang",
+    "curl",
     "g++",
     "gfortran",
     "hipcc",
@@ -40,9 +42,25 @@ pub fn for_tests(sh: &Shell) -> Result<()> {
     if !succeeds(cmd!(sh, "cargo fmt --version")) || !succeeds(cmd!(sh, "cargo clippy --version")) {
         cmd!(sh, "rustup component add rustfmt clippy").run()?;
     }
+    s3_server(sh)?;
     python_environment(sh, &test_environment(), include_str!("../requirements.txt"))?;
     // It needs other versions of NVIDIA's libraries than those whose headers are tested.
     python_environment(sh, &project::output("torch-env"), "torch>=2.16,<2.17\nnumpy\n")
+}
+
+/// SeaweedFS, which Debian does not package.
+fn s3_server(sh: &Shell) -> Result<()> {
+    let folder = project::output("s3-env");
+    if folder.join("bin/weed").exists() {
+        return Ok(());
+    }
+    let mut managers = ["micromamba", "mamba", "conda"].into_iter();
+    let manager = managers.find(|it| succeeds(cmd!(sh, "{it} --version"))).context(
+        "the tests' S3 server comes from conda-forge; install micromamba, mamba or conda",
+    )?;
+    let channel = ["--override-channels", "--channel", "conda-forge"];
+    Ok(cmd!(sh, "{manager} create --quiet --yes --prefix {folder} {channel...} seaweedfs=4.18")
+        .run()?)
 }
 
 pub fn test_environment() -> PathBuf {

@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+mod capture;
 mod compare;
 mod doctor;
 mod draft;
@@ -12,6 +13,7 @@ mod manual;
 mod progress;
 mod query;
 mod recording;
+mod remote;
 mod report;
 mod run;
 mod status;
@@ -64,6 +66,8 @@ enum Command {
     Status(status::Options),
     /// Watch a running job's step time, late ranks and hangs
     Top(top::Options),
+    /// Trace kernels or sample stacks in a running job, for a while
+    Capture(capture::Options),
     /// Replay a job with a change, and say how long it would take
     Whatif(whatif::Options),
     /// Show what changed between two runs
@@ -118,6 +122,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Report(options) => report::execute(options),
         Command::Status(options) => status::execute(options),
         Command::Top(options) => top::execute(options),
+        Command::Capture(options) => capture::execute(options),
         Command::Whatif(options) => whatif::execute(options),
         Command::Diff(options) => diff::execute(options),
         Command::Scaling(options) => scaling::execute(options),

@@ -9,15 +9,17 @@ use anyhow::{Context, Result, ensure};
 use rankscope_format::layout;
 use rankscope_launch::LEFTOVERS_TIMEOUT;
 use rankscope_model::Model;
+use rankscope_store::Url;
 use rankscope_trace::{Error, Leftovers, Recording, World, WorldInfo};
 
 use crate::draft::Draft;
 use crate::progress::Progress;
+use crate::remote::{self, RemoteRecording};
 use crate::{Failure, complain, import, text};
 
 #[derive(clap::Args)]
 pub struct Choice {
-    /// The recording, or another tool's traces [default: the newest recording in the current folder]
+    /// The recording, its s3:// URL, or another tool's traces [default: the newest recording in the current folder]
     #[arg(value_name = "DIR")]
     paths: Vec<PathBuf>,
     /// Which of its launches to show, counted from 0 [default: the last]
@@ -25,17 +27,21 @@ pub struct Choice {
     world: Option<usize>,
     #[arg(skip)]
     imported: OnceCell<Draft>,
+    #[arg(skip)]
+    remote: OnceCell<RemoteRecording>,
 }
 
 impl Choice {
     pub fn new(paths: Vec<PathBuf>, world: Option<usize>) -> Self {
-        Self { paths, world, imported: OnceCell::new() }
+        Self { paths, world, imported: OnceCell::new(), remote: OnceCell::new() }
     }
 
     /// Reads only the ends of the logs. This takes up to 2.5 s if a rank on another host is silent.
     pub fn pick(&self) -> Result<World> {
-        let recording = Recording::open(&self.dir()?)?;
-        collect_rings(&recording);
+        let recording = match self.remote()? {
+            Some(remote) => remote.open()?,
+            None => Recording::open(&self.dir()?).inspect(collect_rings)?,
+        };
         recording.into_world(self.world).map_err(|error| match error {
             Error::NoSuchWorld { .. } => Failure::usage(error.to_string()).into(),
             error => error.into(),
@@ -45,7 +51,7 @@ impl Choice {
     /// For commands that make nothing of an empty recording.
     pub fn pick_with_calls(&self) -> Result<World> {
         let world = self.pick()?;
-        let dir = world.info.dir.display();
+        let dir = self.place(&world.info);
         ensure!(
             !world.ranks.is_empty(),
             "{dir} holds no calls\n  try: rankscope report {dir}, which gives the likely cause"
@@ -58,6 +64,28 @@ impl Choice {
         let path = self.paths.first().map_or(dir, PathBuf::as_path);
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
         path.file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
+    /// Its URL or its folder.
+    pub fn place(&self, world: &WorldInfo) -> String {
+        self.url().map_or_else(|| world.dir.display().to_string(), String::from)
+    }
+
+    fn url(&self) -> Option<&str> {
+        self.paths.iter().filter_map(|path| path.to_str()).find(|path| Url::is_meant(path))
+    }
+
+    /// None for a folder.
+    pub fn remote(&self) -> Result<Option<&RemoteRecording>> {
+        let (Some(url), None) = (self.url(), self.remote.get()) else {
+            return Ok(self.remote.get());
+        };
+        let url = remote::parse_url(url)?;
+        if self.paths.len() > 1 {
+            return Err(Failure::usage(format!("{url} is a recording; name it alone")).into());
+        }
+        let remote = RemoteRecording::connect(url)?;
+        Ok(Some(self.remote.get_or_init(|| remote)))
     }
 
     fn dir(&self) -> Result<PathBuf> {

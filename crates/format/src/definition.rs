@@ -1,5 +1,6 @@
 //! The rare events that give meaning to the ids in the frequent ones.
 
+use crate::capture::Capture;
 use crate::event::{CommId, ContextId, FrameId, ModuleId, NameId, SiteId};
 use crate::functions::{FunctionId, Reduction};
 use crate::kernel_state::KernelState;
@@ -46,6 +47,8 @@ pub enum Definition {
     Raised(Raised),
     /// The number of the next step to begin, where those before it could not be marked.
     NextStep(u64),
+    /// It replaces the one of the same request and kind.
+    Capture(Capture),
 }
 
 /// An exception that has ended the main thread's Python, or that this thread was handling while the

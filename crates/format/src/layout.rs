@@ -20,6 +20,9 @@ pub const NO_RING_DIR: &str = "/dev/null";
 /// The reason why `run` started a job without the recorder.
 pub const UNRECORDED: &str = "unrecorded.txt";
 
+/// The call sites that have been resolved.
+pub const SYMBOLS: &str = "symbols.json";
+
 pub const MARKER: &str = "rankscope.txt";
 const MARKER_TEXT: &str =
     "This folder is a rankscope recording. Read it with `rankscope report`.\n";

@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 
 pub mod activity;
+pub mod capture;
 pub mod clock;
 pub mod definition;
 pub mod event;

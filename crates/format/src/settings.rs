@@ -47,3 +47,6 @@ pub const DEFAULT_SEGMENT_SIZE: u64 = 16 << 20;
 pub const DEFAULT_KEEP_LAST: u64 = 1_000_000_000;
 pub const LEAST_KEEP_LAST: u64 = 64_000;
 pub const KEEP_ALL: &str = "all";
+
+/// That of `--sample` without a number. It is not 100, which could coincide with a program's own timers.
+pub const USUAL_SAMPLE_HZ: u32 = 99;

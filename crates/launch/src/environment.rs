@@ -10,7 +10,9 @@ use rankscope_format::layout::RECORDER_NAME;
 use rankscope_format::settings::*;
 
 use crate::library::Library;
-use crate::settings::{CONFIG, KILL_STUCK, ON_SLOW, ON_STUCK, STUCK_AFTER, Settings, variable};
+use crate::settings::{
+    CONFIG, KILL_STUCK, ON_SLOW, ON_STUCK, STUCK_AFTER, Settings, UPLOAD, variable,
+};
 
 /// AddressSanitizer refuses to start behind a preloaded library unless it is told this.
 pub const ASAN_OPTION: &str = "verify_asan_link_order=0";
@@ -71,6 +73,8 @@ impl Environment<'_> {
         command.env_remove(CONFIG);
         // A nested `run` would send each alert again.
         command.env_remove(ON_STUCK).env_remove(ON_SLOW);
+        // And upload each log again.
+        command.env_remove(UPLOAD);
         command.env("LD_PRELOAD", self.preload()).env("ASAN_OPTIONS", asan_options());
     }
 

@@ -25,6 +25,7 @@ use crate::program::Program;
 use crate::settings::Settings;
 use crate::slowdown_watchdog::SlowdownWatchdog;
 use crate::supervisor::{self, Supervisor};
+use crate::uploader::{UploadedJob, Uploader};
 use crate::watched_job::WatchedJob;
 use crate::{Frontend, ring_rescuer, sys, unrecorded};
 
@@ -85,14 +86,18 @@ pub fn run(
     if let Err(error) = exit_monitor.start(&launch) {
         warn("if ranks die, it may not be known which was first", &error);
     }
-    let job = supervisor.spawn(command).map_err(|error| program.cannot_start(&error))?;
-    folder.retain();
-
     let host = gethostname().unwrap_or_default();
     let is_ours = |process: &Identity| match run_id {
         Some(id) => process.run == id,
         None => *process.host == host && u128::from(process.unix_ns) >= started.as_nanos(),
     };
+    let uploader = settings.upload.as_ref().and_then(|url| {
+        let job = UploadedJob { dir: folder.path(), url, run_id, is_ours: &is_ours };
+        Uploader::connect(&job, frontend).inspect_err(|error| warn("cannot upload", error)).ok()
+    });
+    let job = supervisor.spawn(command).map_err(|error| program.cannot_start(&error))?;
+    folder.retain();
+
     let speaks_for_the_job = launch.rank.is_none_or(|rank| rank == WorldRank(0));
     let needs_watchdog = speaks_for_the_job || settings.kill_stuck;
     let watched = WatchedJob {
@@ -125,6 +130,13 @@ pub fn run(
     });
     let was_killed_stuck = watchdog.is_some_and(HangWatchdog::stop);
     drop((slowdown_watchdog, exit_monitor, agent, library, load_paths));
+
+    if uploader.is_some_and(|uploader| !uploader.finish()) {
+        let dir = folder.path().display();
+        frontend.complain(format_args!(
+            "the store is too slow, and may lack the job's end; all of it is in {dir}"
+        ));
+    }
 
     let summary = if settings.quiet || was_killed_stuck {
         Summary::None

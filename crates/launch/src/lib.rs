@@ -1,17 +1,19 @@
 //! Starts a job with the recorder preloaded, and stays out of its way: see [`run`].
 //!
-//! Beside the job there may be four more processes:
+//! Beside the job there may be five more processes:
 //!
 //! - the *ring rescuer*, which saves the rings of a job that is killed whole;
 //! - the *exit monitor*, which notes when and how each rank dies;
 //! - the *hang watchdog*, which says when the job is stuck, and may end it;
-//! - the *slowdown watchdog*, which says when a rank slows it.
+//! - the *slowdown watchdog*, which says when a rank slows it;
+//! - the *uploader*, which sends the host's logs to object storage.
 //!
 //! This crate prints nothing. What there is to say goes to a [`Frontend`].
 #![deny(unsafe_code)]
 
 mod agent;
 mod alert;
+pub mod capture_request;
 mod ending;
 mod environment;
 mod exit_monitor;
@@ -31,6 +33,7 @@ mod supervisor;
 #[allow(unsafe_code)]
 mod sys;
 mod unrecorded;
+mod uploader;
 mod watched_job;
 
 use std::fmt::Display;

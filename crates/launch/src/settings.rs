@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, io};
 
+use rankscope_store::Url;
+
 use crate::load_path::LoadPath;
 
 // The variables that `rankscope run` reads, and the recorder does not.
@@ -13,6 +15,7 @@ pub const STUCK_AFTER: &str = "RANKSCOPE_STUCK_AFTER";
 pub const KILL_STUCK: &str = "RANKSCOPE_KILL_STUCK";
 pub const ON_STUCK: &str = "RANKSCOPE_ON_STUCK";
 pub const ON_SLOW: &str = "RANKSCOPE_ON_SLOW";
+pub const UPLOAD: &str = "RANKSCOPE_UPLOAD";
 pub const QUIET: &str = "RANKSCOPE_QUIET";
 
 /// The options of `rankscope run`, whose help explains each. The caller has checked them.
@@ -28,6 +31,7 @@ pub struct Settings {
     pub kill_stuck: bool,
     pub on_stuck: Option<String>,
     pub on_slow: Option<String>,
+    pub upload: Option<Url>,
     /// Absolute.
     pub ring_dir: Option<PathBuf>,
     /// The options that only the recorder acts on, as its variables. `None` unsets one.

@@ -5,6 +5,7 @@ use crate::{
     Transfer,
 };
 use rankscope_format::activity::{Enqueued, GpuTime};
+use rankscope_format::capture::{self, Capture};
 use rankscope_format::definition::{
     CodeLocation, Comm, CommKind, CommOrigin, Context, Definition, Device, Frame, Module,
     Placement, Raised, Sampling, SavedStacks,
@@ -17,6 +18,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 /// How many of a communicator's `v` collectives keep their lists of sizes.
 const MOST_BLOCK_LISTS: usize = 4;
+const MOST_CAPTURES: usize = 64;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Definitions {
@@ -39,6 +41,8 @@ pub struct Definitions {
     pub saved_stacks: Option<SavedStacks>,
     pub idle_at: String,
     pub raised: Option<Raised>,
+    /// The last ones, in order.
+    pub captures: Vec<Capture>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -113,6 +117,17 @@ impl CommEntry {
 }
 
 impl Definitions {
+    /// Those that were not declined.
+    pub fn captures_of(&self, kind: capture::Kind) -> impl Iterator<Item = &Capture> {
+        self.captures.iter().filter(move |it| it.kind == kind && !it.is_declined())
+    }
+
+    /// Whether more kernels are to come.
+    pub fn is_tracing_gpu(&self) -> bool {
+        let last = self.captures_of(capture::Kind::Gpu).last();
+        self.gpu_tracer.is_some() && last.is_none_or(|capture| capture.until.is_none())
+    }
+
     pub(crate) fn add(&mut self, definition: &Definition, time: LocalTime) {
         match definition.clone() {
             Definition::Module(id, module) => drop(self.modules.insert(id, module)),
@@ -150,6 +165,11 @@ impl Definitions {
             Definition::SavedStacks(stacks) => {
                 self.saved_stacks = Some(stacks);
                 self.raised.take_if(|raised| !raised.is_uncaught);
+            }
+            Definition::Capture(new) => {
+                self.captures.retain(|it| (it.request, it.kind) != (new.request, new.kind));
+                self.captures.drain(..self.captures.len().saturating_sub(MOST_CAPTURES - 1));
+                self.captures.push(new);
             }
             Definition::IdleAt(globs) => self.idle_at = globs,
             Definition::Raised(raised) => {

@@ -1,6 +1,7 @@
 //! What the evidence lacks, in words. Every answer carries these.
 
 use crate::{Model, Rank, RankSet};
+use rankscope_format::capture;
 use rankscope_format::definition::CommKind;
 use rankscope_format::functions::{self, Api, Function, Role, Selection};
 use rankscope_format::kernels::{collective_library, is_ccl_kernel, is_communication_kernel};
@@ -32,6 +33,10 @@ pub fn of_model(model: &Model) -> Vec<String> {
     warnings.extend(ranks_that(ranks, lacks_gpu_work).map(|ranks| format!(
         "{ranks}: some GPU work was trimmed or damaged. It is in the totals of kernels and copies, \
          but the timeline and the breakdown of GPU time cover only what is left"
+    )));
+    warnings.extend(ranks_that(ranks, is_partly_captured).map(|ranks| format!(
+        "{ranks}: kernels were traced only during a capture, and their totals are of that time alone. \
+         To have them in the findings, give --from and --to as `rankscope capture` printed them"
     )));
     let unmatched = ranks_that(ranks, has_unmatched_kernels).filter(|_| ranks.len() > 1);
     warnings.extend(unmatched.map(|ranks| {
@@ -144,6 +149,12 @@ fn lacks_gpu_work(rank: &Rank) -> bool {
     let all = activities.kernels.values().chain(activities.copies.values().map(|(it, _)| it));
     let left = rank.notes.gpus.work.values().map(|index| u128::from(index.records));
     left.sum::<u128>() < all.map(|durations| u128::from(durations.count)).sum()
+}
+
+/// Whether a capture of its GPU began or ended in the part that was read.
+fn is_partly_captured(rank: &Rank) -> bool {
+    let mut captures = rank.definitions().captures_of(capture::Kind::Gpu);
+    captures.any(|it| it.until.unwrap_or(it.from) > rank.started())
 }
 
 /// Whether it communicates in kernels that cannot be matched with its peers'.

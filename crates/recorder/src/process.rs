@@ -17,7 +17,7 @@ use rankscope_format::functions::Selection;
 use rankscope_format::process::RankSource;
 use rankscope_format::settings;
 use rustc_hash::FxHashSet;
-use std::sync::atomic::{AtomicPtr, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{env, ptr};
 
@@ -38,6 +38,8 @@ pub struct Process {
     pub rocm: rocm::State,
     pub names: Names,
     pub pauses: Pauses,
+    /// Set while a capture raises the rate at which stacks are sampled.
+    pub captures_stacks: AtomicBool,
     pub tools: OnceLock<Option<Tools>>,
     pid: u32,
     python: OnceLock<Option<Interpreter>>,

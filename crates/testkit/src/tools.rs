@@ -20,6 +20,11 @@ pub fn python_with_torch() -> Option<PathBuf> {
     require(env::var_os("RANKSCOPE_TEST_TORCH").map_or_else(own, PathBuf::from))
 }
 
+/// SeaweedFS.
+pub fn s3_server() -> Option<PathBuf> {
+    require(in_test_environment("").with_file_name("s3-env").join("bin/weed"))
+}
+
 /// A file of an installed wheel, such as a header.
 pub fn in_wheel(path: &str) -> Option<PathBuf> {
     let versions = in_test_environment("lib").read_dir().into_iter().flatten().flatten();

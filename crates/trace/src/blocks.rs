@@ -1,25 +1,25 @@
 //! Walks through the blocks of a segment, in memory that does not grow with it.
 
+use crate::remote::RecordedFile;
 use rankscope_format::log::{Found, Scanner};
-use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::{ControlFlow, Range};
-use std::path::Path;
 
 /// Shows `visit` what lies in `range` of the file, reading `piece` bytes or a block at a time.
 /// Returns the offset from which to go on.
 pub fn walk(
-    path: &Path,
+    segment: &RecordedFile,
     range: Range<u64>,
     piece: usize,
     mut visit: impl FnMut(Found) -> ControlFlow<()>,
 ) -> io::Result<u64> {
-    let mut file = File::open(path)?;
+    let mut file = &segment.file;
     file.seek(SeekFrom::Start(range.start))?;
     let mut file = file.take(range.end - range.start);
     let (mut buffer, mut wanted, mut read_to) = (Vec::new(), 0, range.start);
     loop {
         let more = piece.max(wanted) as u64;
+        segment.fetch(read_to..range.end.min(read_to + more))?;
         match file.by_ref().take(more).read_to_end(&mut buffer)? {
             0 => file.set_limit(0),
             read => read_to += read as u64,

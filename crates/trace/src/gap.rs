@@ -93,7 +93,7 @@ impl Gap {
         let paused = Self::Paused { calls: paused.fold(0, u64::saturating_add) };
         let tail = if is_alive { Self::GpuTailPending } else { Self::GpuTailLost };
         let gaps = [
-            (ledger.definitions.gpu_tracer.is_some() && !has_exited).then_some(tail),
+            (ledger.definitions.is_tracing_gpu() && !has_exited).then_some(tail),
             (records > 0).then_some(Self::GpuDiscarded { records }),
             (ends > 0).then_some(Self::UnbalancedRegions { ends }),
             (probes > 0).then_some(Self::ProbesDropped { records: probes }),

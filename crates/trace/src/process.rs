@@ -1,12 +1,16 @@
 //! One process's files, and what their two ends say about it.
 
+use crate::remote::{LastWord, RecordedFile, Remote};
 use crate::{Error, blocks, ring};
 use rankscope_format::layout;
 use rankscope_format::log::{Found, Kind};
 use rankscope_format::process::{Heartbeat, Identity, RankInfo, RankSource};
 use rankscope_format::ring::Death;
-use std::ops::ControlFlow::{Break, Continue};
+use std::io;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 const FIRST_LOOK: usize = 2048;
 /// How often to look again for a log whose process deletes it as fast as we find it.
@@ -24,6 +28,7 @@ pub enum End {
 #[derive(Debug, Default)]
 pub struct Process {
     dir: PathBuf,
+    pub remote: Option<Arc<dyn Remote>>,
     pub stem: String,
     /// In order. A live process may have added more since.
     pub segments: Vec<u32>,
@@ -39,14 +44,19 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn open(dir: &Path, stem: String, mut segments: Vec<u32>) -> Result<Self, Error> {
+    pub fn open(
+        dir: &Path,
+        stem: String,
+        mut segments: Vec<u32>,
+        remote: Option<Arc<dyn Remote>>,
+    ) -> Result<Self, Error> {
         segments.sort();
-        let mut process = Self { dir: dir.to_owned(), stem, segments, ..Self::default() };
+        let mut process = Self { dir: dir.to_owned(), remote, stem, segments, ..Self::default() };
         let mut ring = None;
         for _ in 0..MOST_RETRIES {
             process.identity = process.identity.take().or(process.find_identity()?);
             // The ring first: a process removes it only after its last beat.
-            ring = process.ring_path().and_then(|path| ring::status(&path));
+            ring = process.open_ring().and_then(|file| ring::status(&file));
             process.last_heartbeat = process.find_last_heartbeat();
             if process.identity.is_some() && process.last_heartbeat.is_some() || !process.catch_up()
             {
@@ -64,6 +74,9 @@ impl Process {
         process.is_alive = match ring {
             _ if was_rescued || beat.is_some_and(|beat| beat.exit.is_some()) => Some(false),
             _ if process.death.is_some() => Some(false),
+            None if process.remote.is_some() => {
+                (process.last_word() == Some(LastWord::Beating)).then_some(true)
+            }
             Some(ring) if process.is_on_this_host() => Some(ring.is_locked),
             None if !has_ring_elsewhere => Some(false),
             _ => None,
@@ -71,8 +84,15 @@ impl Process {
         Ok(process)
     }
 
+    /// None unless it is read from object storage.
+    pub fn last_word(&self) -> Option<LastWord> {
+        self.remote.as_ref().map(|remote| remote.last_word(&self.stem))
+    }
+
+    /// False for an upload, which is a copy wherever it came from.
     pub fn is_on_this_host(&self) -> bool {
-        self.identity.as_ref().is_some_and(|identity| ring::is_this_host(&identity.clock))
+        self.remote.is_none()
+            && self.identity.as_ref().is_some_and(|identity| ring::is_this_host(&identity.clock))
     }
 
     pub fn end(&self) -> End {
@@ -135,8 +155,25 @@ impl Process {
         self.dir.join(layout::segment_name(&self.stem, number))
     }
 
+    /// See [`blocks::walk`].
+    pub fn walk(
+        &self,
+        segment: u32,
+        range: Range<u64>,
+        piece: usize,
+        visit: impl FnMut(Found) -> ControlFlow<()>,
+    ) -> io::Result<u64> {
+        let file = RecordedFile::open(&self.segment_path(segment), self.remote.as_deref())?;
+        blocks::walk(&file, range, piece, visit)
+    }
+
+    pub fn open_ring(&self) -> Option<RecordedFile<'_>> {
+        RecordedFile::open(&self.ring_path()?, self.remote.as_deref()).ok()
+    }
+
     pub fn ring_path(&self) -> Option<PathBuf> {
         let home = self.identity.as_ref().and_then(|identity| identity.ring_dir.as_deref());
+        let home = home.filter(|_| self.remote.is_none());
         let places = [Some(self.dir.as_path()), home.map(Path::new)];
         places.into_iter().flatten().map(|dir| self.ring_in(dir)).find(|path| path.is_file())
     }
@@ -146,7 +183,8 @@ impl Process {
     }
 
     fn find_identity(&self) -> Result<Option<Identity>, Error> {
-        for path in self.segments.iter().map(|&number| self.segment_path(number)) {
+        for &number in &self.segments {
+            let path = self.segment_path(number);
             let mut first = Ok(None);
             let read_first = |found: Found| {
                 first = match found {
@@ -157,9 +195,9 @@ impl Process {
                 Break(())
             };
             let length = path.metadata().map(|file| file.len());
-            let walked = length.and_then(|end| blocks::walk(&path, 0..end, FIRST_LOOK, read_first));
+            let walked = length.and_then(|end| self.walk(number, 0..end, FIRST_LOOK, read_first));
             match (walked, first?) {
-                (Err(source), _) if source.kind() == std::io::ErrorKind::PermissionDenied => {
+                (Err(source), _) if source.kind() == io::ErrorKind::PermissionDenied => {
                     return Err(Error::Unreadable { path, source });
                 }
                 (_, Some(identity)) => return Ok(Some(identity)),
@@ -171,12 +209,12 @@ impl Process {
 
     /// Reads ever more of the log's end, until that holds a whole batch.
     fn find_last_heartbeat(&self) -> Option<Heartbeat> {
-        self.segments.iter().rev().map(|&number| self.segment_path(number)).find_map(|path| {
-            let length = path.metadata().ok()?.len();
+        self.segments.iter().rev().find_map(|&number| {
+            let length = self.segment_path(number).metadata().ok()?.len();
             let (mut last, mut span) = (None, FIRST_LOOK as u64);
             loop {
                 let tail = length.saturating_sub(span)..length;
-                let walked = blocks::walk(&path, tail, 1 << 20, |found| {
+                let walked = self.walk(number, tail, 1 << 20, |found| {
                     if let Found::Block(block) = found
                         && block.kind == Kind::Batch
                     {

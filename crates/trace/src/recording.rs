@@ -1,11 +1,12 @@
 //! A recording's folder: finds its processes, and sorts them into worlds.
 
 use crate::process::Process;
-use crate::{World, WorldInfo, exit, grouping};
+use crate::{Remote, World, WorldInfo, exit, grouping};
 use rankscope_format::layout;
 use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fs, io};
 
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +31,7 @@ pub struct Recording {
     pub worlds: Vec<World>,
     /// About files that belong to no world.
     pub warnings: Vec<String>,
+    remote: Option<Arc<dyn Remote>>,
 }
 
 impl Recording {
@@ -42,7 +44,7 @@ impl Recording {
     /// The world with this number, or else the last that is no helper. It has no ranks if nothing was recorded. This
     /// takes up to 2.5 s if a rank on another host is silent.
     pub fn into_world(self, number: Option<usize>) -> Result<World, Error> {
-        let Self { dir, worlds: all, warnings } = self;
+        let Self { dir, worlds: all, warnings, remote } = self;
         let worlds = all.len();
         let number = number.or_else(|| all.iter().rposition(|it| !it.info.is_helper)).unwrap_or(0);
         if number >= worlds.max(1) {
@@ -50,13 +52,19 @@ impl Recording {
         }
         let mut world = all.into_iter().nth(number).unwrap_or_default();
         let import = world.ranks.first().and_then(|log| log.identity.import.clone());
-        world.info = WorldInfo { dir, number, worlds, import, warnings, ..world.info };
+        world.info = WorldInfo { dir, number, worlds, import, warnings, remote, ..world.info };
         world.listen_for_heartbeats();
+        world.info.warnings.extend(world.overdue_uploads());
         Ok(world)
     }
 
     /// Reads only the two ends of each log.
     pub fn open(dir: &Path) -> Result<Self, Error> {
+        Self::open_with(dir, None)
+    }
+
+    /// The same for a folder that `remote` may have to fill.
+    pub fn open_with(dir: &Path, remote: Option<Arc<dyn Remote>>) -> Result<Self, Error> {
         let entries = fs::read_dir(dir).map_err(|source| match source.kind() {
             io::ErrorKind::NotFound => Error::Missing(dir.into()),
             io::ErrorKind::NotADirectory => Error::NotARecording(dir.into()),
@@ -82,8 +90,9 @@ impl Recording {
         if let Ok(reason) = fs::read_to_string(dir.join(layout::UNRECORDED)) {
             warnings.push(format!("a job ran without the recorder: {reason}"));
         }
-        let opened =
-            segments.into_par_iter().map(|(stem, numbers)| Process::open(dir, stem, numbers));
+        let opened = segments
+            .into_par_iter()
+            .map(|(stem, numbers)| Process::open(dir, stem, numbers, remote.clone()));
         let mut processes = opened.collect::<Result<Vec<_>, _>>()?;
         processes.retain(|process| {
             let is_legible = process.identity.is_some() || process.last_heartbeat.is_some();
@@ -94,6 +103,11 @@ impl Recording {
             is_legible
         });
         exit::attach_interruptions(dir, &signals, &mut processes);
-        Ok(Self { dir: dir.into(), worlds: grouping::sort_into_worlds(processes), warnings })
+        Ok(Self {
+            dir: dir.into(),
+            worlds: grouping::sort_into_worlds(processes),
+            warnings,
+            remote,
+        })
     }
 }

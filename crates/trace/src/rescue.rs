@@ -1,6 +1,7 @@
 //! Secures the rings that a recording's dead processes have left on this host.
 
 use crate::process::Process;
+use crate::remote::RecordedFile;
 use crate::ring;
 use rankscope_format::layout;
 use rankscope_format::process::Identity;
@@ -16,7 +17,7 @@ pub const EXIT_MONITOR_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// None if the ring is another recording's, or another host's.
 pub fn owner_of_new_ring(recording: &Path, stem: &str) -> Option<Identity> {
-    let process = Process::open(recording, stem.into(), vec![0]).ok();
+    let process = Process::open(recording, stem.into(), vec![0], None).ok();
     process.filter(Process::is_on_this_host)?.identity
 }
 
@@ -27,7 +28,7 @@ pub fn rescue_rings(recording: &Path, home: &Path) -> io::Result<()> {
     for ring in DeadRing::all_in(home) {
         let segment = any_segment(recording, &ring.stem).ok().flatten();
         let process =
-            segment.and_then(|it| Process::open(recording, ring.stem.clone(), vec![it]).ok());
+            segment.and_then(|it| Process::open(recording, ring.stem.clone(), vec![it], None).ok());
         // Another host's lock does not show here, and a process locks its ring before it has a log.
         if !process.is_some_and(|it| it.is_on_this_host()) || ring::is_locked(&ring.file) {
             continue;
@@ -86,7 +87,8 @@ impl DeadRing {
 
     /// Until `deadline`, it lets an exit monitor finish its notes first.
     pub fn seal(&self, deadline: Instant) {
-        let awaits_monitor = || ring::status(&self.path).is_some_and(|ring| ring.is_watched);
+        let status = || ring::status(&RecordedFile::open(&self.path, None).ok()?);
+        let awaits_monitor = || status().is_some_and(|ring| ring.is_watched);
         while !ring::is_sealed(&self.file) && awaits_monitor() && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));
         }

@@ -1,5 +1,6 @@
 //! Rings, seen from outside their process.
 
+use crate::remote::RecordedFile;
 use rankscope_format::process::RankInfo;
 use rankscope_format::ring::{
     Death, EXIT_WORDS_IN_HEADER, HEADER_WORDS, Header, HomeRecording, Lane,
@@ -7,7 +8,6 @@ use rankscope_format::ring::{
 use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -22,10 +22,9 @@ pub struct RingStatus {
     pub is_watched: bool,
 }
 
-pub fn status(path: &Path) -> Option<RingStatus> {
-    let file = File::open(path).ok()?;
-    let is_locked = is_locked(&file);
-    let words = read_words(&file, 0, HEADER_WORDS)?;
+pub fn status(ring: &RecordedFile) -> Option<RingStatus> {
+    let is_locked = is_locked(&ring.file);
+    let words = fetch_words(ring, 0, HEADER_WORDS)?;
     let header = Header::open(&words)?;
     let (death, is_watched) = (header.exit_words().death(), header.exit_words().is_watched());
     Some(RingStatus { rank_info: header.rank_info(), is_locked, death, is_watched })
@@ -59,31 +58,36 @@ pub struct RingCopy {
 }
 
 impl RingCopy {
-    pub fn take(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
-        let header = read_words(&file, 0, HEADER_WORDS).unwrap_or_default();
+    pub fn take(ring: &RecordedFile) -> io::Result<Self> {
+        let header = fetch_words(ring, 0, HEADER_WORDS).unwrap_or_default();
         let count = Header::open(&header).map(|header| header.lanes());
-        let (mut start, length) = (HEADER_WORDS, file.metadata()?.len());
+        let (mut start, length) = (HEADER_WORDS, ring.file.metadata()?.len());
         let next_lane = |_| {
             // The head is read first, so that every record before it is in the copy.
-            let header = read_words(&file, start, Lane::HEADER_WORDS)?;
+            let header = fetch_words(ring, start, Lane::HEADER_WORDS)?;
             let capacity = Lane::capacity_in(header[0].load(Relaxed))?;
             let data = start + Lane::HEADER_WORDS;
             start = data.checked_add(capacity).filter(|&end| end as u64 <= length / 8)?;
-            Lane::excerpt(header, |at, count| read_words(&file, data + at, count))
+            Lane::excerpt(header, |at, count| fetch_words(ring, data + at, count))
         };
         let lanes: Vec<_> = (0..count.unwrap_or(0)).map_while(next_lane).collect();
         let is_partial = Header::open(&header).is_some_and(|header| header.is_partial());
         Ok(Self { is_whole: count == Some(lanes.len() as u64), is_partial, lanes })
     }
 
-    pub fn checked_against_seal(self, path: &Path) -> io::Result<Self> {
-        Ok(Self { is_whole: self.is_whole && !has_broken_seal(&File::open(path)?)?, ..self })
+    pub fn checked_against_seal(self, ring: &RecordedFile) -> io::Result<Self> {
+        ring.fetch(0..ring.file.metadata()?.len())?;
+        Ok(Self { is_whole: self.is_whole && !has_broken_seal(&ring.file)?, ..self })
     }
 
     pub fn lanes(&self) -> impl Iterator<Item = Lane<'_>> {
         self.lanes.iter().map_while(|words| Lane::open(words))
     }
+}
+
+fn fetch_words(ring: &RecordedFile, start: usize, count: usize) -> Option<Vec<AtomicU64>> {
+    ring.fetch(8 * start as u64..8 * (start + count) as u64).ok()?;
+    read_words(&ring.file, start, count)
 }
 
 fn read_words(file: &File, start: usize, count: usize) -> Option<Vec<AtomicU64>> {

@@ -18,8 +18,6 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fmt, fs, io};
 
-const SAVED: &str = "symbols.json";
-
 /// A call site, as far as it is known.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place {
@@ -72,9 +70,9 @@ impl Symbols {
         recording: &Path,
         defined: impl IntoIterator<Item = &'a Definitions>,
     ) -> Self {
-        let saved = fs::read(recording.join(SAVED)).unwrap_or_default();
-        let saved: Vec<(Module, Places)> = serde_json::from_slice(&saved).unwrap_or_default();
-        let mut symbols = Self { modules: saved.into_iter().collect(), ..Self::default() };
+        let mut symbols = Self::default();
+        symbols.add(&fs::read(recording.join(layout::SYMBOLS)).unwrap_or_default());
+        symbols.has_unsaved = false;
 
         // With whether a call site is among them. Stacks pass through many files that matter little.
         let mut wanted = BTreeMap::<&Module, (BTreeSet<u64>, bool)>::new();
@@ -119,6 +117,19 @@ impl Symbols {
         symbols
     }
 
+    /// Takes in what [`Self::to_json`] has made. If that is damaged, the sites are looked up anew.
+    pub fn add(&mut self, json: &[u8]) {
+        let saved: Vec<(Module, Places)> = serde_json::from_slice(json).unwrap_or_default();
+        for (module, places) in saved {
+            self.modules.entry(module).or_default().extend(places);
+            self.has_unsaved = true;
+        }
+    }
+
+    pub fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec(&Vec::from_iter(&self.modules)).expect("every key is a number")
+    }
+
     /// Does nothing if the recording has all of them already.
     pub fn save(&self, recording: &Path) -> io::Result<()> {
         if !self.has_unsaved {
@@ -127,8 +138,8 @@ impl Symbols {
         let mut file = tempfile::NamedTempFile::new_in(recording)?;
         // Some file systems have no permissions.
         let _ = layout::permissions(recording).and_then(|it| file.as_file().set_permissions(it));
-        file.write_all(&serde_json::to_vec(&Vec::from_iter(&self.modules))?)?;
-        file.persist(recording.join(SAVED))?;
+        file.write_all(&self.to_json())?;
+        file.persist(recording.join(layout::SYMBOLS))?;
         Ok(())
     }
 

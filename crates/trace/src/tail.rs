@@ -1,6 +1,5 @@
 //! Parts of a log, read without the checkpoint that they build on.
 
-use crate::blocks;
 use crate::process::Process;
 use rankscope_format::log::{Block, Found, Kind};
 use rankscope_format::process::LogPosition;
@@ -21,15 +20,14 @@ impl Process {
     /// Returns whether that was the whole log.
     pub fn walk_tail(&self, mut bytes: u64, mut visit: impl FnMut(&Block)) -> bool {
         let tail = |number| {
-            let path = self.segment_path(number);
-            let length = path.metadata().map_or(0, |file| file.len());
+            let length = self.segment_path(number).metadata().map_or(0, |file| file.len());
             let start = length.saturating_sub(bytes);
             bytes -= length - start;
-            (path, start..length)
+            (number, start..length)
         };
         let tails = Vec::from_iter(self.current_segments().into_iter().rev().map(tail));
-        for (path, range) in tails.into_iter().rev().filter(|(_, range)| !range.is_empty()) {
-            let _ = blocks::walk(&path, range, READ_AT_ONCE, |found| {
+        for (number, range) in tails.into_iter().rev().filter(|(_, range)| !range.is_empty()) {
+            let _ = self.walk(number, range, READ_AT_ONCE, |found| {
                 if let Found::Block(block) = found
                     && block.kind == Kind::Batch
                 {
@@ -46,7 +44,7 @@ impl Process {
     pub fn checkpoint_before(&self, time: LocalTime) -> LogPosition {
         let first_beat = |segment, range| {
             let mut beat = None;
-            let _ = blocks::walk(&self.segment_path(segment), range, PROBE, |found| {
+            let _ = self.walk(segment, range, PROBE, |found| {
                 if let Found::Block(block) = found
                     && block.kind == Kind::Batch
                 {

@@ -35,15 +35,22 @@ pub(crate) struct RankWindow {
 }
 
 impl World {
+    /// The real time from which a [`Part`] counts.
+    pub fn start_unix_ns(&self) -> Option<u64> {
+        self.ranks.iter().map(|log| log.unix_ns(log.identity.started.time)).min()
+    }
+
     /// The hosts' real-time clocks decide where each log is cut. A rank that lived on beyond the
     /// window is then [`End::Running`]. The window begins no earlier than every log reaches back.
     pub fn narrow(&mut self, part: Part) -> Result<(), Error> {
-        let all = |time: fn(&RankLog) -> u64| self.ranks.iter().map(time);
-        let Some(origin) = all(|log| log.unix_ns(log.identity.started.time)).min() else {
+        let Some(origin) = self.start_unix_ns() else {
             return Ok(());
         };
-        let job_ns =
-            all(|log| log.unix_ns(log.last_beat())).max().unwrap_or(0).saturating_sub(origin);
+        let end = |log: &RankLog| log.unix_ns(log.last_beat()).saturating_sub(origin);
+        let newest_ns = self.ranks.iter().map(end).max().unwrap_or(0);
+        // Hosts' uploads are seconds apart, and a rank whose log ends early would seem idle.
+        let uploading = self.ranks.iter().filter(|it| it.is_uploaded() && it.end == End::Running);
+        let job_ns = uploading.map(end).min().unwrap_or(newest_ns);
         let ns = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
         let (asked, to_ns) = match part {
             Part::Last(length) => (job_ns.saturating_sub(ns(length)), job_ns),
@@ -66,7 +73,7 @@ impl World {
         self.ranks.par_iter_mut().for_each(|log| {
             let [from, to] =
                 [from_ns, to_ns].map(|time| log.local_time(origin.saturating_add(time)));
-            let to = (to_ns < job_ns && to < log.last_beat()).then_some(to);
+            let to = (to_ns < newest_ns && to < log.last_beat()).then_some(to);
             log.window = Some(RankWindow { start: log.process.checkpoint_before(from), from, to });
             if to.is_some() {
                 log.end = End::Running;

@@ -2,6 +2,7 @@
 
 use crate::process::{End, Process};
 use crate::reader::{LogReader, LogSummary};
+use crate::remote::{LastWord, Remote};
 use crate::window::{RankWindow, Window};
 use rankscope_format::process::{Identity, Import, LogPosition};
 use rankscope_format::rank::WorldRank;
@@ -9,10 +10,11 @@ use rankscope_format::time::LocalTime;
 use rankscope_ledger::{Definitions, Observer};
 use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::BuildHasher;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// A process on another host is alive if it has a heartbeat within this many looks, or 2.5 s.
@@ -31,6 +33,8 @@ pub struct World {
 pub struct WorldInfo {
     /// The recording's folder.
     pub dir: PathBuf,
+    /// What fills that folder, if the recording is in object storage.
+    pub remote: Option<Arc<dyn Remote>>,
     /// Its place among the recording's worlds, and how many those are.
     pub number: usize,
     pub worlds: usize,
@@ -118,7 +122,7 @@ impl World {
     /// Finds out whether ranks on other hosts are still running. That takes up to 2.5 s if there
     /// are any that have not ended their logs.
     pub fn listen_for_heartbeats(&mut self) {
-        let is_in_doubt = |rank: &RankLog| rank.process.is_alive.is_none();
+        let is_in_doubt = |rank: &RankLog| rank.process.is_alive.is_none() && !rank.is_uploaded();
         for _ in 0..LOOKS {
             if self.ranks.iter().any(is_in_doubt) {
                 std::thread::sleep(BETWEEN_LOOKS);
@@ -128,6 +132,25 @@ impl World {
                 });
             }
         }
+    }
+
+    /// A warning, if hosts have stopped uploading while their ranks lived.
+    pub(crate) fn overdue_uploads(&self) -> Option<String> {
+        let in_doubt = self.ranks.iter().filter(|rank| rank.process.is_alive.is_none());
+        let (hosts, ages): (BTreeSet<_>, BTreeSet<_>) = in_doubt
+            .filter_map(|rank| match rank.process.last_word()? {
+                LastWord::Overdue(age) => Some((&rank.identity.host, age)),
+                _ => None,
+            })
+            .unzip();
+        let (first, seconds) = (hosts.first()?, ages.first()?.as_secs());
+        let (who, are) = match hosts.len() {
+            1 => (format!("{first} has"), "it is"),
+            count => (format!("{count} hosts, such as {first}, have"), "they are"),
+        };
+        Some(format!(
+            "{who} uploaded nothing for {seconds} s: {are} gone, or cut off from the store. What happened there since is missing"
+        ))
     }
 
     pub(crate) fn number_clocks(&mut self) {
@@ -152,13 +175,39 @@ impl World {
     /// The definitions in force at the end of each rank's log, at the cost of reading only what
     /// follows its last checkpoint.
     pub fn definitions(&self) -> Vec<Definitions> {
-        self.ranks.par_iter().map(|rank| rank.last_ledger().definitions).collect()
+        self.ranks.par_iter().map(RankLog::definitions).collect()
     }
 }
 
 impl RankLog {
     pub(crate) fn new(process: Process, identity: Identity) -> Self {
         Self { rank: WorldRank(0), identity, end: process.end(), clock: 0, process, window: None }
+    }
+
+    /// One process, apart from its world, and so with no rank. None until its identity can be read.
+    pub fn open(dir: &Path, stem: &str, segments: Vec<u32>) -> Option<Self> {
+        let process = Process::open(dir, stem.into(), segments, None).ok()?;
+        let identity = process.identity.clone()?;
+        Some(Self::new(process, identity))
+    }
+
+    /// False where only its heartbeat can tell.
+    pub fn has_ended(&self) -> bool {
+        self.process.is_alive == Some(false)
+    }
+
+    /// Their numbers, in order.
+    pub fn segments(&self) -> Vec<u32> {
+        self.process.current_segments()
+    }
+
+    pub(crate) fn is_uploaded(&self) -> bool {
+        self.process.remote.is_some()
+    }
+
+    /// See [`World::definitions`].
+    pub fn definitions(&self) -> Definitions {
+        self.last_ledger().definitions
     }
 
     /// The real time, by its host's clock.

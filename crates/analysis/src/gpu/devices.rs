@@ -1,6 +1,7 @@
 //! Where each device's time went.
 
 use rankscope_format::activity::Activity;
+use rankscope_format::capture::{self, Capture};
 use rankscope_format::event::NameId;
 use rankscope_format::kernels::{is_communication_kernel, is_graph_run};
 use rankscope_format::rank::WorldRank;
@@ -42,6 +43,9 @@ pub fn untraced_spans(model: &Model, rank: &Rank) -> Vec<Range<LocalTime>> {
         let suspended = model.suspensions.spans().iter();
         untraced.clone_from(&rank.notes.untraced);
         untraced.extend(suspended.map(|it| rank.local_time(it.start)..rank.local_time(it.end)));
+        let captures = || rank.definitions().captures_of(capture::Kind::Gpu);
+        let between = |(one, next): (&Capture, &Capture)| Some(one.until?..next.from);
+        untraced.extend(captures().zip(captures().skip(1)).filter_map(between));
         untraced.sort_by_key(|span| span.start);
     }
     untraced

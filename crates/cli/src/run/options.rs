@@ -8,7 +8,7 @@ use std::{env, fs};
 use bytesize::ByteSize;
 use rankscope_format::settings::*;
 use rankscope_launch::settings::{
-    CONFIG, KILL_STUCK, ON_SLOW, ON_STUCK, QUIET, STUCK_AFTER, Settings, variable,
+    CONFIG, KILL_STUCK, ON_SLOW, ON_STUCK, QUIET, STUCK_AFTER, Settings, UPLOAD, variable,
 };
 use serde::Deserialize;
 
@@ -126,6 +126,10 @@ pub struct Layer {
     #[arg(long, value_name = "COMMAND")]
     pub on_slow: Option<String>,
 
+    /// Also send this host's logs to object storage, such as s3://bucket/job
+    #[arg(long, value_name = "URL")]
+    pub upload: Option<String>,
+
     /// Waits in these functions, lines or regions are idle by design, such as 'next_request,server.c:42'
     #[arg(long, value_name = "GLOBS")]
     pub idle_at: Option<String>,
@@ -196,6 +200,7 @@ impl Layer {
             kill_stuck: self.kill_stuck.or(switch(KILL_STUCK)?).or(file.kill_stuck),
             on_stuck: self.on_stuck.or(parsed(ON_STUCK, "./page.sh")?).or(file.on_stuck),
             on_slow: self.on_slow.or(parsed(ON_SLOW, "./page.sh")?).or(file.on_slow),
+            upload: self.upload.or(parsed(UPLOAD, "s3://bucket/job")?).or(file.upload),
             idle_at: self.idle_at.or(parsed(IDLE_AT, "next_request")?).or(file.idle_at),
             keep_last: self.keep_last.or(parsed(KEEP_LAST, "100MB")?).or(file.keep_last),
             segment_size: self

@@ -17,6 +17,7 @@ use rankscope_vendor::nvidia::cupti::Cupti;
 use super::options::Layer;
 use crate::Failure;
 use crate::doctor::tools;
+use crate::remote::parse_url;
 
 impl Layer {
     pub fn check(self) -> Result<Settings, Failure> {
@@ -56,6 +57,7 @@ impl Layer {
             stuck_after: self.stuck_after.map(|time| time.0).or(usual_threshold),
             on_stuck: self.on_stuck,
             on_slow: self.on_slow,
+            upload: self.upload.as_deref().map(parse_url).transpose()?,
             kill_stuck: self.kill_stuck.unwrap_or(false),
             ring_dir: self.ring_dir.as_deref().map(usable_ring_dir).transpose()?,
             for_recorder: vec![

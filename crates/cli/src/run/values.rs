@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use rankscope_format::settings::{KEEP_ALL, LEAST_KEEP_LAST};
+use rankscope_format::settings::{KEEP_ALL, LEAST_KEEP_LAST, USUAL_SAMPLE_HZ};
 use serde::{Deserialize, Deserializer};
 
 use crate::text::parse_duration;
@@ -88,10 +88,8 @@ impl FromStr for SampleRate {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        // Not 100, which could coincide with a program's own timers.
-        const USUAL: u32 = 99;
         match (text.parse(), text.parse()) {
-            (Ok(Switch(is_on)), _) => Ok(Self(is_on.then_some(USUAL))),
+            (Ok(Switch(is_on)), _) => Ok(Self(is_on.then_some(USUAL_SAMPLE_HZ))),
             (_, Ok(hz @ 2..=5000)) => Ok(Self(Some(hz))),
             _ => Err("expected 2 to 5000 samples a second"),
         }

@@ -230,7 +230,11 @@ impl Status {
                 let calls =
                     calls.map(|calls| format!(", after {} calls there", text::count(calls)));
                 let has_ended = state.liveness == Some(Liveness::Ended) || !self.diagnosis.is_live;
-                let ago = if has_ended { "before its end" } else { "ago" };
+                let ago = match state.liveness {
+                    Some(Liveness::Silent) if !has_ended => "before it fell silent",
+                    _ if has_ended => "before its end",
+                    _ => "ago",
+                };
                 (
                     format!("leaving {}", self.call_at(state, left)),
                     format!(", {age} {ago}{}", calls.unwrap_or_default()),
@@ -333,7 +337,7 @@ impl Status {
     fn stopped_ranks(&self) -> Vec<String> {
         let kinds = [
             (Liveness::Stopped, "Stopped by a signal or a debugger, or frozen"),
-            (Liveness::Silent, "No heartbeat, so stopped, dead or cut off from this folder"),
+            (Liveness::Silent, "No heartbeat, so stopped, dead or cut off from the recording"),
         ];
         let line = |(liveness, words)| {
             let states =

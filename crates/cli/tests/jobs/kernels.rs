@@ -13,14 +13,14 @@ use rankscope_rig::job::{Job, RECORDING, program};
 use rankscope_testkit::tools;
 use rankscope_trace::Recording;
 
-const DRIVER: &str = "libcuda.so.1";
-const CUPTI: &str = "libcupti.so.13";
+pub const DRIVER: &str = "libcuda.so.1";
+pub const CUPTI: &str = "libcupti.so.13";
 const WITH_CUPTI: &[&str] = &["--gpu", "--cupti", CUPTI];
 /// In `known` of xtask/gpu/kernels.cu.
 const KNOWN_KERNELS: usize = 9;
 
-struct Gpu {
-    job: Job,
+pub struct Gpu {
+    pub job: Job,
     headers: String,
 }
 
@@ -31,7 +31,7 @@ impl Gpu {
         Some(Self { job: Job::new(), headers })
     }
 
-    fn new() -> Option<Self> {
+    pub fn new() -> Option<Self> {
         let gpu = Self::without_libraries()?;
         let capture = format!("-DCAPTURE={:?}", program("cuda/known.cupti"));
         gpu.library("driver.c", DRIVER, &[]);
@@ -46,7 +46,7 @@ impl Gpu {
         fs::rename(built, self.job.path(name)).unwrap();
     }
 
-    fn build(&self, source: &str, flags: &[&str]) -> PathBuf {
+    pub fn build(&self, source: &str, flags: &[&str]) -> PathBuf {
         let flags = [&[&self.headers, "-Wl,-rpath,$ORIGIN"], flags].concat();
         self.job.compile("cc", &format!("cuda/{source}"), &flags)
     }

@@ -12,6 +12,7 @@ mod annotations;
 mod applications;
 mod awkward;
 mod bounds;
+mod capture;
 mod counters;
 mod damage;
 mod doctor;

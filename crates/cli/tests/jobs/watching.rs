@@ -11,14 +11,14 @@ use rankscope_rig::job::{Job, RECORDING, binary, eventually, shell_words};
 use rankscope_rig::mpi::Mpi;
 use serde_json::{Value, json};
 
-struct Steered {
-    job: Job,
+pub struct Steered {
+    pub job: Job,
     run: Child,
 }
 
 impl Steered {
     /// `files` steer the job from its start.
-    fn start(files: &[&str], options: &[&str]) -> Option<Self> {
+    pub fn start(files: &[&str], options: &[&str]) -> Option<Self> {
         let mpi = Mpi::openmpi()?;
         let job = mpi.job();
         files.iter().for_each(|file| fs::write(job.path(file), "").unwrap());
@@ -46,13 +46,13 @@ impl Steered {
             .collect()
     }
 
-    fn verdict(&self) -> Value {
+    pub fn verdict(&self) -> Value {
         let status =
             self.job.execute(&[binary(), "status", RECORDING, "--json", "--stuck-after=2s"]);
         status.stdout.parse::<Value>().unwrap_or_default()["verdict"].take()
     }
 
-    fn finish(&mut self) -> Option<i32> {
+    pub fn finish(&mut self) -> Option<i32> {
         self.set("go", true);
         let _ = fs::remove_file(self.job.path("hang"));
         self.run.wait().unwrap().code()

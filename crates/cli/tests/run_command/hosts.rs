@@ -21,7 +21,7 @@ pub const MPICH: Mpi = Mpi {
                -hosts 10.0.0.1,10.0.0.2 -n 2",
 };
 
-const ISOLATED: &str = "unshare --map-root-user --net --uts --mount";
+pub const ISOLATED: &str = "unshare --map-root-user --net --uts --mount";
 
 pub fn prepare(mpi: &Mpi) -> Option<Sandbox> {
     let sandbox = Sandbox::new();
@@ -52,7 +52,7 @@ fn report(sandbox: &Sandbox, dir: &str) -> Value {
     serde_json::from_str(&sandbox.run(&format!("rankscope report --json {dir}"))).unwrap()
 }
 
-fn column(report: &Value, table: &str, field: &str) -> Value {
+pub fn column(report: &Value, table: &str, field: &str) -> Value {
     report[table].as_array().unwrap().iter().map(|row| row[field].clone()).collect()
 }
 

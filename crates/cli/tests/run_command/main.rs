@@ -12,3 +12,4 @@ mod sandbox;
 mod signals;
 mod slurm;
 mod terminal;
+mod upload;

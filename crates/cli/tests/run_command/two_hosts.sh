@@ -5,7 +5,7 @@ set -eu
 
 exec 9< <(exec unshare --net --uts --mount sh -c 'echo $$; exec sleep 300')
 read -r far <&9
-trap 'kill "$far"' EXIT
+trap 'kill "$far" || true' EXIT
 on_far="nsenter --target $far --net --uts --mount --wd=$PWD"
 
 ip link add name eth0 type veth peer name eth0 netns "$far"
@@ -31,4 +31,4 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 # Over TCP, MPICH 4.0 can hang in MPI_Finalize: one rank waits for the launcher's barrier, while the
 # other still needs its answer to close their connection. So only its launcher uses the network.
 export UCX_TLS=self,sysv
-timeout 120 "$@"
+timeout 240 "$@"

@@ -6,6 +6,7 @@ use super::track_group::{OfComm, OfGpu, OfThread, TrackGroup};
 use crate::Cut;
 use crate::names::RankNames;
 use rankscope_format::activity::{Activity, GpuTime, Probed, StackSample};
+use rankscope_format::capture;
 use rankscope_format::definition::Thread;
 use rankscope_format::event::CommId;
 use rankscope_format::time::LocalTime;
@@ -131,8 +132,13 @@ impl<'a> Placer<'a> {
 
     /// The default's samples are too far apart to draw. Each would cover many calls.
     pub fn shows(&self, sample: &StackSample) -> bool {
+        let definitions = self.names.rank.definitions();
+        let mut captures = definitions.captures_of(capture::Kind::Sample);
         sample.state.has_stack()
-            && self.names.rank.definitions().sampling.is_none_or(|it| it.is_asked_for)
+            && (definitions.sampling.is_none_or(|it| it.is_asked_for)
+                || captures.any(|it| {
+                    (it.from..it.until.unwrap_or(LocalTime::MAX)).contains(&sample.start)
+                }))
     }
 
     pub fn sample(&self, &StackSample { start, duration, thread, .. }: &StackSample) -> Extent {

@@ -33,7 +33,8 @@ frozen_structs! {
         freed: Vec<CommId>,
     } + {
         placement: None, function_names: Default::default(), sampling: None,
-        contexts: Default::default(), saved_stacks: None, idle_at: String::new(), raised: None
+        contexts: Default::default(), saved_stacks: None, idle_at: String::new(), raised: None,
+        captures: Vec::new()
     }
     CommEntry => definitions::CommEntry {
         comm: Comm, collectives: u64, enqueued: u64, last_begun: RecentCollectives,

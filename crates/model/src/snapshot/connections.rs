@@ -70,7 +70,8 @@ pub fn join_connected(
 ) {
     let own = world.info.number;
     let mut sides = sides_of(own, world, states);
-    let recording = (!sides.is_empty()).then(|| Recording::open(&world.info.dir).ok()).flatten();
+    let open = || Recording::open_with(&world.info.dir, world.info.remote.clone()).ok();
+    let recording = (!sides.is_empty()).then(open).flatten();
     let mut others = Worlds::new();
     for (number, mut other) in recording.into_iter().flat_map(|it| it.worlds).enumerate() {
         if number != own {

@@ -6,6 +6,7 @@ use super::{PollRun, PollRuns, Speedups};
 use crate::median;
 use crate::stream::{Listeners, is_collective_file_access};
 use rankscope_format::activity::{Activity, Kernel, StretchKind};
+use rankscope_format::capture;
 use rankscope_format::definition::{Definition, Thread};
 use rankscope_format::event::{CommId, Enter, NameId, SiteId, Tally};
 use rankscope_format::functions::{Function, Mode, Role};
@@ -67,6 +68,8 @@ pub struct Boundaries<S> {
     listeners: Listeners,
     devices: FxHashMap<CommId, u32>,
     communication_kernels: FxHashSet<NameId>,
+    /// A capture has begun or ended. Work with kernels cannot be compared with work without them.
+    ignores_kernels: bool,
     /// The runtime's functions that wait for a GPU.
     synchronising: FxHashSet<NameId>,
     /// The operations that have yet to start.
@@ -103,6 +106,7 @@ impl<S: InstanceSink> Boundaries<S> {
             listeners: Listeners::of(main_thread),
             devices: devices.collect(),
             communication_kernels: named(is_communication_kernel),
+            ignores_kernels: false,
             synchronising: named(waits_for_gpu),
             enqueued: FxHashMap::default(),
         }
@@ -276,6 +280,9 @@ impl<S: InstanceSink> Observer for Boundaries<S> {
                 self.has_comm = true;
                 self.devices.extend(comm.device.map(|it| (*id, it)))
             }
+            Definition::Capture(it) if it.kind == capture::Kind::Gpu && !it.is_declined() => {
+                self.ignores_kernels = true;
+            }
             Definition::Name(id, name) if is_communication_kernel(name) => {
                 self.communication_kernels.insert(*id);
             }
@@ -362,6 +369,7 @@ impl<S: InstanceSink> Observer for Boundaries<S> {
                 let seen = GpuObservation { gpu: started.start, host: time };
                 self.start_operation(started.operation, seen);
             }
+            Activity::Kernel(_) | Activity::RuntimeCall(_) if self.ignores_kernels => {}
             Activity::Kernel(kernel) if !self.communication_kernels.contains(&kernel.name) => {
                 let Kernel { start, device, name, duration, correlation, .. } = kernel;
                 self.see_gpu();

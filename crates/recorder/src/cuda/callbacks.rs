@@ -30,10 +30,10 @@ static SUBSCRIPTION: Mutex<Option<Subscription>> = Mutex::new(None);
 static LAUNCHES: OnceLock<FxHashMap<u32, (LaunchKind, CString)>> = OnceLock::new();
 
 pub fn start(session: &Session, for_counters: bool) {
-    let tracing = session.tracing.get().filter(|_| std::env::var_os(settings::TOOL).is_some());
-    let launches = tracing.into_iter().flat_map(|tracing| {
+    let tracer = session.tracer().filter(|_| std::env::var_os(settings::TOOL).is_some());
+    let launches = tracer.iter().flat_map(|tracer| {
         (1..MOST_CALLS).filter_map(|number| {
-            let name = tracing.tracer.call_name(CallId { is_driver: true, number });
+            let name = tracer.call_name(CallId { is_driver: true, number });
             let &(_, kind) = LAUNCHING.iter().find(|(start, _)| name.starts_with(start))?;
             Some((number, (kind, CString::new(name).ok()?)))
         })

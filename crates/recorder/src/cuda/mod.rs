@@ -1,6 +1,7 @@
 //! `--gpu` on NVIDIA's GPUs: kernels, copies and runtime calls, through the job's own CUPTI.
 
 mod callbacks;
+pub mod capture;
 mod converter;
 mod counters;
 pub mod other_tools;
@@ -9,25 +10,45 @@ mod tracing;
 
 use crate::gpu::{is_wanted, note_not_traced};
 use crate::loader::Module;
-use crate::process::Process;
+use crate::process::{Process, lock};
 use crate::{isolated, lifecycle};
 use phase::Phase;
+use rankscope_format::time::LocalTime;
 use rankscope_format::{clock, settings};
-use rankscope_vendor::nvidia::cupti::Cupti;
+use rankscope_vendor::nvidia::cupti::{Cupti, Tracer};
 use rankscope_vendor::nvidia::driver::Driver;
 use std::error::Error;
 use std::ffi::{CStr, c_int};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::{env, process, ptr};
 use tracing::Tracing;
 
+const INJECTION: &str = "CUDA_INJECTION64_PATH";
+
 /// Whoever comes first has CUPTI.
 static CLIENT: OnceLock<Client> = OnceLock::new();
+static OTHER_TOOL: OnceLock<OtherTool> = OnceLock::new();
 
 enum Client {
     Us(&'static Session),
-    Other(String),
+    Other(&'static OtherTool),
+}
+
+/// The first that called CUPTI. It keeps it for the rest of the process.
+pub struct OtherTool {
+    pub deed: String,
+    pub time: LocalTime,
+}
+
+impl OtherTool {
+    fn came_first(&self) -> String {
+        format!("{} first, and CUPTI serves one tool", self.deed)
+    }
+}
+
+pub fn other_tool() -> Option<&'static OtherTool> {
+    OTHER_TOOL.get()
 }
 
 pub struct Session {
@@ -35,13 +56,13 @@ pub struct Session {
     pub cupti: Cupti,
     /// A forked child has a copy of all this, and cannot use CUDA.
     pid: u32,
-    tracing: OnceLock<Tracing>,
+    tracing: Mutex<Option<Tracing>>,
     phase: Phase,
 }
 
 /// What `--gpu` cannot record, because the user has given another tool our place.
 pub fn notes_on_variables() -> impl Iterator<Item = String> {
-    let places = [("CUDA_INJECTION64_PATH", "kernels"), ("NVTX_INJECTION64_PATH", "NVTX ranges")];
+    let places = [(INJECTION, "kernels"), ("NVTX_INJECTION64_PATH", "NVTX ranges")];
     places.into_iter().filter(|_| is_wanted()).filter_map(|(variable, what)| {
         let tool = PathBuf::from(env::var_os(variable)?);
         let is_ours = tool.file_name() == Path::new(&Module::ours()?.path).file_name();
@@ -61,48 +82,56 @@ extern "C" fn InitializeInjection() -> c_int {
 
 fn start() -> Result<(), Box<dyn Error>> {
     let Some(driver) = Driver::loaded().filter(|_| is_wanted()) else { return Ok(()) };
-    let named = env::var_os(settings::CUPTI).map(PathBuf::from);
-    let cupti = Cupti::find(driver.version()?, named.as_deref())
-        .map_err(|error| format!("{error}; name one with --cupti /path/to/libcupti.so"))?;
-    let (pid, tracing, phase) = (process::id(), OnceLock::new(), Phase::default());
-    let ours = &*Box::leak(Box::new(Session { driver, cupti, pid, tracing, phase }));
-    match CLIENT.get_or_init(|| Client::Us(ours)) {
-        Client::Us(session) if ptr::eq(*session, ours) => {}
-        Client::Us(_) => return Ok(()),
-        Client::Other(tool) => {
-            return Err(format!("{tool} first, and CUPTI serves one tool").into());
-        }
+    let Some(session) = Session::claim(driver)? else { return Ok(()) };
+    let started = session.start_tracing();
+    if started.is_ok() {
+        callbacks::start(session, counters::start(session));
     }
-    let started = ours.start();
-    if !ours.phase.end_start() {
-        ours.halt();
-        return Err("another tool called CUPTI while rankscope was starting it".into());
-    }
-    // SAFETY: the handler stays loaded, since the library is linked with `nodelete`.
-    unsafe { libc::atexit(at_exit) };
-    started
+    session.end_start(started)
 }
 
 /// Leaves CUPTI to the code at `caller`, which is about to call `function`.
 fn hand_over_cupti(function: &CStr, caller: usize) {
-    if !is_wanted() {
-        return;
-    }
     let module = Module::containing(caller).filter(|module| !module.is_executable());
     let who = module.as_ref().map_or("the program", Module::file_name);
-    let tool = format!("{who} called {}", function.to_string_lossy());
-    CLIENT.get_or_init(|| Client::Other(tool.clone()));
-    if Session::current().is_some_and(Session::stop) {
-        let age = clock::now().since(lifecycle::started().time);
+    let deed = format!("{who} called {}", function.to_string_lossy());
+    let tool = OTHER_TOOL.get_or_init(|| OtherTool { deed, time: clock::now() });
+    CLIENT.get_or_init(|| Client::Other(tool));
+    // A capture says so itself.
+    if Session::current().is_some_and(Session::stop) && is_wanted() {
         Process::get().note(format!(
             "its kernels, copies and runtime calls were traced for its first {:.1} s only: then \
-             {tool}, and CUPTI serves one tool",
-            age as f64 / 1e9
+             {}, and CUPTI serves one tool",
+            tool.time.since(lifecycle::started().time) as f64 / 1e9,
+            tool.deed
         ));
     }
 }
 
 impl Session {
+    /// None if we have CUPTI already. [`Self::end_start`] must follow.
+    fn claim(driver: Driver) -> Result<Option<&'static Self>, Box<dyn Error>> {
+        let named = env::var_os(settings::CUPTI).map(PathBuf::from);
+        let cupti = Cupti::find(driver.version()?, named.as_deref())
+            .map_err(|error| format!("{error}; name one with --cupti /path/to/libcupti.so"))?;
+        let (pid, tracing, phase) = (process::id(), Mutex::default(), Phase::default());
+        let ours = &*Box::leak(Box::new(Self { driver, cupti, pid, tracing, phase }));
+        match CLIENT.get_or_init(|| Client::Us(ours)) {
+            Client::Us(session) => Ok(ptr::eq(*session, ours).then_some(ours)),
+            Client::Other(tool) => Err(tool.came_first().into()),
+        }
+    }
+
+    fn end_start(&self, started: Result<(), Box<dyn Error>>) -> Result<(), Box<dyn Error>> {
+        if !self.phase.end_start() {
+            self.halt();
+            return Err("another tool called CUPTI while rankscope was starting it".into());
+        }
+        // SAFETY: the handler stays loaded, since the library is linked with `nodelete`.
+        unsafe { libc::atexit(at_exit) };
+        started
+    }
+
     fn current() -> Option<&'static Self> {
         match CLIENT.get()? {
             Client::Us(session) if session.pid == process::id() => Some(session),
@@ -110,12 +139,14 @@ impl Session {
         }
     }
 
-    /// Everything that uses CUPTI starts here.
-    fn start(&'static self) -> Result<(), Box<dyn Error>> {
+    fn start_tracing(&'static self) -> Result<(), Box<dyn Error>> {
         let tracing = Tracing::start(self)?;
-        self.tracing.get_or_init(|| tracing);
-        callbacks::start(self, counters::start(self));
+        *lock(&self.tracing) = Some(tracing);
         Ok(())
+    }
+
+    fn tracer(&self) -> Option<Tracer> {
+        lock(&self.tracing).as_ref().map(|tracing| tracing.tracer.clone())
     }
 
     /// At exit, or to hand CUPTI to another tool. Returns false if it was not running.
@@ -128,7 +159,8 @@ impl Session {
         if counters::stop() {
             callbacks::stop();
         }
-        self.tracing.get().map(Tracing::stop).is_some()
+        let tracing = lock(&self.tracing).take();
+        tracing.inspect(Tracing::stop).is_some()
     }
 }
 

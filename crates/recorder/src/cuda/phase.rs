@@ -21,19 +21,38 @@ enum State {
     #[default]
     Changing,
     Running,
+    /// Between captures.
+    Paused,
     Stopped,
 }
 
 impl Phase {
     /// Returns false if another thread has given up waiting for this, and the caller must stop.
     pub fn end_start(&self) -> bool {
+        self.change(State::Changing, State::Running)
+    }
+
+    /// Returns whether the caller may start again, and then end that like the first start.
+    pub fn restart(&self) -> bool {
+        self.change(State::Paused, State::Changing)
+    }
+
+    /// Runs `work` if we are running.
+    pub fn pause(&self, work: impl FnOnce()) {
+        if self.change(State::Running, State::Changing) {
+            work();
+            self.change(State::Changing, State::Paused);
+        }
+    }
+
+    fn change(&self, from: State, to: State) -> bool {
         let mut state = lock(&self.state);
-        let is_wanted = *state == State::Changing;
-        if is_wanted {
-            *state = State::Running;
+        let is_possible = *state == from;
+        if is_possible {
+            *state = to;
         }
         self.changed.notify_all();
-        is_wanted
+        is_possible
     }
 
     /// Runs `work` if we are running, and so at most once.

@@ -11,7 +11,7 @@ use crate::arch::Returned;
 use crate::cuda::other_tools;
 use crate::hook::Export;
 use crate::openmp::gomp;
-use crate::{gpu, isolated, rocm, slow_path};
+use crate::{isolated, rocm, slow_path};
 use rankscope_vendor::amd::sdk::CONFIGURE;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::*};
@@ -79,8 +79,8 @@ unsafe fn other_handle(handle: *mut c_void, name: &CStr, caller: usize) -> Optio
     if handle == libc::RTLD_NEXT || handle == libc::RTLD_DEFAULT {
         return None;
     }
-    // CUPTI's callers matter only if we use it too, and are not the caller.
-    if of_cupti.is_some() && (ours.range.contains(&caller) || !gpu::is_wanted()) {
+    // Any other caller of CUPTI matters, also without `--gpu`: a capture may come.
+    if of_cupti.is_some() && ours.range.contains(&caller) {
         return None;
     }
     // Our export will do only if it leads to the very function that was asked for. A shim that

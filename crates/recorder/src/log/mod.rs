@@ -32,7 +32,7 @@ use ring_file::RingFile;
 use segments::Segments;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 use std::sync::{Condvar, Mutex, OnceLock};
 use std::time::Duration;
@@ -52,6 +52,7 @@ const ROOM_TIMEOUT: Duration = Duration::from_millis(100);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Log {
+    pub dir: PathBuf,
     clock: Clock,
     ring: RingFile,
     /// Definitions have a lane of their own, which all threads share.
@@ -95,6 +96,7 @@ impl Log {
             .and_then(|definitions| Ok((definitions, Segments::create(dir, stem, identity)?)));
         let (definitions, segments) = opened.inspect_err(|_| ring.remove())?;
         let log = Box::leak(Box::new(Self {
+            dir: dir.into(),
             clock,
             ring,
             definitions: Mutex::new(Producer::new(definitions)),

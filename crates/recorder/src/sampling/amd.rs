@@ -11,7 +11,11 @@ use rankscope_vendor::amd::smi::{self, Clock, Smi};
 use rankscope_vendor::{Library, Result};
 use std::fs;
 
-pub const VENDOR: Vendor = Vendor { driver: hip::NAME, attach };
+pub const VENDOR: Vendor = Vendor {
+    driver: hip::NAME,
+    attach,
+    cannot_capture: Some("ROCm takes a tool only as it starts; run the job with --gpu"),
+};
 
 struct Amd {
     hip: Hip,

@@ -1,10 +1,12 @@
 //! The thread that samples GPUs, and what it asks of a vendor.
 
-use super::{amd, guard, nvidia, record};
+use super::gpu_capture::GpuCapture;
+use super::{amd, capture, guard, nvidia, record};
 use crate::loader::{Module, after_fork};
 use crate::process::Process;
 use crate::{background, descriptor};
 use rankscope_format::activity::Metric;
+use rankscope_format::capture::Kind;
 use rankscope_format::definition::{Definition, Device};
 use rankscope_vendor::{Error, Result};
 use std::collections::BTreeMap;
@@ -24,6 +26,8 @@ pub struct Vendor {
     pub driver: &'static str,
     /// Takes that library's path. None until the job has initialised the driver.
     pub attach: fn(&str) -> Option<Box<dyn Gpus>>,
+    /// Why its kernels cannot be traced in a process that is running already.
+    pub cannot_capture: Option<&'static str>,
 }
 
 /// A vendor's GPUs, by the numbers that the process knows them by. It calls through the [`guard`].
@@ -61,14 +65,27 @@ pub fn start_library<T>(
 /// The host sampler's end of the thread. Dropping it ends the thread, and does not wait for that.
 #[derive(Default)]
 pub struct Watcher {
-    requests: Option<SyncSender<()>>,
+    /// Each has the request for a capture that is in force.
+    requests: Option<SyncSender<Option<u64>>>,
+    declined: Option<u64>,
 }
 
 impl Watcher {
-    pub fn ask_for_samples(&mut self) {
+    pub fn ask_for_samples(&mut self, capture: Option<u64>) {
         self.requests = self.requests.take().or_else(spawn);
+        if let (Some(request), None) = (capture, &self.requests)
+            && capture != self.declined
+        {
+            self.declined = capture;
+            capture::decline(
+                request,
+                Kind::Gpu,
+                "it has loaded no GPU's driver that rankscope can call",
+            );
+        }
+        let capture = capture.filter(|_| capture != self.declined);
         // A request is dropped while the one before it is still waiting.
-        let _ = self.requests.as_ref().map(|requests| requests.try_send(()));
+        let _ = self.requests.as_ref().map(|requests| requests.try_send(capture));
         if guard::overdue() > STUCK_AFTER {
             Process::get()
                 .note("GPU metrics have a gap: the driver did not answer for 10 s".into());
@@ -76,7 +93,7 @@ impl Watcher {
     }
 }
 
-fn spawn() -> Option<SyncSender<()>> {
+fn spawn() -> Option<SyncSender<Option<u64>>> {
     if !descriptor::shares_the_jobs_table() || !after_fork::can_load() {
         return None;
     }
@@ -94,10 +111,15 @@ fn spawn() -> Option<SyncSender<()>> {
     Some(requests)
 }
 
-fn run(vendor: &Vendor, driver: &str, requested: Receiver<()>) {
+fn run(vendor: &Vendor, driver: &str, requested: Receiver<Option<u64>>) {
     let (mut gpus, mut meters) = (None, BTreeMap::new());
-    for () in requested {
+    let mut capture = GpuCapture::default();
+    for request in requested {
         gpus = gpus.or_else(|| (vendor.attach)(driver));
+        capture.follow(
+            request,
+            vendor.cannot_capture.or(gpus.is_none().then_some("it has not used a GPU yet")),
+        );
         let Some(gpus) = &mut gpus else { continue };
         for number in 0..gpus.count() {
             if !meters.contains_key(&number)

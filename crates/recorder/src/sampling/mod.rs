@@ -4,7 +4,9 @@
 //! of those may block, so the writer does none of it. A third takes call stacks.
 
 mod amd;
+mod capture;
 mod gpu;
+mod gpu_capture;
 mod guard;
 mod hardware;
 mod network;
@@ -28,7 +30,7 @@ use usage::Usage;
 /// Call it on the job's thread. On one of ours, it could meet MPI's start-up changing the environment.
 pub fn read_environment() {
     placement::launcher();
-    is_asked_for_stacks();
+    stacks::Rate::chosen();
 }
 
 const PERIOD_NS: u64 = 1_000_000_000;
@@ -106,9 +108,9 @@ fn run(told_to_stop: Receiver<()>) {
         }
     };
     sample_host();
-    let mut is_last = false;
+    let (mut captures, mut is_last) = (capture::Watcher::default(), false);
     while !is_last {
-        gpus.ask_for_samples();
+        gpus.ask_for_samples(captures.tick());
         is_last = wait_for_tick(PERIOD_NS, &told_to_stop);
         sample_host();
     }

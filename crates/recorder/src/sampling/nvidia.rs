@@ -8,7 +8,7 @@ use rankscope_vendor::Result;
 use rankscope_vendor::nvidia::driver::Driver;
 use rankscope_vendor::nvidia::nvml::{self, Clock, Nvml, clock_event::*};
 
-pub const VENDOR: Vendor = Vendor { driver: "libcuda.so", attach };
+pub const VENDOR: Vendor = Vendor { driver: "libcuda.so", attach, cannot_capture: None };
 
 struct Nvidia {
     driver: Driver,

@@ -172,13 +172,13 @@ impl<'a> LogReader<'a> {
     fn read_batch(&mut self, is_to_the_end: bool, observer: &mut impl Observer) {
         let Self { unread, events, blocks, .. } = self;
         let Some((number, range)) = unread.front_mut() else { return };
-        let (number, path) = (*number, self.process.segment_path(*number));
+        let number = *number;
         // Once its recording has ended for good, a process keeps only its newest segment.
         let follows_hole = blocks.segment.replace(number).is_some_and(|last| last + 1 < number);
         blocks.is_overtaken |= follows_hole && blocks.ledger.activities.pauses.is_final;
         let piece = if is_to_the_end { READ_AT_ONCE_TO_THE_END } else { READ_AT_ONCE };
         let rest = range.start..range.end.max(range.start);
-        let walked = crate::blocks::walk(&path, rest, piece, |found| {
+        let walked = self.process.walk(number, rest, piece, |found| {
             let read = match found {
                 Found::Block(block) => blocks.read(&block, observer),
                 _ => Err(Malformed),
@@ -288,6 +288,6 @@ impl<'a> LogReader<'a> {
 }
 
 fn copy_ring(process: &Process) -> Option<RingCopy> {
-    let path = process.ring_path()?;
-    RingCopy::take(&path).and_then(|ring| ring.checked_against_seal(&path)).ok()
+    let file = process.open_ring()?;
+    RingCopy::take(&file).and_then(|ring| ring.checked_against_seal(&file)).ok()
 }

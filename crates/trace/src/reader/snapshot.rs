@@ -91,22 +91,22 @@ impl RankLog {
         static OWN_CLOCK: LazyLock<String> = LazyLock::new(clock::name);
         let Self { process, identity, .. } = self;
         // Read first, so that however long the reading takes, the rank seems no quieter for it.
-        let present =
-            (process.is_alive == Some(true) && identity.clock == *OWN_CLOCK).then(clock::now);
+        let is_here = process.is_on_this_host() && identity.clock == *OWN_CLOCK;
+        let present = (process.is_alive == Some(true) && is_here).then(clock::now);
         let mut reader = self.reader_at_last_checkpoint();
         // The events can tell what such a checkpoint cannot.
         if reader.ledger().definitions.comms.values().any(|entry| entry.is_miscounted) {
             reader = self.whole_reader();
         }
         let is_dead = process.is_alive == Some(false) && self.end != End::Finished;
-        let remains = is_dead.then(|| process.ring_path()).flatten();
-        if let Some(path) = &remains {
+        let remains = is_dead.then(|| process.open_ring()).flatten();
+        if let Some(file) = &remains {
             // The reader would check the seal, which means reading all of the ring.
-            reader.ring = RingCopy::take(path).ok();
+            reader.ring = RingCopy::take(file).ok();
         }
         let unnoted = remains.filter(|_| process.death.is_none());
         let outlived_monitor =
-            unnoted.and_then(|path| ring::status(&path)).is_some_and(|ring| ring.is_watched);
+            unnoted.and_then(|file| ring::status(&file)).is_some_and(|ring| ring.is_watched);
         let mut past = RecentPast::default();
         reader.read_until(LocalTime::MAX, &mut past);
         let last_seen = reader.last_seen();

@@ -12,7 +12,7 @@ mod rate;
 mod sampled_thread;
 mod saver;
 
-pub use rate::{Rate, is_asked_for_stacks};
+pub use rate::{Rate, is_asked_for_stacks, may_try_system_calls};
 
 use crate::descriptor::{self, KeptFile};
 use crate::log::ask_for_prompt_turns;
@@ -34,8 +34,10 @@ const ROUND_NS: u64 = 250_000_000;
 const MIN_CPU_NS: u64 = 1_000_000;
 
 pub fn run(told_to_stop: Receiver<()>) {
-    let (Some(rate), process) = (Rate::chosen(), Process::get()) else { return };
-    let may_try_system_calls = rate.may_try_system_calls();
+    let (Some(mut rate), process) = (Rate::chosen().or(Rate::current()), Process::get()) else {
+        return;
+    };
+    let may_try_system_calls = may_try_system_calls();
     if may_try_system_calls {
         descriptor::try_own_table_from_the_start();
     }
@@ -58,7 +60,8 @@ pub fn run(told_to_stop: Receiver<()>) {
             return;
         }
         let now = clock::now();
-        let is_round = is_last || now >= next_round;
+        let next_rate = Rate::current().unwrap_or(rate);
+        let is_round = is_last || next_rate != rate || now >= next_round;
         if is_round {
             next_round = now + ROUND_NS;
             is_last |= background::are_last_threads();
@@ -99,6 +102,12 @@ pub fn run(told_to_stop: Receiver<()>) {
         }
         if is_last {
             return;
+        }
+        if next_rate != rate {
+            // This closes their perf events.
+            threads.clear();
+            (rate, next_round) = (next_rate, LocalTime::ZERO);
+            continue;
         }
         is_last = super::wait_for_tick(rate.period_ns, &told_to_stop);
     }

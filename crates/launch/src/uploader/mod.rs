@@ -1,0 +1,108 @@
+//! `--upload`: `run`'s side of the uploader, a detached process for each host and job.
+//!
+//! Each `run` of the host holds a connection to it, over which it hears of trouble. When its command
+//! has ended it closes its half, and the uploader closes the other after one more turn.
+
+mod server;
+mod symbols;
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io::{self, BufRead, BufReader, ErrorKind, PipeReader};
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::Path;
+use std::time::Duration;
+use std::{env, thread};
+
+use nix::poll::PollTimeout;
+use nix::sys::prctl;
+use nix::sys::socket::{getsockopt, sockopt};
+use nix::unistd::{geteuid, gethostname, setsid};
+use rankscope_format::process::Identity;
+use rankscope_store::Url;
+
+use crate::{Frontend, sys};
+
+/// Kubernetes gives a pod 30 s to end.
+const LAST_TURN_TIMEOUT: Duration = Duration::from_secs(20);
+/// Another `run` may have bound the name and not be listening yet, or an uploader may be ending.
+const CONNECTION_ATTEMPTS: usize = 50;
+const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(10);
+
+pub struct UploadedJob<'a> {
+    pub dir: &'a Path,
+    pub url: &'a Url,
+    /// None inside a launcher.
+    pub run_id: Option<&'a str>,
+    pub is_ours: &'a dyn Fn(&Identity) -> bool,
+}
+
+pub struct Uploader {
+    connection: UnixStream,
+    /// Closes when the uploader has closed the connection.
+    relay: PipeReader,
+}
+
+impl Uploader {
+    /// Starts one unless this host has one for the job. All signals must be blocked.
+    pub fn connect(job: &UploadedJob, frontend: &impl Frontend) -> io::Result<Self> {
+        let connection = connect_or_start(job)?;
+        let (relay, under_way) = io::pipe()?;
+        let messages = BufReader::new(&connection).lines().map_while(Result::ok);
+        sys::fork_dying_with_us(move || {
+            messages.for_each(|message| frontend.complain(message));
+            drop(under_way);
+        })?;
+        Ok(Self { connection, relay })
+    }
+
+    /// Waits until all that has been recorded is in the store, since a pod's disk goes when `run`
+    /// does. Returns false if that takes too long.
+    pub fn finish(self) -> bool {
+        let _ = self.connection.shutdown(Shutdown::Write);
+        let timeout = PollTimeout::try_from(LAST_TURN_TIMEOUT).unwrap_or(PollTimeout::ZERO);
+        sys::wait_until_readable(&self.relay, timeout) == Ok(true)
+    }
+}
+
+fn connect_or_start(job: &UploadedJob) -> io::Result<UnixStream> {
+    let folder = job.dir.metadata()?;
+    let key = (geteuid(), gethostname()?, folder.dev(), folder.ino(), job.url, job.run_id);
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(key);
+    let address = SocketAddr::from_abstract_name(format!("rankscope-upload-{hash:016x}"))?;
+    for _ in 0..CONNECTION_ATTEMPTS {
+        let listener = match UnixListener::bind_addr(&address) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse => None,
+            bound => Some(bound?),
+        };
+        let Ok(connection) = UnixStream::connect_addr(&address) else {
+            thread::sleep(BETWEEN_ATTEMPTS);
+            continue;
+        };
+        if !is_our_user(&connection) {
+            return Err(io::Error::other("another user holds the uploader's socket"));
+        }
+        if let Some(listener) = listener {
+            sys::fork(|| _ = detach_and_serve(job, listener))?;
+        }
+        return Ok(connection);
+    }
+    Err(io::Error::other("this host's uploader does not answer"))
+}
+
+fn detach_and_serve(job: &UploadedJob, listener: UnixListener) -> io::Result<()> {
+    // Out of reach of the SIGKILL that a launcher sends to a rank's whole group.
+    let _ = setsid();
+    sys::close_inherited_descriptors(Some(listener.as_fd()))?;
+    env::set_current_dir("/")?;
+    prctl::set_name(c"rankscope-send")?;
+    server::serve(job, listener)
+}
+
+/// Any user of the host can reach an abstract socket.
+fn is_our_user(connection: &UnixStream) -> bool {
+    getsockopt(connection, sockopt::PeerCredentials).is_ok_and(|it| it.uid() == geteuid().as_raw())
+}
