@@ -1,7 +1,7 @@
 //! Follows a running job through reports of its last few steps.
 
 use crate::Report;
-use crate::iteration::Iteration;
+use crate::findings::Finding;
 use rankscope_format::rank::WorldRank;
 use rankscope_trace::Window;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,8 +12,6 @@ const STEPS_IN_A_WINDOW: u32 = 9;
 const LONGEST_WINDOW: Duration = Duration::from_secs(3600);
 /// A window in which no site is called this often may be too short to show the steps.
 const CALLS_TO_SHOW_STEPS: u64 = 30;
-const UNEVEN_STEPS: u64 = 100;
-const LONGEST_BETWEEN_BURSTS: Duration = Duration::from_secs(300);
 
 const SHORTEST_WINDOW_FOR_ALERTS: Duration = Duration::from_secs(4);
 const LOOKS_IN_A_WINDOW: u32 = 5;
@@ -44,14 +42,9 @@ impl WindowLength {
         let has_marks =
             report.model.ranks.iter().any(|it| it.ledger.activities.steps.current().is_some());
         let length = Duration::from_nanos(window.to_ns - window.from_ns);
-        let is_one_burst = |steps: &Iteration| {
-            let covered = Duration::from_nanos(steps.count.saturating_mul(steps.p95_ns));
-            steps.inferred && covered < length / 4 && length < LONGEST_BETWEEN_BURSTS
-        };
         let wanted = match &report.iteration {
-            // The calls at one step's end have been taken for steps.
-            Some(steps) if is_one_burst(steps) => 2 * length,
-            Some(steps) => Duration::from_nanos(step_ns(steps)).saturating_mul(STEPS_IN_A_WINDOW),
+            Some(steps) => Duration::from_nanos(steps.median_ns).saturating_mul(STEPS_IN_A_WINDOW),
+            None if report.model.has_too_short_a_window() => 2 * length,
             // A job that stands still has no steps to wait for.
             None if !report.undecided.is_empty() && most_calls <= Some(1) => self.current,
             None if has_marks || most_calls < Some(CALLS_TO_SHOW_STEPS.into()) => 2 * length,
@@ -62,12 +55,6 @@ impl WindowLength {
         let was_whole = window.from_ns > 0 && length >= before;
         was_whole && self.current > before.mul_f64(1.5)
     }
-}
-
-/// In a window that is too short to show the steps, each of their calls may have been taken for one.
-fn step_ns(steps: &Iteration) -> u64 {
-    let are_calls = steps.inferred && steps.p95_ns / UNEVEN_STEPS > steps.median_ns;
-    if are_calls { steps.p95_ns } else { steps.median_ns }
 }
 
 /// Finds the episodes in which a rank slows the job.
@@ -103,7 +90,8 @@ impl Slowdowns {
         let least = (LEAST_SAVING * (to_ns - from_ns) as f64) as u64;
         let costly =
             report.findings.iter().filter(|it| !it.tentative && it.saving_ns >= Some(least));
-        let blamed = BTreeSet::from_iter(costly.flat_map(|finding| &finding.ranks).copied());
+        let blamed =
+            BTreeSet::from_iter(costly.clone().flat_map(|finding| &finding.ranks).copied());
         self.suspects.retain(|rank, (_, was_missing)| {
             let is_missing = !blamed.contains(rank);
             !(std::mem::replace(was_missing, is_missing) && is_missing)
@@ -115,7 +103,10 @@ impl Slowdowns {
             *last = if blamed.contains(rank) { to_ns } else { *last };
             to_ns.saturating_sub(*last) <= recovery
         });
-        let confirmed = blamed.into_iter().filter(|rank| self.suspects[rank].0 <= from_ns);
+        // Noise can put any rank in a group, so all of a finding's ranks must have been blamed before.
+        let is_confirmed =
+            |it: &&Finding| it.ranks.iter().all(|rank| self.suspects[rank].0 <= from_ns);
+        let confirmed = costly.filter(is_confirmed).flat_map(|finding| &finding.ranks).copied();
         confirmed.filter(|&rank| self.episodes.insert(rank, to_ns).is_none()).collect()
     }
 }

@@ -107,7 +107,7 @@ impl<'a> Report<'a> {
         warnings.extend(steps.warning());
         warnings.extend(faults_of_finished_job(model));
         warnings.extend(waits.iter().filter_map(|waits| waits.unsafe_exchange.clone()));
-        let undecided = match &waits {
+        let mut undecided = match &waits {
             Some(waits) => waits.blind_spots.undecided.clone(),
             None if model.world.is_dump() => vec!["a dump has no times".into()],
             None => vec!["the job made so many calls that this is left to the report".into()],
@@ -132,6 +132,11 @@ impl<'a> Report<'a> {
             }
             .findings()
         });
+        let mut findings = findings.unwrap_or_default();
+        if model.has_too_short_a_window() {
+            findings.iter_mut().for_each(|finding| finding.tentative = true);
+            undecided.push("the window holds too few steps to tell a fault from its own edges, so take a longer one".into());
+        }
         let rows =
             |waits: &Waits| waits.rows(Some(waits.predictions[experiments.ideal_network].run_ns));
         let rows = waits.as_ref().map(rows);
@@ -142,7 +147,7 @@ impl<'a> Report<'a> {
             world: model.world.number,
             worlds: model.world.worlds,
             window: model.world.window,
-            findings: findings.unwrap_or_default(),
+            findings,
             undecided,
             warnings,
             suspended_ns: model.suspensions.total_ns(),

@@ -10,7 +10,9 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::geteuid;
-use rankscope_format::capture::{Capture, Kind, LONGEST_VALID, REQUEST_FILE, Request};
+use rankscope_format::capture::{
+    Capture, Kind, LONGEST_CAPTURE, LONGEST_VALID, REQUEST_FILE, Request,
+};
 use rankscope_format::layout;
 use rankscope_format::rank::WorldRank;
 use rankscope_launch::capture_request;
@@ -18,7 +20,7 @@ use rankscope_model::RankSet;
 use rankscope_trace::{End, World};
 
 use crate::recording::Choice;
-use crate::{complain, text};
+use crate::{Failure, complain, text};
 
 /// It allows for two uploads, and for loading CUPTI.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -56,17 +58,15 @@ struct Answers {
 }
 
 pub fn execute(Options { recording, gpu, sample, length }: Options) -> Result<ExitCode> {
+    if length > LONGEST_CAPTURE {
+        bail!(Failure::usage("a capture lasts at most an hour\n  try: --for 10s".into()));
+    }
     let world = recording.pick_with_calls()?;
     let place = recording.place(&world.info);
     ensure!(
         world.ranks.iter().any(|rank| rank.end == End::Running),
         "the job in {place} is not running"
     );
-    let mut definitions =
-        world.ranks.iter().zip(world.definitions()).filter(|(it, _)| it.end == End::Running);
-    if definitions.any(|(_, it)| it.captures.iter().any(|capture| capture.until.is_none())) {
-        bail!("another capture is under way in {place}; wait for its end");
-    }
 
     let kinds = [(gpu, Kind::Gpu), (sample, Kind::Sample)];
     let request = Request {
@@ -82,23 +82,23 @@ pub fn execute(Options { recording, gpu, sample, length }: Options) -> Result<Ex
         Some(remote) => remote.request_capture(&request)?,
         None => write_request(dir, &request)?,
     }
-    let wait_until = |is_done: fn(&Answers) -> bool| -> Result<Answers> {
-        let deadline = Instant::now() + ANSWER_TIMEOUT;
+    let wait_until = |expected: Instant, is_done: fn(&Answers) -> bool| -> Result<Answers> {
         loop {
             let answers = Answers::of(&recording.pick()?, &request);
-            if is_done(&answers) || Instant::now() > deadline {
+            if is_done(&answers) || Instant::now() > expected + ANSWER_TIMEOUT {
                 return Ok(answers);
             }
-            thread::sleep(POLL_INTERVAL);
+            thread::sleep(
+                POLL_INTERVAL.max(expected.saturating_duration_since(Instant::now()) / 4),
+            );
         }
     };
     let began = Instant::now();
-    let mut answers = wait_until(|answers| answers.silent.is_empty())?;
+    let mut answers = wait_until(began, |answers| answers.silent.is_empty())?;
     let _ = fs::remove_file(dir.join(REQUEST_FILE));
     if !answers.busy.is_empty() {
         complain(format_args!("capturing for {} s", request.seconds));
-        thread::sleep(length.saturating_sub(began.elapsed()));
-        answers = wait_until(|answers| answers.busy.is_empty())?;
+        answers = wait_until(began + length, |answers| answers.busy.is_empty())?;
     }
     let lines = answers.describe(&place);
     writeln!(

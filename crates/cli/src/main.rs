@@ -103,7 +103,7 @@ fn main() -> ExitCode {
     // Like other filters, end quietly when the reader of our output has seen enough.
     rankscope_launch::die_on_closed_pipe();
 
-    parse().and_then(execute).unwrap_or_else(|error| {
+    remote::catch_failure(|| execute(parse()?)).unwrap_or_else(|error| {
         complain(format_args!("{error:#}"));
         match (error.downcast_ref(), error.downcast_ref()) {
             (Some(Failure { code, .. }), _) | (_, Some(CannotStart { code, .. })) => (*code).into(),

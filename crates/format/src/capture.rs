@@ -10,6 +10,9 @@ pub const REQUEST_FILE: &str = "capture.txt";
 /// A request that is further than this from a host's own time is not for the processes there.
 pub const LONGEST_VALID: Duration = Duration::from_secs(60);
 
+pub const LONGEST_CAPTURE: Duration = Duration::from_secs(3600);
+
+/// It ends any that is still in force.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     /// When it was made, which also tells it from others.
@@ -44,6 +47,7 @@ impl Request {
 
     pub fn is_valid_at(&self, unix_ns: u64) -> bool {
         Duration::from_nanos(self.unix_ns.abs_diff(unix_ns)) < LONGEST_VALID
+            && Duration::from_secs(self.seconds.into()) <= LONGEST_CAPTURE
     }
 }
 

@@ -37,9 +37,10 @@ impl Environment<'_> {
             (GPU, switch(settings.gpu)),
             (CUPTI, settings.cupti.as_ref().map(OsString::from)),
             (TOOL, env::join_paths(&settings.tools).ok().filter(|list| !list.is_empty())),
-            // These two are for a `run` inside this one.
+            // These three are for a `run` inside this one.
             (STUCK_AFTER, stuck_after.map(|time| time.to_string().into())),
             (KILL_STUCK, switch(settings.kill_stuck)),
+            (UPLOAD, settings.upload.as_ref().map(|url| url.to_string().into())),
         ];
         for (name, value) in &settings.for_recorder {
             variables.push((name, value.as_ref().map(OsString::from)));
@@ -73,8 +74,6 @@ impl Environment<'_> {
         command.env_remove(CONFIG);
         // A nested `run` would send each alert again.
         command.env_remove(ON_STUCK).env_remove(ON_SLOW);
-        // And upload each log again.
-        command.env_remove(UPLOAD);
         command.env("LD_PRELOAD", self.preload()).env("ASAN_OPTIONS", asan_options());
     }
 

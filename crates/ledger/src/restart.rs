@@ -31,21 +31,13 @@ impl Ledger {
 impl Activities {
     fn restart(&mut self, now: LocalTime) {
         let Self {
-            mut operations,
-            clocks,
-            misreported,
-            mut regions,
-            mut pauses,
-            mut steps,
-            threads,
-            ..
+            mut operations, misreported, mut regions, mut pauses, mut steps, threads, ..
         } = take(self);
         operations.restart();
         regions.restart();
         pauses.restart(now);
         (steps.durations, steps.last) = Default::default();
         let threads = ThreadTimes { latest_stacks: threads.latest_stacks, ..Default::default() };
-        *self =
-            Self { operations, clocks, misreported, regions, pauses, steps, threads, ..take(self) };
+        *self = Self { operations, misreported, regions, pauses, steps, threads, ..take(self) };
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::clocks::Clocks;
 use crate::first_pass::{self, FirstPass, LongestSteps};
+use crate::steps::Repetition;
 use crate::steps::keep_agreed_loops;
 use crate::stream::GlobalDefs;
 use crate::work::WorkProfile;
@@ -29,6 +30,13 @@ pub struct Model {
 }
 
 impl Model {
+    /// Whether its steps would have to be inferred, and most ranks make calls, but do not repeat them often enough.
+    pub fn has_too_short_a_window(&self) -> bool {
+        let is_too_short =
+            |rank: &&Rank| matches!(rank.notes.repetition, Repetition::WindowTooShort);
+        self.ranks.iter().filter(is_too_short).count() * 2 > self.ranks.len()
+    }
+
     /// The last world of the recording in `dir`.
     pub fn open(dir: &Path) -> Result<Self, Error> {
         Recording::open(dir)?.into_world(None).map(Self::of)

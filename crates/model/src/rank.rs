@@ -40,7 +40,7 @@ impl Rank {
     pub fn main_loop(&self) -> Option<&MainLoop> {
         match &self.notes.repetition {
             Repetition::Inferred(main_loop) => Some(main_loop),
-            Repetition::None | Repetition::Annotated => None,
+            Repetition::None | Repetition::Annotated | Repetition::WindowTooShort => None,
         }
     }
 

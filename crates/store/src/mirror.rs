@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use rangemap::RangeSet;
 use rankscope_format::layout;
@@ -21,6 +22,8 @@ use crate::index::CHUNK_BYTES;
 const HEAD_BYTES: u64 = 4 << 10;
 const TAIL_BYTES: u64 = 64 << 10;
 const SMALLEST_FETCH: u64 = 32 << 10;
+/// Whoever watches a job reads all that it records, and would fill the disk.
+const LONGEST_KEPT: Duration = Duration::from_secs(60);
 /// An uploader deletes bundles whose bytes it has put elsewhere.
 const MOST_SEARCHES: usize = 4;
 
@@ -38,6 +41,7 @@ pub struct Mirror {
 struct State {
     catalogue: Catalogue,
     files: HashMap<String, Mirrored>,
+    emptied: Option<Instant>,
 }
 
 #[derive(Debug, Default)]
@@ -61,10 +65,16 @@ impl Mirror {
     /// Brings the folder up to date. Nothing may be reading it.
     pub fn refresh(&self) -> Result<(), Error> {
         self.update_catalogue()?;
-        let grown = self.resize_files()?;
+        self.resize_files()?;
+        let all = Vec::from_iter(
+            self.state()
+                .files
+                .iter()
+                .map(|(name, it)| (name.clone(), it.length, it.fetched.is_empty())),
+        );
         let mut ends = BTreeMap::<&str, ((u32, &str), (u32, &str, u64))>::new();
         let mut wanted = Vec::new();
-        for (name, length) in &grown {
+        for (name, length, _) in &all {
             match Kind::of(name) {
                 Some(Kind::Segment { stem, number }) => {
                     let this = ((number, &name[..]), (number, &name[..], *length));
@@ -84,7 +94,9 @@ impl Mirror {
         self.fetch_all(&wanted)?;
 
         let mut symbols = Symbols::resolve(&self.dir, []);
-        for (name, _) in grown.iter().filter(|(name, _)| Kind::of(name) == Some(Kind::Symbols)) {
+        for (name, ..) in
+            all.iter().filter(|(name, _, is_new)| *is_new && Kind::of(name) == Some(Kind::Symbols))
+        {
             symbols.add(&fs::read(self.path_of(name))?);
         }
         Ok(symbols.save(&self.dir)?)
@@ -110,22 +122,21 @@ impl Mirror {
         outcomes.find(|it| !matches!(it, Err(Error::NotFound(_)))).unwrap_or_else(update)
     }
 
-    /// Returns the names and the lengths of those that are new or longer.
-    fn resize_files(&self) -> io::Result<Vec<(String, u64)>> {
-        let State { catalogue, files } = &mut *self.state();
-        for (name, _) in files.extract_if(|name, _| !catalogue.files.contains_key(name)) {
+    fn resize_files(&self) -> io::Result<()> {
+        let State { catalogue, files, emptied } = &mut *self.state();
+        let is_due = emptied.take_if(|it| it.elapsed() > LONGEST_KEPT).is_some();
+        emptied.get_or_insert_with(Instant::now);
+        for (name, _) in files.extract_if(|name, _| is_due || !catalogue.files.contains_key(name)) {
             fs::remove_file(self.path_of(&name))?;
         }
-        let mut grown = Vec::new();
         for (name, &(length, _)) in &catalogue.files {
             let file = files.entry(name.clone()).or_default();
             if length > file.length {
                 layout::private_file().create(true).open(self.path_of(name))?.set_len(length)?;
                 file.length = length;
-                grown.push((name.clone(), length));
             }
         }
-        Ok(grown)
+        Ok(())
     }
 
     /// It passes over files that have been trimmed.

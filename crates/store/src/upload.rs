@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::io::ErrorKind;
 use std::mem;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rankscope_format::capture::Request;
 use rankscope_format::layout;
@@ -34,6 +34,9 @@ pub struct Upload {
     /// The bundle with the index that readers see.
     published: Option<BundleId>,
     bundles_begun: u64,
+    /// When the recording's folder was made, and the files that went with an earlier one.
+    folder_made: Option<SystemTime>,
+    orphans: HashSet<String>,
     /// All that may be in the store, and since when no index has needed it.
     objects: BTreeMap<String, Option<Instant>>,
 }
@@ -49,6 +52,8 @@ impl Upload {
             levels: BTreeMap::new(),
             published: None,
             bundles_begun: 0,
+            folder_made: None,
+            orphans: HashSet::new(),
             objects: BTreeMap::new(),
         }
     }
@@ -108,6 +113,12 @@ impl Upload {
 
     /// Follows the recorder's trimming. Whatever else has vanished, as with `rm -r`, stays in the store.
     fn forget_deleted(&mut self, listing: &Listing) {
+        let is_gone = |name: &&String| !listing.dir.join(name).exists();
+        // The recorder makes a deleted folder again, and goes on with its next segment.
+        let made = listing.dir.join(layout::MARKER).metadata().and_then(|it| it.modified()).ok();
+        if mem::replace(&mut self.folder_made, made) != made {
+            self.orphans.extend(self.index.files.keys().filter(is_gone).cloned());
+        }
         let mut newest = BTreeMap::new();
         for (stem, number) in listing.files.keys().filter_map(|it| layout::parse_segment_name(it)) {
             newest.entry(stem).and_modify(|it| *it = number.max(*it)).or_insert(number);
@@ -115,22 +126,18 @@ impl Upload {
         self.index.files.retain(|name, _| match layout::parse_segment_name(name) {
             Some((stem, number)) => {
                 newest.get(stem).is_none_or(|&newest| newest <= number)
-                    || listing.dir.join(name).exists()
+                    || self.orphans.contains(name)
+                    || !is_gone(&name)
             }
             None => !name.ends_with(SYMBOLS_SUFFIX) || listing.files.contains_key(name),
         });
     }
 
     /// None if the file has been trimmed since it was listed.
-    fn read(
-        &mut self,
-        name: &str,
-        file: &HostFile,
-        range: Range<u64>,
-    ) -> Result<Option<Vec<u8>>, Error> {
+    fn read(file: &HostFile, range: Range<u64>) -> Result<Option<Vec<u8>>, Error> {
         match file.read(range) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                self.index.files.remove(name);
+                // If it has been trimmed, `forget_deleted` sees to the part that was sent.
                 Ok(None)
             }
             read => Ok(Some(read?)),
@@ -153,7 +160,7 @@ impl Upload {
                 if last_byte == Some(&Place::Chunks) {
                     continue;
                 }
-                let Some(bytes) = self.read(name, file, chunk.clone())? else { break };
+                let Some(bytes) = Self::read(file, chunk.clone())? else { break };
                 self.put(chunk_key(name, chunk.start), bytes)?;
                 self.index.files.entry(name.clone()).or_default().insert(chunk, Place::Chunks);
             }
@@ -165,7 +172,7 @@ impl Upload {
         let level = self.give_up_bundles(listing);
         let (mut data, mut parts) = (Vec::new(), Vec::new());
         for (name, file, gap) in self.gaps(listing) {
-            let Some(bytes) = self.read(name, file, gap.clone())? else { continue };
+            let Some(bytes) = Self::read(file, gap.clone())? else { continue };
             if !data.is_empty() && (data.len() + bytes.len()) as u64 > LARGEST_BUNDLE {
                 self.send_bundle(mem::take(&mut data), mem::take(&mut parts), level, None)?;
             }

@@ -136,13 +136,9 @@ impl World {
 
     /// A warning, if hosts have stopped uploading while their ranks lived.
     pub(crate) fn overdue_uploads(&self) -> Option<String> {
-        let in_doubt = self.ranks.iter().filter(|rank| rank.process.is_alive.is_none());
-        let (hosts, ages): (BTreeSet<_>, BTreeSet<_>) = in_doubt
-            .filter_map(|rank| match rank.process.last_word()? {
-                LastWord::Overdue(age) => Some((&rank.identity.host, age)),
-                _ => None,
-            })
-            .unzip();
+        let overdue =
+            self.ranks.iter().filter_map(|it| Some((&it.identity.host, it.overdue_for()?)));
+        let (hosts, ages): (BTreeSet<_>, BTreeSet<_>) = overdue.unzip();
         let (first, seconds) = (hosts.first()?, ages.first()?.as_secs());
         let (who, are) = match hosts.len() {
             1 => (format!("{first} has"), "it is"),
@@ -199,6 +195,18 @@ impl RankLog {
     /// Their numbers, in order.
     pub fn segments(&self) -> Vec<u32> {
         self.process.current_segments()
+    }
+
+    /// It lived when its host last uploaded, and that is too long ago.
+    pub fn is_overdue(&self) -> bool {
+        self.overdue_for().is_some()
+    }
+
+    fn overdue_for(&self) -> Option<Duration> {
+        match (self.process.is_alive, self.process.last_word()?) {
+            (None, LastWord::Overdue(age)) => Some(age),
+            _ => None,
+        }
     }
 
     pub(crate) fn is_uploaded(&self) -> bool {

@@ -16,7 +16,10 @@ pub fn loss(facts: Facts) -> u64 {
 /// how long the turns take, and comes first. Where it is as much, nothing is left to tell.
 pub fn find(facts: Facts, uneven_ns: u64) -> Option<Finding> {
     let loss = loss(facts);
-    (facts.share_of_run(loss) >= COSTLY && facts.is_notable(loss) && uneven_ns < loss / 10 * 9)
+    // A window's edge may cut the ranks in different steps, and the replay then has one without work.
+    let edge = facts.model.world.window.and(facts.iteration).map_or(0, |steps| steps.p95_ns);
+    let sure = loss.saturating_sub(edge);
+    (facts.share_of_run(sure) >= COSTLY && facts.is_notable(sure) && uneven_ns < loss / 10 * 9)
         .then_some(())?;
     let sites = facts.waits.sites.iter().zip(&facts.waits.site_totals);
     let (site, _) = sites.max_by_key(|(_, it)| {

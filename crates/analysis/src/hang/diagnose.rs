@@ -64,7 +64,8 @@ fn diagnose(snapshot: &Snapshot, busy_threads: &BTreeMap<WorldRank, BusyThreads>
     let is_valid = |hang: &Hang| {
         came_before(hang, &deaths.first) && (hang.is_certain() || !are_all_stopped(&processes))
     };
-    let is_cut_short = snapshot.stuck_after_ns.is_none() && !is_live && deaths.count > 0;
+    let is_cut_short =
+        snapshot.stuck_after_ns.is_none() && !is_live && deaths.count > 0 && !snapshot.is_cut_off();
     let (earlier, earlier_states) =
         rewind.hang(world, &processes, &deaths).filter(|(hang, _)| is_valid(hang)).unzip();
     let has_waiter = earlier.is_some() || graph.overdue().any(|it| it.wait.is_only_waiting());

@@ -32,6 +32,7 @@ const SAMPLED_PEERS: usize = 31;
 
 pub struct Peers<'a> {
     work: &'a WorkProfile,
+    is_window: bool,
     /// Those that have threads, and those that have a GPU.
     sides: [Vec<GroupIndex>; 2],
     /// By piece. None if none of them has it, or if its instances cannot be compared.
@@ -125,7 +126,8 @@ impl<'a> Peers<'a> {
         };
         let all = || members.iter().copied();
         let sides = [all().filter(has_threads).collect(), all().filter(has_gpu).collect()];
-        let mut peers = Self { work, sides, usual: Vec::new(), on_demand };
+        let is_window = model.world.window.is_some();
+        let mut peers = Self { work, is_window, sides, usual: Vec::new(), on_demand };
 
         for (piece, mut alike) in work.pieces.iter().zip(holders) {
             let holders = alike.len();
@@ -195,9 +197,9 @@ impl<'a> Peers<'a> {
 
         if rest_ns >= NEGLIGIBLE * self.work.run_ns
             && let Some(usual) = self.usual_rest(group, &rest)
-            && (usual.total_ns as f64) < rest_ns
+            && let usual_ns = self.in_as_many_steps(usual, &rest)
+            && usual_ns < rest_ns
         {
-            let usual_ns = usual.total_ns as f64;
             let once = rest.iter().filter(|row| row.times.count() < RECURRING);
             excess.once_ns +=
                 once.map(|row| row.times.total_ns()).sum::<f64>().min(rest_ns - usual_ns);
@@ -211,6 +213,14 @@ impl<'a> Peers<'a> {
             excess.changes.extend(rest.iter().map(|row| (row.piece, change.clone())));
         }
         excess
+    }
+
+    /// A window's edges may leave a group one instance more than its peers.
+    fn in_as_many_steps(&self, usual: Sum, own: &[&Row]) -> f64 {
+        let recurring =
+            Vec::from_iter(own.iter().copied().filter(|row| row.times.count() >= RECURRING));
+        let has_one_more = self.is_window && Sum::of(&recurring).instances == usual.instances + 1;
+        usual.total_ns as f64 * if has_one_more { 1.0 + 1.0 / usual.instances as f64 } else { 1.0 }
     }
 
     /// The median peer's sum of what it does in place of the group's `own` rows.

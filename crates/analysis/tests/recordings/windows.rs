@@ -5,7 +5,7 @@ use rankscope_model::Model;
 use rankscope_simulator::{Delay, Job, MILLISECOND, Machine, Recorder, patterns};
 use rankscope_trace::{Error, Part, Recording};
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -97,7 +97,12 @@ fn a_rank_is_named_in_the_window_in_which_it_was_slow_and_in_no_other() {
             clock_error: MILLISECOND,
             ..Machine::default()
         };
-        let job = Job { machine, delays: delays.into(), ..Job::new(program, ROUNDS) };
+        let job = Job {
+            machine,
+            delays: delays.into(),
+            recorder: small_batches(),
+            ..Job::new(program, ROUNDS)
+        };
         let dir = tempfile::tempdir().unwrap();
         job.record(dir.path()).unwrap();
         let end = length_ns(dir.path());
@@ -105,11 +110,11 @@ fn a_rank_is_named_in_the_window_in_which_it_was_slow_and_in_no_other() {
         let true_saving = 1.0 - runtime(vec![]) / runtime(vec![Delay::of(2, 0.5)]);
 
         let last = Part::Last(Duration::from_nanos(end / 4));
-        for (part, slow) in [
-            (between(end / 10, end / 4), Some(2)),
-            (between(end * 42 / 100, end * 58 / 100), None),
-            (last, Some(5)),
-        ] {
+        let early =
+            (5..15).map(|from| (between(end * from / 100, end * (from + 15) / 100), Some(2)));
+        for (part, slow) in
+            early.chain([(between(end * 42 / 100, end * 58 / 100), None), (last, Some(5))])
+        {
             let report = report_within(dir.path(), part).unwrap();
             assert_eq!(json!(blamed(&report)), json!(Vec::from_iter(slow)), "{place} {part:?}");
             assert_eq!(
@@ -187,4 +192,36 @@ fn a_rank_is_named_though_one_site_ends_both_long_and_short_work() {
     job.record(dir.path()).unwrap();
     let window = report_within(dir.path(), Part::Last(Duration::from_secs(1))).unwrap();
     assert_eq!(json!([blamed(&crate::report_of(dir.path())), blamed(&window)]), json!([[3], [3]]));
+}
+
+#[test]
+fn a_window_of_a_few_steps_has_the_true_step_or_none_and_no_finding_of_its_own() {
+    for seed in (0..50).chain([163]) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (name, program) = match seed % 4 {
+            0 => ("data parallel".into(), patterns::data_parallel(8, 10 * MILLISECOND, 1 << 16)),
+            _ => patterns::any(8, 10 * MILLISECOND, &mut random),
+        };
+        let dir = tempfile::tempdir().unwrap();
+        let machine = Machine { noise: 0.01, ..Machine::default() };
+        Job { seed, machine, ..Job::new(program, 40) }.record(dir.path()).unwrap();
+        let whole = crate::report_of(dir.path());
+        let kinds = |report: &Value| {
+            BTreeSet::from_iter(
+                rows(report, "findings")
+                    .filter(|it| it["tentative"] == false)
+                    .map(|it| it["kind"].to_string()),
+            )
+        };
+        let step = number(&whole["iteration"]["median_ns"]);
+        for tenths in [7, 12, 18, 25, 33, 45, 60, 75, 83, 95, 127] {
+            let from = random.u64(5 * step..25 * step);
+            let part = report_within(dir.path(), between(from, from + step * tenths / 10)).unwrap();
+            let found = part["iteration"]["median_ns"].as_u64();
+            let case = format!("{seed} {name}, {tenths} tenths of a step from {from}");
+            assert!(found.is_none_or(|found| found.abs_diff(step) < step / 5), "{case}: {found:?}");
+            assert!(found.is_some() || tenths < 90, "{case}");
+            assert!(kinds(&part).is_subset(&kinds(&whole)), "{case}: {}", part["findings"]);
+        }
+    }
 }

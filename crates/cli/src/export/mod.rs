@@ -9,7 +9,6 @@ pub use options::Options;
 use std::io;
 use std::path::Path;
 use std::process::{self, ExitCode};
-use std::thread;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use rankscope_analysis::recent::WindowLength;
@@ -25,6 +24,7 @@ use self::destination::{Destination, Folder, explain};
 use self::options::Format;
 use crate::progress::Progress;
 use crate::recording::{mention_other_worlds, read_model, warn};
+use crate::remote;
 use crate::status::Status;
 use crate::window;
 use crate::{Failure, complain, draft, text};
@@ -143,7 +143,7 @@ impl Export {
     fn prometheus(&self) -> Result<()> {
         let Options { recording, output, watch, stuck_after, .. } = &self.options;
         let mut length = WindowLength::at_least(window::RECENT);
-        loop {
+        remote::watch(watch.unwrap_or_default(), || {
             let destination = self.written(Destination::open(output))?;
             // A job that is watched from its start has no calls yet.
             let world = if watch.is_some() { recording.pick() } else { self.pick() }?;
@@ -155,14 +155,12 @@ impl Export {
             })?;
             let series = self.written(series)?;
             self.written(destination.keep())?;
-            match watch {
-                Some(period) if status.may_change() => thread::sleep(*period),
-                _ => {
-                    warn(&status.warnings);
-                    return self.conclude(&format!("{} series", text::count(series)), "");
-                }
+            if watch.is_some() && status.may_change() {
+                return Ok(None);
             }
-        }
+            warn(&status.warnings);
+            self.conclude(&format!("{} series", text::count(series)), "").map(Some)
+        })
     }
 
     fn pick(&self) -> Result<World> {

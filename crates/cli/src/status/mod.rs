@@ -19,7 +19,6 @@ pub use stacks::HOW_TO_ALLOW_STACKS;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::process::ExitCode;
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -30,7 +29,7 @@ use rankscope_trace::{Symbols, World, WorldInfo};
 use self::mentions::Mentions;
 use self::stacks::Stacks;
 use crate::recording::Choice;
-use crate::text;
+use crate::{remote, text};
 
 const REFRESH: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
@@ -68,7 +67,7 @@ pub struct Status {
 }
 
 pub fn execute(options: Options) -> Result<ExitCode> {
-    loop {
+    remote::watch(REFRESH, || {
         let mut status = Status::of(options.recording.pick()?, options.stuck_after);
         status.stacks = options.stacks.then(|| Stacks::read(&status.snapshot, &status.diagnosis));
         let mut out = BufWriter::new(io::stdout().lock());
@@ -86,10 +85,10 @@ pub fn execute(options: Options) -> Result<ExitCode> {
             let code = if status.is_in_trouble() { EXIT_IN_TROUBLE } else { 0 };
             // Freeing thousands of ledgers would take a good part of the command's time.
             std::mem::forget(status);
-            return Ok(code.into());
+            return Ok(Some(code.into()));
         }
-        thread::sleep(REFRESH);
-    }
+        Ok(None)
+    })
 }
 
 impl Status {
@@ -109,9 +108,9 @@ impl Status {
         Self { diagnosis, warnings, snapshot, symbols, stacks: None }
     }
 
-    /// The job lives, or has yet to make its first call.
+    /// The job lives or may do so, or has yet to make its first call.
     pub fn may_change(&self) -> bool {
-        self.diagnosis.is_live || self.snapshot.ranks.is_empty()
+        self.diagnosis.is_live || self.snapshot.is_cut_off() || self.snapshot.ranks.is_empty()
     }
 
     /// The job is stuck, dead or killed, even if the evidence does not say why.

@@ -57,6 +57,9 @@ impl Status {
             Explanation::Behind(ranks, awaited) => self.behind(ranks, awaited.as_ref()),
             Explanation::Uncertain(uncertainty, waiters) => self.uncertain(*uncertainty, waiters),
             Explanation::NoProgress(gave_up) => self.no_progress(gave_up),
+            Explanation::NoExitMonitor if self.snapshot.is_cut_off() => unknown(
+                "the job's uploads have stopped. Either its hosts are gone, or it runs on and cannot reach the store",
+            ),
             Explanation::NoExitMonitor => vec![format!(
                 "UNKNOWN: the job ended without finishing, {}. Its ranks were last seen within a \
                  heartbeat of each other, and nothing recorded how they ended, so either one died \
@@ -99,6 +102,9 @@ impl Status {
         let standstill = self.diagnosis.standstill.as_ref();
         match (standstill.map(|it| it.ns.map(names::span)), self.diagnosis.is_live) {
             (Some(Some(span)), true) => format!("STUCK for {span}"),
+            (Some(Some(span)), false) if self.snapshot.is_cut_off() => {
+                format!("STUCK for {span} at its last upload")
+            }
             (Some(Some(span)), false) => format!("STUCK for {span} when it ended"),
             (Some(None), _) => "STUCK when it was dumped".into(),
             (None, _) => "DIED".into(),
@@ -231,7 +237,9 @@ impl Status {
                     calls.map(|calls| format!(", after {} calls there", text::count(calls)));
                 let has_ended = state.liveness == Some(Liveness::Ended) || !self.diagnosis.is_live;
                 let ago = match state.liveness {
-                    Some(Liveness::Silent) if !has_ended => "before it fell silent",
+                    Some(Liveness::Silent) if !has_ended || self.snapshot.is_cut_off() => {
+                        "before it fell silent"
+                    }
                     _ if has_ended => "before its end",
                     _ => "ago",
                 };

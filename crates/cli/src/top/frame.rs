@@ -41,6 +41,12 @@ struct Row {
 }
 
 impl Frame {
+    /// The next frame could not be read.
+    pub fn show_failure(&mut self, failure: String) {
+        (self.message, self.is_trouble) =
+            (vec![format!("This view is out of date: {failure}")], true);
+    }
+
     /// `step_times` has the median of each frame so far.
     pub fn of(status: &Status, report: Option<&Report>, step_times: &[u64]) -> Self {
         let Status { snapshot, diagnosis, .. } = status;

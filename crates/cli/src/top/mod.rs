@@ -14,7 +14,7 @@ use self::frame::Frame;
 use self::screen::{Key, Screen};
 use crate::recording::Choice;
 use crate::status::Status;
-use crate::{text, window};
+use crate::{remote, text, window};
 
 const REFRESH: Duration = Duration::from_secs(2);
 /// So that a large job does not keep a login node busy.
@@ -75,7 +75,10 @@ fn follow(mut frame: Frame, mut read: impl FnMut() -> Result<Frame>) -> Result<F
             Some(Key::Other) => {}
             None => {
                 let began = Instant::now();
-                frame = read()?;
+                match remote::look_again(&mut read)? {
+                    Ok(next) => frame = next,
+                    Err(failure) => frame.show_failure(failure),
+                }
                 due = Instant::now() + REFRESH.max(began.elapsed() * PAUSE_PER_READING);
             }
         }

@@ -104,16 +104,17 @@ fn kernels_are_traced_during_each_capture_until_another_profiler_comes() {
         let run = scope.spawn(|| job.record(&["--cupti", CUPTI], &["./captured"]));
         eventually("its log", || first_rank(job));
         let first = capture(job, &["--gpu", "--for=1s"]);
-        let second = scope.spawn(|| capture(job, &["--gpu", "--for=6s"]));
-        eventually("the second capture", || (captures(job).len() == 2).then_some(()));
-        let meanwhile = capture(job, &["--sample", "--for=1s"]);
+        let second = scope.spawn(|| capture(job, &["--gpu", "--for=40s"]));
+        let began = eventually("the second capture", || Some(captures(job).get(1)?.from));
+        eventually("its first copy", || {
+            Recorded::in_recording_of(job).copies.pop().filter(|it| it.start > began)
+        });
         fs::write(job.path("profile"), "").unwrap();
         let (second, third) = (second.join().unwrap(), capture(job, &["--gpu", "--for=1s"]));
         fs::write(job.path("go"), "").unwrap();
 
         assert_eq!(run.join().unwrap().expect_success().stdout, "0\n");
         assert!(first.expect_success().stdout.starts_with("--gpu, rank 0: captured\nRead it"));
-        assert!(meanwhile.stderr.contains("another capture is under way"), "{}", meanwhile.stderr);
         let other = "the program called cuptiActivityRegisterCallbacks";
         assert!(second.stdout.contains(&format!("cut short: {other}")), "{}", second.stdout);
         assert!(third.stdout.contains(&format!("declined: {other}")) && third.code == Some(1));

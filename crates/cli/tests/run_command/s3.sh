@@ -16,11 +16,11 @@ start_store() {
     # It names its sockets in /tmp by their ports, which every such server has in common.
     unshare --mount sh -ec 'exec 8< "$WEED"; cd store; mount -t tmpfs tmpfs /tmp; mkdir /tmp/store
         mount --no-canonicalize --bind . /tmp/store; cd /tmp/store
-        TMPDIR=/tmp exec /proc/self/fd/8 server -dir=. -ip=10.0.0.1 -s3 -s3.port.iceberg=0 -master.telemetry=false \
+        TMPDIR=/tmp WEED_MASTER_VOLUME_GROWTH_COPY_1=1 exec /proc/self/fd/8 server -dir=. -ip=10.0.0.1 -s3 -s3.port.iceberg=0 -master.telemetry=false \
             -master.volumeSizeLimitMB=64 -volume.max=20 -volume.minFreeSpace=0' >> store.log 2>&1 &
     store=$!
     until s3 GET jobs || s3 PUT jobs; do sleep 0.2; done
-    until s3 PUT jobs/ready --data ready; do sleep 0.2; done
+    until s3 PUT jobs/ready --data-binary @steered; do sleep 0.2; done
 }
 
 kill_store() {

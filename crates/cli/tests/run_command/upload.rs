@@ -73,13 +73,18 @@ fn an_outage_loses_nothing() {
            await_status running '"far".*MPI_Allreduce'
            rankscope top $URL > top
            rankscope capture $URL --sample --for 1s > capture
+           rankscope status $URL --watch > watched 2>&1 & watcher=$!
+           until grep -q RUNNING watched; do sleep 0.1; done
            kill_store
            until [[ $(grep -c 'keeps trying' said) = 2 ]]; do sleep 0.2; done
            rankscope status $URL 2> refusal || echo $? >> refusal
+           until grep -q 'cannot read' watched; do sleep 0.1; done
            start_store
            until [[ $(grep -c 'caught up' said) = 2 ]]; do sleep 0.2; done
            touch go
            wait $job
+           wait $watcher
+           grep -q FINISHED watched
            rankscope report $URL --json > uploaded
            ./ssh far "tar -C $UNSHARED -c job" | tar -C disk -x
            rankscope report disk/job --json > local
@@ -89,6 +94,8 @@ fn an_outage_loses_nothing() {
 
            AWS_ACCESS_KEY_ID=made-up-wrong AWS_SESSION_TOKEN=made-up-token \
                rankscope run -q -o denied --upload $URL -- sh -c 'exit 7' 2> denial || echo $? >> denial
+           rankscope run -q -o outer --upload s3://jobs/nested -- rankscope run -q -- ./steered
+           rankscope status s3://jobs/nested | grep -q FINISHED
            rankscope status s3://jobs/other 2> empty || true
            grep -rl made-up- disk denied said refusal denial > leaks || true"#,
     ) else {

@@ -1,20 +1,22 @@
 //! `--upload`: `run`'s side of the uploader, a detached process for each host and job.
 //!
 //! Each `run` of the host holds a connection to it, over which it hears of trouble. When its command
-//! has ended it closes its half, and the uploader closes the other after one more turn.
+//! has ended it closes its half, and the uploader closes the other after one more turn. The uploader
+//! begins and ends with an empty line.
 
+mod clients;
 mod server;
 mod symbols;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::io::{self, BufRead, BufReader, ErrorKind, PipeReader};
+use std::io::{self, BufRead, BufReader, ErrorKind, PipeReader, Read};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use nix::poll::PollTimeout;
@@ -30,6 +32,7 @@ use crate::{Frontend, sys};
 const LAST_TURN_TIMEOUT: Duration = Duration::from_secs(20);
 /// Another `run` may have bound the name and not be listening yet, or an uploader may be ending.
 const CONNECTION_ATTEMPTS: usize = 50;
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(10);
 
 pub struct UploadedJob<'a> {
@@ -51,9 +54,17 @@ impl Uploader {
     pub fn connect(job: &UploadedJob, frontend: &impl Frontend) -> io::Result<Self> {
         let connection = connect_or_start(job)?;
         let (relay, under_way) = io::pipe()?;
-        let messages = BufReader::new(&connection).lines().map_while(Result::ok);
+        let mut lines = BufReader::new(&connection).lines().map_while(Result::ok).peekable();
         sys::fork_dying_with_us(move || {
-            messages.for_each(|message| frontend.complain(message));
+            while let Some(message) = lines.next_if(|line| !line.is_empty()) {
+                frontend.complain(message);
+            }
+            if lines.next().is_none() {
+                let (url, dir) = (job.url, job.dir.display());
+                frontend.complain(format_args!(
+                    "the uploader has died, so {url} will lack the rest of {dir}"
+                ));
+            }
             drop(under_way);
         })?;
         Ok(Self { connection, relay })
@@ -63,8 +74,14 @@ impl Uploader {
     /// does. Returns false if that takes too long.
     pub fn finish(self) -> bool {
         let _ = self.connection.shutdown(Shutdown::Write);
-        let timeout = PollTimeout::try_from(LAST_TURN_TIMEOUT).unwrap_or(PollTimeout::ZERO);
-        sys::wait_until_readable(&self.relay, timeout) == Ok(true)
+        let deadline = Instant::now() + LAST_TURN_TIMEOUT;
+        // SIGTERM is how a pod is told to end, and so no reason to give up.
+        while sys::wait_until_readable(&self.relay, PollTimeout::from(100u8)) != Ok(true) {
+            if Instant::now() > deadline || sys::is_pending(libc::SIGINT) {
+                return false;
+            }
+        }
+        true
     }
 }
 
@@ -88,7 +105,12 @@ fn connect_or_start(job: &UploadedJob) -> io::Result<UnixStream> {
         if let Some(listener) = listener {
             sys::fork(|| _ = detach_and_serve(job, listener))?;
         }
-        return Ok(connection);
+        connection.set_read_timeout(Some(GREETING_TIMEOUT))?;
+        match (&connection).read(&mut [0]) {
+            Ok(1) => return connection.set_read_timeout(None).map(|()| connection),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+            _ => {}
+        }
     }
     Err(io::Error::other("this host's uploader does not answer"))
 }

@@ -1,90 +1,22 @@
 //! The uploader's process. It takes a turn at intervals, and whenever a `run` is about to end.
 
-use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
-use std::{mem, process, thread};
+use std::{io, mem, process};
 
 use nix::unistd::gethostname;
 use rankscope_format::layout;
 use rankscope_store::{Bucket, Error, HostFiles, INTERVAL, Upload};
 
+use super::UploadedJob;
+use super::clients::Clients;
 use super::symbols::Resolver;
-use super::{UploadedJob, is_our_user};
 use crate::capture_request;
 
-/// A host's ranks end together, and one turn does for all of them.
-const GATHERING_TIME: Duration = Duration::from_millis(50);
 /// How long it goes on trying once the job has ended.
 const RETRIES_AFTER_THE_JOB: Duration = Duration::from_secs(600);
 const USUAL_SYMBOLS_TIMEOUT: Duration = Duration::from_millis(300);
 const LAST_SYMBOLS_TIMEOUT: Duration = Duration::from_secs(5);
-
-enum Event {
-    Joined(usize, Arc<UnixStream>),
-    Left(usize),
-}
-
-/// The `run`s of this host.
-struct Clients {
-    events: Receiver<Event>,
-    running: BTreeMap<usize, Arc<UnixStream>>,
-    /// Each waits until its connection is dropped.
-    leaving: Vec<Arc<UnixStream>>,
-}
-
-impl Clients {
-    fn listen(listener: UnixListener) -> io::Result<Self> {
-        let (sender, events) = mpsc::channel();
-        thread::Builder::new().spawn(move || {
-            for (number, connection) in
-                listener.incoming().flatten().filter(is_our_user).enumerate()
-            {
-                let sender = sender.clone();
-                let _ = thread::Builder::new().spawn(move || follow(number, connection, &sender));
-            }
-        })?;
-        let mut clients = Self { events, running: BTreeMap::new(), leaving: Vec::new() };
-        // The `run` that started us has connected already.
-        clients.events.recv().into_iter().for_each(|event| clients.note(event));
-        Ok(clients)
-    }
-
-    fn note(&mut self, event: Event) {
-        match event {
-            Event::Joined(number, connection) => _ = self.running.insert(number, connection),
-            Event::Left(number) => self.leaving.extend(self.running.remove(&number)),
-        }
-    }
-
-    /// Returns at `deadline`, or soon after one has left.
-    fn wait(&mut self, mut deadline: Instant) {
-        while let Ok(event) =
-            self.events.recv_timeout(deadline.saturating_duration_since(Instant::now()))
-        {
-            self.note(event);
-            if !self.leaving.is_empty() {
-                deadline = deadline.min(Instant::now() + GATHERING_TIME);
-            }
-        }
-    }
-
-    /// One of them prints it.
-    fn say(&self, message: &str) {
-        let mut all = self.leaving.iter().chain(self.running.values());
-        all.any(|connection| writeln!(&**connection, "{}", message.replace('\n', " ")).is_ok());
-    }
-}
-
-fn follow(number: usize, connection: UnixStream, events: &Sender<Event>) {
-    let connection = Arc::new(connection);
-    let _ = events.send(Event::Joined(number, connection.clone()));
-    let _ = (&*connection).read(&mut [0]);
-    let _ = events.send(Event::Left(number));
-}
 
 pub fn serve(job: &UploadedJob, listener: UnixListener) -> io::Result<()> {
     let (mut clients, url) = (Clients::listen(listener)?, job.url);
@@ -94,6 +26,10 @@ pub fn serve(job: &UploadedJob, listener: UnixListener) -> io::Result<()> {
         Ok(bucket) => Upload::new(bucket, &name),
         Err(error) => {
             clients.say(&format!("{host} will upload nothing to {url}: {error}"));
+            while !clients.close_if_empty() {
+                clients.release_leavers();
+                clients.wait(next_turn());
+            }
             return Ok(());
         }
     };
@@ -102,7 +38,7 @@ pub fn serve(job: &UploadedJob, listener: UnixListener) -> io::Result<()> {
     let (mut is_failing, mut has_warned_of_deleting) = (false, false);
     let (mut last_needed, mut last_request) = (Instant::now(), 0);
     loop {
-        let (next_turn, is_for_leavers) = (next_turn(), !clients.leaving.is_empty());
+        let (next_turn, is_for_leavers) = (next_turn(), clients.is_any_leaving());
         let mut listing = files.list();
         let grown = mem::take(&mut listing.grown);
         resolver
@@ -141,7 +77,7 @@ pub fn serve(job: &UploadedJob, listener: UnixListener) -> io::Result<()> {
             }
             _ => {}
         }
-        let is_over = clients.running.is_empty() && listing.beating.is_empty();
+        let is_over = !clients.is_any_running() && listing.beating.is_empty();
         if !is_failing
             && let Err(error @ Error::Refused(_)) = upload.delete_unneeded(is_over)
             && !mem::replace(&mut has_warned_of_deleting, true)
@@ -150,17 +86,17 @@ pub fn serve(job: &UploadedJob, listener: UnixListener) -> io::Result<()> {
                 "{url} will grow beyond --keep-last, since {host} cannot delete there: {error}"
             ));
         }
-        clients.leaving.clear();
+        clients.release_leavers();
 
         if !is_over {
             last_needed = Instant::now();
         }
         let is_done = is_over && (!is_failing || last_needed.elapsed() > RETRIES_AFTER_THE_JOB);
-        // A launcher may be about to start its next rank here.
-        clients.wait(if is_done { Instant::now() } else { next_turn });
-        let is_wanted = !clients.running.is_empty() || !clients.leaving.is_empty();
-        if !is_wanted && (is_done || !job.dir.exists()) {
+        if (is_done || !job.dir.exists()) && clients.close_if_empty() {
             return Ok(());
+        }
+        if !clients.is_any_leaving() {
+            clients.wait(next_turn);
         }
     }
 }

@@ -11,7 +11,7 @@ pub struct Precedence {
     pub to: u32,
     pub before: f64,
     pub after: f64,
-    /// How long the later rank had been in its call.
+    /// How long the later rank had been in its call. Of several on one clock, the shortest.
     pub waited: f32,
     /// How much later than `before` that moment most likely was.
     pub uncertainty: f32,
@@ -63,14 +63,14 @@ pub fn of(mut samples: Vec<ClockSample>) -> Vec<Precedence> {
 /// the same from one collective to the next, and with the one that came last, which binds most.
 fn add(exchange: &[ClockSample], all: &mut Vec<Precedence>) {
     let clocks = || exchange.chunk_by(|a, b| a.clock == b.clock).map(tightest_ends);
-    let mut link = |from: Option<&ClockSample>, to: Option<&ClockSample>, is_stray| {
+    let mut link = |from: Option<&ClockSample>, to: Option<Departure>, is_stray| {
         if let Some((from, to)) = from.zip(to).filter(|(from, to)| from.clock != to.clock) {
             all.push(Precedence {
                 from: from.clock,
                 to: to.clock,
                 before: from.entered,
                 after: to.left,
-                waited: (to.left - to.came()) as f32,
+                waited: to.waited as f32,
                 uncertainty: from.uncertainty,
                 is_stray,
             });
@@ -89,12 +89,23 @@ fn add(exchange: &[ClockSample], all: &mut Vec<Precedence>) {
     }
 }
 
-/// Of one clock's ends: the last to contribute, and the first of the dependent ones to leave.
-fn tightest_ends(ends: &[ClockSample]) -> (Option<&ClockSample>, Option<&ClockSample>) {
+/// When the first of one clock's dependent ends left, and the shortest stay of any. Which of them leaves
+/// first is chance, so its own stay would not show that another came late.
+#[derive(Clone, Copy)]
+struct Departure {
+    clock: u32,
+    left: f64,
+    waited: f64,
+}
+
+/// Of one clock's ends: the last to contribute, and the departure.
+fn tightest_ends(ends: &[ClockSample]) -> (Option<&ClockSample>, Option<Departure>) {
     let contributors = ends.iter().filter(|end| end.contributes);
     let dependents = ends.iter().filter(|end| end.depends);
     let last = contributors.max_by(|a, b| a.came().total_cmp(&b.came()));
-    (last, dependents.min_by(|a, b| a.left.total_cmp(&b.left)))
+    let waited = dependents.clone().map(|end| end.left - end.came()).fold(f64::INFINITY, f64::min);
+    let first = dependents.min_by(|a, b| a.left.total_cmp(&b.left));
+    (last, first.map(|first| Departure { clock: first.clock, left: first.left, waited }))
 }
 
 /// A damaged time contradicts all of its neighbours in the other direction, and each of those

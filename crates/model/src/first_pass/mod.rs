@@ -130,7 +130,11 @@ fn read_one(
         clock_samples,
         work,
         log_traits,
-        repetition: Repetition::of(calls.0, &summary.ledger),
+        repetition: Repetition::of(
+            calls.0,
+            &summary.ledger,
+            (log.started() > log.identity.started.time).then_some(summary.wall_ns),
+        ),
         has_gaps: !summary.gaps.is_empty(),
     };
     FirstPass { ledger: summary.ledger, wall_ns: summary.wall_ns, gaps: summary.gaps, notes }

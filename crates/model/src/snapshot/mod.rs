@@ -7,7 +7,7 @@ pub use busy_threads::BusyThreads;
 
 use crate::{kernel_groups, warnings};
 use rankscope_format::rank::WorldRank;
-use rankscope_trace::{Error, RankLog, RankSnapshot, Recording, World, WorldInfo};
+use rankscope_trace::{Error, Liveness, RankLog, RankSnapshot, Recording, World, WorldInfo};
 use rayon::prelude::*;
 use std::path::Path;
 use std::time::Duration;
@@ -29,6 +29,13 @@ pub struct SnapshotOfRank {
 }
 
 impl Snapshot {
+    /// Its uploads have stopped while it ran, and no rank is known to live or to have ended. It may
+    /// have lost only its way to the store.
+    pub fn is_cut_off(&self) -> bool {
+        self.ranks.iter().all(|rank| rank.state.liveness == Liveness::Silent)
+            && self.ranks.iter().any(|rank| rank.log.is_overdue())
+    }
+
     pub const DEFAULT_STUCK_AFTER_NS: u64 = 30_000_000_000;
 
     /// The last world of the recording in `dir`. See [`Self::of`].

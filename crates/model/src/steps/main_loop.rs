@@ -12,6 +12,10 @@ use serde::{Deserialize, Serialize};
 /// A loop that takes a smaller share of the time from a rank's first call to its last is part of
 /// its start-up or of its end.
 const LEAST_SHARE: f64 = 0.02;
+/// In fewer, its edges give some ranks a step more than others, and a step's parts pass for steps.
+const FEWEST_IN_A_WINDOW: u64 = 7;
+/// A window has no start-up, so its steps fill most of it.
+const LEAST_SHARE_OF_A_WINDOW: f64 = 0.25;
 /// A host's calls that follow each other this closely have no work between them.
 const NO_WORK_NS: u64 = 50_000;
 /// After up to this many calls, one long gap is enough to end a burst.
@@ -24,6 +28,8 @@ pub enum Repetition {
     /// The program marks its steps itself.
     Annotated,
     Inferred(MainLoop),
+    /// Its window has too few steps, or what repeats there looks like the calls within them.
+    WindowTooShort,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -37,11 +43,28 @@ pub struct MainLoop {
 }
 
 impl Repetition {
-    pub(crate) fn of(notes: CallNotes, ledger: &Ledger) -> Self {
+    /// `window_ns` is the length of what was read, if that began in the middle of the log.
+    pub(crate) fn of(notes: CallNotes, ledger: &Ledger, window_ns: Option<u64>) -> Self {
         if ledger.activities.steps.durations.count > 0 {
             return Self::Annotated;
         }
-        MainLoop::of(&Series::all(notes)).map_or(Self::None, Self::Inferred)
+        let all = Series::all(notes);
+        let most_calls = all.iter().map(Series::count).max();
+        if window_ns.is_some() && most_calls.is_some_and(|calls| calls < FEWEST_IN_A_WINDOW) {
+            return Self::WindowTooShort;
+        }
+        let Some((found, series)) = MainLoop::of(&all) else { return Self::None };
+        let is_one_burst =
+            |window_ns| series.duration() < LEAST_SHARE_OF_A_WINDOW * window_ns as f64;
+        let are_few_bursts = || found.calls_a_step == 1 && series.unevenness() >= IN_BURSTS;
+        match window_ns {
+            Some(length)
+                if found.steps < FEWEST_IN_A_WINDOW || is_one_burst(length) || are_few_bursts() =>
+            {
+                Self::WindowTooShort
+            }
+            _ => Self::Inferred(found),
+        }
     }
 }
 
@@ -51,7 +74,8 @@ impl MainLoop {
         self.kind.source.function.function()
     }
 
-    fn of(all: &[Series]) -> Option<Self> {
+    /// With the calls that end its steps.
+    fn of(all: &[Series]) -> Option<(Self, &Series)> {
         let once_a_step = nesting::once_a_step(all);
         // An operation ends when the GPU gets there, and a collective on all ranks at once.
         let last = *once_a_step
@@ -74,7 +98,7 @@ impl MainLoop {
         let start = start(last, first_end, calls_a_step, all)?;
         let (first_end, calls_a_step) = (first_end as u64, calls_a_step as u64);
         let found = Self { steps, start, kind: last.kind, first_end, calls_a_step };
-        (steps >= FEWEST_STEPS).then_some(found)
+        (steps >= FEWEST_STEPS).then_some((found, last))
     }
 
     /// Makes one step of every `steps`.

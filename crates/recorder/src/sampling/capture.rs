@@ -62,15 +62,14 @@ impl Watcher {
     /// Call it once a second. Returns the request for the GPU that is in force.
     pub fn tick(&mut self) -> Option<u64> {
         let now = rankscope_format::clock::now();
-        if self.held.take_if(|(_, end)| now + HALF_A_TICK_NS >= *end).is_some()
+        let next = self.new_request();
+        if self.held.take_if(|(_, end)| next.is_some() || now + HALF_A_TICK_NS >= *end).is_some()
             && let Some((begun, _thread)) = self.stacks.take()
         {
             Process::get().captures_stacks.store(false, Relaxed);
             begun.end(now, None);
         }
-        if self.held.is_none()
-            && let Some(request) = self.new_request()
-        {
+        if let Some(request) = next {
             self.last_request = request.unix_ns;
             if request.kinds.contains(&Kind::Sample) {
                 self.stacks = begin_stacks(request.unix_ns);

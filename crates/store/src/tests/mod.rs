@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rankscope_format::layout;
 use rankscope_simulator::{Job, MILLISECOND, patterns};
@@ -133,14 +133,17 @@ fn failures_and_trimming_change_no_byte_and_leave_no_litter() {
 #[test]
 fn deleting_the_folder_deletes_nothing_in_the_store() {
     let store = Unreliable::new(0);
-    let (mut host, mut upload) = (Host::new(2, 1 << 20, 3), Upload::new(store.bucket(), "up"));
+    let (mut host, mut upload) = (Host::new(1, 1 << 20, 3), Upload::new(store.bucket(), "up"));
+    layout::create(host.dir.path()).unwrap();
     host.append(0, 1000);
     upload.send(&host.list()).unwrap();
     let saved = tempdir().unwrap();
-    fs::rename(host.dir.path().join(Host::name(0, 0)), saved.path().join(Host::name(0, 0)))
-        .unwrap();
+    fs::rename(host.dir.path(), saved.path()).unwrap();
+    std::thread::sleep(Duration::from_millis(20));
+    layout::create(host.dir.path()).unwrap();
+    host.newest[0] = 1;
     for _ in 0..20 {
-        host.append(1, 1000);
+        host.append(0, 1000);
         upload.send(&host.list()).unwrap();
         upload.delete_unneeded(true).unwrap();
     }
