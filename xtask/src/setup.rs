@@ -39,13 +39,17 @@ const TEST_PACKAGES: &[&str] = &[
 pub fn for_tests(sh: &Shell) -> Result<()> {
     let java = (!succeeds(cmd!(sh, "java -version"))).then_some("default-jre-headless");
     system_packages(sh, &Vec::from_iter(TEST_PACKAGES.iter().copied().chain(java)))?;
-    if !succeeds(cmd!(sh, "cargo fmt --version")) || !succeeds(cmd!(sh, "cargo clippy --version")) {
-        cmd!(sh, "rustup component add rustfmt clippy").run()?;
-    }
     s3_server(sh)?;
     python_environment(sh, &test_environment(), include_str!("../requirements.txt"))?;
     // It needs other versions of NVIDIA's libraries than those whose headers are tested.
     python_environment(sh, &project::output("torch-env"), "torch>=2.16,<2.17\nnumpy\n")
+}
+
+pub fn rust_tools(sh: &Shell) -> Result<()> {
+    if !succeeds(cmd!(sh, "cargo fmt --version")) || !succeeds(cmd!(sh, "cargo clippy --version")) {
+        cmd!(sh, "rustup component add rustfmt clippy").run()?;
+    }
+    Ok(())
 }
 
 /// SeaweedFS, which Debian does not package.

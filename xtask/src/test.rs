@@ -22,27 +22,33 @@ pub fn cargo_test(sh: &Shell) -> Cmd<'_> {
 }
 
 pub fn run(sh: &Shell) -> Result<()> {
-    // Installing mostly waits for the network, and building needs none of what it brings.
+    setup::rust_tools(sh)?;
+    // Installing mostly waits for the network, and the compiler needs none of what it brings.
     let its_shell = sh.clone();
     let installing = thread::spawn(move || setup::for_tests(&its_shell));
-    let built = cargo_test(sh).arg("--no-run").run();
+    let built = build_and_lint(sh);
     installing.join().expect("installing does not panic")?;
     built?;
 
     let ruff = setup::test_environment().join("bin/ruff");
-    cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "{ruff} check --no-cache").run()?;
     cmd!(sh, "{ruff} format --no-cache --check").run()?;
     let mypy = setup::test_environment().join("bin/mypy");
     cmd!(sh, "{mypy}").run()?;
-    cmd!(sh, "cargo clippy --workspace --all-targets --locked -- --deny warnings").run()?;
-    cmd!(sh, "cargo doc --workspace --lib --no-deps --document-private-items --locked")
-        .env("RUSTDOCFLAGS", "--deny warnings --allow rustdoc::private_intra_doc_links")
-        .run()?;
 
     // Everything is installed now, so a test that misses a tool must fail rather than skip.
     // Without a choice of targets, cargo also runs the examples in the rustdoc.
     run_and_list_skips(sh, [cargo_test(sh).env(skip::STRICT, "1")])
+}
+
+fn build_and_lint(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cargo_test(sh).arg("--no-run").run()?;
+    cmd!(sh, "cargo clippy --workspace --all-targets --locked -- --deny warnings").run()?;
+    cmd!(sh, "cargo doc --workspace --lib --no-deps --document-private-items --locked")
+        .env("RUSTDOCFLAGS", "--deny warnings --allow rustdoc::private_intra_doc_links")
+        .run()?;
+    Ok(())
 }
 
 /// It installs nothing, so a test that misses a tool is skipped.

@@ -3,7 +3,7 @@
 use crate::totals::Row;
 use rankscope_format::activity::{Stretch, StretchKind};
 use rankscope_format::event::{CommId, Enter};
-use rankscope_format::functions::{Function, Role, WindowSync};
+use rankscope_format::functions::{Api, Function, Role, WindowSync};
 use rankscope_format::rank::CommRank;
 use rankscope_format::time::LocalTime;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,8 @@ pub struct MinorCalls {
     pub inside: u64,
     /// The time in the program's own code between them, as far as it has been measured.
     pub computed: u64,
+    /// The time asleep between them, likewise.
+    pub slept: u64,
     /// The window or communicator of the last, and its target.
     pub comm: CommId,
     pub target: CommRank,
@@ -72,7 +74,7 @@ impl MinorCalls {
         };
         if self.kind != Some(kind) || kind == MinorKind::FlagReads && !self.note_flag(enter) {
             (self.kind, self.since) = (Some(kind), enter.time);
-            (self.count, self.inside, self.computed) = (0, 0, 0);
+            (self.count, self.inside, self.computed, self.slept) = (0, 0, 0, 0);
             self.flags.clear();
         }
         (self.comm, self.target, self.row) = (enter.comm, enter.peer, row);
@@ -83,6 +85,12 @@ impl MinorCalls {
         if stretch.kind == StretchKind::Work {
             self.computed = self.computed.saturating_add(stretch.time.user());
         }
+        // A sample is of short calls and work alike. MPI spins in its calls, so the sleep is the work's.
+        let is_work = match stretch.is_sample {
+            true => stretch.function.function().api == Api::Mpi,
+            false => stretch.kind == StretchKind::Work,
+        };
+        self.slept = self.slept.saturating_add(if is_work { stretch.time.asleep } else { 0 });
     }
 
     #[inline(always)]

@@ -12,6 +12,8 @@ use rankscope_trace::Liveness;
 const FEWEST_CALLS: u64 = 8;
 /// A thread computes if it spends this share of the time between its calls in its own code.
 const COMPUTING_SHARE: f64 = 0.25;
+/// Unless it sleeps for this share. The spinning in short calls passes for computing between them.
+const SLEEPING_SHARE: f64 = 0.4;
 /// A transfer of this size is data, and no negotiation.
 const DATA_BYTES: u64 = 2048;
 
@@ -58,10 +60,10 @@ fn spins(process: &Process, open: &OpenThread) -> bool {
     };
     let between_ns = open.progressed.since(calls.since).saturating_sub(calls.inside) as f64;
     let is_tight = between_ns <= LONGEST_SPIN_NS * calls.count as f64;
+    let is_idle = (calls.computed as f64) < COMPUTING_SHARE * between_ns
+        || calls.slept as f64 >= SLEEPING_SHARE * between_ns;
     // Nothing is measured in a pause.
-    let sleeps = !is_tight
-        && (calls.computed as f64) < COMPUTING_SHARE * between_ns
-        && !process.ledger.activities.pauses.is_on();
+    let sleeps = !is_tight && is_idle && !process.ledger.activities.pauses.is_on();
     match calls.kind {
         Some(MinorKind::FlagReads) => is_tight || sleeps,
         // On the main thread they are the program itself, and so are quick ones that never served any data.
