@@ -50,7 +50,7 @@ fn main() -> Result<()> {
         Task::Demo => demo::run(&sh),
         Task::Test => test::run(&sh),
         Task::Quick => test::quick(&sh),
-        Task::Setup => setup::for_tests(&sh),
+        Task::Setup => setup::rust_tools(&sh).and_then(|()| setup::for_tests(&sh)),
         Task::Bench(options) => bench::run(&sh, &options),
         Task::Fuzz(options) => fuzz::run(&sh, &options),
         Task::GpuTest => gpu_test::bundle(&sh),
