@@ -5,8 +5,6 @@
 #[path = "../tests/recordings/alerts/trials.rs"]
 mod trials;
 
-use rayon::prelude::*;
-
 const SLOWDOWNS: u64 = 200;
 const HEALTHY_HOURS: u64 = 20;
 
@@ -14,7 +12,7 @@ fn main() {
     let first = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(1000);
     let trial =
         |seed| trials::is_named_in_time(seed).inspect_err(|it| println!("seed {seed}: {it}"));
-    let outcomes: Vec<_> = (first..first + SLOWDOWNS).into_par_iter().map(trial).collect();
+    let outcomes = Vec::from_iter((first..first + SLOWDOWNS).map(trial));
     let in_time = outcomes.iter().filter(|it| **it == Ok(true)).count();
     let wrong = outcomes.iter().filter(|it| it.is_err()).count();
     println!(
@@ -23,7 +21,6 @@ fn main() {
 
     let hour =
         |seed| trials::alerts_of_a_healthy_job(seed, 60).into_iter().map(move |it| (seed, it));
-    let alerts: Vec<_> =
-        (first..first + HEALTHY_HOURS).into_par_iter().flat_map_iter(hour).collect();
+    let alerts = Vec::from_iter((first..first + HEALTHY_HOURS).flat_map(hour));
     println!("{HEALTHY_HOURS} healthy hours raised {} alerts {alerts:?}.", alerts.len());
 }
