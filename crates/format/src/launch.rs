@@ -117,7 +117,7 @@ mod tests {
     }
 
     #[test]
-    fn torchrun_inside_srun_has_the_last_word() {
+    fn torchrun_inside_srun_has_the_uploaded_state() {
         let step = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2";
         let worker = |restart| {
             launch(&format!(

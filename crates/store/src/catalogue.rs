@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use rankscope_format::layout;
-use rankscope_trace::LastWord;
+use rankscope_trace::UploadedState;
 
 use crate::bucket::{Bucket, Error, Listed};
 use crate::index::{BUNDLES, BundleId, Extent, Index, Place, SYMBOLS_SUFFIX, length_of};
@@ -22,7 +22,7 @@ pub struct Catalogue {
     indexes: BTreeMap<String, (String, Index)>,
     /// Each file's length and uploader.
     pub files: BTreeMap<String, (u64, String)>,
-    beating: HashMap<String, LastWord>,
+    beating: HashMap<String, UploadedState>,
 }
 
 impl Catalogue {
@@ -66,14 +66,15 @@ impl Catalogue {
             }
             let age = newest.get(&uploader[..]).map_or(Duration::ZERO, |it| it.1.age);
             let age = age.saturating_add(Duration::from_millis(index.delay_ms));
-            let word = if age > OVERDUE { LastWord::Overdue(age) } else { LastWord::Beating };
-            self.beating.extend(index.beating.iter().map(|stem| (stem.clone(), word)));
+            let state =
+                if age > OVERDUE { UploadedState::Overdue(age) } else { UploadedState::Alive };
+            self.beating.extend(index.beating.iter().map(|stem| (stem.clone(), state)));
         }
         Ok(())
     }
 
-    pub fn last_word(&self, stem: &str) -> LastWord {
-        self.beating.get(stem).copied().unwrap_or(LastWord::Still)
+    pub fn uploaded_state(&self, stem: &str) -> UploadedState {
+        self.beating.get(stem).copied().unwrap_or(UploadedState::NoHeartbeat)
     }
 
     /// None if the file is no longer there.

@@ -88,7 +88,7 @@ impl Place {
 }
 
 /// Cuts `range` where chunks begin.
-pub fn chunks_of(range: Range<u64>) -> impl DoubleEndedIterator<Item = Range<u64>> {
+pub fn chunks_of(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     let starts =
         (range.start / CHUNK_BYTES..range.end.div_ceil(CHUNK_BYTES)).map(|it| it * CHUNK_BYTES);
     starts

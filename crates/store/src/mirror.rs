@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rangemap::RangeSet;
 use rankscope_format::layout;
-use rankscope_trace::{LastWord, Remote, Symbols};
+use rankscope_trace::{Remote, Symbols, UploadedState};
 
 use crate::bucket::{Bucket, Error, Url};
 use crate::catalogue::{Catalogue, Kind};
@@ -66,38 +66,20 @@ impl Mirror {
     pub fn refresh(&self) -> Result<(), Error> {
         self.update_catalogue()?;
         self.resize_files()?;
-        let all = Vec::from_iter(
-            self.state()
-                .files
-                .iter()
-                .map(|(name, it)| (name.clone(), it.length, it.fetched.is_empty())),
-        );
-        let mut ends = BTreeMap::<&str, ((u32, &str), (u32, &str, u64))>::new();
-        let mut wanted = Vec::new();
-        for (name, length, _) in &all {
-            match Kind::of(name) {
-                Some(Kind::Segment { stem, number }) => {
-                    let this = ((number, &name[..]), (number, &name[..], *length));
-                    let (first, last) = ends.entry(stem).or_insert(this);
-                    (*first, *last) = (this.0.min(*first), this.1.max(*last));
-                }
-                Some(Kind::Ring) => wanted.push((&name[..], 0..HEAD_BYTES)),
-                _ => wanted.push((name, 0..*length)),
+        let (mut lengths, mut new_symbols) = (Vec::new(), Vec::new());
+        for (name, file) in &self.state().files {
+            lengths.push((name.clone(), file.length));
+            if Kind::of(name) == Some(Kind::Symbols) && file.fetched.is_empty() {
+                new_symbols.push(self.path_of(name));
             }
         }
-        for ((_, first), (_, last, length)) in ends.into_values() {
-            wanted.extend([
-                (first, 0..HEAD_BYTES),
-                (last, length.saturating_sub(TAIL_BYTES)..length),
-            ]);
+        self.fetch_all(&ranges_to_prefetch(&lengths))?;
+        if new_symbols.is_empty() {
+            return Ok(());
         }
-        self.fetch_all(&wanted)?;
-
         let mut symbols = Symbols::resolve(&self.dir, []);
-        for (name, ..) in
-            all.iter().filter(|(name, _, is_new)| *is_new && Kind::of(name) == Some(Kind::Symbols))
-        {
-            symbols.add(&fs::read(self.path_of(name))?);
+        for path in new_symbols {
+            symbols.add(&fs::read(path)?);
         }
         Ok(symbols.save(&self.dir)?)
     }
@@ -182,6 +164,27 @@ impl Mirror {
     }
 }
 
+/// The two ends of each log, each ring's header, and all of the small files.
+fn ranges_to_prefetch(lengths: &[(String, u64)]) -> Vec<(&str, Range<u64>)> {
+    let (mut logs, mut ranges) = (BTreeMap::<&str, Vec<_>>::new(), Vec::new());
+    for &(ref name, length) in lengths {
+        let name = name.as_str();
+        match Kind::of(name) {
+            Some(Kind::Segment { stem, number }) => {
+                logs.entry(stem).or_default().push((number, name, length))
+            }
+            Some(Kind::Ring) => ranges.push((name, 0..HEAD_BYTES)),
+            _ => ranges.push((name, 0..length)),
+        }
+    }
+    for segments in logs.values() {
+        let (first, last) = (segments.iter().min(), segments.iter().max());
+        ranges.extend(first.map(|&(_, name, _)| (name, 0..HEAD_BYTES)));
+        ranges.extend(last.map(|&(_, name, end)| (name, end.saturating_sub(TAIL_BYTES)..end)));
+    }
+    ranges
+}
+
 impl Remote for Mirror {
     fn fetch(&self, name: &str, range: Range<u64>) -> io::Result<()> {
         let Some(wanted) = self.with_read_ahead(name, &range) else { return Ok(()) };
@@ -192,7 +195,7 @@ impl Remote for Mirror {
         self.with_read_ahead(name, &range).map_or(Ok(()), |_| Err(ErrorKind::NotFound.into()))
     }
 
-    fn last_word(&self, stem: &str) -> LastWord {
-        self.state().catalogue.last_word(stem)
+    fn uploaded_state(&self, stem: &str) -> UploadedState {
+        self.state().catalogue.uploaded_state(stem)
     }
 }

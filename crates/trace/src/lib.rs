@@ -44,7 +44,7 @@ pub use process::End;
 pub use reader::{Liveness, LogReader, LogSummary, RankSnapshot, bytes_read};
 pub use recent_past::RecentPast;
 pub use recording::{Error, Recording};
-pub use remote::{LastWord, Remote};
+pub use remote::{Remote, UploadedState};
 pub use rescue::{owner_of_new_ring, rescue_rings};
 pub use stacks::{Stack, StackFunction, as_called, is_interpreter, is_systems};
 pub use suspension::{Heartbeats, SHORTEST_SUSPENSION_NS, Suspensions};

@@ -1,6 +1,6 @@
 //! One process's files, and what their two ends say about it.
 
-use crate::remote::{LastWord, RecordedFile, Remote};
+use crate::remote::{RecordedFile, Remote, UploadedState};
 use crate::{Error, blocks, ring};
 use rankscope_format::layout;
 use rankscope_format::log::{Found, Kind};
@@ -75,7 +75,7 @@ impl Process {
             _ if was_rescued || beat.is_some_and(|beat| beat.exit.is_some()) => Some(false),
             _ if process.death.is_some() => Some(false),
             None if process.remote.is_some() => {
-                (process.last_word() == Some(LastWord::Beating)).then_some(true)
+                (process.uploaded_state() == Some(UploadedState::Alive)).then_some(true)
             }
             Some(ring) if process.is_on_this_host() => Some(ring.is_locked),
             None if !has_ring_elsewhere => Some(false),
@@ -85,8 +85,8 @@ impl Process {
     }
 
     /// None unless it is read from object storage.
-    pub fn last_word(&self) -> Option<LastWord> {
-        self.remote.as_ref().map(|remote| remote.last_word(&self.stem))
+    pub fn uploaded_state(&self) -> Option<UploadedState> {
+        self.remote.as_ref().map(|remote| remote.uploaded_state(&self.stem))
     }
 
     /// False for an upload, which is a copy wherever it came from.

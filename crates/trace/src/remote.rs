@@ -13,15 +13,15 @@ pub trait Remote: Debug + Send + Sync {
     fn fetch(&self, name: &str, range: Range<u64>) -> io::Result<()>;
 
     /// What the last upload of the process with this stem says.
-    fn last_word(&self, stem: &str) -> LastWord;
+    fn uploaded_state(&self, stem: &str) -> UploadedState;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum LastWord {
-    Beating,
+pub enum UploadedState {
+    Alive,
     /// It has ended, or is stopped.
-    Still,
-    /// It was beating, but that was this long ago.
+    NoHeartbeat,
+    /// It was alive, but that was this long ago.
     Overdue(Duration),
 }
 

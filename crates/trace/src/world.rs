@@ -2,7 +2,7 @@
 
 use crate::process::{End, Process};
 use crate::reader::{LogReader, LogSummary};
-use crate::remote::{LastWord, Remote};
+use crate::remote::{Remote, UploadedState};
 use crate::window::{RankWindow, Window};
 use rankscope_format::process::{Identity, Import, LogPosition};
 use rankscope_format::rank::WorldRank;
@@ -203,8 +203,8 @@ impl RankLog {
     }
 
     fn overdue_for(&self) -> Option<Duration> {
-        match (self.process.is_alive, self.process.last_word()?) {
-            (None, LastWord::Overdue(age)) => Some(age),
+        match (self.process.is_alive, self.process.uploaded_state()?) {
+            (None, UploadedState::Overdue(age)) => Some(age),
             _ => None,
         }
     }

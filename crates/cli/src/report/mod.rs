@@ -1,7 +1,7 @@
 //! `rankscope report`, and the summary with which `run` ends.
 
 mod html;
-mod sentences;
+pub mod sentences;
 pub mod table;
 mod terminal;
 

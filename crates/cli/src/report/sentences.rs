@@ -39,13 +39,18 @@ fn without_a_culprit(report: &Report) -> String {
 
 /// `55% compute, 31% waiting, 6% transfer`.
 pub fn time_spent(report: &Report) -> Option<String> {
+    let parts = notable_shares(report)?;
+    let each = parts.iter().map(|&(name, share)| format!("{} {name}", whole_percent(share)));
+    Some(Vec::from_iter(each).join(", ")).filter(|text| !text.is_empty())
+}
+
+/// The parts of the breakdown that are worth a word, from the largest.
+pub fn notable_shares(report: &Report) -> Option<Vec<(&'static str, f64)>> {
     let mut parts = report.breakdown?.parts();
     parts.sort_by_key(|&(_, time)| Reverse(time));
     let whole = parts.iter().map(|&(_, time)| time as f64).sum::<f64>().max(1.0);
     let shares = parts.iter().map(|&(name, time)| (name, time as f64 / whole));
-    let notable = shares.filter(|&(_, share)| share >= 0.005);
-    let each = notable.map(|(name, share)| format!("{} {name}", whole_percent(share)));
-    Some(Vec::from_iter(each).join(", ")).filter(|text| !text.is_empty())
+    Some(shares.filter(|&(_, share)| share >= 0.005).collect())
 }
 
 /// With its next step.

@@ -7,6 +7,7 @@ use rankscope_analysis::Report;
 use rankscope_analysis::recent::Shares;
 use rankscope_format::rank::WorldRank;
 
+use crate::report::sentences::notable_shares;
 use crate::report::table::table;
 use crate::status::Status;
 use crate::text::{counted, duration, plain, whole_percent};
@@ -17,7 +18,6 @@ const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
 const FULL_BAR: f64 = 0.2;
 /// A rank with less has no bar.
 const LEAST_BAR: f64 = 0.005;
-const LONGEST_HISTORY: usize = 30;
 const LABEL_WIDTH: usize = 8;
 /// The message and the bars each get at most one of so many lines.
 const PARTS_OF_THE_SCREEN: usize = 4;
@@ -47,7 +47,7 @@ impl Frame {
             (vec![format!("This view is out of date: {failure}")], true);
     }
 
-    /// `step_times` has the median of each frame so far.
+    /// `step_times` has the median of each of the last frames.
     pub fn of(status: &Status, report: Option<&Report>, step_times: &[u64]) -> Self {
         let Status { snapshot, diagnosis, .. } = status;
         let findings = report.map_or(&[][..], |report| &report.findings);
@@ -188,7 +188,6 @@ fn of_findings(report: &Report) -> Vec<String> {
 
 fn of_steps(report: &Report, history: &[u64]) -> Option<String> {
     let steps = report.iteration.as_ref()?;
-    let history = &history[history.len().saturating_sub(LONGEST_HISTORY)..];
     let longest = *history.iter().max()? as f64;
     let bars = String::from_iter(history.iter().map(|&time| bar_of(time as f64 / longest)));
     let bars = if history.len() > 1 { &bars } else { "" };
@@ -197,11 +196,7 @@ fn of_steps(report: &Report, history: &[u64]) -> Option<String> {
 }
 
 fn of_time(report: &Report) -> Option<String> {
-    let mut parts = report.breakdown?.parts();
-    let whole: u64 = parts.iter().map(|part| part.1).fold(0, u64::saturating_add);
-    parts.sort_by_key(|part| std::cmp::Reverse(part.1));
-    let notable = parts.iter().filter(|part| part.1 > whole / 200);
-    let parts = notable
-        .map(|&(name, time)| format!("{name} {}", whole_percent(time as f64 / whole as f64)));
+    let parts = notable_shares(report)?.into_iter();
+    let parts = parts.map(|(name, share)| format!("{name} {}", whole_percent(share)));
     Some(format!("Time: {}", Vec::from_iter(parts).join(", ")))
 }

@@ -20,7 +20,7 @@ const REFRESH: Duration = Duration::from_secs(2);
 /// So that a large job does not keep a login node busy.
 const PAUSE_PER_READING: u32 = 2;
 const SIZE_WITHOUT_TERMINAL: (usize, usize) = (100, 40);
-const STEP_TIMES_KEPT: usize = 200;
+const STEP_TIMES_KEPT: usize = 30;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -15,11 +15,10 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
 use std::time::{SystemTime, UNIX_EPOCH};
-use std::{env, thread};
 
-use nix::sys::prctl;
-use nix::unistd::{gethostname, setsid};
+use nix::unistd::gethostname;
 use rankscope_format::launch::Launch;
 use rankscope_trace::Interruption;
 
@@ -80,15 +79,11 @@ pub fn spawn(
     wait: impl FnOnce(Option<PipeReader>),
 ) -> io::Result<()> {
     let monitor = || -> io::Result<()> {
-        // Out of reach of the SIGKILL that a launcher sends to a rank's whole group.
-        let _ = setsid();
-        sys::close_inherited_descriptors(pipe.as_ref().map(AsFd::as_fd))?;
+        sys::become_daemon(c"rankscope-watch", pipe.as_ref().map(AsFd::as_fd))?;
         let _lock = match lock_for_job(dir, job) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Ok(()),
             lock => lock,
         };
-        env::set_current_dir("/")?;
-        prctl::set_name(c"rankscope-watch")?;
         sys::ask_for_short_slices();
         let rings = Arc::new(WatchedRings::new(dir));
         let shared = Arc::clone(&rings);

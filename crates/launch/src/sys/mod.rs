@@ -181,6 +181,15 @@ pub fn fork_dying_with_us(work: impl FnOnce()) -> io::Result<Pid> {
     })
 }
 
+/// Lets the child of `fork` outlive the job, under this name, with none of its descriptors but `spared`.
+pub fn become_daemon(name: &std::ffi::CStr, spared: Option<BorrowedFd>) -> io::Result<()> {
+    // Out of reach of the SIGKILL that a launcher sends to a rank's whole group.
+    let _ = unistd::setsid();
+    close_inherited_descriptors(spared)?;
+    std::env::set_current_dir("/")?;
+    Ok(prctl::set_name(name)?)
+}
+
 /// Closes all descriptors but `spared`, and opens /dev/null as the standard three. Only for the
 /// child of `fork`.
 pub fn close_inherited_descriptors(spared: Option<BorrowedFd>) -> io::Result<()> {

@@ -16,13 +16,12 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::Path;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use nix::poll::PollTimeout;
-use nix::sys::prctl;
 use nix::sys::socket::{getsockopt, sockopt};
-use nix::unistd::{geteuid, gethostname, setsid};
+use nix::unistd::{geteuid, gethostname};
 use rankscope_format::process::Identity;
 use rankscope_store::Url;
 
@@ -116,11 +115,7 @@ fn connect_or_start(job: &UploadedJob) -> io::Result<UnixStream> {
 }
 
 fn detach_and_serve(job: &UploadedJob, listener: UnixListener) -> io::Result<()> {
-    // Out of reach of the SIGKILL that a launcher sends to a rank's whole group.
-    let _ = setsid();
-    sys::close_inherited_descriptors(Some(listener.as_fd()))?;
-    env::set_current_dir("/")?;
-    prctl::set_name(c"rankscope-send")?;
+    sys::become_daemon(c"rankscope-send", Some(listener.as_fd()))?;
     server::serve(job, listener)
 }
 

@@ -22,7 +22,8 @@ pub fn start() -> Result<(), Box<dyn Error>> {
         Some(session) => Some(session).filter(|session| session.phase.restart()),
         None => Session::claim(Driver::loaded().ok_or("CUDA's driver is too old")?)?,
     };
-    let session = session.ok_or("CUPTI is in other hands")?;
+    let session =
+        session.ok_or("CUPTI is in use by another tool, or by the process that forked this one")?;
     session.end_start(session.start_tracing()).inspect_err(|_| finish())
 }
 

@@ -37,13 +37,14 @@ enum Client {
 
 /// The first that called CUPTI. It keeps it for the rest of the process.
 pub struct OtherTool {
-    pub deed: String,
+    /// Such as "libtorch_cpu.so called cuptiSubscribe".
+    pub first_call: String,
     pub time: LocalTime,
 }
 
 impl OtherTool {
     fn came_first(&self) -> String {
-        format!("{} first, and CUPTI serves one tool", self.deed)
+        format!("{} first, and CUPTI serves one tool", self.first_call)
     }
 }
 
@@ -94,8 +95,8 @@ fn start() -> Result<(), Box<dyn Error>> {
 fn hand_over_cupti(function: &CStr, caller: usize) {
     let module = Module::containing(caller).filter(|module| !module.is_executable());
     let who = module.as_ref().map_or("the program", Module::file_name);
-    let deed = format!("{who} called {}", function.to_string_lossy());
-    let tool = OTHER_TOOL.get_or_init(|| OtherTool { deed, time: clock::now() });
+    let first_call = format!("{who} called {}", function.to_string_lossy());
+    let tool = OTHER_TOOL.get_or_init(|| OtherTool { first_call, time: clock::now() });
     CLIENT.get_or_init(|| Client::Other(tool));
     // A capture says so itself.
     if Session::current().is_some_and(Session::stop) && is_wanted() {
@@ -103,7 +104,7 @@ fn hand_over_cupti(function: &CStr, caller: usize) {
             "its kernels, copies and runtime calls were traced for its first {:.1} s only: then \
              {}, and CUPTI serves one tool",
             tool.time.since(lifecycle::started().time) as f64 / 1e9,
-            tool.deed
+            tool.first_call
         ));
     }
 }

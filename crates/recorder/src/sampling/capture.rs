@@ -124,7 +124,7 @@ fn begin_stacks(request: u64) -> Option<(Begun, Option<Sender<()>>)> {
     });
     let thread = thread.ok()?;
     let remark = (!stacks::may_try_system_calls()).then(|| {
-        "native stacks on the CPU are missing, since its filter on system calls might kill it for perf events".into()
+        "native stacks on the CPU are missing, since its seccomp filter might kill it for perf events".into()
     });
     Some((Begun::new(request, Kind::Sample, remark), thread))
 }

@@ -28,7 +28,10 @@ impl GpuCapture {
             Some(begun) if let Some(tool) = cuda::other_tool() => {
                 begun.end(
                     tool.time,
-                    Some(format!("it was cut short: {}, and CUPTI serves one tool", tool.deed)),
+                    Some(format!(
+                        "it was cut short: {}, and CUPTI serves one tool",
+                        tool.first_call
+                    )),
                 );
             }
             Some(begun) if request != self.last_request => {
