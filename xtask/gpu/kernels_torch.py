@@ -1,7 +1,7 @@
 """A transformer's training step, to be timed or to have its kernels counted.
 
 Usage: python3 kernels_torch.py count|count-profiled|join-profiled
-       python3 kernels_torch.py time|time-profiled|time-ddp SOCKET
+       python3 kernels_torch.py time|time-profiled|time-ddp|time-ddp-large SOCKET
 """
 
 import json
@@ -29,7 +29,7 @@ def send_to_self(_: None, bucket: torch.distributed.GradBucket) -> Future[torch.
     return future
 
 
-def training_step(layers: int, is_ddp: bool = False) -> Callable[[], None]:
+def training_step(layers: int, is_ddp: bool = False, batch_size: int = 16) -> Callable[[], None]:
     torch.manual_seed(0)
     options = {"device": "cuda", "dtype": torch.bfloat16}
     layer = torch.nn.TransformerEncoderLayer(768, 12, 3072, batch_first=True, **options)
@@ -40,7 +40,7 @@ def training_step(layers: int, is_ddp: bool = False) -> Callable[[], None]:
         model = torch.nn.parallel.DistributedDataParallel(model)
         model.register_comm_hook(None, send_to_self)
     optimiser = torch.optim.AdamW(model.parameters())
-    batch = torch.randn(16, 512, 768, **options)
+    batch = torch.randn(batch_size, 512, 768, **options)
 
     def step() -> None:
         optimiser.zero_grad()
@@ -56,7 +56,8 @@ def profiler() -> profile:
 
 def take_turns(mode: str, address: str) -> None:
     """Connects when it is ready, and answers each byte with the mean nanoseconds of some steps."""
-    step, is_profiled = training_step(12, mode == "time-ddp"), mode == "time-profiled"
+    step = training_step(12, "ddp" in mode, 48 if "large" in mode else 16)
+    is_profiled = mode == "time-profiled"
 
     def mean_time() -> float:
         start = time.perf_counter_ns()
@@ -109,7 +110,7 @@ def profile_work() -> None:
 
 def main() -> None:
     match sys.argv[1]:
-        case "time" | "time-profiled" | "time-ddp" as mode:
+        case "time" | "time-profiled" | "time-ddp" | "time-ddp-large" as mode:
             take_turns(mode, sys.argv[2])
         case "count":
             work()
