@@ -1,4 +1,4 @@
-"""`capture --gpu` in a PyTorch job: kernels come, the cost goes, and torch.profiler stays whole."""
+"""`capture --gpu` in a PyTorch job: kernels come, little cost stays, and torch.profiler stays whole."""
 
 import json
 import statistics
@@ -12,8 +12,9 @@ from pathlib import Path
 from kernels import counts, profiled
 from rig import HERE, RANKSCOPE, execute, record
 
-# How much longer a step may be after a capture. Steps that are bound by launches vary this much.
-MOST_LASTING_COST = 1.03
+# How much longer a step that is bound by launches may stay. CUPTI cannot be unloaded safely, which
+# costs such a step 7%, or 22% if it has ever recorded the runtime's calls.
+MOST_LASTING_COST = 1.15
 
 
 def wait_until(holds: Callable[[], bool]) -> None:
@@ -30,10 +31,10 @@ def step_times(folder: Path, since: float) -> list[float]:
     return [length for end, length in (map(float, it.split()) for it in lines) if end > since]
 
 
-def median_step(folder: Path) -> float:
+def undisturbed_step(folder: Path) -> float:
     began = time.time()
-    time.sleep(3)
-    return statistics.median(step_times(folder, began))
+    time.sleep(6)
+    return statistics.quantiles(step_times(folder, began), n=20)[0]
 
 
 def capture(folder: Path, length: str) -> str:
@@ -53,12 +54,12 @@ def training(folder: Path) -> Iterator[None]:
             job.result()
 
 
-def test_kernels_come_and_the_cost_goes(folder: Path) -> Iterator[str]:
+def test_kernels_come_and_little_cost_stays(folder: Path) -> Iterator[str]:
     with training(folder):
-        before = median_step(folder)
+        before = undisturbed_step(folder)
         answers = [capture(folder, "3s") for _ in range(2)]
         time.sleep(2)
-        after = median_step(folder)
+        after = undisturbed_step(folder)
     print(f"a step took {before * 1e3:.2f} ms before, and {after * 1e3:.2f} ms after")
     if after > before * MOST_LASTING_COST:
         yield f"steps stayed {after / before - 1:.1%} slower"
@@ -70,6 +71,8 @@ def test_kernels_come_and_the_cost_goes(folder: Path) -> Iterator[str]:
         found = json.loads(execute(folder, [RANKSCOPE, "report", "recording", "--json", *window]))
         if not any("cos" in name for name in counts(found, "kernels")):
             yield "the kernels of a graph that was made before the capture are missing"
+        if found["runtime_calls"]:
+            yield "the runtime's calls were recorded"
 
 
 def test_torch_profiler_stays_whole(folder: Path) -> Iterator[str]:

@@ -1,11 +1,16 @@
 //! Tracing for a while, in a process that is running already.
 //!
 //! There are no callbacks, so collective kernels are not matched: each rank would begin to count them
-//! at another launch. CUPTI is never finalised, which is unsafe in a job that uses CUDA graphs.
+//! at another launch.
+//!
+//! CUPTI is never finalised. With CUDA 13.0, `cuptiFinalize` holds all launches until the GPU is idle,
+//! breaks every graph that has run under it, and now and then crashes a job that has none. So some cost
+//! lasts, and the runtime's calls are left out because they would triple it.
 
 use super::{INJECTION, Session, other_tool};
 use crate::gpu::is_wanted;
 use crate::process::lock;
+use rankscope_vendor::nvidia::cupti::Scope;
 use rankscope_vendor::nvidia::driver::Driver;
 use std::env;
 use std::error::Error;
@@ -24,7 +29,7 @@ pub fn start() -> Result<(), Box<dyn Error>> {
     };
     let session =
         session.ok_or("CUPTI is in use by another tool, or by the process that forked this one")?;
-    session.end_start(session.start_tracing()).inspect_err(|_| finish())
+    session.end_start(session.start_tracing(Scope::Work)).inspect_err(|_| finish())
 }
 
 /// Work that is launched from now on gets no records.

@@ -15,7 +15,7 @@ use crate::{isolated, lifecycle};
 use phase::Phase;
 use rankscope_format::time::LocalTime;
 use rankscope_format::{clock, settings};
-use rankscope_vendor::nvidia::cupti::{Cupti, Tracer};
+use rankscope_vendor::nvidia::cupti::{Cupti, Scope, Tracer};
 use rankscope_vendor::nvidia::driver::Driver;
 use std::error::Error;
 use std::ffi::{CStr, c_int};
@@ -84,7 +84,7 @@ extern "C" fn InitializeInjection() -> c_int {
 fn start() -> Result<(), Box<dyn Error>> {
     let Some(driver) = Driver::loaded().filter(|_| is_wanted()) else { return Ok(()) };
     let Some(session) = Session::claim(driver)? else { return Ok(()) };
-    let started = session.start_tracing();
+    let started = session.start_tracing(Scope::WorkAndCalls);
     if started.is_ok() {
         callbacks::start(session, counters::start(session));
     }
@@ -140,8 +140,8 @@ impl Session {
         }
     }
 
-    fn start_tracing(&'static self) -> Result<(), Box<dyn Error>> {
-        let tracing = Tracing::start(self)?;
+    fn start_tracing(&'static self, scope: Scope) -> Result<(), Box<dyn Error>> {
+        let tracing = Tracing::start(self, scope)?;
         *lock(&self.tracing) = Some(tracing);
         Ok(())
     }

@@ -4,7 +4,7 @@ use super::Session;
 use super::converter::CuptiConverter;
 use crate::background;
 use crate::gpu::{FLUSH_PERIOD, Flusher, note_unwritten};
-use rankscope_vendor::nvidia::cupti::{Reader, Tracer};
+use rankscope_vendor::nvidia::cupti::{Reader, Scope, Tracer};
 use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, TryRecvError};
@@ -17,8 +17,8 @@ pub struct Tracing {
 }
 
 impl Tracing {
-    pub fn start(session: &'static Session) -> Result<Self, Box<dyn Error>> {
-        let tracer = Tracer::start(&session.cupti)?;
+    pub fn start(session: &'static Session, scope: Scope) -> Result<Self, Box<dyn Error>> {
+        let tracer = Tracer::start(&session.cupti, scope)?;
         let its_tracer = tracer.clone();
         let flusher = Flusher::start(move |stopped| {
             let _ = catch_unwind(AssertUnwindSafe(|| run(session, &its_tracer, stopped)));
