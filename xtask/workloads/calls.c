@@ -1,4 +1,4 @@
-// Workloads that do one thing each. Usage: calls null|ping-pong|halo|region|compute REPEATS [pauses]
+// Workloads that do one thing each. Usage: calls WORKLOAD REPEATS [pauses]
 // Rank 0 prints its figures as name=value.
 
 #include <mpi.h>
@@ -15,12 +15,33 @@ static void null_send(long step) {
     MPI_Send(&step, 1, MPI_LONG, MPI_PROC_NULL, 0, MPI_COMM_WORLD);
 }
 
-// One message, one way: the two ranks swap roles at each step.
-static void ping_pong(long step) {
-    if (step % 2 == rank)
-        MPI_Send(&step, 1, MPI_LONG, 1 - rank, 0, MPI_COMM_WORLD);
+// Cheaper than rand(), which would be most of a bare step.
+static unsigned random_below(unsigned limit) {
+    static unsigned long state;
+    state = state * 6364136223846793005 + 1442695040888963407;
+    return (state >> 33) % limit;
+}
+
+// Near-free blocking calls in turn, of which hardly any is like the one before it at its site.
+static void varied(long step) {
+    enum { MOST = 32, TAGS = 64 };
+    static double values[MOST];
+    int count = 1 + random_below(MOST);
+    if (step % 2)
+        MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
     else
-        MPI_Recv(&step, 1, MPI_LONG, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Send(values, count, MPI_DOUBLE, MPI_PROC_NULL, random_below(TAGS), MPI_COMM_WORLD);
+}
+
+// One message of 8 to 64 bytes, one way: the two ranks swap roles at each step.
+static void ping_pong(long step) {
+    enum { MOST = 8, TAGS = 64 };
+    static long values[MOST];
+    int count = 1 + random_below(MOST), tag = random_below(TAGS);
+    if (step % 2 == rank)
+        MPI_Send(values, count, MPI_LONG, 1 - rank, tag, MPI_COMM_WORLD);
+    else
+        MPI_Recv(values, MOST, MPI_LONG, 1 - rank, MPI_ANY_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
 // Sizes wander as a particle code's do, so that the trace does not compress unrealistically well.
@@ -38,6 +59,29 @@ static void halo(long step) {
                   MPI_COMM_WORLD, &requests[2 + side]);
     MPI_Waitall(4, requests, MPI_STATUSES_IGNORE);
     MPI_Allreduce(MPI_IN_PLACE, &step, 1, MPI_LONG, MPI_MAX, MPI_COMM_WORLD);
+}
+
+// The same with tags and a neighbour that change at each step. On two ranks, that is the other rank or
+// the rank itself.
+static void irregular(long step) {
+    enum { MOST = 32, TAGS = 64 };
+    static double outgoing[2][MOST], incoming[2][MOST];
+    int distances[2] = {1, random_below(4) % size}, tags[2] = {random_below(TAGS), TAGS + step % TAGS};
+    MPI_Request requests[4];
+
+    for (int side = 0; side < 2; side++)
+        MPI_Irecv(incoming[side], MOST, MPI_DOUBLE, (rank + size - distances[side]) % size, tags[side],
+                  MPI_COMM_WORLD, &requests[side]);
+    for (int side = 0; side < 2; side++)
+        MPI_Isend(outgoing[side], 1 + rand() % MOST, MPI_DOUBLE, (rank + distances[side]) % size,
+                  tags[side], MPI_COMM_WORLD, &requests[2 + side]);
+    MPI_Waitall(4, requests, MPI_STATUSES_IGNORE);
+    MPI_Allreduce(MPI_IN_PLACE, &step, 1, MPI_LONG, MPI_MAX, MPI_COMM_WORLD);
+}
+
+static void poll(long step) {
+    int is_found;
+    MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &is_found, MPI_STATUS_IGNORE);
 }
 
 static void region(long step) {
@@ -58,8 +102,11 @@ static const struct workload {
     const char *name;
     void (*step)(long);
     int calls_per_step;
-} workloads[] = {{"null", null_send, 1}, {"ping-pong", ping_pong, 1}, {"halo", halo, 6},
-                 {"region", region, 0}, {"compute", compute, 0},     {0}};
+} workloads[] = {
+    {"varied", varied, 1}, {"null", null_send, 1},      {"ping-pong", ping_pong, 1},
+    {"halo", halo, 6},     {"irregular", irregular, 6}, {"poll", poll, 1},
+    {"region", region, 0}, {"compute", compute, 0},     {0},
+};
 
 static double seconds_on(clockid_t clock) {
     struct timespec now;
@@ -105,7 +152,7 @@ int main(int argc, char **argv) {
     while (argc >= 3 && workload->name && strcmp(workload->name, argv[1]) != 0)
         workload++;
     if (argc < 3 || !workload->name) {
-        fprintf(stderr, "usage: calls null|ping-pong|halo|region|compute REPEATS [pauses]\n");
+        fprintf(stderr, "usage: calls WORKLOAD REPEATS [pauses]\n");
         return 2;
     }
     long steps = atol(argv[2]), warm_up = steps / 20;

@@ -50,6 +50,8 @@ WRAP(MPI_Waitall, (int count, MPI_Request *requests, MPI_Status *statuses),
      (count, requests, statuses), 0, count)
 WRAP(MPI_Testany, (int count, MPI_Request *requests, int *index, int *flag, MPI_Status *status),
      (count, requests, index, flag, status), 0, count)
+WRAP(MPI_Iprobe, (int peer, int tag, MPI_Comm comm, int *flag, MPI_Status *status),
+     (peer, tag, comm, flag, status), peer, 0)
 WRAP(MPI_Allreduce,
      (const void *data, void *into, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm),
      (data, into, count, type, op, comm), 0, count)

@@ -38,12 +38,18 @@ pub struct Options {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {
-    /// Time added to a near-free call: MPI_Send to MPI_PROC_NULL
+    /// Time added to near-free blocking calls whose sizes and tags change
+    Varied,
+    /// Time added to a near-free call that repeats exactly: MPI_Send to MPI_PROC_NULL
     Null,
-    /// Time added to an 8-byte message, one way
+    /// Time added to a small message, one way
     PingPong,
     /// Time added to a step of six calls with requests and changing sizes
     Halo,
+    /// The same with changing tags and peers too
+    Irregular,
+    /// Time added to an MPI_Iprobe that finds nothing
+    Poll,
     /// Time added by a region, by a tool's empty callback, and by sampling
     Extras,
     /// Pauses of over 1 ms, and the background thread's share in them
@@ -87,13 +93,17 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let all = Benchmark::value_variants();
     for benchmark in if options.benchmarks.is_empty() { all } else { &options.benchmarks } {
         let table = match benchmark {
+            Benchmark::Varied => {
+                latency(rig()?, "Varied calls", 1, &["./calls", "varied", "3000000"])
+            }
+            Benchmark::Poll => latency(rig()?, "Empty poll", 1, &["./calls", "poll", "3000000"]),
+            Benchmark::Irregular => {
+                latency(rig()?, "Irregular step, 6 calls", 2, &["./calls", "irregular", "200000"])
+            }
             Benchmark::Null => latency(rig()?, "Null send", 1, &["./calls", "null", "5000000"]),
-            Benchmark::PingPong => latency(
-                rig()?,
-                "8-byte ping-pong, one way",
-                2,
-                &["./calls", "ping-pong", "1000000"],
-            ),
+            Benchmark::PingPong => {
+                latency(rig()?, "Ping-pong, one way", 2, &["./calls", "ping-pong", "1000000"])
+            }
             Benchmark::Halo => {
                 latency(rig()?, "Halo step, 6 calls", 2, &["./calls", "halo", "200000"])
             }
