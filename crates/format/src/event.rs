@@ -7,6 +7,7 @@ use crate::activity::Activity;
 use crate::definition::Definition;
 use crate::functions::FunctionId;
 use crate::rank::CommRank;
+use crate::ring::Loop;
 use crate::time::LocalTime;
 use serde::{Deserialize, Serialize};
 
@@ -115,9 +116,15 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    #[inline(always)]
     pub(crate) fn from_bits(bits: u64) -> Self {
-        let all = [Self::Completed, Self::Cancelled, Self::Failed, Self::Freed, Self::Replaced];
-        all.get(bits as usize & 15).copied().unwrap_or(Self::Failed)
+        match bits & 15 {
+            0 => Self::Completed,
+            1 => Self::Cancelled,
+            3 => Self::Freed,
+            4 => Self::Replaced,
+            _ => Self::Failed,
+        }
     }
 }
 
@@ -175,17 +182,9 @@ pub trait Sink {
         self.exit(lane, exit);
     }
 
-    /// More of the whole call that came last, which differ from it only in their start and end.
-    #[inline(always)]
-    fn same_calls(
-        &mut self,
-        lane: LaneId,
-        enter: &Enter,
-        exit: &Exit,
-        times: impl Iterator<Item = [LocalTime; 2]>,
-    ) {
-        for [start, end] in times {
-            self.whole_call(lane, &Enter { time: start, ..*enter }, &Exit { time: end, ..*exit });
-        }
+    /// Only a ring's records come this way. A sink that has a use for it can take them in bulk.
+    fn whole_loop(&mut self, lane: LaneId, calls: &Loop) {
+        let mut scratch = Vec::new();
+        calls.iterations().for_each(|iteration| iteration.play(lane, self, &mut scratch));
     }
 }

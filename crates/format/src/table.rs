@@ -41,7 +41,7 @@ impl<K: Key, V> Table<K, V> {
     #[inline(always)]
     pub fn find(&mut self, key: K, make: impl FnOnce() -> V) -> (u32, &mut V) {
         let mut row = self.recent[usize::from(key.hint())];
-        if self.entries.get(row as usize).is_none_or(|(known, _)| *known != key) {
+        if !self.entries.get(row as usize).is_some_and(|(known, _)| *known == key) {
             row = self.look_up(key, make);
         }
         (row, &mut self.entries[row as usize].1)
@@ -50,7 +50,7 @@ impl<K: Key, V> Table<K, V> {
     #[inline(always)]
     pub fn get(&mut self, key: K) -> Option<&mut V> {
         let mut row = self.recent[usize::from(key.hint())];
-        if self.entries.get(row as usize).is_none_or(|(known, _)| *known != key) {
+        if !self.entries.get(row as usize).is_some_and(|(known, _)| *known == key) {
             row = *self.rows.get(&key)?;
         }
         self.row(row)

@@ -46,16 +46,8 @@ impl MinorCalls {
         self.kind = None;
     }
 
-    /// Takes `count` calls like the one that `enter` began.
     #[inline(always)]
-    pub(crate) fn add(
-        &mut self,
-        function: &Function,
-        enter: &Enter,
-        row: Row,
-        count: u64,
-        inside: u64,
-    ) {
+    pub(crate) fn add(&mut self, function: &Function, enter: &Enter, row: Row, inside: u64) {
         use WindowSync::{Flush, FlushLocal, Local, Lock, LockAll, Unlock, UnlockAll};
         let kind = match function.role {
             Role::Get | Role::GetAccumulate if enter.received <= LARGEST_FLAG && enter.tag != 0 => {
@@ -68,7 +60,7 @@ impl MinorCalls {
             // These only complete what another call has begun.
             Role::Complete(_)
             | Role::Window(Flush | FlushLocal | Lock | LockAll | Unlock | UnlockAll) => {
-                return self.add_time(count, inside);
+                return self.add_time(inside);
             }
             _ => return self.end(),
         };
@@ -78,7 +70,7 @@ impl MinorCalls {
             self.flags.clear();
         }
         (self.comm, self.target, self.row) = (enter.comm, enter.peer, row);
-        self.add_time(count, inside);
+        self.add_time(inside);
     }
 
     pub(crate) fn add_stretch(&mut self, stretch: &Stretch) {
@@ -94,9 +86,8 @@ impl MinorCalls {
     }
 
     #[inline(always)]
-    fn add_time(&mut self, count: u64, inside: u64) {
-        (self.count, self.inside) =
-            (self.count.wrapping_add(count), self.inside.wrapping_add(inside));
+    fn add_time(&mut self, inside: u64) {
+        (self.count, self.inside) = (self.count.wrapping_add(1), self.inside.wrapping_add(inside));
     }
 
     /// Returns false if it is one too many.

@@ -38,13 +38,6 @@ impl ThreadProgress {
         }
     }
 
-    /// For calls that are booked in bulk, and so out of order.
-    pub fn advance_if_later(&mut self, time: LocalTime, row: Row, comm: CommId) {
-        if time >= self.time {
-            self.advance(time, row, comm);
-        }
-    }
-
     /// May take `call`, and leave another in its place.
     #[inline(always)]
     pub fn returned(&mut self, call: &mut Call, time: LocalTime, result: i32) {
@@ -54,13 +47,7 @@ impl ThreadProgress {
         match is_plain {
             true => {
                 self.advance(time, call.row, call.enter.comm);
-                self.minor.add(
-                    call.function,
-                    &call.enter,
-                    call.row,
-                    1,
-                    time.since(call.enter.time),
-                );
+                self.minor.add(call.function, &call.enter, call.row, time.since(call.enter.time));
             }
             false => self.returned_rarer(call, time, result),
         }

@@ -361,7 +361,7 @@ impl<O: Observer> Sink for LedgerSink<'_, O> {
         ledger.lane.progress.minor.end();
         self.observer.brief_call(&ledger.lane.thread, function, enter, exit.time);
         let transfer =
-            Transfer::new(function, enter, &[], row, ledger.next_posting(), ledger.calls);
+            Transfer::new(function.role, enter, &[], row, ledger.next_posting(), ledger.calls);
         let now = CallPoint { call: ledger.calls, time: exit.time };
         ledger.calls = ledger.calls.wrapping_add(1);
         match function.mode {

@@ -77,19 +77,24 @@ impl SiteTotals {
         self.longest = self.longest.max(time);
     }
 
+    #[inline(never)]
+    pub(crate) fn add_times(&mut self, times: impl Iterator<Item = u64>) {
+        times.for_each(|time| self.add_time(time));
+    }
+
     #[inline(always)]
-    pub(crate) fn add_transfers(&mut self, sent: u64, received: u64, times: u64) {
+    pub(crate) fn add_transfer(&mut self, sent: u64, received: u64) {
         if sent.max(received) == UNKNOWN_SIZE {
-            self.of_unknown_size = self.of_unknown_size.wrapping_add(times);
+            self.of_unknown_size = self.of_unknown_size.wrapping_add(1);
             return;
         }
-        self.sent = self.sent.wrapping_add(sent.wrapping_mul(times));
-        self.received = self.received.wrapping_add(received.wrapping_mul(times));
+        self.sent = self.sent.wrapping_add(sent);
+        self.received = self.received.wrapping_add(received);
         let class = size_class(sent.max(received));
         if self.sizes.len() <= class {
             self.sizes.resize(class + 1, 0);
         }
-        self.sizes[class] = self.sizes[class].wrapping_add(times);
+        self.sizes[class] = self.sizes[class].wrapping_add(1);
     }
 
     pub(crate) fn add_tally(&mut self, tally: &Tally, region: NameId) {

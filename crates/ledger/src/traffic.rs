@@ -69,12 +69,12 @@ pub(crate) struct Traffic {
 
 impl Traffic {
     #[inline(always)]
-    pub fn add(&mut self, message: &Message, row: Row, times: u64) {
+    pub fn add(&mut self, message: &Message, row: Row) {
         let &Message { comm, peer, tag, direction, bytes, completed, is_paused, .. } = message;
         let channel =
             Channel { comm, peer, tag, direction, completed: completed.is_some(), is_paused };
         let totals = self.channels.find(channel, ChannelTotals::default).1;
-        totals.volume += Volume { messages: times, bytes: bytes.wrapping_mul(times) };
+        totals.volume += Volume { messages: 1, bytes };
         totals.row = Some(row);
     }
 

@@ -3,7 +3,7 @@
 use crate::totals::Row;
 use crate::{Call, CallPoint, Direction, Ledger, Message, Observer};
 use rankscope_format::event::{ANY_TAG, CommId, Enter, Outcome, Status, known_size};
-use rankscope_format::functions::{Function, FunctionId, Pattern, Role};
+use rankscope_format::functions::{FunctionId, Pattern, Role};
 use rankscope_format::rank::CommRank;
 use serde::{Deserialize, Serialize};
 
@@ -58,12 +58,13 @@ impl Transfer {
     #[inline(always)]
     pub fn of(call: &Call) -> Self {
         let Call { function, row, order, number, collective, .. } = *call;
-        Self { collective, ..Self::new(function, &call.enter, &call.arguments, row, order, number) }
+        let transfer = Self::new(function.role, &call.enter, &call.arguments, row, order, number);
+        Self { collective, ..transfer }
     }
 
     #[inline(always)]
     pub(crate) fn new(
-        function: &Function,
+        role: Role,
         enter: &Enter,
         arguments: &[u64],
         row: Row,
@@ -72,7 +73,7 @@ impl Transfer {
     ) -> Self {
         let peer = Peer { rank: enter.peer, tag: enter.tag };
         let asked = |source: u64, tag: u64| Peer { rank: CommRank(source as i32), tag: tag as i32 };
-        let (shape, to, from) = match (function.role, arguments) {
+        let (shape, to, from) = match (role, arguments) {
             (Role::Send, _) => (Shape::Messages, peer, NO_PEER),
             (Role::Recv | Role::MatchedRecv, _) => (Shape::Messages, NO_PEER, peer),
             (Role::SendRecv, &[source, tag]) => (Shape::Messages, peer, asked(source, tag)),
@@ -89,8 +90,8 @@ impl Transfer {
         };
         Self {
             shape,
-            function: function.id,
-            is_collective: function.is_collective(),
+            function: enter.function,
+            is_collective: role.is_collective(),
             collective: None,
             starts: 0,
             root: enter.peer,
@@ -167,7 +168,7 @@ impl Ledger {
             self.note_guess(reason);
         }
         observer.transfer_ended(&transfer, completed);
-        self.book(&transfer, completed, 1, observer);
+        self.book(&transfer, completed, observer);
     }
 
     #[cold]
@@ -177,11 +178,10 @@ impl Ledger {
     }
 
     #[inline(always)]
-    pub(crate) fn book(
+    fn book(
         &mut self,
         transfer: &Transfer,
         completed: Option<CallPoint>,
-        times: u64,
         observer: &mut impl Observer,
     ) {
         let Transfer { shape, comm, to, from, sent, order, posted, .. } = *transfer;
@@ -194,7 +194,7 @@ impl Ledger {
         let totals = self.totals.get(transfer.row);
         let is_paused = totals.as_ref().is_some_and(|totals| totals.is_paused);
         if let Some(totals) = totals.filter(|_| completed.is_some() || sent != 0) {
-            totals.add_transfers(sent, received, times);
+            totals.add_transfer(sent, received);
         }
         let ends_paused = self.activities.pauses.is_on()
             || self.lane.innermost().is_some_and(|call| call.is_paused);
@@ -211,11 +211,11 @@ impl Ledger {
             ends_paused,
         };
         if to.rank != CommRank::NONE && comm != CommId::NONE {
-            self.traffic.add(&message(Direction::Sent, to, sent), transfer.row, times);
+            self.traffic.add(&message(Direction::Sent, to, sent), transfer.row);
             observer.message(&message(Direction::Sent, to, sent));
         }
         if from.rank != CommRank::NONE && comm != CommId::NONE {
-            self.traffic.add(&message(Direction::Received, from, received), transfer.row, times);
+            self.traffic.add(&message(Direction::Received, from, received), transfer.row);
             observer.message(&message(Direction::Received, from, received));
         }
     }

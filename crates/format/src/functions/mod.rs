@@ -149,6 +149,14 @@ pub enum Mode {
     Poll,
 }
 
+impl Role {
+    /// Whether all of a communicator's members make such a call, in the same order.
+    #[inline(always)]
+    pub fn is_collective(self) -> bool {
+        matches!(self, Self::Collective(_) | Self::Create(Lineage::Copy | Lineage::Child))
+    }
+}
+
 impl Function {
     fn new(api: Api, name: String, signature: &str, role: Role, mode: Mode) -> Self {
         let (id, signature) = (FunctionId::of(name.as_bytes()), signature.into());
@@ -169,10 +177,9 @@ impl Function {
         result == 0 || self.api.properties().in_progress == Some(result)
     }
 
-    /// Whether all of a communicator's members make this call, in the same order.
     #[inline]
     pub fn is_collective(&self) -> bool {
-        matches!(self.role, Role::Collective(_) | Role::Create(Lineage::Copy | Lineage::Child))
+        self.role.is_collective()
     }
 
     /// None unless it is a collective that moves data, or a barrier.

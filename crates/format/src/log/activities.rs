@@ -5,7 +5,7 @@
 
 use super::Malformed;
 use super::coding::{ACTIVITY, KIND_BITS, set_bits};
-use super::varint::{Reader, put, put_change};
+use super::varint::{Reader, Writer};
 use crate::activity::{Activity, MAX_MOVING, MAX_WORDS, Words};
 use crate::table::{Key, Table};
 
@@ -33,23 +33,23 @@ impl Predictions {
     }
 
     #[inline(always)]
-    pub fn encode(&mut self, activity: &Activity, shapes: &mut Vec<u8>, times: &mut Vec<u8>) {
+    pub fn encode(&mut self, activity: &Activity, shapes: &mut Writer, times: &mut Writer) {
         let Words { kind, words, len } = activity.to_words();
         let moving = Activity::moving_words(kind).unwrap_or(0);
-        put(shapes, u64::from(kind) << KIND_BITS | ACTIVITY);
+        shapes.put(u64::from(kind) << KIND_BITS | ACTIVITY);
         for (expected, &word) in of_kind(&mut self.moving, kind).iter_mut().zip(&words[..moving]) {
-            put_change(times, expected, word);
+            times.put_change(expected, word);
         }
-        put(shapes, words[moving]);
+        shapes.put(words[moving]);
         if len <= moving + 1 {
-            return put(shapes, 0);
+            return shapes.put_small(0);
         }
         let prediction = self.steady.find(Subject(kind, words[moving]), Default::default).1;
         let changed = (moving + 1..len).filter(|&field| prediction[field] != words[field]);
         let mask: u64 = changed.map(|field| 1 << field).sum();
-        put(shapes, mask >> (moving + 1));
+        shapes.put(mask >> (moving + 1));
         for field in set_bits::<MAX_WORDS>(mask) {
-            put_change(shapes, &mut prediction[field], words[field]);
+            shapes.put_change(&mut prediction[field], words[field]);
         }
     }
 

@@ -1,8 +1,9 @@
 //! What the encoder and the decoder of a batch agree on.
 //!
 //! A call site nearly always does what it did last time, so an event is written as the fields in
-//! which it differs from that. Times are noise and do not compress, so they go to a stream of
-//! their own; LZ4 then finds the program's loops in what is left.
+//! which it differs from that. There are three streams. *Times* are noise, and are not compressed.
+//! *Shapes* say which events came and which fields changed, and LZ4 finds the program's loops in them.
+//! *Values* say by how much, and are kept apart since sizes that wander would break up those loops.
 //!
 //! An event begins with a varint: its kind in the low three bits, and above them a mask of the
 //! changed fields. An entry has the site's number there, and its mask next.
@@ -23,9 +24,19 @@ pub const DEFINITION: u64 = 5;
 /// The events that follow are another lane's, or are earlier than the one before.
 pub const SWITCH: u64 = 6;
 pub const ACTIVITY: u64 = 7;
+/// A whole opening. It borrows a kind that has no detail of its own.
+pub const LOOP: u64 = 1 << KIND_BITS | ARGUMENTS;
 
 /// In an entry's mask, above its fields.
 pub const ARGUMENTS_CHANGED: u64 = 1 << 6;
+/// In the mask of an exit or a status: the field whose change is among the shapes. Handles come
+/// round as the program's loops do.
+pub const REQUEST_CHANGED: u64 = 1;
+/// In the mask of an exit or a status, above its fields: it has the time of the event before it.
+pub const EXIT_AT_ONCE: u64 = 1 << 3;
+pub const STATUS_AT_ONCE: u64 = 1 << 5;
+/// A call's statuses are each expected to be as the one in that place was, up to this many.
+pub const STATUS_PLACES: usize = 64;
 
 /// The fields that a mask names, of `N`.
 #[inline(always)]
@@ -44,19 +55,35 @@ pub struct Prediction {
     pub function: FunctionId,
     pub enter: [u64; 6],
     pub arguments: Vec<u64>,
-    pub status: [u64; 5],
+    statuses: Vec<[u64; 5]>,
     pub exit: [u64; 3],
     /// How many of this call's requests have ended. They tend to end in the order given.
     pub ended: usize,
 }
 
 impl Prediction {
+    pub fn new(site: SiteId, function: FunctionId) -> Self {
+        Self { site, function, ..Self::default() }
+    }
+
+    /// `places` is a power of two.
     #[inline(always)]
-    pub fn expect_next_request(&mut self) {
+    pub fn next_status(&mut self, places: usize) -> &mut [u64; 5] {
+        let place = self.ended & (places - 1);
+        if place >= self.statuses.len() {
+            self.add_status_place(place);
+        }
+        let status = &mut self.statuses[place];
         if let Some(&request) = self.arguments.get(self.ended) {
-            self.status[0] = request;
+            status[0] = request;
         }
         self.ended += 1;
+        status
+    }
+
+    #[cold]
+    fn add_status_place(&mut self, place: usize) {
+        self.statuses.resize(place + 1, self.statuses.last().copied().unwrap_or_default());
     }
 }
 
@@ -83,8 +110,8 @@ impl Status {
     }
 
     #[inline(always)]
-    pub(super) fn predicted(prediction: &Prediction, time: LocalTime) -> Self {
-        let [request, source, tag, bytes, outcome] = prediction.status;
+    pub(super) fn from_fields(fields: [u64; 5], time: LocalTime) -> Self {
+        let [request, source, tag, bytes, outcome] = fields;
         let (request, outcome) = (Token(request), Outcome::from_bits(outcome));
         Self { time, request, outcome, source: CommRank(source as i32), tag: tag as i32, bytes }
     }

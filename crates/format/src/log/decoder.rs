@@ -1,6 +1,7 @@
 //! Unpacks a batch, an event at a time.
 
 use super::coding::*;
+use super::loops::Unroller;
 use super::varint::Reader;
 use super::{Malformed, activities, deserialise, unpack};
 use crate::event::{Enter, Exit, LaneId, Sink, SiteId, Status, Tally};
@@ -10,28 +11,36 @@ use crate::time::LocalTime;
 #[derive(Default)]
 pub struct Decoder {
     shapes: Reader,
+    /// Version 1 has them among its shapes.
+    values: Option<Reader>,
     times: Reader,
     predictions: Vec<Prediction>,
     activities: activities::Predictions,
     current: usize,
+    open_loop: Option<Unroller>,
     lane: LaneId,
     time: u64,
 }
 
 impl Decoder {
-    pub(super) fn new(events: &[u8]) -> Result<Self, Malformed> {
+    pub(super) fn new(mut events: &[u8], version: u32) -> Result<Self, Malformed> {
         if events.is_empty() {
             return Ok(Self::default());
         }
-        let (length, streams) = deserialise(events)?;
-        let (times, shapes) = streams.split_at_checked(length).ok_or(Malformed)?;
-        let (shapes, times) = (Reader::new(unpack(shapes)?), Reader::new(times.to_vec()));
-        Ok(Self { shapes, times, predictions: vec![Prediction::default()], ..Self::default() })
+        let mut next_stream = || {
+            let (length, rest) = deserialise(events)?;
+            events = rest;
+            events.split_off(..length).ok_or(Malformed)
+        };
+        let times = Reader::new(next_stream()?.to_vec());
+        let values = if version > 1 { Some(Reader::new(unpack(next_stream()?)?)) } else { None };
+        let (shapes, predictions) = (Reader::new(unpack(events)?), vec![Prediction::default()]);
+        Ok(Self { shapes, values, times, predictions, ..Self::default() })
     }
 
     #[inline(always)]
     pub fn is_finished(&self) -> bool {
-        self.shapes.rest().is_empty()
+        self.shapes.rest().is_empty() && self.open_loop.is_none()
     }
 
     pub fn read_all(&mut self, sink: &mut impl Sink) -> Result<(), Malformed> {
@@ -43,20 +52,28 @@ impl Decoder {
 
     #[inline(always)]
     pub fn read_one(&mut self, sink: &mut impl Sink) -> Result<(), Malformed> {
+        if self.open_loop.is_some() {
+            return self.read_in_loop(sink);
+        }
         let opening = self.shapes.get()?;
         let (kind, detail) = (opening & KIND_MASK, opening >> KIND_BITS);
-        if matches!(kind, ENTER | EXIT | STATUS | TALLY | ACTIVITY) {
+        let has_time = match kind {
+            EXIT => detail & EXIT_AT_ONCE == 0,
+            STATUS => detail & STATUS_AT_ONCE == 0,
+            _ => matches!(kind, ENTER | TALLY | ACTIVITY),
+        };
+        if has_time {
             self.time = self.time.wrapping_add(self.times.get()?);
         }
         if matches!(kind, ENTER | TALLY) {
             self.turn_to_site(detail as usize)?;
         }
-        let Self { shapes, times, activities, lane, time, .. } = self;
+        let Self { shapes, values, times, activities, lane, time, .. } = self;
         let prediction = &mut self.predictions[self.current];
         match kind {
             ENTER => {
                 let mask = shapes.get()?;
-                get_fields(shapes, mask, &mut prediction.enter)?;
+                get_values(values.as_mut().unwrap_or(shapes), mask, &mut prediction.enter)?;
                 if mask & ARGUMENTS_CHANGED != 0 {
                     get_arguments(shapes, &mut prediction.arguments)?;
                 }
@@ -66,21 +83,28 @@ impl Decoder {
                     shapes.rest().first().is_some_and(|&next| u64::from(next) & KIND_MASK == EXIT);
                 if exits_at_once && prediction.arguments.is_empty() {
                     let mask = shapes.get()? >> KIND_BITS;
-                    get_fields(shapes, mask, &mut prediction.exit)?;
-                    *time = time.wrapping_add(times.get()?);
+                    get_ending(shapes, values, mask, &mut prediction.exit)?;
+                    if mask & EXIT_AT_ONCE == 0 {
+                        *time = time.wrapping_add(times.get()?);
+                    }
                     sink.whole_call(*lane, &enter, &Exit::predicted(prediction, LocalTime(*time)));
                 } else {
                     sink.enter(*lane, &enter, &prediction.arguments);
                 }
             }
             EXIT => {
-                get_fields(shapes, detail, &mut prediction.exit)?;
+                get_ending(shapes, values, detail, &mut prediction.exit)?;
                 sink.exit(*lane, &Exit::predicted(prediction, LocalTime(*time)));
             }
             STATUS => {
-                prediction.expect_next_request();
-                get_fields(shapes, detail, &mut prediction.status)?;
-                sink.status(*lane, &Status::predicted(prediction, LocalTime(*time)));
+                // Version 1 expects each status to be like the one before it.
+                let status =
+                    prediction.next_status(if values.is_some() { STATUS_PLACES } else { 1 });
+                get_ending(shapes, values, detail, status)?;
+                sink.status(*lane, &Status::from_fields(*status, LocalTime(*time)));
+            }
+            _ if opening == LOOP => {
+                self.open_loop = Some(Unroller::begin(shapes, values.as_mut().ok_or(Malformed)?)?)
             }
             ARGUMENTS => {
                 get_arguments(shapes, &mut prediction.arguments)?;
@@ -114,6 +138,16 @@ impl Decoder {
         Ok(())
     }
 
+    #[inline(never)]
+    fn read_in_loop(&mut self, sink: &mut impl Sink) -> Result<(), Malformed> {
+        if let Some(open) = &mut self.open_loop
+            && !open.read_one(&mut self.times, self.lane, &mut self.time, sink)?
+        {
+            self.open_loop = None;
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     fn turn_to_site(&mut self, number: usize) -> Result<(), Malformed> {
         if number >= self.predictions.len() {
@@ -122,7 +156,7 @@ impl Decoder {
             }
             let site = SiteId(self.shapes.get()? as u32);
             let function = FunctionId(self.shapes.get()? as u32);
-            self.predictions.push(Prediction { site, function, ..Prediction::default() });
+            self.predictions.push(Prediction::new(site, function));
         }
         self.current = number;
         Ok(())
@@ -130,7 +164,20 @@ impl Decoder {
 }
 
 #[inline(always)]
-fn get_fields<const N: usize>(
+fn get_ending<const N: usize>(
+    shapes: &mut Reader,
+    values: &mut Option<Reader>,
+    mask: u64,
+    fields: &mut [u64; N],
+) -> Result<(), Malformed> {
+    if mask & REQUEST_CHANGED != 0 {
+        shapes.get_change(&mut fields[0])?;
+    }
+    get_values(values.as_mut().unwrap_or(shapes), mask & !REQUEST_CHANGED, fields)
+}
+
+#[inline(always)]
+fn get_values<const N: usize>(
     from: &mut Reader,
     mask: u64,
     fields: &mut [u64; N],

@@ -10,13 +10,14 @@ mod block;
 mod coding;
 mod decoder;
 mod encoder;
+mod loops;
 
 mod varint;
 
 pub use block::{Block, Found, Kind, Scanner};
 
 pub use decoder::Decoder;
-pub use encoder::{Encoder, Repeat};
+pub use encoder::Encoder;
 
 use crate::definition::Definition;
 
@@ -71,7 +72,7 @@ impl Block<'_> {
 
     pub fn batch(&self) -> Result<(Heartbeat, Decoder), Malformed> {
         let (beat, events) = deserialise(self.payload)?;
-        Ok((beat, Decoder::new(events)?))
+        Ok((beat, Decoder::new(events, self.version)?))
     }
 }
 

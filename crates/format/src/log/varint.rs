@@ -2,79 +2,110 @@
 
 use super::Malformed;
 
-#[inline(always)]
-pub fn put(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
+const LONGEST: usize = 10;
 
-#[inline(always)]
-pub fn put_pair(out: &mut Vec<u8>, first: u64, second: u64) {
-    if first | second < 0x80 {
-        out.extend_from_slice(&[first as u8, second as u8]);
-    } else if first | second < Short::TWO_BYTES {
-        Short::of(first).then(Short::of(second)).put(out);
-    } else {
-        put(out, first);
-        put(out, second);
-    }
-}
-
-/// Writes how `value` differs from `expected`, and expects it from now on.
-#[inline(always)]
-pub fn put_change(out: &mut Vec<u8>, expected: &mut u64, value: u64) {
-    let change = value.wrapping_sub(std::mem::replace(expected, value)) as i64;
-    put(out, (change << 1 ^ change >> 63) as u64);
-}
-
-/// Varints that fit in eight bytes together, and are written with one store.
-#[derive(Clone, Copy)]
-pub struct Short {
-    bytes: u64,
+/// It keeps its room initialised, so that a short varint is one store, whatever its length.
+#[derive(Default)]
+pub struct Writer {
+    room: Vec<u8>,
     len: usize,
 }
 
-impl Short {
-    const TWO_BYTES: u64 = 1 << 14;
+impl Writer {
+    pub fn bytes(&self) -> &[u8] {
+        &self.room[..self.len]
+    }
+
+    pub fn clear(&mut self) {
+        self.len = 0;
+    }
 
     #[inline(always)]
-    pub fn of(value: u64) -> Self {
-        if value < Self::TWO_BYTES {
-            let more = u64::from(value >= 0x80);
-            let bytes = value & 0x7f | more << 7 | value >> 7 << 8;
-            return Self { bytes, len: 1 + more as usize };
+    pub fn put(&mut self, value: u64) {
+        if !put_short(&mut self.room, &mut self.len, value) {
+            self.put_long(value);
         }
-        Self { bytes: value & 0x7f | 0x80, len: 1 }.then(Self::of_long(value >> 7))
+    }
+
+    /// The same for each, with the position in a register.
+    #[inline(always)]
+    pub fn put_all(&mut self, values: impl Iterator<Item = u64>) {
+        let (mut room, mut len) = (&mut self.room[..], self.len);
+        for value in values {
+            if !put_short(room, &mut len, value) {
+                self.len = len;
+                self.put_long(value);
+                (room, len) = (&mut self.room[..], self.len);
+            }
+        }
+        self.len = len;
+    }
+
+    /// For a value that is nearly always below 128.
+    #[inline(always)]
+    pub fn put_small(&mut self, value: u64) {
+        let len = self.len;
+        match self.room.get_mut(len) {
+            Some(room) if value < 0x80 => (*room, self.len) = (value as u8, len + 1),
+            _ => self.put_long(value),
+        }
+    }
+
+    #[inline(never)]
+    fn put_long(&mut self, mut value: u64) {
+        let mut len = 1;
+        for byte in self.reserve(LONGEST) {
+            *byte = value as u8;
+            if value < 0x80 {
+                break;
+            }
+            (*byte, value, len) = (*byte | 0x80, value >> 7, len + 1);
+        }
+        self.len += len;
+    }
+
+    /// Writes how `value` differs from `expected`, and expects it from now on.
+    #[inline(always)]
+    pub fn put_change(&mut self, expected: &mut u64, value: u64) {
+        self.put(zigzag(value.wrapping_sub(std::mem::replace(expected, value)) as i64));
+    }
+
+    pub fn extend(&mut self, bytes: &[u8]) {
+        self.reserve(bytes.len()).copy_from_slice(bytes);
+        self.len += bytes.len();
+    }
+
+    #[inline(always)]
+    fn reserve(&mut self, bytes: usize) -> &mut [u8] {
+        let end = self.len + bytes;
+        if self.room.len() < end {
+            self.grow(end);
+        }
+        &mut self.room[self.len..end]
     }
 
     #[cold]
-    fn of_long(value: u64) -> Self {
-        Self::of(value)
+    fn grow(&mut self, needed: usize) {
+        self.room.resize(needed + needed / 2, 0);
     }
+}
 
-    #[inline(always)]
-    pub fn then(self, next: Self) -> Self {
-        Self { bytes: self.bytes | next.bytes << (8 * self.len), len: self.len + next.len }
-    }
+/// Returns false unless it fits in two bytes, and in `room`. Whether a time takes one byte or two is
+/// a matter of chance, so no branch depends on that.
+#[inline(always)]
+fn put_short(room: &mut [u8], len: &mut usize, value: u64) -> bool {
+    let Some(room) = room.get_mut(*len..len.wrapping_add(2)).filter(|_| value < 1 << 14) else {
+        return false;
+    };
+    let more = u64::from(value >= 0x80);
+    room.copy_from_slice(&(((value + (value & !0x7f)) | more << 7) as u16).to_le_bytes());
+    *len += 1 + more as usize;
+    true
+}
 
-    #[inline(always)]
-    pub fn put(self, out: &mut Vec<u8>) {
-        let end = out.len() + self.len;
-        out.extend_from_slice(&self.bytes.to_le_bytes());
-        out.truncate(end);
-    }
-
-    pub fn put_many(self, out: &mut Vec<u8>, count: usize) {
-        let (start, end) = (out.len(), out.len() + count * self.len);
-        self.put(out);
-        while out.len() < end {
-            out.extend_from_within(start..out.len().min(start + end - out.len()));
-        }
-        out.truncate(end);
-    }
+#[inline(always)]
+pub fn zigzag(change: i64) -> u64 {
+    (change << 1 ^ change >> 63) as u64
 }
 
 #[derive(Default)]

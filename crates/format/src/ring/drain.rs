@@ -2,6 +2,7 @@
 
 use super::AtomicU64;
 use super::lane::{Lane, TALLY_WORDS, tally};
+use super::loop_finder::LoopFinder;
 use super::record::{self, ACTIVITY_WORDS, ENTER_WORDS, EXIT_WORDS, PREFIX_WORDS, STATUS_WORDS};
 use crate::activity::{Activity, RegionBegun, RegionEnded};
 use crate::clock::TickScale;
@@ -13,11 +14,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::Relaxed;
 
-const CALL_WORDS: usize = ENTER_WORDS + EXIT_WORDS;
-/// Fewer equal calls in a row are not worth a loop of their own.
-const SHORTEST_RUN: usize = 7;
-
-type CallCells = [AtomicU64; CALL_WORDS];
+const REGION_BEGUN: u64 = record::activity_header(RegionBegun::KIND, 2);
+const REGION_ENDED: u64 = record::activity_header(RegionEnded::KIND, 1);
 
 /// How far a lane has been read.
 pub struct Cursor<'a> {
@@ -48,7 +46,7 @@ pub fn drain(
     };
     let mut waiting: BinaryHeap<_> =
         cursors.iter().enumerate().filter_map(|(lane, cursor)| next(cursor, lane)).collect();
-    let mut scratch = Vec::new();
+    let mut scratch = Scratch::default();
 
     while let Some(Reverse((_, lane))) = waiting.pop() {
         if budget == 0 {
@@ -79,6 +77,13 @@ struct Turn {
     latest_tick: u64,
 }
 
+/// Kept for their allocations.
+#[derive(Default)]
+struct Scratch {
+    arguments: Vec<u64>,
+    loops: LoopFinder,
+}
+
 impl<'a> Cursor<'a> {
     pub fn new(lane: Lane<'a>, position: u64) -> Self {
         Self { lane, position, damaged: false, latest: LocalTime::ZERO }
@@ -105,181 +110,180 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// The common case, in a loop of its own: an entry without arguments, and then its exit.
-    #[inline(always)]
-    fn take_whole_calls(&mut self, turn: &Turn, line: &TickScale, sink: &mut impl Sink) {
-        let start = self.position as usize & (self.lane.data.len() - 1);
-        let unwrapped = &self.lane.data[start..];
-        let all = unwrapped[..unwrapped.len().min((turn.stop - self.position) as usize)]
-            .as_chunks::<CALL_WORDS>()
-            .0;
-        let (mut calls, mut latest, line) = (all, self.latest, *line);
-        while let [cells, rest @ ..] = calls {
-            let word = |index: usize| cells[index].load(Relaxed);
-            if !record::is(word(0), record::ENTER, ENTER_WORDS)
-                || !record::is(word(ENTER_WORDS), record::EXIT, EXIT_WORDS)
-                || word(1).max(word(ENTER_WORDS + 1)) > turn.latest_tick
-            {
-                break;
-            }
-            let enter =
-                Enter::from_words(array::from_fn(word), line.time(Ticks(word(1))).max(latest));
-            latest = line.time(Ticks(word(ENTER_WORDS + 1))).max(enter.time);
-            let exit = Exit::from_words(array::from_fn(|index| word(ENTER_WORDS + index)), latest);
-            sink.whole_call(turn.lane, &enter, &exit);
-            calls = rest;
-            if rest.get(SHORTEST_RUN).is_some_and(|later| is_same_call(cells, later)) {
-                (calls, latest) = take_run(cells, rest, latest, turn, line, sink);
-            }
-        }
-        self.position += ((all.len() - calls.len()) * CALL_WORDS) as u64;
-        self.latest = latest;
-    }
-
-    /// Regions come as fast as calls do. With their kind a constant, the sink's general code for
-    /// activities shrinks to the few steps that they need.
-    #[inline(never)]
-    fn take_regions(&mut self, turn: &Turn, line: &TickScale, sink: &mut impl Sink) {
-        const BEGUN: u64 = record::activity_header(RegionBegun::KIND, 2);
-        const ENDED: u64 = record::activity_header(RegionEnded::KIND, 1);
-        let (mut at, mut latest, line) = (self.position, self.latest, *line);
-        while at < turn.stop {
-            let [header, ticks, range] = read(self.lane, at);
-            let end = at + record::length(header);
-            if end > turn.head || ticks > turn.latest_tick || range != 0 {
-                break;
-            }
-            let time = line.time(Ticks(ticks)).max(latest);
-            match header {
-                BEGUN => {
-                    let name = NameId(self.lane.word(end - 1).load(Relaxed) as u32);
-                    sink.activity(turn.lane, time, &RegionBegun { range: 0, name }.into());
-                }
-                ENDED => sink.activity(turn.lane, time, &RegionEnded { range: 0 }.into()),
-                _ => break,
-            }
-            (at, latest) = (end, time);
-        }
-        (self.position, self.latest) = (at, latest);
-    }
-
     fn take(
         &mut self,
         turn: &Turn,
         line: &TickScale,
-        scratch: &mut Vec<u64>,
+        scratch: &mut Scratch,
         sink: &mut impl Sink,
     ) -> Option<()> {
-        let (lane, id) = (self.lane, turn.lane);
+        let lane = self.lane;
         if turn.head - self.position > lane.capacity() || turn.head > u64::MAX / 2 {
             return None;
         }
         while self.position < turn.stop {
-            self.take_whole_calls(turn, line, sink);
-            let at = self.position;
-            if at >= turn.stop {
+            let (at, word) = (self.position, |at| lane.word(at).load(Relaxed));
+            let end = at + record::length(word(at));
+            if word(at + 1) > turn.latest_tick {
                 break;
+            } else if !(at + PREFIX_WORDS as u64..=turn.head).contains(&end) {
+                return None;
             }
-            let [header, ticks] = read(lane, at);
-            if ticks > turn.latest_tick {
-                break;
-            }
-            if record::kind(header) == record::ACTIVITY {
-                self.take_regions(turn, line, sink);
-                if self.position != at {
-                    continue;
-                }
-            }
-            let end = at + record::length(header);
-            let length = (end <= turn.head).then_some(record::length(header) as usize)?;
-            let time = line.time(Ticks(ticks)).max(self.latest);
-            let mut rest = |skipped: usize| {
-                scratch.clear();
-                scratch.extend((at + skipped as u64..end).map(|at| lane.word(at).load(Relaxed)));
+            let unwrapped = &lane.data[at as usize & (lane.data.len() - 1)..];
+            let wanted = (turn.stop.max(end) - at) as usize;
+            let copy: Vec<AtomicU64>;
+            let cells = if (end - at) as usize <= unwrapped.len() {
+                &unwrapped[..wanted.min(unwrapped.len())]
+            } else {
+                copy = (at..end).map(|at| AtomicU64::new(word(at))).collect();
+                &copy
             };
-            match (record::kind(header), length) {
-                (record::EXIT, EXIT_WORDS) => {
-                    sink.exit(id, &Exit::from_words(read(lane, at), time))
-                }
-                (record::STATUS, STATUS_WORDS) => {
-                    sink.status(id, &Status::from_words(read(lane, at), time));
-                }
-                (record::ENTER, ENTER_WORDS..) => {
-                    rest(ENTER_WORDS);
-                    sink.enter(id, &Enter::from_words(read(lane, at), time), scratch);
-                }
-                (record::ARGUMENTS, PREFIX_WORDS..) => {
-                    rest(PREFIX_WORDS);
-                    sink.arguments(id, scratch);
-                }
-                (record::TALLY, length) if length == PREFIX_WORDS + TALLY_WORDS => {
-                    sink.tally(id, &self.tally(read(lane, at + PREFIX_WORDS as u64), line));
-                }
-                (record::DEFINITION, PREFIX_WORDS..) => {
-                    rest(PREFIX_WORDS);
-                    let bytes: Vec<u8> =
-                        scratch.iter().flat_map(|word| word.to_le_bytes()).collect();
-                    let bytes = bytes.get(..record::high(header) as usize)?;
-                    sink.define(id, &postcard::from_bytes(bytes).ok()?);
-                }
-                (record::ACTIVITY, PREFIX_WORDS..=ACTIVITY_WORDS) => {
-                    let mut words = [0; _];
-                    for (word, at) in words.iter_mut().zip(at + PREFIX_WORDS as u64..end) {
-                        *word = lane.word(at).load(Relaxed);
-                    }
-                    let kind = record::high(header).try_into().ok()?;
-                    sink.activity(id, time, &Activity::from_words(kind, &words)?);
-                }
-                _ => return None,
-            }
-            self.position = end;
-            // Tallies that are written together cover the same stretch of time.
-            if record::kind(header) != record::TALLY {
-                self.latest = time;
-            }
+            self.take_records(cells, turn, line, scratch, sink)?;
         }
         Some(())
     }
-}
 
-/// Whether they differ in nothing but their times.
-#[inline(always)]
-fn is_same_call(a: &CallCells, b: &CallCells) -> bool {
-    [2, 3, 4, 5, 0, 6, 8].iter().all(|&word| a[word].load(Relaxed) == b[word].load(Relaxed))
-}
-
-/// Takes those of `calls` that repeat `first`. Returns the rest, and the last time.
-#[inline(never)]
-fn take_run<'a>(
-    first: &CallCells,
-    mut calls: &'a [CallCells],
-    mut latest: LocalTime,
-    turn: &Turn,
-    line: TickScale,
-    sink: &mut impl Sink,
-) -> (&'a [CallCells], LocalTime) {
-    let word = |index: usize| first[index].load(Relaxed);
-    let enter = Enter::from_words(array::from_fn(word), LocalTime::ZERO);
-    let exit = Exit::from_words(array::from_fn(|index| word(ENTER_WORDS + index)), LocalTime::ZERO);
-    let latest_tick = turn.latest_tick;
-    let times = std::iter::from_fn(|| {
-        let (cells, rest) = calls.split_first().filter(|(cells, _)| is_same_call(first, cells))?;
-        let [start, end] = [1, ENTER_WORDS + 1].map(|word| cells[word].load(Relaxed));
-        (start.max(end) <= latest_tick).then(|| {
-            let start = line.time(Ticks(start)).max(latest);
-            (calls, latest) = (rest, line.time(Ticks(end)).max(start));
-            [start, latest]
-        })
-    });
-    sink.same_calls(turn.lane, &enter, &exit, times);
-    (calls, latest)
-}
-
-#[inline(always)]
-fn read<const N: usize>(lane: Lane, at: u64) -> [u64; N] {
-    let start = at as usize & (lane.data.len() - 1);
-    match lane.data[start..].first_chunk::<N>() {
-        Some(cells) => array::from_fn(|word| cells[word].load(Relaxed)),
-        None => array::from_fn(|word| lane.word(at + word as u64).load(Relaxed)),
+    /// Stops at a record that is not due, or of which `cells` have only the beginning.
+    fn take_records(
+        &mut self,
+        mut cells: &[AtomicU64],
+        turn: &Turn,
+        line: &TickScale,
+        Scratch { arguments, loops }: &mut Scratch,
+        sink: &mut impl Sink,
+    ) -> Option<()> {
+        while let Some([header, ticks]) = read(cells)
+            && ticks <= turn.latest_tick
+            && record::length(header) as usize <= cells.len()
+        {
+            if let REGION_BEGUN | REGION_ENDED = header {
+                let rest = self.take_regions(cells, turn, *line, sink);
+                if rest.len() < std::mem::replace(&mut cells, rest).len() {
+                    continue;
+                }
+            }
+            let is_entry = record::kind(header) == record::ENTER;
+            let found = is_entry.then(|| loops.find(cells, self.position, turn.latest_tick));
+            let Some([mut before, looped]) = found.flatten() else {
+                cells = self.take_record(cells, turn, line, arguments, sink)?;
+                continue;
+            };
+            cells = &cells[before.len() + looped.len()..];
+            while !before.is_empty() {
+                before = self.take_record(before, turn, line, arguments, sink)?;
+            }
+            let (mut latest, line) = (self.latest, *line);
+            let calls = loops.read(looped, move |ticks| {
+                latest = line.time(ticks).max(latest);
+                latest
+            });
+            sink.whole_loop(turn.lane, &calls);
+            self.position += looped.len() as u64;
+            self.latest = calls.times.last()?[1];
+        }
+        Some(())
     }
+
+    /// Regions come as fast as calls do. With their kind a constant, the sink's general code for
+    /// activities shrinks to the few steps that they need. Returns the rest.
+    #[inline(never)]
+    fn take_regions<'c>(
+        &mut self,
+        cells: &'c [AtomicU64],
+        turn: &Turn,
+        line: TickScale,
+        sink: &mut impl Sink,
+    ) -> &'c [AtomicU64] {
+        let (mut rest, mut latest) = (cells, self.latest);
+        while let Some([header, ticks, 0]) = read(rest).filter(|it| it[1] <= turn.latest_tick)
+            && let Some((whole, after)) = rest.split_at_checked(record::length(header) as usize)
+        {
+            let time = line.time(Ticks(ticks)).max(latest);
+            match (header, whole) {
+                (REGION_BEGUN, [.., name]) => {
+                    let name = NameId(name.load(Relaxed) as u32);
+                    sink.activity(turn.lane, time, &RegionBegun { range: 0, name }.into())
+                }
+                (REGION_ENDED, _) => {
+                    sink.activity(turn.lane, time, &RegionEnded { range: 0 }.into())
+                }
+                _ => break,
+            }
+            (rest, latest) = (after, time);
+        }
+        self.position += (cells.len() - rest.len()) as u64;
+        self.latest = latest;
+        rest
+    }
+
+    /// Takes the first, or the two of a whole call. Returns the rest, or None if it makes no sense.
+    #[inline(never)]
+    fn take_record<'c>(
+        &mut self,
+        cells: &'c [AtomicU64],
+        turn: &Turn,
+        line: &TickScale,
+        arguments: &mut Vec<u64>,
+        sink: &mut impl Sink,
+    ) -> Option<&'c [AtomicU64]> {
+        let [header, ticks] = read(cells)?;
+        let (whole, mut rest) = cells.split_at_checked(record::length(header) as usize)?;
+        let (lane, mut time) = (turn.lane, line.time(Ticks(ticks)).max(self.latest));
+        match (record::kind(header), whole.len()) {
+            (record::ENTER, ENTER_WORDS)
+                if let Some(exit @ [header, ticks, _]) = read(rest)
+                    && record::is(header, record::EXIT, EXIT_WORDS)
+                    && ticks <= turn.latest_tick =>
+            {
+                let enter = Enter::from_words(read(whole)?, time);
+                (time, rest) = (line.time(Ticks(ticks)).max(time), &rest[EXIT_WORDS..]);
+                sink.whole_call(lane, &enter, &Exit::from_words(exit, time));
+            }
+            (record::ENTER, ENTER_WORDS..) => {
+                let enter = Enter::from_words(read(whole)?, time);
+                sink.enter(lane, &enter, copy_to(arguments, &whole[ENTER_WORDS..]));
+            }
+            (record::ARGUMENTS, PREFIX_WORDS..) => {
+                sink.arguments(lane, copy_to(arguments, &whole[PREFIX_WORDS..]))
+            }
+            (record::STATUS, STATUS_WORDS) => {
+                sink.status(lane, &Status::from_words(read(whole)?, time))
+            }
+            (record::EXIT, EXIT_WORDS) => sink.exit(lane, &Exit::from_words(read(whole)?, time)),
+            // Tallies that are written together cover the same stretch of time.
+            (record::TALLY, length) if length == PREFIX_WORDS + TALLY_WORDS => {
+                sink.tally(lane, &self.tally(read(&whole[PREFIX_WORDS..])?, line));
+                time = self.latest;
+            }
+            (record::ACTIVITY, PREFIX_WORDS..=ACTIVITY_WORDS) => {
+                let word = |index| {
+                    whole.get(PREFIX_WORDS + index).map_or(0, |it: &AtomicU64| it.load(Relaxed))
+                };
+                let kind = record::high(header).try_into().ok()?;
+                sink.activity(lane, time, &Activity::from_words(kind, &array::from_fn(word))?);
+            }
+            (record::DEFINITION, PREFIX_WORDS..) => {
+                let words = copy_to(arguments, &whole[PREFIX_WORDS..]).iter();
+                let bytes = Vec::from_iter(words.flat_map(|word| word.to_le_bytes()));
+                let bytes = bytes.get(..record::high(header) as usize)?;
+                sink.define(lane, &postcard::from_bytes(bytes).ok()?);
+            }
+            _ => return None,
+        }
+        self.position += (cells.len() - rest.len()) as u64;
+        self.latest = time;
+        Some(rest)
+    }
+}
+
+#[inline(always)]
+fn read<const N: usize>(cells: &[AtomicU64]) -> Option<[u64; N]> {
+    Some(cells.first_chunk::<N>()?.each_ref().map(|cell| cell.load(Relaxed)))
+}
+
+#[inline(always)]
+fn copy_to<'a>(scratch: &'a mut Vec<u64>, cells: &[AtomicU64]) -> &'a [u64] {
+    scratch.clear();
+    scratch.extend(cells.iter().map(|cell| cell.load(Relaxed)));
+    scratch
 }

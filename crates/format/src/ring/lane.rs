@@ -79,6 +79,11 @@ impl<'a> Lane<'a> {
         Some(first_word as usize).filter(|capacity| capacity.is_power_of_two())
     }
 
+    /// It tells a process's lanes apart.
+    pub fn address(&self) -> usize {
+        self.header.as_ptr().addr()
+    }
+
     pub fn capacity(&self) -> u64 {
         self.data.len() as u64
     }

@@ -7,6 +7,8 @@
 mod drain;
 mod exit_words;
 mod lane;
+mod loop_finder;
+mod loops;
 mod origin;
 mod producer;
 mod record;
@@ -14,6 +16,8 @@ mod record;
 pub use drain::{Cursor, drain};
 pub use exit_words::{Death, EXIT_WORDS_IN_HEADER, ExitWords};
 pub use lane::Lane;
+pub(crate) use loops::MOST_LOOP_WORDS;
+pub use loops::{CallPlace, Iteration, Loop, StatusPlace};
 pub use origin::HomeRecording;
 pub use producer::{MAX_ARGUMENTS, Producer, TallySlot};
 pub use record::{ACTIVITY_WORDS, ENTER_WORDS, EXIT_WORDS, STATUS_WORDS, definition_words};

@@ -10,6 +10,26 @@ mod lane;
 #[path = "producer.rs"]
 mod producer;
 
+/// No loop fits in so small a lane.
+mod loop_finder {
+    use super::AtomicU64;
+    use crate::ring::Loop;
+    use crate::time::{LocalTime, Ticks};
+
+    #[derive(Default)]
+    pub struct LoopFinder;
+
+    impl LoopFinder {
+        pub fn find<'c>(&self, _: &'c [AtomicU64], _: u64, _: u64) -> Option<[&'c [AtomicU64]; 2]> {
+            None
+        }
+
+        pub fn read(&self, _: &[AtomicU64], _: impl FnMut(Ticks) -> LocalTime) -> Loop<'_> {
+            unreachable!()
+        }
+    }
+}
+
 use super::record::{self, ENTER_WORDS};
 use super::tests::{drained_entry, entry, ticks_as_ns};
 use crate::event::{Exit, SiteId};

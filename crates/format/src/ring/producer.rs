@@ -53,6 +53,10 @@ impl<'a> Producer<'a> {
         self.has_room(words)
     }
 
+    pub fn lane(&self) -> Lane<'a> {
+        self.lane
+    }
+
     pub fn capacity(&self) -> usize {
         self.lane.data.len()
     }

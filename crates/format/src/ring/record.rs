@@ -22,6 +22,10 @@ pub(super) const TALLY: u64 = 5;
 pub(super) const DEFINITION: u64 = 6;
 pub(super) const ACTIVITY: u64 = 7;
 
+/// Where a record has its time, and an entry its site and function.
+pub(super) const TIME: usize = 1;
+pub(super) const PLACE: usize = 2;
+
 pub(super) const PREFIX_WORDS: usize = 2;
 pub const ENTER_WORDS: usize = 6;
 pub const STATUS_WORDS: usize = 5;
@@ -46,6 +50,11 @@ pub(super) const fn activity_header(kind: u8, words: usize) -> u64 {
 #[inline(always)]
 pub(super) fn kind(header: u64) -> u64 {
     header & 15
+}
+
+#[inline(always)]
+pub(super) fn depth(header: u64) -> u8 {
+    header as u8 >> 4
 }
 
 #[inline(always)]
@@ -90,7 +99,7 @@ impl Enter {
             time,
             site: SiteId(place as u32),
             function: FunctionId(high(place)),
-            depth: header as u8 >> 4,
+            depth: depth(header),
             comm: CommId(high(header)),
             peer: CommRank(envelope as i32),
             tag: high(envelope) as i32,
@@ -129,6 +138,20 @@ impl Exit<Ticks> {
 impl Exit {
     #[inline(always)]
     pub(super) fn from_words([header, _, made]: [u64; EXIT_WORDS], time: LocalTime) -> Self {
-        Self { time, depth: header as u8 >> 4, result: high(header) as i32, made: Token(made) }
+        Self { time, depth: depth(header), result: high(header) as i32, made: Token(made) }
     }
 }
+
+/// For the record at the start of `words`, which must hold all of it.
+macro_rules! in_words {
+    ($($record:ident)*) => {$(
+        impl $record {
+            #[inline(always)]
+            pub(crate) fn in_words(words: &[u64], time: LocalTime) -> Self {
+                Self::from_words(std::array::from_fn(|word| words[word]), time)
+            }
+        }
+    )*};
+}
+
+in_words!(Enter Status Exit);
