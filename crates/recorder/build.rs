@@ -15,7 +15,7 @@ use torch_symbols::{Kind, SYMBOLS};
 
 /// Calls that can take less than a microsecond, and come by the million. Each gets a hook of its
 /// own, and shares it with all functions of the same form.
-const FREQUENT: [&str; 17] = [
+const FREQUENT: [&str; 18] = [
     "MPI_Send",
     "MPI_Isend",
     "MPI_Recv",
@@ -28,6 +28,7 @@ const FREQUENT: [&str; 17] = [
     "MPI_Testany",
     "MPI_Testsome",
     "MPI_Iprobe",
+    "MPI_Allreduce",
     "ncclGroupStart",
     "ncclGroupEnd",
     "ncclSend",

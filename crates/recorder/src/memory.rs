@@ -11,7 +11,7 @@ use rustix::process::{Resource, getrlimit};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::{Cell, UnsafeCell};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use std::time::Duration;
 use std::{ptr, thread};
 
@@ -57,6 +57,13 @@ pub fn waiting_for_memory<T>(work: impl FnOnce() -> T) -> T {
     let result = work();
     MAY_WAIT.set(false);
     result
+}
+
+static WAITING: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether any thread is waiting for memory now.
+pub fn is_exhausted() -> bool {
+    WAITING.load(Acquire) != 0
 }
 
 /// A fork holds the lock too, so that the child finds the heap whole.
@@ -113,7 +120,9 @@ unsafe impl GlobalAlloc for Heap {
             if !block.is_null() || !MAY_WAIT.get() {
                 return block;
             }
+            WAITING.fetch_add(1, Acquire);
             thread::sleep(Duration::from_millis(100));
+            WAITING.fetch_sub(1, Release);
         }
     }
 

@@ -38,7 +38,9 @@ pub fn growth(rig: &Rig) -> Result<Table> {
         "MB on disk",
         "Lost events",
     ]);
-    for (threads, steps) in [(1, 1_000_000), (1, 10_000_000), (10, 1_000_000), (100, 1_000_000)] {
+    let sizes =
+        [(1, 1_000_000), (1, 10_000_000), (10, 1_000_000), (100, 1_000_000), (1000, 100_000)];
+    for (threads, steps) in sizes {
         let program = ["./threads", &threads.to_string(), &steps.to_string()];
         let runs =
             rig.interleave(&[Tool::Bare, Tool::Rankscope], 1, &program, rig.rounds.min(3))?;

@@ -8,6 +8,7 @@ mod retention;
 mod ring_file;
 mod ring_quota;
 mod robust_futex;
+mod room;
 mod segments;
 mod thread_lane;
 mod writer;
@@ -15,7 +16,7 @@ mod writer;
 pub use pace::ask_for_prompt_turns;
 pub use thread_lane::{EntryState, PendingExit, ThreadLane};
 
-use crate::background::{EventCount, Notify};
+use crate::background::Notify;
 use crate::clock::Clock;
 use crate::pauses::Pauses;
 use crate::process::lock;
@@ -29,6 +30,7 @@ use rankscope_format::process::RankInfo;
 use rankscope_format::ring::{ACTIVITY_WORDS, Producer, definition_words};
 use rankscope_format::time::Ticks;
 use ring_file::RingFile;
+use room::Room;
 use segments::Segments;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -46,8 +48,6 @@ const DEFINITIONS_LANE: usize = 8 << 10;
 const LEAST_LANE: usize = 4 << 10;
 const MANY_THREADS: usize = 128;
 
-/// How long a call waits for room in a full lane, before only totals are kept.
-const ROOM_TIMEOUT: Duration = Duration::from_millis(100);
 /// How long an exiting process waits for a stalled disk. After that, the ring has its last calls.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -69,8 +69,7 @@ pub struct Log {
     wake_at: AtomicU64,
     /// The writer cannot write, so it is no use waiting for room.
     failing: AtomicBool,
-    /// The writer has made room, or has begun to fail.
-    room: EventCount,
+    room: Room,
     exit_status: OnceLock<i32>,
     closed: (Mutex<bool>, Condvar),
 }
@@ -108,7 +107,7 @@ impl Log {
             writer: Notify::default(),
             wake_at: pace::CAUTIOUS_TURN_WORDS.into(),
             failing: false.into(),
-            room: EventCount::default(),
+            room: Room::default(),
             exit_status: OnceLock::new(),
             closed: (Mutex::new(false), Condvar::new()),
         }));
@@ -194,20 +193,18 @@ impl Log {
         }
     }
 
-    /// It sleeps and does not poll: many polling threads would keep the writer off their core.
     fn wait_for_room(&self, lane: &mut Producer, words: usize) -> bool {
         // A small lane can lack room for a long record well before it is three quarters full.
         self.writer.notify();
-        let answer = || {
+        self.room.wait(lane.lane(), || {
             let has_room = lane.find_room(words);
             (has_room || self.failing.load(Relaxed)).then_some(has_room)
-        };
-        self.room.wait_for(ROOM_TIMEOUT, answer).unwrap_or(false)
+        })
     }
 
     fn set_failing(&self, is_failing: bool) {
         if self.failing.swap(is_failing, Relaxed) != is_failing {
-            self.room.notify_all();
+            self.room.wake_all();
         }
     }
 

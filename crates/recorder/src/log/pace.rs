@@ -6,6 +6,7 @@
 //! though they never communicate.
 
 use crate::clock;
+use std::num::NonZero;
 use std::time::{Duration, Instant};
 
 /// The periods are this, halved any number of times.
@@ -39,6 +40,8 @@ impl Default for Pace {
 /// Asks for short time slices. From Linux 6.12 the calling thread then runs as soon as it wakes,
 /// and not when the rank's slice ends, which is at a different moment on each core.
 pub fn ask_for_prompt_turns() {
+    // By default a timer may be 50 us late, and the ranks' turns would overlap by that much less.
+    let _ = rustix::thread::set_current_timer_slack(NonZero::new(1));
     // SAFETY: the structure is plain integers, and both calls are told its size.
     unsafe {
         let mut attributes: libc::sched_attr = std::mem::zeroed();

@@ -104,13 +104,30 @@ fn access() -> OpenOptions {
 /// Takes the page faults that the lane's thread is about to meet. Each costs microseconds, on a
 /// page's first use and again after every write-back. Before Linux 5.14 this does nothing.
 pub fn warm_up(lane: &Lane, words_a_turn: usize) {
-    const PAGE: usize = 4096;
     let pieces = lane.ahead(words_a_turn.min(lane.capacity() as usize / 8));
-    for piece in pieces.into_iter().filter(|piece| !piece.is_empty()) {
-        let (start, length) = (piece.as_ptr() as usize, size_of_val(piece));
-        let page = start / PAGE * PAGE;
-        // SAFETY: this advice leaves the contents alone.
-        unsafe { libc::madvise(page as *mut _, start - page + length, libc::MADV_POPULATE_WRITE) };
+    let Some(furthest) = pieces.iter().rev().find_map(|piece| piece.last()) else { return };
+    // To walk through pages that are warm already would take a tenth of a turn.
+    let before = own_page_faults();
+    populate(slice::from_ref(furthest));
+    if own_page_faults() != before {
+        pieces.into_iter().filter(|piece| !piece.is_empty()).for_each(populate);
+    }
+}
+
+fn populate(words: &[AtomicU64]) {
+    const PAGE: usize = 4096;
+    let (start, length) = (words.as_ptr() as usize, size_of_val(words));
+    let page = start / PAGE * PAGE;
+    // SAFETY: this advice leaves the contents alone.
+    unsafe { libc::madvise(page as *mut _, start - page + length, libc::MADV_POPULATE_WRITE) };
+}
+
+fn own_page_faults() -> i64 {
+    // SAFETY: the structure is plain integers, and valid for the write.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage.ru_minflt + usage.ru_majflt
     }
 }
 

@@ -62,6 +62,7 @@ pub fn spawn(log: &'static Log, segments: Segments, pauses: &'static Pauses) -> 
 impl Writer {
     fn run(&mut self, pauses: &Pauses) {
         ask_for_prompt_turns();
+        self.log.room.register_writer();
         let mut sampler = Sampler::start();
         let (mut pace, mut has_warned) = (Pace::default(), false);
         let mut next_heartbeat = Instant::now();
@@ -138,15 +139,12 @@ impl Writer {
         self.write()?;
         let now = self.log.clock.anchor();
         let scale = TickScale::between(self.drained_at, now);
-        let new_lanes = self.log.ring.lanes_from(self.cursors.len());
-        self.cursors.extend(new_lanes.into_iter().map(|lane| Cursor::new(lane, 0)));
-        let is_in_use = |cursor: &&Cursor| exit.is_none() && cursor.lane.head() != cursor.position;
-        for Cursor { lane, position, .. } in self.cursors.iter().filter(is_in_use) {
-            warm_up(lane, (lane.head() - position) as usize);
-        }
+        let room = &self.log.room;
+        room.while_packing(|| self.look_at_lanes(exit.is_none()));
         loop {
             self.segments.rotate_if_full(self.packer.ledger())?;
-            let is_last = memory::waiting_for_memory(|| self.pack(now, &scale, None));
+            let pack = || memory::waiting_for_memory(|| self.pack(now, &scale, None));
+            let is_last = room.while_packing(pack);
             self.write()?;
             if is_last {
                 break;
@@ -161,6 +159,15 @@ impl Writer {
             });
         }
         self.write()
+    }
+
+    fn look_at_lanes(&mut self, goes_on: bool) {
+        let new_lanes = self.log.ring.lanes_from(self.cursors.len());
+        self.cursors.extend(new_lanes.into_iter().map(|lane| Cursor::new(lane, 0)));
+        let is_in_use = |cursor: &&Cursor| goes_on && cursor.lane.head() != cursor.position;
+        for Cursor { lane, position, .. } in self.cursors.iter().filter(is_in_use) {
+            warm_up(lane, (lane.head() - position) as usize);
+        }
     }
 
     /// Packs one batch. Returns whether that was all there was.
@@ -213,7 +220,6 @@ impl Writer {
     /// Hands all that has been packed back to the job's threads.
     fn release(&mut self) {
         self.unwritten.clear();
-        self.cursors.iter().for_each(|cursor| cursor.lane.release(cursor.position));
-        self.log.room.notify_all();
+        self.log.room.release(self.cursors.iter().map(|cursor| (cursor.lane, cursor.position)));
     }
 }

@@ -19,7 +19,7 @@ use crate::slow_path;
 use abi::Abi;
 use queries::Queries;
 use rankscope_format::event::{EXCLUSIVE_LOCK, Enter, SHARED_LOCK};
-use rankscope_format::functions::{Mode, Reduction, Role, Slot};
+use rankscope_format::functions::{Mode, Pattern, Reduction, Role, Slot};
 use rankscope_format::rank::CommRank;
 use rankscope_format::time::Ticks;
 use rustc_hash::FxHashMap;
@@ -103,6 +103,10 @@ impl Mpi {
                 self.note_requests(arguments, call)
             }
             Role::Probe | Role::MatchedProbe => {}
+            Role::Collective(Pattern::AllReduce) if comm.is_some() => {
+                enter.sent = self.message_size(arguments, sizes::SEND);
+                enter.received = enter.sent;
+            }
             _ => {
                 call.enter = enter;
                 self.before_rarer(process, comm, arguments, call);

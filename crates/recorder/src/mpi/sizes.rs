@@ -84,7 +84,7 @@ impl Mpi {
     }
 
     /// A collective's, but for its path. `enter` has its sizes.
-    #[inline]
+    #[inline(always)]
     pub fn context(
         &self,
         arguments: Arguments,
