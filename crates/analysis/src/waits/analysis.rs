@@ -12,7 +12,6 @@ use super::roles::Idleness;
 use super::starvation::Starvation;
 use super::{Period, SiteTotals, TimeBins, WaitState};
 use crate::replay::{Arrivals, Link, Replay};
-use crate::unbuffered::UnbufferedReplay;
 use rankscope_format::event::FrameId;
 use rankscope_model::matching::{Match, Matcher, Posting};
 use rankscope_model::stream::{
@@ -33,7 +32,6 @@ pub struct WaitAnalysis<'a> {
     pub paths: FxHashMap<(GroupIndex, SiteIndex, FrameId), u64>,
     pub links: Links,
     pub replay: Replay<'a>,
-    pub unbuffered: Option<UnbufferedReplay<'a>>,
     pub starvation: Starvation,
     pub on_wait: Option<&'a mut dyn FnMut(BookedWait)>,
     /// The largest size of which a send has ended before its receive was posted.
@@ -103,7 +101,6 @@ impl<'a> WaitAnalysis<'a> {
             paths: FxHashMap::default(),
             links: Links::default(),
             replay,
-            unbuffered: None,
             starvation: Starvation::of(model),
             on_wait: None,
             largest_buffered: 0,
@@ -186,7 +183,6 @@ impl Consumer for WaitAnalysis<'_> {
 
     #[inline]
     fn event(&mut self, event: &Event, matcher: &mut Matcher<Self>) {
-        self.unbuffered.iter_mut().for_each(|replay| replay.take(event));
         match event.kind {
             EventKind::Work(work) => return self.replay.work(event, work),
             EventKind::NextUntimed(waiter) => {

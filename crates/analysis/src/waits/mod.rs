@@ -138,9 +138,13 @@ impl Waits {
         let mut analysis = WaitAnalysis::new(model, period, groups, keep_path_from, replay);
         analysis.on_wait = on_wait;
         let is_trimmed = period.start != RunningTime::ZERO;
-        analysis.unbuffered =
+        let mut unbuffered =
             checks_buffering.then(|| UnbufferedReplay::new(model, is_trimmed)).flatten();
-        let outcome = stream.run(&mut analysis);
+        let outcome = stream.run(&mut analysis, |events| {
+            if let Some(replay) = &mut unbuffered {
+                events.iter().for_each(|event| replay.take(event));
+            }
+        });
 
         let mut accounts = Vec::from_iter(analysis.groups.into_iter().map(|group| group.account));
         accounts.iter_mut().flatten().for_each(|account| account.resume());
@@ -160,7 +164,7 @@ impl Waits {
         let (measured_ns, predictions) = analysis.replay.finish(&spans);
 
         let waits = Self {
-            unsafe_exchange: analysis.unbuffered.and_then(UnbufferedReplay::finish),
+            unsafe_exchange: unbuffered.and_then(UnbufferedReplay::finish),
             idle_ns: outcome.ranks.iter().map(|it| it.counts.idle_ns).collect(),
             measured_ns,
             predictions,

@@ -43,17 +43,33 @@ fn width(fits: &[ClockFit], windows: usize) -> usize {
 
 /// For each edge between windows, the slacks of the windows on both sides.
 fn slacks(fits: &[ClockFit], precedences: &[Precedence], windows: usize) -> Vec<Slacks> {
-    let (mut edges, width) = (vec![Slacks::default(); windows + 1], width(fits, windows));
-    for one in precedences {
-        let (from, to) = (&fits[one.from as usize], &fits[one.to as usize]);
-        let slack = to.job(one.after) - from.job(one.before);
-        // A stray that holds with room to spare is not worth its memory.
-        if !one.is_stray || slack < MARGINS[0] {
-            let window = to.0.partition_point(|knot| knot.0 <= one.after).saturating_sub(1) / width;
-            for edge in &mut edges[window..window + 2] {
-                let least = edge.entry((one.from, one.to)).or_insert(slack);
-                *least = least.min(slack);
+    let width = width(fits, windows);
+    let of_pair = |of_pair: &[Precedence]| {
+        let mut found = Vec::with_capacity(of_pair.len());
+        for one in of_pair {
+            let (from, to) = (&fits[one.from as usize], &fits[one.to as usize]);
+            let slack = to.job(one.after) - from.job(one.before);
+            // A stray that holds with room to spare is not worth its memory.
+            if !one.is_stray || slack < MARGINS[0] {
+                let window = curve::knots_until(&to.0, one.after).saturating_sub(1) / width;
+                found.push(((one.from, one.to), window, slack));
             }
+        }
+        found.sort_unstable_by_key(|&(pair, window, _)| (pair, window));
+        found.dedup_by(|next, kept| {
+            let is_same = (next.0, next.1) == (kept.0, kept.1);
+            kept.2 = if is_same { kept.2.min(next.2) } else { kept.2 };
+            is_same
+        });
+        found.shrink_to_fit();
+        found
+    };
+    let pairs = precedences.par_chunk_by(|a, b| a.pair() == b.pair());
+    let mut edges = vec![Slacks::default(); windows + 1];
+    for (pair, window, slack) in pairs.map(of_pair).collect::<Vec<_>>().into_iter().flatten() {
+        for edge in &mut edges[window..window + 2] {
+            let least = edge.entry(pair).or_insert(slack);
+            *least = least.min(slack);
         }
     }
     edges

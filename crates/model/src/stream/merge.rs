@@ -84,20 +84,32 @@ impl<'a, O: Observer + Send> Merge<'a, O> {
         self.sources[rank_index].work_before
     }
 
-    /// Reads on other threads, while this one takes the events.
-    pub fn for_each(mut self, mut take: impl FnMut(&Event)) -> Vec<RankOutcome<'a, O>> {
+    /// Reads on other threads, while this one takes the events. Yet another shows them to `follow`.
+    pub fn for_each(
+        mut self,
+        mut take: impl FnMut(&Event),
+        mut follow: impl FnMut(&[Event]) + Send,
+    ) -> Vec<RankOutcome<'a, O>> {
         let ((sender, rounds), (hand_back, spent)) = (mpsc::sync_channel(1), mpsc::channel());
+        let (pass_on, taken) = mpsc::sync_channel::<Vec<Event>>(1);
         std::thread::scope(|scope| {
             let merge = &mut self;
             scope.spawn(move || {
                 let mut next = || merge.next_round(spent.try_recv().unwrap_or_default());
                 while next().is_some_and(|round| sender.send(round).is_ok()) {}
             });
-            for mut events in rounds {
+            scope.spawn(move || {
+                for mut events in taken {
+                    follow(&events);
+                    events.clear();
+                    let _ = hand_back.send(events);
+                }
+            });
+            for events in rounds {
                 events.iter().for_each(&mut take);
-                events.clear();
-                let _ = hand_back.send(events);
+                let _ = pass_on.send(events);
             }
+            drop(pass_on);
         });
         self.ended.sort_by_key(|ended| ended.rank.id);
         self.ended

@@ -127,7 +127,12 @@ impl<'a, O: Observer + Send> Stream<'a, O> {
         self.merge.work_before(group.rank_index)
     }
 
-    pub fn run<C: Consumer>(self, consumer: &mut C) -> Outcome<'a, O> {
+    /// Matching is one thread's work, so whatever needs no matches should `follow`, on a thread of its own.
+    pub fn run<C: Consumer>(
+        self,
+        consumer: &mut C,
+        follow: impl FnMut(&[Event]) + Send,
+    ) -> Outcome<'a, O> {
         let Self { model, mut merge, mut pairs } = self;
         let mut matcher = Matcher::new(model, merge.start);
         let earlier = std::mem::take(&mut merge.earlier);
@@ -135,12 +140,13 @@ impl<'a, O: Observer + Send> Stream<'a, O> {
         pairs.iter_mut().for_each(|pairs| pairs.count_earlier(&earlier.calls));
         drop(earlier);
 
-        let ranks = merge.for_each(|event| {
+        let take = |event: &Event| {
             if let Some(pairs) = &mut pairs {
                 pairs.take(event);
             }
             matcher.take(event, consumer);
-        });
+        };
+        let ranks = merge.for_each(take, follow);
         pairs.into_iter().for_each(MessagePairs::finish);
         Outcome { ranks, dropped: matcher.dropped(), clock_violations: matcher.clock_violations() }
     }
