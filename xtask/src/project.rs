@@ -18,7 +18,12 @@ pub fn output(name: &str) -> PathBuf {
 
 /// Builds the release binary and returns its path.
 pub fn build_release(sh: &Shell) -> Result<PathBuf> {
-    cmd!(sh, "cargo build --release --package rankscope").run()?;
+    build(sh, "release")
+}
+
+/// The same in any profile of the workspace's own.
+pub fn build(sh: &Shell, profile: &str) -> Result<PathBuf> {
+    cmd!(sh, "cargo build --profile {profile} --package rankscope").run()?;
     let target = env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
-    Ok(root().join(target).join("release/rankscope"))
+    Ok(root().join(target).join(profile).join("rankscope"))
 }
