@@ -11,7 +11,7 @@ use crate::{project, setup};
 
 pub fn run(sh: &Shell) -> Result<()> {
     let mpi = find_or_install_mpi(sh)?;
-    let rankscope = project::build(sh, "demo")?;
+    let rankscope = project::build(sh, "unoptimised")?;
 
     let folder = project::output("demo");
     sh.remove_path(&folder)?;

@@ -31,6 +31,8 @@ static void varied(long step) {
         MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
     else
         MPI_Send(values, count, MPI_DOUBLE, MPI_PROC_NULL, random_below(TAGS), MPI_COMM_WORLD);
+    // As tail calls, the two would seem to come from one place.
+    __asm__ volatile("");
 }
 
 // One message of 8 to 64 bytes, one way: the two ranks swap roles at each step.

@@ -32,7 +32,7 @@ pub mod stat;
 pub mod table;
 pub mod time;
 
-/// The version of the log. Version 2 differs from 1 only in its checkpoints.
+/// The version of the log. Version 2 differs from 1 in its checkpoints and its batches.
 /// A reader opens every version up to its own.
 pub const VERSION: u32 = 2;
 

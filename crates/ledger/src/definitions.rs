@@ -11,6 +11,7 @@ use rankscope_format::definition::{
     Placement, Raised, Sampling, SavedStacks,
 };
 use rankscope_format::event::{CommId, ContextId, Enter, FrameId, ModuleId, NameId, SiteId};
+use rankscope_format::functions::WindowSync;
 use rankscope_format::time::LocalTime;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
@@ -280,6 +281,13 @@ impl Definitions {
             entry.earlier.add(&oldest, context, entry.comm.is_inter());
         }
         Some(number)
+    }
+
+    /// Takes a call on a window that has succeeded.
+    pub(crate) fn synchronise(&mut self, sync: WindowSync, enter: &Enter) {
+        if let Some(window) = self.comms.get_mut(&enter.comm) {
+            window.locks.apply(sync, enter);
+        }
     }
 
     pub(crate) fn list_blocks(&mut self, comm: CommId, number: u64, blocks: &[u64]) {

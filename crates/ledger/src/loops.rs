@@ -23,6 +23,7 @@ struct LoopCall {
 /// What each iteration does to the ledger, besides taking time.
 enum Effect {
     BeginCollective(CallPlace),
+    Flush(CallPlace),
     EndTransfer(LoopCall, Option<StatusPlace>),
 }
 
@@ -53,6 +54,9 @@ impl Ledger {
                 match *effect {
                     Effect::BeginCollective(place) => {
                         self.definitions.begin_collective(&iteration.enter(place));
+                    }
+                    Effect::Flush(place) => {
+                        self.definitions.synchronise(WindowSync::Flush, &iteration.enter(place))
                     }
                     // With the role a constant, little is left of the general code.
                     Effect::EndTransfer(call, status) => match call.function.role {
@@ -163,7 +167,8 @@ fn effects_of(calls: &[LoopCall], first: Iteration) -> Option<Vec<Effect>> {
                     effects.push(Effect::EndTransfer(posted, Some(status)));
                 }
             }
-            (Query | Other | Window(Flush | FlushLocal | Local), Mode::Blocking) => {}
+            (Window(Flush), Mode::Blocking) => effects.push(Effect::Flush(place)),
+            (Query | Other | Window(FlushLocal | Local), Mode::Blocking) => {}
             _ => return None,
         }
         statuses.next().is_none().then_some(())?;

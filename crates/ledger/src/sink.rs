@@ -126,9 +126,7 @@ impl<O: Observer> LedgerSink<'_, O> {
             }
             (Role::Start, _) => self.start_requests(),
             (Role::Window(sync), _) => {
-                if let Some(window) = ledger.definitions.comms.get_mut(&call.enter.comm) {
-                    window.locks.apply(sync, &call.enter);
-                }
+                ledger.definitions.synchronise(sync, &call.enter);
                 ledger.end_transfer(transfer, None, Some(now), self.observer)
             }
             (Role::MatchedProbe, _) => {

@@ -91,6 +91,7 @@ extern "C" fn in_forked_child() {
     loader::after_fork::in_child();
     WAS_FORKED.store(true, Relaxed);
     background::forget();
+    memory::forget_waiting();
     thread::forget();
     Process::forget();
     mark_start();

@@ -66,6 +66,11 @@ pub fn is_exhausted() -> bool {
     WAITING.load(Acquire) != 0
 }
 
+/// The child of a fork has none of the threads that were waiting.
+pub fn forget_waiting() {
+    WAITING.store(0, Release);
+}
+
 /// A fork holds the lock too, so that the child finds the heap whole.
 pub fn lock() {
     isolation::retry(Duration::MAX, || !HEAP.is_locked.swap(true, Acquire));

@@ -14,7 +14,6 @@ use rankscope_format::process::{Identity, RankInfo, RankSource};
 use rankscope_format::rank::{CommRank, WorldRank};
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::log::LogWriter;
-use rankscope_trace::Interruption;
 use tempfile::TempDir;
 
 use crate::generated::{SECOND, mpi_comm, nccl_comm};
@@ -82,8 +81,10 @@ impl Scenario {
 
     /// Tells the job's first host to end it, this long after its start.
     pub fn interrupt(&self, after: u64) {
-        let (host, run) = ("node0\x1b[2J".into(), String::new());
-        Interruption { unix_ns: after, signal: 15, host, run }.save(self.0.path()).unwrap();
+        let host = "node0\x1b[2J";
+        let line = serde_json::json!({"unix_ns": after, "signal": 15, "host": host, "run": ""});
+        let file = self.path().join(rankscope_format::layout::signals_name(host));
+        std::fs::write(file, format!("{line}\n")).unwrap();
     }
 
     pub fn path(&self) -> &Path {

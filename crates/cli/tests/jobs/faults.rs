@@ -135,6 +135,14 @@ on_mpis! { [openmpi]:
         record(mpi, "short_threads").assert_exact();
     }
 
+    fn a_thousand_busy_threads_on_one_core_lose_nothing(mpi) {
+        let job = mpi.job();
+        let first_core = "$(taskset -pc $$ | grep -o ': [0-9]*' | cut -c3-)";
+        let script = format!("taskset -c {first_core} {}", launch(mpi, &job, "busy_crowd"));
+        job.record(&[], &["sh", "-c", &script]).expect_success();
+        job.assert_exact();
+    }
+
     fn threads_side_by_side_cost_no_more_time_than_there_was(mpi) {
         let job = record(mpi, "busy_threads");
         assert_none(&job.ledger().call_differences(&job.report().ledger()));

@@ -54,6 +54,7 @@ pub fn drain(
         }
         let cursor = &mut cursors[lane];
         let start = cursor.position;
+        scratch.loops.change_lane();
         let turn = Turn {
             lane: LaneId(lane as u32),
             head: heads[lane],

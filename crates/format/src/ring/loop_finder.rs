@@ -36,6 +36,11 @@ impl Default for LoopFinder {
 }
 
 impl LoopFinder {
+    /// Positions of different lanes cannot be compared.
+    pub fn change_lane(&mut self) {
+        self.next_try = 0;
+    }
+
     /// `cells` begin with an entry, at `position`. If a loop begins within its first iteration, this gives
     /// the cells before it, and those of its iterations that have ended by `latest_tick`.
     #[inline(always)]
@@ -80,9 +85,14 @@ impl LoopFinder {
             self.read_first(&cells[..period])?;
         }
         let fixed = Vec::from_iter(self.fixed_words().map(|at| (at, self.first[at])));
+        // A call that `--skip` leaves out may end a request inside another call, at a time of its own.
+        let with_statuses =
+            self.calls.iter().filter_map(|it| Some([it.statuses().next()?.0, it.exit]));
+        let at_once = Vec::from_iter(with_statuses.map(|records| records.map(|at| at + TIME)));
         let last_time = self.calls.last()?.exit + TIME;
         let belongs = |row: &&[AtomicU64]| {
             fixed.iter().all(|&(at, word)| row[at].load(Relaxed) == word)
+                && at_once.iter().all(|&[a, b]| row[a].load(Relaxed) == row[b].load(Relaxed))
                 && row[last_time].load(Relaxed) <= latest_tick
         };
         let count =

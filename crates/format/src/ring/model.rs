@@ -20,6 +20,8 @@ mod loop_finder {
     pub struct LoopFinder;
 
     impl LoopFinder {
+        pub fn change_lane(&self) {}
+
         pub fn find<'c>(&self, _: &'c [AtomicU64], _: u64, _: u64) -> Option<[&'c [AtomicU64]; 2]> {
             None
         }

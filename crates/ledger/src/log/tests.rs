@@ -2,7 +2,7 @@ mod program;
 
 use super::*;
 use crate::tests::summary;
-use program::{COMM, PIECES, Program};
+use program::{COMM, LOCK, PIECES, Program};
 use proptest::prelude::*;
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::Definition;
@@ -23,6 +23,7 @@ proptest! {
         (seed, cut, until) in (any::<u64>(), 0..40usize, 0..3_000_000u64),
     ) {
         let mut program = Program::new(seed);
+        program.repeat(&[LOCK], 30);
         loops.iter().for_each(|(pieces, count)| program.repeat(pieces, *count));
         let (log, bulk) = program.pack(cut, until);
         let mut single = Ledger::default();
@@ -121,5 +122,13 @@ fn state(ledger: &Ledger) -> impl PartialEq + Debug + use<> {
     let comm = &ledger.definitions.comms[&COMM];
     let collectives = (comm.last_begun.clone(), ledger.definitions.collective_sums(comm, u64::MAX));
     let counts = (ledger.postings, ledger.lane.regions.calling, ledger.definitions.notes.clone());
-    (summary(ledger), threads, Vec::from_iter(senders), open, collectives, counts)
+    (
+        summary(ledger),
+        format!("{:?}", comm.locks),
+        threads,
+        Vec::from_iter(senders),
+        open,
+        collectives,
+        counts,
+    )
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 /// A waiting thread looks this often at what the writer is doing.
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 /// The writer may be kept off its core for good, as by a real-time thread that waits for the caller.
-const MOST_CHECKS_WITHOUT_A_BATCH: u32 = 100;
+const MOST_CHECKS: u32 = 100;
 /// Lanes are spread over these, so that room in one does not wake a thousand threads.
 const QUEUES: usize = 509;
 
@@ -23,7 +23,7 @@ pub struct Room {
     batches: AtomicU32,
     /// The kernel's id for the writer, or 0 before it runs.
     writer: AtomicU32,
-    /// The writer is at work in memory, where it sleeps only for locks that runnable threads hold.
+    /// The writer is at work on the ring. If it sleeps there, that is for a lock which a runnable thread holds.
     is_packing: AtomicBool,
 }
 
@@ -37,14 +37,13 @@ impl Default for Room {
 impl Room {
     /// Returns what `answer` gives first, or false once it is no use to wait.
     pub fn wait(&self, lane: Lane, mut answer: impl FnMut() -> Option<bool>) -> bool {
-        let (mut checks, mut was_blocked) = (0, false);
-        while checks < MOST_CHECKS_WITHOUT_A_BATCH {
+        let mut was_blocked = false;
+        for _ in 0..MOST_CHECKS {
             let batches = self.batches.load(Relaxed);
             if let Some(has_room) = self.queue_of(lane).wait_for(CHECK_INTERVAL, &mut answer) {
                 return has_room;
             }
-            checks = if self.batches.load(Relaxed) == batches { checks + 1 } else { 0 };
-            let is_blocked = checks > 0 && self.is_writer_blocked();
+            let is_blocked = self.batches.load(Relaxed) == batches && self.is_writer_blocked();
             if is_blocked && was_blocked {
                 break;
             }
@@ -58,7 +57,7 @@ impl Room {
         match self.writer.load(Relaxed) {
             _ if self.is_packing.load(Relaxed) => memory::is_exhausted(),
             0 => false,
-            id => slow_path(|| state(id)) != Some('R'),
+            id => slow_path(|| state(id)).is_some_and(|state: char| state != 'R'),
         }
     }
 
@@ -70,7 +69,6 @@ impl Room {
         self.writer.store(thread::id(), Relaxed);
     }
 
-    /// `work` must not touch a file.
     pub fn while_packing<T>(&self, work: impl FnOnce() -> T) -> T {
         self.is_packing.store(true, Relaxed);
         let result = work();

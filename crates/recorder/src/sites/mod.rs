@@ -70,11 +70,10 @@ impl Default for Callers {
     }
 }
 
-/// A call instruction is longer than four bytes, so neighbours never share a place. Tail calls of
-/// several functions return to one address, and so the export counts too.
+/// A call instruction is longer than four bytes, so neighbours never share a place.
 #[inline(always)]
-fn recent_place(pc: usize, export: Export) -> usize {
-    (pc >> 2 ^ pc >> 10 ^ (export.0 >> 1) as usize) % RECENT
+fn recent_place(pc: usize) -> usize {
+    (pc >> 2 ^ pc >> 10) % RECENT
 }
 
 /// Addresses have 48 bits, unless a program asks for more.
@@ -102,7 +101,7 @@ impl Callers {
         outer: Option<&Hook>,
     ) -> Option<(&'static Hook, CallOrigin)> {
         let key = key(caller.pc, export);
-        match self.recent[recent_place(caller.pc, export)] {
+        match self.recent[recent_place(caller.pc)] {
             Some(CachedCaller { key: known, hook, site })
                 if known == key && outer.is_none() && self.unloads == loader::unloads() =>
             {
@@ -167,7 +166,7 @@ impl Callers {
             }
         };
         if is_internal {
-            let place = &mut self.recent[recent_place(frame.pc, export)];
+            let place = &mut self.recent[recent_place(frame.pc)];
             let is_always_so = matches!(caller.kind, Kind::Library) && outer.is_some();
             if is_always_so && !through_binding && place.is_none() {
                 let key = key(frame.pc, export) | INTERNAL;
@@ -186,7 +185,7 @@ impl Callers {
             site
         });
         if matches!(caller.kind, Kind::Program) && !through_binding {
-            self.recent[recent_place(frame.pc, export)] =
+            self.recent[recent_place(frame.pc)] =
                 Some(CachedCaller { key: key(frame.pc, export), hook, site });
         }
         Some((hook, CallOrigin::Program(site)))

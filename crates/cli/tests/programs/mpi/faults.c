@@ -146,6 +146,21 @@ static void *poll_and_send(void *unused) {
 
 static void busy_threads(void) { run_threads(16, poll_and_send, NULL); }
 
+static void *send_with_the_crowd(void *crowd) {
+    pthread_barrier_wait(crowd);
+    REPEAT(2000, MPI_Send(out, 1, MPI_INT, MPI_PROC_NULL, 0, WORLD));
+    pthread_barrier_wait(crowd);
+    return NULL;
+}
+
+// Each fills its lane several times. The job is given one core.
+static void busy_crowd(void) {
+    pthread_barrier_t crowd;
+    pthread_barrier_init(&crowd, NULL, 1000);
+    if (me == 0)
+        run_threads(1000, send_with_the_crowd, &crowd);
+}
+
 static atomic_int is_forking = 1;
 
 static void *keep_busy(void *unused) {
@@ -213,7 +228,7 @@ static const struct {
     FAULT(stalls),         FAULT(file_size),     FAULT(no_descriptors),         FAULT(no_memory),
     FAULT(address_space),  FAULT(changes_folder), FAULT(short_threads),         FAULT(forks),
     FAULT(jumps),          FAULT(exit_handler),  FAULT(busy_threads),          FAULT(work),
-    FAULT(logs_deleted),
+    FAULT(logs_deleted),   FAULT(busy_crowd),
 };
 
 int main(int argc, char **argv) {

@@ -13,7 +13,8 @@ use rankscope_format::time::{LocalTime, Ticks};
 use std::sync::atomic::AtomicU64;
 
 pub const COMM: CommId = CommId(1);
-pub const PIECES: u32 = 11;
+pub const LOCK: u32 = 10;
+pub const PIECES: u32 = 12;
 /// MPIs give one handle to all sends that finish at once.
 const FINISHED: usize = 7;
 
@@ -76,6 +77,7 @@ impl Program {
                 let earlier = Vec::from_iter(self.carried.replace(next));
                 self.wait(site + 1, "MPI_Wait", &earlier);
             }
+            LOCK => self.post(site, "MPI_Win_lock", Token::NONE),
             // Nobody waits for it.
             _ => self.post(site, "MPI_Isend", Token::new(FINISHED, 28)),
         }
@@ -109,7 +111,7 @@ impl Program {
             } else {
                 CommId::NONE
             },
-            peer: if is_receive { CommRank::ANY } else { CommRank(self.random.i32(-1..2)) },
+            peer: if is_receive { CommRank::ANY } else { CommRank(self.random.i32(-1..20)) },
             tag: if is_receive { ANY_TAG } else { self.random.i32(0..3) },
             sent: if is_receive { 0 } else { size },
             received: if function.role == Role::Send { 0 } else { size },
