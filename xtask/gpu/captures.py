@@ -1,4 +1,4 @@
-"""`capture --gpu` in a PyTorch job: kernels come, little cost stays, and torch.profiler stays whole."""
+"""`capture --gpu` in a PyTorch job: kernels come, little cost stays, torch.profiler survives."""
 
 import json
 import statistics
