@@ -4,8 +4,8 @@ use crate::modules::{self, Mapping, Module, read};
 use crate::tables::{FrameKind, Function};
 use crate::{Registers, Rule};
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -96,7 +96,7 @@ impl AddressSpace {
     /// The index of its mapping, in the maps as they were last read.
     fn mapping(&mut self, address: u64) -> Option<usize> {
         let (_, mappings) = self.maps.get_or_insert_with(|| {
-            let maps = fs::read(self.folder.join("maps")).unwrap_or_default();
+            let maps = read_in_pieces(&self.folder.join("maps")).unwrap_or_default();
             (Instant::now(), modules::mappings(&String::from_utf8_lossy(&maps)))
         });
         let index = mappings.partition_point(|mapping| mapping.code.end <= address);
@@ -199,4 +199,15 @@ impl AddressSpace {
         before.get(2) == Some(&0xe8)
             || before.windows(2).any(|pair| pair[0] == 0xff && pair[1] & 0x38 == 0x10)
     }
+}
+
+/// The kernel takes milliseconds to write out a large process's maps, and the sampler may share a
+/// pinned rank's core. So the rank gets turns in between.
+fn read_in_pieces(path: &Path) -> io::Result<Vec<u8>> {
+    const PIECE: u64 = 8 << 10;
+    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    while (&file).take(PIECE).read_to_end(&mut bytes)? > 0 {
+        std::thread::sleep(Duration::from_micros(300));
+    }
+    Ok(bytes)
 }

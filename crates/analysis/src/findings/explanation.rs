@@ -177,6 +177,9 @@ impl<'a> Explanation<'a> {
     pub fn advice(&self) -> Option<&'static str> {
         Some(match self.cause?.0 {
             Cause::Work => return None,
+            Cause::GpuWork if !self.facts.model.ranks[self.rank].notes.gpus.work.is_empty() => {
+                "Move work to the other ranks, or make those kernels faster."
+            }
             Cause::GpuWork => {
                 "Move work to the other ranks, or see with --gpu which kernels take longer."
             }

@@ -104,7 +104,7 @@ fn access() -> OpenOptions {
 /// Takes the page faults that the lane's thread is about to meet. Each costs microseconds, on a
 /// page's first use and again after every write-back. Before Linux 5.14 this does nothing.
 pub fn warm_up(lane: &Lane, words_a_turn: usize) {
-    let pieces = lane.ahead(words_a_turn.min(lane.capacity() as usize / 8));
+    let pieces = lane.ahead(words_a_turn.min(lane.capacity() as usize / 16));
     let Some(furthest) = pieces.iter().rev().find_map(|piece| piece.last()) else { return };
     // To walk through pages that are warm already would take a tenth of a turn.
     let before = own_page_faults();

@@ -119,7 +119,11 @@ impl View<'_> {
                 ]
             });
         let headings = ["<On", "<Oldest", "Number", "Size", "<State", "Later ones", "<Called from"];
-        section("NCCL operations that were not seen to finish on the GPU", &headings, rows, top)
+        let title = match self.model.ranks.iter().any(|rank| rank.log.is_cut_short()) {
+            true => "NCCL operations that were under way at the window's end",
+            false => "NCCL operations that were not seen to finish on the GPU",
+        };
+        section(title, &headings, rows, top)
     }
 }
 
