@@ -4,7 +4,7 @@ use crate::modules::{self, Mapping, Module, read};
 use crate::tables::{FrameKind, Function};
 use crate::{Registers, Rule};
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
