@@ -1,7 +1,8 @@
 //! Folds a whole [`Loop`] at once, for a ledger that nobody observes.
 //!
 //! Its first iteration shows which status ends which call's request. The others then need neither
-//! open calls nor the table of requests. A property test holds the result against the long way's.
+//! open calls nor the table of requests. A property test holds the result against a fold of
+//! single events.
 
 use crate::totals::Row;
 use crate::transfer::Transfer;
@@ -29,7 +30,7 @@ enum Effect {
 
 impl Ledger {
     pub(crate) fn add_loop(&mut self, lane: LaneId, whole: &Loop) {
-        // The last iteration goes the long way, and so leaves the thread's state as it should be.
+        // The last iteration goes event by event, which leaves the thread's state as it should be.
         let (most, last) = whole.split_last();
         let is_added = self.lane.is_idle(lane) && self.add_in_bulk(&most).is_some();
         self.sink(&mut ()).whole_loop(lane, if is_added { &last } else { whole });

@@ -99,4 +99,9 @@ impl Model {
     pub fn global_defs(&self) -> &GlobalDefs {
         self.global_defs.get_or_init(|| GlobalDefs::of(self))
     }
+
+    /// Whether the job went on beyond the window.
+    pub fn is_cut_short(&self) -> bool {
+        self.ranks.iter().any(|rank| rank.log.is_cut_short())
+    }
 }

@@ -37,6 +37,7 @@ pub trait Buffer {
 }
 
 /// Bytes sent and bytes received.
+#[inline(always)]
 pub fn of_collective<B: Buffer>(
     pattern: Pattern,
     view: &CommView,

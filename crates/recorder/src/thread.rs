@@ -157,6 +157,16 @@ pub fn id() -> u32 {
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
+/// The kernel's counts for the calling thread.
+pub fn usage() -> libc::rusage {
+    // SAFETY: it is plain integers, and valid for the write.
+    unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage
+    }
+}
+
 impl State {
     /// The thread's lane, which is opened here if its first record is not a call.
     #[inline(always)]

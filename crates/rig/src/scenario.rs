@@ -81,6 +81,7 @@ impl Scenario {
 
     /// Tells the job's first host to end it, this long after its start.
     pub fn interrupt(&self, after: u64) {
+        // Written by hand: with the `trace` crate, `cargo xtask` would take a minute longer to build.
         let host = "node0\x1b[2J";
         let line = serde_json::json!({"unix_ns": after, "signal": 15, "host": host, "run": ""});
         let file = self.path().join(rankscope_format::layout::signals_name(host));

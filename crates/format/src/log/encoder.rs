@@ -85,10 +85,15 @@ impl Encoder {
 
 impl Streams {
     #[inline(always)]
-    fn stamp(&mut self, lane: LaneId, LocalTime(time): LocalTime) {
+    fn switch_if_needed(&mut self, lane: LaneId, time: u64) {
         if lane != self.lane || time < self.time {
             self.switch(lane, time.min(self.time));
         }
+    }
+
+    #[inline(always)]
+    fn stamp(&mut self, lane: LaneId, LocalTime(time): LocalTime) {
+        self.switch_if_needed(lane, time);
         self.times.put(time - std::mem::replace(&mut self.time, time));
     }
 
@@ -110,9 +115,7 @@ impl Streams {
     }
 
     fn begin_untimed(&mut self, lane: LaneId, kind: u64) {
-        if lane != self.lane {
-            self.switch(lane, self.time);
-        }
+        self.switch_if_needed(lane, self.time);
         self.shapes.put(kind);
     }
 
@@ -216,10 +219,7 @@ impl Sink for Encoder {
     }
 
     fn whole_loop(&mut self, lane: LaneId, calls: &Loop) {
-        let start = calls.times[0][0].0;
-        if lane != self.streams.lane || start < self.streams.time {
-            self.streams.switch(lane, start.min(self.streams.time));
-        }
+        self.streams.switch_if_needed(lane, calls.times[0][0].0);
         let Streams { shapes, values, times, time, .. } = &mut self.streams;
         shapes.put(LOOP);
         loops::encode(calls, [shapes, values, times], time);

@@ -2,8 +2,8 @@
 
 use super::ring_quota;
 use crate::descriptor::{self, Inode};
-use crate::memory;
 use crate::process::lock;
+use crate::{memory, thread};
 use rankscope_format::ring::{HEADER_WORDS, Header, HomeRecording, Lane};
 use std::fs::{self, File, OpenOptions};
 use std::os::fd::AsRawFd;
@@ -123,12 +123,8 @@ fn populate(words: &[AtomicU64]) {
 }
 
 fn own_page_faults() -> i64 {
-    // SAFETY: the structure is plain integers, and valid for the write.
-    unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
-        usage.ru_minflt + usage.ru_majflt
-    }
+    let usage = thread::usage();
+    usage.ru_minflt + usage.ru_majflt
 }
 
 /// Extends the file by `words` zeroed words from word `start`, and maps them for good.

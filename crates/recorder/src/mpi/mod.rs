@@ -103,9 +103,9 @@ impl Mpi {
                 self.note_requests(arguments, call)
             }
             Role::Probe | Role::MatchedProbe => {}
-            Role::Collective(Pattern::AllReduce) if comm.is_some() => {
-                enter.sent = self.message_size(arguments, sizes::SEND);
-                enter.received = enter.sent;
+            // It is frequent, and needs nothing of `before_rarer` but its sizes.
+            Role::Collective(Pattern::AllReduce) if let Some(comm) = comm => {
+                (enter.sent, enter.received) = self.sizes(arguments, &comm.view, enter.peer)
             }
             _ => {
                 call.enter = enter;

@@ -139,6 +139,7 @@ impl Mpi {
     }
 
     /// Bytes sent and received by anything but point-to-point calls.
+    #[inline(always)]
     pub(super) fn sizes(
         &self,
         arguments: Arguments,

@@ -1,7 +1,7 @@
 //! The kernel's counts of the calling thread's time.
 
-use crate::clock;
 use crate::python::gc;
+use crate::{clock, thread};
 use rankscope_format::activity::{StretchKind, ThreadTime};
 use rustix::fs::{Mode, OFlags};
 
@@ -31,12 +31,7 @@ impl Reading {
         // Reading this clock first brings the kernel's other counts up to date.
         let (cpu, wall) =
             (clock::read(libc::CLOCK_THREAD_CPUTIME_ID), clock::read(libc::CLOCK_MONOTONIC));
-        // SAFETY: it is plain integers, and valid for the write.
-        let usage = unsafe {
-            let mut usage = std::mem::zeroed();
-            libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
-            usage
-        };
+        let usage = thread::usage();
         Self { wall, cpu, gc: gc::total_ns(), usage }
     }
 }

@@ -32,7 +32,7 @@ pub fn write(choice: &Choice, window: &crate::window::Options, path: &Path) -> R
     let model = read_model(window.narrow(choice.pick()?)?);
     let is_over =
         model.ranks.iter().all(|rank| rank.log.end == End::Finished) && !model.world.is_dump();
-    let is_past = model.ranks.iter().any(|rank| rank.log.is_cut_short());
+    let is_past = model.is_cut_short();
     let status = (!is_over && !is_past)
         .then(|| choice.pick())
         .transpose()?

@@ -121,7 +121,7 @@ impl View<'_> {
         let matching = match (messages, traffic.unmatched_messages) {
             (0, 0) => return String::new(),
             // Those that were under way at its end seem to have none.
-            _ if self.model.ranks.iter().any(|rank| rank.log.is_cut_short()) => {
+            _ if self.model.is_cut_short() => {
                 return format!("{}, {sent}.\n", counted(messages, "message"));
             }
             (_, 0) => "every send has its receive".into(),

@@ -119,7 +119,7 @@ impl View<'_> {
                 ]
             });
         let headings = ["<On", "<Oldest", "Number", "Size", "<State", "Later ones", "<Called from"];
-        let title = match self.model.ranks.iter().any(|rank| rank.log.is_cut_short()) {
+        let title = match self.model.is_cut_short() {
             true => "NCCL operations that were under way at the window's end",
             false => "NCCL operations that were not seen to finish on the GPU",
         };

@@ -116,7 +116,7 @@ impl View<'_> {
         };
         let hosts: BTreeSet<_> = ranks.iter().map(|rank| &rank.host).collect();
         let mut states = Vec::new();
-        let is_past = self.model.ranks.iter().any(|rank| rank.log.is_cut_short());
+        let is_past = self.model.is_cut_short();
         let running = if is_past { "went on" } else { "still running" };
         for (end, state) in [(End::Unfinished, "did not finish"), (End::Running, running)] {
             let in_state = ranks.iter().filter(|rank| rank.end == end);
