@@ -23,6 +23,12 @@
             "{movq " #name "@GOTPCREL(%%rip), %0|mov %0, QWORD PTR [rip + " #name "@GOTPCREL]}"    \
             : "=r"(pointer))
 #define RANKSCOPE_INLINE_ static __inline__ __attribute__((unused))
+#elif defined(__linux__) && defined(__aarch64__) && defined(__GNUC__) && !defined(RANKSCOPE_DISABLE)
+#define RANKSCOPE_FIND_(pointer, name)                                                             \
+    __asm__(".weak " #name "\n\t.type " #name ", %%function\n\t"                                   \
+            "adrp %0, :got:" #name "\n\tldr %0, [%0, :got_lo12:" #name "]"                         \
+            : "=r"(pointer))
+#define RANKSCOPE_INLINE_ static __inline__ __attribute__((unused))
 #else
 #define RANKSCOPE_FIND_(pointer, name) (pointer) = NULL
 #define RANKSCOPE_INLINE_ static inline

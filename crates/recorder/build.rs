@@ -1,5 +1,7 @@
 //! Writes one exported entry point for each name in the table of traced functions.
 
+#[path = "src/convention.rs"]
+mod convention;
 #[allow(dead_code)]
 #[path = "src/form.rs"]
 mod form;
@@ -7,6 +9,7 @@ mod form;
 #[path = "src/torch/symbols.rs"]
 mod torch_symbols;
 
+use convention::Convention;
 use form::Form;
 use rankscope_format::functions::{self, Api, RCCL_TABLE};
 use std::fmt::Write;
@@ -37,13 +40,15 @@ const FREQUENT: [&str; 18] = [
 ];
 
 fn main() -> std::fmt::Result {
-    let frequent = FREQUENT.map(|name| Form::of(functions::named(name).expect(name)));
+    let is_arm = std::env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|it| it == "aarch64");
+    let convention = if is_arm { &Convention::AARCH64 } else { &Convention::X86_64 };
+    let frequent = FREQUENT.map(|name| Form::of(functions::named(name).expect(name), convention));
     let (mut exports, mut slots) = (String::new(), vec![String::new(); RCCL_TABLE.len()]);
     for (row, function) in functions::all().iter().enumerate() {
         if function.api == Api::Torch {
             continue;
         }
-        let (name, own) = (&function.name, Form::of(function));
+        let (name, own) = (&function.name, Form::of(function, convention));
         let form = frequent.iter().position(|form| *form == own).unwrap_or(frequent.len());
         let enter = format!("enter::<{form}>");
         writeln!(exports, "entry!(#[unsafe(no_mangle)] {name}, {}, {enter});", 2 * row)?;

@@ -12,17 +12,18 @@ use crate::{demo, project, setup};
 const GLIBC: [u32; 2] = [2, 28];
 
 pub fn wheel(sh: &Shell) -> Result<()> {
-    println!("{}", build_wheel(sh, &project::output("wheels"))?.display());
+    println!("{}", build_wheel(sh, &project::output("wheels"), None)?.display());
     Ok(())
 }
 
 /// Zig links against an older glibc than this machine's. The recorder's build inherits that linker.
-fn build_wheel(sh: &Shell, folder: &Path) -> Result<PathBuf> {
+pub fn build_wheel(sh: &Shell, folder: &Path, target: Option<&str>) -> Result<PathBuf> {
     let tools = project::output("wheel-env");
     setup::python_environment(sh, &tools, "maturin[zig]>=1.8,<2\n")?;
     sh.remove_path(folder)?;
     let (policy, path) = (format!("manylinux_{}_{}", GLIBC[0], GLIBC[1]), sh.var("PATH")?);
     cmd!(sh, "{tools}/bin/maturin build --release --zig --compatibility {policy} --out {folder}")
+        .args(target.map(|target| format!("--target={target}")))
         .env("PATH", format!("{}/bin:{path}", tools.display()))
         .env("CARGO_TARGET_DIR", project::output("wheel-build"))
         .run()?;
@@ -35,7 +36,7 @@ pub fn test(sh: &Shell) -> Result<()> {
     let (root, scratch) = (project::root(), scratch.path());
     cmd!(sh, "git clone --quiet {root} {scratch}/clone").run()?;
     sh.change_dir(scratch.join("clone"));
-    let wheel = build_wheel(sh, &scratch.join("wheels"))?;
+    let wheel = build_wheel(sh, &scratch.join("wheels"), None)?;
     sh.change_dir(scratch);
     cmd!(sh, "python3 -m venv pip").run()?;
     cmd!(sh, "pip/bin/pip install --quiet --no-index {wheel}").run()?;

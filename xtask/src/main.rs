@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod arm;
 mod bench;
 mod demo;
 mod dist;
@@ -34,6 +35,8 @@ enum Task {
     Fuzz(fuzz::Options),
     /// Build target/gpu-test, a folder that tests real NCCL on a GPU machine without Rust
     GpuTest,
+    /// Build the wheel for 64-bit Arm, and run the tests of MPI, kills and hangs with it under qemu
+    ArmTest(arm::Options),
     /// Test the ROCm support on this machine's AMD GPU
     RocmTest,
     /// Build the Python wheel, for glibc 2.28 and later
@@ -54,6 +57,7 @@ fn main() -> Result<()> {
         Task::Bench(options) => bench::run(&sh, &options),
         Task::Fuzz(options) => fuzz::run(&sh, &options),
         Task::GpuTest => gpu_test::bundle(&sh),
+        Task::ArmTest(options) => arm::test(&sh, &options),
         Task::RocmTest => rocm_test::run(&sh),
         Task::Wheel => dist::wheel(&sh),
         Task::InstallTest => dist::test(&sh),

@@ -7,7 +7,7 @@ use rankscope_testkit::skip;
 use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::setup;
+use crate::{arm, setup};
 
 /// Of this package's suites, the quick tier runs only what is named here.
 const COMMAND_PACKAGE: &str = "rankscope";
@@ -29,6 +29,9 @@ pub fn run(sh: &Shell) -> Result<()> {
     let built = build_and_lint(sh);
     installing.join().expect("installing does not panic")?;
     built?;
+    if cfg!(target_arch = "x86_64") {
+        arm::compile(sh)?;
+    }
 
     let ruff = setup::test_environment().join("bin/ruff");
     cmd!(sh, "{ruff} check --no-cache").run()?;

@@ -1,22 +1,8 @@
 //! From the ticks that hooks read to the nanoseconds that the log holds.
 
+pub use crate::processor::distrust_of_counter;
 use crate::time::{LocalTime, Ticks};
 use serde::{Deserialize, Serialize};
-
-/// Why this machine's cycle counter will not do for ticks, if it will not.
-#[cfg(target_arch = "x86_64")]
-pub fn distrust_of_counter() -> Option<&'static str> {
-    use std::arch::x86_64::__cpuid;
-    // The kernel withdraws the counter from this list when it finds the cores out of step.
-    let sources = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
-    let sources = std::fs::read_to_string(sources).unwrap_or_default();
-    if !sources.split_whitespace().any(|name| name == "tsc") {
-        return Some("the kernel does not offer the cycle counter as a clock");
-    }
-    let is_invariant =
-        __cpuid(0x8000_0000).eax >= 0x8000_0007 && __cpuid(0x8000_0007).edx & 1 << 8 != 0;
-    (!is_invariant).then_some("the processor does not promise its cycle counter a steady rate")
-}
 
 /// The running kernel's name for this boot of the host.
 pub fn boot_id() -> Option<String> {

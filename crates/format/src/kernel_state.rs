@@ -1,5 +1,6 @@
 //! What a thread is doing in the kernel, from its folder in `/proc`.
 
+use crate::processor::OLD_SYSTEM_CALLS;
 use crate::stat::Stat;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -7,7 +8,7 @@ use std::{fmt, fs};
 
 /// Those in which a thread may stay, each with whether its first argument is a descriptor.
 #[rustfmt::skip]
-const SYSTEM_CALLS: [(libc::c_long, &str, bool); 38] = {
+const SYSTEM_CALLS: [(libc::c_long, &str, bool); 34] = {
     use libc::*;
     [
         (SYS_read, "read", true), (SYS_write, "write", true), (SYS_readv, "readv", true),
@@ -19,9 +20,8 @@ const SYSTEM_CALLS: [(libc::c_long, &str, bool); 38] = {
         (SYS_recvfrom, "recv", true), (SYS_recvmsg, "recvmsg", true), (SYS_sendto, "send", true),
         (SYS_sendmsg, "sendmsg", true), (SYS_openat, "open", false), (SYS_newfstatat, "stat", false),
         (SYS_statx, "stat", false), (SYS_futex, "futex", false), (SYS_nanosleep, "nanosleep", false),
-        (SYS_clock_nanosleep, "nanosleep", false), (SYS_pause, "pause", false), (SYS_poll, "poll", false),
-        (SYS_ppoll, "poll", false), (SYS_select, "select", false), (SYS_pselect6, "select", false),
-        (SYS_epoll_wait, "epoll_wait", false), (SYS_epoll_pwait, "epoll_wait", false),
+        (SYS_clock_nanosleep, "nanosleep", false), (SYS_ppoll, "poll", false),
+        (SYS_pselect6, "select", false), (SYS_epoll_pwait, "epoll_wait", false),
         (SYS_wait4, "wait", false), (SYS_waitid, "wait", false), (SYS_rt_sigtimedwait, "sigwait", false),
     ]
 };
@@ -49,7 +49,8 @@ impl KernelState {
         if let Some(number) =
             words.next().and_then(|word| word.parse().ok()).filter(|&it: &i64| it >= 0)
         {
-            let known = SYSTEM_CALLS.iter().find(|(known, ..)| *known == number);
+            let known =
+                SYSTEM_CALLS.iter().chain(OLD_SYSTEM_CALLS).find(|(known, ..)| *known == number);
             state.system_call =
                 known.map_or_else(|| format!("system call {number}"), |it| it.1.into());
             let first =

@@ -24,6 +24,9 @@ pub mod log;
 pub mod members;
 pub mod probes;
 pub mod process;
+#[cfg_attr(target_arch = "aarch64", path = "processor/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "processor/x86_64.rs")]
+mod processor;
 pub mod python_files;
 pub mod rank;
 pub mod ring;

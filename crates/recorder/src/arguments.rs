@@ -1,6 +1,6 @@
 //! The arguments of a call, by what they mean.
 
-use crate::arch::{Frame, Registers};
+use crate::arch::{CONVENTION, Frame, Registers};
 use crate::form::Form;
 use crate::hook::Hook;
 use rankscope_format::functions::{Slot, Type};
@@ -69,9 +69,14 @@ impl Arguments {
 
     /// Each parameter's type, and where its value is.
     pub fn places(self) -> impl Iterator<Item = (Type, *const usize)> {
-        let parameters = self.hook().parameters.iter();
-        // SAFETY: the words are from this function's placement.
-        parameters.map(move |&(ty, word)| (ty, unsafe { self.frame.word(word) }.cast_const()))
+        self.hook().parameters.iter().map(move |&(ty, word)| {
+            let is_by_address = ty == Type::UniqueId && CONVENTION.passes_large_by_address;
+            // SAFETY: the words are from this function's placement.
+            unsafe {
+                let place = self.frame.word(word).cast_const();
+                (ty, if is_by_address { *place as *const usize } else { place })
+            }
+        })
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! The path of every traced call: [`before`], then the real function, then [`after`].
 
-use crate::arch::{FREQUENT_FORMS, Frame, Returned};
+use crate::arch::{CONVENTION, FREQUENT_FORMS, Frame, Returned};
 use crate::arguments::Arguments;
 use crate::form::Form;
 use crate::hook::{Export, Hook, Library};
@@ -271,7 +271,7 @@ unsafe fn forward_unbound(frame: Frame, export: Export) -> Returned {
             let name = &export.function().name;
             WARNED.call_once(|| warn(&format!("{name} was called, but no loaded library has it")));
         }
-        real.map(|real| (real, Form::of(export.function()).stack_words))
+        real.map(|real| (real, Form::of(export.function(), &CONVENTION).stack_words))
     };
     match isolated(|| slow_path(find)).flatten() {
         // SAFETY: the loader found it under the name that was called.

@@ -3,12 +3,8 @@
 //! The build script shares this file. It writes out the forms of the most frequent calls as
 //! constants, and the compiler then folds the one general hook into a short one for each.
 
-use rankscope_format::functions::{Api, Function, Mode, Role, Slot, Type};
-
-/// A frame is the argument registers, the saved frame pointer, the return address, and the
-/// arguments on the stack. This is x86-64's System V convention, for functions without floats.
-const REGISTER_WORDS: usize = 6;
-pub const FIRST_STACK_WORD: usize = 8;
+use crate::convention::Convention;
+use rankscope_format::functions::{Api, Function, Mode, Role, Slot};
 
 const ABSENT: u8 = u8::MAX;
 
@@ -24,8 +20,8 @@ pub struct Form {
 }
 
 impl Form {
-    pub fn of(function: &Function) -> Self {
-        let (places, stack_words) = place_parameters(function);
+    pub fn of(function: &Function, convention: &Convention) -> Self {
+        let (places, stack_words) = convention.place(function);
         let mut words = [ABSENT; Slot::COUNT];
         for (parameter, (_, word)) in function.parameters().zip(places) {
             parameter.slot.inspect(|&slot| words[slot as usize] = word as u8);
@@ -47,23 +43,4 @@ impl Form {
     pub fn word(&self, slot: Slot) -> Option<usize> {
         Some(self.words[slot as usize]).filter(|&word| word != ABSENT).map(usize::from)
     }
-}
-
-/// Each parameter's type and first word, and how many words there are on the stack.
-pub fn place_parameters(function: &Function) -> (Vec<(Type, usize)>, usize) {
-    let (mut in_registers, mut on_stack) = (0, 0);
-    let place = |ty| {
-        let words = match ty {
-            Type::UniqueId => 16,
-            Type::Team => 2,
-            _ => 1,
-        };
-        let (used, first) = match in_registers + words <= REGISTER_WORDS {
-            true => (&mut in_registers, 0),
-            false => (&mut on_stack, FIRST_STACK_WORD),
-        };
-        *used += words;
-        (ty, first + *used - words)
-    };
-    (function.parameters().map(|parameter| parameter.ty).map(place).collect(), on_stack)
 }

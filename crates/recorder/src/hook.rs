@@ -1,8 +1,8 @@
 //! A row of the function table, bound to the real function behind it.
 
-use crate::arch::EXPORTS;
+use crate::arch::{CONVENTION, EXPORTS};
 use crate::ccl::Ccl;
-use crate::form::{Form, place_parameters};
+use crate::form::Form;
 use crate::loader::{self, Module};
 use crate::mpi::Mpi;
 use crate::process::{Process, lock};
@@ -138,13 +138,13 @@ impl Hooks {
             function,
             id: function.id,
             real,
-            form: Form::of(function),
+            form: Form::of(function, &CONVENTION),
             library,
             home: home.map_or(0..0, |home| home.range),
             selected: process.selection.includes(function)
                 && !matches!(function.role, Role::Control | Role::SetName),
             tool_operation: tools.and_then(|tools| tools.of_function(function)),
-            parameters: place_parameters(function).0,
+            parameters: CONVENTION.place(function).0,
         };
         Some(lock(&self.0).entry((export, real)).or_insert_with(|| Box::leak(Box::new(hook))))
     }

@@ -6,8 +6,12 @@
 //!
 //! The job comes first: whatever goes wrong here, the call is forwarded and its result returned.
 
-#[cfg(not(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64")))]
-compile_error!("the recorder runs on x86-64 Linux with glibc");
+#[cfg(not(all(
+    target_os = "linux",
+    target_env = "gnu",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+compile_error!("the recorder runs on x86-64 or aarch64 Linux with glibc");
 
 mod annotations;
 mod arch;
@@ -18,6 +22,7 @@ mod ccl;
 mod checkers;
 mod clock;
 mod contexts;
+mod convention;
 mod cuda;
 mod descriptor;
 mod dispatch;

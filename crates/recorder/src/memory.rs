@@ -19,7 +19,6 @@ use std::{ptr, thread};
 const TIGHT: u64 = 16 << 30;
 /// Hooks allocate little, and only for a new thread, call site, name or communicator.
 const RESERVE: usize = 2 << 20;
-const PAGE: usize = 4096;
 
 #[global_allocator]
 static HEAP: Heap = Heap {
@@ -183,7 +182,7 @@ unsafe impl Allocator for Pages {
     }
 
     fn page_size(&self) -> usize {
-        PAGE
+        rankscope_stacks::sys::page_size()
     }
 }
 

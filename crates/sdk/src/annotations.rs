@@ -18,6 +18,18 @@ macro_rules! find {
                 options(pure, nomem, nostack, preserves_flags),
             );
         }
+        #[cfg(all(target_os = "linux", target_arch = "aarch64"))]
+        // SAFETY: it reads a word that the loader has set to the function or to null.
+        unsafe {
+            std::arch::asm!(
+                concat!(".weak ", $name),
+                concat!(".type ", $name, ", %function"),
+                concat!("adrp {0}, :got:", $name),
+                concat!("ldr {0}, [{0}, :got_lo12:", $name, "]"),
+                out(reg) address,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
         // SAFETY: the recorder's function has this type.
         unsafe { std::mem::transmute::<usize, Option<unsafe extern "C" fn($($type),*)>>(address) }
     }};

@@ -1,4 +1,4 @@
-//! Reads and unwinds the call stacks of a live process, this one or another, on x86-64 Linux.
+//! Reads and unwinds the call stacks of a live process, this one or another, on Linux.
 //!
 //! Code and unwinding tables are read through `/proc`. So it takes none of the loader's locks, and
 //! a library that is unloaded meanwhile costs a stack, and not the process. That rules out
@@ -7,6 +7,9 @@
 #![deny(unsafe_code)]
 
 mod modules;
+#[cfg_attr(target_arch = "aarch64", path = "processor/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "processor/x86_64.rs")]
+mod processor;
 mod rule;
 #[allow(unsafe_code)]
 pub mod sys;
@@ -15,4 +18,5 @@ mod unwind;
 
 pub use modules::Module;
 pub use rule::{Registers, Rule};
+pub use tables::eh_frame;
 pub use unwind::{AddressSpace, Stack, StartRegisters};

@@ -1,10 +1,10 @@
 //! One function's unwinding rules, from a module's `.eh_frame` in memory.
 
-use crate::Rule;
 use crate::modules::read;
+use crate::{Rule, processor};
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameOffset, LittleEndian, RegisterRule, UnwindSection,
-    UnwindTableRow, X86_64,
+    UnwindTableRow, Vendor,
 };
 use std::fs::File;
 use std::ops::Range;
@@ -22,7 +22,10 @@ pub struct Function {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FrameKind {
     Plain(Rule),
+    /// Only its frame pointer leads on.
+    Linked,
     /// It aligns its stack, and keeps the caller's stack pointer this far from its frame pointer.
+    #[cfg_attr(target_arch = "aarch64", allow(dead_code))]
     Realigned(i32),
     SignalFrame,
     Outermost,
@@ -59,7 +62,7 @@ impl Function {
         section[cie.len() + 4..][..4].copy_from_slice(&(cie.len() as u32 + 4).to_le_bytes());
         let bases =
             BaseAddresses::default().set_eh_frame(fde_address.wrapping_sub(cie.len() as u64));
-        let function = Self::parse(&EhFrame::new(&section, LittleEndian), &bases, cie.len());
+        let function = Self::parse(&eh_frame(&section), &bases, cie.len());
         function.ok().filter(|function| function.code.contains(&address))
     }
 
@@ -83,26 +86,23 @@ impl Function {
 
 type Section<'a> = EhFrame<gimli::EndianSlice<'a, LittleEndian>>;
 
+/// It knows Arm's instruction for signed return addresses, whose code x86-64 does not use.
+pub fn eh_frame(bytes: &[u8]) -> Section<'_> {
+    let mut section = EhFrame::new(bytes, LittleEndian);
+    section.set_vendor(Vendor::AArch64);
+    section
+}
+
 impl FrameKind {
     fn of(row: &UnwindTableRow<usize>, section: &Section) -> Self {
-        const FROM_FRAME_POINTER: u8 = gimli::DW_OP_breg6.0;
-        const FROM_STACK_POINTER: u8 = gimli::DW_OP_breg7.0;
-        const LOAD: u8 = gimli::DW_OP_deref.0;
-        let expression = match row.cfa() {
-            _ if row.register(X86_64::RA) == Some(RegisterRule::Undefined) => {
-                return Self::Outermost;
+        match row.cfa() {
+            _ if row.register(processor::RETURN_ADDRESS) == Some(RegisterRule::Undefined) => {
+                Self::Outermost
             }
-            CfaRule::Expression(expression) => expression.get(section).ok(),
-            _ => return Rule::of(row).map_or(Self::Unknown, Self::Plain),
-        };
-        match expression.map(|expression| expression.0.slice()) {
-            // The offset is a signed number of 7 bits.
-            Some(&[FROM_FRAME_POINTER, offset, LOAD]) => {
-                Self::Realigned(i32::from((offset << 1) as i8 >> 1))
-            }
-            // A stub in the procedure linkage table.
-            Some([FROM_STACK_POINTER, 8, ..]) => Self::Plain(Rule::AT_ENTRY),
-            _ => Self::Unknown,
+            CfaRule::Expression(expression) => expression
+                .get(section)
+                .map_or(Self::Unknown, |it| processor::frame_with_expression(it.0.slice())),
+            _ => Rule::of(row).map_or(Self::Unknown, Self::Plain),
         }
     }
 }

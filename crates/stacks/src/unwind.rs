@@ -2,7 +2,7 @@
 
 use crate::modules::{self, Mapping, Module, read};
 use crate::tables::{FrameKind, Function};
-use crate::{Registers, Rule};
+use crate::{Registers, Rule, processor};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -14,16 +14,16 @@ const MAX_FRAMES: usize = 512;
 const PROLOGUE_SIZE: usize = 48;
 /// An address that is no code must not have the maps read for each sample.
 const MAPS_LIFETIME: Duration = Duration::from_millis(25);
-/// Where a `ucontext_t` keeps the interrupted registers.
-const SIGNAL_FRAME: Registers = Registers { pc: 168, sp: 160, fp: 120 };
 
 /// The registers from which a thread's stack is unwound.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct StartRegisters {
     pub pc: u64,
     pub sp: u64,
-    /// The kernel does not give it for a thread that is asleep.
+    /// The kernel gives neither of these for a thread that is asleep.
     pub fp: Option<u64>,
+    /// On Arm, where a function that calls no other keeps its return address.
+    pub link: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -52,7 +52,12 @@ impl StartRegisters {
         let parse = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
         // The line ends with the stack pointer and the program counter.
         let mut words = text.split_whitespace().rev().map_while(parse);
-        Ok(words.next().zip(words.next()).map(|(pc, sp)| Self { pc, sp, fp: None }))
+        Ok(words.next().zip(words.next()).map(|(pc, sp)| Self { pc, sp, fp: None, link: None }))
+    }
+
+    /// Its address is just past its instruction's first byte, as a return address is.
+    fn frame(self) -> Registers {
+        Registers { pc: self.pc.wrapping_add(1), sp: self.sp, fp: self.fp.unwrap_or(0) }
     }
 }
 
@@ -125,41 +130,56 @@ impl AddressSpace {
             Some(u64::from_le_bytes(*bytes))
         };
         let mut found = Stack::default();
-        let mut frame =
-            Registers { pc: start.pc.wrapping_add(1), sp: start.sp, fp: start.fp.unwrap_or(0) };
+        let (mut frame, mut link, mut is_sp_exact) = (start.frame(), start.link, true);
         while found.addresses.len() < MAX_FRAMES && frame.pc > 1 {
             found.addresses.push(frame.pc);
             let address = frame.pc - 1;
             let known = self.function(address).map(|it| (it.code.start, it.kind_at(address)));
-            let (entry, kind) =
-                known.unwrap_or((address, FrameKind::Plain(Rule::BY_FRAME_POINTER)));
-            let needs_fp = matches!(kind, FrameKind::Realigned(_))
+            let kind = match known {
+                Some((_, FrameKind::Plain(rule))) => {
+                    let rule = if is_sp_exact { Some(rule) } else { rule.without_stack_pointer() };
+                    // Without the link register, a leaf's caller is passed over.
+                    let rule =
+                        rule.filter(|it| it.saved_return_address.is_some() || link.is_some());
+                    rule.map_or(FrameKind::Linked, FrameKind::Plain)
+                }
+                Some((_, kind)) => kind,
+                None if self.is_signal_return(frame.pc) => FrameKind::SignalFrame,
+                None => FrameKind::Linked,
+            };
+            let needs_fp = matches!(kind, FrameKind::Realigned(_) | FrameKind::Linked)
                 || matches!(kind, FrameKind::Plain(rule) if rule.from_frame_pointer);
-            if needs_fp && frame.fp == 0 && known.is_some() {
+            if let Some((entry, _)) = known.filter(|_| needs_fp && frame.fp == 0) {
                 frame.fp = self.guess_frame_pointer(entry..address, frame.sp, word).unwrap_or(0);
             }
-            let apply = |rule: Rule| rule.step(frame, |address, _| word(address));
+            let own_link = link.take();
+            let apply = |rule: Rule| rule.step(frame, own_link, |address, _| word(address));
             let caller = match kind {
                 FrameKind::Plain(rule) => apply(rule),
+                // Where there is no table, the frame pointer may be any number.
+                FrameKind::Linked => {
+                    apply(Rule::BY_FRAME_POINTER).filter(|caller| self.is_return_address(caller.pc))
+                }
                 FrameKind::Realigned(offset) => {
                     let sp = word(frame.fp.wrapping_add_signed(offset.into()));
                     let caller = apply(Rule::BY_FRAME_POINTER);
                     caller.zip(sp).map(|(caller, sp)| Registers { sp, ..caller })
                 }
                 FrameKind::SignalFrame => {
-                    let [pc, sp, fp] = [SIGNAL_FRAME.pc, SIGNAL_FRAME.sp, SIGNAL_FRAME.fp]
-                        .map(|at| word(frame.sp.wrapping_add(at)));
-                    let pc = pc.map(|interrupted| interrupted.wrapping_add(1));
-                    pc.zip(sp).zip(fp).map(|((pc, sp), fp)| Registers { pc, sp, fp })
+                    let interrupted =
+                        processor::before_signal(|at| word(frame.sp.wrapping_add(at)));
+                    link = interrupted.and_then(|it| it.link);
+                    interrupted.map(StartRegisters::frame)
                 }
                 FrameKind::Outermost => return Stack { is_complete: true, ..found },
                 FrameKind::Unknown => None,
             };
-            // Where there is no table, the frame pointer may be any number.
-            let is_credible = |caller: &Registers| {
-                caller.sp > frame.sp && (known.is_some() || self.is_return_address(caller.pc))
+            // Only a function that has kept its return address in the link register can do without a frame.
+            let is_further = |caller: &Registers| {
+                caller.sp > frame.sp || caller.sp == frame.sp && own_link.is_some()
             };
-            let Some(caller) = caller.filter(is_credible) else { break };
+            let Some(caller) = caller.filter(is_further) else { break };
+            is_sp_exact = kind != FrameKind::Linked || processor::FRAME_RECORD_COMES_FIRST;
             frame = caller;
         }
         found
@@ -176,28 +196,21 @@ impl AddressSpace {
     ) -> Option<u64> {
         let prologue =
             self.read(so_far.start, PROLOGUE_SIZE.min((so_far.end - so_far.start) as usize));
-        let reserved = (0..prologue.len()).find_map(|at| match prologue[at..] {
-            // `sub rsp, N`, and `add rsp, -128`.
-            [0x48, 0x83, 0xec, bytes @ ..0x80, ..] | [0x48, 0x83, 0xc4, bytes @ 0x80, ..] => {
-                Some(bytes.into())
-            }
-            [0x48, 0x81, 0xec, a, b, c, d, ..] => Some(u32::from_le_bytes([a, b, c, d])),
-            _ => None,
-        });
-        let lowest = sp.checked_add(u64::from(reserved.unwrap_or(0)) / 8 * 8)?;
+        let lowest = sp.checked_add(u64::from(processor::reserved_by(&prologue)) / 8 * 8)?;
         let places = (lowest..u64::MAX - 8).step_by(8);
-        let mut candidates = places.map_while(|fp| Some((fp, word(fp + 8)?)));
+        let mut candidates =
+            places.map_while(|fp| Some((fp, processor::without_signature(word(fp + 8)?))));
         candidates.find(|&(_, address)| self.is_return_address(address)).map(|(fp, _)| fp)
     }
 
     fn is_return_address(&mut self, address: u64) -> bool {
-        if self.mapping(address).is_none() {
-            return false;
-        }
-        // `call offset`, or `call` through a register or memory, which takes 2 to 7 bytes.
-        let before = self.read(address.wrapping_sub(7), 7);
-        before.get(2) == Some(&0xe8)
-            || before.windows(2).any(|pair| pair[0] == 0xff && pair[1] & 0x38 == 0x10)
+        let call = address.wrapping_sub(processor::CALL_SIZE as u64);
+        self.mapping(address).is_some()
+            && processor::ends_in_call(&self.read(call, processor::CALL_SIZE))
+    }
+
+    fn is_signal_return(&mut self, address: u64) -> bool {
+        processor::SIGNAL_RETURN_WITHOUT_TABLE.is_some_and(|it| self.read(address, it.len()) == it)
     }
 }
 

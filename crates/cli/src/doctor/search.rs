@@ -103,7 +103,8 @@ fn on_path(name: &str) -> Option<PathBuf> {
 
 fn loader_cache(prober: Prober) -> Result<Vec<PathBuf>> {
     let list = prober.output(Command::new("/sbin/ldconfig").arg("-p"))?;
-    let ours = list.lines().filter(|line| line.contains("x86-64"));
+    let processor = if cfg!(target_arch = "aarch64") { "AArch64" } else { "x86-64" };
+    let ours = list.lines().filter(|line| line.contains(processor));
     Ok(ours.filter_map(|line| Some(line.split_once(" => ")?.1.into())).collect())
 }
 

@@ -172,6 +172,12 @@ impl Function {
         self.signature.split_whitespace().map(|word| Parameter::parse(word, self.api, self.large))
     }
 
+    /// Whether it is a C++ function whose first parameter is the place for its result.
+    pub fn returns_object(&self) -> bool {
+        let is_result = |first: Parameter| matches!(first.name, "newrequest" | "result");
+        self.api == Api::Torch && self.parameters().next().is_some_and(is_result)
+    }
+
     #[inline]
     pub fn succeeded(&self, result: i32) -> bool {
         result == 0 || self.api.properties().in_progress == Some(result)

@@ -8,6 +8,7 @@ use super::image::Image;
 use crate::background;
 use crate::isolation::retry;
 use libc::{Elf64_Ehdr, Elf64_Phdr};
+use rankscope_stacks::sys::page_size;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::SeqCst};
 use std::time::Duration;
@@ -15,7 +16,6 @@ use std::{iter, ptr, slice};
 
 /// A lock that is only slow to come is taken for stuck until it does.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(200);
-const PAGE: usize = 4096;
 
 /// What is known of the list's lock.
 static LOCK: AtomicU8 = AtomicU8::new(USABLE);
@@ -103,7 +103,8 @@ pub unsafe fn images<'a>() -> impl Iterator<Item = Image<'a>> {
 /// As for [`images`].
 unsafe fn image<'a>(map: &LinkMap, is_executable: bool) -> Option<Image<'a>> {
     // SAFETY: the kernel checks the address, and writes one byte for one page.
-    let is_mapped = |at: usize| unsafe { libc::mincore((at / PAGE * PAGE) as _, 1, &mut 0) == 0 };
+    let is_mapped =
+        |at: usize| unsafe { libc::mincore((at - at % page_size()) as _, 1, &mut 0) == 0 };
     // SAFETY: a library's ELF header lies at its bias, which is checked, and says where its
     // segments are. The kernel has told us where the executable's are.
     unsafe {

@@ -4,6 +4,7 @@ use super::dynamic::Dynamic;
 use super::{Module, library_without_exports, look_up};
 use crate::fork_guard::ForkGuard;
 use crate::process::lock;
+use rankscope_stacks::sys::page_size;
 use std::ffi::CStr;
 use std::sync::Mutex;
 
@@ -33,15 +34,14 @@ pub fn bypass_interceptors() -> Option<()> {
 pub unsafe fn rebind(module: &Module, word: usize, address: usize) {
     /// Otherwise one thread could protect the page again just before another writes to it.
     static UNPROTECTED: Mutex<()> = Mutex::new(());
-    const PAGE: usize = 4096;
-    let image = module.image();
-    let page = word & !(PAGE - 1);
+    let (image, size) = (module.image(), page_size());
+    let page = word - word % size;
     let is_protected =
-        image.spans(libc::PT_GNU_RELRO).any(|span| span.start <= word && page + PAGE <= span.end);
+        image.spans(libc::PT_GNU_RELRO).any(|span| span.start <= word && page + size <= span.end);
     let _guards = (ForkGuard::new(), lock(&UNPROTECTED));
     // SAFETY: the word is in a writable segment, whose page the lock keeps writable.
     unsafe {
-        let protect = |access| !is_protected || libc::mprotect(page as *mut _, PAGE, access) == 0;
+        let protect = |access| !is_protected || libc::mprotect(page as *mut _, size, access) == 0;
         if image.allows(word, libc::PF_W).is_some() && protect(libc::PROT_READ | libc::PROT_WRITE) {
             (word as *mut usize).write_unaligned(address);
             protect(libc::PROT_READ);

@@ -5,6 +5,7 @@ use crate::descriptor::{self, Inode};
 use crate::process::lock;
 use crate::{memory, thread};
 use rankscope_format::ring::{HEADER_WORDS, Header, HomeRecording, Lane};
+use rankscope_stacks::sys::page_size;
 use std::fs::{self, File, OpenOptions};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
@@ -115,9 +116,8 @@ pub fn warm_up(lane: &Lane, words_a_turn: usize) {
 }
 
 fn populate(words: &[AtomicU64]) {
-    const PAGE: usize = 4096;
     let (start, length) = (words.as_ptr() as usize, size_of_val(words));
-    let page = start / PAGE * PAGE;
+    let page = start - start % page_size();
     // SAFETY: this advice leaves the contents alone.
     unsafe { libc::madvise(page as *mut _, start - page + length, libc::MADV_POPULATE_WRITE) };
 }
@@ -141,6 +141,9 @@ fn map(file: &File, start: usize, words: usize) -> io::Result<&'static [AtomicU6
             error => return Err(io::Error::from_raw_os_error(error)),
         }
         let access = libc::PROT_READ | libc::PROT_WRITE;
+        // The file is the same for every size of page, so a lane may begin in the middle of one.
+        let before = 8 * start % page_size();
+        let (offset, length) = (offset - before as libc::off_t, before + length);
         let address =
             libc::mmap(std::ptr::null_mut(), length, access, libc::MAP_SHARED, fd, offset);
         if address == libc::MAP_FAILED {
@@ -148,7 +151,7 @@ fn map(file: &File, start: usize, words: usize) -> io::Result<&'static [AtomicU6
         }
         // A child must not keep the lock, or write to its parent's lanes.
         libc::madvise(address, length, libc::MADV_DONTFORK);
-        Ok(slice::from_raw_parts(address.cast(), words))
+        Ok(slice::from_raw_parts(address.byte_add(before).cast(), words))
     }
 }
 

@@ -36,8 +36,7 @@ impl Usage {
         let mut text = [0; 64];
         let length = self.sizes.as_mut()?.file().ok()?.read_at(&mut text, 0).ok()?;
         let pages: u64 = str::from_utf8(&text[..length]).ok()?.split(' ').nth(1)?.parse().ok()?;
-        // SAFETY: it takes no pointer.
-        Some(pages * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64)
+        Some(pages * rankscope_stacks::sys::page_size() as u64)
     }
 }
 

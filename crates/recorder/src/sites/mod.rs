@@ -70,7 +70,7 @@ impl Default for Callers {
     }
 }
 
-/// A call instruction is longer than four bytes, so neighbours never share a place.
+/// A call instruction has at least four bytes, so neighbours never share a place.
 #[inline(always)]
 fn recent_place(pc: usize) -> usize {
     (pc >> 2 ^ pc >> 10) % RECENT

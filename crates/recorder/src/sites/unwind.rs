@@ -24,16 +24,13 @@ impl Rule {
         let index = index.parse(&bases, size_of::<usize>() as u8).ok()?;
         let tables_at = index.eh_frame_ptr().direct().ok()?;
         // SAFETY: the caller's promise.
-        let tables = EhFrame::new(unsafe { image.bytes_from(tables_at as usize) }?, NativeEndian);
+        let tables = rankscope_stacks::eh_frame(unsafe { image.bytes_from(tables_at as usize) }?);
         let (bases, mut context) =
             (bases.set_eh_frame(tables_at), Box::new(gimli::UnwindContext::new()));
         let call = return_address as u64 - 1;
         let (table, read_cie) = (index.table()?, EhFrame::cie_from_offset);
         let row = table.unwind_info_for_address(&tables, &bases, &mut context, call, read_cie);
-        let is_outermost = |row: &&gimli::UnwindTableRow<usize>| {
-            row.register(gimli::X86_64::RA) == Some(gimli::RegisterRule::Undefined)
-        };
-        rankscope_stacks::Rule::of(row.ok().filter(|row| !is_outermost(row))?).map(Self)
+        rankscope_stacks::Rule::of(row.ok()?).map(Self)
     }
 
     /// # Safety
@@ -46,7 +43,7 @@ impl Rule {
             // SAFETY: it lies within the frame, which the caller says is live.
             is_in_frame.then(|| unsafe { *(address as *const u64) })
         };
-        let caller = self.0.step(rankscope_stacks::Registers { pc, sp, fp }, word)?;
+        let caller = self.0.step(rankscope_stacks::Registers { pc, sp, fp }, None, word)?;
         Some(Registers { pc: caller.pc as usize, sp: caller.sp as usize, fp: caller.fp as usize })
     }
 }

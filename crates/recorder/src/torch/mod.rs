@@ -82,7 +82,7 @@ pub fn function_of(symbol: usize) -> &'static Function {
 pub unsafe extern "C-unwind" fn call(frame: Frame, symbol: u32) -> Returned {
     // SAFETY: `frame` is a call of that symbol, whose first argument is the object for any wait.
     unsafe {
-        let object = *frame.word(0);
+        let [object, ..] = frame.first_arguments(false);
         if isolated(|| slow_path(|| is_traced(symbol as usize, object))) != Some(true) {
             return frame.forward(real(frame, symbol), STACK_WORDS);
         }

@@ -18,7 +18,8 @@ pub unsafe extern "C-unwind" fn observe(frame: Frame, symbol: u32) -> Returned {
     unsafe {
         let real = real(frame, symbol);
         let forward = || frame.forward(real, STACK_WORDS);
-        let [first, second, third] = [0, 1, 2].map(|number| *frame.word(number));
+        let [first, second, third] =
+            frame.first_arguments(matches!(kind, Kind::Observed(GetBackend | BeginRecord)));
         let text = || Strings::of(name).read(second);
         let with_groups = |work: &mut dyn FnMut(&Process, &mut super::Groups)| {
             isolated(|| slow_path(|| work(Process::get(), &mut lock(&Process::get().torch.groups))))

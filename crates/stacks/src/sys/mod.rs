@@ -5,3 +5,9 @@ mod ptrace;
 
 pub use perf::{Counter, Event, Sample, Sampler, cpu_time, how_to_allow};
 pub use ptrace::while_stopped;
+
+/// 4, 16 or 64 KiB. It takes no lock, and allocates nothing.
+pub fn page_size() -> usize {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+}

@@ -1,6 +1,8 @@
 //! Perf events on this process's threads. They raise no signal.
 
+use super::page_size;
 use crate::StartRegisters;
+use crate::processor::{self, SAMPLED_REGISTERS};
 use perf_event_open_sys::bindings::*;
 use perf_event_open_sys::{ioctls, perf_event_open};
 use std::borrow::Cow;
@@ -11,11 +13,9 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::atomic::{AtomicU64, Ordering::*};
 use std::{ptr, slice};
 
-const PAGE: usize = 4096;
 const RING: usize = 256 << 10;
 const STACK_COPY_SIZE: u32 = 32 << 10;
-/// A sample has them in this order.
-const REGISTERS: u64 = 1 << PERF_REG_X86_BP | 1 << PERF_REG_X86_SP | 1 << PERF_REG_X86_IP;
+const REGISTERS: usize = SAMPLED_REGISTERS.count_ones() as usize;
 
 /// Where the kernel's own time may not be measured, the thread's still is.
 fn open(
@@ -84,13 +84,21 @@ impl Sampler {
         attributes.sample_period = period_ns;
         attributes.sample_type =
             (PERF_SAMPLE_TIME | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER).into();
-        (attributes.sample_regs_user, attributes.sample_stack_user) = (REGISTERS, STACK_COPY_SIZE);
+        (attributes.sample_regs_user, attributes.sample_stack_user) =
+            (SAMPLED_REGISTERS, STACK_COPY_SIZE);
         attributes.set_use_clockid(1);
         attributes.clockid = libc::CLOCK_MONOTONIC;
         let (event, access) = (open(thread, attributes, true)?, libc::PROT_READ | libc::PROT_WRITE);
         // SAFETY: it maps new pages.
         match unsafe {
-            libc::mmap(ptr::null_mut(), PAGE + RING, access, libc::MAP_SHARED, event.as_raw_fd(), 0)
+            libc::mmap(
+                ptr::null_mut(),
+                page_size() + RING,
+                access,
+                libc::MAP_SHARED,
+                event.as_raw_fd(),
+                0,
+            )
         } {
             libc::MAP_FAILED => {
                 Err(io::Error::new(ErrorKind::OutOfMemory, "no more memory may be locked"))
@@ -109,8 +117,9 @@ impl Sampler {
         };
         let (end, mut at) = (head.load(Acquire), tail.load(Relaxed));
         // SAFETY: it is asked only for what lies between tail and head, which the kernel leaves alone.
-        let piece =
-            |at: usize, length| unsafe { slice::from_raw_parts(self.0.add(PAGE + at), length) };
+        let piece = |at: usize, length| unsafe {
+            slice::from_raw_parts(self.0.add(page_size() + at), length)
+        };
         while at < end {
             let start = at as usize % RING;
             let &[a, b, c, d, _, _, low, high] = piece(start, 8) else { break };
@@ -132,19 +141,19 @@ impl Sampler {
 impl Drop for Sampler {
     fn drop(&mut self) {
         // SAFETY: `open` mapped them, and nothing borrows them now.
-        unsafe { libc::munmap(self.0.cast(), PAGE + RING) };
+        unsafe { libc::munmap(self.0.cast(), page_size() + RING) };
     }
 }
 
 impl<'a> Sample<'a> {
     fn parse(record: &'a [u8]) -> Option<Self> {
-        let (words, rest) = record.split_first_chunk::<56>()?;
-        let [_header, time, abi, fp, sp, pc, room] =
+        let (words, rest) = record.split_first_chunk::<{ 8 * (REGISTERS + 4) }>()?;
+        let [_header, time, abi, registers @ .., room]: [u64; REGISTERS + 4] =
             std::array::from_fn(|at| u64::from_le_bytes(words.as_chunks().0[at]));
         let is_64_bit = abi == PERF_SAMPLE_REGS_ABI_64.into();
         let (stack, rest) = rest.split_at_checked(room as usize).filter(|_| is_64_bit)?;
         let stack = stack.get(..u64::from_le_bytes(*rest.first_chunk()?) as usize)?;
-        Some(Self { time, start: StartRegisters { pc, sp, fp: Some(fp) }, stack })
+        Some(Self { time, start: processor::of_sample(&registers)?, stack })
     }
 }
 

@@ -1,9 +1,9 @@
 //! Stops another process's thread for a moment.
 
-use crate::StartRegisters;
+use crate::{StartRegisters, processor};
 use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
-use std::{io, ptr, thread};
+use std::{io, thread};
 
 /// A thread inside the kernel stops only once it comes out.
 const STOP_TIMEOUT: Duration = Duration::from_millis(200);
@@ -19,15 +19,15 @@ pub fn while_stopped<T: Send>(
 }
 
 fn trace<T>(id: i32, inspect: impl FnOnce(StartRegisters) -> T) -> io::Result<T> {
-    let request = |request, data: usize| {
+    let request = |request, kind: usize, data: usize| {
         // SAFETY: `data` is a number, or points to what the request writes.
-        match unsafe { libc::ptrace(request, id, ptr::null_mut::<()>(), data) } {
+        match unsafe { libc::ptrace(request, id, kind, data) } {
             -1 => Err(io::Error::last_os_error()),
             _ => Ok(()),
         }
     };
-    request(libc::PTRACE_SEIZE, 0)?;
-    request(libc::PTRACE_INTERRUPT, 0)?;
+    request(libc::PTRACE_SEIZE, 0, 0)?;
+    request(libc::PTRACE_INTERRUPT, 0, 0)?;
     let (mut status, began) = (0, Instant::now());
     // SAFETY: the status is valid for the write.
     while unsafe { libc::waitpid(id, &mut status, libc::__WALL | libc::WNOHANG) } != id {
@@ -36,13 +36,14 @@ fn trace<T>(id: i32, inspect: impl FnOnce(StartRegisters) -> T) -> io::Result<T>
         }
         thread::sleep(Duration::from_micros(100));
     }
-    let mut registers = MaybeUninit::<libc::user_regs_struct>::uninit();
-    let result = request(libc::PTRACE_GETREGS, registers.as_mut_ptr() as usize).map(|()| {
-        // SAFETY: the kernel has filled them in.
-        let registers = unsafe { registers.assume_init() };
-        inspect(StartRegisters { pc: registers.rip, sp: registers.rsp, fp: Some(registers.rbp) })
-    });
+    let mut registers = MaybeUninit::<libc::user_regs_struct>::zeroed();
+    let mut place =
+        libc::iovec { iov_base: registers.as_mut_ptr().cast(), iov_len: size_of_val(&registers) };
+    let read = request(libc::PTRACE_GETREGSET, libc::NT_PRSTATUS as usize, &raw mut place as usize);
+    // SAFETY: they were zeroed, and any numbers are valid.
+    let result = read
+        .map(|()| inspect(processor::of_stopped_thread(unsafe { registers.assume_init_ref() })));
     // It may have stopped for a signal of its own, which it must still get.
     let signal = if status >> 16 == 0 { libc::WSTOPSIG(status) } else { 0 };
-    request(libc::PTRACE_DETACH, signal as usize).and(result)
+    request(libc::PTRACE_DETACH, 0, signal as usize).and(result)
 }

@@ -79,7 +79,8 @@ impl Text for Wide {
         // SAFETY: it is terminated, and nothing past that is read.
         let at = |index| if self.0.is_null() { 0 } else { unsafe { *self.0.add(index) } };
         let codes = (0..).map(at).take_while(|&code| code != 0);
-        let letter = |code| char::from_u32(code as u32).unwrap_or(char::REPLACEMENT_CHARACTER);
+        let letter =
+            |code| char::from_u32(i64::from(code) as u32).unwrap_or(char::REPLACEMENT_CHARACTER);
         String::from_iter(codes.map(letter)).into_bytes().into()
     }
 }

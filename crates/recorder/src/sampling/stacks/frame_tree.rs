@@ -1,11 +1,12 @@
 //! Unwinds other threads' stacks, and gives their frames ids.
 
+use crate::arch::ENTRY_POINT_CODE;
 use crate::frames::{self, Code, FrameCache};
 use crate::loader::{self, Module};
 use crate::process::Process;
 use crate::python::{OtherThreads, PythonFrame};
+use crate::sampling;
 use crate::stretches::CallingThread;
-use crate::{arch, sampling};
 use rankscope_format::definition::{self, CodeLocation, Frame, Raised};
 use rankscope_format::event::FrameId;
 use rankscope_stacks::{AddressSpace, Stack, StartRegisters};
@@ -84,7 +85,9 @@ impl FrameTree {
         // Of our own frames, only an entry point's is kept. It says that the thread is in a call.
         let addresses = std::mem::take(&mut stack.addresses).into_iter();
         stack.addresses = addresses
-            .filter(|&it| !self.is_ours(it) || arch::is_entry_point(&self.space.read(it, 2)))
+            .filter(|&it| {
+                !self.is_ours(it) || self.space.read(it, ENTRY_POINT_CODE.len()) == ENTRY_POINT_CODE
+            })
             .collect();
         stack
     }
@@ -105,7 +108,8 @@ impl FrameTree {
         let (fp, rest) = stack.split_first_chunk()?;
         let (pc, callers) = rest.split_first_chunk()?;
         let [fp, pc] = [*fp, *pc].map(u64::from_ne_bytes);
-        let start = StartRegisters { pc: pc.wrapping_sub(1), sp: saved as u64 + 16, fp: Some(fp) };
+        let (pc, sp) = (pc.wrapping_sub(1), saved as u64 + 16);
+        let start = StartRegisters { pc, sp, fp: Some(fp), link: None };
         let mut stack = self.unwind(start, callers);
         stack.addresses.insert(0, Self::new as *const () as u64);
         (thread.saved_registers() == Some(saved)).then_some(stack)

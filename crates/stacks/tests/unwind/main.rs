@@ -1,7 +1,11 @@
 //! Unwinds this thread's real stack through each kind of frame, and compares it with glibc's answer.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod processor;
+
+use processor::*;
 use rankscope_stacks::{AddressSpace, Stack, StartRegisters};
-use std::arch::{asm, naked_asm};
 use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
 use std::ptr;
@@ -16,18 +20,13 @@ struct Capture {
 thread_local!(static CAPTURE: RefCell<Option<Capture>> = const { RefCell::new(None) });
 
 fn own_space() -> AddressSpace {
-    AddressSpace::new("/proc/thread-self")
+    AddressSpace::new("/proc/self")
 }
 
 #[inline(always)]
 fn copy_stack(expected: Vec<u64>) {
-    let (pc, sp, fp);
-    // SAFETY: it only copies registers.
-    unsafe {
-        asm!("lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp", out("rax") pc, out("rcx") sp, out("rdx") fp);
-    }
-    let start = StartRegisters { pc, sp, fp: Some(fp) };
-    CAPTURE.set(Some(Capture { start, bytes: own_space().read(sp, 64 << 10), expected }));
+    let start = registers();
+    CAPTURE.set(Some(Capture { start, bytes: own_space().read(start.sp, 64 << 10), expected }));
 }
 
 #[inline(never)]
@@ -54,60 +53,21 @@ impl Capture {
         own_space().unwind(self.start, &self.bytes)
     }
 
+    /// Leaves out the frame of `capture`, and the registers that a sleeping thread does not show.
+    /// Returns the address of its call.
+    fn begin_in_caller(&mut self) -> u64 {
+        let pc = self.expected.remove(0);
+        let size = frame_size(self.start, &self.bytes, pc);
+        self.bytes.drain(..size);
+        self.start = StartRegisters { pc, sp: self.start.sp + size as u64, fp: None, link: None };
+        pc
+    }
+
     fn assert_is_unwound_as_by_glibc(&self) {
         let stack = self.unwind();
         assert!(stack.is_complete, "{stack:x?}");
         assert_eq!(stack.addresses[1..], self.expected);
     }
-}
-
-/// Defines a function that calls its argument between these instructions.
-macro_rules! caller {
-    ($(#[$doc:meta])* $name:ident: $($before:literal),*; $($after:literal),*) => {
-        $(#[$doc])*
-        #[unsafe(naked)]
-        extern "C" fn $name(callee: extern "C" fn()) {
-            naked_asm!($($before,)* "call rdi", $($after,)*)
-        }
-    };
-}
-
-caller! {
-    /// It uses `rbp` for something else, as optimised code does.
-    without_frame_pointer:
-    ".cfi_startproc", "push rbp", ".cfi_def_cfa_offset 16", ".cfi_offset rbp, -16", "mov rbp, 7";
-    "pop rbp", "ret", ".cfi_endproc"
-}
-
-caller! {
-    with_frame_pointer:
-    ".cfi_startproc", "push rbp", ".cfi_def_cfa_offset 16", ".cfi_offset rbp, -16",
-    "mov rbp, rsp", ".cfi_def_cfa_register rbp", "sub rsp, 32";
-    "leave", "ret", ".cfi_endproc"
-}
-
-caller! {
-    /// What GCC emits for a function with an over-aligned variable and an array of variable length.
-    realigned:
-    ".cfi_startproc", "lea r10, [rsp + 8]", "and rsp, -64", "push qword ptr [r10 - 8]",
-    "push rbp", "mov rbp, rsp", ".cfi_escape 0x10, 6, 2, 0x76, 0",
-    "push r10", ".cfi_escape 0x0f, 3, 0x76, 0x78, 6", "sub rsp, 8";
-    "mov r10, [rbp - 8]", "leave", "lea rsp, [r10 - 8]", "ret", ".cfi_endproc"
-}
-
-caller! {
-    without_table: "push rbp", "mov rbp, rsp"; "pop rbp", "ret"
-}
-
-caller! {
-    without_table_or_frame_pointer: "push rbp", "xor ebp, ebp"; "pop rbp", "ret"
-}
-
-caller! {
-    /// Its table has an expression that jumps to itself.
-    with_endless_table:
-    ".cfi_startproc", "push rbp", ".cfi_escape 0x0f, 3, 0x2f, 0xfd, 0xff";
-    "pop rbp", "ret", ".cfi_endproc"
 }
 
 fn in_qsort() -> Capture {
@@ -159,12 +119,8 @@ fn it_passes_a_signal_frame() {
 #[test]
 fn it_finds_the_frame_pointer_of_a_sleeping_thread() {
     let mut capture = captured(|| with_frame_pointer(capture));
-    // Begin in `with_frame_pointer`, so that no callee has saved the register.
-    let pc = capture.expected.remove(0);
-    let words = capture.bytes.as_chunks().0;
-    let offset = 8 * words.iter().rposition(|word| *word == pc.to_le_bytes()).unwrap() + 8;
-    capture.bytes.drain(..offset);
-    capture.start = StartRegisters { pc, sp: capture.start.sp + offset as u64, fp: None };
+    // So that no callee has saved the register.
+    capture.begin_in_caller();
     capture.assert_is_unwound_as_by_glibc();
 }
 
@@ -210,7 +166,7 @@ fn it_survives_garbage() {
             None => sp.wrapping_add(random() % 64 * 8),
         };
         let fp = Some(word()).filter(|&fp| fp != 1);
-        let start = StartRegisters { pc: word().wrapping_sub(1), sp, fp };
+        let start = StartRegisters { pc: word().wrapping_sub(1), sp, fp, link: fp.map(|_| word()) };
         let bytes = Vec::from_iter((0..64).flat_map(|_| word().to_le_bytes()));
         assert!(space.unwind(start, &bytes).addresses.len() <= 512);
     }

@@ -1,116 +1,41 @@
-//! Everything that depends on the processor: x86-64 and its System V calling convention.
-//!
-//! No traced function takes a floating-point argument, so a call is just words: six in registers
-//! and the rest on the stack. An entry point saves the registers below the stack's words, and the
-//! whole [`Frame`] can then be read, changed and forwarded without knowing the C prototype.
+//! x86-64, with its System V calling convention.
 
-use crate::dispatch::dispatch;
-use crate::form::{FIRST_STACK_WORD, Form};
-use crate::hook::Export;
+use super::{Frame, Returned};
+use crate::convention::Convention;
 use crate::loader::dlsym::redirect;
 use std::arch::x86_64::_rdtsc;
-use std::arch::{asm, global_asm, naked_asm};
+use std::arch::{asm, naked_asm};
 
-const SAVED_FRAME_POINTER: usize = 6;
-const RETURN_ADDRESS: usize = 7;
+pub const CONVENTION: Convention = Convention::X86_64;
+/// What follows an entry point's call: `leave; ret`.
+pub const ENTRY_POINT_CODE: &[u8] = &[0xc9, 0xc3];
+/// `mov rax, SYS_rt_sigreturn; syscall`.
+pub(super) const SIGNAL_RETURN_CODE: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 
 /// The version that `dlsym` and `dlclose` have had on this processor from the start.
 pub const GLIBC_BASE: &std::ffi::CStr = c"GLIBC_2.2.5";
 /// Where glibc keeps the kernel's id for a thread, from what its `pthread_t` points to.
 pub const ID_IN_PTHREAD: usize = 0x2d0;
 
-/// The two registers in which a function returns.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Returned(pub usize, pub usize);
-
-/// The words of a call in progress. Only an entry point makes one, and it lasts for that call.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub struct Frame(*mut usize);
-
-/// What it takes to unwind from a function to its caller.
-#[derive(Clone, Copy)]
-pub struct Registers {
-    pub pc: usize,
-    pub sp: usize,
-    pub fp: usize,
-}
-
-impl Frame {
-    /// # Safety
-    /// `word` must come from the [`Form`] of the function that was called.
-    #[inline(always)]
-    pub unsafe fn word(self, word: usize) -> *mut usize {
-        // SAFETY: the caller's promise puts it within the frame.
-        unsafe { self.0.add(word) }
-    }
-
-    /// A word below the frame, for our own use.
-    #[inline(always)]
-    pub fn spare_word(self) -> *mut usize {
-        self.0.wrapping_sub(1)
-    }
-
-    #[inline(always)]
-    pub fn address(self) -> usize {
-        self.0 as usize
-    }
-
-    /// Where the frame at this address has its caller's frame pointer, and then the return address.
-    pub fn saved_registers(address: usize) -> usize {
-        address + SAVED_FRAME_POINTER * size_of::<usize>()
-    }
-
-    #[inline(always)]
-    pub fn caller(self) -> Registers {
-        // SAFETY: `enter` saved these words, and the stack's begin right above them.
-        unsafe {
-            let (pc, fp) = (*self.0.add(RETURN_ADDRESS), *self.0.add(SAVED_FRAME_POINTER));
-            Registers { pc, fp, sp: self.0.add(FIRST_STACK_WORD) as usize }
-        }
-    }
-
-    /// # Safety
-    /// `real` must be a definition of the function that was called, with that many stack words.
-    #[inline(always)]
-    pub unsafe fn forward(self, real: usize, stack_words: usize) -> Returned {
-        type Function =
-            unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize, usize) -> Returned;
-        // SAFETY: the callee gets the words that it was sent. It ignores surplus registers.
-        unsafe {
-            if stack_words != 0 {
-                return forward_with_stack(self, real, stack_words);
-            }
-            let [a, b, c, d, e, f] = *self.0.cast();
-            std::mem::transmute::<usize, Function>(real)(a, b, c, d, e, f)
-        }
-    }
-}
-
-macro_rules! entry {
-    ($(#[$linkage:meta])? $name:ident, $number:literal, $enter:path) => {
-        #[unsafe(naked)]
-        $(#[$linkage])?
-        unsafe extern "C-unwind" fn $name() {
-            naked_asm!(
-                ".cfi_startproc",
-                "mov r11d, {number}",
-                "jmp {enter}",
-                ".cfi_endproc",
-                number = const $number,
-                enter = sym $enter,
-            )
-        }
+/// The body of an export. Its number goes in `r11`, which carries no argument.
+macro_rules! jump_with_number {
+    ($number:literal, $enter:path) => {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            "mov r11d, {number}",
+            "jmp {enter}",
+            ".cfi_endproc",
+            number = const $number,
+            enter = sym $enter,
+        )
     };
 }
+pub(super) use jump_with_number;
 
-include!(concat!(env!("OUT_DIR"), "/exports.rs"));
-
-/// Builds the [`Frame`], and calls `$target`. The export's number comes in `r11`, which carries no argument.
+/// Builds the [`Frame`], and calls `$target` with it and the export's number.
 macro_rules! build_frame {
-    ($target:path, $after_call:literal) => {
-        naked_asm!(
+    ($target:path $(, $after_call:literal)?) => {
+        std::arch::naked_asm!(
             ".cfi_startproc",
             "push rbp",
             ".cfi_def_cfa_offset 16",
@@ -127,7 +52,7 @@ macro_rules! build_frame {
             "sub rsp, 16",
             "mov esi, r11d",
             "call {target}",
-            $after_call,
+            $($after_call,)?
             "leave",
             ".cfi_def_cfa rsp, 8",
             "ret",
@@ -136,26 +61,23 @@ macro_rules! build_frame {
         )
     };
 }
+pub(super) use build_frame;
 
-#[unsafe(naked)]
-unsafe extern "C-unwind" fn enter<const FORM: usize>() {
-    build_frame!(dispatch::<FORM>, "")
+/// # Safety
+/// As for [`Frame::forward`].
+#[inline(always)]
+pub(super) unsafe fn forward_registers(frame: Frame, real: usize) -> Returned {
+    type Function =
+        unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize, usize) -> Returned;
+    // SAFETY: the callee gets the words that it was sent. It ignores surplus registers.
+    unsafe {
+        let [a, b, c, d, e, f] = *frame.0.cast();
+        std::mem::transmute::<usize, Function>(real)(a, b, c, d, e, f)
+    }
 }
 
 #[unsafe(naked)]
-unsafe extern "C-unwind" fn enter_torch_call() {
-    build_frame!(crate::torch::call, "")
-}
-
-/// A thread that is in it is in no traced call, so it must not pass for an [entry point](is_entry_point).
-/// Those are known by the instructions after their call, hence the `nop`.
-#[unsafe(naked)]
-unsafe extern "C-unwind" fn enter_torch_observer() {
-    build_frame!(crate::torch::observe, "nop")
-}
-
-#[unsafe(naked)]
-unsafe extern "C-unwind" fn forward_with_stack(
+pub(super) unsafe extern "C-unwind" fn forward_with_stack(
     frame: Frame,
     real: usize,
     words: usize,
@@ -186,7 +108,7 @@ unsafe extern "C-unwind" fn forward_with_stack(
         ".cfi_def_cfa rsp, 8",
         "ret",
         ".cfi_endproc",
-        last_before_stack = const 8 * (FIRST_STACK_WORD - 1),
+        last_before_stack = const 8 * (CONVENTION.first_stack_word() - 1),
     )
 }
 
@@ -260,28 +182,11 @@ macro_rules! numbered {
 }
 pub(crate) use numbered;
 
-/// Whether this code, at a return address of ours, is an entry point's. That ends right after its call.
-pub fn is_entry_point(code: &[u8]) -> bool {
-    const LEAVE_AND_RETURN: [u8; 2] = [0xc9, 0xc3];
-    code.starts_with(&LEAVE_AND_RETURN)
-}
-
-// Rust's own thread-locals cost a library a call of `__tls_get_addr`. One that is loaded at
-// start-up, as we are, can have a fixed offset from the thread pointer.
-global_asm!(
-    ".pushsection .tbss, \"awT\", @nobits",
-    ".globl rankscope_thread_word",
-    ".hidden rankscope_thread_word",
-    ".balign 8",
-    "rankscope_thread_word: .zero 8",
-    ".popsection",
-);
-
 /// This thread's own word, which starts as 0 and can be read until the thread's very end.
 #[inline(always)]
 pub fn thread_word() -> usize {
     let word;
-    // SAFETY: it reads the word that is defined above.
+    // SAFETY: it reads the word that the parent module defines.
     unsafe {
         asm!(
             "mov {word}, [rip + rankscope_thread_word@GOTTPOFF]",
@@ -296,7 +201,7 @@ pub fn thread_word() -> usize {
 /// # Safety
 /// The word must be what [`crate::thread`] expects to read.
 pub unsafe fn set_thread_word(word: usize) {
-    // SAFETY: it writes the word that is defined above.
+    // SAFETY: it writes the word that the parent module defines.
     unsafe {
         asm!(
             "mov {offset}, [rip + rankscope_thread_word@GOTTPOFF]",
@@ -384,18 +289,6 @@ pub fn valgrind_request(request: usize, [first, second]: [usize; 2]) -> usize {
 pub fn counter() -> u64 {
     // SAFETY: every x86-64 processor has it.
     unsafe { _rdtsc() }
-}
-
-/// Whether a function that returns to this address is a signal's handler.
-///
-/// # Safety
-/// It must be a return address.
-#[inline(always)]
-pub unsafe fn is_signal_return(address: usize) -> bool {
-    /// `mov rax, SYS_rt_sigreturn; syscall`.
-    const CODE: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
-    // SAFETY: a byte is read only if those before it are the start of these instructions.
-    (0..CODE.len()).all(|index| unsafe { *(address as *const u8).add(index) } == CODE[index])
 }
 
 #[cfg(test)]
