@@ -227,6 +227,8 @@ pub enum CommKind {
     /// The collective kernels of another library, whose name it has. Only a reader can tell its members,
     /// so the log gives it a size of 0.
     Kernels,
+    /// OpenSHMEM's or NVSHMEM's, or an active set.
+    Team,
 }
 
 impl Comm {

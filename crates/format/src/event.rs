@@ -66,7 +66,7 @@ pub struct Enter<Time = LocalTime> {
     pub peer: CommRank,
     /// Calls that have no tag use its place: a collective for its [`ContextId`], `MPI_Win_lock` for
     /// [`EXCLUSIVE_LOCK`] or [`SHARED_LOCK`], and a one-sided read that adds nothing for its displacement plus 1.
-    /// Version 1 has 0.
+    /// An API that has flags uses it for [those](crate::functions::Role::AwaitFlag). Version 1 has 0.
     pub tag: i32,
     pub sent: u64,
     /// For a receive or a read, the room offered: its status says how much arrived.

@@ -16,9 +16,10 @@ fn output(command: &mut Command) -> String {
 /// Each declared function's return type and parameters. C++ overloads are passed over.
 fn prototypes(source: &str) -> BTreeMap<String, (String, Vec<String>)> {
     let source = Regex::new(r"(?s)/\*.*?\*/|//[^\n]*").unwrap().replace_all(source, " ");
-    let declaration =
-        Regex::new(r"(\w+\*?)\s+((?:MPIX?_|nccl)\w+)\s*\(([^()&]*)\)\s*(?:;|__attribute__)")
-            .unwrap();
+    let declaration = Regex::new(
+        r"(\w+\*?)[\s*]+((?:MPIX?_|nccl|shmem_|nvshmem)\w+)\s*\(([^()&]*)\)\s*(?:;|__attribute__)",
+    )
+    .unwrap();
     let found = declaration.captures_iter(&source).filter(|found| &found[1] != "return");
     BTreeMap::from_iter(found.map(|found| {
         let parameters =
@@ -141,4 +142,67 @@ fn the_table_has_every_export_of_the_real_nccl() {
         }
     }
     assert!(checked >= 90, "only {checked} prototypes were found");
+}
+
+/// Their integers differ in width with the type of data. Each takes one word, and none may be a float.
+fn check_shmem(declared: &BTreeMap<String, (String, Vec<String>)>, fewest: usize) {
+    let is_float = |text: &str| {
+        !text.contains('*') && ["float", "double", "half"].iter().any(|it| text.contains(it))
+    };
+    let ours = functions::all().iter().filter(|function| function.api == Api::Shmem);
+    let known = Vec::from_iter(ours.filter_map(|it| Some((it, declared.get(&it.name)?))));
+    assert!(known.len() >= fewest, "only {} prototypes were found", known.len());
+    for (function, (returns, parameters)) in known {
+        let is_pointer =
+            |it: &String| it.contains('*') || it.contains("Stream_t") || it.contains("_cb ");
+        let pointers = Vec::from_iter(function.parameters().map(|it| it.ty == Type::Pointer));
+        assert_eq!(
+            pointers,
+            Vec::from_iter(parameters.iter().map(is_pointer)),
+            "{}",
+            function.name
+        );
+        assert!(!parameters.iter().chain([returns]).any(|it| is_float(it)), "{}", function.name);
+        for (ours, theirs) in function.parameters().zip(parameters).filter(|it| it.0.slot.is_some())
+        {
+            let is_size = ours.ty == Type::Long;
+            assert!(
+                ours.ty == Type::Pointer || is_size == theirs.contains("size_t"),
+                "{theirs} in {}",
+                function.name
+            );
+        }
+    }
+}
+
+#[test]
+fn openshmem_is_as_open_mpi_declares_it() {
+    let Some(compiler) = tools::require("oshcc") else { return };
+    let arguments = ["-std=c99", "-E", "-P", "-include", "shmem.h", "-x", "c", "/dev/null"];
+    check_shmem(&prototypes(&output(Command::new(compiler).args(arguments))), 600);
+}
+
+#[test]
+fn nvshmem_is_as_its_headers_declare_it() {
+    let Some(python) = tools::python_with_torch() else { return };
+    let package =
+        output(Command::new(python).args(["-c", "import nvidia.nvshmem as n; print(*n.__path__)"]));
+    // CUDA's own headers add nothing to the prototypes.
+    let empty = tempfile::tempdir().unwrap();
+    for header in ["cuda.h", "cuda_runtime.h", "cuda_fp16.h", "cuda_bf16.h"] {
+        std::fs::write(empty.path().join(header), "").unwrap();
+    }
+    let mut compiler = Command::new("c++");
+    compiler.arg("-I").arg(empty.path()).arg(format!("-I{}/include", package.trim()));
+    compiler.args([
+        "-E",
+        "-P",
+        "-include",
+        "nvshmem_host.h",
+        "-include",
+        "host/nvshmemx_api.h",
+        "-xc++",
+        "/dev/null",
+    ]);
+    check_shmem(&prototypes(&output(&mut compiler)), 1000);
 }

@@ -79,7 +79,7 @@ impl MinorCalls {
         }
         // A sample is of short calls and work alike. MPI spins in its calls, so the sleep is the work's.
         let is_work = match stretch.is_sample {
-            true => stretch.function.function().api == Api::Mpi,
+            true => matches!(stretch.function.function().api, Api::Mpi | Api::Shmem),
             false => stretch.kind == StretchKind::Work,
         };
         self.slept = self.slept.saturating_add(if is_work { stretch.time.asleep } else { 0 });

@@ -10,6 +10,7 @@ use crate::process::Process;
 use crate::sites::CallOrigin;
 use crate::thread::{self, MAX_DEPTH, State, Thread};
 use crate::{ccl, contexts, isolated, loader, slow_path, tools, torch, warn};
+use rankscope_format::definition::Context;
 use rankscope_format::event::{Enter, SiteId};
 use rankscope_format::functions::{Api, Mode, Role, Slot};
 use rankscope_format::rank::CommRank;
@@ -149,6 +150,14 @@ unsafe fn before<const FORM: usize>(
             torch.before(state.process, arguments, call);
             call.enter
         }
+        Library::Shmem(shmem) if arguments.form.api == Api::Shmem => {
+            if has_context {
+                enter.tag = identify(Context::default());
+            }
+            call.enter = enter;
+            shmem.before(state.process, &mut state.teams, arguments, call);
+            call.enter
+        }
         _ => return Some(Plan::Forward(hook)),
     };
     if hook.tool_operation.is_some() {
@@ -241,6 +250,9 @@ fn after(state: &mut State, arguments: Arguments, depth: usize, result: i32, ret
             let is_true = returned.0 as u8 != 0;
             torch.after(state.process, &state.torch, arguments, call, &mut exit, is_true)
         }
+        Library::Shmem(shmem) if arguments.form.api == Api::Shmem => {
+            shmem.after(state.process, arguments, call, &mut exit, returned.0)
+        }
         _ => {}
     }
     // A record in between would keep a poll from being folded.
@@ -289,7 +301,7 @@ fn unsupported(export: Export) -> Returned {
         (Api::Ccl, false) if function.name.contains("Error") => {
             c"NCCL is not loaded".as_ptr() as usize
         }
-        (Api::Ccl | Api::Torch, _) => 0,
+        (Api::Ccl | Api::Torch | Api::Shmem, _) => 0,
     };
     Returned(value, 0)
 }

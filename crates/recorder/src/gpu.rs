@@ -78,6 +78,10 @@ impl Flusher {
         Ok(Self { thread, stop, ended: Mutex::new(ended) })
     }
 
+    pub fn wake(&self) {
+        self.thread.unpark();
+    }
+
     /// Returns whether the thread has ended in time.
     pub fn stop(&self) -> bool {
         let _ = self.stop.send(());

@@ -6,6 +6,7 @@ use crate::form::Form;
 use crate::loader::{self, Module};
 use crate::mpi::Mpi;
 use crate::process::{Process, lock};
+use crate::shmem::Shmem;
 use crate::tools::{self, Operation, Tools};
 use crate::torch::{self, Torch};
 use rankscope_format::functions::{self, Api, Function, FunctionId, Role, Type};
@@ -82,6 +83,7 @@ pub enum Library {
     Mpi(&'static Mpi),
     Ccl(Ccl),
     Torch(Torch),
+    Shmem(&'static Shmem),
     /// Its handles mean nothing to us, as in the stubs that serial builds link.
     Unknown,
 }
@@ -126,10 +128,15 @@ impl Hooks {
                 let torch = known.and_then(|(symbol, home)| Torch::of(symbol, home));
                 torch.map_or(Library::Unknown, Library::Torch)
             }
+            Api::Shmem => {
+                let library = home.as_ref().and_then(|home| process.shmem.library(function, home));
+                library.map_or(Library::Unknown, Library::Shmem)
+            }
         };
         if let (Library::Unknown, Some(Module { path, .. })) = (&library, &home) {
             let what = match function.api {
                 Api::Torch => "is older than PyTorch 2.4",
+                Api::Shmem => "is no whole OpenSHMEM",
                 _ => "is no MPI that rankscope knows",
             };
             process.note(format!("{path} {what}, so its calls are not recorded"));

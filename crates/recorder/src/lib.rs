@@ -1,7 +1,7 @@
 //! The library that is loaded into the job.
 //!
 //! Every exported function enters [`dispatch`], which finds out who is calling ([`sites`]), has
-//! [`mpi`], [`ccl`] or [`torch`] say what the call means, writes that to the thread's lane ([`log`]), and
+//! [`mpi`], [`ccl`], [`torch`] or [`shmem`] say what the call means, writes that to the thread's lane ([`log`]), and
 //! forwards the call. Nothing else happens until a process makes its first traced call.
 //!
 //! The job comes first: whatever goes wrong here, the call is forwarded and its result returned.
@@ -48,6 +48,7 @@ mod process;
 mod python;
 mod rocm;
 mod sampling;
+mod shmem;
 mod signals;
 mod sites;
 mod sizes;

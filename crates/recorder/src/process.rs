@@ -10,7 +10,7 @@ use crate::python::Interpreter;
 use crate::sites::Sites;
 use crate::stretches::CallingThreads;
 use crate::tools::Tools;
-use crate::{ccl, mpi, rocm, slow_path, torch, warn};
+use crate::{ccl, mpi, rocm, shmem, slow_path, torch, warn};
 use rankscope_format::definition::Definition;
 use rankscope_format::event::NameId;
 use rankscope_format::functions::Selection;
@@ -35,6 +35,7 @@ pub struct Process {
     pub mpi: mpi::State,
     pub ccl: ccl::State,
     pub torch: torch::State,
+    pub shmem: shmem::State,
     pub rocm: rocm::State,
     pub names: Names,
     pub pauses: Pauses,

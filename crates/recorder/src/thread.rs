@@ -5,7 +5,9 @@ use crate::contexts::ContextCache;
 use crate::log::ThreadLane;
 use crate::process::Process;
 use crate::stretches::{Meters, Stretches};
-use crate::{annotations, arch, ccl, checkers, isolated, mpi, sites, slow_path, tools, torch};
+use crate::{
+    annotations, arch, ccl, checkers, isolated, mpi, shmem, sites, slow_path, tools, torch,
+};
 use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -38,6 +40,7 @@ pub struct State {
     pub contexts: Option<Box<ContextCache>>,
     pub ccl: ccl::Local,
     pub torch: torch::Local,
+    pub teams: shmem::TeamCache,
     pub annotations: annotations::Local,
     pub stretches: Stretches,
     /// None until the first recorded call.
@@ -75,6 +78,7 @@ impl Thread {
             contexts: None,
             ccl: ccl::Local::default(),
             torch: torch::Local::default(),
+            teams: shmem::TeamCache::default(),
             annotations: annotations::Local::default(),
             stretches: Stretches::default(),
             lane: None,

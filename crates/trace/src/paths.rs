@@ -14,7 +14,8 @@ use std::hash::{Hash, Hasher};
 /// How the names of the libraries that wrap MPI or NCCL for a program begin, and of their functions
 /// where they may be linked statically or inlined.
 #[rustfmt::skip]
-const WRAPPER_MODULES: [&str; 22] = [
+const WRAPPER_MODULES: [&str; 25] = [
+    "liboshmem", "libnvshmem", "libopen_mpi",
     "libmpi", "libopen-", "libpmix", "libuc", "libfabric", "mca_", "libmca_", "libnccl", "librccl",
     "libcuda", "libamdhip", "libboost_mpi", "libPstream", "libpetsc", "libhdf5", "libnetcdf",
     "libpnetcdf", "libadios", "libHYPRE", "libscalapack", "libtorch", "libc10",

@@ -86,18 +86,35 @@ impl<'a> WaitForGraph<'a> {
 
     /// Any member that can still send.
     fn any_source(&mut self, CommView { shared, own, .. }: CommView) -> Blockers {
-        let (job, comm) = (self.job, shared.key);
+        let comm = shared.key;
         let key = CacheKey::AnySource { comm, is_second_group: own.remote < own.members };
-        self.cached(key, |graph| {
-            let all = || own.peers().iter().map(Member::process);
-            let is_done = |rank| job.process(rank).is_some_and(Process::is_done_sending);
-            let active = Vec::from_iter(all().filter(|member| !is_done(member.rank)));
-            // Within one group, the receiver itself is among them.
-            match active.len() > usize::from(!own.is_inter()) {
-                true => graph.blocked_by_calls(Requires::Any, active, comm, false),
-                false => graph.blocked_by_calls(Requires::Any, all(), comm, false),
-            }
+        let all = || own.peers().iter().map(Member::process);
+        // Within one group, the receiver itself is among them.
+        self.cached(key, |graph| graph.any_active(all, usize::from(!own.is_inter()), comm))
+    }
+
+    /// Any that can still write to a flag, or give up a lock.
+    fn any_member(&mut self, view: CommView) -> Blockers {
+        let (job, comm) = (self.job, view.shared.key);
+        self.cached(CacheKey::AnySource { comm, is_second_group: false }, |graph| {
+            let all = || job.members(view.shared).iter().copied();
+            graph.any_active(all, 1, comm)
         })
+    }
+
+    /// Those that are not done, unless there are no more of them than the `waiters` that are among `all`.
+    fn any_active<I: Iterator<Item = Member>>(
+        &mut self,
+        all: impl Fn() -> I,
+        waiters: usize,
+        comm: u64,
+    ) -> Blockers {
+        let is_done = |rank| self.job.process(rank).is_some_and(Process::is_done_sending);
+        let active = Vec::from_iter(all().filter(|member| !is_done(member.rank)));
+        match active.len() > waiters {
+            true => self.blocked_by_calls(Requires::Any, active, comm, false),
+            false => self.blocked_by_calls(Requires::Any, all(), comm, false),
+        }
     }
 
     /// Those that may yet set a key. Nothing says whose task that is, but a rank that waits itself is no
@@ -147,6 +164,7 @@ impl<'a> WaitForGraph<'a> {
                 let key = CacheKey::Unnumbered { comm, function: function.id, calls: 0 };
                 self.cached(key, |graph| graph.blocked_by_calls(Requires::All, missing, comm, true))
             }
+            (Role::AwaitFlag, _) => self.any_member(view),
             _ if is_made_by_all(function) => self.unnumbered(process, view, function),
             _ if view.own.kind != CommKind::Window => return None,
             _ if let Some(waiting) = self.on_lock(process, view, call) => return Some(waiting),
@@ -312,5 +330,7 @@ fn is_made_by_all(function: &Function) -> bool {
     ];
     let Function { role, name, .. } = function;
     matches!(role, Role::Collective(_) | Role::Create(_) | Role::Free) && name != "ncclCommAbort"
-        || !name.starts_with("MPI_Win_") && OTHERS.iter().any(|part| name.contains(part))
+        || !name.starts_with("MPI_Win_")
+            && !name.ends_with("_on_stream")
+            && OTHERS.iter().any(|part| name.contains(part))
 }

@@ -156,10 +156,14 @@ impl Deaths {
         let all = || by_clock.values().flatten();
         let was_interrupted = all().any(|death| death.from_outside);
 
-        // No launcher reacts to a rank that outlives all others, so no other death follows its own.
+        // No other death follows that of a rank which has finalised, or which the others can do without.
+        let is_survived = |dead: &Process| {
+            let is_later = |it: &Process| it.is_finished && it.state.now > Death::of(dead).latest;
+            processes.iter().any(|it| it.log.clock() == dead.log.clock() && is_later(it))
+        };
         let unfinished = Vec::from_iter(processes.iter().filter(|process| !process.is_finished));
         let is_only_failure = processes.len() > 1
-            && matches!(unfinished[..], [only] if only.state.rank_info.closed)
+            && matches!(unfinished[..], [only] if only.state.rank_info.closed || is_survived(only))
             && all().all(|death| death.cause != DeathCause::Unknown);
 
         let mut first = Vec::new();

@@ -5,7 +5,7 @@ use super::pending_messages::{LastSends, PendingMessages};
 use super::process::Process;
 use super::{Caller, Naming, mismatch};
 use crate::units::counted;
-use rankscope_format::functions::{Api, Function, Mode, Pattern, Role};
+use rankscope_format::functions::{Api, Function, FunctionId, Mode, Pattern, Role};
 use rankscope_format::rank::WorldRank;
 use rankscope_ledger::Definitions;
 use rankscope_model::{Model, Rank};
@@ -44,7 +44,9 @@ pub(crate) fn faults_of_finished_job(model: &Model) -> Vec<String> {
     let job = Job::new(&model.world, &processes);
     let is_filtered =
         |it: &Process| !it.log.identity.only.is_empty() || !it.log.identity.skip.is_empty();
-    if processes.iter().any(is_filtered) {
+    // Once a communicator is revoked, each rank's calls on it fail from another one on.
+    let has_revoked = |it: &Process| it.calls_of(FunctionId::of(b"MPIX_Comm_revoke")) > 0;
+    if processes.iter().any(|it| is_filtered(it) || has_revoked(it)) {
         return Vec::new();
     }
     let mut faults = Vec::from_iter(mismatch::any(&job).map(|found| {

@@ -105,10 +105,12 @@ pub trait Naming {
             CommKind::Ccl if name.is_some() => "process group",
             CommKind::Mpi | CommKind::Ccl => "communicator",
             CommKind::Gloo => "process group",
+            CommKind::Team => "team",
             CommKind::Window => "window",
             CommKind::File => "file",
         };
         match name {
+            Some(name) if name.ends_with("SHMEM_TEAM_WORLD") => name.clone(),
             Some(name) if name != "MPI_COMM_WORLD" => format!("{kind} \"{name}\""),
             _ if is_world => "MPI_COMM_WORLD".into(),
             _ => format!("{kind} {number}"),
@@ -241,6 +243,7 @@ fn operator_name(reduction: Reduction, api: Api) -> String {
         (Reduction::UserDefined, _) => "an operator of the program's".into(),
         (_, Api::Mpi) => format!("MPI_{reduction:?}").to_uppercase(),
         (_, Api::Ccl) => format!("nccl{reduction:?}"),
+        (_, Api::Shmem) => format!("{reduction:?}").to_lowercase(),
         (Reduction::Prod, Api::Torch) => "ReduceOp.PRODUCT".into(),
         (_, Api::Torch) => format!("ReduceOp.{}", format!("{reduction:?}").to_uppercase()),
     }

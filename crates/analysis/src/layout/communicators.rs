@@ -82,7 +82,7 @@ fn by_number(model: &Model) -> BTreeMap<u64, &Comm> {
     let mut all = BTreeMap::new();
     for entry in model.ranks.iter().flat_map(|rank| rank.definitions().comms.values()) {
         let comm = &entry.comm;
-        if matches!(comm.kind, CommKind::Mpi | CommKind::Ccl | CommKind::Gloo)
+        if matches!(comm.kind, CommKind::Mpi | CommKind::Ccl | CommKind::Gloo | CommKind::Team)
             && comm.size > 0
             && let Some(number) = model.communicators.number(comm)
         {

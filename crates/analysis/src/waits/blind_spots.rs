@@ -68,6 +68,18 @@ impl BlindSpots {
         if model.lacks_ranks() && may_hide_waits {
             spots.undecided.push("some ranks have no recording".into());
         }
+        let partnerless =
+            missing.counts.iter().map(|(_, it)| it.partnerless_ns as f64).sum::<f64>();
+        if may_hide_waits && partnerless >= NEGLIGIBLE * waits.whole as f64 {
+            spots.undecided.push(
+                "much time went into calls that failed, or whose partners are not known".into(),
+            );
+        }
+        if may_hide_waits && lacks_receives(model) {
+            spots
+                .undecided
+                .push("the trace does not say where many of its messages were received".into());
+        }
         let has_forgotten = missing.causeless_ns as f64 > NEGLIGIBLE * waits.whole as f64;
         let has_left_out = missing.dropped != Dropped::default() || unplaced > 0;
         if (has_left_out && may_hide_waits) || has_forgotten {
@@ -146,6 +158,12 @@ impl BlindSpots {
             self.warnings.push(format!("the wait analysis left out {count}{what}"));
         }
     }
+}
+
+/// Any tool's trace may begin or end while a few messages are under way.
+fn lacks_receives(model: &Model) -> bool {
+    let sent = model.traffic.pairs.iter().map(|pair| pair.messages as f64).sum::<f64>();
+    model.world.import.is_some() && model.traffic.unmatched_sends as f64 > 0.1 * sent
 }
 
 fn without_times(counts: &OperationCounts) -> u64 {

@@ -44,7 +44,7 @@ pub fn execute(Options { probe, library }: Options) -> Result<ExitCode> {
         Probe::Cupti => gpu::examine_cupti(&library),
         Probe::Counters => Ok(counters::examine()),
         Probe::Rocm => rocm::examine_sdk(&library),
-        Probe::AmdSmi => rocm::examine_smi(),
+        Probe::AmdSmi => rocm::examine_smi(&library),
         Probe::Recorder => folder::examine_recorder(&library),
     };
     let checks = checks.unwrap_or_else(|error| probe.failure(&library, &error));

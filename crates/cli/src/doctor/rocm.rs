@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rankscope_vendor::amd::sdk::{Sdk, Version};
-use rankscope_vendor::amd::smi::{self, Smi};
+use rankscope_vendor::amd::smi::Smi;
 use rankscope_vendor::{Error, Library};
 
 use super::check::{Check, Outcome, in_parallel};
@@ -19,16 +19,17 @@ pub fn sdks(installed: &Installed) -> Vec<PathBuf> {
 
 pub fn checks(installed: &Installed, prober: Prober) -> Vec<Check> {
     let sdks = sdks(installed);
-    if sdks.is_empty() && installed.libraries(|name| name == "libamdhip64").is_empty() {
+    let runtime = installed.libraries(|name| name == "libamdhip64").into_iter().next();
+    let Some(runtime) = runtime.or(sdks.first().cloned()) else {
         let next_step = "if your job uses AMD GPUs, load ROCm's module or set ROCM_PATH";
         return vec![Check::new(SUBJECT, Outcome::Absent, "no ROCm was found", next_step)];
-    }
+    };
     let mut checks = in_parallel(sdks, |sdk| prober.ask(Probe::Rocm, &sdk));
     if checks.is_empty() {
         let text = "--gpu and --counters need rocprofiler-sdk; none was found";
         checks.push(Check::new(SUBJECT, Outcome::Absent, text, "install ROCm 6.3 or later"));
     }
-    checks.extend(prober.ask(Probe::AmdSmi, smi::NAME.as_ref()));
+    checks.extend(prober.ask(Probe::AmdSmi, &runtime));
     let text =
         "rankscope's ROCm support has been tested against stand-ins, and never on an AMD GPU";
     let next_step = "`cargo xtask rocm-test` tests it on yours";
@@ -50,8 +51,8 @@ pub fn examine_sdk(path: &Path) -> Result<Vec<Check>> {
     }])
 }
 
-pub fn examine_smi() -> Result<Vec<Check>> {
-    let count = Smi::load().and_then(|smi| smi.start().and_then(|()| smi.card_count()));
+pub fn examine_smi(runtime: &Path) -> Result<Vec<Check>> {
+    let count = Smi::load(runtime).and_then(|smi| smi.start().and_then(|()| smi.card_count()));
     let elsewhere = "if your job uses AMD GPUs, run this on a compute node";
     Ok(vec![match count {
         Ok(0) => Check::new(SUBJECT, Outcome::Absent, "AMD SMI shows no GPU", elsewhere),

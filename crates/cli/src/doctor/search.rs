@@ -50,9 +50,11 @@ impl Installed {
         let cached = or_report("the system's", "ldconfig -p", loader_cache(prober));
         let system = folders.flat_map(entries).chain(cached).collect();
 
-        let packages = or_report("pip's", "python3", python_path(prober))
-            .into_iter()
-            .flat_map(|folder| entries(folder.join("nvidia")).chain([folder.join("torch")]));
+        let packages =
+            or_report("pip's", "python3", python_path(prober)).into_iter().flat_map(|folder| {
+                entries(folder.join("nvidia"))
+                    .chain(["torch", "_rocm_sdk_core"].map(|it| folder.join(it)))
+            });
         let wheels = packages.flat_map(|package| entries(package.join("lib"))).collect();
         Self { launchers, system, wheels, search_failures }
     }

@@ -164,6 +164,11 @@ impl Status {
                 let key = key.map_or("the keys".into(), |key| format!("key \"{key}\""));
                 format!("never set {key} that {} waits for in the store", self.rank(waiter))
             }
+            Some((awaited, waiter)) if awaited.function.role == Role::AwaitFlag => {
+                let is_lock = awaited.function.name.ends_with("_lock");
+                let what = if is_lock { "released the lock" } else { "wrote to the variable" };
+                format!("never {what} that {} waits for", self.rank(waiter))
+            }
             Some((awaited, _)) => format!("never entered {}", self.operation(&awaited)),
             None => "made no progress".into(),
         };

@@ -14,6 +14,8 @@ use crate::kernels::Recorded;
 
 const HIP: &str = "libamdhip64.so.7";
 const SDK: &str = "librocprofiler-sdk.so";
+/// As pip's wheels have it, without a link to it.
+const SMI: &str = "libamd_smi.so.26";
 const RCCL: &str = "librccl.so.1";
 /// One version for each layout.
 const VERSIONS: [u32; 2] = [500, 10_000];
@@ -28,6 +30,7 @@ impl Rocm {
     fn without_sdk() -> Self {
         let rocm = Self { job: Job::new() };
         rocm.library("hip.c", HIP, &[]);
+        rocm.library("smi.c", SMI, &["-DPOWER_IS_WIDE=1"]);
         rocm
     }
 
@@ -205,11 +208,53 @@ fn counters_are_summed_take_turns_and_spare_rccl() {
                 "scale(float*) SQ_WAVES 2 8000"
             ]
         );
+        let sql = "SELECT name, kernel, dispatch, device, stream, thread = pid, end_ns - c.start_ns, value, integer_value
+            FROM counters c JOIN ranks USING (rank) WHERE dispatch = 1 ORDER BY name";
+        let rows =
+            rocm.job.execute(&[binary(), "query", RECORDING, "--csv", sql]).expect_success().stdout;
+        assert_eq!(
+            Vec::from_iter(rows.lines().skip(1)),
+            [
+                "OccupancyPercent,scale(float*),1,5,2,1,250,12.5,",
+                "SQ_WAVES,scale(float*),1,5,2,1,250,4000.0,4000"
+            ]
+        );
         let report = rocm.job.report();
         for words in ["no counter 'SQ_WAFFLES'", "2 passes", "1 of communication kernels"] {
             report.assert_warns_of(words);
         }
     }
+}
+
+#[test]
+fn a_counter_without_a_value_is_named() {
+    let rocm = Rocm::new(10_000);
+    rocm.replay(
+        &["--counters", "SQ_WAVES,GRBM_COUNT"],
+        &[SCALE, LAUNCH, "omit 2\n", LAUNCH].concat(),
+    );
+    assert_eq!(rocm.rows("counters", "name dispatches"), ["GRBM_COUNT 1", "SQ_WAVES 2"]);
+    rocm.job.report().assert_warns_of("no GRBM_COUNT for some kernels");
+}
+
+#[test]
+fn a_wheels_sdk_is_found_and_a_missing_amd_smi_is_named() {
+    let rocm = Rocm::without_sdk();
+    // The real runtime also takes an SDK that is loaded already.
+    rocm.library("sdk.c", SDK, &["-DVERSION=10000"]);
+    fs::rename(rocm.job.path(SDK), rocm.job.path(format!("{SDK}.1"))).unwrap();
+    fs::remove_file(rocm.job.path(SMI)).unwrap();
+    rocm.prepare(&[SCALE, LAUNCH, "await go\n"].concat());
+    let mut job = rocm.job.start(&[binary(), "run", "-o", RECORDING, "--gpu", "--", "./replay"]);
+    eventually("the report has the kernel, and names the library", || {
+        let report = rocm.job.execute(&[binary(), "report", RECORDING, "--json"]).stdout;
+        ["scale(float*)", "not sampled: libamd_smi.so"]
+            .iter()
+            .all(|it| report.contains(it))
+            .then_some(())
+    });
+    fs::write(rocm.job.path("go"), "").unwrap();
+    job.wait().unwrap();
 }
 
 #[test]
@@ -231,6 +276,7 @@ fn rccl_counts_once_however_it_is_reached_and_its_kernels_are_labelled() {
             rocm.rows("calls", "name count bytes_sent"),
             [
                 "ncclAllReduce 2 12000",
+                "ncclAlltoAll 1 8",
                 "ncclCommInitRank 1 0",
                 "ncclGroupEnd 1 0",
                 "ncclGroupStart 1 0",
@@ -244,11 +290,11 @@ fn rccl_counts_once_however_it_is_reached_and_its_kernels_are_labelled() {
         assert!(is_static || sites.iter().all(|site| site.contains("exchange.c")), "{sites:?}");
 
         let kernels = Recorded::in_recording_of(&rocm.job).kernels;
-        assert_eq!(Vec::from_iter(kernels.iter().map(|it| it.bytes)), [4000, 8000, 30]);
+        assert_eq!(Vec::from_iter(kernels.iter().map(|it| it.bytes)), [4000, 8000, 30, 8]);
         let generic = "ncclDevKernel_Generic(ncclDevComm*, unsigned long)";
         assert_eq!(
             rocm.rows("kernels", "name count"),
-            [format!("{generic} [AllReduce] 2"), format!("{generic} [Send+Recv] 1")]
+            ["[AllReduce] 2", "[AllToAll] 1", "[Send+Recv] 1"].map(|it| format!("{generic} {it}"))
         );
         assert_eq!(rocm.rows("gpus", "compute_ns communication_ns"), ["0 10"]);
     }
@@ -257,12 +303,10 @@ fn rccl_counts_once_however_it_is_reached_and_its_kernels_are_labelled() {
 #[test]
 fn metrics_come_from_amd_smi_without_the_sdk() {
     for layout in ["-DPOWER_IS_WIDE=0", "-DPOWER_IS_WIDE=1"] {
-        let mut rocm = Rocm::without_sdk();
-        rocm.library("smi.c", "libamd_smi.so", &[layout]);
+        let rocm = Rocm::without_sdk();
+        rocm.library("smi.c", SMI, &[layout]);
         rocm.library("rccl.c", RCCL, &[HIP]);
         rocm.build("exchange.c", &[RCCL]);
-        let folder = rocm.job.path("");
-        rocm.job.set("LD_LIBRARY_PATH", folder);
         rocm.job.record(&[], &["./exchange", "sampled twice"]).expect_success();
         let rows = rocm.rows("metrics", "name device max");
         assert_eq!(
@@ -285,7 +329,6 @@ fn the_doctor_knows_rocm_and_says_that_it_has_not_run_on_hardware() {
     {
         let mut rocm = Rocm::new(version);
         fs::copy(rocm.job.path(SDK), rocm.job.path(format!("{SDK}.0"))).unwrap();
-        rocm.library("smi.c", "libamd_smi.so", &["-DPOWER_IS_WIDE=1"]);
         let folder = rocm.job.path("");
         let answer = doctor(rocm.job.set("LD_LIBRARY_PATH", folder), &[]);
         answer.assert_has("rocm", status, words);

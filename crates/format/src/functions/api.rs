@@ -3,7 +3,7 @@
 //! Code that reads a recording asks for one of these properties, and never for an API by name. So a
 //! new API is a row here, and a table of its functions.
 
-use super::{Function, ccl, mpi, torch};
+use super::{Function, ccl, mpi, shmem, torch};
 use crate::definition::CommKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +13,8 @@ pub enum Api {
     Ccl,
     /// Gloo and the store, as `torch.distributed` uses them.
     Torch,
+    /// OpenSHMEM, and the host's side of NVSHMEM.
+    Shmem,
 }
 
 pub struct ApiProperties {
@@ -32,13 +34,15 @@ pub struct ApiProperties {
     pub in_progress: Option<i32>,
     /// A wait fails when it times out, or when a peer has gone, and so tells of another rank's fault.
     pub has_timeouts: bool,
+    /// A small write may end a wait of its target's, and so has the flag that it sets as its tag.
+    pub has_flags: bool,
     /// What its users call a communicator's first collective.
     pub first_number: u64,
     pub(super) functions: fn() -> Vec<Function>,
 }
 
 impl Api {
-    pub const ALL: [Self; 3] = [Self::Mpi, Self::Ccl, Self::Torch];
+    pub const ALL: [Self; 4] = [Self::Mpi, Self::Ccl, Self::Torch, Self::Shmem];
 
     #[inline(always)]
     pub const fn properties(self) -> ApiProperties {
@@ -51,6 +55,7 @@ impl Api {
                 records_arguments: false,
                 in_progress: None,
                 has_timeouts: false,
+                has_flags: false,
                 first_number: 0,
                 functions: mpi::functions,
             },
@@ -62,6 +67,7 @@ impl Api {
                 records_arguments: true,
                 in_progress: Some(ccl::CCL_IN_PROGRESS),
                 has_timeouts: false,
+                has_flags: false,
                 first_number: 0,
                 functions: ccl::functions,
             },
@@ -73,8 +79,21 @@ impl Api {
                 records_arguments: false,
                 in_progress: None,
                 has_timeouts: true,
+                has_flags: false,
                 first_number: 1,
                 functions: torch::functions,
+            },
+            Self::Shmem => ApiProperties {
+                name: "shmem",
+                runs_on_gpu: false,
+                has_tags: false,
+                lists_members: false,
+                records_arguments: false,
+                in_progress: None,
+                has_timeouts: false,
+                has_flags: true,
+                first_number: 0,
+                functions: shmem::functions,
             },
         }
     }
@@ -93,6 +112,7 @@ impl CommKind {
             Self::Mpi | Self::Window | Self::File => Api::Mpi,
             Self::Ccl | Self::Kernels => Api::Ccl,
             Self::Gloo => Api::Torch,
+            Self::Team => Api::Shmem,
         }
     }
 }

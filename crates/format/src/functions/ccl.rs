@@ -32,9 +32,10 @@ pub fn ccl_reduction(code: u64) -> Option<&'static str> {
     ["ncclSum", "ncclProd", "ncclMax", "ncclMin", "ncclAvg"].get(code as usize).copied()
 }
 
-/// The first slots of the table that RCCL's public functions call through, which every release has.
+/// The table that RCCL's public functions call through. Every release has the first 37 slots, and
+/// says how many more.
 #[rustfmt::skip]
-pub const RCCL_TABLE: [&str; 37] = [
+pub const RCCL_TABLE: [&str; 45] = [
     "ncclAllGather", "ncclAllReduce", "ncclAllToAll", "ncclAllToAllv", "ncclBroadcast", "ncclGather",
     "ncclReduce", "ncclReduceScatter", "ncclScatter", "ncclSend", "ncclRecv",
     "ncclRedOpCreatePreMulSum", "ncclRedOpDestroy", "ncclGroupStart", "ncclGroupEnd",
@@ -43,6 +44,8 @@ pub const RCCL_TABLE: [&str; 37] = [
     "ncclGetErrorString", "ncclGetLastError", "ncclCommGetAsyncError", "ncclCommCount",
     "ncclCommCuDevice", "ncclCommUserRank", "ncclMemAlloc", "ncclMemFree",
     "mscclLoadAlgo", "mscclRunAlgo", "mscclUnloadAlgo", "ncclCommRegister", "ncclCommDeregister",
+    "ncclAllReduceWithBias", "ncclCommShrink", "ncclCommWindowRegister", "ncclCommWindowDeregister",
+    "ncclAlltoAll", "ncclAlltoAllv", "ncclCommGetUniqueId", "ncclCommGrow",
 ];
 
 type Row = (&'static str, Role, &'static str);

@@ -6,6 +6,7 @@ mod collective;
 mod family;
 mod mpi;
 mod selection;
+mod shmem;
 mod signature;
 mod torch;
 
@@ -43,6 +44,8 @@ pub struct Function {
     pub kind: FunctionId,
     /// It is a collective's `v` or `w` form, whose members' blocks may differ in size.
     pub has_count_for_each: bool,
+    /// The size of its data, where its name says what type that has. Otherwise 0.
+    pub element_size: u8,
     signature: String,
 }
 
@@ -85,6 +88,11 @@ pub enum Role {
     /// Calls of these two carry [`StoreKeys`]. Any process may set the key that another waits for.
     AwaitKey,
     SetKey,
+    /// Waits for a write to its own memory, or for a lock. Its arguments are the flags, each as the
+    /// tag that a write to it has.
+    AwaitFlag,
+    /// Gives up a lock, whose flag is its tag.
+    Unlock,
     /// A question with a local answer. It is no sign of progress.
     Query,
     /// `MPI_Pcontrol`, which is obeyed and not recorded.
@@ -164,8 +172,20 @@ impl Function {
             Role::Collective(_) | Role::Create(_) => collective::kind_of(&name),
             _ => (id, false),
         };
-        let (large, returns_code) = (false, true);
-        Self { id, name, api, role, mode, large, returns_code, kind, has_count_for_each, signature }
+        let (large, returns_code, element_size) = (false, true, 0);
+        Self {
+            id,
+            name,
+            api,
+            role,
+            mode,
+            large,
+            returns_code,
+            kind,
+            has_count_for_each,
+            element_size,
+            signature,
+        }
     }
 
     pub fn parameters(&self) -> impl Iterator<Item = Parameter<'_>> {
@@ -214,6 +234,11 @@ impl Function {
     #[inline]
     pub fn is_on_store(&self) -> bool {
         matches!(self.role, Role::AwaitKey | Role::SetKey)
+    }
+
+    /// Whether it is the call with which all ranks end their communication together.
+    pub fn ends_the_world(&self) -> bool {
+        self.role == Role::Finalize && self.name != "MPI_Session_finalize"
     }
 
     /// Whether it is one of MPI's calls on files.

@@ -210,6 +210,17 @@ const WITH_ONE_FORM: &[Row] = &[
     ("File_write_ordered_end", Other, Blocking, FILE_END),
 ];
 
+/// The calls for fault tolerance, ULFM, which are not in the standard yet.
+#[rustfmt::skip]
+const EXTENSIONS: &[Row] = &[
+    ("Comm_revoke", Other, Blocking, "comm"),
+    ("Comm_agree", Collective(Barrier), Blocking, "comm *agreed"),
+    ("Comm_iagree", Collective(Barrier), Nonblocking, "comm *agreed *newrequest"),
+    ("Comm_shrink", Create(Subgroup), Blocking, "comm *newcomm"),
+    // Its result cannot be asked for its members yet, and is defined when it is first used.
+    ("Comm_ishrink", Other, Nonblocking, "comm *shrunk *newrequest"),
+];
+
 const EVEN: &str = "sendbuf sendcount sendtype recvbuf recvcount recvtype comm";
 const ROOTED: &str = "sendbuf sendcount sendtype recvbuf recvcount recvtype root comm";
 const GATHER_V: &str = "sendbuf sendcount sendtype recvbuf recvcounts displs recvtype comm";
@@ -260,6 +271,9 @@ pub(super) fn functions() -> Vec<Function> {
         for &(name, role, mode, signature) in rows {
             add(format!("MPI_{name}"), role, mode, signature, with_large_form);
         }
+    }
+    for &(name, role, mode, signature) in EXTENSIONS {
+        add(format!("MPIX_{name}"), role, mode, signature, false);
     }
     for &(name, pattern, blocking) in COLLECTIVES {
         let (role, counted) = (Collective(pattern), pattern != Barrier);

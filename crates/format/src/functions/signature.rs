@@ -23,7 +23,7 @@ pub enum Type {
     Pointer,
     /// `ncclUniqueId` by value: 128 bytes.
     UniqueId,
-    /// `ncclTeam_t` by value: 12 bytes.
+    /// `ncclTeam_t` or NVSHMEM's version, by value: 12 bytes.
     Team,
 }
 
@@ -79,6 +79,14 @@ pub enum Slot {
     Options,
     Store,
     Keys,
+    /// An address in symmetric memory, which a call reads or writes, signals at, or waits on.
+    Target,
+    Signal,
+    Lock,
+    Context,
+    /// With [`Slot::Size`], an active set.
+    FirstMember,
+    LogStride,
     /// Ranks to leave out, or devices to use, and how many there are.
     List,
     ListLength,
@@ -106,6 +114,7 @@ impl<'a> Parameter<'a> {
             return Self { name, ty, slot: None };
         }
         let (object, constant) = match api {
+            Api::Shmem => return Self::of_shmem(word),
             Api::Mpi => (Handle, Handle),
             Api::Ccl | Api::Torch => (Pointer, Int),
         };
@@ -163,6 +172,30 @@ impl<'a> Parameter<'a> {
             "config" | "displs" | "sdispls" | "rdispls" | "window" => {
                 return Self::plain(word, Pointer);
             }
+            _ if word.starts_with('*') => return Self::plain(word, Pointer),
+            _ => panic!("no such parameter: {word}"),
+        };
+        Self { slot: Some(slot), ..Self::plain(word, ty) }
+    }
+
+    /// It has the same words as MPI for other things.
+    fn of_shmem(word: &'a str) -> Self {
+        use Type::*;
+        let (ty, slot) = match word {
+            "*target" | "*ivars" => (Pointer, Slot::Target),
+            "*sig_addr" => (Pointer, Slot::Signal),
+            "*lock" => (Pointer, Slot::Lock),
+            "nelems" => (Long, Slot::SendCount),
+            "nreduce" => (Int, Slot::SendCount),
+            "pe" | "pe_root" => (Int, Slot::Peer),
+            "team" => (Handle, Slot::Comm),
+            "ctx" => (Handle, Slot::Context),
+            "pe_start" => (Int, Slot::FirstMember),
+            "log_stride" => (Int, Slot::LogStride),
+            "pe_size" => (Int, Slot::Size),
+            "flags" => (Int, Slot::Flag),
+            "*attr" => (Pointer, Slot::Options),
+            "*stream" => (Pointer, Slot::Stream),
             _ if word.starts_with('*') => return Self::plain(word, Pointer),
             _ => panic!("no such parameter: {word}"),
         };

@@ -1,4 +1,4 @@
-//! Finds who set the key that a call on a store has waited for.
+//! Finds who set the key in a store, or the flag in memory, that a call has waited for.
 
 use super::Posting;
 use rustc_hash::FxHashMap;

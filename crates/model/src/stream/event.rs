@@ -160,8 +160,8 @@ pub enum Part {
     },
     /// With its target, or [`CommRank::ANY`] if that is not known.
     Window(WindowStep, CommRank),
-    /// One of a store's, whose hash is in place of a communicator's key. Setting it is posted, and a
-    /// wait for it is done.
+    /// One of a store's, or a flag in a rank's memory. Its hash is in place of a communicator's key.
+    /// Setting it is posted, and a wait for it is done.
     Key,
 }
 

@@ -35,6 +35,8 @@ pub struct OperationCounts {
     pub unplaced: u64,
     /// The time in waits that are idle by design, on the host or a GPU.
     pub idle_ns: u64,
+    /// The time in calls on the host that failed, or of which another tool's trace has no partner.
+    pub partnerless_ns: u64,
 }
 
 impl OperationCounts {

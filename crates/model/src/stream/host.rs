@@ -208,6 +208,12 @@ impl<'a> HostEvents<'a> {
             .for_each(|exchange| self.push(transfer.posted.time, EventKind::Post(exchange)));
     }
 
+    #[cold]
+    fn add_partnerless(&mut self, call: &Call, duration: u64) {
+        let time = &mut self.gpu.counts.partnerless_ns;
+        *time = time.saturating_add(if call.is_paused { 0 } else { duration });
+    }
+
     fn is_past_start_up(&self) -> bool {
         self.has_begun || self.first_call > 0
     }
@@ -317,18 +323,29 @@ fn is_exchange_on_host(transfer: &Transfer) -> bool {
     !function.api.runs_on_gpu() && has_partner && transfer.comm != CommId::NONE
 }
 
+/// The keys of a store that a call sets or waits for, or the flags that it waits for.
 fn keys(call: &Call) -> impl Iterator<Item = Exchange> {
-    StoreKeys(&call.arguments).hashes().iter().map(|&comm| Exchange {
-        id: 0,
-        comm,
-        part: Part::Key,
-    })
+    let is_on_store = call.function.is_on_store();
+    let hashes = if is_on_store { StoreKeys(&call.arguments).hashes() } else { &call.arguments };
+    hashes.iter().map(|&hash| key(hash))
 }
 
+fn key(hash: u64) -> Exchange {
+    Exchange { id: 0, comm: hash, part: Part::Key }
+}
+
+/// The flag that a call sets for another rank.
+#[inline]
+fn flag_set_by(&Call { function, ref enter, .. }: &Call) -> Option<Exchange> {
+    let writes = matches!(function.role, Role::Put | Role::GetAccumulate | Role::Unlock);
+    (writes && enter.tag != 0 && function.api.properties().has_flags).then(|| key(enter.tag as u64))
+}
+
+/// A job with two APIs ends each on its own.
 fn finalize(call: &Call) -> Option<Exchange> {
-    let part = Part::Collective { number: 0, dependency: Dependency::Mutual, members: 0, size: 0 };
-    let is_finalize = call.function.role == Role::Finalize && call.function.name == "MPI_Finalize";
-    is_finalize.then_some(Exchange { id: 0, comm: FINALIZE, part })
+    let number = call.function.api as u64;
+    let part = Part::Collective { number, dependency: Dependency::Mutual, members: 0, size: 0 };
+    call.function.ends_the_world().then_some(Exchange { id: 0, comm: FINALIZE, part })
 }
 
 impl Observer for HostEvents<'_> {
@@ -381,7 +398,9 @@ impl Observer for HostEvents<'_> {
             {
                 self.push(call.enter.time, EventKind::Post(access));
             }
-        } else if let Role::Read | Role::Write | Role::AwaitKey = function.role {
+        } else if let Role::Read | Role::Write | Role::AwaitKey | Role::AwaitFlag = function.role {
+        } else if let Some(flag) = flag_set_by(call) {
+            self.push(call.enter.time, EventKind::Post(flag));
         } else if function.role == Role::SetKey {
             keys(call).for_each(|key| self.push(call.enter.time, EventKind::Post(key)));
         } else if windows::is_one_sided(function) {
@@ -442,6 +461,9 @@ impl Observer for HostEvents<'_> {
             (Role::Query, _) | (_, CallEnd::StillOpen { .. }) => return,
             _ if self.is_rendezvous(call) => return,
             (Role::AwaitKey, _) => self.done.extend(keys(call)),
+            (Role::AwaitFlag, _) if function.mode == Mode::Blocking || call.status.is_some() => {
+                self.done.extend(keys(call))
+            }
             _ if is_collective_file_access(function) => {
                 self.done.extend(self.file_accesses.leave(thread.id))
             }
@@ -463,13 +485,21 @@ impl Observer for HostEvents<'_> {
             (_, CallEnd::Returned { result, .. })
                 if function.succeeded(result) || call.status.is_some() =>
             {
+                let has_partners =
+                    matches!(function.role, Role::Collective(_) | Role::SendRecv | Role::Window(_));
+                if has_partners && call.enter.comm == CommId::NONE {
+                    self.add_partnerless(call, duration);
+                }
                 self.done.extend(finalize(call));
                 if windows::is_one_sided(function) && function.mode == Mode::Blocking {
                     let awaited = self.in_window(call, Some(duration));
                     self.done.extend(awaited);
                 }
             }
-            _ => self.transfer_cancelled(&Transfer::of(call)),
+            _ => {
+                self.add_partnerless(call, duration);
+                self.transfer_cancelled(&Transfer::of(call))
+            }
         }
 
         if self.done.is_empty() && function.mode == Mode::Poll {

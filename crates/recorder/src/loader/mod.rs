@@ -34,7 +34,17 @@ pub fn unloads() -> u64 {
 
 /// A quick first test, which allocates nothing.
 fn may_be_traced(name: &CStr) -> bool {
-    let prefixes = [&b"MPI"[..], b"PMPI", b"nccl", b"msccl", b"cupti", b"roctx", b"GOMP_"];
+    let prefixes = [
+        &b"MPI"[..],
+        b"PMPI",
+        b"nccl",
+        b"msccl",
+        b"cupti",
+        b"roctx",
+        b"GOMP_",
+        b"shmem_",
+        b"nvshmem",
+    ];
     prefixes.iter().any(|prefix| name.to_bytes().starts_with(prefix))
 }
 

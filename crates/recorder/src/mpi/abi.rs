@@ -133,8 +133,15 @@ const MPICH: Abi = Abi {
     status_source: 2,
 };
 
+/// The library that has Open MPI's predefined objects. From version 6 on it is one that `library` needs.
+pub fn core_of_open_mpi(library: &Module) -> Option<Module> {
+    let world = c"ompi_mpi_comm_world";
+    Module::containing(library.definition(world).or_else(|| library.symbol(world))?)
+}
+
 /// Its predefined handles are the addresses of objects.
 fn open_mpi(library: &Module) -> Option<Abi> {
+    let library = core_of_open_mpi(library)?;
     // The linker copies those that a program names into the program.
     let program = Module::matching(|image| image.name.is_empty()).pop()?;
     let object = |name: &CStr| program.definition(name).or_else(|| library.definition(name));
@@ -172,7 +179,9 @@ fn open_mpi(library: &Module) -> Option<Abi> {
 
 impl Abi {
     pub fn of(library: &Module) -> Option<Self> {
-        match Family::of(abi_version(library), |name| library.defines(name))? {
+        match Family::of(abi_version(library), |name| {
+            library.defines(name) || library.symbol(name).is_some()
+        })? {
             Family::Standard => Some(STANDARD),
             Family::OpenMpi => open_mpi(library),
             Family::Mpich => Some(MPICH),

@@ -1,6 +1,6 @@
 //! The questions that we ask of MPI. All have local answers, and go past any other tool.
 
-use super::abi::Abi;
+use super::abi::{Abi, core_of_open_mpi};
 use crate::loader::Module;
 use crate::sizes::CommView;
 use rankscope_format::members::{Members, OUTSIDER};
@@ -43,8 +43,10 @@ macro_rules! queries {
 
         impl Queries {
             pub fn of(library: &Module) -> Self {
+                let core = core_of_open_mpi(library);
+                let address = |name: &CStr| library.definition(name).or_else(|| core.as_ref()?.definition(name));
                 // SAFETY: see `Query`.
-                let find = |name: &CStr| Query(library.definition(name).map(|at| unsafe { std::mem::transmute(at) }));
+                let find = |name| Query(address(name).map(|at| unsafe { std::mem::transmute(at) }));
                 Self { $($field: find($name),)* }
             }
         }

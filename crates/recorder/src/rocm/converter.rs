@@ -12,7 +12,7 @@ use rankscope_format::event::NameId;
 use rankscope_vendor::amd::sdk::{self, Dispatch, Gpu, HipCall, Record, Sdk, Transfer, hip_number};
 use rankscope_vendor::stamps;
 use rustc_hash::FxHashMap;
-use std::{array, env, mem};
+use std::{array, env};
 
 /// Copies have no queue. Those of kernels are numbered from 1.
 const STREAM_OF_COPIES: u64 = 0;
@@ -29,8 +29,6 @@ pub struct RocmConverter {
     /// By the kernel's id and the kinds of its payload.
     kernels: FxHashMap<(u64, u16), Known>,
     reading: Option<Reading>,
-    dropped: u64,
-    lost: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -42,15 +40,8 @@ struct Known {
 }
 
 impl RocmConverter {
-    pub fn write(&mut self, sdk: &Sdk, records: impl Iterator<Item = Record>, dropped: u64) {
+    pub fn write(&mut self, sdk: &Sdk, records: Vec<Record>, lost: u64) {
         let process = Process::get();
-        self.lost += dropped.saturating_sub(self.dropped);
-        self.dropped = self.dropped.max(dropped);
-        // A launcher that only counts the GPUs gets no log.
-        if !process.rocm.has_used_a_gpu() {
-            self.lost += records.count() as u64;
-            return;
-        }
         self.gpus.get_or_insert_with(|| {
             process.define(&Definition::GpuTracer(sdk.to_string()));
             sdk.gpus().unwrap_or_default()
@@ -64,7 +55,10 @@ impl RocmConverter {
                 Record::Counted(counted) => {
                     let kernel = self.known(counted.launch.kernel, GroupPayload::default()).name;
                     let device = self.device(counted.launch.agent);
-                    self.reading = Some(Reading::new(&counted, kernel, device));
+                    let unfinished = self.reading.replace(Reading::new(&counted, kernel, device));
+                    unfinished
+                        .into_iter()
+                        .for_each(|reading| process.rocm.counters.record(reading));
                 }
                 Record::Value { instance, value } => {
                     let whole =
@@ -73,8 +67,8 @@ impl RocmConverter {
                 }
             }
         }
-        if self.lost != 0 {
-            record(Discarded { records: mem::take(&mut self.lost) });
+        if lost != 0 {
+            record(Discarded { records: lost });
         }
     }
 

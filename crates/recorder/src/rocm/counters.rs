@@ -11,7 +11,7 @@ use rankscope_vendor::amd::sdk::{Counted, Launch, Sdk};
 use rankscope_vendor::filter::{Dispatches, Kernels, listed};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::{env, mem};
 
 #[derive(Default)]
@@ -22,15 +22,21 @@ struct CounterState {
     filter: Kernels,
     range: Dispatches,
     /// By agent: the configurations that together have all the counters.
-    plans: FxHashMap<u64, Vec<u64>>,
+    plans: FxHashMap<u64, Vec<Group>>,
     names: FxHashMap<u64, String>,
     kernels: FxHashMap<u64, Kernel>,
     /// How many dispatches the filter has let through.
     passed: u64,
-    /// The place among those of each that is being measured, by the SDK's id.
-    open: FxHashMap<u64, u64>,
+    /// By the SDK's id, each that is being measured: its place among those, and its counters.
+    open: FxHashMap<u64, (u64, Arc<[u64]>)>,
     left_to_communicate: u64,
     have_ended: bool,
+}
+
+/// Counters that can be read together.
+struct Group {
+    config: u64,
+    counters: Arc<[u64]>,
 }
 
 struct Kernel {
@@ -46,6 +52,8 @@ pub struct Reading {
     kernel: NameId,
     device: u32,
     missing: u64,
+    /// A value could not be given to its counter, so any of the sums may be too low.
+    has_stray_value: bool,
     sums: BTreeMap<u64, f64>,
 }
 
@@ -91,20 +99,25 @@ impl Counters {
         }
         let make = || plan(sdk, launch.agent, &mut state.names);
         let plan = state.plans.entry(launch.agent).or_insert_with(make);
-        let config = plan[kernel.turns.checked_rem(plan.len())?];
+        let group = &plan[kernel.turns.checked_rem(plan.len())?];
         kernel.turns += 1;
-        state.open.insert(launch.id, place);
-        Some(config)
+        state.open.insert(launch.id, (place, group.counters.clone()));
+        Some(group.config)
     }
 
-    pub fn record(&self, Reading { id, correlation, kernel, device, sums, .. }: Reading) {
+    pub fn record(&self, reading: Reading) {
+        let Reading { id, correlation, kernel, device, ref sums, .. } = reading;
+        let is_whole = reading.missing == 0 && !reading.has_stray_value;
         let mut state = self.state();
-        let Some(dispatch) = state.open.remove(&id) else { return };
-        let named =
-            sums.into_iter().filter_map(|(id, sum)| Some((state.names.get(&id)?.clone(), sum)));
+        let Some((dispatch, asked_for)) = state.open.remove(&id) else { return };
+        let named = asked_for.iter().map(|id| (state.names[id].clone(), sums.get(id)));
         let named = Vec::from_iter(named);
         drop(state);
         for (name, sum) in named {
+            let Some(&sum) = sum.filter(|sum| is_whole && sum.is_finite()) else {
+                Process::get().note(format!("the GPU gave no {name} for some kernels"));
+                continue;
+            };
             let is_integer = sum as u64 as f64 == sum;
             let value = if is_integer { Number::Integer(sum as u64) } else { Number::Real(sum) };
             let counter = Process::get().name(name.as_bytes());
@@ -133,7 +146,7 @@ impl Counters {
 
 /// Puts each counter into the first group that has room for it. No kernel runs twice, so the groups
 /// take turns.
-fn plan(sdk: &Sdk, agent: u64, names: &mut FxHashMap<u64, String>) -> Vec<u64> {
+fn plan(sdk: &Sdk, agent: u64, names: &mut FxHashMap<u64, String>) -> Vec<Group> {
     let Ok(known) = sdk.counters_of(agent).map_err(note_failure) else { return Vec::new() };
     let (process, mut groups) = (Process::get(), Vec::<(Vec<u64>, u64)>::new());
     for name in listed(&env::var(settings::COUNTERS).unwrap_or_default()) {
@@ -160,19 +173,28 @@ fn plan(sdk: &Sdk, agent: u64, names: &mut FxHashMap<u64, String>) -> Vec<u64> {
             "its counters need {count} passes, so each kernel's launches take turns"
         ));
     }
-    groups.into_iter().map(|(_, config)| config).collect()
+    groups.into_iter().map(|(ids, config)| Group { config, counters: ids.into() }).collect()
 }
 
 impl Reading {
     pub fn new(counted: &Counted, kernel: NameId, device: u32) -> Self {
         let &Counted { values: missing, correlation, launch: Launch { id, .. }, .. } = counted;
-        Self { id, correlation, kernel, device, missing, sums: BTreeMap::new() }
+        Self {
+            id,
+            correlation,
+            kernel,
+            device,
+            missing,
+            has_stray_value: false,
+            sums: BTreeMap::new(),
+        }
     }
 
     /// Adds one hardware instance's value. Returns whether that was the last.
     pub fn add(&mut self, counter: Option<u64>, value: f64) -> bool {
-        if let Some(counter) = counter {
-            *self.sums.entry(counter).or_default() += value;
+        match counter {
+            Some(counter) => *self.sums.entry(counter).or_default() += value,
+            None => self.has_stray_value = true,
         }
         self.missing = self.missing.saturating_sub(1);
         self.missing == 0

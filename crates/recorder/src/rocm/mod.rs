@@ -1,5 +1,6 @@
 //! `--gpu` on AMD's GPUs: the recorder as a tool of rocprofiler-sdk.
 
+mod backlog;
 mod converter;
 mod counters;
 pub mod rccl_table;
@@ -10,6 +11,7 @@ use crate::gpu::{self, FLUSH_PERIOD, Flusher, note_not_traced};
 use crate::loader::{self, Module};
 use crate::process::{Process, lock};
 use crate::{background, isolated};
+use backlog::Backlog;
 use converter::RocmConverter;
 use counters::Counters;
 use rankscope_vendor::amd::sdk::{
@@ -20,8 +22,10 @@ use std::env;
 use std::ffi::{CStr, c_char, c_int};
 use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{Receiver, RecvTimeoutError::Timeout};
+use std::sync::mpsc::{Receiver, TryRecvError::Empty};
 use std::sync::{Mutex, OnceLock};
+use std::thread;
+use std::time::Instant;
 
 /// The SDK starts once, and a forked child inherits that. So these two are not the process's.
 static SDK: OnceLock<Sdk> = OnceLock::new();
@@ -37,7 +41,7 @@ pub struct State {
     /// Set when the process first loads code onto a GPU. A launcher that only counts them has none.
     /// Without the thread, records still come whenever the SDK's buffer is half full.
     flusher: OnceLock<Option<Flusher>>,
-    /// Only the SDK's thread takes it.
+    backlog: Mutex<Backlog>,
     converter: Mutex<RocmConverter>,
     counters: Counters,
 }
@@ -76,8 +80,9 @@ fn find_sdk(asker: usize) -> Result<Library, Error> {
         return Library::open(module.path);
     }
     let named = env::var_os("ROCPROFILER_REGISTER_LIBRARY").filter(|path| !path.is_empty());
-    let beside = Module::containing(asker).map(|it| Path::new(&it.path).with_file_name(sdk::NAME));
-    let path = named.map(PathBuf::from).or(beside.filter(|path| path.exists()));
+    let beside =
+        || Library::find_in(Path::new(&Module::containing(asker)?.path).parent()?, sdk::NAME);
+    let path = named.map(PathBuf::from).or_else(beside);
     Library::open_for_all(path.unwrap_or(sdk::NAME.into()))
 }
 
@@ -125,15 +130,30 @@ extern "C" fn finalise(_: usize) {
 }
 
 fn keep_flushing(stopped: &Receiver<()>) {
-    while stopped.recv_timeout(FLUSH_PERIOD) == Err(Timeout) && !background::are_last_threads() {
-        let _ = catch_unwind(flush);
+    let mut flushed = Instant::now();
+    while stopped.try_recv() == Err(Empty) && !background::are_last_threads() {
+        if flushed.elapsed() >= FLUSH_PERIOD {
+            let _ = catch_unwind(flush);
+            flushed = Instant::now();
+        }
+        let _ = catch_unwind(convert);
+        thread::park_timeout(FLUSH_PERIOD.saturating_sub(flushed.elapsed()));
     }
+}
+
+fn convert() -> Option<()> {
+    let (sdk, state) = (SDK.get()?, &Process::get().rocm);
+    // It is taken first, so that records keep their order.
+    let mut converter = lock(&state.converter);
+    let (records, lost) = lock(&state.backlog).take();
+    (!records.is_empty() || lost > 0).then(|| converter.write(sdk, records, lost))
 }
 
 fn flush() -> Option<()> {
     let (sdk, Services { tracing, counting }) = (SDK.get()?, SERVICES.get()?);
     tracing.flush(sdk);
     counting.inspect(|counting| counting.flush(sdk));
+    convert();
     if Process::get().rocm.counters.have_just_ended() {
         counting.inspect(|counting| counting.stop(sdk));
     }
@@ -158,10 +178,16 @@ impl Listener for Recorder {
         isolated(|| Process::get().rocm.counters.choose(SDK.get()?, launch))?
     }
 
-    fn batch(records: impl Iterator<Item = Record>, dropped: u64) {
-        let process = Process::get();
+    fn batch(buffer: u64, records: impl Iterator<Item = Record>, dropped: u64) {
         isolated(|| {
-            SDK.get().map(|sdk| lock(&process.rocm.converter).write(sdk, records, dropped))
+            let state = &Process::get().rocm;
+            lock(&state.backlog).add(buffer, records, dropped);
+            match state.flusher.get() {
+                Some(Some(flusher)) => flusher.wake(),
+                Some(None) => _ = convert(),
+                // A launcher that only counts the GPUs gets no log.
+                None => lock(&state.backlog).lose_all(),
+            }
         });
     }
 

@@ -10,6 +10,7 @@ use rankscope_vendor::amd::hip::{self, Hip};
 use rankscope_vendor::amd::smi::{self, Clock, Smi};
 use rankscope_vendor::{Library, Result};
 use std::fs;
+use std::path::PathBuf;
 
 pub const VENDOR: Vendor = Vendor {
     driver: hip::NAME,
@@ -19,6 +20,7 @@ pub const VENDOR: Vendor = Vendor {
 
 struct Amd {
     hip: Hip,
+    runtime: PathBuf,
     count: u32,
     /// Not loaded until a GPU is in use.
     smi: Option<Result<Smi>>,
@@ -30,7 +32,7 @@ fn attach(driver: &str) -> Option<Box<dyn Gpus>> {
         let hip = Hip::bind(&Library::loaded(driver)?).ok()?;
         Some((hip.device_count()?, hip))
     })?;
-    Some(Box::new(Amd { hip, count, smi: None }))
+    Some(Box::new(Amd { hip, runtime: driver.into(), count, smi: None }))
 }
 
 /// HIP starts at its first call, even one of ours. A job may yet mean to set `HIP_VISIBLE_DEVICES`,
@@ -58,7 +60,8 @@ impl Gpus for Amd {
     }
 
     fn watch(&mut self, number: u32, _: &Device) -> Result<Option<Meter>> {
-        let Some(smi) = start_library(&mut self.smi, Smi::load, Smi::start)? else {
+        let Some(smi) = start_library(&mut self.smi, || Smi::load(&self.runtime), Smi::start)?
+        else {
             return Ok(None);
         };
         let find = || Some(smi.device_at(self.hip.address(number)?).map(meter));

@@ -8,7 +8,7 @@ use crate::{background, descriptor};
 use rankscope_format::activity::Metric;
 use rankscope_format::capture::Kind;
 use rankscope_format::definition::{Definition, Device};
-use rankscope_vendor::{Error, Result};
+use rankscope_vendor::Result;
 use std::collections::BTreeMap;
 use std::panic::catch_unwind;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -35,7 +35,7 @@ pub trait Gpus {
     fn count(&self) -> u32;
     /// None unless the process uses it. This must not make it do so.
     fn in_use(&self, number: u32) -> Option<Device>;
-    /// An error is for the report. Without one, None means that there is no library to ask.
+    /// An error is for the report. Without one, None means that there is nothing to ask.
     fn watch(&mut self, number: u32, device: &Device) -> Result<Option<Meter>>;
 }
 
@@ -43,10 +43,10 @@ pub trait Gpus {
 pub type Meter = Box<dyn Fn(Metric) -> Option<u64>>;
 
 /// Loads and starts a vendor's monitoring library on first use, and keeps the outcome in `library`.
-/// None if it cannot be loaded, or the job is exiting.
+/// None if the job is exiting.
 pub fn start_library<T>(
     library: &mut Option<Result<T>>,
-    load: fn() -> Result<T>,
+    load: impl FnOnce() -> Result<T>,
     start: fn(&T) -> Result<()>,
 ) -> Result<Option<&T>> {
     if library.is_none()
@@ -56,7 +56,7 @@ pub fn start_library<T>(
         *library = guard::call_to_start(TIME_TO_START, started);
     }
     match library {
-        None | Some(Err(Error::Load(_))) => Ok(None),
+        None => Ok(None),
         Some(Err(error)) => Err(error.clone()),
         Some(Ok(library)) => Ok(Some(library)),
     }

@@ -4,9 +4,9 @@ use super::gpu::{Gpus, Meter, TIME_TO_READ, TIME_TO_START, Vendor, start_library
 use super::guard;
 use rankscope_format::activity::{Metric, Throttle};
 use rankscope_format::definition::Device;
-use rankscope_vendor::Result;
 use rankscope_vendor::nvidia::driver::Driver;
 use rankscope_vendor::nvidia::nvml::{self, Clock, Nvml, clock_event::*};
+use rankscope_vendor::{Error, Result};
 
 pub const VENDOR: Vendor = Vendor { driver: "libcuda.so", attach, cannot_capture: None };
 
@@ -41,8 +41,11 @@ impl Gpus for Nvidia {
     }
 
     fn watch(&mut self, _: u32, device: &Device) -> Result<Option<Meter>> {
-        let Some(nvml) = start_library(&mut self.nvml, Nvml::load, Nvml::start)? else {
-            return Ok(None);
+        let nvml = match start_library(&mut self.nvml, Nvml::load, Nvml::start) {
+            Ok(Some(nvml)) => nvml,
+            // A container that was not given the driver's utilities has none.
+            Ok(None) | Err(Error::Load(_)) => return Ok(None),
+            Err(error) => return Err(error),
         };
         guard::call(TIME_TO_START, || nvml.device_with(&device.uuid).map(meter)).transpose()
     }

@@ -17,10 +17,13 @@ pub enum Kind {
     Unrecorded,
 }
 
-const MPI_BINDINGS: [&str; 9] = [
+const MPI_BINDINGS: [&str; 12] = [
     "libmpi_mpifh",
     "libmpi_usempi",
     "libmpi_cxx",
+    "libmpi_ibm_mpifh",
+    "libmpi_ibm_usempi",
+    "libmpi_ibm_cxx",
     "libmpichfort",
     "libmpichcxx",
     "libmpifort",
@@ -28,8 +31,8 @@ const MPI_BINDINGS: [&str; 9] = [
     "libmpi_abi_f",
     "libboost_mpi",
 ];
-/// Open MPI's plugins, among them ROMIO, which is itself an MPI program.
-const MPI_COMPONENTS: [&str; 2] = ["mca_", "libmca_"];
+/// Open MPI's other parts. ROMIO and its OpenSHMEM are themselves MPI programs.
+const MPI_COMPONENTS: [&str; 4] = ["mca_", "libmca_", "libopen_mpi", "liboshmem"];
 const PYTHON_LIBRARIES: [&str; 4] = ["libtorch", "libffi", "_ctypes", "_cffi_backend"];
 const PYTHON_PACKAGES: [&str; 4] = ["/mpi4py/", "/cupy_backends/", "/cupy/", "/nccl/bindings/"];
 /// A public function of RCCL's only calls its slot, and the functions after it call other slots.
@@ -67,7 +70,9 @@ impl Kind {
             if is_named(&["librccl"]) {
                 return Self::Unrecorded;
             }
-        } else if hook.home.contains(&pc) && !matches!(hook.library, Library::Torch(_)) {
+        } else if matches!(hook.library, Library::Shmem(_)) && is_named(&MPI_COMPONENTS)
+            || hook.home.contains(&pc) && !matches!(hook.library, Library::Torch(_))
+        {
             return Self::Unrecorded;
         }
         let is_python = is_named(&PYTHON_LIBRARIES)

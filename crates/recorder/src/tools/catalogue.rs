@@ -47,7 +47,7 @@ pub fn domain_of(api: Api) -> Option<u32> {
     match api {
         Api::Mpi => Some(DOMAIN_MPI),
         Api::Ccl => Some(DOMAIN_CCL),
-        Api::Torch => None,
+        Api::Torch | Api::Shmem => None,
     }
 }
 

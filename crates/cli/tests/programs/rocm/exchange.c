@@ -26,5 +26,6 @@ int main(int argc, char **argv) {
         OK(ncclRecv, NULL, 10, ncclInt8, 0, comm, STREAM);
     }
     OK(ncclGroupEnd);
+    OK(ncclAlltoAll, NULL, NULL, 2, ncclFloat32, comm, STREAM);
     while (argc > 1 && access(argv[1], F_OK) != 0) usleep(10000);
 }

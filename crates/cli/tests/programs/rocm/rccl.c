@@ -9,6 +9,7 @@
 #define ncclCommInitRank init_rank
 #define ncclCommCount comm_count
 #define ncclCommUserRank user_rank
+#define ncclAlltoAll all_to_all
 #include "../nccl/stand_in.c"
 #undef ncclAllReduce
 #undef ncclSend
@@ -18,6 +19,7 @@
 #undef ncclCommInitRank
 #undef ncclCommCount
 #undef ncclCommUserRank
+#undef ncclAlltoAll
 
 #include "stand_in.h"
 
@@ -31,9 +33,9 @@ static ncclResult_t end_and_launch(void) {
 }
 
 static void **table(void) {
-    static struct { size_t bytes; void *slots[40]; } all = {0, {
+    static struct { size_t bytes; void *slots[45]; } all = {0, {
         [1] = all_reduce, [9] = send_to, receive_from, [13] = group_start, end_and_launch,
-        [17] = init_rank, [27] = comm_count, [29] = user_rank,
+        [17] = init_rank, [27] = comm_count, [29] = user_rank, [41] = all_to_all,
     }};
     if (all.bytes == 0) {
         all.bytes = sizeof all;
@@ -53,3 +55,4 @@ ncclResult_t ncclGroupEnd(void) THROUGH(14, group_end)
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int size, ncclUniqueId id, int rank) THROUGH(17, init_rank, comm, size, id, rank)
 ncclResult_t ncclCommCount(ncclComm_t comm, int *size) THROUGH(27, comm_count, comm, size)
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank) THROUGH(29, user_rank, comm, rank)
+ncclResult_t ncclAlltoAll(BUFFERS, QUEUE) THROUGH(41, all_to_all, from, to, count, type, comm, stream)

@@ -43,7 +43,7 @@ static struct buffer {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static enum { NEW, STARTING, RUNNING, OVER } phase;
 static tool client;
-static u64 contexts, buffer_count, is_started[3], buffer_of_kind[32], counting_context, counting_buffer, epoch, last_id;
+static u64 contexts, buffer_count, is_started[3], buffer_of_kind[32], counting_context, counting_buffer, epoch, last_id, omitted;
 static void (*on_code)(callback, u64 *, void *);
 static int (*on_request)(u64, u64, u32, int, u64, u64 *, void *);
 static void (*on_table)(int, u64, u64, void **, u64, void *);
@@ -133,6 +133,7 @@ static void emit(u64 id, u32 category, u32 kind, void *record, size_t size) {
 static void count(launch launch, work_id id) {
     u64 set = 0, data = 0;
     on_dispatch((countable){sizeof(countable), id, .launch = launch}, &set, &data, NULL);
+    set &= ~omitted;
     u64 values = INSTANCES * __builtin_popcount(set & 7) + (set >> 3);
     if (set) EMIT(counting_buffer, 3, 1, (counted){sizeof(counted), values, id, .launch = launch});
     for (u64 counter = 0; counter < 4; counter++)
@@ -162,6 +163,8 @@ void sdk_perform(const char *line) {
     } else if (sscanf(line, "copy %lu way %u agent %lu to %lu", &moved.bytes, &moved.operation, &moved.from, &moved.to) == 4) {
         moved.id.internal = id, moved.start = epoch, moved.end = epoch + 1000;
         EMIT(buffer_of_kind[10], 1, 10, moved);
+    } else if (sscanf(line, "omit %lu", &end) == 1) {
+        omitted = 1 << end;
     } else {
         assert(sscanf(line, "drop %lu", &end) == 1);
         pthread_mutex_lock(&lock);
