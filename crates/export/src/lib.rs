@@ -5,6 +5,7 @@
 #![deny(unsafe_code)]
 
 pub mod chrome;
+mod counters;
 pub mod csv;
 mod cut;
 pub mod folded;

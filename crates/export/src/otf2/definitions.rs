@@ -64,7 +64,7 @@ impl Region {
         let paradigm = match function.api {
             Api::Mpi => PARADIGM_MPI,
             Api::Ccl => PARADIGM_CUDA,
-            Api::Torch => PARADIGM_USER,
+            Api::Torch | Api::Shmem => PARADIGM_USER,
         };
         let role = match function.role {
             _ if function.api.runs_on_gpu() => ROLE_FUNCTION,

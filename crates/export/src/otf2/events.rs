@@ -6,7 +6,7 @@ use crate::Cut;
 use rankscope_format::activity::{Activity, Kernel, MemoryCopy};
 use rankscope_format::definition::Thread;
 use rankscope_format::event::{CommId, NameId, Tally};
-use rankscope_format::functions::{Function, FunctionId, Mode};
+use rankscope_format::functions::{Function, FunctionId, Mode, Role};
 use rankscope_format::rank::CommRank;
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::{Call, CallEnd, CallPoint, Observer, Operation, Peer, Transfer};
@@ -24,6 +24,7 @@ const COLLECTIVES: [&str; 17] = [
     "alltoall", "alltoallv", "alltoallw", "allreduce", "reduce", "reduce_scatter", "scan", "exscan",
     "reduce_scatter_block",
 ];
+const CREATE_HANDLE: u8 = 17;
 const ROOT_SELF: u32 = UNDEFINED - 1;
 
 /// Its begin, its end and its region.
@@ -193,7 +194,7 @@ impl Otf2Writer<'_, '_> {
     fn function(&mut self, function: &Function) -> (u32, Option<u8>) {
         *self.functions.entry(function.id).or_insert_with(|| {
             let region = self.definitions.region(Region::of_call(function));
-            (region, collective_operation(&function.name))
+            (region, collective_operation(function))
         })
     }
 
@@ -208,6 +209,7 @@ impl Otf2Writer<'_, '_> {
         let &Transfer { sent, received, root, .. } = transfer;
         let operation = self.function(transfer.function.function()).1?;
         let comm = *self.comms.get(&transfer.comm)?;
+        let root = if operation == CREATE_HANDLE { CommRank::NONE } else { root };
         let root =
             if root == CommRank::ROOT { ROOT_SELF } else { root.position().unwrap_or(UNDEFINED) };
         // A call that is about to fail may name any root.
@@ -384,8 +386,11 @@ fn requests(transfer: &Transfer) -> [u64; 2] {
     [0, 1].map(|half| transfer.order.wrapping_mul(2) + half)
 }
 
-fn collective_operation(function: &str) -> Option<u8> {
-    let name = function.strip_prefix("MPI_")?;
+fn collective_operation(function: &Function) -> Option<u8> {
+    let name = function.name.strip_prefix("MPI_")?;
+    if matches!(function.role, Role::Create(_)) {
+        return function.is_collective().then_some(CREATE_HANDLE);
+    }
     let name = name.strip_suffix("_c").unwrap_or(name);
     let name = name.strip_suffix("_init").or(name.strip_prefix('I')).unwrap_or(name);
     COLLECTIVES.iter().position(|known| known.eq_ignore_ascii_case(name)).map(|at| at as u8)

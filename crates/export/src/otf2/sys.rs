@@ -1,14 +1,12 @@
 //! libotf2, version 3, loaded at run time.
 
 use crate::text::spelled_out;
-use rankscope_vendor::{Library, functions};
+use rankscope_vendor::{functions, otf2};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-/// Upstream's names, and Debian's.
-const NAMES: [&str; 3] = ["libotf2.so.10", "libotf2.so", "libopen-trace-format2.so.10"];
 pub const UNDEFINED: u32 = u32::MAX;
 const MODE_WRITE: u8 = 0;
 const SUBSTRATE_POSIX: u8 = 1;
@@ -178,8 +176,7 @@ impl Otf2 {
             abort(if is_full { of_system } else { error });
             std::process::abort()
         }
-        let found = NAMES.iter().find_map(|name| Library::open(name).ok());
-        let api = Api::bind(&found.map_or_else(|| Library::open(NAMES[1]), Ok)?)?;
+        let api = Api::bind(&otf2::library()?)?;
         let data = Box::into_raw(Box::new((api, abort)));
         // SAFETY: `fail` has the callback's leading parameters, and expects this data.
         unsafe { api.OTF2_Error_RegisterCallback(fail, data.cast()) };

@@ -2,9 +2,10 @@
 
 use super::{Cell, Rows, Table};
 use crate::Cut;
+use crate::counters::{self, Reading};
 use crate::names::RankNames;
 use crate::waiting::{WaitReader, has_operations};
-use rankscope_format::activity::{Activity, StackSample};
+use rankscope_format::activity::{Activity, Number, StackSample};
 use rankscope_format::definition::Thread;
 use rankscope_format::event::{ANY_TAG, Tally};
 use rankscope_format::functions::{Mode, Role};
@@ -62,8 +63,14 @@ pub fn of_rank(
     };
     row!(writer, Table::Ranks, JobTime::ZERO, JobTime::MAX;
         &*identity.host, identity.known_pid(), &*identity.program, rank.job_time(identity.started.time), rank.wall_ns, lost, ending);
-    if Table::ALL.iter().any(|&table| table != Table::Ranks && writer.out.wants(table)) {
+    if Table::ALL
+        .iter()
+        .any(|&table| ![Table::Ranks, Table::Counters].contains(&table) && writer.out.wants(table))
+    {
         reader.finish(&mut writer);
+    }
+    if writer.out.wants(Table::Counters) {
+        counters::readings(rank).iter().for_each(|reading| writer.counter(reading));
     }
     writer.waits.map_or(Ok(()), WaitReader::end_rank)?;
     writer.outcome?;
@@ -75,6 +82,17 @@ fn span(rank: &Rank, start: LocalTime, duration: u64) -> [JobTime; 2] {
 }
 
 impl<R: Rows> RowWriter<'_, '_, R> {
+    fn counter(&mut self, &Reading { counted, time, kernel, thread }: &Reading) {
+        let names = self.names;
+        let begin = names.rank.job_time(time);
+        let end = begin + kernel.map_or(0, |it| it.duration);
+        let exact = if let Number::Integer(value) = counted.value { Some(value) } else { None };
+        row!(self, Table::Counters, begin, end;
+            counted.device, kernel.map(|it| it.stream), thread, names.kernel(counted.kernel), counted.dispatch,
+            (counted.correlation != 0).then_some(counted.correlation), kernel.and(Some(begin)), kernel.and(Some(end)),
+            names.rank.definitions().name(counted.counter), counted.value.to_f64(), exact);
+    }
+
     fn sample(&mut self, &StackSample { start, duration, thread, innermost, state }: &StackSample) {
         let [begin, end] = span(self.names.rank, start, duration);
         let functions =

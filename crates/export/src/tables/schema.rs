@@ -71,6 +71,10 @@ tables! {
         time_ns Integer
     }
     Metrics "metrics" { rank Integer, device Integer, name Text, start_ns Integer, value Real }
+    Counters "counters" {
+        rank Integer, device Integer, stream Integer, thread Integer, kernel Text, dispatch Integer,
+        correlation Integer, start_ns Integer, end_ns Integer, name Text, value Real, integer_value Integer
+    }
 }
 
 impl Kind {

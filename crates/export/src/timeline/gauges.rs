@@ -1,7 +1,7 @@
 //! Counter tracks of a rank's sampled metrics, its hardware counters and the program's own.
 
 use super::{Canvas, Counter, Drawing};
-use crate::Cut;
+use crate::{Cut, counters};
 use rankscope_format::activity::{Counted, Gauge, Metric, Number, Sample, Throttle, Unit};
 use rankscope_format::event::NameId;
 use rankscope_ledger::Definitions;
@@ -63,7 +63,7 @@ impl<'a> Gauges<'a> {
         }
     }
 
-    pub fn counted(&mut self, drawing: &mut Drawing<impl Canvas>, time: u64, counted: &Counted) {
+    fn counted(&mut self, drawing: &mut Drawing<impl Canvas>, time: u64, counted: &Counted) {
         // JSON has no way to write the others.
         if (self.cut.from.0..=self.cut.to.0).contains(&time) && counted.value.to_f64().is_finite() {
             self.draw(drawing, Key::Hardware(counted.device, counted.counter), time, counted.value);
@@ -77,6 +77,9 @@ impl<'a> Gauges<'a> {
     }
 
     pub fn finish(&mut self, drawing: &mut Drawing<impl Canvas>, log_end: u64) {
+        for reading in counters::readings(self.rank) {
+            self.counted(drawing, self.rank.job_time(reading.time).0, &reading.counted);
+        }
         while self.cut.from.0 <= log_end
             && let Some((key, value)) = self.carried.pop_first()
         {

@@ -186,7 +186,6 @@ impl<C: Canvas> Observer for Painter<'_, '_, C> {
         let now = self.names.rank.job_time(time).0;
         match activity {
             Activity::Sample(sample) => self.gauges.sample(self.reorder.drawing, now, sample),
-            Activity::Counted(counted) => self.gauges.counted(self.reorder.drawing, now, counted),
             Activity::Gauge(gauge) => self.gauges.of_program(self.reorder.drawing, now, gauge),
             Activity::StackSample(sample) if self.placer.shows(sample) => self.sample(sample),
             _ => {}
