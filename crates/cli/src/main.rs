@@ -23,12 +23,14 @@ mod whatif;
 mod window;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{env, fmt};
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use nix::sys::signal::{SIGXFSZ, SigSet};
+use rankscope_import::otf2;
 use rankscope_launch::library::EmbeddedRecorder;
 use rankscope_launch::{CannotStart, ring_rescuer};
 
@@ -97,6 +99,8 @@ enum Command {
     VetTool(doctor::tools::Options),
     #[command(hide = true, name = ring_rescuer::SUBCOMMAND)]
     RingRescuer(run::RescuerOptions),
+    #[command(hide = true, name = otf2::SUBCOMMAND)]
+    DumpOtf2 { anchor: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -137,6 +141,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::VetCounters(options) => doctor::counters::vet::execute(options),
         Command::VetTool(options) => doctor::tools::execute(options),
         Command::RingRescuer(options) => run::rescue_rings(options),
+        Command::DumpOtf2 { anchor } => otf2::dump(&anchor).map(|()| ExitCode::SUCCESS),
     }
 }
 

@@ -18,11 +18,14 @@ pub fn describe(files: &[Vec<Process>]) -> Option<String> {
     let first = empty.next()?;
     let (what, advice) = match first.tool {
         Tool::Nsight => (
-            "an export of Nsight Systems with no CUDA work and no NVTX ranges",
-            "Profile with --trace=cuda,nvtx, while the job uses a GPU",
+            "an export of Nsight Systems with no CUDA work, MPI calls or NVTX ranges",
+            "Profile with --trace=cuda,mpi,nvtx, while the job is at work",
         ),
         Tool::Rocprof => ("an output of rocprofv3 with a header, but no rows of events", WORKING),
         Tool::Profiler => ("a trace of PyTorch's profiler with no GPU work or regions", WORKING),
+        Tool::Otf2 => {
+            ("an OTF2 archive with no events", "Check that its folder of events was copied too")
+        }
         Tool::Npkit => ("a dump of NPKit with no events", WORKING),
         Tool::FlightRecorder => (
             "a dump of PyTorch's flight recorder with no groups or operations",

@@ -1,6 +1,6 @@
 //! Finds the files, tells their kinds from their content, and unpacks them.
 
-use crate::{Progress, npkit, rocprof};
+use crate::{Progress, npkit, otf2, rocprof};
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
@@ -35,6 +35,8 @@ pub enum Kind {
     RocprofJson,
     RocprofCsv,
     Database,
+    /// The file that names an archive.
+    Otf2,
     /// The file that a rank's dump has exactly one of.
     Npkit,
 }
@@ -78,6 +80,13 @@ impl Input {
         if head.starts_with(b"SQLite format 3\0") {
             ensure!(!is_packed, "a database cannot be read while it is packed; gunzip it first");
             return Ok(Some((Kind::Database, content)));
+        }
+        if otf2::is_anchor(&head) {
+            ensure!(
+                !is_packed,
+                "an OTF2 archive cannot be read while it is packed; gunzip it first"
+            );
+            return Ok(Some((Kind::Otf2, content)));
         }
         if head.starts_with(b"NVIDIA Tegra Profiler Report") {
             // Its export usually lies beside it.

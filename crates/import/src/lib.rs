@@ -4,16 +4,18 @@
 //! [`process::Process`]es. [`ranks`] makes those one job, [`matching`] lines up its collectives, and
 //! [`mod@write`] logs each rank as the recorder would have.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod empty;
 mod flight;
 mod input;
 mod json;
 mod matching;
+mod mpi;
 mod names;
 mod npkit;
 mod nsys;
+pub mod otf2;
 mod process;
 mod pytorch;
 mod ranks;
@@ -31,7 +33,7 @@ use rayon::prelude::*;
 use std::path::{Path, PathBuf};
 
 pub const FORMATS: &str = "PyTorch profiler traces and flight-recorder dumps, rocprofv3's JSON, \
-    CSV and rocpd files, Nsight Systems' SQLite exports, and NPKit dumps";
+    CSV and rocpd files, Nsight Systems' SQLite exports, OTF2 archives, and NPKit dumps";
 
 /// Hears of each further stretch of the files that has been read, in bytes.
 pub type Progress<'a> = &'a (dyn Fn(u64) + Sync);
@@ -115,6 +117,7 @@ fn read(input: &Input, names: &mut Namer, progress: Progress) -> Result<Vec<Proc
         Kind::RocprofJson => rocprof::json::read(content, path, names),
         Kind::RocprofCsv => rocprof::csv::read(content, path, names),
         Kind::Npkit => npkit::read(path, names),
+        Kind::Otf2 => otf2::read(path, names),
         Kind::Database => {
             let database = sqlite::Database::open(path, input.bytes)?;
             let (tool, processes) = if rocprof::rocpd::is_one(&database) {

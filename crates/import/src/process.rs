@@ -3,6 +3,7 @@
 //! Times that are plain numbers are nanoseconds on the file's clock, which becomes the process's
 //! [`LocalTime`].
 
+use crate::mpi::Mpi;
 use rankscope_format::activity::{Activity, Counted, Kernel, MemoryCopy, Number, RuntimeCall};
 use rankscope_format::definition::{CodeLocation, Device};
 use rankscope_format::event::NameId;
@@ -29,6 +30,7 @@ pub enum Tool {
     Rocprof,
     Nsight,
     Npkit,
+    Otf2,
 }
 
 impl Tool {
@@ -39,6 +41,7 @@ impl Tool {
             Self::Rocprof => "rocprofv3",
             Self::Nsight => "Nsight Systems",
             Self::Npkit => "NPKit",
+            Self::Otf2 => "an OTF2 archive",
         }
     }
 }
@@ -66,6 +69,7 @@ pub struct Process {
     /// By the name that all of a group's members know it by.
     pub groups: BTreeMap<NameId, Group>,
     pub operations: Vec<Operation>,
+    pub mpi: Mpi,
     /// Where the events alone would give too short a one.
     pub lifetime: Option<Range<u64>>,
     /// The spans of the files that it was joined from, in order.
@@ -98,6 +102,8 @@ pub struct Group {
     pub given_name: Option<String>,
     /// It is Gloo's, and its collectives are numbered from 0.
     pub is_on_host: bool,
+    /// This rank's own in it, and its size, where only all files together tell the members.
+    pub place: Option<(CommRank, u32)>,
 }
 
 #[derive(Clone)]
@@ -193,6 +199,7 @@ impl Process {
             .chain(self.regions.iter().map(|it| it.start..it.end))
             .chain(self.point_events.iter().filter(|it| it.time > 0).map(|it| it.time..it.time))
             .chain(self.operations.iter().filter_map(|it| Some(it.call.as_ref()?.during.clone())))
+            .chain(self.mpi.calls.iter().map(|it| it.during.clone()))
             .chain(self.lifetime.clone())
     }
 

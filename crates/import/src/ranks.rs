@@ -1,8 +1,8 @@
 //! Makes one job of the processes that the files describe, with one process for each rank.
 
-use crate::flight;
 use crate::process::{LATEST, NO_THREAD, Process, Tool};
 use crate::vocabulary::MOST_RANKS;
+use crate::{flight, nsys};
 use anyhow::{Result, bail, ensure};
 use rankscope_format::activity::{Paused, Resumed};
 use rankscope_format::rank::WorldRank;
@@ -31,6 +31,9 @@ pub fn assemble(processes: Vec<Process>) -> Result<Vec<Process>> {
             Some(earlier) => join_windows(earlier, process)?,
             None => ranks.push(process),
         }
+    }
+    if ranks[0].tool == Tool::Nsight {
+        nsys::reconcile(&mut ranks, size);
     }
     for rank in &mut ranks {
         rank.size = Some(size);
@@ -131,6 +134,10 @@ fn join_windows(earlier: &mut Process, later: Process) -> Result<()> {
     let [Range { end, .. }, Range { start, .. }] =
         [&*earlier, &later].map(|it| it.span().unwrap_or_default());
     ensure!(end <= start, "{both}, and cover the same time; if one is a copy, name only the other");
+    ensure!(
+        earlier.mpi.calls.is_empty() && later.mpi.calls.is_empty(),
+        "{both}, and the MPI calls between them are missing; import each window on its own"
+    );
     earlier.point_event(end, NO_THREAD, Paused { is_final: false });
     earlier.point_event(start, NO_THREAD, Resumed {});
     earlier.absorb(later);

@@ -4,6 +4,7 @@ mod faster_kernels;
 mod flight;
 mod npkit;
 mod nsys;
+mod otf2;
 mod pytorch;
 mod rocprof;
 mod samples;

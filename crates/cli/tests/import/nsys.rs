@@ -108,3 +108,44 @@ fn an_export_without_cuda_work_is_named_as_such() {
     folder.database("ranges", &[TABLES, none].concat());
     assert!(warns(&folder.json("report", "ranges"), "no CUDA kernels or copies"));
 }
+
+/// Nsight Systems 2025.3 has traced `xtask/gpu/nsight_job.cu`.
+fn of_real_job() -> Folder {
+    let folder = Folder::new();
+    let archive = rankscope_rig::job::in_project("crates/cli/tests/import/files/nsight.tar.gz");
+    folder.tool("tar", &["-xf", archive.to_str().unwrap()]);
+    folder
+}
+
+#[test]
+fn mpis_tables_and_nccls_payloads_give_what_the_program_did() {
+    let folder = of_real_job();
+    let report = folder.survives_damage("nsys", "job.sqlite").json("report", "job.sqlite");
+    let calls =
+        columns(&report["calls"], &["rank", "name", "count", "bytes_sent", "bytes_received"]);
+    for row in [
+        json!([0, "MPI_Sendrecv", 10, 280, 280]),
+        json!([0, "MPI_Irecv", 30, 0, 4000 + 200 + 520]),
+        json!([0, "MPI_Recv", 10, 0, 440]),
+        json!([0, "MPI_Bcast", 10, 680, 0]),
+        json!([2, "MPI_Bcast", 10, 0, 680]),
+        json!([0, "MPI_Iallreduce", 10, 760, 760]),
+        json!([0, "MPI_Allgather", 10, 80, 320]),
+        json!([0, "ncclAllReduce", 10, 40000, 40000]),
+        json!([3, "ncclBroadcast", 10, 10000, 0]),
+        json!([0, "ncclSend", 10, 1200, 0]),
+    ] {
+        assert!(calls.as_array().unwrap().contains(&row), "{row} is not in {calls}");
+    }
+    let groups = columns(&report["communicators"], &["ranks"]).to_string();
+    assert!(["[0,2]", "[1,3]", "[0,1]", "[2,3]"].iter().all(|it| groups.contains(it)), "{groups}");
+    assert_eq!(report["unmatched_messages"], 0);
+    assert_eq!(columns(&report["findings"], &["kind", "rank"])[0], json!(["late_rank", 2]));
+}
+
+#[test]
+fn an_export_without_payloads_says_how_to_get_them() {
+    let folder = of_real_job();
+    folder.database("job.sqlite", "UPDATE NVTX_EVENTS SET jsonText = NULL");
+    assert!(warns(&folder.json("report", "job.sqlite"), "--include-json true"));
+}

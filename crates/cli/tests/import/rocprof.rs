@@ -164,3 +164,24 @@ fn a_rocpd_database_is_read_through_its_views() {
         CREATE VIEW kernels AS WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up) SELECT n FROM up WHERE n < 0;");
     assert!(folder.refusal("endless").contains("kernels cannot be read"));
 }
+
+/// The views have the columns that they have in a real capture of schema 4.0.0, of those that we read.
+#[test]
+fn schema_4_of_rocpd_has_other_columns_and_a_row_for_each_instance_of_a_counter() {
+    let folder = Folder::new();
+    folder.database("results.db", r#"
+        CREATE TABLE rocpd_kernel_dispatch (id);
+        CREATE VIEW processes (guid, pid, hostname) AS VALUES ('g', 9, 'node1');
+        CREATE VIEW kernels (guid, pid, name, agent_type_index, stream_id, start, end, stack_id, arch_vgpr_count, lds_block_size) AS
+            VALUES ('g', 9, 'add(int, int)', 1, 1, 1001, 1101, 5, 24, 512), ('g', 9, 'rcclGenericKernel<1>(Args)', 1, 2, 1051, 1301, 6, 0, 0);
+        CREATE VIEW memory_copies (guid, pid, name, src_agent_type, dst_agent_type_index, size, start, end) AS
+            VALUES ('g', 9, 'MEMORY_COPY_HOST_TO_DEVICE', 'CPU', 1, 64, 951, 961);
+        CREATE VIEW regions_and_samples (guid, pid, tid, category, name, extdata, start, end, stack_id) AS
+            VALUES ('g', 9, 9, 'hip_api', 'hipLaunchKernel', '{}', 901, 906, 5),
+                   ('g', 9, 9, 'marker_core_range_api', 'solve', '{}', 801, 1701, 1);
+        CREATE VIEW kernel_pmc_events (guid, pid, name, pmc_name, agent_type_index, dispatch_id, stack_id, pmc_value, end) AS
+            VALUES ('g', 9, 'add(int, int)', 'SQ_WAVES', 1, 1, 5, 10.0, 1101), ('g', 9, 'add(int, int)', 'SQ_WAVES', 1, 1, 5, 6.0, 1101);"#);
+    assert_is_the_run(&folder.json("report", "."));
+    let sql = "SELECT thread, stream, end_ns - start_ns, integer_value FROM counters";
+    assert!(folder.rankscope(&["query", ".", "--csv", sql]).1.ends_with("\n9,1,100,16\n"));
+}

@@ -152,8 +152,13 @@ impl Dump {
             let description = self.groups.get(name).map(|it| &it.desc).filter(|it| !it.is_empty());
             let given_name =
                 description.or_else(of_entry).and_then(|it| vocabulary::group_name(it));
-            let group =
-                Group { members, next: next.get(name).copied(), given_name, is_on_host: false };
+            let group = Group {
+                members,
+                next: next.get(name).copied(),
+                given_name,
+                is_on_host: false,
+                place: None,
+            };
             process.groups.insert(names.id(name), group);
         }
         Ok(process)

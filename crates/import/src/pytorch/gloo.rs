@@ -88,7 +88,10 @@ impl GlooCollectives {
         let group = names.id(&config["pg_name"].to_string());
         let members = vocabulary::members(&config["ranks"].to_string()).unwrap_or_default();
         let given_name = config["pg_desc"].as_str().and_then(vocabulary::group_name);
-        process.groups.insert(group, Group { members, next: None, given_name, is_on_host: true });
+        process.groups.insert(
+            group,
+            Group { members, next: None, given_name, is_on_host: true, place: None },
+        );
 
         self.queued.sort_by_key(|(during, _)| during.start);
         self.ran.sort_by_key(|(during, _)| during.start);

@@ -20,13 +20,13 @@ pub fn read(database: &Database, path: &Path, names: &mut Namer) -> Result<Vec<P
         database.has("kernels"),
         "the rocpd database lacks its views; write it again with rocprofv3 of ROCm 7"
     );
+    // Schema 4 keeps times in a table of their own, which its views look up.
     // A merged database holds several runs of the tool.
     let mut processes = BTreeMap::<(String, u32), Process>::new();
     let mut each = |view, add: &mut dyn FnMut(&mut Process, &Row)| {
         database.each(view, |row| {
-            let (run, pid) = (row.text("guid").unwrap_or_default().into(), row.or_zero("pid"));
-            let new = || Process { pid: Some(pid), ..Process::new(Tool::Rocprof, path) };
-            add(processes.entry((run, pid)).or_insert_with(new), row)
+            let new = || Process { pid: Some(owner(row).1), ..Process::new(Tool::Rocprof, path) };
+            add(processes.entry(owner(row)).or_insert_with(new), row)
         })
     };
     each("processes", &mut |process, row| process.host = row.text("hostname").map(String::from))?;
@@ -39,18 +39,38 @@ pub fn read(database: &Database, path: &Path, names: &mut Namer) -> Result<Vec<P
         let name = more["message"].as_str().unwrap_or(&name);
         let during = row.or_zero("start")..row.or_zero("end");
         let (thread, correlation) = (row.or_zero("tid"), row.or_zero("stack_id"));
-        HostSpan { domain: &domain, name, thread, correlation, during }.add_to(process, names);
+        HostSpan { domain: &domain.to_uppercase(), name, thread, correlation, during }
+            .add_to(process, names);
     })?;
     each("counters_collection", &mut |process, row| {
-        let [counter, kernel] =
-            ["counter_name", "kernel_name"].map(|it| names.id(&row.text(it).unwrap_or_default()));
-        let (dispatch, correlation, device) =
-            (row.or_zero("dispatch_id"), row.or_zero("stack_id"), row.or_zero("agent_type_index"));
-        let counted =
-            Counted { dispatch, correlation, counter, kernel, device, ..Counted::default() };
+        let counted = counted(row, ["counter_name", "kernel_name"], names);
         process.count(row.or_zero("end"), counted, row.real("value").unwrap_or(f64::NAN));
     })?;
+    // Schema 4 has a row for each instance of a counter in the hardware.
+    let mut sums = BTreeMap::new();
+    database.each("kernel_pmc_events", |row| {
+        let counted = counted(row, ["pmc_name", "name"], names);
+        let key = (owner(row), counted.dispatch, counted.counter);
+        let (.., sum) = sums.entry(key).or_insert((row.or_zero("end"), counted, 0.0));
+        *sum += row.real("pmc_value").unwrap_or(f64::NAN);
+    })?;
+    for ((owner, ..), (end, counted, sum)) in sums {
+        processes.entry(owner).and_modify(|process| process.count(end, counted, sum));
+    }
     Ok(processes.into_values().collect())
+}
+
+/// The run of the tool, and the process in it.
+fn owner(row: &Row) -> (String, u32) {
+    (row.text("guid").unwrap_or_default().into(), row.or_zero("pid"))
+}
+
+/// `columns` have the counter's name and the kernel's.
+fn counted(row: &Row, columns: [&str; 2], names: &mut Namer) -> Counted {
+    let [counter, kernel] = columns.map(|it| names.id(&row.text(it).unwrap_or_default()));
+    let (dispatch, correlation, device) =
+        (row.or_zero("dispatch_id"), row.or_zero("stack_id"), row.or_zero("agent_type_index"));
+    Counted { dispatch, correlation, counter, kernel, device, ..Counted::default() }
 }
 
 fn start_and_duration(row: &Row) -> (LocalTime, u64) {
@@ -70,8 +90,8 @@ fn kernel(row: &Row, names: &mut Namer) -> Kernel {
         stream: row.or_zero("stream_id"),
         grid: blocks(["grid_x", "grid_y", "grid_z"].map(|it| row.or_zero(it)), block),
         block,
-        registers: row.or_zero("vgpr_count"),
-        shared_memory: row.or_zero("lds_size"),
+        registers: row.integer("vgpr_count").unwrap_or(row.or_zero("arch_vgpr_count")),
+        shared_memory: row.integer("lds_size").unwrap_or(row.or_zero("lds_block_size")),
         ..Kernel::default()
     }
 }

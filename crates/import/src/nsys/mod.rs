@@ -1,13 +1,20 @@
 //! Nsight Systems' SQLite export, which may hold several processes.
 
+mod mpi;
+mod nccl;
+mod receives;
+
 use crate::names::Namer;
 use crate::process::{Process, Region, Tool};
 use crate::sqlite::{Database, Row};
+use crate::vocabulary::MOST_RANKS;
 use anyhow::Result;
 use rankscope_format::activity::{CopyKind, Kernel, Mark, MemoryCopy, RuntimeCall};
 use rankscope_format::definition::Device;
 use rankscope_format::kernels::graph_run_name;
 use rankscope_format::launch::Launch;
+use rankscope_format::members::{Members, OUTSIDER};
+use rankscope_format::rank::{CommRank, WorldRank};
 use rankscope_format::time::LocalTime;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -33,6 +40,8 @@ struct Session {
     start_ns: i64,
     strings: FxHashMap<u64, String>,
     processes: BTreeMap<u32, Process>,
+    /// By process.
+    nccl_calls: BTreeMap<u32, Vec<nccl::Range>>,
 }
 
 pub fn is_one(database: &Database) -> bool {
@@ -56,17 +65,35 @@ pub fn read(database: &Database, path: &Path, names: &mut Namer) -> Result<Vec<P
     database.each("CUPTI_ACTIVITY_KIND_MEMSET", |row| _ = session.copy(row, CopyKind::Memset))?;
     database.each("CUPTI_ACTIVITY_KIND_RUNTIME", |row| _ = session.runtime_call(row, names))?;
     database.each("NVTX_EVENTS", |row| _ = session.annotation(row, names))?;
+    mpi::read(database, &mut session)?;
     // A launcher asks about the GPUs, and is no rank for that.
-    if session.processes.values().any(|process| !process.kernels.is_empty()) {
-        session.processes.retain(|_, process| !process.kernels.is_empty());
+    let works = |process: &Process| !process.kernels.is_empty() || process.rank.is_some();
+    if session.processes.values().any(works) {
+        session.processes.retain(|_, process| works(process));
     }
-    for process in session.processes.values_mut() {
-        if process.kernels.is_empty() && process.copies.is_empty() {
+    for (pid, process) in &mut session.processes {
+        if process.kernels.is_empty() && process.copies.is_empty() && process.mpi.calls.is_empty() {
             process.note(NO_GPU_WORK);
         }
+        nccl::add_operations(process, session.nccl_calls.remove(pid).unwrap_or_default(), names);
     }
     session.describe(database)?;
     Ok(session.processes.into_values().collect())
+}
+
+/// Finds what only all ranks' files together tell. The job has `size` ranks.
+pub fn reconcile(ranks: &mut [Process], size: u32) {
+    mpi::find_members(ranks);
+    receives::infer(ranks);
+    nccl::find_members(ranks, size);
+}
+
+/// The world ranks of a group of this size, from the places that some of them have in it.
+fn members(size: u32, places: impl Iterator<Item = (CommRank, WorldRank)>) -> Members {
+    let places = BTreeMap::from_iter(places.map(|(place, rank)| (place.0, rank.0 as i32)));
+    (0..size.min(MOST_RANKS) as i32)
+        .map(|place| places.get(&place).copied().unwrap_or(OUTSIDER))
+        .collect()
 }
 
 fn copy_kind(code: u32) -> CopyKind {
@@ -183,9 +210,15 @@ impl Session {
         let name = [", seq = ", ", op_id = "]
             .iter()
             .fold(&*text, |name, it| name.split(it).next().unwrap_or(name));
-        let (name, start, thread) =
-            (names.id(name), self.time(row, "start")?, process_and_thread(row).1);
-        let (end, process) = (self.time(row, "end"), self.owner(row));
+        let ((pid, thread), start, end) =
+            (process_and_thread(row), self.time(row, "start")?, self.time(row, "end"));
+        let payload =
+            || row.text("jsonText").or_else(|| self.string(row, "jsonTextId").map(Into::into));
+        let of_nccl =
+            end.and_then(|end| nccl::Range::new(name, thread, start..end.max(start), payload));
+        let name = names.id(name);
+        self.nccl_calls.entry(pid).or_default().extend(of_nccl);
+        let process = self.owner(row);
         match end {
             _ if kind == NVTX_MARK => process.point_event(start, thread, Mark { name }),
             Some(end) => process.regions.push(Region { start, end: end.max(start), name, thread }),
@@ -230,8 +263,8 @@ impl Session {
         let is_alone = self.processes.len() == 1;
         for process in self.processes.values_mut() {
             (process.host, process.devices) = (host.clone(), devices.clone());
-            (process.rank, process.size) =
-                (launch.rank.filter(|_| is_alone), launch.size.filter(|_| is_alone));
+            process.rank = process.rank.or(launch.rank.filter(|_| is_alone));
+            process.size = process.size.or(launch.size.filter(|_| is_alone));
         }
         Ok(())
     }

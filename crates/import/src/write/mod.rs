@@ -1,5 +1,8 @@
 //! Writes a process as a log: its events in the order of time, each on its thread's lane.
 
+mod mpi;
+
+use crate::mpi::Site;
 use crate::process::{NO_THREAD, PointEvent, Process, Progress, Region, Tool, rank_in};
 use rankscope_format::activity::{
     Activity, ClockReading, Enqueued, Finished, GpuTime, RegionBegun, RegionEnded, Started,
@@ -46,6 +49,8 @@ enum Event {
     /// These two are for an operation on the host, which is a request.
     EnterWait,
     Complete,
+    EnterMpi,
+    LeaveMpi,
 }
 
 /// Each event with its time and its index.
@@ -58,11 +63,14 @@ struct ProcessWriter<'a> {
     named: FxHashSet<NameId>,
     lanes: FxHashMap<u32, LaneId>,
     sites: FxHashMap<(FunctionId, CodeLocation), SiteId>,
+    mpi_sites: FxHashMap<(FunctionId, Option<Site>), SiteId>,
     /// By group, with the number that its next collective would get.
     comms: FxHashMap<NameId, (CommId, u64)>,
 }
 
 pub fn log(mut process: Process, names: &[Arc<str>], dir: &Path) -> io::Result<()> {
+    process.mpi.resolve_probes();
+    process.mpi.notes().for_each(|note| process.note(note));
     let lifetime = process.span().unwrap_or_default();
     let timeline = timeline(&mut process, lifetime.start);
     let (rank, size) = (process.rank.unwrap_or_default(), process.size.unwrap_or(1));
@@ -75,6 +83,7 @@ pub fn log(mut process: Process, names: &[Arc<str>], dir: &Path) -> io::Result<(
         named: FxHashSet::default(),
         lanes: FxHashMap::default(),
         sites: FxHashMap::default(),
+        mpi_sites: FxHashMap::default(),
         comms: FxHashMap::default(),
     };
     writer.begin(&lifetime);
@@ -125,6 +134,11 @@ fn timeline(process: &mut Process, start: u64) -> Timeline {
     add(Event::Copy, &mut process.copies.iter().map(|it| (it.start + it.duration).0));
     add(Event::RuntimeCall, &mut process.runtime_calls.iter().map(|it| (it.start + it.duration).0));
     add(Event::Point, &mut process.point_events.iter().map(|it| it.time));
+
+    for (call, index) in process.mpi.calls.iter().zip(0..) {
+        let Range { start, end } = call.during;
+        timeline.extend([(start, index, Event::EnterMpi), (end, index, Event::LeaveMpi)]);
+    }
 
     // A thread's calls cannot overlap, though one launch of a graph has many operations.
     let mut free_at = 0;
@@ -192,9 +206,12 @@ impl ProcessWriter<'_> {
         if !process.kernels.is_empty() {
             self.define(Definition::GpuTracer(process.tool.name().into()));
         }
+        self.define_mpi_comms();
         let devices =
             FxHashMap::from_iter(process.operations.iter().map(|it| (it.group, it.device)));
-        for ((&name, group), id) in process.groups.iter().zip((1..).map(CommId)) {
+        for ((&name, group), id) in
+            process.groups.iter().zip((process.mpi.comms.len() as u32 + 1..).map(CommId))
+        {
             let Some(rank) = process.rank.and_then(|rank| rank_in(&group.members, rank)) else {
                 continue;
             };
@@ -247,6 +264,8 @@ impl ProcessWriter<'_> {
                 let thread = process.regions[index].thread;
                 self.activity(thread, time, RegionEnded { range: range(is_nested) });
             }
+            Event::EnterMpi => self.enter_mpi(time, index),
+            Event::LeaveMpi => self.leave_mpi(time, index),
             Event::Issue
             | Event::Return
             | Event::Start
