@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::Result;
-use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use crate::mpi::Mpi;
@@ -32,13 +31,7 @@ pub fn run(sh: &Shell) -> Result<()> {
         recording.display()
     );
 
-    let report = cmd!(sh, "{rankscope} report {recording} --json").quiet().read()?;
-    let report: Value = serde_json::from_str(&report)?;
-    let mut findings = report["findings"].as_array().into_iter().flatten();
-    let late = findings.find(|finding| finding["kind"] == "late_rank");
-    let text = late.and_then(|late| late["text"].as_str());
-    let text = text.unwrap_or("No rank stands out. Are other programs using the cores?");
-    println!("\nThe solver gives rank {} twice the rows. rankscope says:\n  {text}", ranks - 1);
+    println!("\nThe solver gives rank {} twice the rows, so the report should name it.", ranks - 1);
     Ok(())
 }
 

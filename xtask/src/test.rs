@@ -7,7 +7,7 @@ use rankscope_testkit::skip;
 use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{arm, setup};
+use crate::{arm, project, setup};
 
 /// Of this package's suites, the quick tier runs only what is named here.
 const COMMAND_PACKAGE: &str = "rankscope";
@@ -38,10 +38,19 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "{ruff} format --no-cache --check").run()?;
     let mypy = setup::test_environment().join("bin/mypy");
     cmd!(sh, "{mypy}").run()?;
+    check_page(sh)?;
 
     // Everything is installed now, so a test that misses a tool must fail rather than skip.
     // Without a choice of targets, cargo also runs the examples in the rustdoc.
     run_and_list_skips(sh, [cargo_test(sh).env(skip::STRICT, "1")])
+}
+
+fn check_page(sh: &Shell) -> Result<()> {
+    let [biome, tsc] =
+        ["biome", "tsc"].map(|it| project::output("page-tools/node_modules/.bin").join(it));
+    let _inside = sh.push_dir("crates/cli/src/report/html/page");
+    cmd!(sh, "{biome} ci --error-on-warnings").run()?;
+    Ok(cmd!(sh, "{tsc}").run()?)
 }
 
 fn build_and_lint(sh: &Shell) -> Result<()> {

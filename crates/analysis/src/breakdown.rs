@@ -78,9 +78,7 @@ enum Key {
 }
 
 /// Sorts one rank's time by subject, as its log is read.
-pub(crate) struct RankBreakdown<'a> {
-    /// It keeps only the subjects of [`SubjectKind::Size`], which are few on any rank.
-    sizes_only: bool,
+struct RankBreakdown<'a> {
     clock: RunningClock<'a>,
     bin_width: u64,
     /// The suspended time in MPI's start and end, and in pauses.
@@ -100,11 +98,7 @@ impl Breakdown {
         let clocks = || model.ranks.par_iter().map(|rank| RunningClock { rank, suspensions });
         let end = clocks().map(|clock| clock.at(clock.rank.ledger.latest)).max();
         let bin_width = end.unwrap_or_default().0 / BINS as u64 + 1;
-        let observer = |rank| RankBreakdown {
-            sizes_only: false,
-            bin_width,
-            ..RankBreakdown::of_sizes(RunningClock { rank, suspensions })
-        };
+        let observer = |rank| RankBreakdown::new(RunningClock { rank, suspensions }, bin_width);
         let work = |_: &Rank| Speedups::default();
         let stream = model.stream(observer, StreamOptions { work: Some(&work), on_message: None });
         let (waits, observers) =
@@ -128,7 +122,7 @@ fn starts_or_ends(function: &Function) -> bool {
     matches!(function.role, Role::Init | Role::Finalize)
 }
 
-pub(crate) fn merged(
+fn merged(
     mut all: BTreeMap<Subject, Series>,
     more: impl IntoIterator<Item = (Subject, Series)>,
 ) -> BTreeMap<Subject, Series> {
@@ -162,12 +156,10 @@ impl Series {
 }
 
 impl<'a> RankBreakdown<'a> {
-    /// The whole run is one bin.
-    pub fn of_sizes(clock: RunningClock<'a>) -> Self {
+    fn new(clock: RunningClock<'a>, bin_width: u64) -> Self {
         Self {
-            sizes_only: true,
             clock,
-            bin_width: u64::MAX,
+            bin_width,
             suspended_outside_run: 0,
             paused_since: LocalTime::ZERO,
             series: FxHashMap::default(),
@@ -176,7 +168,7 @@ impl<'a> RankBreakdown<'a> {
         }
     }
 
-    pub fn into_subjects(mut self) -> impl Iterator<Item = (Subject, Series)> {
+    fn into_subjects(mut self) -> impl Iterator<Item = (Subject, Series)> {
         let series = std::mem::take(&mut self.series);
         series.into_iter().map(move |(key, series)| (self.subject(key), series))
     }
@@ -221,9 +213,6 @@ impl<'a> RankBreakdown<'a> {
     }
 
     fn add(&mut self, key: Key, start: LocalTime, count: u64, time: u64, bytes: u64) {
-        if self.sizes_only && !matches!(key, Key::Size(..)) {
-            return;
-        }
         let series = self.series.entry(key).or_default();
         let bin = self.clock.at(start).0 / self.bin_width;
         let bin = &mut series.bins[(bin as usize).min(BINS - 1)];

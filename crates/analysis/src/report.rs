@@ -2,7 +2,6 @@
 
 use crate::TimeSpent;
 use crate::annotations::Annotations;
-use crate::breakdown::{Series, Subject};
 use crate::causes::{CauseRows, Usage};
 use crate::findings::{Experiments, Facts, Finding};
 use crate::gpu::GpuWork;
@@ -11,6 +10,7 @@ use crate::iteration::Iteration;
 use crate::layout::CommunicatorRows;
 use crate::metrics::{self, MetricRow};
 use crate::profile::Profile;
+use crate::replay::Scenario;
 use crate::samples::Samples;
 use crate::second_pass::{Depth, SecondPass};
 use crate::waits::{WaitRows, Waits};
@@ -18,7 +18,6 @@ use rankscope_model::clocks::ClockRow;
 use rankscope_model::{JobTime, Model, Traffic};
 use rankscope_trace::Window;
 use serde::Serialize;
-use std::collections::BTreeMap;
 
 /// Serialised, it is the whole of `report --json`.
 #[derive(Serialize)]
@@ -63,9 +62,12 @@ pub struct Report<'a> {
     /// What `waits` is drawn from.
     #[serde(skip)]
     pub wait_analysis: Option<Waits>,
-    /// Empty below [`Depth::Sizes`].
+    /// Each rank's part of `breakdown`.
     #[serde(skip)]
-    pub sizes: BTreeMap<Subject, Series>,
+    pub rank_breakdowns: Vec<TimeSpent>,
+    /// What the findings have replayed.
+    #[serde(skip)]
+    pub scenarios: Vec<Scenario>,
 }
 
 #[derive(Serialize)]
@@ -99,7 +101,7 @@ impl<'a> Report<'a> {
         } else {
             Experiments::default()
         };
-        let SecondPass { waits, gpus, steps, sizes } =
+        let SecondPass { waits, gpus, steps } =
             SecondPass::of(model, depth, &experiments.scenarios);
         let (iteration, steps) = Iteration::with_marked(steps);
         let mut warnings = model.warnings.clone();
@@ -110,7 +112,9 @@ impl<'a> Report<'a> {
         let mut undecided = match &waits {
             Some(waits) => waits.blind_spots.undecided.clone(),
             None if model.world.is_dump() => vec!["a dump has no times".into()],
-            None => vec!["the job made so many calls that this is left to the report".into()],
+            None => vec![
+                "the job made too many calls to analyse here, so ask `rankscope report`".into(),
+            ],
         };
 
         let (profile, gpu) = (Profile::of(model), GpuWork::of(model, gpus));
@@ -135,12 +139,16 @@ impl<'a> Report<'a> {
         let mut findings = findings.unwrap_or_default();
         if model.has_too_short_a_window() {
             findings.iter_mut().for_each(|finding| finding.tentative = true);
-            undecided.push("the window holds too few steps to tell a fault from its own edges, so take a longer one".into());
+            undecided.push(
+                "the window holds too few steps for a reliable answer, so take a longer one".into(),
+            );
         }
         let rows =
             |waits: &Waits| waits.rows(Some(waits.predictions[experiments.ideal_network].run_ns));
         let rows = waits.as_ref().map(rows);
         let parallel = rows.as_ref().and_then(|rows| Some(rows.efficiency?.parallel));
+        let (breakdown, rank_breakdowns) =
+            waits.as_ref().map(|waits| TimeSpent::of(model, waits, usage)).unzip();
         let suspensions = model.suspensions.spans().iter();
         Self {
             schema: 1,
@@ -154,7 +162,7 @@ impl<'a> Report<'a> {
             suspensions: suspensions
                 .map(|span| SuspensionRow { start_ns: span.start, end_ns: span.end })
                 .collect(),
-            breakdown: waits.as_ref().map(|waits| TimeSpent::of(model, waits, usage)),
+            breakdown,
             iteration,
             waits: rows,
             causes: CauseRows::of(model, usage, parallel),
@@ -168,7 +176,8 @@ impl<'a> Report<'a> {
             clocks: &model.clocks.rows,
             model,
             wait_analysis: waits,
-            sizes,
+            rank_breakdowns: rank_breakdowns.unwrap_or_default(),
+            scenarios: experiments.scenarios,
         }
     }
 }

@@ -11,6 +11,7 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct TimeSpent {
     pub compute_ns: u64,
+    /// With the waits that have not ended.
     pub waiting_ns: u64,
     pub transfer_ns: u64,
     /// In calls on files, but for the waiting in MPI's collective ones.
@@ -24,15 +25,17 @@ pub struct TimeSpent {
 }
 
 impl TimeSpent {
-    pub(crate) fn of(model: &Model, waits: &Waits, usage: &Usage) -> Self {
-        let mut all = Self::default();
+    /// Of all ranks together, and of each.
+    pub(crate) fn of(model: &Model, waits: &Waits, usage: &Usage) -> (Self, Vec<Self>) {
+        let (mut all, mut each) = (Self::default(), Vec::new());
         for (index, rank) in model.ranks.iter().enumerate() {
             let own = Self::of_rank(model, waits, index, rank, &usage.0[index]);
+            each.push(own);
             for (sum, part) in all.parts_mut().into_iter().zip(own.parts()) {
                 *sum = sum.saturating_add(part.1);
             }
         }
-        all
+        (all, each)
     }
 
     /// A rank with several GPUs counts once, with the one that communicated most.
@@ -40,7 +43,8 @@ impl TimeSpent {
         let groups = model.global_defs().local_ids(index).groups.clone();
         let totals = groups.filter_map(|group| waits.totals[group as usize].as_ref());
         let Some(totals) = totals.max_by_key(|it| it.split.total()) else {
-            return Self { unseen_ns: rank.wall_ns, ..Self::default() };
+            let waiting_ns = waits.unended_ns[index].min(rank.wall_ns);
+            return Self { waiting_ns, unseen_ns: rank.wall_ns - waiting_ns, ..Self::default() };
         };
         let clock = RunningClock { rank, suspensions: &model.suspensions };
         let before = if waits.period.start.0 == 0 {
@@ -48,8 +52,11 @@ impl TimeSpent {
         } else {
             0
         };
-        let has_ended = rank.log.end != End::Running;
-        let after = if has_ended { clock.at(rank.last_seen()).since(totals.end) } else { 0 };
+        let since_last_exchange = clock.at(rank.last_seen()).since(totals.end);
+        let has_shut_down = rank.log.end == End::Finished || rank.log.has_finalized();
+        let after = if has_shut_down { since_last_exchange } else { 0 };
+        let unended =
+            if has_shut_down { 0 } else { waits.unended_ns[index].min(since_last_exchange) };
         let startup_ns = before.saturating_add(after);
 
         let in_files = |is_own| {
@@ -71,7 +78,7 @@ impl TimeSpent {
         let mut seen = Self {
             compute_ns: work - own_io - no_core_ns,
             no_core_ns,
-            waiting_ns: totals.split.waiting(),
+            waiting_ns: totals.split.waiting().saturating_add(unended),
             transfer_ns: totals.split.transfer_ns - shared_io,
             io_ns: own_io + shared_io,
             startup_ns,

@@ -61,7 +61,7 @@ pub enum Error {
     Empty,
     #[error("there is no recording of {}; there is of {}", .0.describe(), .1.describe())]
     NoSuchRanks(RankSet, RankSet),
-    #[error("that leaves no rank to be as fast as; name fewer ranks, or use --balance")]
+    #[error("that leaves no rank to compare them with; name fewer ranks, or use --balance")]
     NoPeers,
     #[error(
         "the recording has no region, kernel or function that is named {0:?}. The report lists \

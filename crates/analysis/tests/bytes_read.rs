@@ -76,9 +76,8 @@ fn a_report_reads_the_logs_at_most_twice() {
     let (report, by_report) = counting(|| Report::of(&model));
     let late = report.findings.iter().filter(|finding| finding.kind == "late_rank");
     assert_eq!(Vec::from_iter(late.map(|finding| finding.rank)), [WorldRank(1)]);
-    let others =
-        [Depth::Totals, Depth::Sizes].map(|it| counting(|| Report::with_depth(&model, it)));
-    for (report, read) in others.into_iter().chain([(report, by_report)]) {
+    let of_totals = counting(|| Report::with_depth(&model, Depth::Totals));
+    for (report, read) in [of_totals, (report, by_report)] {
         let read = by_model + read;
         assert!(read <= 2 * whole + ends, "it read {read} bytes of {whole}, with ends of {ends}");
         let steps = &report.annotations.steps.steps;

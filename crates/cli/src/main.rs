@@ -62,7 +62,7 @@ trouble or diff passes its threshold. run exits as its job did."
 enum Command {
     /// Run a job and record its MPI and NCCL/RCCL calls
     Run(Box<run::Options>),
-    /// Show where a recorded job spent its time
+    /// Say what made a job slow, and what a fix would gain
     Report(report::Options),
     /// Say whether a job is stuck, and which rank is to blame
     Status(status::Options),

@@ -58,3 +58,63 @@ fn public() -> Command {
         .disable_help_subcommand(true)
         .subcommands(shown)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+    use std::{env, fs};
+
+    use clap::Arg;
+
+    const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/options.md");
+    const OPENING: &str = "# Commands and options
+
+This page is generated from `--help`. An option that several commands share is explained where it first appears.
+";
+
+    fn name(option: &Arg) -> String {
+        let short = option.get_short().map(|short| format!("-{short}, "));
+        format!("`{}{option}`", short.unwrap_or_default())
+    }
+
+    fn options_page() -> String {
+        let (mut all, mut page, mut explained) =
+            (super::public(), String::from(OPENING), BTreeSet::new());
+        all.build();
+        for command in all.get_subcommands() {
+            page += &format!("\n## {}\n\n{}.\n", command.get_name(), command.get_about().unwrap());
+            let (mut list, mut shared) = (String::new(), Vec::new());
+            for option in
+                command.get_arguments().filter(|it| it.get_id() != "help" && !it.is_hide_set())
+            {
+                let Some(help) = option.get_help() else { continue };
+                let default = option
+                    .get_default_values()
+                    .first()
+                    .filter(|_| option.get_action().takes_values());
+                let default =
+                    default.map(|it| format!(" [default: {}]", it.display())).unwrap_or_default();
+                let line = format!("- {}: {help}{default}\n", name(option));
+                if explained.insert(line.clone()) {
+                    list += &line
+                } else {
+                    shared.push(name(option))
+                }
+            }
+            page.extend((!list.is_empty()).then(|| format!("\n{list}")));
+            page.extend(
+                (!shared.is_empty()).then(|| format!("\nIt also takes {}.\n", shared.join(", "))),
+            );
+        }
+        page
+    }
+
+    #[test]
+    fn the_page_of_options_is_current() {
+        if env::var_os("RANKSCOPE_TEST_REWRITE").is_some() {
+            fs::write(PAGE, options_page()).unwrap();
+        }
+        let page = fs::read_to_string(PAGE).unwrap();
+        assert!(page == options_page(), "run this test with RANKSCOPE_TEST_REWRITE=1");
+    }
+}

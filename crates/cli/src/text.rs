@@ -11,6 +11,17 @@ pub fn plain(text: &str) -> String {
         .collect()
 }
 
+/// Within `most` characters. It keeps more of the end, where a function's own name and its line are.
+pub fn elided(text: &str, most: usize) -> String {
+    let length = text.chars().count();
+    if length <= most {
+        return text.into();
+    }
+    let kept = most.saturating_sub(3);
+    let (start, end) = (text.chars().take(kept / 3), text.chars().skip(length - (kept - kept / 3)));
+    format!("{}...{}", String::from_iter(start), String::from_iter(end))
+}
+
 pub fn json(value: &impl serde::Serialize) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     write_json(&mut bytes, value)?;

@@ -18,7 +18,7 @@ pub const RECENT: Duration = Duration::from_secs(10);
 #[derive(clap::Args)]
 #[group(id = "window")]
 pub struct Options {
-    /// Read only the job's last stretch of this length, such as 5m
+    /// Read only this much of the job's end, such as 5m
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with_all = ["from", "to"])]
     last: Option<Duration>,
     /// Read only from this time since the job began, such as 2h

@@ -254,11 +254,11 @@ fn a_bare_address_gets_its_name_once_the_debug_file_is_there() {
         .expect_success();
     job.record(&[], &mpi.launch(2, &[program.to_str().unwrap(), "none", "0", "0"]))
         .expect_success();
-    assert!(job.report_text(&[]).contains("debuginfod-find"));
+    assert!(job.report_text(&["--full"]).contains("debuginfod-find"));
 
     fs::create_dir_all(cache.join("c0ffee")).unwrap();
     fs::rename(job.path("debuginfo"), cache.join("c0ffee/debuginfo")).unwrap();
-    let report = job.report_text(&[]);
+    let report = job.report_text(&["--full"]);
     assert!(
         report.contains("global_sum (causes.c:") && !report.contains("debuginfod-find"),
         "{report}"

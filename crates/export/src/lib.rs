@@ -8,6 +8,7 @@ pub mod chrome;
 mod counters;
 pub mod csv;
 mod cut;
+pub mod excerpts;
 pub mod folded;
 mod names;
 pub mod otf2;

@@ -46,3 +46,6 @@ pub const DATA_LOADER_REGION: &str = "data loader";
 
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
+
+/// What an import has for a trace that names no host.
+pub const UNKNOWN_HOST: &str = "unknown host";

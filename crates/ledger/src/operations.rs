@@ -134,7 +134,7 @@ impl Operations {
         }
     }
 
-    pub(crate) fn get(&self, operation: u64) -> Option<&Operation> {
+    pub fn get(&self, operation: u64) -> Option<&Operation> {
         self.in_flight.get(&operation).map(|(operation, _)| operation)
     }
 

@@ -49,7 +49,7 @@ pub fn of_model(model: &Model) -> Vec<String> {
     warnings.extend(uneven_window(model));
     if traffic.unrouted > 0 {
         warnings.push(format!(
-            "{} sends and receives have their other end outside this world, or unknown; they are \
+            "{} sends and receives have their other end outside this launch, or unknown; they are \
              in neither the traffic nor the unmatched messages",
             traffic.unrouted
         ));

@@ -32,14 +32,17 @@ pub enum Gap {
     CutOff,
     /// The process did not close its log, and its ring is not at hand.
     #[error(
-        "the log has no proper end, and the ring is not here. If the process was killed, up to \
-         its last second is lost, unless you read the recording on its host"
+        "the log has no proper end, and the buffer with its newest events is not here. If the process was killed, up to its last second is lost, unless you read the recording on its host"
     )]
     RingMissing,
-    #[error("the ring is damaged, so the last second may be wrong or missing")]
+    #[error(
+        "the buffer with its newest events is damaged, so the last second may be wrong or missing"
+    )]
     RingDamaged,
     /// The process did not close its log, and some of its lanes were in no file.
-    #[error("the ring's file could not grow, so what some threads did after the log's end is lost")]
+    #[error(
+        "the buffer for its newest events could not grow, so the last calls of some threads are lost"
+    )]
     RingPartial,
     /// The disk did not keep up.
     #[error(
@@ -79,7 +82,7 @@ pub enum Gap {
     ProbesDropped { records: u64 },
     #[error(
         "the recording was paused: by the program, by --delay or --duration, or between a \
-         profiler's windows. That time is in no share. Calls that are left out: {calls}"
+         profiler's windows. That time is left out of all percentages. Calls that are left out: {calls}"
     )]
     Paused { calls: u64 },
 }

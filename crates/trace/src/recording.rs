@@ -85,7 +85,7 @@ impl Recording {
 
         rings.retain(|stem| !segments.contains_key(stem));
         let mut warnings = Vec::from_iter(rings.iter().min().map(|stem| {
-            format!("rings without a log cannot be read: {}, such as that of {stem}", rings.len())
+            format!("buffers of events (.ring files) without a log cannot be read: {}, such as that of {stem}", rings.len())
         }));
         if let Ok(reason) = fs::read_to_string(dir.join(layout::UNRECORDED)) {
             warnings.push(format!("a job ran without the recorder: {reason}"));

@@ -1,7 +1,7 @@
 //! Why a straggler is slow, in which functions, and what to do about it.
 
 use super::extra_time::ExtraTime;
-use super::wording::each_step;
+use super::wording::{each_step, more_each_step};
 use super::{Facts, Finding, placement};
 use crate::causes::{Cause, Comparison, ExtraPath, FileRow, Source};
 use crate::units::count;
@@ -134,7 +134,10 @@ impl<'a> Explanation<'a> {
             .as_ref()
             .filter(|path| path.frames.len() > 1 && !is_told(path) && !is_sampled(path));
         let before = before.map(|path| {
-            format!(" It is late to the call from {}.", PathFrame::describe(&path.frames))
+            format!(
+                " The call that it reaches late is made from {}.",
+                PathFrame::describe(&path.frames)
+            )
         });
         let cause =
             self.cause.map(|(cause, time)| format!(" Cause: {}.", self.in_words(cause, time)));
@@ -143,17 +146,18 @@ impl<'a> Explanation<'a> {
 
     fn in_words(&self, cause: Cause, time_ns: u64) -> String {
         let (time, rank) = (each_step(self.facts, time_ns), &self.facts.model.ranks[self.rank]);
+        let more = more_each_step(self.facts, time_ns);
         let it = if self.has_others { format!("rank {}", rank.id) } else { "it".into() };
         match cause {
-            Cause::Work => format!("{it} computes for {time} more"),
+            Cause::Work => format!("{it} computes for {more}"),
             Cause::GpuWork if self.has_others => "their GPUs have more to do, or are slower".into(),
             Cause::GpuWork => "its GPU has more to do, or is slower".into(),
             Cause::Io => {
                 let files = FileRow::describe([rank].into_iter()).map(|it| format!(", {it}"));
-                format!("{it} spends {time} more in file I/O{}", files.unwrap_or_default())
+                format!("{it} spends {more} in file I/O{}", files.unwrap_or_default())
             }
-            Cause::Blocked if self.is_in_lock() => format!("{it} waits {time} more for a lock"),
-            Cause::Blocked => format!("{it} is asleep or blocked for {time} more"),
+            Cause::Blocked if self.is_in_lock() => format!("{it} waits {more} for a lock"),
+            Cause::Blocked => format!("{it} is asleep or blocked for {more}"),
             Cause::PageFaults => {
                 format!(
                     "{it} takes {} more page faults, which cost {time}",
@@ -161,11 +165,11 @@ impl<'a> Explanation<'a> {
                 )
             }
             Cause::NoCore => format!(
-                "{it} waits {time} more for a core{}",
+                "{it} waits {more} for a core{}",
                 placement::why_no_core(rank, self.facts.usage.0[self.rank].all().no_core)
             ),
-            Cause::Gc => format!("Python's garbage collector stops {it} for {time} more"),
-            Cause::DataLoader => format!("{it} spends {time} more in its data loader"),
+            Cause::Gc => format!("Python's garbage collector stops {it} for {more}"),
+            Cause::DataLoader => format!("{it} spends {more} in its data loader"),
         }
     }
 
@@ -184,7 +188,7 @@ impl<'a> Explanation<'a> {
                 "Move work to the other ranks, or see with --gpu which kernels take longer."
             }
             Cause::Io => {
-                "Read or write less or less often, do it beside the other work, or share it among the ranks."
+                "Read or write less or less often, do it in the background, or share it among the ranks."
             }
             Cause::Blocked if self.is_in_lock() => {
                 "Have the thread that holds the lock keep it for less time."

@@ -57,11 +57,12 @@ pub fn find(facts: Facts, others: &[Finding]) -> Option<Finding> {
     let advice = match is_text {
         true => "Use a binary format, or read or write less or less often.",
         false => {
-            "Read or write less or less often, do it beside the other work, or use a faster file system."
+            "Read or write less or less often, do it in the background, or use a faster file system."
         }
     };
     Some(Finding {
         saving_ns: Some(saving),
+        scenario: facts.experiments.without_io,
         cause: Some(Cause::Io),
         place,
         path: PathFrame::names(&path.frames),

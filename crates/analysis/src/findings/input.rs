@@ -24,6 +24,7 @@ pub fn find(facts: Facts, others: &[Finding]) -> Option<Finding> {
     let cost = ranks.iter().map(time_ns).fold(0, u64::saturating_add);
     Some(Finding {
         saving_ns: Some(saving),
+        scenario: facts.experiments.without_data_loaders,
         cause: Some(Cause::DataLoader),
         place: DATA_LOADER_REGION.into(),
         region: Some(DATA_LOADER_REGION.into()),

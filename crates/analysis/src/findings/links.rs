@@ -35,8 +35,8 @@ pub fn find(facts: Facts) -> Option<Finding> {
     let others = match pairs.len() as u64 - 1 {
         0 => "Fixing it".into(),
         more => format!(
-            "So is the way between {} more, among {}. Fixing them all",
-            counted(more, "pair"),
+            "The same holds for {} among {}. Fixing them all",
+            counted(more, "other link"),
             RankSet::from_iter(ranks.clone()).describe()
         ),
     };
@@ -47,7 +47,7 @@ pub fn find(facts: Facts) -> Option<Finding> {
     let tentative = error.is_none_or(|error| error >= (quickest - usual) / 2);
     let text = format!(
         "The link from rank {} to rank {} is slow: its messages of about {} took at least {}, where \
-         others' took {}. {others} would save {}.{}",
+         other links' took {}. {others} would save {}.{}",
         who(facts, rank(from), device),
         who(facts, rank(to), None),
         bytes(size_class_floor(size.into())),
@@ -61,6 +61,7 @@ pub fn find(facts: Facts) -> Option<Finding> {
         device,
         ranks: ranks.into_iter().collect(),
         saving_ns: Some(saving),
+        scenario: Some(facts.experiments.mended_links),
         tentative,
         advice: "Check the cables, ports and adapters between them, or place the ranks elsewhere."
             .into(),

@@ -32,7 +32,7 @@ use experiments::ScenarioIndex;
 use rankscope_format::activity::ThreadTime;
 use rankscope_format::rank::WorldRank;
 use rankscope_model::stream::CallSite;
-use rankscope_model::{Model, Rank};
+use rankscope_model::{Model, Rank, RunningTime};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -76,6 +76,12 @@ pub struct Finding {
     pub text: String,
     /// The next step.
     pub advice: String,
+    /// The place in [`Report::scenarios`](crate::Report::scenarios) of the replay that gave its saving.
+    #[serde(skip)]
+    pub scenario: Option<ScenarioIndex>,
+    /// When it can be seen, if that is only now and then.
+    #[serde(skip)]
+    pub(crate) moment: Option<RunningTime>,
 }
 
 /// The results that findings are drawn from.

@@ -63,7 +63,7 @@ pub fn find(facts: Facts) -> Option<Finding> {
     let runs_on_gpu = FunctionId::of(site.name.as_bytes()).function().api.runs_on_gpu();
     let (kind, site, what, advice) = if runs_on_gpu {
         let what =
-            "The GPUs spend much of their time moving data, with no compute beside it".into();
+            "The GPUs spend much of their time moving data, with no compute to hide it".into();
         (
             "exposed_communication",
             site.clone(),
@@ -84,7 +84,7 @@ pub fn find(facts: Facts) -> Option<Finding> {
             "Work between the polls, or send less.",
         )
     } else {
-        let what = "The ranks spend much of their time moving data, once all are there".into();
+        let what = "The ranks spend much of their time moving data".into();
         (
             "network",
             site.clone(),
@@ -102,6 +102,7 @@ pub fn find(facts: Facts) -> Option<Finding> {
     Some(Finding {
         device: worst.device,
         saving_ns: Some(saving),
+        scenario: Some(facts.experiments.ideal_network),
         advice: advice.into(),
         ..finding
     })

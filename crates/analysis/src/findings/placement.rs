@@ -51,6 +51,7 @@ fn finding(facts: Facts, kind: &'static str, relief: &Relief, text: String) -> F
         relief.ranks.iter().fold(0, |sum, &it| facts.usage.0[it].all().no_core.saturating_add(sum));
     Finding {
         saving_ns: Some(facts.saving(relief.scenario)),
+        scenario: Some(relief.scenario),
         cause: Some(Cause::NoCore),
         ..facts.finding(kind, facts.model.ranks[relief.ranks[0]].id, cost, None, text)
     }

@@ -40,7 +40,7 @@ pub fn find(facts: Facts, uneven_ns: u64) -> Option<Finding> {
         )
     } else {
         (
-            "The order of the exchanges makes ranks run in turn, as in a pipeline's bubble",
+            "The order of the exchanges makes ranks run one after another, as in a pipeline's bubble",
             "Send before the work that does not depend on it, or split a step into more and smaller batches.",
         )
     };

@@ -56,7 +56,12 @@ pub fn find(facts: Facts, uneven: &[Finding]) -> Option<Finding> {
     let (busiest, _) = facts.waits.active().max_by_key(|(_, totals)| totals.useful())?;
     let (rank, cost) = (facts.rank_of(busiest).id, saving.saturating_mul(groups));
     let finding = facts.finding("slowdown", rank, cost, None, text);
-    Some(Finding { saving_ns: Some(saving), advice: advice.into(), ..finding })
+    Some(Finding {
+        saving_ns: Some(saving),
+        moment: Some(facts.model.suspensions.running_time(change.start_ns)),
+        advice: advice.into(),
+        ..finding
+    })
 }
 
 impl<'a> Slowdown<'a> {

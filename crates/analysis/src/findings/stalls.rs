@@ -4,7 +4,7 @@ use super::Facts;
 use super::experiments::ScenarioIndex;
 use crate::replay::Cut;
 use crate::units::{counted, duration};
-use rankscope_model::median;
+use rankscope_model::{RunningTime, median};
 use std::fmt;
 
 const SHORTEST_NS: f64 = 10e6;
@@ -20,6 +20,8 @@ pub struct Stalls {
     pub count: u64,
     pub cuts: u64,
     pub mean_ns: f64,
+    /// When the middle one ended.
+    pub moment: RunningTime,
     /// Such as `every 15 steps`.
     interval: Option<String>,
 }
@@ -62,7 +64,7 @@ impl Stalls {
             Some(steps) => format!("every {}", counted(steps, "step")),
             None => format!("every {}", duration(usual)),
         });
-        Some(Self { count, cuts, mean_ns, interval })
+        Some(Self { count, cuts, mean_ns, moment: stalls[stalls.len() / 2].time, interval })
     }
 }
 

@@ -145,7 +145,7 @@ fn hidden_ranks(facts: Facts, named: &[&Suspect]) -> Option<String> {
     let hidden = ranks_of(facts, &Vec::from_iter(hidden));
     (!hidden.is_empty() && facts.share_of_run(saving.saturating_sub(so_far)) >= SMALL).then(|| {
         format!(
-            " Then {} would be last. Fixing that too would save {}.",
+            " Once that is fixed, {} would hold the job up. Fixing both would save {}.",
             hidden.describe(),
             saved(facts, saving)
         )
@@ -192,7 +192,10 @@ fn finding(facts: Facts, suspect: &Suspect) -> Finding {
         )
     } else {
         let unit = layout::describe(facts.model, &ranks).map(|unit| format!(" ({unit})"));
-        format!("Ranks {ranks}{} are slow alike. Fixing them together", unit.unwrap_or_default())
+        format!(
+            "Ranks {ranks}{} are all stragglers. Fixing them together",
+            unit.unwrap_or_default()
+        )
     };
     let opening = match (&stalls, is_one) {
         (Some(stalls), true) => format!("It has {stalls},"),
@@ -204,14 +207,12 @@ fn finding(facts: Facts, suspect: &Suspect) -> Finding {
     let text = format!(
         "{subject} would save {}.{}{}{}",
         saved(facts, saving),
-        wording::extra_time(facts, &extra, &opening, stalls.is_some()),
+        wording::extra_time(facts, &extra, &opening, stalls.is_some(), why.has_functions()),
         why.text(&extra),
         spread.as_deref().or(by_balance.and(Some(BY_BALANCE))).unwrap_or_default(),
     );
     let advice = why.advice().unwrap_or(match (&stalls, why.has_functions(), is_one) {
-        (Some(_), ..) => {
-            "Do what the stalls are for beside the other work, or share it among the ranks."
-        }
+        (Some(_), ..) => "Do that occasional work in the background, or share it among the ranks.",
         (None, true, _) => "Move work to the other ranks, or make that code faster.",
         (None, false, true) => {
             "Move work from it to the other ranks, or find what slows it with --sample."
@@ -225,6 +226,8 @@ fn finding(facts: Facts, suspect: &Suspect) -> Finding {
     Finding {
         device,
         ranks: ranks.iter().collect(),
+        scenario: by_balance.and(facts.experiments.balanced).or(Some(suspect.scenario)),
+        moment: stalls.as_ref().map(|stalls| stalls.moment),
         saving_ns: Some(saving),
         advice: advice.into(),
         ..why.add_to(extra.locate(facts.finding(kind, group.rank, cost, None, text)))
@@ -257,7 +260,7 @@ fn works_alone(facts: Facts, suspect: &Suspect, saving: u64) -> Finding {
         "Rank {} works alone while the others wait. Fixing it would save {}.{}{}",
         who(facts, rank, None),
         saved(facts, saving),
-        wording::extra_time(facts, &extra, "It spends", false),
+        wording::extra_time(facts, &extra, "It spends", false, why.has_functions()),
         why.text(&extra),
     );
     let others = facts.waits.active().filter(|&(other, _)| other != index);
@@ -265,10 +268,11 @@ fn works_alone(facts: Facts, suspect: &Suspect, saving: u64) -> Finding {
     let cost = median(waited.iter().copied()).unwrap_or(0).saturating_mul(waited.len() as u64);
     Finding {
         ranks: vec![rank],
+        scenario: Some(suspect.scenario),
         saving_ns: Some(saving),
         advice: why
             .advice()
-            .unwrap_or("Do that work beside the others', or share it among the ranks.")
+            .unwrap_or("Let the other ranks go on meanwhile, or share that work among them.")
             .into(),
         ..why.add_to(extra.locate(facts.finding("late_rank", rank, cost, None, text)))
     }

@@ -85,6 +85,7 @@ pub fn add(facts: Facts, findings: &mut Vec<Finding>) -> Option<()> {
     findings.push(Finding {
         ranks,
         saving_ns: Some(saving),
+        scenario: Some(relief.scenario),
         cause: Some(Cause::Work),
         place: region.place,
         path: path.map(|path| PathFrame::names(&path.frames)).unwrap_or_default(),

@@ -74,7 +74,7 @@ fn finding(facts: Facts, index: usize, totals: &GroupTotals) -> Finding {
         if tentative { "may have kept" } else { "kept" },
         counted(totals.victims, "rank"),
         whole_percent(facts.share(cost)),
-        wording::extra_time(facts, &extra, "It spends", false),
+        wording::extra_time(facts, &extra, "It spends", false, why.has_functions()),
         why.text(&extra),
     );
     let finding = facts.finding("late_rank", group.rank, cost, None, text);

@@ -16,7 +16,8 @@ const RECURRING: u64 = 3;
 /// With `has_stragglers`, their own variation is told already.
 pub fn find(facts: Facts, has_stragglers: bool) -> Option<Finding> {
     let plan = facts.experiments;
-    let steady = facts.saving(if has_stragglers { plan.steady_peers } else { plan.steady });
+    let evened = if has_stragglers { plan.steady_peers } else { plan.steady };
+    let steady = facts.saving(evened);
     // What all ranks do at once is part of the program, and evening it out saves nothing.
     let stalls = plan.without_stalls.filter(|_| !has_stragglers).and_then(|scenario| {
         let (stalls, saving) = (Stalls::of(facts, scenario)?, facts.saving(scenario));
@@ -31,18 +32,21 @@ pub fn find(facts: Facts, has_stragglers: bool) -> Option<Finding> {
     let lost =
         stalls.as_ref().map_or(steady as f64, |(_, stalls, _)| stalls.cuts as f64 * stalls.mean_ns);
     let cause = cause(facts.work_of(0..facts.model.ranks.len()), lost as u64);
+    let scenario = stalls.as_ref().map_or(evened, |&(scenario, ..)| scenario);
+    let moment = stalls.as_ref().map(|(_, stalls, _)| stalls.moment);
     let (saving, what, advice) = match stalls {
         Some((scenario, stalls, saving)) => {
             let groups = facts.waits.predictions[scenario].cuts.iter().map(|cut| cut.group);
             let ranks = counted(FxHashSet::from_iter(groups).len() as u64, "rank");
-            let advice = "Have all ranks do it in the same step, or beside their other work.";
+            let advice = "Have all ranks do it in the same step, or in the background.";
             (saving, format!("The job waits for {stalls}, on {ranks} in turn"), advice)
         }
         None if facts.share_of_run(steady) >= COSTLY => {
             let advice = "Give the ranks equal work in each step, for example by batching inputs of like size.";
             (
                 steady,
-                "The ranks' work varies from step to step, so they take turns at being last".into(),
+                "The ranks' work varies from step to step, so a different rank is late each time"
+                    .into(),
                 advice,
             )
         }
@@ -70,7 +74,14 @@ pub fn find(facts: Facts, has_stragglers: bool) -> Option<Finding> {
     let cost = caused().fold(0, |sum, (cost, _)| cost.saturating_add(sum));
     let finding =
         facts.finding("shifting_imbalance", facts.rank_of(caused().max()?.1).id, cost, site, text);
-    Some(Finding { saving_ns: Some(saving), cause, advice: advice.into(), ..finding })
+    Some(Finding {
+        saving_ns: Some(saving),
+        scenario: Some(scenario),
+        moment,
+        cause,
+        advice: advice.into(),
+        ..finding
+    })
 }
 
 /// There are no peers to compare with, so it goes by what all ranks' `work` has enough of.

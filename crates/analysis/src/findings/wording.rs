@@ -3,6 +3,7 @@
 use super::Facts;
 use super::extra_time::ExtraTime;
 use crate::units::{duration, whole_percent};
+use rankscope_format::UNKNOWN_HOST;
 use rankscope_format::rank::WorldRank;
 use rankscope_model::stream::CallSite;
 use rankscope_trace::{Place, short_kernel_name};
@@ -11,8 +12,11 @@ const LONGEST_KERNEL: usize = 60;
 
 /// `3 (node01, GPU 1)`.
 pub fn who(facts: Facts, rank: WorldRank, device: Option<u32>) -> String {
-    let gpu = device.map_or(String::new(), |device| format!(", GPU {device}"));
-    format!("{rank} ({}{gpu})", facts.host(rank))
+    let host = Some(facts.host(rank)).filter(|&host| host != UNKNOWN_HOST).map(String::from);
+    let place = [host, device.map(|device| format!("GPU {device}"))].into_iter().flatten();
+    place
+        .reduce(|host, gpu| format!("{host}, {gpu}"))
+        .map_or(rank.to_string(), |place| format!("{rank} ({place})"))
 }
 
 /// `22% (66 ms a step)`.
@@ -26,6 +30,13 @@ pub fn each_step(facts: Facts, time_ns: u64) -> String {
         Some(iteration) => format!("{} a step", duration(time_ns / iteration.count)),
         None => duration(time_ns),
     }
+}
+
+/// `66 ms more a step`.
+pub fn more_each_step(facts: Facts, time_ns: u64) -> String {
+    let time = each_step(facts, time_ns);
+    time.strip_suffix(" a step")
+        .map_or(format!("{time} more"), |time| format!("{time} more a step"))
 }
 
 pub fn at(site: &CallSite) -> String {
@@ -51,7 +62,14 @@ pub fn place(ExtraTime { late_to, between, region, .. }: &ExtraTime) -> String {
 }
 
 /// The sentence on where a straggler's extra time went, if that is known. It begins with `opening`.
-pub fn extra_time(facts: Facts, extra: &ExtraTime, opening: &str, has_amount: bool) -> String {
+/// With `has_functions`, the next sentence will name the code.
+pub fn extra_time(
+    facts: Facts,
+    extra: &ExtraTime,
+    opening: &str,
+    has_amount: bool,
+    has_functions: bool,
+) -> String {
     let Some((from, to)) = &extra.between else {
         return if has_amount {
             format!(" {}.", opening.trim_end_matches(','))
@@ -76,8 +94,10 @@ pub fn extra_time(facts: Facts, extra: &ExtraTime, opening: &str, has_amount: bo
     if has_amount {
         format!(" {opening}{inside}{span}.")
     } else if extra.is_all_work {
-        format!(" {opening} {own} at work, and its peers {peers}. The excess lies{span}.")
+        let span =
+            if has_functions { String::new() } else { format!(" The difference arises{span}.") };
+        format!(" {opening} {own} outside communication; its peers spend {peers}.{span}")
     } else {
-        format!(" {opening} {own}{inside}{span}, and its peers {peers}.")
+        format!(" {opening} {own}{inside}{span}; its peers spend {peers} there.")
     }
 }

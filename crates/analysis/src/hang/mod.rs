@@ -58,7 +58,7 @@ pub use locks::HeldLock;
 pub use mismatch::{Difference, Mismatch, Variant};
 pub use naming::{Naming, capitalized};
 pub use states::{RankActivity, RankState};
-pub(crate) use unended::longest_unended_wait_ns;
+pub(crate) use unended::unended_waits_ns;
 
 use job::CommView;
 use rankscope_format::definition::CommKind;

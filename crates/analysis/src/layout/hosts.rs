@@ -1,11 +1,10 @@
 //! Names ranks by the hosts that they fill.
 
+use rankscope_format::UNKNOWN_HOST;
 use rankscope_model::{Model, Rank, RankSet};
 use std::collections::BTreeSet;
 
 const MOST_NAMED: usize = 3;
-/// What an import has for a trace that names none.
-const UNKNOWN: &str = "unknown host";
 
 /// None unless `ranks` are all the ranks of their hosts.
 pub fn name(model: &Model, ranks: &RankSet) -> Option<String> {
@@ -14,7 +13,7 @@ pub fn name(model: &Model, ranks: &RankSet) -> Option<String> {
     let hosts = BTreeSet::from_iter(inside.iter().map(|it| host(it)));
     if model.lacks_ranks()
         || inside.len() as u64 != ranks.len()
-        || model.ranks.iter().any(|it| host(it) == UNKNOWN)
+        || model.ranks.iter().any(|it| host(it) == UNKNOWN_HOST)
         || outside.iter().any(|it| hosts.contains(host(it)))
     {
         return None;

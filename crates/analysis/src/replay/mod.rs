@@ -53,6 +53,17 @@ pub(crate) struct Replay<'a> {
     most_cuts: usize,
     /// One for each scenario. It is kept for its allocation.
     scratch: Vec<f64>,
+    keeps_last_call: bool,
+    /// The call that has just ended, in each scenario. Empty unless that was asked for, and the call waited.
+    pub last_call: Vec<ReplayedCall>,
+}
+
+/// When a call would have been entered, released by its last partner, and left. In running time.
+#[derive(Clone, Copy)]
+pub struct ReplayedCall {
+    pub since: f64,
+    pub released: f64,
+    pub end: f64,
 }
 
 /// What the call that is ending has depended on so far.
@@ -85,7 +96,12 @@ pub struct Prediction {
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(model: &'a Model, scenarios: &'a [Scenario], start: RunningTime) -> Self {
+    pub fn new(
+        model: &'a Model,
+        scenarios: &'a [Scenario],
+        start: RunningTime,
+        keeps_last_call: bool,
+    ) -> Self {
         let of_row = |group, piece| {
             let each = scenarios.iter().enumerate();
             each.filter_map(|(index, it)| Some((index, &it.work.get(&(group, piece))?[..])))
@@ -108,6 +124,8 @@ impl<'a> Replay<'a> {
             most_cuts: MOST_CUTS.max(CUTS_A_GROUP * work.groups.len()),
             least_cut: NOTED_CUT.0.max(NOTED_CUT.1 * work.run_ns),
             scratch: vec![0.0; count],
+            keeps_last_call,
+            last_call: Vec::new(),
         }
     }
 
@@ -250,6 +268,7 @@ impl<'a> Replay<'a> {
         is_counted: bool,
     ) {
         let (timeline, call) = (&mut self.timelines[event.group as usize], &mut self.call);
+        self.last_call.clear();
         if blocked.how == Blocking::InPassing {
             timeline.defer(&call.latest);
         } else if blocked.how == Blocking::Waits {
@@ -275,7 +294,13 @@ impl<'a> Replay<'a> {
                         |it: &&(GroupIndex, f64)| it.1 > 0.0 && !with_cores.contains(&it.0);
                     transfer += no_core.iter().filter(remains).map(|(_, time)| time).sum::<f64>();
                 }
-                call.latest[index] = begun.1[index].max(call.latest[index]) + transfer;
+                let released = begun.1[index].max(call.latest[index]);
+                call.latest[index] = released + transfer;
+                if self.keeps_last_call {
+                    let since = self.scratch[index];
+                    let [released, end] = [released, released + transfer].map(|it| it.max(since));
+                    self.last_call.push(ReplayedCall { since, released, end });
+                }
             }
             let each = self.scratch.iter_mut().zip(&call.latest).zip(&mut timeline.communicating);
             for ((own, transferred), communicating) in each {

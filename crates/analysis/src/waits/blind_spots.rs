@@ -1,7 +1,6 @@
 //! What the analysis could not see, in words, and whether that leaves its answer open.
 
 use super::{GroupTotals, Waits};
-use crate::hang;
 use rankscope_format::functions::{Api, Function, Role};
 use rankscope_format::rank::WorldRank;
 use rankscope_model::matching::Dropped;
@@ -83,22 +82,27 @@ impl BlindSpots {
         let has_forgotten = missing.causeless_ns as f64 > NEGLIGIBLE * waits.whole as f64;
         let has_left_out = missing.dropped != Dropped::default() || unplaced > 0;
         if (has_left_out && may_hide_waits) || has_forgotten {
-            spots.undecided.push("the analysis had to leave some out, as the warnings say".into());
+            spots
+                .undecided
+                .push("the analysis had to leave out some exchanges, as the warnings say".into());
         }
         let last_exchange = waits.active().map(|(_, it)| it.end).max().unwrap_or(RunningTime::MAX);
         let quiet = last_seen_unfinished(model).since(last_exchange);
         let notable = (NEGLIGIBLE * waits.runtime() as f64) as u64;
         if model.world.window.is_some() && waits.active().next().is_none() {
-            spots.undecided.push("no exchange ended in this window, and waits that never ended are for `rankscope status`".into());
+            spots.undecided.push("no exchange ended in this window, so ask `rankscope status` whether the job is stuck".into());
         } else if quiet > QUIET_NS.max(waits.runtime() / 10) {
             spots.undecided.push(format!(
-                "no exchange ended in the last {} s, and waits that never ended are for `rankscope status`",
+                "no exchange ended in the last {} s, so ask `rankscope status` whether the job is stuck",
                 quiet / 1_000_000_000
             ));
-        } else if hang::longest_unended_wait_ns(model)
+        } else if longest_wait_at_an_end(waits, model)
             >= notable.clamp(UNENDED_WAIT_NS.0, UNENDED_WAIT_NS.1)
         {
-            spots.undecided.push("ranks ended while they waited, and waits that never ended are for `rankscope status`".into());
+            spots.undecided.push(
+                "ranks ended while they waited, so ask `rankscope status` whom they waited for"
+                    .into(),
+            );
         }
         spots.add_dropped(missing, unplaced, waits.whole);
         spots
@@ -164,6 +168,14 @@ impl BlindSpots {
 fn lacks_receives(model: &Model) -> bool {
     let sent = model.traffic.pairs.iter().map(|pair| pair.messages as f64).sum::<f64>();
     model.world.import.is_some() && model.traffic.unmatched_sends as f64 > 0.1 * sent
+}
+
+fn longest_wait_at_an_end(waits: &Waits, model: &Model) -> u64 {
+    let each = model.ranks.iter().zip(&waits.unended_ns);
+    each.filter(|(rank, _)| rank.log.end == End::Unfinished)
+        .map(|(_, &wait)| wait)
+        .max()
+        .unwrap_or(0)
 }
 
 fn without_times(counts: &OperationCounts) -> u64 {

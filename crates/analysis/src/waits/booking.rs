@@ -5,8 +5,9 @@ use super::analysis::WaitAnalysis;
 use super::causes::WaitCause;
 use super::lateness::{self, Share, Stretch};
 use super::path::PathActivity;
+use crate::replay::ReplayedCall;
 use rankscope_model::RunningTime;
-use rankscope_model::stream::{Event, GroupIndex, Waiter};
+use rankscope_model::stream::{Event, GroupIndex, SiteIndex, Waiter};
 
 /// Shorter waits are counted, but say nothing about who is late.
 const NOISE_NS: u64 = 1000;
@@ -26,8 +27,10 @@ pub struct Wait {
 }
 
 /// What was booked for one call or operation. Time that it shares with another is booked only once.
-pub struct BookedWait {
+#[derive(Clone, Copy)]
+pub struct BookedWait<'a> {
     pub group: GroupIndex,
+    pub site: SiteIndex,
     pub waiter: Waiter,
     /// From when it was blocked. For a poll that may be when the polls before it began.
     pub since: RunningTime,
@@ -37,6 +40,8 @@ pub struct BookedWait {
     pub transfer_ns: Option<u64>,
     /// The partner that came last, unless the wait is too short to tell.
     pub waited_for: Option<GroupIndex>,
+    /// One for each scenario, or none if the replay has not moved it.
+    pub replayed: &'a [ReplayedCall],
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,6 +75,8 @@ impl WaitAnalysis<'_> {
         {
             on_wait(BookedWait {
                 group: event.group,
+                site: event.site,
+                replayed: if basis == Basis::Measured { &self.replay.last_call } else { &[] },
                 waiter,
                 since,
                 end: event.time,

@@ -27,7 +27,7 @@ pub(crate) use blind_spots::WRONG_CLOCKS;
 pub use booking::BookedWait;
 pub use call_paths::PathRow;
 pub(crate) use links::Links;
-pub use over_time::OverTime;
+pub use over_time::{Moment, OverTime};
 pub use path::{PathActivity, PathSegment};
 pub use rows::{CriticalPath, Efficiency, WaitRows};
 
@@ -60,12 +60,14 @@ pub struct Waits {
     /// The critical path from the time that was asked for, in order. It may begin earlier.
     pub segments: Vec<PathSegment<JobTime>>,
     pub blind_spots: BlindSpots,
+    /// For each rank, its time in a wait that has not ended. That is in none of the other figures.
+    pub unended_ns: Vec<u64>,
     /// In words: an exchange that would deadlock without MPI's buffering.
     pub(crate) unsafe_exchange: Option<String>,
     /// For each rank, its time in waits that are idle by design.
     pub(crate) idle_ns: Vec<u64>,
     /// The run's length, and what each scenario makes of it.
-    pub(crate) measured_ns: u64,
+    pub measured_ns: u64,
     pub(crate) predictions: Vec<Prediction>,
     pub(crate) suspended: SuspendedTime,
     /// By the group's index. None for one that never communicated.
@@ -134,7 +136,7 @@ impl Waits {
         let keep_path_from =
             path_from.map_or(RunningTime::MAX, |time| suspensions.running_time(time));
         let groups = defs.groups.iter().map(state).collect();
-        let replay = Replay::new(model, scenarios, period.start);
+        let replay = Replay::new(model, scenarios, period.start, on_wait.is_some());
         let mut analysis = WaitAnalysis::new(model, period, groups, keep_path_from, replay);
         analysis.on_wait = on_wait;
         let is_trimmed = period.start != RunningTime::ZERO;
@@ -166,6 +168,7 @@ impl Waits {
         let waits = Self {
             unsafe_exchange: unbuffered.and_then(UnbufferedReplay::finish),
             idle_ns: outcome.ranks.iter().map(|it| it.counts.idle_ns).collect(),
+            unended_ns: crate::hang::unended_waits_ns(model),
             measured_ns,
             predictions,
             groups: defs.groups.clone(),

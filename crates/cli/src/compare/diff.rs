@@ -90,7 +90,7 @@ impl Comparison {
         let real = having(&[Verdict::Slower, Verdict::Faster]);
         out += &match real.is_empty() {
             true if has_work_changed => String::new(),
-            true => "\nNo time has changed by more than noise, and by 2% of the run.\n".into(),
+            true => "\nNo time has changed both beyond its noise and by 2% of the run.\n".into(),
             false => changes_table("Time for each rank", &real, top),
         };
         let mut recounted = having(&[Verdict::Minor, Verdict::Noise]);

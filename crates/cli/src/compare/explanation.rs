@@ -67,7 +67,7 @@ fn places(
         [Region, Sampled, Kernel, Work, GpuWork].into_iter().filter_map(sentence),
     ) {
         text if text.is_empty() => {
-            "  No one place that both runs have explains that. Regions or --sample may show more.\n"
+            "  No single place in the code explains that. Regions or --sample may show more.\n"
                 .into()
         }
         text => text,

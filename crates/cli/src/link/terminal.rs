@@ -23,8 +23,8 @@ pub fn show(results: &Results, is_complete: bool) -> String {
 
     let warnings = results.warnings.iter().map(|warning| format!("Warning: {warning}.\n"));
     let is_well = is_complete && faulty.clone().next().is_none();
-    let all_well =
-        is_well.then(|| "Every byte arrived, and no pair is slower than its like.\n".into());
+    let all_well = is_well
+        .then(|| "Every byte arrived, and no pair is slower than the others of its kind.\n".into());
     parts.push(warnings.chain(faulty.map(fault)).chain(all_well).collect());
     parts.retain(|part| !part.is_empty());
     parts.join("\n")

@@ -5,12 +5,16 @@ use std::cmp::Reverse;
 use rankscope_analysis::Report;
 use rankscope_analysis::findings::Finding;
 
+use crate::status::Status;
 use crate::text::{count, duration, whole_percent};
 
 const EFFICIENT: f64 = 0.8;
 
-/// What is to be said of the ranks that no finding names.
-pub fn conclusion(report: &Report) -> Option<String> {
+/// What is to be said of the ranks that no finding names, unless a diagnosis has a culprit.
+pub fn conclusion(report: &Report, trouble: Option<&Status>) -> Option<String> {
+    if trouble.is_some_and(|it| !it.diagnosis.culprits.is_empty()) {
+        return None;
+    }
     let has_compared = report.waits.as_ref().is_some_and(|rows| rows.waits.len() > 1);
     let reasons = report.undecided.join("; ");
     match (reasons.is_empty(), report.findings.is_empty()) {
@@ -26,14 +30,13 @@ pub fn conclusion(report: &Report) -> Option<String> {
 /// A job that is inefficient all the same must not be told that all is well.
 fn without_a_culprit(report: &Report) -> String {
     let efficiency = report.waits.as_ref().and_then(|rows| rows.efficiency);
-    let time = time_spent(report).unwrap_or_default();
     match efficiency.filter(|it| it.parallel < EFFICIENT) {
         Some(efficiency) => format!(
-            "The ranks worked for only {} of the run, and no one fix that was tried would change \
-             that much. Their time was {time}.",
+            "The ranks worked for only {} of the run, but none of the fixes that were replayed would \
+             change that much.",
             whole_percent(efficiency.parallel)
         ),
-        None => format!("No rank stands out as keeping the others waiting. The time was {time}."),
+        None => "No rank stands out as keeping the others waiting.".into(),
     }
 }
 
@@ -53,9 +56,15 @@ pub fn notable_shares(report: &Report) -> Option<Vec<(&'static str, f64)>> {
     Some(shares.filter(|&(_, share)| share >= 0.005).collect())
 }
 
-/// With its next step.
-pub fn finding(Finding { text, advice, .. }: &Finding) -> String {
-    if advice.is_empty() { text.clone() } else { format!("{text} Next: {}", lower_first(advice)) }
+/// First who or what it is and what a fix would save. Then a line for each further sentence, and
+/// the next step.
+pub fn finding(Finding { text, advice, .. }: &Finding) -> Vec<String> {
+    let mut lines = Vec::from_iter(text.split_inclusive(". ").map(|it| it.trim_end().to_owned()));
+    if lines.get(1).is_some_and(|second| second.contains("would save")) {
+        lines[0] = format!("{} {}", lines.remove(0), lines[0]);
+    }
+    lines.extend((!advice.is_empty()).then(|| format!("Next: {}", lower_first(advice))));
+    lines
 }
 
 fn lower_first(sentence: &str) -> String {
@@ -71,7 +80,7 @@ pub fn suspensions(report: &Report) -> Option<String> {
         times => format!("{} times, for about {length} in all", count(times)),
     };
     Some(format!(
-        "The whole job was suspended {when}. That is nobody's wait or work, but it is in the \
+        "The whole job was suspended {when}. That counts as neither waiting nor work, but is part of the \
          times of calls, regions and steps."
     ))
 }

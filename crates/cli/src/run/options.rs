@@ -98,11 +98,11 @@ pub struct Layer {
     #[serde(default, deserialize_with = "one_or_many")]
     pub tool: Vec<PathBuf>,
 
-    /// Leave out what each rank does in its first stretch of this length, such as 2m
+    /// Start recording only after this long, such as 2m
     #[arg(long, value_name = "DURATION")]
     pub delay: Option<AnyDuration>,
 
-    /// Then record for only this long
+    /// Record for only this long
     #[arg(long, value_name = "DURATION")]
     pub duration: Option<PositiveDuration>,
 
@@ -114,7 +114,7 @@ pub struct Layer {
     #[arg(long, value_name = "DURATION")]
     pub stuck_after: Option<PositiveDuration>,
 
-    /// Then end the job, and exit with 124
+    /// With --stuck-after, also end the job and exit with 124
     #[arg(long, num_args = 0, default_missing_value = "true")]
     pub kill_stuck: Option<bool>,
 
@@ -138,7 +138,7 @@ pub struct Layer {
     #[arg(long, value_name = "SIZE")]
     pub keep_last: Option<LogLimit>,
 
-    /// Start a new segment of a rank's log at this size, such as 64MiB
+    /// Start a new segment of a rank's log at this size [default: 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub segment_size: Option<ByteSize>,
 

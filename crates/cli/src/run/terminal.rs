@@ -22,7 +22,10 @@ pub struct Terminal;
 fn announce(status: &Status, dir: &Path) {
     let dir = text::plain(&dir.to_string_lossy());
     let dir = shlex::try_quote(&dir).unwrap_or_default();
-    let text = format!("\nrankscope: {}\nMore: rankscope report {dir}\n", status.text());
+    let text = format!(
+        "\nrankscope: {}\nMore: rankscope report {dir}\n",
+        status.coloured(console::colors_enabled_stderr())
+    );
     // One write, so that the job's own lines do not come in between.
     let _ = io::stderr().write_all(text.as_bytes());
 }

@@ -14,7 +14,6 @@ mod stacks;
 mod undecided;
 
 pub use exits::failures;
-pub use graph::Graph;
 pub use stacks::HOW_TO_ALLOW_STACKS;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -22,6 +21,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use console::Style;
 use rankscope_analysis::hang::{Diagnosis, Explanation, Verdict};
 use rankscope_model::Snapshot;
 use rankscope_trace::{Symbols, World, WorldInfo};
@@ -76,9 +76,14 @@ pub fn execute(options: Options) -> Result<ExitCode> {
             crate::text::write_json(&mut out, &status.json())?;
             writeln!(out)?;
         } else if options.watch && io::stdout().is_terminal() {
-            write!(out, "{CLEAR_SCREEN}{}", status.text())?;
+            write!(out, "{CLEAR_SCREEN}{}", status.coloured(console::colors_enabled()))?;
         } else {
-            write!(out, "{}{}", status.text(), if options.watch { "\n" } else { "" })?;
+            write!(
+                out,
+                "{}{}",
+                status.coloured(console::colors_enabled()),
+                if options.watch { "\n" } else { "" }
+            )?;
         }
         out.flush().context("cannot write the status")?;
         if !options.watch || !status.may_change() {
@@ -121,7 +126,14 @@ impl Status {
     }
 
     /// The verdict, the ranks by state, and the warnings. It is safe for a terminal.
-    pub fn text(&self) -> String {
+    pub fn coloured(&self, has_colour: bool) -> String {
+        let text = self.text();
+        let (verdict, rest) = text.split_once('\n').unwrap_or_default();
+        let style = if self.is_in_trouble() { Style::new().red() } else { Style::new().green() };
+        format!("{}\n{rest}", style.bold().force_styling(has_colour).apply_to(verdict))
+    }
+
+    fn text(&self) -> String {
         let mut lines = self.prose();
         let wrong_launcher = self.snapshot.world.wrong_launcher();
         let WorldInfo { number, worlds, .. } = self.snapshot.world;

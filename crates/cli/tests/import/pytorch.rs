@@ -172,7 +172,9 @@ fn other_libraries_kernels_are_communication_but_not_nccls_operations() {
     let gpu = &columns(&report["gpus"], &["compute_ns", "communication_ns"])[0];
     assert_eq!(json!([gpu, report["gpu_operations"]]), json!([[0, 120_000_000], []]));
     assert!(warns(&report, "could not be matched across ranks"));
-    assert!(folder.rankscope(&["report", "."]).1.contains("deep_ep::intranode::dispatch<8>"));
+    assert!(
+        folder.rankscope(&["report", ".", "--full"]).1.contains("deep_ep::intranode::dispatch<8>")
+    );
 }
 
 #[test]

@@ -71,7 +71,7 @@ fn collectives_on_nccl() {
     job.assert_exact();
     job.assert_files_of(3);
     // There is no GPU to time the operations, so nothing shows that no rank waited.
-    assert!(job.report_text(&[]).contains("NCCL operations have no GPU times"));
+    assert!(job.report_text(&[]).replace('\n', " ").contains("NCCL operations have no GPU times"));
     assert!(job.json()["efficiency"].is_null());
 }
 

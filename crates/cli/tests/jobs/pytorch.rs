@@ -79,7 +79,7 @@ fn the_summary_leads_with_the_time_of_a_step() {
     let job = torch.job();
     let outcome = job.record(&[], &torch.launch(2, &["training.py", "closure"])).expect_success();
     let (_, summary) = outcome.stderr.split_once("\nrankscope: ").unwrap();
-    assert!(summary.lines().nth(1).unwrap().starts_with("The median step took "), "{summary}");
+    assert!(summary.lines().next().unwrap().contains(" steps of "), "{summary}");
 }
 
 #[test]

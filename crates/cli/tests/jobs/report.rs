@@ -37,8 +37,8 @@ on_mpis! { [openmpi, mpich]:
         let wait = report.sites.iter().find(|site| site.name == "MPI_Waitall").unwrap();
         assert!(wait.place.starts_with("exchange_halos (solver.c:"), "{}", wait.place);
 
-        assert!(recorded.stderr.contains("MPI_Waitall"), "no summary: {}", recorded.stderr);
-        let text = job.report_text(&[]);
+        assert!(recorded.stderr.contains("\nCostliest call: MPI_"), "no summary: {}", recorded.stderr);
+        let text = job.report_text(&["--full"]);
         assert!(text.contains(&wait.place), "{text}");
     }
 

@@ -12,10 +12,10 @@ const ALL_CLEAR: [&str; 3] = ["No rank stands out", "Parallel efficiency", "Crit
 
 #[track_caller]
 fn assert_open(recording: &Recording, words: &str) {
-    let text = recording.text(&[]).replace('\n', " ");
+    let text = recording.text(&["--full"]).replace("\n   ", " ").replace('\n', " ");
     assert!(text.contains(words) && !ALL_CLEAR.iter().any(|it| text.contains(it)), "{text}");
     let page = recording.text(&["--html", "-"]);
-    assert!(page.contains(words) && page.contains(r#""efficiency":null"#));
+    assert!(page.contains(words) && !ALL_CLEAR.iter().any(|it| page.contains(it)));
     let report = recording.json();
     assert!(report["efficiency"].is_null() && report["undecided"] != json!([]), "{report}");
 }
@@ -73,7 +73,7 @@ fn a_job_that_got_stuck_gets_no_all_clear() {
         process.writer.rank_info.closed = false;
         (1..=300).for_each(|step| process.heartbeat(step * STEP));
     }
-    assert!(recording.text(&[]).starts_with("Cannot tell"));
+    assert!(recording.text(&[]).contains("\nCannot tell"));
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn what_the_analysis_leaves_out_is_declared() {
     let (report, text) = (recording.json(), recording.text(&[]));
     for words in ["left out 12 nonblocking collectives", "left out 4 calls and operations"] {
         assert_warns_of(&report, words);
-        assert!(text.contains(words) && text.starts_with("Cannot tell"), "{text}");
+        assert!(text.contains(words) && text.contains("\nCannot tell"), "{text}");
     }
 }
 
@@ -111,7 +111,10 @@ fn a_job_that_ended_in_a_short_wait_gets_no_all_clear() {
         }
         recording
     };
-    assert!(recording(25).text(&[]).starts_with("Cannot tell"));
+    let (text, report) = (recording(25).text(&[]), recording(25).json());
+    assert!(text.contains("deadlock") && !text.contains("No rank stands out"), "{text}");
+    assert!(report["undecided"][0].as_str().unwrap().starts_with("ranks ended while they waited"));
+    assert!(report["breakdown"]["waiting_ns"].as_u64() >= Some(2 * 24 * STEP), "{report}");
     assert_eq!(recording(1).json()["undecided"], json!([]));
 }
 

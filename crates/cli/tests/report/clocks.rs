@@ -33,7 +33,7 @@ fn the_report_states_each_clock() {
         "{clocks}"
     );
 
-    let text = report(&[]);
-    assert!(text.contains("\n3 clocks: aligned with rank 0's to within "), "{text}");
-    assert!(text.contains("; real time for ranks 4-5, with no bound.\n"), "{text}");
+    let text = report(&["--full"]).replace('\n', " ");
+    assert!(text.contains(" 3 clocks: aligned with rank 0's to within "), "{text}");
+    assert!(text.contains("; real time for ranks 4-5, with no bound."), "{text}");
 }

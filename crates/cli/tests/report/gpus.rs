@@ -28,11 +28,11 @@ fn a_killed_job_shows_what_was_in_flight_and_what_is_lost() {
     assert_eq!(columns(&report["ranks"], "lost_events"), json!([[21], [21]]));
     assert_warns_of(&report, "last second of kernels");
     assert_warns_of(&report, "missing from all totals: 42");
-    assert!(recording.text(&[]).contains("not started"));
+    assert!(recording.text(&["--full"]).contains("not started"));
 }
 
 #[test]
-fn the_time_on_the_gpu_comes_before_the_time_to_enqueue() {
+fn a_calls_cost_is_its_time_on_the_gpu_and_not_the_time_to_enqueue() {
     let recording = Recording::new();
     let mut rank = recording.rank(0, 1);
     rank.operation("ncclAllReduce", 8, 2_000_000);
@@ -41,9 +41,10 @@ fn the_time_on_the_gpu_comes_before_the_time_to_enqueue() {
     rank.exit();
 
     let text = recording.text(&[]);
-    let on_gpu = "2 NCCL operations took 3.00 ms on average on the GPU, and 1 had no times.\n";
-    let (_, after) = text.split_once(on_gpu).expect(&text);
-    assert!(after.lines().next().unwrap().ends_with("time on the host."), "{text}");
+    assert!(
+        text.contains("Costliest call: ncclAllGather, 66.4% of the time, on the GPU"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -92,5 +93,9 @@ fn counters_keep_their_type() {
             ["scale", "ratio", 3, null, null],
         ])
     );
-    assert!(recording.text(&[]).contains("occupancy = 0.750 (mean of 3)"));
+    let text = recording.text(&["--full"]);
+    assert!(
+        text.lines().any(|it| it.split_whitespace().rev().take(3).eq(["3", "0.750", "occupancy"])),
+        "{text}"
+    );
 }

@@ -8,6 +8,7 @@ mod diff;
 mod gpu_hangs;
 mod gpus;
 mod html;
+mod manual;
 mod metrics;
 mod scaling;
 mod status;

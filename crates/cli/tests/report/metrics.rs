@@ -14,6 +14,6 @@ fn a_hosts_network_counts_once() {
         }
         rank.exit();
     }
-    let text = recording.text(&[]);
+    let text = recording.text(&["--full"]);
     assert!(text.contains("2.00 MiB sent") && text.contains("8.00 s user"), "{text}");
 }

@@ -13,7 +13,7 @@ const GEMM: &str = "sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n_tilesize128x256x64_
 const HOSTILE: &str = "wipe\x1b[2J\nline";
 
 /// Rank 3's GPU is hot, and the others wait for it.
-fn training(ranks: u32) -> Recording {
+pub fn training(ranks: u32) -> Recording {
     let recording = Recording::new();
     for number in 0..ranks {
         let mut rank = recording.rank(number, ranks);
@@ -59,10 +59,10 @@ fn training(ranks: u32) -> Recording {
 
 #[test]
 fn the_slow_gpu_stands_out() {
-    let text = training(8).text(&[]);
+    let text = training(8).text(&["--full"]);
     for words in [
         "vectorized_elementwise_kernel<.. CUDAFunctor_add>",
-        "dram__bytes_read.sum = 8,589,934,592 (mean of 160)",
+        "dram__bytes_read.sum  8,589,934,592",
         "by heat on rank 3 (up to 50.0% of samples)",
         "clock 1480 MHz (rank 3)",
         "wipe\\u{1b}[2J\\nline",
@@ -70,6 +70,27 @@ fn the_slow_gpu_stands_out() {
         assert!(text.contains(words), "no {words:?} in:\n{text}");
     }
     assert!(!text.contains('\x1b'));
+}
+
+#[test]
+fn the_answer_fits_one_screen_and_the_tables_its_width() {
+    let recording = training(32);
+    let [screen, full] = [&[][..], &["--full"]].map(|options| recording.text(options));
+    assert!(screen.lines().count() <= 24 && screen.contains("\n1. Rank 3 "), "{screen}");
+    assert!(screen.contains("\n   Cause: ") && screen.contains("\n   Next: "), "{screen}");
+    let widest =
+        screen.lines().chain(full.lines()).max_by_key(|line| line.chars().count()).unwrap();
+    assert!(widest.chars().count() <= 100, "{widest}");
+}
+
+#[test]
+fn colour_is_for_a_terminal_and_changes_no_word() {
+    let recording = training(8);
+    let mut report = Command::new(env!("CARGO_BIN_EXE_rankscope"));
+    report.env("CLICOLOR_FORCE", "1").env_remove("NO_COLOR").arg("report").arg(recording.path());
+    let coloured = String::from_utf8(report.output().unwrap().stdout).unwrap();
+    assert!(coloured.contains('\x1b'));
+    assert_eq!(console::strip_ansi_codes(&coloured), recording.text(&[]));
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn a_lone_process_has_its_kernels_and_no_warning() {
     process.exit();
     let text = recording.text(&[]);
     assert!(
-        text.contains("scale") && !text.contains("Warning") && !text.contains("Call sites"),
+        text.contains("scale") && !text.contains("Warning") && !text.contains("Costliest call"),
         "{text}"
     );
 }

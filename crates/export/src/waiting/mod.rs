@@ -49,6 +49,7 @@ impl<'a> CallWaits<'a> {
         let (mut calls, mut operations) = (Notebook::default(), Notebook::default());
         let (groups, start) = (&model.global_defs().groups, stream.start());
         let window = [cut.from, cut.to].map(|time| model.suspensions.running_time(time));
+        let Options { path_from, scenarios, mut on_wait, .. } = options;
         let mut note = |booked: BookedWait| {
             let rank = groups[booked.group as usize].rank;
             let wait = Wait {
@@ -64,8 +65,8 @@ impl<'a> CallWaits<'a> {
                 }
                 Waiter::Call(_) => {}
             }
+            on_wait.iter_mut().for_each(|it| it(booked));
         };
-        let Options { path_from, scenarios, .. } = options;
         let options =
             Options { path_from, scenarios, on_wait: Some(&mut note), checks_buffering: false };
         let (totals, _) = Waits::of(model, stream, options);

@@ -110,7 +110,7 @@ fn identity(process: &Process, start: u64) -> Identity {
     // Ranks whose hosts are unknown may be on different ones.
     let own_clock = format!("imported {}", rank.unwrap_or_default());
     Identity {
-        host: process.host.clone().unwrap_or_else(|| "unknown host".into()),
+        host: process.host.clone().unwrap_or_else(|| rankscope_format::UNKNOWN_HOST.into()),
         pid: process.pid.unwrap_or(0),
         program: process.program.clone(),
         clock: if process.host.is_some() { "imported".into() } else { own_clock },

@@ -8,8 +8,7 @@ use rankscope_format::event::CommId;
 use rankscope_format::functions::{Function, Mode};
 use rustc_hash::FxHashSet;
 
-const NOTE: &str = "the checkpoint from which this log of format version 1 is read cannot number \
-    the collectives on a communicator that has persistent ones, so waits in those are not traced";
+const NOTE: &str = "this trimmed log of format version 1 cannot number the collectives on a communicator that has persistent ones, so waits in those are not traced";
 
 /// Stops numbering the collectives of each communicator that may have had a persistent one.
 pub fn give_up_counts(mut ledger: Ledger) -> Ledger {

@@ -87,7 +87,10 @@ impl Log {
         let ring = RingFile::create(&ring_dir.join(layout::ring_name(&stem)), dir);
         let ringless = ring.as_ref().err().map(|error| {
             identity.ring_dir = Some(layout::NO_RING_DIR.into());
-            format!("a kill would lose the last second: no ring in {}: {error}", ring_dir.display())
+            format!(
+                "a kill would lose the last second, since no buffer could be made in {}: {error}",
+                ring_dir.display()
+            )
         });
         let ring = ring.or_else(|_| RingFile::in_memory())?;
         let opened = (ring.add_lane(DEFINITIONS_LANE, LEAST_LANE))

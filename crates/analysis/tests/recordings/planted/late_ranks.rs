@@ -133,7 +133,8 @@ fn a_slower_rank_saves_only_as_much_as_the_next_allows() {
         let mut trial = case.trial();
         let first = trial.report.findings[0].clone();
         trial.expect_saving(&first, &without_delays(&case.job, &first.ranks));
-        let names_next = first.ranks == [1, 3] || first.text.contains("Then rank 3 would be last");
+        let names_next =
+            first.ranks == [1, 3] || first.text.contains("rank 3 would hold the job up");
         trial.expect(first.ranks.contains(&1) && names_next, "rank 3 is behind rank 1".into());
         trial
     });

@@ -1,45 +1,41 @@
 //! `report --html`: one file, whose script draws the data that is in it.
 
+mod charts;
 mod data;
-mod excerpts;
+mod flames;
+mod timelines;
 
 use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
-use rankscope_analysis::Depth;
-use rankscope_trace::End;
 
 use crate::export::destination::{Destination, explain};
 use crate::recording::{Choice, read_model};
-use crate::status::Status;
 use crate::{complain, text};
 
-const STYLE: &str = include_str!("page.css");
-const SCRIPTS: [&str; 7] = [
-    include_str!("basics.js"),
-    include_str!("grids.js"),
-    include_str!("bandwidth.js"),
-    include_str!("tables.js"),
-    include_str!("timeline.js"),
-    include_str!("graph.js"),
-    include_str!("page.js"),
+const STYLE: &str = include_str!("page/page.css");
+/// They share one scope, in this order.
+const SCRIPTS: [&str; 11] = [
+    include_str!("page/basics.js"),
+    include_str!("page/chart.js"),
+    include_str!("page/ranks.js"),
+    include_str!("page/cells.js"),
+    include_str!("page/steps.js"),
+    include_str!("page/flames.js"),
+    include_str!("page/bandwidth.js"),
+    include_str!("page/tables.js"),
+    include_str!("page/timeline.js"),
+    include_str!("page/graph.js"),
+    include_str!("page/page.js"),
 ];
 
 pub fn write(choice: &Choice, window: &crate::window::Options, path: &Path) -> Result<()> {
     let failed = |error| explain(path, "--html", error);
     let destination = Destination::open(path).map_err(failed)?;
     let model = read_model(window.narrow(choice.pick()?)?);
-    let is_over =
-        model.ranks.iter().all(|rank| rank.log.end == End::Finished) && !model.world.is_dump();
-    let is_past = model.is_cut_short();
-    let status = (!is_over && !is_past)
-        .then(|| choice.pick())
-        .transpose()?
-        .map(|world| Status::of(world, None));
-    let graph = status.filter(Status::is_in_trouble).map(|status| status.graph());
-    let report = super::analyse(&model, Depth::Sizes);
-    let data = data::of(&choice.name(&model.world.dir), &model, &report, graph);
+    let (report, trouble) = (super::analyse(&model), super::trouble(choice, &model)?);
+    let data = data::of(&choice.name(&model.world.dir), &report, trouble.as_ref())?;
 
     let page = page(&data.to_string());
     destination.file().write_all(page.as_bytes()).map_err(failed)?;

@@ -5,29 +5,28 @@ use std::collections::BTreeMap;
 
 use rankscope_analysis::annotations::{TreeRow, UserCounterRow};
 
-use super::{SPREAD, SPREAD_MEANS, View, section, shortened, spread};
+use super::{Evidence, SPREAD, SPREAD_MEANS, Section, spread};
 use crate::text::{count, percent};
 
-impl View<'_> {
-    pub(super) fn regions(&self, top: usize) -> String {
+impl Evidence<'_> {
+    pub(super) fn regions(self) -> Section {
         let (tree, whole) = (&self.report.annotations.region_tree, self.all_ranks_time());
         // A region outlasts those inside it, so the costliest are a tree too.
         let mut costliest = Vec::from_iter(0..tree.len());
         costliest.sort_by_key(|&at| (Reverse(tree[at].sums.times.time_ns), tree[at].path.len()));
-        costliest[..top.min(tree.len())].sort_unstable();
+        costliest[..self.top.min(tree.len())].sort_unstable();
         let rows = costliest.into_iter().map(|at| {
             let TreeRow { path, sums, time_per_rank } = &tree[at];
-            let name =
-                "  ".repeat(path.len() - 1) + &shortened(path.last().map_or("", String::as_str));
+            let name = "  ".repeat(path.len() - 1) + path.last().map_or("", String::as_str);
             let shares = [sums.times.time_ns, sums.self_ns, sums.in_calls_ns]
                 .map(|time| percent(time, whole));
             [name, count(sums.times.count)].into_iter().chain(shares).chain(spread(time_per_rank))
         });
         let headings = [&["<Region", "Count", "Total", "Self", "In calls"][..], &SPREAD].concat();
-        section(&format!("Regions ({SPREAD_MEANS})"), &headings, rows, top)
+        self.section("Regions", SPREAD_MEANS, &headings, rows)
     }
 
-    pub(super) fn user_counters(&self, top: usize) -> String {
+    pub(super) fn user_counters(self) -> Section {
         let mut counters = BTreeMap::<&str, Vec<&UserCounterRow>>::new();
         for row in &self.report.annotations.user_counters {
             counters.entry(&row.name).or_default().push(row);
@@ -40,21 +39,21 @@ impl View<'_> {
                 rows.iter().map(|row| row.max).fold(f64::NAN, f64::max),
                 rows.iter().map(|row| row.last).sum::<f64>() / rows.len() as f64,
             ];
-            [shortened(name), count(values)].into_iter().chain(figures.map(real))
+            [name.into(), count(values)].into_iter().chain(figures.map(real))
         });
         let headings = ["<Counter", "Values", "Min", "Mean", "Max", "Mean of last"];
-        section("Counters (over all ranks)", &headings, rows, top)
+        self.section("The program's counters", "", &headings, rows)
     }
 
-    pub(super) fn marks(&self, top: usize) -> String {
+    pub(super) fn marks(self) -> Section {
         let mut marks = BTreeMap::<&str, u128>::new();
         for mark in &self.report.annotations.marks {
             *marks.entry(&mark.name).or_default() += mark.count;
         }
         let mut marks = Vec::from_iter(marks);
         marks.sort_by_key(|&(_, times)| Reverse(times));
-        let rows = marks.into_iter().map(|(name, times)| [shortened(name), count(times)]);
-        section("Marks (over all ranks)", &["<Mark", "Count"], rows, top)
+        let rows = marks.into_iter().map(|(name, times)| [name.into(), count(times)]);
+        self.section("Marks", "", &["<Mark", "Count"], rows)
     }
 }
 

@@ -3,12 +3,12 @@
 use rankscope_model::RankSet;
 use rankscope_model::clocks::{Bound, ClockRow};
 
-use super::View;
+use super::Evidence;
 use crate::text::duration;
 
-impl View<'_> {
-    pub(super) fn clocks(&self) -> String {
-        let [reference, others @ ..] = self.report.clocks else { return String::new() };
+impl Evidence<'_> {
+    pub(super) fn clocks(self) -> Option<String> {
+        let [reference, others @ ..] = self.report.clocks else { return None };
         let fitted = others.iter().filter_map(|clock| clock.error_ns).max().map(|error| {
             let offsets = others.iter().filter(|clock| clock.bound == Bound::Both);
             let offset = offsets.map(|clock| clock.offset_ns.unsigned_abs()).max().unwrap_or(0);
@@ -27,9 +27,8 @@ impl View<'_> {
         let is_one_sided = |it: &ClockRow| matches!(it.bound, Bound::NotAhead | Bound::NotBehind);
         let one_sided = unaligned(is_one_sided, "a bound on one side only");
         let parts = [fitted, one_sided, unaligned(|it| it.bound == Bound::Neither, "no bound")];
-        match Vec::from_iter(parts.into_iter().flatten()).join("; ") {
-            none if none.is_empty() => none,
-            parts => format!("{} clocks: {parts}.\n", others.len() + 1),
-        }
+        let parts = Vec::from_iter(parts.into_iter().flatten()).join("; ");
+        (!parts.is_empty() && !self.model.world.is_dump())
+            .then(|| format!("{} clocks: {parts}.", others.len() + 1))
     }
 }

@@ -6,11 +6,11 @@ use rankscope_analysis::metrics::{MetricRow, job_total};
 use rankscope_format::activity::Metric::{self, *};
 use rankscope_model::RankSet;
 
-use super::View;
+use super::Evidence;
 use crate::text::{bytes, count, counted, duration};
 
-impl View<'_> {
-    pub(super) fn metrics(&self) -> String {
+impl Evidence<'_> {
+    pub(super) fn metrics(self) -> Vec<String> {
         let total = |metric| job_total(self.model, &self.report.metrics, metric);
         let moved =
             |metric, how| Some(format!("{} {how}", bytes(total(metric).filter(|&n| n > 0)?)));
@@ -48,15 +48,19 @@ impl View<'_> {
             moved(RdmaSent, "sent by RDMA"),
             moved(RdmaReceived, "received by RDMA"),
         ];
-        line("CPU, all ranks", cpu)
-            + &line("CPU counters, all ranks", counters)
-            + &line("Peak memory", memory)
-            + &line("GPU means", gpu_means)
-            + &line("GPU peaks", gpu_peaks)
-            + &line("Network, whole hosts", network)
+        let lines = [
+            line("CPU, all ranks", cpu),
+            line("CPU counters, all ranks", counters),
+            line("Peak memory", memory),
+            line("GPU means", gpu_means),
+            line("GPU peaks", gpu_peaks),
+            line("Network, whole hosts", network),
+            self.throttling(),
+        ];
+        lines.into_iter().flatten().collect()
     }
 
-    pub(super) fn throttling(&self) -> String {
+    fn throttling(self) -> Option<String> {
         let mut reasons = BTreeMap::<_, (Vec<_>, Option<f64>)>::new();
         for row in &self.report.metrics {
             for reason in row.reasons.iter().flatten() {
@@ -75,7 +79,7 @@ impl View<'_> {
 
     /// From the rank with the least to the one with the most.
     fn range(
-        &self,
+        self,
         metric: Metric,
         label: &str,
         value: impl Fn(&MetricRow) -> Option<f64>,
@@ -94,7 +98,7 @@ impl View<'_> {
     }
 }
 
-fn line(title: &str, parts: impl IntoIterator<Item = Option<String>>) -> String {
+fn line(title: &str, parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
     let parts = parts.into_iter().flatten().reduce(|a, b| format!("{a}; {b}"));
-    parts.map(|parts| format!("{title}: {parts}.\n")).unwrap_or_default()
+    parts.map(|parts| format!("{title}: {parts}."))
 }

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 
 use rankscope_analysis::gpu::ProbeSums;
 
-use super::{View, or_dash, section, shortened};
+use super::{Evidence, Section, or_dash};
 use crate::text::{count, duration, percent};
 
-impl View<'_> {
-    pub(super) fn probes(&self, top: usize) -> String {
+impl Evidence<'_> {
+    pub(super) fn probes(self) -> Section {
         let mut kernels = BTreeMap::<&str, BTreeMap<Option<&str>, ProbeSums>>::new();
         for row in &self.report.gpu.probes {
             let spans = kernels.entry(&row.kernel).or_default();
@@ -29,8 +29,8 @@ impl View<'_> {
         let rows =
             rows.into_iter().map(|(_, kernel, name, ProbeSums { times, size, value }, whole)| {
                 [
-                    shortened(kernel),
-                    shortened(name.unwrap_or("(all)")),
+                    kernel.into(),
+                    name.unwrap_or("(all)").into(),
                     count(times.count),
                     duration(times.time_ns),
                     or_dash(whole, |whole| percent(times.time_ns, whole)),
@@ -42,6 +42,6 @@ impl View<'_> {
             });
         let headings =
             ["<Kernel", "<Span", "Count", "Time", "Share", "Mean", "Max", "Size", "Value"];
-        section("Probes (summed over ranks, blocks and groups)", &headings, rows, top)
+        self.section("Probes", "Times are summed over ranks, blocks and groups.", &headings, rows)
     }
 }
