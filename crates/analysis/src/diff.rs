@@ -1,4 +1,4 @@
-//! What changed between two runs, and whether that is more than noise. See `docs/diff.md`.
+//! What changed between two runs, and whether that is more than noise. See `docs/reference/comparing.md`.
 
 use crate::breakdown::{Breakdown, Subject};
 use serde::Serialize;

@@ -1,5 +1,5 @@
 //! How a program's time follows its number of ranks, and which phase holds it back. See
-//! `docs/scaling.md`.
+//! `docs/reference/comparing.md`.
 
 use crate::diff::{BETWEEN_RUNS, NOTABLE};
 use crate::summary::{Phase, PhaseKind, RunSummary, comparable_phases};

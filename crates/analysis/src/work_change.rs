@@ -1,4 +1,4 @@
-//! How the ranks' work changed between two runs, and where. See `docs/diff.md`.
+//! How the ranks' work changed between two runs, and where. See `docs/reference/comparing.md`.
 //!
 //! The busiest rank sets a run's length. Moving work between ranks leaves the mean as it was, so both
 //! are compared.

@@ -1,4 +1,4 @@
-//! Measures what a pair of GPUs can do, with a send/recv kernel of our own. See `docs/link.md`.
+//! Measures what a pair of GPUs can do, with a send/recv kernel of our own. See `docs/reference/gpus.md`.
 //!
 //! [`plan`] matches sends to receives and splits them over channels, with no GPU at hand. A
 //! [`Mesh`] gives the plan memory and launches the `kernel`, on a [`Machine`]'s GPUs. [`sweep`]

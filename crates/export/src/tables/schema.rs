@@ -1,4 +1,4 @@
-//! The tables and their columns. `docs/tables.md` says what they mean. Columns are only ever added.
+//! The tables and their columns. `docs/reference/exports.md` says what they mean. Columns are only ever added.
 
 use rankscope_format::rank::WorldRank;
 use rankscope_model::JobTime;

@@ -1,4 +1,4 @@
-//! Aligns the hosts' clocks by the job's own messages and collectives. See `docs/clocks.md`.
+//! Aligns the hosts' clocks by the job's own messages and collectives. See `docs/reference/findings.md`.
 //!
 //! The first reading samples each rank's exchanges (`sampler`). Side by side, they say which
 //! moments came before which (`precedence`). That gives the offset of each pair of clocks (`link`),

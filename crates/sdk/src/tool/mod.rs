@@ -1,4 +1,4 @@
-//! Tools that observe a job's calls, GPU work and annotations. See `docs/tools.md`.
+//! Tools that observe a job's calls, GPU work and annotations. See `docs/reference/annotations.md`.
 //!
 //! A tool is a `cdylib` with a type that implements [`Tool`], and names it to [`tool!`](crate::tool!).
 //! A panic in its code is caught, and the job goes on.
