@@ -15,6 +15,6 @@ for folder in /dev /proc /sys "$PWD" /lib64 /lib/x86_64-linux-gnu; do
 done
 cp /etc/hosts /etc/passwd "$root/etc"
 
-# qemu has no process_vm_readv, which Open MPI would try.
-export OMPI_MCA_btl_vader_single_copy_mechanism=none PATH=/usr/bin:/bin
+# qemu has no process_vm_readv, which Open MPI would try, and its usual windows need.
+export OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_MCA_osc=sm,pt2pt PATH=/usr/bin:/bin
 exec /usr/sbin/chroot "$root" env --chdir="$PWD" "$@"

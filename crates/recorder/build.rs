@@ -75,6 +75,12 @@ fn main() -> std::fmt::Result {
 
     // The exit and fork handlers must outlive any `dlclose`.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+    // The job's exceptions pass through our frames, so those must use the job's unwinder. A linker
+    // that would put in one of its own, as zig's does, has to be given the library.
+    if let Ok(libgcc) = std::env::var("RANKSCOPE_LIBGCC_S") {
+        println!("cargo::rustc-link-arg-cdylib={libgcc}");
+    }
+    println!("cargo::rerun-if-env-changed=RANKSCOPE_LIBGCC_S");
     println!("cargo::rerun-if-changed=build.rs");
     Ok(())
 }

@@ -20,11 +20,25 @@ const CRATES: [&str; 3] = ["-prankscope-recorder", "-prankscope-stacks", "-prank
 const ROOT_PACKAGES: &str = "bash,coreutils,dash,g++,gcc,gfortran,grep,libc-bin,libmpich-dev,\
     libopenmpi-dev,mpich,openmpi-bin,procps,sed";
 /// What the packages' own scripts would have made.
-const FINISH_ROOT: &str = "cd /usr/bin && ln -sf gcc cc && ln -sf g++ c++ && /sbin/ldconfig";
+const FINISH_ROOT: &str = "cd /usr/bin && ln -sf gcc cc && ln -sf g++ c++ && \
+    ln -sf libmpi.so.40 /usr/lib/aarch64-linux-gnu/libmpi.so && /sbin/ldconfig";
 
 const JOB_TESTS: [&str; 5] = ["mpi_calls::", "languages::", "kills::", "hangs::", "nccl::"];
-/// They need Python's packages.
-const LEFT_OUT: [&str; 3] = ["--skip=python", "--skip=mpi4py", "--skip=pytorch"];
+/// Each list of tests comes with the reason why it cannot run there.
+const LEFT_OUT: [(&str, &[&str]); 4] = [
+    ("they need Python's packages for Arm", &["python", "mpi4py", "pytorch", "standard_abi"]),
+    (
+        "qemu has no robust futexes, by which a death is seen",
+        &[
+            "once_the_job_is_killed",
+            "a_healthy_job_is_killed",
+            "::endings::",
+            "late_and_empty_statuses",
+        ],
+    ),
+    ("a stack that is read from outside is qemu's own", &["with_native_stacks", "stacks_outlive"]),
+    ("they need a network namespace of their own", &["a_spawned_worker"]),
+];
 const TESTS_OF_PAGE_SIZES: [&str; 2] = ["mpi_calls::blocking_messages", "kills::"];
 
 #[derive(clap::Args)]
@@ -67,10 +81,15 @@ pub fn test(sh: &Shell, options: &Options) -> Result<()> {
         let (_, program) = own.iter().find(|it| it.0 == name).context("a suite is missing")?;
         anyhow::Ok(root.run(sh).arg(program).env("CARGO_BIN_EXE_rankscope", &rankscope))
     };
-    if !options.filters.is_empty() {
-        return Ok(suite("jobs")?.args(&options.filters).args(LEFT_OUT).run()?);
+    let mut left_out = Vec::new();
+    for (reason, tests) in LEFT_OUT {
+        println!("Skipped, since {reason}: {}", tests.join(", "));
+        left_out.extend(tests.iter().map(|test| format!("--skip={test}")));
     }
-    suite("jobs")?.args(JOB_TESTS).args(LEFT_OUT).run()?;
+    if !options.filters.is_empty() {
+        return Ok(suite("jobs")?.args(&options.filters).args(&left_out).run()?);
+    }
+    suite("jobs")?.args(JOB_TESTS).args(&left_out).run()?;
     for page_size in ["16384", "65536"] {
         suite("jobs")?.args(TESTS_OF_PAGE_SIZES).env("QEMU_PAGESIZE", page_size).run()?;
     }

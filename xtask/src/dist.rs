@@ -22,9 +22,12 @@ pub fn build_wheel(sh: &Shell, folder: &Path, target: Option<&str>) -> Result<Pa
     setup::python_environment(sh, &tools, "maturin[zig]>=1.8,<2\n")?;
     sh.remove_path(folder)?;
     let (policy, path) = (format!("manylinux_{}_{}", GLIBC[0], GLIBC[1]), sh.var("PATH")?);
+    let compiler = target.map_or("cc".into(), |it| it.replace("-unknown", "") + "-gcc");
+    let libgcc = cmd!(sh, "{compiler} -print-file-name=libgcc_s.so.1").read()?;
     cmd!(sh, "{tools}/bin/maturin build --release --zig --compatibility {policy} --out {folder}")
         .args(target.map(|target| format!("--target={target}")))
         .env("PATH", format!("{}/bin:{path}", tools.display()))
+        .env("RANKSCOPE_LIBGCC_S", libgcc)
         .env("CARGO_TARGET_DIR", project::output("wheel-build"))
         .run()?;
     sh.read_dir(folder)?.pop().context("maturin made no wheel")
@@ -56,6 +59,8 @@ pub fn test(sh: &Shell) -> Result<()> {
     cmd!(sh, "pip/bin/python -c 'import rankscope.sql as sql; sql.text(\"profile\")'").run()?;
     let recorder = "cp \"$LD_PRELOAD\" recorder.so";
     cmd!(sh, "pip/bin/rankscope run --quiet -o empty -- sh -c {recorder}").run()?;
+    let libraries = cmd!(sh, "readelf --dynamic recorder.so").read()?;
+    ensure!(libraries.contains("libgcc_s.so.1"), "the recorder has an unwinder of its own");
     for file in ["pip/bin/rankscope", "recorder.so"] {
         let versions = cmd!(sh, "readelf --version-info {file}").read()?;
         let versions = versions.split_whitespace().filter_map(|word| word.strip_prefix("GLIBC_"));

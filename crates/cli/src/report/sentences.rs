@@ -40,6 +40,11 @@ fn without_a_culprit(report: &Report) -> String {
     }
 }
 
+/// Without any, the breakdown has nothing but time that was not seen.
+pub fn has_exchanges(report: &Report) -> bool {
+    report.breakdown.is_some_and(|it| it.waiting_ns > 0 || it.transfer_ns > 0)
+}
+
 /// `55% compute, 31% waiting, 6% transfer`.
 pub fn time_spent(report: &Report) -> Option<String> {
     let parts = notable_shares(report)?;

@@ -62,8 +62,8 @@ impl Evidence<'_> {
         if self.report.profile.ranks.is_empty() || self.model.world.is_dump() {
             return Vec::new();
         }
-        let has_calls = !self.report.profile.functions.is_empty();
-        let time = sentences::time_spent(self.report).filter(|_| has_calls);
+        let time =
+            sentences::time_spent(self.report).filter(|_| sentences::has_exchanges(self.report));
         let calls = self
             .costliest_call()
             .or_else(|| self.costliest_operation())

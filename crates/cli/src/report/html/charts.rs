@@ -10,6 +10,7 @@ use rankscope_model::Model;
 use serde_json::{Value, json};
 
 use super::data::cut;
+use crate::report::sentences::has_exchanges;
 
 /// Beyond this many, neighbouring ranks share a row.
 const MOST_RANK_ROWS: usize = 4096;
@@ -47,8 +48,7 @@ pub fn time(report: &Report, blamed: &BTreeSet<WorldRank>) -> Option<Value> {
     let rows = Vec::from_iter(
         indices.chunks(indices.len().div_ceil(MOST_RANK_ROWS).max(1)).filter_map(row),
     );
-    let has_exchanges = report.breakdown.is_some_and(|it| it.waiting_ns > 0 || it.transfer_ns > 0);
-    has_exchanges.then(
+    has_exchanges(report).then(
         || json!({ "start_ns": over_time.start_ns, "width_ns": over_time.width_ns, "rows": rows }),
     )
 }
