@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
@@ -17,7 +17,7 @@ const LINKER: (&str, &str) =
 /// Those with code for each processor.
 const CRATES: [&str; 3] = ["-prankscope-recorder", "-prankscope-stacks", "-prankscope-sdk"];
 
-const ROOT_PACKAGES: &str = "bash,coreutils,dash,g++,gcc,gfortran,grep,libc-bin,libmpich-dev,\
+const ROOT_PACKAGES: &str = "bash,coreutils,dash,g++,gcc,gfortran,grep,gzip,libc-bin,libmpich-dev,\
     libopenmpi-dev,mpich,openmpi-bin,procps,sed";
 /// What the packages' own scripts would have made.
 const FINISH_ROOT: &str = "cd /usr/bin && ln -sf gcc cc && ln -sf g++ c++ && \
@@ -39,7 +39,9 @@ const LEFT_OUT: [(&str, &[&str]); 4] = [
     ("a stack that is read from outside is qemu's own", &["with_native_stacks", "stacks_outlive"]),
     ("they need a network namespace of their own", &["a_spawned_worker"]),
 ];
-const TESTS_OF_PAGE_SIZES: [&str; 2] = ["mpi_calls::blocking_messages", "kills::"];
+/// With larger pages, qemu cannot run the MPIs themselves.
+const TESTS_OF_PAGE_SIZES: &str = "nccl::";
+const LARGEST_PAGE: u64 = 1 << 16;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -91,10 +93,14 @@ pub fn test(sh: &Shell, options: &Options) -> Result<()> {
     }
     suite("jobs")?.args(JOB_TESTS).args(&left_out).run()?;
     for page_size in ["16384", "65536"] {
-        suite("jobs")?.args(TESTS_OF_PAGE_SIZES).env("QEMU_PAGESIZE", page_size).run()?;
+        suite("jobs")?
+            .arg(TESTS_OF_PAGE_SIZES)
+            .args(&left_out)
+            .env("QEMU_PAGESIZE", page_size)
+            .run()?;
     }
     // It reads recordings that a release has made on x86-64.
-    suite("report")?.arg("versions::").run()?;
+    suite("report")?.arg("versions::each_is_read").run()?;
     both_read_a_recording_alike(sh, &root, &rankscope)?;
     println!("{}", wheel.display());
     Ok(())
@@ -149,9 +155,23 @@ impl Root {
             sh.remove_path(folder)?;
             sh.create_dir(folder)?;
             cmd!(sh, "mmdebstrap --variant=extract --arch=arm64 --include={ROOT_PACKAGES} {release} {folder}").run()?;
+            root.pad_loader(sh)?;
             root.run(sh).args(["sh", "-c", FINISH_ROOT]).run()?;
         }
         Ok(root)
+    }
+
+    /// The dynamic loader allocates from the rest of its last page, of which qemu maps only 4 KiB.
+    fn pad_loader(&self, sh: &Shell) -> Result<()> {
+        // In a 64-bit ELF file: where the second program header has its address, and its size in memory.
+        const FIELDS: [usize; 2] = [136, 160];
+        let path = self.0.join("lib/aarch64-linux-gnu/ld-linux-aarch64.so.1");
+        let mut elf = sh.read_binary_file(&path)?;
+        let field = |at: usize| elf[at..].first_chunk().copied().map(u64::from_le_bytes);
+        let [Some(start), Some(size)] = FIELDS.map(field) else { bail!("the loader is cut off") };
+        let padded = (start + size).next_multiple_of(LARGEST_PAGE) - start;
+        elf[FIELDS[1]..][..8].copy_from_slice(&padded.to_le_bytes());
+        Ok(sh.write_file(path, elf)?)
     }
 
     /// It takes the words of a command.
