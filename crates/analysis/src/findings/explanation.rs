@@ -126,11 +126,13 @@ impl<'a> Explanation<'a> {
             let first = paths.next().map(|it| it.1);
             is_in_own_code && paths.all(|it| Some(it.1) == first)
         };
-        let has_no_function = self.sampled.as_ref().is_none_or(|it| it.spread_to.is_some());
+        let names = |path: &ExtraPath| PathFrame::names(&path.frames);
+        let is_sampled =
+            |path| self.sampled.as_ref().is_some_and(|it| names(it).starts_with(&names(path)));
         let before = self
             .before
             .as_ref()
-            .filter(|path| has_no_function && path.frames.len() > 1 && !is_told(path));
+            .filter(|path| path.frames.len() > 1 && !is_told(path) && !is_sampled(path));
         let before = before.map(|path| {
             format!(
                 " The call that it reaches late is made from {}.",
