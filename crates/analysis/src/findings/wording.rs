@@ -84,11 +84,11 @@ pub fn extra_time(
         .map(|it| format!(" in kernel {}", short_kernel_name(it, LONGEST_KERNEL)));
     let inside = String::from_iter([region, kernel].into_iter().flatten());
     // The calls only bracket the place, so they give way to anything that names it.
-    let at = |site: &CallSite| if has_functions { site.name.into() } else { at(site) };
     let span = match from {
         _ if has_functions && !inside.is_empty() => String::new(),
         _ if extra.kernel.is_some() && to.place == Place::default().to_string() => String::new(),
         Some(from) if from == to => format!(" between calls of {}", at(to)),
+        Some(from) if has_functions => format!(" between {} and {}", from.name, at(to)),
         Some(from) => format!(" between {} and {}", at(from), at(to)),
         None => format!(" before its first {}", at(to)),
     };

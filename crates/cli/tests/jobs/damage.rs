@@ -70,7 +70,7 @@ on_mpis! { [openmpi]:
         let files = fs::read_dir(job.path(RECORDING)).unwrap().map(|file| file.unwrap().path());
         let ring = files.filter(|path| path.extension().is_some_and(|end| end == "ring")).min();
         edit(&ring.unwrap(), |bytes| bytes[100_000] ^= 1);
-        job.report().assert_warns_of("ring is damaged");
+        job.report().assert_warns_of("buffer with its newest events is damaged");
     }
 
     fn missing_rank(mpi) {

@@ -35,7 +35,11 @@ fn with_shared_memory(size: &str, script: &str) -> (Job, Vec<u64>) {
 #[track_caller]
 fn assert_nothing_is_lost(job: &Job, ranks: u32, threads: u64) {
     let report = job.report();
-    assert!(!report.warnings.iter().any(|it| it.contains("ring")), "{:#?}", report.warnings);
+    assert!(
+        !report.warnings.iter().any(|it| it.contains("ring") || it.contains("buffer")),
+        "{:#?}",
+        report.warnings
+    );
     for rank in 0..ranks {
         assert_eq!(report.ledger().calls[&(rank, "ncclGetVersion".into())].count, threads + 1);
     }

@@ -62,7 +62,7 @@ on_mpis! { [system]:
         for (world, ledger) in [("0", "ledger"), ("1", "children")] {
             let mut report = Report::parse(&job.report_text(&["--json", "--world", world]));
             let warnings = std::mem::take(&mut report.warnings);
-            let says = "2 sends and receives have their other end outside this world";
+            let says = "2 sends and receives have their other end outside this launch";
             assert!(matches!(&warnings[..], [only] if only.starts_with(says)), "{warnings:?}");
             report.assert_exact(&job.ledger_named(ledger));
         }
