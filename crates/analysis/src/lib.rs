@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 pub mod annotations;
+mod batches;
 pub mod breakdown;
 pub mod causes;
 pub mod diff;
@@ -23,6 +24,7 @@ mod report;
 pub mod samples;
 pub mod scaling;
 mod second_pass;
+mod slots;
 mod spread;
 pub mod summary;
 mod suspended;

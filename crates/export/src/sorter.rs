@@ -1,10 +1,11 @@
 //! Sorts more records than memory should hold, through a temporary file.
 
+use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -16,9 +17,14 @@ const SIZE: usize = size_of::<Record>();
 const IN_RUN: usize = if cfg!(test) { 16 } else { 1 << 18 };
 const AT_ONCE: usize = if cfg!(test) { 3 } else { 1 << 10 };
 
+/// Records with one first word come nearly in order, so each is put in its place among the last so many.
+const NEAR: usize = 16;
+
 #[derive(Default)]
 pub struct Sorter {
-    held: Vec<Record>,
+    /// By their first word.
+    held: FxHashMap<u64, Vec<Record>>,
+    count: usize,
     file: Option<File>,
     /// Where each sorted run is in the file.
     runs: Vec<Range<u64>>,
@@ -43,30 +49,45 @@ pub struct Sorted {
 impl Sorter {
     #[inline]
     pub fn add(&mut self, record: Record) {
-        self.held.push(record);
-        if self.held.len() == IN_RUN {
-            self.error = self.error.take().or_else(|| self.spill().err());
-            self.held.clear();
+        let alike = self.held.entry(record[0]).or_default();
+        let is_later = |other: &&Record| (other[1], other[2]) > (record[1], record[2]);
+        alike.insert(
+            alike.len() - alike.iter().rev().take(NEAR).take_while(is_later).count(),
+            record,
+        );
+        self.count += 1;
+        if self.count == IN_RUN {
+            let run = self.take_sorted();
+            self.error = self.error.take().or_else(|| self.spill(&run).err());
         }
     }
 
-    fn spill(&mut self) -> io::Result<()> {
+    fn take_sorted(&mut self) -> Vec<Vec<Record>> {
+        let mut all = Vec::from_iter(self.held.drain().map(|(_, alike)| alike));
+        all.sort_unstable_by_key(|alike| alike[0][0]);
+        all.iter_mut().for_each(|alike| alike.sort_unstable());
+        self.count = 0;
+        all
+    }
+
+    fn spill(&mut self, run: &[Vec<Record>]) -> io::Result<()> {
         let file = match &mut self.file {
             Some(file) => file,
             none => none.insert(tempfile::tempfile()?),
         };
-        self.held.sort_unstable();
-        file.write_all(self.held.as_bytes())?;
+        let mut file = BufWriter::new(file);
+        run.iter().try_for_each(|alike| file.write_all(alike.as_bytes()))?;
+        file.flush()?;
         let start = self.runs.last().map_or(0, |run| run.end);
-        self.runs.push(start..start + (SIZE * self.held.len()) as u64);
+        self.runs.push(start..start + (SIZE * IN_RUN) as u64);
         Ok(())
     }
 
-    pub fn finish(self) -> io::Result<SortedRuns> {
-        let Self { mut held, file, runs, error } = self;
+    pub fn finish(mut self) -> io::Result<SortedRuns> {
+        let in_memory = self.take_sorted().concat();
+        let Self { file, runs, error, .. } = self;
         error.map_or(Ok(()), |error| Err(explained(error)))?;
-        held.sort_unstable();
-        Ok(SortedRuns { file: file.map(Arc::new), in_file: runs, in_memory: held })
+        Ok(SortedRuns { file: file.map(Arc::new), in_file: runs, in_memory })
     }
 }
 

@@ -3,7 +3,7 @@
 //! A call is an [`Enter`], then any [`Status`]es, then an [`Exit`]. They are in
 //! [`Ticks`](crate::time::Ticks) on their way into the ring, and in [`LocalTime`] ever after.
 
-use crate::activity::Activity;
+use crate::activity::{Activity, RegionBegun, RegionEnded};
 use crate::definition::Definition;
 use crate::functions::FunctionId;
 use crate::rank::CommRank;
@@ -180,6 +180,13 @@ pub trait Sink {
     fn whole_call(&mut self, lane: LaneId, enter: &Enter, exit: &Exit) {
         self.enter(lane, enter, &[]);
         self.exit(lane, exit);
+    }
+
+    /// A nested region with nothing inside it, as the shortest ones are.
+    #[inline(always)]
+    fn whole_region(&mut self, lane: LaneId, name: NameId, [start, end]: [LocalTime; 2]) {
+        self.activity(lane, start, &RegionBegun { range: 0, name }.into());
+        self.activity(lane, end, &RegionEnded { range: 0 }.into());
     }
 
     /// Only a ring's records come this way. A sink that has a use for it can take them in bulk.

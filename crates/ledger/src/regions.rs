@@ -1,8 +1,8 @@
 //! Pairs the beginnings of regions with their ends, and sums them in a tree.
 
 use crate::pauses::UnpausedTime;
-use crate::{Durations, Observer};
-use rankscope_format::event::NameId;
+use crate::{Durations, Ledger, Observer};
+use rankscope_format::event::{LaneId, NameId, Sink};
 use rankscope_format::table::{Key, Table};
 use rankscope_format::time::LocalTime;
 use rustc_hash::FxHashMap;
@@ -98,6 +98,25 @@ impl RegionStack {
     }
 }
 
+impl Ledger {
+    /// The same as its beginning and its end, but it never goes on the thread's stack.
+    #[inline(always)]
+    pub(crate) fn add_whole_region(&mut self, lane: LaneId, name: NameId, times: [LocalTime; 2]) {
+        self.select_lane(lane);
+        if self.lane.regions.open.len() >= MOST_OPEN || self.activities.pauses.is_on() {
+            return self.sink(&mut ()).whole_region(lane, name, times);
+        }
+        self.advance_to(times[1]);
+        let (open, time) = (&mut self.lane.regions.open, times[1].since(times[0]));
+        let totals = self.activities.regions.node_within(open, name).1;
+        totals.durations.add(time);
+        totals.own = totals.own.wrapping_add(time);
+        if let Some(around) = open.last_mut() {
+            around.inner = around.inner.wrapping_add(time);
+        }
+    }
+}
+
 impl Regions {
     pub fn tree(&self) -> &[(RegionNode, RegionTotals)] {
         self.tree.entries()
@@ -106,6 +125,16 @@ impl Regions {
     pub(crate) fn restart(&mut self) {
         self.tree.values_mut().for_each(|totals| *totals = RegionTotals::default());
         (self.marks, self.unbalanced) = Default::default();
+    }
+
+    #[inline(always)]
+    fn node_within(&mut self, open: &[OpenRegion], name: NameId) -> (u32, &mut RegionTotals) {
+        let around = open[..open.len().min(DEEPEST_NODE)].last();
+        let mut node = RegionNode { parent: around.map(|open| open.node), name };
+        if self.tree().len() >= MOST_NODES && self.tree.get(node).is_none() {
+            node.parent = None;
+        }
+        self.tree.find(node, RegionTotals::default)
     }
 
     #[inline(always)]
@@ -121,14 +150,10 @@ impl Regions {
         if is_nested && depth >= MOST_OPEN {
             return stack.too_deep += 1;
         }
-        let around = stack.open[..depth.min(DEEPEST_NODE)].last().filter(|_| is_nested);
-        let mut node = RegionNode { parent: around.map(|open| open.node), name };
-        if self.tree().len() >= MOST_NODES && self.tree.get(node).is_none() {
-            node.parent = None;
-        }
+        let around = if is_nested { &stack.open[..] } else { &[] };
         let region =
             Region { name, thread, depth: is_nested.then_some(depth as u32), start: now.0 };
-        let node = self.tree.find(node, RegionTotals::default).0;
+        let node = self.node_within(around, name).0;
         let open =
             OpenRegion { region, node, begun: now.1, calling_before: stack.calling, inner: 0 };
         if is_nested {

@@ -13,6 +13,12 @@ pub struct Arrivals {
 }
 
 impl Arrivals {
+    pub(super) fn clear(&mut self) {
+        self.time = RunningTime::ZERO;
+        self.latest.clear();
+        self.runners_up.clear();
+    }
+
     pub(super) fn add(&mut self, time: RunningTime, shifts: &[f64], node: Option<u32>) {
         self.time = self.time.max(time);
         self.latest.resize(shifts.len(), f64::NEG_INFINITY);

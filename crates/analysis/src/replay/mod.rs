@@ -9,22 +9,27 @@
 //! since it is what knows whom a call depended on.
 
 mod arrivals;
+mod input;
 mod network;
 mod scenario;
 mod shifts;
 mod timeline;
 mod wait_run;
 
-pub(crate) use arrivals::Arrivals;
+pub(crate) use input::{ReplayInput, Returned};
 pub(crate) use network::Topology;
 pub use scenario::{Change, Changes, Network, Scenario};
-pub(crate) use shifts::Shifts;
 
+use crate::slots::{BySlot, SlotId};
+use arrivals::Arrivals;
 use network::Hops;
 use rankscope_ledger::size_class_floor;
-use rankscope_model::matching::Posting;
-use rankscope_model::stream::{Blocked, Blocking, Event, GroupIndex, SizeClass, Work, WorkKind};
+use rankscope_model::stream::{
+    Blocking, EventHeader, GroupIndex, SizeClass, Waiter, Work, WorkKind,
+};
 use rankscope_model::{Model, RunningTime};
+use shifts::Shifts;
+use std::ops::Range;
 use timeline::Timeline;
 
 /// An instance that a scenario shortens by this much, and by this share of the run, is noted.
@@ -53,9 +58,21 @@ pub(crate) struct Replay<'a> {
     most_cuts: usize,
     /// One for each scenario. It is kept for its allocation.
     scratch: Vec<f64>,
-    keeps_last_call: bool,
-    /// The call that has just ended, in each scenario. Empty unless that was asked for, and the call waited.
-    pub last_call: Vec<ReplayedCall>,
+    /// The shifts of the postings that a call may yet depend on: for each slot, one for each scenario.
+    marks: Vec<f64>,
+    collectives: BySlot<Arrivals>,
+    on_replayed: Option<&'a mut dyn FnMut(ReplayedWait)>,
+    /// Kept for its allocation.
+    last_call: Vec<ReplayedCall>,
+}
+
+/// A call that waited, or an operation, with what each scenario makes of it.
+pub struct ReplayedWait<'a> {
+    pub group: GroupIndex,
+    pub waiter: Waiter,
+    /// As recorded.
+    pub end: RunningTime,
+    pub scenarios: &'a [ReplayedCall],
 }
 
 /// When a call would have been entered, released by its last partner, and left. In running time.
@@ -73,7 +90,7 @@ struct Dependencies {
     latest: Vec<f64>,
     /// The most further crossings of the network that any of its exchanges needs once both ends are there.
     handshake: f64,
-    largest: SizeClass,
+    held: Option<(GroupIndex, u64)>,
     /// The quickest time of the slowest of its links, and the usual time of such a link.
     slow_link: Option<(u64, u64)>,
 }
@@ -100,7 +117,7 @@ impl<'a> Replay<'a> {
         model: &'a Model,
         scenarios: &'a [Scenario],
         start: RunningTime,
-        keeps_last_call: bool,
+        on_replayed: Option<&'a mut dyn FnMut(ReplayedWait)>,
     ) -> Self {
         let of_row = |group, piece| {
             let each = scenarios.iter().enumerate();
@@ -124,13 +141,49 @@ impl<'a> Replay<'a> {
             most_cuts: MOST_CUTS.max(CUTS_A_GROUP * work.groups.len()),
             least_cut: NOTED_CUT.0.max(NOTED_CUT.1 * work.run_ns),
             scratch: vec![0.0; count],
-            keeps_last_call,
+            marks: Vec::new(),
+            collectives: BySlot::default(),
+            on_replayed,
             last_call: Vec::new(),
         }
     }
 
     #[inline]
-    pub fn work(&mut self, event: &Event, work: Work) {
+    pub fn take(&mut self, input: ReplayInput) {
+        match input {
+            ReplayInput::Work(event, work) => self.work(event, work),
+            ReplayInput::Overhead(group, overhead) => self.add_overhead(group, overhead),
+            ReplayInput::Arrive { event, overhead, mark } => {
+                self.add_overhead(event.group, overhead);
+                let shifts =
+                    self.timelines[event.group as usize].arrive(event.time, event.is_on_gpu);
+                self.keep(mark, &shifts);
+            }
+            ReplayInput::Mark(group, mark) => {
+                self.keep(mark, &self.timelines[group as usize].shifts_of_host())
+            }
+            ReplayInput::Join { event, mark, collective, is_first } => {
+                self.join(event, mark, collective, is_first)
+            }
+            ReplayInput::DependOn { event, partner, mark, link } => {
+                self.depend_on(event, partner, mark, link)
+            }
+            ReplayInput::DependOnAll { event, collective, members } => {
+                self.depend_on_all(event, collective, members)
+            }
+            ReplayInput::DoubtClocks { partner, mark, released, largest } => {
+                self.doubt_clocks(partner, mark, released, largest)
+            }
+            ReplayInput::SlowLink(times) => {
+                self.call.slow_link = self.call.slow_link.max(Some(times))
+            }
+            ReplayInput::HeldBy(partner, time) => self.call.held = Some((partner, time)),
+            ReplayInput::Returned(call) => self.returned(call),
+        }
+    }
+
+    #[inline]
+    fn work(&mut self, event: EventHeader, work: Work) {
         self.find_changes(event, work);
         let (timeline, time) = (&mut self.timelines[event.group as usize], event.time);
         match work.kind {
@@ -154,7 +207,7 @@ impl<'a> Replay<'a> {
 
     /// Leaves in `scratch` how much longer each scenario makes an instance.
     #[inline]
-    fn find_changes(&mut self, event: &Event, Work { row, duration, scale, .. }: Work) {
+    fn find_changes(&mut self, event: EventHeader, Work { row, duration, scale, .. }: Work) {
         let (recorded, scale) = (duration as f64, f64::from(scale));
         if event.time < self.start {
             return self.scratch.fill(0.0);
@@ -171,11 +224,10 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// Time in calls that waited for nothing.
     #[inline]
-    pub fn add_overhead(&mut self, event: &Event) {
-        let timeline = &mut self.timelines[event.group as usize];
-        timeline.overhead = timeline.overhead.saturating_add(event.overhead);
+    fn add_overhead(&mut self, group: GroupIndex, overhead: u64) {
+        let timeline = &mut self.timelines[group as usize];
+        timeline.overhead = timeline.overhead.saturating_add(overhead);
         if timeline.overhead >= OVERHEAD_GRAIN_NS {
             let overhead = std::mem::take(&mut timeline.overhead) as f64;
             for (index, Scenario { network, .. }) in self.scenarios.iter().enumerate() {
@@ -186,30 +238,31 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// A location's shifts as it posts something.
+    /// Where a mark is in `marks`.
     #[inline]
-    pub fn arrive(&mut self, event: &Event) -> Shifts {
-        self.timelines[event.group as usize].arrive(event.time, event.is_on_gpu())
+    fn place_of(&self, mark: SlotId) -> Range<usize> {
+        mark.index() * self.scenarios.len()..(mark.index() + 1) * self.scenarios.len()
     }
 
-    pub fn shifts_of_host(&self, group: GroupIndex) -> Shifts {
-        self.timelines[group as usize].shifts_of_host()
+    #[inline]
+    fn keep(&mut self, mark: SlotId, shifts: &[f64]) {
+        let place = self.place_of(mark);
+        self.marks.resize(self.marks.len().max(place.end), 0.0);
+        self.marks[place].copy_from_slice(shifts);
     }
 
-    pub fn join(&self, all: &mut Arrivals, event: &Event, shifts: &Shifts) {
+    fn join(&mut self, event: EventHeader, mark: SlotId, collective: SlotId, is_first: bool) {
         let has_latency = self.scenarios.iter().any(|it| it.network.latency_ns != 0.0);
+        let (shifts, all) = (&self.marks[self.place_of(mark)], self.collectives.entry(collective));
+        if is_first {
+            all.clear();
+        }
         all.add(event.time, shifts, has_latency.then(|| self.topology.node(event.group)));
     }
 
-    /// The call that ends with `event` could not end before a partner's posting.
     #[inline]
-    pub fn depend_on<M>(
-        &mut self,
-        event: &Event,
-        partner: &Posting<M>,
-        shifts: &Shifts,
-        how: Link,
-    ) {
+    fn depend_on(&mut self, event: EventHeader, partner: EventHeader, mark: SlotId, how: Link) {
+        let shifts = &self.marks[self.place_of(mark)];
         let Hops { after_partner, after_both } = self.topology.hops(event, partner.group, how);
         // What it depended on had come by its end, whatever the clocks say.
         let time = partner.time.min(event.time);
@@ -222,25 +275,24 @@ impl<'a> Replay<'a> {
         self.call.handshake = self.call.handshake.max(after_both);
     }
 
-    /// The clocks say that the call went on long after its last partner came, but they may be off by
-    /// so much that it came only at `released`. Hardly any transfer takes that long.
-    pub fn doubt_clocks<M>(
+    /// Hardly any transfer takes as long as the clocks say that this one did.
+    fn doubt_clocks(
         &mut self,
-        partner: &Posting<M>,
-        shifts: &Shifts,
+        partner: RunningTime,
+        mark: SlotId,
         released: RunningTime,
+        largest: SizeClass,
     ) {
-        let bytes = size_class_floor(self.call.largest.into());
-        if released.since(partner.time) > LONGEST_LATENCY_NS.saturating_add(bytes.saturating_mul(2))
-        {
+        let (bytes, shifts) = (size_class_floor(largest.into()), &self.marks[self.place_of(mark)]);
+        if released.since(partner) > LONGEST_LATENCY_NS.saturating_add(bytes.saturating_mul(2)) {
             let arrivals = self.call.latest.iter_mut().zip(shifts.iter());
             arrivals.for_each(|(latest, shift)| *latest = latest.max(released.0 as f64 + shift));
             self.call.released = self.call.released.max(released);
         }
     }
 
-    /// The call that ends with `event` could not end before all members had entered a collective.
-    pub fn depend_on_all(&mut self, event: &Event, all: &Arrivals, members: u32) {
+    fn depend_on_all(&mut self, event: EventHeader, collective: SlotId, members: u32) {
+        let all = &self.collectives[collective];
         let (node, rounds) = (self.topology.node(event.group), self.topology.rounds(members));
         let too_late = all.time.since(event.time) as f64;
         for (index, latest) in self.call.latest.iter_mut().enumerate() {
@@ -251,28 +303,13 @@ impl<'a> Replay<'a> {
     }
 
     #[inline]
-    pub fn note_size(&mut self, size: SizeClass, slow_link: Option<(u64, u64)>) {
-        self.call.largest = self.call.largest.max(size);
-        self.call.slow_link = self.call.slow_link.max(slow_link);
-    }
-
-    /// Ends the call, at `end`. Its transfer time is changed only if it `is_counted`. `held` has a
-    /// partner that was without a core, and the part of that time which is due to it.
-    #[inline]
-    pub fn returned(
-        &mut self,
-        event: &Event,
-        blocked: Blocked,
-        end: RunningTime,
-        held: Option<(GroupIndex, u64)>,
-        is_counted: bool,
-    ) {
+    fn returned(&mut self, Returned { event, blocked, end, largest, is_counted }: Returned) {
         let (timeline, call) = (&mut self.timelines[event.group as usize], &mut self.call);
         self.last_call.clear();
         if blocked.how == Blocking::InPassing {
             timeline.defer(&call.latest);
         } else if blocked.how == Blocking::Waits {
-            let is_on_gpu = event.is_on_gpu();
+            let is_on_gpu = event.is_on_gpu;
             let since = timeline.ready(blocked.since.min(end), is_on_gpu, &mut self.scratch);
             let function = self.model.global_defs().sites[event.site as usize].name;
             let mut begun = (since, &self.scratch[..]);
@@ -282,13 +319,14 @@ impl<'a> Replay<'a> {
             }
             let transfer = end.since(begun.0.max(call.released)) as f64;
             let own = transfer.min(blocked.no_core as f64);
-            let theirs = held.map(|(partner, time)| (partner, (transfer - own).min(time as f64)));
+            let theirs =
+                call.held.map(|(partner, time)| (partner, (transfer - own).min(time as f64)));
             let no_core = [(event.group, own), theirs.unwrap_or_default()];
             let moving = transfer - no_core[0].1 - no_core[1].1;
             for (index, Scenario { network, with_cores, .. }) in self.scenarios.iter().enumerate() {
                 let mut transfer = transfer;
                 if is_counted {
-                    transfer = network.transfer(moving, function, call.largest, call.slow_link);
+                    transfer = network.transfer(moving, function, largest, call.slow_link);
                     transfer += call.handshake * network.latency_ns;
                     let remains =
                         |it: &&(GroupIndex, f64)| it.1 > 0.0 && !with_cores.contains(&it.0);
@@ -296,7 +334,7 @@ impl<'a> Replay<'a> {
                 }
                 let released = begun.1[index].max(call.latest[index]);
                 call.latest[index] = released + transfer;
-                if self.keeps_last_call {
+                if self.on_replayed.is_some() {
                     let since = self.scratch[index];
                     let [released, end] = [released, released + transfer].map(|it| it.max(since));
                     self.last_call.push(ReplayedCall { since, released, end });
@@ -312,6 +350,15 @@ impl<'a> Replay<'a> {
             if is_on_gpu {
                 let host = timeline.siblings.start;
                 self.timelines[host as usize].synchronise(end, &self.scratch);
+            }
+            if let Some(on_replayed) = &mut self.on_replayed {
+                let (group, waiter) = (event.group, Waiter::of(event, blocked));
+                on_replayed(ReplayedWait {
+                    group,
+                    waiter,
+                    end: event.time,
+                    scenarios: &self.last_call,
+                });
             }
         }
         self.call = Dependencies::none(std::mem::take(&mut self.call.latest));
@@ -363,6 +410,6 @@ impl Dependencies {
     #[inline]
     fn none(mut latest: Vec<f64>) -> Self {
         latest.fill(f64::NEG_INFINITY);
-        Self { released: RunningTime::ZERO, latest, handshake: 0.0, largest: 0, slow_link: None }
+        Self { released: RunningTime::ZERO, latest, handshake: 0.0, held: None, slow_link: None }
     }
 }

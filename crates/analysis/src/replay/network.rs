@@ -2,7 +2,7 @@
 
 use super::Link;
 use rankscope_model::Model;
-use rankscope_model::stream::{Event, GroupIndex, SizeClass};
+use rankscope_model::stream::{EventHeader, GroupIndex, SizeClass};
 use rustc_hash::FxHashMap;
 
 /// From 64 KiB on, the MPIs ask the receiver before they send over a network.
@@ -47,8 +47,8 @@ impl Topology {
     }
 
     #[inline]
-    pub fn hops(&self, event: &Event, partner: GroupIndex, link: Link) -> Hops {
-        let asks_first = |size| size >= RENDEZVOUS && !event.is_on_gpu();
+    pub fn hops(&self, event: EventHeader, partner: GroupIndex, link: Link) -> Hops {
+        let asks_first = |size| size >= RENDEZVOUS && !event.is_on_gpu;
         let (after_partner, after_both) = match link {
             _ if self.node(event.group) == self.node(partner) => return Hops::default(),
             // The request, then the answer and the data.

@@ -1,34 +1,17 @@
 //! One group's time, split into work, transfer and waiting.
 
 use super::lateness::Progress;
-use super::path::{Path, PathActivity};
 use super::{TimeBins, TimeSplit};
-use crate::replay::Shifts;
 use rankscope_model::RunningTime;
-use rankscope_model::matching::Posting;
-use rankscope_model::stream::{Blocked, Event, GroupIndex, SiteIndex};
+use rankscope_model::stream::{Blocked, EventHeader, GroupIndex, SiteIndex};
 use rustc_hash::FxHashMap;
 
 /// Shorter stretches of the critical path, and of a group's work, go with the next one.
-const GRAIN_NS: u64 = 20_000;
-
-/// How far a group had got at one of its postings, by which critical path, and when in the replays.
-#[derive(Clone)]
-pub struct Mark {
-    pub progress: Progress,
-    pub path: Path,
-    pub shifts: Shifts,
-}
-
-/// A group's posting, as the one that waits for it sees it.
-pub type Arrival = Posting<Mark>;
+pub const GRAIN_NS: u64 = 20_000;
 
 pub struct Account {
     pub progress: Progress,
-    pub path: Path,
     pub totals: GroupTotals,
-    /// When it last entered a wait after some work.
-    pub last_wait: Option<Arrival>,
     /// A group that it is already counted as a victim of.
     pub last_cause: Option<GroupIndex>,
     /// See [`super::roles`].
@@ -111,13 +94,11 @@ impl GroupTotals {
 }
 
 impl Account {
-    pub fn open(group: GroupIndex, time: RunningTime, credit: u64, excused: f64) -> Self {
+    pub fn open(time: RunningTime, credit: u64, excused: f64) -> Self {
         let totals = GroupTotals { begin: time, end: time, ..GroupTotals::default() };
         Self {
             progress: Progress::default(),
-            path: Path::begin(group, time),
             totals,
-            last_wait: None,
             last_cause: None,
             excused,
             credit,
@@ -133,9 +114,9 @@ impl Account {
     }
 
     /// Begins afresh at `time`, but for the work done.
-    pub fn reopen(&mut self, group: GroupIndex, time: RunningTime) {
+    pub fn reopen(&mut self, time: RunningTime) {
         let before_pause = self.before_pause.map(|_| (time, TimeSplit::default()));
-        let fresh = Self::open(group, time, self.progress.work.max(self.credit), self.excused);
+        let fresh = Self::open(time, self.progress.work.max(self.credit), self.excused);
         *self = Self { before_pause, ..fresh };
     }
 
@@ -186,47 +167,17 @@ impl Account {
         (self.progress.work, self.unfiled.1) = (work.saturating_add(self.credit), site);
     }
 
-    pub fn follow_path(&mut self, next: PathActivity, end: RunningTime, keep_from: RunningTime) {
-        if end >= self.path.end() + GRAIN_NS {
-            self.extend_path(next, end, keep_from);
-        }
-    }
-
-    pub fn extend_path(&mut self, next: PathActivity, end: RunningTime, keep_from: RunningTime) {
-        let site = if self.is_paused() { PathActivity::PAUSED } else { next.site };
-        self.path.extend(PathActivity { site, ..next }, end, keep_from);
-    }
-
-    pub fn arrive(
-        &mut self,
-        event: &Event,
-        id: u64,
-        shifts: Shifts,
-        keep_from: RunningTime,
-    ) -> Mark {
-        let &Event { time, group, site, .. } = event;
-        self.catch_up(time, site);
-        self.follow_path(PathActivity::work(group, site), time, keep_from);
-        if event.is_on_gpu() {
-            self.end_untimed(id, time);
+    pub fn arrive(&mut self, event: EventHeader, id: u64) {
+        self.catch_up(event.time, event.site);
+        if event.is_on_gpu {
+            self.end_untimed(id, event.time);
             self.gpu_open.extend(self.gpu_latest.replace((id, self.totals.split)));
         }
-        self.mark(shifts)
     }
 
-    pub fn enter_wait(&mut self, event: &Event, shifts: Shifts, keep_from: RunningTime) -> Mark {
-        let mark = self.arrive(event, 0, shifts, keep_from);
-        self.last_wait = Some(Posting::new(event, 0, mark.clone()));
-        mark
-    }
-
-    pub fn mark(&self, shifts: Shifts) -> Mark {
-        Mark { progress: self.progress.clone(), path: self.path.clone(), shifts }
-    }
-
-    pub fn add_overhead(&mut self, event: &Event) {
+    pub fn add_overhead(&mut self, time: RunningTime, overhead: u64) {
         let GroupTotals { begin, split, .. } = &mut self.totals;
-        let overhead = event.overhead.min(event.time.since(*begin));
+        let overhead = overhead.min(time.since(*begin));
         split.transfer_ns = split.transfer_ns.saturating_add(overhead);
     }
 
@@ -266,16 +217,16 @@ impl Account {
     /// What it waited for came at `released`.
     pub fn measure(
         &mut self,
-        event: &Event,
+        event: EventHeader,
         id: u64,
         blocked: Blocked,
         released: Option<RunningTime>,
     ) -> (u64, u64) {
-        let floor = if event.is_on_gpu() { self.gpu_floor } else { self.host_busy_until };
+        let floor = if event.is_on_gpu { self.gpu_floor } else { self.host_busy_until };
         let since = blocked.since.max(floor);
         let mut wait = released.map_or(0, |released| released.since(since));
         let mut all = blocked.inside.min(event.time.since(since)).max(wait);
-        if !event.is_on_gpu() {
+        if !event.is_on_gpu {
             self.host_busy_until = floor.max(event.time);
         } else if let Some(at_start) = self.end_on_gpu(id) {
             all = all.saturating_sub(self.totals.split.total() - at_start.total());

@@ -1,13 +1,12 @@
 //! Books a wait for its group, its call site and the critical path, and passes it to its root causes.
 
 use super::WaitState;
-use super::analysis::WaitAnalysis;
-use super::causes::WaitCause;
+use super::accounts::{Accounts, Partner};
+use super::critical_path::PathInput;
 use super::lateness::{self, Share, Stretch};
 use super::path::PathActivity;
-use crate::replay::ReplayedCall;
 use rankscope_model::RunningTime;
-use rankscope_model::stream::{Event, GroupIndex, SiteIndex, Waiter};
+use rankscope_model::stream::{EventHeader, GroupIndex, SiteIndex, Waiter};
 
 /// Shorter waits are counted, but say nothing about who is late.
 const NOISE_NS: u64 = 1000;
@@ -18,8 +17,6 @@ const VICTIMS_SHARE: u64 = 10;
 pub struct Wait {
     pub waiter: Waiter,
     pub since: RunningTime,
-    /// When its partner came.
-    pub released: RunningTime,
     pub end: RunningTime,
     pub wait: u64,
     pub transfer: u64,
@@ -28,7 +25,7 @@ pub struct Wait {
 
 /// What was booked for one call or operation. Time that it shares with another is booked only once.
 #[derive(Clone, Copy)]
-pub struct BookedWait<'a> {
+pub struct BookedWait {
     pub group: GroupIndex,
     pub site: SiteIndex,
     pub waiter: Waiter,
@@ -40,8 +37,6 @@ pub struct BookedWait<'a> {
     pub transfer_ns: Option<u64>,
     /// The partner that came last, unless the wait is too short to tell.
     pub waited_for: Option<GroupIndex>,
-    /// One for each scenario, or none if the replay has not moved it.
-    pub replayed: &'a [ReplayedCall],
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,15 +47,16 @@ pub enum Basis {
     UnalignedHostTimes,
 }
 
-impl WaitAnalysis<'_> {
-    pub fn book(&mut self, event: &Event, blocked: Wait, partner: Option<WaitCause>) {
-        let Wait { waiter, since, released, end, wait, transfer, basis } = blocked;
+impl Accounts<'_> {
+    pub fn book(&mut self, event: EventHeader, blocked: Wait, partner: Option<Partner>) {
+        let Wait { waiter, since, end, wait, transfer, basis } = blocked;
         let Some(account) = &mut self.groups[event.group as usize].account else { return };
         let state = partner.as_ref().map_or(WaitState::Collective, |partner| partner.state);
         account.totals.split.add(state, wait, transfer);
         let is_counted = self.period.has(event.time) && !account.is_paused();
         if is_counted {
             self.sites[event.site as usize].split.add(state, wait, transfer);
+            let released = partner.map_or(event.time, |partner| partner.released);
             account.totals.waited.spread(self.period, released, wait);
             let estimated = &mut account.totals.estimated;
             *estimated = estimated.saturating_add(if basis == Basis::Measured { 0 } else { wait });
@@ -76,7 +72,6 @@ impl WaitAnalysis<'_> {
             on_wait(BookedWait {
                 group: event.group,
                 site: event.site,
-                replayed: if basis == Basis::Measured { &self.replay.last_call } else { &[] },
                 waiter,
                 since,
                 end: event.time,
@@ -85,24 +80,23 @@ impl WaitAnalysis<'_> {
                 waited_for: partner.as_ref().map(|partner| partner.arrival.group),
             });
         }
-        let work = PathActivity::work(event.group, event.site);
-        match &partner {
-            Some(WaitCause { arrival, .. }) => {
-                account.path = arrival.mark.path.clone();
-                let last_stretch = PathActivity::work(arrival.group, arrival.site);
-                account.extend_path(last_stretch, arrival.time.min(end), self.keep_path_from);
+        let work =
+            |it: EventHeader| PathActivity::work(it.group, it.site).unless(account.is_paused());
+        self.critical_path.send(match partner {
+            Some(Partner { arrival, mark, .. }) => {
+                PathInput::Adopt(event.group, mark, work(arrival), arrival.time.min(end))
             }
-            None => account.follow_path(work, since, self.keep_path_from),
-        }
-        let in_call = PathActivity::transfer(event.group, event.site);
-        account.follow_path(in_call, end, self.keep_path_from);
-        if let Some(partner) = partner.filter(|_| is_counted) {
+            None => PathInput::Follow(work(event), since),
+        });
+        let in_call = PathActivity::transfer(event.group, event.site).unless(account.is_paused());
+        self.critical_path.send(PathInput::Follow(in_call, end));
+        if let Some(partner) = partner.filter(|_| is_counted && self.blames) {
             self.blame(event, partner, wait, basis);
         }
     }
 
-    fn blame(&mut self, event: &Event, partner: WaitCause, wait: u64, basis: Basis) {
-        let WaitCause { arrival, together, .. } = partner;
+    fn blame(&mut self, event: EventHeader, partner: Partner, wait: u64, basis: Basis) {
+        let (Partner { arrival, together, .. }, mark) = (partner, &self.marks[partner.mark]);
         let pair = (event.group, arrival.group, event.site);
         // The waits in a gap are missing from a comparison across it, so that only sets the next one up.
         let [own_gap, their_gap] = [pair.0, pair.1].map(|it| self.groups[it as usize].gap_end);
@@ -111,22 +105,21 @@ impl WaitAnalysis<'_> {
             && together.is_none()
             && self.at_waits.last_use(&pair) < gap_end;
         let Some(account) = &mut self.groups[event.group as usize].account else { return };
-        let (own_before, own_next, their_before) = match &together {
-            Some((comm, theirs)) => {
-                let [before, next] = self.at_collectives.at((event.group, *comm), event.time);
-                (before.clone(), next, theirs.clone())
+        let (own_before, own_next, their_before) = match together {
+            Some(comm) => {
+                let [before, next] = self.at_collectives.at((event.group, comm), event.time);
+                (before.clone(), next, mark.at_last_collective.clone())
             }
             None => {
                 let [own, theirs] = self.at_waits.at(pair, event.time);
-                (std::mem::take(own), own, std::mem::replace(theirs, arrival.mark.progress.clone()))
+                (std::mem::take(own), own, std::mem::replace(theirs, mark.progress.clone()))
             }
         };
         if spans_gap {
             return *own_next = account.progress.clone();
         }
         let waiter = Stretch { group: event.group, from: &own_before, to: &account.progress };
-        let late =
-            Stretch { group: arrival.group, from: &their_before, to: &arrival.mark.progress };
+        let late = Stretch { group: arrival.group, from: &their_before, to: &mark.progress };
         lateness::apportion(wait, waiter, late, together.is_some(), &mut self.shares);
         let explained = self.shares.iter().fold(0, |sum, share| share.time.saturating_add(sum));
         let causeless = wait.saturating_sub(explained).min(late.forgotten());

@@ -1,10 +1,10 @@
 //! Whom a call was waiting for, out of those that it depended on. The replay is told of them all.
 
 use super::WaitState;
-use super::account::{Arrival, Mark};
-use super::analysis::{CollectiveMark, Members, WaitAnalysis};
-use super::lateness::Progress;
-use crate::replay::Link;
+use super::accounts::AccountInput;
+use super::finder::{Arrival, Members, WaitFinder};
+use crate::replay::{Link, ReplayInput};
+use crate::slots::Slot;
 use rankscope_ledger::size_class_floor;
 use rankscope_model::RunningTime;
 use rankscope_model::matching::{Collective, Match, Posting, Receive};
@@ -22,22 +22,21 @@ const NEVER_BUFFERED: SizeClass = 18;
 const EAGER_BACKLOG: usize = 4;
 
 /// The partner that came last.
-pub struct WaitCause {
-    pub arrival: Arrival,
+pub struct WaitCause<'a> {
+    pub arrival: Arrival<'a>,
     pub state: WaitState,
-    /// For a collective that all leave together: its communicator, and the partner's progress when
-    /// they last did.
-    pub together: Option<(u64, Progress)>,
+    /// For a collective that all leave together, its communicator.
+    pub together: Option<u64>,
     /// Only the times show that the call depended on it. The replay believes that of the last to come.
     pub is_inferred: bool,
 }
 
-impl WaitCause {
-    pub fn new(arrival: Arrival, state: WaitState) -> Self {
+impl<'a> WaitCause<'a> {
+    pub fn new(arrival: Arrival<'a>, state: WaitState) -> Self {
         Self { arrival, state, together: None, is_inferred: false }
     }
 
-    fn inferred(arrival: Arrival, state: WaitState) -> Self {
+    fn inferred(arrival: Arrival<'a>, state: WaitState) -> Self {
         Self { is_inferred: true, ..Self::new(arrival, state) }
     }
 
@@ -48,9 +47,9 @@ impl WaitCause {
     }
 }
 
-impl WaitAnalysis<'_> {
+impl<'a> WaitFinder<'a> {
     #[inline]
-    pub fn wait_cause(&mut self, call: &Completion, found: Match<Self>) -> Option<WaitCause> {
+    pub fn wait_cause(&mut self, call: &Completion, found: Match<Self>) -> Option<WaitCause<'a>> {
         let (event, since) = (call.event, call.blocked.since);
         match found {
             Match::Send { receive, size, protocol } => {
@@ -66,7 +65,7 @@ impl WaitAnalysis<'_> {
                 if !can_be_buffered || arrival.time > since + BUFFERING_NS {
                     self.depend_on(call, &arrival, Link::Sends(size));
                 }
-                self.replay.note_size(size, self.links.slow(event.group, arrival.group, size));
+                self.note_message(event.group, arrival.group, size);
                 self.starvation.note(event.group, &arrival, size);
                 let state = WaitState::LateReceiver;
                 Some(match protocol {
@@ -83,7 +82,7 @@ impl WaitAnalysis<'_> {
                     self.links.add(send.group, event, size, event.time.since(start), is_alone);
                     self.links.look_for_slow_ones(self.model);
                 }
-                self.replay.note_size(size, self.links.slow(send.group, event.group, size));
+                self.note_message(send.group, event.group, size);
                 self.depend_on(call, &send, Link::Receives(size));
                 self.starvation.note(event.group, &send, size);
                 let state = WaitState::LateSender;
@@ -112,21 +111,20 @@ impl WaitAnalysis<'_> {
             Match::Key { setter } => has_released(setter.time, since, event.time)
                 .then(|| WaitCause::inferred(setter.clone(), WaitState::LateSender)),
             Match::Collective { comm, dependency, size, members } => {
-                self.replay.note_size(size, None);
+                self.largest = self.largest.max(size);
                 members
                     .summary
                     .starved
                     .iter()
                     .for_each(|it| self.starvation.note(event.group, it, size));
-                match (dependency, &members.root) {
-                    (Dependency::Mutual | Dependency::AllOthers, _) => self.replay.depend_on_all(
-                        event,
-                        &members.summary.arrivals,
-                        members.expected,
-                    ),
-                    (Dependency::Root, Some(root)) => {
-                        let link = Link::FollowsRoot(members.expected);
-                        self.replay.depend_on(event, root, &root.mark.mark.shifts, link);
+                match (dependency, &members.root, &members.summary.arrivals) {
+                    (Dependency::Mutual | Dependency::AllOthers, _, Some(arrivals)) => {
+                        let (event, collective, members) =
+                            (event.header(), arrivals.id, members.expected);
+                        self.replay.send(ReplayInput::DependOnAll { event, collective, members });
+                    }
+                    (Dependency::Root, Some(root), _) => {
+                        self.depend_on(call, root, Link::FollowsRoot(members.expected))
                     }
                     _ => {}
                 }
@@ -134,17 +132,25 @@ impl WaitAnalysis<'_> {
                 // One that it need not wait for may have come by chance.
                 let is_inferred =
                     dependency != Dependency::Mutual && has_released(late.time, since, event.time);
-                let together = (dependency == Dependency::Mutual)
-                    .then(|| (comm, late.mark.at_last_collective.clone()));
-                let arrival = late.with(late.mark.mark.clone());
+                let (arrival, together) =
+                    (late.clone(), (dependency == Dependency::Mutual).then_some(comm));
                 Some(WaitCause { arrival, state: WaitState::Collective, together, is_inferred })
             }
         }
     }
 
     #[inline]
-    fn depend_on(&mut self, call: &Completion, partner: &Arrival, link: Link) {
-        self.replay.depend_on(call.event, partner, &partner.mark.shifts, link);
+    pub fn depend_on(&mut self, call: &Completion, partner: &Arrival, link: Link) {
+        let (event, mark, partner) = (call.event.header(), partner.mark.id, partner.header());
+        self.replay.send(ReplayInput::DependOn { event, partner, mark, link });
+    }
+
+    #[inline]
+    fn note_message(&mut self, from: GroupIndex, to: GroupIndex, size: SizeClass) {
+        self.largest = self.largest.max(size);
+        if let Some(times) = self.links.slow(from, to, size) {
+            self.replay.send(ReplayInput::SlowLink(times));
+        }
     }
 
     /// When the partner let the call that ends with `event` go on.
@@ -160,12 +166,12 @@ impl WaitAnalysis<'_> {
 
     /// The receiver's arrival, if a send can have waited for it.
     fn late_receiver(
-        &self,
+        &mut self,
         call: &Completion,
-        receive: Receive<Mark>,
+        receive: Receive<Slot<'a>>,
         size: SizeClass,
         protocol: Protocol,
-    ) -> Option<Arrival> {
+    ) -> Option<Arrival<'a>> {
         let (end, is_eager) = (call.event.time, protocol == Protocol::Eager);
         let is_alone = call.exchanges.len() == 1;
         let (group, site, backlog) = match receive {
@@ -181,14 +187,20 @@ impl WaitAnalysis<'_> {
         let was_held = is_alone
             && end.since(call.blocked.since) > buffering
             && (!is_eager || backlog >= EAGER_BACKLOG);
-        let receiver = self.account(group).filter(|_| was_held)?;
-        let mark = receiver.mark(self.replay.shifts_of_host(group));
+        let mark = was_held.then(|| self.slots.marks.take())?;
+        self.accounts.send(AccountInput::Mark(group, mark.id));
+        self.replay.send(ReplayInput::Mark(group, mark.id));
         Some(Posting::new(&Event { group, site, ..*call.event }, 0, mark))
     }
 
     /// A transfer that needs both ends goes on when its partner comes back to its own wait.
-    fn or_its_wait(&self, posted: Arrival, state: WaitState, call: &Completion) -> WaitCause {
-        let wait = self.account(posted.group).and_then(|partner| partner.last_wait.as_ref());
+    fn or_its_wait(
+        &self,
+        posted: Arrival<'a>,
+        state: WaitState,
+        call: &Completion,
+    ) -> WaitCause<'a> {
+        let wait = self.groups[posted.group as usize].last_wait.as_ref();
         let (ready, end) = (posted.time.max(call.blocked.since), call.event.time);
         match wait.filter(|wait| has_released(wait.time, ready, end)) {
             Some(wait) => WaitCause::inferred(wait.clone(), state),
@@ -204,12 +216,12 @@ impl WaitAnalysis<'_> {
 }
 
 /// The member that held up another, if any came between `since` and `until`.
-pub fn late_member(
-    members: &Collective<CollectiveMark, Members>,
+pub fn late_member<'m, 'a>(
+    members: &'m Collective<Slot<'a>, Members<'a>>,
     dependency: Dependency,
     since: RunningTime,
     until: RunningTime,
-) -> Option<&Posting<CollectiveMark>> {
+) -> Option<&'m Arrival<'a>> {
     let root =
         members.root.as_ref().filter(|root| dependency == Dependency::Root && root.time > since);
     // One that it depends on has come by now, whatever the clocks say.

@@ -9,12 +9,15 @@
 //! a partner that falls behind a little with each call may be keeping pace with its GPU.
 
 use super::WaitState;
-use super::analysis::WaitAnalysis;
-use super::booking::{Basis, Wait};
+use super::accounts::{AccountInput, Partner};
 use super::causes::{WaitCause, late_member};
+use super::finder::WaitFinder;
+use crate::slots::Slot;
 use rankscope_model::RunningTime;
 use rankscope_model::matching::{Match, Matcher};
-use rankscope_model::stream::{Dependency, Event, Exchange, GroupIndex, Part, SiteIndex, Waiter};
+use rankscope_model::stream::{
+    Dependency, Event, EventHeader, Exchange, GroupIndex, Part, SiteIndex, Waiter,
+};
 use std::collections::VecDeque;
 
 /// No GPU's queue holds more launches, so the partners of these are not in the recording.
@@ -22,25 +25,24 @@ const LONGEST_LEAD: usize = 1 << 14;
 
 /// A group's operations on one communicator, since its partners had last called all of theirs.
 #[derive(Default)]
-pub struct Lead {
+pub struct Lead<'a> {
     comm: u64,
-    open: VecDeque<Untimed>,
+    open: VecDeque<Untimed<'a>>,
     /// When the partners of those that are over had come.
     released: RunningTime,
-    longest: Option<(u64, Untimed, WaitCause)>,
+    longest: Option<(u64, Untimed<'a>, WaitCause<'a>)>,
 }
 
-#[derive(Clone, Copy)]
-struct Untimed {
+struct Untimed<'a> {
     waiter: Waiter,
     exchange: Exchange,
     site: SiteIndex,
     since: RunningTime,
-    /// The group's time in communication by then.
-    booked: u64,
+    /// Where the accounts keep the group's time in communication by then.
+    booked: Slot<'a>,
 }
 
-impl WaitAnalysis<'_> {
+impl<'a> WaitFinder<'a> {
     pub fn begin_untimed(
         &mut self,
         event: &Event,
@@ -48,10 +50,13 @@ impl WaitAnalysis<'_> {
         matcher: &mut Matcher<Self>,
     ) {
         let group = &mut self.groups[event.group as usize];
-        let (Some(account), Some(waiter)) = (&mut group.account, group.next_untimed) else {
-            return;
-        };
-        let booked = account.begin_untimed(exchange.id, event.time);
+        let Some(waiter) = group.next_untimed else { return };
+        let booked = self.slots.untimed.take();
+        self.accounts.send(AccountInput::Untimed {
+            event: event.header(),
+            exchange: exchange.id,
+            booked: booked.id,
+        });
 
         let (comm, leads) = (exchange.comm, &mut group.untimed);
         match exchange.part {
@@ -86,20 +91,20 @@ impl WaitAnalysis<'_> {
     }
 
     /// Ends the operations whose partners have come, or never will.
-    fn shorten(group: GroupIndex, lead: &mut Lead, matcher: &mut Matcher<Self>) {
+    fn shorten(group: GroupIndex, lead: &mut Lead<'a>, matcher: &mut Matcher<Self>) {
         // Operations are called in order, so the partners of those before it were lost.
         let is_overtaken = lead.open.back().is_some_and(|last| {
             matches!(last.exchange.part, Part::Collective { dependency: Dependency::Mutual, .. })
                 && matcher.is_ready(last.exchange) == Some(true)
         });
         let gives_up = is_overtaken || lead.open.len() > LONGEST_LEAD;
-        while let Some(&first) = lead.open.front() {
+        while let Some(first) = lead.open.pop_front() {
             let is_ready = matcher.is_ready(first.exchange);
             if is_ready == Some(false) && !gives_up {
-                break;
+                return lead.open.push_front(first);
             }
-            lead.open.pop_front();
-            let cause = Self::end_untimed(group, first, matcher).filter(|_| is_ready == Some(true));
+            let cause =
+                Self::end_untimed(group, &first, matcher).filter(|_| is_ready == Some(true));
             let Some(cause) = cause else { continue };
             let since = first.since.max(lead.released);
             let delay = cause.arrival.time.since(since);
@@ -112,17 +117,16 @@ impl WaitAnalysis<'_> {
 
     fn end_untimed(
         group: GroupIndex,
-        untimed: Untimed,
+        untimed: &Untimed,
         matcher: &mut Matcher<Self>,
-    ) -> Option<WaitCause> {
+    ) -> Option<WaitCause<'a>> {
         let mut cause = None;
         matcher.end(group, untimed.exchange, None, |found| {
             cause = match found {
                 Match::Receive { send, .. } => Some(WaitCause::new(send, WaitState::LateSender)),
                 Match::Collective { dependency, members, .. } => {
                     let late = late_member(members, dependency, untimed.since, untimed.since);
-                    let arrival = late.map(|it| it.with(it.mark.mark.clone()));
-                    arrival.map(|arrival| WaitCause::new(arrival, WaitState::Collective))
+                    late.map(|arrival| WaitCause::new(arrival.clone(), WaitState::Collective))
                 }
                 Match::Send { .. }
                 | Match::Probe { .. }
@@ -136,14 +140,16 @@ impl WaitAnalysis<'_> {
     fn book_lead(&mut self, event: &Event, lead: &mut Lead) {
         let Some((_, untimed, cause)) = lead.longest.take() else { return };
         let Untimed { waiter, site, since, booked, .. } = untimed;
-        let Some(account) = self.account(event.group) else { return };
-        let released = cause.arrival.time;
-        let wait = account.estimate(since, released, booked);
-        if wait > 0 {
-            let is_in_doubt = self.clock_error(cause.arrival.group, event.group) > wait / 2;
-            let basis = if is_in_doubt { Basis::UnalignedHostTimes } else { Basis::HostTimes };
-            let wait = Wait { waiter, since, released, end: released, wait, transfer: 0, basis };
-            self.book(&Event { time: released, site, ..*event }, wait, Some(cause));
-        }
+        let (released, clock_error) =
+            (cause.arrival.time, self.clock_error(cause.arrival.group, event.group));
+        let event = EventHeader { time: released, site, ..event.header() };
+        self.accounts.send(AccountInput::WaitedFor(Partner::of(&cause, released)));
+        self.accounts.send(AccountInput::Estimate {
+            event,
+            waiter,
+            since,
+            booked: booked.id,
+            clock_error,
+        });
     }
 }

@@ -1,21 +1,21 @@
 //! Who waited for whom, and whose fault that was.
 //!
-//! The [`analysis`] consumes the model's stream. For each call it finds the partner that came last
-//! ([`causes`]), books the wait ([`booking`]), passes it to its root causes ([`lateness`]), and
-//! carries the critical [`path`] along. It is one pass, for every API alike. Where a GPU gave no times
-//! it makes [`estimates`], and [`blind_spots`] says what it could not see.
+//! It is one [`pass`] over the model's stream, for every API alike. [`blind_spots`] says what that could not see.
 
 mod account;
-mod analysis;
+mod accounts;
 mod blind_spots;
 mod booking;
 mod call_paths;
 mod causes;
 mod comparisons;
+mod critical_path;
 mod estimates;
+mod finder;
 mod lateness;
 mod links;
 mod over_time;
+mod pass;
 mod path;
 mod roles;
 mod rows;
@@ -31,15 +31,13 @@ pub use over_time::{Moment, OverTime};
 pub use path::{PathActivity, PathSegment};
 pub use rows::{CriticalPath, Efficiency, WaitRows};
 
-use crate::replay::{Prediction, Replay, Scenario};
+use crate::replay::{Prediction, ReplayedWait, Scenario};
 use crate::suspended::SuspendedTime;
-use crate::unbuffered::UnbufferedReplay;
-use analysis::{GroupState, WaitAnalysis};
 use blind_spots::Missing;
+use pass::Pass;
 use rankscope_ledger::Observer;
 use rankscope_model::stream::{CallSite, LocationGroup, Stream};
 use rankscope_model::{JobSuspensions, JobTime, Model, RunningClock, RunningTime};
-use roles::Idleness;
 use serde::Serialize;
 
 #[derive(Default)]
@@ -49,7 +47,8 @@ pub struct Options<'a> {
     /// To replay on the way. The stream must have events of work.
     pub scenarios: &'a [Scenario],
     /// Is shown all that goes into the groups' waiting, and each blocked stretch that had none.
-    pub on_wait: Option<&'a mut dyn FnMut(BookedWait)>,
+    pub on_wait: Option<&'a mut (dyn FnMut(BookedWait) + Send)>,
+    pub on_replayed: Option<&'a mut dyn FnMut(ReplayedWait)>,
     /// Whether to look for an exchange that would deadlock without MPI's buffering.
     pub checks_buffering: bool,
 }
@@ -57,8 +56,6 @@ pub struct Options<'a> {
 pub struct Waits {
     pub groups: Vec<LocationGroup>,
     pub sites: Vec<CallSite>,
-    /// The critical path from the time that was asked for, in order. It may begin earlier.
-    pub segments: Vec<PathSegment<JobTime>>,
     pub blind_spots: BlindSpots,
     /// For each rank, its time in a wait that has not ended. That is in none of the other figures.
     pub unended_ns: Vec<u64>,
@@ -86,7 +83,7 @@ pub struct Waits {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum WaitState {
+pub(crate) enum WaitState {
     LateSender,
     LateReceiver,
     Collective,
@@ -125,62 +122,33 @@ impl Waits {
     pub fn of<'a, O: Observer + Send>(
         model: &'a Model,
         stream: Stream<O>,
-        Options { path_from, scenarios, on_wait, checks_buffering }: Options<'a>,
+        options: Options<'a>,
     ) -> (Self, Vec<O>) {
         let (defs, suspensions) = (model.global_defs(), &model.suspensions);
-        let (suspended, period) = (SuspendedTime::of(model), Period::from(stream.start(), model));
-        let idleness = Idleness::of_all(model, &suspended);
-        let state = |group: &LocationGroup| {
-            GroupState::new(stream.work_before(group), idleness[group.rank_index])
-        };
-        let keep_path_from =
-            path_from.map_or(RunningTime::MAX, |time| suspensions.running_time(time));
-        let groups = defs.groups.iter().map(state).collect();
-        let replay = Replay::new(model, scenarios, period.start, on_wait.is_some());
-        let mut analysis = WaitAnalysis::new(model, period, groups, keep_path_from, replay);
-        analysis.on_wait = on_wait;
-        let is_trimmed = period.start != RunningTime::ZERO;
-        let mut unbuffered =
-            checks_buffering.then(|| UnbufferedReplay::new(model, is_trimmed)).flatten();
-        let outcome = stream.run(&mut analysis, |events| {
-            if let Some(replay) = &mut unbuffered {
-                events.iter().for_each(|event| replay.take(event));
-            }
-        });
-
-        let mut accounts = Vec::from_iter(analysis.groups.into_iter().map(|group| group.account));
-        accounts.iter_mut().flatten().for_each(|account| account.resume());
-        let last = accounts.iter().flatten().max_by_key(|it| (it.totals.end, it.path.end()));
-        let mut path = last.map(|last| last.path.totals()).unwrap_or_default();
-        path.retain(|activity, _| activity.site != PathActivity::PAUSED);
-        let segments =
-            last.filter(|_| path_from.is_some()).map(|last| last.path.in_job_time(suspensions));
-        let is_covered = |it: &GroupTotals| it.span() > 0 && it.begin >= period.start;
-        let totals =
-            Vec::from_iter(accounts.into_iter().map(|it| Some(it?.close()).filter(is_covered)));
-
+        let Pass { period, suspended, outcome, links, accounts, path, replay, unbuffered, .. } =
+            Pass::run(model, stream, options, true);
+        let totals = accounts.totals;
         let span = |(group, it): (usize, &Option<GroupTotals>)| {
             it.as_ref().map(|it| (group, it.begin, it.end, it.paused))
         };
         let spans = Vec::from_iter(totals.iter().enumerate().filter_map(span));
-        let (measured_ns, predictions) = analysis.replay.finish(&spans);
+        let (measured_ns, predictions) = replay.finish(&spans);
 
         let waits = Self {
-            unsafe_exchange: unbuffered.and_then(UnbufferedReplay::finish),
+            unsafe_exchange: unbuffered.and_then(|replay| replay.finish()),
             idle_ns: outcome.ranks.iter().map(|it| it.counts.idle_ns).collect(),
             unended_ns: crate::hang::unended_waits_ns(model),
             measured_ns,
             predictions,
             groups: defs.groups.clone(),
             sites: defs.sites.clone(),
-            segments: segments.unwrap_or_default(),
             blind_spots: BlindSpots::default(),
             suspended,
             whole: totals.iter().flatten().map(|totals| u128::from(totals.span())).sum(),
             totals,
-            site_totals: analysis.sites,
-            paths: call_paths::rows(model, analysis.paths),
-            links: analysis.links,
+            site_totals: accounts.sites,
+            paths: call_paths::rows(model, accounts.call_paths),
+            links,
             period,
             suspensions: suspensions.clone(),
             path,
@@ -189,8 +157,8 @@ impl Waits {
         let missing = Missing {
             counts: outcome.ranks.iter().map(|it| (it.rank.id, it.counts)).collect(),
             dropped: outcome.dropped,
-            comparisons: analysis.at_collectives.dropped + analysis.at_waits.dropped,
-            causeless_ns: analysis.causeless_ns,
+            comparisons: accounts.dropped_comparisons,
+            causeless_ns: accounts.causeless_ns,
         };
         let waits = Self { blind_spots: BlindSpots::of(&waits, model, &missing), ..waits };
         (waits, outcome.ranks.into_iter().map(|it| it.observer).collect())
@@ -210,6 +178,16 @@ impl Waits {
         let begin = self.active().map(|(_, totals)| totals.begin).min().unwrap_or_default();
         self.active().map(|(_, totals)| totals.end.since(begin) - totals.paused).max().unwrap_or(0)
     }
+}
+
+/// Only shows each wait to the `options`' callbacks, which takes less time than [`Waits::of`]. Returns
+/// the critical path from the time that was asked for, in order. It may begin earlier.
+pub fn for_each<'a>(
+    model: &'a Model,
+    stream: Stream<()>,
+    options: Options<'a>,
+) -> Vec<PathSegment<JobTime>> {
+    Pass::run(model, stream, options, false).segments
 }
 
 impl TimeSplit {

@@ -1,8 +1,5 @@
-//! The critical path, found going forward.
-//!
-//! Each group holds the longest chain of work that leads up to its present. A group that has waited
-//! gives up its own chain for that of the one that it waited for. Chains that nobody holds are
-//! freed, and the old end of one that lasts is folded into totals.
+//! A chain of activities, whose beginning many groups may share. Chains that nobody holds are freed, and
+//! the old end of one that lasts is folded into totals.
 
 use rankscope_model::stream::{GroupIndex, SiteIndex};
 use rankscope_model::{JobSuspensions, JobTime, RunningTime};
@@ -32,6 +29,10 @@ impl PathActivity {
 
     pub(super) fn transfer(group: GroupIndex, site: SiteIndex) -> Self {
         Self { group, site, is_transfer: true }
+    }
+
+    pub(super) fn unless(self, is_paused: bool) -> Self {
+        Self { site: if is_paused { Self::PAUSED } else { self.site }, ..self }
     }
 }
 

@@ -10,6 +10,7 @@ mod metrics;
 mod planted;
 mod steps;
 mod suspensions;
+mod threads;
 mod windows;
 mod worlds;
 

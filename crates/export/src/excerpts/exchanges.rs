@@ -2,6 +2,7 @@
 
 use super::Request;
 use super::lanes::{Lane, LaneKind, Slice, SliceKind, with_work};
+use super::replayed::ReplayedCalls;
 use rankscope_analysis::replay::ReplayedCall;
 use rankscope_analysis::waits::BookedWait;
 use rankscope_format::rank::WorldRank;
@@ -11,7 +12,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 /// Of each rank, on each side of the moment.
-const MOST_KEPT: usize = 24;
+pub const MOST_KEPT: usize = 24;
 
 pub struct Exchanges<'a> {
     model: &'a Model,
@@ -33,11 +34,17 @@ struct Around {
 
 struct Exchange {
     site: SiteIndex,
-    is_on_gpu: bool,
+    waiter: Waiter,
     during: Range<RunningTime>,
     waiting_ns: u64,
     waited_for: Option<WorldRank>,
     replayed: Option<ReplayedCall>,
+}
+
+impl Exchange {
+    fn is_on_gpu(&self) -> bool {
+        matches!(self.waiter, Waiter::Operation(_))
+    }
 }
 
 impl<'a> Exchanges<'a> {
@@ -56,16 +63,25 @@ impl<'a> Exchanges<'a> {
         }
         own.kept.push_back(Exchange {
             site: booked.site,
-            is_on_gpu: matches!(booked.waiter, Waiter::Operation(_)),
+            waiter: booked.waiter,
             during: booked.since..booked.end,
             waiting_ns: booked.waiting_ns,
             waited_for: booked.waited_for.map(rank),
-            replayed: self.request.scenario.and_then(|it| booked.replayed.get(it).copied()),
+            replayed: None,
         });
         if booked.end > self.moment {
             own.after_moment += 1;
         } else if own.kept.len() > MOST_KEPT {
             own.whole_from = own.kept.pop_front().map(|dropped| dropped.during.end);
+        }
+    }
+
+    pub fn add_replay(&mut self, calls: &ReplayedCalls) {
+        for (place, around) in self.ranks.iter_mut().enumerate() {
+            around
+                .kept
+                .iter_mut()
+                .for_each(|it| it.replayed = calls.find(place, it.waiter, it.during.end));
         }
     }
 
@@ -128,9 +144,9 @@ impl<'a> Exchanges<'a> {
     /// `times` gives an exchange's beginning, release and end, from `origin` on.
     fn lanes(&self, origin: JobTime, times: impl Fn(&Exchange) -> Option<[u64; 3]>) -> Vec<Lane> {
         let lane = |(&rank, around): (&WorldRank, &Around)| {
-            let is_on_gpu = self.shown(around).any(|it| it.is_on_gpu);
+            let is_on_gpu = self.shown(around).any(|it| it.is_on_gpu());
             let slices =
-                self.shown(around).filter(|it| it.is_on_gpu == is_on_gpu).filter_map(|it| {
+                self.shown(around).filter(|it| it.is_on_gpu() == is_on_gpu).filter_map(|it| {
                     let ([begin, released, end], site) =
                         (times(it)?, &self.model.global_defs().sites[it.site as usize]);
                     Some(Slice {

@@ -6,6 +6,7 @@
 mod bandwidth;
 mod exchanges;
 mod lanes;
+mod replayed;
 mod slices;
 
 pub use bandwidth::{Bandwidth, Transfers};
@@ -16,12 +17,13 @@ use crate::names::RankNames;
 use crate::waiting::CallWaits;
 use exchanges::Exchanges;
 use lanes::Lanes;
-use rankscope_analysis::replay::Scenario;
+use rankscope_analysis::replay::{ReplayedWait, Scenario};
 use rankscope_analysis::waits::{BookedWait, Options};
 use rankscope_format::rank::WorldRank;
 use rankscope_model::stream::StreamOptions;
 use rankscope_model::work::Speedups;
 use rankscope_model::{JobTime, Model, Rank, RankSet};
+use replayed::ReplayedCalls;
 use slices::SliceReader;
 use std::io;
 use std::ops::Range;
@@ -60,10 +62,18 @@ pub fn read(
 
     let mut exchanges = Vec::from_iter(requests.iter().map(|it| Exchanges::new(model, it)));
     let mut on_wait = |booked: BookedWait| exchanges.iter_mut().for_each(|it| it.offer(&booked));
-    let options = Options { scenarios, on_wait: Some(&mut on_wait), ..Options::default() };
+    let mut replayed = Vec::from_iter(requests.iter().map(|it| ReplayedCalls::new(model, it)));
+    let mut on_replayed = |call: ReplayedWait| replayed.iter_mut().for_each(|it| it.offer(&call));
+    let options = Options {
+        scenarios,
+        on_wait: Some(&mut on_wait),
+        on_replayed: Some(&mut on_replayed),
+        ..Options::default()
+    };
     let work = |_: &Rank| Speedups::default();
     let stream = model.stream(|_| (), StreamOptions { work: Some(&work), on_message: None });
     let (waits, _) = CallWaits::of(model, &cut, stream, options)?;
+    exchanges.iter_mut().zip(&replayed).for_each(|(exchanges, calls)| exchanges.add_replay(calls));
 
     let mut lanes = Vec::from_iter(
         requests

@@ -2,6 +2,7 @@
 
 use super::proto::{interned_data, interned_string, packet};
 use super::wire::Wire;
+use rankscope_format::table;
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
@@ -15,19 +16,31 @@ pub struct Strings {
 #[derive(Default)]
 pub struct Table {
     ids: FxHashMap<Box<str>, u64>,
-    /// By address and length.
-    constants: FxHashMap<(usize, usize), u64>,
+    constants: table::Table<Place, u64>,
     unwritten: Vec<(u64, String)>,
 }
 
+/// A constant's address and length.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Place(usize, usize);
+
+impl table::Key for Place {
+    fn hint(&self) -> u8 {
+        self.0 as u8
+    }
+}
+
 impl Table {
-    #[inline]
+    #[inline(always)]
     pub fn id_of_constant(&mut self, text: &'static str) -> u64 {
-        let place = (text.as_ptr().addr(), text.len());
-        self.constants.get(&place).copied().unwrap_or_else(|| {
-            let id = self.id(text);
-            *self.constants.entry(place).or_insert(id)
-        })
+        let place = Place(text.as_ptr().addr(), text.len());
+        self.constants.get(place).copied().unwrap_or_else(|| self.add_constant(place, text))
+    }
+
+    #[cold]
+    fn add_constant(&mut self, place: Place, text: &str) -> u64 {
+        let id = self.id(text);
+        *self.constants.find(place, || id).1
     }
 
     pub fn id(&mut self, text: &str) -> u64 {

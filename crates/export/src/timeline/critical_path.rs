@@ -3,10 +3,18 @@
 use super::canvas::{Canvas, Slice, Value, if_known};
 use super::drawing::Drawing;
 use crate::Cut;
-use rankscope_analysis::waits::{PathSegment, Waits};
+use rankscope_analysis::waits::PathSegment;
+use rankscope_model::stream::GlobalDefs;
+use rankscope_model::{JobTime, Model};
 
-pub fn draw(drawing: &mut Drawing<impl Canvas>, process: u32, waits: &Waits, cut: &Cut) {
-    let Waits { groups, sites, segments, .. } = waits;
+pub fn draw(
+    drawing: &mut Drawing<impl Canvas>,
+    process: u32,
+    model: &Model,
+    segments: &[PathSegment<JobTime>],
+    cut: &Cut,
+) {
+    let GlobalDefs { groups, sites, .. } = model.global_defs();
     let shown = segments.iter().filter(|segment| {
         cut.shows(segment.start, segment.end)
             && cut.includes(groups[segment.activity.group as usize].rank)

@@ -34,10 +34,10 @@ use crate::names::RankNames;
 use crate::waiting::CallWaits;
 use drawing::Drawing;
 use notes::{Arrival, Notebook};
-use rankscope_analysis::waits::{self, Waits};
+use rankscope_analysis::waits::{self, PathSegment};
 use rankscope_model::matching::MatchedMessage;
 use rankscope_model::stream::StreamOptions;
-use rankscope_model::{Model, Rank, RankSet};
+use rankscope_model::{JobTime, Model, Rank, RankSet};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
@@ -51,7 +51,7 @@ pub struct Summary {
 }
 
 pub fn draw(model: &Model, cut: &Cut, canvas: impl Canvas) -> io::Result<Summary> {
-    let (ranks, (mut arrows, call_waits, waits)) =
+    let (ranks, (mut arrows, call_waits, path)) =
         (cut.ranks_of(model), arrows_and_waits(model, cut)?);
     let mut call_waits = (!model.world.is_dump()).then(|| call_waits.read(&ranks)).transpose()?;
     // Viewers keep process 0 for the idle task.
@@ -86,7 +86,7 @@ pub fn draw(model: &Model, cut: &Cut, canvas: impl Canvas) -> io::Result<Summary
     }
     let Drawing { slices, arrows, .. } = drawing;
     if model.ranks.len() > 1 {
-        critical_path::draw(&mut drawing, own_process + 1, &waits, cut);
+        critical_path::draw(&mut drawing, own_process + 1, model, &path, cut);
     }
     draw_warnings(&mut drawing, own_process, &warnings, cut.from.0);
     drawing.canvas.finish()?;
@@ -97,7 +97,7 @@ pub fn draw(model: &Model, cut: &Cut, canvas: impl Canvas) -> io::Result<Summary
 fn arrows_and_waits<'a>(
     model: &'a Model,
     cut: &Cut,
-) -> io::Result<(notes::Reader, CallWaits<'a>, Waits)> {
+) -> io::Result<(notes::Reader, CallWaits<'a>, Vec<PathSegment<JobTime>>)> {
     let (mut notebook, mut arrow) = (Notebook::default(), 0);
     let mut note = |MatchedMessage { send, receive }| {
         let groups = &model.global_defs().groups;
@@ -116,8 +116,8 @@ fn arrows_and_waits<'a>(
     };
     let stream = model.stream(|_| (), StreamOptions { work: None, on_message: Some(&mut note) });
     let options = waits::Options { path_from: Some(cut.from), ..Default::default() };
-    let (call_waits, waits) = CallWaits::of(model, cut, stream, options)?;
-    Ok((notebook.read()?, call_waits, waits))
+    let (call_waits, path) = CallWaits::of(model, cut, stream, options)?;
+    Ok((notebook.read()?, call_waits, path))
 }
 
 fn clock_warning(model: &Model, ranks: &[&Rank]) -> Option<String> {

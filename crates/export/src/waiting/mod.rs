@@ -9,12 +9,12 @@ pub use notes::Wait;
 
 use crate::Cut;
 use notes::{Notebook, Notes, Reader};
-use rankscope_analysis::waits::{BookedWait, Options, Waits};
+use rankscope_analysis::waits::{self, BookedWait, Options, PathSegment};
 use rankscope_format::functions::{Function, Role};
 use rankscope_format::rank::WorldRank;
 use rankscope_ledger::{Call, CallEnd, Observer, Operation};
 use rankscope_model::stream::{Stream, Waiter, is_collective_file_access};
-use rankscope_model::{Model, Rank, RunningClock, RunningTime};
+use rankscope_model::{JobTime, Model, Rank, RunningClock, RunningTime};
 use std::io;
 use std::ops::RangeInclusive;
 
@@ -39,17 +39,17 @@ pub struct WaitReader<'a> {
 }
 
 impl<'a> CallWaits<'a> {
-    /// Runs the wait analysis, and gives its totals too.
+    /// Runs the wait analysis, and gives the critical path too if that is asked for.
     pub fn of(
         model: &'a Model,
         cut: &Cut,
         stream: Stream<()>,
         options: Options,
-    ) -> io::Result<(Self, Waits)> {
+    ) -> io::Result<(Self, Vec<PathSegment<JobTime>>)> {
         let (mut calls, mut operations) = (Notebook::default(), Notebook::default());
         let (groups, start) = (&model.global_defs().groups, stream.start());
         let window = [cut.from, cut.to].map(|time| model.suspensions.running_time(time));
-        let Options { path_from, scenarios, mut on_wait, .. } = options;
+        let Options { path_from, scenarios, mut on_wait, on_replayed, .. } = options;
         let mut note = |booked: BookedWait| {
             let rank = groups[booked.group as usize].rank;
             let wait = Wait {
@@ -67,13 +67,16 @@ impl<'a> CallWaits<'a> {
             }
             on_wait.iter_mut().for_each(|it| it(booked));
         };
-        let options =
-            Options { path_from, scenarios, on_wait: Some(&mut note), checks_buffering: false };
-        let (totals, _) = Waits::of(model, stream, options);
-        Ok((
-            Self { model, start, calls: calls.finish()?, operations: operations.finish()? },
-            totals,
-        ))
+        let on_replayed = on_replayed.map(|it| it as _);
+        let options = Options {
+            path_from,
+            scenarios,
+            on_wait: Some(&mut note),
+            on_replayed,
+            checks_buffering: false,
+        };
+        let path = waits::for_each(model, stream, options);
+        Ok((Self { model, start, calls: calls.finish()?, operations: operations.finish()? }, path))
     }
 
     /// For a run of ranks. Several may be read at once.

@@ -197,10 +197,18 @@ impl<'a> Cursor<'a> {
     ) -> &'c [AtomicU64] {
         let (mut rest, mut latest) = (cells, self.latest);
         while let Some([header, ticks, 0]) = read(rest).filter(|it| it[1] <= turn.latest_tick)
-            && let Some((whole, after)) = rest.split_at_checked(record::length(header) as usize)
+            && let Some((whole, mut after)) = rest.split_at_checked(record::length(header) as usize)
         {
-            let time = line.time(Ticks(ticks)).max(latest);
+            let mut time = line.time(Ticks(ticks)).max(latest);
             match (header, whole) {
+                (REGION_BEGUN, [.., name])
+                    if let Some(ended @ [REGION_ENDED, ticks, 0]) = read(after)
+                        && ticks <= turn.latest_tick =>
+                {
+                    let times = [time, line.time(Ticks(ticks)).max(time)];
+                    sink.whole_region(turn.lane, NameId(name.load(Relaxed) as u32), times);
+                    (time, after) = (times[1], &after[ended.len()..]);
+                }
                 (REGION_BEGUN, [.., name]) => {
                     let name = NameId(name.load(Relaxed) as u32);
                     sink.activity(turn.lane, time, &RegionBegun { range: 0, name }.into())

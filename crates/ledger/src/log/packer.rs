@@ -5,7 +5,7 @@
 use crate::{Ledger, Limits};
 use rankscope_format::activity::Activity;
 use rankscope_format::definition::Definition;
-use rankscope_format::event::{Enter, Exit, LaneId, Sink, Status, Tally};
+use rankscope_format::event::{Enter, Exit, LaneId, NameId, Sink, Status, Tally};
 use rankscope_format::log::Encoder;
 use rankscope_format::process::Heartbeat;
 use rankscope_format::ring::Loop;
@@ -49,6 +49,12 @@ impl Sink for Packer {
         define(definition: &Definition);
         activity(time: LocalTime, activity: &Activity);
         whole_call(enter: &Enter, exit: &Exit);
+    }
+
+    #[inline(always)]
+    fn whole_region(&mut self, lane: LaneId, name: NameId, times: [LocalTime; 2]) {
+        self.encoder.whole_region(lane, name, times);
+        self.ledger.add_whole_region(lane, name, times);
     }
 
     fn whole_loop(&mut self, lane: LaneId, calls: &Loop) {

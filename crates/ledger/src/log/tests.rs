@@ -18,7 +18,7 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn packing_loops_in_bulk_changes_nothing(
+    fn packing_loops_and_regions_in_bulk_changes_nothing(
         loops in prop::collection::vec((prop::collection::vec(0..PIECES, 1..5), 1..70usize), 1..4),
         (seed, cut, until) in (any::<u64>(), 0..40usize, 0..3_000_000u64),
     ) {
@@ -130,5 +130,6 @@ fn state(ledger: &Ledger) -> impl PartialEq + Debug + use<> {
         open,
         collectives,
         counts,
+        ledger.activities.regions.tree().to_vec(),
     )
 }

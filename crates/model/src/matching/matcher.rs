@@ -17,7 +17,7 @@ pub struct Matcher<'a, C: Consumer> {
     /// Before this, some rank's events are missing from its log.
     start: RunningTime,
     messages: MessageMatcher<C::Mark>,
-    collectives: CollectiveMatcher<'a, C::CollectiveMark, C::Summary>,
+    collectives: CollectiveMatcher<'a, C::Mark, C::Summary>,
     /// Only if the job has windows.
     windows: Option<WindowMatcher<'a, C::Mark>>,
     keys: KeyMatcher<C::Mark>,
@@ -27,7 +27,7 @@ pub struct Matcher<'a, C: Consumer> {
     ended: Vec<Exchange>,
 }
 
-pub type Members<C> = Collective<<C as Consumer>::CollectiveMark, <C as Consumer>::Summary>;
+pub type Members<C> = Collective<<C as Consumer>::Mark, <C as Consumer>::Summary>;
 
 /// The other side of an exchange that has ended. `posted` is when the receive itself was posted. A
 /// one-sided call may have several, and depends for certain only on the partners of its epoch.
@@ -157,10 +157,9 @@ impl<'a, C: Consumer> Matcher<'a, C> {
                 {
                     number = numbering.enter(event.group, comm, number);
                 }
-                let mark = consumer.joined(event, exchange, mark);
                 let posting = Posting::new(event, id, mark.clone());
                 let all = self.collectives.join(comm, number, dependency, members, posting);
-                consumer.summarise(all, event, &mark);
+                consumer.joined(all, event, exchange, &mark);
             }
             Part::Key => self.keys.set(comm, Posting::new(event, id, mark)),
             Part::Collective { .. } | Part::Probe(..) | Part::Unmatched | Part::Window(..) => {}
@@ -168,7 +167,7 @@ impl<'a, C: Consumer> Matcher<'a, C> {
     }
 
     /// For an [`EventKind::EnterWait`]: the group is back to carry out the collectives that it is in.
-    pub fn resume_collectives(&mut self, event: &Event, mark: C::CollectiveMark) {
+    pub fn resume_collectives(&mut self, event: &Event, mark: C::Mark) {
         self.collectives.resume(Posting::new(event, 0, mark));
     }
 

@@ -24,7 +24,7 @@ pub use matcher::{Match, Matcher, Members};
 pub(crate) use messages::EarlierMessages;
 pub use messages::Receive;
 pub(crate) use pairs::MessagePairs;
-pub use pairs::{MatchedMessage, MessageEnd};
+pub use pairs::{MatchedMessage, MessageEnd, OnMessage};
 pub use postings::Posting;
 
 use rankscope_format::event::ANY_TAG;

@@ -17,6 +17,8 @@ use std::collections::BinaryHeap;
 /// A channel that has to hold more ends is given up.
 const MOST_HELD: usize = 1 << 20;
 
+pub type OnMessage<'a> = &'a mut (dyn FnMut(MatchedMessage) + std::marker::Send);
+
 pub struct MatchedMessage {
     /// From its posting.
     pub send: MessageEnd,
@@ -47,11 +49,11 @@ pub struct MessagePairs<'a> {
     /// By communicator and receiver: the first receive with each envelope that has taken a message
     /// that will never be known. No later one that could have taken it is certain.
     unknown: FxHashMap<(u64, CommRank), FxHashMap<Envelope, u64>>,
-    show: &'a mut dyn FnMut(MatchedMessage),
+    show: OnMessage<'a>,
 }
 
 impl<'a> MessagePairs<'a> {
-    pub fn new(show: &'a mut dyn FnMut(MatchedMessage)) -> Self {
+    pub fn new(show: OnMessage<'a>) -> Self {
         let matcher = MessageMatcher::default();
         Self { matcher, held: FxHashMap::default(), unknown: FxHashMap::default(), show }
     }

@@ -2,7 +2,7 @@
 //! the first is kept in place.
 
 use crate::RunningTime;
-use crate::stream::{Event, GroupIndex, SiteIndex};
+use crate::stream::{Event, EventHeader, GroupIndex, SiteIndex};
 use std::collections::VecDeque;
 
 /// A location's part in an exchange, from when it was ready, with the mark that a consumer left there.
@@ -31,11 +31,10 @@ impl<M> Posting<M> {
         Self { id, time, group, site, is_on_gpu: event.is_on_gpu(), is_open: true, mark }
     }
 
-    /// The same posting with another mark.
     #[inline]
-    pub fn with<N>(&self, mark: N) -> Posting<N> {
-        let &Self { id, time, group, site, is_on_gpu, is_open, .. } = self;
-        Posting { id, time, group, site, is_on_gpu, is_open, mark }
+    pub fn header(&self) -> EventHeader {
+        let &Self { time, group, site, is_on_gpu, .. } = self;
+        EventHeader { time, group, site, is_on_gpu }
     }
 }
 

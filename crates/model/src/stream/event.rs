@@ -26,6 +26,15 @@ pub struct Event {
     pub kind: EventKind,
 }
 
+/// When and where an [`Event`] takes place.
+#[derive(Clone, Copy)]
+pub struct EventHeader {
+    pub time: RunningTime,
+    pub group: GroupIndex,
+    pub site: SiteIndex,
+    pub is_on_gpu: bool,
+}
+
 /// Where an event takes place, within its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Location {
@@ -82,10 +91,17 @@ pub struct Blocked {
 }
 
 /// A call or an operation, by its number within its rank.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Waiter {
     Call(u64),
     Operation(u64),
+}
+
+impl Waiter {
+    /// The one that returns with `event`.
+    pub fn of(event: EventHeader, blocked: Blocked) -> Self {
+        if event.is_on_gpu { Self::Operation(blocked.number) } else { Self::Call(blocked.number) }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -225,6 +241,12 @@ impl Series {
 impl Event {
     pub fn is_on_gpu(&self) -> bool {
         matches!(self.location, Location::Stream(_))
+    }
+
+    #[inline]
+    pub fn header(&self) -> EventHeader {
+        let &Self { time, group, site, .. } = self;
+        EventHeader { time, group, site, is_on_gpu: self.is_on_gpu() }
     }
 }
 

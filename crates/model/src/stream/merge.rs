@@ -8,12 +8,15 @@ use crate::work::Speedups;
 use crate::{Model, Rank, RunningTime};
 use rankscope_ledger::{Ledger, MERGED_TAGS, Observer, Peer};
 use rankscope_trace::LogReader;
+use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 use std::sync::mpsc;
 
 /// A round should be worth a hand-over between threads, and still fit in the cache.
 const ROUND: usize = 1 << 16;
+/// Each turn of a rank's brings its reader into the cache again, so longer turns are worth some memory.
 const FEWEST_OF_A_RANK: usize = 96;
+const ENOUGH_OF_A_RANK: usize = 256;
 /// For the fit between hosts, which may leave a message arriving just before it was sent.
 const HOST_SLACK_NS: u64 = 20_000;
 /// Well above the error of a GPU clock's fit, and below most work between two operations.
@@ -56,7 +59,8 @@ impl<'a, O: Observer + Send> Merge<'a, O> {
         let has_gpus = model.ranks.iter().any(|rank| !rank.gpu_clocks().is_empty());
         let slack = if model.clocks.rows.len() > 1 { HOST_SLACK_NS } else { 0 };
         let slack = slack + if has_gpus { GPU_SLACK_NS } else { 0 };
-        let quota = (ROUND / model.ranks.len().max(1)).max(FEWEST_OF_A_RANK);
+        let share = ROUND / model.ranks.len().max(1);
+        let quota = share.max((4 * share).clamp(FEWEST_OF_A_RANK, ENOUGH_OF_A_RANK));
         // Made here, since the threads below would all wait for it.
         model.work();
         let open = |(index, rank): (usize, &'a Rank)| {
@@ -92,11 +96,16 @@ impl<'a, O: Observer + Send> Merge<'a, O> {
     ) -> Vec<RankOutcome<'a, O>> {
         let ((sender, rounds), (hand_back, spent)) = (mpsc::sync_channel(1), mpsc::channel());
         let (pass_on, taken) = mpsc::sync_channel::<Vec<Event>>(1);
+        // Callers like this one may be blocking all threads of the global pool.
+        let readers = ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).build();
+        let readers = readers.expect("a thread can be started");
         std::thread::scope(|scope| {
             let merge = &mut self;
             scope.spawn(move || {
-                let mut next = || merge.next_round(spent.try_recv().unwrap_or_default());
-                while next().is_some_and(|round| sender.send(round).is_ok()) {}
+                readers.install(move || {
+                    let mut next = || merge.next_round(spent.try_recv().unwrap_or_default());
+                    while next().is_some_and(|round| sender.send(round).is_ok()) {}
+                })
             });
             scope.spawn(move || {
                 for mut events in taken {

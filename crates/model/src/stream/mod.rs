@@ -30,7 +30,7 @@ pub use gpu::OperationCounts;
 pub(crate) use listeners::Listeners;
 pub(crate) use message_steps::{MessageAction, MessageStep};
 
-use crate::matching::{Dropped, Match, MatchedMessage, Matcher, MessagePairs};
+use crate::matching::{Dropped, Match, Matcher, MessagePairs, OnMessage};
 use crate::work::Speedups;
 use crate::{Model, Rank, RunningTime};
 use merge::Merge;
@@ -40,8 +40,6 @@ use rankscope_ledger::Observer;
 /// rank had got, and is shown that mark again by each call that depended on the posting.
 pub trait Consumer: Sized {
     type Mark: Clone;
-    /// There are far fewer collectives under way than messages, so theirs may be larger.
-    type CollectiveMark: Clone;
     /// What it keeps of all the members that have joined a collective.
     type Summary: Default;
 
@@ -52,12 +50,11 @@ pub trait Consumer: Sized {
     /// Follows `posted` for a collective.
     fn joined(
         &mut self,
+        all: &mut Self::Summary,
         event: &Event,
         exchange: Exchange,
-        mark: Self::Mark,
-    ) -> Self::CollectiveMark;
-    /// Follows `joined`.
-    fn summarise(&mut self, all: &mut Self::Summary, event: &Event, mark: &Self::CollectiveMark);
+        mark: &Self::Mark,
+    );
     /// What one of the exchanges that a call has ended depended on.
     fn matched(&mut self, call: &Completion, found: Match<Self>);
     /// Follows the call's matches.
@@ -78,7 +75,7 @@ pub struct StreamOptions<'a> {
     /// With it, the stream has events of [`EventKind::Work`]. It says what is faster on each rank.
     pub work: Option<&'a (dyn Fn(&Rank) -> Speedups + Sync)>,
     /// Is shown each message whose two calls are known for certain.
-    pub on_message: Option<&'a mut dyn FnMut(MatchedMessage)>,
+    pub on_message: Option<OnMessage<'a>>,
 }
 
 /// See [`Model::stream`].
@@ -127,11 +124,11 @@ impl<'a, O: Observer + Send> Stream<'a, O> {
         self.merge.work_before(group.rank_index)
     }
 
-    /// Matching is one thread's work, so whatever needs no matches should `follow`, on a thread of its own.
+    /// Matches on this thread. Whatever needs no matches should `follow`, on a thread of its own.
     pub fn run<C: Consumer>(
         self,
         consumer: &mut C,
-        follow: impl FnMut(&[Event]) + Send,
+        mut follow: impl FnMut(&[Event]) + Send,
     ) -> Outcome<'a, O> {
         let Self { model, mut merge, mut pairs } = self;
         let mut matcher = Matcher::new(model, merge.start);
@@ -140,13 +137,13 @@ impl<'a, O: Observer + Send> Stream<'a, O> {
         pairs.iter_mut().for_each(|pairs| pairs.count_earlier(&earlier.calls));
         drop(earlier);
 
-        let take = |event: &Event| {
+        let follow = |events: &[Event]| {
             if let Some(pairs) = &mut pairs {
-                pairs.take(event);
+                events.iter().for_each(|event| pairs.take(event));
             }
-            matcher.take(event, consumer);
+            follow(events);
         };
-        let ranks = merge.for_each(take, follow);
+        let ranks = merge.for_each(|event| matcher.take(event, consumer), follow);
         pairs.into_iter().for_each(MessagePairs::finish);
         Outcome { ranks, dropped: matcher.dropped(), clock_violations: matcher.clock_violations() }
     }

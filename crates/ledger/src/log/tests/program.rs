@@ -2,6 +2,7 @@
 
 use crate::log::Packer;
 use crate::tests::comm_of;
+use rankscope_format::activity::{Activity, Paused, RegionBegun, RegionEnded, Resumed};
 use rankscope_format::clock::{Anchor, TickScale};
 use rankscope_format::definition::Definition;
 use rankscope_format::event::*;
@@ -14,7 +15,7 @@ use std::sync::atomic::AtomicU64;
 
 pub const COMM: CommId = CommId(1);
 pub const LOCK: u32 = 10;
-pub const PIECES: u32 = 12;
+pub const PIECES: u32 = 14;
 /// MPIs give one handle to all sends that finish at once.
 const FINISHED: usize = 7;
 
@@ -78,9 +79,32 @@ impl Program {
                 self.wait(site + 1, "MPI_Wait", &earlier);
             }
             LOCK => self.post(site, "MPI_Win_lock", Token::NONE),
+            11 => self.region(|program| (0..2).for_each(|_| program.region(|_| {}))),
+            12 => self.region(|program| {
+                program.post(site, "MPI_Barrier", Token::NONE);
+                let pauses = program.is_rare();
+                program.activity(if pauses {
+                    Paused { is_final: false }.into()
+                } else {
+                    Resumed {}.into()
+                });
+                program.region(|_| {});
+            }),
             // Nobody waits for it.
             _ => self.post(site, "MPI_Isend", Token::new(FINISHED, 28)),
         }
+    }
+
+    fn region(&mut self, inside: impl FnOnce(&mut Self)) {
+        let name = NameId(self.random.u32(1..4));
+        self.activity(RegionBegun { range: 0, name }.into());
+        inside(self);
+        self.activity(RegionEnded { range: 0 }.into());
+    }
+
+    fn activity(&mut self, activity: Activity) {
+        self.time = self.time + self.random.u64(..100);
+        self.events.push((LaneId(0), Event::Activity(self.time, activity)));
     }
 
     fn is_rare(&mut self) -> bool {
@@ -186,6 +210,7 @@ fn write(producer: &mut Producer, event: &Event) {
             producer.exit(&Exit { time: Ticks(time.0), depth, result, made })
         }
         Event::Define(ref definition) => producer.define(Ticks(0), &definition.to_bytes()),
+        Event::Activity(time, activity) => producer.activity(Ticks(time.0), activity),
         _ => unreachable!(),
     }
     producer.commit();
