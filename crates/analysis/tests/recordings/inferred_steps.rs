@@ -1,8 +1,9 @@
 //! The steps of programs that mark none.
 
+use rankscope_format::rank::CommRank;
 use rankscope_simulator::Action::{self, Compute};
 use rankscope_simulator::{
-    Collective, CommKind, Delay, Job, MILLISECOND, Machine, Program, Shape, patterns,
+    Collective, CommKind, Delay, Job, MILLISECOND, Machine, Message, Program, Shape, patterns,
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -77,6 +78,42 @@ fn each_round_of_a_pattern_is_a_step() {
 #[test]
 fn a_call_in_every_tenth_step_is_an_extra() {
     assert_eq!(count(reducing_at([10; 10].into_iter().chain([20])), 8), 80);
+}
+
+/// As in molecular dynamics: two exchanges with several directions each, and output now and then.
+#[test]
+fn runs_of_two_calls_that_take_turns_are_one_step() {
+    let halos = [(2, 1000), (2, WORK / 10), (6, 1000), (4, WORK / 100)];
+    for ((directions, packing), has_check) in
+        halos.into_iter().flat_map(|it| [(it, false), (it, true)])
+    {
+        let mut program = Program::new(2);
+        let reduce = Collective { comm: Program::WORLD, shape: Shape::AllReduce, bytes: 8 };
+        for rank in 0..2 {
+            let message = Message {
+                comm: Program::WORLD,
+                peer: CommRank(1 - rank as i32),
+                tag: 0,
+                bytes: 64,
+            };
+            for (half, line) in [10, 20].repeat(20).into_iter().enumerate() {
+                // A check that is skipped for a while after each output.
+                if has_check && line == 10 && half >= 10 {
+                    program.push(rank, 40, Action::Collective(reduce));
+                }
+                for work in [WORK].into_iter().chain(vec![packing; directions - 1]) {
+                    program.push(rank, 3, Compute(work));
+                    program.push(rank, line, Action::Sendrecv(message, message));
+                }
+            }
+            program.push(rank, 30, Action::Collective(reduce));
+        }
+        assert_eq!(
+            count(program, 8),
+            160,
+            "{directions} directions, {packing} ns apart, {has_check}"
+        );
+    }
 }
 
 #[test]

@@ -58,6 +58,7 @@ fn lammps_melt() {
             "{COUNTED_LAMMPS}, to check the call counts"
         ));
     }
+    assert_eq!(job.json()["iteration"]["count"], 250);
     assert_eq!(ledger.traffic[&(0, 1)], Traffic { messages: 1056, bytes: 30_074_996 });
     assert_eq!(ledger.traffic[&(1, 0)], Traffic { messages: 1056, bytes: 30_072_412 });
     for rank in 0..2 {

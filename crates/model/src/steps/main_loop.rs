@@ -89,11 +89,14 @@ impl MainLoop {
 
         let is_alone = once_a_step.iter().all(|it| it.function().id == last.function().id);
         let has_only_messages = once_a_step.iter().all(|it| !it.is_collective());
-        let bursts = bursts(last).filter(|_| is_alone || has_only_messages);
-        let (first_end, calls_a_step) = match bursts {
-            Some(bursts) => bursts,
-            None => (usize::from(begins_in_start_up(last, all)), 1),
+        let past_start_up = |(end, length)| match begins_in_start_up(last, end, all) {
+            true => (end + length, length),
+            false => (end, length),
         };
+        let (first_end, calls_a_step) = nesting::runs(last, all.iter())
+            .map(past_start_up)
+            .or_else(|| bursts(last).filter(|_| is_alone || has_only_messages))
+            .unwrap_or_else(|| past_start_up((0, 1)));
         let steps = (last.count() - first_end as u64).div_ceil(calls_a_step as u64);
         let start = start(last, first_end, calls_a_step, all)?;
         let (first_end, calls_a_step) = (first_end as u64, calls_a_step as u64);
@@ -134,8 +137,8 @@ fn bursts(series: &Series) -> Option<(usize, usize)> {
 
 /// A program may make the loop's calls once while it sets up. A collective that never comes again
 /// then lies between those and the next.
-fn begins_in_start_up(series: &Series, all: &[Series]) -> bool {
-    let [first, second, ..] = series.calls.kept[..] else { return false };
+fn begins_in_start_up(series: &Series, first_end: usize, all: &[Series]) -> bool {
+    let Some([first, second, ..]) = series.calls.kept.get(first_end..) else { return false };
     let mut collectives = all.iter().filter(|it| it.is_collective() && !it.is_on_gpu());
     collectives.any(|it| {
         !it.is_part_of_site() && first.issued < it.calls.last && it.calls.last < second.issued

@@ -16,6 +16,7 @@ const DATA_BYTES: u64 = 64 << 10;
 /// See [`Series::unevenness`].
 pub const IN_BURSTS: f64 = 10.0;
 const UNEVEN: f64 = 1.25;
+const MOST_COMPARED: usize = 64;
 /// Counts that differ by no more are of one loop, whose call was also made before or after it.
 const STRAY_CALLS: u64 = 2;
 
@@ -60,14 +61,40 @@ fn is_inner_loop(inner: &Series, outer: &Series, all: &[&Series]) -> bool {
         None if counts.is_empty() => is_over_microbatches(inner, outer),
         None => is_solver(inner, outer, &counts, all),
         Some(1) => false,
+        Some(repeats @ ..=FEW_REPEATS) if misses_rounds(&rounds, repeats) => {
+            is_solver(inner, outer, &counts, all)
+        }
         Some(repeats) => {
             repeats <= FEW_REPEATS
                 || is_over_peers(inner, outer)
                 || is_over_buckets(inner, outer)
                 || is_over_microbatches(inner, outer)
-                || (outer.count() >= FEWEST_ROUNDS && inner.unevenness() >= IN_BURSTS)
+                || (outer.count() >= FEWEST_ROUNDS
+                    && inner.unevenness() >= IN_BURSTS
+                    && runs(inner, all.iter().copied()).is_none())
         }
     }
+}
+
+/// Whether the outer call is left out of some steps, so that their inner calls go with the next one's.
+fn misses_rounds(rounds: &[usize], repeats: usize) -> bool {
+    let longer = rounds.iter().filter(|&&count| count > repeats && count.is_multiple_of(repeats));
+    longer.count() as u64 > STRAY_CALLS
+}
+
+/// Calls that come in runs of one length, which take turns with another call's, as the directions of two
+/// halo exchanges do. Returns the last of the first run, and that length.
+pub fn runs<'a>(series: &Series, all: impl Iterator<Item = &'a Series>) -> Option<(usize, usize)> {
+    let beside = |other: &Series| {
+        let mut ends = series.counts_before(other);
+        ends.dedup();
+        let lengths = Vec::from_iter(ends.windows(2).map(|pair| pair[1] - pair[0]));
+        let length =
+            usual(&lengths).filter(|&it| it > 1 && lengths.len() as u64 >= FEWEST_ROUNDS)?;
+        Some((median(ends.iter().map(|end| (end + length - 1) % length))?, length))
+    };
+    let alike = all.filter(|other| !is_rarer(other, series) && !is_rarer(series, other));
+    alike.take(MOST_COMPARED).filter_map(beside).max_by_key(|&(_, length)| length)
 }
 
 /// A site serves its peers in turn, and `outer` is its call for one of them.

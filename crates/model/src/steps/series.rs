@@ -91,11 +91,15 @@ impl Series {
 
     /// How many of its calls came between each two of `other`'s, as far as both were kept.
     pub fn counts_between(&self, other: &Series) -> Vec<usize> {
+        self.counts_before(other).windows(2).map(|pair| pair[1] - pair[0]).collect()
+    }
+
+    /// The same from the beginning to each of `other`'s.
+    pub fn counts_before(&self, other: &Series) -> Vec<usize> {
         let known = other.calls.kept.iter().take_while(|it| it.issued <= kept_until(&self.calls));
         let before =
             |call: &Occurrence| self.calls.kept.partition_point(|it| it.issued < call.issued);
-        let positions = Vec::from_iter(known.map(before));
-        positions.windows(2).map(|pair| pair[1] - pair[0]).collect()
+        known.map(before).collect()
     }
 }
 
