@@ -1,5 +1,6 @@
 //! Compares the ranks' work, and says how a replay is to change it.
 
+mod chance;
 mod even;
 mod on_demand;
 mod peers;

@@ -5,6 +5,7 @@
 //! throughout, one that is slow for a while and one that stalls, and leaves alone the steps that are
 //! long on all ranks. The pieces that most peers lack are then compared as a sum, too.
 
+use super::chance::{variance_between, variance_by_length};
 use super::on_demand;
 use crate::replay::{Change, Changes};
 use rankscope_model::stream::GroupIndex;
@@ -25,8 +26,6 @@ const DEVIATIONS: f64 = 3.7;
 const DISTANCE: f64 = 2.2;
 const RECURRING: f64 = 3.0;
 const SHORTEST_SHIFT_NS: f64 = 1000.0;
-/// Fewer peers may agree by chance.
-const FEWEST_TO_AGREE: usize = 5;
 /// The sums are compared with those of this many peers at most.
 const SAMPLED_PEERS: usize = 31;
 
@@ -252,19 +251,6 @@ impl<'a> Peers<'a> {
     }
 }
 
-/// The most that an instance can vary by chance, given how well the peers' means agree. A piece's own
-/// variance overstates that where its instances differ by design, as when one call site ends both a step's
-/// work and the short gaps between its exchanges. `alike` is in the order of the means.
-fn variance_between(alike: &[&Histogram]) -> f64 {
-    match &alike[..(3 * alike.len()).div_ceil(4)] {
-        quick @ [first, .., last] if quick.len() >= FEWEST_TO_AGREE => {
-            // Twice their range, since that of a few may be small by luck.
-            (2.0 * (last.mean_ns() - first.mean_ns())).powi(2) * last.count()
-        }
-        _ => f64::INFINITY,
-    }
-}
-
 /// Of several rows.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Sum {
@@ -326,7 +312,8 @@ fn compare(excess: &mut Excess, Row { piece, times }: &Row, usual: Usual, may_qu
     }
     excess.total_ns += extra_ns;
     excess.once_ns += if count < RECURRING { extra_ns } else { 0.0 };
-    excess.variance += count * usual.variance;
+    excess.variance +=
+        (count * usual.variance).min(variance_by_length(times.buckets(), usual.times.buckets()));
     excess.shifted_ns += if is_shifted(times, usual.times) { extra_ns } else { 0.0 };
     excess.changes.push((*piece, Change::ByLength(factors)));
     extra_ns

@@ -1,7 +1,8 @@
 //! Who is blamed, and for how much.
 
+use rankscope_format::rank::CommRank;
 use rankscope_simulator::patterns::{self, Exchange};
-use rankscope_simulator::{Delay, Program};
+use rankscope_simulator::{Action, Delay, Message, Program};
 
 use super::cases::{Case, ROUNDS, WORK};
 use super::trial::{Trial, for_seeds, without_delays};
@@ -53,6 +54,29 @@ fn a_slow_rank_that_others_poll_for() {
         let bytes = [256, 64 << 10][seed as usize % 2];
         let program = patterns::halo(&[3, 2], WORK, bytes, Exchange::Test);
         finds_the_planted(Case::new(seed, |_, _| ("halo by Test".into(), program)).with_slow_rank())
+    });
+}
+
+/// One call site ends both a step's work and the short gaps between its exchanges.
+#[test]
+fn a_rank_that_is_a_few_percent_slow_is_found_among_few() {
+    for_seeds(16, |seed| {
+        let size = 2 + seed as u32 % 4;
+        let mut program = Program::new(size);
+        for rank in 0..size {
+            let [to, from] = [1, size - 1].map(|by| CommRank(((rank + by) % size) as i32));
+            let message = |peer| Message { comm: Program::WORLD, peer, tag: 0, bytes: 256 };
+            for work in [WORK].into_iter().chain([WORK / 100; 5]) {
+                program.push(rank, 10, Action::Compute(work));
+                program.push(rank, 20, Action::Sendrecv(message(to), message(from)));
+            }
+        }
+        let mut case = Case::new(seed, |_, _| ("halo by Sendrecv".into(), program));
+        case.job.machine.noise = 0.01;
+        case.job.delays.push(Delay::of(case.random.u32(..size), 0.04 + 0.04 * case.random.f64()));
+        let mut trial = case.trial();
+        trial.expect_blamed(&[case.job.delays[0].ranks.start]);
+        trial
     });
 }
 
