@@ -1,5 +1,6 @@
 //! What a store holds of a recording: each uploader's newest index, and files that were copied there.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::time::Duration;
@@ -57,18 +58,35 @@ impl Catalogue {
         self.indexes.insert(COPIED.into(), (String::new(), Index { files, ..Index::default() }));
 
         (self.files, self.beating) = Default::default();
+        let age_of = |uploader: &str, index: &Index| {
+            let age = newest.get(uploader).map_or(Duration::ZERO, |it| it.1.age);
+            age.saturating_add(Duration::from_millis(index.delay_ms))
+        };
+        let successors = furthest_uploaders(&self.indexes, age_of);
         for (uploader, (_, index)) in &self.indexes {
-            for (name, places) in index.files.iter().filter(|(name, _)| Kind::of(name).is_some()) {
+            let speaks_for = |stem: &str| {
+                uploader == COPIED || successors.get(stem).is_none_or(|it| it == uploader)
+            };
+            let is_wanted = |name: &str| match Kind::of(name) {
+                Some(Kind::Segment { stem, .. }) => speaks_for(stem),
+                kind => kind.is_some(),
+            };
+            for (name, places) in index.files.iter().filter(|(name, _)| is_wanted(name)) {
                 let file = (length_of(places), uploader.clone());
                 if self.files.get(name).is_none_or(|other| other.0 < file.0) {
                     self.files.insert(name.clone(), file);
                 }
             }
-            let age = newest.get(&uploader[..]).map_or(Duration::ZERO, |it| it.1.age);
-            let age = age.saturating_add(Duration::from_millis(index.delay_ms));
+            let age = age_of(uploader, index);
             let state =
                 if age > OVERDUE { UploadedState::Overdue(age) } else { UploadedState::Alive };
-            self.beating.extend(index.beating.iter().map(|stem| (stem.clone(), state)));
+            self.beating.extend(
+                index
+                    .beating
+                    .iter()
+                    .filter(|stem| speaks_for(stem))
+                    .map(|stem| (stem.clone(), state)),
+            );
         }
         Ok(())
     }
@@ -86,6 +104,24 @@ impl Catalogue {
         });
         Some(extents.collect())
     }
+}
+
+/// For each process, the uploader that has got furthest with its log. One that has died leaves its index behind.
+fn furthest_uploaders(
+    indexes: &BTreeMap<String, (String, Index)>,
+    age_of: impl Fn(&str, &Index) -> Duration,
+) -> HashMap<&str, &str> {
+    let mut furthest = HashMap::new();
+    for (uploader, (_, index)) in indexes.iter().filter(|(name, _)| *name != COPIED) {
+        for (name, places) in &index.files {
+            let Some((stem, number)) = layout::parse_segment_name(name) else { continue };
+            let reach =
+                (number, length_of(places), Reverse(age_of(uploader, index)), &uploader[..]);
+            let known = furthest.entry(stem).or_insert(reach);
+            *known = reach.max(*known);
+        }
+    }
+    furthest.into_iter().map(|(stem, (.., uploader))| (stem, uploader)).collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]

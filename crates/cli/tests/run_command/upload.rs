@@ -65,7 +65,7 @@ fn a_hang_is_explained_after_its_culprits_host_is_gone() {
 }
 
 #[test]
-fn an_outage_loses_nothing() {
+fn an_outage_and_a_killed_uploader_lose_nothing() {
     let Some(sandbox) = beside_a_store(
         r#"start_store
            touch slow
@@ -81,6 +81,8 @@ fn an_outage_loses_nothing() {
            until grep -q 'cannot read' watched; do sleep 0.1; done
            start_store
            until [[ $(grep -c 'caught up' said) = 2 ]]; do sleep 0.2; done
+           killed=$(grep -slx rankscope-send /proc/[0-9]*/comm | cut -d/ -f3)
+           kill -KILL $killed
            touch go
            wait $job
            wait $watcher

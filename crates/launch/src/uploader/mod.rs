@@ -5,11 +5,12 @@
 //! begins and ends with an empty line.
 
 mod clients;
+mod relay;
 mod server;
 mod symbols;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::io::{self, BufRead, BufReader, ErrorKind, PipeReader, Read};
+use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
@@ -43,36 +44,22 @@ pub struct UploadedJob<'a> {
 }
 
 pub struct Uploader {
-    connection: UnixStream,
-    /// Closes when the uploader has closed the connection.
-    relay: PipeReader,
+    /// We close our half when the command has ended, and the relay its own after the last turn.
+    relay: UnixStream,
 }
 
 impl Uploader {
     /// Starts one unless this host has one for the job. All signals must be blocked.
     pub fn connect(job: &UploadedJob, frontend: &impl Frontend) -> io::Result<Self> {
-        let connection = connect_or_start(job)?;
-        let (relay, under_way) = io::pipe()?;
-        let mut lines = BufReader::new(&connection).lines().map_while(Result::ok).peekable();
-        sys::fork_dying_with_us(move || {
-            while let Some(message) = lines.next_if(|line| !line.is_empty()) {
-                frontend.complain(message);
-            }
-            if lines.next().is_none() {
-                let (url, dir) = (job.url, job.dir.display());
-                frontend.complain(format_args!(
-                    "the uploader has died, so {url} will lack the rest of {dir}"
-                ));
-            }
-            drop(under_way);
-        })?;
-        Ok(Self { connection, relay })
+        let (connection, (relay, run)) = (connect_or_start(job)?, UnixStream::pair()?);
+        sys::fork_dying_with_us(move || relay::stay_connected(connection, &run, job, frontend))?;
+        Ok(Self { relay })
     }
 
     /// Waits until all that has been recorded is in the store, since a pod's disk goes when `run`
     /// does. Returns false if that takes too long.
     pub fn finish(self) -> bool {
-        let _ = self.connection.shutdown(Shutdown::Write);
+        let _ = self.relay.shutdown(Shutdown::Write);
         let deadline = Instant::now() + LAST_TURN_TIMEOUT;
         // SIGTERM is how a pod is told to end, and so no reason to give up.
         while sys::wait_until_readable(&self.relay, PollTimeout::from(100u8)) != Ok(true) {

@@ -94,6 +94,20 @@ fn stored_bytes(store: &Arc<Unreliable>) -> u64 {
 }
 
 #[test]
+fn an_uploader_replaces_one_that_has_died() {
+    let (store, mut host) = (Unreliable::new(0), Host::new(2, 1000, 2));
+    for (name, turns) in [("second", 3), ("first", 20)] {
+        (0..turns).for_each(|_| host.append(0, 600));
+        host.append(1, 10);
+        Upload::new(store.bucket(), name).send(&host.list()).unwrap();
+    }
+    let (mirror, copy) = mirror_of(&store);
+    mirror.refresh().unwrap();
+    assert_eq!(logs_in(copy.path()), logs_in(host.dir.path()));
+    assert_same_bytes(&mirror, copy.path(), host.dir.path());
+}
+
+#[test]
 fn failures_and_trimming_change_no_byte_and_leave_no_litter() {
     for seed in 0..6 {
         let (mut random, store) = (fastrand::Rng::with_seed(seed), Unreliable::new(seed));
