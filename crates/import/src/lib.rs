@@ -15,6 +15,7 @@ mod mpi;
 mod names;
 mod npkit;
 mod nsys;
+mod one_group;
 pub mod otf2;
 mod process;
 mod pytorch;

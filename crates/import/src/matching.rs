@@ -2,8 +2,8 @@
 
 use crate::names::{Namer, Names};
 use crate::process::{Call, Group, Operation, Process, Progress};
-use crate::vocabulary;
 use crate::windows::{self, Round};
+use crate::{one_group, vocabulary};
 use rankscope_format::event::{NameId, UNKNOWN_SIZE};
 use rankscope_format::kernels::is_ccl_kernel;
 use rankscope_format::rank::CommRank;
@@ -11,9 +11,11 @@ use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 
 const BY_ORDER: &str = "the files do not say which collective an NCCL kernel is, so the kernels are \
-    matched by their order, as if each involved all ranks. Their sizes are unknown";
+    matched by their order, as if each involved all ranks, which their times allow. Their sizes are unknown";
 const UNLIKE: &str = "the files do not say which collective an NCCL kernel is, and the ranks ran \
     different series of them, so no waiting is found";
+const APART: &str = "the files do not say which collective an NCCL kernel is, and the kernels' times show \
+    that they did not all involve all ranks, so no waiting is found";
 const BY_TIME: &str = "the ranks' traces hold different numbers of collectives, so their first \
     common one was chosen by the hosts' clocks";
 
@@ -70,9 +72,12 @@ pub fn line_up(ranks: &mut [Process], names: &Names) {
     for mut round in windows::take_rounds(ranks) {
         begin_together(&mut round, ranks);
         if is_undescribed {
-            let are_alike = are_alike(&round);
-            ranks.iter_mut().for_each(|rank| rank.note(if are_alike { BY_ORDER } else { UNLIKE }));
-            round.retain(|_, _| are_alike);
+            let obstacle = match are_alike(&round) {
+                true => (!one_group::fits(&round)).then_some(APART),
+                false => Some(UNLIKE),
+            };
+            ranks.iter_mut().for_each(|rank| rank.note(obstacle.unwrap_or(BY_ORDER)));
+            round.retain(|_, _| obstacle.is_none());
         }
         number(&mut round, &numbered, &mut next);
         round.into_iter().for_each(|(place, own)| ranks[place].operations.extend(own));
@@ -142,7 +147,7 @@ fn begin_together(round: &mut Round, ranks: &mut [Process]) {
 }
 
 impl Progress {
-    fn during(self) -> Option<(u64, u64)> {
+    pub fn during(self) -> Option<(u64, u64)> {
         match self {
             Self::Ran { start, duration } => Some((start, start.saturating_add(duration))),
             _ => None,

@@ -56,6 +56,29 @@ fn several_processes_are_numbered_by_their_gpus() {
 }
 
 #[test]
+fn ranks_whose_times_show_separate_groups_are_not_matched() {
+    for is_one_group in [true, false] {
+        let mut rows = String::from("DELETE FROM CUPTI_ACTIVITY_KIND_KERNEL;");
+        for (step, rank) in (0..40u64).flat_map(|step| (0..4u64).map(move |rank| (step, rank))) {
+            // Rank 3 is late in two steps of three, and then holds up all ranks, or only rank 2.
+            let (due, delay) = (1_000_000 + step * 20_000_000, step % 3 * 4_000_000);
+            let start = due + if rank == 3 { delay } else { 0 };
+            let end = due + 100_000 + if is_one_group || rank >= 2 { delay } else { 0 };
+            rows += &format!(
+                "INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES ({start}, {end}, {rank}, {} << 24, 2);",
+                20 + rank
+            );
+        }
+        let folder = Folder::new();
+        folder.database("report", &[TABLES, &rows].concat());
+        let report = folder.json("report", "report");
+        assert_eq!(warns(&report, "matched by their order"), is_one_group);
+        assert_eq!(warns(&report, "did not all involve all ranks"), !is_one_group);
+        assert_eq!(report["waits"][0]["waiting_ns"].as_u64() > Some(0), is_one_group);
+    }
+}
+
+#[test]
 fn a_report_that_is_not_exported_says_how() {
     let folder = Folder::new();
     assert!(
