@@ -25,8 +25,16 @@ int main(int argc, char **argv) {
     OK(cudaStreamSynchronize(stream));
     MPI_Barrier(MPI_COMM_WORLD);
 
-    if (hang == "absent" && me == 1)
+    if ((hang == "absent" || hang == "aborted") && me == 1)
         pause();
+    // As a watchdog does.
+    if (hang == "aborted") {
+        sum(count);
+        sleep(4);
+        OK(ncclCommAbort(comm));
+        sleep(1);
+        abort();
+    }
     // Rank 0's host waits for its GPU first, so it issues the fewest.
     if (hang == "stuck_gpu") {
         if (me == 1)

@@ -98,6 +98,13 @@ def test_planted_hangs(folder: Path) -> Iterator[str]:
             yield from found
 
 
+def test_abort_of_a_static_library(folder: Path) -> Iterator[str]:
+    program = rig.compile_cuda(folder, "hangs.cu", ["-ccbin", "mpicxx", "-lnccl_static"])
+    rig.record(folder, [*rig.mpirun(3), program, "aborted"], check=False)
+    if ruling(found := status(folder, "aborted")) != ("absent", [1]):
+        yield f"rank 1 is not named as absent: {found.get('text')}"
+
+
 def in_pytorch(hang: str) -> rig.Words:
     return [*rig.torchrun(3), rig.HERE / "hangs_job.py", hang]
 

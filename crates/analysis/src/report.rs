@@ -2,7 +2,7 @@
 
 use crate::TimeSpent;
 use crate::annotations::Annotations;
-use crate::causes::{CauseRows, Usage};
+use crate::causes::{CauseRows, Usage, tasks_hide_idle_threads};
 use crate::findings::{Experiments, Facts, Finding};
 use crate::gpu::GpuWork;
 use crate::hang::faults_of_finished_job;
@@ -116,6 +116,9 @@ impl<'a> Report<'a> {
                 "the job made too many calls to analyse here, so ask `rankscope report`".into(),
             ],
         };
+        if tasks_hide_idle_threads(model, usage) {
+            undecided.push("how evenly OpenMP's threads share tasks is not measured".into());
+        }
 
         let (profile, gpu) = (Profile::of(model), GpuWork::of(model, gpus));
         let annotations = Annotations::of(model, steps);

@@ -72,14 +72,15 @@ impl TimeSpent {
         let work = work.saturating_sub(waits.idle_ns[index]);
         // The usage has MPI's own reads and writes too, where the recording has any usage.
         let own_io = in_files(true).max(usage.work.io).min(work);
-        let shared_io = in_files(false).min(totals.split.transfer_ns);
+        let transfer = totals.split.transfer_ns.saturating_sub(totals.unseen.with_unseen_partners);
+        let shared_io = in_files(false).min(transfer);
         let no_core_ns =
             usage.work.no_core.saturating_add(totals.no_core_in_calls).min(work - own_io);
         let mut seen = Self {
             compute_ns: work - own_io - no_core_ns,
             no_core_ns,
             waiting_ns: totals.split.waiting().saturating_add(unended),
-            transfer_ns: totals.split.transfer_ns - shared_io,
+            transfer_ns: transfer - shared_io,
             io_ns: own_io + shared_io,
             startup_ns,
             unseen_ns: 0,

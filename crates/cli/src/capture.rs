@@ -34,7 +34,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 pub struct Options {
     #[command(flatten)]
     recording: Choice,
-    /// Record every kernel and copy. Launches then stay about 1 us slower until the job ends
+    /// Record every kernel and copy. Launches then stay a little slower until the job ends
     #[arg(long, group = "what")]
     gpu: bool,
     /// Sample all threads' stacks, 99 times a second

@@ -155,10 +155,12 @@ fn uneven_threads_under_llvms_runtime() {
 }
 
 #[test]
-fn threads_that_run_tasks_in_a_barrier_are_not_idle() {
+fn threads_that_run_tasks_are_called_neither_idle_nor_busy() {
     let (_turn, Some(mpi)) = (alone(), Mpi::openmpi()) else { return };
     let report = record(&mpi, &[], ["tasks", "0", "0"]).json();
-    assert_eq!(report["thread_efficiency"]["load_balance"], 1.0);
+    assert!(report["thread_efficiency"].is_null(), "{}", report["thread_efficiency"]);
+    assert_eq!(columns(&report["parallel_regions"], "rank mean_busy_ns"), ["0 null", "1 null"]);
+    assert!(report["undecided"].to_string().contains("share tasks"), "{}", report["undecided"]);
     assert!(!report["findings"].to_string().contains("thread_imbalance"), "{}", report["findings"]);
 }
 

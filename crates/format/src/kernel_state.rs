@@ -68,6 +68,11 @@ impl KernelState {
     pub fn is_running(&self) -> bool {
         self.state == 'R'
     }
+
+    /// Whether it sleeps for a set time, and waits for nothing else.
+    pub fn is_on_a_timer(&self) -> bool {
+        self.system_call == "nanosleep"
+    }
 }
 
 /// `asleep in read on /data/mesh.h5`.

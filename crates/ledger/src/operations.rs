@@ -1,9 +1,12 @@
 //! Follows NCCL's operations from the call that issues them to their end on the GPU.
 
-use crate::{Call, CollectiveSignature, Definitions, Observer, size_class, size_class_bounds};
+use crate::{
+    Call, Channel, CollectiveSignature, Definitions, Direction, Observer, Volume, size_class,
+    size_class_bounds,
+};
 use rankscope_format::activity::{Enqueued, Finished, GpuTime, Issued, Started};
-use rankscope_format::event::{CommId, ContextId, NameId, SiteId, UNKNOWN_SIZE};
-use rankscope_format::functions::FunctionId;
+use rankscope_format::event::{CommId, ContextId, NameId, SiteId, UNKNOWN_SIZE, known_size};
+use rankscope_format::functions::{FunctionId, Role};
 use rankscope_format::time::LocalTime;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -35,6 +38,7 @@ pub(crate) struct Issue {
     pub(crate) captured: bool,
     pub(crate) name: NameId,
     pub(crate) seq_num: u64,
+    pub(crate) has_run: bool,
 }
 
 /// One collective, send or receive on a GPU. Each replay of a graph makes new ones.
@@ -104,6 +108,8 @@ pub struct OperationTotals {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Operations {
     pub totals: FxHashMap<OperationKind, OperationTotals>,
+    /// The messages of graphs, from each one's second replay on. Its call stands for the first.
+    pub replayed: FxHashMap<Channel, Volume>,
     pub(crate) issues: FxHashMap<u64, Issue>,
     pub(crate) in_flight: FxHashMap<u64, (Operation, OperationKind)>,
 }
@@ -127,6 +133,9 @@ impl Operations {
 
     pub(crate) fn restart(&mut self) {
         self.totals.clear();
+        for (channel, volume) in std::mem::take(&mut self.replayed) {
+            *self.replayed.entry(Channel { is_paused: true, ..channel }).or_default() += volume;
+        }
         for (operation, kind) in self.in_flight.values().filter(|(it, _)| !it.is_paused) {
             let totals = self.totals.entry(*kind).or_default();
             totals.enqueued += 1;
@@ -140,7 +149,10 @@ impl Operations {
 
     pub(crate) fn issue(&mut self, time: LocalTime, issued: &Issued, origin: Option<IssuingCall>) {
         let &Issued { ticket, stream, captured, name, seq_num } = issued;
-        self.issues.insert(ticket, Issue { origin, time, stream, captured, name, seq_num });
+        self.issues.insert(
+            ticket,
+            Issue { origin, time, stream, captured, name, seq_num, has_run: false },
+        );
         if self.issues.len() > MOST_ISSUES {
             let mut tickets = Vec::from_iter(self.issues.keys().copied());
             let oldest_kept = *tickets.select_nth_unstable(MOST_ISSUES / 2).1;
@@ -163,9 +175,16 @@ impl Operations {
         let issue = self.issues.remove(&what.ticket);
         let issue = issue.map(|issue| Issue { origin: issue.origin.or(around), ..issue });
         let is_replay = issue.is_some_and(|issue| issue.captured);
-        self.issues.extend(issue.filter(|_| is_replay).map(|issue| (what.ticket, issue)));
+        self.issues.extend(
+            issue
+                .filter(|_| is_replay)
+                .map(|issue| (what.ticket, Issue { has_run: true, ..issue })),
+        );
 
         let origin = issue.map_or(around, |issue| issue.origin);
+        if issue.is_some_and(|issue| issue.has_run) {
+            self.add_replayed(what, is_paused);
+        }
         let is_collective = what.function.function().is_collective();
         let (ranks, sequence) =
             definitions.enqueue(what, origin.map(|call| call.comm), is_collective);
@@ -199,6 +218,21 @@ impl Operations {
         } else {
             observer.operation(&operation);
         }
+    }
+
+    fn add_replayed(
+        &mut self,
+        &Enqueued { function, comm, peer, bytes, .. }: &Enqueued,
+        is_paused: bool,
+    ) {
+        let direction = match function.function().role {
+            Role::Send => Direction::Sent,
+            Role::Recv => Direction::Received,
+            _ => return,
+        };
+        let channel = Channel { comm, peer, tag: 0, direction, completed: true, is_paused };
+        *self.replayed.entry(channel).or_default() +=
+            Volume { messages: 1, bytes: known_size(bytes).unwrap_or(0) };
     }
 
     fn kind_of(&self, what: &Enqueued, ranks: u32) -> OperationKind {

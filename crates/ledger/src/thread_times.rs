@@ -88,6 +88,7 @@ impl ThreadTimes {
             duration: all.duration.saturating_add(more.duration),
             mean_busy: all.mean_busy.saturating_add(more.mean_busy),
             most_busy: all.most_busy.saturating_add(more.most_busy),
+            with_tasks: all.with_tasks.saturating_add(more.with_tasks),
             site: more.site,
             threads: all.threads.max(more.threads),
         };

@@ -84,6 +84,11 @@ impl Model {
         self.ranks.binary_search_by_key(&id, |rank| rank.id).ok().map(|index| &self.ranks[index])
     }
 
+    /// Up to `most` ranks, evenly spread.
+    pub fn sampled_ranks(&self, most: usize) -> impl Iterator<Item = &Rank> {
+        self.ranks.iter().step_by(self.ranks.len().div_ceil(most).max(1))
+    }
+
     /// Whether some member of the job, or of one of its communicators, has no recording.
     pub fn lacks_ranks(&self) -> bool {
         self.world.size.is_some_and(|size| size as usize > self.ranks.len())

@@ -14,9 +14,10 @@ use std::collections::BTreeMap;
 pub struct Traffic {
     #[serde(rename = "traffic")]
     pub pairs: Vec<Pair>,
-    pub unmatched_messages: u64,
+    /// None for a window that ends before the job does, since their partners may lie beyond it.
+    pub unmatched_messages: Option<u64>,
     /// Of those, the sends.
-    pub unmatched_sends: u64,
+    pub unmatched_sends: Option<u64>,
     /// Sends and receives whose other end is in another world, or is not known.
     #[serde(skip)]
     pub unrouted: u64,
@@ -41,7 +42,9 @@ impl Traffic {
     pub(crate) fn of(ranks: &[Rank], communicators: &Communicators) -> Self {
         let (mut counts, mut unrouted) = (Vec::new(), 0u64);
         for rank in ranks {
-            for (&channel, &volume) in rank.ledger.channels() {
+            for (&channel, &volume) in
+                rank.ledger.channels().chain(&rank.ledger.activities.operations.replayed)
+            {
                 let Channel { comm, peer, direction, .. } = channel;
                 match communicators.route(rank.id, rank.definitions(), comm, peer, direction) {
                     Some(route) => counts.push(Count { route, channel, volume }),
@@ -50,10 +53,14 @@ impl Traffic {
             }
         }
         let whole = ranks.iter().filter(|rank| rank.ledger.lost == 0).map(|rank| rank.id).collect();
-        let (sends, receives) = left_over(&counts);
-        let pairs = pairs(&counts, &whole);
-        let unmatched_messages = sends.saturating_add(receives);
-        Self { pairs, unmatched_messages, unmatched_sends: sends, unrouted }
+        let is_cut_short = ranks.iter().any(|rank| rank.log.is_cut_short());
+        let unmatched = (!is_cut_short).then(|| left_over(&counts));
+        Self {
+            pairs: pairs(&counts, &whole),
+            unmatched_messages: unmatched.map(|(sends, receives)| sends.saturating_add(receives)),
+            unmatched_sends: unmatched.map(|(sends, _)| sends),
+            unrouted,
+        }
     }
 }
 

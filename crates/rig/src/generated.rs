@@ -142,11 +142,36 @@ impl Process {
 
     /// A collective of 8 bytes, in which `inside` happens.
     pub fn call(&mut self, function: &str, comm: CommId, end: u64, inside: impl FnOnce(&mut Self)) {
+        self.enter(
+            function,
+            Enter { comm, peer: CommRank::NONE, sent: 8, ..Enter::default() },
+            end,
+            inside,
+        );
+    }
+
+    /// A send or a receive on [`COMM`].
+    pub fn message(
+        &mut self,
+        function: &str,
+        peer: CommRank,
+        bytes: u64,
+        inside: impl FnOnce(&mut Self),
+    ) {
+        let (sent, received) = if function.ends_with("Send") { (bytes, 0) } else { (0, bytes) };
+        self.enter(
+            function,
+            Enter { comm: COMM, peer, sent, received, ..Enter::default() },
+            0,
+            inside,
+        );
+    }
+
+    fn enter(&mut self, function: &str, enter: Enter, end: u64, inside: impl FnOnce(&mut Self)) {
         let (function, site) = (functions::named(function).unwrap().id, SiteId(1));
-        let enter = Enter { time: LocalTime(self.now), site, function, comm, ..Enter::default() };
         self.writer.events().enter(
             LaneId(0),
-            &Enter { peer: CommRank::NONE, sent: 8, ..enter },
+            &Enter { time: LocalTime(self.now), site, function, ..enter },
             &[],
         );
         inside(self);
@@ -205,7 +230,11 @@ impl Process {
     }
 
     pub fn exit(self) {
-        self.writer.exit(LocalTime(self.now), 0).unwrap();
+        self.exit_with(0);
+    }
+
+    pub fn exit_with(self, status: u8) {
+        self.writer.exit(LocalTime(self.now), status.into()).unwrap();
     }
 
     pub fn heartbeat(&mut self, time: u64) {

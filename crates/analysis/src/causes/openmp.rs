@@ -1,6 +1,7 @@
 //! OpenMP's parallel regions, and POP's efficiencies for a rank's threads.
 
 use super::Usage;
+use crate::findings::COSTLY;
 use rankscope_format::rank::WorldRank;
 use rankscope_model::{Model, Rank};
 use serde::Serialize;
@@ -14,9 +15,10 @@ pub struct ParallelRegionRow {
     pub threads: u32,
     pub count: u64,
     pub time_ns: u64,
-    /// Outside barriers: the average thread's time, and that of each run's busiest.
-    pub mean_busy_ns: u64,
-    pub most_busy_ns: u64,
+    /// Outside barriers: the average thread's time, and that of each run's busiest. None if the region
+    /// makes tasks, which threads run inside barriers.
+    pub mean_busy_ns: Option<u64>,
+    pub most_busy_ns: Option<u64>,
 }
 
 /// From 0 to 1, over the ranks that have parallel regions.
@@ -42,23 +44,34 @@ impl ParallelRegionRow {
             threads: region.threads,
             count: region.runs,
             time_ns: region.duration,
-            mean_busy_ns: region.mean_busy,
-            most_busy_ns: region.most_busy,
+            mean_busy_ns: (region.with_tasks == 0).then_some(region.mean_busy),
+            most_busy_ns: (region.with_tasks == 0).then_some(region.most_busy),
         }));
         rows.sort_by_cached_key(|row| {
-            (Reverse(row.time_ns.saturating_sub(row.mean_busy_ns)), row.place.clone())
+            (
+                Reverse(row.mean_busy_ns.map(|busy| row.time_ns.saturating_sub(busy))),
+                row.place.clone(),
+            )
         });
         rows
     }
 
-    pub fn load_balance(&self) -> f64 {
-        self.mean_busy_ns as f64 / self.most_busy_ns.max(1) as f64
+    pub fn load_balance(&self) -> Option<f64> {
+        Some(self.mean_busy_ns? as f64 / self.most_busy_ns?.max(1) as f64)
     }
 }
 
 /// The most that any of a rank's regions had, or 1.
 pub fn threads_of(rank: &Rank) -> u32 {
     rank.ledger.activities.threads.parallel_regions.values().map(|it| it.threads).fold(1, u32::max)
+}
+
+/// Whether tasks fill so much of some rank's work that idle threads there could be a finding.
+pub fn tasks_hide_idle_threads(model: &Model, usage: &Usage) -> bool {
+    model.ranks.iter().zip(&usage.0).any(|(rank, usage)| {
+        let regions = rank.ledger.activities.threads.parallel_regions.values();
+        regions.map(|it| it.with_tasks as f64).sum::<f64>() > COSTLY * usage.work.duration as f64
+    })
 }
 
 impl ThreadEfficiency {
@@ -76,7 +89,7 @@ impl ThreadEfficiency {
                     (mean_busy + region.mean_busy as f64, most_busy + region.most_busy as f64);
             }
         }
-        (work > 0.0 && most_busy > 0.0).then(|| Self {
+        (work > 0.0 && most_busy > 0.0 && !tasks_hide_idle_threads(model, usage)).then(|| Self {
             serial_share: serial / work,
             load_balance: mean_busy / most_busy,
             openmp: busy / work,

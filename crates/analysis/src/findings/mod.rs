@@ -44,7 +44,7 @@ pub(crate) use wording::at as call_at;
 /// Nothing that saves less than this share of the run is a finding.
 const NOTABLE: f64 = 0.02;
 /// The same for what every job has some of, such as transfers and jitter, or what happened only once.
-const COSTLY: f64 = 0.1;
+pub(crate) const COSTLY: f64 = 0.1;
 /// A job that loses less than this in all is not slow, however short it is.
 const SHORTEST_SAVING_NS: u64 = 10_000_000;
 

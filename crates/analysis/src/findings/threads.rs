@@ -44,11 +44,13 @@ pub fn add(facts: Facts, findings: &mut Vec<Finding>) -> Option<()> {
     let region = ParallelRegionRow::of(facts.model, rank).into_iter().next()?;
     let [uneven, serial] = loss(rank, work, work);
     let (what, detail, advice) = if uneven >= serial {
-        let balance = whole_percent(region.load_balance());
-        let detail = format!(
-            "The load balance of {} threads is {balance} in {}",
-            region.threads, region.place
-        );
+        let detail = match region.load_balance().map(whole_percent) {
+            Some(balance) => format!(
+                "The load balance of {} threads is {balance} in {}",
+                region.threads, region.place
+            ),
+            None => format!("They idle in those runs of {} that make no tasks", region.place),
+        };
         (
             "share their work unevenly",
             detail,

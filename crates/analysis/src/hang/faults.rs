@@ -93,7 +93,7 @@ fn by_call(
 }
 
 fn unreceived(model: &Model, job: &Job) -> Vec<String> {
-    if model.traffic.unmatched_sends == 0 {
+    if model.traffic.unmatched_sends.is_none_or(|sends| sends == 0) {
         return Vec::new();
     }
     let (messages, mut last_sends) = (PendingMessages::new(job), LastSends::default());

@@ -51,7 +51,11 @@ impl Rewind {
     /// A teardown that ends a standstill is no progress.
     pub fn discount_teardowns(&self, processes: &mut [Process]) {
         for process in processes {
-            if let Some(it) = self.teardowns.get(&process.rank).filter(|it| it.follows_standstill) {
+            if let Some(it) = self
+                .teardowns
+                .get(&process.rank)
+                .filter(|it| it.follows_standstill && !it.is_inferred)
+            {
                 process.moved_at = process.as_of(&it.before).moved_at;
             }
         }
@@ -81,15 +85,16 @@ impl Rewind {
             let search = HangSearch::new(world, &processes);
             // NCCL can fail to report an operation's end, which must not spoil a job that finished.
             let has_finished = present.iter().all(|process| process.is_finished);
+            let is_inferred = self.teardowns.values().any(|it| it.is_inferred);
             if let Some(hang) = search.hang_after(self.standstill_ns)
                 && hang.waiters.iter().copied().any(timed_out)
-                && !(has_finished
+                && !((has_finished || is_inferred)
                     && [Verdict::Stalled, Verdict::Unknown].contains(&hang.conclusion.verdict))
             {
                 return Some((hang, states::of_ranks(&search.graph(0))));
             }
         }
-        if deaths.first.is_empty() || self.teardowns.is_empty() {
+        if deaths.first.is_empty() || self.teardowns.values().all(|it| it.is_inferred) {
             return None;
         }
         let processes = rewound(|process, _| !process.is_finished);

@@ -4,7 +4,7 @@ use super::process::Process;
 use rankscope_format::definition::Thread;
 use rankscope_format::functions::{Function, FunctionId, Role};
 use rankscope_format::time::LocalTime;
-use rankscope_ledger::{Call, CallEnd, Observer};
+use rankscope_ledger::{Call, CallEnd, Observer, Operation};
 use rankscope_trace::{Liveness, RankSnapshot};
 
 const ABORT: FunctionId = FunctionId::of(b"ncclCommAbort");
@@ -21,6 +21,8 @@ pub struct Teardown {
     pub is_timeout: bool,
     /// The same, with a call or an operation open.
     pub interrupts_wait: bool,
+    /// No call shows it, so the operation that it seems to have ended may have ended by itself.
+    pub is_inferred: bool,
 }
 
 impl Teardown {
@@ -29,6 +31,9 @@ impl Teardown {
         let has_aborted = process.calls_of(ABORT) > 0 || process.has_given_up_a_wait();
         let has_failed = process.state.liveness == Liveness::Ended && !process.is_finished;
         let sites = || process.ledger.all_sites();
+        if has_freed_unseen(process) {
+            return Self::inferred(process, standstill_ns);
+        }
         if !(has_aborted || has_failed && sites().any(|site| is_teardown(site.function))) {
             return None;
         }
@@ -53,7 +58,45 @@ impl Teardown {
         let follows_standstill = then.ran_since(since) >= standstill_ns;
         let is_timeout = has_aborted && follows_standstill;
         let interrupts_wait = is_timeout && waiting_since.is_some();
-        Some(Self { before, follows_standstill, is_timeout, interrupts_wait })
+        Some(Self { before, follows_standstill, is_timeout, interrupts_wait, is_inferred: false })
+    }
+
+    /// An abort that no hook has seen looks like the end of a long operation.
+    fn inferred(process: &Process, standstill_ns: u64) -> Option<Self> {
+        let since = process.moved_at - LONGEST_TEARDOWN_NS;
+        let mut last = LastLongOperation { shortest_ns: standstill_ns, end: None };
+        process.log.reader_from(since).read_until(LocalTime::MAX, &mut last);
+        let end = last.end.filter(|&end| end >= since)?;
+        let before = process.log.snapshot_before(end, process.state, standstill_ns)?;
+        Some(Self {
+            before,
+            follows_standstill: true,
+            is_timeout: true,
+            interrupts_wait: true,
+            is_inferred: true,
+        })
+    }
+}
+
+/// A statically linked NCCL tells its plugin that a communicator is gone, and not whether it was aborted.
+fn has_freed_unseen(process: &Process) -> bool {
+    let is_on_gpu = |&id: &_| process.comm(id).is_some_and(|comm| comm.runs_on_gpu());
+    let is_hooked =
+        |it: &Function| it.api.runs_on_gpu() && matches!(it.role, Role::Create(_) | Role::Free);
+    process.ledger.definitions.freed.iter().any(is_on_gpu)
+        && !process.ledger.all_sites().any(|site| is_hooked(site.function))
+}
+
+struct LastLongOperation {
+    shortest_ns: u64,
+    end: Option<LocalTime>,
+}
+
+impl Observer for LastLongOperation {
+    fn operation(&mut self, operation: &Operation) {
+        if operation.duration() >= Some(self.shortest_ns) {
+            self.end = operation.end.map(|end| end.host);
+        }
     }
 }
 

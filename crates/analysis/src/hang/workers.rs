@@ -1,8 +1,9 @@
-//! Whether a rank that waits has another thread at work. That one may yet do what the other ranks
+//! Whether a rank that waits has another thread at work, or in one long sleep. That one may yet do what the other ranks
 //! wait for, even if it has made no call so far.
 
 use super::process::Process;
 use rankscope_format::functions::FunctionId;
+use rankscope_format::time::LocalTime;
 
 const INIT_THREAD: FunctionId = FunctionId::of(b"MPI_Init_thread");
 /// More than the recorder's threads and MPI's sleeping ones ever take.
@@ -18,6 +19,9 @@ pub fn has_worker(process: &Process, waiting: &[u32]) -> bool {
     if has_proxy_threads || process.calls_of(INIT_THREAD) == 0 || process.is_done_sending() {
         return false;
     }
+    if has_sleeper(process, since, waiting) {
+        return true;
+    }
     match process.busy_threads {
         Some(busy) => {
             let others = busy.ids.iter().filter(|id| !waiting.contains(id));
@@ -25,4 +29,11 @@ pub fn has_worker(process: &Process, waiting: &[u32]) -> bool {
         }
         None => process.state.past.cores_since(since) > waiting.len() as f64 + CORES_OF_A_WORKER,
     }
+}
+
+/// A thread that has woken during the wait, as a heartbeat does, has had its chance to make a call.
+fn has_sleeper(process: &Process, since: LocalTime, waiting: &[u32]) -> bool {
+    let saved = process.ledger.definitions.saved_stacks.iter().filter(|it| it.time >= since);
+    let mut others = saved.flat_map(|it| &it.threads).filter(|it| !waiting.contains(&it.id));
+    others.any(|thread| thread.kernel.is_on_a_timer() && !thread.has_run)
 }

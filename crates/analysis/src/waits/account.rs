@@ -69,6 +69,8 @@ pub struct Unseen {
     pub untimed: u64,
     /// In gaps of its log.
     pub lost: u64,
+    /// In calls with a partner that has no recording. Unlike the others, it passes for transfer.
+    pub with_unseen_partners: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -234,6 +236,11 @@ impl Account {
         }
         let no_core = blocked.no_core.min(all - wait);
         self.totals.no_core_in_calls += if self.is_paused() { 0 } else { no_core };
-        (wait, all - wait - no_core)
+        let transfer = all - wait - no_core;
+        if blocked.has_unseen_partner && !self.is_paused() {
+            let unseen = &mut self.totals.unseen.with_unseen_partners;
+            *unseen = unseen.saturating_add(transfer);
+        }
+        (wait, transfer)
     }
 }

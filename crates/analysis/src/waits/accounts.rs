@@ -269,7 +269,15 @@ impl<'a> Accounts<'a> {
         let (waiter, since) = (Waiter::of(event, blocked), blocked.since);
         self.book(
             event,
-            Wait { waiter, since, end, wait, transfer, basis: Basis::Measured },
+            Wait {
+                waiter,
+                since,
+                end,
+                wait,
+                transfer,
+                basis: Basis::Measured,
+                has_unseen_partner: blocked.has_unseen_partner,
+            },
             partner,
         );
     }
@@ -292,7 +300,15 @@ impl<'a> Accounts<'a> {
                 if clock_error > wait / 2 { Basis::UnalignedHostTimes } else { Basis::HostTimes };
             self.book(
                 event,
-                Wait { waiter, since, end: event.time, wait, transfer: 0, basis },
+                Wait {
+                    waiter,
+                    since,
+                    end: event.time,
+                    wait,
+                    transfer: 0,
+                    basis,
+                    has_unseen_partner: false,
+                },
                 partner,
             );
         }

@@ -167,7 +167,8 @@ impl BlindSpots {
 /// Any tool's trace may begin or end while a few messages are under way.
 fn lacks_receives(model: &Model) -> bool {
     let sent = model.traffic.pairs.iter().map(|pair| pair.messages as f64).sum::<f64>();
-    model.world.import.is_some() && model.traffic.unmatched_sends as f64 > 0.1 * sent
+    model.world.import.is_some()
+        && model.traffic.unmatched_sends.is_some_and(|it| it as f64 > 0.1 * sent)
 }
 
 fn longest_wait_at_an_end(waits: &Waits, model: &Model) -> u64 {

@@ -21,6 +21,8 @@ pub struct Wait {
     pub wait: u64,
     pub transfer: u64,
     pub basis: Basis,
+    /// What passes for transfer may have been a wait for a rank that has no recording.
+    pub has_unseen_partner: bool,
 }
 
 /// What was booked for one call or operation. Time that it shares with another is booked only once.
@@ -33,7 +35,7 @@ pub struct BookedWait {
     pub since: RunningTime,
     pub end: RunningTime,
     pub waiting_ns: u64,
-    /// None where the waiting is an estimate, for want of times on the GPU.
+    /// None where the waiting is an estimate, for want of times on the GPU, or a partner has no recording.
     pub transfer_ns: Option<u64>,
     /// The partner that came last, unless the wait is too short to tell.
     pub waited_for: Option<GroupIndex>,
@@ -49,7 +51,7 @@ pub enum Basis {
 
 impl Accounts<'_> {
     pub fn book(&mut self, event: EventHeader, blocked: Wait, partner: Option<Partner>) {
-        let Wait { waiter, since, end, wait, transfer, basis } = blocked;
+        let Wait { waiter, since, end, wait, transfer, basis, has_unseen_partner } = blocked;
         let Some(account) = &mut self.groups[event.group as usize].account else { return };
         let state = partner.as_ref().map_or(WaitState::Collective, |partner| partner.state);
         account.totals.split.add(state, wait, transfer);
@@ -76,7 +78,7 @@ impl Accounts<'_> {
                 since,
                 end: event.time,
                 waiting_ns: wait,
-                transfer_ns: (basis == Basis::Measured).then_some(transfer),
+                transfer_ns: (basis == Basis::Measured && !has_unseen_partner).then_some(transfer),
                 waited_for: partner.as_ref().map(|partner| partner.arrival.group),
             });
         }

@@ -46,3 +46,18 @@ fn waiting_is_seen_on_communicators_that_the_ledger_has_retired() {
     let findings = columns(&report_of(recording.path())["findings"], "rank cost_ns");
     assert_eq!(findings, json!([[1, COMMS * 25 * MILLISECOND]]));
 }
+
+#[test]
+fn waiting_for_a_rank_without_a_recording_is_no_transfer() {
+    use rankscope_simulator::{Delay, Job, MILLISECOND, patterns};
+    let program = patterns::all_reduce(4, 5 * MILLISECOND, 8);
+    let mut job = Job { delays: vec![Delay::of(2, 1.0)], ..Job::new(program, 50) };
+    job.recorder.unrecorded.push(2);
+    let folder = tempfile::tempdir().unwrap();
+    job.record(folder.path()).unwrap();
+
+    let breakdown = &crate::report_of(folder.path())["breakdown"];
+    let [compute, transfer, unseen] =
+        ["compute_ns", "transfer_ns", "unseen_ns"].map(|key| breakdown[key].as_u64().unwrap());
+    assert!(transfer < compute / 100 && unseen.abs_diff(compute) < compute / 10, "{breakdown}");
+}

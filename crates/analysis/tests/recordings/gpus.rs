@@ -2,11 +2,16 @@
 
 use std::fs;
 
-use rankscope_format::activity::{CopyKind, Finished, Kernel, MemoryCopy};
+use rankscope_format::activity::{
+    CopyKind, Enqueued, Finished, GpuTime, Issued, Kernel, MemoryCopy, Started,
+};
 use rankscope_format::definition::{Definition, Device};
-use rankscope_format::layout;
+use rankscope_format::rank::CommRank;
 use rankscope_format::time::LocalTime;
-use rankscope_rig::generated::{ADD, ALL_REDUCE, Recording, assert_warns_of, columns};
+use rankscope_format::{functions, layout};
+use rankscope_rig::generated::{
+    ADD, ALL_REDUCE, COMM, GPU_AHEAD, Process, Recording, SECOND, assert_warns_of, columns,
+};
 use serde_json::json;
 
 use crate::report_of;
@@ -140,4 +145,79 @@ fn bandwidths_are_those_of_nccl_tests() {
     assert_eq!(report["gpus"], json!([]));
     let clock = &report["gpu_clocks"][7];
     assert!(clock["error_ns"].as_u64().unwrap() >= 6000 && clock["drift_ppm"].is_null(), "{clock}");
+}
+
+/// Only the plugin knows of such a library, and it is not told why a communicator is gone.
+#[test]
+fn an_abort_of_a_statically_linked_nccl_is_no_end_of_a_hang() {
+    const SIGABRT: u8 = 6;
+    const SIGTERM: u8 = 15;
+    for (rank_2_comes, expected) in
+        [(false, json!(["absent", [2]])), (true, json!(["finished", []]))]
+    {
+        let recording = Recording::new();
+        for id in 0..3 {
+            let mut rank = recording.rank(id, 3);
+            let sum = |rank: &mut Process, duration| {
+                let (mut operation, start) = (0, GpuTime(rank.now + GPU_AHEAD));
+                rank.call("ncclAllReduce", COMM, 0, |rank| {
+                    operation = rank.enqueue("ncclAllReduce", 8)
+                });
+                rank.record(Started { operation, start });
+                for _ in 0..duration / SECOND {
+                    rank.now += SECOND;
+                    rank.heartbeat(rank.now);
+                }
+                rank.now += duration % SECOND;
+                rank.record(Finished { operation, start, duration });
+            };
+            sum(&mut rank, 1000);
+            if id < 2 {
+                sum(&mut rank, 60 * SECOND);
+            } else {
+                for _ in 0..59 {
+                    rank.now += SECOND;
+                    rank.heartbeat(rank.now);
+                }
+                if !rank_2_comes {
+                    rank.now += SECOND;
+                    rank.heartbeat(rank.now);
+                    rank.now += SECOND;
+                    rank.exit_with(128 + SIGTERM);
+                    continue;
+                }
+                sum(&mut rank, SECOND);
+            }
+            rank.define(Definition::CommFreed(COMM));
+            rank.exit_with(if rank_2_comes { 0 } else { 128 + SIGABRT });
+        }
+        assert_eq!(crate::verdict_of(recording.path()), expected);
+    }
+}
+
+#[test]
+fn each_replay_of_a_graphs_send_is_traffic() {
+    let recording = Recording::new();
+    for (id, name) in [(0, "ncclSend"), (1, "ncclRecv")] {
+        let (mut rank, function) = (recording.rank(id, 2), functions::named(name).unwrap().id);
+        let peer = CommRank(1 - id as i32);
+        rank.message(name, peer, 64, |rank| {
+            rank.record(Issued { ticket: 1, captured: true, ..Issued::default() })
+        });
+        for operation in 1..=5 {
+            rank.record(Enqueued {
+                operation,
+                ticket: 1,
+                function,
+                comm: COMM,
+                peer,
+                bytes: 64,
+                ..Enqueued::default()
+            });
+        }
+        rank.exit();
+    }
+    let report = report_of(recording.path());
+    assert_eq!(columns(&report["traffic"], "from to messages bytes"), json!([[0, 1, 5, 320]]));
+    assert_eq!(report["unmatched_messages"], 0);
 }

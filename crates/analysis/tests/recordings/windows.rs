@@ -42,6 +42,20 @@ fn small_batches() -> Recorder {
 }
 
 #[test]
+fn messages_under_way_at_an_edge_are_not_unmatched() {
+    let dir = tempfile::tempdir().unwrap();
+    let program = patterns::halo(&[4], 10 * MILLISECOND, 256, patterns::Exchange::Waitall);
+    Job { delays: vec![Delay::of(1, 1.0)], ..Job::new(program, 40) }.record(dir.path()).unwrap();
+    let end = length_ns(dir.path());
+    for cut in (1..10).map(|tenth| end / 10 * tenth + 3 * MILLISECOND) {
+        let unmatched =
+            |part| report_within(dir.path(), part).unwrap()["unmatched_messages"].clone();
+        assert_eq!(unmatched(between(0, cut)), Value::Null);
+        assert_eq!(unmatched(Part::Between(Duration::from_nanos(cut), None)), 0);
+    }
+}
+
+#[test]
 fn windows_add_up_to_the_whole_run() {
     for seed in 0..40 {
         let mut random = fastrand::Rng::with_seed(seed);

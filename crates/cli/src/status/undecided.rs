@@ -45,7 +45,7 @@ impl Status {
         let reason = match uncertainty {
             Uncertainty::Polling => "Ranks that poll only now and then may be working in between.",
             Uncertainty::OtherThreads => {
-                "Other threads are at work, and may yet do what is lacking."
+                "Other threads are at work or in a timed sleep, and may yet do what is lacking."
             }
         };
         let waiters = self.ranks(waiters);

@@ -150,6 +150,14 @@ on_mpis! { [openmpi]:
         assert_spared(mpi, "silent_threads", "unknown");
     }
 
+    fn a_worker_sleeps_before_its_first_call(mpi) {
+        assert_spared(mpi, "sleeping_threads", "unknown");
+    }
+
+    fn a_thread_that_keeps_waking_does_not_save_a_deadlock(mpi) {
+        Watched::start(mpi, "busy.c", 2, "ticking_threads").assert_killed("deadlock. Ranks 0-1");
+    }
+
     fn a_rank_that_is_waited_for_probes_now_and_then(mpi) {
         assert_spared(mpi, "slow_probes", "unknown");
     }

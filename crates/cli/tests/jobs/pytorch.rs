@@ -79,7 +79,8 @@ fn the_summary_leads_with_the_time_of_a_step() {
     let job = torch.job();
     let outcome = job.record(&[], &torch.launch(2, &["training.py", "closure"])).expect_success();
     let (_, summary) = outcome.stderr.split_once("\nrankscope: ").unwrap();
-    assert!(summary.lines().next().unwrap().contains(" steps of "), "{summary}");
+    let headline = summary.lines().next().unwrap();
+    assert!(headline.contains(" steps of ") && !headline.contains("inferred"), "{summary}");
 }
 
 #[test]

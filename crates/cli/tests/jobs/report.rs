@@ -37,7 +37,14 @@ on_mpis! { [openmpi, mpich]:
         let wait = report.sites.iter().find(|site| site.name == "MPI_Waitall").unwrap();
         assert!(wait.place.starts_with("exchange_halos (solver.c:"), "{}", wait.place);
 
-        assert!(recorded.stderr.contains("\nCostliest call: MPI_"), "no summary: {}", recorded.stderr);
+        // Which call that is depends on the machine.
+        let json = job.json();
+        let sites = json["site_summaries"].as_array().unwrap().iter();
+        let in_run = sites.filter(|it| it["name"] != "MPI_Init" && it["name"] != "MPI_Finalize");
+        let costliest = in_run.max_by_key(|it| it["time_ns"].as_u64().unwrap()).unwrap();
+        let [name, place] = ["name", "where"].map(|key| costliest[key].as_str().unwrap());
+        let line = format!("\nCostliest call: {name} in {place}, ");
+        assert!(recorded.stderr.contains(&line), "no {line} in: {}", recorded.stderr);
         let text = job.report_text(&["--full"]);
         assert!(text.contains(&wait.place), "{text}");
     }

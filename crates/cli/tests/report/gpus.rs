@@ -45,6 +45,7 @@ fn a_calls_cost_is_its_time_on_the_gpu_and_not_the_time_to_enqueue() {
         text.contains("Costliest call: ncclAllGather, 66.4% of the time, on the GPU"),
         "{text}"
     );
+    assert!(text.contains("\n1 of 3 NCCL operations had no times on the GPU.\n"), "{text}");
 }
 
 #[test]

@@ -53,7 +53,7 @@ pub fn read(
     requests: &[Request],
     scenarios: &[Scenario],
 ) -> io::Result<(Vec<Excerpt>, Bandwidth)> {
-    let sampled = model.ranks.iter().step_by(model.ranks.len().div_ceil(SAMPLED_RANKS).max(1));
+    let sampled = model.sampled_ranks(SAMPLED_RANKS);
     let shown = requests.iter().flat_map(|request| request.ranks.iter().copied());
     let cut = Cut {
         ranks: Some(RankSet::from_iter(sampled.map(|rank| rank.id).chain(shown))),

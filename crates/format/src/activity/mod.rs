@@ -294,6 +294,8 @@ activities! {
             /// Outside barriers: the average thread's time, and that of each run's busiest.
             mean_busy: u64,
             most_busy: u64,
+            /// The part of `duration` in runs that made tasks. Their threads count as busy throughout.
+            with_tasks: u64,
         }
         steady { site: SiteId, threads: u32, }
     }

@@ -121,7 +121,7 @@ frozen_structs! {
     Operations => operations::Operations {
         totals: Map<OperationKind, OperationTotals>, issues: Map<u64, Issue>,
         in_flight: Map<u64, (Operation, OperationKind)>,
-    }
+    } + { replayed: Default::default() }
     OperationKind => operations::OperationKind {
         function: FunctionId, ranks: u32, min_bytes: u64, max_bytes: u64, algorithm: NameId,
         protocol: NameId, channels: u32,
@@ -131,7 +131,7 @@ frozen_structs! {
     }
     Issue => operations::Issue {
         origin: Option<IssuingCall>, time: LocalTime, stream: u64, captured: bool,
-    } + { name: Default::default(), seq_num: 0 }
+    } + { name: Default::default(), seq_num: 0, has_run: false }
     IssuingCall => operations::IssuingCall {
         call: u64, function: FunctionId, site: SiteId, comm: CommId, collective: Option<u64>,
         thread: u32, entered: LocalTime,

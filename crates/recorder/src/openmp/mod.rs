@@ -59,11 +59,11 @@ struct Region {
     duration: u64,
     /// Of the latest timed run, and the time of the runs since then.
     threads: u32,
-    shares: [u64; 2],
+    shares: [u64; 3],
     last_duration: u64,
     untimed: u64,
-    /// That of the average thread, and of the busiest.
-    busy: [u64; 2],
+    /// That of the average thread, of the busiest, and of the runs that made tasks.
+    busy: [u64; 3],
 }
 
 thread_local! {
@@ -142,8 +142,8 @@ impl Regions {
                 (u128::from(busy.min(duration)) * u128::from(WHOLE) / u128::from(duration)) as u64
             };
             region.shares = match team.has_tasks.load(Relaxed) {
-                true => [WHOLE; 2],
-                false => [mean, team.most_busy.load(Relaxed)].map(share),
+                true => [WHOLE; 3],
+                false => [mean, team.most_busy.load(Relaxed), 0].map(share),
             };
         }
         if region.threads > 1 {
@@ -172,10 +172,10 @@ impl Regions {
             let (site, threads) = (*region.site.get_or_insert_with(define), region.threads);
             let (runs, duration) =
                 (std::mem::take(&mut region.runs), to_ns(std::mem::take(&mut region.duration)));
-            let [mean_busy, most_busy] = std::mem::take(&mut region.busy).map(&to_ns);
+            let [mean_busy, most_busy, with_tasks] = std::mem::take(&mut region.busy).map(&to_ns);
             lane.activity_at(
                 time,
-                ParallelRegion { runs, duration, mean_busy, most_busy, site, threads },
+                ParallelRegion { runs, duration, mean_busy, most_busy, with_tasks, site, threads },
             );
             (parallel, idle) = (parallel + duration, idle + duration.saturating_sub(mean_busy));
         }

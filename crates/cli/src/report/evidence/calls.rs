@@ -189,14 +189,12 @@ impl<'a> Evidence<'a> {
         let traffic = &self.model.traffic;
         let messages: u128 = traffic.pairs.iter().map(|pair| u128::from(pair.messages)).sum();
         let sent = bytes(traffic.pairs.iter().map(|pair| u128::from(pair.bytes)).sum::<u128>());
-        let matching = match (messages, traffic.unmatched_messages) {
-            (0, 0) => return None,
-            // Those that were under way at its edges seem to have none.
-            _ if self.report.window.is_some() => String::new(),
-            (_, 0) => " Every send has its receive.".into(),
-            (_, all) => {
-                let sends = counted(traffic.unmatched_sends, "send");
-                let receives = counted(all - traffic.unmatched_sends, "receive");
+        let matching = match (messages, traffic.unmatched_messages.zip(traffic.unmatched_sends)) {
+            (0, None | Some((0, _))) => return None,
+            (_, None) => String::new(),
+            (_, Some((0, _))) => " Every send has its receive.".into(),
+            (_, Some((all, sends))) => {
+                let (sends, receives) = (counted(sends, "send"), counted(all - sends, "receive"));
                 format!(" {sends} and {receives} have no partner.")
             }
         };

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::or_dash;
+use rankscope_analysis::causes::ParallelRegionRow;
 use rankscope_analysis::causes::{ThreadEfficiency, ThreadTimeRow};
 
 use super::{Evidence, OVER_ALL_RANKS, Section, bytes_or_dash, time_or_dash};
@@ -57,21 +59,28 @@ impl Evidence<'_> {
     }
 
     pub(super) fn parallel_regions(self) -> Section {
-        let mut places = BTreeMap::<&str, (u32, [u64; 4])>::new();
+        let mut places = BTreeMap::<&str, Vec<&ParallelRegionRow>>::new();
         for row in &self.report.causes.parallel_regions {
-            let (threads, sums) = places.entry(&row.place).or_default();
-            *threads = row.threads.max(*threads);
-            for (sum, more) in
-                sums.iter_mut().zip([row.count, row.time_ns, row.mean_busy_ns, row.most_busy_ns])
-            {
-                *sum = sum.saturating_add(more);
-            }
+            places.entry(&row.place).or_default().push(row);
         }
+        let sum = |rows: &[&ParallelRegionRow], part: fn(&ParallelRegionRow) -> Option<u64>| {
+            rows.iter().map(|row| part(row).map(u128::from)).sum::<Option<u128>>()
+        };
         let mut places = Vec::from_iter(places);
-        places.sort_by_key(|(_, (_, [_, time, ..]))| Reverse(*time));
-        let cells = places.into_iter().map(|(place, (threads, [runs, time, mean, most]))| {
-            let balance = whole_percent(mean as f64 / most.max(1) as f64);
-            [count(runs), duration(time), count(threads), balance, place.into()]
+        places.sort_by_key(|(_, rows)| Reverse(sum(rows, |it| Some(it.time_ns))));
+        let cells = places.into_iter().map(|(place, rows)| {
+            let (runs, time) = (sum(&rows, |it| Some(it.count)), sum(&rows, |it| Some(it.time_ns)));
+            let threads = rows.iter().map(|row| row.threads).max();
+            let busy = sum(&rows, |it| it.mean_busy_ns).zip(sum(&rows, |it| it.most_busy_ns));
+            let balance =
+                or_dash(busy, |(mean, most)| whole_percent(mean as f64 / most.max(1) as f64));
+            [
+                or_dash(runs, count),
+                or_dash(time, duration),
+                or_dash(threads, count),
+                balance,
+                place.into(),
+            ]
         });
         self.section(
             "Parallel regions",

@@ -67,6 +67,19 @@ impl Evidence<'_> {
         self.section("NCCL on the GPU", note, &[&kind_headings[..], &time_headings].concat(), rows)
     }
 
+    pub(super) fn untimed_operations(self) -> Option<String> {
+        let rows = &self.report.gpu.operations.summaries;
+        let (all, timed) =
+            rows.iter().fold((0, 0), |sum, row| (sum.0 + row.count, sum.1 + row.timed));
+        (timed < all).then(|| {
+            format!(
+                "{} of {} had no times on the GPU.",
+                count(all - timed),
+                counted(all, "NCCL operation")
+            )
+        })
+    }
+
     pub(super) fn gpu_clocks(self) -> Option<String> {
         // An unknown error is the worst.
         let clocks = self.report.gpu.clocks.iter().rev();

@@ -23,9 +23,10 @@ impl Evidence<'_> {
         if !hosts.contains(UNKNOWN_HOST) {
             size += &format!(" on {}", counted(hosts.len() as u64, "host"));
         }
-        let steps = self.report.iteration.as_ref();
-        let steps =
-            steps.map(|it| format!("{} of {}", counted(it.count, "step"), duration(it.median_ns)));
+        let steps = self.report.iteration.as_ref().map(|it| {
+            let how = if it.inferred_from.is_some() { " (inferred)" } else { "" };
+            format!("{} of {}{how}", counted(it.count, "step"), duration(it.median_ns))
+        });
         let facts =
             Vec::from_iter([Some(size), self.length(), steps].into_iter().flatten()).join(", ");
         match import {
@@ -83,6 +84,9 @@ impl Evidence<'_> {
         let world = (worlds > 1).then(|| {
             format!("This is world {number} of {worlds} launches, counted from 0; --world N shows another.")
         });
-        sentences::suspensions(self.report).into_iter().chain(world).collect()
+        [self.untimed_operations(), sentences::suspensions(self.report), world]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 }

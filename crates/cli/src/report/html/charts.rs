@@ -28,7 +28,8 @@ pub fn parts(time: TimeSpent) -> [u64; 7] {
 /// A row for each rank. Of several that share one, it shows a blamed one, or the one that waited most.
 pub fn time(report: &Report, blamed: &BTreeSet<WorldRank>) -> Option<Value> {
     let (model, times) = (report.model, &report.rank_breakdowns);
-    let over_time = report.wait_analysis.as_ref()?.over_time(model);
+    let over_time =
+        report.wait_analysis.as_ref().filter(|_| has_exchanges(report))?.over_time(model);
     let indices = Vec::from_iter(0..model.ranks.len());
     let is_blamed = |index: usize| blamed.contains(&model.ranks[index].id);
     let row = |together: &[usize]| {
@@ -48,9 +49,7 @@ pub fn time(report: &Report, blamed: &BTreeSet<WorldRank>) -> Option<Value> {
     let rows = Vec::from_iter(
         indices.chunks(indices.len().div_ceil(MOST_RANK_ROWS).max(1)).filter_map(row),
     );
-    has_exchanges(report).then(
-        || json!({ "start_ns": over_time.start_ns, "width_ns": over_time.width_ns, "rows": rows }),
-    )
+    Some(json!({ "start_ns": over_time.start_ns, "width_ns": over_time.width_ns, "rows": rows }))
 }
 
 /// Each cell is a rank and its compute time.

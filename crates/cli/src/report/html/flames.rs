@@ -23,8 +23,7 @@ struct Frame<'a> {
 }
 
 pub fn of(model: &Model, blamed: Option<WorldRank>) -> Value {
-    let sampled =
-        Vec::from_iter(model.ranks.iter().step_by(model.ranks.len().div_ceil(MOST_RANKS).max(1)));
+    let sampled = Vec::from_iter(model.sampled_ranks(MOST_RANKS));
     let title = match sampled.len() {
         count if count == model.ranks.len() => "All ranks".into(),
         count => format!("{count} of the ranks"),

@@ -1,7 +1,8 @@
 // Two healthy ranks that can look stuck. They go on until there is a file named go.
-// Usage: busy threads|named_threads|silent_threads|probes|tight_probes|slow_probes|tests|steps
+// Usage: busy threads|named_threads|silent_threads|sleeping_threads|ticking_threads|probes|tight_probes|slow_probes|tests|steps
 
 #include <pthread.h>
+#include <signal.h>
 #include <time.h>
 
 #include "common.h"
@@ -35,14 +36,43 @@ static void *compute_and_report(void *unused) {
     return NULL;
 }
 
+static void wake(int number) {}
+
+static void *sleep_and_report(void *unused) {
+    sleep(1000);
+    MPI_Send(&me, 1, MPI_INT, 1 - me, 0, WORLD);
+    return NULL;
+}
+
+// The file ends the other thread's sleep.
+static void *wake_at_the_end(void *sleeper) {
+    signal(SIGUSR1, wake);
+    while (!is_over())
+        usleep(20000);
+    pthread_kill(*(pthread_t *)sleeper, SIGUSR1);
+    return NULL;
+}
+
+// It never sends, so with this thread the ranks are stuck indeed.
+static void *tick(void *unused) {
+    for (;;)
+        usleep(100000);
+}
+
 int main(int argc, char **argv) {
     int level, word, found;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
     MPI_Comm_rank(WORLD, &me);
     MPI_Comm_dup(WORLD, &work);
     if (strstr(argv[1], "threads")) {
-        pthread_t worker;
-        pthread_create(&worker, NULL, strstr(argv[1], "silent") ? compute_and_report : work_and_report, NULL);
+        pthread_t worker, waker;
+        void *(*run)(void *) = strstr(argv[1], "silent")     ? compute_and_report
+                               : strstr(argv[1], "sleeping") ? sleep_and_report
+                               : strstr(argv[1], "ticking")  ? tick
+                                                             : work_and_report;
+        pthread_create(&worker, NULL, run, NULL);
+        if (run == sleep_and_report)
+            pthread_create(&waker, NULL, wake_at_the_end, &worker);
         MPI_Recv(&word, 1, MPI_INT, strchr(argv[1], '_') ? 1 - me : MPI_ANY_SOURCE, 0, WORLD, IGNORE);
         pthread_join(worker, NULL);
     } else if (strcmp(argv[1], "probes") == 0) {
