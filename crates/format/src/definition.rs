@@ -103,8 +103,8 @@ pub struct SavedThread {
     pub id: u32,
     pub innermost: FrameId,
     pub kernel: KernelState,
-    /// It has run since the stacks were first saved in this standstill.
-    pub has_run: bool,
+    /// One of its timed sleeps has ended in this standstill.
+    pub has_woken: bool,
 }
 
 /// How a process's stacks are sampled.

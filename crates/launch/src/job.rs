@@ -87,13 +87,21 @@ pub fn run(
         warn("if ranks die, it may not be known which was first", &error);
     }
     let host = gethostname().unwrap_or_default();
-    let is_ours = |process: &Identity| match run_id {
+    let is_ours_since = |process: &Identity, since_ns: u64| match run_id {
         Some(id) => process.run == id,
-        None => *process.host == host && u128::from(process.unix_ns) >= started.as_nanos(),
+        None => *process.host == host && process.unix_ns >= since_ns,
     };
+    let since_ns = started.as_nanos() as u64;
+    let is_ours = |process: &Identity| is_ours_since(process, since_ns);
     let uploader = settings.upload.as_ref().and_then(|url| {
-        let job = UploadedJob { dir: folder.path(), url, run_id, is_ours: &is_ours };
-        Uploader::connect(&job, frontend).inspect_err(|error| warn("cannot upload", error)).ok()
+        let job = UploadedJob {
+            dir: folder.path(),
+            url,
+            run_id,
+            since_ns,
+            is_ours_since: &is_ours_since,
+        };
+        Uploader::connect(job, frontend).inspect_err(|error| warn("cannot upload", error)).ok()
     });
     let job = supervisor.spawn(command).map_err(|error| program.cannot_start(&error))?;
     folder.retain();

@@ -144,6 +144,7 @@ impl Ledger {
             let in_use = self.requests.comms().chain(self.open_comms()).collect();
             let retired = self.definitions.retire_freed(&in_use);
             self.traffic.retire(&retired);
+            self.activities.operations.regroup_replayed(|channel| channel.after_retiring(&retired));
         }
         self.traffic.merge_tags_beyond(limits.channels);
         for bounds in self.activities.clocks.values_mut() {

@@ -131,11 +131,15 @@ impl Operations {
         self.in_flight.values().map(|(operation, _)| operation)
     }
 
+    pub(crate) fn regroup_replayed(&mut self, group: impl Fn(Channel) -> Channel) {
+        for (channel, volume) in std::mem::take(&mut self.replayed) {
+            *self.replayed.entry(group(channel)).or_default() += volume;
+        }
+    }
+
     pub(crate) fn restart(&mut self) {
         self.totals.clear();
-        for (channel, volume) in std::mem::take(&mut self.replayed) {
-            *self.replayed.entry(Channel { is_paused: true, ..channel }).or_default() += volume;
-        }
+        self.regroup_replayed(|channel| Channel { is_paused: true, ..channel });
         for (operation, kind) in self.in_flight.values().filter(|(it, _)| !it.is_paused) {
             let totals = self.totals.entry(*kind).or_default();
             totals.enqueued += 1;

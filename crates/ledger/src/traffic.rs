@@ -28,6 +28,15 @@ pub struct Channel {
     pub is_paused: bool,
 }
 
+impl Channel {
+    /// The one that takes its counts, once these communicators are no longer defined.
+    pub(crate) fn after_retiring(self, comms: &FxHashMap<CommId, Comm>) -> Self {
+        let Some(comm) = comms.get(&self.comm) else { return self };
+        let peer = CommRank(comm.world_rank(self.peer).map_or(OUTSIDER, |rank| rank.0 as i32));
+        Self { comm: CommId::NONE, peer, tag: MERGED_TAGS, ..self }
+    }
+}
+
 impl Key for Channel {
     #[inline(always)]
     fn hint(&self) -> u8 {
@@ -90,14 +99,7 @@ impl Traffic {
 
     pub fn retire(&mut self, comms: &FxHashMap<CommId, Comm>) {
         self.merged_tags.retain(|channel, _| !comms.contains_key(&channel.comm));
-        self.regroup(|channel| match comms.get(&channel.comm) {
-            Some(comm) => {
-                let peer =
-                    CommRank(comm.world_rank(channel.peer).map_or(OUTSIDER, |rank| rank.0 as i32));
-                Channel { comm: CommId::NONE, peer, tag: MERGED_TAGS, ..channel }
-            }
-            None => channel,
-        });
+        self.regroup(|channel| channel.after_retiring(comms));
     }
 
     pub fn merge_tags_beyond(&mut self, limit: usize) {

@@ -2,6 +2,7 @@
 
 use super::Usage;
 use crate::findings::COSTLY;
+use rankscope_format::activity::ParallelRegion;
 use rankscope_format::rank::WorldRank;
 use rankscope_model::{Model, Rank};
 use serde::Serialize;
@@ -38,22 +39,21 @@ impl ParallelRegionRow {
     /// With the most idle time first.
     pub(crate) fn of(model: &Model, rank: &Rank) -> Vec<Self> {
         let regions = rank.ledger.activities.threads.parallel_regions.values();
-        let mut rows = Vec::from_iter(regions.map(|region| Self {
+        let place =
+            |it: &ParallelRegion| model.symbols.place(rank.definitions(), it.site).to_string();
+        let mut regions = Vec::from_iter(regions.map(|region| (place(region), region)));
+        regions.sort_by_cached_key(|(place, it)| {
+            (Reverse(it.duration.saturating_sub(it.mean_busy)), place.clone())
+        });
+        Vec::from_iter(regions.into_iter().map(|(place, region)| Self {
             rank: rank.id,
-            place: model.symbols.place(rank.definitions(), region.site).to_string(),
+            place,
             threads: region.threads,
             count: region.runs,
             time_ns: region.duration,
             mean_busy_ns: (region.with_tasks == 0).then_some(region.mean_busy),
             most_busy_ns: (region.with_tasks == 0).then_some(region.most_busy),
-        }));
-        rows.sort_by_cached_key(|row| {
-            (
-                Reverse(row.mean_busy_ns.map(|busy| row.time_ns.saturating_sub(busy))),
-                row.place.clone(),
-            )
-        });
-        rows
+        }))
     }
 
     pub fn load_balance(&self) -> Option<f64> {

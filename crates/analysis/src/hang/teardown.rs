@@ -2,6 +2,7 @@
 
 use super::process::Process;
 use rankscope_format::definition::Thread;
+use rankscope_format::event::CommId;
 use rankscope_format::functions::{Function, FunctionId, Role};
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::{Call, CallEnd, Observer, Operation};
@@ -31,7 +32,7 @@ impl Teardown {
         let has_aborted = process.calls_of(ABORT) > 0 || process.has_given_up_a_wait();
         let has_failed = process.state.liveness == Liveness::Ended && !process.is_finished;
         let sites = || process.ledger.all_sites();
-        if has_freed_unseen(process) {
+        if !has_aborted && !process.is_finished && has_freed_unseen(process) {
             return Self::inferred(process, standstill_ns);
         }
         if !(has_aborted || has_failed && sites().any(|site| is_teardown(site.function))) {
@@ -64,7 +65,11 @@ impl Teardown {
     /// An abort that no hook has seen looks like the end of a long operation.
     fn inferred(process: &Process, standstill_ns: u64) -> Option<Self> {
         let since = process.moved_at - LONGEST_TEARDOWN_NS;
-        let mut last = LastLongOperation { shortest_ns: standstill_ns, end: None };
+        let mut last = LastLongOperation {
+            comms: &process.ledger.definitions.freed,
+            shortest_ns: standstill_ns,
+            end: None,
+        };
         process.log.reader_from(since).read_until(LocalTime::MAX, &mut last);
         let end = last.end.filter(|&end| end >= since)?;
         let before = process.log.snapshot_before(end, process.state, standstill_ns)?;
@@ -72,7 +77,8 @@ impl Teardown {
             before,
             follows_standstill: true,
             is_timeout: true,
-            interrupts_wait: true,
+            // That would take all ranks of its host back to a moment that may mean nothing.
+            interrupts_wait: false,
             is_inferred: true,
         })
     }
@@ -87,14 +93,17 @@ fn has_freed_unseen(process: &Process) -> bool {
         && !process.ledger.all_sites().any(|site| is_hooked(site.function))
 }
 
-struct LastLongOperation {
+struct LastLongOperation<'a> {
+    comms: &'a [CommId],
     shortest_ns: u64,
     end: Option<LocalTime>,
 }
 
-impl Observer for LastLongOperation {
+impl Observer for LastLongOperation<'_> {
     fn operation(&mut self, operation: &Operation) {
-        if operation.duration() >= Some(self.shortest_ns) {
+        if operation.duration() >= Some(self.shortest_ns)
+            && self.comms.contains(&operation.what.comm)
+        {
             self.end = operation.end.map(|end| end.host);
         }
     }

@@ -35,5 +35,5 @@ pub fn has_worker(process: &Process, waiting: &[u32]) -> bool {
 fn has_sleeper(process: &Process, since: LocalTime, waiting: &[u32]) -> bool {
     let saved = process.ledger.definitions.saved_stacks.iter().filter(|it| it.time >= since);
     let mut others = saved.flat_map(|it| &it.threads).filter(|it| !waiting.contains(&it.id));
-    others.any(|thread| thread.kernel.is_on_a_timer() && !thread.has_run)
+    others.any(|thread| thread.kernel.is_on_a_timer() && !thread.has_woken)
 }

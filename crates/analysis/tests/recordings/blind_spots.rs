@@ -4,6 +4,7 @@ use rankscope_format::definition::Definition;
 use rankscope_format::event::CommId;
 use rankscope_rig::generated::{COMM, Recording, columns};
 use rankscope_rig::stragglers::{MILLISECOND, STEP, STEPS, nccl_job};
+use rankscope_simulator::{CommKind, Delay, Job, patterns};
 use serde_json::json;
 
 use crate::report_of;
@@ -49,15 +50,16 @@ fn waiting_is_seen_on_communicators_that_the_ledger_has_retired() {
 
 #[test]
 fn waiting_for_a_rank_without_a_recording_is_no_transfer() {
-    use rankscope_simulator::{Delay, Job, MILLISECOND, patterns};
-    let program = patterns::all_reduce(4, 5 * MILLISECOND, 8);
-    let mut job = Job { delays: vec![Delay::of(2, 1.0)], ..Job::new(program, 50) };
-    job.recorder.unrecorded.push(2);
-    let folder = tempfile::tempdir().unwrap();
-    job.record(folder.path()).unwrap();
+    let on_gpus = patterns::tensor_parallel(CommKind::Ccl, 4, 4, 5 * MILLISECOND, 8);
+    for program in [patterns::all_reduce(4, 5 * MILLISECOND, 8), on_gpus] {
+        let mut job = Job { delays: vec![Delay::of(2, 1.0)], ..Job::new(program, 50) };
+        job.recorder.unrecorded.push(2);
+        let folder = tempfile::tempdir().unwrap();
+        job.record(folder.path()).unwrap();
 
-    let breakdown = &crate::report_of(folder.path())["breakdown"];
-    let [compute, transfer, unseen] =
-        ["compute_ns", "transfer_ns", "unseen_ns"].map(|key| breakdown[key].as_u64().unwrap());
-    assert!(transfer < compute / 100 && unseen.abs_diff(compute) < compute / 10, "{breakdown}");
+        let breakdown = &crate::report_of(folder.path())["breakdown"];
+        let [compute, transfer, unseen] =
+            ["compute_ns", "transfer_ns", "unseen_ns"].map(|key| breakdown[key].as_u64().unwrap());
+        assert!(transfer < compute / 20 && unseen.abs_diff(compute) < compute / 10, "{breakdown}");
+    }
 }

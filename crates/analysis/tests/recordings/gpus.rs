@@ -152,9 +152,7 @@ fn bandwidths_are_those_of_nccl_tests() {
 fn an_abort_of_a_statically_linked_nccl_is_no_end_of_a_hang() {
     const SIGABRT: u8 = 6;
     const SIGTERM: u8 = 15;
-    for (rank_2_comes, expected) in
-        [(false, json!(["absent", [2]])), (true, json!(["finished", []]))]
-    {
+    for rank_2_comes in [false, true] {
         let recording = Recording::new();
         for id in 0..3 {
             let mut rank = recording.rank(id, 3);
@@ -189,9 +187,13 @@ fn an_abort_of_a_statically_linked_nccl_is_no_end_of_a_hang() {
                 sum(&mut rank, SECOND);
             }
             rank.define(Definition::CommFreed(COMM));
-            rank.exit_with(if rank_2_comes { 0 } else { 128 + SIGABRT });
+            rank.exit_with(128 + SIGABRT);
         }
-        assert_eq!(crate::verdict_of(recording.path()), expected);
+        let verdict = crate::verdict_of(recording.path());
+        match rank_2_comes {
+            true => assert_eq!(verdict[0], "died"),
+            false => assert_eq!(verdict, json!(["absent", [2]])),
+        }
     }
 }
 

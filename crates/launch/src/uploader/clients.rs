@@ -29,7 +29,7 @@ pub struct Clients {
 
 impl Clients {
     /// Returns once the first has joined.
-    pub fn listen(listener: UnixListener) -> io::Result<Self> {
+    pub fn listen(listener: UnixListener, greeting: [u8; 8]) -> io::Result<Self> {
         let ((sender, events), is_open) = (mpsc::channel(), Arc::new(Mutex::new(true)));
         let shared = Arc::clone(&is_open);
         thread::Builder::new().spawn(move || {
@@ -40,6 +40,7 @@ impl Clients {
                 if !*is_open {
                     return;
                 }
+                let _ = (&connection).write_all(&greeting);
                 admit(number, connection.into(), sender.clone());
             }
         })?;
@@ -96,7 +97,6 @@ impl Clients {
 }
 
 fn admit(number: usize, connection: Arc<UnixStream>, events: Sender<Event>) {
-    let _ = writeln!(&*connection);
     let _ = events.send(Event::Joined(number, Arc::clone(&connection)));
     let _ = thread::Builder::new().spawn(move || {
         let _ = (&*connection).read(&mut [0]);

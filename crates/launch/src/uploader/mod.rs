@@ -2,7 +2,7 @@
 //!
 //! Each `run` of the host holds a connection to it, over which it hears of trouble. When its command
 //! has ended it closes its half, and the uploader closes the other after one more turn. The uploader
-//! begins and ends with an empty line.
+//! begins with the job's `since_ns`, and ends with an empty line.
 
 mod clients;
 mod relay;
@@ -35,12 +35,15 @@ const CONNECTION_ATTEMPTS: usize = 50;
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(10);
 
+#[derive(Clone, Copy)]
 pub struct UploadedJob<'a> {
     pub dir: &'a Path,
     pub url: &'a Url,
     /// None inside a launcher.
     pub run_id: Option<&'a str>,
-    pub is_ours: &'a dyn Fn(&Identity) -> bool,
+    /// When the host's first `run` began, as far as is known. Its uploader tells the others.
+    pub since_ns: u64,
+    pub is_ours_since: &'a dyn Fn(&Identity, u64) -> bool,
 }
 
 pub struct Uploader {
@@ -50,8 +53,8 @@ pub struct Uploader {
 
 impl Uploader {
     /// Starts one unless this host has one for the job. All signals must be blocked.
-    pub fn connect(job: &UploadedJob, frontend: &impl Frontend) -> io::Result<Self> {
-        let (connection, (relay, run)) = (connect_or_start(job)?, UnixStream::pair()?);
+    pub fn connect(mut job: UploadedJob, frontend: &impl Frontend) -> io::Result<Self> {
+        let (connection, (relay, run)) = (connect_or_start(&mut job)?, UnixStream::pair()?);
         sys::fork_dying_with_us(move || relay::stay_connected(connection, &run, job, frontend))?;
         Ok(Self { relay })
     }
@@ -71,7 +74,7 @@ impl Uploader {
     }
 }
 
-fn connect_or_start(job: &UploadedJob) -> io::Result<UnixStream> {
+fn connect_or_start(job: &mut UploadedJob) -> io::Result<UnixStream> {
     let folder = job.dir.metadata()?;
     let key = (geteuid(), gethostname()?, folder.dev(), folder.ino(), job.url, job.run_id);
     let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(key);
@@ -92,8 +95,12 @@ fn connect_or_start(job: &UploadedJob) -> io::Result<UnixStream> {
             sys::fork(|| _ = detach_and_serve(job, listener))?;
         }
         connection.set_read_timeout(Some(GREETING_TIMEOUT))?;
-        match (&connection).read(&mut [0]) {
-            Ok(1) => return connection.set_read_timeout(None).map(|()| connection),
+        let mut greeting = [0; 8];
+        match (&connection).read_exact(&mut greeting) {
+            Ok(()) => {
+                job.since_ns = job.since_ns.min(u64::from_le_bytes(greeting));
+                return connection.set_read_timeout(None).map(|()| connection);
+            }
             Err(error) if error.kind() == ErrorKind::WouldBlock => break,
             _ => {}
         }

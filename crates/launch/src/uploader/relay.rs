@@ -20,7 +20,7 @@ const SHORT_LIFE: Duration = Duration::from_secs(60);
 pub fn stay_connected(
     mut connection: UnixStream,
     run: &UnixStream,
-    job: &UploadedJob,
+    mut job: UploadedJob,
     frontend: &impl Frontend,
 ) {
     let mut early_deaths = 0;
@@ -31,7 +31,7 @@ pub fn stay_connected(
         }
         early_deaths = if connected.elapsed() < SHORT_LIFE { early_deaths + 1 } else { 0 };
         let next = match early_deaths {
-            0..=MOST_EARLY_DEATHS => connect_or_start(job),
+            0..=MOST_EARLY_DEATHS => connect_or_start(&mut job),
             _ => Err(io::Error::other("it keeps dying")),
         };
         match next {

@@ -280,7 +280,8 @@ impl OpenOperation<'_> {
             how,
             number,
             no_core: 0,
-            has_unseen_partner: false,
+            has_unseen_partner: !self.view.unrecorded.is_empty()
+                && self.exchange.part.envelope().is_none(),
             path: FrameId::default(),
         }
     }

@@ -52,7 +52,7 @@ pub fn read(rank: &RankLog) -> (Definitions, Vec<SavedThread>, Vec<String>) {
             {
                 innermost = add(Frame::Code { caller: innermost, location });
             }
-            SavedThread { id, innermost, kernel, has_run: false }
+            SavedThread { id, innermost, kernel, has_woken: false }
         });
     let saved = saved.collect();
     (definitions, saved, failures)

@@ -39,6 +39,8 @@ static void *compute_and_report(void *unused) {
 static void wake(int number) {}
 
 static void *sleep_and_report(void *unused) {
+    for (time_t end = time(NULL) + 2; time(NULL) < end;)
+        compute();
     sleep(1000);
     MPI_Send(&me, 1, MPI_INT, 1 - me, 0, WORLD);
     return NULL;

@@ -43,8 +43,8 @@ pub struct Saver {
     credited: LocalTime,
     /// With each one's CPU time. A thread that has not run since is where it was.
     saved: FxHashMap<u32, (u64, SavedThread)>,
-    /// Each thread's when it was first saved in this standstill.
-    first_cpu_times: FxHashMap<u32, u64>,
+    /// Whether those are from this standstill.
+    has_saved: bool,
 }
 
 impl Saver {
@@ -58,7 +58,7 @@ impl Saver {
             credit: 0,
             credited,
             saved,
-            first_cpu_times: FxHashMap::default(),
+            has_saved: false,
         }
     }
 
@@ -75,7 +75,7 @@ impl Saver {
         let latest = of_main.or_else(|| callers.values().map(progressed).max()).unwrap_or(0);
         let Some((_, since)) = self.progress.filter(|&(known, _)| known == latest) else {
             (self.progress, self.due) = (Some((latest, now)), now + FIRST_AFTER_NS);
-            self.first_cpu_times.clear();
+            self.has_saved = false;
             return;
         };
         let earned = now.since(std::mem::replace(&mut self.credited, now)) / SHARE;
@@ -108,11 +108,14 @@ impl Saver {
         let (mut earlier, mut running) = (std::mem::take(&mut self.saved), 0);
         for &id in &ids {
             let Some(cpu) = cpu_time(id) else { continue };
-            let has_run = *self.first_cpu_times.entry(id).or_insert(cpu) != cpu;
+            let before = earlier.get(&id).filter(|_| self.has_saved);
+            let has_woken = before.is_some_and(|(then, it)| {
+                it.has_woken || it.kernel.is_on_a_timer() && *then != cpu
+            });
             if let Some((_, unmoved)) =
                 earlier.remove(&id).filter(|(then, it)| *then == cpu && !it.kernel.is_running())
             {
-                self.saved.insert(id, (cpu, SavedThread { has_run, ..unmoved }));
+                self.saved.insert(id, (cpu, SavedThread { has_woken, ..unmoved }));
                 continue;
             }
             let folder = PathBuf::from(format!("/proc/self/task/{id}"));
@@ -131,9 +134,9 @@ impl Saver {
             let root = self.process.frames.define_thread(self.process, thread_name(id), is_main);
             let innermost =
                 tree.add(root, &frames, &native.unwrap_or_default(), Saving).unwrap_or(root);
-            self.saved.insert(id, (cpu, SavedThread { id, innermost, kernel, has_run }));
+            self.saved.insert(id, (cpu, SavedThread { id, innermost, kernel, has_woken }));
         }
-        self.first_cpu_times.retain(|id, _| self.saved.contains_key(id));
+        self.has_saved = true;
         let raised = python.get(&std::process::id()).and_then(|&it| tree.handled_exception(it));
         (ids.iter().filter_map(|id| Some(self.saved.get(id)?.1.clone())).collect(), raised)
     }
