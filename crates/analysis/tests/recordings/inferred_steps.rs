@@ -117,6 +117,15 @@ fn runs_of_two_calls_that_take_turns_are_one_step() {
 }
 
 #[test]
+fn a_count_that_hardly_varies_is_no_solver() {
+    let period = |calls| vec![10; calls].into_iter().chain([20]);
+    assert_eq!(
+        count(reducing_at([100, 98, 101, 99, 102, 100].into_iter().flat_map(period)), 1),
+        600
+    );
+}
+
+#[test]
 fn a_solver_of_varying_length_is_inside_the_step() {
     let step = |iterations| vec![10; iterations].into_iter().chain([20]);
     assert_eq!(count(reducing_at([12, 9, 14, 7, 11, 8].into_iter().flat_map(step)), 3), 18);

@@ -49,6 +49,13 @@ pub fn usual(counts: &[usize]) -> Option<usize> {
     (counts.iter().filter(|&&it| it == middle).count() * 3 > counts.len() * 2).then_some(middle)
 }
 
+/// The same within a twentieth, since a step may make a call once more or once less now and then.
+fn nearly_usual(counts: &[usize]) -> Option<usize> {
+    let middle = median(counts.iter().copied())?;
+    let near = counts.iter().filter(|it| it.abs_diff(middle) <= middle / 20);
+    (near.count() * 3 > counts.len() * 2).then_some(middle)
+}
+
 fn is_inner_loop(inner: &Series, outer: &Series, all: &[&Series]) -> bool {
     if !is_rarer(outer, inner) {
         return false;
@@ -128,7 +135,7 @@ fn is_solver(inner: &Series, outer: &Series, counts: &[usize], all: &[&Series]) 
     let is_counted = |other: &&Series| {
         is_rarer(other, inner) && {
             let counts = inner.counts_between(other);
-            counts.len() >= 2 && usual(&counts).is_some_and(|repeats| repeats > FEW_REPEATS)
+            counts.len() >= 2 && nearly_usual(&counts).is_some_and(|repeats| repeats > FEW_REPEATS)
         }
     };
     outer.count() >= FEWEST_ROUNDS
