@@ -51,7 +51,9 @@ fn waiting_is_seen_on_communicators_that_the_ledger_has_retired() {
 #[test]
 fn waiting_for_a_rank_without_a_recording_is_no_transfer() {
     let on_gpus = patterns::tensor_parallel(CommKind::Ccl, 4, 4, 5 * MILLISECOND, 8);
-    for program in [patterns::all_reduce(4, 5 * MILLISECOND, 8), on_gpus] {
+    for (program, least_ratio) in
+        [(patterns::all_reduce(4, 5 * MILLISECOND, 8), 100), (on_gpus, 20)]
+    {
         let mut job = Job { delays: vec![Delay::of(2, 1.0)], ..Job::new(program, 50) };
         job.recorder.unrecorded.push(2);
         let folder = tempfile::tempdir().unwrap();
@@ -60,6 +62,7 @@ fn waiting_for_a_rank_without_a_recording_is_no_transfer() {
         let breakdown = &crate::report_of(folder.path())["breakdown"];
         let [compute, transfer, unseen] =
             ["compute_ns", "transfer_ns", "unseen_ns"].map(|key| breakdown[key].as_u64().unwrap());
-        assert!(transfer < compute / 20 && unseen.abs_diff(compute) < compute / 10, "{breakdown}");
+        assert!(transfer < compute / least_ratio, "{breakdown}");
+        assert!(unseen.abs_diff(compute) < compute / 10, "{breakdown}");
     }
 }

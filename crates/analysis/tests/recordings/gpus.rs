@@ -152,7 +152,11 @@ fn bandwidths_are_those_of_nccl_tests() {
 fn an_abort_of_a_statically_linked_nccl_is_no_end_of_a_hang() {
     const SIGABRT: u8 = 6;
     const SIGTERM: u8 = 15;
-    for rank_2_comes in [false, true] {
+    for (rank_2_comes, status, expected) in [
+        (false, 128 + SIGABRT, json!(["absent", [2]])),
+        (true, 0, json!(["finished", []])),
+        (true, 128 + SIGABRT, json!(["died", [0, 1, 2]])),
+    ] {
         let recording = Recording::new();
         for id in 0..3 {
             let mut rank = recording.rank(id, 3);
@@ -187,13 +191,9 @@ fn an_abort_of_a_statically_linked_nccl_is_no_end_of_a_hang() {
                 sum(&mut rank, SECOND);
             }
             rank.define(Definition::CommFreed(COMM));
-            rank.exit_with(128 + SIGABRT);
+            rank.exit_with(status);
         }
-        let verdict = crate::verdict_of(recording.path());
-        match rank_2_comes {
-            true => assert_eq!(verdict[0], "died"),
-            false => assert_eq!(verdict, json!(["absent", [2]])),
-        }
+        assert_eq!(crate::verdict_of(recording.path()), expected);
     }
 }
 
