@@ -20,6 +20,7 @@ use crate::environment::Environment;
 use crate::exit_monitor::ExitMonitor;
 use crate::folder::Folder;
 use crate::hang_watchdog::{EXIT_KILLED_STUCK, HangCheck, HangWatchdog};
+use crate::job_processes::JobProcesses;
 use crate::library::{EmbeddedRecorder, Library};
 use crate::program::Program;
 use crate::settings::Settings;
@@ -87,20 +88,10 @@ pub fn run(
         warn("if ranks die, it may not be known which was first", &error);
     }
     let host = gethostname().unwrap_or_default();
-    let is_ours_since = |process: &Identity, since_ns: u64| match run_id {
-        Some(id) => process.run == id,
-        None => *process.host == host && process.unix_ns >= since_ns,
-    };
-    let since_ns = started.as_nanos() as u64;
-    let is_ours = |process: &Identity| is_ours_since(process, since_ns);
+    let processes = JobProcesses { run_id, host: &host, since_ns: started.as_nanos() as u64 };
+    let is_ours = |process: &Identity| processes.contains(process);
     let uploader = settings.upload.as_ref().and_then(|url| {
-        let job = UploadedJob {
-            dir: folder.path(),
-            url,
-            run_id,
-            since_ns,
-            is_ours_since: &is_ours_since,
-        };
+        let job = UploadedJob { dir: folder.path(), url, processes };
         Uploader::connect(job, frontend).inspect_err(|error| warn("cannot upload", error)).ok()
     });
     let job = supervisor.spawn(command).map_err(|error| program.cannot_start(&error))?;

@@ -20,6 +20,7 @@ mod exit_monitor;
 pub mod folder;
 mod hang_watchdog;
 mod job;
+mod job_processes;
 pub mod library;
 pub mod load_path;
 pub mod private;

@@ -23,9 +23,9 @@ use std::time::{Duration, Instant};
 use nix::poll::PollTimeout;
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{geteuid, gethostname};
-use rankscope_format::process::Identity;
 use rankscope_store::Url;
 
+use crate::job_processes::JobProcesses;
 use crate::{Frontend, sys};
 
 /// Kubernetes gives a pod 30 s to end.
@@ -39,11 +39,8 @@ const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(10);
 pub struct UploadedJob<'a> {
     pub dir: &'a Path,
     pub url: &'a Url,
-    /// None inside a launcher.
-    pub run_id: Option<&'a str>,
-    /// When the host's first `run` began, as far as is known. Its uploader tells the others.
-    pub since_ns: u64,
-    pub is_ours_since: &'a dyn Fn(&Identity, u64) -> bool,
+    /// Since the host's first `run` began, as far as is known. Its uploader tells the others when that was.
+    pub processes: JobProcesses<'a>,
 }
 
 pub struct Uploader {
@@ -76,7 +73,8 @@ impl Uploader {
 
 fn connect_or_start(job: &mut UploadedJob) -> io::Result<UnixStream> {
     let folder = job.dir.metadata()?;
-    let key = (geteuid(), gethostname()?, folder.dev(), folder.ino(), job.url, job.run_id);
+    let key =
+        (geteuid(), gethostname()?, folder.dev(), folder.ino(), job.url, job.processes.run_id);
     let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(key);
     let address = SocketAddr::from_abstract_name(format!("rankscope-upload-{hash:016x}"))?;
     for _ in 0..CONNECTION_ATTEMPTS {
@@ -98,7 +96,7 @@ fn connect_or_start(job: &mut UploadedJob) -> io::Result<UnixStream> {
         let mut greeting = [0; 8];
         match (&connection).read_exact(&mut greeting) {
             Ok(()) => {
-                job.since_ns = job.since_ns.min(u64::from_le_bytes(greeting));
+                job.processes.since_ns = job.processes.since_ns.min(u64::from_le_bytes(greeting));
                 return connection.set_read_timeout(None).map(|()| connection);
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => break,

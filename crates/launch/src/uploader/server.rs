@@ -19,7 +19,8 @@ const USUAL_SYMBOLS_TIMEOUT: Duration = Duration::from_millis(300);
 const LAST_SYMBOLS_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn serve(job: &UploadedJob, listener: UnixListener) -> io::Result<()> {
-    let (mut clients, url) = (Clients::listen(listener, job.since_ns.to_le_bytes())?, job.url);
+    let (mut clients, url) =
+        (Clients::listen(listener, job.processes.since_ns.to_le_bytes())?, job.url);
     let host = gethostname()?.to_string_lossy().into_owned();
     let name = layout::stem(&host, process::id(), since_epoch().subsec_nanos());
     let mut upload = match Bucket::open(url) {
@@ -33,7 +34,7 @@ pub fn serve(job: &UploadedJob, listener: UnixListener) -> io::Result<()> {
             return Ok(());
         }
     };
-    let is_ours = |process: &_| (job.is_ours_since)(process, job.since_ns);
+    let is_ours = |process: &_| job.processes.contains(process);
     let (mut files, mut resolver) =
         (HostFiles::new(job.dir, &host, &name, &is_ours), Resolver::start(job.dir)?);
     let (mut is_failing, mut has_warned_of_deleting) = (false, false);
