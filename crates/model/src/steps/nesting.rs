@@ -45,14 +45,17 @@ fn is_rarer(rare: &Series, than: &Series) -> bool {
 
 /// The value that more than two thirds of them have.
 pub fn usual(counts: &[usize]) -> Option<usize> {
-    let middle = median(counts.iter().copied())?;
-    (counts.iter().filter(|&&it| it == middle).count() * 3 > counts.len() * 2).then_some(middle)
+    usual_within(counts, |_| 0)
 }
 
 /// The same within a twentieth, since a step may make a call once more or once less now and then.
 fn nearly_usual(counts: &[usize]) -> Option<usize> {
+    usual_within(counts, |middle| middle / 20)
+}
+
+fn usual_within(counts: &[usize], tolerance: fn(usize) -> usize) -> Option<usize> {
     let middle = median(counts.iter().copied())?;
-    let near = counts.iter().filter(|it| it.abs_diff(middle) <= middle / 20);
+    let near = counts.iter().filter(|it| it.abs_diff(middle) <= tolerance(middle));
     (near.count() * 3 > counts.len() * 2).then_some(middle)
 }
 
