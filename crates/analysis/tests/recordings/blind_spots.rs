@@ -66,3 +66,24 @@ fn waiting_for_a_rank_without_a_recording_is_no_transfer() {
         assert!(unseen.abs_diff(compute) < compute / 10, "{breakdown}");
     }
 }
+
+/// Rank 1 works twice as long as the others, and its ring is full for four fifths of the run.
+#[test]
+fn waiting_for_a_rank_whose_events_are_lost_is_no_transfer() {
+    let work = 5 * MILLISECOND;
+    let halo = |bytes| patterns::halo(&[3], work, bytes, patterns::Exchange::Waitall);
+    for program in [patterns::all_reduce(3, work, 8), halo(8), halo(1 << 18)] {
+        let mut job = Job { delays: vec![Delay::of(1, 1.0)], ..Job::new(program, 50) };
+        let breakdown = |job: &Job| {
+            let folder = tempfile::tempdir().unwrap();
+            job.record(folder.path()).unwrap();
+            let breakdown = &report_of(folder.path())["breakdown"];
+            ["transfer_ns", "unseen_ns"].map(|key| breakdown[key].as_u64().unwrap())
+        };
+        let [true_transfer, _] = breakdown(&job);
+        job.recorder.lost = Some((1, 5..45));
+        let [transfer, unseen] = breakdown(&job);
+        assert!(transfer <= true_transfer, "{transfer} against {true_transfer}");
+        assert!(unseen >= 2 * 40 * work, "{unseen}");
+    }
+}

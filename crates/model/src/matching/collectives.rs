@@ -36,6 +36,16 @@ pub struct Collective<M, S> {
     left: u32,
 }
 
+impl<M, S> Collective<M, S> {
+    pub(super) fn is_ready(&self, dependency: Dependency) -> bool {
+        match dependency {
+            Dependency::Nobody | Dependency::NobodyAsRoot => true,
+            Dependency::Root if self.root.is_some() => true,
+            _ => self.joined >= self.expected,
+        }
+    }
+}
+
 impl<'a, M: Clone, S: Default> CollectiveMatcher<'a, M, S> {
     pub fn new(recorded_members: &'a FxHashMap<u64, u32>, groups: usize) -> Self {
         let resumable = vec![VecDeque::new(); groups];
@@ -110,11 +120,7 @@ impl<'a, M: Clone, S: Default> CollectiveMatcher<'a, M, S> {
 
     /// Whether all that a member depends on have come.
     pub fn is_ready(&self, comm: u64, number: u64, dependency: Dependency) -> bool {
-        self.open.get(&(comm, number)).is_none_or(|collective| match dependency {
-            Dependency::Nobody | Dependency::NobodyAsRoot => true,
-            Dependency::Root if collective.root.is_some() => true,
-            _ => collective.joined >= collective.expected,
-        })
+        self.open.get(&(comm, number)).is_none_or(|collective| collective.is_ready(dependency))
     }
 
     #[inline]

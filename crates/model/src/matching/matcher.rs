@@ -7,8 +7,8 @@ use super::numbering::Numbering;
 use super::windows::WindowMatcher;
 use super::{Dropped, Posting};
 use crate::stream::{
-    Completion, Consumer, Dependency, Event, EventKind, Exchange, GlobalDefs, GroupIndex, Part,
-    Protocol, SizeClass, WindowStep,
+    Blocked, Completion, Consumer, Dependency, Event, EventKind, Exchange, GlobalDefs, GroupIndex,
+    Part, Protocol, SizeClass, WindowStep,
 };
 use crate::{Model, Rank, RunningTime};
 
@@ -62,6 +62,17 @@ pub enum Match<'a, C: Consumer> {
     },
 }
 
+impl<C: Consumer> Match<'_, C> {
+    /// Whether it shows all that the call may have waited for.
+    fn is_whole(&self) -> bool {
+        match self {
+            Self::Send { receive, .. } => matches!(receive, Receive::Posted(_)),
+            Self::Collective { dependency, members, .. } => members.is_ready(*dependency),
+            _ => true,
+        }
+    }
+}
+
 impl<'a, C: Consumer> Matcher<'a, C> {
     pub(crate) fn new(model: &'a Model, start: RunningTime) -> Self {
         let defs = model.global_defs();
@@ -111,10 +122,17 @@ impl<'a, C: Consumer> Matcher<'a, C> {
             EventKind::Done(exchange) => self.ended.push(self.renumbered(event.group, exchange)),
             EventKind::Return(blocked) if !self.ended.is_empty() => {
                 let mut ended = std::mem::take(&mut self.ended);
-                let call = Completion { event, blocked, exchanges: &ended };
+                let mut call = Completion { event, blocked, exchanges: &ended };
+                let has_losses = self.numbering.is_some();
                 for &exchange in &ended {
-                    let show = |found: Match<C>| consumer.matched(&call, found);
-                    self.end(event.group, exchange, Some(event.time), show);
+                    let mut lacks_partner = has_losses && exchange.part.needs_partner();
+                    self.end(event.group, exchange, Some(event.time), |found| {
+                        lacks_partner = lacks_partner && !found.is_whole();
+                        consumer.matched(&call, found)
+                    });
+                    if lacks_partner {
+                        call.blocked = Blocked { has_unseen_partner: true, no_core: 0, ..blocked };
+                    }
                 }
                 consumer.returned(&call);
                 ended.clear();

@@ -84,7 +84,7 @@ pub struct Blocked {
     pub number: u64,
     /// For how long its thread was without a core in the call.
     pub no_core: u64,
-    /// One of its partners has no recording, so any of its time may have been a wait.
+    /// One of its partners has no recording or has lost its events, so any of its time may have been a wait.
     pub has_unseen_partner: bool,
     /// Its callers, in its rank's own frames. The default is for a call whose path is not known.
     pub path: FrameId,
@@ -251,6 +251,15 @@ impl Event {
 }
 
 impl Part {
+    /// Whether it is a message or a collective that may have to wait for another rank.
+    pub fn needs_partner(self) -> bool {
+        match self {
+            Self::Send(.., protocol) => protocol != Protocol::Eager,
+            Self::Receive(..) | Self::Probe(..) | Self::Collective { .. } => true,
+            Self::Unmatched | Self::Window(..) | Self::Key => false,
+        }
+    }
+
     /// That of a send or a receive.
     pub fn envelope(self) -> Option<Envelope> {
         match self {
