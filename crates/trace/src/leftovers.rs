@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 /// How long a ring waits for a recording that is out of reach, from when it was first found dead.
+/// One that was deleted cannot be told from one that was moved, and that may yet be read here.
 const LONGEST_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// The folders of this host that hold some.
@@ -29,8 +30,8 @@ impl Leftovers {
         (!dirs.is_empty()).then_some(Self(dirs))
     }
 
-    /// Moves each into its recording, or removes it if that is gone. This can hang, as a recording's
-    /// file system can.
+    /// Moves each into its recording, or shrinks it if that is not found. This can hang, as a
+    /// recording's file system can.
     pub fn clear(self) {
         let deadline = Instant::now() + EXIT_MONITOR_TIMEOUT;
         for dir in self.0 {
@@ -57,13 +58,15 @@ fn settle(ring: DeadRing, origin: &HomeRecording, deadline: Instant) {
     let is_settled = match find_recording(origin, &ring.stem) {
         Ok(Some(recording)) if recording.join(layout::ring_name(&ring.stem)) == ring.path => return,
         Ok(Some(recording)) => ring.copy_into(&recording).is_ok(),
-        Ok(None) => origin.is_mounted(),
-        Err(_) => false,
+        Ok(None) | Err(_) => false,
     };
     let sealed_at = ring.file.metadata().and_then(|file| file.modified());
     let has_waited = sealed_at.is_ok_and(|time| time.elapsed().is_ok_and(|it| it > LONGEST_WAIT));
     if is_settled || has_waited && ring::is_sealed(&ring.file) {
         ring.remove();
+    } else {
+        // It does no harm at its full size, but for the room.
+        let _ = ring.shrink();
     }
 }
 

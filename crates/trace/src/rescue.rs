@@ -105,6 +105,16 @@ impl DeadRing {
         Ok(())
     }
 
+    /// Gives back the room of all events that are in its log already.
+    pub fn shrink(&self) -> io::Result<()> {
+        let excerpt = tempfile::NamedTempFile::new_in(self.path.parent().unwrap_or(&self.path))?;
+        ring::write_excerpt(&RecordedFile::open(&self.path, None)?, excerpt.as_file())?;
+        if excerpt.as_file().metadata()?.len() < self.file.metadata()?.len() {
+            excerpt.persist(&self.path)?;
+        }
+        Ok(())
+    }
+
     pub fn remove(self) {
         let _ = fs::remove_file(self.path);
     }

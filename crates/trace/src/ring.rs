@@ -6,7 +6,7 @@ use rankscope_format::ring::{
     Death, EXIT_WORDS_IN_HEADER, HEADER_WORDS, Header, HomeRecording, Lane,
 };
 use std::fs::{File, TryLockError};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -83,6 +83,19 @@ impl RingCopy {
     pub fn lanes(&self) -> impl Iterator<Item = Lane<'_>> {
         self.lanes.iter().map_while(|words| Lane::open(words))
     }
+}
+
+/// Writes a sealed ring that has only what this dead one had not handed to its log. That is usually
+/// a hundredth of its size. A damaged ring is refused, since the new seal would hide the damage.
+pub fn write_excerpt(ring: &RecordedFile, mut excerpt: &File) -> io::Result<()> {
+    let copy = RingCopy::take(ring)?.checked_against_seal(ring)?;
+    let header = fetch_words(ring, 0, HEADER_WORDS).filter(|_| copy.is_whole);
+    let header = header.ok_or(io::ErrorKind::InvalidData)?;
+    let words = header.iter().chain(copy.lanes.iter().flatten());
+    let mut bytes = Vec::from_iter(words.flat_map(|word| word.load(Relaxed).to_le_bytes()));
+    bytes.resize(bytes.len().next_multiple_of(PAGE as usize), 0);
+    excerpt.write_all(&bytes)?;
+    seal(excerpt)
 }
 
 fn fetch_words(ring: &RecordedFile, start: usize, count: usize) -> Option<Vec<AtomicU64>> {

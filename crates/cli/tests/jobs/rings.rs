@@ -86,7 +86,7 @@ fn the_next_command_moves_dead_rings_into_their_recording() {
 }
 
 #[test]
-fn a_ring_is_removed_only_when_its_recording_is_gone() {
+fn a_ring_waits_for_a_week_if_its_recording_is_not_found() {
     let (_, rings) = with_shared_memory(
         "2g",
         "next() { $BINARY run -q -o next true; rings_in /dev/shm; }
@@ -101,11 +101,31 @@ fn a_ring_is_removed_only_when_its_recording_is_gone() {
          rings_in copied shared/copied
 
          start deleted 1 0; kill_all; rm -r shared/deleted; next
+         touch -d '8 days ago' /dev/shm/*; next
 
          start unmounted 1 0; kill_all; umount shared; next; touch -d '8 days ago' /dev/shm/*; next",
     );
-    let expected: [&[u64]; 6] = [&[1, 0], &[0, 1], &[1, 0, 1], &[2], &[0], &[1, 0]];
+    let expected: [&[u64]; 6] = [&[1, 0], &[0, 1], &[1, 0, 1], &[2], &[1, 0], &[1, 0]];
     assert_eq!(rings, expected.concat());
+}
+
+#[test]
+fn a_moved_recording_still_gets_its_rings_which_wait_in_little_room() {
+    for place in ["shared/archive", "other_disk"] {
+        let (job, numbers) = with_shared_memory(
+            "2g",
+            &format!(
+                "start recording 2 3; kill_all; kib_used /dev/shm
+                 mkdir {place}; mv shared/recording {place}
+                 for _ in 1 2; do $BINARY run -q -o next true; done; kib_used /dev/shm
+                 $BINARY report {place}/recording > /dev/null; rings_in {place}
+                 cp -r {place}/recording ."
+            ),
+        );
+        let [before, after, rings] = numbers[..] else { panic!("{numbers:?}") };
+        assert!(after < before / 20 && rings == 2, "{place}: {numbers:?}");
+        assert_nothing_is_lost(&job, 2, 3);
+    }
 }
 
 #[test]

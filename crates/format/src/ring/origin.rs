@@ -14,8 +14,8 @@ type FileId = (u64, u64);
 pub struct HomeRecording {
     path: Vec<u8>,
     folder: FileId,
-    /// Tells a recording that is gone from one that is not mounted, or is another container's.
-    mount_root: FileId,
+    /// Released rings have two words here, which nothing reads.
+    reserved: (u64, u64),
     /// See [`crate::clock::name`].
     pub clock: String,
 }
@@ -25,7 +25,7 @@ impl HomeRecording {
         Ok(Self {
             path: recording.as_os_str().as_bytes().into(),
             folder: file_id(recording)?,
-            mount_root: mount_root(recording)?,
+            reserved: (0, 0),
             clock: crate::clock::name(),
         })
     }
@@ -42,27 +42,8 @@ impl HomeRecording {
     pub fn is(&self, dir: &Path) -> bool {
         file_id(dir).is_ok_and(|id| id == self.folder)
     }
-
-    /// Whether its path leads here to the file system that it did for the process.
-    pub fn is_mounted(&self) -> bool {
-        mount_root(self.path()).is_ok_and(|id| id == self.mount_root)
-    }
 }
 
 fn file_id(path: &Path) -> io::Result<FileId> {
     path.metadata().map(|file| (file.dev(), file.ino()))
-}
-
-/// The topmost folder on the device of `path`, or of as much of it as exists.
-fn mount_root(path: &Path) -> io::Result<FileId> {
-    let mut root: Option<FileId> = None;
-    for ancestor in path.ancestors() {
-        match file_id(ancestor) {
-            Ok(id) if root.is_some_and(|below| below.0 != id.0) => break,
-            Ok(id) => root = Some(id),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => return Err(error),
-        }
-    }
-    root.ok_or(io::ErrorKind::NotFound.into())
 }
