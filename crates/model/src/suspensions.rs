@@ -160,14 +160,19 @@ mod tests {
     }
 
     #[test]
-    fn a_rank_is_read_back_only_as_far_as_is_needed() {
-        let dir = record(&[&format!("b....{}....b", "b".repeat(4000))]);
-        let looking_back = |lookback: u64| {
+    fn each_rank_of_a_stuck_job_knows_of_a_suspension_long_ago() {
+        let rank = |start: &str| format!("{start}{}....b", "b".repeat(4000));
+        let looking_back = |starts: [&str; 3], lookback: u64| {
+            let dir = record(&starts.map(rank).each_ref().map(String::as_str));
             let lookback = std::time::Duration::from_secs(lookback);
-            let snapshot = Snapshot::open(dir.path(), Some(lookback)).unwrap();
-            seconds(&snapshot.ranks[0].state.past.suspensions.0)
+            let ranks = Snapshot::open(dir.path(), Some(lookback)).unwrap().ranks;
+            // Not all of each log is read, unless it has to be.
+            assert_eq!(ranks[1].state.past.unread.is_empty(), lookback.as_secs() > 4000);
+            seconds(&ranks[1].state.past.suspensions.0)
         };
-        assert_eq!(looking_back(5000), [(0, 5), (4004, 4009)]);
-        assert_eq!(looking_back(30), [(4004, 4009)]);
+        for lookback in [30, 5000] {
+            assert_eq!(looking_back(["b...."; 3], lookback), [(0, 5), (4004, 4009)]);
+            assert_eq!(looking_back(["b....", "bbbbb", "bbbbb"], lookback), [(4004, 4009)]);
+        }
     }
 }

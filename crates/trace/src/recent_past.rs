@@ -10,6 +10,7 @@ use rankscope_format::event::{Enter, Exit, LaneId, Sink, Status, Tally};
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::{Ledger, Observer};
 use std::collections::VecDeque;
+use std::ops::Range;
 
 /// Some minutes of a rank that stands still.
 const USUAL_LOOK: u64 = 64 << 10;
@@ -22,6 +23,8 @@ const SHORTEST_SAMPLING_NS: u64 = 250_000_000;
 pub struct RecentPast {
     /// Those that are over.
     pub suspensions: Suspensions,
+    /// The beginning of a standstill that is too long to read on every rank.
+    pub unread: Range<LocalTime>,
     /// When NCCL last enqueued an operation, which for a graph's replay is all that is seen of it.
     pub enqueued_at: LocalTime,
     /// When a kernel, a copy or one of the program's steps last ended.
@@ -84,6 +87,7 @@ impl RecentPast {
             (self.suspensions, self.usage) = (heartbeats.into_suspensions(), past.usage);
             self.enqueued_at = self.enqueued_at.max(past.enqueued_at);
             self.worked_at = self.worked_at.max(past.worked_at);
+            self.unread = if is_whole { first } else { since.max(self.enqueued_at) }..first;
             let ran = until.since(first) - self.suspensions.within(first..until);
             let is_enough = bytes >= LONGEST_LOOK || bytes >= USUAL_LOOK && ran >= lookback_ns;
             if is_whole || is_enough || first <= since.max(self.enqueued_at) {

@@ -3,6 +3,7 @@
 //! A process that runs has a heartbeat every second, whatever its own threads wait for. So a longer
 //! stretch without a beat or an event is one in which it did not run.
 
+use crate::{RankLog, tail};
 use rankscope_format::log::Block;
 use rankscope_format::process::{Heartbeat, Identity};
 use rankscope_format::time::LocalTime;
@@ -31,10 +32,26 @@ impl<Time: Copy + Ord + Into<u64>> Suspensions<Time> {
         Self(self.0.into_iter().flat_map(|span| other.overlaps(span)).collect())
     }
 
-    fn overlaps(&self, Range { start, end }: Range<Time>) -> impl Iterator<Item = Range<Time>> {
+    /// Their parts that lie within a span.
+    pub fn overlaps(&self, Range { start, end }: Range<Time>) -> impl Iterator<Item = Range<Time>> {
         let later = &self.0[self.0.partition_point(|span| span.end <= start)..];
         let clipped = later.iter().map(move |span| span.start.max(start)..span.end.min(end));
         clipped.take_while(|span| !span.is_empty())
+    }
+}
+
+impl RankLog {
+    /// It reads back to `time`, however far that is.
+    pub fn suspensions_since(&self, time: LocalTime) -> Suspensions {
+        let read_back = |bytes| {
+            let mut heartbeats = Heartbeats::of(&self.identity);
+            let is_whole = self.process.walk_tail(bytes, |batch| {
+                batch.heartbeat().iter().for_each(|beat| heartbeats.note(beat, batch))
+            });
+            let is_far_enough = is_whole || heartbeats.first.is_some_and(|first| first <= time);
+            is_far_enough.then(|| heartbeats.into_suspensions())
+        };
+        tail::ever_longer().find_map(read_back).unwrap_or_default()
     }
 }
 

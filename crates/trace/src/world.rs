@@ -223,6 +223,12 @@ impl RankLog {
         self.identity.unix_ns.wrapping_add(time.0.wrapping_sub(self.identity.opened.time.0))
     }
 
+    /// The inverse of [`Self::unix_ns`].
+    pub fn time_at(&self, unix_ns: u64) -> LocalTime {
+        let Identity { opened, unix_ns: opened_at, .. } = &self.identity;
+        LocalTime(opened.time.0.saturating_add(unix_ns).saturating_sub(*opened_at))
+    }
+
     /// Reads the rank's events from first to last.
     pub fn read(&self, observer: &mut impl Observer) -> LogSummary {
         self.reader().finish(observer)

@@ -2,6 +2,7 @@
 
 mod busy_threads;
 mod connections;
+mod old_suspensions;
 
 pub use busy_threads::BusyThreads;
 
@@ -50,9 +51,13 @@ impl Snapshot {
     pub fn of(mut world: World, stuck_after: Option<Duration>) -> Self {
         let stuck_after_ns = stuck_after.map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX));
         let lookback_ns = stuck_after_ns.unwrap_or(Self::DEFAULT_STUCK_AFTER_NS);
-        let take =
-            |world: &World| world.ranks.par_iter().map(|log| log.snapshot(lookback_ns)).collect();
-        let mut states: Vec<_> = take(&world);
+        let take = |world: &World| {
+            let mut states: Vec<_> =
+                world.ranks.par_iter().map(|log| log.snapshot(lookback_ns)).collect();
+            old_suspensions::add(&world.ranks, &mut states);
+            states
+        };
+        let mut states = take(&world);
         let warnings = warnings::of_snapshot(&world, &states);
         connections::join_connected(&mut world, &mut states, take);
         kernel_groups::form(states.iter_mut().map(|it| &mut it.summary.ledger.definitions));
