@@ -35,6 +35,9 @@ pub struct Death {
     pub cause: DeathCause,
     /// How long the job went on after it. None if it still does, or no rank on its host can tell.
     pub(super) outlived_ns: Option<u64>,
+    /// It was killed, and the others on its host were killed alike this soon after it. A launcher does
+    /// that after a death, but so does whoever kills all ranks one by one.
+    pub others_killed_after_ns: Option<u64>,
     /// It died between these two times, which are equal if its death was seen.
     earliest: LocalTime,
     latest: LocalTime,
@@ -65,8 +68,16 @@ impl Death {
         let sigterm_comes_first = launch.starts_with("torchrun")
             || launch.starts_with("pmix") && !launch.contains("slurm");
         let from_outside = abort.is_none() && exit.is_some_and(|exit| exit.from_outside);
-        let rank = process.rank;
-        Self { rank, cause, outlived_ns: None, earliest, latest, from_outside, sigterm_comes_first }
+        Self {
+            rank: process.rank,
+            cause,
+            outlived_ns: None,
+            others_killed_after_ns: None,
+            earliest,
+            latest,
+            from_outside,
+            sigterm_comes_first,
+        }
     }
 
     fn signal(&self) -> Option<i32> {
@@ -121,6 +132,15 @@ impl Death {
             true => differs_from_others && stands_apart,
             false => differs_from_others || stands_apart && !were_all_killed,
         }
+    }
+
+    /// See [`Self::others_killed_after_ns`].
+    fn others_killed_after(&self, others: &[Self]) -> Option<u64> {
+        let head_start = others.iter().map(|other| other.earliest).min()?.since(self.latest);
+        let may_be_killed =
+            |it: &Self| it.signal().map_or(it.cause == DeathCause::Unknown, |it| it == SIGKILL);
+        let are_alike = may_be_killed(self) && others.iter().all(may_be_killed);
+        (are_alike && head_start <= SLOWEST_KILL_OF_ALL_NS).then_some(head_start)
     }
 
     /// Whether its death is why a launcher told `run` to end the others. Not if it was itself asked
@@ -180,6 +200,7 @@ impl Deaths {
                 .filter(|d| !d.from_outside && (is_live || is_alone || d.is_self_inflicted()));
             first.extend(died_first.map(|&death| Death {
                 outlived_ns: last.map(|last| last.since(death.latest)),
+                others_killed_after_ns: death.others_killed_after(others).filter(|_| !is_live),
                 ..death
             }));
         }
@@ -223,6 +244,7 @@ mod tests {
                 DeathCause::Known(ExitCause::Signal(signal))
             },
             outlived_ns: None,
+            others_killed_after_ns: None,
             earliest: LocalTime(1000 * time),
             latest: LocalTime(1000 * time),
             from_outside: false,
@@ -250,6 +272,18 @@ mod tests {
         assert!(precedes(true, &[(9, 0), (15, 500), (15, 9000)]));
         assert!(precedes(true, &[(9, 0), (15, 500), (15, 2000), (0, 4000)]));
         assert!(precedes(true, &[(15, 0), (15, 1_000_000), (15, 1_000_100)]));
+    }
+
+    #[test]
+    fn only_a_quick_run_of_equal_kills_may_have_been_meant_for_all() {
+        let doubt = |deaths: &[(i32, u64)]| {
+            let deaths = Vec::from_iter(deaths.iter().map(death));
+            deaths[0].others_killed_after(&deaths[1..])
+        };
+        assert_eq!(doubt(&[(9, 0), (9, 4000), (0, 4100)]), Some(4_000_000));
+        assert_eq!(doubt(&[(11, 0), (9, 4000)]), None);
+        assert_eq!(doubt(&[(9, 0), (15, 4000), (9, 4100)]), None);
+        assert_eq!(doubt(&[(9, 0), (9, 1_000_000)]), None);
     }
 
     #[test]

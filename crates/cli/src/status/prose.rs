@@ -344,7 +344,16 @@ impl Status {
         };
         let order =
             self.for_culprits("was the first to go", "went first, in an order that is not known");
-        [format!("DIED: {culprits} {order}.")].into_iter().chain(listed(deaths, death)).collect()
+        let doubts = Option::<Vec<_>>::from_iter(deaths.iter().map(|it| it.others_killed_after_ns));
+        let doubt = doubts.and_then(|all| all.into_iter().min()).map(|ns| {
+            format!(
+                "The other ranks there were killed {} later. Either the launcher reacted to that \
+                 death, or all ranks were killed one by one.",
+                text::duration(ns)
+            )
+        });
+        let headline = format!("DIED: {culprits} {order}.");
+        [headline].into_iter().chain(listed(deaths, death)).chain(doubt).collect()
     }
 
     fn stopped_ranks(&self) -> Vec<String> {
