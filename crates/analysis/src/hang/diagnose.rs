@@ -164,10 +164,11 @@ fn look_back(
                 && (may_follow && explains(&parted) || is_left_behind(&parted)) =>
         {
             facts.clear();
+            let may_be_by_design = found.verdict == Verdict::Deadlock && !parted.is_certain;
             return Conclusion::new(
                 Verdict::Mismatch,
                 parted.culprits(),
-                Explanation::Divergence(parted),
+                Explanation::Divergence(Divergence { may_be_by_design, ..parted }),
             );
         }
         Some(parted) if may_follow || parted.is_certain => facts.push(Fact::Divergence(parted)),

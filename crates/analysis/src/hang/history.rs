@@ -61,6 +61,12 @@ impl<'a> Class<'a> {
         self.members[0]
     }
 
+    /// The first of those that have entered the most collectives.
+    pub fn furthest(&self) -> RecordedMember<'a> {
+        let furthest = self.members.iter().min_by_key(|(_, it)| Reverse(it.called.collectives));
+        furthest.copied().unwrap_or(self.first())
+    }
+
     pub fn ranks(&self) -> Vec<WorldRank> {
         self.members.iter().map(|(process, _)| process.rank).collect()
     }

@@ -94,7 +94,7 @@ impl Status {
 
     pub(super) fn divergence(
         &self,
-        Divergence { comm, point, minority, majority, behind, .. }: &Divergence,
+        Divergence { comm, point, minority, majority, behind, may_be_by_design, .. }: &Divergence,
     ) -> Vec<String> {
         let (when, number, verb) = match *point {
             DivergencePoint::At(number) => ("at", number, "entered"),
@@ -130,10 +130,16 @@ impl Status {
         let trimmed = is_trimmed.then(|| {
             "That point is no longer in the logs. To keep it, run with a larger --keep-last.".into()
         });
+        let doubt = may_be_by_design.then(|| {
+            "If those calls are meant for each other, then the ranks are in step, and the fault lies \
+             in the calls that they are stuck in."
+                .into()
+        });
         [headline]
             .into_iter()
             .chain([minority, majority].into_iter().filter_map(side))
             .chain(shift)
+            .chain(doubt)
             .chain(trimmed)
             .collect()
     }

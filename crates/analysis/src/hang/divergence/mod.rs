@@ -41,6 +41,8 @@ pub struct Divergence {
     pub(super) is_certain: bool,
     /// The side that made more calls has by now entered more collectives than some rank of the other.
     pub(super) shows_in_counts: bool,
+    /// The ranks may make one collective from two lines on purpose, and be in a deadlock for another reason.
+    pub may_be_by_design: bool,
 }
 
 pub struct Side {
@@ -80,10 +82,11 @@ pub fn find(job: &Job, shared: &Communicator, recording: &Path) -> Option<Diverg
     }
     classes.truncate(MOST_CLASSES);
     let (usual, others) = classes.split_first()?;
-    let members = classes.iter().flat_map(|class| [Some(class.first()), witness_of(class)]);
+    let members = classes.iter().flat_map(|class| [Some(class.furthest()), witness_of(class)]);
     let symbols = Symbols::resolve(recording, &Vec::from_iter(members.flatten().map(excerpt)));
 
-    let of_class = |class| (class, Sequence::new(Class::first(class), &symbols));
+    // A member that is merely held up would seem to lack a call.
+    let of_class = |class| (class, Sequence::new(Class::furthest(class), &symbols));
     let (_, mut reference) = of_class(usual);
     let (mut suspects, mut in_step): (Vec<_>, Vec<_>) = others
         .iter()
@@ -127,7 +130,8 @@ pub fn find(job: &Job, shared: &Communicator, recording: &Path) -> Option<Diverg
 
 /// A second member shows whether a sequence is really shared, or is each rank's own.
 fn witness_of<'a>(class: &Class<'a>) -> Option<RecordedMember<'a>> {
-    class.members[1..].last().copied()
+    let (furthest, _) = class.furthest();
+    class.members.iter().rfind(|(process, _)| process.rank != furthest.rank).copied()
 }
 
 /// `parted` has the ranks of `odd`, and those of the classes that have parted alike.
@@ -166,6 +170,7 @@ fn describe(
         is_decisive,
         is_certain,
         shows_in_counts,
+        may_be_by_design: false,
     }
 }
 

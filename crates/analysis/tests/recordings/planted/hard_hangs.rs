@@ -128,6 +128,34 @@ fn an_extra_collective_is_found_however_long_ago() {
     }
 }
 
+/// Rank `r` makes the all-reduce of round `5 r` from a line of its own. In round 12, one rank first waits
+/// for a message that never comes.
+#[test]
+fn ranks_that_take_turns_at_another_line_have_not_diverged() {
+    for (size, stuck) in (4..8).flat_map(|size| (0..size).map(move |stuck| (size, stuck))) {
+        let mut program = Program::new(size);
+        for rank in 0..size {
+            program.push(rank, 50, SUM);
+            program.skip_once(rank, 0, 5 * u64::from(rank));
+            program.insert_once(rank, 0, 5 * u64::from(rank), 51, SUM);
+        }
+        let peer = CommRank((stuck as i32 + 1) % size as i32);
+        let message = Message { comm: Program::WORLD, peer, tag: 0, bytes: 8 };
+        program.insert_once(stuck, 0, 12, PLANTED_LINE, Action::Recv(message));
+        let name = format!("rank {stuck} of {size}");
+        let outcome = Outcome::of(&Case::new(0, |_, _| (name.clone(), program)));
+
+        // A rank that alone has had no turn may just as well have made one call too few.
+        if (size, stuck) == (4, 3) {
+            assert!(outcome.divergence().is_some_and(|it| it.may_be_by_design));
+        } else {
+            assert_eq!(outcome.diagnosis.verdict, Verdict::Deadlock, "{name}");
+            assert!(outcome.culprits().contains(&stuck), "{name}");
+            assert!(outcome.divergence().is_none(), "{name}");
+        }
+    }
+}
+
 #[test]
 fn a_skipped_collective_is_found() {
     for seed in 0..150 {
