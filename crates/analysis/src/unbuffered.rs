@@ -180,7 +180,7 @@ impl<'a> UnbufferedReplay<'a> {
     fn meeting(&self, Exchange { comm, part, .. }: Exchange) -> Option<(Meeting, Side)> {
         match part {
             Part::Send(envelope, ..) => Some((Meeting::Channel(comm, envelope), Side::Sender)),
-            Part::Receive(envelope, _) => Some((Meeting::Channel(comm, envelope), Side::Receiver)),
+            Part::Receive(envelope, ..) => Some((Meeting::Channel(comm, envelope), Side::Receiver)),
             Part::Collective { number, members: 0, .. } => {
                 Some((Meeting::Collective(comm, number, self.defs.members(comm)), Side::Member))
             }
@@ -195,7 +195,7 @@ impl<'a> UnbufferedReplay<'a> {
     fn post(&mut self, index: GroupIndex, exchange: Exchange) {
         let group = &mut self.groups[index as usize];
         match exchange.part {
-            Part::Receive(Envelope { from, tag, .. }, _)
+            Part::Receive(Envelope { from, tag, .. }, ..)
                 if from == CommRank::ANY || tag == ANY_TAG =>
             {
                 group.wildcards.insert(exchange.id);

@@ -210,6 +210,18 @@ fn compute_between_polls_that_always_succeed_is_work() {
 }
 
 #[test]
+fn a_partitioned_message_is_awaited_until_it_is_ready_and_meets_no_ordinary_receive() {
+    let (_turn, Some(mpi)) = (alone(), Mpi::mpich()) else { return };
+    let report = mpi.record("late_partition.c", &[], 2).json();
+    for (name, least_ns) in [("MPI_Recv", 20.0 * 9e6), ("MPI_Wait", 20.0 * 18e6)] {
+        let sites = report["wait_sites"].as_array().unwrap();
+        let site = sites.iter().find(|it| it["name"] == name).unwrap();
+        assert!(number(&site["waiting_ns"]) > least_ns, "{site}");
+    }
+    assert_eq!(outline(&report["findings"][0]), json!(["late_rank", [0], "blocked"]));
+}
+
+#[test]
 fn instrumented_functions_are_regions_but_for_the_briefest() {
     let (_turn, Some(mpi)) = (alone(), Mpi::openmpi()) else { return };
     let job = record(&mpi, &["-finstrument-functions"], ["sleep", "1", "40"]);

@@ -141,6 +141,7 @@ pub struct Message {
     /// A rank in `comm`. With the tag, it is a wildcard only if the receive was never seen to end.
     pub peer: CommRank,
     pub tag: i32,
+    pub is_partitioned: bool,
     pub bytes: u64,
     /// Within a channel, sends meet receives in this order. It is not the order of completion.
     pub order: u64,

@@ -203,6 +203,7 @@ impl Ledger {
             comm,
             peer,
             tag,
+            is_partitioned: transfer.function.is_partitioned(),
             bytes: known_size(bytes).unwrap_or(0),
             order,
             posted,

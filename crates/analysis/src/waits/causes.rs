@@ -12,8 +12,6 @@ use rankscope_model::stream::{
     Completion, Dependency, Event, GroupIndex, Protocol, SizeClass, WindowStep,
 };
 
-/// From this size on, a message needs its sender's help after it is posted.
-const LARGE: SizeClass = 14;
 /// A send that takes this long, and a nanosecond for each byte, was not just being buffered.
 const BUFFERING_NS: u64 = 100_000;
 /// No library buffers a message of 128 KiB.
@@ -73,7 +71,7 @@ impl<'a> WaitFinder<'a> {
                     Protocol::MayNeedReceiver => self.or_its_wait(arrival, state, call),
                 })
             }
-            Match::Receive { send, posted, size } => {
+            Match::Receive { send, posted, size, needs_sender } => {
                 // Only a receiver that was there for most of it has seen how long the message took.
                 if let Some(start) = posted.map(|posted| posted.max(send.time))
                     && start.0.midpoint(event.time.0) >= since.0
@@ -86,7 +84,7 @@ impl<'a> WaitFinder<'a> {
                 self.depend_on(call, &send, Link::Receives(size));
                 self.starvation.note(event.group, &send, size);
                 let state = WaitState::LateSender;
-                Some(if size >= LARGE {
+                Some(if needs_sender {
                     self.or_its_wait(send, state, call)
                 } else {
                     WaitCause::new(send, state)

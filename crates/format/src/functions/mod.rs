@@ -225,6 +225,12 @@ impl Function {
         })
     }
 
+    /// Whether it is `MPI_Pready`, in any form.
+    #[inline]
+    pub fn readies_partitions(&self) -> bool {
+        self.role == Role::Inspect && self.mode == Mode::Blocking
+    }
+
     /// Whether it hands a GPU a collective, a send or a receive.
     #[inline]
     pub fn enqueues_operation(&self) -> bool {
@@ -285,6 +291,14 @@ impl FunctionId {
             (self.0, more) = ((self.0 ^ *byte as u32).wrapping_mul(0x0100_0193), rest);
         }
         self
+    }
+
+    /// Whether it makes a partitioned request. Those meet only each other, whatever their tags.
+    #[inline]
+    pub fn is_partitioned(self) -> bool {
+        const MAKERS: [FunctionId; 2] =
+            [FunctionId::of(b"MPI_Psend_init"), FunctionId::of(b"MPI_Precv_init")];
+        MAKERS.contains(&self)
     }
 
     /// The function with this id, or a stand-in if only a later release knows it.

@@ -41,6 +41,7 @@ pub enum Match<'a, C: Consumer> {
         send: Posting<C::Mark>,
         posted: Option<RunningTime>,
         size: SizeClass,
+        needs_sender: bool,
     },
     Probe {
         send: &'a Posting<C::Mark>,
@@ -116,7 +117,7 @@ impl<'a, C: Consumer> Matcher<'a, C> {
             EventKind::ImmediateSend(exchange) => self.post(event, exchange, false, consumer),
             EventKind::Cancel(Exchange { id, comm, part }) => match part {
                 Part::Send(envelope, ..) => self.messages.cancel_send(comm, envelope, id),
-                Part::Receive(envelope, _) => self.messages.cancel_receive(comm, envelope, id),
+                Part::Receive(envelope, ..) => self.messages.cancel_receive(comm, envelope, id),
                 _ => {}
             },
             EventKind::Done(exchange) => self.ended.push(self.renumbered(event.group, exchange)),
@@ -166,7 +167,7 @@ impl<'a, C: Consumer> Matcher<'a, C> {
                 let send = Posting { is_open, ..Posting::new(event, id, mark) };
                 self.messages.post_send(comm, envelope, send);
             }
-            Part::Receive(envelope, _) => {
+            Part::Receive(envelope, ..) => {
                 self.messages.post_receive(comm, envelope, Posting::new(event, id, mark))
             }
             Part::Collective { mut number, dependency, members, .. } if is_covered => {
@@ -216,11 +217,11 @@ impl<'a, C: Consumer> Matcher<'a, C> {
                     found(Match::Send { receive, size, protocol });
                 }
             }
-            Part::Receive(envelope, size) => {
+            Part::Receive(envelope, size, needs_sender) => {
                 let time = time.unwrap_or(RunningTime::MAX);
                 let send = self.messages.end_receive(group, comm, envelope, id, time);
                 if let Send::Posted(send, posted) = send {
-                    found(Match::Receive { send, posted, size });
+                    found(Match::Receive { send, posted, size, needs_sender });
                 }
             }
             Part::Probe(envelope, _) => {

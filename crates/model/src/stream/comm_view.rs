@@ -1,6 +1,6 @@
 //! A communicator as one member sees it, and the part that this member plays in an exchange.
 
-use super::event::{Dependency, Exchange, GroupIndex, Part, Protocol, Series};
+use super::event::{Dependency, Exchange, GroupIndex, Part, Protocol, Series, SizeClass};
 use crate::matching::Envelope;
 use rankscope_format::definition::Comm;
 use rankscope_format::event::known_size;
@@ -10,6 +10,10 @@ use rankscope_ledger::{Direction, Peer, Transfer, size_class};
 use rustc_hash::FxHashSet;
 
 const EAGER_BYTES: u64 = 4096;
+/// From this size on, a message needs its sender's help after it is posted.
+const LARGE: SizeClass = 14;
+/// Flipped in a communicator's key, for its partitioned messages.
+const PARTITIONED: u64 = 1 << 32;
 
 const SYNCHRONOUS: [FunctionId; 7] = [
     FunctionId::of(b"gloo:send"),
@@ -20,6 +24,20 @@ const SYNCHRONOUS: [FunctionId; 7] = [
     FunctionId::of(b"MPI_Ssend_init"),
     FunctionId::of(b"MPI_Ssend_init_c"),
 ];
+
+/// The other end of a message, and which of the two series of messages with it that is in.
+#[derive(Clone, Copy)]
+pub struct Partner {
+    pub peer: Peer,
+    pub is_partitioned: bool,
+}
+
+impl From<Peer> for Partner {
+    #[inline]
+    fn from(peer: Peer) -> Self {
+        Self { peer, is_partitioned: false }
+    }
+}
 
 pub struct CommView {
     pub comm: u64,
@@ -67,13 +85,15 @@ impl CommView {
         Self { uncounted_members, ..Self::new(comm, comm.key, group) }
     }
 
-    /// The key and the envelope of its messages with `peer`.
+    /// The key and the envelope of its messages with `partner`.
     #[inline]
-    pub fn channel(&self, direction: Direction, Peer { rank, tag }: Peer) -> (u64, Envelope) {
-        match direction {
-            Direction::Sent => (self.outward, Envelope { from: self.rank, to: rank, tag }),
-            Direction::Received => (self.inward, Envelope { from: rank, to: self.rank, tag }),
-        }
+    pub fn channel(&self, direction: Direction, partner: Partner) -> (u64, Envelope) {
+        let Partner { peer: Peer { rank, tag }, is_partitioned } = partner;
+        let (key, from, to) = match direction {
+            Direction::Sent => (self.outward, self.rank, rank),
+            Direction::Received => (self.inward, rank, self.rank),
+        };
+        (if is_partitioned { key ^ PARTITIONED } else { key }, Envelope { from, to, tag })
     }
 
     #[inline]
@@ -89,20 +109,21 @@ impl CommView {
             && (transfer.collective.is_some() || peers.any(|it| self.unrecorded.contains(&it.rank)))
     }
 
-    fn send(&self, id: u64, to: Peer, bytes: u64, protocol: Protocol) -> Option<Exchange> {
+    fn send(&self, id: u64, to: Partner, bytes: u64, protocol: Protocol) -> Option<Exchange> {
         let (comm, envelope) = self.channel(Direction::Sent, to);
         let part = Part::Send(envelope, size_class(bytes) as u8, protocol);
-        self.can_reach(to.rank).then_some(Exchange { id, comm, part })
+        self.can_reach(to.peer.rank).then_some(Exchange { id, comm, part })
     }
 
-    fn receive(&self, id: u64, from: Peer, bytes: u64) -> Option<Exchange> {
+    fn receive(&self, id: u64, from: Partner, bytes: u64) -> Option<Exchange> {
         let (comm, envelope) = self.channel(Direction::Received, from);
-        let part = Part::Receive(envelope, size_class(bytes) as u8);
-        self.can_reach(from.rank).then_some(Exchange { id, comm, part })
+        let size = size_class(bytes) as u8;
+        let part = Part::Receive(envelope, size, from.is_partitioned || size >= LARGE);
+        self.can_reach(from.peer.rank).then_some(Exchange { id, comm, part })
     }
 
     pub fn probe(&self, from: Peer, takes_any_source: bool) -> Exchange {
-        let (comm, envelope) = self.channel(Direction::Received, from);
+        let (comm, envelope) = self.channel(Direction::Received, from.into());
         Exchange { id: 0, comm, part: Part::Probe(envelope, takes_any_source) }
     }
 
@@ -141,7 +162,9 @@ impl CommView {
                 None,
             ];
         }
-        let is_eager = sent <= EAGER_BYTES && !SYNCHRONOUS.contains(&function);
+        let is_partitioned = function.is_partitioned();
+        let [to, from] = [to, from].map(|peer| Partner { peer, is_partitioned });
+        let is_eager = sent <= EAGER_BYTES && !is_partitioned && !SYNCHRONOUS.contains(&function);
         let protocol = if is_eager { Protocol::Eager } else { Protocol::MayNeedReceiver };
         [self.send(order, to, sent, protocol), self.receive(order, from, received)]
     }
@@ -155,7 +178,7 @@ impl CommView {
         bytes: u64,
         number: Option<u64>,
     ) -> Exchange {
-        let (function, other) = (function.function(), Peer { rank: peer, tag: 0 });
+        let (function, other) = (function.function(), Peer { rank: peer, tag: 0 }.into());
         let exchange = match function.role {
             _ if self.is_alone_in(function.id, peer) => None,
             Role::Send => self.send(id, other, bytes, Protocol::MayNeedReceiver),

@@ -56,7 +56,8 @@ pub enum EventKind {
     Pause(bool),
     /// The location is ready for its part in an exchange.
     Post(Exchange),
-    /// After some work, it has entered a wait. Most MPIs move data only while both ends are in a call.
+    /// After some work, it has entered a wait or made partitions ready. Most MPIs move data only while
+    /// both ends are in a call.
     EnterWait,
     /// A send that was over as soon as it was posted.
     ImmediateSend(Exchange),
@@ -161,8 +162,9 @@ pub struct Exchange {
 #[derive(Clone, Copy)]
 pub enum Part {
     Send(Envelope, SizeClass, Protocol),
-    /// Its envelope may have wildcards until it is done.
-    Receive(Envelope, SizeClass),
+    /// Its envelope may have wildcards until it is done. With whether its sender has more to do for it
+    /// after the posting.
+    Receive(Envelope, SizeClass, bool),
     /// With what it has found, and whether it would have taken any source.
     Probe(Envelope, bool),
     /// With nobody, or with a rank that has no recording.
@@ -263,7 +265,7 @@ impl Part {
     /// That of a send or a receive.
     pub fn envelope(self) -> Option<Envelope> {
         match self {
-            Self::Send(envelope, ..) | Self::Receive(envelope, _) => Some(envelope),
+            Self::Send(envelope, ..) | Self::Receive(envelope, ..) => Some(envelope),
             _ => None,
         }
     }

@@ -1,5 +1,6 @@
 //! Makes the stream's events of one rank's calls.
 
+use super::comm_view::Partner;
 use super::comm_views::CommViews;
 use super::definitions::{FINALIZE, LocalIdMap};
 use super::event::{
@@ -160,10 +161,10 @@ impl<'a> HostEvents<'a> {
         comm: CommId,
         action: MessageAction,
         id: u64,
-        peer: Peer,
+        partner: Partner,
     ) -> Option<MessageStep> {
         let view = self.with_messages.then(|| self.comms.get(comm))??;
-        view.message_step(action, id, peer).filter(|_| !self.ids.unsure.contains(&view.api))
+        view.message_step(action, id, partner).filter(|_| !self.ids.unsure.contains(&view.api))
     }
 
     /// For both halves of a transfer.
@@ -172,7 +173,8 @@ impl<'a> HostEvents<'a> {
         let Transfer { comm, order, to, from, posted, .. } = *transfer;
         let shown = (!self.is_paused && posted.call >= self.first_call).then_some(posted.call);
         for (direction, peer) in [(Direction::Sent, to), (Direction::Received, from)] {
-            let step = self.message_step(comm, action(direction), order, peer);
+            let partner = Partner { peer, is_partitioned: transfer.function.is_partitioned() };
+            let step = self.message_step(comm, action(direction), order, partner);
             self.push_step(step, posted.time, shown);
         }
     }
@@ -298,7 +300,7 @@ impl<'a> HostEvents<'a> {
         self.done.extend(probe);
         if call.function.role == Role::MatchedProbe {
             let action = MessageAction::Post(Direction::Received);
-            let step = self.message_step(call.enter.comm, action, call.order, found);
+            let step = self.message_step(call.enter.comm, action, call.order, found.into());
             self.push_step(step, end, None);
         }
     }
@@ -387,7 +389,7 @@ impl Observer for HostEvents<'_> {
         self.set_site(call);
         if let Some(finalize) = finalize(call) {
             self.push(call.enter.time, EventKind::Post(finalize));
-        } else if let Role::Complete(_) = function.role {
+        } else if matches!(function.role, Role::Complete(_)) || function.readies_partitions() {
             if call.enter.time >= self.last_exit + AWAY_NS {
                 self.push(call.enter.time, EventKind::EnterWait);
             }
@@ -435,12 +437,13 @@ impl Observer for HostEvents<'_> {
 
     #[inline]
     fn message(&mut self, message: &Message) {
-        let &Message { comm, peer, tag, order, is_paused, ends_paused, .. } = message;
+        let &Message { comm, peer, tag, is_partitioned, order, is_paused, ends_paused, .. } =
+            message;
         if let Some(done) = message.completed.filter(|_| message.direction == Direction::Received) {
             let is_shown =
                 !(is_paused || ends_paused || self.is_freeing) && done.call >= self.first_call;
-            let step =
-                self.message_step(comm, MessageAction::Receive, order, Peer { rank: peer, tag });
+            let partner = Partner { peer: Peer { rank: peer, tag }, is_partitioned };
+            let step = self.message_step(comm, MessageAction::Receive, order, partner);
             self.push_step(step, done.time, is_shown.then_some(done.call));
         }
     }

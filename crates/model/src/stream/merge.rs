@@ -1,5 +1,6 @@
 //! All ranks' events in the order of time, read a little of each log at a time.
 
+use super::comm_view::Partner;
 use super::host::HostEvents;
 use super::rank_events::RankEvents;
 use super::{Event, RankOutcome};
@@ -175,12 +176,17 @@ fn work_before(rank: &Rank, checkpoint: &Ledger) -> u64 {
 
 impl Earlier {
     fn add(&mut self, checkpoint: &Ledger, events: &HostEvents) {
-        for (channel, volume) in checkpoint.channels() {
+        // A checkpoint counts partitioned and ordinary messages together.
+        let has_partitioned = checkpoint.all_sites().any(|site| site.function.id.is_partitioned());
+        let series: &[bool] = if has_partitioned { &[false, true] } else { &[false] };
+        let each = checkpoint.channels().flat_map(|it| series.iter().map(move |&kind| (it, kind)));
+        for ((channel, volume), is_partitioned) in each {
             let view = events.comms.get(channel.comm).filter(|it| it.can_reach(channel.peer));
             let Some(view) = view else { continue };
             let peer = Peer { rank: channel.peer, tag: channel.tag };
-            let (comm, envelope) = view.channel(channel.direction, peer);
-            let count = (channel.tag != MERGED_TAGS).then_some(volume.messages);
+            let (comm, envelope) =
+                view.channel(channel.direction, Partner { peer, is_partitioned });
+            let count = (channel.tag != MERGED_TAGS && !has_partitioned).then_some(volume.messages);
             let calls = EarlierMessages { comm, envelope, direction: channel.direction, count };
             self.calls.extend(events.with_messages.then_some(calls));
             // NCCL's are counted when they are called, which is not when they take place.

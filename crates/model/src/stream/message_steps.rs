@@ -3,9 +3,9 @@
 //! The other events show where a rank can wait, which for NCCL is on the GPU. These show which call
 //! sent a message and which call received it, for every API alike.
 
-use super::comm_view::CommView;
+use super::comm_view::{CommView, Partner};
 use crate::matching::Envelope;
-use rankscope_ledger::{Direction, Peer};
+use rankscope_ledger::Direction;
 
 #[derive(Clone, Copy)]
 pub struct MessageStep {
@@ -28,13 +28,18 @@ pub(crate) enum MessageAction {
 
 impl CommView {
     /// None for no peer, and for one that has no recording.
-    pub fn message_step(&self, action: MessageAction, id: u64, peer: Peer) -> Option<MessageStep> {
+    pub fn message_step(
+        &self,
+        action: MessageAction,
+        id: u64,
+        partner: Partner,
+    ) -> Option<MessageStep> {
         let direction = match action {
             MessageAction::Post(direction) | MessageAction::Cancel(direction) => direction,
             MessageAction::Receive => Direction::Received,
         };
-        let (comm, envelope) = self.channel(direction, peer);
+        let (comm, envelope) = self.channel(direction, partner);
         let step = MessageStep { id, comm, envelope, call: 0, is_shown: false, action };
-        self.can_reach(peer.rank).then_some(step)
+        self.can_reach(partner.peer.rank).then_some(step)
     }
 }
