@@ -212,14 +212,17 @@ fn a_size_that_is_guessed_is_declared() {
 #[test]
 fn a_cancelled_send_is_no_message() {
     let request = Token::new(9, 0);
-    let mut program = Program::default();
-    program.enter("MPI_Isend", (1, 0), 8, &[]).exit(request);
-    let (ledger, seen) = program
-        .on("MPI_Wait", &[request])
-        .status(request, Outcome::Cancelled, (0, 0), 0)
-        .exit(Token::NONE)
-        .run();
-    assert_eq!((bytes_of(&ledger, "MPI_Isend"), seen.messages.len()), ((0, 0), 0));
+    for (function, doubts) in [("MPI_Wait", 0), ("MPI_Request_free", 1)] {
+        let mut program = Program::default();
+        program.enter("MPI_Isend", (1, 0), 8, &[]).exit(request);
+        let (ledger, seen) = program
+            .on(function, &[request])
+            .status(request, Outcome::Cancelled, (0, 0), 0)
+            .exit(Token::NONE)
+            .run();
+        assert_eq!((bytes_of(&ledger, "MPI_Isend"), seen.messages.len()), ((0, 0), 0));
+        assert_eq!(ledger.definitions.notes.len(), doubts);
+    }
 }
 
 #[test]

@@ -156,6 +156,7 @@ impl Ledger {
         let guess = match status.map(|status| (status.outcome, status)) {
             None | Some((Outcome::Replaced, _)) => None,
             Some((Outcome::Cancelled | Outcome::Failed, _)) => {
+                self.doubt_cancelled_send(&transfer);
                 return observer.transfer_cancelled(&transfer);
             }
             Some((Outcome::Completed, status)) => {
@@ -169,6 +170,17 @@ impl Ledger {
         }
         observer.transfer_ended(&transfer, completed);
         self.book(&transfer, completed, observer);
+    }
+
+    /// Only a wait says whether a cancel has worked, and for a send it often has not.
+    #[cold]
+    fn doubt_cancelled_send(&mut self, transfer: &Transfer) {
+        let is_freed =
+            self.lane.innermost().is_some_and(|it| it.function.role == Role::FreeRequest);
+        if is_freed && transfer.to.rank != CommRank::NONE {
+            let note = "sends were cancelled and then freed. They count as cancelled, but may have arrived";
+            self.definitions.notes.insert(note.into());
+        }
     }
 
     #[cold]
