@@ -119,6 +119,14 @@ fn every_message_has_both_ends_and_every_collective_all_members() {
 }
 
 #[test]
+fn a_nonblocking_call_that_failed_leaves_no_request_open() {
+    let Some(mpi) = Mpi::openmpi() else { return };
+    let Some(events) = events(&mpi.record("failed_requests.c", &[], 2), &[]) else { return };
+    let count = |kind| events.iter().filter(|event| event.0 == kind).count();
+    assert_eq!(["MPI_ISEND", "MPI_IRECV_REQUEST", "MPI_REQUEST_CANCELLED"].map(count), [2, 2, 4]);
+}
+
+#[test]
 fn a_part_of_a_job_replaces_the_whole_and_a_killed_job_is_closed() {
     let job = crate::tables::on_six_hosts();
     let Some(whole) = events(&job, &[]) else { return };

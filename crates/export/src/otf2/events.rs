@@ -319,6 +319,9 @@ impl Observer for Otf2Writer<'_, '_> {
         let time = self.rank.job_time(ending.time());
         if matches!(ending, CallEnd::Returned { result, .. } if result != 0) {
             self.lanes[lane].sending = None;
+            if call.function.mode == Mode::Nonblocking {
+                self.transfer_cancelled(&Transfer::of(call));
+            }
         }
         self.leave_down_to(lane, depth + 1, time);
         if let (Mode::Blocking, Some(collective)) =
