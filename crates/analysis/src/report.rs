@@ -2,7 +2,7 @@
 
 use crate::TimeSpent;
 use crate::annotations::Annotations;
-use crate::causes::{CauseRows, Usage, tasks_hide_idle_threads};
+use crate::causes::{CauseRows, Usage, doubt_of_sockets, tasks_hide_idle_threads};
 use crate::findings::{Experiments, Facts, Finding};
 use crate::gpu::GpuWork;
 use crate::hang::faults_of_finished_job;
@@ -119,6 +119,7 @@ impl<'a> Report<'a> {
         if tasks_hide_idle_threads(model, usage) {
             undecided.push("how evenly OpenMP's threads share tasks is not measured".into());
         }
+        undecided.extend(doubt_of_sockets(model, usage));
 
         let (profile, gpu) = (Profile::of(model), GpuWork::of(model, gpus));
         let annotations = Annotations::of(model, steps);

@@ -10,6 +10,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+use crate::causes::{Usage, doubt_of_sockets};
 use crate::replay::{Change, Changes, Network, Scenario, Topology};
 use crate::waits::{GroupTotals, Options, WRONG_CLOCKS, Waits};
 use crate::{annotations, work};
@@ -98,7 +99,9 @@ impl WhatIf {
             return Err(Error::Empty);
         }
         let clocks = waits.blind_spots.has_wrong_clocks.then(|| WRONG_CLOCKS.into());
-        let doubts = [clocks, self.doubt_of_latency(model), self.doubt_of_overlap(model, &waits)];
+        let sockets = doubt_of_sockets(model, &Usage::of(model));
+        let doubts =
+            [clocks, sockets, self.doubt_of_latency(model), self.doubt_of_overlap(model, &waits)];
         Ok(Answer {
             measured_ns: waits.measured_ns,
             predicted_ns: waits.predictions[0].run_ns,

@@ -111,6 +111,27 @@ fn a_lock() {
 }
 
 #[test]
+fn spinning_on_a_lock_is_no_work() {
+    if let Err(error) = Sampler::open(0, 1 << 30) {
+        return rankscope_testkit::skip::needs(&format!("perf events ({error})"));
+    }
+    let (_turn, Some(mpi)) = (alone(), Mpi::openmpi()) else { return };
+    let report = record(&mpi, &[], ["spinlock", "1", "60"]).json();
+    assert_eq!(outline(&report["findings"][0]), json!(["late_rank", [1], "blocked"]));
+    assert!(text(&report).contains("for a lock"), "{}", text(&report));
+}
+
+#[test]
+fn waiting_on_a_pipe_gives_no_all_clear() {
+    let (_turn, Some(mpi)) = (alone(), Mpi::openmpi()) else { return };
+    let job = record(&mpi, &[], ["pipe", "1", "40"]);
+    let doubt = "rank 0 often waited on a socket or a pipe, where the other end is not traced";
+    assert_eq!(job.json()["undecided"], json!([doubt]));
+    let whatif = job.execute(&[binary(), "whatif", RECORDING, "--mend", "1", "--json"]);
+    assert!(whatif.expect_success().stdout.contains(doubt));
+}
+
+#[test]
 fn time_lost_to_a_neighbour_is_no_transfer() {
     for report in plant(Fault::Neighbour) {
         let time = &report["breakdown"];

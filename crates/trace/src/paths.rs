@@ -29,6 +29,12 @@ const WRAPPER_FUNCTIONS: [&str; 14] = [
 #[rustfmt::skip]
 const FORMATTING: [&str; 7] =
     ["printf", "scanf", "strtod", "num_put", "num_get", "_M_insert", "_gfortran_transfer_real"];
+/// How the names of the C library's functions end in which a thread waits for another process.
+#[rustfmt::skip]
+const ON_DESCRIPTORS: [&str; 14] = [
+    "read", "readv", "recv", "recvfrom", "recvmsg", "send", "sendto", "sendmsg", "poll", "ppoll",
+    "select", "pselect", "accept", "accept4",
+];
 /// Of a long path, this many of the innermost functions are shown.
 const SHOWN: usize = 3;
 
@@ -50,16 +56,23 @@ pub enum Service {
     File,
     /// Turning numbers into text, or back.
     Formatting,
+    /// A call that is made on sockets or pipes. `read` may also be on a file.
+    Socket,
     GpuWait,
 }
 
 impl Service {
     fn of_system(function: &str) -> Option<Self> {
         let has = |words: &[&str]| words.iter().any(|word| function.contains(word));
-        if has(&["lock", "sem_wait", "critical"]) && !has(&["clock_", "unlocked", "lockfile"]) {
+        let last_word = function.trim_end_matches("_chk").rsplit('_').next().unwrap_or(function);
+        let is_no_lock =
+            last_word == "clock" || has(&["clock_", "unlocked", "lockfile", "block", "mlock"]);
+        if has(&["lock", "sem_wait", "critical"]) && !is_no_lock {
             Some(Self::Lock)
         } else if has(&["fsync", "fdatasync", "pwrite", "pread", "fwrite"]) {
             Some(Self::File)
+        } else if ON_DESCRIPTORS.contains(&last_word) || has(&["epoll_wait", "epoll_pwait"]) {
+            Some(Self::Socket)
         } else {
             has(&FORMATTING).then_some(Self::Formatting)
         }
@@ -193,5 +206,18 @@ impl PathFrame<'_> {
     pub fn position(&self) -> String {
         let source = self.source.map(|(file, line)| format!(" ({})", source_position(file, line)));
         source.unwrap_or_default()
+    }
+}
+
+#[test]
+fn the_systems_functions_are_told_by_their_names() {
+    use Service::*;
+    for (functions, service) in [
+        ("pthread_spin_lock __lll_lock_wait pthread_mutex_clocklock omp_set_lock", Some(Lock)),
+        ("recv __GI___libc_read __poll __recvfrom_chk epoll_wait", Some(Socket)),
+        ("pread64 fwrite_unlocked", Some(File)),
+        ("clock __clock_nanosleep mlock sigblock pthread_join start_thread", None),
+    ] {
+        functions.split(' ').for_each(|it| assert_eq!(Service::of_system(it), service, "{it}"));
     }
 }

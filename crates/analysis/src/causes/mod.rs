@@ -10,6 +10,7 @@ mod openmp;
 mod paths;
 mod rows;
 mod sharing;
+mod sockets;
 mod usage;
 
 pub use comparison::Cause;
@@ -20,4 +21,5 @@ pub(crate) use openmp::{tasks_hide_idle_threads, threads_of};
 pub(crate) use paths::{ExtraPath, Source};
 pub use rows::{CauseRows, ThreadTimeRow};
 pub(crate) use sharing::{SharedCores, shared_gpus};
+pub(crate) use sockets::doubt_of_sockets;
 pub(crate) use usage::{RankUsage, Usage, without_data_loaders};

@@ -119,9 +119,13 @@ impl<'a> ExtraPath<'a> {
     }
 
     pub fn is_in_data_loader(&self) -> bool {
-        let mut files = self.frames.iter().filter_map(|frame| frame.source);
-        files.any(|(file, _)| file.ends_with("torch/utils/data/dataloader.py"))
+        is_in_data_loader(&self.frames)
     }
+}
+
+pub(super) fn is_in_data_loader(path: &[PathFrame]) -> bool {
+    let mut files = path.iter().filter_map(|frame| frame.source);
+    files.any(|(file, _)| file.ends_with("torch/utils/data/dataloader.py"))
 }
 
 fn total<'a>(paths: impl Iterator<Item = &'a Timed<'a>>) -> u64 {

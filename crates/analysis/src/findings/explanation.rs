@@ -85,6 +85,10 @@ impl<'a> Explanation<'a> {
             },
             _ => path(Source::Samples).or_else(|| path(Source::OtherThreads)),
         };
+        // A thread that spins on a lock passes for one at work.
+        if let (Some((Cause::Work, time)), true) = (explanation.cause, explanation.is_in_lock()) {
+            explanation.cause = Some((Cause::Blocked, time));
+        }
         if explanation.sampled.as_ref().is_some_and(ExtraPath::is_in_data_loader) {
             explanation.cause =
                 Some((Cause::DataLoader, explanation.cause.map_or(extra_ns, |it| it.1)));

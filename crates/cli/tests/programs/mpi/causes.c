@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -23,6 +24,7 @@ enum { STEPS = 24, MIB = 1 << 20 };
 
 static volatile double sink;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_spinlock_t spinlock;
 static sem_t asked, taken;
 static int milliseconds;
 
@@ -63,10 +65,10 @@ APART static void touch_fresh_pages(void) {
 
 static void *hold_the_lock(void *nothing) {
     while (sem_wait(&asked) == 0) {
-        pthread_mutex_lock(&mutex);
+        pthread_mutex_lock(&mutex), pthread_spin_lock(&spinlock);
         sem_post(&taken);
         usleep(1000 * milliseconds);
-        pthread_mutex_unlock(&mutex);
+        pthread_spin_unlock(&spinlock), pthread_mutex_unlock(&mutex);
     }
     return nothing;
 }
@@ -77,6 +79,25 @@ APART static void update_table(void) {
     pthread_mutex_lock(&mutex);
     pthread_mutex_unlock(&mutex);
     sink = 0;
+}
+
+APART static void update_counter(void) {
+    sem_post(&asked);
+    sem_wait(&taken);
+    pthread_spin_lock(&spinlock);
+    pthread_spin_unlock(&spinlock);
+    sink = 0;
+}
+
+// One of two ranks is slow, and the other waits for it on a pipe.
+APART static void hand_over(int is_slow) {
+    static int pipe;
+    char token = 0;
+    if (!pipe)
+        mkfifo("tokens", 0600), pipe = open("tokens", O_RDWR);
+    if (is_slow)
+        take_a_nap();
+    assert((is_slow ? write(pipe, &token, 1) : read(pipe, &token, 1)) == 1);
 }
 
 // The last thread has the extra work, and a barrier in the middle of it.
@@ -156,6 +177,10 @@ APART static void forces(const char *fault, int rank, int has_it) {
         take_a_nap();
     else if (has_it && !strcmp(fault, "lock"))
         update_table();
+    else if (has_it && !strcmp(fault, "spinlock"))
+        update_counter();
+    else if (!strcmp(fault, "pipe"))
+        hand_over(has_it);
     global_sum(), sink = 0;
 }
 
@@ -165,7 +190,7 @@ int main(int argc, char **argv) {
     MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     milliseconds = atoi(argv[3]);
-    sem_init(&asked, 0, 0), sem_init(&taken, 0, 0);
+    sem_init(&asked, 0, 0), sem_init(&taken, 0, 0), pthread_spin_init(&spinlock, 0);
     pthread_create(&holder, NULL, hold_the_lock, NULL);
     for (int step = 0; step < STEPS; step++) {
         density(argv[1]);
