@@ -24,9 +24,10 @@ pub fn saved(facts: Facts, saving_ns: u64) -> String {
     format!("{} ({})", whole_percent(facts.share_of_run(saving_ns)), each_step(facts, saving_ns))
 }
 
-/// `66 ms a step`, or for a job without steps the whole time.
+/// `66 ms a step`, or the whole time if the run is not made up of steps.
 pub fn each_step(facts: Facts, time_ns: u64) -> String {
-    match facts.iteration.filter(|it| it.count > 1) {
+    let run_ns = facts.waits.measured_ns;
+    match facts.iteration.filter(|it| it.count > 1 && it.only_part_of(run_ns).is_none()) {
         Some(iteration) => format!("{} a step", duration(time_ns / iteration.count)),
         None => duration(time_ns),
     }

@@ -8,6 +8,9 @@ use serde::Serialize;
 
 pub(crate) use changes::{LEAST_CHANGE, scatter};
 
+/// Inferred steps that fill less of the run are only one of its loops or phases.
+const MOST_OF_THE_RUN: f64 = 0.75;
+
 #[derive(Debug, Serialize)]
 pub struct Iteration {
     /// Of those that are still in the logs.
@@ -49,6 +52,14 @@ impl Iteration {
             return (iteration, steps.listed);
         }
         (iteration.map(|it| Self { inferred_steps: Some(steps.listed), ..it }), Steps::default())
+    }
+
+    /// The share of the run that inferred steps fill, if much of it lies outside them. The run's
+    /// times must then not be divided among them.
+    pub fn only_part_of(&self, run_ns: u64) -> Option<f64> {
+        let mean = self.times.iter().map(|&it| it as f64).sum::<f64>() / self.times.len() as f64;
+        let share = mean * self.count as f64 / run_ns as f64;
+        (self.inferred && share < MOST_OF_THE_RUN).then_some(share)
     }
 
     fn of(steps: &TimedSteps) -> Option<Self> {

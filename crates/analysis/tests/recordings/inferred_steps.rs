@@ -132,6 +132,18 @@ fn a_solver_of_varying_length_is_inside_the_step() {
 }
 
 #[test]
+fn the_time_of_two_loops_in_a_row_is_not_divided_among_the_steps_of_one() {
+    for (lines, is_by_step) in [([10, 10], true), ([10, 20], false)] {
+        let mut job = job(reducing_at(lines.into_iter().flat_map(|line| [line; 50])), 1, 0);
+        job.delays.push(Delay::of(1, 1.0));
+        let report = report(&job);
+        assert_eq!(report["iteration"]["count"], if is_by_step { 100 } else { 50 });
+        let text = report["findings"][0]["text"].as_str().unwrap();
+        assert_eq!(text.contains("a step"), is_by_step, "{text}");
+    }
+}
+
+#[test]
 fn a_job_without_repetition_has_no_steps() {
     assert_eq!(report(&job(reducing_at(10..20), 1, 0))["iteration"], Value::Null);
 }

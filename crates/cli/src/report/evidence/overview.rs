@@ -8,7 +8,7 @@ use rankscope_trace::{End, WorldInfo};
 
 use super::Evidence;
 use crate::report::sentences;
-use crate::text::{counted, duration};
+use crate::text::{counted, duration, whole_percent};
 
 impl Evidence<'_> {
     /// `solver: 64 ranks on 4 hosts, 725 s, 2,400 steps of 302 ms`.
@@ -24,8 +24,12 @@ impl Evidence<'_> {
             size += &format!(" on {}", counted(hosts.len() as u64, "host"));
         }
         let steps = self.report.iteration.as_ref().map(|it| {
-            let how = if it.inferred_from.is_some() { " (inferred)" } else { "" };
-            format!("{} of {}{how}", counted(it.count, "step"), duration(it.median_ns))
+            let waits = self.report.wait_analysis.as_ref();
+            let share = waits.and_then(|waits| it.only_part_of(waits.measured_ns));
+            let part = share.map(|share| format!(" in {} of the run", whole_percent(share)));
+            let how = it.inferred_from.map(|name| format!(" (inferred from {name})"));
+            let (count, median) = (counted(it.count, "step"), duration(it.median_ns));
+            format!("{count} of {median}{}{}", part.unwrap_or_default(), how.unwrap_or_default())
         });
         let facts =
             Vec::from_iter([Some(size), self.length(), steps].into_iter().flatten()).join(", ");

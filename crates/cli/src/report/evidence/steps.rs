@@ -36,11 +36,6 @@ impl<'a> Evidence<'a> {
     pub(super) fn step_time(self) -> Option<String> {
         let iteration = self.report.iteration.as_ref()?;
         let (median, p95) = (duration(iteration.median_ns), duration(iteration.p95_ns));
-        let inferred =
-            iteration.inferred_from.map(|name| format!(" Steps are inferred from {name}."));
-        Some(format!(
-            "The median step took {median}, and 95% took at most {p95}.{}",
-            inferred.unwrap_or_default()
-        ))
+        Some(format!("The median step took {median}, and 95% took at most {p95}."))
     }
 }
