@@ -26,6 +26,8 @@ pub struct Log<'a> {
     /// None for a rank that is not recorded.
     file: Option<File<'a>>,
     clock: Clock,
+    /// Added to each site's id. As in real logs, an id means nothing in another rank's.
+    site_offset: u32,
     latest: u64,
     next_heartbeat: u64,
     /// While events are lost: the calls so far, and the time in calls before them.
@@ -78,21 +80,35 @@ impl<'a> Log<'a> {
         let file = dir.filter(|_| !job.recorder.unrecorded.contains(&rank)).map(create);
         let file = file.transpose()?;
         let (latest, next_heartbeat) = (start, SECOND);
-        Ok(Self { job, file, clock, latest, next_heartbeat, losing: None, events: 0, calls: 0 })
+        Ok(Self {
+            job,
+            file,
+            clock,
+            site_offset: rank % 4,
+            latest,
+            next_heartbeat,
+            losing: None,
+            events: 0,
+            calls: 0,
+        })
     }
 
-    pub fn define(&mut self, definition: Definition) {
+    pub fn define(&mut self, mut definition: Definition) {
+        if let Definition::Site(site, _) = &mut definition {
+            site.0 += self.site_offset;
+        }
         if let Some(file) = &mut self.file {
             file.writer.events().define(MAIN, &definition);
         }
     }
 
-    pub fn enter(&mut self, enter: Enter, arguments: &[u64]) -> io::Result<()> {
+    pub fn enter(&mut self, mut enter: Enter, arguments: &[u64]) -> io::Result<()> {
         self.calls += 1;
         if let Some((tally, _)) = &mut self.losing {
             (tally.site, tally.function, tally.calls) =
                 (enter.site, enter.function, tally.calls + 1);
         }
+        enter.site.0 += self.site_offset;
         self.write(enter.time.0, |to, time| {
             to.events().enter(MAIN, &Enter { time, ..enter }, arguments)
         })
@@ -106,7 +122,8 @@ impl<'a> Log<'a> {
         self.write(time, |to, time| to.events().exit(MAIN, &Exit { time, made, ..Exit::default() }))
     }
 
-    pub fn tally(&mut self, tally: Tally) -> io::Result<()> {
+    pub fn tally(&mut self, mut tally: Tally) -> io::Result<()> {
+        tally.site.0 += self.site_offset;
         let first = LocalTime(self.clock.read(tally.first.0));
         self.write(tally.last.0, |to, last| {
             to.events().tally(MAIN, &Tally { first, last, ..tally })

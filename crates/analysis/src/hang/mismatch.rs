@@ -1,7 +1,7 @@
 //! Whether a communicator's members entered the same collective at the same point.
 
 use super::blocks::{self, BlockMismatch};
-use super::history::{Class, History, classes_by};
+use super::history::{History, classes_by};
 use super::job::{Communicator, Job};
 use super::stuck::Ranks;
 use super::{Caller, CommName};
@@ -145,7 +145,7 @@ fn in_whole_run(job: &Job, shared: &Communicator) -> Option<Mismatch> {
     }
     classes[1..].sort_by_key(|class| !differ(&class.sums, &usual));
     classes.truncate(MOST_LOGS_READ);
-    let histories = History::read_all(classes.iter().map(Class::first));
+    let histories = History::read_all(classes.iter().map(|class| class.sample));
     let start = histories.iter().map(History::start).max()?;
     let alike = Vec::from_iter(classes.iter().zip(histories).map(|(class, history)| Alike {
         ranks: class.ranks(),

@@ -20,6 +20,7 @@ use rankscope_ledger::{CollectiveSums, Definitions};
 use rankscope_trace::Symbols;
 use rustc_hash::FxBuildHasher;
 use sequence::{Parting, Sequence, locations_of};
+use std::cmp::Reverse;
 use std::hash::BuildHasher;
 use std::path::Path;
 
@@ -81,16 +82,34 @@ pub fn find(job: &Job, shared: &Communicator, recording: &Path) -> Option<Diverg
         return None;
     }
     classes.truncate(MOST_CLASSES);
+    // A member that is merely held up would seem to lack a call.
+    classes.iter_mut().for_each(|class| class.sample_by(Reverse));
+    compare(job, shared, &classes, recording).or_else(|| {
+        // But after an extra call, members that do not depend on its rank go on to the next collective,
+        // and seem to be in step with it. Only those that it holds up show the shift.
+        let furthest = classes[0].sample.0.rank;
+        classes[0].sample_by(|count| count);
+        let is_held_up = classes[0].sample.0.rank != furthest;
+        (is_held_up && !classes.iter().any(|class| class.takes_turns))
+            .then(|| compare(job, shared, &classes, recording))?
+    })
+}
+
+/// Holds the samples of the other classes against that of the first.
+fn compare(
+    job: &Job,
+    shared: &Communicator,
+    classes: &[Class],
+    recording: &Path,
+) -> Option<Divergence> {
     let (usual, others) = classes.split_first()?;
-    let members = classes.iter().flat_map(|class| [Some(class.furthest()), witness_of(class)]);
+    let members = classes.iter().flat_map(|class| [Some(class.sample), witness_of(class)]);
     let symbols = Symbols::resolve(recording, &Vec::from_iter(members.flatten().map(excerpt)));
 
-    // A member that is merely held up would seem to lack a call.
-    let of_class = |class| (class, Sequence::new(Class::furthest(class), &symbols));
-    let (_, mut reference) = of_class(usual);
+    let mut reference = Sequence::new(usual.sample, &symbols);
     let (mut suspects, mut in_step): (Vec<_>, Vec<_>) = others
         .iter()
-        .map(of_class)
+        .map(|class| (class, Sequence::new(class.sample, &symbols)))
         .partition(|(class, it)| !it.unpaired(&class.sums, &reference, &usual.sums).is_empty());
     if suspects.is_empty() {
         return None;
@@ -130,8 +149,7 @@ pub fn find(job: &Job, shared: &Communicator, recording: &Path) -> Option<Diverg
 
 /// A second member shows whether a sequence is really shared, or is each rank's own.
 fn witness_of<'a>(class: &Class<'a>) -> Option<RecordedMember<'a>> {
-    let (furthest, _) = class.furthest();
-    class.members.iter().rfind(|(process, _)| process.rank != furthest.rank).copied()
+    class.members.iter().rfind(|(process, _)| process.rank != class.sample.0.rank).copied()
 }
 
 /// `parted` has the ranks of `odd`, and those of the classes that have parted alike.
@@ -152,7 +170,10 @@ fn describe(
     let rest =
         job.recorded(shared).map(|(process, _)| process.rank).filter(|it| !parted.contains(it));
     let side = |ranks, class: &Class, entered: Option<_>| {
-        let call = entered.map(|it| Variant::new(class.ranks(), class.definitions(), &it, false));
+        let call = entered.map(|it| Variant {
+            ranks: class.ranks(),
+            ..Variant::new(vec![class.sample.0.rank], class.definitions(), &it, false)
+        });
         Side { ranks, call }
     };
     let rest = side(rest.collect(), usual, parting.theirs);

@@ -132,7 +132,7 @@ fn an_extra_collective_is_found_however_long_ago() {
 /// for a message that never comes.
 #[test]
 fn ranks_that_take_turns_at_another_line_have_not_diverged() {
-    for (size, stuck) in (4..8).flat_map(|size| (0..size).map(move |stuck| (size, stuck))) {
+    for (size, stuck) in (2..8).flat_map(|size| (0..size).map(move |stuck| (size, stuck))) {
         let mut program = Program::new(size);
         for rank in 0..size {
             program.push(rank, 50, SUM);
@@ -144,15 +144,28 @@ fn ranks_that_take_turns_at_another_line_have_not_diverged() {
         program.insert_once(stuck, 0, 12, PLANTED_LINE, Action::Recv(message));
         let name = format!("rank {stuck} of {size}");
         let outcome = Outcome::of(&Case::new(0, |_, _| (name.clone(), program)));
+        assert_eq!(outcome.diagnosis.verdict, Verdict::Deadlock, "{name}");
+        assert!(outcome.culprits().contains(&stuck), "{name}");
+        assert!(outcome.divergence().is_none(), "{name}");
+    }
+}
 
-        // A rank that alone has had no turn may just as well have made one call too few.
-        if (size, stuck) == (4, 3) {
-            assert!(outcome.divergence().is_some_and(|it| it.may_be_by_design));
-        } else {
-            assert_eq!(outcome.diagnosis.verdict, Verdict::Deadlock, "{name}");
-            assert!(outcome.culprits().contains(&stuck), "{name}");
-            assert!(outcome.divergence().is_none(), "{name}");
-        }
+/// The extra all-reduce meets the others' usual one, as it would if it were meant for that. Only its
+/// rank's neighbours then miss a message, and the rest go on to the next all-reduce.
+#[test]
+fn an_extra_collective_is_found_in_a_loop_with_only_one() {
+    for (size, rank) in (3..9).flat_map(|size| (0..size).map(move |rank| (size, rank))) {
+        let mut program = patterns::halo(&[size], WORK, 256, patterns::Exchange::Waitall);
+        (0..size).for_each(|rank| program.push(rank, 50, SUM));
+        program.insert_once(rank, program.statements(rank).len() - 1, 12, PLANTED_LINE, SUM);
+        let name = format!("rank {rank} of {size}");
+        let outcome = Outcome::of(&Case::new(0, |_, _| (name.clone(), program)));
+        let verdict = (outcome.diagnosis.verdict, outcome.culprits());
+        assert_eq!(verdict, (Verdict::Mismatch, vec![rank]), "{name}");
+        let found = outcome.divergence().unwrap();
+        let calls = [&found.minority, &found.majority].map(|it| it.call.as_ref().unwrap());
+        assert_eq!(calls.map(|it| outcome.source(it.caller).1), [PLANTED_LINE, 50], "{name}");
+        assert!(found.may_be_by_design, "{name}");
     }
 }
 
