@@ -240,6 +240,16 @@ impl Otf2Writer<'_, '_> {
         }
     }
 
+    fn cancel(&mut self, transfer: &Transfer, lane: Option<usize>) {
+        let (Some(false), Some(lane)) = (self.posted.remove(&transfer.order), lane) else { return };
+        let sends = self.envelope(transfer.comm, transfer.to, 0).is_some()
+            || self.collective(transfer).is_some();
+        let are_open = [sends, transfer.from.rank != CommRank::NONE];
+        for (request, _) in requests(transfer).into_iter().zip(are_open).filter(|it| it.1) {
+            self.emit(lane, JobTime::ZERO, Event::Cancelled(request));
+        }
+    }
+
     fn on_gpu(&mut self, stream: Stream, start: LocalTime, duration: u64, region: u32) {
         let [begin, end] = [start, start + duration].map(|time| self.rank.job_time(time));
         if self.cut.shows(begin, end) {
@@ -305,11 +315,7 @@ impl Observer for Otf2Writer<'_, '_> {
     }
 
     fn transfer_cancelled(&mut self, transfer: &Transfer) {
-        let latest = self.lane_of_call.iter().max().map(|(_, &lane)| lane);
-        if let (Some(false), Some(lane)) = (self.posted.remove(&transfer.order), latest) {
-            let request = requests(transfer)[usize::from(transfer.from.rank != CommRank::NONE)];
-            self.emit(lane, JobTime::ZERO, Event::Cancelled(request));
-        }
+        self.cancel(transfer, self.lane_of_call.iter().max().map(|(_, &lane)| lane));
     }
 
     fn call(&mut self, _: &Thread, call: &Call, ending: CallEnd) {
@@ -320,7 +326,7 @@ impl Observer for Otf2Writer<'_, '_> {
         if matches!(ending, CallEnd::Returned { result, .. } if result != 0) {
             self.lanes[lane].sending = None;
             if call.function.mode == Mode::Nonblocking {
-                self.transfer_cancelled(&Transfer::of(call));
+                self.cancel(&Transfer::of(call), Some(lane));
             }
         }
         self.leave_down_to(lane, depth + 1, time);
