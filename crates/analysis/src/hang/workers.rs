@@ -1,5 +1,5 @@
-//! Whether a rank that waits has another thread at work, or in one long sleep. That one may yet do what the other ranks
-//! wait for, even if it has made no call so far.
+//! Whether a rank that waits has another thread at work, or in one long sleep. That one may yet do
+//! what the other ranks wait for, even if it has made no call so far.
 
 use super::process::Process;
 use rankscope_format::functions::FunctionId;
@@ -35,5 +35,9 @@ pub fn has_worker(process: &Process, waiting: &[u32]) -> bool {
 fn has_sleeper(process: &Process, since: LocalTime, waiting: &[u32]) -> bool {
     let saved = process.ledger.definitions.saved_stacks.iter().filter(|it| it.time >= since);
     let mut others = saved.flat_map(|it| &it.threads).filter(|it| !waiting.contains(&it.id));
-    others.any(|thread| thread.kernel.is_on_a_timer() && !thread.has_woken)
+    // One that was running then may have gone to sleep since, which only the next stacks will show.
+    let is_busy = |id| process.busy_threads.is_some_and(|busy| busy.ids.contains(&id));
+    others.any(|it| {
+        (it.kernel.is_on_a_timer() || it.kernel.is_running() && !is_busy(it.id)) && !it.has_woken
+    })
 }

@@ -38,8 +38,15 @@ static void *compute_and_report(void *unused) {
 
 static void wake(int number) {}
 
+static double seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+// It falls asleep just after the recorder has saved its stack for the second time.
 static void *sleep_and_report(void *unused) {
-    for (time_t end = time(NULL) + 2; time(NULL) < end;)
+    for (double end = seconds() + 1.8; seconds() < end;)
         compute();
     sleep(1000);
     MPI_Send(&me, 1, MPI_INT, 1 - me, 0, WORLD);
