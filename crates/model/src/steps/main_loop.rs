@@ -158,7 +158,10 @@ fn start(
     let until_first_end = |series: &'_ Series| {
         series.calls.kept.partition_point(|call| call.issued <= ends[0].issued)
     };
-    let is_in_loop = |it: &&Series| it.count() * 2 * calls_a_step as u64 >= last.count();
+    // An earlier loop may have as many calls.
+    let is_in_loop = |it: &&Series| {
+        it.count() * 2 * calls_a_step as u64 >= last.count() && it.calls.last > ends[0].issued
+    };
     let of_start_up = all.iter().filter(|it| !is_in_loop(it));
     let set_up = of_start_up.filter_map(|it| it.calls.kept[..until_first_end(it)].last());
     let set_up = set_up.map(|call| call.ended).filter(|&time| time <= ends[0].issued).max();
