@@ -2,9 +2,10 @@
 
 use rankscope_format::definition::Definition;
 use rankscope_format::event::CommId;
+use rankscope_format::rank::CommRank;
 use rankscope_rig::generated::{COMM, Recording, columns};
 use rankscope_rig::stragglers::{MILLISECOND, STEP, STEPS, nccl_job};
-use rankscope_simulator::{CommKind, Delay, Job, patterns};
+use rankscope_simulator::{Action, CommKind, Delay, Job, Message, Program, patterns};
 use serde_json::json;
 
 use crate::report_of;
@@ -86,4 +87,25 @@ fn waiting_for_a_rank_whose_events_are_lost_is_no_transfer() {
         assert!(transfer <= true_transfer, "{transfer} against {true_transfer}");
         assert!(unseen >= 2 * 40 * work, "{unseen}");
     }
+}
+
+/// Ranks 0 and 2 each send to the next, whose receives are posted only after the sends are over.
+#[test]
+fn a_buffered_send_is_transfer_though_another_rank_has_lost_events() {
+    let mut program = Program::new(4);
+    for rank in 0..4 {
+        let (comm, peer) = (Program::WORLD, CommRank(rank as i32 ^ 1));
+        let message = Message { comm, peer, tag: 0, bytes: 8 << 10 };
+        program.push(rank, 3, Action::Compute(u64::from(5 + rank % 2) * MILLISECOND));
+        program.push(rank, 4, [Action::Send, Action::Recv][rank as usize % 2](message));
+    }
+    let mut job = Job::new(program, 50);
+    let [whole, with_losses] = [None, Some((3, 20..22))].map(|lost| {
+        let folder = tempfile::tempdir().unwrap();
+        job.recorder.lost = lost;
+        job.record(folder.path()).unwrap();
+        report_of(folder.path())["waits"][0]["transfer_ns"].as_u64()
+    });
+    assert!(whole > Some(0));
+    assert_eq!(with_losses, whole);
 }

@@ -5,7 +5,7 @@ use super::keys::KeyMatcher;
 use super::messages::{EarlierMessages, MessageMatcher, Receive, Send};
 use super::numbering::Numbering;
 use super::windows::WindowMatcher;
-use super::{Dropped, Posting};
+use super::{Dropped, Envelope, Posting};
 use crate::stream::{
     Blocked, Completion, Consumer, Dependency, Event, EventKind, Exchange, GlobalDefs, GroupIndex,
     Part, Protocol, SizeClass, WindowStep,
@@ -126,7 +126,7 @@ impl<'a, C: Consumer> Matcher<'a, C> {
                 let mut call = Completion { event, blocked, exchanges: &ended };
                 let has_losses = self.numbering.is_some();
                 for &exchange in &ended {
-                    let mut lacks_partner = has_losses && exchange.part.needs_partner();
+                    let mut lacks_partner = has_losses && self.may_have_lost_partner(exchange);
                     self.end(event.group, exchange, Some(event.time), |found| {
                         lacks_partner = lacks_partner && !found.is_whole();
                         consumer.matched(&call, found)
@@ -146,6 +146,18 @@ impl<'a, C: Consumer> Matcher<'a, C> {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// Whether lost events would explain that its other side is not found.
+    fn may_have_lost_partner(&self, Exchange { comm, part, .. }: Exchange) -> bool {
+        match part {
+            // Otherwise it was buffered.
+            Part::Send(Envelope { to, .. }, _, protocol) => {
+                protocol != Protocol::Eager && self.defs.receivers_with_losses.contains(&(comm, to))
+            }
+            Part::Receive(..) | Part::Probe(..) | Part::Collective { .. } => true,
+            Part::Unmatched | Part::Window(..) | Part::Key => false,
         }
     }
 

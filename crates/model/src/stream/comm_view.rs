@@ -96,6 +96,11 @@ impl CommView {
         (if is_partitioned { key ^ PARTITIONED } else { key }, Envelope { from, to, tag })
     }
 
+    /// The keys of its ordinary and its partitioned receives.
+    pub fn inward_keys(&self) -> [u64; 2] {
+        [self.inward, self.inward ^ PARTITIONED]
+    }
+
     #[inline]
     pub fn can_reach(&self, peer: CommRank) -> bool {
         peer != CommRank::NONE && (self.unrecorded.is_empty() || !self.unrecorded.contains(&peer))

@@ -59,6 +59,8 @@ pub struct GlobalDefs {
     pub(crate) recorded_members: FxHashMap<u64, u32>,
     /// By window and rank in it.
     pub(crate) window_members: FxHashMap<(u64, CommRank), GroupIndex>,
+    /// The members that have lost events, by the key of the messages that they receive, and rank.
+    pub(crate) receivers_with_losses: FxHashSet<(u64, CommRank)>,
 }
 
 impl GlobalDefs {
@@ -68,6 +70,7 @@ impl GlobalDefs {
             sites: vec![CallSite { name: "", place: String::new() }],
             local_ids: Vec::new(),
             window_members: FxHashMap::default(),
+            receivers_with_losses: FxHashSet::default(),
             recorded_members: FxHashMap::from_iter([(FINALIZE, model.ranks.len() as u32)]),
         };
         let (mut site_indices, lacks_ranks) = (FxHashMap::default(), model.lacks_ranks());
@@ -164,6 +167,9 @@ impl GlobalDefs {
             }
             if comm.kind == CommKind::Window {
                 self.window_members.insert((view.comm, view.rank), group);
+            }
+            if rank.has_lost_events() {
+                self.receivers_with_losses.extend(view.inward_keys().map(|key| (key, view.rank)));
             }
             views.insert(id, view);
         }

@@ -253,15 +253,6 @@ impl Event {
 }
 
 impl Part {
-    /// Whether it is a message or a collective that may have to wait for another rank.
-    pub fn needs_partner(self) -> bool {
-        match self {
-            Self::Send(.., protocol) => protocol != Protocol::Eager,
-            Self::Receive(..) | Self::Probe(..) | Self::Collective { .. } => true,
-            Self::Unmatched | Self::Window(..) | Self::Key => false,
-        }
-    }
-
     /// That of a send or a receive.
     pub fn envelope(self) -> Option<Envelope> {
         match self {
