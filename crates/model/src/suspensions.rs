@@ -175,4 +175,14 @@ mod tests {
             assert_eq!(looking_back(["b....", "bbbbb", "bbbbb"], lookback), [(4004, 4009)]);
         }
     }
+
+    #[test]
+    fn so_does_a_rank_as_it_stood_earlier() {
+        let dir = record(&[&format!("b....{}", "b".repeat(4000))]);
+        let log = &Model::open(dir.path()).unwrap().ranks[0].log;
+        let latest = log.snapshot(30 * SECOND);
+        let earlier = log.snapshot_before(LocalTime(3990 * SECOND), &latest, 30 * SECOND).unwrap();
+        assert!(!earlier.past.unread.is_empty());
+        assert_eq!(seconds(&earlier.past.suspensions.0), [(0, 5)]);
+    }
 }

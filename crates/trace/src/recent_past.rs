@@ -65,6 +65,11 @@ impl RecentPast {
         on_core(last).saturating_sub(on_core(first)) as f64 / elapsed as f64
     }
 
+    /// Adds those of `all` that lie in the part that was not read.
+    pub fn add_unread(&mut self, all: &Suspensions) {
+        self.suspensions.0.splice(..0, all.overlaps(self.unread.clone()));
+    }
+
     /// Adds what the log has from `since` to `until`. Where that is much, it looks back over at least
     /// `lookback_ns` in which the process ran.
     pub(crate) fn look_back(

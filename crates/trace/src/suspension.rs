@@ -33,7 +33,10 @@ impl<Time: Copy + Ord + Into<u64>> Suspensions<Time> {
     }
 
     /// Their parts that lie within a span.
-    pub fn overlaps(&self, Range { start, end }: Range<Time>) -> impl Iterator<Item = Range<Time>> {
+    pub(crate) fn overlaps(
+        &self,
+        Range { start, end }: Range<Time>,
+    ) -> impl Iterator<Item = Range<Time>> {
         let later = &self.0[self.0.partition_point(|span| span.end <= start)..];
         let clipped = later.iter().map(move |span| span.start.max(start)..span.end.min(end));
         clipped.take_while(|span| !span.is_empty())

@@ -73,7 +73,11 @@ impl RankLog {
         }
         let rank_info = RankInfo { closed: false, ..latest.rank_info };
         let snapshot = RankSnapshot { summary, rank_info, now, suspended_ns: 0, past, ..*latest };
-        Some(self.with_past(snapshot, lookback_ns))
+        let mut snapshot = self.with_past(snapshot, lookback_ns);
+        if !snapshot.past.unread.is_empty() {
+            snapshot.past.add_unread(&self.suspensions_since(snapshot.past.unread.start));
+        }
+        Some(snapshot)
     }
 
     fn with_past(&self, mut snapshot: RankSnapshot, lookback_ns: u64) -> RankSnapshot {
