@@ -1,5 +1,6 @@
 // In each step, rank 0 starts a partitioned send, and sends an ordinary message with the same tag.
-// It makes its last partition ready 20 ms later. Rank 1 takes the ordinary message first. On 2 ranks.
+// It makes its last partition ready later. Rank 1 waits 10 ms for the ordinary message, and then 20 ms
+// for the other. On 2 ranks.
 
 #include <mpi.h>
 #include <unistd.h>
@@ -19,13 +20,15 @@ int main(int argc, char **argv) {
         if (rank == 0) {
             MPI_Start(&request);
             MPI_Pready(0, request);
-            usleep(10000);
-            MPI_Send(&note, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
             usleep(20000);
+            MPI_Send(&note, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
+            usleep(30000);
             MPI_Pready(1, request);
         } else {
+            usleep(10000);
             MPI_Recv(&note, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
             MPI_Start(&request);
+            usleep(10000);
         }
         MPI_Wait(&request, MPI_STATUS_IGNORE);
     }
