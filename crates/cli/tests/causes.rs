@@ -132,6 +132,14 @@ fn waiting_on_a_pipe_gives_no_all_clear() {
 }
 
 #[test]
+fn waiting_on_a_socket_before_the_run_leaves_no_doubt() {
+    let (_turn, Some(mpi)) = (alone(), Mpi::openmpi()) else { return };
+    let report = record(&mpi, &[], ["rendezvous", "1", "40"]).json();
+    assert_eq!(outline(&report["findings"][0]), json!(["late_rank", [1], "blocked"]));
+    assert_eq!(report["undecided"], json!([]));
+}
+
+#[test]
 fn time_lost_to_a_neighbour_is_no_transfer() {
     for report in plant(Fault::Neighbour) {
         let time = &report["breakdown"];

@@ -29,11 +29,11 @@ const WRAPPER_FUNCTIONS: [&str; 14] = [
 #[rustfmt::skip]
 const FORMATTING: [&str; 7] =
     ["printf", "scanf", "strtod", "num_put", "num_get", "_M_insert", "_gfortran_transfer_real"];
-/// How the names of the C library's functions end in which a thread waits for another process.
+/// The C library's functions in which a thread waits for another process.
 #[rustfmt::skip]
-const ON_DESCRIPTORS: [&str; 14] = [
-    "read", "readv", "recv", "recvfrom", "recvmsg", "send", "sendto", "sendmsg", "poll", "ppoll",
-    "select", "pselect", "accept", "accept4",
+const ON_DESCRIPTORS: [&str; 17] = [
+    "read", "readv", "recv", "recvfrom", "recvmsg", "write", "writev", "send", "sendto", "sendmsg",
+    "poll", "ppoll", "pselect", "accept", "accept4", "epoll_wait", "epoll_pwait",
 ];
 /// Of a long path, this many of the innermost functions are shown.
 const SHOWN: usize = 3;
@@ -56,23 +56,30 @@ pub enum Service {
     File,
     /// Turning numbers into text, or back.
     Formatting,
-    /// A call that is made on sockets or pipes. `read` may also be on a file.
+    /// A call that is made on sockets or pipes. `read` and `write` may also be on a file.
     Socket,
+    /// The same, unless it is a way to sleep, as in Python before 3.11.
+    Select,
     GpuWait,
 }
 
 impl Service {
     fn of_system(function: &str) -> Option<Self> {
         let has = |words: &[&str]| words.iter().any(|word| function.contains(word));
-        let last_word = function.trim_end_matches("_chk").rsplit('_').next().unwrap_or(function);
-        let is_no_lock =
-            last_word == "clock" || has(&["clock_", "unlocked", "lockfile", "block", "mlock"]);
-        if has(&["lock", "sem_wait", "critical"]) && !is_no_lock {
+        let is_lock = function.matches("lock").count() > function.matches("clock").count()
+            && !has(&["unlock", "lockfile", "block", "mlock"]);
+        // The C library has several names for each function.
+        let plain = ["_", "GI_", "_", "libc_"]
+            .iter()
+            .fold(function.trim_end_matches("_chk"), |name, start| name.trim_start_matches(start));
+        if is_lock || has(&["sem_wait", "critical"]) {
             Some(Self::Lock)
         } else if has(&["fsync", "fdatasync", "pwrite", "pread", "fwrite"]) {
             Some(Self::File)
-        } else if ON_DESCRIPTORS.contains(&last_word) || has(&["epoll_wait", "epoll_pwait"]) {
+        } else if ON_DESCRIPTORS.contains(&plain) {
             Some(Self::Socket)
+        } else if plain == "select" {
+            Some(Self::Select)
         } else {
             has(&FORMATTING).then_some(Self::Formatting)
         }
@@ -214,7 +221,10 @@ fn the_systems_functions_are_told_by_their_names() {
     use Service::*;
     for (functions, service) in [
         ("pthread_spin_lock __lll_lock_wait pthread_mutex_clocklock omp_set_lock", Some(Lock)),
-        ("recv __GI___libc_read __poll __recvfrom_chk epoll_wait", Some(Socket)),
+        ("recv __GI___libc_read __poll __recvfrom_chk epoll_wait __write", Some(Socket)),
+        ("select __select", Some(Select)),
+        ("_gfortran_transfer_real_write", Some(Formatting)),
+        ("std::chrono::_V2::steady_clock::now pthread_mutex_unlock _gfortran_st_read", None),
         ("pread64 fwrite_unlocked", Some(File)),
         ("clock __clock_nanosleep mlock sigblock pthread_join start_thread", None),
     ] {

@@ -28,15 +28,22 @@ fn asleep_on_sockets(model: &Model, rank: &Rank, usage: &RankUsage) -> u64 {
     let idle_at = IdleAt::of(rank.definitions());
     let is_on_socket = |innermost| {
         let path = model.symbols.path(rank.definitions(), innermost);
-        (path.is_main_thread && !path.is_in_call && path.service == Some(Service::Socket))
+        let mut files = path.frames.iter().filter_map(|frame| frame.source);
+        let is_socket = match path.service {
+            Some(Service::Select) => !files.any(|(file, _)| file.ends_with(".py")),
+            service => service == Some(Service::Socket),
+        };
+        (is_socket && path.is_main_thread && !path.is_in_call)
             && !is_in_data_loader(&path.frames)
             && !(idle_at.has_globs() && idle_at.has_path(&model.symbols, innermost))
     };
     let samples = rank.ledger.activities.stacks.iter();
     let samples =
         samples.filter(|((path, state), _)| *state == ThreadState::Asleep && is_on_socket(*path));
-    let sampled = samples.fold(0, |sum, (_, time)| time.saturating_add(sum));
-    // Samples are also of reads from files, and of the time before and after the run.
+    let in_start_up = |path| rank.notes.start_up_sleep.get(path).copied().unwrap_or(0);
+    let in_run = samples.map(|((path, _), time)| time.saturating_sub(in_start_up(path)));
+    let sampled = in_run.fold(0, u64::saturating_add);
+    // Samples are also of calls on files, and of the time after the run.
     let asleep = usage.by_site.values().fold(0, |sum, it| it.asleep.saturating_add(sum));
     sampled.saturating_sub(usage.work.io).min(asleep)
 }

@@ -238,12 +238,8 @@ fn is_main(rank: &Rank, root: Option<FrameId>) -> bool {
 
 fn is_part_of_the_run(key: &StretchKey) -> bool {
     let function = key.function.function();
-    match function.role {
-        Role::Init => false,
-        Role::Create(_) if !function.api.properties().lists_members => false,
-        Role::Finalize => key.kind != StretchKind::Call,
-        _ => true,
-    }
+    let is_shutdown = function.role == Role::Finalize && key.kind == StretchKind::Call;
+    !function.ends_start_up() && !is_shutdown
 }
 
 /// A stopped thread sleeps.

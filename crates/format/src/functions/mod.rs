@@ -225,6 +225,13 @@ impl Function {
         })
     }
 
+    /// Whether a process joins the job by it, as by `MPI_Init` or `ncclCommInitRank`.
+    #[inline]
+    pub fn ends_start_up(&self) -> bool {
+        self.role == Role::Init
+            || matches!(self.role, Role::Create(_)) && !self.api.properties().lists_members
+    }
+
     /// Whether it is `MPI_Pready`, in any form.
     #[inline]
     pub fn readies_partitions(&self) -> bool {

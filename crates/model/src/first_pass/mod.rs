@@ -5,6 +5,7 @@ mod data_loader;
 mod long_spans;
 mod longest_steps;
 mod neighbours;
+mod start_up_sleep;
 mod untraced;
 
 pub use long_spans::{LongSpan, SpanKind};
@@ -20,11 +21,13 @@ use long_spans::LongSpans;
 use longest_steps::{StepRanking, StepTimes};
 use rankscope_format::activity::{Activity, Metric, Throttle};
 use rankscope_format::definition::Thread;
+use rankscope_format::event::FrameId;
 use rankscope_format::time::LocalTime;
 use rankscope_ledger::{Ledger, Observer};
 use rankscope_trace::{Gap, RankLog, Suspensions, World};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use start_up_sleep::StartUpSleep;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Mutex;
@@ -49,6 +52,8 @@ pub struct Notes {
     pub neighbours: Neighbours,
     /// The main thread's time in its data loader, by the call that followed.
     pub data_loader: FxHashMap<Site, u64>,
+    /// Its samples of sleep from before it joined the job, by their stacks.
+    pub start_up_sleep: FxHashMap<FrameId, u64>,
     /// From its first heartbeat to its last, and when it did not run in between.
     pub(crate) heartbeats: Range<LocalTime>,
     pub(crate) suspensions: Suspensions,
@@ -101,7 +106,9 @@ fn read_one(
     let mut of_totals = (&mut (&mut gpus, &mut untraced), &mut (&mut long_spans, &mut steps));
     let mut of_calls = (&mut (&mut work, &mut log_traits), &mut (&mut neighbours, &mut calls));
     let mut data_loader = DataLoaderWaits::new(reader.ledger(), pid);
-    let mut observer = (&mut (&mut of_totals, &mut data_loader), &mut of_calls);
+    let mut start_up_sleep = StartUpSleep::new(reader.ledger());
+    let mut of_sleep = (&mut data_loader, &mut start_up_sleep);
+    let mut observer = (&mut (&mut of_totals, &mut of_sleep), &mut of_calls);
     let mut sampler = (!has_one_clock).then(|| ClockSampler::new(world, log, reader.ledger()));
     let mut summary = match &mut sampler {
         Some(sampler) => reader.finish(&mut (&mut observer, sampler)),
@@ -124,6 +131,7 @@ fn read_one(
         long_spans,
         neighbours,
         data_loader: data_loader.by_site,
+        start_up_sleep: start_up_sleep.finish(),
         heartbeats,
         suspensions,
         gpu_clocks,

@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <mpi.h>
 #include <omp.h>
+#include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
@@ -187,6 +188,8 @@ APART static void forces(const char *fault, int rank, int has_it) {
 int main(int argc, char **argv) {
     int rank, provided;
     pthread_t holder;
+    if (!strcmp(argv[1], "rendezvous"))
+        poll(NULL, 0, 1500), argv[1] = "sleep";
     MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     milliseconds = atoi(argv[3]);
