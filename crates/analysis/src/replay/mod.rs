@@ -315,7 +315,8 @@ impl<'a> Replay<'a> {
             let mut begun = (since, &self.scratch[..]);
             if !is_on_gpu {
                 timeline.take_deferred(&mut call.latest);
-                begun = timeline.waits.add(since..end, &self.scratch);
+                begun =
+                    timeline.waits.add(since..end, &self.scratch, (call.released, &call.latest));
             }
             let transfer = end.since(begun.0.max(call.released)) as f64;
             let own = transfer.min(blocked.no_core as f64);
