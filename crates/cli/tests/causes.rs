@@ -140,6 +140,18 @@ fn waiting_on_a_socket_before_the_run_leaves_no_doubt() {
 }
 
 #[test]
+fn work_that_peers_do_before_another_call_is_not_extra() {
+    let (_turn, Some(mpi)) = (alone(), Mpi::openmpi()) else { return };
+    let report = record(&mpi, &[], ["exchange", "1", "15"]).json();
+    let milliseconds = |words| {
+        let (_, rest) = text(&report).split_once(words).expect(text(&report));
+        rest.split_once(" ms").unwrap().0.parse::<f64>().unwrap()
+    };
+    let extra = milliseconds("It spends ") - milliseconds("its peers spend ");
+    assert!(milliseconds("it computes for ") < 1.1 * extra, "{}", text(&report));
+}
+
+#[test]
 fn time_lost_to_a_neighbour_is_no_transfer() {
     for report in plant(Fault::Neighbour) {
         let time = &report["breakdown"];

@@ -73,7 +73,9 @@ impl<'a> Explanation<'a> {
 
         let least = extra_ns / GOOD_PART;
         let path = |source| ExtraPath::of(model, usage, source, (rank, &peers), least);
-        explanation.cause = comparison.cause().filter(|&(_, time)| time >= least);
+        // The comparison has usual work too, where the peers do that before another call.
+        let cause = comparison.cause().map(|(cause, time)| (cause, time.min(extra_ns)));
+        explanation.cause = cause.filter(|&(_, time)| time >= least.max(1));
         explanation.before = path(Source::Calls);
         explanation.sampled = match explanation.cause {
             // Those strike wherever the thread happens to be.

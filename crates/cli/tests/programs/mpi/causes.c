@@ -151,6 +151,16 @@ APART static void global_sum(void) {
     sink = value;
 }
 
+// Both of two ranks work. The slower then sends and receives, and the other does the reverse.
+APART static void exchange(int rank, int is_slow) {
+    spin(is_slow ? 3 * milliseconds : milliseconds);
+    if (is_slow)
+        MPI_Send(NULL, 0, MPI_INT, 1 - rank, 0, MPI_COMM_WORLD);
+    MPI_Recv(NULL, 0, MPI_INT, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (!is_slow)
+        MPI_Send(NULL, 0, MPI_INT, 1 - rank, 0, MPI_COMM_WORLD);
+}
+
 APART static void density(const char *fault) {
     if (!strcmp(fault, "busy"))
         spin(milliseconds);
@@ -182,6 +192,8 @@ APART static void forces(const char *fault, int rank, int has_it) {
         update_counter();
     else if (!strcmp(fault, "pipe"))
         hand_over(has_it);
+    else if (!strcmp(fault, "exchange"))
+        exchange(rank, has_it);
     global_sum(), sink = 0;
 }
 
