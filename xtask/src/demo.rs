@@ -8,6 +8,9 @@ use xshell::{Shell, cmd};
 use crate::mpi::Mpi;
 use crate::{project, setup};
 
+/// Enough for sampled stacks to show the slow function.
+const STEPS: &str = "10000";
+
 pub fn run(sh: &Shell) -> Result<()> {
     let mpi = find_or_install_mpi(sh)?;
     let rankscope = project::build(sh, "unoptimised")?;
@@ -21,7 +24,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     // MPI spins while it waits, so ranks that share a core would mostly measure the scheduler.
     let ranks = if std::thread::available_parallelism()?.get() >= 4 { 4 } else { 2 };
     let launch = mpi.launch(ranks);
-    cmd!(sh, "{rankscope} run --quiet -o {recording} -- {launch...} {solver}").run()?;
+    cmd!(sh, "{rankscope} run --quiet -o {recording} -- {launch...} {solver} {STEPS}").run()?;
     cmd!(sh, "{rankscope} report {recording}").run()?;
 
     println!("\nFor a timeline, open the result of this at https://ui.perfetto.dev:");
