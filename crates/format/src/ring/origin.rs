@@ -14,8 +14,6 @@ type FileId = (u64, u64);
 pub struct HomeRecording {
     path: Vec<u8>,
     folder: FileId,
-    /// Released rings have two words here, which nothing reads.
-    reserved: (u64, u64),
     /// See [`crate::clock::name`].
     pub clock: String,
 }
@@ -25,7 +23,6 @@ impl HomeRecording {
         Ok(Self {
             path: recording.as_os_str().as_bytes().into(),
             folder: file_id(recording)?,
-            reserved: (0, 0),
             clock: crate::clock::name(),
         })
     }
