@@ -127,10 +127,11 @@ fn look_back(
     comms.extend(mismatch.map(|it| it.comm.key));
     let mut comms = Vec::from_iter(comms.iter().filter_map(|key| job.comms.get(key)));
     comms.sort_by_key(|shared| (Reverse(shared.comm.size), shared.name.number));
-    let parted = comms
-        .into_iter()
-        .take(MOST_COMMS_COMPARED)
-        .find_map(|it| divergence::find(job, it, &world.dir));
+    comms.truncate(MOST_COMMS_COMPARED);
+    let parted = comms.iter().find_map(|it| divergence::find(job, it, &world.dir)).or_else(|| {
+        (found.verdict == Verdict::Deadlock).then_some(())?;
+        comms.iter().find_map(|it| divergence::find_in_deadlock(job, it, &world.dir))
+    });
     // At the very point of a mismatch, its own words say all.
     let parted = parted.filter(|it| {
         mismatch.is_none_or(|at| at.comm.key != it.comm.key || it.number() < at.number)
@@ -163,8 +164,10 @@ fn look_back(
             if parted.is_decisive
                 && (may_follow && explains(&parted) || is_left_behind(&parted)) =>
         {
-            facts.clear();
             let may_be_by_design = found.verdict == Verdict::Deadlock && !parted.is_certain;
+            if !may_be_by_design {
+                facts.clear();
+            }
             return Conclusion::new(
                 Verdict::Mismatch,
                 parted.culprits(),

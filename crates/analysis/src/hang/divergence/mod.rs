@@ -27,6 +27,8 @@ use std::path::Path;
 /// Of the classes of members: how many have their symbols looked up, and how many their logs read.
 const MOST_CLASSES: usize = 32;
 const MOST_READ: usize = 4;
+/// Of collectives between two exchanges of messages.
+const MOST_IN_A_STEP: u64 = 16;
 
 pub struct Divergence {
     pub comm: CommName,
@@ -77,6 +79,24 @@ impl Divergence {
 
 /// `recording` may hold symbols.
 pub fn find(job: &Job, shared: &Communicator, recording: &Path) -> Option<Divergence> {
+    compare(job, shared, &classes(job, shared)?, recording)
+}
+
+/// After an extra call, members that do not depend on its rank go on to the next collective, and seem
+/// to be in step with it. Only those that wait for its messages show the shift, and they do so at once.
+pub fn find_in_deadlock(job: &Job, shared: &Communicator, recording: &Path) -> Option<Divergence> {
+    let mut classes = classes(job, shared)?;
+    let (furthest, _) = classes[0].sample;
+    classes[0].sample_by(|count| count);
+    let (hindmost, entries) = classes[0].sample;
+    let is_held_up = hindmost.rank != furthest.rank && !hindmost.is_done_sending();
+    (is_held_up && !classes.iter().any(|class| class.takes_turns)).then_some(())?;
+    let found = compare(job, shared, &classes, recording)?;
+    (entries.called.collectives.saturating_sub(found.number()) <= MOST_IN_A_STEP).then_some(found)
+}
+
+/// None unless there are several.
+fn classes<'a>(job: &'a Job<'a>, shared: &'a Communicator<'a>) -> Option<Vec<Class<'a>>> {
     let mut classes = classes_by(job, shared, key_of_callers);
     if shared.has_lost_events || shared.comm.is_inter() || classes.len() < 2 {
         return None;
@@ -84,15 +104,7 @@ pub fn find(job: &Job, shared: &Communicator, recording: &Path) -> Option<Diverg
     classes.truncate(MOST_CLASSES);
     // A member that is merely held up would seem to lack a call.
     classes.iter_mut().for_each(|class| class.sample_by(Reverse));
-    compare(job, shared, &classes, recording).or_else(|| {
-        // But after an extra call, members that do not depend on its rank go on to the next collective,
-        // and seem to be in step with it. Only those that it holds up show the shift.
-        let furthest = classes[0].sample.0.rank;
-        classes[0].sample_by(|count| count);
-        let is_held_up = classes[0].sample.0.rank != furthest;
-        (is_held_up && !classes.iter().any(|class| class.takes_turns))
-            .then(|| compare(job, shared, &classes, recording))?
-    })
+    Some(classes)
 }
 
 /// Holds the samples of the other classes against that of the first.

@@ -169,6 +169,26 @@ fn an_extra_collective_is_found_in_a_loop_with_only_one() {
     }
 }
 
+/// Rank 0 makes one all-reduce from a line of its own. Long after, another rank leaves the loop early,
+/// or waits for a message that never comes.
+#[test]
+fn one_call_from_another_line_does_not_explain_a_later_hang() {
+    let message = Message { comm: Program::WORLD, peer: CommRank(0), tag: 0, bytes: 8 };
+    for leaves in [true, false] {
+        let mut program = Program::new(4);
+        (0..4).for_each(|rank| program.push(rank, 50, SUM));
+        program.skip_once(0, 0, 12);
+        program.insert_once(0, 0, 12, 51, SUM);
+        match leaves {
+            true => program.skip_once(3, 0, 99),
+            false => program.insert_once(3, 0, 99, PLANTED_LINE, Action::Recv(message)),
+        }
+        let outcome = Outcome::of(&Case::new(0, |_, _| (String::new(), program)));
+        assert!(outcome.culprits().contains(&3), "{leaves}");
+        assert!(outcome.divergence().is_none(), "{leaves}");
+    }
+}
+
 #[test]
 fn a_skipped_collective_is_found() {
     for seed in 0..150 {
