@@ -36,8 +36,8 @@ fn has_sleeper(process: &Process, since: LocalTime, waiting: &[u32]) -> bool {
     let saved = process.ledger.definitions.saved_stacks.iter().filter(|it| it.time >= since);
     let mut others = saved.flat_map(|it| &it.threads).filter(|it| !waiting.contains(&it.id));
     // One that was running then may have gone to sleep since, which only the next stacks will show.
-    let is_busy = |id| process.busy_threads.is_some_and(|busy| busy.ids.contains(&id));
+    let has_stopped = |id| process.busy_threads.is_some_and(|busy| !busy.ids.contains(&id));
     others.any(|it| {
-        (it.kernel.is_on_a_timer() || it.kernel.is_running() && !is_busy(it.id)) && !it.has_woken
+        (it.kernel.is_on_a_timer() || it.kernel.is_running() && has_stopped(it.id)) && !it.has_woken
     })
 }
