@@ -74,7 +74,10 @@ impl<'a> Explanation<'a> {
         let least = extra_ns / GOOD_PART;
         let path = |source| ExtraPath::of(model, usage, source, (rank, &peers), least);
         // The comparison has usual work too, where the peers do that before another call.
-        let cause = comparison.cause().map(|(cause, time)| (cause, time.min(extra_ns)));
+        let in_all =
+            Comparison::of_totals(usage.0[rank].work, peers.iter().map(|&it| usage.0[it].work));
+        let most = extra_ns.max(in_all.extra().duration);
+        let cause = comparison.cause().map(|(cause, time)| (cause, time.min(most)));
         explanation.cause = cause.filter(|&(_, time)| time >= least.max(1));
         explanation.before = path(Source::Calls);
         explanation.sampled = match explanation.cause {
