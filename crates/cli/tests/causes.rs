@@ -144,7 +144,7 @@ fn work_that_peers_do_before_another_call_is_not_extra() {
     let (_turn, Some(mpi)) = (alone(), Mpi::openmpi()) else { return };
     let report = record(&mpi, &[], ["exchange", "1", "15"]).json();
     let milliseconds = |words| {
-        let (_, rest) = text(&report).split_once(words).expect(text(&report));
+        let (_, rest) = text(&report).split_once(words).unwrap();
         rest.split_once(" ms").unwrap().0.parse::<f64>().unwrap()
     };
     let extra = milliseconds("It spends ") - milliseconds("its peers spend ");
