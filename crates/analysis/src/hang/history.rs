@@ -26,34 +26,29 @@ pub type RecordedMember<'a> = (&'a Process<'a>, &'a MemberEntries<'a>);
 pub struct Class<'a> {
     pub members: Vec<RecordedMember<'a>>,
     /// The member whose log is read. Site ids mean something only with its definitions.
-    pub sample: RecordedMember<'a>,
+    pub representative: RecordedMember<'a>,
     /// That member's, of the collectives that all classes have begun.
     pub sums: CollectiveSums,
-    /// Its members have first used the same paths at different points.
-    pub takes_turns: bool,
+    /// How many collectives all classes have begun.
     end: u64,
 }
 
 /// The largest comes first, and then the others from the smallest. Empty if a member has no sums.
-/// The sample of each is its first member.
+/// The representative of each is its first member.
 pub fn classes_by<'a, K: Eq + Hash>(
     job: &'a Job<'a>,
     shared: &'a Communicator<'a>,
     key: impl Fn(&Definitions, &CollectiveSums) -> K,
 ) -> Vec<Class<'a>> {
     let end = shared.recorded.values().map(|it| it.called.collectives).min().unwrap_or(0);
-    let first_uses = |sums: &CollectiveSums| {
-        let used = sums.callers.values().filter(|it| it.count > 0);
-        BTreeSet::from_iter(used.map(|it| it.first.0))
-    };
     let mut classes = FxHashMap::<K, Class>::default();
     for member @ (process, _) in job.recorded(shared) {
         let Some(sums) = sums_of(member, end) else { return Vec::new() };
-        let (key, uses) = (key(&process.ledger.definitions, &sums), first_uses(&sums));
-        let new = Class { members: Vec::new(), sample: member, sums, takes_turns: false, end };
-        let class = classes.entry(key).or_insert(new);
-        class.members.push(member);
-        class.takes_turns |= uses != first_uses(&class.sums);
+        classes
+            .entry(key(&process.ledger.definitions, &sums))
+            .or_insert(Class { members: Vec::new(), representative: member, sums, end })
+            .members
+            .push(member);
     }
     let mut classes = Vec::from_iter(classes.into_values());
     classes.sort_by_key(|class| (Reverse(class.members.len()), class.members[0].0.rank));
@@ -68,20 +63,31 @@ fn sums_of((process, entries): RecordedMember, end: u64) -> Option<CollectiveSum
 }
 
 impl<'a> Class<'a> {
-    /// Samples the first member whose count of collectives has the least `key`.
-    pub fn sample_by<K: Ord>(&mut self, key: impl Fn(u64) -> K) {
+    /// Makes the representative the first member whose count of collectives has the least `key`.
+    pub fn choose_representative<K: Ord>(&mut self, key: impl Fn(u64) -> K) {
         let least = self.members.iter().min_by_key(|(_, it)| key(it.called.collectives));
-        self.sample = least.copied().unwrap_or(self.sample);
-        self.sums = sums_of(self.sample, self.end).unwrap_or_default();
+        self.representative = least.copied().unwrap_or(self.representative);
+        self.sums = sums_of(self.representative, self.end).unwrap_or_default();
+    }
+
+    /// Whether its members have first used the same paths at different points.
+    pub fn takes_turns(&self) -> bool {
+        let first_uses = |sums: &CollectiveSums| {
+            let used = sums.callers.values().filter(|it| it.count > 0);
+            BTreeSet::from_iter(used.map(|it| it.first.0))
+        };
+        let usual = first_uses(&self.sums);
+        let mut all = self.members.iter().filter_map(|&member| sums_of(member, self.end));
+        all.any(|sums| first_uses(&sums) != usual)
     }
 
     pub fn ranks(&self) -> Vec<WorldRank> {
         self.members.iter().map(|(process, _)| process.rank).collect()
     }
 
-    /// The sample's.
+    /// The representative's.
     pub fn definitions(&self) -> &'a Definitions {
-        &self.sample.0.ledger.definitions
+        &self.representative.0.ledger.definitions
     }
 }
 

@@ -145,7 +145,7 @@ fn in_whole_run(job: &Job, shared: &Communicator) -> Option<Mismatch> {
     }
     classes[1..].sort_by_key(|class| !differ(&class.sums, &usual));
     classes.truncate(MOST_LOGS_READ);
-    let histories = History::read_all(classes.iter().map(|class| class.sample));
+    let histories = History::read_all(classes.iter().map(|class| class.representative));
     let start = histories.iter().map(History::start).max()?;
     let alike = Vec::from_iter(classes.iter().zip(histories).map(|(class, history)| Alike {
         ranks: class.ranks(),

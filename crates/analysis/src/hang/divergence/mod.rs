@@ -86,11 +86,11 @@ pub fn find(job: &Job, shared: &Communicator, recording: &Path) -> Option<Diverg
 /// to be in step with it. Only those that wait for its messages show the shift, and they do so at once.
 pub fn find_in_deadlock(job: &Job, shared: &Communicator, recording: &Path) -> Option<Divergence> {
     let mut classes = classes(job, shared)?;
-    let (furthest, _) = classes[0].sample;
-    classes[0].sample_by(|count| count);
-    let (hindmost, entries) = classes[0].sample;
-    let is_held_up = hindmost.rank != furthest.rank && !hindmost.is_done_sending();
-    (is_held_up && !classes.iter().any(|class| class.takes_turns)).then_some(())?;
+    let (furthest, _) = classes[0].representative;
+    classes[0].choose_representative(|count| count);
+    let (last, entries) = classes[0].representative;
+    let is_held_up = last.rank != furthest.rank && !last.is_done_sending();
+    (is_held_up && !classes.iter().any(Class::takes_turns)).then_some(())?;
     let found = compare(job, shared, &classes, recording)?;
     (entries.called.collectives.saturating_sub(found.number()) <= MOST_IN_A_STEP).then_some(found)
 }
@@ -103,11 +103,11 @@ fn classes<'a>(job: &'a Job<'a>, shared: &'a Communicator<'a>) -> Option<Vec<Cla
     }
     classes.truncate(MOST_CLASSES);
     // A member that is merely held up would seem to lack a call.
-    classes.iter_mut().for_each(|class| class.sample_by(Reverse));
+    classes.iter_mut().for_each(|class| class.choose_representative(Reverse));
     Some(classes)
 }
 
-/// Holds the samples of the other classes against that of the first.
+/// Holds the representatives of the other classes against that of the first.
 fn compare(
     job: &Job,
     shared: &Communicator,
@@ -115,13 +115,13 @@ fn compare(
     recording: &Path,
 ) -> Option<Divergence> {
     let (usual, others) = classes.split_first()?;
-    let members = classes.iter().flat_map(|class| [Some(class.sample), witness_of(class)]);
+    let members = classes.iter().flat_map(|class| [Some(class.representative), witness_of(class)]);
     let symbols = Symbols::resolve(recording, &Vec::from_iter(members.flatten().map(excerpt)));
 
-    let mut reference = Sequence::new(usual.sample, &symbols);
+    let mut reference = Sequence::new(usual.representative, &symbols);
     let (mut suspects, mut in_step): (Vec<_>, Vec<_>) = others
         .iter()
-        .map(|class| (class, Sequence::new(class.sample, &symbols)))
+        .map(|class| (class, Sequence::new(class.representative, &symbols)))
         .partition(|(class, it)| !it.unpaired(&class.sums, &reference, &usual.sums).is_empty());
     if suspects.is_empty() {
         return None;
@@ -161,7 +161,7 @@ fn compare(
 
 /// A second member shows whether a sequence is really shared, or is each rank's own.
 fn witness_of<'a>(class: &Class<'a>) -> Option<RecordedMember<'a>> {
-    class.members.iter().rfind(|(process, _)| process.rank != class.sample.0.rank).copied()
+    class.members.iter().rfind(|(process, _)| process.rank != class.representative.0.rank).copied()
 }
 
 /// `parted` has the ranks of `odd`, and those of the classes that have parted alike.
@@ -184,7 +184,7 @@ fn describe(
     let side = |ranks, class: &Class, entered: Option<_>| {
         let call = entered.map(|it| Variant {
             ranks: class.ranks(),
-            ..Variant::new(vec![class.sample.0.rank], class.definitions(), &it, false)
+            ..Variant::new(vec![class.representative.0.rank], class.definitions(), &it, false)
         });
         Side { ranks, call }
     };
