@@ -177,7 +177,7 @@ mod tests {
     }
 
     #[test]
-    fn so_does_a_rank_as_it_stood_earlier() {
+    fn an_earlier_snapshot_knows_of_a_suspension_long_ago() {
         let dir = record(&[&format!("b....{}", "b".repeat(4000))]);
         let log = &Model::open(dir.path()).unwrap().ranks[0].log;
         let latest = log.snapshot(30 * SECOND);

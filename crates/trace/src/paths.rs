@@ -68,7 +68,7 @@ impl Service {
         let has = |words: &[&str]| words.iter().any(|word| function.contains(word));
         let is_lock = function.matches("lock").count() > function.matches("clock").count()
             && !has(&["unlock", "lockfile", "block", "mlock"]);
-        // The C library has several names for each function.
+        // The C library has several names for each function: `read`, `__read`, `__GI___libc_read`.
         let plain = ["_", "GI_", "_", "libc_"]
             .iter()
             .fold(function.trim_end_matches("_chk"), |name, start| name.trim_start_matches(start));
