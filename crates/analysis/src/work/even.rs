@@ -9,6 +9,8 @@ use rankscope_model::work::{Row, WorkProfile};
 
 /// A group with less than this share of the median one's work has another role, and is given no more.
 const A_WORKER: f64 = 0.75;
+/// A group that would get more than this many times its own work has no code in which to put it.
+const MOST_GROWTH: f64 = 5.0;
 /// A stall is this many times as long as the piece's median instance, and longer by the next.
 const STALL_FACTOR: f64 = 3.0;
 const SHORTEST_STALL_NS: f64 = 10e6;
@@ -26,7 +28,8 @@ fn regular_rows(work: &WorkProfile) -> impl Iterator<Item = (GroupIndex, &Row)> 
 }
 
 /// After `changes`, gives each instance its piece's mean over all ranks and steps. Ranks that then
-/// still differ, since they run different code, are scaled to their mean.
+/// still differ, since they run different code, are scaled to their mean. One that is all but idle stays
+/// as it is, and is taken to do its share while it waits.
 pub fn balance(work: &WorkProfile, mut changes: Changes) -> Changes {
     let total = |changes: &Changes, group, Row { piece, times }: &Row| {
         Change::total_ns(changes.get(&(group, *piece)).map_or(&[], |it| it), times)
@@ -49,7 +52,7 @@ pub fn balance(work: &WorkProfile, mut changes: Changes) -> Changes {
         (A_WORKER * median(totals.iter().map(|&it| it as u64)).unwrap_or(0) as f64).max(1.0);
     let workers = || groups().filter(|&(group, _)| totals[group as usize] >= least);
     let mean = workers().map(|(it, _)| totals[it as usize]).sum::<f64>() / workers().count() as f64;
-    for (group, rows) in workers() {
+    for (group, rows) in workers().filter(|&(it, _)| mean <= MOST_GROWTH * totals[it as usize]) {
         let scale = Change::Scale(mean / totals[group as usize]);
         rows.iter()
             .for_each(|it| changes.entry((group, it.piece)).or_default().push(scale.clone()));

@@ -5,7 +5,7 @@ use rankscope_simulator::patterns::{self, Exchange};
 use rankscope_simulator::{Action, Delay, Message, Program};
 
 use super::cases::{Case, ROUNDS, WORK};
-use super::trial::{Trial, for_seeds, without_delays};
+use super::trial::{POINT, Trial, for_seeds, without_delays};
 
 fn finds_the_planted(case: Case) -> Trial {
     let mut trial = case.trial();
@@ -234,6 +234,30 @@ fn nobody_takes_the_blame_for_an_unrecorded_rank() {
         let mut trial = case.trial();
         let is_fair = trial.findings("late_rank").iter().all(|finding| finding.rank == Some(rank));
         trial.expect(is_fair, format!("only rank {rank}, which is not recorded, is late"));
+        trial
+    });
+}
+
+/// Wherever the idle rank has its few microseconds, they say nothing of where its share would go.
+#[test]
+fn a_rank_with_all_the_work_would_save_half_by_sharing_it_with_its_idle_peer() {
+    for_seeds(6, |seed| {
+        let message = |peer| Message { comm: 0, peer: CommRank(peer), tag: 0, bytes: 8 };
+        let (mut program, trifle) = (Program::new(2), Action::Compute(WORK / 200));
+        let (send, receive) = (Action::Send(message(1)), Action::Recv(message(0)));
+        let (answer, await_answer) = (Action::Send(message(0)), Action::Recv(message(1)));
+        let busy = [Action::Compute(WORK), send, Action::Compute(2 * WORK), send, await_answer];
+        let mut idle = vec![receive, receive, answer];
+        idle.insert(seed as usize % 3, trifle);
+        (10..).zip(busy).for_each(|(line, it)| program.push(0, line, it));
+        (30..).zip(idle).for_each(|(line, it)| program.push(1, line, it));
+
+        let mut trial = Case::new(seed, |_, _| ("an idle peer".into(), program)).trial();
+        let runtime = trial.truth.runtime as f64;
+        let savings = Vec::from_iter(trial.report.findings.iter().map(|it| it.saving_ns));
+        trial.expect_blamed(&[0]);
+        trial.expect(savings.len() == 1, "there is one finding".into());
+        trial.expect_near("the saving", savings[0].unwrap_or(0) as f64 / runtime, 0.5, POINT);
         trial
     });
 }
