@@ -29,6 +29,9 @@ const RING_BYTES: u64 = 8 << 10;
 /// Of a rank's time.
 const MUCH_TRANSFER: f64 = 0.1;
 
+const HIDDEN_TRANSFERS: &str = "large messages were under way while ranks waited for something else, \
+    and the recording does not show how long they take, so the run may be longer than predicted";
+
 /// The changes combine.
 #[derive(Clone, Default)]
 pub struct WhatIf {
@@ -100,8 +103,15 @@ impl WhatIf {
         }
         let clocks = waits.blind_spots.has_wrong_clocks.then(|| WRONG_CLOCKS.into());
         let sockets = doubt_of_sockets(model, &Usage::of(model));
-        let doubts =
-            [clocks, sockets, self.doubt_of_latency(model), self.doubt_of_overlap(model, &waits)];
+        let is_unsure = waits.predictions[0].rests_on_hidden_transfers(waits.measured_ns);
+        let hidden = is_unsure.then(|| HIDDEN_TRANSFERS.into());
+        let doubts = [
+            clocks,
+            sockets,
+            hidden,
+            self.doubt_of_latency(model),
+            self.doubt_of_overlap(model, &waits),
+        ];
         Ok(Answer {
             measured_ns: waits.measured_ns,
             predicted_ns: waits.predictions[0].run_ns,

@@ -124,8 +124,18 @@ impl<'a> Facts<'a> {
         findings.extend(placement::shared_gpus(self));
         findings.extend(slowdown);
         findings.extend(throttling::find(self));
+        findings.iter_mut().for_each(|finding| self.doubt_saving(finding));
         findings.sort_by_key(|it| (Reverse((it.saving_ns, it.cost_ns)), it.rank));
         findings
+    }
+
+    fn doubt_saving(self, finding: &mut Finding) {
+        let replayed = finding.scenario.map(|scenario| &self.waits.predictions[scenario]);
+        if replayed.is_some_and(|it| it.rests_on_hidden_transfers(self.waits.measured_ns)) {
+            finding.tentative = true;
+            finding.text += " The saving may be far less: large messages were under way during \
+                             these waits, and the recording does not show how long they take.";
+        }
     }
 
     fn saving(self, scenario: ScenarioIndex) -> u64 {

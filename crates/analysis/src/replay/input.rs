@@ -1,6 +1,5 @@
 //! What the wait analysis tells the replay, which runs on another thread.
 
-use super::Link;
 use crate::slots::SlotId;
 use rankscope_model::RunningTime;
 use rankscope_model::stream::{Blocked, EventHeader, GroupIndex, SizeClass, Work};
@@ -35,7 +34,12 @@ pub enum ReplayInput {
         event: EventHeader,
         collective: SlotId,
         members: u32,
+        size: SizeClass,
     },
+    /// A large exchange is posted, with this id.
+    PostLarge(EventHeader, u64),
+    /// This is the largest exchange of the call that is ending.
+    EndLarge(u64),
     /// The clocks say that the call went on long after its last partner came, but they may be off by
     /// so much that it came only at `released`.
     DoubtClocks {
@@ -59,4 +63,24 @@ pub struct Returned {
     pub largest: SizeClass,
     /// Only then is its transfer time changed.
     pub is_counted: bool,
+}
+
+/// How a call depends on a partner's posting, which decides how often the network is crossed.
+#[derive(Clone, Copy)]
+pub enum Link {
+    Receives(SizeClass),
+    Sends(SizeClass),
+    /// In a collective of so many members.
+    FollowsRoot(u32, SizeClass),
+    Other,
+}
+
+impl Link {
+    #[inline]
+    pub(super) fn size(self) -> SizeClass {
+        match self {
+            Self::Receives(size) | Self::Sends(size) | Self::FollowsRoot(_, size) => size,
+            Self::Other => 0,
+        }
+    }
 }

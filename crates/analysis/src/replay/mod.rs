@@ -9,24 +9,26 @@
 //! since it is what knows whom a call depended on.
 
 mod arrivals;
+mod calls;
 mod input;
+mod large_transfers;
 mod network;
+mod recent_waits;
 mod scenario;
 mod shifts;
 mod timeline;
 mod wait_run;
 
-pub(crate) use input::{ReplayInput, Returned};
+pub(crate) use input::{Link, ReplayInput, Returned};
+pub(crate) use large_transfers::LARGE;
 pub(crate) use network::Topology;
 pub use scenario::{Change, Changes, Network, Scenario};
 
 use crate::slots::{BySlot, SlotId};
 use arrivals::Arrivals;
-use network::Hops;
-use rankscope_ledger::size_class_floor;
-use rankscope_model::stream::{
-    Blocking, EventHeader, GroupIndex, SizeClass, Waiter, Work, WorkKind,
-};
+use calls::Dependencies;
+use large_transfers::TransferTimes;
+use rankscope_model::stream::{EventHeader, GroupIndex, Waiter, Work, WorkKind};
 use rankscope_model::{Model, RunningTime};
 use shifts::Shifts;
 use std::ops::Range;
@@ -34,7 +36,6 @@ use timeline::Timeline;
 
 /// An instance that a scenario shortens by this much, and by this share of the run, is noted.
 const NOTED_CUT: (f64, f64) = (1e6, 0.001);
-const LONGEST_LATENCY_NS: u64 = 1_000_000;
 /// Time in calls that wait for nothing is replayed once this much has added up.
 const OVERHEAD_GRAIN_NS: u64 = 10_000;
 const MOST_CUTS: usize = 1 << 14;
@@ -53,6 +54,7 @@ pub(crate) struct Replay<'a> {
     /// By group and row of its work.
     changes: Vec<Vec<RowChanges<'a>>>,
     call: Dependencies,
+    transfer_times: TransferTimes,
     cuts: Vec<Vec<Cut>>,
     least_cut: f64,
     most_cuts: usize,
@@ -83,18 +85,6 @@ pub struct ReplayedCall {
     pub end: f64,
 }
 
-/// What the call that is ending has depended on so far.
-struct Dependencies {
-    /// When the last of it came: as recorded, and in each scenario.
-    released: RunningTime,
-    latest: Vec<f64>,
-    /// The most further crossings of the network that any of its exchanges needs once both ends are there.
-    handshake: f64,
-    held: Option<(GroupIndex, u64)>,
-    /// The quickest time of the slowest of its links, and the usual time of such a link.
-    slow_link: Option<(u64, u64)>,
-}
-
 /// An instance of work that a scenario has made much shorter.
 #[derive(Clone, Copy)]
 pub struct Cut {
@@ -106,10 +96,19 @@ pub struct Cut {
 /// What a scenario comes to.
 pub struct Prediction {
     pub run_ns: u64,
+    /// It may be up to this much longer, for large transfers whose length the recording does not show.
+    unsure_ns: u64,
     /// The most that any group would spend outside communication.
     pub most_work_ns: u64,
     /// In the order of time.
     pub cuts: Vec<Cut>,
+}
+
+impl Prediction {
+    /// Whether hidden transfers may change it by 2% of the run, and by a fifth of what it gains or loses.
+    pub fn rests_on_hidden_transfers(&self, measured_ns: u64) -> bool {
+        self.unsure_ns > (measured_ns / 50).max(measured_ns.abs_diff(self.run_ns) / 5)
+    }
 }
 
 impl<'a> Replay<'a> {
@@ -136,7 +135,8 @@ impl<'a> Replay<'a> {
             start,
             timelines: (0..work.groups.len() as GroupIndex).map(timeline).collect(),
             changes: changes.collect(),
-            call: Dependencies::none(vec![0.0; count]),
+            call: Dependencies::new(count),
+            transfer_times: TransferTimes::default(),
             cuts: vec![Vec::new(); count],
             most_cuts: MOST_CUTS.max(CUTS_A_GROUP * work.groups.len()),
             least_cut: NOTED_CUT.0.max(NOTED_CUT.1 * work.run_ns),
@@ -168,9 +168,13 @@ impl<'a> Replay<'a> {
             ReplayInput::DependOn { event, partner, mark, link } => {
                 self.depend_on(event, partner, mark, link)
             }
-            ReplayInput::DependOnAll { event, collective, members } => {
-                self.depend_on_all(event, collective, members)
+            ReplayInput::DependOnAll { event, collective, members, size } => {
+                self.depend_on_all(event, collective, members, size)
             }
+            ReplayInput::PostLarge(event, exchange) => {
+                self.timelines[event.group as usize].recent_waits.post(exchange, event.time)
+            }
+            ReplayInput::EndLarge(exchange) => self.call.large_exchange = Some(exchange),
             ReplayInput::DoubtClocks { partner, mark, released, largest } => {
                 self.doubt_clocks(partner, mark, released, largest)
             }
@@ -260,111 +264,6 @@ impl<'a> Replay<'a> {
         all.add(event.time, shifts, has_latency.then(|| self.topology.node(event.group)));
     }
 
-    #[inline]
-    fn depend_on(&mut self, event: EventHeader, partner: EventHeader, mark: SlotId, how: Link) {
-        let shifts = &self.marks[self.place_of(mark)];
-        let Hops { after_partner, after_both } = self.topology.hops(event, partner.group, how);
-        // What it depended on had come by its end, whatever the clocks say.
-        let time = partner.time.min(event.time);
-        let each = self.call.latest.iter_mut().zip(shifts.iter()).zip(self.scenarios);
-        for ((latest, shift), scenario) in each {
-            let arrival = time.0 as f64 + shift + after_partner * scenario.network.latency_ns;
-            *latest = latest.max(arrival);
-        }
-        self.call.released = self.call.released.max(time);
-        self.call.handshake = self.call.handshake.max(after_both);
-    }
-
-    /// Hardly any transfer takes as long as the clocks say that this one did.
-    fn doubt_clocks(
-        &mut self,
-        partner: RunningTime,
-        mark: SlotId,
-        released: RunningTime,
-        largest: SizeClass,
-    ) {
-        let (bytes, shifts) = (size_class_floor(largest.into()), &self.marks[self.place_of(mark)]);
-        if released.since(partner) > LONGEST_LATENCY_NS.saturating_add(bytes.saturating_mul(2)) {
-            let arrivals = self.call.latest.iter_mut().zip(shifts.iter());
-            arrivals.for_each(|(latest, shift)| *latest = latest.max(released.0 as f64 + shift));
-            self.call.released = self.call.released.max(released);
-        }
-    }
-
-    fn depend_on_all(&mut self, event: EventHeader, collective: SlotId, members: u32) {
-        let all = &self.collectives[collective];
-        let (node, rounds) = (self.topology.node(event.group), self.topology.rounds(members));
-        let too_late = all.time.since(event.time) as f64;
-        for (index, latest) in self.call.latest.iter_mut().enumerate() {
-            let delay = rounds * self.scenarios[index].network.latency_ns;
-            *latest = latest.max(all.latest(index, node, delay) - too_late);
-        }
-        self.call.released = self.call.released.max(all.time.min(event.time));
-    }
-
-    #[inline]
-    fn returned(&mut self, Returned { event, blocked, end, largest, is_counted }: Returned) {
-        let (timeline, call) = (&mut self.timelines[event.group as usize], &mut self.call);
-        self.last_call.clear();
-        if blocked.how == Blocking::InPassing {
-            timeline.defer(&call.latest);
-        } else if blocked.how == Blocking::Waits {
-            let is_on_gpu = event.is_on_gpu;
-            let since = timeline.ready(blocked.since.min(end), is_on_gpu, &mut self.scratch);
-            let function = self.model.global_defs().sites[event.site as usize].name;
-            let mut begun = (since, &self.scratch[..]);
-            if !is_on_gpu {
-                timeline.take_deferred(&mut call.latest);
-                begun =
-                    timeline.waits.add(since..end, &self.scratch, (call.released, &call.latest));
-            }
-            let transfer = end.since(begun.0.max(call.released)) as f64;
-            let own = transfer.min(blocked.no_core as f64);
-            let theirs =
-                call.held.map(|(partner, time)| (partner, (transfer - own).min(time as f64)));
-            let no_core = [(event.group, own), theirs.unwrap_or_default()];
-            let moving = transfer - no_core[0].1 - no_core[1].1;
-            for (index, Scenario { network, with_cores, .. }) in self.scenarios.iter().enumerate() {
-                let mut transfer = transfer;
-                if is_counted {
-                    transfer = network.transfer(moving, function, largest, call.slow_link);
-                    transfer += call.handshake * network.latency_ns;
-                    let remains =
-                        |it: &&(GroupIndex, f64)| it.1 > 0.0 && !with_cores.contains(&it.0);
-                    transfer += no_core.iter().filter(remains).map(|(_, time)| time).sum::<f64>();
-                }
-                let released = begun.1[index].max(call.latest[index]);
-                call.latest[index] = released + transfer;
-                if self.on_replayed.is_some() {
-                    let since = self.scratch[index];
-                    let [released, end] = [released, released + transfer].map(|it| it.max(since));
-                    self.last_call.push(ReplayedCall { since, released, end });
-                }
-            }
-            let each = self.scratch.iter_mut().zip(&call.latest).zip(&mut timeline.communicating);
-            for ((own, transferred), communicating) in each {
-                let ended = own.max(*transferred);
-                *communicating += ended - *own;
-                *own = ended - end.0 as f64;
-            }
-            timeline.end_call(end, is_on_gpu, &self.scratch);
-            if is_on_gpu {
-                let host = timeline.siblings.start;
-                self.timelines[host as usize].synchronise(end, &self.scratch);
-            }
-            if let Some(on_replayed) = &mut self.on_replayed {
-                let (group, waiter) = (event.group, Waiter::of(event, blocked));
-                on_replayed(ReplayedWait {
-                    group,
-                    waiter,
-                    end: event.time,
-                    scenarios: &self.last_call,
-                });
-            }
-        }
-        self.call = Dependencies::none(std::mem::take(&mut self.call.latest));
-    }
-
     /// `spans` has when each group that communicated began and ended, and for how long it was paused.
     /// A job without any is measured by its work. Returns that length too.
     pub fn finish(
@@ -382,35 +281,19 @@ impl<'a> Replay<'a> {
             end.since(from).saturating_sub(paused) as f64
         };
         let predict = |(index, cuts): (usize, Vec<Cut>)| {
-            let (mut run, mut most_work) = (0.0f64, 0.0f64);
+            let (mut run, mut unsure, mut most_work) = (0.0f64, 0.0f64, 0.0f64);
             for span @ &(group, begin, ..) in &spans {
                 let timeline = &timelines[group];
                 let shift = timeline.shifts_at_end()[index];
                 run = run.max(length(first, span) + shift);
+                unsure = unsure.max(timeline.unsure[index]);
                 most_work =
                     most_work.max(length(begin, span) + shift - timeline.communicating[index]);
             }
-            Prediction { run_ns: run.round() as u64, most_work_ns: most_work as u64, cuts }
+            let (unsure_ns, most_work_ns) = (unsure as u64, most_work as u64);
+            Prediction { run_ns: run.round() as u64, unsure_ns, most_work_ns, cuts }
         };
         let measured = spans.iter().map(|span| length(first, span) as u64).max().unwrap_or(0);
         (measured, cuts.into_iter().enumerate().map(predict).collect())
-    }
-}
-
-/// How a call depends on a partner's posting, which decides how often the network is crossed.
-#[derive(Clone, Copy)]
-pub(crate) enum Link {
-    Receives(SizeClass),
-    Sends(SizeClass),
-    /// In a collective of so many members.
-    FollowsRoot(u32),
-    Other,
-}
-
-impl Dependencies {
-    #[inline]
-    fn none(mut latest: Vec<f64>) -> Self {
-        latest.fill(f64::NEG_INFINITY);
-        Self { released: RunningTime::ZERO, latest, handshake: 0.0, held: None, slow_link: None }
     }
 }

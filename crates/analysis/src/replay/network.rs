@@ -55,7 +55,7 @@ impl Topology {
             Link::Receives(size) if asks_first(size) => (1.0, 2.0),
             // Its request travels while the receiver is yet to come, and only the answer after that.
             Link::Sends(size) if asks_first(size) => (-1.0, 2.0),
-            Link::FollowsRoot(members) => (self.rounds(members), 0.0),
+            Link::FollowsRoot(members, _) => (self.rounds(members), 0.0),
             Link::Receives(_) | Link::Sends(_) | Link::Other => (1.0, 0.0),
         };
         Hops { after_partner, after_both }

@@ -6,7 +6,8 @@
 //! ran during a wait then still takes its time when the wait is gone. No kernel begins before its launch.
 
 use super::Shifts;
-use super::wait_run::WaitRun;
+use super::recent_waits::RecentWaits;
+use super::wait_run::{AT_ONCE_NS, WaitRun};
 use rankscope_model::RunningTime;
 use rankscope_model::stream::{GroupIndex, KernelStart, Work, WorkKind};
 use rankscope_model::work::MOST_LAUNCHES;
@@ -24,10 +25,15 @@ pub struct Timeline {
     /// When what polls have found in passing had come. The next call that waits needs it too.
     deferred: Option<Shifts>,
     pub waits: WaitRun,
+    pub recent_waits: RecentWaits,
+    /// When its threads last came back from work.
+    pub resumed: RunningTime,
     /// Time in calls that waited for nothing, which is yet to be replayed.
     pub overhead: u64,
     /// In each scenario, its time in waits and transfers.
     pub communicating: Vec<f64>,
+    /// In each scenario, how much longer its calls may take for transfers of unknown length.
+    pub unsure: Vec<f64>,
     /// At its latest posting or return.
     end: (RunningTime, Box<[f64]>),
     /// When its first work began, and its last ended.
@@ -131,8 +137,11 @@ impl Timeline {
             kernels: None,
             deferred: None,
             waits: WaitRun::new(scenarios),
+            recent_waits: RecentWaits::default(),
+            resumed: RunningTime::ZERO,
             overhead: 0,
             communicating: vec![0.0; scenarios],
+            unsure: vec![0.0; scenarios],
             end: (RunningTime::ZERO, vec![0.0; scenarios].into()),
             work: None,
         }
@@ -191,6 +200,9 @@ impl Timeline {
         let start = if matches!(kind, WorkKind::Kernel(_)) { time } else { time - duration };
         let (_, end) = self.work.get_or_insert((start, start));
         *end = (start + duration).max(*end);
+        if matches!(kind, WorkKind::Host { .. }) && duration >= AT_ONCE_NS {
+            self.resumed = time;
+        }
     }
 
     pub fn launch(&mut self, time: RunningTime, shifts: &Shifts) {

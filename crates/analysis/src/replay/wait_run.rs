@@ -8,7 +8,7 @@ use std::ops::Range;
 
 /// Waits that follow each other this closely have no work between them. One that is over this soon
 /// found its request complete.
-const AT_ONCE_NS: u64 = 20_000;
+pub const AT_ONCE_NS: u64 = 20_000;
 
 pub struct WaitRun {
     /// When its first wait began, or its last partner so far came: as recorded, and in each scenario.

@@ -119,10 +119,15 @@ impl<'a> WaitFinder<'a> {
                     (Dependency::Mutual | Dependency::AllOthers, _, Some(arrivals)) => {
                         let (event, collective, members) =
                             (event.header(), arrivals.id, members.expected);
-                        self.replay.send(ReplayInput::DependOnAll { event, collective, members });
+                        self.replay.send(ReplayInput::DependOnAll {
+                            event,
+                            collective,
+                            members,
+                            size,
+                        });
                     }
                     (Dependency::Root, Some(root), _) => {
-                        self.depend_on(call, root, Link::FollowsRoot(members.expected))
+                        self.depend_on(call, root, Link::FollowsRoot(members.expected, size))
                     }
                     _ => {}
                 }

@@ -10,7 +10,7 @@ use super::links::Links;
 use super::starvation::Starvation;
 use super::{Period, WaitState};
 use crate::batches::BatchSender;
-use crate::replay::{Link, ReplayInput, Returned};
+use crate::replay::{LARGE, Link, ReplayInput, Returned};
 use crate::slots::{Slot, SlotPool};
 use rankscope_model::Model;
 use rankscope_model::matching::{Match, Matcher, Posting};
@@ -162,6 +162,9 @@ impl<'a> Consumer for WaitFinder<'a> {
 
     #[inline]
     fn posted(&mut self, event: &Event, exchange: Exchange) -> Slot<'a> {
+        if exchange.part.size() >= LARGE && !event.is_on_gpu() {
+            self.replay.send(ReplayInput::PostLarge(event.header(), exchange.id));
+        }
         self.arrive(event, Some(exchange.id))
     }
 
@@ -228,6 +231,10 @@ impl<'a> Consumer for WaitFinder<'a> {
                 }
                 None => (released, cause),
             };
+        if largest >= LARGE {
+            let exchange = exchanges.iter().max_by_key(|it| (it.part.size(), it.id));
+            self.replay.send(ReplayInput::EndLarge(exchange.unwrap_or(&last).id));
+        }
         let (is_counted, event) = (self.is_counted(event), event.header());
         self.replay.send(ReplayInput::Returned(Returned {
             event,

@@ -253,6 +253,17 @@ impl Event {
 }
 
 impl Part {
+    /// 0 for what has none.
+    #[inline]
+    pub fn size(self) -> SizeClass {
+        match self {
+            Self::Send(_, size, _) | Self::Receive(_, size, _) | Self::Collective { size, .. } => {
+                size
+            }
+            _ => 0,
+        }
+    }
+
     /// That of a send or a receive.
     pub fn envelope(self) -> Option<Envelope> {
         match self {

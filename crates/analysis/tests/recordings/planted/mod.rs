@@ -6,6 +6,7 @@ mod absent_ranks;
 mod blind_spots;
 mod cases;
 mod hard_hangs;
+mod hidden_transfers;
 mod late_ranks;
 mod other_causes;
 mod suspensions;

@@ -1,6 +1,6 @@
 //! Records a simulated job, and reads its report's JSON as a script would.
 
-use rankscope_analysis::whatif::WhatIf;
+use rankscope_analysis::whatif::{Answer, WhatIf};
 use rankscope_model::Model;
 use rankscope_simulator::{Job, Truth};
 use serde::Deserialize;
@@ -127,8 +127,12 @@ impl Trial {
         self.expect_near(&what, saving, self.true_saving(changed), POINT);
     }
 
+    pub fn ask(&self, question: &WhatIf) -> Answer {
+        question.answer(&Model::open(self.folder.path()).unwrap()).unwrap()
+    }
+
     pub fn expect_prediction(&mut self, question: WhatIf, changed: &Job) {
-        let answer = question.answer(&Model::open(self.folder.path()).unwrap()).unwrap();
+        let answer = self.ask(&question);
         let (measured, runtime) = (answer.measured_ns as f64, self.truth.runtime as f64);
         let saving = 1.0 - answer.predicted_ns as f64 / measured;
         let truth = self.true_saving(changed);

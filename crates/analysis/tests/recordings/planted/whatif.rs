@@ -9,7 +9,7 @@ use rankscope_simulator::{Delay, Job, MICROSECOND};
 use super::cases::{Case, WORK};
 use super::trial::{for_seeds, without_delays};
 
-fn mend(ranks: &[u32]) -> WhatIf {
+pub fn mend(ranks: &[u32]) -> WhatIf {
     WhatIf { mend: ranks.iter().copied().map(WorldRank).collect(), ..WhatIf::default() }
 }
 
