@@ -64,13 +64,15 @@ pub struct NeededTime {
     pub most_ns: u64,
 }
 
-/// Of the transfers that nothing hid.
+/// What the transfers so far have shown.
 #[derive(Default)]
 pub struct TransferTimes {
-    /// What was left for the waits, after any work that overlaps it.
+    /// Where nothing hid one: what was left of it for the waits, after any work that overlaps it.
     at_site: FxHashMap<(SiteIndex, TransferKind), Latest>,
     /// Where there was no such work.
     whole: FxHashMap<TransferKind, Latest>,
+    /// The latest that went on long after what hid it.
+    outlasting: FxHashMap<(SiteIndex, TransferKind), u64>,
 }
 
 #[derive(Default)]
@@ -100,28 +102,88 @@ impl TransferTimes {
         let (worked, left) =
             (wait.end.since(ready).saturating_sub(waited), wait.end.since(wait.moving));
         if hidden < AT_ONCE_NS.max(waited / FRINGE) {
-            // One that was complete before its own wait adds nothing to the transfers before it.
-            let time = if left < AT_ONCE_NS { 0 } else { waited - hidden };
-            self.at_site.entry((site, kind)).or_default().add(time);
-            if time > FRINGE.saturating_mul(worked) {
+            let mut time = waited - hidden;
+            if left < AT_ONCE_NS {
+                // MPI may have copied it in an earlier wait, or that wait was for something longer.
+                time = time.min(time_on_slow_link(kind.size));
+            } else if time > FRINGE.saturating_mul(worked) {
                 self.whole.entry(kind).or_default().add(time);
             }
+            self.at_site.entry((site, kind)).or_default().add(time);
             return None;
         }
 
-        let (least, most) = self.at_site.get(&(site, kind)).and_then(Latest::usual).map_or_else(
-            || match self.whole.get(&kind).and_then(Latest::usual) {
-                Some(whole) => (whole.saturating_sub(worked), whole),
-                None => (0, time_on_slow_link(kind.size)),
-            },
-            |usual| (usual, usual),
-        );
-        // It has outlasted what hid it, and so was moving for as long as both ends let it.
-        let is_seen_moving = left > held_by.map_or(ENDING_NS, longest_time_ns)
-            && left > waited / (2 * FRINGE)
-            && least < most;
-        let moved = if is_seen_moving { partner_waited.min(most.saturating_add(left)) } else { 0 };
-        let least_ns = least.max(moved).min(waited);
-        Some(NeededTime { least_ns, most_ns: most.clamp(least_ns, waited) })
+        if let Some(usual) = self.at_site.get(&(site, kind)).and_then(Latest::usual) {
+            return Some(NeededTime::within(usual, usual, waited));
+        }
+        let (least, most) = match self.whole.get(&kind).and_then(Latest::usual) {
+            Some(whole) => (whole.saturating_sub(worked), whole),
+            None => (0, time_on_slow_link(kind.size)),
+        };
+        // If it has outlasted what hid it, it was moving for as long as both ends let it.
+        if left > held_by.map_or(ENDING_NS, longest_time_ns).max(waited / (2 * FRINGE)) {
+            let moved = partner_waited.min(most.saturating_add(left)).min(waited);
+            if waited - moved > waited / FRINGE {
+                return Some(NeededTime::within(least.max(moved), most, waited));
+            } else if left > waited / 3 {
+                self.outlasting.insert((site, kind), moved);
+            }
+            return Some(NeededTime::within(moved, moved, waited));
+        }
+        match self.outlasting.get(&(site, kind)) {
+            Some(&time) if time / 4 * 3 <= waited => Some(NeededTime::within(time, time, waited)),
+            // This one was much quicker, so something else had held the other up.
+            _ => {
+                self.outlasting.remove(&(site, kind));
+                Some(NeededTime::within(least, most, waited))
+            }
+        }
     }
+}
+
+impl NeededTime {
+    fn within(least: u64, most: u64, waited: u64) -> Self {
+        Self { least_ns: least.min(waited), most_ns: most.max(least).min(waited) }
+    }
+}
+
+#[test]
+fn a_message_that_is_copied_in_the_wait_for_another_has_taken_that_time() {
+    let time = |ms: u64| RunningTime(1_000_000 * ms);
+    let wait =
+        |since, moving, end| Wait { since: time(since), moving: time(moving), end: time(end) };
+    let (mut times, mut waits) = (TransferTimes::default(), RecentWaits::default());
+    let mut step = |first: Wait| {
+        let (posted, end) = (first.since, first.end);
+        waits.post(0, posted);
+        waits.add(first, &[], &[]);
+        let kind = TransferKind { size: 27, crosses_network: false };
+        let wait = Wait { since: end, moving: end, end };
+        let ending = Ending { site: 0, wait, posted, partner_waited: 0, held_by: None };
+        let needed =
+            times.take(Transfer { kind, partner: None, partner_came: posted }, ending, &waits);
+        needed.map(|it| (it.least_ns, it.most_ns))
+    };
+    assert_eq!(step(wait(0, 30, 30)), Some((0, 30_000_000)));
+    assert_eq!(step(wait(100, 100, 112)), None);
+    assert_eq!(step(wait(200, 230, 230)), Some((12_000_000, 12_000_000)));
+}
+
+#[test]
+fn a_transfer_that_has_outlasted_a_wait_is_the_measure_until_a_quicker_one_is_seen() {
+    let (mut times, waits) = (TransferTimes::default(), RecentWaits::default());
+    let mut needed_ms = |moving: u64, end: u64| {
+        let [since, moving, end] = [0, moving, end].map(|ms| RunningTime(1_000_000 * ms));
+        let kind = TransferKind { size: 27, crosses_network: false };
+        let (wait, partner_waited) = (Wait { since, moving, end }, end.since(since));
+        let ending = Ending { site: 0, wait, posted: since, partner_waited, held_by: Some(4) };
+        let transfer = Transfer { kind, partner: Some(1), partner_came: since };
+        times
+            .take(transfer, ending, &waits)
+            .map(|it| [it.least_ns, it.most_ns].map(|it| it / 1_000_000))
+    };
+    assert_eq!(needed_ms(4, 11), Some([11, 11]));
+    assert_eq!(needed_ms(30, 30), Some([11, 11]));
+    assert_eq!(needed_ms(5, 5), Some([0, 5]));
+    assert_eq!(needed_ms(30, 30), Some([0, 30]));
 }
