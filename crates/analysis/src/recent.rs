@@ -88,8 +88,8 @@ impl Slowdowns {
         let Some(Window { from_ns, to_ns, .. }) = report.window else { return Vec::new() };
         self.length.adapt(report);
         let least = (LEAST_SAVING * (to_ns - from_ns) as f64) as u64;
-        let costly =
-            report.findings.iter().filter(|it| !it.tentative && it.saving_ns >= Some(least));
+        let firm = report.findings.iter().filter(|it| !it.tentative || it.is_rank_certain);
+        let costly = firm.filter(|it| it.saving_ns >= Some(least));
         let blamed =
             BTreeSet::from_iter(costly.clone().flat_map(|finding| &finding.ranks).copied());
         self.suspects.retain(|rank, (_, was_missing)| {

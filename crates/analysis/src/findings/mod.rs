@@ -73,6 +73,9 @@ pub struct Finding {
     pub functions: Vec<ExtraFunction>,
     /// It rests on an estimate, or on time that was not seen.
     pub tentative: bool,
+    /// It is tentative for its saving alone. Who kept the others waiting is certain.
+    #[serde(skip)]
+    pub(crate) is_rank_certain: bool,
     pub text: String,
     /// The next step.
     pub advice: String,
@@ -132,6 +135,7 @@ impl<'a> Facts<'a> {
     fn doubt_saving(self, finding: &mut Finding) {
         let replayed = finding.scenario.map(|scenario| &self.waits.predictions[scenario]);
         if replayed.is_some_and(|it| it.rests_on_hidden_transfers(self.waits.measured_ns)) {
+            finding.is_rank_certain = !finding.tentative && !self.model.has_too_short_a_window();
             finding.tentative = true;
             finding.text += " The saving may be far less: large messages were under way during \
                              these waits, and the recording does not show how long they take.";

@@ -1,8 +1,8 @@
 //! When a call ends in each scenario: at the latest arrival that it depends on, plus its transfer.
 
-use super::large_transfers::{Ending, LARGE, NeededTime, Transfer, TransferKind, longest_time_ns};
+use super::large_transfers::{Ending, LARGE, Transfer, TransferKind, longest_time_ns};
 use super::network::Hops;
-use super::recent_waits::Wait;
+use super::recent_waits::{RecentWaits, Wait};
 use super::timeline::Timeline;
 use super::{Link, Replay, ReplayedCall, ReplayedWait, Returned, Scenario};
 use crate::slots::SlotId;
@@ -74,8 +74,13 @@ impl Replay<'_> {
         let arrivals = shifts.iter().zip(self.scenarios).map(|(shift, scenario)| {
             time.0 as f64 + shift + after_partner * scenario.network.latency_ns
         });
-        let kind = TransferKind { size: how.size(), crosses_network: after_partner != 0.0 };
-        let partner = (!matches!(how, Link::FollowsRoot(..))).then_some(partner.group);
+        let kind = TransferKind {
+            size: how.size(),
+            is_collective: matches!(how, Link::FollowsRoot(..)),
+            crosses_network: after_partner != 0.0,
+            is_on_gpu: event.is_on_gpu,
+        };
+        let partner = (!kind.is_collective).then_some(partner.group);
         self.call.add(Transfer { kind, partner, partner_came: time }, arrivals);
         self.call.handshake = self.call.handshake.max(after_both);
     }
@@ -93,8 +98,8 @@ impl Replay<'_> {
         let arrivals = self.scenarios.iter().enumerate().map(|(index, scenario)| {
             all.latest(index, node, rounds * scenario.network.latency_ns) - too_late
         });
-        let (kind, partner_came) =
-            (TransferKind { size, crosses_network: true }, all.time.min(event.time));
+        let (is_on_gpu, partner_came) = (event.is_on_gpu, all.time.min(event.time));
+        let kind = TransferKind { size, is_collective: true, crosses_network: true, is_on_gpu };
         self.call.add(Transfer { kind, partner: None, partner_came }, arrivals);
     }
 
@@ -130,8 +135,10 @@ impl Replay<'_> {
     fn end_wait(&mut self, returned: Returned) {
         let Returned { event, blocked, end, .. } = returned;
         self.last_call.clear();
-        let wait = self.add_transfer(&returned);
-        if let Some(large) = self.call.large.filter(|_| returned.is_counted) {
+        let wait = self.replay_partners_and_transfer(&returned);
+        if let Some(large) =
+            self.call.large.filter(|_| returned.is_counted && self.call.held.is_none())
+        {
             self.leave_time_for(large, event, wait);
         }
 
@@ -164,7 +171,7 @@ impl Replay<'_> {
 
     /// Leaves each scenario's start of the call in `scratch`, and its end in `call.latest`.
     #[inline]
-    fn add_transfer(&mut self, returned: &Returned) -> Wait {
+    fn replay_partners_and_transfer(&mut self, returned: &Returned) -> Wait {
         let &Returned { event, blocked, end, largest, is_counted } = returned;
         let (timeline, call) = (&mut self.timelines[event.group as usize], &mut self.call);
         let since = timeline.ready(blocked.since.min(end), event.is_on_gpu, &mut self.scratch);
@@ -198,36 +205,40 @@ impl Replay<'_> {
                 });
             }
         }
-        Wait { since, moving: since.max(end - moving as u64), end }
+        let released = since.max(call.released);
+        Wait { since, released, end: released.max(end - (transfer - moving) as u64) }
     }
 
     /// Makes the call last until a transfer that was hidden has had its time.
     fn leave_time_for(&mut self, large: Transfer, event: EventHeader, wait: Wait) {
-        let call = &mut self.call;
-        let waits = &self.timelines[event.group as usize].recent_waits;
-        let posted = call.large_exchange.and_then(|it| waits.posting(it)).unwrap_or(wait.since);
-        let partner_waited = large.partner.map_or(0, |partner| {
-            let Timeline { recent_waits, resumed, .. } = &self.timelines[partner as usize];
-            recent_waits.time_during(posted.max(large.partner_came)..wait.end, *resumed)
+        let (call, none) = (&mut self.call, RecentWaits::default());
+        // A GPU moves data whatever its host does.
+        let of_host = |group| (!event.is_on_gpu).then(|| &self.timelines[group as usize]);
+        let posting = |it: &Timeline| it.recent_waits.posting(call.large_exchange?);
+        let posted = of_host(event.group).and_then(posting).unwrap_or(wait.since);
+        let partner_waited = large.partner.and_then(of_host).map_or(0, |it| {
+            it.recent_waits.time_during(posted.max(large.partner_came)..wait.end, it.resumed)
         });
-        let timeline = &mut self.timelines[event.group as usize];
-        let waits = &timeline.recent_waits;
         let is_held = call.released > wait.since.max(large.partner_came);
         let held_by = is_held.then_some(call.last_size);
         let ending = Ending { site: event.site, wait, posted, partner_waited, held_by };
-        let Some(NeededTime { least_ns, most_ns }) = self.transfer_times.take(large, ending, waits)
-        else {
+
+        let timeline = &mut self.timelines[event.group as usize];
+        let waits = if event.is_on_gpu { &none } else { &timeline.recent_waits };
+        let Some(needed) = self.transfer_times.learn_or_estimate(large, ending, waits) else {
             return;
         };
         let function = self.model.global_defs().sites[event.site as usize].name;
         for (index, Scenario { network, .. }) in self.scenarios.iter().enumerate() {
             let (start, arrival) = (self.scratch[index], call.large_arrivals[index]);
             let begun = start.max(arrival) - waits.replayed_time(posted, arrival, index);
-            let [least, most] = [least_ns, most_ns].map(|time| {
+            let [least, most] = [needed.least_ns, needed.most_ns].map(|time| {
                 begun + network.transfer(time as f64, function, large.kind.size, call.slow_link)
             });
             call.latest[index] = call.latest[index].max(least);
-            timeline.unsure[index] += (most - call.latest[index].max(start)).max(0.0);
+            let (unsure, until) = &mut timeline.unsure[index];
+            *unsure += (most - call.latest[index].max(start).max(*until)).max(0.0);
+            *until = until.max(most);
         }
     }
 }

@@ -30,10 +30,12 @@ pub fn longest_time_ns(size: SizeClass) -> u64 {
 }
 
 /// In the order of their lengths.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TransferKind {
     pub size: SizeClass,
+    pub is_collective: bool,
     pub crosses_network: bool,
+    pub is_on_gpu: bool,
 }
 
 /// One that a call ends.
@@ -84,14 +86,15 @@ impl Latest {
         self.0.push_front(time);
     }
 
-    fn usual(&self) -> Option<u64> {
-        median(self.0.iter().copied())
+    /// None if one that took at most `limit_ns` shows that these were unlike it, as a first one may be.
+    fn usual(&self, limit_ns: u64) -> Option<u64> {
+        median(self.0.iter().copied()).filter(|usual| usual / 2 <= limit_ns)
     }
 }
 
 impl TransferTimes {
     /// Learns from a transfer that nothing hid, and gives the time of any other.
-    pub fn take(
+    pub fn learn_or_estimate(
         &mut self,
         Transfer { kind, partner_came, .. }: Transfer,
         Ending { site, wait, posted, partner_waited, held_by }: Ending,
@@ -100,23 +103,21 @@ impl TransferTimes {
         let ready = posted.max(partner_came);
         let (waited, hidden) = waits.time(posted, ready, wait);
         let (worked, left) =
-            (wait.end.since(ready).saturating_sub(waited), wait.end.since(wait.moving));
+            (wait.end.since(ready).saturating_sub(waited), wait.end.since(wait.released));
         if hidden < AT_ONCE_NS.max(waited / FRINGE) {
-            let mut time = waited - hidden;
-            if left < AT_ONCE_NS {
-                // MPI may have copied it in an earlier wait, or that wait was for something longer.
-                time = time.min(time_on_slow_link(kind.size));
-            } else if time > FRINGE.saturating_mul(worked) {
+            // MPI may have copied it in an earlier wait, or that wait was for something longer.
+            let time = (waited - hidden).min(left.saturating_add(time_on_slow_link(kind.size)));
+            if left > ENDING_NS.max(time / 2) && time > FRINGE.saturating_mul(worked) {
                 self.whole.entry(kind).or_default().add(time);
             }
             self.at_site.entry((site, kind)).or_default().add(time);
             return None;
         }
 
-        if let Some(usual) = self.at_site.get(&(site, kind)).and_then(Latest::usual) {
+        if let Some(usual) = self.at_site.get(&(site, kind)).and_then(|it| it.usual(waited)) {
             return Some(NeededTime::within(usual, usual, waited));
         }
-        let (least, most) = match self.whole.get(&kind).and_then(Latest::usual) {
+        let (least, most) = match self.whole.get(&kind).and_then(|it| it.usual(waited + worked)) {
             Some(whole) => (whole.saturating_sub(worked), whole),
             None => (0, time_on_slow_link(kind.size)),
         };
@@ -150,18 +151,24 @@ impl NeededTime {
 #[test]
 fn a_message_that_is_copied_in_the_wait_for_another_has_taken_that_time() {
     let time = |ms: u64| RunningTime(1_000_000 * ms);
-    let wait =
-        |since, moving, end| Wait { since: time(since), moving: time(moving), end: time(end) };
+    let wait = |since, released, end| Wait {
+        since: time(since),
+        released: time(released),
+        end: time(end),
+    };
     let (mut times, mut waits) = (TransferTimes::default(), RecentWaits::default());
     let mut step = |first: Wait| {
         let (posted, end) = (first.since, first.end);
         waits.post(0, posted);
         waits.add(first, &[], &[]);
-        let kind = TransferKind { size: 27, crosses_network: false };
-        let wait = Wait { since: end, moving: end, end };
+        let kind = TransferKind { size: 27, ..TransferKind::default() };
+        let wait = Wait { since: end, released: end, end };
         let ending = Ending { site: 0, wait, posted, partner_waited: 0, held_by: None };
-        let needed =
-            times.take(Transfer { kind, partner: None, partner_came: posted }, ending, &waits);
+        let needed = times.learn_or_estimate(
+            Transfer { kind, partner: None, partner_came: posted },
+            ending,
+            &waits,
+        );
         needed.map(|it| (it.least_ns, it.most_ns))
     };
     assert_eq!(step(wait(0, 30, 30)), Some((0, 30_000_000)));
@@ -172,18 +179,41 @@ fn a_message_that_is_copied_in_the_wait_for_another_has_taken_that_time() {
 #[test]
 fn a_transfer_that_has_outlasted_a_wait_is_the_measure_until_a_quicker_one_is_seen() {
     let (mut times, waits) = (TransferTimes::default(), RecentWaits::default());
-    let mut needed_ms = |moving: u64, end: u64| {
-        let [since, moving, end] = [0, moving, end].map(|ms| RunningTime(1_000_000 * ms));
-        let kind = TransferKind { size: 27, crosses_network: false };
-        let (wait, partner_waited) = (Wait { since, moving, end }, end.since(since));
+    let mut needed_ms = |released: u64, end: u64| {
+        let [since, released, end] = [0, released, end].map(|ms| RunningTime(1_000_000 * ms));
+        let kind = TransferKind { size: 27, ..TransferKind::default() };
+        let (wait, partner_waited) = (Wait { since, released, end }, end.since(since));
         let ending = Ending { site: 0, wait, posted: since, partner_waited, held_by: Some(4) };
         let transfer = Transfer { kind, partner: Some(1), partner_came: since };
         times
-            .take(transfer, ending, &waits)
+            .learn_or_estimate(transfer, ending, &waits)
             .map(|it| [it.least_ns, it.most_ns].map(|it| it / 1_000_000))
     };
+    // A first one that had to connect is no measure.
+    assert_eq!(needed_ms(4, 200), None);
+    assert_eq!(needed_ms(30, 30), Some([0, 30]));
     assert_eq!(needed_ms(4, 11), Some([11, 11]));
     assert_eq!(needed_ms(30, 30), Some([11, 11]));
     assert_eq!(needed_ms(5, 5), Some([0, 5]));
     assert_eq!(needed_ms(30, 30), Some([0, 30]));
+}
+
+#[test]
+fn a_long_call_beside_a_small_transfer_is_not_that_transfers_time() {
+    let wait = |us: [u64; 3]| {
+        let [since, released, end] = us.map(|us| RunningTime(1000 * us));
+        Wait { since, released, end }
+    };
+    let (mut times, mut waits) = (TransferTimes::default(), RecentWaits::default());
+    let mut step = |other: [u64; 3]| {
+        let (posted, own) = (wait(other).since, wait([other[2], other[2], other[2] + 30]));
+        waits.post(0, posted);
+        waits.add(wait(other), &[], &[]);
+        let kind = TransferKind { size: LARGE, ..TransferKind::default() };
+        let ending = Ending { site: 0, wait: own, posted, partner_waited: 0, held_by: None };
+        let transfer = Transfer { kind, partner: None, partner_came: posted };
+        times.learn_or_estimate(transfer, ending, &waits).map(|it| it.most_ns)
+    };
+    assert_eq!(step([0, 0, 50_000]), None);
+    assert_eq!(step([100_000, 110_000, 160_000]), Some(30_000 + 2 * (64 << 10)));
 }

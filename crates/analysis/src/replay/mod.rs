@@ -286,7 +286,7 @@ impl<'a> Replay<'a> {
                 let timeline = &timelines[group];
                 let shift = timeline.shifts_at_end()[index];
                 run = run.max(length(first, span) + shift);
-                unsure = unsure.max(timeline.unsure[index]);
+                unsure = unsure.max(timeline.unsure[index].0);
                 most_work =
                     most_work.max(length(begin, span) + shift - timeline.communicating[index]);
             }

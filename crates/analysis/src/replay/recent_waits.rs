@@ -20,8 +20,9 @@ pub struct RecentWaits {
 #[derive(Clone, Copy)]
 pub struct Wait {
     pub since: RunningTime,
-    /// From here on it had its partners and a core, and only moved data.
-    pub moving: RunningTime,
+    /// When its last partner came, if that was later.
+    pub released: RunningTime,
+    /// Less any time that its transfer lost for want of a core.
     pub end: RunningTime,
 }
 
@@ -29,7 +30,7 @@ impl Wait {
     /// Its time from `from` on, and the part of that in which it was held up.
     fn after(self, from: RunningTime) -> (u64, u64) {
         let from = from.max(self.since);
-        (self.end.since(from), self.moving.since(from))
+        (self.end.since(from), self.released.since(from))
     }
 }
 

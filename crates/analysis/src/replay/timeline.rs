@@ -32,8 +32,9 @@ pub struct Timeline {
     pub overhead: u64,
     /// In each scenario, its time in waits and transfers.
     pub communicating: Vec<f64>,
-    /// In each scenario, how much longer its calls may take for transfers of unknown length.
-    pub unsure: Vec<f64>,
+    /// In each scenario, how much longer its calls may take for transfers of unknown length, and when
+    /// the latest of those may end.
+    pub unsure: Vec<(f64, f64)>,
     /// At its latest posting or return.
     end: (RunningTime, Box<[f64]>),
     /// When its first work began, and its last ended.
@@ -141,7 +142,7 @@ impl Timeline {
             resumed: RunningTime::ZERO,
             overhead: 0,
             communicating: vec![0.0; scenarios],
-            unsure: vec![0.0; scenarios],
+            unsure: vec![(0.0, 0.0); scenarios],
             end: (RunningTime::ZERO, vec![0.0; scenarios].into()),
             work: None,
         }

@@ -1,6 +1,6 @@
 //! `run --on-slow`, on a few simulated jobs. The benchmark has many.
 
-mod trials;
+pub mod trials;
 
 use rankscope_simulator::MILLISECOND;
 use trials::{alerts_of, alerts_of_a_healthy_job, is_named_in_time, noisy, slow};

@@ -97,3 +97,11 @@ fn a_transfer_that_is_always_hidden_puts_the_saving_in_doubt_unless_it_is_too_sm
         trial
     });
 }
+
+#[test]
+fn a_rank_whose_saving_is_in_doubt_still_raises_an_alert() {
+    let mut job = case(0, 0.7).job;
+    job.rounds = 40 * ROUNDS;
+    let alerts = crate::alerts::trials::alerts_of(&job);
+    assert_eq!(Vec::from_iter(alerts.into_iter().map(|it| it.1)), [[0]]);
+}
