@@ -64,7 +64,8 @@ impl BlindSpots {
         if !ranks_with_gaps.is_empty() && (may_hide_waits || has_lost_much) {
             spots.undecided.push(format!("events of {} are lost", ranks_with_gaps.describe()));
         }
-        if model.lacks_ranks() && may_hide_waits {
+        // Even if the others never wait: the missing ones may be waiting for them.
+        if model.lacks_ranks() {
             spots.undecided.push("some ranks have no recording".into());
         }
         let partnerless =

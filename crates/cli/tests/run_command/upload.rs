@@ -70,7 +70,7 @@ fn an_outage_and_a_killed_uploader_lose_nothing() {
         r#"start_store
            touch slow
            job & job=$!
-           await_status running '"far".*MPI_Allreduce'
+           await_status running '"near".*"far".*MPI_Allreduce'
            rankscope top $URL > top
            rankscope capture $URL --sample --for 1s > capture
            rankscope status $URL --watch > watched 2>&1 & watcher=$!

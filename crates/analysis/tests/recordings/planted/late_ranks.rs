@@ -238,6 +238,20 @@ fn nobody_takes_the_blame_for_an_unrecorded_rank() {
     });
 }
 
+#[test]
+fn a_slow_rank_that_alone_is_recorded_gives_no_all_clear() {
+    for_seeds(4, |seed| {
+        let program = |size, _: &mut _| ("all-reduce".into(), patterns::all_reduce(size, WORK, 8));
+        let mut case = Case::new(seed, program);
+        case.job.delays.push(Delay::of(0, 1.0));
+        case.job.recorder.unrecorded.extend(1..case.job.program.size());
+        let mut trial = case.trial();
+        let is_said = trial.report.undecided == ["some ranks have no recording"];
+        trial.expect(is_said, "the others may be waiting".into());
+        trial
+    });
+}
+
 /// Wherever the idle rank has its few microseconds, they say nothing of where its share would go.
 #[test]
 fn a_rank_with_all_the_work_would_save_half_by_sharing_it_with_its_idle_peer() {
