@@ -147,6 +147,9 @@ impl<'a> Report<'a> {
                 "the window holds too few steps for a reliable answer, so take a longer one".into(),
             );
         }
+        if let Some(waits) = &waits {
+            findings.iter_mut().for_each(|finding| finding.doubt_saving(waits));
+        }
         let rows =
             |waits: &Waits| waits.rows(Some(waits.predictions[experiments.ideal_network].run_ns));
         let rows = waits.as_ref().map(rows);

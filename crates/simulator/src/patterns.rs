@@ -18,7 +18,7 @@ pub enum Exchange {
     Sendrecv,
 }
 
-fn message(peer: u32, tag: i32, bytes: u64) -> Message {
+pub fn message(peer: u32, tag: i32, bytes: u64) -> Message {
     Message { comm: WORLD, peer: CommRank(peer as i32), tag, bytes }
 }
 

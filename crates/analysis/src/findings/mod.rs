@@ -87,6 +87,18 @@ pub struct Finding {
     pub(crate) moment: Option<RunningTime>,
 }
 
+impl Finding {
+    /// Says so if its saving rests on hidden transfers. Any other doubt must have been marked before.
+    pub(crate) fn doubt_saving(&mut self, waits: &Waits) {
+        let replayed = self.scenario.map(|scenario| &waits.predictions[scenario]);
+        if replayed.is_some_and(|it| it.rests_on_hidden_transfers(waits.measured_ns)) {
+            (self.is_rank_certain, self.tentative) = (!self.tentative, true);
+            self.text += " The saving may be far less: large messages were under way during \
+                          these waits, and the recording does not show how long they take.";
+        }
+    }
+}
+
 /// The results that findings are drawn from.
 #[derive(Clone, Copy)]
 pub(crate) struct Facts<'a> {
@@ -127,19 +139,8 @@ impl<'a> Facts<'a> {
         findings.extend(placement::shared_gpus(self));
         findings.extend(slowdown);
         findings.extend(throttling::find(self));
-        findings.iter_mut().for_each(|finding| self.doubt_saving(finding));
         findings.sort_by_key(|it| (Reverse((it.saving_ns, it.cost_ns)), it.rank));
         findings
-    }
-
-    fn doubt_saving(self, finding: &mut Finding) {
-        let replayed = finding.scenario.map(|scenario| &self.waits.predictions[scenario]);
-        if replayed.is_some_and(|it| it.rests_on_hidden_transfers(self.waits.measured_ns)) {
-            finding.is_rank_certain = !finding.tentative && !self.model.has_too_short_a_window();
-            finding.tentative = true;
-            finding.text += " The saving may be far less: large messages were under way during \
-                             these waits, and the recording does not show how long they take.";
-        }
     }
 
     fn saving(self, scenario: ScenarioIndex) -> u64 {

@@ -1,7 +1,7 @@
 //! When a call ends in each scenario: at the latest arrival that it depends on, plus its transfer.
 
-use super::large_transfers::{Ending, LARGE, Transfer, TransferKind, longest_time_ns};
-use super::network::Hops;
+use super::large_transfers::{EndingCall, Transfer, TransferKind, longest_time_ns};
+use super::network::{Hops, RENDEZVOUS};
 use super::recent_waits::{RecentWaits, Wait};
 use super::timeline::Timeline;
 use super::{Link, Replay, ReplayedCall, ReplayedWait, Returned, Scenario};
@@ -49,7 +49,7 @@ impl Dependencies {
         self.latest.iter_mut().zip(arrivals.clone()).for_each(|(it, more)| *it = it.max(more));
         (self.released, self.last_size) =
             (self.released, self.last_size).max((partner_came, kind.size));
-        if kind.size >= LARGE
+        if kind.size >= RENDEZVOUS
             && self.large.is_none_or(|it| (it.kind, it.partner_came) < (kind, partner_came))
         {
             self.large = Some(transfer);
@@ -219,9 +219,9 @@ impl Replay<'_> {
         let partner_waited = large.partner.and_then(of_host).map_or(0, |it| {
             it.recent_waits.time_during(posted.max(large.partner_came)..wait.end, it.resumed)
         });
-        let is_held = call.released > wait.since.max(large.partner_came);
-        let held_by = is_held.then_some(call.last_size);
-        let ending = Ending { site: event.site, wait, posted, partner_waited, held_by };
+        let another_came_last = call.released > wait.since.max(large.partner_came);
+        let late_size = another_came_last.then_some(call.last_size);
+        let ending = EndingCall { site: event.site, wait, posted, partner_waited, late_size };
 
         let timeline = &mut self.timelines[event.group as usize];
         let waits = if event.is_on_gpu { &none } else { &timeline.recent_waits };

@@ -1,6 +1,8 @@
 //! How long a large transfer takes that went on while its rank was held up by something else.
 //!
 //! It seems to cost nothing then. But a replay that shortens the wait must still leave time for it.
+//! A transfer is large from the rendezvous size on. A smaller one takes about as long as the message
+//! that it hides behind.
 
 use super::recent_waits::{RecentWaits, Wait};
 use super::wait_run::AT_ONCE_NS;
@@ -10,15 +12,13 @@ use rankscope_model::{RunningTime, median};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
-/// 64 KiB. Anything smaller takes about as long as the message that it hides behind.
-pub const LARGE: SizeClass = 17;
 /// The usual time is the median of so many of the latest.
 const KEPT: usize = 7;
 const LONGEST_LATENCY_NS: u64 = 1_000_000;
 /// A call may take this long to end a transfer that is complete.
-const ENDING_NS: u64 = 100_000;
-/// A transfer is seen whole if no more than a part in this many of its time is hidden.
-const FRINGE: u64 = 10;
+const COMPLETION_NS: u64 = 100_000;
+/// One part in this many of a transfer's time is too little to matter.
+const NEGLIGIBLE_PART: u64 = 10;
 
 /// Hardly any link is slower than 500 MB/s.
 fn time_on_slow_link(size: SizeClass) -> u64 {
@@ -48,15 +48,15 @@ pub struct Transfer {
 }
 
 /// The call that ends it.
-pub struct Ending {
+pub struct EndingCall {
     pub site: SiteIndex,
     pub wait: Wait,
     /// When this rank posted the transfer.
     pub posted: RunningTime,
     /// For how long the partner has been in calls since both posted. Its side may stand still otherwise.
     pub partner_waited: u64,
-    /// The size of another exchange, if the call last waited for the partner of that.
-    pub held_by: Option<SizeClass>,
+    /// The size of another exchange, if its partner was the last that the call waited for.
+    pub late_size: Option<SizeClass>,
 }
 
 /// For how long its rank has to be in waits for it to end.
@@ -69,18 +69,18 @@ pub struct NeededTime {
 /// What the transfers so far have shown.
 #[derive(Default)]
 pub struct TransferTimes {
-    /// Where nothing hid one: what was left of it for the waits, after any work that overlaps it.
-    at_site: FxHashMap<(SiteIndex, TransferKind), Latest>,
+    /// Where no late partner hid one: its time in waits, after any work that overlaps it.
+    at_site: FxHashMap<(SiteIndex, TransferKind), RecentTimes>,
     /// Where there was no such work.
-    whole: FxHashMap<TransferKind, Latest>,
+    without_overlap: FxHashMap<TransferKind, RecentTimes>,
     /// The latest that went on long after what hid it.
     outlasting: FxHashMap<(SiteIndex, TransferKind), u64>,
 }
 
 #[derive(Default)]
-struct Latest(VecDeque<u64>);
+struct RecentTimes(VecDeque<u64>);
 
-impl Latest {
+impl RecentTimes {
     fn add(&mut self, time: u64) {
         self.0.truncate(KEPT - 1);
         self.0.push_front(time);
@@ -97,18 +97,21 @@ impl TransferTimes {
     pub fn learn_or_estimate(
         &mut self,
         Transfer { kind, partner_came, .. }: Transfer,
-        Ending { site, wait, posted, partner_waited, held_by }: Ending,
+        EndingCall { site, wait, posted, partner_waited, late_size }: EndingCall,
         waits: &RecentWaits,
     ) -> Option<NeededTime> {
         let ready = posted.max(partner_came);
         let (waited, hidden) = waits.time(posted, ready, wait);
-        let (worked, left) =
+        let (worked, remaining) =
             (wait.end.since(ready).saturating_sub(waited), wait.end.since(wait.released));
-        if hidden < AT_ONCE_NS.max(waited / FRINGE) {
+        if hidden < AT_ONCE_NS.max(waited / NEGLIGIBLE_PART) {
             // MPI may have copied it in an earlier wait, or that wait was for something longer.
-            let time = (waited - hidden).min(left.saturating_add(time_on_slow_link(kind.size)));
-            if left > ENDING_NS.max(time / 2) && time > FRINGE.saturating_mul(worked) {
-                self.whole.entry(kind).or_default().add(time);
+            let time =
+                (waited - hidden).min(remaining.saturating_add(time_on_slow_link(kind.size)));
+            if remaining > COMPLETION_NS.max(time / 2)
+                && time > NEGLIGIBLE_PART.saturating_mul(worked)
+            {
+                self.without_overlap.entry(kind).or_default().add(time);
             }
             self.at_site.entry((site, kind)).or_default().add(time);
             return None;
@@ -117,16 +120,19 @@ impl TransferTimes {
         if let Some(usual) = self.at_site.get(&(site, kind)).and_then(|it| it.usual(waited)) {
             return Some(NeededTime::within(usual, usual, waited));
         }
-        let (least, most) = match self.whole.get(&kind).and_then(|it| it.usual(waited + worked)) {
-            Some(whole) => (whole.saturating_sub(worked), whole),
+        let elsewhere = self.without_overlap.get(&kind).and_then(|it| it.usual(waited + worked));
+        let (least, most) = match elsewhere {
+            Some(usual) => (usual.saturating_sub(worked), usual),
             None => (0, time_on_slow_link(kind.size)),
         };
         // If it has outlasted what hid it, it was moving for as long as both ends let it.
-        if left > held_by.map_or(ENDING_NS, longest_time_ns).max(waited / (2 * FRINGE)) {
-            let moved = partner_waited.min(most.saturating_add(left)).min(waited);
-            if waited - moved > waited / FRINGE {
+        if remaining
+            > late_size.map_or(COMPLETION_NS, longest_time_ns).max(waited / (2 * NEGLIGIBLE_PART))
+        {
+            let moved = partner_waited.min(most.saturating_add(remaining)).min(waited);
+            if waited - moved > waited / NEGLIGIBLE_PART {
                 return Some(NeededTime::within(least.max(moved), most, waited));
-            } else if left > waited / 3 {
+            } else if remaining > waited / 3 {
                 self.outlasting.insert((site, kind), moved);
             }
             return Some(NeededTime::within(moved, moved, waited));
@@ -163,7 +169,7 @@ fn a_message_that_is_copied_in_the_wait_for_another_has_taken_that_time() {
         waits.add(first, &[], &[]);
         let kind = TransferKind { size: 27, ..TransferKind::default() };
         let wait = Wait { since: end, released: end, end };
-        let ending = Ending { site: 0, wait, posted, partner_waited: 0, held_by: None };
+        let ending = EndingCall { site: 0, wait, posted, partner_waited: 0, late_size: None };
         let needed = times.learn_or_estimate(
             Transfer { kind, partner: None, partner_came: posted },
             ending,
@@ -183,7 +189,8 @@ fn a_transfer_that_has_outlasted_a_wait_is_the_measure_until_a_quicker_one_is_se
         let [since, released, end] = [0, released, end].map(|ms| RunningTime(1_000_000 * ms));
         let kind = TransferKind { size: 27, ..TransferKind::default() };
         let (wait, partner_waited) = (Wait { since, released, end }, end.since(since));
-        let ending = Ending { site: 0, wait, posted: since, partner_waited, held_by: Some(4) };
+        let ending =
+            EndingCall { site: 0, wait, posted: since, partner_waited, late_size: Some(4) };
         let transfer = Transfer { kind, partner: Some(1), partner_came: since };
         times
             .learn_or_estimate(transfer, ending, &waits)
@@ -209,8 +216,8 @@ fn a_long_call_beside_a_small_transfer_is_not_that_transfers_time() {
         let (posted, own) = (wait(other).since, wait([other[2], other[2], other[2] + 30]));
         waits.post(0, posted);
         waits.add(wait(other), &[], &[]);
-        let kind = TransferKind { size: LARGE, ..TransferKind::default() };
-        let ending = Ending { site: 0, wait: own, posted, partner_waited: 0, held_by: None };
+        let kind = TransferKind { size: super::RENDEZVOUS, ..TransferKind::default() };
+        let ending = EndingCall { site: 0, wait: own, posted, partner_waited: 0, late_size: None };
         let transfer = Transfer { kind, partner: None, partner_came: posted };
         times.learn_or_estimate(transfer, ending, &waits).map(|it| it.most_ns)
     };

@@ -20,8 +20,7 @@ mod timeline;
 mod wait_run;
 
 pub(crate) use input::{Link, ReplayInput, Returned};
-pub(crate) use large_transfers::LARGE;
-pub(crate) use network::Topology;
+pub(crate) use network::{RENDEZVOUS, Topology};
 pub use scenario::{Change, Changes, Network, Scenario};
 
 use crate::slots::{BySlot, SlotId};

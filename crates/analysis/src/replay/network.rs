@@ -6,7 +6,7 @@ use rankscope_model::stream::{EventHeader, GroupIndex, SizeClass};
 use rustc_hash::FxHashMap;
 
 /// From 64 KiB on, the MPIs ask the receiver before they send over a network.
-const RENDEZVOUS: SizeClass = 17;
+pub const RENDEZVOUS: SizeClass = 17;
 
 /// The *nodes* are what the network joins: the hosts, or in a job on one host, its ranks.
 pub struct Topology {

@@ -10,7 +10,7 @@ use super::links::Links;
 use super::starvation::Starvation;
 use super::{Period, WaitState};
 use crate::batches::BatchSender;
-use crate::replay::{LARGE, Link, ReplayInput, Returned};
+use crate::replay::{Link, RENDEZVOUS, ReplayInput, Returned};
 use crate::slots::{Slot, SlotPool};
 use rankscope_model::Model;
 use rankscope_model::matching::{Match, Matcher, Posting};
@@ -162,7 +162,7 @@ impl<'a> Consumer for WaitFinder<'a> {
 
     #[inline]
     fn posted(&mut self, event: &Event, exchange: Exchange) -> Slot<'a> {
-        if exchange.part.size() >= LARGE && !event.is_on_gpu() {
+        if exchange.part.size() >= RENDEZVOUS && !event.is_on_gpu() {
             self.replay.send(ReplayInput::PostLarge(event.header(), exchange.id));
         }
         self.arrive(event, Some(exchange.id))
@@ -231,7 +231,7 @@ impl<'a> Consumer for WaitFinder<'a> {
                 }
                 None => (released, cause),
             };
-        if largest >= LARGE {
+        if largest >= RENDEZVOUS && !event.is_on_gpu() {
             let exchange = exchanges.iter().max_by_key(|it| (it.part.size(), it.id));
             self.replay.send(ReplayInput::EndLarge(exchange.unwrap_or(&last).id));
         }

@@ -28,8 +28,8 @@ fn regular_rows(work: &WorkProfile) -> impl Iterator<Item = (GroupIndex, &Row)> 
 }
 
 /// After `changes`, gives each instance its piece's mean over all ranks and steps. Ranks that then
-/// still differ, since they run different code, are scaled to their mean. Where half of them or more are all
-/// but idle, those stay as they are, and are taken to do their share while they wait.
+/// still differ, since they run different code, are scaled to their mean. Where half of them or more are
+/// nearly idle, those stay as they are, and are taken to do their share while they wait.
 pub fn balance(work: &WorkProfile, mut changes: Changes) -> Changes {
     let total = |changes: &Changes, group, Row { piece, times }: &Row| {
         Change::total_ns(changes.get(&(group, *piece)).map_or(&[], |it| it), times)

@@ -173,7 +173,7 @@ fn an_extra_collective_is_found_in_a_loop_with_only_one() {
 /// or waits for a message that never comes.
 #[test]
 fn one_call_from_another_line_does_not_explain_a_later_hang() {
-    let message = Message { comm: Program::WORLD, peer: CommRank(0), tag: 0, bytes: 8 };
+    let message = patterns::message(0, 0, 8);
     for leaves in [true, false] {
         let mut program = Program::new(4);
         (0..4).for_each(|rank| program.push(rank, 50, SUM));

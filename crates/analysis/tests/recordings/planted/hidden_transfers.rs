@@ -1,19 +1,16 @@
 //! Rank 0 is late with a small message for each of the others, who meanwhile exchange large ones.
 
-use rankscope_format::rank::CommRank;
 use rankscope_simulator::Action::{self, *};
-use rankscope_simulator::{Collective, CommKind, Delay, Message, Program, Shape};
+use rankscope_simulator::patterns::message;
+use rankscope_simulator::{Collective, CommKind, Delay, Program, Shape};
 
 use super::cases::{Case, ROUNDS, WORK};
 use super::trial::{Trial, for_seeds, without_delays};
 use super::whatif::mend;
 
 const WAYS: u64 = 5;
+const IN_A_COLLECTIVE: u64 = WAYS - 1;
 const LATE_NS: u64 = 2 * WORK;
-
-fn message(peer: u32, tag: i32, bytes: u64) -> Message {
-    Message { comm: Program::WORLD, peer: CommRank(peer as i32), tag, bytes }
-}
 
 /// The large messages take `share` of the time by which rank 0 is late.
 fn case(seed: u64, share: f64) -> Case {
@@ -65,10 +62,14 @@ fn doubts_its_saving(trial: &Trial) -> [bool; 2] {
 
 #[test]
 fn a_transfer_that_outlasts_the_wait_leaves_nothing_to_save() {
-    // A collective has no one partner, so nothing shows since when its members were moving it.
-    for_seeds(3 * (WAYS - 1), |seed| {
-        let case = case(seed + seed / (WAYS - 1), 1.3);
+    for_seeds(3 * WAYS, |seed| {
+        let case = case(seed, 1.3);
         let mut trial = case.trial();
+        // A collective has no one partner, so nothing shows since when its members were moving it.
+        if seed % WAYS == IN_A_COLLECTIVE {
+            trial.expect(doubts_its_saving(&trial) == [true; 2], "the saving is in doubt".into());
+            return trial;
+        }
         trial.expect_prediction(mend(&[0]), &without_delays(&case.job, &[0]));
         trial.expect_blamed(&[]);
         trial

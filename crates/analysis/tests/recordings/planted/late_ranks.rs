@@ -256,13 +256,13 @@ fn a_slow_rank_that_alone_is_recorded_gives_no_all_clear() {
 #[test]
 fn a_rank_with_all_the_work_would_save_half_by_sharing_it_with_its_idle_peer() {
     for_seeds(6, |seed| {
-        let message = |peer| Message { comm: 0, peer: CommRank(peer), tag: 0, bytes: 8 };
-        let (mut program, trifle) = (Program::new(2), Action::Compute(WORK / 200));
+        let message = |peer| patterns::message(peer, 0, 8);
+        let (mut program, little_work) = (Program::new(2), Action::Compute(WORK / 200));
         let (send, receive) = (Action::Send(message(1)), Action::Recv(message(0)));
         let (answer, await_answer) = (Action::Send(message(0)), Action::Recv(message(1)));
         let busy = [Action::Compute(WORK), send, Action::Compute(2 * WORK), send, await_answer];
         let mut idle = vec![receive, receive, answer];
-        idle.insert(seed as usize % 3, trifle);
+        idle.insert(seed as usize % 3, little_work);
         (10..).zip(busy).for_each(|(line, it)| program.push(0, line, it));
         (30..).zip(idle).for_each(|(line, it)| program.push(1, line, it));
 
